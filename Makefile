@@ -1,0 +1,98 @@
+PREFIX ?= /usr/local
+BUILD ?= build
+CLANG ?= clang
+CFLAGS ?= -O2 -g
+PYTHON ?= /usr/bin/python3
+
+MACHINE := $(shell $(CC) -dumpmachine 2>/dev/null)
+BPF_ARCH := $(if $(findstring aarch64,$(MACHINE)),arm64,x86)
+
+# Debian 12 and Ubuntu 24.04 package llhttp only as sources, which scripts/setup.sh unpacks here.
+LLHTTP := build/llhttp/usr/share
+ifeq ($(wildcard /usr/include/llhttp.h),)
+LLHTTP_OBJECTS := $(addprefix $(BUILD)/obj/llhttp/,api.o http.o llhttp.o)
+LLHTTP_FLAGS := -isystem $(LLHTTP)/include/llhttp
+else
+LLHTTP_LIBRARY := -lllhttp
+endif
+
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wno-missing-field-initializers \
+	-Wno-format-nonliteral $(if $(WERROR),-Werror)
+# -fwrapv: a damaged capture can hold any number, and arithmetic on it must stay defined.
+USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -fstack-protector-strong -I. -Iuser $(LLHTTP_FLAGS) \
+	-DBPF_OBJECT_PATH='"$(BUILD)/sockets.bpf.o"' $(WARNINGS)
+BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. -I/usr/include/$(MACHINE) \
+	-D__TARGET_ARCH_$(BPF_ARCH) -fdebug-prefix-map=$(CURDIR)=.
+LIBRARIES := -lbpf -lz -lmpack $(LLHTTP_LIBRARY)
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
+UNIT_SOURCES := $(wildcard tests/unit/*.c)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(LLHTTP_OBJECTS)
+UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/obj/%.o)
+
+.PHONY: all packages demo test test-full lint bench install clean
+.DELETE_ON_ERROR:
+
+all: $(BUILD)/ttft
+
+packages:
+	@CC="$(CC)" CLANG="$(CLANG)" scripts/setup.sh check
+
+$(BUILD)/ttft: $(OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+
+$(BUILD)/units: $(UNIT_OBJECTS) $(filter-out %/cli/main.o,$(OBJECTS))
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES) -lcmocka
+
+$(BUILD)/obj/%.o: %.c Makefile | packages
+	@mkdir -p $(@D)
+	@echo "  CC $<"
+	@$(CC) $(USER_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/obj/llhttp/%.o: | packages
+	@mkdir -p $(@D)
+	@echo "  CC llhttp/$*.c"
+	@$(CC) $(LLHTTP_FLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $(LLHTTP)/llhttp/$*.c
+
+$(BUILD)/sockets.bpf.o: bpf/sockets.bpf.c $(wildcard bpf/*.h) | packages
+	@mkdir -p $(@D)
+	@echo " BPF $<"
+	@$(CLANG) $(BPF_FLAGS) -c -o $@ $<
+
+$(BUILD)/obj/user/probe/tracer.o: $(BUILD)/sockets.bpf.o
+
+-include $(patsubst %.c,$(BUILD)/obj/%.d,$(SOURCES) $(UNIT_SOURCES))
+
+demo:
+	@scripts/setup.sh install demo
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all
+	@PYTHON=$(PYTHON) scripts/demo.sh $(ENGINE)
+
+test-full: ENGINES ?= vllm vllm-0.10.2
+test test-full:
+	@scripts/setup.sh install test $(if $(filter test-full,$@),full)
+	@for engine in $(ENGINES); do scripts/install-engine.sh $$engine || exit; done
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all build/units
+	@$(MAKE) --no-print-directory -s -j$$(nproc) BUILD=build/sanitized CFLAGS="$(SANITIZE)" \
+		build/sanitized/ttft build/sanitized/units
+	build/units
+	build/sanitized/units
+	$(PYTHON) -m pytest --engines "$(ENGINES)" $(if $(filter test-full,$@),--full) $(PYTEST_FLAGS)
+
+lint:
+	@scripts/setup.sh install lint
+	@USER_FLAGS='$(subst ',,$(USER_FLAGS))' BPF_FLAGS='$(BPF_FLAGS)' scripts/lint.sh
+
+bench:
+	@scripts/setup.sh install demo
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all
+	$(PYTHON) scripts/bench.py
+
+install: $(BUILD)/ttft
+	install -D -m 755 $< $(DESTDIR)$(PREFIX)/bin/ttft
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft README.md LICENSE
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/docs docs/*.md
+
+clean:
+	rm -rf build

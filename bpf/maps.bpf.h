@@ -1,0 +1,170 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* The maps, and the ways into them that all the programs share. */
+#pragma once
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include "bpf/kernel.h"
+#include "bpf/records.h"
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#define MAX_PID_LEVELS 8
+
+#define MAP(name, kind, key_type, value_type, entries) \
+	struct { \
+		__uint(type, kind); \
+		__uint(max_entries, entries); \
+		__type(key, key_type); \
+		__type(value, value_type); \
+	} name SEC(".maps")
+
+struct data_record {
+	struct socket_record head;
+	__u8 data[MAX_COPY_BYTES];
+};
+
+MAP(processes, BPF_MAP_TYPE_HASH, __u32, struct process_state, MAX_PROCESSES);
+MAP(ports, BPF_MAP_TYPE_LRU_HASH, struct port_key, __u32, MAX_PORTS);
+/* By kernel address. Calls can follow TCP_CLOSE, so entries age out and are never deleted. */
+MAP(sockets, BPF_MAP_TYPE_LRU_HASH, __u64, struct socket_state, MAX_SOCKETS);
+/* Ids of the sockets that user space asks to mute. */
+MAP(mutes, BPF_MAP_TYPE_LRU_HASH, __u64, __u32, MAX_PORTS);
+MAP(counters, BPF_MAP_TYPE_ARRAY, __u32, struct probe_counters, 1);
+/* One for reads and one for writes: either program may preempt the other. */
+MAP(scratch, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct data_record, 2);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+} ring SEC(".maps");
+
+const volatile struct probe_settings settings = {};
+
+static __always_inline void count_lost(void)
+{
+	__u32 zero = 0;
+	struct probe_counters *all = bpf_map_lookup_elem(&counters, &zero);
+
+	if (all)
+		__sync_fetch_and_add(&all->lost, 1);
+}
+
+static __always_inline long push(void *record, __u64 size)
+{
+	bool wake = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > settings.wake_bytes;
+
+	return bpf_ringbuf_output(&ring, record, size,
+				  wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}
+
+static __always_inline void address_record(struct socket_record *record,
+					   const struct socket_state *state)
+{
+	record->socket = state->id;
+	record->flags |= (state->dropped ? FLAG_AFTER_DROP : 0) | (state->tcp ? FLAG_TCP : 0);
+}
+
+static __always_inline void note_delivery(struct socket_state *state, bool failed)
+{
+	state->dropped = failed;
+	if (failed)
+		count_lost();
+}
+
+static __always_inline void emit(struct socket_state *state, struct socket_record *record,
+				 __u64 size)
+{
+	address_record(record, state);
+	record->time_ns = bpf_ktime_get_ns();
+	note_delivery(state, push(record, size) != 0);
+}
+
+static __always_inline void emit_kind(struct socket_state *state, enum record_kind kind)
+{
+	struct socket_record record = { .kind = kind };
+
+	emit(state, &record, sizeof(record));
+}
+
+/* The task's process id as ttft sees it, or 0 if it is outside ttft's pid namespace. */
+static __always_inline __u32 visible_pid(const struct task_struct *task)
+{
+	if (!settings.pid_namespace)
+		return task->tgid;
+
+	const struct pid *pid = task->group_leader->thread_pid;
+	const char *numbers = (const char *)pid + bpf_core_field_offset(pid->numbers);
+	unsigned int level = pid->level;
+
+	for (unsigned int i = 0; i < MAX_PID_LEVELS && i <= level; i++) {
+		const struct upid *number =
+			(const void *)(numbers + (__u64)i * bpf_core_type_size(struct upid));
+
+		if (BPF_CORE_READ(number, ns, ns.inum) == settings.pid_namespace)
+			return BPF_CORE_READ(number, nr);
+	}
+	return 0;
+}
+
+static __always_inline struct process_state *current_process(__u32 *pid)
+{
+	*pid = visible_pid(bpf_get_current_task_btf());
+	return bpf_map_lookup_elem(&processes, pid);
+}
+
+/* skc_num is zeroed at TCP_CLOSE, and inet_sport is not. */
+static __always_inline __u64 tcp_identity(const struct sock *sk)
+{
+	return 1ULL << 63 | (__u64)BPF_CORE_READ((const struct inet_sock *)sk, inet_sport) << 16 |
+	       BPF_CORE_READ(sk, __sk_common.skc_dport);
+}
+
+static __always_inline struct socket_state *find_socket(const struct sock *sk, __u64 identity)
+{
+	__u64 key = (__u64)sk;
+	struct socket_state *state = bpf_map_lookup_elem(&sockets, &key);
+
+	return state && state->identity == identity ? state : NULL;
+}
+
+static __always_inline struct socket_state *add_socket(const struct sock *sk, __u64 identity,
+						       bool tcp)
+{
+	struct socket_state state = {
+		.id = bpf_ktime_get_ns() << 10 ^ bpf_get_smp_processor_id(),
+		.identity = identity,
+		.tcp = tcp,
+	};
+	__u64 key = (__u64)sk;
+
+	if (bpf_map_update_elem(&sockets, &key, &state, BPF_ANY))
+		count_lost();
+	return find_socket(sk, identity);
+}
+
+static __always_inline void announce(const struct sock *sk, struct socket_state *state)
+{
+	struct {
+		struct socket_record head;
+		struct socket_peer peer;
+	} record;
+
+	if (state->announced)
+		return;
+	state->announced = true;
+	__builtin_memset(&record, 0, sizeof(record));
+	record.head.kind = RECORD_OPEN;
+	record.head.flags = state->fresh ? FLAG_FRESH : 0;
+	record.head.offset = state->first_seq;
+	record.head.length = sizeof(record.peer);
+	record.peer.family = BPF_CORE_READ(sk, __sk_common.skc_family);
+	record.peer.port = bpf_ntohs(BPF_CORE_READ(sk, __sk_common.skc_dport));
+	if (record.peer.family == AF_INET)
+		bpf_core_read(record.peer.address, 4, &sk->__sk_common.skc_daddr);
+	else if (bpf_core_field_exists(sk->__sk_common.skc_v6_daddr))
+		bpf_core_read(record.peer.address, 16, &sk->__sk_common.skc_v6_daddr);
+	emit(state, &record.head, sizeof(record));
+}

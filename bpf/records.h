@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* All that the kernel programs and user space share: settings, map entries and ring records. */
+#pragma once
+
+#include <linux/types.h>
+
+#define MAX_PROCESSES 4096
+#define MAX_PORTS 4096
+#define MAX_SOCKETS 65536
+#define MAX_COPY_BYTES 16384
+
+struct probe_settings {
+	__u32 pid_namespace; /* inode of the namespace in which pids are given; 0 for the host's */
+	__u32 wake_bytes;    /* wake the reader once the ring holds this much */
+};
+
+struct probe_counters {
+	__u64 lost; /* records that did not reach the ring, and table entries that did not fit */
+};
+
+struct process_state {
+	__u32 front_end; /* it serves HTTP, so its other sockets may be engine links */
+};
+
+struct port_key {
+	__u32 net_namespace;
+	__u32 port;
+};
+
+enum socket_mode {
+	MODE_UNDECIDED, /* copied only in a front end */
+	MODE_HTTP,
+	MODE_MUTED, /* not copied, until a read starts like an HTTP request */
+};
+
+struct socket_state {
+	__u64 id;
+	__u64 identity;	     /* tells a socket from a later one at the same address */
+	__u32 offsets[2];    /* bytes read and written, where there are no sequence numbers */
+	__u32 first_seq;     /* of a connection that opened under the trace */
+	__u32 held_from_seq; /* TCP was seen holding the bytes from here */
+	__u8 mode;	     /* enum socket_mode */
+	__u8 tcp;
+	__u8 fresh; /* it opened under the trace */
+	__u8 announced;
+	__u8 used;    /* a traced process has read or written it */
+	__u8 skipped; /* its last call was not copied, so its segments are of no use */
+	__u8 held;
+	__u8 dropped; /* a record was lost, and user space has not been told yet */
+};
+
+enum record_kind {
+	RECORD_OPEN,	    /* data: struct socket_peer. offset: of the first byte, if fresh */
+	RECORD_SEGMENT,	    /* the bytes from offset on reached the kernel, in order */
+	RECORD_READ,	    /* data: length bytes, which start at offset */
+	RECORD_WRITE,	    /* the same */
+	RECORD_TRANSMITTED, /* TCP sent length held bytes from offset, at sent_ns */
+	RECORD_PEER_LEFT,
+	RECORD_SHUT,	 /* the server closed its side */
+	RECORD_CLOSED,	 /* TCP is done with it */
+	RECORD_BYPASSED, /* bytes moved without a user buffer: io_uring, sendfile, splice */
+	RECORD_DROPPED,	 /* made in user space, for a socket whose last records were lost */
+};
+
+enum record_flag {
+	FLAG_AFTER_DROP = 1 << 0, /* an earlier record of this socket was lost */
+	FLAG_TCP = 1 << 1,
+	FLAG_FRESH = 1 << 2,
+	FLAG_WINDOW_CLOSED = 1 << 3, /* this segment filled the receive window */
+};
+
+struct socket_peer {
+	__u8 address[16];
+	__u16 family;
+	__u16 port;
+};
+
+/* Its data follows it. Offsets are TCP sequence numbers or else byte counts, and wrap. */
+struct socket_record {
+	__u64 time_ns;
+	__u64 socket;
+	__u64 sent_ns;
+	__u32 pid;
+	__u32 offset;
+	__u32 length;
+	__u32 sent_offset; /* of a TCP write: the first byte that has not left yet */
+	__u32 rtt_us;	   /* of a TCP write: the least seen, or 0 */
+	__u16 kind;	   /* enum record_kind */
+	__u16 flags;	   /* enum record_flag */
+};

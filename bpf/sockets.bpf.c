@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Copies what the traced processes read and write on HTTP sockets and engine links. */
+#include "bpf/syscall.bpf.h"
+#include "bpf/tcp.bpf.h"
+
+/* 1,024 iovecs, or 17 MB from one buffer. */
+#define MAX_COPY_ROUNDS 1100
+
+#define WORD(a, b, c, d) ((__u32)(a) | (b) << 8 | (c) << 16 | (__u32)(d) << 24)
+
+char LICENSE[] SEC("license") = "Dual BSD/GPL";
+
+enum { COPY_MORE, COPY_DONE, COPY_FAILED };
+
+/* Global and not inlined, so that the verifier walks it once and not in each round. */
+__noinline int copy_round(struct cursor *cursor)
+{
+	if (!cursor)
+		return COPY_FAILED;
+
+	__u32 slot = cursor->slot;
+	struct data_record *record = bpf_map_lookup_elem(&scratch, &slot);
+	__u64 size = next_piece(cursor);
+
+	barrier_var(size);
+	if (!record || size > MAX_COPY_BYTES)
+		return COPY_FAILED;
+	if (!size)
+		return COPY_MORE;
+	record->head.length = size;
+	if (bpf_probe_read_user(record->data, size, cursor->piece.base) ||
+	    push(record, sizeof(record->head) + size))
+		return COPY_FAILED;
+	record->head.offset += size;
+	record->head.flags &= ~FLAG_AFTER_DROP;
+	cursor->piece.base += size;
+	cursor->piece.length -= size;
+	cursor->left_bytes -= size;
+	return cursor->left_bytes ? COPY_MORE : COPY_DONE;
+}
+
+__noinline int copy_all(struct cursor *cursor)
+{
+	for (int i = 0; i < MAX_COPY_ROUNDS; i++) {
+		int result = copy_round(cursor);
+
+		if (result != COPY_MORE)
+			return result;
+	}
+	return COPY_FAILED;
+}
+
+static __always_inline bool starts_like_request(struct cursor cursor, bool first_read)
+{
+	long size = next_piece(&cursor);
+	__u32 word = 0;
+
+	/* Too short to tell: let user space look, if this is how a connection begins. */
+	if (size < 4)
+		return first_read && !bpf_probe_read_user(&word, 1, cursor.piece.base) &&
+		       word >= 'A' && word <= 'Z';
+	bpf_probe_read_user(&word, 4, cursor.piece.base);
+	return word == WORD('P', 'O', 'S', 'T') || word == WORD('G', 'E', 'T', ' ') ||
+	       word == WORD('H', 'E', 'A', 'D') || word == WORD('O', 'P', 'T', 'I') ||
+	       word == WORD('P', 'U', 'T', ' ') || word == WORD('D', 'E', 'L', 'E');
+}
+
+static __always_inline struct socket_state *stream_state(const struct sock *sk)
+{
+	__u16 family = BPF_CORE_READ(sk, __sk_common.skc_family);
+
+	if ((family != AF_UNIX && family != AF_INET && family != AF_INET6) ||
+	    BPF_CORE_READ(sk, sk_type) != SOCK_STREAM)
+		return NULL;
+
+	bool tcp = family != AF_UNIX && BPF_CORE_READ(sk, sk_protocol) == IPPROTO_TCP;
+	__u64 identity =
+		tcp ? tcp_identity(sk) : BPF_CORE_READ(sk, sk_socket, file, f_inode, i_ino);
+
+	return find_socket(sk, identity) ?: add_socket(sk, identity, tcp);
+}
+
+static __always_inline bool is_wanted(struct socket_state *state, struct process_state *process,
+				      const struct call *call, const struct cursor *cursor)
+{
+	__u64 id = state->id;
+
+	if (state->mode != MODE_MUTED && bpf_map_lookup_elem(&mutes, &id)) {
+		bpf_map_delete_elem(&mutes, &id);
+		state->mode = MODE_MUTED;
+	}
+	if (state->mode != MODE_HTTP && !call->write && call->shape != SHAPE_NONE &&
+	    starts_like_request(*cursor, state->fresh && !state->used)) {
+		state->mode = MODE_HTTP;
+		process->front_end = true;
+	}
+	return state->mode == MODE_HTTP || (state->mode == MODE_UNDECIDED && process->front_end);
+}
+
+static __always_inline void describe_tcp_read(const struct sock *sk, struct socket_record *record,
+					      __u32 size)
+{
+	const struct tcp_sock *tp = (const void *)sk;
+	__u32 end = BPF_CORE_READ(tp, copied_seq);
+
+	/*
+	 * A FIN takes a sequence number, and a read may consume it with the last bytes. A reset
+	 * looks the same from here, so user space accepts an offset that is one too low.
+	 */
+	if (BPF_CORE_READ(sk, sk_shutdown) & RCV_SHUTDOWN && end == BPF_CORE_READ(tp, rcv_nxt))
+		end--;
+	record->offset = end - size;
+}
+
+static __always_inline void describe_tcp_write(const struct sock *sk, struct socket_state *state,
+					       struct socket_record *record, __u32 size)
+{
+	const struct tcp_sock *tp = (const void *)sk;
+	__u32 end = BPF_CORE_READ(tp, write_seq), rtt_us = BPF_CORE_READ(tp, rtt_min.s[0].v);
+
+	report_transmitted(tp, state);
+	record->offset = end - size;
+	record->sent_offset = BPF_CORE_READ(tp, snd_nxt);
+	record->rtt_us = rtt_us == ~0U ? 0 : rtt_us;
+	if (record->sent_offset == end) {
+		/* This probe can run late: the peer that the send woke may have taken the CPU. */
+		__u64 sent_ns = BPF_CORE_READ(tp, tcp_wstamp_ns);
+
+		if (sent_ns < record->time_ns)
+			record->time_ns = sent_ns;
+	} else if (!state->held) {
+		state->held_from_seq = record->sent_offset;
+		state->held = true;
+	}
+}
+
+static __always_inline void on_call(const struct sock *sk, const struct call *call, long result,
+				    struct process_state *process, __u32 pid)
+{
+	__u64 now_ns = bpf_ktime_get_ns();
+	bool peer_left = result == -EPIPE || result == -ECONNRESET ||
+			 (!result && !call->write && call->shape == SHAPE_FLAT && call->count);
+
+	if ((result <= 0 && !peer_left) || call->flags & (MSG_PEEK | MSG_OOB | MSG_ERRQUEUE))
+		return;
+
+	struct socket_state *state = stream_state(sk);
+
+	if (!state)
+		return;
+	if (peer_left) {
+		if (state->announced)
+			emit_kind(state, RECORD_PEER_LEFT);
+		return;
+	}
+
+	struct cursor cursor = start_cursor(call, result);
+	__u32 slot = call->write, *offset = call->write ? &state->offsets[1] : &state->offsets[0];
+	struct data_record *record = bpf_map_lookup_elem(&scratch, &slot);
+
+	*offset += result;
+	state->skipped = !is_wanted(state, process, call, &cursor);
+	if (call->shape == SHAPE_NONE || call->flags & MSG_TRUNC) {
+		if (state->announced && (state->mode == MODE_HTTP || !state->used))
+			emit_kind(state, RECORD_BYPASSED);
+		state->used = true;
+		return;
+	}
+	state->used = true;
+	if (state->skipped || !record)
+		return;
+	announce(sk, state);
+	record->head = (struct socket_record){
+		.time_ns = now_ns,
+		.kind = call->write ? RECORD_WRITE : RECORD_READ,
+		.pid = pid,
+		.offset = *offset - result,
+	};
+	if (state->tcp && call->write)
+		describe_tcp_write(sk, state, &record->head, result);
+	else if (state->tcp)
+		describe_tcp_read(sk, &record->head, result);
+	address_record(&record->head, state);
+	note_delivery(state, copy_all(&cursor) != COPY_DONE);
+}
+
+static __always_inline int on_length(const struct sock *sk, int result, int flags, bool write)
+{
+	struct call call = {};
+	__u32 pid;
+	struct process_state *process = current_process(&pid);
+
+	if (!process)
+		return 0;
+
+	const struct pt_regs *regs = (const void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+
+	/* io_uring does its work on the way out of any call, whose buffers are not this one's. */
+	if (!decode_call(regs, &call) || call.write != write || socket_of(call.fd) != sk)
+		call = (struct call){ .shape = SHAPE_NONE, .write = write, .flags = flags };
+	on_call(sk, &call, result, process, pid);
+	return 0;
+}
+
+SEC("tp_btf/sock_send_length")
+int BPF_PROG(on_send, struct sock *sk, int result, int flags)
+{
+	return on_length(sk, result, flags, true);
+}
+
+SEC("tp_btf/sock_recv_length")
+int BPF_PROG(on_receive, struct sock *sk, int result, int flags)
+{
+	return on_length(sk, result, flags, false);
+}
+
+/* Stands in for the two programs above before Linux 6.3. */
+SEC("tp_btf/sys_exit")
+int BPF_PROG(on_sys_exit, struct pt_regs *regs, long result)
+{
+	struct call call = {};
+	__u32 pid;
+
+	if (!decode_call(regs, &call))
+		return 0;
+
+	struct process_state *process = current_process(&pid);
+	const struct sock *sk = process ? socket_of(call.fd) : NULL;
+
+	if (sk)
+		on_call(sk, &call, result, process, pid);
+	return 0;
+}
+
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
+{
+	struct process_state state = {};
+	__u32 pid;
+
+	if (child->pid != child->tgid || !current_process(&pid))
+		return 0;
+	pid = visible_pid(child);
+	if (pid && bpf_map_update_elem(&processes, &pid, &state, BPF_ANY))
+		count_lost();
+	return 0;
+}
+
+/* Forgets a process with its last thread, before its pid can be reused. */
+SEC("tp_btf/sched_process_exit")
+int BPF_PROG(on_exit, struct task_struct *task)
+{
+	__u32 pid;
+
+	if (!task->signal->live.counter && current_process(&pid))
+		bpf_map_delete_elem(&processes, &pid);
+	return 0;
+}

@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * What TCP does outside the server's calls: connections, arriving segments and late transmission.
+ * These programs run in softirq context for the whole host, and read no payload.
+ */
+#pragma once
+
+#include "bpf/maps.bpf.h"
+
+#include <bpf/bpf_tracing.h>
+
+#define MAX_SENT_PACKETS 8
+
+static __always_inline bool seq_after(__u32 a, __u32 b)
+{
+	return (__s32)(a - b) > 0;
+}
+
+static __always_inline struct port_key local_port(const struct sock *sk, const struct tcp_sock *tp)
+{
+	return (struct port_key){
+		.net_namespace = sk->__sk_common.skc_net.net->ns.inum,
+		.port = bpf_ntohs(tp->inet_conn.icsk_inet.inet_sport),
+	};
+}
+
+/*
+ * Reports the held bytes that have left since the last look. No probe fires when they leave, but
+ * each packet keeps its departure time until its ACK is processed, and tcp_probe comes first.
+ */
+static __always_inline void report_transmitted(const struct tcp_sock *tp,
+					       struct socket_state *state)
+{
+	__u32 snd_nxt = BPF_CORE_READ(tp, snd_nxt), from = state->held_from_seq;
+	struct socket_record record = { .kind = RECORD_TRANSMITTED };
+
+	if (!state->held || !seq_after(snd_nxt, from))
+		return;
+
+	const void *head = (const char *)tp + bpf_core_field_offset(tp->tsorted_sent_queue);
+	const struct list_head *link = BPF_CORE_READ(tp, tsorted_sent_queue.prev);
+
+	record.sent_ns = BPF_CORE_READ(tp, tcp_wstamp_ns);
+	for (int i = 0; i < MAX_SENT_PACKETS && link != head; i++) {
+		const struct sk_buff *skb = NULL;
+		struct tcp_cb_head cb;
+
+		skb = (const void *)((const char *)link -
+				     bpf_core_field_offset(skb->tcp_tsorted_anchor));
+		if (bpf_core_read(&cb, sizeof(cb), &skb->cb) || !seq_after(cb.end_seq, from))
+			break;
+		record.offset = cb.seq;
+		record.length = cb.end_seq - cb.seq;
+		record.sent_ns = BPF_CORE_READ(skb, skb_mstamp_ns);
+		record.flags = 0;
+		emit(state, &record, sizeof(record));
+		link = BPF_CORE_READ(link, prev);
+	}
+	/* Whatever the walk did not reach left in one burst with the oldest packet that it did. */
+	record.offset = from;
+	record.length = snd_nxt - from;
+	record.flags = 0;
+	emit(state, &record, sizeof(record));
+	state->held_from_seq = snd_nxt;
+	state->held = snd_nxt != BPF_CORE_READ(tp, write_seq);
+}
+
+SEC("tp_btf/tcp_probe")
+int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
+{
+	const struct tcp_sock *tp = bpf_skc_to_tcp_sock(sk);
+
+	if (!tp)
+		return 0;
+
+	struct port_key port = local_port(sk, tp);
+
+	if (!bpf_map_lookup_elem(&ports, &port))
+		return 0;
+
+	__u64 identity = tcp_identity(sk);
+	struct socket_state *state = find_socket(sk, identity) ?: add_socket(sk, identity, true);
+	struct tcp_cb_head cb;
+
+	if (!state || state->skipped || bpf_core_read(&cb, sizeof(cb), &skb->cb))
+		return 0;
+	report_transmitted(tp, state);
+
+	/* Pure ACKs, repeats and segments beyond a hole give the server nothing new to read. */
+	__u32 rcv_nxt = tp->rcv_nxt;
+
+	if (seq_after(cb.seq, rcv_nxt) || !seq_after(cb.end_seq, rcv_nxt))
+		return 0;
+
+	__s32 room = (__s32)(tp->rcv_wup + tp->rcv_wnd - cb.end_seq);
+	bool closed = room < tp->inet_conn.icsk_ack.rcv_mss || room < (__s32)(cb.end_seq - cb.seq);
+	struct socket_record record = {
+		.kind = RECORD_SEGMENT,
+		.offset = rcv_nxt,
+		.flags = closed ? FLAG_WINDOW_CLOSED : 0,
+	};
+
+	announce(sk, state);
+	emit(state, &record, sizeof(record));
+	return 0;
+}
+
+static __always_inline void on_closing(const struct sock *sk, const struct tcp_sock *tp,
+				       int new_state)
+{
+	struct socket_state *state = find_socket(sk, tcp_identity(sk));
+	__u32 pid;
+
+	if (!state || !state->announced)
+		return;
+	/* A reset or a timeout sets sk_err first; the server's own abortive close does not. */
+	if (new_state == TCP_CLOSE_WAIT || (new_state == TCP_CLOSE && sk->sk_err))
+		emit_kind(state, RECORD_PEER_LEFT);
+	if (new_state == TCP_CLOSE) {
+		emit_kind(state, RECORD_CLOSED);
+	} else if (new_state != TCP_CLOSE_WAIT) {
+		/* More than a FIN was consumed, by no call that we saw. */
+		if (state->fresh && !state->used && tp->copied_seq - state->first_seq > 1 &&
+		    current_process(&pid))
+			emit_kind(state, RECORD_BYPASSED);
+		emit_kind(state, RECORD_SHUT);
+	}
+}
+
+SEC("tp_btf/inet_sock_set_state")
+int BPF_PROG(on_state, struct sock *sk, int old_state, int new_state)
+{
+	const struct tcp_sock *tp = bpf_skc_to_tcp_sock(sk);
+
+	if (!tp)
+		return 0;
+
+	struct port_key port = local_port(sk, tp);
+	__u32 pid;
+
+	if (new_state == TCP_LISTEN) {
+		if (current_process(&pid))
+			bpf_map_update_elem(&ports, &port, &pid, BPF_ANY);
+	} else if (old_state == TCP_SYN_RECV && new_state == TCP_ESTABLISHED) {
+		if (!bpf_map_lookup_elem(&ports, &port))
+			return 0;
+
+		struct socket_state *state = add_socket(sk, tcp_identity(sk), true);
+
+		if (!state)
+			return 0;
+		state->fresh = true;
+		state->first_seq = tp->rcv_nxt;
+		announce(sk, state);
+	} else if (new_state == TCP_CLOSE_WAIT || new_state == TCP_FIN_WAIT1 ||
+		   new_state == TCP_LAST_ACK || new_state == TCP_CLOSE) {
+		on_closing(sk, tp, new_state);
+	}
+	return 0;
+}

@@ -1,0 +1,120 @@
+#!/bin/sh
+# Finds, or installs, the Debian and Ubuntu packages that a make target needs.
+#   setup.sh check              says what a build lacks, and how to get it
+#   setup.sh install GROUP...   installs that, and what demo, test, full or lint need besides
+set -eu
+cd "$(dirname "$0")/.."
+
+LLHTTP=build/llhttp
+missing=
+
+# need PACKAGE COMMAND...: the package is missing if the command fails.
+need() {
+	package=$1
+	shift
+	"$@" >/dev/null 2>&1 || missing="$missing $package"
+}
+
+has_header() {
+	for folder in /usr/include /usr/local/include; do
+		[ -e "$folder/$1" ] && return
+	done
+	return 1
+}
+
+has_module() { /usr/bin/python3 -c "import $1"; }
+
+need_group() {
+	case $1 in
+	build)
+		need gcc command -v "${CC:-cc}"
+		need clang command -v "${CLANG:-clang}"
+		need libc6-dev has_header stdio.h
+		need libbpf-dev has_header bpf/libbpf.h
+		need zlib1g-dev has_header zlib.h
+		need libmpack-dev has_header mpack.h
+		need libjsmn-dev has_header jsmn.h
+		need uthash-dev has_header uthash.h
+		;;
+	demo)
+		need python3-zmq has_module zmq
+		need python3-msgpack has_module msgpack
+		;;
+	test)
+		need_group demo
+		need libcmocka-dev has_header cmocka.h
+		need python3-pytest has_module pytest
+		need curl command -v curl
+		need iproute2 test -x /bin/ip -o -x /sbin/ip
+		;;
+	full)
+		need qemu-system-x86 command -v qemu-system-x86_64
+		need busybox-static dpkg -s busybox-static
+		need cpio command -v cpio
+		;;
+	venv)
+		need python3-venv has_module ensurepip
+		need ca-certificates test -e /etc/ssl/certs/ca-certificates.crt
+		;;
+	lint)
+		need_group venv
+		need_group test
+		need clang-format command -v clang-format
+		need clang-tidy command -v clang-tidy
+		need shellcheck command -v shellcheck
+		;;
+	esac
+}
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+has_llhttp() { has_header llhttp.h || [ -e $LLHTTP/usr/share/llhttp/llhttp.c ]; }
+
+apt_has() { apt-cache show "$1" 2>/dev/null | grep -q '^Version:'; }
+
+# Installing node-llhttp would pull in Node.js, and all that ttft needs is its three C files.
+unpack_llhttp() {
+	echo "Unpacking llhttp's C sources from the package node-llhttp into $LLHTTP" >&2
+	mkdir -p $LLHTTP
+	(cd $LLHTTP && apt-get -qq -o APT::Sandbox::User="$(id -un)" download node-llhttp &&
+		dpkg-deb -x node-llhttp_*.deb . && rm node-llhttp_*.deb)
+}
+
+check() {
+	if ! has_llhttp; then
+		if apt_has libllhttp-dev; then
+			missing="$missing libllhttp-dev"
+		elif [ -z "$missing" ] && ! { apt_has node-llhttp && unpack_llhttp; }; then
+			echo "Cannot get llhttp. Run 'sudo apt-get update', or install its headers." >&2
+			exit 1
+		fi
+	fi
+	[ -n "$missing" ] || return 0
+	echo "Missing packages. Install them with: sudo apt-get install$missing" >&2
+	exit 1
+}
+
+install() {
+	for group; do need_group "$group"; done
+	[ -z "$missing" ] && has_llhttp && return
+	if ! command -v apt-get >/dev/null; then
+		echo "Install this system's equivalents of these Debian packages:$missing llhttp" >&2
+		exit 1
+	fi
+	echo "Updating apt's lists, to install:${missing:- llhttp}" >&2
+	as_root apt-get -qq update
+	if ! has_llhttp && apt_has libllhttp-dev; then missing="$missing libllhttp-dev"; fi
+	# shellcheck disable=SC2086 # a list of words
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends \
+		$missing >/dev/null
+	has_llhttp || unpack_llhttp
+}
+
+need_group build
+case ${1:-} in
+check) check ;;
+install) shift && install "$@" ;;
+*) echo "usage: setup.sh check | install [GROUP...]" >&2 && exit 2 ;;
+esac

@@ -1,0 +1,30 @@
+/* Which records the user asked for. All zeros lets every record through. */
+#pragma once
+
+#include "timeline/timeline.h"
+
+#define MAX_CONDITIONS 32
+
+enum comparison { EQUAL, NOT_EQUAL, AT_LEAST, AT_MOST, ABOVE, BELOW, CONTAINS };
+
+struct condition {
+	enum field field;
+	enum comparison comparison;
+	bool is_null;
+	bool from_run_start; /* number is an offset into the run */
+	int64_t number;
+	char text[512];
+};
+
+struct filter {
+	size_t count;
+	struct condition conditions[MAX_CONDITIONS];
+};
+
+/* These log what is wrong with the text, and return -EINVAL. */
+/* Such as "ttft_ms>500". */
+int filter_add_where(struct filter *filter, const char *text);
+/* A time, or a duration from the start of the run. since is inclusive, and until is not. */
+int filter_add_bound(struct filter *filter, bool is_since, const char *text);
+
+bool filter_passes(const struct filter *filter, const struct record *record, const struct run *run);

@@ -1,0 +1,45 @@
+/* Statistics over records. All zeros is an empty summary. */
+#pragma once
+
+#include "base/buffer.h"
+#include "timeline/timeline.h"
+
+/* Past this many requests, percentiles come from a uniform sample of that size. */
+#define MAX_SAMPLES 131072
+
+#define PERCENTILES 3
+extern const int percentiles[PERCENTILES];
+
+/* The rows of split_rows, and then these. */
+enum { ROW_TTFT = SPLIT_ROWS, ROW_TPOT, SUMMARY_ROWS };
+enum field summary_field(size_t row);
+
+struct distribution {
+	int64_t count, estimates; /* over all requests, sampled or not */
+	int64_t percentile_us[PERCENTILES], max_us;
+	double slow_share; /* of the slowest requests' summed TTFT, or NAN */
+};
+
+/* Requests that have a TTFT, of one kind. */
+struct population {
+	int64_t count;
+	bool sampled;
+	struct distribution rows[SUMMARY_ROWS];
+	int64_t slow_count, slow_from_us; /* the slowest 5% */
+
+	struct buffer samples;
+};
+
+struct summary {
+	int64_t requests, outcomes[OUTCOMES];
+	int64_t untimed;		  /* ended well, but with no TTFT to be seen */
+	int64_t waiters, longest_wait_us; /* ended with no token */
+	struct population streamed, not_streamed;
+
+	unsigned short random[3];
+};
+
+void summary_add(struct summary *summary, const struct record *record);
+/* Works out the percentiles and shares. */
+void summary_finish(struct summary *summary);
+void summary_free(struct summary *summary);

@@ -1,0 +1,23 @@
+/* A growing run of bytes. All zeros is an empty buffer. */
+#pragma once
+
+#include "base/base.h"
+
+struct buffer {
+	char *data;
+	size_t size;
+	size_t capacity;
+};
+
+/* Returns room for size more bytes at the end, which the caller then counts in. */
+char *buffer_reserve(struct buffer *buffer, size_t size);
+void buffer_append(struct buffer *buffer, const void *data, size_t size);
+void buffer_drop_front(struct buffer *buffer, size_t size);
+void buffer_free(struct buffer *buffer);
+
+static inline void buffer_append_byte(struct buffer *buffer, char byte)
+{
+	if (buffer->size == buffer->capacity)
+		buffer_reserve(buffer, 1);
+	buffer->data[buffer->size++] = byte;
+}

@@ -1,0 +1,22 @@
+/* Clocks, and times and sizes as people write them. */
+#pragma once
+
+#include "base/base.h"
+
+#define TIME_TEXT_BYTES 40
+
+/* The host's CLOCK_MONOTONIC, which BPF stamps with, even from inside a time namespace. */
+int64_t clock_now_ns(void);
+/* What to add to that clock to get Unix time. */
+int64_t clock_wall_offset_ns(void);
+/* How far a process's CLOCK_MONOTONIC is ahead of the host's. */
+int64_t clock_namespace_offset_ns(int pid);
+
+/* RFC 3339, in UTC, to the microsecond. Returns text. */
+char *format_time(char text[TIME_TEXT_BYTES], int64_t unix_ns);
+
+/* These return false if the text is not wholly what they read. */
+/* RFC 3339, or a leading part of it. With no zone it is UTC. */
+bool parse_time(const char *text, int64_t *unix_ns);
+/* Such as 500ms, 1.5s or 1h30m. A bare number counts in bare_unit_ns. */
+bool parse_duration(const char *text, int64_t bare_unit_ns, int64_t *duration_ns);

@@ -1,0 +1,17 @@
+/* Files that ttft makes for its user. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/base.h"
+
+/*
+ * Opens path ("-" is standard output) for writing, and returns a descriptor or a logged error.
+ * A new file belongs to the user who ran sudo. With keep_old, a file already there that holds
+ * something is renamed to PATH.old, and the new one is sure to have the given mode.
+ */
+int file_create(const char *path, mode_t mode, bool keep_old);
+/* Returns 0 or a negative errno. */
+int file_write_all(int fd, const void *data, size_t size);
+/* True if both paths are the same name or the same regular file. */
+bool file_is_same(const char *a, const char *b);

@@ -1,0 +1,33 @@
+#include "base/log.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/text.h"
+
+void log_line(const char *format, ...)
+{
+	char message[2048], safe[sizeof(message)];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+	fprintf(stderr, "ttft: %s\n", text_for_terminal(safe, sizeof(safe), message));
+}
+
+const char *write_cure(int error)
+{
+	switch (error) {
+	case ENOSPC:
+	case EDQUOT:
+		return "free some space or write elsewhere";
+	case EFBIG:
+		return "raise the file size limit (ulimit -f) or write elsewhere";
+	case EPIPE:
+		return "its reader has gone, so write to a file to get all of it";
+	default:
+		return "choose a file that you can write, in a folder that exists";
+	}
+}

@@ -1,0 +1,13 @@
+/* Messages for people, on standard error. */
+#pragma once
+
+#include "base/base.h"
+
+/* Prints "ttft: ...", as one line whatever the arguments hold. */
+void log_line(const char *format, ...) PRINTF_LIKE(1);
+
+/* Logs a failure, and gives the negative errno for the caller to return. */
+#define log_error(error, ...) (log_line(__VA_ARGS__), (error))
+
+/* What to do about a failed write, by errno. */
+const char *write_cure(int error);

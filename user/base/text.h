@@ -1,0 +1,21 @@
+/* Strings, and making strangers' strings safe to show. */
+#pragma once
+
+#include "base/base.h"
+
+#define REPLACEMENT_CHARACTER 0xfffd
+
+bool starts_with(const char *text, const char *prefix);
+bool ends_with(const char *text, const char *suffix);
+/* Copies as much of size bytes as fits, and terminates it. Returns to. */
+char *text_copy(char *to, size_t capacity, const char *from, size_t size);
+
+/* Reads one character and steps past it. A bad byte gives REPLACEMENT_CHARACTER. */
+uint32_t utf8_next(const char **text);
+/* Writes one to four bytes, and returns how many. */
+size_t utf8_put(char *to, uint32_t character);
+
+/* True for characters that command a terminal or reorder a line. */
+bool is_control(uint32_t character);
+/* Copies what fits as valid UTF-8, with '?' for each control character. Returns to. */
+char *text_for_terminal(char *to, size_t capacity, const char *text);

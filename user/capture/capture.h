@@ -1,0 +1,26 @@
+/* The capture file: a header, then one zlib stream of events. Errors are logged here. */
+#pragma once
+
+#include "capture/event.h"
+
+#define CAPTURE_MAGIC "\x89TTFT\r\n"
+#define CAPTURE_MAGIC_BYTES (sizeof(CAPTURE_MAGIC) - 1)
+#define CAPTURE_VERSION 1
+
+struct capture_writer;
+
+int capture_create(const char *path, struct capture_writer **writer);
+/* Flushes once a second of event time. After a failure it writes no more, and repeats the error. */
+int capture_write(struct capture_writer *writer, const struct event *event);
+int capture_close(struct capture_writer *writer);
+
+struct capture_reader;
+
+/* Checks the header. "-" is standard input, and a gzipped capture reads the same. */
+int capture_open(const char *path, struct capture_reader **reader);
+/*
+ * Returns 1 with an event that lasts until the next call, 0 at the end, or a negative errno.
+ * A file that was cut short ends with a warning.
+ */
+int capture_read(struct capture_reader *reader, struct event *event);
+void capture_reader_free(struct capture_reader *reader);

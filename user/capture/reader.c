@@ -1,0 +1,141 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/log.h"
+#include "capture/capture.h"
+#include "capture/codec.h"
+
+#define BLOCK_BYTES (64 * KIB)
+
+struct capture_reader {
+	const char *name;
+	gzFile file;
+	z_stream zlib;
+	int status; /* of the last inflate() */
+	struct buffer plain;
+	size_t used;
+	int64_t clock_ns;
+	unsigned char packed[BLOCK_BYTES];
+};
+
+static int cannot_read(const struct capture_reader *reader)
+{
+	int error = errno ?: EIO;
+
+	return log_error(-error, "cannot read %s: %s; give a capture from 'ttft attach -w FILE'%s",
+			 reader->name, strerror(error),
+			 error == EACCES ? ", as its owner or with sudo" : "");
+}
+
+static int check_header(struct capture_reader *reader)
+{
+	unsigned char header[CAPTURE_MAGIC_BYTES + 1];
+	int size = gzread(reader->file, header, sizeof(header));
+
+	if (size < 0)
+		return cannot_read(reader);
+	if (!size || memcmp(header, CAPTURE_MAGIC, MIN((size_t)size, CAPTURE_MAGIC_BYTES)) != 0)
+		return log_error(-EINVAL, "%s is %s; make one with 'ttft attach -w FILE'",
+				 reader->name,
+				 size ? "not a ttft capture" : "empty, and not a ttft capture");
+	if (size == sizeof(header) && header[CAPTURE_MAGIC_BYTES] != CAPTURE_VERSION)
+		return log_error(-EINVAL,
+				 "%s has capture format %d, and this ttft reads %d; upgrade ttft",
+				 reader->name, header[CAPTURE_MAGIC_BYTES], CAPTURE_VERSION);
+	return inflateInit(&reader->zlib) == Z_OK ? 0 : log_error(-ENOMEM, "out of memory");
+}
+
+int capture_open(const char *path, struct capture_reader **reader)
+{
+	struct capture_reader *new = xzalloc(sizeof(*new));
+	bool is_input = !strcmp(path, "-");
+
+	new->name = is_input ? "standard input" : path;
+	new->file = is_input ? gzdopen(dup(STDIN_FILENO), "r") : gzopen(path, "re");
+
+	int error = new->file ? check_header(new) : cannot_read(new);
+
+	if (error)
+		capture_reader_free(new);
+	else
+		*reader = new;
+	return error;
+}
+
+static int damaged(const struct capture_reader *reader)
+{
+	return log_error(-EINVAL,
+			 "%s is damaged, so what was shown may be short or wrong; copy it again",
+			 reader->name);
+}
+
+/* Returns 1 if there may be more to decode, 0 at the end, or an error. */
+static int refill(struct capture_reader *reader)
+{
+	z_stream *zlib = &reader->zlib;
+
+	buffer_drop_front(&reader->plain, reader->used);
+	reader->used = 0;
+	if (reader->status == Z_STREAM_END) {
+		if (zlib->avail_in || gzgetc(reader->file) >= 0)
+			return log_error(
+				-EINVAL,
+				"%s goes on after its end; give captures as separate files",
+				reader->name);
+		return reader->plain.size ? damaged(reader) : 0;
+	}
+	if (reader->status != Z_OK && reader->status != Z_BUF_ERROR)
+		return damaged(reader);
+	/* With its output full, zlib may hold more than it gave, and needs no input for that. */
+	if (!zlib->avail_in && (zlib->avail_out || !zlib->next_out)) {
+		int size = gzread(reader->file, reader->packed, sizeof(reader->packed));
+
+		if (size < 0)
+			return cannot_read(reader);
+		if (!size)
+			return log_error(0, "%s is cut short; showing what it holds up to the cut",
+					 reader->name);
+		zlib->next_in = reader->packed;
+		zlib->avail_in = size;
+	}
+	zlib->next_out = (unsigned char *)buffer_reserve(&reader->plain, BLOCK_BYTES);
+	zlib->avail_out = BLOCK_BYTES;
+	reader->status = inflate(zlib, Z_NO_FLUSH);
+	reader->plain.size += BLOCK_BYTES - zlib->avail_out;
+	return 1;
+}
+
+int capture_read(struct capture_reader *reader, struct event *event)
+{
+	for (;;) {
+		size_t left = reader->plain.size - reader->used;
+		long size = left ? event_decode(reader->plain.data + reader->used, left, event,
+						&reader->clock_ns) :
+				   0;
+
+		if (size < 0)
+			return damaged(reader);
+		reader->used += size;
+		if (size && event->kind)
+			return 1;
+
+		int more = size ? 1 : refill(reader);
+
+		if (more <= 0)
+			return more;
+	}
+}
+
+void capture_reader_free(struct capture_reader *reader)
+{
+	if (!reader)
+		return;
+	if (reader->file)
+		gzclose(reader->file);
+	inflateEnd(&reader->zlib);
+	buffer_free(&reader->plain);
+	free(reader);
+}

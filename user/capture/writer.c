@@ -1,0 +1,96 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "capture/capture.h"
+#include "capture/codec.h"
+
+#define BATCH_BYTES (64 * KIB)
+
+struct capture_writer {
+	const char *path;
+	int fd;
+	int error;
+	z_stream zlib;
+	struct buffer batch;
+	int64_t clock_ns;
+	int64_t flushed_ns;
+};
+
+static int check(struct capture_writer *writer, int error)
+{
+	if (error && !writer->error) {
+		writer->error = error;
+		log_line("cannot write %s: %s; what it holds still opens; %s", writer->path,
+			 strerror(-error), write_cure(-error));
+	}
+	return writer->error;
+}
+
+static int compress_batch(struct capture_writer *writer, int flush)
+{
+	z_stream *zlib = &writer->zlib;
+	unsigned char packed[BATCH_BYTES];
+
+	zlib->next_in = (unsigned char *)writer->batch.data;
+	zlib->avail_in = writer->batch.size;
+	writer->batch.size = 0;
+	while (!writer->error) {
+		zlib->next_out = packed;
+		zlib->avail_out = sizeof(packed);
+		deflate(zlib, flush);
+		check(writer, file_write_all(writer->fd, packed, sizeof(packed) - zlib->avail_out));
+		if (zlib->avail_out)
+			break;
+	}
+	return writer->error;
+}
+
+int capture_create(const char *path, struct capture_writer **writer)
+{
+	char header[CAPTURE_MAGIC_BYTES + 1] = CAPTURE_MAGIC;
+	int fd = file_create(path, 0600, true);
+
+	if (fd < 0)
+		return fd;
+
+	struct capture_writer *new = xzalloc(sizeof(*new));
+
+	new->path = strcmp(path, "-") ? path : "the capture";
+	new->fd = fd;
+	header[CAPTURE_MAGIC_BYTES] = CAPTURE_VERSION;
+	check(new, deflateInit(&new->zlib, Z_BEST_SPEED) == Z_OK ? 0 : -ENOMEM);
+	if (check(new, file_write_all(fd, header, sizeof(header))))
+		return capture_close(new);
+	*writer = new;
+	return 0;
+}
+
+int capture_write(struct capture_writer *writer, const struct event *event)
+{
+	event_encode(&writer->batch, event, &writer->clock_ns);
+	if (event->kind == EVENT_WATERMARK && event->time_ns - writer->flushed_ns >= NS_PER_S) {
+		writer->flushed_ns = event->time_ns;
+		return compress_batch(writer, Z_SYNC_FLUSH);
+	}
+	return writer->batch.size < BATCH_BYTES ? writer->error :
+						  compress_batch(writer, Z_NO_FLUSH);
+}
+
+int capture_close(struct capture_writer *writer)
+{
+	if (!writer)
+		return 0;
+	compress_batch(writer, Z_FINISH);
+
+	int error = check(writer, close(writer->fd) ? -errno : 0);
+
+	deflateEnd(&writer->zlib);
+	buffer_free(&writer->batch);
+	free(writer);
+	return error;
+}

@@ -1,0 +1,33 @@
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/session.h"
+#include "probe/tracer.h"
+
+int command_attach(int argc, char **argv)
+{
+	static const struct usage usage = {
+		.arguments = "[PID]",
+		.purpose =
+			"Trace a running server, and split each request's time to first token. "
+			"It only watches: the server is sent nothing, and nothing is loaded into it.",
+		.groups = OPTIONS_TARGET | OPTIONS_TRACING,
+		.failure_code = EXIT_USAGE,
+	};
+	struct options options;
+	struct session *session;
+
+	options_parse(&usage, argc, argv, &options);
+	if (options.argument_count + !!options.pid + !!options.port > 1)
+		return log_error(EXIT_USAGE, "more than one target; give one PID or one --port");
+	if (options.argument_count)
+		options.pid = (int)options_number("the pid", options.arguments[0], INT32_MAX);
+
+	int root = tracer_check() ?: target_find(options.pid, options.port);
+	int signals = stop_signals_fd();
+
+	if (root < 0 || session_start(&options, root, &session))
+		return EXIT_FAILED;
+	session_announce(session, NULL);
+	session_trace(session, signals);
+	return session_stop(session) ? EXIT_FAILED : EXIT_DONE;
+}

@@ -1,0 +1,235 @@
+#include "cli/options.h"
+
+#include <argp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/text.h"
+
+#define DEFAULT_BUFFER_BYTES (16 * MIB)
+#define LEAST_BUFFER_BYTES (64 * KIB)
+#define MOST_BUFFER_BYTES (1024 * MIB)
+#define MAX_LABEL_BYTES 256
+
+enum {
+	KEY_SINCE = 256,
+	KEY_UNTIL,
+	KEY_WHERE,
+	KEY_LIST,
+	KEY_PORT,
+	KEY_COUNT,
+	KEY_DURATION,
+	KEY_LABEL,
+	KEY_BUFFER,
+	KEY_PROBES,
+	KEY_VERBOSE,
+};
+
+/* clang-format off */
+static const struct {
+	unsigned int group; /* 0 for every command */
+	struct argp_option option;
+} all_options[] = {
+	{ OPTIONS_TARGET, { NULL, 0, NULL, 0, "Target (with none, ttft finds the LLM server):" } },
+	{ OPTIONS_TARGET, { "pid", 'p', "PID", 0, "the server that has this process" } },
+	{ OPTIONS_TARGET, { "port", KEY_PORT, "N", 0, "the server that listens on this port" } },
+	{ OPTIONS_TRACING, { NULL, 0, NULL, 0, "Tracing:" } },
+	{ OPTIONS_TRACING, { "write", 'w', "CAPTURE", 0, "save a capture, for 'ttft report'" } },
+	{ OPTIONS_TRACING, { "count", KEY_COUNT, "N", 0, "stop after N requests" } },
+	{ OPTIONS_TRACING, { "duration", KEY_DURATION, "TIME", 0, "stop after this long: 30s" } },
+	{ OPTIONS_TRACING, { "label", KEY_LABEL, "KEY=VALUE", 0, "note a condition of the run" } },
+	{ OPTIONS_TRACING, { "buffer", KEY_BUFFER, "SIZE", 0,
+		"the kernel's ring; raise it if events are lost (16M)" } },
+	{ OPTIONS_TRACING, { "probes", KEY_PROBES, "KIND", 0,
+		"auto, or sys_exit to force the probes that kernels before 6.3 get" } },
+	{ OPTIONS_TRACING, { "verbose", KEY_VERBOSE, NULL, 0, "show libbpf's messages" } },
+	{ 0, { NULL, 0, NULL, 0, "Results:" } },
+	{ 0, { "format", 'f', "FORMAT", 0, FORMAT_NAMES } },
+	{ 0, { "output", 'o', "FILE", 0, "write the results there" } },
+	{ 0, { "quiet", 'q', NULL, 0, "give the summary, and no requests" } },
+	{ OPTIONS_REPLAY, { "list", KEY_LIST, NULL, 0, "put every request in the table" } },
+	{ 0, { "where", KEY_WHERE, "CONDITION", 0,
+		"keep requests like 'ttft_ms>500' or 'outcome!=ok'; repeat it to add more" } },
+	{ 0, { "since", KEY_SINCE, "TIME", 0,
+		"keep requests from this UTC time, or this far into the run" } },
+	{ 0, { "until", KEY_UNTIL, "TIME", 0, "keep requests before it" } },
+	{ 0, { "help", 'h', NULL, 0, "show this help", -1 } },
+};
+/* clang-format on */
+
+static int failure_code;
+
+#define FAIL(...) exit(log_error(failure_code, __VA_ARGS__))
+
+int64_t options_number(const char *what, const char *text, int64_t most)
+{
+	char *rest;
+	int64_t number = strtoll(text, &rest, 10);
+
+	if (*rest || number < 1 || number > most)
+		FAIL("%s cannot be '%s'; give a whole number from 1 to %lld", what, text,
+		     (long long)most);
+	return number;
+}
+
+static size_t parse_buffer_size(const char *text)
+{
+	static const char units[] = "kmg";
+	char *rest;
+	double size = strtod(text, &rest);
+	const char *unit = *rest ? strchr(units, *rest | 0x20) : NULL;
+	size_t bytes = LEAST_BUFFER_BYTES;
+
+	if (unit) {
+		size *= (double)(KIB << 10 * (unit - units));
+		rest++;
+	}
+	if ((*rest && strcasecmp(rest, "b") != 0 && strcasecmp(rest, "ib") != 0) ||
+	    !(size >= LEAST_BUFFER_BYTES && size <= MOST_BUFFER_BYTES))
+		FAIL("--buffer cannot be '%s'; give a size from 64K to 1G", text);
+	while ((double)bytes < size)
+		bytes *= 2;
+	return bytes;
+}
+
+static void add_label(struct options *options, char *text)
+{
+	char *equals = strchr(text, '=');
+	size_t at = 0;
+
+	if (!equals || equals == text || strlen(text) > MAX_LABEL_BYTES)
+		FAIL("--label cannot be '%s'; give KEY=VALUE, in %d bytes or less", text,
+		     MAX_LABEL_BYTES);
+	*equals = '\0';
+	while (at < options->label_count && strcmp(options->labels[at].key, text) != 0)
+		at++;
+	if (at == MAX_LABELS)
+		FAIL("too many labels; give at most %d", MAX_LABELS);
+	options->labels[at].key = text;
+	options->labels[at].value = equals + 1;
+	options->label_count += at == options->label_count;
+}
+
+static error_t take_tracing_option(int key, char *value, struct options *options)
+{
+	switch (key) {
+	case 'p':
+		options->pid = (int)options_number("the pid", value, INT32_MAX);
+		break;
+	case KEY_PORT:
+		options->port = (int)options_number("--port", value, UINT16_MAX);
+		break;
+	case 'w':
+		options->capture_path = value;
+		break;
+	case KEY_COUNT:
+		options->count = options_number("--count", value, INT32_MAX);
+		break;
+	case KEY_DURATION:
+		if (!parse_duration(value, NS_PER_S, &options->duration_ns) ||
+		    !options->duration_ns)
+			FAIL("--duration cannot be '%s'; give a time like 30s or 5m", value);
+		break;
+	case KEY_LABEL:
+		add_label(options, value);
+		break;
+	case KEY_BUFFER:
+		options->buffer_bytes = parse_buffer_size(value);
+		break;
+	case KEY_PROBES:
+		options->force_sys_exit = !strcmp(value, "sys_exit");
+		if (!options->force_sys_exit && strcmp(value, "auto") != 0)
+			FAIL("--probes cannot be '%s'; give auto or sys_exit", value);
+		break;
+	case KEY_VERBOSE:
+		options->verbose = true;
+		break;
+	default:
+		return ARGP_ERR_UNKNOWN;
+	}
+	return 0;
+}
+
+static error_t take_option(int key, char *value, struct argp_state *state)
+{
+	struct options *options = state->input;
+	char name[32];
+
+	switch (key) {
+	case 'f':
+		if (!(options->format = format_named(value)))
+			FAIL("there is no format '%s'; give " FORMAT_NAMES, value);
+		break;
+	case 'o':
+		if (format_named(value))
+			FAIL("-o names a file; use '--format %s', or '-o ./%s' for a file of that name",
+			     value, value);
+		options->output_path = value;
+		break;
+	case 'q':
+		options->quiet = true;
+		break;
+	case KEY_LIST:
+		options->list = true;
+		break;
+	case KEY_WHERE:
+		if (filter_add_where(&options->filter, value))
+			exit(failure_code);
+		break;
+	case KEY_SINCE:
+	case KEY_UNTIL:
+		if (filter_add_bound(&options->filter, key == KEY_SINCE, value))
+			exit(failure_code);
+		break;
+	case 'h':
+		snprintf(name, sizeof(name), "ttft %s", state->argv[0]);
+		argp_help(state->root_argp, stdout,
+			  ARGP_HELP_SHORT_USAGE | ARGP_HELP_DOC | ARGP_HELP_LONG, name);
+		exit(0);
+	case ARGP_KEY_ARGS:
+		options->arguments = state->argv + state->next;
+		options->argument_count = state->argc - state->next;
+		break;
+	case ARGP_KEY_ERROR:
+		FAIL("'%s' is no option of %s, or lacks its value; see 'ttft %s --help'",
+		     state->argv[MAX(state->next - 1, 1)], state->argv[0], state->argv[0]);
+	default:
+		return take_tracing_option(key, value, options);
+	}
+	return 0;
+}
+
+static void check_capture_path(const struct options *options)
+{
+	if (file_is_same(options->capture_path, options->output_path))
+		FAIL("the capture and the results cannot both go to '%s'; give -o another file",
+		     options->output_path);
+	if (!strcmp(options->capture_path, "-") && isatty(STDOUT_FILENO))
+		FAIL("a capture is not text for a terminal; give -w a file, or a pipe");
+}
+
+void options_parse(const struct usage *usage, int argc, char **argv, struct options *options)
+{
+	struct argp_option chosen[ARRAY_SIZE(all_options) + 1] = {};
+	struct argp argp = { chosen, take_option, usage->arguments, usage->purpose };
+
+	for (size_t i = 0, count = 0; i < ARRAY_SIZE(all_options); i++)
+		if (!all_options[i].group || all_options[i].group & usage->groups)
+			chosen[count++] = all_options[i].option;
+	*options = (struct options){
+		.format = &table_format,
+		.output_path = "-",
+		.buffer_bytes = DEFAULT_BUFFER_BYTES,
+	};
+	failure_code = usage->failure_code;
+	argp_parse(&argp, argc, argv,
+		   ARGP_NO_ERRS | ARGP_NO_HELP | (usage->runs_command ? ARGP_IN_ORDER : 0), NULL,
+		   options);
+	if (options->capture_path)
+		check_capture_path(options);
+}

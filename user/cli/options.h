@@ -1,0 +1,44 @@
+/* The options that commands share. */
+#pragma once
+
+#include "analysis/filter.h"
+#include "output/output.h"
+
+enum option_group {
+	OPTIONS_TARGET = 1 << 0,
+	OPTIONS_TRACING = 1 << 1,
+	OPTIONS_REPLAY = 1 << 2,
+};
+
+struct usage {
+	const char *arguments, *purpose;
+	unsigned int groups; /* beyond those for results, which every command has */
+	bool runs_command;   /* its first argument ends the options */
+	int failure_code;    /* the exit code for wrong usage */
+};
+
+struct options {
+	const struct format *format;
+	const char *output_path;
+	struct filter filter;
+	bool quiet, list;
+
+	int pid, port;
+
+	const char *capture_path;
+	int64_t count, duration_ns; /* or 0 */
+	size_t buffer_bytes;
+	bool force_sys_exit, verbose;
+	size_t label_count;
+	struct {
+		const char *key, *value;
+	} labels[MAX_LABELS];
+
+	char **arguments; /* those that are not options */
+	int argument_count;
+};
+
+/* Exits after --help, or after one line on what is wrong. */
+void options_parse(const struct usage *usage, int argc, char **argv, struct options *options);
+/* The same, for a whole number from 1 to most. */
+int64_t options_number(const char *what, const char *text, int64_t most);

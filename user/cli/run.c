@@ -1,0 +1,112 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/session.h"
+#include "probe/tracer.h"
+
+/* As shells give them. */
+enum { EXIT_CANNOT_EXECUTE = 126, EXIT_NOT_FOUND, EXIT_SIGNAL_BASE };
+
+/* Whether the command's own output would corrupt something that a program is to read. */
+static bool needs_stdout(const struct options *options)
+{
+	return (!strcmp(options->output_path, "-") && options->format != &table_format) ||
+	       (options->capture_path && !strcmp(options->capture_path, "-"));
+}
+
+/* The child waits at the gate until the probes are live, and gives up if ttft does. */
+static _Noreturn void be_command(const struct options *options, const int gate[2])
+{
+	char go;
+
+	close(gate[1]);
+	if (read(gate[0], &go, 1) != 1)
+		_exit(EXIT_RUN_FAILED);
+	if (needs_stdout(options))
+		dup2(STDERR_FILENO, STDOUT_FILENO);
+	execvp(options->arguments[0], options->arguments);
+
+	int error = errno;
+
+	log_line("cannot run %s: %s; give its full path, as sudo resets PATH",
+		 options->arguments[0], strerror(error));
+	_exit(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE);
+}
+
+/* A terminal signals the whole process group, so only a signal sent to ttft is passed on. */
+static void pass_signal_on(int signals, pid_t child)
+{
+	struct signalfd_siginfo info;
+
+	if (read(signals, &info, sizeof(info)) == sizeof(info) && info.ssi_code != SI_KERNEL &&
+	    info.ssi_signo != SIGCHLD)
+		kill(child, (int)info.ssi_signo);
+}
+
+static int await_exit(int signals, pid_t child)
+{
+	sigset_t blocked;
+	int status = 0;
+
+	sigprocmask(SIG_BLOCK, NULL, &blocked);
+	sigaddset(&blocked, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &blocked, NULL);
+	signalfd(signals, &blocked, 0);
+	while (!waitpid(child, &status, WNOHANG))
+		pass_signal_on(signals, child);
+	return WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+int command_run(int argc, char **argv)
+{
+	static const struct usage usage = {
+		.arguments = "-- COMMAND...",
+		.purpose = "Start a server, and trace it until it exits. A limit or a failure ends "
+			   "the trace, and never the server. The exit code is the command's.",
+		.groups = OPTIONS_TRACING,
+		.runs_command = true,
+		.failure_code = EXIT_RUN_FAILED,
+	};
+	struct options options;
+	struct session *session;
+	int gate[2];
+
+	options_parse(&usage, argc, argv, &options);
+	if (!options.argument_count)
+		return log_error(EXIT_RUN_FAILED,
+				 "no command given; try 'ttft run -- vllm serve MODEL'");
+	if (tracer_check())
+		return EXIT_RUN_FAILED;
+	signal(SIGCHLD, SIG_DFL);
+
+	pid_t child = pipe2(gate, O_CLOEXEC) ? -1 : fork();
+
+	if (child < 0)
+		return log_error(EXIT_RUN_FAILED, "cannot start a process: %s; check ulimit -a",
+				 strerror(errno));
+	if (!child)
+		be_command(&options, gate);
+
+	int signals = stop_signals_fd(), error = session_start(&options, child, &session);
+
+	if (!error) {
+		session_announce(session, basename(options.arguments[0]));
+		if (write(gate[1], "", 1) == 1)
+			while (session_trace(session, signals))
+				pass_signal_on(signals, child);
+		error = session_stop(session);
+	}
+	close(gate[1]);
+
+	int code = await_exit(signals, child);
+
+	return error ? EXIT_RUN_FAILED : code;
+}

@@ -1,0 +1,292 @@
+#include "cli/session.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "capture/capture.h"
+#include "capture/merger.h"
+#include "cli/commands.h"
+#include "cli/results.h"
+#include "probe/tracer.h"
+
+#define POLL_MS 20
+/* How long an event may take from its probe to the merger. */
+#define WATERMARK_LAG_NS (50 * NS_PER_MS)
+#define RESCAN_NS (500 * NS_PER_MS)
+#define WALL_CLOCK_STEP_NS NS_PER_MS
+
+struct session {
+	const struct options *options;
+	struct target target;
+	int exit_fd;
+	struct tracer *tracer;
+	struct sockets *sockets;
+	struct merger *merger;
+	struct capture_writer *capture;
+	struct timeline *timeline;
+	struct results results;
+	bool at_limit;
+	int error;
+	int64_t start_ns, scanned_ns, first_read_ns, last_record_ns, wall_offset_ns;
+};
+
+static void save(struct session *session, const struct event *event)
+{
+	if (session->capture && !session->error)
+		session->error = capture_write(session->capture, event);
+}
+
+/* --count can fall between two records that one event makes final. A replay must stop there too. */
+static void save_limit(struct session *session, int64_t time_ns)
+{
+	if (session->at_limit || session->results.error || results_want_more(&session->results))
+		return;
+	session->at_limit = true;
+	save(session, &(struct event){ EVENT_LIMIT, time_ns,
+				       .limit = { timeline_count(session->timeline) } });
+}
+
+static void take_event(void *context, const struct event *event)
+{
+	struct session *session = context;
+
+	timeline_take(session->timeline, event);
+	save_limit(session, event->time_ns);
+	save(session, event);
+}
+
+static void take_record(void *context, const struct socket_record *record, const char *data)
+{
+	struct session *session = context;
+
+	session->last_record_ns = (int64_t)record->time_ns;
+	if (record->kind == RECORD_READ && !session->first_read_ns)
+		session->first_read_ns = session->last_record_ns;
+	sockets_take(session->sockets, record, data);
+}
+
+static void send_event(struct session *session, struct event event)
+{
+	struct event_sink input = merger_input(session->merger);
+
+	event_send(&input, &event);
+}
+
+static void scan(struct session *session)
+{
+	session->scanned_ns = clock_now_ns();
+	target_scan(&session->target);
+	tracer_follow(session->tracer, &session->target);
+}
+
+static struct event server_event(const struct target *target, int64_t time_ns)
+{
+	return (struct event){ EVENT_SERVER, time_ns, .pid = target->root,
+			       .server = { target->engine ? target->engine->name : NULL,
+					   target->version, target->port,
+					   (int64_t)target_size(target), target->scheduling,
+					   target->clock_offset_ns } };
+}
+
+/* A server that was starting has its last shape once it listens, or at its first request. */
+static void rescan_if_due(struct session *session, int64_t now_ns)
+{
+	bool first_request = session->first_read_ns > session->scanned_ns;
+	struct target *target = &session->target;
+	int64_t port = target->port;
+
+	if (!first_request &&
+	    (known(port) || session->first_read_ns || now_ns - session->scanned_ns < RESCAN_NS))
+		return;
+	scan(session);
+	if (known(port))
+		target->port = port;
+	if (first_request || known(target->port))
+		send_event(session, server_event(target, session->first_read_ns ?: now_ns));
+}
+
+static void note_wall_clock(struct session *session, int64_t now_ns)
+{
+	int64_t offset_ns = clock_wall_offset_ns();
+
+	if (llabs(offset_ns - session->wall_offset_ns) < WALL_CLOCK_STEP_NS)
+		return;
+	session->wall_offset_ns = offset_ns;
+	send_event(session, (struct event){ EVENT_CLOCK, now_ns, .clock = { offset_ns } });
+}
+
+static void describe_run(struct session *session)
+{
+	const struct options *options = session->options;
+	int64_t time_ns = session->start_ns;
+	struct utsname host = {};
+
+	uname(&host);
+	send_event(session, (struct event){ EVENT_RUN, time_ns,
+					    .run = { TTFT_VERSION, host.nodename, host.release,
+						     tracer_probes(session->tracer) } });
+	note_wall_clock(session, time_ns);
+	for (size_t i = 0; i < options->label_count; i++)
+		send_event(session, (struct event){ EVENT_LABEL, time_ns,
+						    .label = { options->labels[i].key,
+							       options->labels[i].value } });
+	send_event(session, server_event(&session->target, time_ns));
+	merger_release(session->merger, time_ns);
+}
+
+static void session_free(struct session *session)
+{
+	tracer_free(session->tracer);
+	sockets_free(session->sockets);
+	merger_free(session->merger);
+	timeline_free(session->timeline);
+	target_free(&session->target);
+	if (session->exit_fd >= 0)
+		close(session->exit_fd);
+	free(session);
+}
+
+static int open_outputs(struct session *session)
+{
+	const struct options *options = session->options;
+	int error = results_open(&session->results, options, true);
+
+	if (error || !options->capture_path)
+		return error;
+	error = capture_create(options->capture_path, &session->capture);
+	if (error)
+		results_close(&session->results, NULL, 0);
+	return error;
+}
+
+int session_start(const struct options *options, int root, struct session **session)
+{
+	struct session *new = xzalloc(sizeof(*new));
+	struct tracer_options tracing = { options->force_sys_exit, options->buffer_bytes,
+					  options->verbose, take_record, new };
+
+	new->options = options;
+	new->target.root = root;
+	new->exit_fd = (int)syscall(SYS_pidfd_open, root, 0);
+
+	int error = new->exit_fd < 0 && errno == ESRCH ?
+			    log_error(-ESRCH, "process %d has just exited; start it again", root) :
+			    tracer_start(&tracing, &new->tracer);
+
+	if (error || (error = open_outputs(new))) {
+		session_free(new);
+		return error;
+	}
+	new->timeline = timeline_new(results_take, &new->results);
+	new->merger = merger_new((struct event_sink){ take_event, new });
+	new->sockets = sockets_new(&(struct sockets_options){
+		merger_input(new->merger), &engine_links, tracer_mute, new->tracer });
+	new->start_ns = clock_now_ns();
+	/* The second scan finds what was born between the first and its reaching the kernel. */
+	scan(new);
+	scan(new);
+	if (options->port)
+		new->target.port = options->port;
+	describe_run(new);
+	*session = new;
+	return 0;
+}
+
+void session_announce(const struct session *session, const char *program)
+{
+	const struct run *run = timeline_run(session->timeline);
+	char server[256];
+
+	if (program)
+		log_line("tracing %s (pid %d) and its children. GPU time is not seen.", program,
+			 session->target.root);
+	else
+		log_line("tracing %s. %s", describe_server(server, sizeof(server), run),
+			 run->engine ? "GPU time is not seen." :
+				       "Its engine is unknown, so that time is unattributed.");
+}
+
+/* Returns a time before which every record has been taken. */
+static int64_t drain(struct session *session)
+{
+	int64_t now_ns = clock_now_ns(), lost = 0;
+
+	if (!tracer_drain(session->tracer, &lost))
+		now_ns = session->last_record_ns;
+	if (lost)
+		send_event(session, (struct event){ EVENT_LOST, now_ns, .lost = { lost } });
+	sockets_expire(session->sockets, now_ns);
+	return now_ns;
+}
+
+bool session_trace(struct session *session, int wake_fd)
+{
+	int64_t duration_ns = session->options->duration_ns;
+	struct pollfd fds[] = {
+		{ wake_fd, POLLIN },
+		{ session->exit_fd, POLLIN },
+		{ tracer_fd(session->tracer), POLLIN },
+	};
+
+	while (!session->error && results_want_more(&session->results)) {
+		poll(fds, ARRAY_SIZE(fds), POLL_MS);
+		if (fds[0].revents || fds[1].revents)
+			return fds[0].revents;
+
+		int64_t now_ns = drain(session);
+
+		if (duration_ns && clock_now_ns() - session->start_ns >= duration_ns)
+			break;
+		rescan_if_due(session, now_ns);
+		note_wall_clock(session, now_ns);
+		merger_release(session->merger, now_ns - WATERMARK_LAG_NS);
+		results_tell_notes(&session->results, timeline_run(session->timeline));
+	}
+	return false;
+}
+
+int session_stop(struct session *session)
+{
+	const struct run *run = timeline_run(session->timeline);
+
+	drain(session);
+
+	int64_t end_ns = clock_now_ns();
+
+	tracer_free(session->tracer);
+	session->tracer = NULL;
+	merger_release(session->merger, end_ns);
+	take_event(session, &(struct event){ EVENT_WATERMARK, end_ns });
+	timeline_finish(session->timeline);
+	save_limit(session, end_ns);
+	results_tell_notes(&session->results, run);
+
+	int error = capture_close(session->capture);
+
+	error = results_close(&session->results, &run, 1) ?: error;
+	session_free(session);
+	return error;
+}
+
+int stop_signals_fd(void)
+{
+	struct sigaction hangup;
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	/* A blocked signal is delivered even if it is ignored, which would undo nohup. */
+	if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
+		sigaddset(&signals, SIGHUP);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	return signalfd(-1, &signals, SFD_CLOEXEC);
+}

@@ -1,0 +1,136 @@
+/* What a vLLM's command lines say. */
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "engine/vllm/vllm.h"
+
+/* The release 0.N from which async scheduling is the default. */
+#define ASYNC_BY_DEFAULT_MINOR 14
+
+static bool is_program(const char *path, const char *name)
+{
+	return path && !strcmp(basename(path), name);
+}
+
+static bool is_serve(char *const *argv)
+{
+	return argv[0] && !strcmp(argv[0], "serve");
+}
+
+static bool is_launcher(char *const *argv)
+{
+	if (is_program(argv[0], "vllm") || is_program(argv[0], "vllm-rs"))
+		return is_serve(argv + 1);
+	if (!starts_with(basename(argv[0]), "python"))
+		return false;
+	do
+		argv++;
+	while (*argv && **argv == '-');
+	if (*argv && starts_with(*argv, "vllm.entrypoints."))
+		return ends_with(*argv, "api_server") || is_serve(argv + 1);
+	return is_program(*argv, "vllm") && is_serve(argv + 1);
+}
+
+enum process_role vllm_role(char *const *argv)
+{
+	/* A title is PREFIX::NAME, and users can change the prefix. */
+	const char *title = argv[0] ? strstr(argv[0], "::") : NULL;
+
+	if (title && starts_with(title, "::APIServer"))
+		return ROLE_FRONT_END;
+	if (title && (starts_with(argv[0], "VLLM::") || starts_with(title, "::EngineCore") ||
+		      starts_with(title, "::DPCoordinator")))
+		return ROLE_BACK_END;
+	if (argv[0] && is_launcher(argv))
+		return ROLE_LAUNCHER;
+	return is_program(argv[0], "vllm-rs") ? ROLE_FRONT_END : ROLE_NONE;
+}
+
+/* What follows name at the start of text, where '_' may stand for '-'. NULL if it is not there. */
+static const char *after_name(const char *text, const char *name)
+{
+	for (; *name; text++, name++)
+		if (*text != *name && !(*text == '_' && *name == '-'))
+			return NULL;
+	return text;
+}
+
+/* The value after a flag's last use ("" if there is none), or NULL. */
+static const char *flag_value(char *const *argv, const char *flag)
+{
+	const char *value = NULL;
+
+	for (; *argv; argv++) {
+		const char *rest = after_name(*argv, flag);
+
+		if (rest && *rest == '=')
+			value = rest + 1;
+		else if (rest && !*rest)
+			value = argv[1] ?: "";
+	}
+	return value;
+}
+
+/* The same, for a top-level key of a YAML file. The value runs on to the end of the text. */
+static const char *config_value(const char *config, const char *key)
+{
+	for (const char *line = config; line && *line; line += strspn(line, "\r\n")) {
+		const char *rest = after_name(line + strspn(line, "\xef\xbb\xbf\"'"), key);
+
+		if (rest && rest[strspn(rest, "\"' ")] == ':')
+			return rest + strspn(rest, "\"' :\t");
+		line += strcspn(line, "\r\n");
+	}
+	return NULL;
+}
+
+static long number_option(char *const *argv, const char *config, const char *flag)
+{
+	return strtol(flag_value(argv, flag) ?: config_value(config, flag + 2) ?: "0", NULL, 10);
+}
+
+static bool yaml_is_true(const char *value)
+{
+	return tolower(*value) == 't' || tolower(*value) == 'y' || !strncasecmp(value, "on", 2);
+}
+
+const char *vllm_config_path(char *const *argv)
+{
+	return flag_value(argv, "--config");
+}
+
+static int64_t is_async(char *const *argv, const char *config, const char *version)
+{
+	const char *on = config_value(config, "async-scheduling");
+	const char *off = config_value(config, "no-async-scheduling");
+	char *rest;
+
+	if (flag_value(argv, "--no-async-scheduling") || (version && strstr(version, "+cpu")))
+		return false;
+	if (flag_value(argv, "--async-scheduling"))
+		return true;
+	if (on || (off && yaml_is_true(off)))
+		return on && yaml_is_true(on);
+	/* A build with no tag calls itself 0.1.devN. */
+	if (!version || starts_with(version, "0.1.dev") || (vllm_config_path(argv) && !config))
+		return UNKNOWN;
+	return strtol(version, &rest, 10) > 0 ||
+	       (*rest == '.' && strtol(rest + 1, NULL, 10) >= ASYNC_BY_DEFAULT_MINOR);
+}
+
+int64_t vllm_scheduling(char *const *argv, const char *config, const char *version)
+{
+	/* A program that embeds the engine sets its options where they cannot be seen. */
+	if (vllm_role(argv) != ROLE_LAUNCHER)
+		version = NULL;
+
+	int64_t async = is_async(argv, config, version);
+
+	if (number_option(argv, config, "--pipeline-parallel-size") > 1 ||
+	    strtol(flag_value(argv, "-pp") ?: "0", NULL, 10) > 1 ||
+	    (async && number_option(argv, config, "--async-scheduling-depth") > 2))
+		return SCHEDULING_DEEP;
+	return !known(async) ? UNKNOWN : async ? SCHEDULING_ASYNC : SCHEDULING_SYNC;
+}

@@ -1,0 +1,15 @@
+/* vLLM's V1 engine. engine/engine.h has the contracts, and docs/vllm.md what this relies on. */
+#pragma once
+
+#include "engine/engine.h"
+
+enum process_role vllm_role(char *const *argv);
+const char *vllm_config_path(char *const *argv);
+int64_t vllm_scheduling(char *const *argv, const char *config, const char *version);
+
+bool vllm_recognise(bool write, const struct zmtp_message *message, bool whole);
+int vllm_decode(bool write, const struct zmtp_message *message, int pid,
+		const struct event_sink *sink);
+
+void vllm_name_job(const char *id, const char *external_id, struct job_name *name);
+const char *vllm_key_of_response(const char *response_id);

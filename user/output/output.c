@@ -1,0 +1,51 @@
+#include "output/output.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "engine/engine.h"
+
+const struct format *format_named(const char *name)
+{
+	static const struct format *const formats[] = { &table_format, &json_format, &jsonl_format,
+							&csv_format };
+
+	for (size_t i = 0; i < ARRAY_SIZE(formats); i++)
+		if (!strcasecmp(formats[i]->name, name))
+			return formats[i];
+	return NULL;
+}
+
+void put_number(FILE *file, enum field_kind kind, int64_t number)
+{
+	char time[TIME_TEXT_BYTES];
+
+	if (kind == KIND_DURATION)
+		fprintf(file, "%" PRId64 ".%03d", number / 1000, (int)(MAX(number, 0) % 1000));
+	else if (kind == KIND_FLAG)
+		fputs(number ? "true" : "false", file);
+	else if (kind == KIND_TIME)
+		fputs(format_time(time, number), file);
+	else
+		fprintf(file, "%" PRId64, number);
+}
+
+char *describe_server(char *to, size_t capacity, const struct run *run)
+{
+	const struct engine *engine = engine_named(run->engine);
+	char port[40] = "no TCP port yet", text[256];
+	const char *scheduling = run->scheduling == SCHEDULING_SYNC  ? ", sync scheduling" :
+				 run->scheduling == SCHEDULING_ASYNC ? ", async scheduling" :
+								       "";
+
+	if (known(run->port))
+		snprintf(port, sizeof(port), "port %" PRId64, run->port);
+	snprintf(text, sizeof(text), "%s%s%.40s (pid %" PRId64 ", %s, %" PRId64 " process%s%s)",
+		 engine ? engine->title : "an HTTP server", run->engine_version ? " " : "",
+		 run->engine_version ?: "", run->pid, port, run->processes,
+		 run->processes == 1 ? "" : "es", scheduling);
+	return text_for_terminal(to, capacity, text);
+}

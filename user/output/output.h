@@ -1,0 +1,51 @@
+/* The formats in which results are written. */
+#pragma once
+
+#include <stdio.h>
+
+#include "analysis/summary.h"
+
+#define SLOWEST_ROWS 5
+#define TABLE_ROW_BYTES 256
+
+enum listing { LIST_NONE, LIST_SLOWEST, LIST_ALL };
+
+/* Set the first three, and leave the rest zero. */
+struct output {
+	FILE *file;
+	bool colour;
+	enum listing listing; /* only the table tells the slowest from all */
+
+	int64_t written;
+	size_t slowest_count;
+	struct slow_row {
+		int64_t ttft_us;
+		char text[TABLE_ROW_BYTES];
+	} slowest[SLOWEST_ROWS];
+};
+
+struct totals {
+	const struct summary *summary;
+	const struct run *const *runs;
+	size_t run_count;
+};
+
+struct format {
+	const char *name;
+	bool has_summary;
+	void (*record)(struct output *output, const struct record *record);
+	void (*end)(struct output *output, const struct totals *totals);
+};
+
+/* NULL if there is none. */
+const struct format *format_named(const char *name);
+#define FORMAT_NAMES "table, json, jsonl or csv"
+
+extern const struct format table_format, json_format, jsonl_format, csv_format;
+
+/* Writes a field that is not text or null, as JSON and CSV both spell it. */
+void put_number(FILE *file, enum field_kind kind, int64_t number);
+/* Such as "vLLM 0.10.2 (pid 7, port 8000, 2 processes)". Returns to. */
+char *describe_server(char *to, size_t capacity, const struct run *run);
+/* The part of the table that follows the records. */
+void table_summary(const struct output *output, const struct totals *totals);

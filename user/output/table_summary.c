@@ -1,0 +1,243 @@
+/* The summary, for people, within 100 columns. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "output/output.h"
+
+#define BAR_WIDTH 25
+#define LABEL_FORMAT "%-16s"
+/* The network's parts are shown once it has taken this long. */
+#define NOTABLE_US 1000
+
+/* Completes "spent 71% of their TTFT ...". */
+static const char *const places[FIELDS] = {
+	[F_UPLOAD] = "uploading the request",
+	[F_TRANSMIT] = "with the first token held by TCP",
+	[F_RTT] = "on the network's round trip",
+	[F_SOCKET_WAIT] = "unread in the server's socket",
+	[F_ENGINE_WAIT] = "waiting for the engine",
+	[F_PREPROCESS] = "in the front end, before the engine",
+	[F_POSTPROCESS] = "in the front end, after the engine",
+	[F_PREFILL] = "in prefill",
+	[F_FIRST_SAMPLE] = "sampling the first token",
+	[F_WITHHELD] = "on tokens that the client never saw",
+	[F_UNATTRIBUTED] = "where ttft could not see",
+};
+
+static const char *style(const struct output *output, const char *code)
+{
+	return output->colour ? code : "";
+}
+
+static const char *plural(int64_t count)
+{
+	return count == 1 ? "" : "s";
+}
+
+static double ms(int64_t us)
+{
+	return (double)us / 1000;
+}
+
+static void put_run(FILE *file, const struct run *run)
+{
+	char server[256], safe[256], time[TIME_TEXT_BYTES];
+
+	if (!known(run->pid))
+		return;
+	fprintf(file, "%s on %s\n", describe_server(server, sizeof(server), run),
+		text_for_terminal(safe, sizeof(safe), run->host ?: "an unknown host"));
+	format_time(time, run->start_unix_ns);
+	fprintf(file, "%.1f s from %.10s %.8s UTC", (double)run->duration_ns / NS_PER_S, time,
+		time + strlen("2026-01-31T"));
+	for (size_t i = 0; i < run->label_count; i++) {
+		fprintf(file, ", %s=", text_for_terminal(safe, sizeof(safe), run->labels[i].key));
+		fputs(text_for_terminal(safe, sizeof(safe), run->labels[i].value), file);
+	}
+	fputc('\n', file);
+}
+
+static void put_counts(FILE *file, const struct totals *totals)
+{
+	static const char *const names[OUTCOMES] = { "ok",	  "with no token", "failed",
+						     "abandoned", "unfinished",	   "lost" };
+	const struct summary *summary = totals->summary;
+	int64_t lost = 0, late = 0, over_limit = 0;
+	const char *separator = ": ";
+
+	for (size_t i = 0; i < totals->run_count; i++) {
+		put_run(file, totals->runs[i]);
+		lost += totals->runs[i]->events_lost;
+		late += totals->runs[i]->events_late;
+		over_limit += totals->runs[i]->over_limit;
+	}
+	fprintf(file, "%" PRId64 " request%s", summary->requests, plural(summary->requests));
+	for (size_t i = 0; i < OUTCOMES; i++) {
+		if (summary->outcomes[i]) {
+			fprintf(file, "%s%" PRId64 " %s", separator, summary->outcomes[i],
+				names[i]);
+			separator = ", ";
+		}
+	}
+	fprintf(file, "; %" PRId64 " event%s lost%s", lost, plural(lost),
+		lost ? " (try a larger --buffer)" : "");
+	if (late)
+		fprintf(file, ", %" PRId64 " too late to use", late);
+	if (over_limit)
+		fprintf(file, ", %" PRId64 " over a table's limit", over_limit);
+	fputc('\n', file);
+}
+
+static bool is_shown(const struct population *population, size_t row)
+{
+	const struct split_row *split = &split_rows[row];
+
+	if (!population->rows[row].count)
+		return false;
+	if (split->field == F_WITHHELD || split->field == F_UNATTRIBUTED)
+		return population->rows[row].max_us;
+	return split->component != F_NETWORK || split->field == F_NETWORK ||
+	       population->rows[0].percentile_us[PERCENTILES - 1] >= NOTABLE_US;
+}
+
+static void put_figures(FILE *file, const char *label, const struct distribution *distribution)
+{
+	char marked[32];
+
+	snprintf(marked, sizeof(marked), "%s%s", label, distribution->estimates ? " ~" : "");
+	fprintf(file, LABEL_FORMAT, marked);
+	for (size_t i = 0; i < PERCENTILES; i++) {
+		if (known(distribution->percentile_us[i]))
+			fprintf(file, " %9.1f", ms(distribution->percentile_us[i]));
+		else
+			fprintf(file, " %9s", "-");
+	}
+}
+
+/* From "socket_wait_ms" to "socket wait". */
+static const char *label_of(char to[32], enum field field, bool indent)
+{
+	const char *name = fields[field].name;
+
+	snprintf(to, 32, "%s%.*s", indent ? "  " : "", (int)(strlen(name) - strlen("_ms")), name);
+	for (char *at = to; (at = strchr(at, '_'));)
+		*at = ' ';
+	return to;
+}
+
+static void put_row(const struct output *output, const struct population *population, size_t row)
+{
+	const struct distribution *distribution = &population->rows[row];
+	bool is_part = split_rows[row].field != split_rows[row].component;
+	double share = isnan(distribution->slow_share) ? 0 : distribution->slow_share;
+	int width = is_part ? 0 : (int)(MIN(share, 1) * BAR_WIDTH + 0.5);
+	char label[32];
+
+	fputs(style(output, is_part ? "\033[2m" : ""), output->file);
+	put_figures(output->file, label_of(label, split_rows[row].field, is_part), distribution);
+	fprintf(output->file, "   %3.0f%%%s%s%.*s%s\n", share * 100, width ? " " : "",
+		style(output, "\033[36m"), width, "#########################",
+		style(output, "\033[0m"));
+}
+
+static void put_verdict(FILE *file, const struct population *population)
+{
+	size_t top = SPLIT_ROWS;
+	double most = 0;
+
+	for (size_t row = 0; row < SPLIT_ROWS; row++) {
+		if (places[split_rows[row].field] && population->rows[row].slow_share > most) {
+			most = population->rows[row].slow_share;
+			top = row;
+		}
+	}
+	if (top == SPLIT_ROWS)
+		return;
+	fprintf(file, "\nThe slowest %" PRId64 " (%.0f ms and up) spent %.0f%% of that time %s.\n",
+		population->slow_count, ms(population->slow_from_us), most * 100,
+		places[split_rows[top].field]);
+}
+
+/* Says how many values each "~" stands for, where that is not all of them. */
+static void put_estimates(FILE *file, const struct population *population)
+{
+	bool any = false;
+	char label[32];
+
+	for (size_t row = 0; row < SUMMARY_ROWS; row++)
+		any |= population->rows[row].estimates;
+	if (!any)
+		return;
+	fputs("~ estimated", file);
+	if (population->rows[ROW_TTFT].estimates && population->rows[0].estimates)
+		fputs(": the round trip is the connection's least", file);
+	for (size_t row = 0; row < SPLIT_ROWS; row++)
+		if (split_rows[row].field == F_PREFILL && population->rows[row].estimates)
+			fputs("; prefill includes sampling the first token", file);
+	fputc('\n', file);
+	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
+		const struct distribution *distribution = &population->rows[row];
+
+		if (distribution->estimates && distribution->estimates < distribution->count)
+			fprintf(file, "~ %s: %" PRId64 " of %" PRId64 " values\n",
+				label_of(label, summary_field(row), false), distribution->estimates,
+				distribution->count);
+	}
+}
+
+static void put_population(const struct output *output, const struct population *population,
+			   const char *kind)
+{
+	const struct distribution *tpot = &population->rows[ROW_TPOT];
+	FILE *file = output->file;
+	char title[48];
+
+	if (!population->count)
+		return;
+	snprintf(title, sizeof(title), "%" PRId64 " %s", population->count, kind);
+	fprintf(file, "\n%s%-19s p50 ms %9s %9s   share of the slowest 5%%%s\n",
+		style(output, "\033[1m"), title, "p95", "p99", style(output, "\033[0m"));
+	for (size_t row = 0; row < SPLIT_ROWS; row++)
+		if (is_shown(population, row))
+			put_row(output, population, row);
+	fputs(style(output, "\033[1m"), file);
+	put_figures(file, "TTFT", &population->rows[ROW_TTFT]);
+	fprintf(file, "%s\n", style(output, "\033[0m"));
+	if (tpot->count) {
+		put_figures(file, "TPOT", tpot);
+		if (tpot->percentile_us[0] > 0)
+			fprintf(file, "   %.1f tokens/s a request at p50",
+				1000 / ms(tpot->percentile_us[0]));
+		fputc('\n', file);
+	}
+	put_verdict(file, population);
+	put_estimates(file, population);
+	if (population->sampled)
+		fprintf(file, "Percentiles and shares are from a uniform sample of %d requests.\n",
+			MAX_SAMPLES);
+}
+
+void table_summary(const struct output *output, const struct totals *totals)
+{
+	const struct summary *summary = totals->summary;
+	FILE *file = output->file;
+
+	put_counts(file, totals);
+	put_population(output, &summary->streamed, "streamed");
+	put_population(output, &summary->not_streamed, "not streamed");
+	if (summary->waiters || summary->untimed)
+		fputc('\n', file);
+	if (summary->waiters)
+		fprintf(file,
+			"Outside the percentiles: %" PRId64
+			" got no token, after waiting up to %.1f ms.\n",
+			summary->waiters, ms(summary->longest_wait_us));
+	if (summary->untimed)
+		fprintf(file,
+			"Outside the percentiles: %" PRId64 " showed no TTFT (not streamed, or "
+			"sent before the trace).\n",
+			summary->untimed);
+}

@@ -1,0 +1,216 @@
+#include "probe/procfs.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+#define MAX_FILE_BYTES (4 * MIB)
+#define TCP_LISTEN_STATE "0A"
+
+static PRINTF_LIKE(2) char *read_file(size_t *size, const char *format, ...)
+{
+	char path[PATH_MAX];
+	struct buffer text = {};
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(path, sizeof(path), format, arguments);
+	va_end(arguments);
+
+	/* The path may be a server's word for it, and a FIFO. */
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	ssize_t got;
+
+	if (fd < 0)
+		return NULL;
+	while (text.size < MAX_FILE_BYTES &&
+	       (got = read(fd, buffer_reserve(&text, 4 * KIB), 4 * KIB)) > 0)
+		text.size += got;
+	close(fd);
+	if (size)
+		*size = text.size;
+	buffer_append_byte(&text, '\0');
+	return text.data;
+}
+
+void procfs_list(struct buffer *list)
+{
+	DIR *folder = opendir("/proc");
+
+	list->size = 0;
+	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+		struct process process = { (int)strtol(entry->d_name, NULL, 10) };
+		char *stat = process.pid && process.pid != getpid() ?
+				     read_file(NULL, "/proc/%d/stat", process.pid) :
+				     NULL;
+		const char *fields = stat ? strrchr(stat, ')') : NULL; /* ") STATE PARENT ..." */
+
+		if (fields && strlen(fields) > 4 && fields[2] != 'Z') {
+			process.parent = (int)strtol(fields + 4, NULL, 10);
+			buffer_append(list, &process, sizeof(process));
+		}
+		free(stat);
+	}
+	if (folder)
+		closedir(folder);
+}
+
+int procfs_process_of(int id)
+{
+	char *status = read_file(NULL, "/proc/%d/status", id);
+	const char *line = status ? strstr(status, "\nTgid:") : NULL;
+	int pid = line ? (int)strtol(line + strlen("\nTgid:"), NULL, 10) : -ESRCH;
+
+	free(status);
+	return pid;
+}
+
+char **procfs_argv(int pid)
+{
+	size_t size = 0, count = 0;
+	char *text = read_file(&size, "/proc/%d/cmdline", pid);
+
+	for (size_t at = 0; at < size; at += strlen(text + at) + 1)
+		count++;
+
+	char **argv = xzalloc((count + 1) * sizeof(*argv) + size + 1);
+	char *copy = text_copy((char *)(argv + count + 1), size + 1, text, size);
+
+	for (size_t i = 0; i < count; i++, copy += strlen(copy) + 1)
+		argv[i] = copy;
+	free(text);
+	return argv;
+}
+
+char *procfs_read_as(int pid, const char *path)
+{
+	return read_file(NULL, "/proc/%d/%s/%s", pid, *path == '/' ? "root" : "cwd", path);
+}
+
+/* Looks in a folder of packages for PACKAGE-VERSION.dist-info. */
+static char *version_in(int pid, const char *start, const char *end, const char *package)
+{
+	char path[PATH_MAX], *version = NULL;
+	size_t skip = strlen(package) + 1;
+
+	snprintf(path, sizeof(path), "/proc/%d/root%.*s", pid, (int)(end - start), start);
+
+	DIR *folder = opendir(path);
+
+	for (const struct dirent *entry; folder && !version && (entry = readdir(folder));) {
+		const char *name = entry->d_name;
+
+		if (starts_with(name, package) && name[skip - 1] == '-' &&
+		    ends_with(name + skip, ".dist-info"))
+			version = strndup(name + skip, strlen(name + skip) - strlen(".dist-info"));
+	}
+	if (folder)
+		closedir(folder);
+	return version;
+}
+
+char *procfs_python_version(int pid, const char *package)
+{
+	char *maps = read_file(NULL, "/proc/%d/maps", pid), *rest = maps, *version = NULL;
+	const char *tried = "";
+
+	for (char *line; !version && (line = strsep(&rest, "\n"));) {
+		char *start = strchr(line, '/'), *end = strstr(line, "-packages/");
+
+		if (!start || !end || end < start)
+			continue;
+		end += strlen("-packages/");
+		if (strncmp(start, tried, end - start) != 0)
+			version = version_in(pid, start, end, package);
+		tried = start;
+	}
+	free(maps);
+	return version;
+}
+
+uint32_t procfs_namespace(int pid, const char *kind)
+{
+	char path[64];
+	struct stat status;
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/%s", pid, kind);
+	return stat(path, &status) ? 0 : status.st_ino;
+}
+
+static void list_socket_inodes(int pid, struct buffer *inodes)
+{
+	char path[64], target[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/fd", pid);
+
+	DIR *folder = opendir(path);
+
+	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+		ssize_t size = readlinkat(dirfd(folder), entry->d_name, target, sizeof(target) - 1);
+
+		target[MAX(size, 0)] = '\0';
+		if (starts_with(target, "socket:[")) {
+			uint64_t inode = strtoull(target + strlen("socket:["), NULL, 10);
+
+			buffer_append(inodes, &inode, sizeof(inode));
+		}
+	}
+	if (folder)
+		closedir(folder);
+}
+
+static bool has_inode(const struct buffer *inodes, const char *number)
+{
+	uint64_t inode = strtoull(number, NULL, 10);
+
+	for (size_t i = 0; i < inodes->size / sizeof(inode); i++)
+		if (((const uint64_t *)inodes->data)[i] == inode)
+			return true;
+	return false;
+}
+
+static void read_listeners(int pid, const char *table, const struct buffer *inodes,
+			   struct buffer *ports)
+{
+	char line[512], port[8], state[4], inode[24];
+	struct port_key key = { procfs_namespace(pid, "net") };
+
+	snprintf(line, sizeof(line), "/proc/%d/net/%s", pid, table);
+
+	FILE *file = fopen(line, "re");
+
+	while (file && fgets(line, sizeof(line), file)) {
+		if (sscanf(line, "%*s %*[0-9A-F]:%7s %*s %3s %*s %*s %*s %*s %*s %23s", port, state,
+			   inode) != 3)
+			continue;
+		/* Listeners come first, and a busy host has a great many of the rest. */
+		if (strcmp(state, TCP_LISTEN_STATE) != 0)
+			break;
+		key.port = strtoul(port, NULL, 16);
+		if (has_inode(inodes, inode))
+			buffer_append(ports, &key, sizeof(key));
+	}
+	if (file)
+		fclose(file);
+}
+
+void procfs_listening_ports(int pid, struct buffer *ports)
+{
+	struct buffer inodes = {};
+
+	list_socket_inodes(pid, &inodes);
+	if (inodes.size) {
+		read_listeners(pid, "tcp", &inodes, ports);
+		read_listeners(pid, "tcp6", &inodes, ports);
+	}
+	buffer_free(&inodes);
+}

@@ -1,0 +1,25 @@
+/* What /proc says of processes. Command lines are read here, and go into no event. */
+#pragma once
+
+#include "base/buffer.h"
+#include "bpf/records.h"
+
+struct process {
+	int pid, parent;
+};
+
+/* Fills list with a struct process for each live one, but for ttft itself. */
+void procfs_list(struct buffer *list);
+/* The process that a process or thread id belongs to, or -ESRCH. */
+int procfs_process_of(int id);
+
+/* Ends with NULL, and is empty if the process has gone. One free() releases it. */
+char **procfs_argv(int pid);
+/* A text file as that process would open it, or NULL. The caller frees it. */
+char *procfs_read_as(int pid, const char *path);
+/* The version of a Python package that lies beside those it has loaded, or NULL. Free it. */
+char *procfs_python_version(int pid, const char *package);
+/* Appends a struct port_key for each TCP socket on which it listens. */
+void procfs_listening_ports(int pid, struct buffer *ports);
+/* The inode of its "net" or "pid" namespace, or 0. */
+uint32_t procfs_namespace(int pid, const char *kind);

@@ -1,0 +1,282 @@
+#include "probe/tracer.h"
+
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <linux/capability.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "probe/procfs.h"
+
+#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
+#define HOST_PID_NAMESPACE 0xeffffffcU
+#define MAX_PROGRAMS 8
+
+__asm__(".pushsection .rodata\n"
+	".balign 8\n"
+	"bpf_object_start: .incbin \"" BPF_OBJECT_PATH "\"\n"
+	"bpf_object_end:\n"
+	".popsection");
+extern const char bpf_object_start[], bpf_object_end[];
+
+struct tracer {
+	struct tracer_options options;
+	bool uses_sys_exit;
+	struct bpf_object *object;
+	struct bpf_link *links[MAX_PROGRAMS];
+	struct ring_buffer *ring;
+	int processes, ports, sockets, mutes, counters;
+	uint64_t lost;
+	bool must_search;
+	size_t drained_bytes;
+};
+
+static bool has_capability(unsigned int capability)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
+
+	syscall(SYS_capget, &header, sets);
+	return sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability);
+}
+
+int tracer_check(void)
+{
+	char self[32] = "";
+
+	if (!has_capability(CAP_SYS_ADMIN) &&
+	    !(has_capability(CAP_BPF) && has_capability(CAP_PERFMON)))
+		return log_error(-EPERM, "tracing needs root (or CAP_BPF, CAP_PERFMON and "
+					 "CAP_SYS_PTRACE); run it with sudo");
+	if (access(KERNEL_BTF, R_OK))
+		return log_error(-ENOENT,
+				 "this kernel shows no BTF at " KERNEL_BTF "; use one built "
+				 "with CONFIG_DEBUG_INFO_BTF, or mount the host's /sys");
+	if (readlink("/proc/self", self, sizeof(self) - 1) < 0 ||
+	    strtol(self, NULL, 10) != getpid())
+		return log_error(-ENOENT, "/proc is not that of ttft's pid namespace; mount it "
+					  "afresh (unshare --mount-proc)");
+	return 0;
+}
+
+static bool kernel_has_socket_tracepoints(void)
+{
+	struct btf *btf = btf__load_vmlinux_btf();
+	bool found = btf && btf__find_by_name_kind(btf, "btf_trace_sock_send_length",
+						   BTF_KIND_TYPEDEF) > 0;
+
+	btf__free(btf);
+	return found;
+}
+
+static int configure(struct tracer *tracer)
+{
+	struct bpf_object *object = tracer->object;
+	uint32_t pid_namespace = procfs_namespace(getpid(), "pid");
+	struct probe_settings settings = {
+		.pid_namespace = pid_namespace == HOST_PID_NAMESPACE ? 0 : pid_namespace,
+		.wake_bytes = tracer->options.ring_bytes / 4,
+	};
+
+	tracer->uses_sys_exit = tracer->options.force_sys_exit || !kernel_has_socket_tracepoints();
+	bpf_program__set_autoload(bpf_object__find_program_by_name(object, "on_sys_exit"),
+				  tracer->uses_sys_exit);
+	bpf_program__set_autoload(bpf_object__find_program_by_name(object, "on_send"),
+				  !tracer->uses_sys_exit);
+	bpf_program__set_autoload(bpf_object__find_program_by_name(object, "on_receive"),
+				  !tracer->uses_sys_exit);
+	return bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "ring"),
+					tracer->options.ring_bytes) ?:
+		       bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"),
+						  &settings, sizeof(settings));
+}
+
+static int on_record(void *context, void *data, size_t size)
+{
+	struct tracer *tracer = context;
+	const struct socket_record *record = data;
+
+	tracer->options.take(tracer->options.context, record, (const char *)(record + 1));
+	tracer->drained_bytes += size;
+	return tracer->drained_bytes > tracer->options.ring_bytes ? -EAGAIN : 0;
+}
+
+static int map_fd(const struct tracer *tracer, const char *name)
+{
+	return bpf_object__find_map_fd_by_name(tracer->object, name);
+}
+
+static int load(struct tracer *tracer)
+{
+	struct bpf_program *program;
+	size_t count = 0;
+
+	tracer->object =
+		bpf_object__open_mem(bpf_object_start, bpf_object_end - bpf_object_start, NULL);
+
+	int error = tracer->object ? configure(tracer) ?: bpf_object__load(tracer->object) : -errno;
+
+	if (error)
+		return error;
+	tracer->processes = map_fd(tracer, "processes");
+	tracer->ports = map_fd(tracer, "ports");
+	tracer->sockets = map_fd(tracer, "sockets");
+	tracer->mutes = map_fd(tracer, "mutes");
+	tracer->counters = map_fd(tracer, "counters");
+	tracer->ring = ring_buffer__new(map_fd(tracer, "ring"), on_record, tracer, NULL);
+	if (!tracer->ring)
+		return -errno;
+	bpf_object__for_each_program (program, tracer->object)
+		if (bpf_program__autoload(program) &&
+		    !(tracer->links[count++] = bpf_program__attach(program)))
+			return -errno;
+	return 0;
+}
+
+static int print_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+	return level == LIBBPF_DEBUG ? 0 : vfprintf(stderr, format, arguments);
+}
+
+int tracer_start(const struct tracer_options *options, struct tracer **tracer)
+{
+	struct tracer *new = xzalloc(sizeof(*new));
+
+	new->options = *options;
+	libbpf_set_print(options->verbose ? print_libbpf : NULL);
+
+	int error = load(new);
+
+	if (!error) {
+		*tracer = new;
+		return 0;
+	}
+	tracer_free(new);
+	if (error == -EPERM || error == -ENOSYS)
+		return log_error(error, "BPF is not allowed here (a container's limits, seccomp or "
+					"lockdown); run ttft as root on the host");
+	return log_error(error,
+			 "the kernel refused the probes: %s; ttft needs Linux 5.15 or later, and "
+			 "--verbose shows more",
+			 strerror(-error));
+}
+
+void tracer_free(struct tracer *tracer)
+{
+	if (!tracer)
+		return;
+	for (size_t i = 0; i < MAX_PROGRAMS; i++)
+		bpf_link__destroy(tracer->links[i]);
+	ring_buffer__free(tracer->ring);
+	bpf_object__close(tracer->object);
+	free(tracer);
+}
+
+const char *tracer_probes(const struct tracer *tracer)
+{
+	return tracer->uses_sys_exit ? "sys_exit" : "tracepoint";
+}
+
+void tracer_follow(struct tracer *tracer, const struct target *target)
+{
+	const struct port_key *ports = (const struct port_key *)target->ports.data;
+
+	/* Ports first: a request must not be read before its arrival can be seen. */
+	for (size_t i = 0; i < target->ports.size / sizeof(*ports); i++)
+		bpf_map_update_elem(tracer->ports, &ports[i], &target->root, BPF_NOEXIST);
+	for (size_t i = 0; i < target_size(target); i++) {
+		const struct member *member = target_member(target, i);
+		struct process_state state = { member->role && member->role != ROLE_BACK_END };
+
+		/* One with no role becomes a front end in the kernel, by reading a request. */
+		bpf_map_update_elem(tracer->processes, &member->pid, &state,
+				    member->role ? BPF_ANY : BPF_NOEXIST);
+		/* If it exited since the scan, nothing else would free its pid for a stranger. */
+		if (procfs_process_of(member->pid) < 0)
+			bpf_map_delete_elem(tracer->processes, &member->pid);
+	}
+}
+
+void tracer_mute(void *tracer, uint64_t socket)
+{
+	uint32_t yes = 1;
+
+	bpf_map_update_elem(((struct tracer *)tracer)->mutes, &socket, &yes, BPF_ANY);
+}
+
+int tracer_fd(const struct tracer *tracer)
+{
+	return ring_buffer__epoll_fd(tracer->ring);
+}
+
+static uint64_t total_lost(const struct tracer *tracer)
+{
+	struct probe_counters counters = {};
+	struct bpf_program *program;
+	uint32_t zero = 0;
+
+	bpf_map_lookup_elem(tracer->counters, &zero, &counters);
+	/* The kernel skips a program that is already running on that CPU. */
+	bpf_object__for_each_program (program, tracer->object) {
+		struct bpf_prog_info info = {};
+		uint32_t size = sizeof(info);
+
+		if (bpf_program__autoload(program) &&
+		    !bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &size))
+			counters.lost += info.recursion_misses;
+	}
+	return counters.lost;
+}
+
+/* A socket's next record tells of a loss, but a socket that has fallen silent has no next one. */
+static void list_dropped(const struct tracer *tracer, struct buffer *ids)
+{
+	struct socket_state state;
+	uint64_t key;
+
+	for (int i = 0;
+	     i < MAX_SOCKETS && !bpf_map_get_next_key(tracer->sockets, i ? &key : NULL, &key); i++)
+		if (!bpf_map_lookup_elem(tracer->sockets, &key, &state) && state.dropped)
+			buffer_append(ids, &state.id, sizeof(state.id));
+}
+
+static bool drain_ring(struct tracer *tracer)
+{
+	tracer->drained_bytes = 0;
+	return ring_buffer__consume(tracer->ring) >= 0;
+}
+
+bool tracer_drain(struct tracer *tracer, int64_t *lost)
+{
+	bool emptied = drain_ring(tracer);
+	uint64_t total = total_lost(tracer);
+	struct buffer ids = {};
+
+	*lost += (int64_t)(total - tracer->lost);
+	/* The search is slow, so it waits until the losses have stopped. */
+	if (total != tracer->lost) {
+		tracer->lost = total;
+		tracer->must_search = true;
+	} else if (tracer->must_search && emptied) {
+		tracer->must_search = false;
+		list_dropped(tracer, &ids);
+		emptied = drain_ring(tracer); /* what came before those losses goes first */
+	}
+	for (size_t i = 0; i < ids.size / sizeof(uint64_t); i++) {
+		struct socket_record record = {
+			.time_ns = clock_now_ns(),
+			.socket = ((const uint64_t *)ids.data)[i],
+			.kind = RECORD_DROPPED,
+		};
+
+		tracer->options.take(tracer->options.context, &record, NULL);
+	}
+	buffer_free(&ids);
+	return emptied;
+}

@@ -1,0 +1,34 @@
+/* Loads the BPF programs, and yields their records. Errors are logged here. */
+#pragma once
+
+#include "probe/target.h"
+
+struct tracer_options {
+	bool force_sys_exit;
+	size_t ring_bytes; /* a power of two */
+	bool verbose;	   /* let libbpf and the verifier speak */
+	void (*take)(void *context, const struct socket_record *record, const char *data);
+	void *context;
+};
+
+struct tracer;
+
+/* Says whether this host and this user can trace at all. */
+int tracer_check(void);
+/* It traces nothing until it is given a target. The kernel unloads it if ttft dies. */
+int tracer_start(const struct tracer_options *options, struct tracer **tracer);
+void tracer_free(struct tracer *tracer);
+/* "tracepoint" or "sys_exit". */
+const char *tracer_probes(const struct tracer *tracer);
+
+/* Children born later are followed in the kernel. Calling it again updates the roles. */
+void tracer_follow(struct tracer *tracer, const struct target *target);
+void tracer_mute(void *tracer, uint64_t socket);
+
+/* Readable when the ring is filling up. Otherwise records wait for the next drain. */
+int tracer_fd(const struct tracer *tracer);
+/*
+ * Yields the waiting records, and adds to *lost how many have been lost since the last call.
+ * Returns false if it stopped early, because they come as fast as it takes them.
+ */
+bool tracer_drain(struct tracer *tracer, int64_t *lost);

@@ -1,0 +1,303 @@
+#include "timeline/jobs.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+/* Several front ends receive the messages of one step at slightly different times. */
+#define SETTLE_DELAY_NS (20 * NS_PER_MS)
+
+struct keyed {
+	struct group *groups; /* the newest first */
+	UT_hash_handle hh;
+	char key[];
+};
+
+struct front_end *jobs_front_end(struct jobs *jobs, int64_t pid)
+{
+	struct front_end *front_end;
+
+	HASH_FIND(hh, jobs->front_ends, &pid, sizeof(pid), front_end);
+	if (front_end)
+		return front_end;
+	if (HASH_COUNT(jobs->front_ends) == MAX_FRONT_ENDS)
+		return NULL;
+	front_end = xzalloc(sizeof(*front_end));
+	front_end->pid = pid;
+	front_end->caught_up_ns = UNKNOWN;
+	HASH_ADD(hh, jobs->front_ends, pid, sizeof(pid), front_end);
+	return front_end;
+}
+
+void front_end_count_submitted(struct front_end *front_end)
+{
+	if (front_end->unsubmitted && !--front_end->unsubmitted)
+		front_end->cohort++;
+}
+
+struct group *jobs_with_key(const struct jobs *jobs, const char *key)
+{
+	struct keyed *keyed;
+
+	HASH_FIND_STR(jobs->by_key, key, keyed);
+	return keyed ? keyed->groups : NULL;
+}
+
+void jobs_claim(struct jobs *jobs, struct group *group)
+{
+	if (!group->claimed)
+		DL_DELETE(jobs->unclaimed, group);
+	group->claimed = true;
+}
+
+static void unindex(struct jobs *jobs, struct job *job)
+{
+	if (job->indexed)
+		HASH_DEL(jobs->by_id, job);
+	job->indexed = false;
+}
+
+void jobs_release(struct jobs *jobs, struct group *group)
+{
+	struct keyed *keyed = group->keyed;
+
+	jobs_claim(jobs, group);
+	DL_DELETE2(keyed->groups, group, prev_keyed, next_keyed);
+	if (!keyed->groups) {
+		HASH_DEL(jobs->by_key, keyed);
+		free(keyed);
+	}
+	for (struct job *job = group->jobs, *next; job; job = next) {
+		next = job->next_in_group;
+		unindex(jobs, job);
+		if (job->prev)
+			DL_DELETE(jobs->unsettled, job);
+		free(job->id);
+		free(job->finish_reason);
+		free(job);
+		jobs->count--;
+	}
+	free(group);
+}
+
+void jobs_free(struct jobs *jobs)
+{
+	struct front_end *front_end = jobs->front_ends;
+
+	while (jobs->by_key)
+		jobs_release(jobs, jobs->by_key->groups);
+	HASH_CLEAR(hh, jobs->front_ends);
+	for (struct front_end *next; front_end; front_end = next) {
+		next = front_end->hh.next;
+		free(front_end);
+	}
+	steps_free(&jobs->steps);
+}
+
+static struct job *find_member(const struct group *group, int64_t prompt, int64_t sample)
+{
+	struct job *job = group->jobs;
+
+	while (job && (job->prompt != prompt || job->sample != sample))
+		job = job->next_in_group;
+	return job;
+}
+
+struct job *group_job(const struct group *group, int64_t choice)
+{
+	struct job *earliest = NULL;
+	int samples = 1;
+
+	for (struct job *job = group->jobs; job; job = job->next_in_group) {
+		samples = MAX(samples, job->sample + 1);
+		if (!earliest || (job->outputs && (!earliest->outputs ||
+						   job->first.seen_ns < earliest->first.seen_ns)))
+			earliest = job;
+	}
+	return known(choice) ? find_member(group, choice / samples, choice % samples) : earliest;
+}
+
+static struct group *group_for(struct jobs *jobs, struct front_end *front_end,
+			       const struct job_name *name, int64_t time_ns)
+{
+	struct group *others = jobs_with_key(jobs, name->key), *group;
+
+	for (group = others; group; group = group->next_keyed)
+		if (group->front_end == front_end &&
+		    !find_member(group, name->prompt, name->sample))
+			return group;
+	group = xzalloc(sizeof(*group));
+	group->front_end = front_end;
+	group->submitted_ns = time_ns;
+	group->cohort = front_end->unsubmitted ? front_end->cohort : UNKNOWN;
+	front_end_count_submitted(front_end);
+	if (others) {
+		group->keyed = others->keyed;
+		group->shares_key = others->shares_key = true;
+	} else {
+		size_t size = strlen(name->key) + 1;
+
+		group->keyed = xzalloc(sizeof(*group->keyed) + size);
+		memcpy(group->keyed->key, name->key, size);
+		HASH_ADD_STR(jobs->by_key, key, group->keyed);
+	}
+	DL_PREPEND2(group->keyed->groups, group, prev_keyed, next_keyed);
+	DL_APPEND(jobs->unclaimed, group);
+	return group;
+}
+
+static struct job *find_job(const struct jobs *jobs, const char *id)
+{
+	struct job *job;
+
+	HASH_FIND_STR(jobs->by_id, id, job);
+	return job;
+}
+
+static void submit(struct jobs *jobs, struct front_end *front_end, const struct event *event)
+{
+	struct job_name name;
+
+	if (jobs->count == MAX_JOBS) {
+		jobs->over_limit++;
+		if (!jobs->unclaimed)
+			return;
+		jobs_release(jobs, jobs->unclaimed);
+	}
+
+	struct job *twin = find_job(jobs, event->submit.id), *job = xzalloc(sizeof(*job));
+
+	front_end->engine->name_job(event->submit.id, event->submit.external_id, &name);
+	*job = (struct job){
+		.id = xstrdup(event->submit.id),
+		.group = group_for(jobs, front_end, &name, event->time_ns),
+		.prompt = name.prompt,
+		.sample = name.sample,
+		.submitted_ns = event->time_ns,
+		.aborted_ns = UNKNOWN,
+		.prompt_tokens = event->submit.prompt_tokens,
+		.cached_tokens = UNKNOWN,
+		.rank = UNKNOWN,
+		.link_losses = front_end->link_losses,
+		.started_stamp_ns = UNKNOWN,
+		.indexed = true,
+	};
+	if (twin) {
+		/* While both run under one id, no output can be told from the other's. */
+		if (!twin->finish_reason && !known(twin->aborted_ns))
+			twin->missed_some = job->missed_some = job->missed_first = true;
+		unindex(jobs, twin);
+	}
+	HASH_ADD_KEYPTR(hh, jobs->by_id, job->id, strlen(job->id), job);
+	LL_APPEND2(job->group->jobs, job, next_in_group);
+	jobs->count++;
+}
+
+static void take_mark(struct job *job, const struct event *event)
+{
+	job->preemptions += event->mark.type == MARK_PREEMPTED;
+	if (job->outputs || !known(event->mark.stamp_ns))
+		return;
+	if (job->mark_count == MAX_JOB_MARKS) {
+		job->start_estimated = true;
+		return;
+	}
+	job->marks[job->mark_count].type = event->mark.type;
+	job->marks[job->mark_count++].stamp_ns = event->mark.stamp_ns;
+}
+
+static void take_output(struct jobs *jobs, struct job *job, const struct event *event)
+{
+	job->missed_some |= job->link_losses != job->group->front_end->link_losses;
+	job->rank = event->output.rank;
+	if (event->output.finish_reason)
+		replace_string(&job->finish_reason, event->output.finish_reason);
+	if (event->output.tokens <= 0 || !known(event->output.stamp_ns))
+		return;
+	job->last = (struct job_output){ event->time_ns, event->output.stamp_ns, job->tokens };
+	job->tokens += event->output.tokens;
+	if (job->outputs++)
+		return;
+	job->first = job->last;
+	job->missed_first |= job->missed_some;
+	job->cached_tokens = event->output.cached_tokens;
+	for (size_t i = 0; i < job->mark_count; i++)
+		if (job->marks[i].type == MARK_SCHEDULED)
+			steps_note_scheduled(&jobs->steps, job->rank, job->marks[i].stamp_ns);
+	if (!job->missed_first)
+		DL_APPEND(jobs->unsettled, job);
+}
+
+void jobs_take(struct jobs *jobs, const struct event *event)
+{
+	struct front_end *front_end = jobs_front_end(jobs, event->pid);
+	struct job *job;
+
+	if (!front_end) {
+		jobs->over_limit++;
+		return;
+	}
+	switch (event->kind) {
+	case EVENT_LINK:
+		front_end->engine = engine_named(event->link.engine);
+		break;
+	case EVENT_LINK_LOST:
+		front_end->link_losses++;
+		break;
+	case EVENT_SUBMIT:
+		if (front_end->engine)
+			submit(jobs, front_end, event);
+		break;
+	case EVENT_ABORT:
+		if ((job = find_job(jobs, event->abort.id)))
+			job->aborted_ns = event->time_ns;
+		break;
+	case EVENT_STEP:
+		steps_add(&jobs->steps, event);
+		break;
+	case EVENT_MARK:
+		if ((job = find_job(jobs, event->mark.id)))
+			take_mark(job, event);
+		break;
+	case EVENT_OUTPUT:
+		if ((job = find_job(jobs, event->output.id)))
+			take_output(jobs, job, event);
+		break;
+	default:
+		break;
+	}
+}
+
+void jobs_settle(struct jobs *jobs, struct job *job)
+{
+	int64_t sampled_ns = job->first.stamp_ns, paused_ns = UNKNOWN;
+
+	if (!job->prev)
+		return;
+	DL_DELETE(jobs->unsettled, job);
+	job->prev = NULL;
+	for (size_t i = 0; i < job->mark_count; i++) {
+		int64_t type = job->marks[i].type, stamp_ns = job->marks[i].stamp_ns;
+
+		if (type != MARK_SCHEDULED && type != MARK_PREEMPTED)
+			continue;
+		if (type == MARK_SCHEDULED && !known(job->started_stamp_ns))
+			steps_learn(&jobs->steps, job->rank, stamp_ns, sampled_ns);
+
+		int64_t effect_ns = steps_effective_ns(&jobs->steps, job->rank, stamp_ns,
+						       sampled_ns, &job->start_estimated);
+
+		if (type == MARK_SCHEDULED && !known(job->started_stamp_ns))
+			job->started_stamp_ns = effect_ns;
+		else if (type == MARK_SCHEDULED && known(paused_ns))
+			job->preempted_ns += MAX(effect_ns - paused_ns, 0);
+		paused_ns = type == MARK_PREEMPTED ? effect_ns : UNKNOWN;
+	}
+}
+
+void jobs_advance(struct jobs *jobs, int64_t now_ns, int64_t oldest_request_ns)
+{
+	while (jobs->unsettled && now_ns - jobs->unsettled->first.seen_ns > SETTLE_DELAY_NS)
+		jobs_settle(jobs, jobs->unsettled);
+	while (jobs->unclaimed && jobs->unclaimed->submitted_ns < oldest_request_ns)
+		jobs_release(jobs, jobs->unclaimed);
+}

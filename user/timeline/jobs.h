@@ -1,0 +1,102 @@
+/*
+ * What the engine links show. A job is one request to an engine, and a group is the jobs of one
+ * HTTP request: several, with n>1 or a list of prompts.
+ */
+#pragma once
+
+#include <uthash.h>
+
+#include "engine/engine.h"
+#include "timeline/steps.h"
+
+#define MAX_JOBS 65536
+#define MAX_FRONT_ENDS 1024
+#define MAX_JOB_MARKS 12 /* before its first token */
+
+struct front_end {
+	int64_t pid;
+	const struct engine *engine; /* once a link of its has been recognised */
+	int64_t link_losses;
+	/* The stamp of the newest step from which it is known to have written a token. */
+	int64_t caught_up_ns;
+	/*
+	 * A cohort is the requests read, and the groups submitted, between two moments at which
+	 * the front end held no unsubmitted request. A request's group is in its own cohort.
+	 */
+	int64_t cohort, unsubmitted;
+	UT_hash_handle hh;
+};
+
+struct job_output {
+	int64_t seen_ns;  /* when the front end received it */
+	int64_t stamp_ns; /* on the engine's clock, as are all stamps */
+	int64_t tokens_before;
+};
+
+struct job {
+	char *id;
+	struct group *group;
+	int prompt, sample;
+	int64_t submitted_ns, aborted_ns;
+	int64_t prompt_tokens, cached_tokens, tokens, outputs, preemptions, rank;
+	char *finish_reason;
+	struct job_output first, last; /* of those with tokens */
+
+	int64_t link_losses; /* its front end's, when it was submitted */
+	bool missed_first, missed_some;
+
+	struct {
+		int64_t type, stamp_ns;
+	} marks[MAX_JOB_MARKS];
+	size_t mark_count;
+
+	/* From the marks, by jobs_settle(). */
+	int64_t started_stamp_ns, preempted_ns;
+	bool start_estimated;
+
+	struct job *next_in_group;
+	struct job *prev, *next; /* among the unsettled */
+	bool indexed;
+	UT_hash_handle hh;
+};
+
+struct group {
+	struct front_end *front_end;
+	struct job *jobs;
+	int64_t submitted_ns, cohort;
+	bool claimed;
+	bool shares_key; /* a client used one request id twice */
+	struct keyed *keyed;
+	struct group *prev_keyed, *next_keyed;
+	struct group *prev, *next; /* among the unclaimed, oldest first */
+};
+
+/* All zeros, but for steps.scheduling. */
+struct jobs {
+	struct steps steps;
+	struct front_end *front_ends;
+	struct job *by_id, *unsettled;
+	struct keyed *by_key;
+	struct group *unclaimed;
+	size_t count;
+	int64_t over_limit;
+};
+
+void jobs_free(struct jobs *jobs);
+/* NULL past the limit. */
+struct front_end *jobs_front_end(struct jobs *jobs, int64_t pid);
+void front_end_count_submitted(struct front_end *front_end);
+
+/* Takes an event from EVENT_LINK on. */
+void jobs_take(struct jobs *jobs, const struct event *event);
+/* Settles old enough jobs, and frees unclaimed groups older than any open request. */
+void jobs_advance(struct jobs *jobs, int64_t now_ns, int64_t oldest_request_ns);
+/* Works out when a job that has a first token started. Later calls do nothing. */
+void jobs_settle(struct jobs *jobs, struct job *job);
+
+/* The groups with that key, by next_keyed. */
+struct group *jobs_with_key(const struct jobs *jobs, const char *key);
+void jobs_claim(struct jobs *jobs, struct group *group);
+void jobs_release(struct jobs *jobs, struct group *group);
+/* The job behind a reply's choice, or with UNKNOWN the one that had a token first. May be NULL. */
+struct job *group_job(const struct group *group, int64_t choice);

@@ -1,0 +1,111 @@
+/* Finds the engine's jobs for an HTTP request. A join that is not sure gives no jobs at all. */
+#include "timeline/request.h"
+
+/* Each test includes those before it. */
+enum test { TEST_POSSIBLE, TEST_COHORT, TEST_STATE };
+
+struct search {
+	const struct request *request;
+	struct group *first;
+	bool by_key;
+};
+
+struct group *request_named_groups(const struct request *request, const struct jobs *jobs)
+{
+	const struct engine *engine = request->front_end->engine;
+	struct group *groups = NULL;
+
+	if (engine && request->response_id)
+		return jobs_with_key(jobs, engine->key_of_response(request->response_id));
+	if (request->header_id)
+		groups = jobs_with_key(jobs, request->header_id);
+	return groups || !request->body_id ? groups : jobs_with_key(jobs, request->body_id);
+}
+
+static bool state_fits(const struct request *request, const struct group *group)
+{
+	const struct job *job = group_job(group, UNKNOWN);
+
+	if (known(request->left_ns))
+		return job->aborted_ns >= request->left_ns;
+	if (known(request->ended_ns) || request->stream != 1)
+		return job->finish_reason || known(job->aborted_ns);
+	return known(request->written_ns) && job->outputs;
+}
+
+static bool passes(const struct request *request, const struct group *group, enum test test)
+{
+	return !group->claimed && group->front_end == request->front_end &&
+	       group->submitted_ns >= request->read_ns &&
+	       (test < TEST_COHORT || group->cohort == request->cohort) &&
+	       (test < TEST_STATE || state_fits(request, group));
+}
+
+/* Counts the groups that pass, up to two, and gives the last of them. */
+static int count_passing(const struct search *search, enum test test, struct group **found)
+{
+	int count = 0;
+
+	for (struct group *group = search->first; group && count < 2;
+	     group = search->by_key ? group->next_keyed : group->next) {
+		if (passes(search->request, group, test)) {
+			*found = group;
+			count++;
+		}
+	}
+	return count;
+}
+
+static bool has_rival(const struct search *search, const struct group *group,
+		      const struct jobs *jobs, const struct request *all)
+{
+	for (const struct request *other = all; other; other = other->hh.next) {
+		const struct group *named = request_named_groups(other, jobs);
+
+		if (other != search->request && !other->group && known(other->read_ns) &&
+		    (named ? named->keyed == group->keyed : !search->by_key) &&
+		    passes(other, group, TEST_STATE))
+			return true;
+	}
+	return false;
+}
+
+static enum join find_group(const struct search *search, const struct jobs *jobs,
+			    const struct request *all, struct group **group)
+{
+	const struct request *request = search->request;
+	int count = count_passing(search, search->by_key ? TEST_POSSIBLE : TEST_COHORT, group);
+
+	if (!count)
+		return JOIN_NONE;
+	if (search->by_key && count == 1)
+		return (*group)->shares_key ? JOIN_INFERRED : JOIN_EXACT;
+	/* A closed cohort has a group for each request, so the only one left is this one's. */
+	if (request->cohort != request->front_end->cohort &&
+	    count_passing(search, TEST_COHORT, group) == 1)
+		return JOIN_INFERRED;
+	if (count_passing(search, TEST_STATE, group) == 1 && !has_rival(search, *group, jobs, all))
+		return JOIN_INFERRED;
+	return JOIN_AMBIGUOUS;
+}
+
+void request_join(struct request *request, struct jobs *jobs, const struct request *all, bool final)
+{
+	if (request->group || !known(request->read_ns))
+		return;
+
+	struct front_end *front_end = request->front_end;
+	struct search search = { request, request_named_groups(request, jobs), true };
+	struct group *group = NULL;
+	bool rejected = request->status >= 300;
+
+	if (!search.first && final && !rejected && request->link_losses == front_end->link_losses)
+		search = (struct search){ request, jobs->unclaimed, false };
+	request->join = find_group(&search, jobs, all, &group);
+	if (request->join == JOIN_EXACT || request->join == JOIN_INFERRED) {
+		request->group = group;
+		jobs_claim(jobs, group);
+	} else if (final && request->cohort == front_end->cohort) {
+		front_end_count_submitted(front_end); /* it never will be */
+	}
+}

@@ -1,0 +1,48 @@
+#include "timeline/record.h"
+
+#include <string.h>
+
+#define AS_FIELD_INFO(id, name, kind) { name, KIND_##kind },
+const struct field_info fields[FIELDS] = { RECORD_FIELDS(AS_FIELD_INFO) };
+
+/* clang-format off */
+const struct split_row split_rows[SPLIT_ROWS] = {
+	{ F_NETWORK, F_NETWORK },
+		{ F_UPLOAD, F_NETWORK }, { F_TRANSMIT, F_NETWORK }, { F_RTT, F_NETWORK },
+	{ F_QUEUE, F_QUEUE },
+		{ F_SOCKET_WAIT, F_QUEUE }, { F_ENGINE_WAIT, F_QUEUE },
+	{ F_FRONTEND, F_FRONTEND },
+		{ F_PREPROCESS, F_FRONTEND }, { F_POSTPROCESS, F_FRONTEND },
+	{ F_PREFILL, F_PREFILL },
+	{ F_FIRST_SAMPLE, F_FIRST_SAMPLE },
+	{ F_WITHHELD, F_WITHHELD },
+	{ F_UNATTRIBUTED, F_UNATTRIBUTED },
+};
+/* clang-format on */
+
+const char *const outcome_names[OUTCOMES] = {
+	"ok", "no_token", "error", "abandoned", "unfinished", "lost",
+};
+
+enum field field_named(const char *name)
+{
+	enum field field = 0;
+
+	while (field < FIELDS && strcmp(fields[field].name, name) != 0)
+		field++;
+	return field;
+}
+
+void record_clear(struct record *record)
+{
+	*record = (struct record){};
+	for (enum field field = 0; field < FIELDS; field++)
+		record->number[field] = UNKNOWN;
+}
+
+bool record_is_null(const struct record *record, enum field field)
+{
+	if (fields[field].kind == KIND_TEXT)
+		return !record->text[field];
+	return fields[field].kind != KIND_NAMES && !known(record->number[field]);
+}

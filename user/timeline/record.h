@@ -1,0 +1,122 @@
+/* The request record. Its one table gives the JSON, the CSV and the filters their fields. */
+#pragma once
+
+#include "base/base.h"
+
+enum field_kind {
+	KIND_TEXT,
+	KIND_COUNT,
+	KIND_FLAG,
+	KIND_DURATION, /* kept in microseconds, and shown in milliseconds */
+	KIND_TIME,     /* Unix nanoseconds */
+	KIND_NAMES,    /* the list of the fields that are estimates */
+};
+
+/* These names and their order are public. New fields go at the end. */
+#define RECORD_FIELDS(X) \
+	X(ID, "id", TEXT) \
+	X(REQUEST_ID, "request_id", TEXT) \
+	X(RESPONSE_ID, "response_id", TEXT) \
+	X(ENGINE_REQUEST_ID, "engine_request_id", TEXT) \
+	X(TRACE_ID, "trace_id", TEXT) \
+	X(START_TIME, "start_time", TIME) \
+	X(SIDE, "side", TEXT) \
+	X(HOST, "host", TEXT) \
+	X(POD, "pod", TEXT) \
+	X(CONTAINER, "container", TEXT) \
+	X(PID, "pid", COUNT) \
+	X(PEER, "peer", TEXT) \
+	X(ENGINE, "engine", TEXT) \
+	X(DP_RANK, "dp_rank", COUNT) \
+	X(ROLE, "role", TEXT) \
+	X(PATH, "path", TEXT) \
+	X(MODEL, "model", TEXT) \
+	X(STREAM, "stream", FLAG) \
+	X(REQUEST_BYTES, "request_bytes", COUNT) \
+	X(PROMPT_TOKENS, "prompt_tokens", COUNT) \
+	X(CACHED_TOKENS, "cached_tokens", COUNT) \
+	X(OUTPUT_TOKENS, "output_tokens", COUNT) \
+	X(HTTP_STATUS, "http_status", COUNT) \
+	X(FINISH_REASON, "finish_reason", TEXT) \
+	X(PREEMPTIONS, "preemptions", COUNT) \
+	X(OUTCOME, "outcome", TEXT) \
+	X(TTFT, "ttft_ms", DURATION) \
+	X(SERVER_TTFT, "server_ttft_ms", DURATION) \
+	X(FIRST_BYTE, "first_byte_ms", DURATION) \
+	X(FIRST_ANSWER, "first_answer_ms", DURATION) \
+	X(WAITED, "waited_ms", DURATION) \
+	X(TOTAL, "total_ms", DURATION) \
+	X(TPOT, "tpot_ms", DURATION) \
+	X(MAX_ITL, "max_itl_ms", DURATION) \
+	X(NETWORK, "network_ms", DURATION) \
+	X(QUEUE, "queue_ms", DURATION) \
+	X(FRONTEND, "frontend_ms", DURATION) \
+	X(PREFILL, "prefill_ms", DURATION) \
+	X(FIRST_SAMPLE, "first_sample_ms", DURATION) \
+	X(WITHHELD, "withheld_ms", DURATION) \
+	X(UNATTRIBUTED, "unattributed_ms", DURATION) \
+	X(UPLOAD, "upload_ms", DURATION) \
+	X(TRANSMIT, "transmit_ms", DURATION) \
+	X(RTT, "rtt_ms", DURATION) \
+	X(SOCKET_WAIT, "socket_wait_ms", DURATION) \
+	X(ENGINE_WAIT, "engine_wait_ms", DURATION) \
+	X(DEFERRED, "deferred_ms", DURATION) \
+	X(DEFERRED_REASON, "deferred_reason", TEXT) \
+	X(PREPROCESS, "preprocess_ms", DURATION) \
+	X(POSTPROCESS, "postprocess_ms", DURATION) \
+	X(PREFILL_OWN, "prefill_own_ms", DURATION) \
+	X(PREFILL_OTHERS, "prefill_others_ms", DURATION) \
+	X(PREFILL_IDLE, "prefill_idle_ms", DURATION) \
+	X(GPU_PREFILL, "gpu_prefill_ms", DURATION) \
+	X(GPU_SAMPLE, "gpu_sample_ms", DURATION) \
+	X(GPU_DECODE, "gpu_decode_ms", DURATION) \
+	X(BACKLOG, "backlog_ms", DURATION) \
+	X(DNS, "dns_ms", DURATION) \
+	X(CONNECT, "connect_ms", DURATION) \
+	X(TLS, "tls_ms", DURATION) \
+	X(CLIENT_DELAY, "client_delay_ms", DURATION) \
+	X(ESTIMATED, "estimated", NAMES) \
+	X(EVENTS_LOST, "events_lost", FLAG) \
+	X(JOIN, "join", TEXT)
+
+#define AS_FIELD_ID(id, name, kind) F_##id,
+enum field { RECORD_FIELDS(AS_FIELD_ID) FIELDS };
+
+struct field_info {
+	const char *name;
+	enum field_kind kind;
+};
+
+extern const struct field_info fields[FIELDS];
+/* FIELDS if there is none. */
+enum field field_named(const char *name);
+
+/* The components of TTFT in the order in which they are shown, each followed by its parts. */
+#define SPLIT_ROWS 14
+extern const struct split_row {
+	enum field field;
+	enum field component; /* itself, for a component */
+} split_rows[SPLIT_ROWS];
+
+enum outcome {
+	OUTCOME_OK,
+	OUTCOME_NO_TOKEN,
+	OUTCOME_ERROR,
+	OUTCOME_ABANDONED,
+	OUTCOME_UNFINISHED,
+	OUTCOME_LOST,
+	OUTCOMES
+};
+
+extern const char *const outcome_names[OUTCOMES];
+
+struct record {
+	int64_t number[FIELDS];
+	const char *text[FIELDS];
+	bool estimated[FIELDS];
+	enum outcome outcome;
+};
+
+/* Makes every field null. */
+void record_clear(struct record *record);
+bool record_is_null(const struct record *record, enum field field);

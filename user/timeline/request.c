@@ -1,0 +1,209 @@
+/* Gathers the events of one exchange. */
+#include "timeline/request.h"
+
+#include <stdlib.h>
+
+/* A front end can be preempted between a role event and the token that goes with it. */
+#define MIN_WITHHELD_NS NS_PER_MS
+
+struct request *request_new(const struct event *event, struct front_end *front_end)
+{
+	struct request *request = xzalloc(sizeof(*request));
+
+	*request = (struct request){
+		.exchange = event->exchange,
+		.front_end = front_end,
+		.peer = xstrdup(event->request.peer),
+		.path = xstrdup(event->request.path),
+		.header_id = xstrdup(event->request.request_id),
+		.trace_id = xstrdup(event->request.trace_id),
+		.tcp = event->request.tcp == 1,
+		.seen_ns = event->time_ns,
+		.first_read_ns = event->request.first_read_ns,
+		.arrived_ns = event->request.arrived_ns,
+		.link_losses = front_end->link_losses,
+	};
+	request->stream = request->bytes = request->status = request->ending = UNKNOWN;
+	request->prompt_tokens = request->cached_tokens = request->output_tokens = UNKNOWN;
+	request->received_ns = request->read_ns = request->first_byte_ns = UNKNOWN;
+	request->preamble_ns = request->written_ns = request->first_answer_ns = UNKNOWN;
+	request->transmitted_ns = request->rtt_ns = request->left_ns = request->ended_ns = UNKNOWN;
+	request->choice = request->max_gap_ns = request->choice_finished_ns = UNKNOWN;
+	request->cohort = UNKNOWN;
+	return request;
+}
+
+void request_free(struct request *request)
+{
+	char *const strings[] = { request->peer,	request->path,	       request->header_id,
+				  request->body_id,	request->trace_id,     request->model,
+				  request->response_id, request->finish_reason };
+
+	for (size_t i = 0; i < ARRAY_SIZE(strings); i++)
+		free(strings[i]);
+	free(request);
+}
+
+int64_t request_start_ns(const struct request *request)
+{
+	/* A unix socket shows no arrival. On TCP, one that is missing came before the trace. */
+	return request->tcp ? request->arrived_ns : request->first_read_ns;
+}
+
+/*
+ * Several outputs before the first write mean that tokens were kept back, or that the front end
+ * was stalled. It takes evidence that the front end was running to say the first.
+ */
+static void weigh_withheld(struct request *request, const struct job *job)
+{
+	int64_t since_ns;
+
+	if (job->outputs < 2 || job->missed_some)
+		return;
+	if (request->front_end->caught_up_ns > job->first.stamp_ns)
+		since_ns = job->first.seen_ns; /* it has served others from a later step */
+	else if (request->preamble_ns >= job->first.seen_ns)
+		since_ns = request->preamble_ns; /* it answered the first output, with no token */
+	else
+		return;
+	if (job->last.seen_ns - since_ns < MIN_WITHHELD_NS)
+		return;
+	request->withheld_ns = job->last.seen_ns - since_ns;
+	request->withheld_tokens = job->last.tokens_before;
+}
+
+/* Keeps the time of the first tokenless event that follows an output of the engine. */
+static void note_preamble(struct request *request, int64_t now_ns, const struct jobs *jobs)
+{
+	const struct group *group = request_named_groups(request, jobs);
+
+	if (group && group_job(group, UNKNOWN)->outputs)
+		request->preamble_ns = now_ns;
+}
+
+static uint64_t choice_bit(int64_t choice)
+{
+	return UINT64_C(1) << (choice & 63);
+}
+
+static void take_chunk(struct request *request, const struct event *event, struct jobs *jobs,
+		       const struct request *all)
+{
+	int64_t now_ns = event->time_ns;
+	bool is_first = !known(request->written_ns);
+
+	request->choices_seen |= choice_bit(event->chunk.choice);
+	if (event->chunk.content == CONTENT_NONE) {
+		if (is_first && !known(request->preamble_ns))
+			note_preamble(request, now_ns, jobs);
+		return;
+	}
+	if (is_first) {
+		request->written_ns = now_ns;
+		request->choice = event->chunk.choice;
+		request->awaits_transmit = true;
+		request_join(request, jobs, all, false);
+	}
+	if (event->chunk.content == CONTENT_ANSWER && !known(request->first_answer_ns))
+		request->first_answer_ns = now_ns;
+	request->all_chunks++;
+	if (event->chunk.choice != request->choice)
+		return;
+	if (request->chunks++)
+		request->max_gap_ns = MAX(request->max_gap_ns, now_ns - request->last_chunk_ns);
+	request->last_chunk_ns = now_ns;
+
+	const struct job *job = request->group ? group_job(request->group, request->choice) : NULL;
+
+	if (job && is_first)
+		weigh_withheld(request, job);
+	/* A chunk for each output so far: this one can only have come from the newest. */
+	if (job && job->outputs == request->chunks && !job->missed_some)
+		request->front_end->caught_up_ns =
+			MAX(request->front_end->caught_up_ns, job->last.stamp_ns);
+}
+
+static void take_finish(struct request *request, const struct event *event)
+{
+	int64_t choice = event->finish.choice;
+
+	if (known(choice))
+		request->choices_finished |= choice_bit(choice);
+	request->finished = !known(choice) || !(request->choices_seen & ~request->choices_finished);
+	request->finished_ns = event->time_ns;
+	if (!event->finish.reason || (known(request->choice) && choice != request->choice))
+		return;
+	replace_string(&request->finish_reason, event->finish.reason);
+	request->choice_finished_ns = event->time_ns;
+}
+
+static void update(int64_t *value, int64_t newer)
+{
+	if (known(newer))
+		*value = newer;
+}
+
+void request_take(struct request *request, const struct event *event, struct jobs *jobs,
+		  const struct request *all)
+{
+	/* What the server writes after the client has left reaches no one. */
+	bool heard = !known(request->left_ns);
+
+	switch (event->kind) {
+	case EVENT_READ:
+		request->read_ns = event->time_ns;
+		request->received_ns = event->read.received_ns;
+		request->held_back_ns = event->read.held_back_ns;
+		request->bytes = event->read.bytes;
+		request->stream = event->read.stream;
+		replace_string(&request->model, event->read.model);
+		replace_string(&request->body_id, event->read.request_id);
+		request->cohort = request->front_end->cohort;
+		request->front_end->unsubmitted++;
+		break;
+	case EVENT_REPLY:
+		request->status = event->reply.status;
+		update(&request->stream, event->reply.stream);
+		if (heard)
+			request->first_byte_ns = event->reply.first_byte_ns;
+		break;
+	case EVENT_IDENTITY:
+		replace_string(&request->response_id, event->identity.response_id);
+		if (!request->model)
+			request->model = xstrdup(event->identity.model);
+		break;
+	case EVENT_CHUNK:
+		if (heard)
+			take_chunk(request, event, jobs, all);
+		break;
+	case EVENT_TRANSMITTED:
+		request->awaits_transmit = false;
+		request->transmitted_ns = event->transmitted.sent_ns;
+		request->rtt_ns = event->transmitted.rtt_ns;
+		break;
+	case EVENT_USAGE:
+		update(&request->prompt_tokens, event->usage.prompt_tokens);
+		update(&request->cached_tokens, event->usage.cached_tokens);
+		update(&request->output_tokens, event->usage.output_tokens);
+		break;
+	case EVENT_FINISH:
+		if (heard)
+			take_finish(request, event);
+		break;
+	case EVENT_ERROR:
+		request->failed |= heard;
+		break;
+	case EVENT_LEFT:
+		/* Clients may hang up on the last event, before the body's formal end. */
+		if (heard && !request->finished && !request->failed && !known(request->ended_ns))
+			request->left_ns =
+				known(event->left.left_ns) ? event->left.left_ns : event->time_ns;
+		break;
+	case EVENT_END:
+		request->ended_ns = event->time_ns;
+		request->ending = event->end.ending;
+		break;
+	default:
+		break;
+	}
+}

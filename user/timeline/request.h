@@ -1,0 +1,57 @@
+/* All that is known of one open HTTP request, and the steps from that to its record. */
+#pragma once
+
+#include "timeline/jobs.h"
+#include "timeline/record.h"
+
+enum join { JOIN_NONE, JOIN_EXACT, JOIN_INFERRED, JOIN_AMBIGUOUS };
+
+struct request {
+	int64_t exchange;
+	struct front_end *front_end;
+	char *peer, *path, *header_id, *body_id, *trace_id, *response_id, *model, *finish_reason;
+	bool tcp;
+	int64_t stream, bytes, status;
+	int64_t prompt_tokens, cached_tokens, output_tokens; /* by the reply's own count */
+
+	int64_t seen_ns, first_read_ns, arrived_ns, received_ns, held_back_ns, read_ns;
+	int64_t first_byte_ns, preamble_ns, written_ns, transmitted_ns, rtt_ns, first_answer_ns;
+	int64_t finished_ns, left_ns, ended_ns, ending;
+	bool awaits_transmit, failed, finished;
+	uint64_t choices_seen, choices_finished; /* a bit for each, modulo 64 */
+
+	/* Of the choice that was written first. */
+	int64_t choice, chunks, last_chunk_ns, max_gap_ns, choice_finished_ns;
+	int64_t all_chunks;
+
+	int64_t cohort, link_losses;
+	struct group *group;
+	enum join join;
+	int64_t withheld_ns, withheld_tokens;
+
+	struct request *prev, *next; /* among those that are about to be final */
+	UT_hash_handle hh;
+};
+
+struct request *request_new(const struct event *event, struct front_end *front_end);
+void request_free(struct request *request);
+/* Takes a later event of its exchange. all is the table of open requests. */
+void request_take(struct request *request, const struct event *event, struct jobs *jobs,
+		  const struct request *all);
+
+/* The groups that one of its ids names, by next_keyed. */
+struct group *request_named_groups(const struct request *request, const struct jobs *jobs);
+/* Tries to find its group: by id, or once it is final also by order and timing. */
+void request_join(struct request *request, struct jobs *jobs, const struct request *all,
+		  bool final);
+
+struct split_context {
+	int64_t now_ns;
+	int64_t clock_offset_ns; /* the engine's clock less the host's */
+};
+
+/* Fills in all of the record but its id, time and place. */
+void request_split(const struct request *request, struct jobs *jobs,
+		   const struct split_context *context, struct record *record);
+/* The moment from which its times count. */
+int64_t request_start_ns(const struct request *request);

@@ -1,0 +1,337 @@
+/* From a request's marks to its record. docs/numbers.md defines each figure. */
+#include "timeline/request.h"
+
+/* The two clocks are read at slightly different places, and a stamp is rounded. */
+#define CLOCK_SLACK_NS (50 * NS_PER_US)
+
+enum mark { ARRIVED, RECEIVED, READ, SUBMITTED, STARTED, SAMPLED, WRITTEN, TRANSMITTED, MARKS };
+
+struct split {
+	const struct request *request;
+	struct record *record;
+	struct job *job; /* that of the choice which the marks follow, or NULL */
+	bool streamed;
+	bool foreign_clock;
+	int64_t marks[MARKS]; /* nanoseconds, until put_in_order() makes them microseconds */
+};
+
+static const char *const join_names[] = { NULL, "exact", "inferred", "ambiguous" };
+
+static int64_t to_us(int64_t ns)
+{
+	return known(ns) ? (ns + NS_PER_US / 2) / NS_PER_US : UNKNOWN;
+}
+
+static int64_t span(int64_t from, int64_t to)
+{
+	return known(from) && known(to) ? MAX(to - from, 0) : UNKNOWN;
+}
+
+static void add(int64_t *sum, int64_t part)
+{
+	if (known(part))
+		*sum = MAX(*sum, 0) + part;
+}
+
+static enum outcome outcome_of(const struct request *request, const struct job *job)
+{
+	bool has_token =
+		known(request->written_ns) ||
+		(request->stream != 1 && (request->output_tokens > 0 || (job && job->tokens)));
+
+	if (request->failed || (request->status >= 300 && known(request->first_byte_ns)))
+		return OUTCOME_ERROR;
+	if (known(request->left_ns))
+		return OUTCOME_ABANDONED;
+	if (request->finished || request->ending == ENDING_COMPLETE)
+		return has_token ? OUTCOME_OK : OUTCOME_NO_TOKEN;
+	if (request->ending == ENDING_LOST)
+		return OUTCOME_LOST;
+	return known(request->ending) ? OUTCOME_ERROR : OUTCOME_UNFINISHED;
+}
+
+/*
+ * What to add to the engine's stamps, or UNKNOWN if they cannot be true of this request. An engine
+ * on another host has a clock of its own, which the time of the output's arrival stands in for.
+ */
+static int64_t stamp_shift(struct split *split, int64_t clock_offset_ns)
+{
+	const struct job *job = split->job;
+	int64_t earliest_ns = job->first.stamp_ns, read_ns = split->request->read_ns;
+
+	for (size_t i = 0; i < job->mark_count; i++) {
+		if (job->marks[i].stamp_ns > job->first.stamp_ns)
+			return UNKNOWN;
+		earliest_ns = MIN(earliest_ns, job->marks[i].stamp_ns);
+	}
+
+	int64_t shift_ns = -clock_offset_ns;
+
+	if (earliest_ns + shift_ns < read_ns - CLOCK_SLACK_NS ||
+	    job->first.stamp_ns + shift_ns > job->first.seen_ns + CLOCK_SLACK_NS) {
+		shift_ns = job->first.seen_ns - job->first.stamp_ns;
+		split->foreign_clock = true;
+	}
+	if (earliest_ns + shift_ns < read_ns - CLOCK_SLACK_NS)
+		return UNKNOWN;
+	/* The probe on the send can run after the engine has taken the request in. */
+	split->marks[SUBMITTED] = MIN(split->marks[SUBMITTED], earliest_ns + shift_ns);
+	return shift_ns;
+}
+
+static void place_engine_marks(struct split *split, struct jobs *jobs, int64_t clock_offset_ns)
+{
+	struct job *job = split->job;
+
+	split->marks[SUBMITTED] = job->submitted_ns;
+	if (!job->outputs || job->missed_first)
+		return;
+
+	int64_t shift_ns = stamp_shift(split, clock_offset_ns);
+
+	if (!known(shift_ns))
+		return;
+	jobs_settle(jobs, job);
+	split->marks[SAMPLED] = job->first.stamp_ns + shift_ns;
+	if (known(job->started_stamp_ns))
+		split->marks[STARTED] = job->started_stamp_ns + shift_ns;
+}
+
+static void put_in_order(int64_t marks[MARKS], enum mark last)
+{
+	int64_t floor_ns = UNKNOWN, ceiling_ns = known(marks[last]) ? marks[last] : INT64_MAX;
+
+	for (enum mark mark = 0; mark < MARKS; mark++) {
+		if (!known(marks[mark]))
+			continue;
+		floor_ns = MAX(floor_ns, mark > last ? marks[mark] : MIN(marks[mark], ceiling_ns));
+		marks[mark] = to_us(floor_ns);
+	}
+}
+
+/* Moves what it can of that much time from one part to another. */
+static void move(struct record *record, enum field from, enum field to, int64_t ns)
+{
+	if (!known(record->number[from]))
+		return;
+
+	int64_t us = MIN(to_us(MAX(ns, 0)), record->number[from]);
+
+	record->number[from] -= us;
+	add(&record->number[to], us);
+}
+
+static void fill_parts(const struct split *split)
+{
+	const struct request *request = split->request;
+	const int64_t *marks = split->marks;
+	struct record *record = split->record;
+	int64_t *number = record->number;
+	bool *estimated = record->estimated;
+
+	number[F_UPLOAD] = span(marks[ARRIVED], marks[RECEIVED]);
+	number[F_SOCKET_WAIT] = span(marks[RECEIVED], marks[READ]);
+	number[F_PREPROCESS] = span(marks[READ], marks[SUBMITTED]);
+	number[F_ENGINE_WAIT] = span(marks[SUBMITTED], marks[STARTED]);
+	number[F_PREFILL] = span(marks[STARTED], marks[SAMPLED]);
+	number[F_POSTPROCESS] = span(marks[SAMPLED], marks[WRITTEN]);
+	number[F_TRANSMIT] = span(marks[WRITTEN], marks[TRANSMITTED]);
+	if (known(marks[WRITTEN]) && request->rtt_ns >= 0)
+		number[F_RTT] = to_us(request->rtt_ns);
+	move(record, F_UPLOAD, F_SOCKET_WAIT, request->held_back_ns);
+	move(record, F_POSTPROCESS, F_WITHHELD, request->withheld_ns);
+	if (split->job)
+		move(record, F_PREFILL, F_ENGINE_WAIT, split->job->preempted_ns);
+
+	estimated[F_RTT] = true;
+	estimated[F_PREFILL] = true; /* it runs to sampled, as the forward pass's end is not seen */
+	estimated[F_WITHHELD] = number[F_WITHHELD] > 0;
+	estimated[F_POSTPROCESS] = estimated[F_WITHHELD] || split->foreign_clock;
+	estimated[F_ENGINE_WAIT] =
+		split->foreign_clock || (split->job && split->job->start_estimated);
+	for (const struct split_row *row = split_rows; row < split_rows + SPLIT_ROWS; row++) {
+		if (row->field == row->component || !known(number[row->field]))
+			continue;
+		add(&number[row->component], number[row->field]);
+		estimated[row->component] |= estimated[row->field];
+	}
+}
+
+static void fill_ttft(const struct split *split, enum mark last)
+{
+	int64_t *number = split->record->number;
+	bool *estimated = split->record->estimated;
+
+	number[F_TTFT] = number[F_SERVER_TTFT] = span(split->marks[ARRIVED], split->marks[last]);
+	if (!known(number[F_TTFT]))
+		return;
+	add(&number[F_TTFT], number[F_TRANSMIT]);
+	add(&number[F_TTFT], number[F_RTT]);
+	estimated[F_SERVER_TTFT] =
+		!split->request->tcp || (last == SAMPLED && split->foreign_clock);
+	estimated[F_TTFT] = estimated[F_SERVER_TTFT] || split->streamed;
+	number[F_UNATTRIBUTED] = number[F_TTFT];
+	for (const struct split_row *row = split_rows; row < split_rows + SPLIT_ROWS; row++)
+		if (row->field == row->component && row->field != F_UNATTRIBUTED)
+			number[F_UNATTRIBUTED] -= MAX(number[row->field], 0);
+}
+
+/* Whether all of its outputs were seen. */
+static bool counts_hold(const struct job *job)
+{
+	return !job->missed_some &&
+	       (job->finish_reason || job->link_losses == job->group->front_end->link_losses);
+}
+
+/* Each prompt counts once, as in the reply's usage, and the outputs of all choices add up. */
+static void count_engine_tokens(const struct request *request, int64_t *number)
+{
+	bool whole = true;
+
+	for (const struct job *job = request->group->jobs; job; job = job->next_in_group) {
+		whole &= counts_hold(job) && (job->outputs || !known(request->written_ns));
+		add(&number[F_OUTPUT_TOKENS], job->tokens);
+		if (job->mark_count)
+			add(&number[F_PREEMPTIONS], job->preemptions);
+		if (job->sample)
+			continue;
+		add(&number[F_PROMPT_TOKENS], job->prompt_tokens);
+		if (!job->missed_first)
+			add(&number[F_CACHED_TOKENS], job->cached_tokens);
+	}
+	if (!whole)
+		number[F_OUTPUT_TOKENS] = number[F_PREEMPTIONS] = UNKNOWN;
+}
+
+static void fill_counts(const struct split *split)
+{
+	const struct request *request = split->request;
+	int64_t *number = split->record->number;
+
+	if (request->group)
+		count_engine_tokens(request, number);
+	if (!known(number[F_PROMPT_TOKENS]))
+		number[F_PROMPT_TOKENS] = request->prompt_tokens;
+	if (!known(number[F_CACHED_TOKENS]))
+		number[F_CACHED_TOKENS] = request->cached_tokens;
+	if (split->record->outcome == OUTCOME_LOST) {
+		number[F_OUTPUT_TOKENS] = UNKNOWN;
+	} else if (known(request->output_tokens)) {
+		number[F_OUTPUT_TOKENS] = request->output_tokens;
+	} else if (!known(number[F_OUTPUT_TOKENS]) && split->streamed && request->all_chunks) {
+		number[F_OUTPUT_TOKENS] = request->all_chunks;
+		split->record->estimated[F_OUTPUT_TOKENS] = true;
+	}
+}
+
+static void fill_pace(const struct split *split)
+{
+	const struct request *request = split->request;
+	const struct job *job = split->job;
+	struct record *record = split->record;
+	bool ran_out = record->outcome == OUTCOME_OK;
+	bool by_engine = job && job->outputs && counts_hold(job) && ran_out;
+	int64_t tokens = request->chunks,
+		took_ns = span(request->written_ns, request->last_chunk_ns);
+
+	if (!split->streamed) {
+		tokens = by_engine ? job->tokens : 0;
+		took_ns = by_engine ? job->last.stamp_ns - job->first.stamp_ns : UNKNOWN;
+	} else if (by_engine) {
+		tokens = job->tokens - request->withheld_tokens;
+		/* An end-of-sequence token counts but has no text, so the finish event is its. */
+		if (job->last.seen_ns > request->last_chunk_ns)
+			took_ns = span(request->written_ns,
+				       MAX(request->choice_finished_ns, request->last_chunk_ns));
+		record->estimated[F_TPOT] = request->withheld_tokens;
+	} else if (ran_out && known(request->output_tokens) &&
+		   request->chunks == request->all_chunks) {
+		tokens = request->output_tokens;
+	} else {
+		record->estimated[F_TPOT] = true;
+	}
+	/* If it all came in one event, there is no pace to measure. */
+	if (tokens > 1 && took_ns >= 0 && (!split->streamed || request->chunks > 1))
+		record->number[F_TPOT] = to_us(took_ns / (tokens - 1));
+	if (split->streamed && record->outcome != OUTCOME_LOST)
+		record->number[F_MAX_ITL] = to_us(request->max_gap_ns);
+}
+
+static void fill_waits(const struct split *split, int64_t now_ns)
+{
+	const struct request *request = split->request;
+	struct record *record = split->record;
+	int64_t *number = record->number, arrived = split->marks[ARRIVED];
+	int64_t end_ns = known(request->left_ns) ? request->left_ns : request->ended_ns;
+
+	number[F_FIRST_BYTE] = span(arrived, to_us(request->first_byte_ns));
+	if (split->streamed)
+		number[F_FIRST_ANSWER] = span(arrived, to_us(request->first_answer_ns));
+	if (record->outcome == OUTCOME_LOST)
+		return;
+	/* A client that hangs up on the last event keeps the body from ever ending. */
+	if (request->finished && request->ending != ENDING_COMPLETE)
+		end_ns = request->finished_ns;
+	number[F_TOTAL] = span(arrived, to_us(end_ns));
+	if (record->outcome != OUTCOME_OK && !(split->streamed && known(request->written_ns)))
+		number[F_WAITED] = span(arrived, to_us(known(end_ns) ? end_ns : now_ns));
+}
+
+static void fill_description(const struct split *split)
+{
+	const struct request *request = split->request;
+	const struct job *job = split->job;
+	int64_t *number = split->record->number;
+	const char **text = split->record->text;
+
+	text[F_REQUEST_ID] = request->header_id;
+	text[F_RESPONSE_ID] = request->response_id;
+	text[F_ENGINE_REQUEST_ID] = job ? job->id : NULL;
+	text[F_TRACE_ID] = request->trace_id;
+	text[F_PEER] = request->peer;
+	text[F_PATH] = request->path;
+	text[F_MODEL] = request->model;
+	text[F_FINISH_REASON] = request->finish_reason ?: job ? job->finish_reason : NULL;
+	text[F_OUTCOME] = outcome_names[split->record->outcome];
+	text[F_JOIN] = join_names[request->join];
+	number[F_PID] = request->front_end->pid;
+	number[F_DP_RANK] = job ? job->rank : UNKNOWN;
+	number[F_STREAM] = request->stream;
+	number[F_REQUEST_BYTES] = request->bytes;
+	number[F_HTTP_STATUS] = request->status;
+	number[F_EVENTS_LOST] = request->ending == ENDING_LOST ||
+				request->link_losses != request->front_end->link_losses;
+}
+
+void request_split(const struct request *request, struct jobs *jobs,
+		   const struct split_context *context, struct record *record)
+{
+	bool streamed = request->stream == 1;
+	struct split split = {
+		.request = request,
+		.record = record,
+		.streamed = streamed,
+		.marks = { request_start_ns(request), request->received_ns, request->read_ns,
+			   UNKNOWN, UNKNOWN, UNKNOWN, streamed ? request->written_ns : UNKNOWN,
+			   streamed ? request->transmitted_ns : UNKNOWN },
+	};
+
+	if (request->group)
+		split.job = group_job(request->group, streamed ? request->choice : UNKNOWN);
+	record->outcome = outcome_of(request, split.job);
+	if (split.job)
+		place_engine_marks(&split, jobs, context->clock_offset_ns);
+
+	/* A reply that is not streamed shows no first token, so the engine's stands for it. */
+	enum mark last = !streamed && record->outcome == OUTCOME_OK ? SAMPLED : WRITTEN;
+
+	put_in_order(split.marks, last);
+	fill_description(&split);
+	fill_parts(&split);
+	fill_ttft(&split, last);
+	fill_waits(&split, context->now_ns);
+	fill_counts(&split);
+	fill_pace(&split);
+	for (enum field field = 0; field < FIELDS; field++)
+		record->estimated[field] &= known(record->number[field]);
+}

@@ -1,0 +1,131 @@
+#include "timeline/steps.h"
+
+#include <stdlib.h>
+
+/* This many prompt starts, if they are this share of all, show an engine to be sync. */
+#define SYNC_PROOF_STARTS 3
+#define SYNC_PROOF_ONE_IN 20
+
+struct step {
+	int64_t stamp_ns;
+	int64_t first_scheduled_ns; /* the earliest dispatch seen since the step before */
+	bool gave_tokens, left_running;
+};
+
+struct history {
+	uint64_t count;
+	struct step ring[MAX_STEPS];
+};
+
+static struct step *step_at(struct history *history, uint64_t index)
+{
+	return &history->ring[index % MAX_STEPS];
+}
+
+static uint64_t oldest(const struct history *history)
+{
+	return history->count - MIN(history->count, MAX_STEPS);
+}
+
+static struct history *history_of(const struct steps *steps, int64_t rank)
+{
+	return rank >= 0 && rank < MAX_RANKS ? steps->ranks[rank] : NULL;
+}
+
+/* The index of the first step that ended after that time, or count. */
+static uint64_t first_after(struct history *history, int64_t stamp_ns)
+{
+	uint64_t low = oldest(history), high = history->count;
+
+	while (low < high) {
+		uint64_t middle = low + (high - low) / 2;
+
+		if (step_at(history, middle)->stamp_ns > stamp_ns)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return low;
+}
+
+void steps_add(struct steps *steps, const struct event *step)
+{
+	int64_t rank = step->step.rank;
+
+	/* With several front ends a step is a message to each, and just one has the statistics. */
+	if (rank < 0 || rank >= MAX_RANKS || !known(step->step.running))
+		return;
+	if (!steps->ranks[rank])
+		steps->ranks[rank] = xzalloc(sizeof(struct history));
+
+	struct history *history = steps->ranks[rank];
+	uint64_t at = history->count++;
+
+	for (; at > oldest(history) && step_at(history, at - 1)->stamp_ns > step->step.stamp_ns;
+	     at--)
+		*step_at(history, at) = *step_at(history, at - 1);
+	*step_at(history, at) = (struct step){ step->step.stamp_ns, INT64_MAX,
+					       step->step.outputs > 0, step->step.running > 0 };
+}
+
+void steps_free(struct steps *steps)
+{
+	for (size_t rank = 0; rank < MAX_RANKS; rank++)
+		free(steps->ranks[rank]);
+}
+
+void steps_note_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_ns)
+{
+	struct history *history = history_of(steps, rank);
+	uint64_t next = history ? first_after(history, scheduled_ns) : 0;
+
+	if (history && next < history->count)
+		step_at(history, next)->first_scheduled_ns =
+			MIN(step_at(history, next)->first_scheduled_ns, scheduled_ns);
+}
+
+void steps_learn(struct steps *steps, int64_t rank, int64_t scheduled_ns, int64_t sampled_ns)
+{
+	struct history *history = history_of(steps, rank);
+	uint64_t next = history ? first_after(history, scheduled_ns) : 0;
+
+	if (!history || next == oldest(history) || !step_at(history, next - 1)->gave_tokens ||
+	    !step_at(history, next - 1)->left_running)
+		return;
+
+	uint64_t spanned = first_after(history, sampled_ns) - next;
+
+	/* An async engine would have had another step in flight, to end first. */
+	steps->prompt_starts += spanned == 1;
+	steps->late_starts += spanned > 1;
+}
+
+int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t decided_ns,
+			   int64_t sampled_ns, bool *estimated)
+{
+	struct history *history = history_of(steps, rank);
+	bool looks_sync = steps->prompt_starts &&
+			  steps->prompt_starts * SYNC_PROOF_ONE_IN >= steps->late_starts;
+
+	if (!history || steps->scheduling == SCHEDULING_SYNC ||
+	    (looks_sync && steps->prompt_starts >= SYNC_PROOF_STARTS))
+		return decided_ns;
+
+	uint64_t next = first_after(history, decided_ns);
+
+	if (next + 1 >= first_after(history, sampled_ns))
+		return decided_ns; /* the next step to end was its own */
+	if (next == oldest(history) && next) {
+		*estimated = true; /* that step has left the history */
+		return decided_ns;
+	}
+
+	const struct step *before = next ? step_at(history, next - 1) : NULL;
+	bool in_flight = (before && (before->gave_tokens || before->left_running)) ||
+			 step_at(history, next)->first_scheduled_ns < decided_ns;
+
+	if (!in_flight)
+		return decided_ns;
+	*estimated |= steps->scheduling != SCHEDULING_ASYNC || looks_sync;
+	return step_at(history, next)->stamp_ns;
+}

@@ -1,0 +1,33 @@
+/*
+ * Each engine's recent steps, kept to date the moment at which a scheduling decision took effect.
+ * An async engine schedules a step while the one before it runs, so its stamps come a step early.
+ * All times here are on the engine's own clock.
+ */
+#pragma once
+
+#include "capture/event.h"
+
+#define MAX_RANKS 1024
+#define MAX_STEPS 8192 /* for each rank */
+
+/* All zeros, but for scheduling. */
+struct steps {
+	int64_t scheduling; /* what the server's options say: an enum scheduling, or UNKNOWN */
+	struct history *ranks[MAX_RANKS];
+	/* Requests scheduled on a busy engine whose first token came with the next step, or not. */
+	int64_t prompt_starts, late_starts;
+};
+
+void steps_add(struct steps *steps, const struct event *step);
+void steps_free(struct steps *steps);
+
+/* Tells that a step was dispatched then. */
+void steps_note_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_ns);
+/* Learns from a request, once all the steps up to its first token have been added. */
+void steps_learn(struct steps *steps, int64_t rank, int64_t scheduled_ns, int64_t sampled_ns);
+/*
+ * When a decision stamped decided_ns took effect, for a request whose first token came at
+ * sampled_ns. Sets *estimated if the answer rests on a guess.
+ */
+int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t decided_ns,
+			   int64_t sampled_ns, bool *estimated);

@@ -1,0 +1,269 @@
+#include "timeline/timeline.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "timeline/request.h"
+
+/* How long a record waits, once its client has left, for what the server does about it. */
+#define ABANDONED_WAIT_NS NS_PER_S
+/* How long it waits, after its end, for TCP to send its first token. */
+#define TRANSMIT_WAIT_NS (10 * NS_PER_S)
+
+const char *const note_messages[NOTES] = {
+	[NOTE_TLS] = "some connections use TLS, which ttft cannot read; trace behind the TLS proxy",
+	[NOTE_BYPASSED] =
+		"some socket data moves by io_uring, sendfile or splice, which ttft cannot "
+		"read; those requests are lost or missing",
+	[NOTE_HTTP2] = "some connections use HTTP/2, which ttft cannot read; they get no records",
+	[NOTE_LINK_UNKNOWN] = "the engine's link was not understood, so its time is unattributed; "
+			      "please report the engine's version",
+	[NOTE_LIMIT] = "a request went past one of ttft's limits and is lost; see docs/limits.md",
+};
+
+struct timeline {
+	record_handler *handler;
+	void *context;
+	struct run run;
+	struct jobs jobs;
+	struct request *open;	 /* by exchange, and in the order of their first events */
+	struct request *closing; /* those that have ended, or whose client has left */
+	int64_t start_ns, now_ns, watermark_ns, wall_offset_ns, clock_offset_ns;
+	int64_t count, limit;
+	uint32_t run_id;
+};
+
+struct timeline *timeline_new(record_handler *handler, void *context)
+{
+	struct timeline *timeline = xzalloc(sizeof(*timeline));
+	struct run *run = &timeline->run;
+
+	timeline->handler = handler;
+	timeline->context = context;
+	timeline->limit = INT64_MAX;
+	timeline->start_ns = timeline->wall_offset_ns = timeline->jobs.steps.scheduling = UNKNOWN;
+	run->pid = run->port = run->processes = run->scheduling = run->start_unix_ns = UNKNOWN;
+	return timeline;
+}
+
+static void drop_request(struct timeline *timeline, struct request *request)
+{
+	HASH_DEL(timeline->open, request);
+	if (request->prev)
+		DL_DELETE(timeline->closing, request);
+	if (request->group)
+		jobs_release(&timeline->jobs, request->group);
+	request_free(request);
+}
+
+void timeline_free(struct timeline *timeline)
+{
+	if (!timeline)
+		return;
+
+	struct run *run = &timeline->run;
+	char *const strings[] = { run->ttft_version, run->host,	  run->kernel,
+				  run->probes,	     run->engine, run->engine_version };
+
+	while (timeline->open)
+		drop_request(timeline, timeline->open);
+	jobs_free(&timeline->jobs);
+	for (size_t i = 0; i < ARRAY_SIZE(strings); i++)
+		free(strings[i]);
+	for (size_t i = 0; i < run->label_count; i++) {
+		free(run->labels[i].key);
+		free(run->labels[i].value);
+	}
+	free(timeline);
+}
+
+/* The engine made tokens for this request, and no loss explains why its link showed none. */
+static bool link_was_silent(const struct timeline *timeline, const struct request *request,
+			    const struct record *record)
+{
+	return record->text[F_ENGINE] && record->outcome == OUTCOME_OK &&
+	       request->join != JOIN_AMBIGUOUS && !record->number[F_EVENTS_LOST] &&
+	       !timeline->run.events_lost &&
+	       !(request->group && group_job(request->group, UNKNOWN)->outputs);
+}
+
+static void finalise(struct timeline *timeline, struct request *request)
+{
+	struct split_context context = { timeline->now_ns, timeline->clock_offset_ns };
+	const struct engine *engine = request->front_end->engine;
+	int64_t start_ns = request_start_ns(request);
+	struct record record;
+	char id[32];
+
+	snprintf(id, sizeof(id), "%08" PRIx32 "-%" PRId64, timeline->run_id, request->exchange);
+	record_clear(&record);
+	request_join(request, &timeline->jobs, timeline->open, true);
+	request_split(request, &timeline->jobs, &context, &record);
+	record.text[F_ID] = id;
+	record.text[F_SIDE] = "server";
+	record.text[F_HOST] = timeline->run.host;
+	record.text[F_ENGINE] = engine ? engine->name : timeline->run.engine;
+	record.estimated[F_START_TIME] =
+		!known(request->arrived_ns) && known(timeline->wall_offset_ns);
+	if (known(timeline->wall_offset_ns))
+		record.number[F_START_TIME] =
+			(known(start_ns) ? start_ns : request->seen_ns) + timeline->wall_offset_ns;
+	if (link_was_silent(timeline, request, &record))
+		timeline->run.notes |= 1U << NOTE_LINK_UNKNOWN;
+	if (timeline->count < timeline->limit) {
+		timeline->count++;
+		if (!timeline->handler(timeline->context, &record, &timeline->run))
+			timeline->limit = timeline->count;
+	}
+	drop_request(timeline, request);
+}
+
+static int64_t due_ns(const struct request *request)
+{
+	if (known(request->left_ns))
+		return MAX(request->left_ns, request->read_ns) + ABANDONED_WAIT_NS;
+	return request->ended_ns + (request->awaits_transmit ? TRANSMIT_WAIT_NS : 0);
+}
+
+static void take_watermark(struct timeline *timeline, int64_t time_ns)
+{
+	struct request *request, *next;
+
+	timeline->watermark_ns = time_ns;
+	DL_FOREACH_SAFE (timeline->closing, request, next)
+		if (due_ns(request) <= time_ns)
+			finalise(timeline, request);
+	jobs_advance(&timeline->jobs, time_ns, timeline->open ? timeline->open->seen_ns : time_ns);
+}
+
+static void open_request(struct timeline *timeline, const struct event *event)
+{
+	struct front_end *front_end = jobs_front_end(&timeline->jobs, event->pid);
+
+	if (!front_end) {
+		timeline->jobs.over_limit++;
+		return;
+	}
+	if (HASH_COUNT(timeline->open) == MAX_OPEN_REQUESTS) {
+		timeline->jobs.over_limit++;
+		if (!known(timeline->open->ending))
+			timeline->open->ending = ENDING_LOST;
+		finalise(timeline, timeline->open);
+	}
+
+	struct request *request = request_new(event, front_end);
+
+	HASH_ADD(hh, timeline->open, exchange, sizeof(request->exchange), request);
+}
+
+static void take_exchange_event(struct timeline *timeline, const struct event *event)
+{
+	struct request *request;
+
+	HASH_FIND(hh, timeline->open, &event->exchange, sizeof(event->exchange), request);
+	if (request) {
+		request_take(request, event, &timeline->jobs, timeline->open);
+		if (!request->prev && (known(request->left_ns) || known(request->ended_ns)))
+			DL_APPEND(timeline->closing, request);
+	} else if (event->kind == EVENT_REQUEST) {
+		open_request(timeline, event);
+	} else if (event->time_ns < timeline->watermark_ns) {
+		timeline->run.events_late++;
+	}
+}
+
+/* Makes the ids of different runs and hosts differ. This is FNV-1a. */
+static uint32_t hash_run(const struct event *event)
+{
+	char text[128];
+	uint32_t hash = 2166136261U;
+
+	snprintf(text, sizeof(text), "%" PRId64 " %s", event->time_ns, event->run.host ?: "");
+	for (const char *at = text; *at; at++)
+		hash = (hash ^ (unsigned char)*at) * 16777619U;
+	return hash;
+}
+
+static void take_run_event(struct timeline *timeline, const struct event *event)
+{
+	struct run *run = &timeline->run;
+
+	switch (event->kind) {
+	case EVENT_RUN:
+		replace_string(&run->ttft_version, event->run.version);
+		replace_string(&run->host, event->run.host);
+		replace_string(&run->kernel, event->run.kernel);
+		replace_string(&run->probes, event->run.probes);
+		timeline->run_id = hash_run(event);
+		break;
+	case EVENT_LABEL:
+		if (run->label_count == MAX_LABELS)
+			break;
+		run->labels[run->label_count].key = xstrdup(event->label.key);
+		run->labels[run->label_count++].value = xstrdup(event->label.value);
+		break;
+	case EVENT_CLOCK:
+		timeline->wall_offset_ns = event->clock.wall_offset_ns;
+		if (!known(run->start_unix_ns) && known(timeline->wall_offset_ns))
+			run->start_unix_ns = timeline->start_ns + timeline->wall_offset_ns;
+		break;
+	case EVENT_SERVER:
+		replace_string(&run->engine, event->server.engine);
+		replace_string(&run->engine_version, event->server.version);
+		run->pid = event->pid;
+		run->port = event->server.port;
+		run->processes = event->server.processes;
+		run->scheduling = timeline->jobs.steps.scheduling = event->server.scheduling;
+		if (known(event->server.clock_offset_ns))
+			timeline->clock_offset_ns = event->server.clock_offset_ns;
+		break;
+	case EVENT_WATERMARK:
+		take_watermark(timeline, event->time_ns);
+		break;
+	case EVENT_LOST:
+		run->events_lost += MAX(event->lost.count, 0);
+		break;
+	case EVENT_NOTE:
+		if (event->note.code >= 0 && event->note.code < NOTES)
+			run->notes |= 1U << event->note.code;
+		break;
+	case EVENT_LIMIT:
+		timeline->limit = event->limit.records;
+		break;
+	default:
+		break;
+	}
+}
+
+void timeline_take(struct timeline *timeline, const struct event *event)
+{
+	if (!known(timeline->start_ns))
+		timeline->start_ns = event->time_ns;
+	timeline->now_ns = MAX(timeline->now_ns, event->time_ns);
+	timeline->run.duration_ns = timeline->now_ns - timeline->start_ns;
+	if (event->kind >= EVENT_LINK)
+		jobs_take(&timeline->jobs, event);
+	else if (event->kind >= EVENT_REQUEST)
+		take_exchange_event(timeline, event);
+	else
+		take_run_event(timeline, event);
+	timeline->run.over_limit = timeline->jobs.over_limit;
+}
+
+void timeline_finish(struct timeline *timeline)
+{
+	while (timeline->open)
+		finalise(timeline, timeline->closing ?: timeline->open);
+}
+
+const struct run *timeline_run(const struct timeline *timeline)
+{
+	return &timeline->run;
+}
+
+int64_t timeline_count(const struct timeline *timeline)
+{
+	return timeline->count;
+}

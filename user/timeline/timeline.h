@@ -1,0 +1,44 @@
+/*
+ * From events in time order to request records. It reads no clock and no file, so a capture gives
+ * what the live run gave.
+ */
+#pragma once
+
+#include "capture/event.h"
+#include "timeline/record.h"
+
+#define MAX_OPEN_REQUESTS 65536
+#define MAX_LABELS 32
+
+/* The conditions of a run, as far as the events have told them. */
+struct run {
+	char *ttft_version, *host, *kernel, *probes, *engine, *engine_version;
+	int64_t pid, port, processes, scheduling;
+	int64_t start_unix_ns, duration_ns;
+	int64_t events_lost;
+	int64_t events_late; /* came after their request's record was final */
+	int64_t over_limit;  /* requests and jobs for which a table had no room */
+	unsigned int notes;  /* a bit for each enum note */
+	size_t label_count;
+	struct {
+		char *key, *value;
+	} labels[MAX_LABELS];
+};
+
+/* One line for a person: what was missed, and what to do. */
+extern const char *const note_messages[NOTES];
+
+/* The record and its strings last only for the call. Returning false stops further records. */
+typedef bool record_handler(void *context, const struct record *record, const struct run *run);
+
+struct timeline;
+
+struct timeline *timeline_new(record_handler *handler, void *context);
+void timeline_free(struct timeline *timeline);
+void timeline_take(struct timeline *timeline, const struct event *event);
+/* Gives the records of the requests that are still open. */
+void timeline_finish(struct timeline *timeline);
+
+const struct run *timeline_run(const struct timeline *timeline);
+/* How many records it has given. */
+int64_t timeline_count(const struct timeline *timeline);

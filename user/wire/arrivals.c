@@ -1,0 +1,61 @@
+#include "wire/arrivals.h"
+
+static struct arrival *items(const struct arrivals *arrivals)
+{
+	return (struct arrival *)arrivals->list.data;
+}
+
+static size_t count(const struct arrivals *arrivals)
+{
+	return arrivals->list.size / sizeof(struct arrival);
+}
+
+void arrivals_add(struct arrivals *arrivals, uint32_t offset, int64_t time_ns, bool window_closed)
+{
+	struct arrival new = { offset, window_closed, time_ns, 0 };
+
+	if (count(arrivals)) {
+		struct arrival *last = &items(arrivals)[count(arrivals) - 1];
+
+		/* The server is to blame until the read that let the sender go on. */
+		new.closed_ns = last->closed_ns;
+		if (last->window_closed && arrivals->last_read_ns > last->time_ns)
+			new.closed_ns += MIN(arrivals->last_read_ns, time_ns) - last->time_ns;
+		if (last->offset == offset || count(arrivals) - arrivals->first == MAX_ARRIVALS) {
+			*last = new;
+			return;
+		}
+	}
+	buffer_append(&arrivals->list, &new, sizeof(new));
+}
+
+const struct arrival *arrivals_find(const struct arrivals *arrivals, uint32_t offset)
+{
+	const struct arrival *found = NULL;
+
+	for (size_t i = arrivals->first; i < count(arrivals); i++) {
+		if (offset_before(offset, items(arrivals)[i].offset))
+			break;
+		found = &items(arrivals)[i];
+	}
+	return found;
+}
+
+void arrivals_consume(struct arrivals *arrivals, uint32_t offset, int64_t time_ns)
+{
+	const struct arrival *current = arrivals_find(arrivals, offset);
+
+	arrivals->last_read_ns = time_ns;
+	if (current)
+		arrivals->first = current - items(arrivals);
+	if (arrivals->first > count(arrivals) / 2) {
+		buffer_drop_front(&arrivals->list, arrivals->first * sizeof(struct arrival));
+		arrivals->first = 0;
+	}
+}
+
+void arrivals_clear(struct arrivals *arrivals)
+{
+	buffer_free(&arrivals->list);
+	*arrivals = (struct arrivals){};
+}

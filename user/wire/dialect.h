@@ -1,0 +1,26 @@
+/* The generation APIs: which paths they have, and what their stream events mean. */
+#pragma once
+
+#include "capture/event.h"
+#include "wire/body.h"
+
+#define REQUEST_JSON_DEPTH 1
+#define REPLY_JSON_DEPTH 5
+
+struct dialect;
+
+/* NULL if the path, which has no query, is not a generation request's. */
+const struct dialect *dialect_for_path(const char *path);
+/* Whether a request to it streams when it does not say. */
+bool dialect_streams_by_default(const struct dialect *dialect);
+
+/* What one reply has said so far. All zeros but for the first two. */
+struct reply_reader {
+	const struct dialect *dialect;
+	struct event_sink sink;
+	bool identified;
+};
+
+/* Sends the events that the value holds, each a copy of stamp with its own kind and fields. */
+void reply_read(struct reply_reader *reader, const struct body_value *value,
+		const struct event *stamp);

@@ -1,0 +1,93 @@
+#include "wire/headers.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+#define TRACE_ID_DIGITS 32
+
+static const char *const names[HEADERS] = {
+	[HEADER_REQUEST_ID] = "x-request-id",
+	[HEADER_TRACEPARENT] = "traceparent",
+	[HEADER_CONTENT_TYPE] = "content-type",
+	[HEADER_CONTENT_ENCODING] = "content-encoding",
+};
+
+static bool add(struct head *head, struct head_text *to, const char *data, size_t size)
+{
+	if (to && !to->whole) {
+		size_t fits = MIN(size, sizeof(to->text) - 1 - to->size);
+
+		memcpy(to->text + to->size, data, fits);
+		to->size += fits;
+	}
+	head->bytes += size;
+	return head->bytes <= MAX_HEAD_BYTES;
+}
+
+bool head_add_target(struct head *head, const char *data, size_t size)
+{
+	size_t path_size = 0;
+
+	while (path_size < size && data[path_size] != '?' && data[path_size] != '#')
+		path_size++;
+	add(head, &head->target, data, path_size);
+	head->target.whole |= path_size < size;
+	return add(head, NULL, data, size - path_size);
+}
+
+bool head_add_name(struct head *head, const char *data, size_t size)
+{
+	return add(head, &head->name, data, size);
+}
+
+static struct head_text *current_value(struct head *head)
+{
+	for (size_t i = 0; i < HEADERS; i++)
+		if (!strcasecmp(head->name.text, names[i]))
+			return &head->values[i];
+	return NULL;
+}
+
+bool head_add_value(struct head *head, const char *data, size_t size)
+{
+	return add(head, current_value(head), data, size);
+}
+
+void head_end_header(struct head *head)
+{
+	struct head_text *value = current_value(head);
+
+	if (value) {
+		while (value->size && strchr(" \t", value->text[value->size - 1]))
+			value->text[--value->size] = '\0';
+		value->whole = true;
+	}
+	head->name = (struct head_text){};
+}
+
+const char *head_path(struct head *head)
+{
+	char *path = head->target.text, *scheme_end = strstr(path, "://");
+
+	if (head->target.size > 1 && path[head->target.size - 1] == '/')
+		path[--head->target.size] = '\0';
+	/* The authority of an absolute target may hold a password. */
+	return *path != '/' && scheme_end ? strchrnul(scheme_end + 3, '/') : path;
+}
+
+const char *head_value(const struct head *head, enum header header)
+{
+	return head->values[header].size ? head->values[header].text : NULL;
+}
+
+const char *head_trace_id(const struct head *head, char to[33])
+{
+	const char *id = head->values[HEADER_TRACEPARENT].text + strlen("00-");
+
+	if (id[-1] != '-' || strspn(id, "0123456789abcdef") != TRACE_ID_DIGITS ||
+	    id[TRACE_ID_DIGITS] != '-' || strspn(id, "0") == TRACE_ID_DIGITS)
+		return NULL;
+	return text_copy(to, TRACE_ID_DIGITS + 1, id, TRACE_ID_DIGITS);
+}

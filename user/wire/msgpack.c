@@ -1,0 +1,97 @@
+#include "wire/msgpack.h"
+
+#include <mpack.h>
+#include <string.h>
+
+static const enum msgpack_type types[] = {
+	[MPACK_TOKEN_NIL] = MSGPACK_NIL,      [MPACK_TOKEN_BOOLEAN] = MSGPACK_OTHER,
+	[MPACK_TOKEN_UINT] = MSGPACK_INTEGER, [MPACK_TOKEN_SINT] = MSGPACK_INTEGER,
+	[MPACK_TOKEN_FLOAT] = MSGPACK_FLOAT,  [MPACK_TOKEN_ARRAY] = MSGPACK_ARRAY,
+	[MPACK_TOKEN_MAP] = MSGPACK_MAP,      [MPACK_TOKEN_BIN] = MSGPACK_OTHER,
+	[MPACK_TOKEN_STR] = MSGPACK_STRING,   [MPACK_TOKEN_EXT] = MSGPACK_OTHER,
+};
+
+struct msgpack msgpack_open(const char *data, size_t size)
+{
+	struct msgpack value = { .end = data + size };
+	mpack_tokbuf_t reader;
+	mpack_token_t token;
+
+	mpack_tokbuf_init(&reader);
+	if (!size || mpack_read(&reader, &data, &size, &token) != MPACK_OK)
+		return (struct msgpack){};
+	value.type = types[token.type];
+	value.data = data;
+	if (token.type == MPACK_TOKEN_UINT)
+		value.integer = (int64_t)mpack_unpack_uint(token);
+	else if (token.type == MPACK_TOKEN_SINT)
+		value.integer = -1; /* all that matters of a negative number here */
+	else if (token.type == MPACK_TOKEN_FLOAT)
+		value.real = mpack_unpack_float_fast(token);
+	else if (token.type > MPACK_TOKEN_CHUNK)
+		value.size = token.length;
+	return value.size <= size ? value : (struct msgpack){};
+}
+
+/* Where the value ends, or NULL. It keeps a count and no stack, so depth costs nothing. */
+static const char *skip(struct msgpack value)
+{
+	for (uint64_t left = 1; value.type != MSGPACK_BAD;) {
+		const char *at = value.data;
+
+		if (value.type == MSGPACK_ARRAY)
+			left += value.size;
+		else if (value.type == MSGPACK_MAP)
+			left += 2 * (uint64_t)value.size;
+		else
+			at += value.size;
+		if (!--left)
+			return at;
+		value = msgpack_open(at, value.end - at);
+	}
+	return NULL;
+}
+
+bool msgpack_is_whole(const char *data, size_t size)
+{
+	return size && skip(msgpack_open(data, size)) == data + size;
+}
+
+struct msgpack msgpack_first(struct msgpack container)
+{
+	if ((container.type != MSGPACK_ARRAY && container.type != MSGPACK_MAP) || !container.size)
+		return (struct msgpack){};
+	return msgpack_open(container.data, container.end - container.data);
+}
+
+struct msgpack msgpack_next(struct msgpack value)
+{
+	const char *at = skip(value);
+
+	return at ? msgpack_open(at, value.end - at) : (struct msgpack){};
+}
+
+void msgpack_items(struct msgpack array, struct msgpack *items, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (array.type != MSGPACK_ARRAY || i >= array.size)
+			items[i] = (struct msgpack){};
+		else
+			items[i] = i ? msgpack_next(items[i - 1]) : msgpack_first(array);
+	}
+}
+
+struct msgpack msgpack_member(struct msgpack map, const char *key)
+{
+	struct msgpack name = msgpack_first(map);
+
+	for (uint32_t i = 0; map.type == MSGPACK_MAP && i < map.size && name.type; i++) {
+		struct msgpack value = msgpack_next(name);
+
+		if (name.type == MSGPACK_STRING && name.size == strlen(key) &&
+		    !memcmp(name.data, key, name.size))
+			return value;
+		name = msgpack_next(value);
+	}
+	return (struct msgpack){};
+}

@@ -1,0 +1,37 @@
+/* Reading a MessagePack value in place, with nothing allocated. */
+#pragma once
+
+#include "base/base.h"
+
+enum msgpack_type {
+	MSGPACK_BAD, /* malformed, cut short, or not there */
+	MSGPACK_NIL,
+	MSGPACK_INTEGER,
+	MSGPACK_FLOAT,
+	MSGPACK_STRING,
+	MSGPACK_ARRAY,
+	MSGPACK_MAP,
+	MSGPACK_OTHER,
+};
+
+struct msgpack {
+	enum msgpack_type type;
+	int64_t integer;
+	double real;
+	uint32_t size;	  /* a string's bytes, an array's items or a map's pairs */
+	const char *data; /* where those begin */
+	const char *end;  /* of the whole message */
+};
+
+/* Reads the head of the first value. */
+struct msgpack msgpack_open(const char *data, size_t size);
+/* True if the bytes are one well-formed value and nothing more. */
+bool msgpack_is_whole(const char *data, size_t size);
+
+/* The first item of an array, or the first key of a map. */
+struct msgpack msgpack_first(struct msgpack container);
+/* The value after this one and all that it holds. The caller counts a container's items. */
+struct msgpack msgpack_next(struct msgpack value);
+/* Fills items with an array's first items, and with MSGPACK_BAD past its end. */
+void msgpack_items(struct msgpack array, struct msgpack *items, size_t count);
+struct msgpack msgpack_member(struct msgpack map, const char *key);

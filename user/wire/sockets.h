@@ -1,0 +1,36 @@
+/*
+ * The traced sockets: sorts the probes' records by socket, finds out what each socket speaks, and
+ * notices when bytes are missing. Trouble on one socket costs only that socket.
+ */
+#pragma once
+
+#include "bpf/records.h"
+#include "capture/event.h"
+
+/* A socket that has moved this much without being understood is muted. */
+#define MAX_UNRECOGNISED_BYTES (32 * MIB)
+
+/* Reads what may be an engine link: any socket of a front end that is not HTTP. */
+struct link_reader {
+	void *(*open)(const struct event_sink *sink, int pid);
+	/* Returns whether the socket has been understood. */
+	bool (*feed)(void *link, bool write, const char *data, size_t size, int64_t time_ns);
+	void (*gap)(void *link, int64_t time_ns);
+	void (*close)(void *link);
+};
+
+struct sockets_options {
+	struct event_sink sink;
+	const struct link_reader *links;
+	/* Asks the kernel to copy no more from that socket. */
+	void (*mute)(void *context, uint64_t socket);
+	void *mute_context;
+};
+
+struct sockets;
+
+struct sockets *sockets_new(const struct sockets_options *options);
+void sockets_free(struct sockets *sockets);
+void sockets_take(struct sockets *sockets, const struct socket_record *record, const char *data);
+/* Lets go of closed sockets. All records older than now_ns must have been taken. */
+void sockets_expire(struct sockets *sockets, int64_t now_ns);
