@@ -1,0 +1,23 @@
+#!/bin/sh
+# Installs a real server into .engines/NAME, for the tests and the demo. Each takes about 9 GB.
+set -eu
+cd "$(dirname "$0")/.."
+
+case ${1:-} in
+# Pinned, because the stand-in worker follows vLLM's internals. Raise it with each release.
+vllm) packages="vllm==0.35.0" ;;
+vllm-0.10.2) packages="vllm==0.10.2 transformers<4.57" ;;
+*) echo "There is no engine '${1:-}'; the engines are vllm and vllm-0.10.2." >&2 && exit 2 ;;
+esac
+
+folder=.engines/$1
+[ "$(cat "$folder/installed" 2>/dev/null)" != "$packages" ] || exit 0
+echo "Installing $packages into $folder (about 9 GB)" >&2
+scripts/setup.sh install venv
+/usr/bin/python3 -m venv --clear "$folder"
+# uv is many times quicker than pip at this size.
+"$folder/bin/pip" install -q uv
+# shellcheck disable=SC2086 # a list of words
+SSL_CERT_FILE=${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt} \
+	"$folder/bin/uv" pip install -q --compile-bytecode --python "$folder/bin/python" $packages
+echo "$packages" >"$folder/installed"

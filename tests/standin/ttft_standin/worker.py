@@ -1,0 +1,139 @@
+"""A worker that behaves like a GPU with no model: steps run one after another, in known time."""
+
+import dataclasses
+import time
+
+import torch
+from vllm.v1 import kv_cache_interface as kv
+from vllm.v1.outputs import AsyncModelRunnerOutput, ModelRunnerOutput
+from vllm.v1.worker import worker_base
+
+from ttft_standin import log_truth
+
+STEP_S = 0.010
+TOKEN_S = 0.0001
+FIRST_LETTER = 3 + ord("a")  # in the byte tokenizer of tests/support/vllm.py
+
+
+def construct(cls, **values):
+    """Builds a dataclass from those values that this vLLM release has fields for."""
+    names = {field.name for field in dataclasses.fields(cls)}
+    return cls(**{name: value for name, value in values.items() if name in names})
+
+
+def runner_output(ids, tokens):
+    return construct(
+        ModelRunnerOutput,
+        req_ids=ids,
+        req_id_to_index={id_: index for index, id_ in enumerate(ids)},
+        sampled_token_ids=tokens,
+        logprobs=None,
+        prompt_logprobs_dict={},
+        pooler_output=[],
+    )
+
+
+class Step(AsyncModelRunnerOutput):
+    def __init__(self, finish):
+        self.finish = finish
+
+    def get_output(self):
+        return self.finish()
+
+    def get_kv_connector_output(self):
+        return None
+
+
+class Worker(worker_base.WorkerBase):
+    """Answers vLLM's start-up calls. Subclasses give run(), which returns a Step."""
+
+    def attention_layer(self, cls):
+        return construct(
+            cls, block_size=16, num_kv_heads=1, head_size=64, dtype=torch.float16, use_mla=False
+        )
+
+    def get_kv_cache_spec(self):
+        return {"layers.0.attn": self.attention_layer(kv.FullAttentionSpec)}
+
+    def get_kv_cache_layer_configs(self):
+        from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+
+        layer = self.attention_layer(kv.AttentionSpec)
+        return {"layers.0.attn": FullAttentionManager.layer_config(layer)}
+
+    def get_supported_kv_cache_layouts(self):
+        return ["LBHNC"]
+
+    def determine_available_memory(self):
+        return 1 << 26
+
+    def get_supported_tasks(self):
+        return ("generate",)
+
+    def compile_or_warm_up_model(self):
+        times = getattr(worker_base, "CompilationTimes", None)
+        return times and times(0.0, 0.0)
+
+    def nothing(self, *args, **kwargs):
+        return None
+
+    init_device = load_model = initialize_cache = initialize_from_config = nothing
+    execute_dummy_batch = reset_encoder_cache = get_kv_connector_handshake_metadata = nothing
+
+    def execute_model(self, scheduler_output):
+        step = self.run(scheduler_output)
+        if not hasattr(worker_base.WorkerBase, "sample_tokens"):  # 0.10.2 samples here too
+            return step if self.scheduler_config.async_scheduling else step.get_output()
+        if not scheduler_output.total_num_scheduled_tokens:
+            return step
+        self.unsampled = step
+        return None
+
+    def sample_tokens(self, grammar_output):
+        return self.unsampled
+
+
+def computed_tokens(scheduler_output):
+    cached = scheduler_output.scheduled_cached_reqs
+    computed = dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
+    for new in scheduler_output.scheduled_new_reqs:
+        computed[new.req_id] = new.num_computed_tokens
+    return computed
+
+
+class SleepingWorker(Worker):
+    def init_device(self):
+        self.lengths = {}  # tokens that each request has so far: its prompt and its samples
+        self.busy_until, self.last_step = 0.0, None
+
+    def run(self, scheduler_output):
+        start = max(time.monotonic(), self.busy_until)
+        total = scheduler_output.total_num_scheduled_tokens
+        due = self.busy_until = start + (STEP_S + TOKEN_S * total if total else 0)
+        for id_ in scheduler_output.finished_req_ids:
+            self.lengths.pop(id_, None)
+        for new in scheduler_output.scheduled_new_reqs:
+            tokens = getattr(new, "prefill_token_ids", None) or new.prompt_token_ids
+            self.lengths[new.req_id] = len(tokens)
+        computed, batch = computed_tokens(scheduler_output), []
+        for id_, count in scheduler_output.num_scheduled_tokens.items():
+            sampled = computed[id_] + count >= self.lengths[id_]
+            self.lengths[id_] += sampled
+            batch.append({"id": id_, "computed": computed[id_], "n": count, "sampled": sampled})
+        tokens = [[FIRST_LETTER + m["computed"] % 26] if m["sampled"] else [] for m in batch]
+        output = runner_output([m["id"] for m in batch], tokens)
+
+        def finish():
+            self.log_last_step()
+            time.sleep(max(0.0, due - time.monotonic()))
+            self.last_step = {"start": start, "end": time.monotonic(), "batch": batch}
+            return output
+
+        return Step(finish)
+
+    def log_last_step(self):
+        """Logging a step at its end would delay its output. A clean-up step always follows."""
+        if self.last_step and self.rank == 0:
+            config = self.parallel_config
+            rank = getattr(config, "data_parallel_index", config.data_parallel_rank)
+            log_truth(**self.last_step, dp_rank=rank)

@@ -1,0 +1,116 @@
+"""A server process that a test starts, waits for and stops."""
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TESTS = ROOT / "tests"
+CLONE_NEWNET = 0x40000000
+OWN_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, what, timeout_s=30):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def read_jsonl(path):
+    """Reads the whole lines of a file that may still be growing."""
+    return [json.loads(line) for line in Path(path).read_text().split("\n")[:-1]]
+
+
+class Server:
+    def __init__(self, command, port, folder, env=None, own_network=False):
+        self.port, self.own_network = port, own_network
+        self.log, self.truth_file = folder / "server.log", folder / "truth.jsonl"
+        self.truth_file.touch()
+        env = {**os.environ, "STANDIN_TRUTH": str(self.truth_file), **(env or {})}
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*(OWN_NETWORK if own_network else []), *map(str, command)],
+                env=env,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self.pid = self.process.pid
+
+    def __enter__(self):
+        try:
+            wait_for(self.healthy, "the server", timeout_s=400)
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+
+    def stop(self):
+        self.process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(10)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def socket(self):
+        """An unconnected socket in the server's network namespace."""
+        if not self.own_network:
+            return socket.socket()
+
+        def inside():
+            with open(f"/proc/{self.pid}/ns/net") as namespace:
+                assert ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET) == 0
+            return socket.socket()
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(inside).result()
+
+    def connect(self):
+        sock = self.socket()
+        sock.settimeout(60)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        try:
+            sock.connect(("127.0.0.1", self.port))
+        except OSError:
+            sock.close()
+            raise
+        return sock
+
+    def healthy(self):
+        assert self.process.poll() is None, self.log.read_text()[-6000:]
+        try:
+            with self.connect() as sock:
+                sock.sendall(b"GET /health HTTP/1.1\r\nHost: test\r\n\r\n")
+                return sock.recv(4096).startswith(b"HTTP/1.1 200")
+        except OSError:
+            return False
+
+    def truth(self):
+        return read_jsonl(self.truth_file)
+
+
+def simulator(folder, *flags, prefix=()):
+    port = free_port()
+    if not any(str(flag).endswith("async-scheduling") for flag in flags):
+        flags = [*flags, "--no-async-scheduling"]
+    command = [*prefix, sys.executable, "-m", "simulator", "--port", port, *flags]
+    return Server(command, port, folder, {"PYTHONPATH": str(TESTS)})

@@ -1,0 +1,61 @@
+"""Holds ttft's records against the log of the stand-in worker or the simulator."""
+
+import datetime
+import math
+import time
+
+
+def percentile(values, percent):
+    return sorted(values)[math.ceil(len(values) * percent / 100) - 1]
+
+
+def true_marks(truth):
+    """Each engine id's submitted, started and sampled, in monotonic seconds."""
+    marks = {entry["id"]: {"submitted": entry["submitted"]} for entry in truth if "id" in entry}
+    for step in (entry for entry in truth if "batch" in entry):
+        for member in step["batch"]:
+            job = marks[member["id"]]
+            job.setdefault("started", step["start"])
+            job.setdefault("dp_rank", step["dp_rank"])
+            if member["sampled"]:
+                job.setdefault("sampled", step["end"])
+    return marks
+
+
+def wall_offset_ns():
+    pairs = [(time.monotonic_ns(), time.time_ns(), time.monotonic_ns()) for _ in range(9)]
+    before, wall, _ = min(pairs, key=lambda pair: pair[2] - pair[0])
+    return wall - before
+
+
+def recorded_marks(record):
+    """The same, from nothing but the record's public fields."""
+    start = datetime.datetime.fromisoformat(record["start_time"]).timestamp()
+    start -= wall_offset_ns() / 1e9
+    before = record["upload_ms"] + record["socket_wait_ms"] + record["preprocess_ms"]
+    marks = {"submitted": start + before / 1000}
+    if record["prefill_ms"] is not None:
+        marks["started"] = marks["submitted"] + record["engine_wait_ms"] / 1000
+        marks["sampled"] = marks["started"] + record["prefill_ms"] / 1000
+    else:
+        marks["sampled"] = marks["submitted"] + record["unattributed_ms"] / 1000
+    return marks
+
+
+def errors_ms(records, truth):
+    """For each mark, how far each record is from the truth."""
+    marks, errors = true_marks(truth), {}
+    for record in records:
+        for name, moment in recorded_marks(record).items():
+            error = abs(moment - marks[record["engine_request_id"]][name]) * 1000
+            errors.setdefault(name, []).append(error)
+    return errors
+
+
+def check_marks(records, truth, names=("submitted", "started", "sampled")):
+    """For a noisy machine: most records are right to well within a step, which is 10 ms or more."""
+    errors = errors_ms(records, truth)
+    assert set(errors) == set(names)
+    for name in names:
+        assert len(errors[name]) == len(records)
+        assert percentile(errors[name], 80) < 5, (name, sorted(errors[name]))

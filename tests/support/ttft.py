@@ -1,0 +1,95 @@
+"""Drives the real binary."""
+
+import json
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from support.server import ROOT, read_jsonl, wait_for
+
+BINARY = Path(os.environ.get("TTFT", ROOT / "build/ttft"))
+SANITIZED = ROOT / "build/sanitized/ttft"
+COMPONENTS = ["network", "queue", "frontend", "prefill", "first_sample", "withheld", "unattributed"]
+PARTS = {
+    "network": ["upload", "transmit", "rtt"],
+    "queue": ["socket_wait", "engine_wait"],
+    "frontend": ["preprocess", "postprocess"],
+}
+
+
+def run(*arguments, binary=SANITIZED, prefix=(), **options):
+    options = {"capture_output": True, "text": True, "timeout": 120, **options}
+    return subprocess.run([*prefix, binary, *map(str, arguments)], **options)
+
+
+def report(*arguments):
+    result = run("report", *arguments, "--format", "json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def microseconds(record, names):
+    return sum(round((record[f"{name}_ms"] or 0) * 1000) for name in names)
+
+
+def check_sums(record):
+    assert all(value >= 0 for name, value in record.items() if name.endswith("_ms") and value)
+    assert all(record[name] is not None for name in record["estimated"])
+    for component, parts in PARTS.items():
+        assert microseconds(record, [component]) == microseconds(record, parts), record
+    if record["ttft_ms"] is not None:
+        assert microseconds(record, COMPONENTS) == microseconds(record, ["ttft"]), record
+        ttft = microseconds(record, ["server_ttft", "transmit", "rtt"])
+        assert ttft == microseconds(record, ["ttft"]), record
+
+
+class Trace:
+    """`ttft attach` for the length of a with block.
+
+    Every trace checks that its records add up, and that its capture replays to the same ones.
+    """
+
+    def __init__(self, folder, *arguments, binary=BINARY, command="attach", prefix=()):
+        folder = Path(tempfile.mkdtemp(dir=folder))
+        self.capture, self.output, self.errors = (folder / n for n in ("a.ttft", "out", "err"))
+        options = ["--format", "jsonl", "-w", self.capture]
+        with self.output.open("w") as output, self.errors.open("w") as errors:
+            self.process = subprocess.Popen(
+                [*prefix, binary, command, *options, *map(str, arguments)],
+                stdout=output,
+                stderr=errors,
+            )
+
+    def __enter__(self):
+        wait_for(lambda: self.log or self.process.poll() is not None, "the probes")
+        assert self.log.startswith("ttft: tracing"), self.log
+        return self
+
+    def __exit__(self, failure, *details):
+        self.process.send_signal(signal.SIGCONT)
+        self.process.send_signal(signal.SIGINT)
+        code = self.process.wait(30)
+        if failure:
+            return
+        assert code == 0, self.log
+        for record in self.records:
+            check_sums(record)
+        assert run("report", self.capture, "--format", "jsonl").stdout == self.output.read_text()
+
+    @property
+    def log(self):
+        return self.errors.read_text()
+
+    @property
+    def records(self):
+        return sorted(read_jsonl(self.output), key=lambda record: record["start_time"])
+
+    @property
+    def record(self):
+        (only,) = self.records
+        return only
+
+    def await_records(self, count):
+        wait_for(lambda: len(self.records) >= count, f"{count} records")

@@ -1,0 +1,87 @@
+"""Starts a real vLLM that scripts/install-engine.sh installed, on the plugin in tests/standin."""
+
+import json
+
+from support.server import ROOT, TESTS, Server, free_port
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ENVIRONMENT = {
+    "PYTHONPATH": str(TESTS / "standin"),
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+
+
+def program(release, name):
+    return ROOT / ".engines" / release / "bin" / name
+
+
+def write_model(folder):
+    """A Llama with no weights, whose tokenizer gives one token a byte."""
+    special = ["<unk>", "<s>", "</s>"]
+    vocabulary = special + [f"<0x{byte:02X}>" for byte in range(256)]
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    files = {
+        "config.json": {
+            "architectures": ["LlamaForCausalLM"],
+            "model_type": "llama",
+            "hidden_size": 128,
+            "intermediate_size": 128,
+            "num_attention_heads": 2,
+            "num_hidden_layers": 2,
+            "max_position_embeddings": 16384,
+            "vocab_size": len(vocabulary),
+            "torch_dtype": "float16",
+        },
+        "tokenizer_config.json": {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "eos_token": "</s>",
+            "chat_template": "{% for m in messages %}{{ m['content'] }}{% endfor %}",
+        },
+        "tokenizer.json": {
+            "version": "1.0",
+            "added_tokens": [
+                {"id": id_, "content": token, "special": True, **flags}
+                for id_, token in enumerate(special)
+            ],
+            "decoder": {
+                "type": "Sequence",
+                "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}],
+            },
+            "model": {
+                "type": "BPE",
+                "byte_fallback": True,
+                "vocab": {token: id_ for id_, token in enumerate(vocabulary)},
+                "merges": [],
+            },
+        },
+    }
+    folder.mkdir(exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    return folder
+
+
+def serve(release, model, folder, flags, env, own_network=False, port=None):
+    port = port or free_port()
+    command = [program(release, "vllm"), "serve", model, "--host", "127.0.0.1", "--port", port]
+    command += ["--enforce-eager", *flags]
+    return Server(command, port, folder, {**ENVIRONMENT, **env}, own_network)
+
+
+def with_sleeping_worker(release, folder, *flags, env=None, own_network=False):
+    flags = ["--served-model-name", "tiny", "--max-num-batched-tokens", 512, *flags]
+    if "--max-num-seqs" not in flags:
+        flags += ["--max-num-seqs", 16]
+    env = {"HF_HUB_OFFLINE": "1", **(env or {})}
+    return serve(release, write_model(folder / "model"), folder, flags, env, own_network)
+
+
+def with_real_model(folder):
+    flags = ["--served-model-name", "tiny", MODEL, "--max-model-len", 2048]
+    flags += ["--max-num-batched-tokens", 512, "--max-num-seqs", 4]
+    flags += ["--no-enable-prefix-caching", "--no-async-scheduling"]
+    return serve("vllm", MODEL, folder, flags, {"STANDIN_WORKER": "model"})
