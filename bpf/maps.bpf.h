@@ -158,7 +158,7 @@ static __always_inline void announce(const struct sock *sk, struct socket_state 
 	__builtin_memset(&record, 0, sizeof(record));
 	record.head.kind = RECORD_OPEN;
 	record.head.flags = state->fresh ? FLAG_FRESH : 0;
-	record.head.offset = state->first_seq;
+	record.head.offset = state->first_seqs[0];
 	record.head.length = sizeof(record.peer);
 	record.peer.family = BPF_CORE_READ(sk, __sk_common.skc_family);
 	record.peer.port = bpf_ntohs(BPF_CORE_READ(sk, __sk_common.skc_dport));

@@ -36,17 +36,17 @@ enum socket_mode {
 struct socket_state {
 	__u64 id;
 	__u64 identity;	     /* tells a socket from a later one at the same address */
-	__u32 offsets[2];    /* bytes read and written, where there are no sequence numbers */
-	__u32 first_seq;     /* of a connection that opened under the trace */
+	__u32 offsets[2]; /* bytes read and written by the calls that were seen */
+	__u32 first_seqs[2]; /* of a connection that opened under the trace */
 	__u32 held_from_seq; /* TCP was seen holding the bytes from here */
 	__u8 mode;	     /* enum socket_mode */
 	__u8 tcp;
 	__u8 fresh; /* it opened under the trace */
 	__u8 announced;
 	__u8 used;    /* a traced process has read or written it */
-	__u8 skipped; /* its last call was not copied, so its segments are of no use */
+	__u8 skipped; /* its last call was not copied */
 	__u8 held;
-	__u8 dropped; /* a record was lost, and user space has not been told yet */
+	__u8 dropped; /* a record was lost or withheld, and user space has not been told yet */
 };
 
 enum record_kind {

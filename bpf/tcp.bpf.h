@@ -10,6 +10,7 @@
 #include <bpf/bpf_tracing.h>
 
 #define MAX_SENT_PACKETS 8
+#define BULK_BYTES (1 << 20)
 
 static __always_inline bool seq_after(__u32 a, __u32 b)
 {
@@ -82,8 +83,13 @@ int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 	struct socket_state *state = find_socket(sk, identity) ?: add_socket(sk, identity, true);
 	struct tcp_cb_head cb;
 
-	if (!state || state->skipped || bpf_core_read(&cb, sizeof(cb), &skb->cb))
+	if (!state || bpf_core_read(&cb, sizeof(cb), &skb->cb))
 		return 0;
+	/* A socket that is being passed over may yet bring a request, unless it is a bulk stream. */
+	if (state->skipped && (state->mode == MODE_MUTED || state->offsets[0] > BULK_BYTES)) {
+		state->dropped = true;
+		return 0;
+	}
 	report_transmitted(tp, state);
 
 	/* Pure ACKs, repeats and segments beyond a hole give the server nothing new to read. */
@@ -105,6 +111,14 @@ int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 	return 0;
 }
 
+/* True if more than a FIN went by with no call to show for it, as io_uring does under sys_exit. */
+static __always_inline bool moved_unseen(const struct tcp_sock *tp, const struct socket_state *state)
+{
+	return state->fresh && state->mode != MODE_MUTED &&
+	       (tp->copied_seq - state->first_seqs[0] - state->offsets[0] > 1 ||
+		tp->write_seq - state->first_seqs[1] - state->offsets[1] > 1);
+}
+
 static __always_inline void on_closing(const struct sock *sk, const struct tcp_sock *tp,
 				       int new_state)
 {
@@ -119,9 +133,7 @@ static __always_inline void on_closing(const struct sock *sk, const struct tcp_s
 	if (new_state == TCP_CLOSE) {
 		emit_kind(state, RECORD_CLOSED);
 	} else if (new_state != TCP_CLOSE_WAIT) {
-		/* More than a FIN was consumed, by no call that we saw. */
-		if (state->fresh && !state->used && tp->copied_seq - state->first_seq > 1 &&
-		    current_process(&pid))
+		if (moved_unseen(tp, state) && current_process(&pid))
 			emit_kind(state, RECORD_BYPASSED);
 		emit_kind(state, RECORD_SHUT);
 	}
@@ -150,7 +162,8 @@ int BPF_PROG(on_state, struct sock *sk, int old_state, int new_state)
 		if (!state)
 			return 0;
 		state->fresh = true;
-		state->first_seq = tp->rcv_nxt;
+		state->first_seqs[0] = tp->rcv_nxt;
+state->first_seqs[1] = tp->write_seq;
 		announce(sk, state);
 	} else if (new_state == TCP_CLOSE_WAIT || new_state == TCP_FIN_WAIT1 ||
 		   new_state == TCP_LAST_ACK || new_state == TCP_CLOSE) {

@@ -65,6 +65,7 @@ struct group {
 	struct job *jobs;
 	int64_t submitted_ns, cohort;
 	bool claimed;
+	bool contested; /* a request that may have been its owner is already final */
 	bool shares_key; /* a client used one request id twice */
 	struct keyed *keyed;
 	struct group *prev_keyed, *next_keyed;

@@ -22,12 +22,21 @@ struct group *request_named_groups(const struct request *request, const struct j
 	return groups || !request->body_id ? groups : jobs_with_key(jobs, request->body_id);
 }
 
+static int64_t aborted_ns(const struct group *group)
+{
+	int64_t latest_ns = UNKNOWN;
+
+	for (const struct job *job = group->jobs; job; job = job->next_in_group)
+		latest_ns = MAX(latest_ns, job->aborted_ns);
+	return latest_ns;
+}
+
 static bool state_fits(const struct request *request, const struct group *group)
 {
 	const struct job *job = group_job(group, UNKNOWN);
 
 	if (known(request->left_ns))
-		return job->aborted_ns >= request->left_ns;
+		return aborted_ns(group) >= request->left_ns;
 	if (known(request->ended_ns) || request->stream != 1)
 		return job->finish_reason || known(job->aborted_ns);
 	return known(request->written_ns) && job->outputs;
@@ -41,18 +50,20 @@ static bool passes(const struct request *request, const struct group *group, enu
 	       (test < TEST_STATE || state_fits(request, group));
 }
 
-/* Counts the groups that pass, up to two, and gives the last of them. */
+static struct group *next_group(const struct search *search, const struct group *group)
+{
+	return search->by_key ? group->next_keyed : group->next;
+}
+
+/* Counts the groups that pass, and gives the one that was aborted first. */
 static int count_passing(const struct search *search, enum test test, struct group **found)
 {
 	int count = 0;
 
-	for (struct group *group = search->first; group && count < 2;
-	     group = search->by_key ? group->next_keyed : group->next) {
-		if (passes(search->request, group, test)) {
+	for (struct group *group = search->first; group; group = next_group(search, group))
+		if (passes(search->request, group, test) &&
+		    (!count++ || aborted_ns(group) < aborted_ns(*found)))
 			*found = group;
-			count++;
-		}
-	}
 	return count;
 }
 
@@ -60,11 +71,13 @@ static bool has_rival(const struct search *search, const struct group *group,
 		      const struct jobs *jobs, const struct request *all)
 {
 	for (const struct request *other = all; other; other = other->hh.next) {
+		if (other == search->request || other->group || !known(other->read_ns) ||
+		    !passes(other, group, TEST_STATE))
+			continue;
+
 		const struct group *named = request_named_groups(other, jobs);
 
-		if (other != search->request && !other->group && known(other->read_ns) &&
-		    (named ? named->keyed == group->keyed : !search->by_key) &&
-		    passes(other, group, TEST_STATE))
+		if (named ? named->keyed == group->keyed : !search->by_key)
 			return true;
 	}
 	return false;
@@ -84,9 +97,19 @@ static enum join find_group(const struct search *search, const struct jobs *jobs
 	if (request->cohort != request->front_end->cohort &&
 	    count_passing(search, TEST_COHORT, group) == 1)
 		return JOIN_INFERRED;
-	if (count_passing(search, TEST_STATE, group) == 1 && !has_rival(search, *group, jobs, all))
+	/* Of several aborts, the first is this client's if no other had left by then. */
+	count = count_passing(search, TEST_STATE, group);
+	if ((count == 1 || (count && known(request->left_ns))) && !(*group)->contested &&
+	    !has_rival(search, *group, jobs, all))
 		return JOIN_INFERRED;
 	return JOIN_AMBIGUOUS;
+}
+
+/* Once this request has gone, nothing else would show that these groups may be its. */
+static void contest(const struct search *search)
+{
+	for (struct group *group = search->first; group; group = next_group(search, group))
+		group->contested |= passes(search->request, group, TEST_STATE);
 }
 
 void request_join(struct request *request, struct jobs *jobs, const struct request *all, bool final)
@@ -105,7 +128,9 @@ void request_join(struct request *request, struct jobs *jobs, const struct reque
 	if (request->join == JOIN_EXACT || request->join == JOIN_INFERRED) {
 		request->group = group;
 		jobs_claim(jobs, group);
-	} else if (final && request->cohort == front_end->cohort) {
-		front_end_count_submitted(front_end); /* it never will be */
+	} else if (final) {
+		contest(&search);
+		if (request->cohort == front_end->cohort)
+			front_end_count_submitted(front_end); /* it never will be */
 	}
 }

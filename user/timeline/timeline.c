@@ -21,6 +21,8 @@ const char *const note_messages[NOTES] = {
 	[NOTE_LINK_UNKNOWN] = "the engine's link was not understood, so its time is unattributed; "
 			      "please report the engine's version",
 	[NOTE_LIMIT] = "a request went past one of ttft's limits and is lost; see docs/limits.md",
+	[NOTE_NO_MARKS] = "the engine does not say when it schedules, so its queue and prefill are "
+			  "unattributed; start vLLM without --disable-log-stats",
 };
 
 struct timeline {
@@ -79,14 +81,18 @@ void timeline_free(struct timeline *timeline)
 	free(timeline);
 }
 
-/* The engine made tokens for this request, and no loss explains why its link showed none. */
-static bool link_was_silent(const struct timeline *timeline, const struct request *request,
-			    const struct record *record)
+/* Warns if the engine made tokens for this request, and no loss explains what its link hid. */
+static void check_link(struct run *run, const struct request *request, const struct record *record)
 {
-	return record->text[F_ENGINE] && record->outcome == OUTCOME_OK &&
-	       request->join != JOIN_AMBIGUOUS && !record->number[F_EVENTS_LOST] &&
-	       !timeline->run.events_lost &&
-	       !(request->group && group_job(request->group, UNKNOWN)->outputs);
+	const struct job *job = request->group ? group_job(request->group, UNKNOWN) : NULL;
+
+	if (!record->text[F_ENGINE] || record->outcome != OUTCOME_OK ||
+	    request->join == JOIN_AMBIGUOUS || record->number[F_EVENTS_LOST] || run->events_lost)
+		return;
+	if (!job || !job->outputs)
+		run->notes |= 1U << NOTE_LINK_UNKNOWN;
+	else if (!job->mark_count)
+		run->notes |= 1U << NOTE_NO_MARKS;
 }
 
 static void finalise(struct timeline *timeline, struct request *request)
@@ -110,8 +116,7 @@ static void finalise(struct timeline *timeline, struct request *request)
 	if (known(timeline->wall_offset_ns))
 		record.number[F_START_TIME] =
 			(known(start_ns) ? start_ns : request->seen_ns) + timeline->wall_offset_ns;
-	if (link_was_silent(timeline, request, &record))
-		timeline->run.notes |= 1U << NOTE_LINK_UNKNOWN;
+	check_link(&timeline->run, request, &record);
 	if (timeline->count < timeline->limit) {
 		timeline->count++;
 		if (!timeline->handler(timeline->context, &record, &timeline->run))

@@ -17,10 +17,14 @@ void arrivals_add(struct arrivals *arrivals, uint32_t offset, int64_t time_ns, b
 	if (count(arrivals)) {
 		struct arrival *last = &items(arrivals)[count(arrivals) - 1];
 
-		/* The server is to blame until the read that let the sender go on. */
-		new.closed_ns = last->closed_ns;
-		if (last->window_closed && arrivals->last_read_ns > last->time_ns)
-			new.closed_ns += MIN(arrivals->last_read_ns, time_ns) - last->time_ns;
+		/*
+		 * The server is to blame until the read that let the sender go on. If none has been
+		 * seen, it is under way: a near sender answers before the read returns.
+		 */
+		int64_t read_ns = arrivals->last_read_ns;
+		int64_t opened_ns = read_ns > last->time_ns ? MIN(read_ns, time_ns) : time_ns;
+
+		new.closed_ns = last->closed_ns + (last->window_closed ? opened_ns - last->time_ns : 0);
 		if (last->offset == offset || count(arrivals) - arrivals->first == MAX_ARRIVALS) {
 			*last = new;
 			return;

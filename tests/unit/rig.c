@@ -1,0 +1,195 @@
+#include "tests/unit/rig.h"
+
+#include "capture/merger.h"
+#include "engine/engine.h"
+
+struct rig rig;
+
+static struct timeline *timeline;
+static struct merger *merger;
+static struct sockets *sockets;
+static uint64_t connection;
+static uint32_t arrived_offset, read_offset, write_offset, sent_offset;
+
+static bool keep_record(void *context, const struct record *record, const struct run *run)
+{
+	(void)context, (void)run;
+	if (rig.count == ARRAY_SIZE(rig.records))
+		return false;
+
+	struct record *copy = &rig.records[rig.count++];
+
+	*copy = *record;
+	for (enum field field = 0; field < FIELDS; field++)
+		copy->text[field] = xstrdup(record->text[field]);
+	return true;
+}
+
+static void take_event(void *context, const struct event *event)
+{
+	timeline_take(context, event);
+}
+
+static void count_mute(void *context, uint64_t socket)
+{
+	(void)context, (void)socket;
+	rig.mutes++;
+}
+
+void rig_start(void)
+{
+	for (size_t i = 0; i < rig.count; i++)
+		for (enum field field = 0; field < FIELDS; field++)
+			free((char *)rig.records[i].text[field]);
+	rig = (struct rig){};
+	timeline = timeline_new(keep_record, NULL);
+	merger = merger_new((struct event_sink){ take_event, timeline });
+	sockets = sockets_new(
+		&(struct sockets_options){ merger_input(merger), &engine_links, count_mute });
+}
+
+static void check_sum(const struct record *record)
+{
+	int64_t sum_us = 0;
+
+	for (enum field field = 0; field < FIELDS; field++)
+		if (fields[field].kind == KIND_DURATION && known(record->number[field]))
+			assert_true(record->number[field] >= 0);
+	for (enum field field = F_NETWORK; field <= F_UNATTRIBUTED; field++)
+		sum_us += MAX(record->number[field], 0);
+	if (known(record->number[F_TTFT]))
+		assert_int_equal(sum_us, record->number[F_TTFT]);
+}
+
+void rig_finish(double ms)
+{
+	sockets_expire(sockets, AT(ms));
+	merger_release(merger, AT(ms));
+	timeline_finish(timeline);
+	rig.notes = timeline_run(timeline)->notes;
+	sockets_free(sockets);
+	merger_free(merger);
+	timeline_free(timeline);
+	for (size_t i = 0; i < rig.count; i++)
+		check_sum(&rig.records[i]);
+}
+
+static void send_record(double ms, struct socket_record record, const void *data)
+{
+	record.time_ns = AT(ms);
+	record.socket = connection;
+	record.pid = RIG_PID;
+	record.flags |= FLAG_TCP;
+	sockets_take(sockets, &record, data);
+}
+
+void rig_record(double ms, struct socket_record record)
+{
+	send_record(ms, record, NULL);
+}
+
+void rig_connect(double ms)
+{
+	struct socket_peer peer = { { 127, 0, 0, 1 }, 2, 4000 };
+
+	connection++;
+	arrived_offset = read_offset = write_offset = sent_offset = UINT32_MAX - 100;
+	send_record(ms,
+		    (struct socket_record){
+			    .kind = RECORD_OPEN, .offset = read_offset, .flags = FLAG_FRESH },
+		    &peer);
+}
+
+void rig_arrive(double ms, size_t size, int flags)
+{
+	rig_record(ms, (struct socket_record){
+			       .kind = RECORD_SEGMENT, .offset = arrived_offset, .flags = flags });
+	arrived_offset += size;
+}
+
+static void move_bytes(double ms, struct socket_record record, uint32_t *offset, const char *data,
+		       size_t size)
+{
+	for (size_t at = 0; at < size; at += record.length) {
+		record.offset = *offset;
+		record.length = MIN(size - at, rig.piece_bytes ?: MAX_COPY_BYTES);
+		*offset += record.length;
+
+		/* A copy of the exact size lets the sanitizer see a read past the end. */
+		char *piece = memcpy(xzalloc(record.length), data + at, record.length);
+
+		send_record(ms, record, piece);
+		free(piece);
+	}
+}
+
+void rig_read_bytes(double ms, const char *data, size_t size)
+{
+	move_bytes(ms, (struct socket_record){ .kind = RECORD_READ }, &read_offset, data, size);
+}
+
+void rig_write_bytes(double ms, const char *data, size_t size)
+{
+	if (!rig.holding)
+		sent_offset = write_offset + size;
+	move_bytes(ms,
+		   (struct socket_record){ .kind = RECORD_WRITE,
+					   .sent_offset = sent_offset,
+					   .rtt_us = MS(RIG_RTT_MS) / NS_PER_US },
+		   &write_offset, data, size);
+}
+
+void rig_write(double ms, const char *text)
+{
+	rig_write_bytes(ms, text, strlen(text));
+}
+
+void rig_chunk_bytes(double ms, const char *data, size_t size)
+{
+	char head[32];
+
+	snprintf(head, sizeof(head), "%zx\r\n", size);
+	rig_write(ms, head);
+	rig_write_bytes(ms, data, size);
+	rig_write(ms, "\r\n");
+}
+
+void rig_chunk(double ms, const char *text)
+{
+	rig_chunk_bytes(ms, text, strlen(text));
+}
+
+void rig_skip_written(size_t size)
+{
+	write_offset += size;
+}
+
+uint32_t rig_write_offset(void)
+{
+	return write_offset;
+}
+
+void rig_receive(double ms, const char *text)
+{
+	rig_arrive(ms, strlen(text), 0);
+	rig_read_bytes(ms, text, strlen(text));
+}
+
+void rig_post(double ms, const char *path, const char *headers, const char *body)
+{
+	char *request;
+
+	assert_true(asprintf(&request, "POST %s HTTP/1.1\r\n%sContent-Length: %zu\r\n\r\n%s", path,
+			     headers, strlen(body), body) > 0);
+	rig_receive(ms, request);
+	free(request);
+}
+
+void rig_event(double ms, struct event event)
+{
+	struct event_sink input = merger_input(merger);
+
+	event.time_ns = AT(ms);
+	event.pid = RIG_PID;
+	event_send(&input, &event);
+}

@@ -1,0 +1,55 @@
+/* The whole pipeline after the kernel, fed by hand. There is one rig, and times are in ms. */
+#pragma once
+
+#include "tests/unit/unit.h"
+#include "timeline/timeline.h"
+#include "wire/sockets.h"
+
+#define RIG_PID 7
+#define RIG_RTT_MS 0.2
+/* Added to every time, so that 0 is an ordinary moment. */
+#define AT(ms) (1000 * NS_PER_S + MS(ms))
+
+extern struct rig {
+	size_t piece_bytes; /* cut what is read and written into pieces of this size, if not 0 */
+	bool holding;	    /* TCP holds back what is written */
+	size_t count, mutes;
+	struct record records[16];
+	unsigned int notes;
+} rig;
+
+/* Forgets the last run's records. */
+void rig_start(void);
+/* Ends the trace, and checks that each record's components add up. */
+void rig_finish(double ms);
+
+/* These act on the current connection. Its offsets wrap within its first 100 bytes. */
+void rig_connect(double ms);
+void rig_record(double ms, struct socket_record record);
+void rig_arrive(double ms, size_t size, int flags);
+void rig_read_bytes(double ms, const char *data, size_t size);
+void rig_write_bytes(double ms, const char *data, size_t size);
+void rig_write(double ms, const char *text);
+void rig_chunk_bytes(double ms, const char *data, size_t size);
+void rig_chunk(double ms, const char *text);
+void rig_skip_written(size_t size);
+uint32_t rig_write_offset(void);
+/* The bytes arrive and are read at once. */
+void rig_receive(double ms, const char *text);
+/* A POST with that body. headers are whole lines. */
+void rig_post(double ms, const char *path, const char *headers, const char *body);
+
+void rig_event(double ms, struct event event);
+
+#define STREAM_HEAD \
+	"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+#define CHAT "/v1/chat/completions"
+#define STREAM "{\"stream\":true}"
+#define TOKEN "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n"
+
+#define assert_ms(index, field, ms) \
+	assert_int_equal(rig.records[index].number[field], MS(ms) / NS_PER_US)
+#define assert_number(index, field, value) assert_int_equal(rig.records[index].number[field], value)
+#define assert_text(index, field, value) \
+	assert_string_equal(rig.records[index].text[field] ?: "(null)", value)
+#define assert_unknown(index, field) assert_true(record_is_null(&rig.records[index], field))

@@ -1,0 +1,317 @@
+/* Joins and corrections, on engine events made by hand. */
+#include "tests/unit/rig.h"
+
+/* How far the engine's clock is ahead. */
+static int64_t skew_ns;
+
+static void start(int64_t scheduling)
+{
+	rig_start();
+	skew_ns = 0;
+	rig_event(0, (struct event){ EVENT_SERVER, .server = { "vllm", .scheduling = scheduling } });
+	rig_event(0, (struct event){ EVENT_LINK, .link = { "vllm" } });
+}
+
+static void request(double ms, const char *headers)
+{
+	rig_connect(ms);
+	rig_post(ms, CHAT, headers, STREAM);
+	rig_write(ms, STREAM_HEAD);
+}
+
+static void submit(double ms, const char *id)
+{
+	rig_event(ms, (struct event){ EVENT_SUBMIT, .submit = { id, NULL, 10 } });
+}
+
+static void step(double ms, int outputs, int running)
+{
+	rig_event(ms, (struct event){ EVENT_STEP, .step = { 0, AT(ms) + skew_ns, outputs, running } });
+}
+
+static void mark(double seen_ms, const char *id, enum mark_type type, double ms)
+{
+	rig_event(seen_ms, (struct event){ EVENT_MARK, .mark = { id, type, AT(ms) + skew_ns } });
+}
+
+static void output(double ms, const char *id)
+{
+	rig_event(ms, (struct event){ EVENT_OUTPUT, .output = { id, NULL, 0, AT(ms) + skew_ns, 1, 0 } });
+}
+
+static void first_output(double ms, const char *id, double scheduled_ms)
+{
+	step(ms, 1, 1);
+	mark(ms, id, MARK_SCHEDULED, scheduled_ms);
+	output(ms, id);
+}
+
+static void write_choice(double ms, const char *id, int choice, const char *text)
+{
+	char event[256];
+
+	snprintf(event, sizeof(event),
+		 "data: {\"id\":\"%s\",\"choices\":[{\"index\":%d,\"text\":\"%s\"}]}\n\n", id, choice,
+		 text);
+	rig_chunk(ms, event);
+}
+
+static void answer(double ms, const char *id)
+{
+	write_choice(ms, id, 0, "a");
+	rig_chunk(ms, "");
+}
+
+static void leave(double ms)
+{
+	rig_record(ms, (struct socket_record){ .kind = RECORD_PEER_LEFT });
+}
+
+static void abort_job(double ms, const char *id)
+{
+	rig_event(ms, (struct event){ EVENT_ABORT, .abort = { id } });
+}
+
+/* It is scheduled at 10.5 on a busy engine; a step ends at 30, and its own token comes at 50. */
+static void spans_two_steps(double from_ms, const char *id)
+{
+	request(from_ms, "");
+	submit(from_ms + 2, id);
+	step(from_ms + 10, 1, 1);
+	step(from_ms + 30, 1, 2);
+	first_output(from_ms + 50, id, from_ms + 10.5);
+	answer(from_ms + 53, id);
+}
+
+TEST(a_sync_engine_starts_a_request_when_it_schedules_it)
+{
+	start(SCHEDULING_SYNC);
+	spans_two_steps(0, "a");
+	rig_finish(100);
+	assert_text(0, F_JOIN, "exact");
+	assert_ms(0, F_PREPROCESS, 2);
+	assert_ms(0, F_ENGINE_WAIT, 8.5);
+	assert_ms(0, F_PREFILL, 39.5);
+	assert_ms(0, F_POSTPROCESS, 3);
+	assert_ms(0, F_UNATTRIBUTED, 0);
+	assert_true(rig.records[0].estimated[F_PREFILL]);
+	assert_unknown(0, F_FIRST_SAMPLE);
+}
+
+TEST(an_async_engine_starts_it_when_the_step_in_flight_ends)
+{
+	for (int is_known = 0; is_known < 2; is_known++) {
+		start(is_known ? SCHEDULING_ASYNC : UNKNOWN);
+		spans_two_steps(0, "a");
+		rig_finish(100);
+		assert_ms(0, F_ENGINE_WAIT, 28);
+		assert_ms(0, F_PREFILL, 20);
+		assert_int_equal(rig.records[0].estimated[F_ENGINE_WAIT], !is_known);
+	}
+}
+
+TEST(an_idle_async_engine_starts_one_request_at_once_and_the_next_a_step_later)
+{
+	start(SCHEDULING_ASYNC);
+	request(0, "");
+	submit(1, "chunked");
+	step(20, 0, 2);
+	step(40, 0, 2);
+	first_output(60, "chunked", 2);
+	answer(61, "chunked");
+	request(0, "");
+	submit(1, "second");
+	mark(60, "second", MARK_SCHEDULED, 3);
+	output(60, "second");
+	answer(62, "second");
+	rig_finish(100);
+	assert_ms(0, F_PREFILL, 58);
+	assert_ms(1, F_PREFILL, 40);
+}
+
+TEST(the_wire_overrules_options_that_wrongly_say_async)
+{
+	static const char *const ids[] = { "a", "b", "c" };
+
+	start(SCHEDULING_ASYNC);
+	for (int i = 0; i < 3; i++) {
+		request(100 * i, "");
+		submit(100 * i + 1, ids[i]);
+		step(100 * i + 10, 1, 1);
+		first_output(100 * i + 30, ids[i], 100 * i + 11);
+		answer(100 * i + 31, ids[i]);
+	}
+	spans_two_steps(300, "d");
+	rig_finish(400);
+	assert_ms(3, F_PREFILL, 39.5);
+}
+
+TEST(time_preempted_before_the_first_token_is_queue)
+{
+	start(SCHEDULING_SYNC);
+	request(0, "");
+	submit(1, "a");
+	mark(100, "a", MARK_SCHEDULED, 5);
+	mark(100, "a", MARK_PREEMPTED, 20);
+	first_output(100, "a", 70);
+	mark(110, "a", MARK_PREEMPTED, 105);
+	output(110, "a");
+	answer(111, "a");
+	rig_finish(200);
+	assert_ms(0, F_ENGINE_WAIT, 4 + 50);
+	assert_ms(0, F_PREFILL, 15 + 30);
+	assert_number(0, F_PREEMPTIONS, 2);
+}
+
+TEST(the_marks_follow_the_choice_that_was_written_first)
+{
+	static const char *const ids[] = { "0_cmpl-x-0", "1_cmpl-x-0", "0_cmpl-x-1", "1_cmpl-x-1" };
+
+	start(SCHEDULING_SYNC);
+	request(0, "");
+	for (int i = 0; i < 4; i++) {
+		submit(1, ids[i]);
+		first_output(i == 2 ? 20 : 50, ids[i], 5);
+	}
+	write_choice(21, "cmpl-x", 2, "a");
+	answer(51, "cmpl-x");
+	rig_finish(100);
+	assert_text(0, F_ENGINE_REQUEST_ID, "0_cmpl-x-1");
+	assert_ms(0, F_PREFILL, 15);
+	assert_number(0, F_PROMPT_TOKENS, 20);
+	assert_number(0, F_OUTPUT_TOKENS, 4);
+}
+
+TEST(steps_before_the_first_write_are_withheld_only_with_evidence)
+{
+	for (int role_ms = 21; role_ms < 100; role_ms += 40) {
+		start(SCHEDULING_SYNC);
+		request(0, "");
+		submit(1, "a");
+		first_output(20, "a", 5);
+		output(40, "a");
+		output(60, "a");
+		write_choice(role_ms, "a", 0, "");
+		answer(62, "a");
+		rig_finish(100);
+		assert_ms(0, F_WITHHELD, role_ms == 21 ? 39 : 0);
+		assert_ms(0, F_POSTPROCESS, role_ms == 21 ? 3 : 42);
+	}
+}
+
+TEST(serving_others_is_evidence_only_if_they_are_up_to_date)
+{
+	for (int lagging = 0; lagging < 2; lagging++) {
+		start(SCHEDULING_SYNC);
+		request(0, "");
+		submit(1, "other");
+		first_output(20, "other", 5);
+		output(40, "other");
+		write_choice(lagging ? 41 : 21, "other", 0, "a");
+		if (!lagging)
+			write_choice(41, "other", 0, "a");
+		request(0, "");
+		submit(1, "a");
+		first_output(20, "a", 5);
+		output(40, "a");
+		answer(42, "a");
+		rig_finish(100);
+		assert_ms(0, F_WITHHELD, lagging ? 0 : 20);
+	}
+}
+
+TEST(an_engine_on_another_clock_gives_estimates)
+{
+	for (int sign = -1; sign < 2; sign += 2) {
+		start(SCHEDULING_SYNC);
+		skew_ns = sign * MS(400);
+		spans_two_steps(0, "a");
+		rig_finish(100);
+		assert_ms(0, F_PREFILL, 39.5);
+		assert_ms(0, F_ENGINE_WAIT, 8.5);
+		assert_true(rig.records[0].estimated[F_QUEUE]);
+	}
+}
+
+TEST(stamps_that_cannot_be_true_are_not_used)
+{
+	start(SCHEDULING_SYNC);
+	request(100, "");
+	submit(101, "a");
+	first_output(150, "a", 20);
+	answer(151, "a");
+	rig_finish(200);
+	assert_unknown(0, F_PREFILL);
+	assert_ms(0, F_UNATTRIBUTED, 50);
+}
+
+TEST(after_a_gap_in_the_link_an_output_may_not_be_the_first)
+{
+	start(SCHEDULING_SYNC);
+	request(0, "");
+	submit(1, "a");
+	rig_event(30, (struct event){ EVENT_LINK_LOST });
+	output(30, "a");
+	answer(31, "a");
+	rig_finish(100);
+	assert_unknown(0, F_POSTPROCESS);
+	assert_number(0, F_EVENTS_LOST, true);
+	assert_true(rig.records[0].estimated[F_OUTPUT_TOKENS]);
+	assert_int_equal(rig.notes, 0);
+}
+
+TEST(clients_that_leave_are_joined_by_order_when_that_is_sure)
+{
+	start(SCHEDULING_SYNC);
+	request(0, "");
+	submit(1, "first");
+	leave(50);
+	request(2, "");
+	submit(3, "second");
+	leave(40);
+	request(4, "");
+	leave(45); /* never submitted */
+	rig_finish(2000);
+	assert_text(0, F_ENGINE_REQUEST_ID, "second");
+	assert_text(0, F_JOIN, "inferred");
+	assert_unknown(1, F_JOIN);
+	assert_text(2, F_ENGINE_REQUEST_ID, "first");
+}
+
+TEST(clients_that_came_together_are_told_apart_by_their_aborts_or_not_at_all)
+{
+	for (int together = 0; together < 2; together++) {
+		start(SCHEDULING_SYNC);
+		request(0, "");
+		leave(together ? 80 : 40);
+		request(1, "");
+		leave(80);
+		submit(5, "x");
+		submit(6, "y");
+		abort_job(together ? 81 : 41, "y");
+		abort_job(81, "x");
+		rig_finish(2000);
+		for (int i = 0; i < 2; i++) {
+			assert_text(i, F_JOIN, together ? "ambiguous" : "inferred");
+			assert_text(i, F_ENGINE_REQUEST_ID, together ? "(null)" : i ? "x" : "y");
+		}
+	}
+}
+
+TEST(a_request_id_joins_a_client_that_left_and_a_retry_keeps_its_own_job)
+{
+	start(SCHEDULING_SYNC);
+	request(0, "X-Request-Id: r\r\n");
+	submit(1, "chatcmpl-r");
+	leave(20);
+	abort_job(21, "chatcmpl-r");
+	request(30, "X-Request-Id: r\r\n");
+	submit(33, "chatcmpl-r");
+	first_output(50, "chatcmpl-r", 35);
+	answer(51, "chatcmpl-r");
+	rig_finish(2000);
+	assert_text(0, F_OUTCOME, "abandoned");
+	assert_ms(0, F_PREPROCESS, 1);
+	assert_ms(1, F_PREPROCESS, 3);
+	assert_ms(1, F_PREFILL, 15);
+}

@@ -1,0 +1,28 @@
+/* TEST(name) { ... } defines a cmocka test and adds it to the one list that main.c runs. */
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "base/buffer.h"
+
+void unit_register(const char *name, CMUnitTestFunction function);
+/* From the repository's root. The buffer ends with a NUL that its size leaves out. */
+struct buffer unit_read_file(const char *path);
+
+#define TEST(name) \
+	static void name(void **state); \
+	static __attribute__((constructor)) void register_##name(void) \
+	{ \
+		unit_register(#name, name); \
+	} \
+	static void name(__attribute__((unused)) void **state)
+
+#define MS(ms) ((int64_t)((ms)*1000.0 + 0.5) * NS_PER_US)
