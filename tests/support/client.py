@@ -40,10 +40,12 @@ def chat_request(prompt=20, headers=None, **fields):
 
 
 def is_whole(raw):
-    head, gap, body = raw.partition(b"\r\n\r\n")
-    if length := re.search(rb"content-length: (\d+)", head, re.IGNORECASE):
-        return gap and len(body) >= int(length[1])
-    return body.endswith(b"0\r\n\r\n")
+    end = raw.find(b"\r\n\r\n")
+    if end < 0:
+        return False
+    if length := re.search(rb"content-length: (\d+)", raw[:end], re.IGNORECASE):
+        return len(raw) - end - 4 >= int(length[1])
+    return raw.endswith(b"\r\n0\r\n\r\n")
 
 
 def read_reply(sock, sent_at=None):

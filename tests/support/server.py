@@ -54,7 +54,7 @@ class Server:
 
     def __enter__(self):
         try:
-            wait_for(self.healthy, "the server", timeout_s=400)
+            wait_for(self.healthy, "the server", timeout_s=300)
         except BaseException:
             self.stop()
             raise

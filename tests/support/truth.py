@@ -14,7 +14,7 @@ def true_marks(truth):
     marks = {entry["id"]: {"submitted": entry["submitted"]} for entry in truth if "id" in entry}
     for step in (entry for entry in truth if "batch" in entry):
         for member in step["batch"]:
-            job = marks[member["id"]]
+            job = marks.setdefault(member["id"], {})
             job.setdefault("started", step["start"])
             job.setdefault("dp_rank", step["dp_rank"])
             if member["sampled"]:
@@ -47,8 +47,8 @@ def errors_ms(records, truth):
     marks, errors = true_marks(truth), {}
     for record in records:
         for name, moment in recorded_marks(record).items():
-            error = abs(moment - marks[record["engine_request_id"]][name]) * 1000
-            errors.setdefault(name, []).append(error)
+            if true := marks[record["engine_request_id"]].get(name):
+                errors.setdefault(name, []).append(abs(moment - true) * 1000)
     return errors
 
 
@@ -59,3 +59,8 @@ def check_marks(records, truth, names=("submitted", "started", "sampled")):
     for name in names:
         assert len(errors[name]) == len(records)
         assert percentile(errors[name], 80) < 5, (name, sorted(errors[name]))
+
+
+def about(value_ms, expected_ms):
+    """For a time that sleeps made: a busy machine oversleeps, and starts clocks a little late."""
+    return expected_ms * 0.9 - 2 <= value_ms <= expected_ms * 1.2 + 60

@@ -34,6 +34,10 @@ class StandInPlatform(Platform):
         return 8
 
     @classmethod
+    def set_device(cls, device):
+        pass
+
+    @classmethod
     def inference_mode(cls):
         return torch.no_grad()
 

@@ -1,0 +1,42 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import server, ttft  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--engines", default="", help="real servers to test, by their install names")
+    parser.addoption("--full", action="store_true", help="add what is slow or needs quiet")
+
+
+def real_server(item):
+    return item.callspec.params.get("vllm") if hasattr(item, "callspec") else None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    def wanted(item):
+        real = real_server(item)
+        if real and real.release not in config.getoption("engines").split():
+            return False
+        return config.getoption("full") or not item.get_closest_marker("full")
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    # A real server is slow to start, so the tests that share one run together.
+    items[:] = sorted(filter(wanted, items), key=lambda item: str(real_server(item) or ""))
+
+
+@pytest.fixture(scope="session")
+def _bpf():
+    result = ttft.run("run", "--", "true", binary=ttft.BINARY)
+    if result.returncode:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(result.stderr.strip())
+
+
+@pytest.fixture(scope="module")
+def simulator(_bpf, tmp_path_factory):
+    with server.simulator(tmp_path_factory.mktemp("simulator")) as started:
+        yield started

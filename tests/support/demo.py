@@ -1,0 +1,52 @@
+"""The server and the load of 'make demo': demo.py ENGINE ATTACH-COMMAND..."""
+
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from support import client, server, vllm
+
+WORDS = "the rain fell on a quiet town and every road led down to the sea".split()
+
+
+def say(message):
+    print(message, file=sys.stderr, flush=True)
+
+
+def send_load(running, count, rate, sizes):
+    """Poisson arrivals, with a few long prompts that hold the others up."""
+    rng = random.Random(1)
+    with ThreadPoolExecutor(count) as threads:
+        for _ in range(count):
+            story = " ".join(rng.choices(WORDS, k=rng.choices(sizes, [6, 3, 1])[0]))
+            request = client.chat_request(f"Continue this story: {story}", max_tokens=8)
+            threads.submit(client.ask, running, request)
+            time.sleep(rng.expovariate(rate))
+
+
+def main(engine, *attach):
+    with tempfile.TemporaryDirectory() as folder:
+        if engine == "vllm":
+            say(f"Starting vLLM with {vllm.MODEL}, run by PyTorch on the CPU (about a minute).")
+            starting, load = vllm.with_real_model(Path(folder)), (40, 0.8, [20, 100, 700])
+        else:
+            say("Starting the simulator, which speaks vLLM's protocols and has no model.")
+            starting, load = server.simulator(Path(folder)), (40, 12, [10, 80, 700])
+        with starting as running:
+            client.ask(running, client.chat_request())
+            command = [*attach, str(running.pid), "--count", str(load[0]), "--duration", "10m"]
+            say(f"$ {' '.join(command)}")
+            with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer:
+                say((first := tracer.stderr.readline()).rstrip())
+                if first.startswith("ttft: tracing"):
+                    send_load(running, *load)
+                sys.stderr.write(tracer.stderr.read())
+            return tracer.returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
