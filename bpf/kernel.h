@@ -65,6 +65,10 @@ struct list_head {
 	struct list_head *next, *prev;
 };
 
+struct rb_root {
+	struct rb_node *rb_node;
+};
+
 struct ns_common {
 	unsigned int inum;
 };
@@ -174,6 +178,7 @@ struct tcp_sock {
 	__u64 tcp_wstamp_ns;
 	struct minmax rtt_min;
 	struct list_head tsorted_sent_queue;
+	struct rb_root out_of_order_queue;
 };
 
 struct sk_buff {

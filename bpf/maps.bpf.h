@@ -162,6 +162,9 @@ static __always_inline void announce(const struct sock *sk, struct socket_state 
 	record.head.length = sizeof(record.peer);
 	record.peer.family = BPF_CORE_READ(sk, __sk_common.skc_family);
 	record.peer.port = bpf_ntohs(BPF_CORE_READ(sk, __sk_common.skc_dport));
+	if (state->tcp)
+		record.peer.local_port =
+			bpf_ntohs(BPF_CORE_READ((const struct inet_sock *)sk, inet_sport));
 	if (record.peer.family == AF_INET)
 		bpf_core_read(record.peer.address, 4, &sk->__sk_common.skc_daddr);
 	else if (bpf_core_field_exists(sk->__sk_common.skc_v6_daddr))

@@ -36,7 +36,7 @@ enum socket_mode {
 struct socket_state {
 	__u64 id;
 	__u64 identity;	     /* tells a socket from a later one at the same address */
-	__u32 offsets[2]; /* bytes read and written by the calls that were seen */
+	__u32 offsets[2];    /* bytes read and written by the calls that were seen */
 	__u32 first_seqs[2]; /* of a connection that opened under the trace */
 	__u32 held_from_seq; /* TCP was seen holding the bytes from here */
 	__u8 mode;	     /* enum socket_mode */
@@ -51,7 +51,7 @@ struct socket_state {
 
 enum record_kind {
 	RECORD_OPEN,	    /* data: struct socket_peer. offset: of the first byte, if fresh */
-	RECORD_SEGMENT,	    /* the bytes from offset on reached the kernel, in order */
+	RECORD_SEGMENT,	    /* length bytes from offset arrived in order; 0 is a length not known */
 	RECORD_READ,	    /* data: length bytes, which start at offset */
 	RECORD_WRITE,	    /* the same */
 	RECORD_TRANSMITTED, /* TCP sent length held bytes from offset, at sent_ns */
@@ -73,6 +73,7 @@ struct socket_peer {
 	__u8 address[16];
 	__u16 family;
 	__u16 port;
+	__u32 local_port; /* or 0 */
 };
 
 /* Its data follows it. Offsets are TCP sequence numbers or else byte counts, and wrap. */

@@ -236,9 +236,9 @@ SEC("tp_btf/sched_process_fork")
 int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 {
 	struct process_state state = {};
-	__u32 pid;
+	__u32 pid = visible_pid(parent);
 
-	if (child->pid != child->tgid || !current_process(&pid))
+	if (child->pid != child->tgid || !bpf_map_lookup_elem(&processes, &pid))
 		return 0;
 	pid = visible_pid(child);
 	if (pid && bpf_map_update_elem(&processes, &pid, &state, BPF_ANY))

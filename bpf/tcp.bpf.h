@@ -85,7 +85,8 @@ int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 
 	if (!state || bpf_core_read(&cb, sizeof(cb), &skb->cb))
 		return 0;
-	/* A socket that is being passed over may yet bring a request, unless it is a bulk stream. */
+	/* A socket that is being passed over may yet bring a request, unless it is a bulk stream.
+	 */
 	if (state->skipped && (state->mode == MODE_MUTED || state->offsets[0] > BULK_BYTES)) {
 		state->dropped = true;
 		return 0;
@@ -103,6 +104,8 @@ int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 	struct socket_record record = {
 		.kind = RECORD_SEGMENT,
 		.offset = rcv_nxt,
+		/* One that fills a hole also releases what waited behind it. */
+		.length = BPF_CORE_READ(tp, out_of_order_queue.rb_node) ? 0 : cb.end_seq - rcv_nxt,
 		.flags = closed ? FLAG_WINDOW_CLOSED : 0,
 	};
 
@@ -112,7 +115,8 @@ int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 }
 
 /* True if more than a FIN went by with no call to show for it, as io_uring does under sys_exit. */
-static __always_inline bool moved_unseen(const struct tcp_sock *tp, const struct socket_state *state)
+static __always_inline bool moved_unseen(const struct tcp_sock *tp,
+					 const struct socket_state *state)
 {
 	return state->fresh && state->mode != MODE_MUTED &&
 	       (tp->copied_seq - state->first_seqs[0] - state->offsets[0] > 1 ||
@@ -163,7 +167,7 @@ int BPF_PROG(on_state, struct sock *sk, int old_state, int new_state)
 			return 0;
 		state->fresh = true;
 		state->first_seqs[0] = tp->rcv_nxt;
-state->first_seqs[1] = tp->write_seq;
+		state->first_seqs[1] = tp->write_seq;
 		announce(sk, state);
 	} else if (new_state == TCP_CLOSE_WAIT || new_state == TCP_FIN_WAIT1 ||
 		   new_state == TCP_LAST_ACK || new_state == TCP_CLOSE) {

@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 case ${1:-} in
 # Pinned, because the stand-in worker follows vLLM's internals. Raise it with each release.
 vllm) packages="vllm==0.35.0" ;;
-vllm-0.10.2) packages="vllm==0.10.2 transformers<4.57" ;;
+# It sets no upper bounds, and breaks on later releases of these two.
+vllm-0.10.2) packages="vllm==0.10.2 transformers<4.57 openai<1.108" ;;
 *) echo "There is no engine '${1:-}'; the engines are vllm and vllm-0.10.2." >&2 && exit 2 ;;
 esac
 

@@ -117,6 +117,18 @@ def test_a_capture_is_private_belongs_to_the_sudo_user_and_spares_the_last(tmp_p
     assert (tmp_path / "a.ttft.old").read_text() == "earlier"
 
 
+def test_a_capture_behind_a_link_is_spared_and_private_too(tmp_path, simulator):
+    (tmp_path / "real").write_text("earlier")
+    (tmp_path / "link").symlink_to("real")
+    ttft.run("attach", simulator.pid, "--duration", "0.1", "-w", tmp_path / "link")
+    assert (tmp_path / "real.old").read_text() == "earlier"
+    assert stat.S_IMODE((tmp_path / "link").stat().st_mode) == 0o600
+
+
+def test_two_spellings_of_one_output_are_refused(tmp_path, simulator):
+    one_line(ttft.run("attach", simulator.pid, "-o", "a", "-w", "./a", cwd=tmp_path), 1, "both")
+
+
 def test_no_such_process(tmp_path):
     earlier = tmp_path / "a.ttft"
     earlier.write_text("earlier")
@@ -171,10 +183,11 @@ def test_a_closed_pipe_still_finishes_the_capture(tmp_path, simulator):
     assert (json.loads(result.stdout)["outcome"], result.stderr) == ("ok", "")
 
 
-def test_run_follows_a_server_from_its_birth_and_passes_signals_on(tmp_path):
+@pytest.mark.parametrize("link", [[], ["--tcp-link"]], ids=["unix", "tcp"])
+def test_run_follows_a_server_from_its_birth_and_passes_signals_on(tmp_path, link):
     port = server.free_port()
     command = ["env", f"PYTHONPATH={TESTS}", sys.executable, "-m", "simulator"]
-    command += ["--port", port, "--async-scheduling"]
+    command += ["--port", port, "--async-scheduling", *link]
     running = server.Server(["sleep", "60"], port, tmp_path)  # for its client's side only
     with ttft.Trace(tmp_path, "--", *command, command="run") as trace, running:
         client.ask(running, client.chat_request(1000))

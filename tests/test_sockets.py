@@ -279,30 +279,37 @@ def test_connections_from_before_the_attach(attach):
     assert [about(record["ttft_ms"], 100) for record in trace.records] == [True, True]
 
 
+def leave_by(sock, how):
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", how == "reset", 0))
+
+
 @pytest.mark.parametrize("how", ["fin", "reset"])
 def test_a_client_that_leaves(attach, how):
     with Scripted(serve_all) as server, attach(server) as trace:
         with server.connect() as sock:
             sock.sendall(REQUEST)
             sock.recv(4096)
-            if how == "reset":
-                sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            leave_by(sock, how)
         trace.await_records(1)
     assert (trace.record["outcome"], trace.record["ttft_ms"]) == ("abandoned", None)
     assert about(trace.record["waited_ms"], 0)
 
 
-def test_a_fin_that_is_read_with_the_request(attach):
+@pytest.mark.parametrize("how", ["fin", "reset"])
+def test_a_client_that_leaves_before_its_request_is_read(attach, how):
     def script(listener):
         with accept(listener) as sock:
-            sock.recv(9)
-            time.sleep(0.3)
+            time.sleep(0.5)
             sock.recv(4096)
 
     with Scripted(script) as server, attach(server) as trace:
-        client.abandon(server, REQUEST, 0.1)
+        with server.connect() as sock:
+            sock.sendall(REQUEST)
+            time.sleep(0.2)
+            leave_by(sock, how)
         trace.await_records(1)
     assert (trace.record["outcome"], trace.record["model"]) == ("abandoned", "tiny")
+    assert about(trace.record["waited_ms"], 200)
 
 
 def test_garbage_costs_only_its_own_connection(attach):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from support import client, server, vllm
 
-WORDS = "the rain fell on a quiet town and every road led down to the sea".split()
+STORY = "the rain fell on a quiet town and every road led down to the sea"
 
 
 def say(message):
@@ -22,7 +22,7 @@ def send_load(running, count, rate, sizes):
     rng = random.Random(1)
     with ThreadPoolExecutor(count) as threads:
         for _ in range(count):
-            story = " ".join(rng.choices(WORDS, k=rng.choices(sizes, [6, 3, 1])[0]))
+            story = " ".join(rng.choices(STORY.split(), k=rng.choices(sizes, [6, 3, 1])[0]))
             request = client.chat_request(f"Continue this story: {story}", max_tokens=8)
             threads.submit(client.ask, running, request)
             time.sleep(rng.expovariate(rate))

@@ -102,8 +102,10 @@ void rig_connect(double ms)
 
 void rig_arrive(double ms, size_t size, int flags)
 {
-	rig_record(ms, (struct socket_record){
-			       .kind = RECORD_SEGMENT, .offset = arrived_offset, .flags = flags });
+	rig_record(ms, (struct socket_record){ .kind = RECORD_SEGMENT,
+					       .offset = arrived_offset,
+					       .length = size,
+					       .flags = flags });
 	arrived_offset += size;
 }
 

@@ -68,7 +68,8 @@ TEST(a_time_is_the_same_in_every_spelling)
 	static const char *const same[] = { "2026-03-01T00:00:00Z",	 "2026-03-01t00:00:00.000z",
 					    "2026-03-01 01:30:00+01:30", "2026-02-28T19:00-0500",
 					    "2026-03-01 00:00",		 "2026-03-01" };
-	static const char *const bad[] = { "", "03/01/2026", "2026-02-30", "2026-03-01T25:00", "1 x" };
+	static const char *const bad[] = { "", "03/01/2026", "2026-02-30", "2026-03-01T25:00",
+					   "1 x" };
 	char text[TIME_TEXT_BYTES];
 	int64_t ns;
 

@@ -26,7 +26,8 @@ TEST(a_capture_cut_at_any_byte_opens_up_to_the_cut)
 	struct event event;
 	off_t flushed_at[EVENT_COUNT];
 	char path[32];
-	int fd = scratch_file(path), errors = dup(STDERR_FILENO), null = open("/dev/null", O_WRONLY);
+	int fd = scratch_file(path), errors = dup(STDERR_FILENO),
+	    null = open("/dev/null", O_WRONLY);
 
 	assert_int_equal(capture_create(path, &writer), 0);
 	for (int64_t i = 0; i < EVENT_COUNT; i++) {
@@ -60,7 +61,7 @@ TEST(readers_skip_unknown_kinds_and_fields_and_null_missing_ones)
 {
 	static const char bytes[] = "\x04\0\x7f\x0b\xff\xff" /* kind 127, 5 ns on */
 				    "\x04\0\x06\x01\x0f\x33" /* 7 lost, and a field to come */
-				    "\x02\0\x06\x01"; /* lost, with no count */
+				    "\x02\0\x06\x01";	     /* lost, with no count */
 	struct event event;
 	int64_t clock_ns = 0;
 
@@ -87,7 +88,8 @@ TEST(the_merger_orders_by_time_and_then_by_arrival)
 	struct event_sink input = merger_input(merger);
 
 	for (size_t i = 0; i < ARRAY_SIZE(times); i++)
-		event_send(&input, &(struct event){ EVENT_LOST, times[i], .lost = { 'a' + (int)i } });
+		event_send(&input,
+			   &(struct event){ EVENT_LOST, times[i], .lost = { 'a' + (int)i } });
 	merger_release(merger, 5);
 	merger_release(merger, 8);
 	buffer_append_byte(&order, '\0');
@@ -115,9 +117,13 @@ TEST(damaged_events_are_refused_or_harmless)
 	while (capture_read(reader, &event) > 0 && bytes.size < 40 * KIB)
 		event_encode(&bytes, &event, &clock_ns);
 	capture_reader_free(reader);
-	for (int round = 0; round < 2000; round++) {
+	for (int round = 0; bytes.size && round < 2000; round++) {
 		struct timeline *timeline = timeline_new(count_record, &records);
-		char *copy = memcpy(xzalloc(bytes.size), bytes.data, bytes.size);
+		struct buffer damaged = {};
+
+		buffer_append(&damaged, bytes.data, bytes.size);
+
+		char *copy = damaged.data;
 
 		for (int i = 0; i < 20; i++)
 			copy[rand_r(&seed) % bytes.size] ^= (char)(1 << rand_r(&seed) % 8);
@@ -130,7 +136,7 @@ TEST(damaged_events_are_refused_or_harmless)
 		}
 		timeline_finish(timeline);
 		timeline_free(timeline);
-		free(copy);
+		buffer_free(&damaged);
 	}
 	assert_true(records > 2000);
 	buffer_free(&bytes);

@@ -16,22 +16,26 @@ static const struct stream {
 	  EVENTS("{'choices':[{'delta':{'role':'assistant','content':''}}]}",
 		 "{'choices':[{'delta':{'content':null,'tool_calls':[],'reasoning':''}}],'error':null}",
 		 "{'choices':[],'usage':null,'content':'x'}"),
-	  "{'choices':[{'delta':{'content':' '}}]}", "{'choices':[],'usage':{'completion_tokens':3}}" },
+	  "{'choices':[{'delta':{'content':' '}}]}",
+	  "{'choices':[],'usage':{'completion_tokens':3}}" },
 	{ CHAT, EVENTS("{}"), "{'choices':[{'delta':{'reasoning':'x'}}]}", NULL, true },
 	{ CHAT, EVENTS("{}"), "{'choices':[{'delta':{'reasoning_content':'x'}}]}", NULL, true },
-	{ CHAT, EVENTS("{}"), "{'choices':[{'delta':{'tool_calls':[{'function':{'name':'f'}}]}}]}" },
+	{ CHAT, EVENTS("{}"),
+	  "{'choices':[{'delta':{'tool_calls':[{'function':{'name':'f'}}]}}]}" },
 	{ CHAT, EVENTS("{}"), "{'ch\\u006fices':[{'delta':{'\\u0063ontent':'\\n'}}]}" },
-	{ "/gateway/v1/completions/?key=1", EVENTS("{'choices':[{'text':'','logprobs':{'text':'x'}}]}"),
+	{ "/gateway/v1/completions/?key=1",
+	  EVENTS("{'choices':[{'text':'','logprobs':{'text':'x'}}]}"),
 	  "{'choices':[{'text':''},{'index':1,'text':'x'}]}" },
 	{ "/completions", EVENTS("{'choices':[{'text':''}]}"), "{'choices':[{'text':'x'}]}" },
 	{ "/v1/responses",
 	  EVENTS("{'type':'response.created','response':{'id':'r','output':[]}}",
-		 "{'type':'response.in_progress'}", "{'type':'response.output_item.added','item':{'a':1}}",
+		 "{'type':'response.in_progress'}",
+		 "{'type':'response.output_item.added','item':{'a':1}}",
 		 "{'type':'response.output_text.delta','delta':''}"),
 	  "{'type':'response.output_text.delta','delta':'x'}",
 	  "{'type':'response.completed','response':{'usage':{'output_tokens':3}}}" },
-	{ "/v1/responses", EVENTS("{}"), "{'type':'response.reasoning_text.delta','delta':'x'}", NULL,
-	  true },
+	{ "/v1/responses", EVENTS("{}"), "{'type':'response.reasoning_text.delta','delta':'x'}",
+	  NULL, true },
 	{ "/v1/responses", EVENTS("{}"),
 	  "{'type':'response.function_call_arguments.delta','delta':'{'}" },
 	{ "/v1/messages",
@@ -40,8 +44,8 @@ static const struct stream {
 		 "{'type':'content_block_delta','delta':{'text':''}}"),
 	  "{'type':'content_block_delta','delta':{'type':'text_delta','text':'x'}}",
 	  "{'type':'message_delta','delta':{'stop_reason':'end_turn'},'usage':{'output_tokens':3}}" },
-	{ "/v1/messages", EVENTS("{}"), "{'type':'content_block_delta','delta':{'thinking':'x'}}", NULL,
-	  true },
+	{ "/v1/messages", EVENTS("{}"), "{'type':'content_block_delta','delta':{'thinking':'x'}}",
+	  NULL, true },
 	{ "/completion", EVENTS("{'content':'','prompt_progress':{'total':9}}"), "{'content':'x'}",
 	  "{'content':'','stop':true,'timings':{'predicted_n':3}}" },
 	{ "/generate", EVENTS("{'text':''}"), "{'text':'x'}",
@@ -138,7 +142,8 @@ TEST(every_dialect_gives_its_first_token_in_every_spelling_and_cutting)
 	for (size_t i = 0; i < ARRAY_SIZE(streams); i++)
 		for (size_t j = 0; j < ARRAY_SIZE(spellings); j++)
 			for (size_t way = 0; way < 6; way++)
-				check_stream(&streams[i], &spellings[j], way & 1, way / 2 * (way / 2));
+				check_stream(&streams[i], &spellings[j], way & 1,
+					     way / 2 * (way / 2));
 }
 
 TEST(an_error_under_status_200_is_an_error)

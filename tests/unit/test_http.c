@@ -46,6 +46,29 @@ TEST(data_on_the_handshake_arrives_when_the_connection_opens)
 	assert_ms(0, F_SOCKET_WAIT, 46);
 }
 
+TEST(a_request_whose_segment_was_missed_does_not_borrow_an_older_one)
+{
+	rig_start();
+	rig_connect(0);
+	rig_post(0, CHAT, "", STREAM);
+	reply(10);
+	rig_read_bytes(5000, HEAD STREAM, strlen(HEAD STREAM));
+	reply(5010);
+	rig_finish(6000);
+	assert_text(1, F_OUTCOME, "ok");
+	assert_unknown(1, F_TTFT);
+}
+
+TEST(a_socket_whose_first_bytes_were_not_copied_is_not_judged_by_later_ones)
+{
+	rig_start();
+	rig_connect(0);
+	rig_write(1, "the middle of an engine link");
+	rig_receive(2, "and its other direction");
+	rig_finish(100);
+	assert_int_equal(rig.mutes, 0);
+}
+
 TEST(a_closed_window_is_the_servers_time_until_it_reads)
 {
 	rig_start();
@@ -63,7 +86,8 @@ TEST(a_late_100_continue_is_the_servers_time_and_not_the_first_byte)
 {
 	rig_start();
 	rig_connect(0);
-	rig_receive(0, "POST " CHAT " HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 15\r\n\r\n");
+	rig_receive(0,
+		    "POST " CHAT " HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 15\r\n\r\n");
 	rig_write(70, "HTTP/1.1 100 Continue\r\n\r\n");
 	rig_receive(72, STREAM);
 	reply(90);
@@ -76,7 +100,8 @@ TEST(a_late_100_continue_is_the_servers_time_and_not_the_first_byte)
 
 TEST(pipelined_requests_keep_their_own_arrivals_and_replies)
 {
-	static const char others[] = "\r\nHEAD /health HTTP/1.1\r\n\r\nGET " CHAT " HTTP/1.1\r\n\r\n";
+	static const char others[] =
+		"\r\nHEAD /health HTTP/1.1\r\n\r\nGET " CHAT " HTTP/1.1\r\n\r\n";
 	static const char all[] = HEAD STREAM "\r\nHEAD /health HTTP/1.1\r\n\r\nGET " CHAT
 					      " HTTP/1.1\r\n\r\n" HEAD STREAM;
 
@@ -88,7 +113,8 @@ TEST(pipelined_requests_keep_their_own_arrivals_and_replies)
 		rig_arrive(2, strlen(HEAD STREAM), 0);
 		rig_read_bytes(3, all, strlen(all));
 		reply(11);
-		rig_write(12, "HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nHTTP/1.1 204 No\r\n\r\n");
+		rig_write(12,
+			  "HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nHTTP/1.1 204 No\r\n\r\n");
 		reply(42);
 		rig_finish(100);
 		assert_int_equal(rig.count, 2);
@@ -104,9 +130,12 @@ TEST(a_request_gives_the_same_record_however_it_is_spelled)
 #define IDS(end) "X-Request-Id: r" end "traceparent: 00-" TRACE "-b7ad6b7169203331-01" end
 	static const char *const requests[] = {
 		"POST " CHAT " HTTP/1.1\r\n" IDS("\r\n") "Content-Length: 61\r\n\r\n" BODY,
-		"POST " CHAT "?api_key=k HTTP/1.0\r\n" IDS(" \t\r\n") "content-length:61\r\n\r\n" BODY,
-		"POST http://u:p@h" CHAT " HTTP/1.1\r\n" IDS("\r\n") "x-request-id: second\r\nEmpty:\r\n"
-		"Transfer-Encoding: Chunked\r\n\r\n3D;a=b\r\n" BODY "\r\n0\r\nA: b\r\n\r\n",
+		"POST " CHAT
+		"?api_key=k HTTP/1.0\r\n" IDS(" \t\r\n") "content-length:61\r\n\r\n" BODY,
+		"POST http://u:p@h" CHAT
+		" HTTP/1.1\r\n" IDS("\r\n") "x-request-id: second\r\nEmpty:\r\n"
+					    "Transfer-Encoding: Chunked\r\n\r\n3D;a=b\r\n" BODY
+					    "\r\n0\r\nA: b\r\n\r\n",
 		"POST " CHAT " HTTP/1.1\r\nEmpty: \r\nConnection: Upgrade\r\nUpgrade: h2c\r\n" IDS(
 			"\r\n") "Content-Length: 61\r\n\r\n" BODY,
 		"POST " CHAT " HTTP/1.1\n" IDS("\n") "Content-Length: 61\n\n" BODY,
@@ -135,9 +164,10 @@ TEST(a_compressed_request_is_read)
 	unsigned long size = sizeof(packed);
 
 	compress((unsigned char *)packed, &size, (const unsigned char *)"{\"model\":\"m\"}", 13);
-	snprintf(head, sizeof(head),
-		 "POST /generate HTTP/1.1\r\nContent-Encoding: deflate\r\nContent-Length: %lu\r\n\r\n",
-		 size);
+	snprintf(
+		head, sizeof(head),
+		"POST /generate HTTP/1.1\r\nContent-Encoding: deflate\r\nContent-Length: %lu\r\n\r\n",
+		size);
 	rig_start();
 	rig_connect(0);
 	rig_receive(0, head);
@@ -171,8 +201,9 @@ TEST(a_reply_that_is_not_streamed_has_no_ttft)
 	rig_start();
 	rig_connect(0);
 	rig_post(0, CHAT, "", STREAM); /* the server ignores the wish */
-	rig_write(50, "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 41\r\n\r\n"
-		      "{\"choices\":[{\"message\":{\"content\":\"a\"}}]}");
+	rig_write(50,
+		  "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 41\r\n\r\n"
+		  "{\"choices\":[{\"message\":{\"content\":\"a\"}}]}");
 	rig_post(60, CHAT, "", "{}");
 	rig_write(70, "HTTP/1.1 429 Busy\r\nContent-Length: 0\r\n\r\n");
 	rig_finish(100);

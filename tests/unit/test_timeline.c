@@ -8,7 +8,8 @@ static void start(int64_t scheduling)
 {
 	rig_start();
 	skew_ns = 0;
-	rig_event(0, (struct event){ EVENT_SERVER, .server = { "vllm", .scheduling = scheduling } });
+	rig_event(0,
+		  (struct event){ EVENT_SERVER, .server = { "vllm", .scheduling = scheduling } });
 	rig_event(0, (struct event){ EVENT_LINK, .link = { "vllm" } });
 }
 
@@ -26,7 +27,8 @@ static void submit(double ms, const char *id)
 
 static void step(double ms, int outputs, int running)
 {
-	rig_event(ms, (struct event){ EVENT_STEP, .step = { 0, AT(ms) + skew_ns, outputs, running } });
+	rig_event(ms,
+		  (struct event){ EVENT_STEP, .step = { 0, AT(ms) + skew_ns, outputs, running } });
 }
 
 static void mark(double seen_ms, const char *id, enum mark_type type, double ms)
@@ -36,7 +38,8 @@ static void mark(double seen_ms, const char *id, enum mark_type type, double ms)
 
 static void output(double ms, const char *id)
 {
-	rig_event(ms, (struct event){ EVENT_OUTPUT, .output = { id, NULL, 0, AT(ms) + skew_ns, 1, 0 } });
+	rig_event(ms, (struct event){ EVENT_OUTPUT,
+				      .output = { id, NULL, 0, AT(ms) + skew_ns, 1, 0 } });
 }
 
 static void first_output(double ms, const char *id, double scheduled_ms)
@@ -51,8 +54,8 @@ static void write_choice(double ms, const char *id, int choice, const char *text
 	char event[256];
 
 	snprintf(event, sizeof(event),
-		 "data: {\"id\":\"%s\",\"choices\":[{\"index\":%d,\"text\":\"%s\"}]}\n\n", id, choice,
-		 text);
+		 "data: {\"id\":\"%s\",\"choices\":[{\"index\":%d,\"text\":\"%s\"}]}\n\n", id,
+		 choice, text);
 	rig_chunk(ms, event);
 }
 
@@ -96,6 +99,24 @@ TEST(a_sync_engine_starts_a_request_when_it_schedules_it)
 	assert_ms(0, F_UNATTRIBUTED, 0);
 	assert_true(rig.records[0].estimated[F_PREFILL]);
 	assert_unknown(0, F_FIRST_SAMPLE);
+}
+
+TEST(a_dispatch_lies_between_its_stamp_and_the_last_outputs_arrival)
+{
+	static const double arrivals_ms[] = { 10.2, 11.7, 16, 28 },
+			    starts_ms[] = { 10.5, 11.1, 11.5, 10.5 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(arrivals_ms); i++) {
+		start(SCHEDULING_SYNC);
+		request(0, "");
+		submit(0, "a");
+		rig_event(arrivals_ms[i],
+			  (struct event){ EVENT_STEP, .step = { 0, AT(10), 1, 1 } });
+		first_output(30, "a", 10.5);
+		answer(31, "a");
+		rig_finish(100);
+		assert_ms(0, F_ENGINE_WAIT, starts_ms[i]);
+	}
 }
 
 TEST(an_async_engine_starts_it_when_the_step_in_flight_ends)
@@ -314,4 +335,82 @@ TEST(a_request_id_joins_a_client_that_left_and_a_retry_keeps_its_own_job)
 	assert_ms(0, F_PREPROCESS, 1);
 	assert_ms(1, F_PREPROCESS, 3);
 	assert_ms(1, F_PREFILL, 15);
+}
+
+TEST(a_request_that_was_never_submitted_does_not_take_its_retrys_job)
+{
+	for (int refused = 0; refused < 2; refused++) {
+		start(SCHEDULING_SYNC);
+		rig_connect(0);
+		rig_post(0, CHAT, "X-Request-Id: r\r\n", STREAM);
+		if (refused)
+			rig_write(9, "HTTP/1.1 429 Busy\r\nContent-Length: 0\r\n\r\n");
+		else
+			leave(9);
+		request(10, "X-Request-Id: r\r\n");
+		submit(13, "chatcmpl-r");
+		rig_event(1500, (struct event){ EVENT_WATERMARK });
+		first_output(2000, "chatcmpl-r", 1900);
+		answer(2001, "chatcmpl-r");
+		rig_finish(3000);
+		assert_unknown(0, F_ENGINE_REQUEST_ID);
+		assert_ms(1, F_PREFILL, 100);
+	}
+}
+
+TEST(a_job_with_no_request_is_not_given_to_a_client_that_left)
+{
+	start(SCHEDULING_SYNC);
+	request(0, "");
+	submit(1, "transcription");
+	submit(5, "own");
+	leave(50);
+	abort_job(51, "own");
+	rig_finish(2000);
+	assert_text(0, F_ENGINE_REQUEST_ID, "own");
+}
+
+TEST(one_finished_choice_does_not_finish_the_others)
+{
+	for (int second_began = 0; second_began < 2; second_began++) {
+		start(SCHEDULING_SYNC);
+		request(0, "");
+		for (int i = 0; i < 2 * !second_began; i++)
+			submit(1, i ? "cmpl-x-1" : "cmpl-x-0");
+		rig_chunk(20, "data: {\"id\":\"cmpl-x\",\"choices\":[{\"text\":\"a\","
+			      "\"finish_reason\":\"stop\"}]}\n\n");
+		if (second_began)
+			write_choice(30, "cmpl-x", 1, "a");
+		leave(40);
+		rig_finish(2000);
+		assert_text(0, F_OUTCOME, "abandoned");
+	}
+}
+
+TEST(a_first_output_without_its_marks_is_a_later_one)
+{
+	start(SCHEDULING_SYNC);
+	spans_two_steps(0, "a");
+	request(100, "");
+	submit(101, "b");
+	output(150, "b");
+	answer(151, "b");
+	rig_finish(200);
+	assert_unknown(1, F_POSTPROCESS);
+	assert_int_equal(rig.notes, 0);
+}
+
+TEST(an_unstreamed_request_has_a_ttft_if_the_engine_had_a_token_before_it_left)
+{
+	for (int left_ms = 30; left_ms < 100; left_ms += 50) {
+		start(SCHEDULING_SYNC);
+		rig_connect(0);
+		rig_post(0, CHAT, "X-Request-Id: r\r\n", "{}");
+		submit(1, "chatcmpl-r");
+		first_output(50, "chatcmpl-r", 5);
+		leave(left_ms);
+		rig_finish(2000);
+		assert_number(0, F_TTFT, left_ms > 50 ? 50000 : UNKNOWN);
+		assert_number(0, F_WAITED, left_ms > 50 ? UNKNOWN : 30000);
+	}
 }

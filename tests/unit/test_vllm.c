@@ -171,8 +171,9 @@ TEST(engine_ids_lead_back_to_their_replies)
 TEST(processes_are_known_by_their_command_lines)
 {
 	assert_int_equal(vllm_role(SERVE("m")), ROLE_LAUNCHER);
-	assert_int_equal(vllm_role(ARGV("python", "-u", "-m", "vllm.entrypoints.openai.api_server")),
-			 ROLE_LAUNCHER);
+	assert_int_equal(
+		vllm_role(ARGV("python", "-u", "-m", "vllm.entrypoints.openai.api_server")),
+		ROLE_LAUNCHER);
 	assert_int_equal(vllm_role(ARGV("VLLM::APIServer_1")), ROLE_FRONT_END);
 	assert_int_equal(vllm_role(ARGV("VLLM::Worker_TP0")), ROLE_BACK_END);
 	assert_int_equal(vllm_role(ARGV("mine::EngineCore_DP1")), ROLE_BACK_END);
@@ -195,8 +196,10 @@ TEST(scheduling_comes_from_flags_then_the_config_then_the_version)
 		{ SERVE("m"), NULL, "0.35.0+cpu", SCHEDULING_SYNC },
 		{ SERVE("m"), NULL, NULL, UNKNOWN },
 		{ SERVE("--async_scheduling"), NULL, "0.10.2", SCHEDULING_ASYNC },
-		{ SERVE("--no-async-scheduling"), "async-scheduling: true", "0.35.0", SCHEDULING_SYNC },
-		{ SERVE("m"), "a: 1\r\n\"async_scheduling\" : False\r\n", "0.35.0", SCHEDULING_SYNC },
+		{ SERVE("--no-async-scheduling"), "async-scheduling: true", "0.35.0",
+		  SCHEDULING_SYNC },
+		{ SERVE("m"), "a: 1\r\n\"async_scheduling\" : False\r\n", "0.35.0",
+		  SCHEDULING_SYNC },
 		{ SERVE("m"), "\xef\xbb\xbfno-async-scheduling: yes", "0.35.0", SCHEDULING_SYNC },
 		{ SERVE("m"), "# async-scheduling: false\n", "0.35.0", SCHEDULING_ASYNC },
 		{ SERVE("--config=gone.yaml"), NULL, "0.35.0", UNKNOWN },

@@ -21,7 +21,7 @@ static void give_to_sudo_user(int fd, const char *path)
 
 static int set_aside(const char *path)
 {
-	char old[PATH_MAX];
+	char old[PATH_MAX + sizeof(".old")];
 	struct stat status;
 
 	if (lstat(path, &status) || !S_ISREG(status.st_mode))
@@ -37,8 +37,15 @@ static int set_aside(const char *path)
 
 int file_create(const char *path, mode_t mode, bool keep_old)
 {
+	char target[PATH_MAX];
+	struct stat status;
 	int fd = -1;
 
+	/* What is set aside, and made anew, is the file behind a link and not the link. */
+	if (keep_old && strcmp(path, "-") != 0 && !lstat(path, &status) &&
+	    S_ISLNK(status.st_mode) && !stat(path, &status) && S_ISREG(status.st_mode) &&
+	    realpath(path, target))
+		path = target;
 	if (!strcmp(path, "-")) {
 		fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
 	} else if (!keep_old || !set_aside(path)) {

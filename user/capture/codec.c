@@ -33,7 +33,7 @@ static const struct field *const layouts[EVENT_KINDS] = {
 
 	[EVENT_REQUEST] = KIND(INT(exchange), INT(pid), TEXT(request.peer), NAME(request.path),
 		TEXT(request.request_id), TEXT(request.trace_id), INT(request.tcp),
-		INT(request.arrived_ns), INT(request.first_read_ns)),
+		INT(request.arrived_ns), INT(request.first_read_ns), INT(request.port)),
 	[EVENT_READ] = KIND(INT(exchange), INT(read.received_ns), INT(read.held_back_ns),
 		INT(read.bytes), INT(read.stream), TEXT(read.model), TEXT(read.request_id)),
 	[EVENT_REPLY] = KIND(INT(exchange), INT(reply.status), INT(reply.stream),

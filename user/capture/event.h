@@ -47,7 +47,15 @@ enum content { CONTENT_NONE, CONTENT_REASONING, CONTENT_ANSWER };
 enum ending { ENDING_COMPLETE, ENDING_CUT, ENDING_LOST };
 enum mark_type { MARK_QUEUED = 1, MARK_SCHEDULED, MARK_PREEMPTED };
 enum scheduling { SCHEDULING_SYNC, SCHEDULING_ASYNC, SCHEDULING_DEEP };
-enum note { NOTE_TLS, NOTE_BYPASSED, NOTE_HTTP2, NOTE_LINK_UNKNOWN, NOTE_LIMIT, NOTE_NO_MARKS, NOTES };
+enum note {
+	NOTE_TLS,
+	NOTE_BYPASSED,
+	NOTE_HTTP2,
+	NOTE_LINK_UNKNOWN,
+	NOTE_LIMIT,
+	NOTE_NO_MARKS,
+	NOTES
+};
 
 struct event {
 	enum event_kind kind;
@@ -79,7 +87,7 @@ struct event {
 		} limit;
 		struct {
 			const char *peer, *path, *request_id, *trace_id;
-			int64_t tcp, arrived_ns, first_read_ns;
+			int64_t tcp, arrived_ns, first_read_ns, port;
 		} request;
 		struct {
 			/* held_back_ns: the client waited for a window, or for 100 Continue. */

@@ -204,13 +204,19 @@ static error_t take_option(int key, char *value, struct argp_state *state)
 	return 0;
 }
 
-static void check_capture_path(const struct options *options)
+int options_check_outputs(const struct options *options)
 {
+	if (!options->capture_path)
+		return 0;
 	if (file_is_same(options->capture_path, options->output_path))
-		FAIL("the capture and the results cannot both go to '%s'; give -o another file",
-		     options->output_path);
+		return log_error(
+			-EINVAL,
+			"the capture and the results cannot both go to '%s'; give -o another file",
+			options->output_path);
 	if (!strcmp(options->capture_path, "-") && isatty(STDOUT_FILENO))
-		FAIL("a capture is not text for a terminal; give -w a file, or a pipe");
+		return log_error(-EINVAL,
+				 "a capture is not text for a terminal; give -w a file, or a pipe");
+	return 0;
 }
 
 void options_parse(const struct usage *usage, int argc, char **argv, struct options *options)
@@ -230,6 +236,6 @@ void options_parse(const struct usage *usage, int argc, char **argv, struct opti
 	argp_parse(&argp, argc, argv,
 		   ARGP_NO_ERRS | ARGP_NO_HELP | (usage->runs_command ? ARGP_IN_ORDER : 0), NULL,
 		   options);
-	if (options->capture_path)
-		check_capture_path(options);
+	if (options_check_outputs(options))
+		exit(failure_code);
 }

@@ -42,3 +42,5 @@ struct options {
 void options_parse(const struct usage *usage, int argc, char **argv, struct options *options);
 /* The same, for a whole number from 1 to most. */
 int64_t options_number(const char *what, const char *text, int64_t most);
+/* Gives a logged error if the capture has nowhere of its own to go. */
+int options_check_outputs(const struct options *options);

@@ -33,9 +33,9 @@ struct session {
 	struct capture_writer *capture;
 	struct timeline *timeline;
 	struct results results;
-	bool at_limit;
+	bool at_limit, settled;
 	int error;
-	int64_t start_ns, scanned_ns, first_read_ns, last_record_ns, wall_offset_ns;
+	int64_t start_ns, scanned_ns, first_request_ns, last_record_ns, wall_offset_ns;
 };
 
 static void save(struct session *session, const struct event *event)
@@ -63,21 +63,28 @@ static void take_event(void *context, const struct event *event)
 	save(session, event);
 }
 
-static void take_record(void *context, const struct socket_record *record, const char *data)
-{
-	struct session *session = context;
-
-	session->last_record_ns = (int64_t)record->time_ns;
-	if (record->kind == RECORD_READ && !session->first_read_ns)
-		session->first_read_ns = session->last_record_ns;
-	sockets_take(session->sockets, record, data);
-}
-
 static void send_event(struct session *session, struct event event)
 {
 	struct event_sink input = merger_input(session->merger);
 
 	event_send(&input, &event);
+}
+
+static void take_parsed(void *context, const struct event *event)
+{
+	struct session *session = context;
+
+	if (event->kind == EVENT_REQUEST && !session->first_request_ns)
+		session->first_request_ns = event->time_ns;
+	send_event(session, *event);
+}
+
+static void take_record(void *context, const struct socket_record *record, const char *data)
+{
+	struct session *session = context;
+
+	session->last_record_ns = (int64_t)record->time_ns;
+	sockets_take(session->sockets, record, data);
 }
 
 static void scan(struct session *session)
@@ -96,21 +103,16 @@ static struct event server_event(const struct target *target, int64_t time_ns)
 					   target->clock_offset_ns } };
 }
 
-/* A server that was starting has its last shape once it listens, or at its first request. */
+/* A server that is starting is looked at until it listens, and once more at its first request. */
 static void rescan_if_due(struct session *session, int64_t now_ns)
 {
-	bool first_request = session->first_read_ns > session->scanned_ns;
-	struct target *target = &session->target;
-	int64_t port = target->port;
+	bool starting = !known(session->target.port) && now_ns - session->scanned_ns >= RESCAN_NS;
 
-	if (!first_request &&
-	    (known(port) || session->first_read_ns || now_ns - session->scanned_ns < RESCAN_NS))
+	if (session->settled || !(starting || session->first_request_ns))
 		return;
+	session->settled = session->first_request_ns;
 	scan(session);
-	if (known(port))
-		target->port = port;
-	if (first_request || known(target->port))
-		send_event(session, server_event(target, session->first_read_ns ?: now_ns));
+	send_event(session, server_event(&session->target, session->first_request_ns ?: now_ns));
 }
 
 static void note_wall_clock(struct session *session, int64_t now_ns)
@@ -161,7 +163,9 @@ static int open_outputs(struct session *session)
 
 	if (error || !options->capture_path)
 		return error;
-	error = capture_create(options->capture_path, &session->capture);
+	/* Two spellings of one new file can be told only once it exists. */
+	error = options_check_outputs(options) ?:
+			capture_create(options->capture_path, &session->capture);
 	if (error)
 		results_close(&session->results, NULL, 0);
 	return error;
@@ -188,7 +192,7 @@ int session_start(const struct options *options, int root, struct session **sess
 	new->timeline = timeline_new(results_take, &new->results);
 	new->merger = merger_new((struct event_sink){ take_event, new });
 	new->sockets = sockets_new(&(struct sockets_options){
-		merger_input(new->merger), &engine_links, tracer_mute, new->tracer });
+		{ take_parsed, new }, &engine_links, tracer_mute, new->tracer });
 	new->start_ns = clock_now_ns();
 	/* The second scan finds what was born between the first and its reaching the kernel. */
 	scan(new);

@@ -52,6 +52,8 @@ void jobs_claim(struct jobs *jobs, struct group *group)
 static void unindex(struct jobs *jobs, struct job *job)
 {
 	if (job->indexed)
+		/* NOLINTNEXTLINE(clang-analyzer-*): it cannot follow the invariants of uthash's
+		 * lists */
 		HASH_DEL(jobs->by_id, job);
 	job->indexed = false;
 }
@@ -129,6 +131,8 @@ static struct group *group_for(struct jobs *jobs, struct front_end *front_end,
 	group->front_end = front_end;
 	group->submitted_ns = time_ns;
 	group->cohort = front_end->unsubmitted ? front_end->cohort : UNKNOWN;
+	if (!front_end->unsubmitted)
+		front_end->miscounted_ns = time_ns;
 	front_end_count_submitted(front_end);
 	if (others) {
 		group->keyed = others->keyed;
@@ -218,6 +222,8 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 	if (job->outputs++)
 		return;
 	job->first = job->last;
+	/* An engine that sends marks sends them with the first output, so this is a later one. */
+	job->missed_some |= job->group->front_end->sends_marks && !job->mark_count;
 	job->missed_first |= job->missed_some;
 	job->cached_tokens = event->output.cached_tokens;
 	for (size_t i = 0; i < job->mark_count; i++)
@@ -255,6 +261,7 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		steps_add(&jobs->steps, event);
 		break;
 	case EVENT_MARK:
+		front_end->sends_marks = true;
 		if ((job = find_job(jobs, event->mark.id)))
 			take_mark(job, event);
 		break;
@@ -298,6 +305,7 @@ void jobs_advance(struct jobs *jobs, int64_t now_ns, int64_t oldest_request_ns)
 {
 	while (jobs->unsettled && now_ns - jobs->unsettled->first.seen_ns > SETTLE_DELAY_NS)
 		jobs_settle(jobs, jobs->unsettled);
+	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot follow the invariants of uthash's lists */
 	while (jobs->unclaimed && jobs->unclaimed->submitted_ns < oldest_request_ns)
 		jobs_release(jobs, jobs->unclaimed);
 }

@@ -17,6 +17,7 @@ struct front_end {
 	int64_t pid;
 	const struct engine *engine; /* once a link of its has been recognised */
 	int64_t link_losses;
+	bool sends_marks;
 	/* The stamp of the newest step from which it is known to have written a token. */
 	int64_t caught_up_ns;
 	/*
@@ -24,6 +25,7 @@ struct front_end {
 	 * the front end held no unsubmitted request. A request's group is in its own cohort.
 	 */
 	int64_t cohort, unsubmitted;
+	int64_t miscounted_ns; /* when a group last broke that rule */
 	UT_hash_handle hh;
 };
 
@@ -65,7 +67,7 @@ struct group {
 	struct job *jobs;
 	int64_t submitted_ns, cohort;
 	bool claimed;
-	bool contested; /* a request that may have been its owner is already final */
+	bool contested;	 /* a request that may have been its owner is already final */
 	bool shares_key; /* a client used one request id twice */
 	struct keyed *keyed;
 	struct group *prev_keyed, *next_keyed;

@@ -5,7 +5,8 @@
 enum test { TEST_POSSIBLE, TEST_COHORT, TEST_STATE };
 
 struct search {
-	const struct request *request;
+	const struct request *request, *all;
+	const struct jobs *jobs;
 	struct group *first;
 	bool by_key;
 };
@@ -42,11 +43,17 @@ static bool state_fits(const struct request *request, const struct group *group)
 	return known(request->written_ns) && job->outputs;
 }
 
+/* A job with no request that ttft saw, such as a transcription, puts the cohorts out of step. */
+static bool cohort_holds(const struct request *request)
+{
+	return request->front_end->miscounted_ns < request->read_ns;
+}
+
 static bool passes(const struct request *request, const struct group *group, enum test test)
 {
 	return !group->claimed && group->front_end == request->front_end &&
 	       group->submitted_ns >= request->read_ns &&
-	       (test < TEST_COHORT || group->cohort == request->cohort) &&
+	       (test < TEST_COHORT || group->cohort == request->cohort || !cohort_holds(request)) &&
 	       (test < TEST_STATE || state_fits(request, group));
 }
 
@@ -67,15 +74,14 @@ static int count_passing(const struct search *search, enum test test, struct gro
 	return count;
 }
 
-static bool has_rival(const struct search *search, const struct group *group,
-		      const struct jobs *jobs, const struct request *all)
+static bool has_rival(const struct search *search, const struct group *group, enum test test)
 {
-	for (const struct request *other = all; other; other = other->hh.next) {
+	for (const struct request *other = search->all; other; other = other->hh.next) {
 		if (other == search->request || other->group || !known(other->read_ns) ||
-		    !passes(other, group, TEST_STATE))
+		    !passes(other, group, test))
 			continue;
 
-		const struct group *named = request_named_groups(other, jobs);
+		const struct group *named = request_named_groups(other, search->jobs);
 
 		if (named ? named->keyed == group->keyed : !search->by_key)
 			return true;
@@ -83,24 +89,25 @@ static bool has_rival(const struct search *search, const struct group *group,
 	return false;
 }
 
-static enum join find_group(const struct search *search, const struct jobs *jobs,
-			    const struct request *all, struct group **group)
+static enum join find_group(const struct search *search, struct group **group)
 {
 	const struct request *request = search->request;
 	int count = count_passing(search, search->by_key ? TEST_POSSIBLE : TEST_COHORT, group);
 
 	if (!count)
 		return JOIN_NONE;
-	if (search->by_key && count == 1)
+	/* One with no reply may never have been submitted, and the group be its retry's. */
+	if (search->by_key && count == 1 &&
+	    (request->response_id || !has_rival(search, *group, TEST_POSSIBLE)))
 		return (*group)->shares_key ? JOIN_INFERRED : JOIN_EXACT;
 	/* A closed cohort has a group for each request, so the only one left is this one's. */
-	if (request->cohort != request->front_end->cohort &&
+	if (request->cohort != request->front_end->cohort && cohort_holds(request) &&
 	    count_passing(search, TEST_COHORT, group) == 1)
 		return JOIN_INFERRED;
 	/* Of several aborts, the first is this client's if no other had left by then. */
 	count = count_passing(search, TEST_STATE, group);
 	if ((count == 1 || (count && known(request->left_ns))) && !(*group)->contested &&
-	    !has_rival(search, *group, jobs, all))
+	    !has_rival(search, *group, TEST_STATE))
 		return JOIN_INFERRED;
 	return JOIN_AMBIGUOUS;
 }
@@ -118,16 +125,19 @@ void request_join(struct request *request, struct jobs *jobs, const struct reque
 		return;
 
 	struct front_end *front_end = request->front_end;
-	struct search search = { request, request_named_groups(request, jobs), true };
+	struct search search = { request, all, jobs, request_named_groups(request, jobs), true };
 	struct group *group = NULL;
 	bool rejected = request->status >= 300;
 
 	if (!search.first && final && !rejected && request->link_losses == front_end->link_losses)
-		search = (struct search){ request, jobs->unclaimed, false };
-	request->join = find_group(&search, jobs, all, &group);
+		search = (struct search){ request, all, jobs, jobs->unclaimed, false };
+	request->join = find_group(&search, &group);
 	if (request->join == JOIN_EXACT || request->join == JOIN_INFERRED) {
 		request->group = group;
 		jobs_claim(jobs, group);
+		if (group->cohort != request->cohort)
+			front_end->miscounted_ns =
+				MAX(front_end->miscounted_ns, group->submitted_ns);
 	} else if (final) {
 		contest(&search);
 		if (request->cohort == front_end->cohort)

@@ -129,12 +129,26 @@ static void take_finish(struct request *request, const struct event *event)
 
 	if (known(choice))
 		request->choices_finished |= choice_bit(choice);
-	request->finished = !known(choice) || !(request->choices_seen & ~request->choices_finished);
+	request->done |= !known(choice);
 	request->finished_ns = event->time_ns;
 	if (!event->finish.reason || (known(request->choice) && choice != request->choice))
 		return;
 	replace_string(&request->finish_reason, event->finish.reason);
 	request->choice_finished_ns = event->time_ns;
+}
+
+bool request_is_finished(const struct request *request)
+{
+	int choices = 0;
+
+	/* One choice can finish before another has begun, which only the engine's jobs show. */
+	for (struct job *job = request->group ? request->group->jobs : NULL; job;
+	     job = job->next_in_group)
+		choices++;
+	return request->done ||
+	       (request->choices_finished &&
+		!(request->choices_seen & ~request->choices_finished) &&
+		__builtin_popcountll(request->choices_finished) >= MIN(choices, 64));
 }
 
 static void update(int64_t *value, int64_t newer)
@@ -195,7 +209,8 @@ void request_take(struct request *request, const struct event *event, struct job
 		break;
 	case EVENT_LEFT:
 		/* Clients may hang up on the last event, before the body's formal end. */
-		if (heard && !request->finished && !request->failed && !known(request->ended_ns))
+		if (heard && !request_is_finished(request) && !request->failed &&
+		    !known(request->ended_ns))
 			request->left_ns =
 				known(event->left.left_ns) ? event->left.left_ns : event->time_ns;
 		break;

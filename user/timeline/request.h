@@ -17,7 +17,7 @@ struct request {
 	int64_t seen_ns, first_read_ns, arrived_ns, received_ns, held_back_ns, read_ns;
 	int64_t first_byte_ns, preamble_ns, written_ns, transmitted_ns, rtt_ns, first_answer_ns;
 	int64_t finished_ns, left_ns, ended_ns, ending;
-	bool awaits_transmit, failed, finished;
+	bool awaits_transmit, failed, done;
 	uint64_t choices_seen, choices_finished; /* a bit for each, modulo 64 */
 
 	/* Of the choice that was written first. */
@@ -45,13 +45,10 @@ struct group *request_named_groups(const struct request *request, const struct j
 void request_join(struct request *request, struct jobs *jobs, const struct request *all,
 		  bool final);
 
-struct split_context {
-	int64_t now_ns;
-	int64_t clock_offset_ns; /* the engine's clock less the host's */
-};
-
 /* Fills in all of the record but its id, time and place. */
-void request_split(const struct request *request, struct jobs *jobs,
-		   const struct split_context *context, struct record *record);
+void request_split(const struct request *request, struct jobs *jobs, int64_t now_ns,
+		   struct record *record);
+/* Whether the stream has said that it is over, even if its body has not ended. */
+bool request_is_finished(const struct request *request);
 /* The moment from which its times count. */
 int64_t request_start_ns(const struct request *request);

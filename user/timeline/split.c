@@ -43,7 +43,7 @@ static enum outcome outcome_of(const struct request *request, const struct job *
 		return OUTCOME_ERROR;
 	if (known(request->left_ns))
 		return OUTCOME_ABANDONED;
-	if (request->finished || request->ending == ENDING_COMPLETE)
+	if (request_is_finished(request) || request->ending == ENDING_COMPLETE)
 		return has_token ? OUTCOME_OK : OUTCOME_NO_TOKEN;
 	if (request->ending == ENDING_LOST)
 		return OUTCOME_LOST;
@@ -79,7 +79,7 @@ static int64_t stamp_shift(struct split *split, int64_t clock_offset_ns)
 	return shift_ns;
 }
 
-static void place_engine_marks(struct split *split, struct jobs *jobs, int64_t clock_offset_ns)
+static void place_engine_marks(struct split *split, struct jobs *jobs)
 {
 	struct job *job = split->job;
 
@@ -87,7 +87,7 @@ static void place_engine_marks(struct split *split, struct jobs *jobs, int64_t c
 	if (!job->outputs || job->missed_first)
 		return;
 
-	int64_t shift_ns = stamp_shift(split, clock_offset_ns);
+	int64_t shift_ns = stamp_shift(split, jobs->steps.clock_offset_ns);
 
 	if (!known(shift_ns))
 		return;
@@ -270,10 +270,10 @@ static void fill_waits(const struct split *split, int64_t now_ns)
 	if (record->outcome == OUTCOME_LOST)
 		return;
 	/* A client that hangs up on the last event keeps the body from ever ending. */
-	if (request->finished && request->ending != ENDING_COMPLETE)
+	if (request_is_finished(request) && request->ending != ENDING_COMPLETE)
 		end_ns = request->finished_ns;
 	number[F_TOTAL] = span(arrived, to_us(end_ns));
-	if (record->outcome != OUTCOME_OK && !(split->streamed && known(request->written_ns)))
+	if (record->outcome != OUTCOME_OK && !known(number[F_TTFT]))
 		number[F_WAITED] = span(arrived, to_us(known(end_ns) ? end_ns : now_ns));
 }
 
@@ -303,8 +303,8 @@ static void fill_description(const struct split *split)
 				request->link_losses != request->front_end->link_losses;
 }
 
-void request_split(const struct request *request, struct jobs *jobs,
-		   const struct split_context *context, struct record *record)
+void request_split(const struct request *request, struct jobs *jobs, int64_t now_ns,
+		   struct record *record)
 {
 	bool streamed = request->stream == 1;
 	struct split split = {
@@ -320,16 +320,18 @@ void request_split(const struct request *request, struct jobs *jobs,
 		split.job = group_job(request->group, streamed ? request->choice : UNKNOWN);
 	record->outcome = outcome_of(request, split.job);
 	if (split.job)
-		place_engine_marks(&split, jobs, context->clock_offset_ns);
+		place_engine_marks(&split, jobs);
 
 	/* A reply that is not streamed shows no first token, so the engine's stands for it. */
-	enum mark last = !streamed && record->outcome == OUTCOME_OK ? SAMPLED : WRITTEN;
+	bool in_time = !known(request->left_ns) || split.marks[SAMPLED] <= request->left_ns;
+	enum mark last =
+		!streamed && in_time && record->outcome != OUTCOME_ERROR ? SAMPLED : WRITTEN;
 
 	put_in_order(split.marks, last);
 	fill_description(&split);
 	fill_parts(&split);
 	fill_ttft(&split, last);
-	fill_waits(&split, context->now_ns);
+	fill_waits(&split, now_ns);
 	fill_counts(&split);
 	fill_pace(&split);
 	for (enum field field = 0; field < FIELDS; field++)

@@ -6,8 +6,13 @@
 #define SYNC_PROOF_STARTS 3
 #define SYNC_PROOF_ONE_IN 20
 
+/* The most by which a dispatch is taken to follow its stamp, and the longest bound worth using. */
+#define MAX_DISPATCH_NS NS_PER_MS
+#define MAX_DISPATCH_BOUND_NS (10 * NS_PER_MS)
+
 struct step {
 	int64_t stamp_ns;
+	int64_t seen_ns;	    /* when a front end received it */
 	int64_t first_scheduled_ns; /* the earliest dispatch seen since the step before */
 	bool gave_tokens, left_running;
 };
@@ -64,8 +69,9 @@ void steps_add(struct steps *steps, const struct event *step)
 	for (; at > oldest(history) && step_at(history, at - 1)->stamp_ns > step->step.stamp_ns;
 	     at--)
 		*step_at(history, at) = *step_at(history, at - 1);
-	*step_at(history, at) = (struct step){ step->step.stamp_ns, INT64_MAX,
-					       step->step.outputs > 0, step->step.running > 0 };
+	*step_at(history, at) =
+		(struct step){ step->step.stamp_ns, step->time_ns + steps->clock_offset_ns,
+			       INT64_MAX, step->step.outputs > 0, step->step.running > 0 };
 }
 
 void steps_free(struct steps *steps)
@@ -100,32 +106,47 @@ void steps_learn(struct steps *steps, int64_t rank, int64_t scheduled_ns, int64_
 	steps->late_starts += spanned > 1;
 }
 
+/*
+ * The stamp is taken before the scheduler runs. The thread that sends the last step's output waits
+ * for Python's lock until the dispatch, so the dispatch lies between the stamp and that arrival.
+ */
+static int64_t dispatched_ns(const struct step *before, int64_t decided_ns, int64_t sampled_ns)
+{
+	int64_t bound_ns = before ? MIN(before->seen_ns, sampled_ns) - decided_ns : 0;
+
+	if (bound_ns < 0 || bound_ns > MAX_DISPATCH_BOUND_NS)
+		return decided_ns;
+	return decided_ns + MIN(bound_ns / 2, MAX_DISPATCH_NS);
+}
+
 int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t decided_ns,
 			   int64_t sampled_ns, bool *estimated)
 {
 	struct history *history = history_of(steps, rank);
-	bool looks_sync = steps->prompt_starts &&
-			  steps->prompt_starts * SYNC_PROOF_ONE_IN >= steps->late_starts;
 
-	if (!history || steps->scheduling == SCHEDULING_SYNC ||
-	    (looks_sync && steps->prompt_starts >= SYNC_PROOF_STARTS))
+	if (!history)
 		return decided_ns;
 
 	uint64_t next = first_after(history, decided_ns);
+	const struct step *before = next > oldest(history) ? step_at(history, next - 1) : NULL;
+	bool looks_sync = steps->prompt_starts &&
+			  steps->prompt_starts * SYNC_PROOF_ONE_IN >= steps->late_starts;
+	bool is_sync = steps->scheduling == SCHEDULING_SYNC ||
+		       (looks_sync && steps->prompt_starts >= SYNC_PROOF_STARTS);
+	bool next_is_own = next + 1 >= first_after(history, sampled_ns);
 
-	if (next + 1 >= first_after(history, sampled_ns))
-		return decided_ns; /* the next step to end was its own */
-	if (next == oldest(history) && next) {
+	if (is_sync || next_is_own)
+		return dispatched_ns(before, decided_ns, sampled_ns);
+	if (!before && next) {
 		*estimated = true; /* that step has left the history */
 		return decided_ns;
 	}
 
-	const struct step *before = next ? step_at(history, next - 1) : NULL;
 	bool in_flight = (before && (before->gave_tokens || before->left_running)) ||
 			 step_at(history, next)->first_scheduled_ns < decided_ns;
 
 	if (!in_flight)
-		return decided_ns;
+		return dispatched_ns(before, decided_ns, sampled_ns);
 	*estimated |= steps->scheduling != SCHEDULING_ASYNC || looks_sync;
 	return step_at(history, next)->stamp_ns;
 }

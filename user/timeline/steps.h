@@ -12,7 +12,8 @@
 
 /* All zeros, but for scheduling. */
 struct steps {
-	int64_t scheduling; /* what the server's options say: an enum scheduling, or UNKNOWN */
+	int64_t scheduling;	 /* what the server's options say: an enum scheduling, or UNKNOWN */
+	int64_t clock_offset_ns; /* the engine's clock less the host's */
 	struct history *ranks[MAX_RANKS];
 	/* Requests scheduled on a busy engine whose first token came with the next step, or not. */
 	int64_t prompt_starts, late_starts;

@@ -32,9 +32,10 @@ struct timeline {
 	struct jobs jobs;
 	struct request *open;	 /* by exchange, and in the order of their first events */
 	struct request *closing; /* those that have ended, or whose client has left */
-	int64_t start_ns, now_ns, watermark_ns, wall_offset_ns, clock_offset_ns;
+	int64_t start_ns, now_ns, watermark_ns, wall_offset_ns;
 	int64_t count, limit;
 	uint32_t run_id;
+	bool port_is_sure; /* a request came to it: servers listen on other ports too */
 };
 
 struct timeline *timeline_new(record_handler *handler, void *context)
@@ -91,13 +92,12 @@ static void check_link(struct run *run, const struct request *request, const str
 		return;
 	if (!job || !job->outputs)
 		run->notes |= 1U << NOTE_LINK_UNKNOWN;
-	else if (!job->mark_count)
+	else if (!request->front_end->sends_marks)
 		run->notes |= 1U << NOTE_NO_MARKS;
 }
 
 static void finalise(struct timeline *timeline, struct request *request)
 {
-	struct split_context context = { timeline->now_ns, timeline->clock_offset_ns };
 	const struct engine *engine = request->front_end->engine;
 	int64_t start_ns = request_start_ns(request);
 	struct record record;
@@ -106,7 +106,7 @@ static void finalise(struct timeline *timeline, struct request *request)
 	snprintf(id, sizeof(id), "%08" PRIx32 "-%" PRId64, timeline->run_id, request->exchange);
 	record_clear(&record);
 	request_join(request, &timeline->jobs, timeline->open, true);
-	request_split(request, &timeline->jobs, &context, &record);
+	request_split(request, &timeline->jobs, timeline->now_ns, &record);
 	record.text[F_ID] = id;
 	record.text[F_SIDE] = "server";
 	record.text[F_HOST] = timeline->run.host;
@@ -156,6 +156,11 @@ static void open_request(struct timeline *timeline, const struct event *event)
 		if (!known(timeline->open->ending))
 			timeline->open->ending = ENDING_LOST;
 		finalise(timeline, timeline->open);
+	}
+
+	if (!timeline->port_is_sure && known(event->request.port)) {
+		timeline->run.port = event->request.port;
+		timeline->port_is_sure = true;
 	}
 
 	struct request *request = request_new(event, front_end);
@@ -218,11 +223,12 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 		replace_string(&run->engine, event->server.engine);
 		replace_string(&run->engine_version, event->server.version);
 		run->pid = event->pid;
-		run->port = event->server.port;
+		if (!timeline->port_is_sure)
+			run->port = event->server.port;
 		run->processes = event->server.processes;
 		run->scheduling = timeline->jobs.steps.scheduling = event->server.scheduling;
 		if (known(event->server.clock_offset_ns))
-			timeline->clock_offset_ns = event->server.clock_offset_ns;
+			timeline->jobs.steps.clock_offset_ns = event->server.clock_offset_ns;
 		break;
 	case EVENT_WATERMARK:
 		take_watermark(timeline, event->time_ns);

@@ -10,10 +10,8 @@ static size_t count(const struct arrivals *arrivals)
 	return arrivals->list.size / sizeof(struct arrival);
 }
 
-void arrivals_add(struct arrivals *arrivals, uint32_t offset, int64_t time_ns, bool window_closed)
+void arrivals_add(struct arrivals *arrivals, struct arrival new)
 {
-	struct arrival new = { offset, window_closed, time_ns, 0 };
-
 	if (count(arrivals)) {
 		struct arrival *last = &items(arrivals)[count(arrivals) - 1];
 
@@ -22,10 +20,13 @@ void arrivals_add(struct arrivals *arrivals, uint32_t offset, int64_t time_ns, b
 		 * seen, it is under way: a near sender answers before the read returns.
 		 */
 		int64_t read_ns = arrivals->last_read_ns;
-		int64_t opened_ns = read_ns > last->time_ns ? MIN(read_ns, time_ns) : time_ns;
+		int64_t opened_ns =
+			read_ns > last->time_ns ? MIN(read_ns, new.time_ns) : new.time_ns;
 
-		new.closed_ns = last->closed_ns + (last->window_closed ? opened_ns - last->time_ns : 0);
-		if (last->offset == offset || count(arrivals) - arrivals->first == MAX_ARRIVALS) {
+		new.closed_ns =
+			last->closed_ns + (last->window_closed ? opened_ns - last->time_ns : 0);
+		if (last->offset == new.offset ||
+		    count(arrivals) - arrivals->first == MAX_ARRIVALS) {
 			*last = new;
 			return;
 		}
@@ -33,7 +34,7 @@ void arrivals_add(struct arrivals *arrivals, uint32_t offset, int64_t time_ns, b
 	buffer_append(&arrivals->list, &new, sizeof(new));
 }
 
-const struct arrival *arrivals_find(const struct arrivals *arrivals, uint32_t offset)
+static const struct arrival *last_from(const struct arrivals *arrivals, uint32_t offset)
 {
 	const struct arrival *found = NULL;
 
@@ -45,9 +46,16 @@ const struct arrival *arrivals_find(const struct arrivals *arrivals, uint32_t of
 	return found;
 }
 
+const struct arrival *arrivals_find(const struct arrivals *arrivals, uint32_t offset)
+{
+	const struct arrival *found = last_from(arrivals, offset);
+
+	return found && (!found->length || offset - found->offset < found->length) ? found : NULL;
+}
+
 void arrivals_consume(struct arrivals *arrivals, uint32_t offset, int64_t time_ns)
 {
-	const struct arrival *current = arrivals_find(arrivals, offset);
+	const struct arrival *current = last_from(arrivals, offset);
 
 	arrivals->last_read_ns = time_ns;
 	if (current)

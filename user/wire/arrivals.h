@@ -8,6 +8,7 @@
 
 struct arrival {
 	uint32_t offset;
+	uint32_t length; /* or 0 for all up to the next */
 	bool window_closed;
 	int64_t time_ns;
 	int64_t closed_ns; /* how long the window has been closed in all, before this segment */
@@ -19,8 +20,8 @@ struct arrivals {
 	int64_t last_read_ns;
 };
 
-/* The bytes from offset on arrived then, until a later call says otherwise. */
-void arrivals_add(struct arrivals *arrivals, uint32_t offset, int64_t time_ns, bool window_closed);
+/* It works out closed_ns. A segment at the offset of the last replaces it. */
+void arrivals_add(struct arrivals *arrivals, struct arrival new);
 /* The segment that brought that byte, or NULL if it was not seen. */
 const struct arrival *arrivals_find(const struct arrivals *arrivals, uint32_t offset);
 /* The server has read all that lies before offset. */

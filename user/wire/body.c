@@ -55,11 +55,6 @@ void body_free(struct body *body)
 	free(body);
 }
 
-bool body_is_sse(const struct body *body)
-{
-	return body->framing == FRAMING_SSE;
-}
-
 static void deliver(struct body *body, size_t unread_bytes)
 {
 	const struct buffer *text = &body->condenser.json;

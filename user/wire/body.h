@@ -29,4 +29,3 @@ void body_free(struct body *body);
 int body_feed(struct body *body, const char *data, size_t size);
 /* Gives a last event that lacks its blank line. */
 void body_finish(struct body *body);
-bool body_is_sse(const struct body *body);

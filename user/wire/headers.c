@@ -16,13 +16,13 @@ static const char *const names[HEADERS] = {
 
 static bool add(struct head *head, struct head_text *to, const char *data, size_t size)
 {
+	head->bytes += size;
 	if (to && !to->whole) {
 		size_t fits = MIN(size, sizeof(to->text) - 1 - to->size);
 
 		memcpy(to->text + to->size, data, fits);
 		to->size += fits;
 	}
-	head->bytes += size;
 	return head->bytes <= MAX_HEAD_BYTES;
 }
 

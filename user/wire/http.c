@@ -87,7 +87,7 @@ static void drop_body(struct direction *direction)
 	direction->body = NULL;
 }
 
-static struct exchange *take_oldest(struct http *http)
+static void end_oldest(struct http *http, enum ending ending)
 {
 	struct exchange *exchange = http->queue;
 
@@ -98,13 +98,6 @@ static struct exchange *take_oldest(struct http *http)
 		http->reading = NULL;
 		drop_body(&http->in);
 	}
-	return exchange;
-}
-
-static void end_oldest(struct http *http, enum ending ending)
-{
-	struct exchange *exchange = take_oldest(http);
-
 	send_event(http, exchange->number, (struct event){ EVENT_END, .end = { ending } });
 	free(exchange);
 }
@@ -251,6 +244,7 @@ static void begin_generation(struct http *http, struct exchange *exchange, const
 	event.request.request_id = head_value(&http->in.head, HEADER_REQUEST_ID);
 	event.request.trace_id = head_trace_id(&http->in.head, trace_id);
 	event.request.tcp = socket->tcp;
+	event.request.port = socket->port ?: UNKNOWN;
 	event.request.arrived_ns = http->first_arrival.time_ns;
 	event.request.first_read_ns = http->in.began_ns;
 	send_event(http, exchange->number, event);
@@ -501,16 +495,17 @@ int http_feed(struct http *http, const struct socket_record *record, const char 
 
 void http_transmitted(struct http *http, const struct socket_record *record)
 {
-	struct held_token *token, *next;
+	struct event event = { EVENT_TRANSMITTED, MAX(http->now_ns, (int64_t)record->time_ns),
+			       .transmitted.sent_ns = (int64_t)record->sent_ns };
 
-	LL_FOREACH_SAFE (http->held, token, next) {
-		if (token->offset - record->offset >= record->length)
+	for (struct held_token **link = &http->held, *token; (token = *link);) {
+		if (token->offset - record->offset >= record->length) {
+			link = &token->next;
 			continue;
-		send_event(http, token->exchange,
-			   (struct event){
-				   EVENT_TRANSMITTED, MAX(http->now_ns, (int64_t)record->time_ns),
-				   .transmitted = { (int64_t)record->sent_ns, token->rtt_ns } });
-		LL_DELETE(http->held, token);
+		}
+		event.transmitted.rtt_ns = token->rtt_ns;
+		send_event(http, token->exchange, event);
+		*link = token->next;
 		free(token);
 	}
 }
@@ -551,8 +546,12 @@ void http_free(struct http *http)
 
 	if (!http)
 		return;
-	while (http->queue)
-		free(take_oldest(http));
+	for (struct exchange *exchange = http->queue, *later; exchange; exchange = later) {
+		later = exchange->next;
+		free(exchange);
+	}
+	drop_body(&http->in);
+	drop_body(&http->out);
 	LL_FOREACH_SAFE (http->held, token, next)
 		free(token);
 	free(http);

@@ -14,6 +14,7 @@ struct http_socket {
 	int64_t *last_exchange; /* numbers the exchanges of all connections */
 	char peer[64];
 	bool tcp;
+	int64_t port; /* the server's, or 0 */
 	struct arrivals arrivals;
 	int64_t left_ns; /* when the client left, or UNKNOWN */
 };

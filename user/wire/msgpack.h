@@ -16,9 +16,9 @@ enum msgpack_type {
 
 struct msgpack {
 	enum msgpack_type type;
+	uint32_t size; /* a string's bytes, an array's items or a map's pairs */
 	int64_t integer;
 	double real;
-	uint32_t size;	  /* a string's bytes, an array's items or a map's pairs */
 	const char *data; /* where those begin */
 	const char *end;  /* of the whole message */
 };

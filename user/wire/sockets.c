@@ -79,6 +79,7 @@ static void unlist(struct sockets *sockets, struct socket *socket)
 
 static void forget(struct sockets *sockets, struct socket *socket)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot follow the invariants of uthash's lists */
 	HASH_DEL(sockets->by_id, socket);
 	unlist(sockets, socket);
 	http_free(socket->http);
@@ -137,13 +138,11 @@ static struct socket *find_or_add(struct sockets *sockets, const struct socket_r
 	return socket;
 }
 
-static void describe_peer(char *to, size_t capacity, const char *data)
+static void describe_peer(char *to, size_t capacity, struct socket_peer peer)
 {
-	struct socket_peer peer;
 	struct in6_addr v6;
 	char address[INET6_ADDRSTRLEN];
 
-	memcpy(&peer, data, sizeof(peer));
 	memcpy(&v6, peer.address, sizeof(v6));
 
 	bool mapped = peer.family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&v6);
@@ -155,6 +154,22 @@ static void describe_peer(char *to, size_t capacity, const char *data)
 		inet_ntop(AF_INET6, peer.address, address, sizeof(address));
 		snprintf(to, capacity, "[%s]:%u", address, peer.port);
 	}
+}
+
+static void take_open(struct socket *socket, const struct socket_record *record, const char *data)
+{
+	struct socket_peer peer;
+
+	memcpy(&peer, data, sizeof(peer));
+	describe_peer(socket->base.peer, sizeof(socket->base.peer), peer);
+	socket->base.port = peer.local_port;
+	if (!(record->flags & FLAG_FRESH))
+		return;
+	socket->unread = socket->offset_known[0] = true;
+	socket->next_offset[0] = record->offset;
+	/* Bytes that ride on the handshake's last ACK get no record of their own. */
+	arrivals_add(&socket->base.arrivals,
+		     (struct arrival){ record->offset, .time_ns = (int64_t)record->time_ns });
 }
 
 static void mute(struct sockets *sockets, struct socket *socket, int64_t time_ns)
@@ -177,7 +192,8 @@ static void take_other(struct sockets *sockets, struct socket *socket,
 	const struct link_reader *links = sockets->options.links;
 	int64_t time_ns = (int64_t)record->time_ns;
 
-	if (socket->unread && !begins(data, record->length, ZMTP_SIGNATURE)) {
+	if (socket->unread && record->kind == RECORD_READ &&
+	    !begins(data, record->length, ZMTP_SIGNATURE)) {
 		if (begins(data, record->length, TLS_HANDSHAKE))
 			note(sockets, NOTE_TLS, time_ns);
 		else if (begins(data, record->length, HTTP2_PREFACE))
@@ -242,15 +258,12 @@ void sockets_take(struct sockets *sockets, const struct socket_record *record, c
 		lose_bytes(sockets, socket, time_ns);
 	switch (record->kind) {
 	case RECORD_OPEN:
-		describe_peer(socket->base.peer, sizeof(socket->base.peer), data);
-		socket->unread = record->flags & FLAG_FRESH;
-		/* Bytes that ride on the handshake's last ACK get no record of their own. */
-		if (socket->unread)
-			arrivals_add(&socket->base.arrivals, record->offset, time_ns, false);
+		take_open(socket, record, data);
 		break;
 	case RECORD_SEGMENT:
-		arrivals_add(&socket->base.arrivals, record->offset, time_ns,
-			     record->flags & FLAG_WINDOW_CLOSED);
+		arrivals_add(&socket->base.arrivals,
+			     (struct arrival){ record->offset, record->length,
+					       record->flags & FLAG_WINDOW_CLOSED, time_ns });
 		break;
 	case RECORD_READ:
 	case RECORD_WRITE:
@@ -290,6 +303,7 @@ void sockets_take(struct sockets *sockets, const struct socket_record *record, c
 
 void sockets_expire(struct sockets *sockets, int64_t now_ns)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot follow the invariants of uthash's lists */
 	while (sockets->closed && now_ns - sockets->closed->closed_ns > LINGER_NS) {
 		close_http(sockets->closed, ENDING_CUT, now_ns);
 		forget(sockets, sockets->closed);

@@ -5,11 +5,13 @@ import time
 
 import torch
 from vllm.v1 import kv_cache_interface as kv
+from vllm.v1.executor.multiproc_executor import WorkerProc, set_process_title
 from vllm.v1.outputs import AsyncModelRunnerOutput, ModelRunnerOutput
 from vllm.v1.worker import worker_base
 
 from ttft_standin import log_truth
 
+SAMPLES_IN_EXECUTE = not hasattr(worker_base.WorkerBase, "sample_tokens")  # as 0.10.2 does
 STEP_S = 0.010
 TOKEN_S = 0.0001
 FIRST_LETTER = 3 + ord("a")  # in the byte tokenizer of tests/support/vllm.py
@@ -82,7 +84,7 @@ class Worker(worker_base.WorkerBase):
 
     def execute_model(self, scheduler_output):
         step = self.run(scheduler_output)
-        if not hasattr(worker_base.WorkerBase, "sample_tokens"):  # 0.10.2 samples here too
+        if SAMPLES_IN_EXECUTE:
             return step if self.scheduler_config.async_scheduling else step.get_output()
         if not scheduler_output.total_num_scheduled_tokens:
             return step
@@ -105,6 +107,10 @@ class SleepingWorker(Worker):
     def init_device(self):
         self.lengths = {}  # tokens that each request has so far: its prompt and its samples
         self.busy_until, self.last_step = 0.0, None
+        if SAMPLES_IN_EXECUTE:  # that release asks process groups, which we lack, for its title
+            WorkerProc.setup_proc_title_and_log_prefix = lambda *_, **__: set_process_title(
+                "Worker"
+            )
 
     def run(self, scheduler_output):
         start = max(time.monotonic(), self.busy_until)
