@@ -161,28 +161,31 @@ static void put_verdict(FILE *file, const struct population *population)
 		places[split_rows[top].field]);
 }
 
-/* Says how many values each "~" stands for, where that is not all of them. */
+/* Says what "~" means, and how many values it stands for where that is not all of them. */
 static void put_estimates(FILE *file, const struct population *population)
 {
-	bool any = false;
+	static const char *const reasons[FIELDS] = {
+		[F_RTT] = "The round trip is the connection's least.",
+		[F_PREFILL] = "Prefill includes sampling the first token.",
+	};
+	const char *lead = "~ Estimated.";
 	char label[32];
 
-	for (size_t row = 0; row < SUMMARY_ROWS; row++)
-		any |= population->rows[row].estimates;
-	if (!any)
-		return;
-	fputs("~ estimated", file);
-	if (population->rows[ROW_TTFT].estimates && population->rows[0].estimates)
-		fputs(": the round trip is the connection's least", file);
-	for (size_t row = 0; row < SPLIT_ROWS; row++)
-		if (split_rows[row].field == F_PREFILL && population->rows[row].estimates)
-			fputs("; prefill includes sampling the first token", file);
-	fputc('\n', file);
+	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
+		const char *reason = reasons[summary_field(row)];
+
+		if (population->rows[row].estimates) {
+			fprintf(file, "%s%s%s", lead, reason ? " " : "", reason ?: "");
+			lead = "";
+		}
+	}
+	if (!*lead)
+		fputc('\n', file);
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
 		const struct distribution *distribution = &population->rows[row];
 
 		if (distribution->estimates && distribution->estimates < distribution->count)
-			fprintf(file, "~ %s: %" PRId64 " of %" PRId64 " values\n",
+			fprintf(file, "  In %s, only %" PRId64 " of %" PRId64 " values.\n",
 				label_of(label, summary_field(row), false), distribution->estimates,
 				distribution->count);
 	}

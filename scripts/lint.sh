@@ -1,0 +1,22 @@
+#!/bin/sh
+# Runs every linter. 'make lint' passes the compiler's flags in USER_FLAGS and BPF_FLAGS.
+# shellcheck disable=SC2046,SC2086 # lists of flags, and of paths that have no spaces
+set -eu
+cd "$(dirname "$0")/.."
+
+TOOLS=.tools/lint
+if [ ! -x $TOOLS/bin/mypy ]; then
+	echo "Installing ruff and mypy into $TOOLS" >&2
+	/usr/bin/python3 -m venv $TOOLS
+	$TOOLS/bin/pip install -q mypy==2.5.0 ruff==0.17.8
+fi
+
+clang-format --dry-run -Werror $(find bpf user tests -name '*.[ch]')
+shellcheck .ci/run scripts/*.sh
+$TOOLS/bin/ruff check -q .
+$TOOLS/bin/ruff format -q --diff scripts tests
+$TOOLS/bin/mypy --no-error-summary scripts
+clang-tidy --quiet bpf/*.c -- $BPF_FLAGS
+find user tests -name '*.c' -print0 | xargs -0 -P "$(nproc)" -I {} \
+	clang-tidy --quiet {} -- $USER_FLAGS -fno-caret-diagnostics
+echo "lint: clean"

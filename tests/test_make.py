@@ -1,0 +1,64 @@
+"""The make targets that a new user runs."""
+
+import re
+import subprocess
+
+import pytest
+
+from support import ttft
+from support.server import ROOT
+
+
+def make(*arguments, prefix=()):
+    command = [*prefix, "make", "--no-print-directory", "-C", ROOT, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=900)
+
+
+def test_a_missing_package_is_named_with_its_cure():
+    result = make("CLANG=no-such-clang")
+    assert result.returncode
+    assert "sudo apt-get install clang" in result.stderr
+
+
+def test_install(tmp_path):
+    assert make("install", f"DESTDIR={tmp_path}", "PREFIX=/opt").returncode == 0
+    assert ttft.run("--version", binary=tmp_path / "opt/bin/ttft").stdout.startswith("ttft ")
+
+
+@pytest.mark.usefixtures("_bpf")
+def test_the_demo_prints_a_breakdown_and_leaves_a_capture():
+    result = make("demo")
+    assert "40 requests: 40 ok" in result.stdout, result.stderr
+    assert "engine wait" in result.stdout
+    assert len(ttft.report(ROOT / "build/demo.ttft")["requests"]) == 40
+
+
+@pytest.mark.usefixtures("_bpf")
+def test_without_bpf_the_demo_says_so_and_reports_real_vllm():
+    result = make("demo", prefix=["setpriv", "--bounding-set=-all", "--inh-caps=-all"])
+    assert (result.returncode, "Tracing is not possible" in result.stderr) == (0, True)
+    assert result.stdout.startswith("vLLM 0.")
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("_bpf")
+def test_the_demo_on_a_real_model():
+    result = make("demo", "ENGINE=vllm")
+    assert result.returncode == 0, result.stderr
+    records = ttft.report(ROOT / "build/demo.ttft")["requests"]
+    assert {(r["outcome"], r["join"], r["unattributed_ms"]) for r in records} == {
+        ("ok", "exact", 0)
+    }
+
+
+def test_the_readme_shows_what_the_bundled_capture_gives():
+    summary = ttft.run("report", ROOT / "docs/example.ttft", "--quiet").stdout
+    assert summary[summary.index("40 requests") :] in (ROOT / "README.md").read_text()
+
+
+def test_a_folder_includes_only_those_above_it():
+    order = re.findall(r"^\| `(?:user/)?(\w+)/`", (ROOT / "docs/architecture.md").read_text(), re.M)
+    for source in (ROOT / "user").rglob("*.[ch]"):
+        own = order.index(source.relative_to(ROOT / "user").parts[0])
+        included = re.findall(r'#include "(\w+)/', source.read_text())
+        assert [folder for folder in included if order.index(folder) > own] == [], source

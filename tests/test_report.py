@@ -1,0 +1,193 @@
+"""report, on a capture of real vLLM. None of this needs privilege."""
+
+import csv
+import gzip
+import io
+import json
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+from support import ttft
+from support.server import ROOT, TESTS
+from support.truth import percentile
+
+CAPTURE = TESTS / "data/format-1.ttft"
+
+
+@pytest.fixture(scope="module")
+def records():
+    return ttft.report(CAPTURE)["requests"]
+
+
+def test_a_format_1_capture_opens_whole(records):
+    released = gzip.decompress(CAPTURE.with_suffix(".jsonl.gz").read_bytes()).splitlines()
+    assert len(records) == len(released) > 20
+    for record, line in zip(records, released, strict=True):
+        assert record.items() >= json.loads(line).items()
+        ttft.check_sums(record)
+
+
+def test_every_format_has_the_same_records(records):
+    lines = ttft.run("report", CAPTURE, "--format", "jsonl").stdout.splitlines()
+    assert list(map(json.loads, lines)) == records
+    rows = list(csv.DictReader(io.StringIO(ttft.run("report", CAPTURE, "--format=csv").stdout)))
+    for row, record in zip(rows, records, strict=True):
+        assert list(row) == list(record)
+        for name, value in record.items():
+            if isinstance(value, str | list | None):
+                assert row[name] == (" ".join(value) if isinstance(value, list) else value or "")
+            else:
+                assert json.loads(row[name]) == value
+
+
+def test_the_summary_agrees_with_the_records(records):
+    summary = ttft.report(CAPTURE)["summary"]["streamed"]
+    timed = [record for record in records if record["stream"] and record["ttft_ms"]]
+    slowest = sorted(timed, key=lambda record: -record["ttft_ms"])[: summary["slowest_count"]]
+    assert len(slowest) == -(-len(timed) // 20)
+    for name in "ttft_ms", "queue_ms", "prefill_ms":
+        for percent in 50, 95, 99:
+            assert summary[name][f"p{percent}"] == percentile([r[name] for r in timed], percent)
+    share = sum(r["queue_ms"] for r in slowest) / sum(r["ttft_ms"] for r in slowest)
+    assert summary["queue_ms"]["slowest_share"] == pytest.approx(share, abs=1e-4)
+    assert summary["prefill_ms"]["estimates"] == len(timed)
+    table = ttft.run("report", CAPTURE).stdout
+    assert re.search(rf"^TTFT ~ +{summary['ttft_ms']['p50']:.1f} ", table, re.MULTILINE)
+    assert max(map(len, table.splitlines())) <= 100
+
+
+@pytest.mark.parametrize(
+    ("conditions", "holds"),
+    [
+        (["ttft_ms>500"], lambda r: (r["ttft_ms"] or 0) > 500),
+        ([" ttft_ms > 0.5s "], lambda r: (r["ttft_ms"] or 0) > 500),
+        (["ttft_ms=null"], lambda r: r["ttft_ms"] is None),
+        (["outcome != 'ok'"], lambda r: r["outcome"] != "ok"),
+        (["stream==false"], lambda r: not r["stream"]),
+        (["path~chat"], lambda r: "chat" in r["path"]),
+        (["estimated~prefill_ms"], lambda r: r["prefill_ms"] is not None),
+        (
+            ["prompt_tokens<=60", "outcome=ok"],
+            lambda r: r["outcome"] == "ok" and r["prompt_tokens"] <= 60,
+        ),
+    ],
+)
+def test_where(records, conditions, holds):
+    kept = ttft.report(CAPTURE, *(f"--where={condition}" for condition in conditions))
+    assert kept["requests"] == list(filter(holds, records))
+    assert 0 < kept["summary"]["requests"] == len(kept["requests"]) < len(records)
+
+
+@pytest.mark.parametrize("kind", ["time", "offset"])
+def test_since_and_until_part_the_run(records, kind):
+    times = sorted(record["start_time"] for record in records)
+    bound = times[len(times) // 2] if kind == "time" else "500ms"
+    before, after = (
+        [record["start_time"] for record in ttft.report(CAPTURE, option, bound)["requests"]]
+        for option in ("--until", "--since")
+    )
+    assert before
+    assert after
+    assert sorted(before) + sorted(after) == times
+    assert kind == "offset" or min(after) == bound
+
+
+def test_captures_add_up_and_come_gzipped_or_on_standard_input(tmp_path, records):
+    packed = tmp_path / "a copy.gz"
+    packed.write_bytes(gzip.compress(CAPTURE.read_bytes()))
+    with CAPTURE.open("rb") as file:
+        result = json.loads(ttft.run("report", packed, "-", "-f", "json", stdin=file).stdout)
+    assert (result["requests"], len(result["runs"])) == (records * 2, 2)
+
+
+def test_a_cut_capture_gives_the_records_up_to_the_cut(tmp_path, records):
+    whole, counts = CAPTURE.read_bytes(), []
+    for size in 3, 8, *range(100, len(whole), len(whole) // 12), len(whole) - 1:
+        (tmp_path / "cut").write_bytes(whole[:size])
+        result = ttft.run("report", tmp_path / "cut", "-f", "json")
+        assert (result.returncode, "cut short" in result.stderr) == (0, True)
+        done = [r for r in json.loads(result.stdout)["requests"] if r["outcome"] == "ok"]
+        totals = {record["id"]: record["ttft_ms"] for record in records}
+        assert all(totals[record["id"]] == record["ttft_ms"] for record in done)
+        counts.append(len(done))
+    assert counts == sorted(counts)
+    assert counts[0] == 0 < counts[len(counts) // 2] < counts[-1]
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda whole: b"", "empty"),
+        (lambda whole: b'{"ttft_ms": 1}\n', "not a ttft capture"),
+        (lambda whole: whole[:7] + b"\x09" + whole[8:], "upgrade ttft"),
+        (lambda whole: whole[:-2] + bytes([whole[-2] ^ 1]) + whole[-1:], "damaged"),
+        (lambda whole: whole + whole, "separate files"),
+    ],
+)
+def test_a_bad_file_gets_one_line(tmp_path, damage, cause):
+    (tmp_path / "bad").write_bytes(damage(CAPTURE.read_bytes()))
+    result = ttft.run("report", tmp_path / "bad")
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        ([], 2, "no command"),
+        (["reprot"], 2, "no command 'reprot'"),
+        (["report"], 2, "no capture"),
+        (["report", "missing"], 1, "No such file"),
+        (["report", ROOT], 1, "Is a directory"),
+        (["report", CAPTURE, "-o", "json"], 2, "--format json"),
+        (["report", CAPTURE, "-o", CAPTURE], 2, "overwrite"),
+        (["report", CAPTURE, "-o", "/dev/full"], 1, "No space"),
+        (["report", CAPTURE, "--format", "xml"], 2, "no format 'xml'"),
+        (["report", CAPTURE, "--frobnicate"], 2, "'--frobnicate' is no option"),
+        (["report", CAPTURE, "--where"], 2, "'--where'"),
+        (["report", CAPTURE, "--where", "ttft>5"], 2, "use ttft_ms"),
+        (["report", CAPTURE, "--where", "ttft_ms"], 2, "not one condition"),
+        (["report", CAPTURE, "--where", "model=a and pid=1"], 2, "repeat --where"),
+        (["report", CAPTURE, "--where", "ttft_ms>1,5"], 2, "milliseconds"),
+        (["report", CAPTURE, "--where", "outcome=fine"], 2, "no_token"),
+        (["report", CAPTURE, "--since", "01/02/2026"], 2, "is no time"),
+        (["attach", "1", "--port", "80"], 2, "more than one target"),
+        (["attach", "vllm"], 2, "whole number"),
+        (["attach", "--duration", "soon"], 2, "30s"),
+        (["attach", "-w", "-"], 2, "both go to"),
+        (["run"], 125, "no command"),
+    ],
+)
+def test_wrong_usage_gets_one_line(arguments, code, words):
+    result = ttft.run(*arguments)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (code, "", 1)
+    assert words in result.stderr
+
+
+def test_a_bad_input_leaves_the_output_file_alone(tmp_path):
+    (tmp_path / "out").write_text("earlier")
+    assert ttft.run("report", CAPTURE, "missing", "-o", tmp_path / "out").returncode == 1
+    assert (tmp_path / "out").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("no_colour", ["", "1"])
+def test_colour_is_only_for_a_terminal_that_wants_it(no_colour):
+    ours, theirs = pty.openpty()
+    env = {**os.environ, "TERM": "xterm", "NO_COLOR": no_colour}
+    subprocess.run([ttft.BINARY, "report", CAPTURE, "-q"], stdout=theirs, env=env, check=True)
+    assert (b"\033[" in os.read(ours, 1 << 16)) == (not no_colour)
+    assert "\033" not in ttft.run("report", CAPTURE, env=env).stdout
+
+
+def test_the_docs_name_every_field_and_option(records):
+    manual = (ROOT / "docs/record.md").read_text()
+    assert [name for name in records[0] if f"`{name}`" not in manual] == []
+    manual = (ROOT / "docs/commands.md").read_text()
+    for command in "attach", "run", "report":
+        options = re.findall(r"--[a-z]+", ttft.run(command, "--help").stdout)
+        assert len(options) > 5
+        assert [option for option in options if option not in manual] == []
