@@ -103,12 +103,15 @@ install() {
 		echo "Install this system's equivalents of these Debian packages:$missing llhttp" >&2
 		exit 1
 	fi
-	echo "Updating apt's lists, to install:${missing:- llhttp}" >&2
+	echo "Some packages are missing. Updating apt's lists." >&2
 	as_root apt-get -qq update
 	if ! has_llhttp && apt_has libllhttp-dev; then missing="$missing libllhttp-dev"; fi
-	# shellcheck disable=SC2086 # a list of words
-	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends \
-		$missing >/dev/null
+	if [ -n "$missing" ]; then
+		echo "Installing:$missing" >&2
+		# shellcheck disable=SC2086 # a list of words
+		as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y \
+			--no-install-recommends -o DPkg::Lock::Timeout=300 $missing >/dev/null
+	fi
 	has_llhttp || unpack_llhttp
 }
 
