@@ -43,7 +43,7 @@ struct http {
 	struct exchange *reading; /* whose body is being read, if it is still in the queue */
 	struct held_token *held;
 	size_t queued;
-	bool between_requests, reply_started;
+	bool between_requests, in_request_line, after_cr, reply_started;
 	struct arrival first_arrival;
 	int error;
 
@@ -436,6 +436,23 @@ struct http *http_new(struct http_socket *socket)
 	return http;
 }
 
+/*
+ * Feeds all but the line's LF, adding a CR if there is none: llhttp 9 wants one here however
+ * lenient it is. An error stays in the parser for the next call. Returns where it stopped.
+ */
+static const char *feed_request_line(struct http *http, const char *at, const char *end)
+{
+	const char *stop = memchr(at, '\n', end - at) ?: end;
+
+	llhttp_execute(&http->in.parser, at, stop - at);
+	if (stop > at)
+		http->after_cr = stop[-1] == '\r';
+	http->in_request_line = stop == end;
+	if (stop < end && !http->after_cr)
+		llhttp_execute(&http->in.parser, "\r", 1);
+	return stop;
+}
+
 static int feed_requests(struct http *http, const char *at, const char *end)
 {
 	llhttp_t *parser = &http->in.parser;
@@ -453,7 +470,10 @@ static int feed_requests(struct http *http, const char *at, const char *end)
 			http->first_arrival =
 				first ? *first : (struct arrival){ .time_ns = UNKNOWN };
 			http->between_requests = false;
+			http->in_request_line = true;
 		}
+		if (http->in_request_line)
+			at = feed_request_line(http, at, end);
 
 		llhttp_errno_t status = llhttp_execute(parser, at, end - at);
 
