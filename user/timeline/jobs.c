@@ -52,8 +52,7 @@ void jobs_claim(struct jobs *jobs, struct group *group)
 static void unindex(struct jobs *jobs, struct job *job)
 {
 	if (job->indexed)
-		/* NOLINTNEXTLINE(clang-analyzer-*): it cannot follow the invariants of uthash's
-		 * lists */
+		/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 		HASH_DEL(jobs->by_id, job);
 	job->indexed = false;
 }
@@ -305,7 +304,7 @@ void jobs_advance(struct jobs *jobs, int64_t now_ns, int64_t oldest_request_ns)
 {
 	while (jobs->unsettled && now_ns - jobs->unsettled->first.seen_ns > SETTLE_DELAY_NS)
 		jobs_settle(jobs, jobs->unsettled);
-	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot follow the invariants of uthash's lists */
+	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	while (jobs->unclaimed && jobs->unclaimed->submitted_ns < oldest_request_ns)
 		jobs_release(jobs, jobs->unclaimed);
 }

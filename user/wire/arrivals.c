@@ -53,6 +53,13 @@ const struct arrival *arrivals_find(const struct arrivals *arrivals, uint32_t of
 	return found && (!found->length || offset - found->offset < found->length) ? found : NULL;
 }
 
+bool arrivals_unread(const struct arrivals *arrivals, uint32_t offset)
+{
+	const struct arrival *last = count(arrivals) ? &items(arrivals)[count(arrivals) - 1] : NULL;
+
+	return last && offset_before(offset + 1, last->offset + last->length);
+}
+
 void arrivals_consume(struct arrivals *arrivals, uint32_t offset, int64_t time_ns)
 {
 	const struct arrival *current = last_from(arrivals, offset);

@@ -24,6 +24,8 @@ struct arrivals {
 void arrivals_add(struct arrivals *arrivals, struct arrival new);
 /* The segment that brought that byte, or NULL if it was not seen. */
 const struct arrival *arrivals_find(const struct arrivals *arrivals, uint32_t offset);
+/* Whether more than a FIN has arrived from offset on. */
+bool arrivals_unread(const struct arrivals *arrivals, uint32_t offset);
 /* The server has read all that lies before offset. */
 void arrivals_consume(struct arrivals *arrivals, uint32_t offset, int64_t time_ns);
 void arrivals_clear(struct arrivals *arrivals);

@@ -11,6 +11,8 @@
 
 /* The probe of a last send can follow the close that the send provoked. */
 #define LINGER_NS (200 * NS_PER_MS)
+/* A stalled server can read a request long after its client reset the connection. */
+#define UNREAD_LINGERS 300
 
 #define TLS_HANDSHAKE "\x16\x03"
 #define HTTP2_PREFACE "PRI * HTTP/2"
@@ -27,6 +29,7 @@ struct socket {
 	uint32_t next_offset[2]; /* for reads, and for writes */
 	size_t unrecognised_bytes;
 	int64_t closed_ns;
+	int lingers;
 	struct socket *prev, *next;
 	UT_hash_handle hh;
 };
@@ -77,9 +80,16 @@ static void unlist(struct sockets *sockets, struct socket *socket)
 	DL_DELETE(*list, socket);
 }
 
+static void linger(struct sockets *sockets, struct socket *socket, int64_t from_ns)
+{
+	unlist(sockets, socket);
+	socket->closed_ns = from_ns;
+	DL_APPEND(sockets->closed, socket);
+}
+
 static void forget(struct sockets *sockets, struct socket *socket)
 {
-	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot follow the invariants of uthash's lists */
+	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	HASH_DEL(sockets->by_id, socket);
 	unlist(sockets, socket);
 	http_free(socket->http);
@@ -295,17 +305,22 @@ void sockets_take(struct sockets *sockets, const struct socket_record *record, c
 	if (!known(socket->closed_ns) &&
 	    (record->kind == RECORD_CLOSED ||
 	     (record->kind == RECORD_PEER_LEFT && !socket->base.tcp))) {
-		unlist(sockets, socket);
-		socket->closed_ns = time_ns;
-		DL_APPEND(sockets->closed, socket);
+		linger(sockets, socket, time_ns);
 	}
 }
 
 void sockets_expire(struct sockets *sockets, int64_t now_ns)
 {
-	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot follow the invariants of uthash's lists */
+	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	while (sockets->closed && now_ns - sockets->closed->closed_ns > LINGER_NS) {
-		close_http(sockets->closed, ENDING_CUT, now_ns);
-		forget(sockets, sockets->closed);
+		struct socket *socket = sockets->closed;
+
+		if (arrivals_unread(&socket->base.arrivals, socket->next_offset[0]) &&
+		    socket->lingers++ < UNREAD_LINGERS) {
+			linger(sockets, socket, now_ns);
+			continue;
+		}
+		close_http(socket, ENDING_CUT, now_ns);
+		forget(sockets, socket);
 	}
 }
