@@ -169,6 +169,8 @@ static __always_inline void on_call(const struct sock *sk, const struct call *ca
 	state->used = true;
 	if (state->skipped || !record)
 		return;
+	if (!state->announced && state->tcp && state->mode == MODE_HTTP)
+		watch_port_of(sk, pid);
 	announce(sk, state);
 	record->head = (struct socket_record){
 		.time_ns = now_ns,

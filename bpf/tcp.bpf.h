@@ -17,6 +17,18 @@ static __always_inline bool seq_after(__u32 a, __u32 b)
 	return (__s32)(a - b) > 0;
 }
 
+/* For a server whose listening socket ttft did not find, such as one that is handed connections. */
+static __always_inline void watch_port_of(const struct sock *sk, __u32 pid)
+{
+	struct port_key port = {
+		.net_namespace = BPF_CORE_READ(sk, __sk_common.skc_net.net, ns.inum),
+		.port = bpf_ntohs(BPF_CORE_READ((const struct inet_sock *)sk, inet_sport)),
+	};
+
+	if (!bpf_map_lookup_elem(&ports, &port))
+		bpf_map_update_elem(&ports, &port, &pid, BPF_ANY);
+}
+
 static __always_inline struct port_key local_port(const struct sock *sk, const struct tcp_sock *tp)
 {
 	return (struct port_key){

@@ -144,6 +144,13 @@ def test_no_privilege(simulator):
     one_line(ttft.run("run", "--", "true", prefix=powerless), 125, "sudo")
 
 
+def test_the_documented_capabilities_are_enough(tmp_path, simulator):
+    least = ["setpriv", "--bounding-set=-all,+bpf,+perfmon,+sys_ptrace,+dac_read_search"]
+    with ttft.Trace(tmp_path, simulator.pid, prefix=least) as trace:
+        client.ask(simulator, client.chat_request())
+    assert (trace.record["join"], trace.record["unattributed_ms"]) == ("exact", 0)
+
+
 def test_root_of_a_user_namespace_may_not_use_bpf(simulator):
     one_line(ttft.run("attach", simulator.pid, prefix=["unshare", "-Ur"]), 1, "not allowed")
 

@@ -337,6 +337,30 @@ def test_children_are_traced_and_other_processes_are_not(attach):
     assert about(trace.record["ttft_ms"], 100)
 
 
+def test_a_worker_that_is_handed_its_connections_is_timed_from_the_second(attach):
+    ours, theirs = socket.socketpair()
+
+    def script(_):
+        for _ in range(2):
+            with socket.socket(fileno=socket.recv_fds(theirs, 1, 1)[1][0]) as sock:
+                read_request(sock)
+                TOKEN_AT_100(sock)
+
+    with (
+        Scripted(script) as worker,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        attach(worker) as trace,
+    ):
+        for _ in range(2):
+            with socket.create_connection(listener.getsockname()) as sock:
+                with accept(listener) as accepted:
+                    socket.send_fds(ours, [b"."], [accepted.fileno()])
+                client.exchange(sock, REQUEST)
+    first, second = trace.records
+    assert (first["outcome"], first["ttft_ms"]) == ("ok", None)
+    assert about(second["ttft_ms"], 100)
+
+
 def test_sendfile_is_reported_and_its_request_lost(attach):
     def script(listener):
         with accept(listener) as sock, tempfile.TemporaryFile(buffering=0) as file:

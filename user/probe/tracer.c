@@ -52,8 +52,8 @@ int tracer_check(void)
 
 	if (!has_capability(CAP_SYS_ADMIN) &&
 	    !(has_capability(CAP_BPF) && has_capability(CAP_PERFMON)))
-		return log_error(-EPERM, "BPF needs root (or CAP_BPF, CAP_PERFMON and "
-					 "CAP_SYS_PTRACE); run ttft with sudo");
+		return log_error(-EPERM,
+				 "BPF needs root, or CAP_BPF and CAP_PERFMON; run ttft with sudo");
 	if (access(KERNEL_BTF, R_OK))
 		return log_error(-ENOENT,
 				 "this kernel shows no BTF at " KERNEL_BTF "; use one built "
