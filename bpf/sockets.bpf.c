@@ -50,19 +50,27 @@ __noinline int copy_all(struct cursor *cursor)
 	return COPY_FAILED;
 }
 
-static __always_inline bool starts_like_request(struct cursor cursor, bool first_read)
+enum opening { OPENS_OTHER, OPENS_REQUEST, OPENS_UNREADABLE };
+
+static __always_inline enum opening opening_of(struct cursor cursor, bool first_read)
 {
 	long size = next_piece(&cursor);
 	__u32 word = 0;
 
 	/* Too short to tell: let user space look, if this is how a connection begins. */
-	if (size < 4)
-		return first_read && !bpf_probe_read_user(&word, 1, cursor.piece.base) &&
-		       word >= 'A' && word <= 'Z';
+	if (size < 4) {
+		bpf_probe_read_user(&word, 1, cursor.piece.base);
+		return first_read && word >= 'A' && word <= 'Z' ? OPENS_REQUEST : OPENS_OTHER;
+	}
 	bpf_probe_read_user(&word, 4, cursor.piece.base);
-	return word == WORD('P', 'O', 'S', 'T') || word == WORD('G', 'E', 'T', ' ') ||
-	       word == WORD('H', 'E', 'A', 'D') || word == WORD('O', 'P', 'T', 'I') ||
-	       word == WORD('P', 'U', 'T', ' ') || word == WORD('D', 'E', 'L', 'E');
+	if (word == WORD('P', 'O', 'S', 'T') || word == WORD('G', 'E', 'T', ' ') ||
+	    word == WORD('H', 'E', 'A', 'D') || word == WORD('O', 'P', 'T', 'I') ||
+	    word == WORD('P', 'U', 'T', ' ') || word == WORD('D', 'E', 'L', 'E'))
+		return OPENS_REQUEST;
+	/* TLS and HTTP/2, of which user space warns. */
+	if (first_read && ((__u16)word == WORD(0x16, 3, 0, 0) || word == WORD('P', 'R', 'I', ' ')))
+		return OPENS_UNREADABLE;
+	return OPENS_OTHER;
 }
 
 static __always_inline struct socket_state *stream_state(const struct sock *sk)
@@ -83,18 +91,21 @@ static __always_inline struct socket_state *stream_state(const struct sock *sk)
 static __always_inline bool is_wanted(struct socket_state *state, struct process_state *process,
 				      const struct call *call, const struct cursor *cursor)
 {
+	enum opening opening = OPENS_OTHER;
 	__u64 id = state->id;
 
 	if (state->mode != MODE_MUTED && bpf_map_lookup_elem(&mutes, &id)) {
 		bpf_map_delete_elem(&mutes, &id);
 		state->mode = MODE_MUTED;
 	}
-	if (state->mode != MODE_HTTP && !call->write && call->shape != SHAPE_NONE &&
-	    starts_like_request(*cursor, state->fresh && !state->used)) {
+	if (state->mode != MODE_HTTP && !call->write && call->shape != SHAPE_NONE)
+		opening = opening_of(*cursor, state->fresh && !state->used);
+	if (opening == OPENS_REQUEST) {
 		state->mode = MODE_HTTP;
 		process->front_end = true;
 	}
-	return state->mode == MODE_HTTP || (state->mode == MODE_UNDECIDED && process->front_end);
+	return opening || state->mode == MODE_HTTP ||
+	       (state->mode == MODE_UNDECIDED && process->front_end);
 }
 
 static __always_inline void describe_tcp_read(const struct sock *sk, struct socket_record *record,

@@ -302,11 +302,9 @@ void sockets_take(struct sockets *sockets, const struct socket_record *record, c
 		break;
 	}
 	/* Only TCP tells when it is done with a socket. */
-	if (!known(socket->closed_ns) &&
-	    (record->kind == RECORD_CLOSED ||
-	     (record->kind == RECORD_PEER_LEFT && !socket->base.tcp))) {
+	if (!known(socket->closed_ns) && (record->kind == RECORD_CLOSED ||
+					  (record->kind == RECORD_PEER_LEFT && !socket->base.tcp)))
 		linger(sockets, socket, time_ns);
-	}
 }
 
 void sockets_expire(struct sockets *sockets, int64_t now_ns)
