@@ -2,7 +2,6 @@
 
 import statistics
 import time
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -152,11 +151,11 @@ def test_no_text_token_or_key_is_kept(tmp_path, layout):
     ):
         assert b"lorem" in client.ask(running, request).raw
         client.ask(running, request.replace(b" HTTP/1.1", b"?key=SECRET HTTP/1.1"))
-    kept = zlib.decompress(trace.capture.read_bytes()[8:]) + trace.output.read_bytes()
+    kept = trace.all_bytes
     assert kept.count(b"/v1/chat/completions") == 4
     token_ids = [b"S\0\0\0E\0\0\0", b"83, 69", b"83,69", bytes([0xA7, 1, 0x8B, 1])]
     for secret in b"SECRET", b"lorem", b"--layout", *token_ids:
-        assert secret not in kept + trace.log.encode()
+        assert secret not in kept
 
 
 def test_killing_ttft_under_load_leaves_the_server_serving(tmp_path, simulator):
@@ -164,6 +163,8 @@ def test_killing_ttft_under_load_leaves_the_server_serving(tmp_path, simulator):
         load = threads.submit(client.ask_all, simulator, client.mixed_requests(100), 16)
         for wait_s in 0.01, 0.2, 1.5:
             trace = ttft.Trace(tmp_path, simulator.pid).__enter__()
+            if wait_s > 1:  # long enough after a record for the capture to be flushed
+                trace.await_records(1)
             time.sleep(wait_s)
             trace.process.kill()
             trace.process.wait()

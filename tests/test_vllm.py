@@ -174,7 +174,7 @@ def test_real_clients(tmp_path, vllm):
     script = f"""
 import openai
 for _ in openai.OpenAI(base_url="{url}/v1", api_key="SECRET").chat.completions.create(
-    model="tiny", messages=[dict(role="user", content="hello")], max_tokens=4, stream=True
+    model="tiny", messages=[dict(role="user", content="SECRET")], max_tokens=4, stream=True
 ): pass"""
     (tmp_path / "body").write_bytes(client.chat_request(2000).split(b"\r\n\r\n")[1])
     curl = f"curl -fsS -o /dev/null --noproxy * {url}{client.CHAT} --json @{tmp_path}/body".split()
@@ -192,6 +192,7 @@ for _ in openai.OpenAI(base_url="{url}/v1", api_key="SECRET").chat.completions.c
             env = {**real.ENVIRONMENT, "STANDIN_TRUTH": "/dev/null", "PATH": "/usr/bin"}
             subprocess.run(command, check=True, timeout=400, env=env)
     assert len(trace.records) >= 23
+    assert b"SECRET" not in trace.all_bytes
     assert {(record["outcome"], record["join"]) for record in trace.records} == {("ok", "exact")}
     theirs = json.loads((tmp_path / "b").read_text())["ttfts"]
     gaps = [a * 1000 - b["ttft_ms"] for a, b in zip(theirs, trace.records[-20:], strict=True)]

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import tempfile
+import zlib
 from pathlib import Path
 
 from support.server import ROOT, read_jsonl, wait_for
@@ -81,6 +82,12 @@ class Trace:
     @property
     def log(self):
         return self.errors.read_text()
+
+    @property
+    def all_bytes(self):
+        """All that it wrote anywhere, with the capture unpacked."""
+        events = zlib.decompress(self.capture.read_bytes()[8:])
+        return events + self.output.read_bytes() + self.errors.read_bytes()
 
     @property
     def records(self):
