@@ -1,5 +1,6 @@
 """report, on a capture of real vLLM. None of this needs privilege."""
 
+import contextlib
 import csv
 import gzip
 import io
@@ -179,7 +180,13 @@ def test_colour_is_only_for_a_terminal_that_wants_it(no_colour):
     ours, theirs = pty.openpty()
     env = {**os.environ, "TERM": "xterm", "NO_COLOR": no_colour}
     subprocess.run([ttft.BINARY, "report", CAPTURE, "-q"], stdout=theirs, env=env, check=True)
-    assert (b"\033[" in os.read(ours, 1 << 16)) == (not no_colour)
+    os.close(theirs)
+    shown = b""
+    with contextlib.suppress(OSError):  # a terminal gives its output in pieces, and then EIO
+        while piece := os.read(ours, 1 << 16):
+            shown += piece
+    assert b"TTFT" in shown
+    assert (b"\033[" in shown) == (not no_colour)
     assert "\033" not in ttft.run("report", CAPTURE, env=env).stdout
 
 
