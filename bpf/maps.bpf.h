@@ -116,10 +116,14 @@ static __always_inline struct process_state *current_process(__u32 *pid)
 }
 
 /* skc_num is zeroed at TCP_CLOSE, and inet_sport is not. */
+static __always_inline __u16 source_port(const struct sock *sk)
+{
+	return bpf_ntohs(BPF_CORE_READ((const struct inet_sock *)sk, inet_sport));
+}
+
 static __always_inline __u64 tcp_identity(const struct sock *sk)
 {
-	return 1ULL << 63 | (__u64)BPF_CORE_READ((const struct inet_sock *)sk, inet_sport) << 16 |
-	       BPF_CORE_READ(sk, __sk_common.skc_dport);
+	return 1ULL << 63 | (__u64)source_port(sk) << 16 | BPF_CORE_READ(sk, __sk_common.skc_dport);
 }
 
 static __always_inline struct socket_state *find_socket(const struct sock *sk, __u64 identity)
@@ -163,8 +167,7 @@ static __always_inline void announce(const struct sock *sk, struct socket_state 
 	record.peer.family = BPF_CORE_READ(sk, __sk_common.skc_family);
 	record.peer.port = bpf_ntohs(BPF_CORE_READ(sk, __sk_common.skc_dport));
 	if (state->tcp)
-		record.peer.local_port =
-			bpf_ntohs(BPF_CORE_READ((const struct inet_sock *)sk, inet_sport));
+		record.peer.local_port = source_port(sk);
 	if (record.peer.family == AF_INET)
 		bpf_core_read(record.peer.address, 4, &sk->__sk_common.skc_daddr);
 	else if (bpf_core_field_exists(sk->__sk_common.skc_v6_daddr))

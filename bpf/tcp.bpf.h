@@ -22,7 +22,7 @@ static __always_inline void watch_port_of(const struct sock *sk, __u32 pid)
 {
 	struct port_key port = {
 		.net_namespace = BPF_CORE_READ(sk, __sk_common.skc_net.net, ns.inum),
-		.port = bpf_ntohs(BPF_CORE_READ((const struct inet_sock *)sk, inet_sport)),
+		.port = source_port(sk),
 	};
 
 	if (!bpf_map_lookup_elem(&ports, &port))
@@ -97,8 +97,7 @@ int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 
 	if (!state || bpf_core_read(&cb, sizeof(cb), &skb->cb))
 		return 0;
-	/* A socket that is being passed over may yet bring a request, unless it is a bulk stream.
-	 */
+	/* A socket that is passed over may yet bring a request, unless it is a bulk stream. */
 	if (state->skipped && (state->mode == MODE_MUTED || state->offsets[0] > BULK_BYTES)) {
 		state->dropped = true;
 		return 0;

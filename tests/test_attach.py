@@ -11,9 +11,10 @@ import textwrap
 import pytest
 
 from support import client, server, ttft
-from support.server import TESTS, wait_for
+from support.server import TESTS
 
 pytestmark = pytest.mark.usefixtures("_bpf")
+OWN_PIDS = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 
 
 def one_line(result, code, *words):
@@ -62,20 +63,16 @@ def test_discovery_in_a_pid_namespace(tmp_path):
                 finds("-p", children.read_text().strip())
         assert "no process listens" in ttft.run("attach", "--port", 9).stderr
     """
-    unshare = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
-    command = [*unshare, sys.executable, "-c", textwrap.dedent(script), tmp_path]
+    command = [*OWN_PIDS, sys.executable, "-c", textwrap.dedent(script), tmp_path]
     subprocess.run(command, check=True, cwd=TESTS, timeout=120)
 
 
 def test_a_server_in_its_own_namespaces(tmp_path):
-    unshare = [*server.OWN_NETWORK, "unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
-    running = server.simulator(tmp_path, prefix=unshare)
-    running.own_network = True
-    wait_for(
-        lambda: os.readlink(f"/proc/{running.pid}/ns/net") != os.readlink("/proc/self/ns/net"),
-        "unshare",
-    )
-    with running, ttft.Trace(tmp_path, running.pid) as trace:
+    with (
+        server.simulator(tmp_path, prefix=OWN_PIDS, own_network=True) as running,
+        ttft.Trace(tmp_path, running.pid) as trace,
+    ):
+        assert os.readlink(f"/proc/{running.pid}/ns/net") != os.readlink("/proc/self/ns/net")
         client.ask(running, client.chat_request())
         os.killpg(running.pid, signal.SIGKILL)
     assert (trace.record["join"], trace.record["unattributed_ms"]) == ("exact", 0)

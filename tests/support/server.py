@@ -108,9 +108,9 @@ class Server:
         return read_jsonl(self.truth_file)
 
 
-def simulator(folder, *flags, prefix=()):
+def simulator(folder, *flags, prefix=(), own_network=False):
     port = free_port()
     if not any(str(flag).endswith("async-scheduling") for flag in flags):
         flags = [*flags, "--no-async-scheduling"]
     command = [*prefix, sys.executable, "-m", "simulator", "--port", port, *flags]
-    return Server(command, port, folder, {"PYTHONPATH": str(TESTS)})
+    return Server(command, port, folder, {"PYTHONPATH": str(TESTS)}, own_network)

@@ -1,7 +1,6 @@
 """Drives the real binary."""
 
 import json
-import os
 import signal
 import subprocess
 import tempfile
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from support.server import ROOT, read_jsonl, wait_for
 
-BINARY = Path(os.environ.get("TTFT", ROOT / "build/ttft"))
+BINARY = ROOT / "build/ttft"
 SANITIZED = ROOT / "build/sanitized/ttft"
 COMPONENTS = ["network", "queue", "frontend", "prefill", "first_sample", "withheld", "unattributed"]
 PARTS = {

@@ -65,8 +65,8 @@ def write_model(folder):
     return folder
 
 
-def serve(release, model, folder, flags, env, own_network=False, port=None):
-    port = port or free_port()
+def serve(release, model, folder, flags, env, own_network=False):
+    port = free_port()
     command = [program(release, "vllm"), "serve", model, "--host", "127.0.0.1", "--port", port]
     command += ["--enforce-eager", *flags]
     return Server(command, port, folder, {**ENVIRONMENT, **env}, own_network)

@@ -24,18 +24,6 @@ static void put_text(FILE *file, const char *text)
 		fputc('"', file);
 }
 
-static void put_estimated(FILE *file, const struct record *record)
-{
-	const char *separator = "";
-
-	for (enum field field = 0; field < FIELDS; field++) {
-		if (record->estimated[field]) {
-			fprintf(file, "%s%s", separator, fields[field].name);
-			separator = " ";
-		}
-	}
-}
-
 static void put_header_once(struct output *output)
 {
 	if (output->written++)
@@ -51,7 +39,7 @@ static void put_record(struct output *output, const struct record *record)
 		enum field_kind kind = fields[field].kind;
 
 		if (kind == KIND_NAMES)
-			put_estimated(output->file, record);
+			put_estimated(output->file, record, "", " ");
 		else if (kind == KIND_TEXT && record->text[field])
 			put_text(output->file, record->text[field]);
 		else if (!record_is_null(record, field))

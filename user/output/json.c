@@ -55,20 +55,6 @@ static void number_member(FILE *file, char before, const char *key, enum field_k
 	fputs(quote, file);
 }
 
-static void put_estimated(FILE *file, const struct record *record)
-{
-	const char *separator = "";
-
-	fputc('[', file);
-	for (enum field field = 0; field < FIELDS; field++) {
-		if (record->estimated[field]) {
-			fprintf(file, "%s\"%s\"", separator, fields[field].name);
-			separator = ",";
-		}
-	}
-	fputc(']', file);
-}
-
 static void put_record(FILE *file, const struct record *record)
 {
 	for (enum field field = 0; field < FIELDS; field++) {
@@ -79,7 +65,9 @@ static void put_record(FILE *file, const struct record *record)
 			text_member(file, before, info->name, record->text[field]);
 		} else if (info->kind == KIND_NAMES) {
 			put_key(file, before, info->name);
-			put_estimated(file, record);
+			fputc('[', file);
+			put_estimated(file, record, "\"", ",");
+			fputc(']', file);
 		} else {
 			number_member(file, before, info->name, info->kind, record->number[field]);
 		}

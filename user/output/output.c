@@ -33,6 +33,19 @@ void put_number(FILE *file, enum field_kind kind, int64_t number)
 		fprintf(file, "%" PRId64, number);
 }
 
+void put_estimated(FILE *file, const struct record *record, const char *quote,
+		   const char *separator)
+{
+	const char *before = "";
+
+	for (enum field field = 0; field < FIELDS; field++) {
+		if (record->estimated[field]) {
+			fprintf(file, "%s%s%s%s", before, quote, fields[field].name, quote);
+			before = separator;
+		}
+	}
+}
+
 char *describe_server(char *to, size_t capacity, const struct run *run)
 {
 	const struct engine *engine = engine_named(run->engine);

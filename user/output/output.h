@@ -45,6 +45,9 @@ extern const struct format table_format, json_format, jsonl_format, csv_format;
 
 /* Writes a field that is not text or null, as JSON and CSV both spell it. */
 void put_number(FILE *file, enum field_kind kind, int64_t number);
+/* Writes the names of the fields that are estimates. */
+void put_estimated(FILE *file, const struct record *record, const char *quote,
+		   const char *separator);
 /* Such as "vLLM 0.10.2 (pid 7, port 8000, 2 processes)". Returns to. */
 char *describe_server(char *to, size_t capacity, const struct run *run);
 /* The part of the table that follows the records. */
