@@ -16,14 +16,23 @@ else
 LLHTTP_LIBRARY := -lllhttp
 endif
 
+# The GPU agent needs CUPTI's headers, and no library. Without them ttft is built without it.
+CUPTI := .tools/cupti
+CUPTI_INCLUDE ?= $(patsubst %/cupti_activity.h,%,$(firstword $(wildcard $(addsuffix /cupti_activity.h, \
+	$(CUPTI)/13.5/include $(addprefix $(or $(CUDA_HOME),/usr/local/cuda)/,include extras/CUPTI/include) \
+	/usr/include))))
+AGENT := $(if $(CUPTI_INCLUDE),$(BUILD)/agent.so)
+
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wno-missing-field-initializers \
 	-Wno-format-nonliteral $(if $(WERROR),-Werror)
 # -fwrapv: a damaged capture can hold any number, and arithmetic on it must stay defined.
 USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -fstack-protector-strong -I. -Iuser $(LLHTTP_FLAGS) \
-	-DBPF_OBJECT_PATH='"$(BUILD)/sockets.bpf.o"' $(WARNINGS)
+	-DBPF_OBJECT_PATH='"$(BUILD)/sockets.bpf.o"' -DAGENT_PATH='"$(BUILD)/agent.bin"' $(WARNINGS)
+# Code that is loaded into a server takes no CFLAGS, since a sanitizer could not run there.
+LOADED_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -fstack-protector-strong -I. $(WARNINGS)
 BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. -I/usr/include/$(MACHINE) \
 	-D__TARGET_ARCH_$(BPF_ARCH) -fdebug-prefix-map=$(CURDIR)=.
-LIBRARIES := -lbpf -lz -lmpack $(LLHTTP_LIBRARY)
+LIBRARIES := -lbpf -lelf -lz -lmpack -liberty $(LLHTTP_LIBRARY)
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
@@ -31,7 +40,7 @@ UNIT_SOURCES := $(wildcard tests/unit/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(LLHTTP_OBJECTS)
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/obj/%.o)
 
-.PHONY: all packages demo test test-full lint bench install clean
+.PHONY: all packages standin demo test test-full lint bench gpu-check gpu-kit install clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/ttft
@@ -64,6 +73,42 @@ $(BUILD)/sockets.bpf.o: bpf/sockets.bpf.c $(wildcard bpf/*.h) | packages
 
 $(BUILD)/obj/user/probe/tracer.o: $(BUILD)/sockets.bpf.o
 
+# Before glibc 2.34, dlopen() and threads were in libraries of their own.
+$(BUILD)/agent.so: $(wildcard cupti/*) Makefile | packages
+	@mkdir -p $(@D)
+	@echo "  CC cupti/"
+	@$(CC) $(LOADED_FLAGS) -fvisibility=hidden -isystem $(CUPTI_INCLUDE) \
+		-idirafter $(or $(CUDA_HOME),/usr/local/cuda)/include -shared -o $@ $(filter %.c,$^) \
+		-Wl,-z,now,-z,nodelete,-z,defs,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0
+
+$(BUILD)/agent.bin: $(AGENT)
+	@mkdir -p $(@D)
+	@$(if $(AGENT),objcopy --strip-debug $< $@,: >$@; echo "No CUPTI headers were found, so --gpu \
+	will not work. For it, run scripts/install-cupti.sh and then make." >&2)
+
+$(BUILD)/obj/user/probe/agent_image.o: $(BUILD)/agent.bin
+
+STANDIN := build/standin
+standin: $(addprefix $(STANDIN)/,libcupti.so.12 libcupti.so.13 layout.checked victim)
+
+$(STANDIN)/libcuda.so.1: tests/gpu/driver.c tests/gpu/standin.h
+	@mkdir -p $(@D)
+	@$(CC) $(LOADED_FLAGS) -isystem $(CUPTI)/12.1/include -shared -Wl,-soname,$(@F) -o $@ $<
+
+$(STANDIN)/libcupti.so.%: tests/gpu/cupti.c $(wildcard tests/gpu/*.h) $(STANDIN)/libcuda.so.1
+	@$(CC) $(LOADED_FLAGS) -isystem $(CUPTI)/$*.1/include -shared -Wl,-soname,$(@F),-Bsymbolic \
+		-DREAL_CUPTI_PATH='"$(CURDIR)/$(CUPTI)/$*.1/libcupti.so"' -o $@ $< $(@D)/libcuda.so.1
+
+$(STANDIN)/%: tests/gpu/%.c $(STANDIN)/libcupti.so.13
+	@$(CC) $(LOADED_FLAGS) -isystem $(CUPTI)/13.1/include -o $@ $< -Wl,-rpath,'$$ORIGIN',--no-as-needed \
+		$(@D)/libcuda.so.1 $(@D)/libcupti.so.13
+
+$(STANDIN)/layout.checked: tests/gpu/layout.c tests/gpu/records.h cupti/layout.h
+	@mkdir -p $(@D)
+	@for headers in $(CUPTI)/*/include; do \
+		$(CC) $(LOADED_FLAGS) -isystem $$headers -fsyntax-only $< || exit; done
+	@touch $@
+
 -include $(patsubst %.c,$(BUILD)/obj/%.d,$(SOURCES) $(UNIT_SOURCES))
 
 demo:
@@ -74,8 +119,9 @@ demo:
 test-full: ENGINES ?= vllm vllm-0.10.2
 test test-full:
 	@scripts/setup.sh install test $(if $(filter test-full,$@),full)
+	@scripts/install-cupti.sh
 	@for engine in $(ENGINES); do scripts/install-engine.sh $$engine || exit; done
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all build/units
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all standin build/units
 	@$(MAKE) --no-print-directory -s -j$$(nproc) BUILD=build/sanitized CFLAGS="$(SANITIZE)" \
 		build/sanitized/ttft build/sanitized/units
 	build/units

@@ -35,6 +35,8 @@ need_group() {
 		need libmpack-dev has_header mpack.h
 		need libjsmn-dev has_header jsmn.h
 		need uthash-dev has_header uthash.h
+		need libelf-dev has_header gelf.h
+		need libiberty-dev has_header libiberty/demangle.h
 		;;
 	demo)
 		need python3-zmq has_module zmq

@@ -190,7 +190,7 @@ def test_a_closed_pipe_still_finishes_the_capture(tmp_path, simulator):
 @pytest.mark.parametrize("link", [[], ["--tcp-link"]], ids=["unix", "tcp"])
 def test_run_follows_a_server_from_its_birth_and_passes_signals_on(tmp_path, link):
     port = server.free_port()
-    command = ["env", f"PYTHONPATH={TESTS}", sys.executable, "-m", "simulator"]
+    command = ["env", f"PYTHONPATH={server.PYTHONPATH}", sys.executable, "-m", "simulator"]
     command += ["--port", port, "--async-scheduling", *link]
     running = server.Server(["sleep", "60"], port, tmp_path)  # for its client's side only
     with ttft.Trace(tmp_path, "--", *command, command="run") as trace, running:

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from support import client, truth, ttft
+from support import client, gpu_truth, truth, ttft
 from support import vllm as real
 from support.server import wait_for
 
@@ -28,6 +28,10 @@ class Setup:
 
 ASYNC, SYNC = Setup(CURRENT), Setup(CURRENT, "--no-async-scheduling")
 OLD_SYNC, OLD_ASYNC = Setup(OLD), Setup(OLD, "--async-scheduling")
+
+
+def with_gpu(setup, flags=""):
+    return Setup(setup.release, f"{setup.flags} {flags}".strip(), (("STANDIN_GPU", "1"),))
 
 
 def on(*setups, marks=()):
@@ -59,8 +63,8 @@ def settled_truth(server, records):
     return wait_for(complete, "the worker's log")
 
 
-def trace_load(folder, server, requests, in_flight=32):
-    with ttft.Trace(folder, server.pid) as trace:
+def trace_load(folder, server, requests, in_flight=32, options=()):
+    with ttft.Trace(folder, server.pid, *options) as trace:
         replies = client.ask_all(server, requests, in_flight)
     records = trace.records
     assert sorted(r["response_id"] for r in records) == sorted(reply.id for reply in replies)
@@ -96,6 +100,39 @@ def test_ttft_is_what_the_client_felt_to_the_millisecond(tmp_path, vllm):
     gaps = [abs(a.ttft_ms - b["ttft_ms"]) for a, b in zip(replies, trace.records, strict=True)]
     print(f"\n{vllm.setup}: median gap to the client: {statistics.median(gaps):.2f} ms")
     assert statistics.median(gaps) <= 1
+
+
+def check_gpu_time(folder, server):
+    before = len(server.truth())
+    alone = [client.chat_request(size) for size in (20, 400, 1400)]
+    for requests, in_flight in (alone, 1), (client.mixed_requests(200), 32):
+        trace = trace_load(folder, server, requests, in_flight, ["--gpu=5m"])
+        log = settled_truth(server, trace.records)[before:]
+        before += len(log)
+        whole = [record for record in trace.records if gpu_truth.is_whole(record)]
+        assert len(whole) >= 0.99 * len(requests)
+        share, mark = gpu_truth.check_records(whole, log)
+        if len(whole) == len(requests):
+            gpu_truth.check_conservation(trace, log)
+        print(f"\n{server.setup}: {len(whole)} whole; {share:.2f}% and {mark:.3f} ms at the worst")
+    truth.check_marks(trace.records, server.truth())
+
+
+@on(with_gpu(ASYNC, "-tp 2"), with_gpu(SYNC))
+def test_gpu_time_completes_every_request(tmp_path, vllm):
+    check_gpu_time(tmp_path, vllm)
+
+
+@on(
+    with_gpu(ASYNC),
+    with_gpu(SYNC, "-tp 2"),
+    with_gpu(ASYNC, "--api-server-count 2 --data-parallel-size 2"),
+    with_gpu(OLD_SYNC),
+    with_gpu(OLD_ASYNC, "-tp 2"),
+    marks=FULL,
+)
+def test_gpu_time_in_other_shapes_of_server(tmp_path, vllm):
+    check_gpu_time(tmp_path, vllm)
 
 
 def completion(prompt, **fields):

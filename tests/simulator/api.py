@@ -5,6 +5,14 @@ A request can ask for a fault in its "fault" object:
   withhold      keep that many first tokens from the client, as a tool parser does
   stall_s       block the event loop that long, on receiving the first token
   no_abort      let the engine run it even if the client leaves
+These act on the step that it starts in, and all but the first two need --gpu:
+  hold_s        the engine keeps the finished step that long
+  device_s      the step takes that long
+  launch_s      the first kernel is launched that late
+  compile_s     the launches stop that long halfway
+  burst         that many more kernels are launched first
+  fork          the worker forks, and the child launches
+  cupti         a fault of tests/gpu/cupti.c
 """
 
 import array
@@ -18,7 +26,7 @@ import msgpack
 import zmq
 import zmq.asyncio
 
-from simulator.engine import log_truth
+from ttft_standin import log_truth
 
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked"
 
@@ -73,10 +81,10 @@ class Server:
         except (ValueError, EOFError, OSError, asyncio.LimitOverrunError, asyncio.CancelledError):
             writer.close()
 
-    async def submit(self, reply_id, tokens, max_tokens):
+    async def submit(self, reply_id, tokens, max_tokens, fault):
         old = self.options.layout == "0.10.2"
         id_ = reply_id if old else f"{reply_id}-{uuid.uuid4().hex[:8]}"
-        fields = [id_, tokens, None, {"max_tokens": max_tokens}, None, *[None] * 9]
+        fields = [id_, tokens, None, {"max_tokens": max_tokens, "fault": fault}, None, *[None] * 9]
         trailer = []
         if not old:
             fields[1], trailer = ["<i4", [len(tokens)], 1], [array.array("i", tokens).tobytes()]
@@ -96,7 +104,7 @@ class Server:
             return
         time.sleep(fault.get("tokenise_s", 0))
         reply_id = f"chatcmpl-{headers.get('x-request-id') or uuid.uuid4().hex}"
-        id_ = await self.submit(reply_id, tokens, count)
+        id_ = await self.submit(reply_id, tokens, count, fault)
         replying = asyncio.create_task(self.reply(request, reply_id, self.queues[id_], writer))
         leaving = asyncio.create_task(reader.read(1))
         await asyncio.wait([replying, leaving], return_when=asyncio.FIRST_COMPLETED)

@@ -2,15 +2,15 @@
 
 import collections
 import dataclasses
-import json
 import os
 import time
 
 import msgpack
 import zmq
 
-STEP_S = 0.010
-TOKEN_S = 0.0001
+from simulator import devices
+from ttft_standin import log_truth
+
 QUEUED, SCHEDULED = 1, 2
 FINISHED_BY_LENGTH = 1
 
@@ -23,18 +23,13 @@ LAYOUTS = {
 }
 
 
-def log_truth(**entry):
-    if path := os.environ.get("STANDIN_TRUTH"):
-        with open(path, "a") as file:
-            file.write(json.dumps(entry) + "\n")
-
-
 @dataclasses.dataclass
 class Job:
     id: str
     prompt_tokens: int
     max_tokens: int
     events: list
+    fault: dict
     computed: int = 0
     produced: int = 0
 
@@ -49,7 +44,7 @@ class Engine:
         self.outputs.connect(options.engine_of[1])
         self.waiting, self.running = collections.deque(), []
         self.in_flight = collections.deque()
-        self.busy_until = 0.0
+        self.device = devices.choose(options)
 
     def stamp(self):
         return time.monotonic() + self.options.clock_skew
@@ -79,10 +74,11 @@ class Engine:
         id_, prompt, _, sampling = message[:4]
         length = prompt[1][0] if prompt[0] == "<i4" else len(prompt)
         queued = {"type": QUEUED, "timestamp": self.stamp()}
-        self.waiting.append(Job(id_, length, sampling["max_tokens"], [queued]))
+        self.waiting.append(Job(id_, length, sampling["max_tokens"], [queued], sampling["fault"]))
 
     def dispatch(self):
         budget, batch, scheduled = self.options.max_num_batched_tokens, [], self.stamp()
+        fault = {}
         unfinished = [job for job in self.running if self.tokens_left(job)]
         while budget:
             if unfinished:
@@ -90,23 +86,26 @@ class Engine:
             elif self.waiting and len(self.running) < self.options.max_num_seqs:
                 self.running.append(job := self.waiting.popleft())
                 job.events.append({"type": SCHEDULED, "timestamp": scheduled})
+                fault |= job.fault
             else:
                 break
             count = min(budget, max(job.prompt_tokens - job.computed, 1))
             job.computed += count
             budget -= count
             batch.append((job, count, job.computed >= job.prompt_tokens))
-        tokens = self.options.max_num_batched_tokens - budget
-        start = max(time.monotonic(), self.busy_until)
-        self.busy_until = start + (STEP_S + TOKEN_S * tokens if tokens else 0)
-        self.in_flight.append((batch, start, self.busy_until))
+        members = [{"id": job.id, "n": count, "sampled": sampled} for job, count, sampled in batch]
+        start = max(time.monotonic(), self.device.busy_until)
+        wait = self.device.launch(members, fault) if batch else lambda: None
+        self.in_flight.append((batch, members, start, wait, fault.get("hold_s", 0)))
 
     @staticmethod
     def tokens_left(job):
         return job.prompt_tokens + job.max_tokens - 1 - job.computed
 
-    def report(self, batch, start, due):
-        time.sleep(max(0.0, due - time.monotonic()))
+    def report(self, batch, members, start, wait, hold_s):
+        wait()
+        if hold_s:
+            time.sleep(hold_s)
         end, stamp = time.monotonic(), self.stamp()
         outputs = [self.sample(job) for job, _, sampled in batch if sampled and job in self.running]
         stats = {"num_running_reqs": len(self.running), "num_waiting_reqs": len(self.waiting)}
@@ -114,7 +113,6 @@ class Engine:
             stats = None
         if outputs or stats:
             self.outputs.send(msgpack.packb(LAYOUTS[self.options.layout](outputs, stats, stamp)))
-        members = [{"id": job.id, "n": count, "sampled": sampled} for job, count, sampled in batch]
         log_truth(start=start, end=end, batch=members, dp_rank=0)
 
     def sample(self, job):

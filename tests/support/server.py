@@ -14,6 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TESTS = ROOT / "tests"
+PYTHONPATH = f"{TESTS}:{TESTS / 'standin'}"
 CLONE_NEWNET = 0x40000000
 OWN_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 
@@ -108,9 +109,15 @@ class Server:
         return read_jsonl(self.truth_file)
 
 
+def uses_cupti(running):
+    """Whether the stand-in CUPTI of any of its processes has a subscriber, or anything enabled."""
+    latest = {entry["cupti"]: entry for entry in running.truth() if "cupti" in entry}
+    return any(entry["subscribed"] or entry["enabled"] for entry in latest.values())
+
+
 def simulator(folder, *flags, prefix=(), own_network=False):
     port = free_port()
     if not any(str(flag).endswith("async-scheduling") for flag in flags):
         flags = [*flags, "--no-async-scheduling"]
     command = [*prefix, sys.executable, "-m", "simulator", "--port", port, *flags]
-    return Server(command, port, folder, {"PYTHONPATH": str(TESTS)}, own_network)
+    return Server(command, port, folder, {"PYTHONPATH": PYTHONPATH}, own_network)

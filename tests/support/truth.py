@@ -37,6 +37,7 @@ def recorded_marks(record):
     if record["prefill_ms"] is not None:
         marks["started"] = marks["submitted"] + record["engine_wait_ms"] / 1000
         marks["sampled"] = marks["started"] + record["prefill_ms"] / 1000
+        marks["sampled"] += (record["first_sample_ms"] or 0) / 1000
     else:
         marks["sampled"] = marks["submitted"] + record["unattributed_ms"] / 1000
     return marks

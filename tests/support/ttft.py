@@ -39,6 +39,9 @@ def check_sums(record):
     assert all(record[name] is not None for name in record["estimated"])
     for component, parts in PARTS.items():
         assert microseconds(record, [component]) == microseconds(record, parts), record
+    if record["prefill_own_ms"] is not None:
+        parts = ["prefill_own", "prefill_others", "prefill_idle"]
+        assert microseconds(record, parts) == microseconds(record, ["prefill"]), record
     if record["ttft_ms"] is not None:
         assert microseconds(record, COMPONENTS) == microseconds(record, ["ttft"]), record
         ttft = microseconds(record, ["server_ttft", "transmit", "rtt"])
@@ -91,6 +94,10 @@ class Trace:
     @property
     def records(self):
         return sorted(read_jsonl(self.output), key=lambda record: record["start_time"])
+
+    @property
+    def gpu(self):
+        return report(self.capture, "--quiet")["runs"][0]["gpu"]
 
     @property
     def record(self):

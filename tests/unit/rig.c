@@ -61,12 +61,30 @@ static void check_sum(const struct record *record)
 		assert_int_equal(sum_us, record->number[F_TTFT]);
 }
 
+static void keep_totals(const struct run *run)
+{
+	const struct gpu_device *device = run->gpu.devices;
+
+	rig.notes = run->notes.seen;
+	rig.steps = run->gpu.steps;
+	rig.steps_attributed = run->gpu.steps_attributed;
+	rig.gpu_lost = run->gpu.lost;
+	for (size_t i = 0; device && i < ARRAY_SIZE(rig.devices); i++, device = device->next)
+		rig.devices[i] = *device;
+}
+
+void rig_play(double ms)
+{
+	for (int64_t until_ns = AT(0); until_ns < AT(ms); until_ns += 20 * NS_PER_MS)
+		merger_release(merger, until_ns);
+}
+
 void rig_finish(double ms)
 {
 	sockets_expire(sockets, AT(ms));
 	merger_release(merger, AT(ms));
 	timeline_finish(timeline);
-	rig.notes = timeline_run(timeline)->notes;
+	keep_totals(timeline_run(timeline));
 	sockets_free(sockets);
 	merger_free(merger);
 	timeline_free(timeline);
@@ -192,6 +210,6 @@ void rig_event(double ms, struct event event)
 	struct event_sink input = merger_input(merger);
 
 	event.time_ns = AT(ms);
-	event.pid = RIG_PID;
+	event.pid = event.pid ?: RIG_PID;
 	event_send(&input, &event);
 }

@@ -15,11 +15,15 @@ extern struct rig {
 	bool holding;	    /* TCP holds back what is written */
 	size_t count, mutes;
 	struct record records[16];
-	unsigned int notes;
+	uint64_t notes;
+	int64_t steps, steps_attributed, gpu_lost;
+	struct gpu_device devices[4]; /* without their names */
 } rig;
 
 /* Forgets the last run's records. */
 void rig_start(void);
+/* Gives out the events up to then, with a watermark as often as a live run has one. */
+void rig_play(double ms);
 /* Ends the trace, and checks that each record's components add up. */
 void rig_finish(double ms);
 

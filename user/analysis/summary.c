@@ -13,7 +13,10 @@ struct sample {
 
 enum field summary_field(size_t row)
 {
-	return row < SPLIT_ROWS ? split_rows[row].field : row == ROW_TTFT ? F_TTFT : F_TPOT;
+	static const enum field others[] = { F_TTFT, F_TPOT, F_GPU_PREFILL, F_GPU_SAMPLE,
+					     F_GPU_DECODE };
+
+	return row < SPLIT_ROWS ? split_rows[row].field : others[row - SPLIT_ROWS];
 }
 
 static void add_sample(struct summary *summary, struct population *population,

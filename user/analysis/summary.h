@@ -11,7 +11,14 @@
 extern const int percentiles[PERCENTILES];
 
 /* The rows of split_rows, and then these. */
-enum { ROW_TTFT = SPLIT_ROWS, ROW_TPOT, SUMMARY_ROWS };
+enum {
+	ROW_TTFT = SPLIT_ROWS,
+	ROW_TPOT,
+	ROW_GPU_PREFILL,
+	ROW_GPU_SAMPLE,
+	ROW_GPU_DECODE,
+	SUMMARY_ROWS
+};
 enum field summary_field(size_t row);
 
 struct distribution {

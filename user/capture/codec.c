@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <string.h>
 
-#define MAX_VARINT_BYTES 10
+#include "capture/varint.h"
+
 #define MAX_MAGNITUDE (INT64_C(1) << 62)
 
-enum field_type { FIELD_END, FIELD_INT, FIELD_TEXT, FIELD_NAME /* text that is never NULL */ };
+/* A name is text that is never NULL. */
+enum field_type { FIELD_END, FIELD_INT, FIELD_TEXT, FIELD_NAME, FIELD_BYTES };
 
 struct field {
 	enum field_type type;
@@ -17,6 +19,7 @@ struct field {
 #define INT(member) { FIELD_INT, offsetof(struct event, member) }
 #define TEXT(member) { FIELD_TEXT, offsetof(struct event, member) }
 #define NAME(member) { FIELD_NAME, offsetof(struct event, member) }
+#define BYTES(member) { FIELD_BYTES, offsetof(struct event, member) }
 #define KIND(...) ((const struct field[]){ __VA_ARGS__ __VA_OPT__(,) { FIELD_END, 0 } })
 
 /* The order of the fields is the file format: add only at the end of a row. */
@@ -28,7 +31,7 @@ static const struct field *const layouts[EVENT_KINDS] = {
 		INT(server.processes), INT(server.scheduling), INT(server.clock_offset_ns)),
 	[EVENT_WATERMARK] = KIND(),
 	[EVENT_LOST] = KIND(INT(lost.count)),
-	[EVENT_NOTE] = KIND(INT(note.code)),
+	[EVENT_NOTE] = KIND(INT(note.code), INT(note.detail)),
 	[EVENT_LIMIT] = KIND(INT(limit.records)),
 
 	[EVENT_REQUEST] = KIND(INT(exchange), INT(pid), TEXT(request.peer), NAME(request.path),
@@ -59,28 +62,27 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_MARK] = KIND(INT(pid), NAME(mark.id), INT(mark.type), INT(mark.stamp_ns)),
 	[EVENT_OUTPUT] = KIND(INT(pid), NAME(output.id), INT(output.rank), INT(output.stamp_ns),
 		INT(output.tokens), INT(output.cached_tokens), TEXT(output.finish_reason)),
+
+	[EVENT_GPU_STATE] = KIND(INT(pid), INT(gpu_state.state), INT(gpu_state.since_ns),
+		INT(gpu_state.rank), INT(gpu_state.cupti_version)),
+	[EVENT_GPU_DEVICE] = KIND(INT(pid), INT(gpu_device.index), NAME(gpu_device.bus_id),
+		NAME(gpu_device.name)),
+	[EVENT_GPU_NAME] = KIND(INT(pid), INT(gpu_name.id), NAME(gpu_name.text)),
+	[EVENT_GPU_CLOCK] = KIND(INT(pid), INT(gpu_clock.cupti_ns), INT(gpu_clock.host_ns)),
+	[EVENT_GPU_WORK] = KIND(INT(pid), BYTES(gpu_work)),
+	[EVENT_GPU_LOST] = KIND(INT(pid), INT(lost.count)),
 };
 /* clang-format on */
 
-static void put_varint(struct buffer *to, uint64_t value)
+static void put_bytes(struct buffer *to, struct bytes bytes)
 {
-	for (; value >= 0x80; value >>= 7)
-		buffer_append_byte(to, (char)(value | 0x80));
-	buffer_append_byte(to, (char)value);
-}
-
-/* Zigzag plus one, which wraps UNKNOWN to a single zero byte. */
-static void put_int(struct buffer *to, int64_t value)
-{
-	put_varint(to, ((uint64_t)value << 1 ^ (value < 0 ? UINT64_MAX : 0)) + 1);
+	put_varint(to, bytes.size);
+	buffer_append(to, bytes.data, bytes.size);
 }
 
 static void put_text(struct buffer *to, const char *text)
 {
-	size_t size = text ? strlen(text) + 1 : 0;
-
-	put_varint(to, size);
-	buffer_append(to, text, size);
+	put_bytes(to, (struct bytes){ text, text ? strlen(text) + 1 : 0 });
 }
 
 void event_encode(struct buffer *to, const struct event *event, int64_t *clock_ns)
@@ -89,13 +91,15 @@ void event_encode(struct buffer *to, const struct event *event, int64_t *clock_n
 
 	buffer_append(to, "\0\0", 2);
 	put_varint(to, event->kind);
-	put_int(to, event->time_ns - *clock_ns);
+	put_signed(to, event->time_ns - *clock_ns);
 	*clock_ns = event->time_ns;
 	for (const struct field *field = layouts[event->kind]; field->type; field++) {
 		const void *value = (const char *)event + field->offset;
 
 		if (field->type == FIELD_INT)
-			put_int(to, *(const int64_t *)value);
+			put_signed(to, *(const int64_t *)value);
+		else if (field->type == FIELD_BYTES)
+			put_bytes(to, *(const struct bytes *)value);
 		else
 			put_text(to, *(const char *const *)value);
 	}
@@ -106,47 +110,30 @@ void event_encode(struct buffer *to, const struct event *event, int64_t *clock_n
 	to->data[start + 1] = (char)(size >> 8);
 }
 
-struct reader {
-	const unsigned char *at, *end;
-	bool bad;
-};
-
-/* Past the end it gives 0, so a field that an older release did not write reads as unknown. */
-static uint64_t get_varint(struct reader *from)
-{
-	uint64_t value = 0;
-
-	if (from->at == from->end)
-		return 0;
-	for (int i = 0; i < MAX_VARINT_BYTES && from->at < from->end; i++) {
-		value |= (uint64_t)(*from->at & 0x7f) << 7 * i;
-		if (*from->at++ < 0x80)
-			return value;
-	}
-	from->bad = true;
-	return 0;
-}
-
 static int64_t get_int(struct reader *from)
 {
-	uint64_t zigzag = get_varint(from) - 1;
-	int64_t value = (int64_t)(zigzag >> 1 ^ (zigzag & 1 ? UINT64_MAX : 0));
+	int64_t value = get_signed(from);
 
 	from->bad |= known(value) && (value > MAX_MAGNITUDE || value < -MAX_MAGNITUDE);
 	return value;
 }
 
-static const char *get_text(struct reader *from, bool required)
+static struct bytes get_bytes(struct reader *from)
 {
 	uint64_t size = get_varint(from);
-	const char *text = (const char *)from->at;
+	struct bytes bytes = { (const char *)from->at, MIN(size, (size_t)(from->end - from->at)) };
 
-	if (!size || size > (size_t)(from->end - from->at) || text[size - 1]) {
-		from->bad |= size || required;
-		return NULL;
-	}
-	from->at += size;
-	return text;
+	from->bad |= bytes.size != size;
+	from->at += bytes.size;
+	return bytes;
+}
+
+static const char *get_text(struct reader *from, bool required)
+{
+	struct bytes text = get_bytes(from);
+
+	from->bad |= text.size ? text.data[text.size - 1] != '\0' : required;
+	return text.size ? text.data : NULL;
 }
 
 long event_decode(const char *data, size_t size, struct event *event, int64_t *clock_ns)
@@ -177,6 +164,8 @@ long event_decode(const char *data, size_t size, struct event *event, int64_t *c
 
 		if (field->type == FIELD_INT)
 			*(int64_t *)value = get_int(&from);
+		else if (field->type == FIELD_BYTES)
+			*(struct bytes *)value = get_bytes(&from);
 		else
 			*(const char **)value = get_text(&from, field->type == FIELD_NAME);
 	}

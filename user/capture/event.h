@@ -40,6 +40,14 @@ enum event_kind {
 	EVENT_MARK,
 	EVENT_OUTPUT,
 
+	/* These name the pid whose GPU agent gave them, and are dated when ttft took them. */
+	EVENT_GPU_STATE = 48,
+	EVENT_GPU_DEVICE,
+	EVENT_GPU_NAME, /* later work with that id is this kernel's */
+	EVENT_GPU_CLOCK,
+	EVENT_GPU_WORK, /* many launches and activities, packed as in work.h */
+	EVENT_GPU_LOST,
+
 	EVENT_KINDS
 };
 
@@ -47,6 +55,12 @@ enum content { CONTENT_NONE, CONTENT_REASONING, CONTENT_ANSWER };
 enum ending { ENDING_COMPLETE, ENDING_CUT, ENDING_LOST };
 enum mark_type { MARK_QUEUED = 1, MARK_SCHEDULED, MARK_PREEMPTED };
 enum scheduling { SCHEDULING_SYNC, SCHEDULING_ASYNC, SCHEDULING_DEEP };
+enum gpu_state {
+	GPU_BLIND,   /* it may be using a GPU unseen */
+	GPU_WAITING, /* it has not started CUDA */
+	GPU_TRACING,
+	GPU_STOPPED,
+};
 enum note {
 	NOTE_TLS,
 	NOTE_BYPASSED,
@@ -54,7 +68,33 @@ enum note {
 	NOTE_LINK_UNKNOWN,
 	NOTE_LIMIT,
 	NOTE_NO_MARKS,
+	NOTE_GPU_NOT_BUILT,
+	NOTE_GPU_NO_CUDA,
+	NOTE_GPU_NO_AGENT,
+	NOTE_GPU_PTRACE,
+	NOTE_GPU_NO_SAFE_POINT,
+	NOTE_GPU_SECCOMP,
+	NOTE_GPU_UNSUPPORTED,
+	NOTE_GPU_NOT_LOADED,
+	NOTE_GPU_IN_USE,
+	NOTE_GPU_NO_CUPTI,
+	NOTE_GPU_TAKEN,
+	NOTE_GPU_REFUSED,
+	NOTE_GPU_LAPSED,
+	NOTE_GPU_OVERRUN,
+	NOTE_GPU_FORK,
+	NOTE_GPU_FRAGILE,
+	NOTE_GPU_RESTARTED,
+	NOTE_GPU_STAND_IN,
+	NOTE_GPU_PIPELINE,
+	NOTE_GPU_WINDOW_OVER,
+	NOTE_GPU_STAYS,
 	NOTES
+};
+
+struct bytes {
+	const char *data;
+	size_t size;
 };
 
 struct event {
@@ -80,7 +120,7 @@ struct event {
 			int64_t count;
 		} lost;
 		struct {
-			int64_t code;
+			int64_t code, detail;
 		} note;
 		struct {
 			int64_t records; /* the live run stopped after this many */
@@ -141,6 +181,21 @@ struct event {
 			const char *id, *finish_reason;
 			int64_t rank, stamp_ns, tokens, cached_tokens;
 		} output;
+		struct {
+			int64_t state, since_ns, rank, cupti_version;
+		} gpu_state;
+		struct {
+			int64_t index;
+			const char *bus_id, *name;
+		} gpu_device;
+		struct {
+			int64_t id;
+			const char *text;
+		} gpu_name;
+		struct {
+			int64_t cupti_ns, host_ns; /* two readings of one moment */
+		} gpu_clock;
+		struct bytes gpu_work;
 	};
 };
 

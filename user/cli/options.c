@@ -14,6 +14,7 @@
 #define DEFAULT_BUFFER_BYTES (16 * MIB)
 #define LEAST_BUFFER_BYTES (64 * KIB)
 #define MOST_BUFFER_BYTES (1024 * MIB)
+#define DEFAULT_GPU_WINDOW_NS (30 * NS_PER_S)
 #define MAX_LABEL_BYTES 256
 
 enum {
@@ -22,6 +23,7 @@ enum {
 	KEY_WHERE,
 	KEY_LIST,
 	KEY_PORT,
+	KEY_GPU,
 	KEY_COUNT,
 	KEY_DURATION,
 	KEY_LABEL,
@@ -39,6 +41,9 @@ static const struct {
 	{ OPTIONS_TARGET, { "pid", 'p', "PID", 0, "the server that has this process" } },
 	{ OPTIONS_TARGET, { "port", KEY_PORT, "N", 0, "the server that listens on this port" } },
 	{ OPTIONS_TRACING, { NULL, 0, NULL, 0, "Tracing:" } },
+	{ OPTIONS_TRACING, { "gpu", KEY_GPU, "TIME", OPTION_ARG_OPTIONAL,
+		"load an agent into the server, and trace GPU kernels until this long after the "
+		"first request (30s)" } },
 	{ OPTIONS_TRACING, { "write", 'w', "CAPTURE", 0, "save a capture, for 'ttft report'" } },
 	{ OPTIONS_TRACING, { "count", KEY_COUNT, "N", 0, "stop after N requests" } },
 	{ OPTIONS_TRACING, { "duration", KEY_DURATION, "TIME", 0, "stop after this long: 30s" } },
@@ -46,7 +51,7 @@ static const struct {
 	{ OPTIONS_TRACING, { "buffer", KEY_BUFFER, "SIZE", 0,
 		"the kernel's ring; raise it if events are lost (16M)" } },
 	{ OPTIONS_TRACING, { "probes", KEY_PROBES, "KIND", 0,
-		"auto, or sys_exit to force the probes that kernels before 6.3 get" } },
+		"auto; sys_exit, which kernels before 6.3 get; or none, for --gpu without BPF" } },
 	{ OPTIONS_TRACING, { "verbose", KEY_VERBOSE, NULL, 0, "show libbpf's messages" } },
 	{ 0, { NULL, 0, NULL, 0, "Results:" } },
 	{ 0, { "format", 'f', "FORMAT", 0, FORMAT_NAMES } },
@@ -75,6 +80,15 @@ int64_t options_number(const char *what, const char *text, int64_t most)
 		FAIL("%s cannot be '%s'; give a whole number from 1 to %lld", what, text,
 		     (long long)most);
 	return number;
+}
+
+static int64_t parse_length(const char *option, const char *text)
+{
+	int64_t length_ns;
+
+	if (!parse_duration(text, NS_PER_S, &length_ns) || !length_ns)
+		FAIL("%s cannot be '%s'; give a time like 30s or 5m", option, text);
+	return length_ns;
 }
 
 static size_t parse_buffer_size(const char *text)
@@ -131,9 +145,11 @@ static error_t take_tracing_option(int key, char *value, struct options *options
 		options->count = options_number("--count", value, INT32_MAX);
 		break;
 	case KEY_DURATION:
-		if (!parse_duration(value, NS_PER_S, &options->duration_ns) ||
-		    !options->duration_ns)
-			FAIL("--duration cannot be '%s'; give a time like 30s or 5m", value);
+		options->duration_ns = parse_length("--duration", value);
+		break;
+	case KEY_GPU:
+		options->gpu_window_ns =
+			value ? parse_length("--gpu", value) : DEFAULT_GPU_WINDOW_NS;
 		break;
 	case KEY_LABEL:
 		add_label(options, value);
@@ -143,8 +159,9 @@ static error_t take_tracing_option(int key, char *value, struct options *options
 		break;
 	case KEY_PROBES:
 		options->force_sys_exit = !strcmp(value, "sys_exit");
-		if (!options->force_sys_exit && strcmp(value, "auto") != 0)
-			FAIL("--probes cannot be '%s'; give auto or sys_exit", value);
+		options->no_probes = !strcmp(value, "none");
+		if (!options->force_sys_exit && !options->no_probes && strcmp(value, "auto") != 0)
+			FAIL("--probes cannot be '%s'; give auto, sys_exit or none", value);
 		break;
 	case KEY_VERBOSE:
 		options->verbose = true;
@@ -236,6 +253,8 @@ void options_parse(const struct usage *usage, int argc, char **argv, struct opti
 	argp_parse(&argp, argc, argv,
 		   ARGP_NO_ERRS | ARGP_NO_HELP | (usage->runs_command ? ARGP_IN_ORDER : 0), NULL,
 		   options);
+	if (options->no_probes && !options->gpu_window_ns)
+		FAIL("--probes none leaves nothing to trace; add --gpu");
 	if (options_check_outputs(options))
 		exit(failure_code);
 }

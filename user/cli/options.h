@@ -26,9 +26,9 @@ struct options {
 	int pid, port;
 
 	const char *capture_path;
-	int64_t count, duration_ns; /* or 0 */
+	int64_t count, duration_ns, gpu_window_ns; /* or 0 */
 	size_t buffer_bytes;
-	bool force_sys_exit, verbose;
+	bool force_sys_exit, no_probes, verbose;
 	size_t label_count;
 	struct {
 		const char *key, *value;

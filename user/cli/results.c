@@ -73,11 +73,12 @@ bool results_take(void *context, const struct record *record, const struct run *
 
 void results_tell_notes(struct results *results, const struct run *run)
 {
-	unsigned int news = run->notes & ~results->notes_told;
+	uint64_t news = run->notes.seen & ~results->notes_told;
+	char text[NOTE_TEXT_BYTES];
 
 	for (enum note note = 0; news && note < NOTES; note++)
-		if (news & 1U << note)
-			log_line("%s", note_messages[note]);
+		if (news >> note & 1)
+			log_line("%s", notes_text(&run->notes, note, text));
 	results->notes_told |= news;
 }
 

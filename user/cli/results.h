@@ -8,7 +8,7 @@ struct results {
 	bool live;
 	struct output output;
 	struct summary summary;
-	unsigned int notes_told;
+	uint64_t notes_told;
 	int error; /* of the first write that failed, which has been logged */
 };
 

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/session.h"
+#include "probe/agent_image.h"
 #include "probe/tracer.h"
 
 /* As shells give them. */
@@ -83,10 +84,12 @@ int command_run(int argc, char **argv)
 	if (!options.argument_count)
 		return log_error(EXIT_RUN_FAILED,
 				 "no command given; try 'ttft run -- vllm serve MODEL'");
-	if (tracer_check())
+	if (!options.no_probes && tracer_check())
 		return EXIT_RUN_FAILED;
 	signal(SIGCHLD, SIG_DFL);
 
+	/* If that fails, the agent is loaded as attach loads it. */
+	bool preloaded = options.gpu_window_ns && agent_is_built() && agent_preload();
 	pid_t child = pipe2(gate, O_CLOEXEC) ? -1 : fork();
 
 	if (child < 0)
@@ -95,7 +98,8 @@ int command_run(int argc, char **argv)
 	if (!child)
 		be_command(&options, gate);
 
-	int signals = stop_signals_fd(), error = session_start(&options, child, &session);
+	int signals = stop_signals_fd(),
+	    error = session_start(&options, child, preloaded, &session);
 
 	if (!error) {
 		session_announce(session, basename(options.arguments[0]));

@@ -15,6 +15,8 @@
 #include "capture/merger.h"
 #include "cli/commands.h"
 #include "cli/results.h"
+#include "probe/agents.h"
+#include "probe/procfs.h"
 #include "probe/tracer.h"
 
 #define POLL_MS 20
@@ -22,18 +24,22 @@
 #define WATERMARK_LAG_NS (50 * NS_PER_MS)
 #define RESCAN_NS (500 * NS_PER_MS)
 #define WALL_CLOCK_STEP_NS NS_PER_MS
+#define AGENT_START_WAIT_NS (8 * NS_PER_S)
+#define AGENT_STOP_WAIT_NS (2 * NS_PER_S)
 
 struct session {
 	const struct options *options;
 	struct target target;
 	int exit_fd;
-	struct tracer *tracer;
+	struct tracer *tracer; /* NULL with --probes none */
+	struct agents *agents; /* NULL without --gpu */
 	struct sockets *sockets;
 	struct merger *merger;
 	struct capture_writer *capture;
 	struct timeline *timeline;
 	struct results results;
-	bool at_limit, settled;
+	bool at_limit, settled, told_of_gpu;
+	bool is_up; /* no port will come to show that the server has started */
 	int error;
 	int64_t start_ns, scanned_ns, first_request_ns, last_record_ns, wall_offset_ns;
 };
@@ -87,11 +93,21 @@ static void take_record(void *context, const struct socket_record *record, const
 	sockets_take(session->sockets, record, data);
 }
 
+/* A server's start-up is slow enough, and would use up the window. */
+static bool wants_agents(const struct session *session)
+{
+	return session->agents && !agents_count(session->agents).window_is_over &&
+	       (known(session->target.port) || session->first_request_ns || session->is_up);
+}
+
 static void scan(struct session *session)
 {
 	session->scanned_ns = clock_now_ns();
 	target_scan(&session->target);
-	tracer_follow(session->tracer, &session->target);
+	if (session->tracer)
+		tracer_follow(session->tracer, &session->target);
+	if (wants_agents(session))
+		agents_follow(session->agents, &session->target);
 }
 
 static struct event server_event(const struct target *target, int64_t time_ns)
@@ -103,13 +119,20 @@ static struct event server_event(const struct target *target, int64_t time_ns)
 					   target->clock_offset_ns } };
 }
 
-/* A server that is starting is looked at until it listens, and once more at its first request. */
+/*
+ * A server that is starting is looked at until it listens, and once more at its first request. New
+ * workers are looked for as long as the GPU is traced.
+ */
 static void rescan_if_due(struct session *session, int64_t now_ns)
 {
-	bool starting = !known(session->target.port) && now_ns - session->scanned_ns >= RESCAN_NS;
+	bool is_due = now_ns - session->scanned_ns >= RESCAN_NS;
+	bool starting = !known(session->target.port) && is_due;
 
-	if (session->settled || !(starting || session->first_request_ns))
+	if (session->settled || !(starting || session->first_request_ns)) {
+		if (is_due && wants_agents(session))
+			scan(session);
 		return;
+	}
 	session->settled = session->first_request_ns;
 	scan(session);
 	send_event(session, server_event(&session->target, session->first_request_ns ?: now_ns));
@@ -132,9 +155,11 @@ static void describe_run(struct session *session)
 	struct utsname host = {};
 
 	uname(&host);
-	send_event(session, (struct event){ EVENT_RUN, time_ns,
-					    .run = { TTFT_VERSION, host.nodename, host.release,
-						     tracer_probes(session->tracer) } });
+	send_event(session,
+		   (struct event){
+			   EVENT_RUN, time_ns,
+			   .run = { TTFT_VERSION, host.nodename, host.release,
+				    session->tracer ? tracer_probes(session->tracer) : "none" } });
 	note_wall_clock(session, time_ns);
 	for (size_t i = 0; i < options->label_count; i++)
 		send_event(session, (struct event){ EVENT_LABEL, time_ns,
@@ -146,6 +171,7 @@ static void describe_run(struct session *session)
 
 static void session_free(struct session *session)
 {
+	agents_free(session->agents);
 	tracer_free(session->tracer);
 	sockets_free(session->sockets);
 	merger_free(session->merger);
@@ -171,7 +197,7 @@ static int open_outputs(struct session *session)
 	return error;
 }
 
-int session_start(const struct options *options, int root, struct session **session)
+int session_start(const struct options *options, int root, bool preloaded, struct session **session)
 {
 	struct session *new = xzalloc(sizeof(*new));
 	struct tracer_options tracing = { options->force_sys_exit, options->buffer_bytes,
@@ -183,7 +209,8 @@ int session_start(const struct options *options, int root, struct session **sess
 
 	int error = new->exit_fd < 0 && errno == ESRCH ?
 			    log_error(-ESRCH, "process %d has just exited; start it again", root) :
-			    tracer_start(&tracing, &new->tracer);
+		    options->no_probes ? 0 :
+					 tracer_start(&tracing, &new->tracer);
 
 	if (error || (error = open_outputs(new))) {
 		session_free(new);
@@ -200,22 +227,11 @@ int session_start(const struct options *options, int root, struct session **sess
 	if (options->port)
 		new->target.port = options->port;
 	describe_run(new);
+	if (options->gpu_window_ns)
+		new->agents = agents_new(&(struct agents_options){
+			preloaded, options->gpu_window_ns, merger_input(new->merger) });
 	*session = new;
 	return 0;
-}
-
-void session_announce(const struct session *session, const char *program)
-{
-	const struct run *run = timeline_run(session->timeline);
-	char server[256];
-
-	if (program)
-		log_line("tracing %s (pid %d) and its children. GPU time is not seen.", program,
-			 session->target.root);
-	else
-		log_line("tracing %s. %s", describe_server(server, sizeof(server), run),
-			 run->engine ? "GPU time is not seen." :
-				       "Its engine is unknown, so that time is unattributed.");
 }
 
 /* Returns a time before which every record has been taken. */
@@ -223,12 +239,84 @@ static int64_t drain(struct session *session)
 {
 	int64_t now_ns = clock_now_ns(), lost = 0;
 
-	if (!tracer_drain(session->tracer, &lost))
+	if (session->agents)
+		agents_poll(session->agents, session->first_request_ns);
+	if (session->tracer && !tracer_drain(session->tracer, &lost))
 		now_ns = session->last_record_ns;
 	if (lost)
 		send_event(session, (struct event){ EVENT_LOST, now_ns, .lost = { lost } });
 	sockets_expire(session->sockets, now_ns);
 	return now_ns;
+}
+
+/* Goes on draining while agents are starting, and if they are to stop, until they have. */
+static void await_agents(struct session *session, int64_t wait_ns)
+{
+	for (int64_t due_ns = clock_now_ns() + wait_ns; drain(session) < due_ns;) {
+		struct agents_census census = agents_count(session->agents);
+
+		if (!(census.window_is_over ? census.tracing : census.starting))
+			return;
+		poll(NULL, 0, POLL_MS / 4);
+	}
+}
+
+static const char *describe_gpu(struct session *session, char *to, size_t capacity)
+{
+	if (!session->agents)
+		return "GPU kernels are off: add --gpu.";
+
+	struct agents_census census = agents_count(session->agents);
+
+	if (!census.tracing)
+		return census.failed ? "GPU time is not seen." :
+				       "GPU kernels follow once it serves.";
+	session->told_of_gpu = true;
+	snprintf(to, capacity, "GPU kernels are on in %zu process%s (%s), for %g s of load.",
+		 census.tracing, census.tracing == 1 ? "" : "es", census.device,
+		 (double)session->options->gpu_window_ns / NS_PER_S);
+	return to;
+}
+
+void session_announce(struct session *session, const char *program)
+{
+	const struct run *run = timeline_run(session->timeline);
+	char server[256], gpu[256];
+
+	session->is_up = !session->tracer ||
+			 (!program && (!run->engine || procfs_is_hidden(session->target.root)));
+	if (!program && wants_agents(session)) {
+		scan(session);
+		await_agents(session, AGENT_START_WAIT_NS);
+		agents_expect_some(session->agents);
+	}
+	if (program)
+		snprintf(server, sizeof(server), "%s (pid %d) and its children", program,
+			 session->target.root);
+	else
+		describe_server(server, sizeof(server), run);
+
+	bool is_plain = !program && !run->engine && session->tracer;
+
+	log_line("tracing %s.%s%s%s", server,
+		 is_plain	  ? " Its engine is unknown, so that time is unattributed." :
+		 !session->tracer ? " No request is seen." :
+				    "",
+		 is_plain && !session->agents ? "" : " ",
+		 is_plain && !session->agents ? "" : describe_gpu(session, gpu, sizeof(gpu)));
+}
+
+static void tell_of_gpu(struct session *session)
+{
+	char text[256];
+
+	if (!session->agents || session->told_of_gpu)
+		return;
+
+	struct agents_census census = agents_count(session->agents);
+
+	if (census.tracing && !census.starting)
+		log_line("%s", describe_gpu(session, text, sizeof(text)));
 }
 
 bool session_trace(struct session *session, int wake_fd)
@@ -237,7 +325,7 @@ bool session_trace(struct session *session, int wake_fd)
 	struct pollfd fds[] = {
 		{ wake_fd, POLLIN },
 		{ session->exit_fd, POLLIN },
-		{ tracer_fd(session->tracer), POLLIN },
+		{ session->tracer ? tracer_fd(session->tracer) : -1, POLLIN },
 	};
 
 	while (!session->error && results_want_more(&session->results)) {
@@ -250,6 +338,7 @@ bool session_trace(struct session *session, int wake_fd)
 		if (duration_ns && clock_now_ns() - session->start_ns >= duration_ns)
 			break;
 		rescan_if_due(session, now_ns);
+		tell_of_gpu(session);
 		note_wall_clock(session, now_ns);
 		merger_release(session->merger, now_ns - WATERMARK_LAG_NS);
 		results_tell_notes(&session->results, timeline_run(session->timeline));
@@ -261,6 +350,10 @@ int session_stop(struct session *session)
 {
 	const struct run *run = timeline_run(session->timeline);
 
+	if (session->agents) {
+		agents_stop(session->agents);
+		await_agents(session, AGENT_STOP_WAIT_NS);
+	}
 	drain(session);
 
 	int64_t end_ns = clock_now_ns();

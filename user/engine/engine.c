@@ -9,6 +9,7 @@ static const struct engine vllm = {
 	.title = "vLLM",
 	.package = "vllm",
 	.role = vllm_role,
+	.rank = vllm_rank,
 	.config_path = vllm_config_path,
 	.scheduling = vllm_scheduling,
 	.recognise = vllm_recognise,

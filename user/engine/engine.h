@@ -27,6 +27,8 @@ struct engine {
 
 	/* argv is a process's command line, and ends with NULL. */
 	enum process_role (*role)(char *const *argv);
+	/* The data-parallel rank that a back end works for, or UNKNOWN. */
+	int64_t (*rank)(char *const *argv);
 	/* The path of a file with more options, or NULL. */
 	const char *(*config_path)(char *const *argv);
 	/* An enum scheduling, or UNKNOWN. config is that file's text; it and version may be NULL.

@@ -2,8 +2,11 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "analysis/kernels.h"
 #include "base/text.h"
 #include "output/output.h"
+
+#define TOP_KERNELS 20
 
 static void put_text(FILE *file, const char *text)
 {
@@ -75,11 +78,80 @@ static void put_record(FILE *file, const struct record *record)
 	fputc('}', file);
 }
 
+static void nanoseconds_member(FILE *file, const char *name, double ns)
+{
+	char key[32];
+
+	snprintf(key, sizeof(key), "%s_ms", name);
+	number_member(file, ',', key, KIND_DURATION, (int64_t)(ns / NS_PER_US + 0.5));
+}
+
+static void put_device(FILE *file, const struct gpu_device *device)
+{
+	number_member(file, '{', "pid", KIND_COUNT, device->pid);
+	number_member(file, ',', "dp_rank", KIND_COUNT, device->rank);
+	number_member(file, ',', "index", KIND_COUNT, device->index);
+	text_member(file, ',', "name", device->name);
+	text_member(file, ',', "bus_id", device->bus_id);
+	number_member(file, ',', "cupti_version", KIND_COUNT, device->cupti_version);
+	number_member(file, ',', "records", KIND_COUNT, device->records);
+	nanoseconds_member(file, "traced", (double)(device->last_ns - device->first_ns));
+	nanoseconds_member(file, "busy", (double)device->busy_ns);
+	for (size_t share = 0; share < GPU_SHARES; share++)
+		nanoseconds_member(file, gpu_share_names[share], device_share_ns(device, share));
+	fputc('}', file);
+}
+
+static void put_top_kernels(FILE *file, const struct gpu_usage *usage, size_t share)
+{
+	struct top_kernel top[TOP_KERNELS];
+	size_t count = top_kernels(usage, share, top, TOP_KERNELS);
+	char title[KERNEL_NAME_BYTES];
+
+	fputc('[', file);
+	for (size_t i = 0; i < count; i++) {
+		fputs(i ? "," : "", file);
+		text_member(file, '{', "name", kernel_title(title, top[i].kernel));
+		nanoseconds_member(file, "time", top[i].ns);
+		fprintf(file, ",\"share\":%.4f}", top[i].share);
+	}
+	fputc(']', file);
+}
+
+static void gpu_member(FILE *file, const struct gpu_usage *usage)
+{
+	const char *separator = "";
+
+	put_key(file, ',', "gpu");
+	if (!usage->devices) {
+		fputs("null", file);
+		return;
+	}
+	number_member(file, '{', "steps", KIND_COUNT, usage->steps);
+	number_member(file, ',', "steps_attributed", KIND_COUNT, usage->steps_attributed);
+	number_member(file, ',', "records_lost", KIND_COUNT, usage->lost);
+	fputs(",\"devices\":[", file);
+	for (const struct gpu_device *device = usage->devices; device; device = device->next) {
+		if (!device->records)
+			continue;
+		fputs(separator, file);
+		put_device(file, device);
+		separator = ",";
+	}
+	fputs("],\"kernels\":", file);
+	for (size_t share = 0; share < GPU_SHARES; share++) {
+		put_key(file, share ? ',' : '{', gpu_share_names[share]);
+		put_top_kernels(file, usage, share);
+	}
+	fputs("}}", file);
+}
+
 static void put_run(FILE *file, const struct run *run)
 {
 	static const char *const schedulings[] = { "sync", "async", "deep" };
 	bool has_scheduling = run->scheduling >= 0 && run->scheduling <= SCHEDULING_DEEP;
 	const char *separator = "";
+	char text[NOTE_TEXT_BYTES];
 
 	text_member(file, '{', "ttft_version", run->ttft_version);
 	text_member(file, ',', "host", run->host);
@@ -105,13 +177,15 @@ static void put_run(FILE *file, const struct run *run)
 	}
 	fputs("},\"warnings\":[", file);
 	for (enum note note = 0; note < NOTES; note++) {
-		if (run->notes & 1U << note) {
+		if (notes_text(&run->notes, note, text)) {
 			fputs(separator, file);
-			put_text(file, note_messages[note]);
+			put_text(file, text);
 			separator = ",";
 		}
 	}
-	fputs("]}", file);
+	fputc(']', file);
+	gpu_member(file, &run->gpu);
+	fputc('}', file);
 }
 
 static void put_distribution(FILE *file, const struct distribution *distribution)

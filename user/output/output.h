@@ -6,7 +6,7 @@
 #include "analysis/summary.h"
 
 #define SLOWEST_ROWS 5
-#define TABLE_ROW_BYTES 256
+#define TABLE_ROW_BYTES 320
 
 enum listing { LIST_NONE, LIST_SLOWEST, LIST_ALL };
 
@@ -50,5 +50,16 @@ void put_estimated(FILE *file, const struct record *record, const char *quote,
 		   const char *separator);
 /* Such as "vLLM 0.10.2 (pid 7, port 8000, 2 processes)". Returns to. */
 char *describe_server(char *to, size_t capacity, const struct run *run);
+static inline const char *style(const struct output *output, const char *code)
+{
+	return output->colour ? code : "";
+}
+
+static inline const char *plural(int64_t count)
+{
+	return count == 1 ? "" : "s";
+}
+
 /* The part of the table that follows the records. */
 void table_summary(const struct output *output, const struct totals *totals);
+void table_gpu(const struct output *output, const struct gpu_usage *usage);

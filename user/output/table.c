@@ -5,14 +5,14 @@
 #include "base/clock.h"
 #include "output/output.h"
 
-#define ROW_FORMAT "%-12.12s %6s %4s %7s %8s %8s %8s %7s %8s  %s"
+#define ROW_FORMAT "%-12.12s %6s %4s %7s %8s %8s %8s %7s %6s %8s  %s"
 #define CELL_BYTES 24
 
 static void put_header(const struct output *output)
 {
-	fprintf(output->file, "%s" ROW_FORMAT "%s\n", output->colour ? "\033[1m" : "", "time (UTC)",
-		"prompt", "out", "network", "queue", "frontend", "prefill", "other", "TTFT ms",
-		"outcome", output->colour ? "\033[0m" : "");
+	fprintf(output->file, "%s" ROW_FORMAT "%s\n", style(output, "\033[1m"), "time (UTC)",
+		"prompt", "out", "network", "queue", "frontend", "prefill", "sample", "other",
+		"TTFT ms", "outcome", style(output, "\033[0m"));
 }
 
 static const char *count_cell(char cell[CELL_BYTES], int64_t count)
@@ -31,10 +31,10 @@ static void format_row(char row[TABLE_ROW_BYTES], const struct record *record)
 {
 	const int64_t *number = record->number;
 	int64_t other_us = number[F_UNATTRIBUTED];
-	char time[TIME_TEXT_BYTES], cells[8][CELL_BYTES], outcome[48];
+	char time[TIME_TEXT_BYTES], cells[9][CELL_BYTES], outcome[48];
 
 	if (known(other_us))
-		other_us += MAX(number[F_FIRST_SAMPLE], 0) + MAX(number[F_WITHHELD], 0);
+		other_us += MAX(number[F_WITHHELD], 0);
 	if (known(number[F_WAITED]))
 		snprintf(outcome, sizeof(outcome), "%s after %.0f", record->text[F_OUTCOME],
 			 (double)number[F_WAITED] / 1000);
@@ -47,7 +47,8 @@ static void format_row(char row[TABLE_ROW_BYTES], const struct record *record)
 		 count_cell(cells[1], number[F_OUTPUT_TOKENS]),
 		 time_cell(cells[2], number[F_NETWORK]), time_cell(cells[3], number[F_QUEUE]),
 		 time_cell(cells[4], number[F_FRONTEND]), time_cell(cells[5], number[F_PREFILL]),
-		 time_cell(cells[6], other_us), time_cell(cells[7], number[F_TTFT]), outcome);
+		 time_cell(cells[6], number[F_FIRST_SAMPLE]), time_cell(cells[7], other_us),
+		 time_cell(cells[8], number[F_TTFT]), outcome);
 }
 
 static void rank_among_slowest(struct output *output, const struct record *record)

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "output/output.h"
 
+#define COLUMNS 100
 #define BAR_WIDTH 25
 #define LABEL_FORMAT "%-16s"
 /* The network's parts are shown once it has taken this long. */
@@ -26,16 +27,6 @@ static const char *const places[FIELDS] = {
 	[F_WITHHELD] = "on tokens that the client never saw",
 	[F_UNATTRIBUTED] = "where ttft could not see",
 };
-
-static const char *style(const struct output *output, const char *code)
-{
-	return output->colour ? code : "";
-}
-
-static const char *plural(int64_t count)
-{
-	return count == 1 ? "" : "s";
-}
 
 static double ms(int64_t us)
 {
@@ -117,11 +108,13 @@ static void put_figures(FILE *file, const char *label, const struct distribution
 	}
 }
 
-/* From "socket_wait_ms" to "socket wait". */
+/* From "socket_wait_ms" to "socket wait". An indented part does not repeat its component. */
 static const char *label_of(char to[32], enum field field, bool indent)
 {
 	const char *name = fields[field].name;
 
+	if (indent && starts_with(name, "prefill_"))
+		name += strlen("prefill_");
 	snprintf(to, 32, "%s%.*s", indent ? "  " : "", (int)(strlen(name) - strlen("_ms")), name);
 	for (char *at = to; (at = strchr(at, '_'));)
 		*at = ' ';
@@ -161,34 +154,58 @@ static void put_verdict(FILE *file, const struct population *population)
 		places[split_rows[top].field]);
 }
 
-/* Says what "~" means, and how many values it stands for where that is not all of them. */
+static bool counts_match(const struct distribution *a, const struct distribution *b)
+{
+	return a->estimates == b->estimates && a->count == b->count;
+}
+
+/* Says how many values "~" stands for, where that is not all of them. */
+static void put_partial_estimates(FILE *file, const struct population *population)
+{
+	const struct distribution *rows = population->rows;
+	bool told[SUMMARY_ROWS] = {};
+	char label[32];
+
+	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
+		if (told[row] || !rows[row].estimates || rows[row].estimates == rows[row].count)
+			continue;
+		fputs("  In", file);
+		for (size_t like = row, count = 0; like < SUMMARY_ROWS && count < 4; like++) {
+			if (told[like] || !counts_match(&rows[like], &rows[row]))
+				continue;
+			fprintf(file, " %s,", label_of(label, summary_field(like), false));
+			told[like] = ++count;
+		}
+		fprintf(file, " only %" PRId64 " of %" PRId64 " values.\n", rows[row].estimates,
+			rows[row].count);
+	}
+}
+
+/* Says what "~" means. */
 static void put_estimates(FILE *file, const struct population *population)
 {
 	static const char *const reasons[FIELDS] = {
 		[F_RTT] = "The round trip is the connection's least.",
 		[F_PREFILL] = "Prefill includes sampling the first token.",
+		[F_GPU_PREFILL] = "A mixed step's GPU time is shared by tokens.",
 	};
-	const char *lead = "~ Estimated.";
-	char label[32];
+	int column = 0;
 
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
 		const char *reason = reasons[summary_field(row)];
 
-		if (population->rows[row].estimates) {
-			fprintf(file, "%s%s%s", lead, reason ? " " : "", reason ?: "");
-			lead = "";
-		}
+		if (!population->rows[row].estimates)
+			continue;
+		if (!column)
+			column = fprintf(file, "~ Estimated.");
+		if (reason && column + strlen(reason) >= COLUMNS)
+			column = fprintf(file, "\n ");
+		if (reason)
+			column += fprintf(file, " %s", reason);
 	}
-	if (!*lead)
+	if (column)
 		fputc('\n', file);
-	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
-		const struct distribution *distribution = &population->rows[row];
-
-		if (distribution->estimates && distribution->estimates < distribution->count)
-			fprintf(file, "  In %s, only %" PRId64 " of %" PRId64 " values.\n",
-				label_of(label, summary_field(row), false), distribution->estimates,
-				distribution->count);
-	}
+	put_partial_estimates(file, population);
 }
 
 static void put_population(const struct output *output, const struct population *population,
@@ -214,6 +231,16 @@ static void put_population(const struct output *output, const struct population 
 		if (tpot->percentile_us[0] > 0)
 			fprintf(file, "   %.1f tokens/s a request at p50",
 				1000 / ms(tpot->percentile_us[0]));
+		fputc('\n', file);
+	}
+	for (size_t row = ROW_GPU_PREFILL; row < SUMMARY_ROWS; row++) {
+		if (!population->rows[row].count)
+			continue;
+		put_figures(file, label_of(title, summary_field(row), false),
+			    &population->rows[row]);
+		if (population->rows[row].count < population->count)
+			fprintf(file, "   of %" PRId64 " request%s", population->rows[row].count,
+				plural(population->rows[row].count));
 		fputc('\n', file);
 	}
 	put_verdict(file, population);
@@ -243,4 +270,6 @@ void table_summary(const struct output *output, const struct totals *totals)
 			"Outside the percentiles: %" PRId64 " showed no TTFT (not streamed, or "
 			"sent before the trace).\n",
 			summary->untimed);
+	for (size_t i = 0; i < totals->run_count; i++)
+		table_gpu(output, &totals->runs[i]->gpu);
 }

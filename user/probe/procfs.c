@@ -13,7 +13,8 @@
 
 #include "base/text.h"
 
-#define MAX_FILE_BYTES (4 * MIB)
+#define MAX_FILE_BYTES (16 * MIB)
+#define TARGET_BYTES 64
 #define TCP_LISTEN_STATE "0A"
 
 static PRINTF_LIKE(2) char *read_file(size_t *size, const char *format, ...)
@@ -72,6 +73,29 @@ int procfs_process_of(int id)
 
 	free(status);
 	return pid;
+}
+
+char *procfs_read(int pid, const char *name)
+{
+	return read_file(NULL, "/proc/%d/%s", pid, name);
+}
+
+bool procfs_has_mapped(int pid, const char *text)
+{
+	char *maps = procfs_read(pid, "maps");
+	bool found = maps && strstr(maps, text);
+
+	free(maps);
+	return found;
+}
+
+bool procfs_is_hidden(int pid)
+{
+	char *maps = procfs_read(pid, "maps");
+	bool hidden = !maps && errno == EACCES;
+
+	free(maps);
+	return hidden;
 }
 
 char **procfs_argv(int pid)
@@ -146,26 +170,76 @@ uint32_t procfs_namespace(int pid, const char *kind)
 	return stat(path, &status) ? 0 : status.st_ino;
 }
 
-static void list_socket_inodes(int pid, struct buffer *inodes)
+static DIR *open_descriptors(int pid)
 {
-	char path[64], target[64];
+	char path[64];
 
 	snprintf(path, sizeof(path), "/proc/%d/fd", pid);
+	return opendir(path);
+}
 
-	DIR *folder = opendir(path);
-
+/* Gives the next descriptor and what it names, or closes the folder and gives -1. */
+static int next_descriptor(DIR *folder, char target[TARGET_BYTES])
+{
 	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-		ssize_t size = readlinkat(dirfd(folder), entry->d_name, target, sizeof(target) - 1);
+		ssize_t size = readlinkat(dirfd(folder), entry->d_name, target, TARGET_BYTES - 1);
 
-		target[MAX(size, 0)] = '\0';
+		if (size > 0) {
+			target[size] = '\0';
+			return (int)strtol(entry->d_name, NULL, 10);
+		}
+	}
+	if (folder)
+		closedir(folder);
+	return -1;
+}
+
+int procfs_find_memfd(int pid, const char *name)
+{
+	char wanted[TARGET_BYTES], target[TARGET_BYTES];
+	DIR *folder = open_descriptors(pid);
+	int found = -1;
+
+	snprintf(wanted, sizeof(wanted), "/memfd:%s (deleted)", name);
+	for (int fd; (fd = next_descriptor(folder, target)) >= 0;)
+		if (found < 0 && !strcmp(target, wanted))
+			found = fd;
+	return found;
+}
+
+int procfs_open_memfd(int pid, int fd)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", pid, fd);
+
+	/* The number may by now name anything, so it is opened only once it is seen to be a memfd.
+	 */
+	int handle = open(path, O_PATH | O_CLOEXEC), opened = -1;
+	char target[TARGET_BYTES] = "";
+	struct stat status;
+
+	if (handle < 0)
+		return -1;
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
+	if (readlink(path, target, sizeof(target) - 1) > 0 && starts_with(target, "/memfd:") &&
+	    !fstat(handle, &status) && S_ISREG(status.st_mode) && !status.st_nlink)
+		opened = open(path, O_RDWR | O_CLOEXEC);
+	close(handle);
+	return opened;
+}
+
+static void list_socket_inodes(int pid, struct buffer *inodes)
+{
+	char target[TARGET_BYTES];
+
+	for (DIR *folder = open_descriptors(pid); next_descriptor(folder, target) >= 0;) {
 		if (starts_with(target, "socket:[")) {
 			uint64_t inode = strtoull(target + strlen("socket:["), NULL, 10);
 
 			buffer_append(inodes, &inode, sizeof(inode));
 		}
 	}
-	if (folder)
-		closedir(folder);
 }
 
 static bool has_inode(const struct buffer *inodes, const char *number)

@@ -13,6 +13,17 @@ void procfs_list(struct buffer *list);
 /* The process that a process or thread id belongs to, or -ESRCH. */
 int procfs_process_of(int id);
 
+/* A text file under /proc/PID, or NULL. The caller frees it. */
+char *procfs_read(int pid, const char *name);
+/* Whether its list of mappings holds that text. */
+bool procfs_has_mapped(int pid, const char *text);
+/* Whether we lack the right to look inside it. */
+bool procfs_is_hidden(int pid);
+/* Its descriptor for the memfd of that name, or -1. */
+int procfs_find_memfd(int pid, const char *name);
+/* Opens that memfd to read and write, or gives -1. */
+int procfs_open_memfd(int pid, int fd);
+
 /* Ends with NULL, and is empty if the process has gone. One free() releases it. */
 char **procfs_argv(int pid);
 /* A text file as that process would open it, or NULL. The caller frees it. */

@@ -14,12 +14,6 @@
 #define MAX_ANCESTORS 64
 #define MAX_LISTED 8
 
-#define FOR_EACH_PROCESS(process, list) \
-	for (const struct process *(process) = (const struct process *)(list)->data, \
-				  *end = (process) ? (process) + (list)->size / sizeof(*end) : \
-						     NULL; \
-	     (process) < end; (process)++)
-
 static enum process_role role_of(int pid, const struct engine **found)
 {
 	char **argv = procfs_argv(pid);
@@ -36,7 +30,7 @@ static enum process_role role_of(int pid, const struct engine **found)
 
 static int parent_of(const struct buffer *list, int pid)
 {
-	FOR_EACH_PROCESS (process, list)
+	FOR_EACH_ITEM (const struct process, process, list)
 		if (process->pid == pid)
 			return process->parent;
 	return 0;
@@ -111,7 +105,7 @@ static int search(const struct buffer *list, int port)
 	int roots[MAX_LISTED];
 	size_t count = 0;
 
-	FOR_EACH_PROCESS (process, list) {
+	FOR_EACH_ITEM (const struct process, process, list) {
 		if (port ? !listens_on(process->pid, port) : !role_of(process->pid, NULL))
 			continue;
 
@@ -150,11 +144,22 @@ int target_find(int pid, int port)
 	return root;
 }
 
-static void add_member(struct target *target, int pid)
+/* parent is NULL for the root. */
+static void add_member(struct target *target, int pid, struct member *parent)
 {
-	struct member member = { pid, role_of(pid, &target->engine) };
+	struct member member = { pid, role_of(pid, &target->engine), UNKNOWN };
 	size_t first = target->ports.size / sizeof(struct port_key);
 
+	if (member.role == ROLE_BACK_END) {
+		char **argv = procfs_argv(pid);
+
+		member.rank = target->engine->rank(argv);
+		free(argv);
+	}
+	if (parent) {
+		parent->has_back_end |= member.role == ROLE_BACK_END;
+		member.rank = known(parent->rank) ? parent->rank : member.rank;
+	}
 	buffer_append(&target->members, &member, sizeof(member));
 	procfs_listening_ports(pid, &target->ports);
 	if (member.role == ROLE_BACK_END)
@@ -193,11 +198,12 @@ void target_scan(struct target *target)
 	procfs_list(&list);
 	target->members.size = target->ports.size = 0;
 	target->port = target->scheduling = UNKNOWN;
-	add_member(target, target->root);
+	add_member(target, target->root, NULL);
 	for (size_t i = 0; i < target_size(target) && i < MAX_PROCESSES; i++)
-		FOR_EACH_PROCESS (process, &list)
+		FOR_EACH_ITEM (const struct process, process, &list)
 			if (process->parent == target_member(target, i)->pid)
-				add_member(target, process->pid);
+				add_member(target, process->pid,
+					   (struct member *)target->members.data + i);
 	buffer_free(&list);
 	if (target->engine)
 		describe_engine(target);

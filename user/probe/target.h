@@ -7,6 +7,8 @@
 struct member {
 	int pid;
 	enum process_role role;
+	int64_t rank;	   /* data-parallel, or UNKNOWN */
+	bool has_back_end; /* among its children */
 };
 
 /* All zeros but for root, before the first scan. */

@@ -72,6 +72,7 @@ void jobs_release(struct jobs *jobs, struct group *group)
 		unindex(jobs, job);
 		if (job->prev)
 			DL_DELETE(jobs->unsettled, job);
+		account_release(job->account);
 		free(job->id);
 		free(job->finish_reason);
 		free(job);
@@ -91,6 +92,7 @@ void jobs_free(struct jobs *jobs)
 		next = front_end->hh.next;
 		free(front_end);
 	}
+	batches_free(&jobs->batches);
 	steps_free(&jobs->steps);
 }
 
@@ -182,6 +184,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 		.rank = UNKNOWN,
 		.link_losses = front_end->link_losses,
 		.started_stamp_ns = UNKNOWN,
+		.resumed_ns = UNKNOWN,
 		.indexed = true,
 	};
 	if (twin) {
@@ -198,6 +201,8 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 static void take_mark(struct job *job, const struct event *event)
 {
 	job->preemptions += event->mark.type == MARK_PREEMPTED;
+	if (job->outputs && event->mark.type == MARK_SCHEDULED && !known(job->resumed_ns))
+		job->resumed_ns = event->mark.stamp_ns;
 	if (job->outputs || !known(event->mark.stamp_ns))
 		return;
 	if (job->mark_count == MAX_JOB_MARKS) {
@@ -208,16 +213,43 @@ static void take_mark(struct job *job, const struct event *event)
 	job->marks[job->mark_count++].stamp_ns = event->mark.stamp_ns;
 }
 
+/* After a preemption, the prompt and all its tokens so far are computed again. */
+static void resume(struct jobs *jobs, struct job *job)
+{
+	bool estimated = false;
+
+	batches_add_span(&jobs->batches, &jobs->steps,
+			 (struct span){ job->account, job->rank, job->resumed_ns,
+					steps_effective_ns(&jobs->steps, job->rank, job->resumed_ns,
+							   job->last.stamp_ns, &estimated),
+					job->last.stamp_ns,
+					(double)(MAX(job->prompt_tokens, 0) + job->tokens),
+					PHASE_DECODE, .gives_token = true });
+	job->resumed_ns = UNKNOWN;
+}
+
+/* job is NULL for one that was submitted before the trace. */
 static void take_output(struct jobs *jobs, struct job *job, const struct event *event)
 {
+	bool has_token = event->output.tokens > 0 && known(event->output.stamp_ns);
+
+	if (has_token && job && !job->outputs && jobs->batches.enabled)
+		job->account = account_new();
+	if (has_token)
+		batches_add_output(&jobs->batches, event, job ? job->account : NULL,
+				   job && !job->outputs);
+	if (!job)
+		return;
 	job->missed_some |= job->link_losses != job->group->front_end->link_losses;
 	job->rank = event->output.rank;
 	if (event->output.finish_reason)
 		replace_string(&job->finish_reason, event->output.finish_reason);
-	if (event->output.tokens <= 0 || !known(event->output.stamp_ns))
+	if (!has_token)
 		return;
 	job->last = (struct job_output){ event->time_ns, event->output.stamp_ns, job->tokens };
 	job->tokens += event->output.tokens;
+	if (known(job->resumed_ns))
+		resume(jobs, job);
 	if (job->outputs++)
 		return;
 	job->first = job->last;
@@ -265,8 +297,7 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 			take_mark(job, event);
 		break;
 	case EVENT_OUTPUT:
-		if ((job = find_job(jobs, event->output.id)))
-			take_output(jobs, job, event);
+		take_output(jobs, find_job(jobs, event->output.id), event);
 		break;
 	default:
 		break;
@@ -276,6 +307,9 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 void jobs_settle(struct jobs *jobs, struct job *job)
 {
 	int64_t sampled_ns = job->first.stamp_ns, paused_ns = UNKNOWN;
+	struct span span = { job->account, job->rank, .from_ns = UNKNOWN,
+			     .tokens = (double)(MAX(job->prompt_tokens, 0) -
+						MAX(job->cached_tokens, 0)) };
 
 	if (!job->prev)
 		return;
@@ -297,13 +331,39 @@ void jobs_settle(struct jobs *jobs, struct job *job)
 		else if (type == MARK_SCHEDULED && known(paused_ns))
 			job->preempted_ns += MAX(effect_ns - paused_ns, 0);
 		paused_ns = type == MARK_PREEMPTED ? effect_ns : UNKNOWN;
+		span.until_ns = effect_ns;
+		if (type == MARK_PREEMPTED && known(span.from_ns))
+			batches_add_span(&jobs->batches, &jobs->steps, span);
+		span.is_first = effect_ns == job->started_stamp_ns;
+		span.scheduled_ns = stamp_ns;
+		span.from_ns = type == MARK_SCHEDULED ? effect_ns : UNKNOWN;
 	}
+	span.until_ns = sampled_ns;
+	span.gives_token = true;
+	if (known(span.from_ns))
+		batches_add_span(&jobs->batches, &jobs->steps, span);
 }
 
-void jobs_advance(struct jobs *jobs, int64_t now_ns, int64_t oldest_request_ns)
+void jobs_settle_older(struct jobs *jobs, int64_t now_ns)
 {
 	while (jobs->unsettled && now_ns - jobs->unsettled->first.seen_ns > SETTLE_DELAY_NS)
 		jobs_settle(jobs, jobs->unsettled);
+}
+
+bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns)
+{
+	for (const struct job *job = jobs->by_id; job; job = job->hh.next) {
+		bool is_live = !job->finish_reason && !known(job->aborted_ns);
+
+		if (job->submitted_ns + jobs->steps.clock_offset_ns < stamp_ns &&
+		    (job->prev || (is_live && (!job->outputs || job->last.stamp_ns < stamp_ns))))
+			return true;
+	}
+	return false;
+}
+
+void jobs_release_older(struct jobs *jobs, int64_t oldest_request_ns)
+{
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	while (jobs->unclaimed && jobs->unclaimed->submitted_ns < oldest_request_ns)
 		jobs_release(jobs, jobs->unclaimed);

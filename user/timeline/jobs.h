@@ -7,7 +7,7 @@
 #include <uthash.h>
 
 #include "engine/engine.h"
-#include "timeline/steps.h"
+#include "timeline/batches.h"
 
 #define MAX_JOBS 65536
 #define MAX_FRONT_ENDS 1024
@@ -56,6 +56,9 @@ struct job {
 	int64_t started_stamp_ns, preempted_ns;
 	bool start_estimated;
 
+	struct account *account; /* from its first token, if the GPU is traced */
+	int64_t resumed_ns;	 /* when it was scheduled again, since its last output */
+
 	struct job *next_in_group;
 	struct job *prev, *next; /* among the unsettled */
 	bool indexed;
@@ -77,6 +80,7 @@ struct group {
 /* All zeros, but for steps.scheduling. */
 struct jobs {
 	struct steps steps;
+	struct batches batches;
 	struct front_end *front_ends;
 	struct job *by_id, *unsettled;
 	struct keyed *by_key;
@@ -92,8 +96,12 @@ void front_end_count_submitted(struct front_end *front_end);
 
 /* Takes an event from EVENT_LINK on. */
 void jobs_take(struct jobs *jobs, const struct event *event);
-/* Settles old enough jobs, and frees unclaimed groups older than any open request. */
-void jobs_advance(struct jobs *jobs, int64_t now_ns, int64_t oldest_request_ns);
+/* Settles the jobs whose first token is old enough. */
+void jobs_settle_older(struct jobs *jobs, int64_t now_ns);
+/* Frees the unclaimed groups that are older than any open request. */
+void jobs_release_older(struct jobs *jobs, int64_t oldest_request_ns);
+/* Whether some job may yet turn out to have been in the step with that stamp. */
+bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns);
 /* Works out when a job that has a first token started. Later calls do nothing. */
 void jobs_settle(struct jobs *jobs, struct job *job);
 

@@ -92,7 +92,7 @@ extern const struct field_info fields[FIELDS];
 enum field field_named(const char *name);
 
 /* The components of TTFT in the order in which they are shown, each followed by its parts. */
-#define SPLIT_ROWS 14
+#define SPLIT_ROWS 17
 extern const struct split_row {
 	enum field field;
 	enum field component; /* itself, for a component */

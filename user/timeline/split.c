@@ -4,7 +4,18 @@
 /* The two clocks are read at slightly different places, and a stamp is rounded. */
 #define CLOCK_SLACK_NS (50 * NS_PER_US)
 
-enum mark { ARRIVED, RECEIVED, READ, SUBMITTED, STARTED, SAMPLED, WRITTEN, TRANSMITTED, MARKS };
+enum mark {
+	ARRIVED,
+	RECEIVED,
+	READ,
+	SUBMITTED,
+	STARTED,
+	PREFILLED,
+	SAMPLED,
+	WRITTEN,
+	TRANSMITTED,
+	MARKS
+};
 
 struct split {
 	const struct request *request;
@@ -95,6 +106,11 @@ static void place_engine_marks(struct split *split, struct jobs *jobs)
 	split->marks[SAMPLED] = job->first.stamp_ns + shift_ns;
 	if (known(job->started_stamp_ns))
 		split->marks[STARTED] = job->started_stamp_ns + shift_ns;
+	if (!job->account || split->foreign_clock)
+		return;
+	split->marks[PREFILLED] = MIN(job->account->prefilled_ns, split->marks[SAMPLED]);
+	if (known(job->account->started_ns))
+		split->marks[STARTED] = job->account->started_ns;
 }
 
 static void put_in_order(int64_t marks[MARKS], enum mark last)
@@ -128,12 +144,14 @@ static void fill_parts(const struct split *split)
 	struct record *record = split->record;
 	int64_t *number = record->number;
 	bool *estimated = record->estimated;
+	bool has_prefilled = known(marks[PREFILLED]);
 
 	number[F_UPLOAD] = span(marks[ARRIVED], marks[RECEIVED]);
 	number[F_SOCKET_WAIT] = span(marks[RECEIVED], marks[READ]);
 	number[F_PREPROCESS] = span(marks[READ], marks[SUBMITTED]);
 	number[F_ENGINE_WAIT] = span(marks[SUBMITTED], marks[STARTED]);
-	number[F_PREFILL] = span(marks[STARTED], marks[SAMPLED]);
+	number[F_PREFILL] = span(marks[STARTED], marks[has_prefilled ? PREFILLED : SAMPLED]);
+	number[F_FIRST_SAMPLE] = span(marks[PREFILLED], marks[SAMPLED]);
 	number[F_POSTPROCESS] = span(marks[SAMPLED], marks[WRITTEN]);
 	number[F_TRANSMIT] = span(marks[WRITTEN], marks[TRANSMITTED]);
 	if (known(marks[WRITTEN]) && request->rtt_ns >= 0)
@@ -144,7 +162,8 @@ static void fill_parts(const struct split *split)
 		move(record, F_PREFILL, F_ENGINE_WAIT, split->job->preempted_ns);
 
 	estimated[F_RTT] = true;
-	estimated[F_PREFILL] = true; /* it runs to sampled, as the forward pass's end is not seen */
+	estimated[F_PREFILL] = !has_prefilled || split->job->account->prefilled_is_guess;
+	estimated[F_FIRST_SAMPLE] = estimated[F_PREFILL];
 	estimated[F_WITHHELD] = number[F_WITHHELD] > 0;
 	estimated[F_POSTPROCESS] = estimated[F_WITHHELD] || split->foreign_clock;
 	estimated[F_ENGINE_WAIT] =
@@ -222,6 +241,55 @@ static void fill_counts(const struct split *split)
 		number[F_OUTPUT_TOKENS] = request->all_chunks;
 		split->record->estimated[F_OUTPUT_TOKENS] = true;
 	}
+}
+
+static bool is_paid(const struct job *job, enum phase phase)
+{
+	const struct account *account = job->account;
+
+	if (phase == PHASE_DECODE)
+		return (job->finish_reason || known(job->aborted_ns)) && counts_hold(job) &&
+		       account->steps_paid[phase] == account->steps_due[phase] + job->outputs - 1 &&
+		       (job->outputs > 1 || known(account->prefilled_ns));
+	if (phase == PHASE_SAMPLE)
+		return known(account->prefilled_ns) && !account->prefilled_is_guess;
+	return known(account->prefilled_ns) && known(account->started_ns) &&
+	       account->steps_paid[phase] == account->steps_due[phase];
+}
+
+/* The choices of a request add up, so one that was not wholly seen makes the sum unknown. */
+static void fill_gpu_time(const struct split *split, enum phase phase, enum field field)
+{
+	double sum_ns = 0;
+
+	for (const struct job *job = split->job->group->jobs; job; job = job->next_in_group) {
+		if (!job->account || !is_paid(job, phase))
+			return;
+		sum_ns += job->account->gpu_ns[phase];
+		split->record->estimated[field] |= job->account->estimated[phase] ||
+						   (phase == PHASE_PREFILL && job->start_estimated);
+	}
+	split->record->number[field] = to_us((int64_t)sum_ns);
+}
+
+static void fill_gpu(const struct split *split)
+{
+	const struct account *account = split->job ? split->job->account : NULL;
+	int64_t *number = split->record->number;
+	bool *estimated = split->record->estimated;
+
+	if (!account)
+		return;
+	fill_gpu_time(split, PHASE_PREFILL, F_GPU_PREFILL);
+	fill_gpu_time(split, PHASE_SAMPLE, F_GPU_SAMPLE);
+	fill_gpu_time(split, PHASE_DECODE, F_GPU_DECODE);
+	if (!known(split->marks[PREFILLED]) || !is_paid(split->job, PHASE_PREFILL))
+		return;
+	number[F_PREFILL_IDLE] = number[F_PREFILL];
+	move(split->record, F_PREFILL_IDLE, F_PREFILL_OTHERS, account->busy_ns);
+	move(split->record, F_PREFILL_OTHERS, F_PREFILL_OWN, (int64_t)account->own_ns);
+	estimated[F_PREFILL_OWN] = estimated[F_PREFILL_OTHERS] = account->estimated[PHASE_PREFILL];
+	estimated[F_PREFILL_IDLE] = estimated[F_PREFILL];
 }
 
 static void fill_pace(const struct split *split)
@@ -312,7 +380,8 @@ void request_split(const struct request *request, struct jobs *jobs, int64_t now
 		.record = record,
 		.streamed = streamed,
 		.marks = { request_start_ns(request), request->received_ns, request->read_ns,
-			   UNKNOWN, UNKNOWN, UNKNOWN, streamed ? request->written_ns : UNKNOWN,
+			   UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN,
+			   streamed ? request->written_ns : UNKNOWN,
 			   streamed ? request->transmitted_ns : UNKNOWN },
 	};
 
@@ -330,6 +399,7 @@ void request_split(const struct request *request, struct jobs *jobs, int64_t now
 	put_in_order(split.marks, last);
 	fill_description(&split);
 	fill_parts(&split);
+	fill_gpu(&split);
 	fill_ttft(&split, last);
 	fill_waits(&split, now_ns);
 	fill_counts(&split);

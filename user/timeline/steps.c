@@ -10,12 +10,8 @@
 #define MAX_DISPATCH_NS NS_PER_MS
 #define MAX_DISPATCH_BOUND_NS (10 * NS_PER_MS)
 
-struct step {
-	int64_t stamp_ns;
-	int64_t seen_ns;	    /* when a front end received it */
-	int64_t first_scheduled_ns; /* the earliest dispatch seen since the step before */
-	bool gave_tokens, left_running;
-};
+/* The most by which the messages of one step differ in their stamps. */
+#define MESSAGE_SPREAD_NS (2 * NS_PER_MS)
 
 struct history {
 	uint64_t count;
@@ -60,8 +56,11 @@ void steps_add(struct steps *steps, const struct event *step)
 	/* With several front ends a step is a message to each, and just one has the statistics. */
 	if (rank < 0 || rank >= MAX_RANKS || !known(step->step.running))
 		return;
-	if (!steps->ranks[rank])
+	if (!steps->ranks[rank]) {
 		steps->ranks[rank] = xzalloc(sizeof(struct history));
+		steps->rank_count++;
+		steps->last_new_rank = rank;
+	}
 
 	struct history *history = steps->ranks[rank];
 	uint64_t at = history->count++;
@@ -71,13 +70,66 @@ void steps_add(struct steps *steps, const struct event *step)
 		*step_at(history, at) = *step_at(history, at - 1);
 	*step_at(history, at) =
 		(struct step){ step->step.stamp_ns, step->time_ns + steps->clock_offset_ns,
-			       INT64_MAX, step->step.outputs > 0, step->step.running > 0 };
+			       INT64_MAX, MAX(step->step.running, 0), step->step.outputs > 0 };
 }
 
 void steps_free(struct steps *steps)
 {
 	for (size_t rank = 0; rank < MAX_RANKS; rank++)
 		free(steps->ranks[rank]);
+}
+
+const struct step *steps_before(const struct steps *steps, int64_t rank, int64_t stamp_ns)
+{
+	struct history *history = history_of(steps, rank);
+	uint64_t next = history ? first_after(history, stamp_ns - 1) : 0;
+
+	return history && next > oldest(history) ? step_at(history, next - 1) : NULL;
+}
+
+const struct step *steps_after(const struct steps *steps, int64_t rank, int64_t stamp_ns)
+{
+	struct history *history = history_of(steps, rank);
+	uint64_t next = history ? first_after(history, stamp_ns) : 0;
+
+	return history && next < history->count ? step_at(history, next) : NULL;
+}
+
+int64_t steps_between(const struct steps *steps, int64_t rank, int64_t from_ns, int64_t until_ns)
+{
+	struct history *history = history_of(steps, rank);
+
+	if (!history || until_ns <= from_ns)
+		return 0;
+	return (int64_t)(first_after(history, until_ns) - first_after(history, from_ns));
+}
+
+int64_t steps_stamp_of(const struct steps *steps, int64_t rank, int64_t output_ns)
+{
+	const struct step *before = steps_before(steps, rank, output_ns + 1);
+	int64_t since_ns = before ? output_ns - before->stamp_ns : INT64_MAX;
+	const struct step *after = since_ns ? steps_after(steps, rank, output_ns) : NULL;
+
+	if (after && after->stamp_ns - output_ns < MIN(since_ns, MESSAGE_SPREAD_NS))
+		return after->stamp_ns;
+	return since_ns < MESSAGE_SPREAD_NS ? output_ns - since_ns : output_ns;
+}
+
+int64_t steps_only_rank(const struct steps *steps)
+{
+	return steps->rank_count == 1 ? steps->last_new_rank : UNKNOWN;
+}
+
+static bool looks_sync(const struct steps *steps)
+{
+	return steps->prompt_starts &&
+	       steps->prompt_starts * SYNC_PROOF_ONE_IN >= steps->late_starts;
+}
+
+bool steps_are_sync(const struct steps *steps)
+{
+	return steps->scheduling == SCHEDULING_SYNC ||
+	       (looks_sync(steps) && steps->prompt_starts >= SYNC_PROOF_STARTS);
 }
 
 void steps_note_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_ns)
@@ -96,7 +148,7 @@ void steps_learn(struct steps *steps, int64_t rank, int64_t scheduled_ns, int64_
 	uint64_t next = history ? first_after(history, scheduled_ns) : 0;
 
 	if (!history || next == oldest(history) || !step_at(history, next - 1)->gave_tokens ||
-	    !step_at(history, next - 1)->left_running)
+	    !step_at(history, next - 1)->running)
 		return;
 
 	uint64_t spanned = first_after(history, sampled_ns) - next;
@@ -129,24 +181,20 @@ int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t deci
 
 	uint64_t next = first_after(history, decided_ns);
 	const struct step *before = next > oldest(history) ? step_at(history, next - 1) : NULL;
-	bool looks_sync = steps->prompt_starts &&
-			  steps->prompt_starts * SYNC_PROOF_ONE_IN >= steps->late_starts;
-	bool is_sync = steps->scheduling == SCHEDULING_SYNC ||
-		       (looks_sync && steps->prompt_starts >= SYNC_PROOF_STARTS);
 	bool next_is_own = next + 1 >= first_after(history, sampled_ns);
 
-	if (is_sync || next_is_own)
+	if (steps_are_sync(steps) || next_is_own)
 		return dispatched_ns(before, decided_ns, sampled_ns);
 	if (!before && next) {
 		*estimated = true; /* that step has left the history */
 		return decided_ns;
 	}
 
-	bool in_flight = (before && (before->gave_tokens || before->left_running)) ||
+	bool in_flight = (before && (before->gave_tokens || before->running)) ||
 			 step_at(history, next)->first_scheduled_ns < decided_ns;
 
 	if (!in_flight)
 		return dispatched_ns(before, decided_ns, sampled_ns);
-	*estimated |= steps->scheduling != SCHEDULING_ASYNC || looks_sync;
+	*estimated |= steps->scheduling != SCHEDULING_ASYNC || looks_sync(steps);
 	return step_at(history, next)->stamp_ns;
 }

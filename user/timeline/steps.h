@@ -10,17 +10,38 @@
 #define MAX_RANKS 1024
 #define MAX_STEPS 8192 /* for each rank */
 
+struct step {
+	int64_t stamp_ns;
+	int64_t seen_ns;	    /* when a front end received it */
+	int64_t first_scheduled_ns; /* the earliest dispatch seen since the step before */
+	int64_t running;	    /* the jobs that it left so */
+	bool gave_tokens;
+};
+
 /* All zeros, but for scheduling. */
 struct steps {
 	int64_t scheduling;	 /* what the server's options say: an enum scheduling, or UNKNOWN */
 	int64_t clock_offset_ns; /* the engine's clock less the host's */
 	struct history *ranks[MAX_RANKS];
+	int64_t rank_count, last_new_rank;
 	/* Requests scheduled on a busy engine whose first token came with the next step, or not. */
 	int64_t prompt_starts, late_starts;
 };
 
 void steps_add(struct steps *steps, const struct event *step);
 void steps_free(struct steps *steps);
+
+/* The steps next to a stamp, or NULL. They last until the next is added. */
+const struct step *steps_before(const struct steps *steps, int64_t rank, int64_t stamp_ns);
+const struct step *steps_after(const struct steps *steps, int64_t rank, int64_t stamp_ns);
+/* How many ended after the one time, and up to the other. */
+int64_t steps_between(const struct steps *steps, int64_t rank, int64_t from_ns, int64_t until_ns);
+/* The stamp of an output's step. Each front end's message has a stamp of its own. */
+int64_t steps_stamp_of(const struct steps *steps, int64_t rank, int64_t output_ns);
+/* UNKNOWN unless there is just one. */
+int64_t steps_only_rank(const struct steps *steps);
+/* By the server's options, or as the link has shown. */
+bool steps_are_sync(const struct steps *steps);
 
 /* Tells that a step was dispatched then. */
 void steps_note_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_ns);

@@ -5,31 +5,23 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "base/text.h"
+#include "timeline/gpu/gpu.h"
 #include "timeline/request.h"
 
 /* How long a record waits, once its client has left, for what the server does about it. */
 #define ABANDONED_WAIT_NS NS_PER_S
 /* How long it waits, after its end, for TCP to send its first token. */
 #define TRANSMIT_WAIT_NS (10 * NS_PER_S)
-
-const char *const note_messages[NOTES] = {
-	[NOTE_TLS] = "some connections use TLS, which ttft cannot read; trace behind the TLS proxy",
-	[NOTE_BYPASSED] =
-		"some socket data moves by io_uring, sendfile or splice, which ttft cannot "
-		"read; those requests are lost or missing",
-	[NOTE_HTTP2] = "some connections use HTTP/2, which ttft cannot read; they get no records",
-	[NOTE_LINK_UNKNOWN] = "the engine's link was not understood, so its time is unattributed; "
-			      "please report the engine's version",
-	[NOTE_LIMIT] = "a request went past one of ttft's limits and is lost; see docs/limits.md",
-	[NOTE_NO_MARKS] = "the engine does not say when it schedules, so its queue and prefill are "
-			  "unattributed; start vLLM without --disable-log-stats",
-};
+/* How the tests' GPU names itself. */
+#define STAND_IN_DEVICE "Stand-in"
 
 struct timeline {
 	record_handler *handler;
 	void *context;
 	struct run run;
 	struct jobs jobs;
+	struct gpu *gpu;	 /* once there has been an agent */
 	struct request *open;	 /* by exchange, and in the order of their first events */
 	struct request *closing; /* those that have ended, or whose client has left */
 	int64_t start_ns, now_ns, watermark_ns, wall_offset_ns;
@@ -72,6 +64,8 @@ void timeline_free(struct timeline *timeline)
 
 	while (timeline->open)
 		drop_request(timeline, timeline->open);
+	gpu_free(timeline->gpu);
+	usage_free(&run->gpu);
 	jobs_free(&timeline->jobs);
 	for (size_t i = 0; i < ARRAY_SIZE(strings); i++)
 		free(strings[i]);
@@ -91,9 +85,9 @@ static void check_link(struct run *run, const struct request *request, const str
 	    request->join == JOIN_AMBIGUOUS || record->number[F_EVENTS_LOST] || run->events_lost)
 		return;
 	if (!job || !job->outputs)
-		run->notes |= 1U << NOTE_LINK_UNKNOWN;
+		notes_add(&run->notes, NOTE_LINK_UNKNOWN, 0);
 	else if (!request->front_end->sends_marks)
-		run->notes |= 1U << NOTE_NO_MARKS;
+		notes_add(&run->notes, NOTE_NO_MARKS, 0);
 }
 
 static void finalise(struct timeline *timeline, struct request *request)
@@ -137,10 +131,15 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 	struct request *request, *next;
 
 	timeline->watermark_ns = time_ns;
+	jobs_settle_older(&timeline->jobs, time_ns);
+
+	/* A record waits for the GPU's account of every step before its end. */
+	int64_t final_ns = timeline->gpu ? gpu_advance(timeline->gpu, time_ns) : time_ns;
+
 	DL_FOREACH_SAFE (timeline->closing, request, next)
-		if (due_ns(request) <= time_ns)
+		if (due_ns(request) <= final_ns)
 			finalise(timeline, request);
-	jobs_advance(&timeline->jobs, time_ns, timeline->open ? timeline->open->seen_ns : time_ns);
+	jobs_release_older(&timeline->jobs, timeline->open ? timeline->open->seen_ns : time_ns);
 }
 
 static void open_request(struct timeline *timeline, const struct event *event)
@@ -237,8 +236,7 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 		run->events_lost += MAX(event->lost.count, 0);
 		break;
 	case EVENT_NOTE:
-		if (event->note.code >= 0 && event->note.code < NOTES)
-			run->notes |= 1U << event->note.code;
+		notes_add(&run->notes, event->note.code, event->note.detail);
 		break;
 	case EVENT_LIMIT:
 		timeline->limit = event->limit.records;
@@ -248,13 +246,30 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 	}
 }
 
+static void take_gpu_event(struct timeline *timeline, const struct event *event)
+{
+	struct run *run = &timeline->run;
+
+	if (!timeline->gpu)
+		timeline->gpu = gpu_new(&timeline->jobs, &run->gpu);
+	if (event->kind == EVENT_GPU_DEVICE && starts_with(event->gpu_device.name, STAND_IN_DEVICE))
+		notes_add(&run->notes, NOTE_GPU_STAND_IN, 0);
+	if (event->kind == EVENT_GPU_WORK && run->scheduling == SCHEDULING_DEEP)
+		notes_add(&run->notes, NOTE_GPU_PIPELINE, 0);
+	gpu_take(timeline->gpu, event);
+}
+
 void timeline_take(struct timeline *timeline, const struct event *event)
 {
 	if (!known(timeline->start_ns))
 		timeline->start_ns = event->time_ns;
 	timeline->now_ns = MAX(timeline->now_ns, event->time_ns);
 	timeline->run.duration_ns = timeline->now_ns - timeline->start_ns;
-	if (event->kind >= EVENT_LINK)
+	if (event->kind == EVENT_LINK_LOST && timeline->gpu)
+		gpu_miss_steps(timeline->gpu, event->time_ns);
+	if (event->kind >= EVENT_GPU_STATE)
+		take_gpu_event(timeline, event);
+	else if (event->kind >= EVENT_LINK)
 		jobs_take(&timeline->jobs, event);
 	else if (event->kind >= EVENT_REQUEST)
 		take_exchange_event(timeline, event);
@@ -265,6 +280,10 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 
 void timeline_finish(struct timeline *timeline)
 {
+	if (timeline->gpu) {
+		jobs_settle_older(&timeline->jobs, INT64_MAX);
+		gpu_advance(timeline->gpu, INT64_MAX);
+	}
 	while (timeline->open)
 		finalise(timeline, timeline->closing ?: timeline->open);
 }

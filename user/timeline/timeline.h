@@ -5,6 +5,8 @@
 #pragma once
 
 #include "capture/event.h"
+#include "timeline/gpu/usage.h"
+#include "timeline/notes.h"
 #include "timeline/record.h"
 
 #define MAX_OPEN_REQUESTS 65536
@@ -18,15 +20,13 @@ struct run {
 	int64_t events_lost;
 	int64_t events_late; /* came after their request's record was final */
 	int64_t over_limit;  /* requests and jobs for which a table had no room */
-	unsigned int notes;  /* a bit for each enum note */
+	struct notes notes;
+	struct gpu_usage gpu;
 	size_t label_count;
 	struct {
 		char *key, *value;
 	} labels[MAX_LABELS];
 };
-
-/* One line for a person: what was missed, and what to do. */
-extern const char *const note_messages[NOTES];
 
 /* The record and its strings last only for the call. Returning false stops further records. */
 typedef bool record_handler(void *context, const struct record *record, const struct run *run);

@@ -15,7 +15,8 @@ def _truth_file():
 
 
 def log_truth(**entry):
-    os.write(_truth_file(), json.dumps(entry).encode() + b"\n")
+    if "STANDIN_TRUTH" in os.environ:
+        os.write(_truth_file(), json.dumps(entry).encode() + b"\n")
 
 
 def platform():

@@ -1,6 +1,7 @@
 """A worker that behaves like a GPU with no model: steps run one after another, in known time."""
 
 import dataclasses
+import os
 import time
 
 import torch
@@ -10,6 +11,8 @@ from vllm.v1.outputs import AsyncModelRunnerOutput, ModelRunnerOutput
 from vllm.v1.worker import worker_base
 
 from ttft_standin import log_truth
+from ttft_standin.cuda import Cuda
+from ttft_standin.runner import Collective, Runner
 
 SAMPLES_IN_EXECUTE = not hasattr(worker_base.WorkerBase, "sample_tokens")  # as 0.10.2 does
 STEP_S = 0.010
@@ -107,15 +110,26 @@ class SleepingWorker(Worker):
     def init_device(self):
         self.lengths = {}  # tokens that each request has so far: its prompt and its samples
         self.busy_until, self.last_step = 0.0, None
+        self.runner = self.start_gpu() if os.environ.get("STANDIN_GPU") else None
         if SAMPLES_IN_EXECUTE:  # that release asks process groups, which we lack, for its title
             WorkerProc.setup_proc_title_and_log_prefix = lambda *_, **__: set_process_title(
                 "Worker"
             )
 
+    @property
+    def dp_rank(self):
+        config = self.parallel_config
+        return getattr(config, "data_parallel_index", config.data_parallel_rank)
+
+    def start_gpu(self):
+        size = self.parallel_config.tensor_parallel_size
+        collective = Collective(self.dp_rank, self.rank, size) if size > 1 else None
+        return Runner(Cuda(), "v1" if SAMPLES_IN_EXECUTE else "v2", collective=collective)
+
     def run(self, scheduler_output):
         start = max(time.monotonic(), self.busy_until)
         total = scheduler_output.total_num_scheduled_tokens
-        due = self.busy_until = start + (STEP_S + TOKEN_S * total if total else 0)
+        duration = STEP_S + TOKEN_S * total if total else 0
         for id_ in scheduler_output.finished_req_ids:
             self.lengths.pop(id_, None)
         for new in scheduler_output.scheduled_new_reqs:
@@ -126,6 +140,8 @@ class SleepingWorker(Worker):
             sampled = computed[id_] + count >= self.lengths[id_]
             self.lengths[id_] += sampled
             batch.append({"id": id_, "computed": computed[id_], "n": count, "sampled": sampled})
+        on_gpu = self.runner and total
+        due = self.busy_until = self.runner.launch(batch, duration) if on_gpu else start + duration
         tokens = [[FIRST_LETTER + m["computed"] % 26] if m["sampled"] else [] for m in batch]
         output = runner_output([m["id"] for m in batch], tokens)
 
@@ -140,6 +156,4 @@ class SleepingWorker(Worker):
     def log_last_step(self):
         """Logging a step at its end would delay its output. A clean-up step always follows."""
         if self.last_step and self.rank == 0:
-            config = self.parallel_config
-            rank = getattr(config, "data_parallel_index", config.data_parallel_rank)
-            log_truth(**self.last_step, dp_rank=rank)
+            log_truth(**self.last_step, dp_rank=self.dp_rank)

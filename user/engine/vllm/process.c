@@ -48,6 +48,15 @@ enum process_role vllm_role(char *const *argv)
 	return is_program(argv[0], "vllm-rs") ? ROLE_FRONT_END : ROLE_NONE;
 }
 
+/* As in VLLM::EngineCore_DP1 and VLLM::Worker_DP1_TP0. */
+int64_t vllm_rank(char *const *argv)
+{
+	const char *title = argv[0] ? strstr(argv[0], "::") : NULL;
+	const char *rank = title ? strstr(title, "_DP") : NULL;
+
+	return rank && isdigit((unsigned char)rank[3]) ? strtol(rank + 3, NULL, 10) : UNKNOWN;
+}
+
 /* What follows name at the start of text, where '_' may stand for '-'. NULL if it is not there. */
 static const char *after_name(const char *text, const char *name)
 {

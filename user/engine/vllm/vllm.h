@@ -4,6 +4,7 @@
 #include "engine/engine.h"
 
 enum process_role vllm_role(char *const *argv);
+int64_t vllm_rank(char *const *argv);
 const char *vllm_config_path(char *const *argv);
 int64_t vllm_scheduling(char *const *argv, const char *config, const char *version);
 

@@ -1,0 +1,97 @@
+#include <pthread.h>
+#include <string.h>
+
+#include "cupti/agent.h"
+#include "cupti/layout.h"
+
+#define FIELD(type, record, offset) (*(const type *)((const char *)(record) + (offset)))
+
+/*
+ * CUPTI keeps one copy of each kernel's name, so the address stands for it. A name's id is its
+ * place in this table plus one. One that is pushed out is sent again when it next runs.
+ */
+static const char *names[AGENT_MAX_NAMES];
+static pthread_mutex_t names_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic bool expects_unfinished;
+
+#define NAME_PROBES 8
+
+void activity_forget_names(void)
+{
+	pthread_mutex_lock(&names_lock);
+	memset(names, 0, sizeof(names));
+	pthread_mutex_unlock(&names_lock);
+}
+
+void activity_expect_unfinished(bool expect)
+{
+	expects_unfinished = expect;
+}
+
+static uint32_t name_id(const char *name)
+{
+	uint32_t at = ((uintptr_t)name * UINT64_C(0x9e3779b97f4a7c15) >> 32) % AGENT_MAX_NAMES;
+
+	for (int i = 1; i < NAME_PROBES && names[at] && names[at] != name; i++)
+		at = (at + 1) % AGENT_MAX_NAMES;
+	if (names[at] != name)
+		names[at] = ring_put_text(SLOT_NAME, at + 1, name) ? name : NULL;
+	return names[at] ? at + 1 : 0;
+}
+
+static void send_kernel(const CUpti_Activity *record, struct gpu_work *work)
+{
+	const char *name = FIELD(char *const, record, KERNEL_AT_NAME);
+
+	work->kind = WORK_KERNEL;
+	work->correlation = FIELD(uint32_t, record, KERNEL_AT_CORRELATION);
+	work->device = FIELD(uint32_t, record, KERNEL_AT_DEVICE);
+	work->stream = FIELD(uint32_t, record, KERNEL_AT_STREAM);
+	work->amount = FIELD(uint32_t, record, KERNEL_AT_GRID_X);
+	/* The id must not pass to another name before this is in the ring. */
+	pthread_mutex_lock(&names_lock);
+	work->name = name ? name_id(name) : 0;
+	ring_put_work(work);
+	pthread_mutex_unlock(&names_lock);
+}
+
+static void send_copy(const CUpti_Activity *record, struct gpu_work *work)
+{
+	uint8_t direction = FIELD(uint8_t, record, COPY_AT_DIRECTION);
+	bool is_peer = record->kind == CUPTI_ACTIVITY_KIND_MEMCPY2;
+
+	if (record->kind == CUPTI_ACTIVITY_KIND_MEMSET)
+		work->kind = WORK_MEMSET;
+	else if (direction == CUPTI_ACTIVITY_MEMCPY_KIND_HTOD)
+		work->kind = WORK_COPY_TO_DEVICE;
+	else if (direction == CUPTI_ACTIVITY_MEMCPY_KIND_DTOH)
+		work->kind = WORK_COPY_TO_HOST;
+	else
+		work->kind = WORK_COPY;
+	work->correlation =
+		FIELD(uint32_t, record, is_peer ? PEER_COPY_AT_CORRELATION : COPY_AT_CORRELATION);
+	work->device = FIELD(uint32_t, record, COPY_AT_DEVICE);
+	work->stream = FIELD(uint32_t, record, COPY_AT_STREAM);
+	work->amount = FIELD(uint64_t, record, COPY_AT_BYTES);
+	ring_put_work(work);
+}
+
+void activity_send(uint8_t *buffer, size_t used)
+{
+	CUpti_Activity *record = NULL;
+
+	while (used && cupti.ActivityGetNextRecord(buffer, used, &record) == CUPTI_SUCCESS) {
+		bool is_kernel = record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+
+		if (!is_kernel && record->kind != CUPTI_ACTIVITY_KIND_MEMCPY &&
+		    record->kind != CUPTI_ACTIVITY_KIND_MEMCPY2 &&
+		    record->kind != CUPTI_ACTIVITY_KIND_MEMSET)
+			continue;
+
+		struct gpu_work work = { .start_ns = FIELD(int64_t, record, AT_START),
+					 .end_ns = FIELD(int64_t, record, AT_END) };
+
+		if (work.end_ns || !expects_unfinished)
+			(is_kernel ? send_kernel : send_copy)(record, &work);
+	}
+}

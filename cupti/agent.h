@@ -1,0 +1,92 @@
+/* The agent's modules. It runs in someone's server, so nothing here prints, exits or raises. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <time.h>
+
+#include <cupti_activity.h>
+#include <cupti_callbacks.h>
+#include <cupti_version.h>
+
+#include "cupti/records.h"
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#define NS_PER_MS INT64_C(1000000)
+#define TICK_MS 100
+
+/* glibc 2.34 gave these new versions. The old ones load on it too. */
+#if defined(__x86_64__)
+#define OLD_GLIBC(name) __asm__(".symver " #name "," #name "@GLIBC_2.2.5")
+#else
+#define OLD_GLIBC(name) __asm__(".symver " #name "," #name "@GLIBC_2.17")
+#endif
+
+static inline int64_t now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000 * NS_PER_MS + now.tv_nsec;
+}
+
+/* ring.c: any thread may write, and none ever waits. What does not fit is counted. */
+extern struct agent_memory *shared; /* NULL in a forked child */
+bool ring_create(void);
+void ring_leave_to_parent(void);
+/* Empties it, and takes its memory. */
+void ring_open(void);
+/* Gives its memory back. */
+void ring_close(void);
+void ring_put_work(const struct gpu_work *work);
+bool ring_put_text(uint32_t kind, uint32_t id, const char *text);
+
+/* libraries.c: the server's own CUDA driver and CUPTI. */
+#define CUPTI_FUNCTIONS(X) \
+	X(GetVersion) \
+	X(GetTimestamp) \
+	X(GetCallbackName) \
+	X(Subscribe) \
+	X(Unsubscribe) \
+	X(EnableCallback) \
+	X(ActivityRegisterCallbacks) \
+	X(ActivityEnable) \
+	X(ActivityDisable) \
+	X(ActivityFlushAll) \
+	X(ActivityFlushPeriod) \
+	X(ActivityGetNextRecord) \
+	X(ActivityGetNumDroppedRecords)
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares name */
+#define AS_POINTER(name) __typeof__(cupti##name) *name;
+
+extern struct cupti_functions {
+	CUPTI_FUNCTIONS(AS_POINTER)
+	/* NULL in older releases. */
+	CUptiResult (*ActivityGetEnabledKinds)(void *, void *, uint32_t *, uint32_t *);
+} cupti;
+
+bool cuda_is_ready(void);
+/* These need CUDA to be ready: some releases of CUPTI crash without it. */
+bool cupti_load(void);
+void cuda_send_devices(void);
+
+/* buffers.c: CUPTI's activity buffers. */
+bool buffers_open(void);
+void buffers_close(void);
+void CUPTIAPI buffers_lend(uint8_t **buffer, size_t *size, size_t *max_records);
+void CUPTIAPI buffers_take_back(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size,
+				size_t used);
+/* How often either has been called. */
+uint64_t buffers_calls(void);
+bool buffers_overrun(void);
+
+/* activity.c: from CUPTI's records to ours. */
+void activity_forget_names(void);
+void activity_send(uint8_t *buffer, size_t used);
+/* From now on, unfinished records are expected and are not sent. */
+void activity_expect_unfinished(bool expect);
+
+/* trace.c: one session with CUPTI. The first two give AGENT_TRACING, or why not. */
+enum agent_state trace_start(void);
+enum agent_state trace_tick(void);
+void trace_stop(enum agent_state why);

@@ -1,0 +1,92 @@
+"""Holds ttft's GPU figures against the stand-in GPU's log of each launch."""
+
+import collections
+import dataclasses
+
+import pytest
+
+from support import truth
+
+PHASES = ["prefill", "sample", "decode"]
+FIELDS = [f"gpu_{phase}_ms" for phase in PHASES]
+FIELDS += ["first_sample_ms", "prefill_own_ms", "prefill_others_ms", "prefill_idle_ms"]
+
+
+def union_ms(intervals):
+    total = reached = 0
+    for start, end in sorted(intervals):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total / 1e6
+
+
+@dataclasses.dataclass
+class Job:
+    ms: dict = dataclasses.field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
+    mixed: set = dataclasses.field(default_factory=set)
+    prefilled: float = 0
+    ranks_sampled: set = dataclasses.field(default_factory=set)
+
+
+def true_jobs(log):
+    """Each job's time by the batch's true token counts, summed over the ranks."""
+    jobs, last_sampling = collections.defaultdict(Job), {}
+    for step in (entry for entry in log if "members" in entry):
+        members, pid = step["members"], step["pid"]
+        # A step can begin under the last one's copy to the host, which has paid for that time.
+        before = last_sampling.get(pid, [])
+        forward = union_ms(step["forward"] + before) - union_ms(before)
+        last_sampling[pid] = step["sampling"]
+        for member in members:
+            job = jobs[member["id"]]
+            phase = "decode" if pid in job.ranks_sampled else "prefill"
+            sampling_phase = "sample" if member["sampled"] and phase == "prefill" else phase
+            job.ms[phase] += forward * member["n"] / sum(other["n"] for other in members)
+            job.ms[sampling_phase] += union_ms(step["sampling"]) / len(members)
+            if len(members) > 1:
+                job.mixed |= {phase, sampling_phase}
+            if sampling_phase == "sample":
+                job.prefilled = max(job.prefilled, max(end for _, end in step["forward"]) / 1e9)
+                job.ranks_sampled.add(pid)
+    return jobs
+
+
+def is_whole(record):
+    return all(record[field] is not None for field in FIELDS) and record["unattributed_ms"] == 0
+
+
+def check_records(records, log):
+    """Returns the worst error of an unshared phase in percent, and that of prefilled in ms."""
+    jobs, share_errors, mark_errors = true_jobs(log), [0], []
+    for record in records:
+        job = jobs[record["engine_request_id"]]
+        marks = truth.recorded_marks(record)
+        mark_errors.append(abs(marks["started"] + record["prefill_ms"] / 1000 - job.prefilled))
+        assert "prefill_ms" not in record["estimated"]
+        for phase in PHASES:
+            field = f"gpu_{phase}_ms"
+            assert (field in record["estimated"]) == (phase in job.mixed), (field, record)
+            if phase not in job.mixed and job.ms[phase]:
+                share_errors.append(abs(record[field] / job.ms[phase] - 1) * 100)
+    assert max(share_errors) <= 1
+    assert max(mark_errors) * 1000 <= 0.2
+    return max(share_errors), max(mark_errors) * 1000
+
+
+def check_conservation(trace, log):
+    """For a trace that saw the whole log, and has a whole record of every request in it."""
+    devices = trace.gpu["devices"]
+    assert {device["pid"] for device in devices} == {e["pid"] for e in log if "members" in e}
+    for device in devices:
+        own = [entry for entry in log if entry.get("pid") == device["pid"]]
+        steps = [i for entry in own for i in entry.get("forward", []) + entry.get("sampling", [])]
+        attributed = sum(device[f"{phase}_ms"] for phase in PHASES)
+        assert attributed == pytest.approx(union_ms(steps), abs=0.02)
+        assert attributed + device["unattributed_ms"] == pytest.approx(device["busy_ms"], abs=0.005)
+        if not any("other" in entry for entry in own):
+            assert device["busy_ms"] == pytest.approx(union_ms(steps), abs=0.02)
+    records = trace.records
+    for phase in PHASES:
+        in_records = sum(record[f"gpu_{phase}_ms"] for record in records)
+        on_devices = sum(device[f"{phase}_ms"] for device in devices)
+        assert in_records == pytest.approx(on_devices, abs=0.001 * len(records))

@@ -1,0 +1,47 @@
+/* LEB128, as captures hold numbers. */
+#pragma once
+
+#include "base/buffer.h"
+
+#define MAX_VARINT_BYTES 10
+
+struct reader {
+	const unsigned char *at, *end;
+	bool bad;
+};
+
+static inline void put_varint(struct buffer *to, uint64_t value)
+{
+	for (; value >= 0x80; value >>= 7)
+		buffer_append_byte(to, (char)(value | 0x80));
+	buffer_append_byte(to, (char)value);
+}
+
+/* Zigzag plus one, which wraps UNKNOWN to a single zero byte. */
+static inline void put_signed(struct buffer *to, int64_t value)
+{
+	put_varint(to, ((uint64_t)value << 1 ^ (value < 0 ? UINT64_MAX : 0)) + 1);
+}
+
+/* Past the end it gives 0, so a field that an older release did not write reads as unknown. */
+static inline uint64_t get_varint(struct reader *from)
+{
+	uint64_t value = 0;
+
+	if (from->at == from->end)
+		return 0;
+	for (int i = 0; i < MAX_VARINT_BYTES && from->at < from->end; i++) {
+		value |= (uint64_t)(*from->at & 0x7f) << 7 * i;
+		if (*from->at++ < 0x80)
+			return value;
+	}
+	from->bad = true;
+	return 0;
+}
+
+static inline int64_t get_signed(struct reader *from)
+{
+	uint64_t zigzag = get_varint(from) - 1;
+
+	return (int64_t)(zigzag >> 1 ^ (zigzag & 1 ? UINT64_MAX : 0));
+}

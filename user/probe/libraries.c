@@ -1,0 +1,134 @@
+#include "probe/libraries.h"
+
+#include <fcntl.h>
+#include <gelf.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "probe/procfs.h"
+
+struct library {
+	int fd;
+	Elf *elf;
+	uint64_t bias;	/* from the file's addresses to the process's */
+	GElf_Phdr code; /* its executable segment */
+};
+
+bool mapping_next(char **maps, struct mapping *mapping)
+{
+	char *line = strsep(maps, "\n"), *at;
+
+	if (!line || !*line)
+		return false;
+	/* START-END rwxp OFFSET DEVICE INODE PATH */
+	mapping->start = strtoull(line, &at, 16);
+	mapping->end = strtoull(at + 1, &at, 16);
+	mapping->executable = at[3] == 'x';
+	mapping->offset = strtoull(at + strlen(" rwxp "), &at, 16);
+	mapping->path = at + strcspn(at, "/[");
+	return true;
+}
+
+static int open_mapped(int pid, const struct mapping *mapping)
+{
+	const int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
+	char path[PATH_MAX];
+
+	/* This is the very file, even after an upgrade has replaced it, but it takes root. */
+	snprintf(path, sizeof(path), "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid, mapping->start,
+		 mapping->end);
+
+	int fd = open(path, flags);
+
+	snprintf(path, sizeof(path), "/proc/%d/root%s", pid, mapping->path);
+	return fd >= 0 || ends_with(mapping->path, " (deleted)") ? fd : open(path, flags);
+}
+
+static bool read_segments(struct library *library, const struct mapping *code)
+{
+	GElf_Phdr *segment = &library->code;
+	GElf_Ehdr header;
+
+	elf_version(EV_CURRENT);
+	library->elf = elf_begin(library->fd, ELF_C_READ, NULL);
+	if (!gelf_getehdr(library->elf, &header) || gelf_getclass(library->elf) != ELFCLASS64)
+		return false;
+	for (int i = 0; i < header.e_phnum && gelf_getphdr(library->elf, i, segment); i++) {
+		if (segment->p_type == PT_LOAD && segment->p_flags & PF_X) {
+			library->bias =
+				code->start - code->offset + segment->p_offset - segment->p_vaddr;
+			return true;
+		}
+	}
+	return false;
+}
+
+struct library *library_open(int pid, const char *name)
+{
+	char *maps = procfs_read(pid, "maps"), *rest = maps;
+	struct library *library = NULL;
+	struct mapping mapping;
+
+	while (!library && mapping_next(&rest, &mapping)) {
+		if (!mapping.executable || !starts_with(basename(mapping.path), name))
+			continue;
+		library = xzalloc(sizeof(*library));
+		library->fd = open_mapped(pid, &mapping);
+	}
+	if (library && !read_segments(library, &mapping)) {
+		library_close(library);
+		library = NULL;
+	}
+	free(maps);
+	return library;
+}
+
+void library_close(struct library *library)
+{
+	if (!library)
+		return;
+	elf_end(library->elf);
+	if (library->fd >= 0)
+		close(library->fd);
+	free(library);
+}
+
+uint64_t library_function(const struct library *library, const char *name)
+{
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(library->elf, section));) {
+		GElf_Shdr header;
+		GElf_Sym symbol;
+
+		if (!gelf_getshdr(section, &header) || header.sh_type != SHT_DYNSYM)
+			continue;
+
+		Elf_Data *symbols = elf_getdata(section, NULL);
+
+		for (int i = 0; gelf_getsym(symbols, i, &symbol); i++)
+			if (GELF_ST_TYPE(symbol.st_info) == STT_FUNC &&
+			    symbol.st_shndx != SHN_UNDEF &&
+			    !strcmp(elf_strptr(library->elf, header.sh_link, symbol.st_name) ?: "",
+				    name))
+				return library->bias + symbol.st_value;
+	}
+	return 0;
+}
+
+uint64_t library_find_code(const struct library *library, const void *bytes, size_t size)
+{
+	Elf_Data *code = elf_getdata_rawchunk(library->elf, (int64_t)library->code.p_offset,
+					      library->code.p_filesz, ELF_T_BYTE);
+	const char *found = code ? memmem(code->d_buf, code->d_size, bytes, size) : NULL;
+
+	return found ? library->bias + library->code.p_vaddr + (found - (char *)code->d_buf) : 0;
+}
+
+bool library_holds_code(const struct library *library, uint64_t address)
+{
+	return address - library->bias - library->code.p_vaddr < library->code.p_memsz;
+}

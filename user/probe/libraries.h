@@ -1,0 +1,23 @@
+/* The shared libraries that another process has loaded. Addresses are that process's, or 0. */
+#pragma once
+
+#include "base/base.h"
+
+struct mapping {
+	uint64_t start, end, offset;
+	bool executable;
+	const char *path; /* "" if it has none */
+};
+
+/* Reads a line of /proc/PID/maps, and steps past it. It cuts the text at the line's end. */
+bool mapping_next(char **maps, struct mapping *mapping);
+
+struct library;
+
+/* The first whose file name starts like that, or NULL. */
+struct library *library_open(int pid, const char *name);
+void library_close(struct library *library);
+uint64_t library_function(const struct library *library, const char *name);
+/* Where its code has those bytes. */
+uint64_t library_find_code(const struct library *library, const void *bytes, size_t size);
+bool library_holds_code(const struct library *library, uint64_t address);

@@ -1,0 +1,169 @@
+#include "timeline/batches.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+struct output {
+	int64_t stamp_ns;
+	struct account *account;
+	bool is_first, is_last;
+};
+
+struct account *account_new(void)
+{
+	struct account *account = xzalloc(sizeof(*account));
+
+	account->holders = 1;
+	account->started_ns = account->prefilled_ns = UNKNOWN;
+	return account;
+}
+
+static struct account *hold(struct account *account)
+{
+	if (account)
+		account->holders++;
+	return account;
+}
+
+void account_release(struct account *account)
+{
+	if (account && !--account->holders)
+		free(account);
+}
+
+static void drop_span(struct batches *batches, struct span *span)
+{
+	DL_DELETE(batches->spans, span);
+	account_release(span->account);
+	free(span);
+}
+
+void batches_free(struct batches *batches)
+{
+	while (batches->spans)
+		drop_span(batches, batches->spans);
+	for (size_t rank = 0; rank < MAX_RANKS; rank++) {
+		FOR_EACH_ITEM (struct output, output, &batches->outputs[rank])
+			account_release(output->account);
+		buffer_free(&batches->outputs[rank]);
+	}
+}
+
+void batches_add_output(struct batches *batches, const struct event *output,
+			struct account *account, bool is_first)
+{
+	int64_t rank = output->output.rank;
+
+	if (!batches->enabled || rank < 0 || rank >= MAX_RANKS ||
+	    ITEM_COUNT(struct output, &batches->outputs[rank]) == MAX_BATCH_OUTPUTS)
+		return;
+
+	struct buffer *outputs = &batches->outputs[rank];
+	struct output new = { output->output.stamp_ns, hold(account), is_first,
+			      output->output.finish_reason };
+
+	buffer_append(outputs, &new, sizeof(new));
+
+	/* Several front ends can receive their messages out of order. */
+	struct output *all = (struct output *)outputs->data;
+	size_t at = ITEM_COUNT(struct output, outputs) - 1;
+
+	for (; at && all[at - 1].stamp_ns > new.stamp_ns; at--)
+		all[at] = all[at - 1];
+	all[at] = new;
+}
+
+void batches_add_span(struct batches *batches, const struct steps *steps, struct span span)
+{
+	if (!span.account || span.rank < 0 || span.rank >= MAX_RANKS)
+		return;
+	if (span.gives_token)
+		span.until_ns = steps_stamp_of(steps, span.rank, span.until_ns);
+
+	int64_t count = steps_between(steps, span.rank, span.from_ns, span.until_ns);
+
+	if (!count)
+		return;
+
+	struct span *new = xzalloc(sizeof(*new));
+
+	/* A later token's own step is due already. */
+	span.account->steps_due[span.phase] += count - (span.phase == PHASE_DECODE);
+	*new = span;
+	new->account = hold(span.account);
+	new->tokens = MAX(span.tokens / (double)count, 1);
+	DL_APPEND(batches->spans, new);
+}
+
+static bool rides_by_span(const struct batch *batch, size_t spans, const struct account *account)
+{
+	const struct rider *riders = (const struct rider *)batch->riders.data;
+
+	for (size_t i = 0; i < spans; i++)
+		if (riders[i].account == account)
+			return true;
+	return false;
+}
+
+void batches_gather(const struct batches *batches, const struct steps *steps, int64_t rank,
+		    const struct step *step, struct batch *batch)
+{
+	const struct step *before = steps_before(steps, rank, step->stamp_ns);
+	int64_t stamp_ns = step->stamp_ns, shown = 0;
+
+	batch->riders.size = batch->outputs = 0;
+	batch->scheduled_ns = UNKNOWN;
+	for (const struct span *span = batches->spans; span; span = span->next) {
+		if (span->rank != rank)
+			continue;
+		/* An async engine counts a job as running a step early. One with a token is counted
+		 * below. */
+		shown += span->scheduled_ns <= stamp_ns &&
+			 stamp_ns < span->until_ns + !span->gives_token;
+		if (stamp_ns <= span->from_ns || stamp_ns > span->until_ns)
+			continue;
+
+		struct rider rider = { span->account, span, span->tokens,
+				       !before || before->stamp_ns <= span->from_ns,
+				       span->gives_token && stamp_ns == span->until_ns };
+
+		buffer_append(&batch->riders, &rider, sizeof(rider));
+		batch->scheduled_ns = MAX(batch->scheduled_ns, span->scheduled_ns);
+	}
+
+	size_t spans = ITEM_COUNT(struct rider, &batch->riders);
+
+	FOR_EACH_ITEM (const struct output, output, &batches->outputs[rank]) {
+		int64_t of_ns = steps_stamp_of(steps, rank, output->stamp_ns);
+		struct rider rider = { output->is_first ? NULL : output->account, NULL, 1, false,
+				       true };
+
+		if (of_ns > stamp_ns)
+			break;
+		if (of_ns < stamp_ns)
+			continue;
+		batch->outputs++;
+		shown += !output->is_last;
+		if (!rides_by_span(batch, spans, output->account))
+			buffer_append(&batch->riders, &rider, sizeof(rider));
+	}
+	batch->hidden = MAX(step->running - shown, 0);
+}
+
+void batches_forget(struct batches *batches, const struct steps *steps, int64_t rank,
+		    int64_t stamp_ns)
+{
+	struct span *span, *next;
+	size_t count = 0;
+
+	DL_FOREACH_SAFE (batches->spans, span, next)
+		if (span->rank == rank && span->until_ns <= stamp_ns)
+			drop_span(batches, span);
+	FOR_EACH_ITEM (struct output, output, &batches->outputs[rank]) {
+		if (steps_stamp_of(steps, rank, output->stamp_ns) > stamp_ns)
+			break;
+		account_release(output->account);
+		count++;
+	}
+	buffer_drop_front(&batches->outputs[rank], count * sizeof(struct output));
+}

@@ -1,0 +1,51 @@
+/*
+ * A pass is what one process's GPU did for one step: its work in launch order, cut at the sampler's
+ * copy to the host. Times are the host's.
+ */
+#pragma once
+
+#include "timeline/gpu/usage.h"
+
+struct work {
+	int64_t launched_ns, start_ns, end_ns;
+	struct kernel *kernel;
+	uint32_t thread; /* 0 if its launch was not seen */
+	uint32_t amount; /* a kernel's grid width, or bytes */
+	uint16_t kind, device;
+};
+
+struct pass {
+	struct buffer works;
+	uint32_t thread;      /* that which launched the sampler, or else the last kernel */
+	size_t forward_count; /* the works after these are sampling */
+	bool has_sampler;     /* if not, all but the copy counts as forward */
+	int64_t rows;	      /* requests in the batch, or UNKNOWN */
+	/* Of the last kernel of the forward pass, after which no rank waits for another. */
+	int64_t launched_ns, forward_end_ns;
+	uint16_t device;
+	int64_t end_ns; /* of the copy */
+	struct pass *prev, *next;
+};
+
+/* All zeros has none. */
+struct passes {
+	struct pass *closed; /* oldest first */
+	struct pass open;
+	bool in_tail; /* nothing but more of the same has followed the last cut */
+	bool open_has_kernel;
+	bool knows_sampler; /* this process has run one that the rules name */
+	size_t work_count;
+};
+
+/* Whether it is a copy that moves the KV cache, whichever step is running. */
+bool work_is_aside(const struct work *work, const struct pass *pass);
+
+/* Takes work in launch order. */
+void passes_add(struct passes *passes, const struct work *work);
+/* Makes the two oldest one. */
+void passes_join(struct passes *passes);
+/* Drops the oldest, or with none the work since the last cut. */
+void passes_drop(struct passes *passes);
+/* The oldest work that it holds, or NULL. */
+const struct work *passes_oldest_work(const struct passes *passes);
+void passes_free(struct passes *passes);

@@ -1,0 +1,50 @@
+/* What the GPUs did in a whole run. Time that is in no phase is unattributed. */
+#pragma once
+
+#include <uthash.h>
+
+#include "cupti/records.h"
+#include "timeline/batches.h"
+
+#define MAX_KERNELS 16384
+
+/* What a kernel's name says of its place in a step. */
+enum kernel_role {
+	KERNEL_PLAIN,
+	KERNEL_BATCH,	/* it runs once a step, and its grid is the batch's size plus one */
+	KERNEL_MODEL,	/* the last of these before the sampler ends the forward pass */
+	KERNEL_SAMPLER, /* the next copy to the host ends the step */
+	KERNEL_TAIL,	/* it follows that copy, and still belongs to the step */
+};
+
+/* Copies and memsets count as kernels, with names in square brackets. */
+struct kernel {
+	enum kernel_role role;
+	int64_t calls, total_ns; /* its own durations, whatever ran beside it */
+	double phase_ns[PHASES];
+	UT_hash_handle hh;
+	char name[]; /* as CUPTI gave it */
+};
+
+/* One process's use of one GPU. Overlapping work counts once. */
+struct gpu_device {
+	int64_t pid, rank, index, cupti_version;
+	char *name, *bus_id;
+	int64_t first_ns, last_ns; /* from its first work to the end of its tracing */
+	int64_t records, busy_ns;
+	double phase_ns[PHASES];
+	struct gpu_device *next;
+};
+
+/* All zeros is none. */
+struct gpu_usage {
+	struct gpu_device *devices; /* those with no records were not used */
+	struct kernel *kernels;
+	int64_t steps, steps_attributed; /* of the engine's that ran work while it was traced */
+	int64_t lost;			 /* records dropped, missing, late or with no times */
+};
+
+/* Finds or adds it. */
+struct kernel *usage_kernel(struct gpu_usage *usage, const char *name);
+struct gpu_device *usage_add_device(struct gpu_usage *usage);
+void usage_free(struct gpu_usage *usage);

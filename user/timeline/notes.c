@@ -1,0 +1,87 @@
+#include "timeline/notes.h"
+
+#include <stdio.h>
+
+#define NO_GPU "GPU time is not seen: "
+#define USE_RUN "start the server with 'ttft run --gpu'"
+
+/* A %d stands for the note's detail. */
+static const char *const messages[NOTES] = {
+	[NOTE_TLS] = "some connections use TLS, which ttft cannot read; trace behind the TLS proxy",
+	[NOTE_BYPASSED] =
+		"some socket data moves by io_uring, sendfile or splice, which ttft cannot "
+		"read; those requests are lost or missing",
+	[NOTE_HTTP2] = "some connections use HTTP/2, which ttft cannot read; they get no records",
+	[NOTE_LINK_UNKNOWN] = "the engine's link was not understood, so its time is unattributed; "
+			      "please report the engine's version",
+	[NOTE_LIMIT] = "a request went past one of ttft's limits and is lost; see docs/limits.md",
+	[NOTE_NO_MARKS] = "the engine does not say when it schedules, so its queue and prefill are "
+			  "unattributed; start vLLM without --disable-log-stats",
+	[NOTE_GPU_NOT_BUILT] = NO_GPU "this ttft was built without CUPTI's headers; run "
+				      "scripts/install-cupti.sh, and build it again",
+	[NOTE_GPU_NO_CUDA] =
+		NO_GPU "no process of the server has started CUDA; leave out --gpu, or "
+		       "trace the host that has the GPUs",
+	[NOTE_GPU_NO_AGENT] =
+		NO_GPU "no process of the command started CUDA with ttft's agent; if it "
+		       "clears its environment or starts a container, use 'ttft attach --gpu'",
+	[NOTE_GPU_PTRACE] = NO_GPU "ptrace is refused, or a debugger has the server; run ttft as "
+				   "root, or " USE_RUN,
+	[NOTE_GPU_NO_SAFE_POINT] = NO_GPU "no thread of the server was waiting where the agent can "
+					  "safely be loaded; try again, or " USE_RUN,
+	[NOTE_GPU_SECCOMP] = NO_GPU "the server's seccomp filter might kill it for loading the "
+				    "agent, or cannot be read; " USE_RUN,
+	[NOTE_GPU_UNSUPPORTED] = NO_GPU "loading into a running server needs x86-64, glibc 2.31 or "
+					"later, and no shadow stack; " USE_RUN,
+	[NOTE_GPU_NOT_LOADED] =
+		NO_GPU "the server did not load the agent, which takes its own /proc, "
+		       "a memfd and a thread; " USE_RUN,
+	[NOTE_GPU_IN_USE] = NO_GPU "another ttft is tracing this server's GPU; stop that one first",
+	[NOTE_GPU_NO_CUPTI] = NO_GPU "the server has no libcupti for CUDA 12.1 to 13; install "
+				     "NVIDIA's nvidia-cuda-cupti beside its CUDA runtime",
+	[NOTE_GPU_TAKEN] =
+		NO_GPU "another profiler, such as nsys or PyTorch's, has CUPTI; stop it, "
+		       "and attach again",
+	[NOTE_GPU_REFUSED] = NO_GPU "CUPTI failed with error %d; look that up in NVIDIA's "
+				    "cupti_result.h",
+	[NOTE_GPU_LAPSED] =
+		"GPU tracing stopped, because ttft stood still for 3 s; do not pause it "
+		"or let its output block",
+	[NOTE_GPU_OVERRUN] =
+		"GPU tracing stopped, because CUPTI kept 20 MiB of records back; please "
+		"report the versions of CUDA and the server",
+	[NOTE_GPU_FORK] =
+		"a traced process forked, and the child's GPU time is not seen; if it runs "
+		"the model, have the server spawn its workers",
+	[NOTE_GPU_FRAGILE] =
+		"the server's CUPTI is older than 13.0 Update 1, and can crash in a flush "
+		"or hang in a stop; ttft does both only between launches",
+	[NOTE_GPU_RESTARTED] =
+		"CUPTI before 13.1 Update 1 can mislabel graphs after a first trace, "
+		"so steps may be unattributed; a restart of the server mends that",
+	[NOTE_GPU_STAND_IN] =
+		"the GPU is a stand-in from ttft's tests, so no GPU time here is real",
+	[NOTE_GPU_PIPELINE] =
+		"GPU time is unattributed, because more than two steps are in flight at "
+		"once, as with pipeline parallelism",
+	[NOTE_GPU_WINDOW_OVER] = "the GPU window has ended, and later requests get no GPU times; "
+				 "--gpu=5m gives a longer one",
+	[NOTE_GPU_STAYS] = "the GPU agent and CUPTI stay in the server, idle, until it exits; idle "
+			   "CUPTI may still slow its launches",
+};
+
+void notes_add(struct notes *notes, int64_t note, int64_t detail)
+{
+	if (note < 0 || note >= NOTES)
+		return;
+	notes->seen |= UINT64_C(1) << note;
+	notes->details[note] = detail;
+}
+
+const char *notes_text(const struct notes *notes, enum note note, char text[NOTE_TEXT_BYTES])
+{
+	if (!(notes->seen >> note & 1))
+		return NULL;
+	snprintf(text, NOTE_TEXT_BYTES, messages[note], (int)notes->details[note]);
+	return text;
+}
