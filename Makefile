@@ -89,7 +89,7 @@ $(BUILD)/agent.bin: $(AGENT)
 $(BUILD)/obj/user/probe/agent_image.o: $(BUILD)/agent.bin
 
 STANDIN := build/standin
-standin: $(addprefix $(STANDIN)/,libcupti.so.12 libcupti.so.13 layout.checked victim)
+standin: $(addprefix $(STANDIN)/,libcupti.so.12 libcupti.so.13 layout.checked victim bench)
 
 $(STANDIN)/libcuda.so.1: tests/gpu/driver.c tests/gpu/standin.h
 	@mkdir -p $(@D)
@@ -113,7 +113,8 @@ $(STANDIN)/layout.checked: tests/gpu/layout.c tests/gpu/records.h cupti/layout.h
 
 demo:
 	@scripts/setup.sh install demo
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all
+	@scripts/install-cupti.sh || echo "Going on without the stand-in GPU." >&2
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all $$([ -e $(CUPTI)/installed ] && echo standin)
 	@PYTHON=$(PYTHON) scripts/demo.sh $(ENGINE)
 
 test-full: ENGINES ?= vllm vllm-0.10.2
@@ -130,12 +131,39 @@ test test-full:
 
 lint:
 	@scripts/setup.sh install lint
-	@USER_FLAGS='$(subst ',,$(USER_FLAGS))' BPF_FLAGS='$(BPF_FLAGS)' scripts/lint.sh
+	@scripts/install-cupti.sh
+	@USER_FLAGS='$(subst ',,$(USER_FLAGS)) -isystem $(CUPTI)/13.1/include -DREAL_CUPTI_PATH=""' \
+		BPF_FLAGS='$(BPF_FLAGS)' scripts/lint.sh
 
 bench:
 	@scripts/setup.sh install demo
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all
+	@scripts/install-cupti.sh
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all standin
 	$(PYTHON) scripts/bench.py
+	$(PYTHON) scripts/bench_agent.py
+
+# It installs nothing, so that it runs with no network. Where ttft cannot be built, it uses the kit.
+GPU_PYTHON ?= python3
+GPU_RESULTS ?= build/gpu-check
+KIT := build/gpu-kit
+gpu-check:
+	@if [ -x $(KIT)/ttft ] && ! scripts/setup.sh check 2>/dev/null; then ttft=$(KIT)/ttft; \
+	else ttft=$(BUILD)/ttft; \
+		$(MAKE) --no-print-directory -s -j$$(nproc) all $(if $(TWIN),standin) || exit; fi; \
+	GPU_CHECK_TTFT=$$(realpath $$ttft) PYTHONPATH=tests:$(CURDIR)/$(KIT)/python \
+		$(GPU_PYTHON) -m support.gpu_check $(GPU_RESULTS) $(if $(TWIN),--twin)
+
+KIT_PYTHON ?= 3.12
+gpu-kit:
+	@scripts/setup.sh install venv
+	@scripts/install-cupti.sh
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all
+	@rm -rf $(KIT) && $(PYTHON) -m venv $(KIT)/venv
+	@$(KIT)/venv/bin/pip install -q --target $(KIT)/python --python-version $(KIT_PYTHON) \
+		--only-binary :all: --no-compile pyzmq msgpack && rm -r $(KIT)/venv
+	@$(CC) -static -s -o $(KIT)/ttft $(OBJECTS) $(LIBRARIES) -lz \
+		$(if $(wildcard /usr/lib/$(MACHINE)/libzstd.a),-lzstd)
+	@echo "Copy this tree with $(KIT) to the GPU's machine, and run 'make gpu-check' there."
 
 install: $(BUILD)/ttft
 	install -D -m 755 $< $(DESTDIR)$(PREFIX)/bin/ttft

@@ -11,12 +11,12 @@ if [ ! -x $TOOLS/bin/mypy ]; then
 	$TOOLS/bin/pip install -q mypy==2.5.0 ruff==0.17.8
 fi
 
-clang-format --dry-run -Werror $(find bpf user tests -name '*.[ch]')
+clang-format --dry-run -Werror $(find bpf cupti user tests -name '*.[ch]')
 shellcheck .ci/run scripts/*.sh
 $TOOLS/bin/ruff check -q .
 $TOOLS/bin/ruff format -q --diff scripts tests
 $TOOLS/bin/mypy --no-error-summary scripts
 clang-tidy --quiet bpf/*.c -- $BPF_FLAGS
-find user tests -name '*.c' -print0 | xargs -0 -P "$(nproc)" -I {} \
+find cupti user tests -name '*.c' -print0 | xargs -0 -P "$(nproc)" -I {} \
 	clang-tidy --quiet {} -- $USER_FLAGS -fno-caret-diagnostics
 echo "lint: clean"

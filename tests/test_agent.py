@@ -127,20 +127,15 @@ def test_a_second_ttft_is_told_and_a_stopped_one_lets_go(tmp_path):
             first.await_records(1)
             first.process.send_signal(signal.SIGSTOP)
             wait_for(lambda: not uses_cupti(running), "the agent to stop")
-    assert gpu_truth.is_whole(first.record)
+    assert ttft.is_whole(first.record)
     assert "ttft stood still" in first.log
 
 
 def test_run_loads_it_at_start_up_with_no_ptrace(tmp_path):
-    port = server.free_port()
-    command = ["env", f"PYTHONPATH={server.PYTHONPATH}", sys.executable, "-m", "simulator"]
-    command += ["--port", port, "--async-scheduling", "--gpu", "v2", "--tensor-parallel-size", 2]
-    running = server.Server(["sleep", "60"], port, tmp_path)  # for its client's side only
-    prefix = ["env", f"XDG_CACHE_HOME={tmp_path}", f"STANDIN_TRUTH={running.truth_file}"]
-    with ttft.Trace(tmp_path, "--gpu", "--", *command, command="run", prefix=prefix) as trace:
-        with running:
-            wait_for(lambda: "GPU kernels are on in 2 processes" in trace.log, "the agents")
-            client.ask(running, client.chat_request(1000))
+    flags = ["--async-scheduling", "--gpu", "v2", "--tensor-parallel-size", 2]
+    with ttft.simulator_under_run(tmp_path, ["--gpu"], *flags) as (trace, running):
+        wait_for(lambda: "GPU kernels are on in 2 processes" in trace.log, "the agents")
+        client.ask(running, client.chat_request(1000))
         trace.await_records(1)
         for pid in {entry["pid"] for entry in running.truth() if "members" in entry}:
             maps = Path(f"/proc/{pid}/maps").read_text()

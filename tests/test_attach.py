@@ -189,15 +189,11 @@ def test_a_closed_pipe_still_finishes_the_capture(tmp_path, simulator):
 
 @pytest.mark.parametrize("link", [[], ["--tcp-link"]], ids=["unix", "tcp"])
 def test_run_follows_a_server_from_its_birth_and_passes_signals_on(tmp_path, link):
-    port = server.free_port()
-    command = ["env", f"PYTHONPATH={server.PYTHONPATH}", sys.executable, "-m", "simulator"]
-    command += ["--port", port, "--async-scheduling", *link]
-    running = server.Server(["sleep", "60"], port, tmp_path)  # for its client's side only
-    with ttft.Trace(tmp_path, "--", *command, command="run") as trace, running:
+    with ttft.simulator_under_run(tmp_path, [], "--async-scheduling", *link) as (trace, running):
         client.ask(running, client.chat_request(1000))
     assert (trace.record["join"], trace.record["unattributed_ms"]) == ("exact", 0)
     run = ttft.report(trace.capture)["runs"][0]
-    assert (run["engine"], run["port"], run["scheduling"]) == ("vllm", port, "async")
+    assert (run["engine"], run["port"], run["scheduling"]) == ("vllm", running.port, "async")
 
 
 def test_run_gives_the_commands_code_and_keeps_its_output_out_of_the_results():

@@ -44,7 +44,7 @@ def test_times_match_the_gpus_own_log(tmp_path, flags):
             client.ask_all(running, client.mixed_requests(40), 12)
         log = running.truth()
     records = trace.records
-    assert [gpu_truth.is_whole(record) for record in records] == [True] * 43
+    assert [ttft.is_whole(record) for record in records] == [True] * 43
     share, mark = gpu_truth.check_records(records, log)
     print(f"\n{flags}: unshared phases within {share:.2f}%, prefilled within {mark:.3f} ms")
     gpu_truth.check_conservation(trace, log)
@@ -111,7 +111,7 @@ def test_attaching_under_load_and_a_window_that_ends(tmp_path):
         with ttft.Trace(tmp_path, running.pid, "--gpu=2s") as trace:
             load.result()
             assert not server.uses_cupti(running)
-    whole = [record for record in trace.records if gpu_truth.is_whole(record)]
+    whole = [record for record in trace.records if ttft.is_whole(record)]
     assert len(whole) > 10
     assert trace.records[-1]["gpu_prefill_ms"] is None
     assert "the GPU window has ended" in trace.log
@@ -144,7 +144,7 @@ def test_a_server_in_a_time_namespace(tmp_path):
     prefix = ["unshare", "--time", "--monotonic", "5000", "--fork", "--kill-child"]
     with server.simulator(tmp_path, "--gpu", "v2", prefix=prefix) as running:
         record = trace_requests(tmp_path, running, faulty(device_s=0.05)).record
-    assert gpu_truth.is_whole(record)
+    assert ttft.is_whole(record)
     assert about(record["prefill_ms"], 50)
 
 

@@ -30,6 +30,7 @@ def test_the_demo_prints_a_breakdown_and_leaves_a_capture():
     result = make("demo")
     assert "40 requests: 40 ok" in result.stdout, result.stderr
     assert "engine wait" in result.stdout
+    assert "1 Stand-in GPU" in result.stdout
     assert len(ttft.report(ROOT / "build/demo.ttft")["requests"]) == 40
 
 
@@ -49,6 +50,28 @@ def test_the_demo_on_a_real_model():
     assert {(r["outcome"], r["join"], r["unattributed_ms"]) for r in records} == {
         ("ok", "exact", 0)
     }
+
+
+def test_without_cuptis_headers_it_builds_and_says_what_it_lacks(tmp_path):
+    built = make("-j2", f"BUILD={tmp_path}", "CUPTI_INCLUDE=", "CFLAGS=-O0")
+    assert (built.returncode, "No CUPTI headers" in built.stderr) == (0, True)
+    result = ttft.run("run", "--gpu", "--probes", "none", "true", binary=tmp_path / "ttft")
+    assert (result.returncode, "built without CUPTI's headers" in result.stderr) == (0, True)
+
+
+@pytest.mark.usefixtures("_bpf")
+@pytest.mark.parametrize("bpf", [True, False], ids=["bpf", "no-bpf"])
+def test_gpu_checks_cpu_twin(tmp_path, request, bpf):
+    if "vllm" not in request.config.getoption("engines").split():
+        pytest.skip("it takes the PyTorch of ENGINES=vllm")
+    prefix = [] if bpf else ["setpriv", "--bounding-set=-bpf,-perfmon,-sys_admin"]
+    python = f"GPU_PYTHON={ROOT}/.engines/vllm/bin/python"
+    result = make("gpu-check", "TWIN=1", python, f"GPU_RESULTS={tmp_path}", prefix=prefix)
+    page = (tmp_path / "results.md").read_text()
+    assert result.returncode == 0, page
+    assert "no figure here is from a GPU" in page
+    assert (page.count("| ok |"), "checked alone" in page) == ((30, False) if bpf else (10, True))
+    assert len(list(tmp_path.glob("*.ttft"))) == 4
 
 
 def test_the_readme_shows_what_the_bundled_capture_gives():

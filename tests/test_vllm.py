@@ -109,7 +109,7 @@ def check_gpu_time(folder, server):
         trace = trace_load(folder, server, requests, in_flight, ["--gpu=5m"])
         log = settled_truth(server, trace.records)[before:]
         before += len(log)
-        whole = [record for record in trace.records if gpu_truth.is_whole(record)]
+        whole = [record for record in trace.records if ttft.is_whole(record)]
         assert len(whole) >= 0.99 * len(requests)
         share, mark = gpu_truth.check_records(whole, log)
         if len(whole) == len(requests):

@@ -13,6 +13,7 @@ These act on the step that it starts in, and all but the first two need --gpu:
   burst         that many more kernels are launched first
   fork          the worker forks, and the child launches
   cupti         a fault of tests/gpu/cupti.c
+  profile       with --model, torch.profiler starts or stops
 """
 
 import array
@@ -22,10 +23,10 @@ import signal
 import time
 import uuid
 
-import msgpack
 import zmq
 import zmq.asyncio
 
+from simulator.packing import pack, unpack
 from ttft_standin import log_truth
 
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked"
@@ -62,7 +63,7 @@ class Server:
 
     async def read_outputs(self):
         while True:
-            step = msgpack.unpackb(await self.outputs.recv())
+            step = unpack(await self.outputs.recv())
             for output in step["outputs"] if self.options.layout == "map" else step[1]:
                 id_, _, _, _, _, finish = output[self.options.layout == "shifted" :][:6]
                 if id_ in self.queues:
@@ -90,7 +91,7 @@ class Server:
             fields[1], trailer = ["<i4", [len(tokens)], 1], [array.array("i", tokens).tobytes()]
             fields += [None, False, reply_id]
         self.queues[id_] = asyncio.Queue()
-        message = [self.engine, b"\0", msgpack.packb(fields), *trailer]
+        message = [self.engine, b"\0", pack(fields), *trailer]
         submitted = time.monotonic()
         await self.requests.send_multipart(message)
         log_truth(submitted=submitted, id=id_)
@@ -114,7 +115,7 @@ class Server:
         await asyncio.gather(replying, leaving, return_exceptions=True)
         del self.queues[id_]
         if left and not fault.get("no_abort"):
-            await self.requests.send_multipart([self.engine, b"\1", msgpack.packb([id_])])
+            await self.requests.send_multipart([self.engine, b"\1", pack([id_])])
 
     async def reply(self, request, reply_id, queue, writer):
         def event(delta, finish=None):

@@ -5,10 +5,10 @@ import dataclasses
 import os
 import time
 
-import msgpack
 import zmq
 
 from simulator import devices
+from simulator.packing import pack, unpack
 from ttft_standin import log_truth
 
 QUEUED, SCHEDULED = 1, 2
@@ -66,7 +66,7 @@ class Engine:
                 self.report(*self.in_flight.popleft())
 
     def receive(self, kind, body):
-        message = msgpack.unpackb(body)
+        message = unpack(body)
         if kind == b"\1":
             self.waiting = collections.deque(job for job in self.waiting if job.id not in message)
             self.running = [job for job in self.running if job.id not in message]
@@ -112,7 +112,7 @@ class Engine:
         if self.options.disable_log_stats:
             stats = None
         if outputs or stats:
-            self.outputs.send(msgpack.packb(LAYOUTS[self.options.layout](outputs, stats, stamp)))
+            self.outputs.send(pack(LAYOUTS[self.options.layout](outputs, stats, stamp)))
         log_truth(start=start, end=end, batch=members, dp_rank=0)
 
     def sample(self, job):

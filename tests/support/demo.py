@@ -35,7 +35,11 @@ def main(engine, *attach):
             starting, load = vllm.with_real_model(Path(folder)), (40, 0.8, [20, 100, 700])
         else:
             say("Starting the simulator, which speaks vLLM's protocols and has no model.")
-            starting, load = server.simulator(Path(folder)), (40, 12, [10, 80, 700])
+            flags = []
+            if (server.ROOT / "build/standin/libcupti.so.13").exists():
+                flags = ["--gpu", "v2", "--async-scheduling", "--tensor-parallel-size", 2]
+                attach = [*attach, "--gpu"]
+            starting, load = server.simulator(Path(folder), *flags), (40, 12, [10, 80, 700])
         with starting as running:
             client.ask(running, client.chat_request())
             command = [*attach, str(running.pid), "--count", str(load[0]), "--duration", "10m"]

@@ -8,16 +8,10 @@ import pytest
 from support import truth
 
 PHASES = ["prefill", "sample", "decode"]
-FIELDS = [f"gpu_{phase}_ms" for phase in PHASES]
-FIELDS += ["first_sample_ms", "prefill_own_ms", "prefill_others_ms", "prefill_idle_ms"]
 
 
 def union_ms(intervals):
-    total = reached = 0
-    for start, end in sorted(intervals):
-        total += max(0, end - max(start, reached))
-        reached = max(reached, end)
-    return total / 1e6
+    return truth.union(intervals) / 1e6
 
 
 @dataclasses.dataclass
@@ -49,10 +43,6 @@ def true_jobs(log):
                 job.prefilled = max(job.prefilled, max(end for _, end in step["forward"]) / 1e9)
                 job.ranks_sampled.add(pid)
     return jobs
-
-
-def is_whole(record):
-    return all(record[field] is not None for field in FIELDS) and record["unattributed_ms"] == 0
 
 
 def check_records(records, log):

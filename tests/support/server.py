@@ -14,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TESTS = ROOT / "tests"
-PYTHONPATH = f"{TESTS}:{TESTS / 'standin'}"
+PYTHONPATH = f"{TESTS}:{TESTS / 'standin'}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
 CLONE_NEWNET = 0x40000000
 OWN_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 
@@ -42,6 +42,8 @@ class Server:
         self.port, self.own_network = port, own_network
         self.log, self.truth_file = folder / "server.log", folder / "truth.jsonl"
         self.truth_file.touch()
+        if not command:  # someone else starts it
+            return
         env = {**os.environ, "STANDIN_TRUTH": str(self.truth_file), **(env or {})}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
@@ -115,9 +117,13 @@ def uses_cupti(running):
     return any(entry["subscribed"] or entry["enabled"] for entry in latest.values())
 
 
-def simulator(folder, *flags, prefix=(), own_network=False):
-    port = free_port()
+def simulator_command(port, *flags):
     if not any(str(flag).endswith("async-scheduling") for flag in flags):
         flags = [*flags, "--no-async-scheduling"]
-    command = [*prefix, sys.executable, "-m", "simulator", "--port", port, *flags]
+    return [sys.executable, "-m", "simulator", "--port", port, *flags]
+
+
+def simulator(folder, *flags, prefix=(), own_network=False):
+    port = free_port()
+    command = [*prefix, *simulator_command(port, *flags)]
     return Server(command, port, folder, {"PYTHONPATH": PYTHONPATH}, own_network)

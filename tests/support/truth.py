@@ -9,6 +9,14 @@ def percentile(values, percent):
     return sorted(values)[math.ceil(len(values) * percent / 100) - 1]
 
 
+def union(intervals):
+    total, reached = 0, -math.inf
+    for start, end in sorted(intervals):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
+
+
 def true_marks(truth):
     """Each engine id's submitted, started and sampled, in monotonic seconds."""
     marks = {entry["id"]: {"submitted": entry["submitted"]} for entry in truth if "id" in entry}

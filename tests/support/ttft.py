@@ -1,16 +1,20 @@
 """Drives the real binary."""
 
+import contextlib
 import json
+import os
 import signal
 import subprocess
 import tempfile
 import zlib
 from pathlib import Path
 
+from support import server
 from support.server import ROOT, read_jsonl, wait_for
 
-BINARY = ROOT / "build/ttft"
-SANITIZED = ROOT / "build/sanitized/ttft"
+# gpu-check names its one binary.
+BINARY = Path(os.environ.get("GPU_CHECK_TTFT") or ROOT / "build/ttft")
+SANITIZED = Path(os.environ.get("GPU_CHECK_TTFT") or ROOT / "build/sanitized/ttft")
 COMPONENTS = ["network", "queue", "frontend", "prefill", "first_sample", "withheld", "unattributed"]
 PARTS = {
     "network": ["upload", "transmit", "rtt"],
@@ -32,6 +36,12 @@ def report(*arguments):
 
 def microseconds(record, names):
     return sum(round((record[f"{name}_ms"] or 0) * 1000) for name in names)
+
+
+def is_whole(record):
+    """Whether it has every component and GPU time."""
+    names = [*COMPONENTS[:5], "prefill_own", "gpu_prefill", "gpu_sample", "gpu_decode"]
+    return all(record[f"{name}_ms"] is not None for name in names) and not record["unattributed_ms"]
 
 
 def check_sums(record):
@@ -106,3 +116,17 @@ class Trace:
 
     def await_records(self, count):
         wait_for(lambda: len(self.records) >= count, f"{count} records")
+
+
+@contextlib.contextmanager
+def simulator_under_run(folder, options, *flags):
+    """Gives the trace of `ttft run`, and the simulator that it started."""
+    port = server.free_port()
+    command = ["--", *server.simulator_command(port, *flags)]
+    running = server.Server(None, port, folder)
+    prefix = ["env", f"PYTHONPATH={server.PYTHONPATH}", f"XDG_CACHE_HOME={folder}"]
+    prefix.append(f"STANDIN_TRUTH={running.truth_file}")
+    with Trace(folder, *options, *command, command="run", prefix=prefix) as trace:
+        running.process, running.log = trace.process, trace.errors
+        wait_for(running.healthy, "the server", timeout_s=120)
+        yield trace, running

@@ -91,11 +91,7 @@ bool procfs_has_mapped(int pid, const char *text)
 
 bool procfs_is_hidden(int pid)
 {
-	char *maps = procfs_read(pid, "maps");
-	bool hidden = !maps && errno == EACCES;
-
-	free(maps);
-	return hidden;
+	return !procfs_namespace(pid, "pid") && errno == EACCES;
 }
 
 char **procfs_argv(int pid)

@@ -91,7 +91,7 @@ void batches_add_span(struct batches *batches, const struct steps *steps, struct
 	span.account->steps_due[span.phase] += count - (span.phase == PHASE_DECODE);
 	*new = span;
 	new->account = hold(span.account);
-	new->tokens = MAX(span.tokens / (double)count, 1);
+	new->steps = count;
 	DL_APPEND(batches->spans, new);
 }
 
@@ -111,9 +111,9 @@ void batches_gather(const struct batches *batches, const struct steps *steps, in
 	const struct step *before = steps_before(steps, rank, step->stamp_ns);
 	int64_t stamp_ns = step->stamp_ns, shown = 0;
 
-	batch->riders.size = batch->outputs = 0;
+	batch->riders.size = batch->outputs = batch->last_outputs = 0;
 	batch->scheduled_ns = UNKNOWN;
-	for (const struct span *span = batches->spans; span; span = span->next) {
+	for (struct span *span = batches->spans; span; span = span->next) {
 		if (span->rank != rank)
 			continue;
 		/* An async engine counts a job as running a step early. One with a token is counted
@@ -123,8 +123,8 @@ void batches_gather(const struct batches *batches, const struct steps *steps, in
 		if (stamp_ns <= span->from_ns || stamp_ns > span->until_ns)
 			continue;
 
-		struct rider rider = { span->account, span, span->tokens,
-				       !before || before->stamp_ns <= span->from_ns,
+		struct rider rider = { span->account, span, MAX(span->tokens / (double)span->steps, 1),
+				       !before || before->stamp_ns <= MAX(span->from_ns, span->skipped_ns),
 				       span->gives_token && stamp_ns == span->until_ns };
 
 		buffer_append(&batch->riders, &rider, sizeof(rider));
@@ -143,11 +143,20 @@ void batches_gather(const struct batches *batches, const struct steps *steps, in
 		if (of_ns < stamp_ns)
 			continue;
 		batch->outputs++;
-		shown += !output->is_last;
+		batch->last_outputs += output->is_last;
 		if (!rides_by_span(batch, spans, output->account))
 			buffer_append(&batch->riders, &rider, sizeof(rider));
 	}
-	batch->hidden = MAX(step->running - shown, 0);
+	batch->hidden = MAX(step->running - shown - (batch->outputs - batch->last_outputs), 0);
+}
+
+void batches_skip(const struct batch *batch, const struct step *step)
+{
+	FOR_EACH_RIDER (rider, batch) {
+		rider->span->skipped_ns = step->stamp_ns;
+		rider->span->steps = MAX(rider->span->steps - 1, 1);
+		rider->account->steps_due[rider->span->phase]--;
+	}
 }
 
 void batches_forget(struct batches *batches, const struct steps *steps, int64_t rank,

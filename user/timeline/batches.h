@@ -33,6 +33,7 @@ struct span {
 	struct account *account;
 	int64_t rank, scheduled_ns;
 	int64_t from_ns, until_ns; /* those steps ended after the one, and up to the other */
+	int64_t steps, skipped_ns; /* the stamp of one that turned out to be empty */
 	double tokens;
 	enum phase phase; /* decode, if it is computed again after a preemption */
 	bool is_first, gives_token;
@@ -41,14 +42,14 @@ struct span {
 
 struct rider {
 	struct account *account; /* NULL for a job that ttft does not know */
-	const struct span *span; /* NULL for a plain decode */
+	struct span *span; /* NULL for a plain decode */
 	double tokens;
 	bool opens_span, gets_token;
 };
 
 struct batch {
 	struct buffer riders; /* struct rider */
-	int64_t outputs;
+	int64_t outputs, last_outputs;
 	int64_t hidden;	      /* jobs that the engine counted as running, and none has shown */
 	int64_t scheduled_ns; /* the latest at which a rider was, or UNKNOWN */
 };
@@ -66,12 +67,14 @@ void batches_free(struct batches *batches);
 /* An output that holds a token. account may be NULL. */
 void batches_add_output(struct batches *batches, const struct event *output,
 			struct account *account, bool is_first);
-/* tokens is that of the whole span, and is spread evenly over its steps. */
+/* Its tokens are spread evenly over its steps. */
 void batches_add_span(struct batches *batches, const struct steps *steps, struct span span);
 
 /* What is known so far. The riders last until the next batches_forget(). */
 void batches_gather(const struct batches *batches, const struct steps *steps, int64_t rank,
 		    const struct step *step, struct batch *batch);
+/* Takes a step that ran nothing out of the spans that open with it. */
+void batches_skip(const struct batch *batch, const struct step *step);
 /* Drops all of that rank's that no step after that stamp needs. */
 void batches_forget(struct batches *batches, const struct steps *steps, int64_t rank,
 		    int64_t stamp_ns);

@@ -223,8 +223,8 @@ static void resume(struct jobs *jobs, struct job *job)
 					steps_effective_ns(&jobs->steps, job->rank, job->resumed_ns,
 							   job->last.stamp_ns, &estimated),
 					job->last.stamp_ns,
-					(double)(MAX(job->prompt_tokens, 0) + job->tokens),
-					PHASE_DECODE, .gives_token = true });
+					.tokens = (double)(MAX(job->prompt_tokens, 0) + job->tokens),
+					.phase = PHASE_DECODE, .gives_token = true });
 	job->resumed_ns = UNKNOWN;
 }
 

@@ -18,6 +18,8 @@
 #define RIDER_WAIT_NS (30 * NS_PER_S)
 /* A pass or an output waits this long for its step. */
 #define STEP_WAIT_NS (10 * NS_PER_S)
+/* The most that an engine takes between reporting a step and scheduling another. */
+#define BETWEEN_STEPS_NS (2 * NS_PER_MS)
 /* How late CUPTI may put the end of a kernel. */
 #define CLOCK_SLACK_NS (250 * NS_PER_US)
 
@@ -25,6 +27,7 @@ struct rank {
 	int64_t settled_ns; /* the last step's stamp */
 	int64_t dispatched_ns;
 	struct precedent precedent;
+	bool ended_jobs, ran_for_nobody; /* the last step did */
 };
 
 struct gpu {
