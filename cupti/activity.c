@@ -4,6 +4,8 @@
 #include "cupti/agent.h"
 #include "cupti/layout.h"
 
+#define NAME_PROBES 8
+#define BATCH_RECORDS 64
 #define FIELD(type, record, offset) (*(const type *)((const char *)(record) + (offset)))
 
 /*
@@ -13,8 +15,6 @@
 static const char *names[AGENT_MAX_NAMES];
 static pthread_mutex_t names_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool expects_unfinished;
-
-#define NAME_PROBES 8
 
 void activity_forget_names(void)
 {
@@ -39,7 +39,7 @@ static uint32_t name_id(const char *name)
 	return names[at] ? at + 1 : 0;
 }
 
-static void send_kernel(const CUpti_Activity *record, struct gpu_work *work)
+static void read_kernel(const CUpti_Activity *record, struct gpu_work *work)
 {
 	const char *name = FIELD(char *const, record, KERNEL_AT_NAME);
 
@@ -48,14 +48,10 @@ static void send_kernel(const CUpti_Activity *record, struct gpu_work *work)
 	work->device = FIELD(uint32_t, record, KERNEL_AT_DEVICE);
 	work->stream = FIELD(uint32_t, record, KERNEL_AT_STREAM);
 	work->amount = FIELD(uint32_t, record, KERNEL_AT_GRID_X);
-	/* The id must not pass to another name before this is in the ring. */
-	pthread_mutex_lock(&names_lock);
 	work->name = name ? name_id(name) : 0;
-	ring_put_work(work);
-	pthread_mutex_unlock(&names_lock);
 }
 
-static void send_copy(const CUpti_Activity *record, struct gpu_work *work)
+static void read_copy(const CUpti_Activity *record, struct gpu_work *work)
 {
 	uint8_t direction = FIELD(uint8_t, record, COPY_AT_DIRECTION);
 	bool is_peer = record->kind == CUPTI_ACTIVITY_KIND_MEMCPY2;
@@ -73,25 +69,47 @@ static void send_copy(const CUpti_Activity *record, struct gpu_work *work)
 	work->device = FIELD(uint32_t, record, COPY_AT_DEVICE);
 	work->stream = FIELD(uint32_t, record, COPY_AT_STREAM);
 	work->amount = FIELD(uint64_t, record, COPY_AT_BYTES);
-	ring_put_work(work);
+}
+
+static bool is_wanted(const CUpti_Activity *record)
+{
+	return (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL ||
+		record->kind == CUPTI_ACTIVITY_KIND_MEMCPY ||
+		record->kind == CUPTI_ACTIVITY_KIND_MEMCPY2 ||
+		record->kind == CUPTI_ACTIVITY_KIND_MEMSET) &&
+	       (FIELD(int64_t, record, AT_END) || !expects_unfinished);
+}
+
+/* CUPTI is not called under the lock, which keeps a name's id its own until it is in the ring. */
+static void send_batch(const CUpti_Activity *const *records, size_t count)
+{
+	pthread_mutex_lock(&names_lock);
+	for (size_t i = 0; i < count; i++) {
+		struct gpu_work work = { .start_ns = FIELD(int64_t, records[i], AT_START),
+					 .end_ns = FIELD(int64_t, records[i], AT_END) };
+
+		if (records[i]->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
+			read_kernel(records[i], &work);
+		else
+			read_copy(records[i], &work);
+		ring_put_work(&work);
+	}
+	pthread_mutex_unlock(&names_lock);
 }
 
 void activity_send(uint8_t *buffer, size_t used)
 {
+	const CUpti_Activity *batch[BATCH_RECORDS];
 	CUpti_Activity *record = NULL;
+	size_t count = 0;
 
 	while (used && cupti.ActivityGetNextRecord(buffer, used, &record) == CUPTI_SUCCESS) {
-		bool is_kernel = record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
-
-		if (!is_kernel && record->kind != CUPTI_ACTIVITY_KIND_MEMCPY &&
-		    record->kind != CUPTI_ACTIVITY_KIND_MEMCPY2 &&
-		    record->kind != CUPTI_ACTIVITY_KIND_MEMSET)
-			continue;
-
-		struct gpu_work work = { .start_ns = FIELD(int64_t, record, AT_START),
-					 .end_ns = FIELD(int64_t, record, AT_END) };
-
-		if (work.end_ns || !expects_unfinished)
-			(is_kernel ? send_kernel : send_copy)(record, &work);
+		if (is_wanted(record))
+			batch[count++] = record;
+		if (count == BATCH_RECORDS) {
+			send_batch(batch, count);
+			count = 0;
+		}
 	}
+	send_batch(batch, count);
 }

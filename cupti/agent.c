@@ -65,6 +65,8 @@ static enum agent_state await_tick(struct session *session, enum agent_state sta
 		if (shared->session != session->number ||
 		    shared->stopped_session == session->number)
 			return AGENT_STOPPED;
+		if (state == AGENT_TRACING && buffers_overrun())
+			return AGENT_OVERRUN;
 		if (left_ns <= 0)
 			return is_alive(session) ? state : AGENT_LAPSED;
 		await_bell(bell, &(struct timespec){ .tv_nsec = left_ns });

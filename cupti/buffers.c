@@ -66,6 +66,8 @@ void CUPTIAPI buffers_lend(uint8_t **buffer, size_t *size, size_t *max_records)
 		lent++;
 	}
 	set_locked(false);
+	if (shared && lent == MOST_LENT)
+		agent_wake(shared);
 	*buffer = index < BUFFERS ? pool + index * BUFFER_BYTES : NULL;
 	*size = *buffer ? BUFFER_BYTES : 0;
 	*max_records = 0;

@@ -4,8 +4,11 @@
  */
 #pragma once
 
+#include <linux/futex.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* An agent is never unloaded, so raise the number in both with any change to this file. */
 #define AGENT_LIBRARY_NAME "ttft-agent-1"
@@ -90,3 +93,9 @@ struct agent_memory {
 	_Alignas(64) _Atomic uint64_t tail; /* the next to read */
 	_Alignas(4096) struct agent_slot slots[AGENT_SLOTS];
 };
+
+static inline void agent_wake(struct agent_memory *memory)
+{
+	memory->bell++;
+	syscall(SYS_futex, &memory->bell, FUTEX_WAKE, 1, NULL, NULL, 0);
+}

@@ -204,7 +204,7 @@ enum agent_state trace_tick(void)
 	if (may_call_now())
 		cupti.ActivityFlushAll(0);
 	send_clock();
-	return is_displaced() ? AGENT_TAKEN : buffers_overrun() ? AGENT_OVERRUN : AGENT_TRACING;
+	return is_displaced() ? AGENT_TAKEN : AGENT_TRACING;
 }
 
 static void nap(void)

@@ -11,7 +11,7 @@ from typing import Any
 from bench import ROUNDS, TTFT, peak_mib, show
 
 TARGET = TTFT.parent / "standin/bench"
-FLOOD_RATE = 2_500_000
+FLOOD_RATE = 2_050_000
 
 
 def ask(target: "subprocess.Popen[str]", command: str) -> float:

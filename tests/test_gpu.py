@@ -94,7 +94,7 @@ def test_the_report_names_the_top_kernels_and_the_stand_in(tmp_path, gpu_server)
 def test_a_model_that_matches_no_rule(tmp_path, scheduling):
     with server.simulator(tmp_path, "--gpu", "unknown", scheduling) as running:
         record = trace_requests(tmp_path, running, client.chat_request(700)).record
-    true = gpu_truth.true_jobs(running.truth())[record["engine_request_id"]].ms
+    true = gpu_truth.true_jobs(running.truth(), [record])[record["engine_request_id"]].ms
     assert record["gpu_prefill_ms"] == pytest.approx(true["prefill"] + true["sample"], rel=0.01)
     assert record["gpu_decode_ms"] == pytest.approx(true["decode"], rel=0.01)
     assert record["gpu_sample_ms"] is None

@@ -66,6 +66,8 @@ def settled_truth(server, records):
 def trace_load(folder, server, requests, in_flight=32, options=()):
     with ttft.Trace(folder, server.pid, *options) as trace:
         replies = client.ask_all(server, requests, in_flight)
+        if options:
+            trace.await_records(len(requests))  # and so the step that may follow the last
     records = trace.records
     assert sorted(r["response_id"] for r in records) == sorted(reply.id for reply in replies)
     for record in records:
@@ -103,17 +105,28 @@ def test_ttft_is_what_the_client_felt_to_the_millisecond(tmp_path, vllm):
 
 
 def check_gpu_time(folder, server):
-    before = len(server.truth())
     alone = [client.chat_request(size) for size in (20, 400, 1400)]
-    for requests, in_flight in (alone, 1), (client.mixed_requests(200), 32):
+    # The worker goes through the alphabet, so these stop as a real model does: unforeseen.
+    stopping = [
+        client.chat_request(size, max_tokens=40, stop_token_ids=[3 + ord("a"), 3 + ord("n")])
+        for size in [30, 100, 600, 45] * 5
+    ]
+    for requests, in_flight in [
+        (alone, 1),
+        (stopping, 1),
+        (stopping, 3),
+        (client.mixed_requests(200), 32),
+    ]:
+        before = len(server.truth())
         trace = trace_load(folder, server, requests, in_flight, ["--gpu=5m"])
         log = settled_truth(server, trace.records)[before:]
-        before += len(log)
         whole = [record for record in trace.records if ttft.is_whole(record)]
         assert len(whole) >= 0.99 * len(requests)
         share, mark = gpu_truth.check_records(whole, log)
         if len(whole) == len(requests):
             gpu_truth.check_conservation(trace, log)
+        if requests is alone and server.setup.release == CURRENT:
+            assert not any(name.startswith("gpu_") for r in whole for name in r["estimated"])
         print(f"\n{server.setup}: {len(whole)} whole; {share:.2f}% and {mark:.3f} ms at the worst")
     truth.check_marks(trace.records, server.truth())
 

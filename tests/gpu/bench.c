@@ -28,7 +28,8 @@ static CUpti_SubscriberHandle subscriber;
 
 static int ascending(const void *a, const void *b)
 {
-	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+	return (*(const double *)a > *(const double *)b) -
+	       (*(const double *)a < *(const double *)b);
 }
 
 static double time_launches(void)
@@ -41,7 +42,8 @@ static double time_launches(void)
 
 		for (int j = 0; j < BATCH_LAUNCHES; j++)
 			standin_launch("cuLaunchKernel", &kernel, 1);
-		took_ns[i] = (double)(standin_clock_ns(CLOCK_MONOTONIC) - start_ns) / BATCH_LAUNCHES;
+		took_ns[i] =
+			(double)(standin_clock_ns(CLOCK_MONOTONIC) - start_ns) / BATCH_LAUNCHES;
 		usleep(1000);
 	}
 	qsort(took_ns, BATCHES, sizeof(*took_ns), ascending);
@@ -51,27 +53,30 @@ static double time_launches(void)
 static double flood(double rate)
 {
 	static const char *const names[] = { "norm", "product", "attention", "activation" };
-	static struct operation graph[GRAPH_NODES];
+	static struct operation graph[GRAPH_NODES], copy = { COPY_TO_HOST, .duration_ns = 200 };
 	int64_t start_ns = standin_clock_ns(CLOCK_MONOTONIC), records = 0;
 	double took_ns;
 
 	/* Over all the streams, or the device could not finish them so fast. */
 	for (int i = 0; i < GRAPH_NODES; i++)
-		graph[i] = (struct operation){ KERNEL, 0, i % 8, 1, names[i % 4], .duration_ns = 200 };
+		graph[i] =
+			(struct operation){ KERNEL, 0, i % 8, 1, names[i % 4], .duration_ns = 200 };
 	while ((took_ns = (double)(standin_clock_ns(CLOCK_MONOTONIC) - start_ns)) < FLOOD_NS) {
 		if ((double)records > rate * took_ns / 1e9) {
 			usleep(200);
 			continue;
 		}
 		standin_launch("cuGraphLaunch", graph, GRAPH_NODES);
-		records += GRAPH_NODES;
+		standin_launch("cuMemcpyDtoHAsync_v2", &copy, 1);
+		records += GRAPH_NODES + 1;
 	}
 	return (double)records / took_ns * 1e9;
 }
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */
-static void ignore(void *context, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data)
+static void ignore(void *context, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+		   const void *data)
 {
 }
 

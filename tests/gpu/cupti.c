@@ -170,9 +170,10 @@ static void deliver(bool only_full, bool forced)
 
 static void *deliver_full_buffers(void *unused)
 {
-	for (;;) {
-		usleep(1000 * (period_ms ?: 1000));
-		deliver(true, false);
+	for (uint32_t ms = 0;; ms += 10) {
+		usleep(10 * 1000);
+		if (ms % (period_ms ?: 1000) < 10)
+			deliver(true, false);
 	}
 	return unused;
 }

@@ -337,6 +337,30 @@ TEST(a_step_run_for_a_job_that_had_stopped_is_not_the_next_jobs)
 	assert_ms(1, F_GPU_PREFILL, 30);
 }
 
+TEST(the_clean_up_after_that_step_is_not_a_first_chunk)
+{
+	/* The second time, the engine's own thread launches, and so reports the clean-up late. */
+	for (int clean_up_ms = 27; clean_up_ms < 60; clean_up_ms += 30) {
+		start_with_gpu(SCHEDULING_ASYNC);
+		lone_request(10, "a", 21);
+		pass(10, 10, 20);
+		pass(11, 20.5, 25);
+		step(26, 0, 0);
+		submit_prompt(24, "b", 10);
+		pass(26.5, 26.5, 56);
+		step(clean_up_ms, 0, 1);
+		pass(57.5, 57.5, 60);
+		first_output(61, "b", 26.1);
+		step(62, 1, 0);
+		last_output(62, "b");
+		answer(63, "b");
+		finish();
+		assert_ms(1, F_GPU_PREFILL, 29.5);
+		assert_ms(1, F_PREFILL, 29.9);
+		assert_ms(1, F_GPU_DECODE, 3);
+	}
+}
+
 TEST(ranks_add_up_and_the_slowest_sets_the_marks)
 {
 	start_with_gpu(SCHEDULING_SYNC);

@@ -20,6 +20,8 @@
 #include "probe/tracer.h"
 
 #define POLL_MS 20
+/* An agent's ring cannot wake us as it fills. */
+#define AGENT_POLL_MS 5
 /* How long an event may take from its probe to the merger. */
 #define WATERMARK_LAG_NS (50 * NS_PER_MS)
 #define RESCAN_NS (500 * NS_PER_MS)
@@ -257,7 +259,7 @@ static void await_agents(struct session *session, int64_t wait_ns)
 
 		if (!(census.window_is_over ? census.tracing : census.starting))
 			return;
-		poll(NULL, 0, POLL_MS / 4);
+		poll(NULL, 0, AGENT_POLL_MS);
 	}
 }
 
@@ -329,7 +331,9 @@ bool session_trace(struct session *session, int wake_fd)
 	};
 
 	while (!session->error && results_want_more(&session->results)) {
-		poll(fds, ARRAY_SIZE(fds), POLL_MS);
+		poll(fds, ARRAY_SIZE(fds),
+		     session->agents && agents_count(session->agents).tracing ? AGENT_POLL_MS :
+										POLL_MS);
 		if (fds[0].revents || fds[1].revents)
 			return fds[0].revents;
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/futex.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,12 +32,6 @@ struct agent {
 	struct work_base base;
 	char device[64];
 };
-
-static void ring_bell(struct agent_memory *shared)
-{
-	shared->bell++;
-	syscall(SYS_futex, &shared->bell, FUTEX_WAKE, 1, NULL, NULL, 0);
-}
 
 static int map_memory(int fd, struct agent_memory **shared)
 {
@@ -80,14 +73,14 @@ int agent_open(int pid, int64_t rank, struct event_sink sink, struct agent **age
 		.session = ++shared->session,
 		.first_work_ns = UNKNOWN,
 	};
-	ring_bell(shared);
+	agent_wake(shared);
 	return 0;
 }
 
 void agent_stop(struct agent *agent)
 {
 	agent->shared->stopped_session = agent->session;
-	ring_bell(agent->shared);
+	agent_wake(agent->shared);
 }
 
 void agent_close(struct agent *agent)

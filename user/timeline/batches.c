@@ -123,8 +123,10 @@ void batches_gather(const struct batches *batches, const struct steps *steps, in
 		if (stamp_ns <= span->from_ns || stamp_ns > span->until_ns)
 			continue;
 
-		struct rider rider = { span->account, span, MAX(span->tokens / (double)span->steps, 1),
-				       !before || before->stamp_ns <= MAX(span->from_ns, span->skipped_ns),
+		struct rider rider = { span->account, span,
+				       MAX(span->tokens / (double)span->steps, 1),
+				       !before || before->stamp_ns <=
+							  MAX(span->from_ns, span->skipped_ns),
 				       span->gives_token && stamp_ns == span->until_ns };
 
 		buffer_append(&batch->riders, &rider, sizeof(rider));

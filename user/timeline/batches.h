@@ -42,7 +42,7 @@ struct span {
 
 struct rider {
 	struct account *account; /* NULL for a job that ttft does not know */
-	struct span *span; /* NULL for a plain decode */
+	struct span *span;	 /* NULL for a plain decode */
 	double tokens;
 	bool opens_span, gets_token;
 };

@@ -218,13 +218,14 @@ static void resume(struct jobs *jobs, struct job *job)
 {
 	bool estimated = false;
 
-	batches_add_span(&jobs->batches, &jobs->steps,
-			 (struct span){ job->account, job->rank, job->resumed_ns,
-					steps_effective_ns(&jobs->steps, job->rank, job->resumed_ns,
-							   job->last.stamp_ns, &estimated),
-					job->last.stamp_ns,
-					.tokens = (double)(MAX(job->prompt_tokens, 0) + job->tokens),
-					.phase = PHASE_DECODE, .gives_token = true });
+	batches_add_span(
+		&jobs->batches, &jobs->steps,
+		(struct span){ job->account, job->rank, job->resumed_ns,
+			       steps_effective_ns(&jobs->steps, job->rank, job->resumed_ns,
+						  job->last.stamp_ns, &estimated),
+			       job->last.stamp_ns,
+			       .tokens = (double)(MAX(job->prompt_tokens, 0) + job->tokens),
+			       .phase = PHASE_DECODE, .gives_token = true });
 	job->resumed_ns = UNKNOWN;
 }
 

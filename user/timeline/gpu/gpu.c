@@ -164,7 +164,7 @@ static int64_t earliest_dispatch_ns(const struct turn *turn)
 	const struct step *bound = turn->before;
 
 	/* An async engine dispatches a step as soon as it has reported the last but one. */
-	if (bound && bound->running && !turn->is_sync)
+	if (bound && !turn->is_sync && (bound->running || !gpu->batch.riders.size))
 		bound = steps_before(&gpu->jobs->steps, turn->rank, bound->stamp_ns);
 	return MAX(
 		gpu->ranks[turn->rank].dispatched_ns,
@@ -208,22 +208,47 @@ static const struct pass *find_pass(const struct turn *turn, struct source *sour
 		       NULL;
 }
 
-/* A step that shows no rider may be a clean-up that ran nothing, or work whose jobs are gone. */
-static void pass_over(const struct turn *turn, struct precedent *precedent)
+/* It drops the passes that are too old, too. */
+static bool has_candidate(const struct turn *turn)
 {
-	for (size_t i = 0; i < turn->count; i++) {
-		struct source *source = turn->pairings[i].source;
+	bool found = false;
 
-		if (!first_candidate(turn, source))
-			continue;
-		source->in_step = false;
-		precedent->end_ns = UNKNOWN;
-	}
+	for (size_t i = 0; i < turn->count; i++)
+		found |= first_candidate(turn, turn->pairings[i].source) != NULL;
+	return found;
 }
 
-static void attribute(struct turn *turn, struct precedent *precedent)
+static void set_in_step(const struct turn *turn, bool in_step)
+{
+	for (size_t i = 0; i < turn->count; i++)
+		turn->pairings[i].source->in_step = in_step;
+}
+
+/*
+ * An async engine learns a step late that its last job has stopped. It runs that step for nobody,
+ * and then an empty one, which looks like the first chunk of a prompt that came meanwhile.
+ */
+static bool is_clean_up(const struct turn *turn, const struct rank *rank)
+{
+	const struct batch *batch = &turn->gpu->batch;
+	const struct step *before = turn->before;
+
+	return !turn->is_sync && !batch->outputs && before && !before->gave_tokens &&
+	       !before->running && batch->scheduled_ns - before->stamp_ns < BETWEEN_STEPS_NS &&
+	       (!has_candidate(turn) || rank->ran_for_nobody);
+}
+
+static void attribute(struct turn *turn, struct rank *rank)
 {
 	struct gpu *gpu = turn->gpu;
+	struct paired_step step = {
+		.batch = &gpu->batch,
+		.pairings = turn->pairings,
+		.dispatched_ns = turn->dispatched_ns,
+		.before_ns = turn->before ? to_host_ns(gpu, turn->before->stamp_ns) : UNKNOWN,
+		.clock_offset_ns = gpu->jobs->steps.clock_offset_ns,
+		.may_run_on = rank->ended_jobs && !turn->is_sync,
+	};
 	size_t count = 0, found = 0;
 
 	for (size_t i = 0; i < turn->count; i++) {
@@ -238,14 +263,10 @@ static void attribute(struct turn *turn, struct precedent *precedent)
 	gpu->usage->steps++;
 	if (found && found == count) {
 		gpu->usage->steps_attributed++;
-		shares_pay(
-			&(struct paired_step){
-				&gpu->batch, turn->pairings, count, turn->dispatched_ns,
-				turn->before ? to_host_ns(gpu, turn->before->stamp_ns) : UNKNOWN,
-				gpu->jobs->steps.clock_offset_ns },
-			precedent);
+		step.count = count;
+		shares_pay(&step, &rank->precedent);
 	} else {
-		precedent->end_ns = UNKNOWN;
+		rank->precedent.end_ns = UNKNOWN;
 	}
 	for (size_t i = 0; i < count; i++)
 		if (turn->pairings[i].pass)
@@ -270,10 +291,21 @@ static bool settle(struct turn *turn, int64_t now_ns)
 	turn->before = steps_before(steps, turn->rank, turn->step->stamp_ns);
 	turn->is_sync = steps_are_sync(steps);
 	turn->dispatched_ns = rank->dispatched_ns = earliest_dispatch_ns(turn);
-	if (gpu->batch.riders.size)
-		attribute(turn, &rank->precedent);
-	else
-		pass_over(turn, &rank->precedent);
+
+	/* With no rider it is a clean-up that ran nothing, or work for jobs that are gone. */
+	bool ran_for_nobody = !gpu->batch.riders.size && has_candidate(turn);
+
+	if (ran_for_nobody) {
+		set_in_step(turn, false);
+		rank->precedent.end_ns = UNKNOWN;
+	} else if (gpu->batch.riders.size && is_clean_up(turn, rank)) {
+		batches_skip(&gpu->batch, turn->step);
+		set_in_step(turn, true);
+	} else if (gpu->batch.riders.size) {
+		attribute(turn, rank);
+	}
+	rank->ran_for_nobody = ran_for_nobody;
+	rank->ended_jobs = gpu->batch.last_outputs;
 	return true;
 }
 

@@ -57,7 +57,8 @@ static void weigh(struct division *division, struct precedent *precedent)
 
 	division->rows = (double)(riders + unknown);
 	division->tokens = (double)unknown;
-	division->is_mixed = division->rows > 1 || (!known(pass->rows) && division->step->may_run_on);
+	division->is_mixed =
+		division->rows > 1 || (!known(pass->rows) && division->step->may_run_on);
 	FOR_EACH_RIDER (rider, batch)
 		division->tokens += rider->tokens;
 	/* A hidden job may be deep in a long prompt, which the others should not pay for. */
