@@ -85,6 +85,7 @@ struct agent_memory {
 	_Alignas(64) _Atomic uint32_t served, state;
 	uint32_t error, cupti_version;
 	uint32_t starts;		/* of CUPTI, in the life of the process */
+	uint32_t had_user;		/* the buffers were another profiler's before the first */
 	int64_t started_ns, stopped_ns; /* or 0 */
 	_Atomic uint32_t forks;
 	_Atomic uint64_t dropped;

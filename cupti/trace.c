@@ -41,6 +41,23 @@ static _Atomic enum disabling disabling = DISABLED;
 static _Atomic uint64_t launches;
 static uint64_t launches_at_tick, launches_at_buffer, buffer_calls;
 static int ticks_since_buffer;
+static bool was_displaced;
+
+/*
+ * Before 13.0 Update 1, flushing can crash and disabling can deadlock. NVIDIA does not say when,
+ * so on those releases neither is done beside a thread that is launching.
+ */
+static bool is_fragile(void)
+{
+	return shared->cupti_version < CUPTI_SAFE_TO_STOP;
+}
+
+static void flush_the_rest(void)
+{
+	activity_expect_unfinished(true);
+	if (!was_displaced)
+		cupti.ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+}
 
 static void disable_once(void)
 {
@@ -48,8 +65,12 @@ static void disable_once(void)
 
 	if (!atomic_compare_exchange_strong(&disabling, &wanted, DISABLING))
 		return;
+	/* A profiler that took the buffers needs the usual kinds, and disables them itself. */
 	for (size_t i = 0; i < ARRAY_SIZE(activities); i++)
-		cupti.ActivityDisable(activities[i]);
+		if (!was_displaced || activities[i] == CUPTI_ACTIVITY_KIND_MEMCPY2)
+			cupti.ActivityDisable(activities[i]);
+	if (is_fragile())
+		flush_the_rest();
 	disabling = DISABLED;
 }
 
@@ -155,6 +176,8 @@ enum agent_state trace_start(void)
 	if (error == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
 		return AGENT_TAKEN;
 	if (!error) {
+		/* It fails unless someone has lent buffers, who may or may not have finished. */
+		shared->had_user = !shared->starts && !cupti.ActivityFlushAll(0);
 		ring_open();
 		activity_forget_names();
 		activity_expect_unfinished(false);
@@ -175,16 +198,12 @@ enum agent_state trace_start(void)
 	return AGENT_TRACING;
 }
 
-/*
- * Before 13.0 Update 1, flushing can crash and disabling can deadlock. NVIDIA does not say when,
- * so on those releases neither is done beside a thread that is launching.
- */
 static bool may_call_now(void)
 {
 	uint64_t before = launches_at_tick;
 
 	launches_at_tick = launches;
-	return shared->cupti_version >= CUPTI_SAFE_TO_STOP || launches_at_tick == before;
+	return !is_fragile() || launches_at_tick == before;
 }
 
 /* A profiler that starts later can replace our buffer callbacks, and CUPTI does not say so. */
@@ -215,10 +234,10 @@ static void nap(void)
 void trace_stop(enum agent_state why)
 {
 	shared->stopped_ns = now_ns();
-	/* What is enabled is then the other profiler's to disable. */
-	disabling = why == AGENT_TAKEN ? DISABLED : DISABLE_WANTED;
+	was_displaced = why == AGENT_TAKEN;
 	launches_at_tick = launches;
-	if (shared->cupti_version >= CUPTI_SAFE_TO_STOP)
+	disabling = DISABLE_WANTED;
+	if (!is_fragile())
 		disable_once();
 	/* Otherwise the next launch does it as it returns, if one comes. */
 	do {
@@ -226,11 +245,9 @@ void trace_stop(enum agent_state why)
 		if (may_call_now())
 			disable_once();
 	} while (disabling != DISABLED);
-	if (why != AGENT_TAKEN) {
-		activity_expect_unfinished(true);
-		cupti.ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-		cupti.ActivityFlushPeriod(0);
-		send_clock();
-	}
+	if (!is_fragile())
+		flush_the_rest();
+	cupti.ActivityFlushPeriod(0);
+	send_clock();
 	cupti.Unsubscribe(subscriber);
 }

@@ -144,9 +144,22 @@ def test_run_loads_it_at_start_up_with_no_ptrace(tmp_path):
     assert "stand-in CUPTI:" not in trace.log
 
 
-def test_run_says_when_cuda_never_loaded_it(tmp_path):
-    result = ttft.run("run", "--gpu", "true", env={**os.environ, "XDG_CACHE_HOME": str(tmp_path)})
-    assert (result.returncode, "started CUDA with ttft's agent" in result.stderr) == (0, True)
+@pytest.mark.parametrize(
+    ("probes", "cause"), [("auto", "never began to serve"), ("none", "started CUDA with ttft's")]
+)
+def test_run_says_why_it_found_no_agent(tmp_path, probes, cause):
+    env = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+    result = ttft.run("run", "--gpu", "--probes", probes, "sleep", "0.7", env=env)
+    assert (result.returncode, cause in result.stderr) == (0, True)
+
+
+def test_run_puts_the_agent_nowhere_that_another_user_could_change(tmp_path):
+    (cache := tmp_path / "theirs/cache").mkdir(parents=True)
+    os.chown(cache.parent, 65534, 65534)
+    private = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /var/cache && exec "$@"', "-"]
+    env = {**os.environ, "XDG_CACHE_HOME": str(cache)}
+    result = ttft.run("run", "--gpu", "printenv", "CUDA_INJECTION64_PATH", env=env, prefix=private)
+    assert result.stdout.startswith("/var/cache/ttft/ttft-agent-")
 
 
 @pytest.mark.parametrize(
@@ -178,6 +191,13 @@ def test_another_profiler_that_came_first(tmp_path, fault):
         check_one_line_and_sockets(trace_one(tmp_path, running), "another profiler")
 
 
+def test_an_older_cupti_shows_only_that_there_has_been_another_profiler(tmp_path):
+    with server.simulator(tmp_path, "--gpu", "v2", "--cuda", 12) as running:
+        client.ask(running, client.chat_request(fault={"cupti": "displace"}))
+        assert "another profiler has used CUPTI" in trace_one(tmp_path, running).log
+        assert "another profiler" not in trace_one(tmp_path, running).log
+
+
 @pytest.mark.parametrize(
     ("fault", "burst", "cause"),
     [("displace", 3000, "another profiler"), ("hoard", 100_000, "kept 20 MiB")],
@@ -189,8 +209,8 @@ def test_buffers_that_stop_coming_back(tmp_path, fault, burst, cause):
             wait_for(lambda: cause in trace.log, "the warning")
             client.ask(running, client.chat_request())
         last = [entry for entry in running.truth() if "cupti" in entry][-1]
-    # What the other profiler enabled is left as it is.
-    assert (last["subscribed"], last["enabled"]) == (0, fault == "displace")
+    theirs = 1 << 1 | 1 << 2 | 1 << 10  # copies, memsets and kernels
+    assert (last["subscribed"], last["enabled"]) == (0, theirs if fault == "displace" else 0)
     assert [record["outcome"] for record in trace.records] == ["ok"] * 2
 
 
@@ -243,6 +263,15 @@ def victim(*command):
 def test_a_thread_gets_all_its_state_back_or_is_left_alone(mode, result):
     with victim(STANDIN / "victim", mode) as process:
         assert result in inject(process.pid)
+
+
+def test_a_worker_forked_from_a_parent_that_has_the_agent():
+    with victim(STANDIN / "victim", "forking") as process:
+        assert "has started CUDA" in inject(process.pid)
+        assert stage_of(process.pid) == "loaded"
+        os.write(process.stdin.fileno(), b"\n")
+        assert process.stdout.readline() == b"ready\n"
+        assert "GPU kernels are on in 1 process" in inject(process.pid)
 
 
 def test_a_server_may_exit_while_it_is_traced(tmp_path):

@@ -8,9 +8,11 @@ import subprocess
 import pytest
 
 from support import ttft
+from support.server import ROOT
 
 pytestmark = pytest.mark.full
 
+REAL_CUPTI = ROOT / ".tools/cupti/13.1/libcupti.so"
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev
@@ -20,7 +22,11 @@ ttft run --format json --verbose --count 1 --duration 20s -- timeout 8 httpd -f 
 until wget -q -O /dev/null --post-data '{"stream":true}' http://127.0.0.1/cgi-bin/generate; do
     sleep 1
 done
-wait; echo "RESULTS $(tr -d '\\n' </results)"; poweroff -f
+wait; mkfifo /input; LD_LIBRARY_PATH=/standin STANDIN_REAL_CUPTI=/standin/real.so \\
+    /standin/victim filtered </input >/ready & exec 3>/input
+until [ -s /ready ]; do sleep 1; done
+ttft attach $! --gpu --probes none --duration 1s 3>&-; exec 3>&-; wait $!; echo "VICTIM $?"
+echo "RESULTS $(tr -d '\\n' </results)"; poweroff -f
 """
 GENERATE = """#!/bin/sh
 printf 'Content-Type: text/event-stream\\r\\n\\r\\ndata: {"text":""}\\n\\n'
@@ -43,10 +49,13 @@ def debians_kernel(folder):
 
 def initramfs(folder):
     root = folder / "root"
-    libraries = re.findall(r"(/\S+) \(", output(f"ldd {ttft.BINARY}", text=True))
-    for name in "proc", "sys", "dev", "bin", "www/cgi-bin":
+    libraries = re.findall(r"(/\S+) \(", output(f"ldd {ttft.BINARY} {REAL_CUPTI}", text=True))
+    for name in "proc", "sys", "dev", "bin", "www/cgi-bin", "standin":
         (root / name).mkdir(parents=True)
     output(f"cp --parents -L {' '.join(libraries)} {root}")
+    for name in "victim", "libcuda.so.1", "libcupti.so.13":
+        shutil.copy(ROOT / "build/standin" / name, root / "standin")
+    shutil.copy(REAL_CUPTI, root / "standin/real.so")
     for program in ttft.BINARY, shutil.which("busybox"):
         shutil.copy(program, root / "bin")
     for name, text in ("init", INIT), ("www/cgi-bin/generate", GENERATE):
@@ -56,9 +65,9 @@ def initramfs(folder):
     return folder / "initramfs"
 
 
-def test_a_request_is_traced_on_debians_kernel(tmp_path):
+def test_a_request_is_traced_and_the_agent_is_loaded_on_debians_kernel(tmp_path):
     console = output(
-        "qemu-system-x86_64 -accel tcg -m 512 -nic none -nographic -no-reboot"
+        "qemu-system-x86_64 -accel tcg -cpu max -m 512 -nic none -nographic -no-reboot"
         f" -kernel {debians_kernel(tmp_path)} -initrd {initramfs(tmp_path)}"
         " -append 'console=ttyS0 quiet panic=-1'",
         text=True,
@@ -67,6 +76,7 @@ def test_a_request_is_traced_on_debians_kernel(tmp_path):
         timeout=200,
     )
     assert "RESULTS {" in console, console[-5000:]
+    assert ("GPU kernels are on" in console, "VICTIM 0" in console) == (True, True), console[-5000:]
     results = json.loads(re.search(r"RESULTS (.*)", console)[1])
     (record,), (run,) = results["requests"], results["runs"]
     print(f"\nkernel {run['kernel']}, with {run['probes']} probes")

@@ -108,7 +108,7 @@ def check_gpu_time(folder, server):
     alone = [client.chat_request(size) for size in (20, 400, 1400)]
     # The worker goes through the alphabet, so these stop as a real model does: unforeseen.
     stopping = [
-        client.chat_request(size, max_tokens=40, stop_token_ids=[3 + ord("a"), 3 + ord("n")])
+        client.chat_request(size, max_tokens=40, stop_token_ids=[3 + ord("h"), 3 + ord("u")])
         for size in [30, 100, 600, 45] * 5
     ]
     for requests, in_flight in [

@@ -47,7 +47,6 @@ struct held {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, delivering = PTHREAD_MUTEX_INITIALIZER;
 static void *real;
 static __typeof__(cuptiActivityGetNextRecord) *real_next_record;
-static pid_t owner;
 static _Atomic bool faults[FAULTS], subscribed, has_exited, listens[CALLBACK_IDS];
 static _Atomic uint64_t enabled;
 static _Atomic uint32_t period_ms;
@@ -68,8 +67,8 @@ static void demand(bool condition, const char *otherwise)
 
 static void enter(void)
 {
-	demand(standin_is_initialised(), "called before CUDA was initialised");
-	demand(getpid() == owner, "called in a forked child");
+	demand(standin_is_initialised(),
+	       "called before CUDA was initialised, or in a forked child");
 	demand(!has_exited, "called after its state was freed at exit");
 	demand(place != IN_CALLBACK, "called from a callback that may not call it");
 }
@@ -80,7 +79,7 @@ static void enter_fragile(void)
 	int64_t now_ns = standin_clock_ns(CLOCK_MONOTONIC);
 
 	enter();
-	demand(CUPTI_API_VERSION >= 130001 || !(enabled & NEEDED) || place == IN_LAUNCH_EXIT ||
+	demand(CUPTI_API_VERSION >= 130001 || !(enabled || newest) || place == IN_LAUNCH_EXIT ||
 		       now_ns - launched_ns[0] > 20 * MS || now_ns - launched_ns[1] > 60 * MS ||
 		       now_ns - launched_ns[1] < 10 * MS,
 	       "flushed or disabled beside a launching thread, before 13.0 Update 1");
@@ -93,8 +92,8 @@ static void log_state(void)
 
 	if (fd < 0)
 		return;
-	dprintf(fd, "{\"cupti\": %d, \"subscribed\": %d, \"enabled\": %d}\n", owner, subscribed,
-		enabled != 0);
+	dprintf(fd, "{\"cupti\": %d, \"subscribed\": %d, \"enabled\": %d}\n", getpid(), subscribed,
+		(int)enabled);
 	close(fd);
 }
 
@@ -240,7 +239,7 @@ static void observe(uint32_t id, uint32_t correlation, const struct operation *o
 static void free_state(void)
 {
 	has_exited = true;
-	if (subscribed && getpid() == owner)
+	if (subscribed && standin_is_initialised())
 		usleep(150 * 1000); /* long enough for a careless thread to call */
 }
 
@@ -249,7 +248,6 @@ static __attribute__((constructor)) void load(void)
 	real = dlopen(getenv("STANDIN_REAL_CUPTI") ?: REAL_CUPTI_PATH, RTLD_LAZY);
 	demand(real, "NVIDIA's library is missing; run scripts/install-cupti.sh");
 	real_next_record = dlsym(real, "cuptiActivityGetNextRecord");
-	owner = getpid();
 	offset_ns = standin_clock_ns(CLOCK_REALTIME) - standin_clock_ns(CLOCK_MONOTONIC);
 	standin_observer = observe;
 	atexit(free_state);
@@ -342,6 +340,7 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc on_r
 	enter();
 	demand(subscribed, "took the buffers before subscribing");
 	complete = on_complete;
+	faults[DISPLACE] = false;
 	if (!request)
 		pthread_create(&thread, NULL, deliver_full_buffers, NULL);
 	request = on_request;
@@ -386,6 +385,8 @@ CUptiResult cuptiActivityFlushPeriod(uint32_t ms)
 CUptiResult cuptiActivityFlushAll(uint32_t flag)
 {
 	enter_fragile();
+	if (!request)
+		return faults[DISPLACE] ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_OPERATION;
 	demand(!enabled || (enabled & NEEDED) == NEEDED, "tracing only some kinds leaks memory");
 	deliver(false, flag == CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
 	return CUPTI_SUCCESS;

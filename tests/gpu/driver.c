@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include <cuda.h>
 #include <cupti_driver_cbid.h>
@@ -31,7 +32,7 @@ static const struct {
 };
 
 void (*standin_observer)(uint32_t, uint32_t, const struct operation *, size_t);
-static _Atomic bool initialised;
+static _Atomic pid_t initialised_in; /* a forked child cannot use what its parent began */
 static int version = CUDA_VERSION;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int64_t free_ns[DEVICES][STREAMS];
@@ -44,18 +45,18 @@ void standin_set_version(int driver_version)
 
 bool standin_is_initialised(void)
 {
-	return initialised;
+	return initialised_in == getpid();
 }
 
 CUresult cuInit(unsigned int Flags)
 {
 	const char *path = getenv("CUDA_INJECTION64_PATH");
-	void *library = path && !initialised ? dlopen(path, RTLD_NOW) : NULL;
+	void *library = path && !initialised_in ? dlopen(path, RTLD_NOW) : NULL;
 	int (*entry)(void) = library ? dlsym(library, "InitializeInjection") : NULL;
 
 	if (Flags || (library && (!entry || entry() != 1)))
 		abort();
-	initialised = true;
+	initialised_in = initialised_in ?: getpid();
 	return CUDA_SUCCESS;
 }
 
@@ -68,7 +69,7 @@ CUresult cuDriverGetVersion(int *driverVersion)
 CUresult cuDeviceGetCount(int *count)
 {
 	*count = DEVICES;
-	return initialised ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+	return standin_is_initialised() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal)

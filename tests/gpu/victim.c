@@ -4,6 +4,7 @@
  *   plain     one thread waits, and others allocate without rest
  *   filtered  the same, under a seccomp filter that refuses some calls, as Docker's does
  *   killing   under one that kills on memfd_create()
+ *   forking   it forks at its first line of input, and only the child starts CUDA
  *   busy      no thread ever waits where the agent may be loaded
  *   cramped   the only one that does is on a small stack of its own making
  */
@@ -19,6 +20,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -93,6 +95,18 @@ static void wait_and_check(void)
 	     (!sigismember(&mask, SIGUSR1) || sigismember(&mask, SIGUSR2)) << 4);
 }
 
+static void fork_when_told(void)
+{
+	char byte;
+	int status;
+
+	puts("ready");
+	fflush(stdout);
+	poll(&(struct pollfd){ STDIN_FILENO, POLLIN }, 1, -1);
+	if (read(STDIN_FILENO, &byte, 1) == 1 && fork())
+		exit(wait(&status) < 0 || status);
+}
+
 int main(int argc, char **argv)
 {
 	const char *mode = argc > 1 ? argv[1] : "plain";
@@ -102,6 +116,8 @@ int main(int argc, char **argv)
 	char byte;
 
 	standin_set_version(CUDA_VERSION);
+	if (!strcmp(mode, "forking"))
+		fork_when_told();
 	cuInit(0);
 	if (!strcmp(mode, "filtered"))
 		filter(SYS_clone3, SECCOMP_RET_ERRNO | ENOSYS);

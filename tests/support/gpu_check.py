@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import importlib.util
 import platform
+import re
 import shutil
 import statistics
 import sys
@@ -20,8 +21,9 @@ MODES = {"eager": ["--enforce-eager", "--no-async-scheduling"], "graphs": ["--as
 
 
 class Page:
-    def __init__(self, folder):
-        self.folder, self.facts, self.rows, self.logs, self.failed = folder, {}, [], [], False
+    def __init__(self, folder, scratch):
+        self.folder, self.scratch, self.started = folder, scratch, time.monotonic()
+        self.facts, self.rows, self.logs, self.failed = {}, [], [], False
 
     def add(self, case, what, found, limit="", passed=None):
         verdict = {None: "", True: "ok", False: "FAILED"}[passed]
@@ -37,8 +39,13 @@ class Page:
         except Exception:
             self.add(case, "Ran to its end", "no", passed=False)
             self.logs.append((case, traceback.format_exc()))
+            traceback.print_exc()
+        self.save()
 
     def save(self):
+        """With every log, capture and timed step, so that a failure can be studied elsewhere."""
+        shutil.make_archive(self.folder / "details", "gztar", self.scratch)
+        self.facts["Seconds"] = round(time.monotonic() - self.started)
         lines = ["# ttft on a GPU", "", *(f"- {k}: {v}" for k, v in self.facts.items()), ""]
         lines += ["| Case | Check | Found | Limit | |", "|---|---|---|---|---|", *self.rows]
         for title, text in self.logs:
@@ -88,9 +95,11 @@ def compare_with_events(page, case, records, log):
         return
     error = truth.percentile(errors, 80)
     page.add(case, "prefilled against a CUDA event, p80", f"{error:.3f} ms", "0.5 ms", error <= 0.5)
-    # Events count the gaps between kernels too, which only a long prompt has few of.
-    found, passed = f"{min(ratios):.2f} to {max(ratios):.2f}", 0.7 <= max(ratios) <= 1.02
-    page.add(case, "gpu_prefill_ms over the time between events", found, "top: 0.7 to 1.02", passed)
+    # Events count the gaps between kernels too. Only a long prompt in a graph has few of those.
+    least = 0.7 if "graphs" in case else 0
+    found, passed = f"{min(ratios):.2f} to {max(ratios):.2f}", least < max(ratios) <= 1.02
+    limit = f"top: {least} to 1.02"
+    page.add(case, "gpu_prefill_ms over the time between events", found, limit, passed)
 
 
 def compare_with_profiler(page, case, trace, reference):
@@ -104,12 +113,13 @@ def compare_with_profiler(page, case, trace, reference):
 
 
 class Check:
-    def __init__(self, page, model, options, scratch):
-        self.page, self.model, self.options, self.scratch = page, model, options, scratch
+    def __init__(self, page, model, options):
+        self.page, self.model, self.options = page, model, options
         self.sees_requests = "none" not in options
 
-    def folder(self):
-        return Path(tempfile.mkdtemp(dir=self.scratch))
+    def folder(self, case):
+        (folder := self.page.scratch / case.replace(", ", "-")).mkdir()
+        return folder
 
     def keep(self, case, trace, log):
         shutil.copy(trace.capture, self.page.folder / f"{case.replace(', ', '-')}.ttft")
@@ -120,7 +130,7 @@ class Check:
             compare_with_events(self.page, case, trace.records, log)
 
     def measure_cost(self, case, running, before_s):
-        with ttft.Trace(self.folder(), running.pid, *self.options) as trace:
+        with ttft.Trace(self.folder(f"{case}, load"), running.pid, *self.options) as trace:
             during_s = seconds_under_load(running)
         after_s = seconds_under_load(running)
         self.page.add(case, "Time under load, traced", f"{during_s / before_s:.2f} x")
@@ -132,7 +142,7 @@ class Check:
 
     def attach(self, mode):
         """Returns what torch.profiler saw. That it can start shows that ttft let go of CUPTI."""
-        case, folder = f"{mode}, attach", self.folder()
+        folder = self.folder(case := f"{mode}, attach")
         try:
             with server.simulator(folder, "--model", self.model, *MODES[mode]) as running:
                 self.page.facts |= next(entry for entry in running.truth() if "device" in entry)
@@ -151,11 +161,11 @@ class Check:
         return reference
 
     def run(self, mode, reference):
-        case, folder = f"{mode}, run", self.folder()
+        folder = self.folder(case := f"{mode}, run")
         with ttft.simulator_under_run(
             folder, self.options, "--model", self.model, *MODES[mode]
         ) as (trace, running):
-            wait_for(lambda: "GPU kernels are on" in trace.log, f"the agent: {trace.log}")
+            wait_for(lambda: re.search("GPU (kernels are on|time is not)", trace.log), "the agent")
             send_alone(running)
             time.sleep(0.5)  # the server is about to be killed, with whatever CUPTI still holds
         self.keep(case, trace, running.truth())
@@ -175,31 +185,33 @@ def lacking(twin):
     return None
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="for the captures and results.md")
-    parser.add_argument("--twin", action="store_true", help="use the CPU and the stand-in GPU")
-    arguments, started = parser.parse_args(), time.monotonic()
-    if problem := lacking(arguments.twin):
-        sys.exit(f"gpu-check: {problem}")
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    page, options = Page(arguments.folder), ["--gpu=5m"]
-    if arguments.twin:
+def check_all(page, twin):
+    options = ["--gpu=5m"]
+    if twin:
         page.facts["This is the CPU twin"] = "no figure here is from a GPU"
     page.facts |= {"ttft": ttft.run("--version").stdout.strip(), "Linux": platform.release()}
     if (refusal := ttft.run("run", "--", "true")).returncode:
         page.facts["No BPF, so the agent is checked alone"] = refusal.stderr.strip()
         options += ["--probes", "none"]
+    check = Check(page, "twin" if twin else "cuda", options)
+    for mode in MODES:
+        reference = None
+        with page.attempt(f"{mode}, attach"):
+            reference = check.attach(mode)
+        with page.attempt(f"{mode}, run"):
+            check.run(mode, reference)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the captures and results.md")
+    parser.add_argument("--twin", action="store_true", help="use the CPU and the stand-in GPU")
+    arguments = parser.parse_args()
+    if problem := lacking(arguments.twin):
+        sys.exit(f"gpu-check: {problem}")
+    arguments.folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        check = Check(page, "twin" if arguments.twin else "cuda", options, scratch)
-        for mode in MODES:
-            reference = None
-            with page.attempt(f"{mode}, attach"):
-                reference = check.attach(mode)
-            with page.attempt(f"{mode}, run"):
-                check.run(mode, reference)
-            page.facts["Seconds"] = round(time.monotonic() - started)
-            page.save()
+        check_all(page := Page(arguments.folder, Path(scratch)), arguments.twin)
     print(f"{'FAILED' if page.failed else 'Passed'}. See {arguments.folder / 'results.md'}")
     return page.failed
 

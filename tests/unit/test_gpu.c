@@ -19,7 +19,7 @@ static const char *const names[] = { NULL,
 /* What the next work is. */
 static struct {
 	int pid;
-	uint32_t correlation, thread, device, amount;
+	uint32_t correlation, thread, device, stream, amount;
 	double late_ms; /* of its record */
 	bool unseen_launch, no_record;
 } next;
@@ -73,8 +73,8 @@ static void run(double launch_ms, int name, double from_ms, double until_ms)
 	if (!next.no_record)
 		send_work(until_ms + next.late_ms,
 			  (struct gpu_work){ name ? WORK_KERNEL : WORK_COPY_TO_HOST,
-					     next.correlation, 0, next.device, 0, name, next.amount,
-					     AT(from_ms) + CUPTI_AHEAD_NS,
+					     next.correlation, 0, next.device, next.stream, name,
+					     next.amount, AT(from_ms) + CUPTI_AHEAD_NS,
 					     AT(until_ms) + CUPTI_AHEAD_NS });
 }
 
@@ -89,6 +89,14 @@ static void pass(double launch_ms, double from_ms, double until_ms)
 {
 	run(launch_ms, PRODUCT, from_ms, until_ms);
 	sample(launch_ms, until_ms);
+}
+
+/* As Model Runner V2 runs it. */
+static void counted_pass(double launch_ms, double from_ms, double until_ms, uint32_t rows)
+{
+	next.amount = rows + 1;
+	run(launch_ms, BATCH, from_ms, from_ms + 0.1);
+	pass(launch_ms, from_ms + 0.1, until_ms);
 }
 
 static void submit_prompt(double ms, const char *id, int64_t tokens)
@@ -184,7 +192,9 @@ TEST(overlaps_count_once_and_other_copies_neither_cut_nor_are_charged)
 	run(36, 0, 52, 53);
 	run(36, TAIL, 53, 54);
 	next.amount = 1 << 24;
-	run(37, 0, 54, 58); /* more of them, by the model's own thread */
+	run(37, 0, 54, 56); /* more of them, by the model's own thread */
+	next.amount = next.stream = 9;
+	run(37, 0, 56, 58);
 	finish();
 	assert_ms(0, F_GPU_PREFILL, 36);
 	assert_ms(0, F_GPU_SAMPLE, 4);
@@ -361,6 +371,120 @@ TEST(the_clean_up_after_that_step_is_not_a_first_chunk)
 	}
 }
 
+TEST(a_start_is_never_after_the_steps_own_work)
+{
+	/* The step before it is reported only once this one has been launched. */
+	for (int was_seen = 0; was_seen < 2; was_seen++) {
+		start_with_gpu(SCHEDULING_ASYNC);
+		lone_request(10, "a", 21);
+		if (was_seen) {
+			pass(10, 10, 20);
+			pass(11, 20.5, 23);
+		}
+		submit_prompt(15, "b", 10);
+		pass(21.2, 24, 36);
+		step(was_seen ? 37 : 35, 0, 1);
+		step(38, 1, 0);
+		mark(38, "b", MARK_SCHEDULED, 21.1);
+		last_output(38, "b");
+		answer(39, "b");
+		finish();
+		assert_ms(1, F_PREFILL, was_seen ? 12.5 : 12);
+		assert_int_equal(rig.records[1].estimated[F_PREFILL], !was_seen);
+		assert_int_equal(rig.records[1].estimated[F_ENGINE_WAIT], !was_seen);
+	}
+}
+
+TEST(a_draft_model_is_no_step_and_no_part_of_the_next)
+{
+	for (int is_counted = 0; is_counted < 2; is_counted++) {
+		start_with_gpu(SCHEDULING_ASYNC);
+		submit_prompt(10, "a", 10);
+		for (int layer = 0; layer < 10; layer++)
+			run(10, PLAIN, 10, 10);
+		is_counted ? counted_pass(10, 10, 20, 1) : pass(10, 10, 20);
+		pass(13, 20.5, 23);
+		step(21, 1, 1);
+		mark(21, "a", MARK_SCHEDULED, 10);
+		last_output(21, "a");
+		answer(22, "a");
+		submit_prompt(10.2, "b", 10);
+		for (int layer = 0; layer < 10; layer++)
+			run(14, PLAIN, 23.5, 23.5);
+		is_counted ? counted_pass(14, 23.5, 123, 1) : pass(14, 23.5, 123);
+		step(124, 1, 0);
+		mark(124, "b", MARK_SCHEDULED, 10.5);
+		last_output(124, "b");
+		answer(125, "b");
+		finish();
+		assert_ms(1, F_FIRST_SAMPLE, 1);
+		assert_ms(1, F_GPU_PREFILL, 99.5);
+		assert_true(rig.records[1].estimated[F_GPU_PREFILL]);
+	}
+}
+
+TEST(steps_whose_sampling_waits_for_a_grammar_pair_from_the_middle)
+{
+	start(SCHEDULING_ASYNC);
+	start_agent(20, 25);
+	for (int ms = 10; ms < 300; ms += 10) {
+		next.amount = 2;
+		if (ms > 35)
+			run(ms - 9, BATCH, ms, ms + 8);
+		if (ms > 25)
+			pass(ms + 0.3, ms + 8, ms + 9);
+		step(ms + 9.8, 1, 1);
+		output(ms + 9.8, "from before the trace");
+	}
+	finish();
+	assert_int_equal(rig.steps_attributed, 25);
+}
+
+TEST(a_prompt_that_is_aborted_in_its_only_step_is_not_charged_to_others)
+{
+	start_with_gpu(SCHEDULING_SYNC);
+	submit_prompt(10, "a", 1);
+	pass(10, 10, 20);
+	first_output(21, "a", 10);
+	pass(21, 21, 221);
+	step(222, 1, 0);
+	last_output(222, "a");
+	answer(223, "a");
+	submit_prompt(15, "b", 8000);
+	abort_job(100, "b");
+	finish();
+	assert_ms(0, F_GPU_DECODE, 10.25);
+	assert_true(rig.records[0].estimated[F_GPU_DECODE]);
+}
+
+TEST(a_record_waits_for_the_step_that_follows_a_stop_string)
+{
+	for (int from_ms = 10; from_ms < 110; from_ms += 10) {
+		start_with_gpu(SCHEDULING_SYNC);
+		submit_prompt(from_ms, "a", 10);
+		pass(from_ms, from_ms, from_ms + 24);
+		first_output(from_ms + 25, "a", from_ms);
+		answer(from_ms + 26, "a");
+		abort_job(from_ms + 26, "a");
+		pass(from_ms + 25.1, from_ms + 26, from_ms + 76);
+		step(from_ms + 77, 1, 1);
+		output(from_ms + 77, "a");
+		finish();
+		assert_true(known(rig.records[0].number[F_GPU_DECODE]));
+	}
+}
+
+TEST(a_rank_whose_first_records_were_lost_leaves_no_half_sum)
+{
+	start_with_gpu(SCHEDULING_SYNC);
+	lone_request(10, "a", 35);
+	pass(10, 10, 30);
+	start_agent(21, 0);
+	agent_event(90, (struct event){ EVENT_GPU_LOST, .lost = { 6 } });
+	finish();
+	assert_no_gpu_time(0);
+}
+
 TEST(ranks_add_up_and_the_slowest_sets_the_marks)
 {
 	start_with_gpu(SCHEDULING_SYNC);
@@ -425,9 +549,7 @@ TEST(the_batch_kernel_shows_a_rider_that_the_link_does_not)
 {
 	start_with_gpu(SCHEDULING_SYNC);
 	lone_request(10, "a", 35);
-	next.amount = 3;
-	run(10, BATCH, 10, 11);
-	pass(10, 11, 32);
+	counted_pass(10, 10, 32, 2);
 	finish();
 	assert_ms(0, F_GPU_PREFILL, 20);
 	assert_true(rig.records[0].estimated[F_GPU_PREFILL]);

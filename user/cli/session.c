@@ -121,17 +121,24 @@ static struct event server_event(const struct target *target, int64_t time_ns)
 					   target->clock_offset_ns } };
 }
 
+static int64_t agent_rescan_ns(const struct session *session)
+{
+	struct agents_census census = agents_count(session->agents);
+
+	return census.tracing || census.failed ? 6 * RESCAN_NS : RESCAN_NS;
+}
+
 /*
  * A server that is starting is looked at until it listens, and once more at its first request. New
  * workers are looked for as long as the GPU is traced.
  */
 static void rescan_if_due(struct session *session, int64_t now_ns)
 {
-	bool is_due = now_ns - session->scanned_ns >= RESCAN_NS;
-	bool starting = !known(session->target.port) && is_due;
+	bool starting = !known(session->target.port) && now_ns - session->scanned_ns >= RESCAN_NS;
 
 	if (session->settled || !(starting || session->first_request_ns)) {
-		if (is_due && wants_agents(session))
+		if (wants_agents(session) &&
+		    now_ns - session->scanned_ns >= agent_rescan_ns(session))
 			scan(session);
 		return;
 	}

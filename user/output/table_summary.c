@@ -189,10 +189,19 @@ static void put_estimates(FILE *file, const struct population *population)
 		[F_PREFILL] = "Prefill includes sampling the first token.",
 		[F_GPU_PREFILL] = "A mixed step's GPU time is shared by tokens.",
 	};
+	const struct distribution *sample = population->rows;
 	int column = 0;
+
+	while (summary_field(sample - population->rows) != F_FIRST_SAMPLE)
+		sample++;
 
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
 		const char *reason = reasons[summary_field(row)];
+
+		/* Its start can be an estimate too. */
+		if (summary_field(row) == F_PREFILL &&
+		    population->rows[row].count == sample->count && !sample->estimates)
+			reason = NULL;
 
 		if (!population->rows[row].estimates)
 			continue;

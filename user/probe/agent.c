@@ -223,6 +223,8 @@ static void begin(struct agent *agent)
 		send_note(agent, NOTE_GPU_FRAGILE);
 	if (shared->cupti_version < CUPTI_SAFE_TO_RESTART && shared->starts > 1)
 		send_note(agent, NOTE_GPU_RESTARTED);
+	if (shared->had_user)
+		send_note(agent, NOTE_GPU_HAD_USER);
 }
 
 static void end(struct agent *agent, uint32_t why)
@@ -259,7 +261,7 @@ enum gpu_state agent_poll(struct agent *agent)
 		begin(agent);
 	if (agent->state == GPU_TRACING)
 		drain(agent);
-	if (agent->forks != shared->forks)
+	if (agent->forks != shared->forks && agent->state == GPU_TRACING)
 		send_note(agent, NOTE_GPU_FORK);
 	agent->forks = shared->forks;
 	if (state > AGENT_TRACING || has_exited)

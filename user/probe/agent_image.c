@@ -43,20 +43,38 @@ bool agent_is_built(void)
 	return agent_bytes();
 }
 
+/* Whether only we and root can change what lies at that path, which has no links in it. */
+static bool is_ours_alone(const char *folder)
+{
+	char path[PATH_MAX + 1];
+	struct stat status;
+
+	snprintf(path, sizeof(path), "%s/", folder);
+	for (char *slash; (slash = strrchr(path, '/')); *slash = '\0') {
+		slash[1] = '\0';
+		if (stat(path, &status) || (status.st_uid && status.st_uid != geteuid()) ||
+		    (status.st_mode & 022 && !(status.st_mode & S_ISVTX)))
+			return false;
+	}
+	return true;
+}
+
 /*
  * The variable outlives ttft in the server's children. So the file is never removed, and lies where
  * no other user could put another in its place.
  */
-static bool save_in(const char *parent)
+static bool save_in(const char *cache)
 {
-	char folder[PATH_MAX / 2], path[PATH_MAX], draft[PATH_MAX];
+	char parent[PATH_MAX], folder[PATH_MAX + 8], path[2 * PATH_MAX], draft[2 * PATH_MAX];
 	struct stat status;
 
+	mkdir(cache, 0755);
+	if (!realpath(cache, parent) || !is_ours_alone(parent))
+		return false;
 	snprintf(folder, sizeof(folder), "%s/ttft", parent);
 	snprintf(path, sizeof(path), "%s/" AGENT_LIBRARY_NAME "-%08lx.so", folder,
 		 crc32(0, (const Bytef *)agent_start, agent_bytes()));
 	snprintf(draft, sizeof(draft), "%s/draft-XXXXXX", folder);
-	mkdir(parent, 0755);
 	if (!mkdir(folder, 0755))
 		chmod(folder, 0755);
 	if (lstat(folder, &status) || status.st_uid != geteuid() || status.st_mode & 022)
@@ -84,7 +102,8 @@ bool agent_preload(void)
 	if (getenv(VARIABLE) && *getenv(VARIABLE) && !strstr(getenv(VARIABLE), "/ttft-agent-"))
 		return false;
 	snprintf(own, sizeof(own), "%s/.cache", home ?: "");
-	return save_in(cache && *cache == '/' ? cache : geteuid() ? own : "/var/cache");
+	return (cache && *cache == '/' && save_in(cache)) ||
+	       save_in(geteuid() ? own : "/var/cache");
 }
 
 static int call(int pid, const struct library *libc, uint64_t function, const char *text,
@@ -102,15 +121,20 @@ static int call(int pid, const struct library *libc, uint64_t function, const ch
 /* Gives the process's descriptor for a memfd that holds the agent. */
 static int hand_over(int pid, const struct library *libc)
 {
+	char name[32];
+
+	/* A forked child needs a copy of its own: its parent's is loaded there, with no thread. */
+	snprintf(name, sizeof(name), AGENT_LIBRARY_NAME "-%d", pid);
+
 	/* A ttft that was killed may have left one, empty or whole. */
-	int theirs = procfs_find_memfd(pid, AGENT_LIBRARY_NAME), error = 0;
+	int theirs = procfs_find_memfd(pid, name), error = 0;
 
 	if (theirs < 0)
-		error = call(pid, libc, library_function(libc, "memfd_create"), AGENT_LIBRARY_NAME,
+		error = call(pid, libc, library_function(libc, "memfd_create"), name,
 			     MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	for (int64_t due_ns = clock_now_ns() + SAFE_POINT_WAIT_NS;
 	     !error && theirs < 0 && clock_now_ns() < due_ns; usleep(RETRY_US))
-		theirs = procfs_find_memfd(pid, AGENT_LIBRARY_NAME);
+		theirs = procfs_find_memfd(pid, name);
 
 	int fd = error || theirs < 0 ? -1 : procfs_open_memfd(pid, theirs);
 
@@ -179,7 +203,9 @@ int agent_inject(int pid)
 	/* Out of the terminal's reach: Ctrl-Z must not stop it while it holds a thread. */
 	setpgid(0, 0);
 	alarm(CHILD_LIMIT_S);
-	_exit(refusal_of(getppid() == parent ? load(pid) : -ESRCH));
+	_exit(refusal_of(getppid() != parent   ? -ESRCH :
+			 procfs_is_hidden(pid) ? -EPERM :
+						 load(pid)));
 }
 
 bool agent_injection_is_over(int child, enum note *refusal)

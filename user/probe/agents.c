@@ -26,7 +26,7 @@ struct entry {
 
 struct agents {
 	struct agents_options options;
-	bool stopping, has_traced, was_refused, has_complained;
+	bool stopping, has_looked, has_traced, was_refused, has_complained;
 	size_t count;
 	struct entry entries[MAX_AGENTS];
 };
@@ -89,7 +89,7 @@ static void add(struct agents *agents, const struct member *member)
 	event_send(&agents->options.sink,
 		   &(struct event){ EVENT_GPU_STATE, now_ns, .pid = entry->pid,
 				    .gpu_state = { GPU_BLIND, now_ns, entry->rank, UNKNOWN } });
-	if (!try_to_open(agents, entry) && !procfs_has_mapped(entry->pid, AGENT_LIBRARY_NAME))
+	if (!try_to_open(agents, entry) && !agents->options.preloaded)
 		entry->injector = agent_inject(entry->pid);
 }
 
@@ -112,6 +112,7 @@ void agents_follow(struct agents *agents, const struct target *target)
 {
 	const char *sign = agents->options.preloaded ? AGENT_MEMORY_NAME : "/libcuda.so";
 
+	agents->has_looked = true;
 	for (size_t i = 0; i < target_size(target) && !agents->stopping; i++) {
 		const struct member *member = target_member(target, i);
 
@@ -141,14 +142,8 @@ static void await_agent(const struct agents *agents, struct entry *entry)
 			return;
 		}
 	}
-	if (try_to_open(agents, entry) || clock_now_ns() < entry->due_ns)
-		return;
-	/* A forked child has its parent's copy of the library, whose thread did not come along. */
-	fail(agents, entry,
-	     procfs_has_mapped(entry->pid, AGENT_LIBRARY_NAME) &&
-			     procfs_find_memfd(entry->pid, AGENT_MEMORY_NAME) < 0 ?
-		     NOTE_GPU_FORK :
-		     NOTE_GPU_NOT_LOADED);
+	if (!try_to_open(agents, entry) && clock_now_ns() >= entry->due_ns)
+		fail(agents, entry, NOTE_GPU_NOT_LOADED);
 }
 
 void agents_poll(struct agents *agents, int64_t first_request_ns)
@@ -184,7 +179,9 @@ void agents_expect_some(struct agents *agents)
 	if (agents->has_traced || census.starting || census.failed)
 		return;
 	agents->has_complained = true;
-	send_note(agents, agents->options.preloaded ? NOTE_GPU_NO_AGENT : NOTE_GPU_NO_CUDA);
+	send_note(agents, !agents->has_looked	    ? NOTE_GPU_NEVER_SERVED :
+			  agents->options.preloaded ? NOTE_GPU_NO_AGENT :
+						      NOTE_GPU_NO_CUDA);
 }
 
 void agents_stop(struct agents *agents)

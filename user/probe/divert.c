@@ -84,7 +84,10 @@ static char *read_thread_file(int pid, int thread, const char *name)
 	return procfs_read(pid, path);
 }
 
-/* 0 if it is not waiting, 1 if the wait would grow longer, and 2 if not. It is not disturbed. */
+/*
+ * 0 if it is not waiting. Best is a wait that would not grow longer, and worst the main thread's,
+ * which a signal during the call would fail to end. The thread is not disturbed.
+ */
 static int rate_thread(int pid, int thread)
 {
 	char *text = read_thread_file(pid, thread, "syscall"), *at = text;
@@ -95,7 +98,7 @@ static int rate_thread(int pid, int thread)
 	for (int i = 0; argument > 0 && i <= argument; i++)
 		timeout_ms = (int)strtoull(at, &at, 16);
 	free(text);
-	return index < 0 ? 0 : !argument || timeout_ms < 0 ? 2 : 1;
+	return index < 0 ? 0 : thread == pid ? 1 : !argument || timeout_ms < 0 ? 3 : 2;
 }
 
 /* The main thread's stack grows as it is used, up to its limit. */
@@ -328,7 +331,7 @@ int divert(int pid, const struct library *libc, uint64_t function, const char *t
 	free(allowed);
 	if (!call.function || !call.way_back)
 		return -ENOTSUP;
-	for (int rating = 2; rating && error == -EAGAIN; rating--)
+	for (int rating = 3; rating && error == -EAGAIN; rating--)
 		error = try_threads(pid, rating, &call);
 	return error;
 }

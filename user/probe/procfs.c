@@ -220,7 +220,8 @@ int procfs_open_memfd(int pid, int fd)
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
 	if (readlink(path, target, sizeof(target) - 1) > 0 && starts_with(target, "/memfd:") &&
 	    !fstat(handle, &status) && S_ISREG(status.st_mode) && !status.st_nlink)
-		opened = open(path, O_RDWR | O_CLOEXEC);
+		opened =
+			open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK); /* or a lease could stall us */
 	close(handle);
 	return opened;
 }

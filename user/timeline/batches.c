@@ -73,6 +73,24 @@ void batches_add_output(struct batches *batches, const struct event *output,
 	all[at] = new;
 }
 
+void batches_add_abort(struct batches *batches, int64_t time_ns)
+{
+	batches->aborts_ns[batches->abort_count++ % ARRAY_SIZE(batches->aborts_ns)] = time_ns;
+}
+
+bool batches_any_abort(const struct batches *batches, int64_t from_ns, int64_t until_ns)
+{
+	const size_t most = ARRAY_SIZE(batches->aborts_ns);
+
+	for (uint64_t back = 1; back <= MIN(batches->abort_count, most); back++) {
+		int64_t time_ns = batches->aborts_ns[(batches->abort_count - back) % most];
+
+		if (time_ns <= until_ns)
+			return time_ns >= from_ns;
+	}
+	return batches->abort_count > most;
+}
+
 void batches_add_span(struct batches *batches, const struct steps *steps, struct span span)
 {
 	if (!span.account || span.rank < 0 || span.rank >= MAX_RANKS)

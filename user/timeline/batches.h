@@ -20,7 +20,7 @@ struct account {
 
 	/* On the host's clock, and of each step's slowest device. */
 	int64_t started_ns, prefilled_ns, counted_until_ns;
-	bool prefilled_is_guess;
+	bool start_is_guess, prefilled_is_guess;
 	double own_ns;
 	int64_t busy_ns;
 };
@@ -61,12 +61,17 @@ struct batches {
 	bool enabled;
 	struct span *spans;
 	struct buffer outputs[MAX_RANKS];
+	uint64_t abort_count;
+	int64_t aborts_ns[1024]; /* the latest, on the host's clock */
 };
 
 void batches_free(struct batches *batches);
 /* An output that holds a token. account may be NULL. */
 void batches_add_output(struct batches *batches, const struct event *output,
 			struct account *account, bool is_first);
+void batches_add_abort(struct batches *batches, int64_t time_ns);
+/* An aborted job is dropped before its last step is reported, so it is not counted as running. */
+bool batches_any_abort(const struct batches *batches, int64_t from_ns, int64_t until_ns);
 /* Its tokens are spread evenly over its steps. */
 void batches_add_span(struct batches *batches, const struct steps *steps, struct span span);
 

@@ -119,6 +119,21 @@ struct job *group_job(const struct group *group, int64_t choice)
 	return known(choice) ? find_member(group, choice / samples, choice % samples) : earliest;
 }
 
+static bool has_ended(const struct job *job)
+{
+	return job->finish_reason || known(job->aborted_ns);
+}
+
+int64_t group_last_output_ns(const struct group *group)
+{
+	int64_t last_ns = UNKNOWN;
+
+	for (const struct job *job = group->jobs; job; job = job->next_in_group)
+		if (job->outputs && has_ended(job))
+			last_ns = MAX(last_ns, job->last.seen_ns);
+	return last_ns;
+}
+
 static struct group *group_for(struct jobs *jobs, struct front_end *front_end,
 			       const struct job_name *name, int64_t time_ns)
 {
@@ -189,7 +204,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 	};
 	if (twin) {
 		/* While both run under one id, no output can be told from the other's. */
-		if (!twin->finish_reason && !known(twin->aborted_ns))
+		if (!has_ended(twin))
 			twin->missed_some = job->missed_some = job->missed_first = true;
 		unindex(jobs, twin);
 	}
@@ -286,6 +301,7 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 			submit(jobs, front_end, event);
 		break;
 	case EVENT_ABORT:
+		batches_add_abort(&jobs->batches, event->time_ns);
 		if ((job = find_job(jobs, event->abort.id)))
 			job->aborted_ns = event->time_ns;
 		break;
@@ -354,7 +370,7 @@ void jobs_settle_older(struct jobs *jobs, int64_t now_ns)
 bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns)
 {
 	for (const struct job *job = jobs->by_id; job; job = job->hh.next) {
-		bool is_live = !job->finish_reason && !known(job->aborted_ns);
+		bool is_live = !has_ended(job);
 
 		if (job->submitted_ns + jobs->steps.clock_offset_ns < stamp_ns &&
 		    (job->prev || (is_live && (!job->outputs || job->last.stamp_ns < stamp_ns))))

@@ -109,5 +109,7 @@ void jobs_settle(struct jobs *jobs, struct job *job);
 struct group *jobs_with_key(const struct jobs *jobs, const char *key);
 void jobs_claim(struct jobs *jobs, struct group *group);
 void jobs_release(struct jobs *jobs, struct group *group);
+/* When the last token of any of its jobs that have ended came, or UNKNOWN. */
+int64_t group_last_output_ns(const struct group *group);
 /* The job behind a reply's choice, or with UNKNOWN the one that had a token first. May be NULL. */
 struct job *group_job(const struct group *group, int64_t choice);

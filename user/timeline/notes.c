@@ -29,8 +29,9 @@ static const char *const messages[NOTES] = {
 				   "root, or " USE_RUN,
 	[NOTE_GPU_NO_SAFE_POINT] = NO_GPU "no thread of the server was waiting where the agent can "
 					  "safely be loaded; try again, or " USE_RUN,
-	[NOTE_GPU_SECCOMP] = NO_GPU "the server's seccomp filter might kill it for loading the "
-				    "agent, or cannot be read; " USE_RUN,
+	[NOTE_GPU_SECCOMP] =
+		NO_GPU "the server's seccomp filter might kill it for loading the "
+		       "agent, or cannot be read; run ttft as root on the host, or " USE_RUN,
 	[NOTE_GPU_UNSUPPORTED] = NO_GPU "loading into a running server needs x86-64, glibc 2.31 or "
 					"later, and no shadow stack; " USE_RUN,
 	[NOTE_GPU_NOT_LOADED] =
@@ -68,6 +69,12 @@ static const char *const messages[NOTES] = {
 				 "--gpu=5m gives a longer one",
 	[NOTE_GPU_STAYS] = "the GPU agent and CUPTI stay in the server, idle, until it exits; idle "
 			   "CUPTI may still slow its launches",
+	[NOTE_GPU_HAD_USER] =
+		"another profiler has used CUPTI in this server; if it is still running, "
+		"ttft has taken its records, so start it again afterwards",
+	[NOTE_GPU_NEVER_SERVED] =
+		NO_GPU "the server never began to serve; for a program that has no "
+		       "port, add --probes none",
 };
 
 void notes_add(struct notes *notes, int64_t note, int64_t detail)

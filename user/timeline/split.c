@@ -162,12 +162,13 @@ static void fill_parts(const struct split *split)
 		move(record, F_PREFILL, F_ENGINE_WAIT, split->job->preempted_ns);
 
 	estimated[F_RTT] = true;
-	estimated[F_PREFILL] = !has_prefilled || split->job->account->prefilled_is_guess;
-	estimated[F_FIRST_SAMPLE] = estimated[F_PREFILL];
+	estimated[F_FIRST_SAMPLE] = !has_prefilled || split->job->account->prefilled_is_guess;
 	estimated[F_WITHHELD] = number[F_WITHHELD] > 0;
 	estimated[F_POSTPROCESS] = estimated[F_WITHHELD] || split->foreign_clock;
-	estimated[F_ENGINE_WAIT] =
-		split->foreign_clock || (split->job && split->job->start_estimated);
+	estimated[F_ENGINE_WAIT] = split->foreign_clock ||
+				   (split->job && split->job->start_estimated) ||
+				   (has_prefilled && split->job->account->start_is_guess);
+	estimated[F_PREFILL] = estimated[F_FIRST_SAMPLE] || estimated[F_ENGINE_WAIT];
 	for (const struct split_row *row = split_rows; row < split_rows + SPLIT_ROWS; row++) {
 		if (row->field == row->component || !known(number[row->field]))
 			continue;
@@ -288,7 +289,8 @@ static void fill_gpu(const struct split *split)
 	number[F_PREFILL_IDLE] = number[F_PREFILL];
 	move(split->record, F_PREFILL_IDLE, F_PREFILL_OTHERS, account->busy_ns);
 	move(split->record, F_PREFILL_OTHERS, F_PREFILL_OWN, (int64_t)account->own_ns);
-	estimated[F_PREFILL_OWN] = estimated[F_PREFILL_OTHERS] = account->estimated[PHASE_PREFILL];
+	estimated[F_PREFILL_OWN] = estimated[F_PREFILL_OTHERS] =
+		account->estimated[PHASE_PREFILL] || estimated[F_PREFILL];
 	estimated[F_PREFILL_IDLE] = estimated[F_PREFILL];
 }
 

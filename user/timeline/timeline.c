@@ -133,11 +133,14 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 	timeline->watermark_ns = time_ns;
 	jobs_settle_older(&timeline->jobs, time_ns);
 
-	/* A record waits for the GPU's account of every step before its end. */
+	/* A record waits for the GPU's account of its steps. After a stop string, one follows its
+	 * end. */
 	int64_t final_ns = timeline->gpu ? gpu_advance(timeline->gpu, time_ns) : time_ns;
 
 	DL_FOREACH_SAFE (timeline->closing, request, next)
-		if (due_ns(request) <= final_ns)
+		if (due_ns(request) <= final_ns &&
+		    (!timeline->gpu || !request->group ||
+		     group_last_output_ns(request->group) <= final_ns))
 			finalise(timeline, request);
 	jobs_release_older(&timeline->jobs, timeline->open ? timeline->open->seen_ns : time_ns);
 }

@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+/* One that is further out of order is counted, but not kept. */
+#define MAX_DISORDER 16384
+
 struct interval {
 	int64_t from_ns, until_ns;
 };
@@ -43,6 +46,8 @@ int64_t cover_add(struct cover *cover, int64_t from_ns, int64_t until_ns)
 	struct interval joined = { from_ns, until_ns };
 	int64_t before_ns = 0;
 
+	if (count - first > MAX_DISORDER)
+		return until_ns - from_ns - cover_within(cover, from_ns, until_ns);
 	buffer_reserve(&cover->intervals, sizeof(joined));
 
 	struct interval *all = all_of(cover);

@@ -84,6 +84,11 @@ static int64_t rank_of(const struct gpu *gpu, const struct source *source)
 	return known(source->rank) ? source->rank : steps_only_rank(&gpu->jobs->steps);
 }
 
+static size_t most_works(const struct gpu *gpu)
+{
+	return MAX_GPU_WORKS / MAX(gpu->source_count, 1);
+}
+
 void gpu_miss_steps(struct gpu *gpu, int64_t time_ns)
 {
 	for (struct source *source = gpu->sources; source; source = source->next) {
@@ -104,8 +109,14 @@ void gpu_take(struct gpu *gpu, const struct event *event)
 		LL_APPEND(gpu->sources, source);
 		gpu->source_count++;
 	}
-	if (source)
-		source_take(source, event);
+	if (!source)
+		return;
+	source_take(source, event);
+	/* A damaged capture may have no watermarks. */
+	if (source->held_count > 2 * most_works(gpu)) {
+		source_order(source, event->time_ns, most_works(gpu));
+		source_forget(source, 0, most_works(gpu));
+	}
 }
 
 /* Finds the rank's processes, and returns whether any was being traced at the step. */
@@ -152,6 +163,10 @@ static bool is_ready(const struct turn *turn, int64_t now_ns)
 
 static bool awaits_rider(const struct turn *turn, int64_t now_ns)
 {
+	/* An estimate for this step is better than no room for the next ones. */
+	for (size_t i = 0; i < turn->count; i++)
+		if (turn->pairings[i].source->passes.work_count > most_works(turn->gpu) / 2)
+			return false;
 	return turn->gpu->batch.hidden &&
 	       to_host_ns(turn->gpu, turn->step->seen_ns) > now_ns - RIDER_WAIT_NS &&
 	       jobs_any_silent(turn->gpu->jobs, turn->step->stamp_ns);
@@ -171,14 +186,26 @@ static int64_t earliest_dispatch_ns(const struct turn *turn)
 		to_host_ns(gpu, MAX(bound ? bound->stamp_ns : UNKNOWN, gpu->batch.scheduled_ns)));
 }
 
+static size_t work_count(const struct pass *pass)
+{
+	return ITEM_COUNT(struct work, &pass->works);
+}
+
 /* Drops the passes that are too old for the step, and gives the first that may be its. */
 static const struct pass *first_candidate(const struct turn *turn, struct source *source)
 {
 	struct passes *passes = &source->passes;
 
-	while (passes->closed && passes->closed->launched_ns < turn->dispatched_ns) {
+	while (passes->closed) {
+		/* A draft model that copies its tokens makes a pass of its own, but a far shorter
+		 * one. */
+		bool is_draft = passes->knows_sampler && !passes->knows_rows &&
+				work_count(passes->closed) < source->least_works / 3;
+
+		if (!is_draft && passes->closed->launched_ns >= turn->dispatched_ns)
+			break;
 		passes_drop(passes);
-		source->in_step = false;
+		source->in_step &= is_draft;
 	}
 	return ends_in_time(turn, passes->closed) ? passes->closed : NULL;
 }
@@ -198,7 +225,7 @@ static const struct pass *find_pass(const struct turn *turn, struct source *sour
 	bool knows_order =
 		source->in_step || turn->is_sync || !turn->before || !turn->before->running;
 
-	if (known(pass->rows) && pass->rows < turn->gpu->batch.outputs)
+	if (pass->has_rows && pass->rows < turn->gpu->batch.outputs)
 		return NULL;
 	/* The next step may run for longer than its records are waited for. */
 	if (passes->knows_sampler && knows_order)
@@ -208,14 +235,17 @@ static const struct pass *find_pass(const struct turn *turn, struct source *sour
 		       NULL;
 }
 
-/* It drops the passes that are too old, too. */
-static bool has_candidate(const struct turn *turn)
+/* The latest end among the first candidates, or UNKNOWN if there is none. */
+static int64_t candidate_end_ns(const struct turn *turn)
 {
-	bool found = false;
+	int64_t end_ns = UNKNOWN;
 
-	for (size_t i = 0; i < turn->count; i++)
-		found |= first_candidate(turn, turn->pairings[i].source) != NULL;
-	return found;
+	for (size_t i = 0; i < turn->count; i++) {
+		const struct pass *pass = first_candidate(turn, turn->pairings[i].source);
+
+		end_ns = MAX(end_ns, pass ? pass->end_ns : UNKNOWN);
+	}
+	return end_ns;
 }
 
 static void set_in_step(const struct turn *turn, bool in_step)
@@ -228,14 +258,14 @@ static void set_in_step(const struct turn *turn, bool in_step)
  * An async engine learns a step late that its last job has stopped. It runs that step for nobody,
  * and then an empty one, which looks like the first chunk of a prompt that came meanwhile.
  */
-static bool is_clean_up(const struct turn *turn, const struct rank *rank)
+static bool is_clean_up(const struct turn *turn, const struct rank *rank, bool has_candidate)
 {
 	const struct batch *batch = &turn->gpu->batch;
 	const struct step *before = turn->before;
 
 	return !turn->is_sync && !batch->outputs && before && !before->gave_tokens &&
 	       !before->running && batch->scheduled_ns - before->stamp_ns < BETWEEN_STEPS_NS &&
-	       (!has_candidate(turn) || rank->ran_for_nobody);
+	       (!has_candidate || rank->ran_for_nobody);
 }
 
 static void attribute(struct turn *turn, struct rank *rank)
@@ -255,7 +285,8 @@ static void attribute(struct turn *turn, struct rank *rank)
 		struct source *source = turn->pairings[i].source;
 
 		/* One that has been watched all along and has run no step is not the model's. */
-		if (!source->has_passes && source->started_ns <= turn->dispatched_ns)
+		if (!source->has_passes && has_records(turn, source) &&
+		    source_saw_all(source, turn->dispatched_ns, turn->stamp_ns))
 			continue;
 		turn->pairings[count] = (struct pairing){ source, find_pass(turn, source) };
 		found += source->in_step = turn->pairings[count++].pass;
@@ -268,9 +299,16 @@ static void attribute(struct turn *turn, struct rank *rank)
 	} else {
 		rank->precedent.end_ns = UNKNOWN;
 	}
-	for (size_t i = 0; i < count; i++)
-		if (turn->pairings[i].pass)
-			passes_drop(&turn->pairings[i].source->passes);
+	for (struct pairing *pairing = turn->pairings; pairing < turn->pairings + count;
+	     pairing++) {
+		struct source *source = pairing->source;
+
+		if (!pairing->pass)
+			continue;
+		source->least_works =
+			MIN(source->least_works ?: SIZE_MAX, work_count(pairing->pass));
+		passes_drop(&source->passes);
+	}
 }
 
 /* False if the step has to wait. */
@@ -292,13 +330,18 @@ static bool settle(struct turn *turn, int64_t now_ns)
 	turn->is_sync = steps_are_sync(steps);
 	turn->dispatched_ns = rank->dispatched_ns = earliest_dispatch_ns(turn);
 
+	if (!gpu->batch.hidden)
+		gpu->batch.hidden =
+			batches_any_abort(&gpu->jobs->batches, turn->dispatched_ns, turn->stamp_ns);
+
+	int64_t end_ns = candidate_end_ns(turn);
 	/* With no rider it is a clean-up that ran nothing, or work for jobs that are gone. */
-	bool ran_for_nobody = !gpu->batch.riders.size && has_candidate(turn);
+	bool ran_for_nobody = !gpu->batch.riders.size && known(end_ns);
 
 	if (ran_for_nobody) {
 		set_in_step(turn, false);
-		rank->precedent.end_ns = UNKNOWN;
-	} else if (gpu->batch.riders.size && is_clean_up(turn, rank)) {
+		rank->precedent.end_ns = end_ns;
+	} else if (gpu->batch.riders.size && is_clean_up(turn, rank, known(end_ns))) {
 		batches_skip(&gpu->batch, turn->step);
 		set_in_step(turn, true);
 	} else if (gpu->batch.riders.size) {
@@ -330,17 +373,16 @@ static int64_t advance_rank(struct turn *turn, int64_t now_ns)
 int64_t gpu_advance(struct gpu *gpu, int64_t now_ns)
 {
 	struct turn turn = { gpu };
-	size_t most_works = MAX_GPU_WORKS / MAX(gpu->source_count, 1);
 	int64_t settled_ns = now_ns;
 
 	for (struct source *source = gpu->sources; source; source = source->next)
-		source_order(source, now_ns, most_works);
+		source_order(source, now_ns, most_works(gpu));
 	for (turn.rank = 0; turn.rank < MAX_RANKS; turn.rank++) {
 		int64_t waiting_ns = advance_rank(&turn, now_ns);
 
 		settled_ns = MIN(settled_ns, waiting_ns);
 	}
 	for (struct source *source = gpu->sources; source; source = source->next)
-		source_forget(source, settled_ns - STEP_WAIT_NS, most_works);
+		source_forget(source, settled_ns - STEP_WAIT_NS, most_works(gpu));
 	return settled_ns;
 }

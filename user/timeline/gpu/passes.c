@@ -13,8 +13,12 @@ static bool same_thread(uint32_t a, uint32_t b)
 
 bool work_is_aside(const struct work *work, const struct pass *pass)
 {
-	return (work->kind != WORK_KERNEL && !same_thread(work->thread, pass->thread)) ||
-	       (work->kind == WORK_COPY_TO_HOST && work->amount > KV_COPY_BYTES);
+	bool is_cut = pass->end_ns;
+
+	if (work->kind != WORK_COPY_TO_HOST)
+		return work->kind != WORK_KERNEL && !same_thread(work->thread, pass->thread);
+	return !same_thread(work->thread, pass->thread) || work->amount > KV_COPY_BYTES ||
+	       (is_cut && work->stream != pass->stream && work->stream != pass->copy_stream);
 }
 
 static void find_split(struct pass *pass)
@@ -34,15 +38,29 @@ static void find_split(struct pass *pass)
 	/* With no such kernel, all before the sampler is the model's. */
 	pass->has_sampler = at < count && (at || sampler);
 	pass->forward_count = !pass->has_sampler ? count - 1 : at ?: sampler;
-	pass->forward_end_ns = pass->rows = UNKNOWN;
-	for (const struct work *work = works; work < works + pass->forward_count; work++) {
-		if (work->kernel->role == KERNEL_BATCH)
-			pass->rows = (int64_t)work->amount - 1;
+}
+
+static void read_forward(struct pass *pass)
+{
+	const struct work *works = (const struct work *)pass->works.data;
+	bool is_before_batch = pass->has_rows;
+
+	for (size_t i = 0; i < pass->forward_count; i++) {
+		const struct work *work = &works[i];
+		enum kernel_role role = work->kernel->role;
+
+		pass->has_draft |= role == KERNEL_SAMPLER;
+		if (is_before_batch && (role == KERNEL_MODEL || role == KERNEL_SAMPLER ||
+					work->kind == WORK_COPY_TO_HOST))
+			pass->first_own = i + 1;
+		is_before_batch &= role != KERNEL_BATCH;
 		if (work->kind != WORK_KERNEL || !same_thread(work->thread, pass->thread))
 			continue;
-		pass->launched_ns = work->launched_ns;
+		if (!pass->has_rows)
+			pass->launched_ns = work->launched_ns;
 		if (work->end_ns > pass->forward_end_ns) {
 			pass->forward_end_ns = work->end_ns;
+			pass->stream = work->stream;
 			pass->device = work->device;
 		}
 	}
@@ -54,8 +72,10 @@ static void cut(struct passes *passes, const struct work *copy)
 
 	*pass = passes->open;
 	pass->end_ns = copy->end_ns;
+	pass->copy_stream = copy->stream;
 	find_split(pass);
-	if (!known(pass->forward_end_ns)) {
+	read_forward(pass);
+	if (!pass->forward_end_ns) {
 		pass->launched_ns = copy->launched_ns;
 		pass->forward_end_ns = copy->start_ns;
 		pass->device = copy->device;
@@ -93,10 +113,17 @@ void passes_add(struct passes *passes, const struct work *work)
 	    (work->kind == WORK_KERNEL && !open->has_sampler))
 		open->thread = work->thread;
 	passes->open_has_kernel |= work->kind == WORK_KERNEL;
+	if (work->kernel->role == KERNEL_BATCH) {
+		open->has_rows = passes->knows_rows = true;
+		open->rows = (int64_t)work->amount - 1;
+		open->launched_ns = work->launched_ns;
+		open->has_sampler = false;
+	}
 	open->has_sampler |= work->kernel->role == KERNEL_SAMPLER;
 	passes->knows_sampler |= open->has_sampler;
-	/* Models copy other things to the host too. */
+	/* Models copy other things to the host too, and a draft model samples as well. */
 	if (work->kind == WORK_COPY_TO_HOST && !work_is_aside(work, open) &&
+	    open->has_rows == passes->knows_rows &&
 	    (passes->knows_sampler ? open->has_sampler : passes->open_has_kernel))
 		cut(passes, work);
 }
@@ -114,7 +141,6 @@ void passes_join(struct passes *passes)
 	struct buffer works = first->works;
 
 	second->forward_count += ITEM_COUNT(struct work, &works);
-	second->rows = MAX(first->rows, second->rows);
 	buffer_append(&works, second->works.data, second->works.size);
 	first->works = second->works;
 	second->works = works;

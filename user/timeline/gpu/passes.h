@@ -11,19 +11,27 @@ struct work {
 	struct kernel *kernel;
 	uint32_t thread; /* 0 if its launch was not seen */
 	uint32_t amount; /* a kernel's grid width, or bytes */
+	uint32_t stream;
 	uint16_t kind, device;
 };
 
 struct pass {
 	struct buffer works;
 	uint32_t thread;      /* that which launched the sampler, or else the last kernel */
+	size_t first_own;     /* the works before it are a draft model's, or a dummy batch's */
 	size_t forward_count; /* the works after these are sampling */
-	bool has_sampler;     /* if not, all but the copy counts as forward */
-	int64_t rows;	      /* requests in the batch, or UNKNOWN */
+	bool has_sampler;     /* if not, it all counts as forward */
+	bool has_draft;	      /* a draft model ran between the last pass and this one */
+	bool has_rows;
+	int64_t rows;	     /* requests in the batch */
+	int64_t launched_ns; /* of the first kernel that is sure to be this step's */
 	/* Of the last kernel of the forward pass, after which no rank waits for another. */
-	int64_t launched_ns, forward_end_ns;
+	int64_t forward_end_ns;
+	uint32_t stream;
 	uint16_t device;
-	int64_t end_ns; /* of the copy */
+	/* Of the copy. */
+	int64_t end_ns;
+	uint32_t copy_stream;
 	struct pass *prev, *next;
 };
 
@@ -33,7 +41,7 @@ struct passes {
 	struct pass open;
 	bool in_tail; /* nothing but more of the same has followed the last cut */
 	bool open_has_kernel;
-	bool knows_sampler; /* this process has run one that the rules name */
+	bool knows_sampler, knows_rows; /* this process has run such a kernel */
 	size_t work_count;
 };
 

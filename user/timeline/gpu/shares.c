@@ -1,6 +1,9 @@
 /* The forward pass is shared by tokens, and sampling by heads. */
 #include "timeline/gpu/shares.h"
 
+/* By how much a step can begin before the last has ended on every rank, and been reported. */
+#define OVERLAP_NS NS_PER_MS
+
 enum part { FORWARD, SAMPLING, PARTS };
 
 struct division {
@@ -8,12 +11,14 @@ struct division {
 	const struct pairing *slowest;
 	double tokens, rows; /* that a part is divided by */
 	double ns[PARTS], slowest_ns[PARTS];
+	int64_t first_ns; /* when any of its work began */
 	bool is_mixed, is_split;
 };
 
 static bool is_own(const struct paired_step *step, const struct pass *pass, const struct work *work)
 {
-	return work->launched_ns >= step->dispatched_ns && !work_is_aside(work, pass);
+	return work >= (const struct work *)pass->works.data + pass->first_own &&
+	       work->launched_ns >= step->dispatched_ns && !work_is_aside(work, pass);
 }
 
 static enum part part_of(const struct pass *pass, const struct work *work)
@@ -52,19 +57,19 @@ static void weigh(struct division *division, struct precedent *precedent)
 	const struct pass *pass = division->slowest->pass;
 	int64_t riders = (int64_t)ITEM_COUNT(struct rider, &batch->riders);
 	/* With the batch's size known, a hidden job may turn out to be in the next step only. */
-	int64_t unknown = known(pass->rows) ? MAX(pass->rows - riders, 0) : batch->hidden;
+	int64_t unknown = pass->has_rows ? MAX(pass->rows - riders, 0) : batch->hidden;
 	double took_ns = forward_ns(division->step, pass);
 
 	division->rows = (double)(riders + unknown);
 	division->tokens = (double)unknown;
-	division->is_mixed =
-		division->rows > 1 || (!known(pass->rows) && division->step->may_run_on);
+	division->is_mixed = division->rows > 1 || pass->has_draft ||
+			     (!pass->has_rows && division->step->may_run_on);
 	FOR_EACH_RIDER (rider, batch)
 		division->tokens += rider->tokens;
 	/* A hidden job may be deep in a long prompt, which the others should not pay for. */
-	if (!unknown || !batch->hidden)
+	if (!unknown && (division->tokens == division->rows || !precedent->token_ns))
 		precedent->token_ns = took_ns / division->tokens;
-	else if (precedent->token_ns > 0)
+	else if (unknown && batch->hidden && precedent->token_ns > 0)
 		division->tokens = MAX(division->tokens, took_ns / precedent->token_ns);
 }
 
@@ -81,6 +86,7 @@ static void count_pass(struct division *division, const struct pairing *pairing,
 		enum part part = part_of(pass, work);
 		double new_ns = (double)cover_add(&lane->attributed, work->start_ns, work->end_ns);
 
+		division->first_ns = MIN(division->first_ns, work->start_ns);
 		division->ns[part] += new_ns;
 		if (pairing == division->slowest && work->device == pass->device)
 			division->slowest_ns[part] += new_ns;
@@ -92,15 +98,22 @@ static void count_pass(struct division *division, const struct pairing *pairing,
 	}
 }
 
-/* The link dates an async start by the output of the step before. Its device shows the true end. */
-static int64_t start_of(const struct paired_step *step, const struct span *span, int64_t end_ns)
+/*
+ * The link dates an async start by the output of the step before, which may come after this step's
+ * work has begun. The device shows that step's true end, unless it went unpaired.
+ */
+static int64_t start_of(const struct division *division, const struct span *span, int64_t end_ns)
 {
+	const struct paired_step *step = division->step;
 	int64_t from_ns = span->from_ns - step->clock_offset_ns;
 	int64_t scheduled_ns = span->scheduled_ns - step->clock_offset_ns;
 
-	if (step->before_ns <= scheduled_ns || !known(end_ns))
+	if (step->before_ns <= scheduled_ns)
 		return from_ns;
-	return MIN(from_ns, MAX(scheduled_ns, end_ns));
+	if (known(end_ns) && end_ns < division->first_ns + OVERLAP_NS)
+		return MIN(from_ns, MAX(scheduled_ns, end_ns));
+	span->account->start_is_guess |= division->first_ns < from_ns - OVERLAP_NS;
+	return MIN(from_ns, MAX(scheduled_ns, division->first_ns));
 }
 
 /* Follows a prompt along the wall clock, on the device that held each step up. */
@@ -113,8 +126,7 @@ static void follow_prefill(const struct division *division, const struct rider *
 	int64_t until_ns = rider->gets_token ? pass->forward_end_ns : pass->end_ns;
 
 	if (rider->opens_span)
-		account->counted_until_ns =
-			start_of(division->step, rider->span, precedent->end_ns);
+		account->counted_until_ns = start_of(division, rider->span, precedent->end_ns);
 	if (rider->opens_span && rider->span->is_first)
 		account->started_ns = account->counted_until_ns;
 	account->busy_ns += cover_within(&lane->busy, account->counted_until_ns, until_ns);
@@ -144,7 +156,8 @@ static void pay(const struct division *division, const struct rider *rider)
 
 void shares_pay(const struct paired_step *step, struct precedent *precedent)
 {
-	struct division division = { step, step->pairings, .is_split = true };
+	struct division division = { step, step->pairings, .first_ns = INT64_MAX - OVERLAP_NS,
+				     .is_split = true };
 	const struct pairing *end = step->pairings + step->count;
 	double shares[PARTS][PHASES] = {};
 	int64_t end_ns = UNKNOWN;

@@ -11,7 +11,7 @@ struct pairing {
 /* What one rank's earlier steps leave for the next. Times are the host's. */
 struct precedent {
 	int64_t end_ns;	 /* of the last step that ran anything, or UNKNOWN */
-	double token_ns; /* the cost of a token in the last that hid no rider, or 0 */
+	double token_ns; /* the cost of a token in the last plain decode, or 0 */
 };
 
 struct paired_step {

@@ -12,12 +12,12 @@
 /* CUPTI's times are interpolated, and can be a little off. Further off, they are wrong. */
 #define PLAUSIBLE_NS (50 * NS_PER_MS)
 /* Work is launched nearly in the order of its ids. */
-#define MAX_REORDER 65536
+#define MAX_REORDER 16384
 
 struct held {
 	int64_t start_ns, end_ns; /* on CUPTI's clock */
 	struct kernel *kernel;
-	uint32_t amount;
+	uint32_t amount, stream;
 	uint16_t kind, device;
 };
 
@@ -100,6 +100,7 @@ static bool count_record(struct source *source, const struct launch *launch,
 			       record->kernel,
 			       launch->thread,
 			       record->amount,
+			       record->stream,
 			       record->kind,
 			       record->device };
 	if (!record->start_ns || work->start_ns < MAX(launch->time_ns, 0) - PLAUSIBLE_NS ||
@@ -276,6 +277,7 @@ static void take_record(struct source *source, const struct gpu_work *work, int6
 			       work->end_ns,
 			       kernel_of(source, work),
 			       MIN(work->amount, UINT32_MAX),
+			       work->stream,
 			       work->kind,
 			       work->device };
 	struct launch *launch = launch_with(source, work->correlation);
@@ -352,7 +354,8 @@ void source_take(struct source *source, const struct event *event)
 		replace_string(&device_at(source, index)->bus_id, event->gpu_device.bus_id);
 		break;
 	case EVENT_GPU_NAME:
-		if ((index = event->gpu_name.id) > 0 && index <= AGENT_MAX_NAMES)
+		if ((index = event->gpu_name.id) > 0 && index <= AGENT_MAX_NAMES &&
+		    strlen(event->gpu_name.text) < AGENT_MAX_TEXT_BYTES)
 			source->names[index] = usage_kernel(source->usage, event->gpu_name.text);
 		break;
 	case EVENT_GPU_CLOCK:

@@ -30,7 +30,8 @@ struct source {
 	struct cover spoiled; /* times at which work may have been launched unseen */
 	struct passes passes;
 	bool has_passes;
-	bool in_step; /* its oldest pass is known to be the next step's */
+	size_t least_works; /* of any pass that has been paired */
+	bool in_step;	    /* its oldest pass is known to be the next step's */
 	struct source *next;
 };
 
