@@ -150,7 +150,10 @@ gpu-check:
 	@if [ -x $(KIT)/ttft ] && ! scripts/setup.sh check 2>/dev/null; then ttft=$(KIT)/ttft; \
 	else ttft=$(BUILD)/ttft; \
 		$(MAKE) --no-print-directory -s -j$$(nproc) all $(if $(TWIN),standin) || exit; fi; \
-	GPU_CHECK_TTFT=$$(realpath $$ttft) PYTHONPATH=tests:$(CURDIR)/$(KIT)/python \
+	export PYTHONPATH=tests; \
+	$(GPU_PYTHON) -c 'import zmq, simulator.packing' 2>/dev/null || \
+		PYTHONPATH=tests:$(CURDIR)/$(KIT)/python; \
+	GPU_CHECK_TTFT=$$(realpath $$ttft) \
 		$(GPU_PYTHON) -m support.gpu_check $(GPU_RESULTS) $(if $(TWIN),--twin)
 
 KIT_PYTHON ?= 3.12

@@ -121,12 +121,14 @@ def test_it_goes_quiet_on_detach_and_on_death_and_attaches_again(tmp_path, cuda)
 
 
 def test_a_second_ttft_is_told_and_a_stopped_one_lets_go(tmp_path):
-    with server.simulator(tmp_path, "--gpu", "v2") as running:
-        with ttft.Trace(tmp_path, running.pid, "--gpu") as first:
-            check_one_line_and_sockets(trace_one(tmp_path, running), "another ttft")
-            first.await_records(1)
-            first.process.send_signal(signal.SIGSTOP)
-            wait_for(lambda: not uses_cupti(running), "the agent to stop")
+    with (
+        server.simulator(tmp_path, "--gpu", "v2") as running,
+        ttft.Trace(tmp_path, running.pid, "--gpu") as first,
+    ):
+        check_one_line_and_sockets(trace_one(tmp_path, running), "another ttft")
+        first.await_records(1)
+        first.process.send_signal(signal.SIGSTOP)
+        wait_for(lambda: not uses_cupti(running), "the agent to stop")
     assert ttft.is_whole(first.record)
     assert "ttft stood still" in first.log
 
@@ -139,7 +141,10 @@ def test_run_loads_it_at_start_up_with_no_ptrace(tmp_path):
         trace.await_records(1)
         for pid in {entry["pid"] for entry in running.truth() if "members" in entry}:
             maps = Path(f"/proc/{pid}/maps").read_text()
-            assert (f"{tmp_path}/ttft/ttft-agent" in maps, "memfd:ttft-agent" in maps) == (True, False)
+            assert (f"{tmp_path}/ttft/ttft-agent" in maps, "memfd:ttft-agent" in maps) == (
+                True,
+                False,
+            )
     gpu_truth.check_records([trace.record], running.truth())
     assert "stand-in CUPTI:" not in trace.log
 

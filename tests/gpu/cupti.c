@@ -77,11 +77,13 @@ static void enter(void)
 static void enter_fragile(void)
 {
 	int64_t now_ns = standin_clock_ns(CLOCK_MONOTONIC);
+	bool is_launching = now_ns - launched_ns[0] <= 20 * MS &&
+			    now_ns - launched_ns[1] <= 60 * MS &&
+			    now_ns - launched_ns[1] >= 10 * MS;
 
 	enter();
-	demand(CUPTI_API_VERSION >= 130001 || !(enabled || newest) || place == IN_LAUNCH_EXIT ||
-		       now_ns - launched_ns[0] > 20 * MS || now_ns - launched_ns[1] > 60 * MS ||
-		       now_ns - launched_ns[1] < 10 * MS,
+	demand(!is_launching || CUPTI_API_VERSION >= 130001 || !(enabled || newest) ||
+		       place == IN_LAUNCH_EXIT,
 	       "flushed or disabled beside a launching thread, before 13.0 Update 1");
 }
 

@@ -31,7 +31,9 @@ class Timer:
 
     def launch(self, batch, fault):
         tokens = sum(member["n"] for member in batch)
-        due = self.busy_until = self.run(batch, fault.get("device_s", STEP_S + TOKEN_S * tokens), fault)
+        due = self.busy_until = self.run(
+            batch, fault.get("device_s", STEP_S + TOKEN_S * tokens), fault
+        )
         return lambda: time.sleep(max(0.0, due - time.monotonic()))
 
     def run(self, batch, duration_s, fault):

@@ -89,7 +89,7 @@ def compare_with_events(page, case, records, log):
         steps = [events for _, events in steps[: [m["sampled"] for m, _ in steps].index(True) + 1]]
         prefilled = truth.recorded_marks(record)["started"] + record["prefill_ms"] / 1000
         errors.append(abs(prefilled - steps[-1][1]) * 1000)
-        between_ms = (sum(end - start for start, _, end in steps[:-1]) + steps[-1][1] - steps[-1][0])
+        between_ms = sum(end - start for start, _, end in steps[:-1]) + steps[-1][1] - steps[-1][0]
         ratios.append(record["gpu_prefill_ms"] / (between_ms * 1000))
     if not whole:
         return
@@ -105,9 +105,15 @@ def compare_with_events(page, case, records, log):
 def compare_with_profiler(page, case, trace, reference):
     (count, busy_ms), (device,), lost = reference, trace.gpu["devices"], trace.gpu["records_lost"]
     page.add(case, "GPU records lost", str(lost), "0", not lost)
-    found, passed = f"{device['records']} and {count}", abs(device["records"] - count) <= count / 100
+    found, passed = (
+        f"{device['records']} and {count}",
+        abs(device["records"] - count) <= count / 100,
+    )
     page.add(case, "Records, in ttft and in torch.profiler", found, "1%", passed)
-    found, passed = f"{device['busy_ms']:.1f} and {busy_ms:.1f}", abs(device["busy_ms"] / busy_ms - 1)
+    found, passed = (
+        f"{device['busy_ms']:.1f} and {busy_ms:.1f}",
+        abs(device["busy_ms"] / busy_ms - 1),
+    )
     page.add(case, "Busy ms, in ttft and in torch.profiler", found, "10%", passed <= 0.1)
     page.facts["CUPTI's API version"] = device["cupti_version"]
 

@@ -1,9 +1,6 @@
 #include "analysis/kernels.h"
 
-#include <setjmp.h>
-
-#include <libiberty/demangle.h>
-
+#include "base/demangle.h"
 #include "base/text.h"
 
 const char *const gpu_share_names[GPU_SHARES] = { "prefill", "sample", "decode", "unattributed" };
@@ -45,33 +42,9 @@ size_t top_kernels(const struct gpu_usage *usage, size_t share, struct top_kerne
 	return count;
 }
 
-struct title {
-	char *text;
-	size_t size;
-	jmp_buf full;
-};
-
-/* A short name can stand for an endless one. The demangler allocates nothing, so it can be left. */
-static void add_to_title(const char *text, size_t size, void *context)
-{
-	struct title *title = context;
-
-	text_copy(title->text + title->size, KERNEL_NAME_BYTES - title->size, text, size);
-	title->size += size;
-	if (title->size >= KERNEL_NAME_BYTES - 1)
-		longjmp(title->full, 1);
-}
-
 char *kernel_title(char to[KERNEL_NAME_BYTES], const struct kernel *kernel)
 {
-	struct title title = { to };
-	size_t size = strlen(kernel->name);
-
-	if (setjmp(title.full))
+	if (demangle(to, KERNEL_NAME_BYTES, kernel->name))
 		return to;
-	/* CUTLASS's names are past the demangler's own limit, and ours bounds its stack. */
-	if (size < AGENT_MAX_TEXT_BYTES &&
-	    cplus_demangle_v3_callback(kernel->name, DMGL_NO_RECURSE_LIMIT, add_to_title, &title))
-		return to;
-	return text_copy(to, KERNEL_NAME_BYTES, kernel->name, size);
+	return text_copy(to, KERNEL_NAME_BYTES, kernel->name, strlen(kernel->name));
 }

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "output/output.h"
 
-#define ROW_FORMAT "%-12.12s %6s %4s %7s %8s %8s %8s %7s %6s %8s  %s"
+#define ROW_FORMAT "%-12.12s %6s %4s %7s %7s %8s %7s %6s %7s %7s  %s"
 #define CELL_BYTES 24
 
 static void put_header(const struct output *output)
@@ -36,7 +36,7 @@ static void format_row(char row[TABLE_ROW_BYTES], const struct record *record)
 	if (known(other_us))
 		other_us += MAX(number[F_WITHHELD], 0);
 	if (known(number[F_WAITED]))
-		snprintf(outcome, sizeof(outcome), "%s after %.0f", record->text[F_OUTCOME],
+		snprintf(outcome, sizeof(outcome), "%s at %.0f", record->text[F_OUTCOME],
 			 (double)number[F_WAITED] / 1000);
 	else
 		snprintf(outcome, sizeof(outcome), "%s%s", record->text[F_OUTCOME],

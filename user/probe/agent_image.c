@@ -96,10 +96,11 @@ static bool save_in(const char *cache)
 bool agent_preload(void)
 {
 	const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+	const char *other = getenv(VARIABLE);
 	char own[PATH_MAX / 4];
 
 	/* Another tool's library keeps its place. */
-	if (getenv(VARIABLE) && *getenv(VARIABLE) && !strstr(getenv(VARIABLE), "/ttft-agent-"))
+	if (other && *other && !strstr(other, "/ttft-agent-"))
 		return false;
 	snprintf(own, sizeof(own), "%s/.cache", home ?: "");
 	return (cache && *cache == '/' && save_in(cache)) ||

@@ -39,6 +39,7 @@
 enum { ERESTARTSYS = 512, ERESTART_RESTARTBLOCK = 516 };
 
 /* The kernel's rt_sigframe, and then what it points to. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.*): the order is the kernel's */
 struct frame {
 	uint64_t padding; /* a function starts with its return address 8 past a multiple of 16 */
 	uint64_t return_address;

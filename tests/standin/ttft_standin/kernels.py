@@ -34,7 +34,9 @@ DIVIDE = (
     "_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_13BinaryFunctorIfffNS0_15binary_internal"
     "10DivFunctorIfEEEESt5arrayIPcLm3EELb0EEEviT0_T1_"
 )
-ARGMAX = "_ZN2at6native13reduce_kernelILi512ELi1ENS0_8ReduceOpIfNS0_9ArgMaxOpsIfEEjlLi4ELi4EEEEEvT1_"
+ARGMAX = (
+    "_ZN2at6native13reduce_kernelILi512ELi1ENS0_8ReduceOpIfNS0_9ArgMaxOpsIfEEjlLi4ELi4EEEEEvT1_"
+)
 
 # Each runner's sampler. The last is that of a model which ttft has no rule for.
 SAMPLERS = {

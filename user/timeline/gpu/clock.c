@@ -51,7 +51,10 @@ const struct reading *gpu_clock_reading(const struct gpu_clock *clock, int64_t h
 
 int64_t reading_to_host_ns(const struct reading *reading, int64_t cupti_ns)
 {
-	double since_ns = reading ? (double)(cupti_ns - reading->cupti_ns) * reading->rate : NAN;
+	if (!reading)
+		return UNKNOWN;
+
+	double since_ns = (double)(cupti_ns - reading->cupti_ns) * reading->rate;
 
 	return fabs(since_ns) < FURTHEST_NS ? reading->host_ns + (int64_t)since_ns : UNKNOWN;
 }
