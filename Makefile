@@ -117,7 +117,7 @@ demo:
 	@$(MAKE) --no-print-directory -s -j$$(nproc) all $$([ -e $(CUPTI)/installed ] && echo standin)
 	@PYTHON=$(PYTHON) scripts/demo.sh $(ENGINE)
 
-test-full: ENGINES ?= vllm vllm-0.10.2
+test-full: ENGINES ?= vllm vllm-0.10.2 llama.cpp
 test test-full:
 	@scripts/setup.sh install test $(if $(filter test-full,$@),full)
 	@scripts/install-cupti.sh

@@ -8,6 +8,11 @@
 #define MAX_PORTS 4096
 #define MAX_SOCKETS 65536
 #define MAX_COPY_BYTES 16384
+#define MAX_RECIPES 16
+#define RECIPE_VALUES 3
+#define RECIPE_ARGUMENTS 4
+#define RECIPE_HOPS 2
+#define VALUE_UNREADABLE (-0x7fffffffffffffffLL - 1)
 
 struct probe_settings {
 	__u32 pid_namespace; /* inode of the namespace in which pids are given; 0 for the host's */
@@ -19,7 +24,20 @@ struct probe_counters {
 };
 
 struct process_state {
-	__u32 front_end; /* it serves HTTP, so its other sockets may be engine links */
+	__u32 front_end;    /* it serves HTTP, so its other sockets may be engine links */
+	__u32 dropped_call; /* the record of a probed call was lost, and the next has yet to say so
+			     */
+};
+
+/* What to read at a function's entry. Each value is an argument, or what pointers lead to from it.
+ */
+struct recipe {
+	struct recipe_value {
+		__u8 argument;
+		__u8 bytes; /* 4 or 8, signed; 0 for no value */
+		__u8 hops;
+		__s32 offsets[RECIPE_HOPS];
+	} values[RECIPE_VALUES];
 };
 
 struct port_key {
@@ -60,6 +78,7 @@ enum record_kind {
 	RECORD_CLOSED,	 /* TCP is done with it */
 	RECORD_BYPASSED, /* bytes moved without a user buffer: io_uring, sendfile, splice */
 	RECORD_DROPPED,	 /* made in user space, for a socket whose last records were lost */
+	RECORD_CALL,	 /* of no socket. offset: the recipe. data: its values, as __s64 */
 };
 
 enum record_flag {
@@ -82,6 +101,7 @@ struct socket_record {
 	__u64 socket;
 	__u64 sent_ns;
 	__u32 pid;
+	__u32 thread; /* of a read or a call, in the host's pid namespace */
 	__u32 offset;
 	__u32 length;
 	__u32 sent_offset; /* of a TCP write: the first byte that has not left yet */

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Copies what the traced processes read and write on HTTP sockets and engine links. */
+#include "bpf/calls.bpf.h"
 #include "bpf/syscall.bpf.h"
 #include "bpf/tcp.bpf.h"
 
@@ -187,6 +188,7 @@ static __always_inline void on_call(const struct sock *sk, const struct call *ca
 		.time_ns = now_ns,
 		.kind = call->write ? RECORD_WRITE : RECORD_READ,
 		.pid = pid,
+		.thread = (__u32)bpf_get_current_pid_tgid(),
 		.offset = *offset - result,
 	};
 	if (state->tcp && call->write)

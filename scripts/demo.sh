@@ -5,8 +5,8 @@ cd "$(dirname "$0")/.."
 
 engine=${1:-simulator}
 case $engine in
-simulator | vllm) ;;
-*) echo "There is no demo for '$engine'; use 'make demo' or 'make demo ENGINE=vllm'." >&2 && exit 2 ;;
+simulator | vllm | llama.cpp) ;;
+*) echo "There is no demo for '$engine'; leave ENGINE out, or give vllm or llama.cpp." >&2 && exit 2 ;;
 esac
 
 sudo=

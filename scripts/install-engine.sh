@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs a real server into .engines/NAME, for the tests and the demo. Each takes about 9 GB.
+# Installs a real server into .engines/NAME, for the tests and the demo.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -8,11 +8,24 @@ case ${1:-} in
 vllm) packages="vllm==0.35.0" ;;
 # It sets no upper bounds, and breaks on later releases of these two.
 vllm-0.10.2) packages="vllm==0.10.2 transformers<4.57 openai<1.108" ;;
-*) echo "There is no engine '${1:-}'; the engines are vllm and vllm-0.10.2." >&2 && exit 2 ;;
+llama.cpp) packages="llama.cpp=9222=cpu*" ;;
+*) echo "There is no engine '${1:-}'; give vllm, vllm-0.10.2 or llama.cpp." >&2 && exit 2 ;;
 esac
 
 folder=.engines/$1
 [ "$(cat "$folder/installed" 2>/dev/null)" != "$packages" ] || exit 0
+if [ "$1" = llama.cpp ]; then
+	if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
+		echo "llama.cpp comes from conda-forge; install micromamba, mamba or conda first." >&2
+		exit 1
+	fi
+	echo "Installing $packages into $folder (about 1 GB)" >&2
+	rm -rf "$folder"
+	"$conda" create -q -y -p "$PWD/$folder" --override-channels -c conda-forge "$packages" >&2
+	echo "$packages" >"$folder/installed"
+	exit
+fi
+
 echo "Installing $packages into $folder (about 9 GB)" >&2
 scripts/setup.sh install venv
 /usr/bin/python3 -m venv --clear "$folder"

@@ -18,9 +18,13 @@ def real_server(item):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    engines = config.getoption("engines").split()
+
     def wanted(item):
         real = real_server(item)
-        if real and real.release not in config.getoption("engines").split():
+        if real and real.release not in engines:
+            return False
+        if (named := item.get_closest_marker("engine")) and named.args[0] not in engines:
             return False
         return config.getoption("full") or not item.get_closest_marker("full")
 

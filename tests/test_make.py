@@ -43,8 +43,9 @@ def test_without_bpf_the_demo_says_so_and_reports_real_vllm():
 
 @pytest.mark.full
 @pytest.mark.usefixtures("_bpf")
-def test_the_demo_on_a_real_model():
-    result = make("demo", "ENGINE=vllm")
+@pytest.mark.parametrize("engine", ["vllm", "llama.cpp"])
+def test_the_demo_on_a_real_model(engine):
+    result = make("demo", f"ENGINE={engine}")
     assert result.returncode == 0, result.stderr
     records = ttft.report(ROOT / "build/demo.ttft")["requests"]
     assert {(r["outcome"], r["join"], r["unattributed_ms"]) for r in records} == {
@@ -61,9 +62,8 @@ def test_without_cuptis_headers_it_builds_and_says_what_it_lacks(tmp_path):
 
 @pytest.mark.usefixtures("_bpf")
 @pytest.mark.parametrize("bpf", [True, False], ids=["bpf", "no-bpf"])
-def test_gpu_checks_cpu_twin(tmp_path, request, bpf):
-    if "vllm" not in request.config.getoption("engines").split():
-        pytest.skip("it takes the PyTorch of ENGINES=vllm")
+@pytest.mark.engine("vllm")  # for its PyTorch
+def test_gpu_checks_cpu_twin(tmp_path, bpf):
     prefix = [] if bpf else ["setpriv", "--bounding-set=-bpf,-perfmon,-sys_admin"]
     python = f"GPU_PYTHON={ROOT}/.engines/vllm/bin/python"
     result = make("gpu-check", "TWIN=1", python, f"GPU_RESULTS={tmp_path}", prefix=prefix)

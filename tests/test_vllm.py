@@ -109,12 +109,13 @@ def check_gpu_time(folder, server):
     # The worker goes through the alphabet, so these stop as a real model does: unforeseen.
     stopping = [
         client.chat_request(size, max_tokens=40, stop_token_ids=[3 + ord("h"), 3 + ord("u")])
-        for size in [30, 100, 600, 45] * 5
+        for size in [30, 100, 45, 60] * 10
     ]
+    stopping[2] = client.chat_request(600, max_tokens=40, stop_token_ids=[3 + ord("h")])
     for requests, in_flight in [
         (alone, 1),
-        (stopping, 1),
-        (stopping, 3),
+        (stopping[:20], 1),
+        (stopping[20:], 3),
         (client.mixed_requests(200), 32),
     ]:
         before = len(server.truth())

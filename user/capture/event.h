@@ -53,7 +53,7 @@ enum event_kind {
 
 enum content { CONTENT_NONE, CONTENT_REASONING, CONTENT_ANSWER };
 enum ending { ENDING_COMPLETE, ENDING_CUT, ENDING_LOST };
-enum mark_type { MARK_QUEUED = 1, MARK_SCHEDULED, MARK_PREEMPTED };
+enum mark_type { MARK_QUEUED = 1, MARK_SCHEDULED, MARK_PREEMPTED, MARK_PREFILLED = 64 };
 enum scheduling { SCHEDULING_SYNC, SCHEDULING_ASYNC, SCHEDULING_DEEP };
 enum gpu_state {
 	GPU_BLIND,   /* it may be using a GPU unseen */
@@ -91,6 +91,9 @@ enum note {
 	NOTE_GPU_STAYS,
 	NOTE_GPU_HAD_USER,
 	NOTE_GPU_NEVER_SERVED,
+	NOTE_PROBE_MISSING,
+	NOTE_PROBE_REFUSED,
+	NOTE_PROBE_WRONG,
 	NOTES
 };
 
@@ -123,6 +126,7 @@ struct event {
 		} lost;
 		struct {
 			int64_t code, detail;
+			const char *subject;
 		} note;
 		struct {
 			int64_t records; /* the live run stopped after this many */
@@ -135,6 +139,7 @@ struct event {
 			/* held_back_ns: the client waited for a window, or for 100 Continue. */
 			int64_t received_ns, held_back_ns, bytes, stream;
 			const char *model, *request_id;
+			int64_t thread;
 		} read;
 		struct {
 			int64_t status, stream, first_byte_ns;
@@ -150,6 +155,7 @@ struct event {
 		} transmitted;
 		struct {
 			int64_t prompt_tokens, cached_tokens, output_tokens;
+			int64_t prompt_ns; /* the server's own time for one choice's prompt */
 		} usage;
 		struct {
 			int64_t choice; /* UNKNOWN when the whole stream is finished */
@@ -167,7 +173,7 @@ struct event {
 		} link;
 		struct {
 			const char *id, *external_id;
-			int64_t prompt_tokens;
+			int64_t prompt_tokens, thread;
 		} submit;
 		struct {
 			const char *id;

@@ -17,7 +17,7 @@
 #include "cli/results.h"
 #include "probe/agents.h"
 #include "probe/procfs.h"
-#include "probe/tracer.h"
+#include "probe/uprobes.h"
 
 #define POLL_MS 20
 /* An agent's ring cannot wake us as it fills. */
@@ -35,11 +35,13 @@ struct session {
 	int exit_fd;
 	struct tracer *tracer; /* NULL with --probes none */
 	struct agents *agents; /* NULL without --gpu */
+	struct uprobes *uprobes;
 	struct sockets *sockets;
 	struct merger *merger;
 	struct capture_writer *capture;
 	struct timeline *timeline;
 	struct results results;
+	bool has_newcomer; /* a process born since the last scan is serving */
 	bool at_limit, settled, told_of_gpu;
 	bool is_up; /* no port will come to show that the server has started */
 	int error;
@@ -84,6 +86,8 @@ static void take_parsed(void *context, const struct event *event)
 
 	if (event->kind == EVENT_REQUEST && !session->first_request_ns)
 		session->first_request_ns = event->time_ns;
+	if (event->kind == EVENT_REQUEST)
+		session->has_newcomer |= !target_has(&session->target, (int)event->pid);
 	send_event(session, *event);
 }
 
@@ -92,22 +96,33 @@ static void take_record(void *context, const struct socket_record *record, const
 	struct session *session = context;
 
 	session->last_record_ns = (int64_t)record->time_ns;
-	sockets_take(session->sockets, record, data);
+	if (record->kind == RECORD_CALL)
+		uprobes_take(session->uprobes, record, data);
+	else
+		sockets_take(session->sockets, record, data);
+}
+
+static bool is_serving(const struct session *session)
+{
+	return known(session->target.port) || session->first_request_ns || session->is_up;
 }
 
 /* A server's start-up is slow enough, and would use up the window. */
 static bool wants_agents(const struct session *session)
 {
 	return session->agents && !agents_count(session->agents).window_is_over &&
-	       (known(session->target.port) || session->first_request_ns || session->is_up);
+	       is_serving(session);
 }
 
 static void scan(struct session *session)
 {
 	session->scanned_ns = clock_now_ns();
+	session->has_newcomer = false;
 	target_scan(&session->target);
-	if (session->tracer)
+	if (session->tracer) {
 		tracer_follow(session->tracer, &session->target);
+		uprobes_follow(session->uprobes, &session->target, is_serving(session));
+	}
 	if (wants_agents(session))
 		agents_follow(session->agents, &session->target);
 }
@@ -121,24 +136,26 @@ static struct event server_event(const struct target *target, int64_t time_ns)
 					   target->clock_offset_ns } };
 }
 
-static int64_t agent_rescan_ns(const struct session *session)
+/* How soon to look for new processes, once the server is up. */
+static int64_t rescan_interval_ns(const struct session *session)
 {
+	if (session->has_newcomer)
+		return session->target.engine ? RESCAN_NS : 6 * RESCAN_NS;
+	if (!wants_agents(session))
+		return INT64_MAX;
+
 	struct agents_census census = agents_count(session->agents);
 
 	return census.tracing || census.failed ? 6 * RESCAN_NS : RESCAN_NS;
 }
 
-/*
- * A server that is starting is looked at until it listens, and once more at its first request. New
- * workers are looked for as long as the GPU is traced.
- */
+/* A server that is starting is looked at until it listens, and once more at its first request. */
 static void rescan_if_due(struct session *session, int64_t now_ns)
 {
 	bool starting = !known(session->target.port) && now_ns - session->scanned_ns >= RESCAN_NS;
 
 	if (session->settled || !(starting || session->first_request_ns)) {
-		if (wants_agents(session) &&
-		    now_ns - session->scanned_ns >= agent_rescan_ns(session))
+		if (now_ns - session->scanned_ns >= rescan_interval_ns(session))
 			scan(session);
 		return;
 	}
@@ -181,6 +198,7 @@ static void describe_run(struct session *session)
 static void session_free(struct session *session)
 {
 	agents_free(session->agents);
+	uprobes_free(session->uprobes);
 	tracer_free(session->tracer);
 	sockets_free(session->sockets);
 	merger_free(session->merger);
@@ -229,6 +247,7 @@ int session_start(const struct options *options, int root, bool preloaded, struc
 	new->merger = merger_new((struct event_sink){ take_event, new });
 	new->sockets = sockets_new(&(struct sockets_options){
 		{ take_parsed, new }, &engine_links, tracer_mute, new->tracer });
+	new->uprobes = uprobes_new(new->tracer, merger_input(new->merger));
 	new->start_ns = clock_now_ns();
 	/* The second scan finds what was born between the first and its reaching the kernel. */
 	scan(new);
@@ -369,7 +388,9 @@ int session_stop(struct session *session)
 
 	int64_t end_ns = clock_now_ns();
 
+	uprobes_free(session->uprobes);
 	tracer_free(session->tracer);
+	session->uprobes = NULL;
 	session->tracer = NULL;
 	merger_release(session->merger, end_ns);
 	take_event(session, &(struct event){ EVENT_WATERMARK, end_ns });

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "engine/llama/llama.h"
 #include "engine/vllm/vllm.h"
 
 static const struct engine vllm = {
@@ -18,7 +19,15 @@ static const struct engine vllm = {
 	.key_of_response = vllm_key_of_response,
 };
 
-const struct engine *const engines[] = { &vllm, NULL };
+static const struct engine llama = {
+	.name = "llama.cpp",
+	.title = "llama.cpp",
+	.role = llama_role,
+	.name_job = llama_name_job,
+	.calls = &llama_calls,
+};
+
+const struct engine *const engines[] = { &vllm, &llama, NULL };
 
 const struct engine *engine_named(const char *name)
 {

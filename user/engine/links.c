@@ -29,7 +29,8 @@ static bool recognise(void *context, const struct zmtp_message *message, bool wh
 	struct link *link = direction->link;
 	const struct engine *const *engine = engines;
 
-	while (*engine && !(*engine)->recognise(direction->write, message, whole))
+	while (*engine &&
+	       !((*engine)->recognise && (*engine)->recognise(direction->write, message, whole)))
 		engine++;
 	if (!*engine || !whole)
 		return *engine;

@@ -68,24 +68,48 @@ static bool read_segments(struct library *library, const struct mapping *code)
 	return false;
 }
 
+static struct library *open_library(int pid, const struct mapping *code)
+{
+	struct library *library = xzalloc(sizeof(*library));
+
+	library->fd = open_mapped(pid, code);
+	if (read_segments(library, code))
+		return library;
+	library_close(library);
+	return NULL;
+}
+
 struct library *library_open(int pid, const char *name)
 {
 	char *maps = procfs_read(pid, "maps"), *rest = maps;
 	struct library *library = NULL;
 	struct mapping mapping;
 
-	while (!library && mapping_next(&rest, &mapping)) {
-		if (!mapping.executable || !starts_with(basename(mapping.path), name))
-			continue;
-		library = xzalloc(sizeof(*library));
-		library->fd = open_mapped(pid, &mapping);
-	}
-	if (library && !read_segments(library, &mapping)) {
-		library_close(library);
-		library = NULL;
-	}
+	while (!library && mapping_next(&rest, &mapping))
+		if (mapping.executable && starts_with(basename(mapping.path), name))
+			library = open_library(pid, &mapping);
 	free(maps);
 	return library;
+}
+
+void libraries_open_all(int pid, const char *name, struct buffer *libraries)
+{
+	char *maps = procfs_read(pid, "maps"), *rest = maps, program[PATH_MAX];
+	struct library *library;
+	struct mapping mapping;
+
+	procfs_program(pid, program);
+	while (mapping_next(&rest, &mapping))
+		if (mapping.executable && *mapping.path &&
+		    (starts_with(basename(mapping.path), name) || !strcmp(mapping.path, program)) &&
+		    (library = open_library(pid, &mapping)))
+			buffer_append(libraries, &library, sizeof(void *));
+	free(maps);
+}
+
+int library_fd(const struct library *library)
+{
+	return library->fd;
 }
 
 void library_close(struct library *library)
@@ -98,25 +122,43 @@ void library_close(struct library *library)
 	free(library);
 }
 
+/* A dot marks a piece that the compiler has split off, or a copy whose arguments it has changed. */
+static bool is_named(const char *symbol, const char *name)
+{
+	return symbol &&
+	       (starts_with(name, "_Z") ? starts_with(symbol, name) && !strchr(symbol, '.') :
+					  !strcmp(symbol, name));
+}
+
 uint64_t library_function(const struct library *library, const char *name)
 {
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(library->elf, section));) {
 		GElf_Shdr header;
 		GElf_Sym symbol;
 
-		if (!gelf_getshdr(section, &header) || header.sh_type != SHT_DYNSYM)
+		if (!gelf_getshdr(section, &header) ||
+		    (header.sh_type != SHT_DYNSYM && header.sh_type != SHT_SYMTAB))
 			continue;
 
 		Elf_Data *symbols = elf_getdata(section, NULL);
 
 		for (int i = 0; gelf_getsym(symbols, i, &symbol); i++)
 			if (GELF_ST_TYPE(symbol.st_info) == STT_FUNC &&
+			    library_holds_code(library, library->bias + symbol.st_value) &&
 			    symbol.st_shndx != SHN_UNDEF &&
-			    !strcmp(elf_strptr(library->elf, header.sh_link, symbol.st_name) ?: "",
-				    name))
+			    is_named(elf_strptr(library->elf, header.sh_link, symbol.st_name),
+				     name))
 				return library->bias + symbol.st_value;
 	}
 	return 0;
+}
+
+uint64_t library_probe_offset(const struct library *library, const char *name)
+{
+	uint64_t address = library_function(library, name);
+
+	return address ? address - library->bias - library->code.p_vaddr + library->code.p_offset :
+			 0;
 }
 
 uint64_t library_find_code(const struct library *library, const void *bytes, size_t size)

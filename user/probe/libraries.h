@@ -1,7 +1,7 @@
 /* The shared libraries that another process has loaded. Addresses are that process's, or 0. */
 #pragma once
 
-#include "base/base.h"
+#include "base/buffer.h"
 
 struct mapping {
 	uint64_t start, end, offset;
@@ -16,8 +16,14 @@ struct library;
 
 /* The first whose file name starts like that, or NULL. */
 struct library *library_open(int pid, const char *name);
+/* Appends a pointer for its program, and for each library whose file name starts like that. */
+void libraries_open_all(int pid, const char *name, struct buffer *libraries);
 void library_close(struct library *library);
+int library_fd(const struct library *library);
+/* A C name must match whole. Of a mangled one the start is enough, as parameters change. */
 uint64_t library_function(const struct library *library, const char *name);
+/* The same, as an offset in its file. */
+uint64_t library_probe_offset(const struct library *library, const char *name);
 /* Where its code has those bytes. */
 uint64_t library_find_code(const struct library *library, const void *bytes, size_t size);
 bool library_holds_code(const struct library *library, uint64_t address);

@@ -89,6 +89,18 @@ bool procfs_has_mapped(int pid, const char *text)
 	return found;
 }
 
+char *procfs_program(int pid, char to[PATH_MAX])
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/exe", pid);
+
+	ssize_t size = readlink(path, to, PATH_MAX - 1);
+
+	to[MAX(size, 0)] = '\0';
+	return to;
+}
+
 bool procfs_is_hidden(int pid)
 {
 	return !procfs_namespace(pid, "pid") && errno == EACCES;

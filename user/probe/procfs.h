@@ -1,6 +1,8 @@
 /* What /proc says of processes. Command lines are read here, and go into no event. */
 #pragma once
 
+#include <limits.h>
+
 #include "base/buffer.h"
 #include "bpf/records.h"
 
@@ -17,6 +19,8 @@ int procfs_process_of(int id);
 char *procfs_read(int pid, const char *name);
 /* Whether its list of mappings holds that text. */
 bool procfs_has_mapped(int pid, const char *text);
+/* The path of its executable, or "". Returns to. */
+char *procfs_program(int pid, char to[PATH_MAX]);
 /* Whether we lack the right to look inside it. */
 bool procfs_is_hidden(int pid);
 /* Its descriptor for the memfd of that name, or -1. */

@@ -38,11 +38,9 @@ static int parent_of(const struct buffer *list, int pid)
 
 static bool is_python(int pid)
 {
-	char path[64], program[4096] = "";
+	char program[PATH_MAX];
 
-	snprintf(path, sizeof(path), "/proc/%d/exe", pid);
-	return readlink(path, program, sizeof(program) - 1) > 0 &&
-	       starts_with(basename(program), "python");
+	return starts_with(basename(procfs_program(pid, program)), "python");
 }
 
 /* The top of the known server that the process is part of, or else the process itself. */
@@ -123,8 +121,9 @@ static int search(const struct buffer *list, int port)
 	if (port)
 		return log_error(-ESRCH, "no process listens on port %d; check with 'ss -ltnp'",
 				 port);
-	return log_error(-ESRCH,
-			 "found no vLLM server; start one, or name a server with PID or --port");
+	return log_error(
+		-ESRCH,
+		"found no vLLM or llama.cpp server; start one, or name a server with PID or --port");
 }
 
 int target_find(int pid, int port)
@@ -160,11 +159,12 @@ static void add_member(struct target *target, int pid, struct member *parent)
 		parent->has_back_end |= member.role == ROLE_BACK_END;
 		member.rank = known(parent->rank) ? parent->rank : member.rank;
 	}
-	buffer_append(&target->members, &member, sizeof(member));
 	procfs_listening_ports(pid, &target->ports);
+	member.listens = first < ITEM_COUNT(struct port_key, &target->ports);
+	buffer_append(&target->members, &member, sizeof(member));
 	if (member.role == ROLE_BACK_END)
 		target->clock_offset_ns = clock_namespace_offset_ns(pid);
-	else if (!known(target->port) && first < target->ports.size / sizeof(struct port_key))
+	else if (!known(target->port) && member.listens)
 		target->port = ((struct port_key *)target->ports.data)[first].port;
 }
 
@@ -205,8 +205,16 @@ void target_scan(struct target *target)
 				add_member(target, process->pid,
 					   (struct member *)target->members.data + i);
 	buffer_free(&list);
-	if (target->engine)
+	if (target->engine && target->engine->package)
 		describe_engine(target);
+}
+
+bool target_has(const struct target *target, int pid)
+{
+	FOR_EACH_ITEM (const struct member, member, &target->members)
+		if (member->pid == pid)
+			return true;
+	return false;
 }
 
 void target_free(struct target *target)

@@ -7,7 +7,8 @@
 struct member {
 	int pid;
 	enum process_role role;
-	int64_t rank;	   /* data-parallel, or UNKNOWN */
+	int64_t rank; /* data-parallel, or UNKNOWN */
+	bool listens;
 	bool has_back_end; /* among its children */
 };
 
@@ -26,6 +27,7 @@ struct target {
 /* Gives the root of the server that has that process, else that port, else of the only one. */
 int target_find(int pid, int port);
 void target_scan(struct target *target);
+bool target_has(const struct target *target, int pid);
 void target_free(struct target *target);
 
 static inline size_t target_size(const struct target *target)

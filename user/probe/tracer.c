@@ -29,6 +29,7 @@ struct tracer {
 	struct tracer_options options;
 	bool uses_sys_exit;
 	struct bpf_object *object;
+	struct bpf_program *on_entry;
 	struct bpf_link *links[MAX_PROGRAMS];
 	struct ring_buffer *ring;
 	int processes, ports, sockets, mutes, counters;
@@ -132,8 +133,9 @@ static int load(struct tracer *tracer)
 	tracer->ring = ring_buffer__new(map_fd(tracer, "ring"), on_record, tracer, NULL);
 	if (!tracer->ring)
 		return -errno;
+	tracer->on_entry = bpf_object__find_program_by_name(tracer->object, "on_entry");
 	bpf_object__for_each_program (program, tracer->object)
-		if (bpf_program__autoload(program) &&
+		if (bpf_program__autoload(program) && program != tracer->on_entry &&
 		    !(tracer->links[count++] = bpf_program__attach(program)))
 			return -errno;
 	return 0;
@@ -192,8 +194,10 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 		bpf_map_update_elem(tracer->ports, &ports[i], &target->root, BPF_NOEXIST);
 	for (size_t i = 0; i < target_size(target); i++) {
 		const struct member *member = target_member(target, i);
-		struct process_state state = { member->role && member->role != ROLE_BACK_END };
+		struct process_state state = {};
 
+		bpf_map_lookup_elem(tracer->processes, &member->pid, &state);
+		state.front_end = member->role && member->role != ROLE_BACK_END;
 		/* One with no role becomes a front end in the kernel, by reading a request. */
 		bpf_map_update_elem(tracer->processes, &member->pid, &state,
 				    member->role ? BPF_ANY : BPF_NOEXIST);
@@ -208,6 +212,25 @@ void tracer_mute(void *tracer, uint64_t socket)
 	uint32_t yes = 1;
 
 	bpf_map_update_elem(((struct tracer *)tracer)->mutes, &socket, &yes, BPF_ANY);
+}
+
+struct bpf_link *tracer_probe(struct tracer *tracer, int pid, int fd, uint64_t offset,
+			      uint32_t index, const struct recipe *recipe)
+{
+	LIBBPF_OPTS(bpf_uprobe_opts, options, .bpf_cookie = index);
+	char path[64];
+
+	/* By descriptor, since the file's name means something only in the server's mount
+	 * namespace. */
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	if (bpf_map_update_elem(map_fd(tracer, "recipes"), &index, recipe, BPF_ANY))
+		return NULL;
+	return bpf_program__attach_uprobe_opts(tracer->on_entry, pid, path, offset, &options);
+}
+
+void tracer_unprobe(struct bpf_link *link)
+{
+	bpf_link__destroy(link);
 }
 
 int tracer_fd(const struct tracer *tracer)

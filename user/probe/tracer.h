@@ -25,6 +25,12 @@ const char *tracer_probes(const struct tracer *tracer);
 void tracer_follow(struct tracer *tracer, const struct target *target);
 void tracer_mute(void *tracer, uint64_t socket);
 
+struct bpf_link;
+/* Probes the function at that offset of a file, in one process. NULL if the kernel refuses. */
+struct bpf_link *tracer_probe(struct tracer *tracer, int pid, int fd, uint64_t offset,
+			      uint32_t index, const struct recipe *recipe);
+void tracer_unprobe(struct bpf_link *link);
+
 /* Readable when the ring is filling up. Otherwise records wait for the next drain. */
 int tracer_fd(const struct tracer *tracer);
 /*

@@ -165,7 +165,7 @@ static struct group *group_for(struct jobs *jobs, struct front_end *front_end,
 	return group;
 }
 
-static struct job *find_job(const struct jobs *jobs, const char *id)
+struct job *jobs_find(const struct jobs *jobs, const char *id)
 {
 	struct job *job;
 
@@ -184,7 +184,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 		jobs_release(jobs, jobs->unclaimed);
 	}
 
-	struct job *twin = find_job(jobs, event->submit.id), *job = xzalloc(sizeof(*job));
+	struct job *twin = jobs_find(jobs, event->submit.id), *job = xzalloc(sizeof(*job));
 
 	front_end->engine->name_job(event->submit.id, event->submit.external_id, &name);
 	*job = (struct job){
@@ -194,6 +194,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 		.sample = name.sample,
 		.submitted_ns = event->time_ns,
 		.aborted_ns = UNKNOWN,
+		.prefilled_stamp_ns = UNKNOWN,
 		.prompt_tokens = event->submit.prompt_tokens,
 		.cached_tokens = UNKNOWN,
 		.rank = UNKNOWN,
@@ -220,6 +221,10 @@ static void take_mark(struct job *job, const struct event *event)
 		job->resumed_ns = event->mark.stamp_ns;
 	if (job->outputs || !known(event->mark.stamp_ns))
 		return;
+	if (event->mark.type == MARK_PREFILLED) {
+		job->prefilled_stamp_ns = event->mark.stamp_ns;
+		return;
+	}
 	if (job->mark_count == MAX_JOB_MARKS) {
 		job->start_estimated = true;
 		return;
@@ -289,9 +294,11 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		jobs->over_limit++;
 		return;
 	}
+	front_end->runs_jobs |= event->kind >= EVENT_SUBMIT;
 	switch (event->kind) {
 	case EVENT_LINK:
 		front_end->engine = engine_named(event->link.engine);
+		front_end->linked_ns = event->time_ns;
 		break;
 	case EVENT_LINK_LOST:
 		front_end->link_losses++;
@@ -302,7 +309,7 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		break;
 	case EVENT_ABORT:
 		batches_add_abort(&jobs->batches, event->time_ns);
-		if ((job = find_job(jobs, event->abort.id)))
+		if ((job = jobs_find(jobs, event->abort.id)))
 			job->aborted_ns = event->time_ns;
 		break;
 	case EVENT_STEP:
@@ -310,11 +317,11 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		break;
 	case EVENT_MARK:
 		front_end->sends_marks = true;
-		if ((job = find_job(jobs, event->mark.id)))
+		if ((job = jobs_find(jobs, event->mark.id)))
 			take_mark(job, event);
 		break;
 	case EVENT_OUTPUT:
-		take_output(jobs, find_job(jobs, event->output.id), event);
+		take_output(jobs, jobs_find(jobs, event->output.id), event);
 		break;
 	default:
 		break;

@@ -16,8 +16,10 @@
 struct front_end {
 	int64_t pid;
 	const struct engine *engine; /* once a link of its has been recognised */
-	int64_t link_losses;
-	bool sends_marks;
+	int64_t linked_ns, link_losses;
+	bool runs_jobs, sends_marks;
+	int misreads;	 /* replies in a row that its probes were wrong about */
+	bool is_misread; /* too many: they are believed no more */
 	/* The stamp of the newest step from which it is known to have written a token. */
 	int64_t caught_up_ns;
 	/*
@@ -40,6 +42,7 @@ struct job {
 	struct group *group;
 	int prompt, sample;
 	int64_t submitted_ns, aborted_ns;
+	int64_t prefilled_stamp_ns; /* if the engine shows it */
 	int64_t prompt_tokens, cached_tokens, tokens, outputs, preemptions, rank;
 	char *finish_reason;
 	struct job_output first, last; /* of those with tokens */
@@ -105,6 +108,7 @@ bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns);
 /* Works out when a job that has a first token started. Later calls do nothing. */
 void jobs_settle(struct jobs *jobs, struct job *job);
 
+struct job *jobs_find(const struct jobs *jobs, const char *id);
 /* The groups with that key, by next_keyed. */
 struct group *jobs_with_key(const struct jobs *jobs, const char *key);
 void jobs_claim(struct jobs *jobs, struct group *group);

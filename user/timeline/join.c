@@ -16,6 +16,8 @@ struct group *request_named_groups(const struct request *request, const struct j
 	const struct engine *engine = request->front_end->engine;
 	struct group *groups = NULL;
 
+	if (engine && !engine->key_of_response)
+		return NULL;
 	if (engine && request->response_id)
 		return jobs_with_key(jobs, engine->key_of_response(request->response_id));
 	if (request->header_id)
@@ -121,10 +123,12 @@ static void contest(const struct search *search)
 
 void request_join(struct request *request, struct jobs *jobs, const struct request *all, bool final)
 {
-	if (request->group || !known(request->read_ns))
+	struct front_end *front_end = request->front_end;
+
+	if (request->group || !known(request->read_ns) ||
+	    (front_end->engine && !front_end->engine->key_of_response))
 		return;
 
-	struct front_end *front_end = request->front_end;
 	struct search search = { request, all, jobs, request_named_groups(request, jobs), true };
 	struct group *group = NULL;
 	bool rejected = request->status >= 300;
@@ -143,4 +147,22 @@ void request_join(struct request *request, struct jobs *jobs, const struct reque
 		if (request->cohort == front_end->cohort)
 			front_end_count_submitted(front_end); /* it never will be */
 	}
+}
+
+void request_join_by_thread(struct request *all, struct jobs *jobs, const struct event *submit)
+{
+	struct job *job = jobs_find(jobs, submit->submit.id);
+	struct request *last = NULL;
+
+	for (struct request *request = all; request; request = request->hh.next)
+		if (request->thread == submit->submit.thread &&
+		    request->front_end->pid == submit->pid)
+			last = request;
+	/* Once it has been answered, the thread has gone on to something that gets no record. */
+	if (!job || job->group->claimed || !last || last->group || known(last->status) ||
+	    known(last->ended_ns))
+		return;
+	last->group = job->group;
+	last->join = JOIN_EXACT;
+	jobs_claim(jobs, job->group);
 }

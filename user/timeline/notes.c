@@ -2,10 +2,13 @@
 
 #include <stdio.h>
 
+#include "base/text.h"
+
+#define NO_ENGINE "the engine's time is unattributed: "
 #define NO_GPU "GPU time is not seen: "
 #define USE_RUN "start the server with 'ttft run --gpu'"
 
-/* A %d stands for the note's detail. */
+/* A %s stands for the note's subject. */
 static const char *const messages[NOTES] = {
 	[NOTE_TLS] = "some connections use TLS, which ttft cannot read; trace behind the TLS proxy",
 	[NOTE_BYPASSED] =
@@ -43,7 +46,7 @@ static const char *const messages[NOTES] = {
 	[NOTE_GPU_TAKEN] =
 		NO_GPU "another profiler, such as nsys or PyTorch's, has CUPTI; stop it, "
 		       "and attach again",
-	[NOTE_GPU_REFUSED] = NO_GPU "CUPTI failed with error %d; look that up in NVIDIA's "
+	[NOTE_GPU_REFUSED] = NO_GPU "CUPTI failed with error %s; look that up in NVIDIA's "
 				    "cupti_result.h",
 	[NOTE_GPU_LAPSED] =
 		"GPU tracing stopped, because ttft stood still for 3 s; do not pause it "
@@ -75,20 +78,40 @@ static const char *const messages[NOTES] = {
 	[NOTE_GPU_NEVER_SERVED] =
 		NO_GPU "the server never began to serve; for a program that has no "
 		       "port, add --probes none",
+	[NOTE_PROBE_MISSING] = NO_ENGINE "the server has no symbol for %s; use a build that is not "
+					 "stripped, or report its version",
+	[NOTE_PROBE_REFUSED] =
+		NO_ENGINE "uprobes on the server were refused; run ttft as root, on a "
+			  "kernel with CONFIG_UPROBE_EVENTS",
+	[NOTE_PROBE_WRONG] =
+		NO_ENGINE "what the probes read and the server's replies do not agree; "
+			  "please report its version",
 };
 
-void notes_add(struct notes *notes, int64_t note, int64_t detail)
+void notes_add(struct notes *notes, enum note note)
 {
+	notes->seen |= UINT64_C(1) << note;
+}
+
+void notes_take(struct notes *notes, const struct event *event)
+{
+	int64_t note = event->note.code;
+
 	if (note < 0 || note >= NOTES)
 		return;
-	notes->seen |= UINT64_C(1) << note;
-	notes->details[note] = detail;
+	notes_add(notes, note);
+	if (event->note.subject)
+		text_for_terminal(notes->subjects[note], sizeof(notes->subjects[note]),
+				  event->note.subject);
+	else
+		snprintf(notes->subjects[note], sizeof(notes->subjects[note]), "%d",
+			 (int)event->note.detail);
 }
 
 const char *notes_text(const struct notes *notes, enum note note, char text[NOTE_TEXT_BYTES])
 {
 	if (!(notes->seen >> note & 1))
 		return NULL;
-	snprintf(text, NOTE_TEXT_BYTES, messages[note], (int)notes->details[note]);
+	snprintf(text, NOTE_TEXT_BYTES, messages[note], notes->subjects[note]);
 	return text;
 }

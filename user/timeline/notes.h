@@ -7,10 +7,12 @@
 
 /* All zeros is none. */
 struct notes {
-	uint64_t seen; /* a bit for each enum note */
-	int64_t details[NOTES];
+	uint64_t seen;		  /* a bit for each enum note */
+	char subjects[NOTES][48]; /* what a message names */
 };
 
-void notes_add(struct notes *notes, int64_t note, int64_t detail);
+void notes_add(struct notes *notes, enum note note);
+/* Takes an EVENT_NOTE. */
+void notes_take(struct notes *notes, const struct event *event);
 /* NULL if it has not been seen. */
 const char *notes_text(const struct notes *notes, enum note note, char text[NOTE_TEXT_BYTES]);

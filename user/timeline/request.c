@@ -29,7 +29,7 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 	request->preamble_ns = request->written_ns = request->first_answer_ns = UNKNOWN;
 	request->transmitted_ns = request->rtt_ns = request->left_ns = request->ended_ns = UNKNOWN;
 	request->choice = request->max_gap_ns = request->choice_finished_ns = UNKNOWN;
-	request->cohort = UNKNOWN;
+	request->cohort = request->thread = request->prompt_ns = UNKNOWN;
 	return request;
 }
 
@@ -56,6 +56,7 @@ int64_t request_start_ns(const struct request *request)
  */
 static void weigh_withheld(struct request *request, const struct job *job)
 {
+	const struct engine *engine = request->front_end->engine;
 	int64_t since_ns;
 
 	if (job->outputs < 2 || job->missed_some)
@@ -65,8 +66,12 @@ static void weigh_withheld(struct request *request, const struct job *job)
 	else if (request->preamble_ns >= job->first.seen_ns)
 		since_ns = request->preamble_ns; /* it answered the first output, with no token */
 	else
-		return;
-	if (job->last.seen_ns - since_ns < MIN_WITHHELD_NS)
+		since_ns = UNKNOWN;
+	/* vLLM answers each first output, so its silence is a stall. A probed engine's need not be.
+	 */
+	request->may_have_withheld = !known(since_ns) && engine && engine->calls &&
+				     job->last.seen_ns - job->first.seen_ns >= MIN_WITHHELD_NS;
+	if (!known(since_ns) || job->last.seen_ns - since_ns < MIN_WITHHELD_NS)
 		return;
 	request->withheld_ns = job->last.seen_ns - since_ns;
 	request->withheld_tokens = job->last.tokens_before;
@@ -75,7 +80,7 @@ static void weigh_withheld(struct request *request, const struct job *job)
 /* Keeps the time of the first tokenless event that follows an output of the engine. */
 static void note_preamble(struct request *request, int64_t now_ns, const struct jobs *jobs)
 {
-	const struct group *group = request_named_groups(request, jobs);
+	const struct group *group = request->group ?: request_named_groups(request, jobs);
 
 	if (group && group_job(group, UNKNOWN)->outputs)
 		request->preamble_ns = now_ns;
@@ -168,6 +173,7 @@ void request_take(struct request *request, const struct event *event, struct job
 		request->read_ns = event->time_ns;
 		request->received_ns = event->read.received_ns;
 		request->held_back_ns = event->read.held_back_ns;
+		request->thread = event->read.thread;
 		request->bytes = event->read.bytes;
 		request->stream = event->read.stream;
 		replace_string(&request->model, event->read.model);
@@ -199,6 +205,7 @@ void request_take(struct request *request, const struct event *event, struct job
 		update(&request->prompt_tokens, event->usage.prompt_tokens);
 		update(&request->cached_tokens, event->usage.cached_tokens);
 		update(&request->output_tokens, event->usage.output_tokens);
+		update(&request->prompt_ns, event->usage.prompt_ns);
 		break;
 	case EVENT_FINISH:
 		if (heard)

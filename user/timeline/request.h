@@ -11,8 +11,9 @@ struct request {
 	struct front_end *front_end;
 	char *peer, *path, *header_id, *body_id, *trace_id, *response_id, *model, *finish_reason;
 	bool tcp;
-	int64_t stream, bytes, status;
-	int64_t prompt_tokens, cached_tokens, output_tokens; /* by the reply's own count */
+	int64_t thread, stream, bytes, status;
+	int64_t prompt_tokens, cached_tokens, output_tokens,
+		prompt_ns; /* by the reply's own count */
 
 	int64_t seen_ns, first_read_ns, arrived_ns, received_ns, held_back_ns, read_ns;
 	int64_t first_byte_ns, preamble_ns, written_ns, transmitted_ns, rtt_ns, first_answer_ns;
@@ -28,6 +29,7 @@ struct request {
 	struct group *group;
 	enum join join;
 	int64_t withheld_ns, withheld_tokens;
+	bool may_have_withheld;
 
 	struct request *prev, *next; /* among those that are about to be final */
 	UT_hash_handle hh;
@@ -44,6 +46,13 @@ struct group *request_named_groups(const struct request *request, const struct j
 /* Tries to find its group: by id, or once it is final also by order and timing. */
 void request_join(struct request *request, struct jobs *jobs, const struct request *all,
 		  bool final);
+
+/* Gives a job that has just been submitted to the request that its thread read last. */
+void request_join_by_thread(struct request *all, struct jobs *jobs, const struct event *submit);
+/* Holds what probes showed of a final request against its reply, and discards it if they differ. */
+void request_check_probes(struct request *request);
+/* Whether it has choices beyond the first, of which probes and a reply's timings tell nothing. */
+bool request_has_unseen_choices(const struct request *request);
 
 /* Fills in all of the record but its id, time and place. */
 void request_split(const struct request *request, struct jobs *jobs, int64_t now_ns,

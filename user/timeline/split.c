@@ -22,7 +22,7 @@ struct split {
 	struct record *record;
 	struct job *job; /* that of the choice which the marks follow, or NULL */
 	bool streamed;
-	bool foreign_clock;
+	bool foreign_clock, start_is_guess, prefilled_is_guess;
 	int64_t marks[MARKS]; /* nanoseconds, until put_in_order() makes them microseconds */
 };
 
@@ -106,8 +106,13 @@ static void place_engine_marks(struct split *split, struct jobs *jobs)
 	split->marks[SAMPLED] = job->first.stamp_ns + shift_ns;
 	if (known(job->started_stamp_ns))
 		split->marks[STARTED] = job->started_stamp_ns + shift_ns;
-	if (!job->account || split->foreign_clock)
+	if (known(job->prefilled_stamp_ns))
+		split->marks[PREFILLED] =
+			MIN(job->prefilled_stamp_ns, job->first.stamp_ns) + shift_ns;
+	if (!job->account || !known(job->account->prefilled_ns) || split->foreign_clock)
 		return;
+	split->start_is_guess = job->account->start_is_guess;
+	split->prefilled_is_guess = job->account->prefilled_is_guess;
 	split->marks[PREFILLED] = MIN(job->account->prefilled_ns, split->marks[SAMPLED]);
 	if (known(job->account->started_ns))
 		split->marks[STARTED] = job->account->started_ns;
@@ -162,12 +167,13 @@ static void fill_parts(const struct split *split)
 		move(record, F_PREFILL, F_ENGINE_WAIT, split->job->preempted_ns);
 
 	estimated[F_RTT] = true;
-	estimated[F_FIRST_SAMPLE] = !has_prefilled || split->job->account->prefilled_is_guess;
+	estimated[F_FIRST_SAMPLE] = !has_prefilled || split->prefilled_is_guess;
 	estimated[F_WITHHELD] = number[F_WITHHELD] > 0;
-	estimated[F_POSTPROCESS] = estimated[F_WITHHELD] || split->foreign_clock;
+	estimated[F_POSTPROCESS] =
+		estimated[F_WITHHELD] || request->may_have_withheld || split->foreign_clock;
 	estimated[F_ENGINE_WAIT] = split->foreign_clock ||
 				   (split->job && split->job->start_estimated) ||
-				   (has_prefilled && split->job->account->start_is_guess);
+				   split->start_is_guess;
 	estimated[F_PREFILL] = estimated[F_FIRST_SAMPLE] || estimated[F_ENGINE_WAIT];
 	for (const struct split_row *row = split_rows; row < split_rows + SPLIT_ROWS; row++) {
 		if (row->field == row->component || !known(number[row->field]))
@@ -227,16 +233,17 @@ static void fill_counts(const struct split *split)
 {
 	const struct request *request = split->request;
 	int64_t *number = split->record->number;
+	bool is_partial = request_has_unseen_choices(request);
 
-	if (request->group)
+	if (request->group && !is_partial)
 		count_engine_tokens(request, number);
-	if (!known(number[F_PROMPT_TOKENS]))
+	if (!known(number[F_PROMPT_TOKENS]) && !is_partial)
 		number[F_PROMPT_TOKENS] = request->prompt_tokens;
-	if (!known(number[F_CACHED_TOKENS]))
+	if (!known(number[F_CACHED_TOKENS]) && !is_partial)
 		number[F_CACHED_TOKENS] = request->cached_tokens;
 	if (split->record->outcome == OUTCOME_LOST) {
 		number[F_OUTPUT_TOKENS] = UNKNOWN;
-	} else if (known(request->output_tokens)) {
+	} else if (known(request->output_tokens) && !is_partial) {
 		number[F_OUTPUT_TOKENS] = request->output_tokens;
 	} else if (!known(number[F_OUTPUT_TOKENS]) && split->streamed && request->all_chunks) {
 		number[F_OUTPUT_TOKENS] = request->all_chunks;

@@ -80,14 +80,17 @@ void timeline_free(struct timeline *timeline)
 static void check_link(struct run *run, const struct request *request, const struct record *record)
 {
 	const struct job *job = request->group ? group_job(request->group, UNKNOWN) : NULL;
+	const struct engine *engine = engine_named(record->text[F_ENGINE]);
 
-	if (!record->text[F_ENGINE] || record->outcome != OUTCOME_OK ||
+	if (request->front_end->is_misread)
+		notes_add(&run->notes, NOTE_PROBE_WRONG);
+	if (!record->text[F_ENGINE] || (engine && engine->calls) || record->outcome != OUTCOME_OK ||
 	    request->join == JOIN_AMBIGUOUS || record->number[F_EVENTS_LOST] || run->events_lost)
 		return;
 	if (!job || !job->outputs)
-		notes_add(&run->notes, NOTE_LINK_UNKNOWN, 0);
+		notes_add(&run->notes, NOTE_LINK_UNKNOWN);
 	else if (!request->front_end->sends_marks)
-		notes_add(&run->notes, NOTE_NO_MARKS, 0);
+		notes_add(&run->notes, NOTE_NO_MARKS);
 }
 
 static void finalise(struct timeline *timeline, struct request *request)
@@ -100,6 +103,7 @@ static void finalise(struct timeline *timeline, struct request *request)
 	snprintf(id, sizeof(id), "%08" PRIx32 "-%" PRId64, timeline->run_id, request->exchange);
 	record_clear(&record);
 	request_join(request, &timeline->jobs, timeline->open, true);
+	request_check_probes(request);
 	request_split(request, &timeline->jobs, timeline->now_ns, &record);
 	record.text[F_ID] = id;
 	record.text[F_SIDE] = "server";
@@ -239,7 +243,7 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 		run->events_lost += MAX(event->lost.count, 0);
 		break;
 	case EVENT_NOTE:
-		notes_add(&run->notes, event->note.code, event->note.detail);
+		notes_take(&run->notes, event);
 		break;
 	case EVENT_LIMIT:
 		timeline->limit = event->limit.records;
@@ -249,6 +253,15 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 	}
 }
 
+static void take_engine_event(struct timeline *timeline, const struct event *event)
+{
+	if (event->kind == EVENT_LINK_LOST && timeline->gpu)
+		gpu_miss_steps(timeline->gpu, event->time_ns);
+	jobs_take(&timeline->jobs, event);
+	if (event->kind == EVENT_SUBMIT && event->submit.thread > 0)
+		request_join_by_thread(timeline->open, &timeline->jobs, event);
+}
+
 static void take_gpu_event(struct timeline *timeline, const struct event *event)
 {
 	struct run *run = &timeline->run;
@@ -256,9 +269,9 @@ static void take_gpu_event(struct timeline *timeline, const struct event *event)
 	if (!timeline->gpu)
 		timeline->gpu = gpu_new(&timeline->jobs, &run->gpu);
 	if (event->kind == EVENT_GPU_DEVICE && starts_with(event->gpu_device.name, STAND_IN_DEVICE))
-		notes_add(&run->notes, NOTE_GPU_STAND_IN, 0);
+		notes_add(&run->notes, NOTE_GPU_STAND_IN);
 	if (event->kind == EVENT_GPU_WORK && run->scheduling == SCHEDULING_DEEP)
-		notes_add(&run->notes, NOTE_GPU_PIPELINE, 0);
+		notes_add(&run->notes, NOTE_GPU_PIPELINE);
 	gpu_take(timeline->gpu, event);
 }
 
@@ -268,12 +281,10 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 		timeline->start_ns = event->time_ns;
 	timeline->now_ns = MAX(timeline->now_ns, event->time_ns);
 	timeline->run.duration_ns = timeline->now_ns - timeline->start_ns;
-	if (event->kind == EVENT_LINK_LOST && timeline->gpu)
-		gpu_miss_steps(timeline->gpu, event->time_ns);
 	if (event->kind >= EVENT_GPU_STATE)
 		take_gpu_event(timeline, event);
 	else if (event->kind >= EVENT_LINK)
-		jobs_take(&timeline->jobs, event);
+		take_engine_event(timeline, event);
 	else if (event->kind >= EVENT_REQUEST)
 		take_exchange_event(timeline, event);
 	else

@@ -19,6 +19,7 @@ struct typed_event {
 
 struct shape {
 	bool has_choices; /* reasoning, answer and finish_reason are then within each choice */
+	bool has_index;	  /* each event is of one choice, and a whole reply may be a list of them */
 	const struct typed_event *types;
 	paths_t reasoning, answer, finish_reason, is_last;
 	paths_t id, model;
@@ -102,13 +103,12 @@ static const struct shape anthropic = {
 };
 
 static const struct shape llama_cpp = {
-	.answer = PATHS("content", "0.content"),
+	.has_index = true,
+	.answer = PATHS("content"),
 	.finish_reason = PATHS("stop_type"),
 	.is_last = PATHS("stop"),
 	.model = PATHS("model"),
 	.prompt_tokens = PATHS("tokens_evaluated"),
-	.cached_tokens = PATHS("timings.cache_n"),
-	.output_tokens = PATHS("timings.predicted_n"),
 };
 
 static const struct shape ollama = {
@@ -221,7 +221,9 @@ static void read_identity(struct reply_reader *reader, struct json root, const s
 static void read_choice(struct reply_reader *reader, struct json choice, const struct shape *shape,
 			const struct typed_event *meaning, const struct event *stamp)
 {
-	int64_t index = shape->has_choices ? MAX(json_count(json_get(choice, "index")), 0) : 0;
+	int64_t index = shape->has_choices || shape->has_index ?
+				MAX(json_count(json_get(choice, "index")), 0) :
+				0;
 	enum content content = holds_output(choice, meaning->answer)	? CONTENT_ANSWER :
 			       holds_output(choice, meaning->reasoning) ? CONTENT_REASONING :
 									  CONTENT_NONE;
@@ -244,9 +246,23 @@ static void read_usage(struct reply_reader *reader, struct json root, const stru
 
 	if (shape->cache_written_tokens && known(prompt))
 		prompt += MAX(cached, 0) + MAX(find_count(root, shape->cache_written_tokens), 0);
+
+	/* llama.cpp adds these to the last event of most of its APIs. */
+	struct json timings = json_get(root, "timings");
+	int64_t computed = json_count(json_get(timings, "prompt_n"));
+
+	if (!known(cached))
+		cached = json_count(json_get(timings, "cache_n"));
+	if (!known(prompt) && known(computed) && known(cached))
+		prompt = computed + cached;
+	if (!known(output))
+		output = json_count(json_get(timings, "predicted_n"));
 	if (known(prompt) || known(cached) || known(output))
 		send_event(reader, stamp,
-			   (struct event){ EVENT_USAGE, .usage = { prompt, cached, output } });
+			   (struct event){ EVENT_USAGE,
+					   .usage = { prompt, cached, output,
+						      json_milliseconds(
+							      json_get(timings, "prompt_ms")) } });
 }
 
 static struct typed_event meaning_of(const struct shape *shape, const char *type)
@@ -268,6 +284,8 @@ void reply_read(struct reply_reader *reader, const struct body_value *value,
 	/* A bare /completions is llama.cpp's own API, or OpenAI's behind a rewriting proxy. */
 	if (choices.token && !shape->has_choices)
 		shape = &openai;
+	if (shape->has_index && json_item(root, 0).token)
+		choices = root;
 
 	struct typed_event meaning =
 		meaning_of(shape, json_string(json_get(root, "type"), type) ?: value->sse_name);
@@ -281,10 +299,14 @@ void reply_read(struct reply_reader *reader, const struct body_value *value,
 		read_identity(reader, root, shape, stamp);
 	for (int i = 0; json_item(choices, i).token; i++)
 		read_choice(reader, json_item(choices, i), shape, &meaning, stamp);
-	if (root.token && !shape->has_choices)
+	if (root.token && !shape->has_choices && !choices.token)
 		read_choice(reader, root, shape, &meaning, stamp);
 	read_usage(reader, root, shape, stamp);
+
+	/* Where it is one choice that has ended, others may follow. */
+	int64_t ended = shape->has_index ? json_count(json_get(root, "index")) : UNKNOWN;
+
 	if (value->is_done || meaning.is_last ||
 	    (shape->is_last && json_flag(json_get(root, shape->is_last[0])) == 1))
-		send_event(reader, stamp, (struct event){ EVENT_FINISH, .finish = { UNKNOWN } });
+		send_event(reader, stamp, (struct event){ EVENT_FINISH, .finish = { ended } });
 }

@@ -238,7 +238,8 @@ static void begin_generation(struct http *http, struct exchange *exchange, const
 
 	exchange->number = ++*socket->last_exchange;
 	exchange->reply.sink = (struct event_sink){ on_reply_event, exchange };
-	exchange->read = (struct event){ EVENT_READ, .read.stream = UNKNOWN };
+	exchange->read = (struct event){ EVENT_READ, .read.stream = UNKNOWN,
+					 .read.thread = http->record->thread };
 	event.request.peer = *socket->peer ? socket->peer : NULL;
 	event.request.path = path;
 	event.request.request_id = head_value(&http->in.head, HEADER_REQUEST_ID);

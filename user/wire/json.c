@@ -157,7 +157,7 @@ bool json_has_content(struct json value)
 	return value.token && value.token->type != JSMN_PRIMITIVE && value.token->size;
 }
 
-int64_t json_count(struct json value)
+static int64_t scaled(struct json value, int64_t scale)
 {
 	char digits[32], *rest;
 
@@ -168,7 +168,18 @@ int64_t json_count(struct json value)
 
 	double number = strtod(digits, &rest);
 
-	return !*rest && number >= 0 && number <= MAX_COUNT ? (int64_t)number : UNKNOWN;
+	return !*rest && number >= 0 && number <= MAX_COUNT ? (int64_t)(number * (double)scale) :
+							      UNKNOWN;
+}
+
+int64_t json_count(struct json value)
+{
+	return scaled(value, 1);
+}
+
+int64_t json_milliseconds(struct json value)
+{
+	return scaled(value, NS_PER_MS);
 }
 
 int64_t json_flag(struct json value)

@@ -34,5 +34,7 @@ bool json_has_content(struct json value);
 const char *json_string(struct json value, char to[JSON_STRING_BYTES]);
 /* A whole number that is not negative, or UNKNOWN. */
 int64_t json_count(struct json value);
+/* Gives nanoseconds, or UNKNOWN. */
+int64_t json_milliseconds(struct json value);
 /* 1, 0 or UNKNOWN. */
 int64_t json_flag(struct json value);

@@ -98,8 +98,9 @@ static bool decode_add(const struct decoder *decoder, struct msgpack request)
 	bool has_external = id_of(fields[ADD_EXTERNAL_ID], external_id) && strstr(id, external_id);
 
 	send_event(decoder,
-		   (struct event){ EVENT_SUBMIT, .submit = { id, has_external ? external_id : NULL,
-							     prompt_length(fields[ADD_PROMPT]) } });
+		   (struct event){ EVENT_SUBMIT,
+				   .submit = { id, has_external ? external_id : NULL,
+					       prompt_length(fields[ADD_PROMPT]), UNKNOWN } });
 	return true;
 }
 

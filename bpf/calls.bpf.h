@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * Entry uprobes, whose arguments are read as a recipe says. There are no return probes: they swap
+ * the return address, and a C++ exception that passes one kills the process.
+ */
+#pragma once
+
+#include "bpf/maps.bpf.h"
+
+/* By each probe's cookie. */
+MAP(recipes, BPF_MAP_TYPE_ARRAY, __u32, struct recipe, MAX_RECIPES);
+
+static __always_inline void read_arguments(const struct pt_regs *regs,
+					   __u64 arguments[RECIPE_ARGUMENTS])
+{
+#if defined(__TARGET_ARCH_x86)
+	arguments[0] = BPF_CORE_READ(regs, di);
+	arguments[1] = BPF_CORE_READ(regs, si);
+	arguments[2] = BPF_CORE_READ(regs, dx);
+	arguments[3] = BPF_CORE_READ(regs, cx);
+#else
+	bpf_core_read(arguments, RECIPE_ARGUMENTS * sizeof(*arguments), &regs->regs);
+#endif
+}
+
+static __always_inline __s64 read_value(const struct recipe_value *recipe, __u64 value)
+{
+	for (int hop = 0; hop < RECIPE_HOPS && hop < recipe->hops; hop++) {
+		const void *from = (const void *)(value + recipe->offsets[hop]);
+		bool is_short = hop + 1 == recipe->hops && recipe->bytes == sizeof(__s32);
+
+		value = 0;
+		if (is_short ? bpf_probe_read_user(&value, sizeof(__s32), from) :
+			       bpf_probe_read_user(&value, sizeof(value), from))
+			return VALUE_UNREADABLE;
+	}
+	return recipe->bytes == sizeof(__s32) ? (__s32)value : (__s64)value;
+}
+
+SEC("uprobe")
+int on_entry(struct pt_regs *regs)
+{
+	__u32 index = bpf_get_attach_cookie(regs), pid;
+	struct process_state *process = current_process(&pid);
+	const struct recipe *recipe = bpf_map_lookup_elem(&recipes, &index);
+	__u64 arguments[RECIPE_ARGUMENTS];
+	struct {
+		struct socket_record head;
+		__s64 values[RECIPE_VALUES];
+	} record;
+
+	if (!process || !recipe)
+		return 0;
+	__builtin_memset(&record, 0, sizeof(record));
+	record.head.time_ns = bpf_ktime_get_ns();
+	record.head.kind = RECORD_CALL;
+	record.head.offset = index;
+	record.head.length = sizeof(record.values);
+	record.head.pid = pid;
+	record.head.thread = (__u32)bpf_get_current_pid_tgid();
+	record.head.flags = process->dropped_call ? FLAG_AFTER_DROP : 0;
+	read_arguments(regs, arguments);
+	for (int i = 0; i < RECIPE_VALUES; i++)
+		if (recipe->values[i].bytes)
+			record.values[i] = read_value(
+				&recipe->values[i],
+				arguments[recipe->values[i].argument % RECIPE_ARGUMENTS]);
+	if (push(&record, sizeof(record))) {
+		process->dropped_call = true;
+		count_lost();
+	} else if (record.head.flags) {
+		process->dropped_call = false;
+	}
+	return 0;
+}

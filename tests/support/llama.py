@@ -1,0 +1,24 @@
+"""Starts the real llama-server that scripts/install-engine.sh installed."""
+
+from support import gguf, vllm
+from support.server import ROOT, Server, free_port
+
+FOLDER = ROOT / ".engines/llama.cpp"
+PROGRAM = FOLDER / "bin/llama-server"
+
+
+def command(model, port, program=PROGRAM, slots=8):
+    flags = ["--host", "127.0.0.1", "--port", port, "--offline", "--threads", 1]
+    flags += ["--parallel", slots, "--ctx-size", 2048 * slots, "--batch-size", 512]
+    return [program, "--model", model, "--alias", "tiny", "--threads-http", 40, *flags]
+
+
+def serve(model, folder, **options):
+    port = free_port()
+    env = {"LD_LIBRARY_PATH": str(FOLDER / "lib")}  # for a copy of the program
+    return Server(command(model, port, **options), port, folder, env)
+
+
+def real_model():
+    path = FOLDER / f"{vllm.MODEL.split('/')[1]}.gguf"
+    return path if path.exists() else gguf.write_smollm(path, vllm.MODEL)

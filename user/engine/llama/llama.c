@@ -1,0 +1,138 @@
+/*
+ * A task is posted by the thread that read its request, and is later given a slot. The slot's id is
+ * its sequence in the KV cache. Only the ids that open the two structs are read, and since even
+ * that is no ABI, the timeline checks the result against each reply's own timings.
+ */
+#include "engine/llama/llama.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+
+#define MAX_SLOTS 256 /* llama.cpp's own limit on sequences */
+
+enum { POST, LAUNCH, TRIM, DECODE, LOGITS, TOKEN };
+
+/* clang-format off */
+#define INT_IN(number) { number, sizeof(int) }
+#define INT_AT(number) { number, sizeof(int), 1 }
+#define INT_AT_FIRST_OF(number) { number, sizeof(int), 2 }
+
+/* Arguments count from 0, with this. */
+static const struct call_probe probes[] = {
+	[POST] = { "_ZN12server_queue4postEOSt6vectorI11server_task", "server_queue::post",
+		{ { INT_AT_FIRST_OF(1) } } },
+	[LAUNCH] = { "_ZN19server_context_impl21launch_slot_with_taskER11server_slotO11server_task",
+		"launch_slot_with_task", { { INT_AT(1), INT_AT(2) } } },
+	[TRIM] = { "llama_memory_seq_rm", "llama_memory_seq_rm",
+		{ { INT_IN(1), INT_IN(2), INT_IN(3) } } },
+	[DECODE] = { "llama_decode", "llama_decode" },
+	[LOGITS] = { "llama_get_logits_ith", "llama_get_logits_ith" },
+	[TOKEN] = { "_ZN19server_context_impl13process_tokenER23completion_token_outputR11server_slot",
+		"process_token", { { INT_AT(2) } } },
+};
+/* clang-format on */
+
+struct slot {
+	enum { SLOT_UNKNOWN, SLOT_LAUNCHED, SLOT_PREFILLING, SLOT_DECODING } state;
+	int64_t task, cached_tokens;
+};
+
+struct server {
+	int64_t computed_ns; /* when the last batch's logits were first read, or 0 */
+	struct slot slots[MAX_SLOTS];
+};
+
+enum process_role llama_role(char *const *argv)
+{
+	return argv[0] && !strcmp(basename(argv[0]), "llama-server") ? ROLE_LAUNCHER : ROLE_NONE;
+}
+
+void llama_name_job(const char *id, const char *external_id, struct job_name *name)
+{
+	(void)external_id;
+	*name = (struct job_name){};
+	text_copy(name->key, sizeof(name->key), id, strlen(id));
+}
+
+static void send_event(const struct call *call, int64_t task, struct event event)
+{
+	char id[48];
+
+	/* Each process counts its tasks from 0. */
+	snprintf(id, sizeof(id), "%d:%" PRId64, call->pid, task);
+	if (event.kind == EVENT_SUBMIT)
+		event.submit.id = id;
+	else if (event.kind == EVENT_MARK)
+		event.mark.id = id;
+	else
+		event.output.id = id;
+	event.time_ns = call->time_ns;
+	event.pid = call->pid;
+	event_send(call->sink, &event);
+}
+
+static void send_mark(const struct call *call, const struct slot *slot, enum mark_type type,
+		      int64_t stamp_ns)
+{
+	send_event(call, slot->task,
+		   (struct event){ EVENT_MARK, .mark = { NULL, type, stamp_ns } });
+}
+
+/* A prompt's work begins with cutting its sequence back to the part that is cached. */
+static void take_trim(const struct call *call, struct slot *slot)
+{
+	int64_t from = call->values[1], until = call->values[2];
+
+	if (slot->state != SLOT_LAUNCHED || from < 0 || until != -1)
+		return;
+	slot->state = SLOT_PREFILLING;
+	slot->cached_tokens = from;
+	send_mark(call, slot, MARK_SCHEDULED, call->time_ns);
+}
+
+static void take_token(const struct call *call, const struct server *server, struct slot *slot)
+{
+	if (slot->state == SLOT_UNKNOWN)
+		return;
+	if (slot->state == SLOT_PREFILLING && server->computed_ns)
+		send_mark(call, slot, MARK_PREFILLED, server->computed_ns);
+	slot->state = SLOT_DECODING;
+	send_event(call, slot->task,
+		   (struct event){
+			   EVENT_OUTPUT,
+			   .output = { .rank = UNKNOWN, call->time_ns, 1, slot->cached_tokens } });
+}
+
+static void take_call(void *state, const struct call *call)
+{
+	struct server *server = state;
+	int64_t first = call->values[0];
+	struct slot *slot = first >= 0 && first < MAX_SLOTS ? &server->slots[first] : NULL;
+
+	if (call->probe == POST)
+		send_event(call, first,
+			   (struct event){ EVENT_SUBMIT,
+					   .submit = { .prompt_tokens = UNKNOWN, call->thread } });
+	else if (call->probe == DECODE)
+		server->computed_ns = 0;
+	/* Not the end of llama_decode(), which on a GPU returns before the work is done. */
+	else if (call->probe == LOGITS && !server->computed_ns)
+		server->computed_ns = call->time_ns;
+	else if (call->probe == LAUNCH && slot)
+		*slot = (struct slot){ SLOT_LAUNCHED, call->values[1], UNKNOWN };
+	else if (call->probe == TRIM && slot)
+		take_trim(call, slot);
+	else if (call->probe == TOKEN && slot)
+		take_token(call, server, slot);
+}
+
+const struct call_reader llama_calls = {
+	.library = "libllama",
+	.probes = probes,
+	.probe_count = ARRAY_SIZE(probes),
+	.state_bytes = sizeof(struct server),
+	.take = take_call,
+};
