@@ -24,9 +24,12 @@ def records():
     return ttft.report(CAPTURE)["requests"]
 
 
-def test_a_format_1_capture_opens_whole(records):
-    released = gzip.decompress(CAPTURE.with_suffix(".jsonl.gz").read_bytes()).splitlines()
-    assert len(records) == len(released) > 20
+@pytest.mark.parametrize(("name", "least"), [("", 21), ("-gpu", 20), ("-llama", 12)])
+def test_a_format_1_capture_opens_whole(name, least):
+    capture = TESTS / f"data/format-1{name}.ttft"
+    records = ttft.report(capture)["requests"]
+    released = gzip.decompress(capture.with_suffix(".jsonl.gz").read_bytes()).splitlines()
+    assert len(records) == len(released) >= least
     for record, line in zip(records, released, strict=True):
         assert record.items() >= json.loads(line).items()
         ttft.check_sums(record)

@@ -35,8 +35,8 @@ def main(engine, *attach):
             starting, load = vllm.with_real_model(Path(folder)), (40, 0.8, [20, 100, 700])
         elif engine == "llama.cpp":
             say(f"Starting llama-server with {vllm.MODEL} (a 270 MB download, the first time).")
-            starting = llama.serve(llama.real_model(), Path(folder), slots=4)
-            load = 40, 0.8, [20, 100, 700]
+            starting = llama.serve(llama.real_model(), Path(folder), slots=4, threads=-1)
+            load = 40, 0.8, [10, 40, 250]
         else:
             say("Starting the simulator, which speaks vLLM's protocols and has no model.")
             flags = []
