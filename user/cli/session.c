@@ -15,37 +15,30 @@
 #include "capture/merger.h"
 #include "cli/commands.h"
 #include "cli/results.h"
-#include "probe/agents.h"
+#include "probe/follower.h"
 #include "probe/procfs.h"
-#include "probe/uprobes.h"
 
 #define POLL_MS 20
 /* An agent's ring cannot wake us as it fills. */
 #define AGENT_POLL_MS 5
 /* How long an event may take from its probe to the merger. */
 #define WATERMARK_LAG_NS (50 * NS_PER_MS)
-#define RESCAN_NS (500 * NS_PER_MS)
 #define WALL_CLOCK_STEP_NS NS_PER_MS
 #define AGENT_START_WAIT_NS (8 * NS_PER_S)
 #define AGENT_STOP_WAIT_NS (2 * NS_PER_S)
 
 struct session {
 	const struct options *options;
-	struct target target;
+	struct follower follower;
 	int exit_fd;
-	struct tracer *tracer; /* NULL with --probes none */
-	struct agents *agents; /* NULL without --gpu */
-	struct uprobes *uprobes;
 	struct sockets *sockets;
 	struct merger *merger;
 	struct capture_writer *capture;
 	struct timeline *timeline;
 	struct results results;
-	bool has_newcomer; /* a process born since the last scan is serving */
-	bool at_limit, settled, told_of_gpu;
-	bool is_up; /* no port will come to show that the server has started */
+	bool at_limit, told_of_gpu;
 	int error;
-	int64_t start_ns, scanned_ns, first_request_ns, last_record_ns, wall_offset_ns;
+	int64_t start_ns, last_record_ns, wall_offset_ns;
 };
 
 static void save(struct session *session, const struct event *event)
@@ -84,10 +77,8 @@ static void take_parsed(void *context, const struct event *event)
 {
 	struct session *session = context;
 
-	if (event->kind == EVENT_REQUEST && !session->first_request_ns)
-		session->first_request_ns = event->time_ns;
 	if (event->kind == EVENT_REQUEST)
-		session->has_newcomer |= !target_has(&session->target, (int)event->pid);
+		follower_take_request(&session->follower, event);
 	send_event(session, *event);
 }
 
@@ -97,71 +88,9 @@ static void take_record(void *context, const struct socket_record *record, const
 
 	session->last_record_ns = (int64_t)record->time_ns;
 	if (record->kind == RECORD_CALL)
-		uprobes_take(session->uprobes, record, data);
+		uprobes_take(session->follower.uprobes, record, data);
 	else
 		sockets_take(session->sockets, record, data);
-}
-
-static bool is_serving(const struct session *session)
-{
-	return known(session->target.port) || session->first_request_ns || session->is_up;
-}
-
-/* A server's start-up is slow enough, and would use up the window. */
-static bool wants_agents(const struct session *session)
-{
-	return session->agents && !agents_count(session->agents).window_is_over &&
-	       is_serving(session);
-}
-
-static void scan(struct session *session)
-{
-	session->scanned_ns = clock_now_ns();
-	session->has_newcomer = false;
-	target_scan(&session->target);
-	if (session->tracer) {
-		tracer_follow(session->tracer, &session->target);
-		uprobes_follow(session->uprobes, &session->target, is_serving(session));
-	}
-	if (wants_agents(session))
-		agents_follow(session->agents, &session->target);
-}
-
-static struct event server_event(const struct target *target, int64_t time_ns)
-{
-	return (struct event){ EVENT_SERVER, time_ns, .pid = target->root,
-			       .server = { target->engine ? target->engine->name : NULL,
-					   target->version, target->port,
-					   (int64_t)target_size(target), target->scheduling,
-					   target->clock_offset_ns } };
-}
-
-/* How soon to look for new processes, once the server is up. */
-static int64_t rescan_interval_ns(const struct session *session)
-{
-	if (session->has_newcomer)
-		return session->target.engine ? RESCAN_NS : 6 * RESCAN_NS;
-	if (!wants_agents(session))
-		return INT64_MAX;
-
-	struct agents_census census = agents_count(session->agents);
-
-	return census.tracing || census.failed ? 6 * RESCAN_NS : RESCAN_NS;
-}
-
-/* A server that is starting is looked at until it listens, and once more at its first request. */
-static void rescan_if_due(struct session *session, int64_t now_ns)
-{
-	bool starting = !known(session->target.port) && now_ns - session->scanned_ns >= RESCAN_NS;
-
-	if (session->settled || !(starting || session->first_request_ns)) {
-		if (now_ns - session->scanned_ns >= rescan_interval_ns(session))
-			scan(session);
-		return;
-	}
-	session->settled = session->first_request_ns;
-	scan(session);
-	send_event(session, server_event(&session->target, session->first_request_ns ?: now_ns));
 }
 
 static void note_wall_clock(struct session *session, int64_t now_ns)
@@ -182,28 +111,29 @@ static void describe_run(struct session *session)
 
 	uname(&host);
 	send_event(session,
-		   (struct event){
-			   EVENT_RUN, time_ns,
-			   .run = { TTFT_VERSION, host.nodename, host.release,
-				    session->tracer ? tracer_probes(session->tracer) : "none" } });
+		   (struct event){ EVENT_RUN, time_ns,
+				   .run = { TTFT_VERSION, host.nodename, host.release,
+					    session->follower.tracer ?
+						    tracer_probes(session->follower.tracer) :
+						    "none" } });
 	note_wall_clock(session, time_ns);
 	for (size_t i = 0; i < options->label_count; i++)
 		send_event(session, (struct event){ EVENT_LABEL, time_ns,
 						    .label = { options->labels[i].key,
 							       options->labels[i].value } });
-	send_event(session, server_event(&session->target, time_ns));
+	follower_describe(&session->follower, time_ns);
 	merger_release(session->merger, time_ns);
 }
 
 static void session_free(struct session *session)
 {
-	agents_free(session->agents);
-	uprobes_free(session->uprobes);
-	tracer_free(session->tracer);
+	agents_free(session->follower.agents);
+	uprobes_free(session->follower.uprobes);
+	tracer_free(session->follower.tracer);
 	sockets_free(session->sockets);
 	merger_free(session->merger);
 	timeline_free(session->timeline);
-	target_free(&session->target);
+	target_free(&session->follower.target);
 	if (session->exit_fd >= 0)
 		close(session->exit_fd);
 	free(session);
@@ -231,13 +161,13 @@ int session_start(const struct options *options, int root, bool preloaded, struc
 					  options->verbose, take_record, new };
 
 	new->options = options;
-	new->target.root = root;
+	new->follower.target.root = root;
 	new->exit_fd = (int)syscall(SYS_pidfd_open, root, 0);
 
 	int error = new->exit_fd < 0 && errno == ESRCH ?
 			    log_error(-ESRCH, "process %d has just exited; start it again", root) :
 		    options->no_probes ? 0 :
-					 tracer_start(&tracing, &new->tracer);
+					 tracer_start(&tracing, &new->follower.tracer);
 
 	if (error || (error = open_outputs(new))) {
 		session_free(new);
@@ -246,18 +176,19 @@ int session_start(const struct options *options, int root, bool preloaded, struc
 	new->timeline = timeline_new(results_take, &new->results);
 	new->merger = merger_new((struct event_sink){ take_event, new });
 	new->sockets = sockets_new(&(struct sockets_options){
-		{ take_parsed, new }, &engine_links, tracer_mute, new->tracer });
-	new->uprobes = uprobes_new(new->tracer, merger_input(new->merger));
+		{ take_parsed, new }, &engine_links, tracer_mute, new->follower.tracer });
+	new->follower.sink = merger_input(new->merger);
+	new->follower.uprobes = uprobes_new(new->follower.tracer, new->follower.sink);
 	new->start_ns = clock_now_ns();
 	/* The second scan finds what was born between the first and its reaching the kernel. */
-	scan(new);
-	scan(new);
+	follower_scan(&new->follower);
+	follower_scan(&new->follower);
 	if (options->port)
-		new->target.port = options->port;
+		new->follower.target.port = options->port;
 	describe_run(new);
 	if (options->gpu_window_ns)
-		new->agents = agents_new(&(struct agents_options){
-			preloaded, options->gpu_window_ns, merger_input(new->merger) });
+		new->follower.agents = agents_new(&(struct agents_options){
+			preloaded, options->gpu_window_ns, new->follower.sink });
 	*session = new;
 	return 0;
 }
@@ -267,9 +198,9 @@ static int64_t drain(struct session *session)
 {
 	int64_t now_ns = clock_now_ns(), lost = 0;
 
-	if (session->agents)
-		agents_poll(session->agents, session->first_request_ns);
-	if (session->tracer && !tracer_drain(session->tracer, &lost))
+	if (session->follower.agents)
+		agents_poll(session->follower.agents, session->follower.first_request_ns);
+	if (session->follower.tracer && !tracer_drain(session->follower.tracer, &lost))
 		now_ns = session->last_record_ns;
 	if (lost)
 		send_event(session, (struct event){ EVENT_LOST, now_ns, .lost = { lost } });
@@ -281,7 +212,7 @@ static int64_t drain(struct session *session)
 static void await_agents(struct session *session, int64_t wait_ns)
 {
 	for (int64_t due_ns = clock_now_ns() + wait_ns; drain(session) < due_ns;) {
-		struct agents_census census = agents_count(session->agents);
+		struct agents_census census = agents_count(session->follower.agents);
 
 		if (!(census.window_is_over ? census.tracing : census.starting))
 			return;
@@ -289,62 +220,67 @@ static void await_agents(struct session *session, int64_t wait_ns)
 	}
 }
 
-static const char *describe_gpu(struct session *session, char *to, size_t capacity)
+static void describe_gpu(struct session *session, char *to, size_t capacity)
 {
-	if (!session->agents)
-		return "GPU kernels are off: add --gpu.";
+	struct agents_census census = agents_count(session->follower.agents);
 
-	struct agents_census census = agents_count(session->agents);
-
-	if (!census.tracing)
-		return census.failed ? "GPU time is not seen." :
-				       "GPU kernels follow once it serves.";
-	session->told_of_gpu = true;
-	snprintf(to, capacity, "GPU kernels are on in %zu process%s (%s), for %g s of load.",
-		 census.tracing, census.tracing == 1 ? "" : "es", census.device,
-		 (double)session->options->gpu_window_ns / NS_PER_S);
-	return to;
+	session->told_of_gpu = census.tracing;
+	if (census.tracing)
+		snprintf(to, capacity,
+			 "GPU kernels are on in %zu process%s (%s), for %g s of load.",
+			 census.tracing, census.tracing == 1 ? "" : "es", census.device,
+			 (double)session->options->gpu_window_ns / NS_PER_S);
+	else
+		snprintf(to, capacity,
+			 census.failed ? "GPU time is not seen." :
+					 "GPU kernels follow once it serves.");
 }
 
 void session_announce(struct session *session, const char *program)
 {
 	const struct run *run = timeline_run(session->timeline);
-	char server[256], gpu[256];
+	struct follower *follower = &session->follower;
+	char server[256], gpu[256] = "GPU kernels are off: add --gpu.";
+	const char *caveat = "";
 
-	session->is_up = !session->tracer ||
-			 (!program && (!run->engine || procfs_is_hidden(session->target.root)));
-	if (!program && wants_agents(session)) {
-		scan(session);
+	follower->is_up = !follower->tracer ||
+			  (!program && (!run->engine || procfs_is_hidden(follower->target.root)));
+	if (!program && follower_wants_agents(follower)) {
+		follower_scan(follower);
 		await_agents(session, AGENT_START_WAIT_NS);
-		agents_expect_some(session->agents);
+		agents_expect_some(follower->agents);
 	}
 	if (program)
 		snprintf(server, sizeof(server), "%s (pid %d) and its children", program,
-			 session->target.root);
+			 follower->target.root);
 	else
 		describe_server(server, sizeof(server), run);
+	if (!follower->tracer)
+		caveat = " No request is seen.";
+	else if (!program && !run->engine)
+		caveat = " Its engine is unknown, so that time is unattributed.";
+	if (follower->agents)
+		describe_gpu(session, gpu, sizeof(gpu));
+	if (follower->agents || !*caveat)
+		log_line("tracing %s.%s %s", server, caveat, gpu);
+	else
+		log_line("tracing %s.%s", server, caveat);
+}
 
-	bool is_plain = !program && !run->engine && session->tracer;
-
-	log_line("tracing %s.%s%s%s", server,
-		 is_plain	  ? " Its engine is unknown, so that time is unattributed." :
-		 !session->tracer ? " No request is seen." :
-				    "",
-		 is_plain && !session->agents ? "" : " ",
-		 is_plain && !session->agents ? "" : describe_gpu(session, gpu, sizeof(gpu)));
+static bool is_tracing_gpu(const struct session *session)
+{
+	return session->follower.agents && agents_count(session->follower.agents).tracing;
 }
 
 static void tell_of_gpu(struct session *session)
 {
 	char text[256];
 
-	if (!session->agents || session->told_of_gpu)
+	if (session->told_of_gpu || !is_tracing_gpu(session) ||
+	    agents_count(session->follower.agents).starting)
 		return;
-
-	struct agents_census census = agents_count(session->agents);
-
-	if (census.tracing && !census.starting)
-		log_line("%s", describe_gpu(session, text, sizeof(text)));
+	describe_gpu(session, text, sizeof(text));
+	log_line("%s", text);
 }
 
 bool session_trace(struct session *session, int wake_fd)
@@ -353,13 +289,11 @@ bool session_trace(struct session *session, int wake_fd)
 	struct pollfd fds[] = {
 		{ wake_fd, POLLIN },
 		{ session->exit_fd, POLLIN },
-		{ session->tracer ? tracer_fd(session->tracer) : -1, POLLIN },
+		{ session->follower.tracer ? tracer_fd(session->follower.tracer) : -1, POLLIN },
 	};
 
 	while (!session->error && results_want_more(&session->results)) {
-		poll(fds, ARRAY_SIZE(fds),
-		     session->agents && agents_count(session->agents).tracing ? AGENT_POLL_MS :
-										POLL_MS);
+		poll(fds, ARRAY_SIZE(fds), is_tracing_gpu(session) ? AGENT_POLL_MS : POLL_MS);
 		if (fds[0].revents || fds[1].revents)
 			return fds[0].revents;
 
@@ -367,7 +301,7 @@ bool session_trace(struct session *session, int wake_fd)
 
 		if (duration_ns && clock_now_ns() - session->start_ns >= duration_ns)
 			break;
-		rescan_if_due(session, now_ns);
+		follower_scan_if_due(&session->follower, now_ns);
 		tell_of_gpu(session);
 		note_wall_clock(session, now_ns);
 		merger_release(session->merger, now_ns - WATERMARK_LAG_NS);
@@ -380,18 +314,18 @@ int session_stop(struct session *session)
 {
 	const struct run *run = timeline_run(session->timeline);
 
-	if (session->agents) {
-		agents_stop(session->agents);
+	if (session->follower.agents) {
+		agents_stop(session->follower.agents);
 		await_agents(session, AGENT_STOP_WAIT_NS);
 	}
 	drain(session);
 
 	int64_t end_ns = clock_now_ns();
 
-	uprobes_free(session->uprobes);
-	tracer_free(session->tracer);
-	session->uprobes = NULL;
-	session->tracer = NULL;
+	uprobes_free(session->follower.uprobes);
+	tracer_free(session->follower.tracer);
+	session->follower.uprobes = NULL;
+	session->follower.tracer = NULL;
 	merger_release(session->merger, end_ns);
 	take_event(session, &(struct event){ EVENT_WATERMARK, end_ns });
 	timeline_finish(session->timeline);

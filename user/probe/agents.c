@@ -196,7 +196,7 @@ void agents_stop(struct agents *agents)
 		if (entry->agent)
 			agent_stop(entry->agent);
 	}
-	if (agents->has_traced)
+	if (agents_count(agents).tracing)
 		send_note(agents, NOTE_GPU_STAYS);
 }
 
