@@ -40,7 +40,7 @@ UNIT_SOURCES := $(wildcard tests/unit/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(LLHTTP_OBJECTS)
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/obj/%.o)
 
-.PHONY: all packages standin demo test test-full lint bench gpu-check gpu-kit install clean
+.PHONY: all packages standin trtllm-standin demo test test-full lint bench gpu-check gpu-kit install clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/ttft
@@ -91,6 +91,16 @@ $(BUILD)/obj/user/probe/agent_image.o: $(BUILD)/agent.bin
 STANDIN := build/standin
 standin: $(addprefix $(STANDIN)/,libcupti.so.12 libcupti.so.13 layout.checked victim bench)
 
+TRTLLM_new :=
+TRTLLM_old := -DFIRST_MANAGER_ONLY
+TRTLLM_moved := -DMOVED_FIELDS
+TRTLLM_stripped := -fvisibility=hidden -s
+trtllm-standin: $(patsubst %,$(STANDIN)/trtllm-%/libtensorrt_llm.so,new old moved stripped)
+
+$(STANDIN)/trtllm-%/libtensorrt_llm.so: tests/trtllm/library.cpp
+	@mkdir -p $(@D)
+	@g++ -std=c++17 -O2 -Wall -Wextra -fPIC -shared $(TRTLLM_$*) -o $@ $<
+
 $(STANDIN)/libcuda.so.1: tests/gpu/driver.c tests/gpu/standin.h
 	@mkdir -p $(@D)
 	@$(CC) $(LOADED_FLAGS) -isystem $(CUPTI)/12.1/include -shared -Wl,-soname,$(@F) -o $@ $<
@@ -117,12 +127,12 @@ demo:
 	@$(MAKE) --no-print-directory -s -j$$(nproc) all $$([ -e $(CUPTI)/installed ] && echo standin)
 	@PYTHON=$(PYTHON) scripts/demo.sh $(ENGINE)
 
-test-full: ENGINES ?= vllm vllm-0.10.2 llama.cpp
+test-full: ENGINES ?= vllm vllm-0.10.2 sglang sglang-0.5.10 llama.cpp
 test test-full:
 	@scripts/setup.sh install test $(if $(filter test-full,$@),full)
 	@scripts/install-cupti.sh
 	@for engine in $(ENGINES); do scripts/install-engine.sh $$engine || exit; done
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all standin build/units
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all standin trtllm-standin build/units
 	@$(MAKE) --no-print-directory -s -j$$(nproc) BUILD=build/sanitized CFLAGS="$(SANITIZE)" \
 		build/sanitized/ttft build/sanitized/units
 	build/units
@@ -136,11 +146,12 @@ lint:
 		BPF_FLAGS='$(BPF_FLAGS)' scripts/lint.sh
 
 bench:
-	@scripts/setup.sh install demo
+	@scripts/setup.sh install test
 	@scripts/install-cupti.sh
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all standin
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all standin trtllm-standin
 	$(PYTHON) scripts/bench.py
 	$(PYTHON) scripts/bench_agent.py
+	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_calls
 
 # It installs nothing, so that it runs with no network. Where ttft cannot be built, it uses the kit.
 GPU_PYTHON ?= python3
@@ -153,7 +164,7 @@ gpu-check:
 	export PYTHONPATH=tests; \
 	$(GPU_PYTHON) -c 'import zmq, simulator.packing' 2>/dev/null || \
 		PYTHONPATH=tests:$(CURDIR)/$(KIT)/python; \
-	GPU_CHECK_TTFT=$$(realpath $$ttft) \
+	TTFT_BINARY=$$(realpath $$ttft) \
 		$(GPU_PYTHON) -m support.gpu_check $(GPU_RESULTS) $(if $(TWIN),--twin)
 
 KIT_PYTHON ?= 3.12

@@ -37,6 +37,34 @@ static __always_inline __s64 read_value(const struct recipe_value *recipe, __u64
 	return recipe->bytes == sizeof(__s32) ? (__s32)value : (__s64)value;
 }
 
+struct call_record {
+	struct socket_record head;
+	__s64 values[RECIPE_VALUES];
+};
+
+/* A std::vector begins with pointers to its first item, and past its last. */
+static __always_inline long push_with_vector(const struct call_record *call, __u64 vector)
+{
+	__u32 slot = 2;
+	struct call_record *record = bpf_map_lookup_elem(&scratch, &slot);
+	__u64 bounds[2] = {};
+
+	bpf_probe_read_user(bounds, sizeof(bounds), (const void *)vector);
+
+	__u64 size = bounds[1] - bounds[0];
+
+	if (size > RECIPE_ITEMS * sizeof(__s64))
+		size = RECIPE_ITEMS * sizeof(__s64);
+	barrier_var(size);
+	if (!record || size > RECIPE_ITEMS * sizeof(__s64))
+		return -1;
+	*record = *call;
+	if (bpf_probe_read_user(record + 1, size, (const void *)bounds[0]))
+		return push(record, sizeof(*record));
+	record->head.length += size;
+	return push(record, sizeof(*record) + size);
+}
+
 SEC("uprobe")
 int on_entry(struct pt_regs *regs)
 {
@@ -44,10 +72,7 @@ int on_entry(struct pt_regs *regs)
 	struct process_state *process = current_process(&pid);
 	const struct recipe *recipe = bpf_map_lookup_elem(&recipes, &index);
 	__u64 arguments[RECIPE_ARGUMENTS];
-	struct {
-		struct socket_record head;
-		__s64 values[RECIPE_VALUES];
-	} record;
+	struct call_record record;
 
 	if (!process || !recipe)
 		return 0;
@@ -65,7 +90,10 @@ int on_entry(struct pt_regs *regs)
 			record.values[i] = read_value(
 				&recipe->values[i],
 				arguments[recipe->values[i].argument % RECIPE_ARGUMENTS]);
-	if (push(&record, sizeof(record))) {
+	if (recipe->has_vector ?
+		    push_with_vector(&record,
+				     arguments[recipe->vector_argument % RECIPE_ARGUMENTS]) :
+		    push(&record, sizeof(record))) {
 		process->dropped_call = true;
 		count_lost();
 	} else if (record.head.flags) {

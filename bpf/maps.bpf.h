@@ -34,8 +34,8 @@ MAP(sockets, BPF_MAP_TYPE_LRU_HASH, __u64, struct socket_state, MAX_SOCKETS);
 /* Ids of the sockets that user space asks to mute. */
 MAP(mutes, BPF_MAP_TYPE_LRU_HASH, __u64, __u32, MAX_PORTS);
 MAP(counters, BPF_MAP_TYPE_ARRAY, __u32, struct probe_counters, 1);
-/* One for reads and one for writes: either program may preempt the other. */
-MAP(scratch, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct data_record, 2);
+/* One each for reads, writes and probed calls: any program may preempt another. */
+MAP(scratch, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct data_record, 3);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);

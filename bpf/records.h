@@ -12,6 +12,7 @@
 #define RECIPE_VALUES 3
 #define RECIPE_ARGUMENTS 4
 #define RECIPE_HOPS 2
+#define RECIPE_ITEMS (MAX_COPY_BYTES / 8 - RECIPE_VALUES)
 #define VALUE_UNREADABLE (-0x7fffffffffffffffLL - 1)
 
 struct probe_settings {
@@ -38,6 +39,8 @@ struct recipe {
 		__u8 hops;
 		__s32 offsets[RECIPE_HOPS];
 	} values[RECIPE_VALUES];
+	__u8 has_vector; /* of 8-byte items, which follow the values */
+	__u8 vector_argument;
 };
 
 struct port_key {
@@ -78,7 +81,7 @@ enum record_kind {
 	RECORD_CLOSED,	 /* TCP is done with it */
 	RECORD_BYPASSED, /* bytes moved without a user buffer: io_uring, sendfile, splice */
 	RECORD_DROPPED,	 /* made in user space, for a socket whose last records were lost */
-	RECORD_CALL,	 /* of no socket. offset: the recipe. data: its values, as __s64 */
+	RECORD_CALL, /* of no socket. offset: the recipe. data: its values and items, as __s64 */
 };
 
 enum record_flag {

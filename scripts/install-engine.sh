@@ -3,17 +3,36 @@
 set -eu
 cd "$(dirname "$0")/.."
 
+# SGLang goes in without its dependencies, most of which are GPU kernels. It starts with these.
+# The torch is vLLM's, so that the two share one download.
+for_sglang="torch==2.14.0 torchvision aiohttp compressed-tensors dill einops fastapi gguf jsonschema
+msgspec partial-json-parser pillow prometheus-client psutil pybase64 python-multipart pyzmq requests
+openai-harmony==0.0.4 sentencepiece setproctitle soundfile uvicorn uvloop"
+alone="" size=9
+
 case ${1:-} in
 # Pinned, because the stand-in worker follows vLLM's internals. Raise it with each release.
 vllm) packages="vllm==0.35.0" ;;
 # It sets no upper bounds, and breaks on later releases of these two.
 vllm-0.10.2) packages="vllm==0.10.2 transformers<4.57 openai<1.108" ;;
+sglang)
+	alone="sglang==1.0.1" size=6
+	packages="$for_sglang transformers==5.19.0 openai==2.8.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.11"
+	packages="$packages blake3 meteorjson<4 xxhash"
+	;;
+sglang-0.5.10)
+	alone="sglang==0.5.10" size=6
+	packages="$for_sglang transformers==5.3.0 openai==2.6.1 xgrammar==0.1.32 ipython orjson"
+	;;
 llama.cpp) packages="llama.cpp=9222=cpu*" ;;
-*) echo "There is no engine '${1:-}'; give vllm, vllm-0.10.2 or llama.cpp." >&2 && exit 2 ;;
+*)
+	echo "There is no engine '${1:-}'; give vllm, vllm-0.10.2, sglang, sglang-0.5.10 or llama.cpp." >&2
+	exit 2
+	;;
 esac
 
 folder=.engines/$1
-[ "$(cat "$folder/installed" 2>/dev/null)" != "$packages" ] || exit 0
+[ "$(cat "$folder/installed" 2>/dev/null)" != "$packages${alone:+ $alone}" ] || exit 0
 if [ "$1" = llama.cpp ]; then
 	if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
 		echo "llama.cpp comes from conda-forge; install micromamba, mamba or conda first." >&2
@@ -26,12 +45,16 @@ if [ "$1" = llama.cpp ]; then
 	exit
 fi
 
-echo "Installing $packages into $folder (about 9 GB)" >&2
+echo "Installing ${alone:-$packages} into $folder (about $size GB)" >&2
 scripts/setup.sh install venv
 /usr/bin/python3 -m venv --clear "$folder"
 # uv is many times quicker than pip at this size.
 "$folder/bin/pip" install -q uv
+add() {
+	SSL_CERT_FILE=${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt} \
+		"$folder/bin/uv" pip install -q --compile-bytecode --python "$folder/bin/python" "$@"
+}
 # shellcheck disable=SC2086 # a list of words
-SSL_CERT_FILE=${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt} \
-	"$folder/bin/uv" pip install -q --compile-bytecode --python "$folder/bin/python" $packages
-echo "$packages" >"$folder/installed"
+add $packages
+[ -z "$alone" ] || add --no-deps "$alone"
+echo "$packages${alone:+ $alone}" >"$folder/installed"

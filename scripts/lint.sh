@@ -11,7 +11,7 @@ if [ ! -x $TOOLS/bin/mypy ]; then
 	$TOOLS/bin/pip install -q mypy==2.5.0 ruff==0.17.8
 fi
 
-clang-format --dry-run -Werror $(find bpf cupti user tests -name '*.[ch]')
+clang-format --dry-run -Werror $(find bpf cupti user tests -name '*.[ch]' -o -name '*.cpp')
 shellcheck .ci/run scripts/*.sh
 $TOOLS/bin/ruff check -q .
 $TOOLS/bin/ruff format -q --diff scripts tests

@@ -13,7 +13,8 @@ def pytest_addoption(parser):
 
 
 def real_server(item):
-    return item.callspec.params.get("vllm") if hasattr(item, "callspec") else None
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else []
+    return next((each for each in parameters if isinstance(each, server.Setup)), None)
 
 
 @pytest.hookimpl(trylast=True)

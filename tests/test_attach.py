@@ -45,7 +45,7 @@ def test_discovery_in_a_pid_namespace(tmp_path):
         a, b = (pathlib.Path(sys.argv[1], name) for name in "ab")
         a.mkdir(), b.mkdir()
         result = ttft.run("attach")
-        assert result.returncode == 1 and "found no vLLM or" in result.stderr, result
+        assert result.returncode == 1 and "found no vLLM, " in result.stderr, result
         with server.simulator(a) as first:
             def finds(*target):
                 with ttft.Trace(a, *target) as trace:

@@ -24,7 +24,9 @@ def records():
     return ttft.report(CAPTURE)["requests"]
 
 
-@pytest.mark.parametrize(("name", "least"), [("", 21), ("-gpu", 20), ("-llama", 12)])
+@pytest.mark.parametrize(
+    ("name", "least"), [("", 21), ("-gpu", 20), ("-llama", 12), ("-trtllm", 8), ("-sglang", 8)]
+)
 def test_a_format_1_capture_opens_whole(name, least):
     capture = TESTS / f"data/format-1{name}.ttft"
     records = ttft.report(capture)["requests"]

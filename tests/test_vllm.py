@@ -1,6 +1,5 @@
 """Real vLLM, with the worker of tests/standin. --engines says which releases."""
 
-import dataclasses
 import json
 import statistics
 import subprocess
@@ -10,20 +9,10 @@ import pytest
 
 from support import client, gpu_truth, truth, ttft
 from support import vllm as real
-from support.server import wait_for
+from support.server import Setup, wait_for
 
 CURRENT, OLD = "vllm", "vllm-0.10.2"
 FULL = pytest.mark.full
-
-
-@dataclasses.dataclass(frozen=True)
-class Setup:
-    release: str
-    flags: str = ""
-    env: tuple = ()
-
-    def __str__(self):
-        return " ".join([self.release, self.flags, *dict(self.env)]).strip()
 
 
 ASYNC, SYNC = Setup(CURRENT), Setup(CURRENT, "--no-async-scheduling")

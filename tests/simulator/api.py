@@ -18,6 +18,7 @@ These act on the step that it starts in, and all but the first two need --gpu:
 
 import array
 import asyncio
+import functools
 import json
 import signal
 import time
@@ -42,6 +43,20 @@ def whole_reply(status, document):
     return head % (status, len(body)) + body
 
 
+async def serve_connection(chat, reader, writer):
+    try:
+        while True:
+            line, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().split("\r\n")[:-2]
+            headers = {name.lower(): value for name, value in (h.split(": ", 1) for h in lines)}
+            body = await reader.readexactly(int(headers.get("content-length", 0)))
+            if line.startswith("POST /v1/chat/completions "):
+                await chat(json.loads(body), headers, reader, writer)
+            else:
+                writer.write(whole_reply(200 if " /health " in line else 404, {}))
+    except (ValueError, EOFError, OSError, asyncio.LimitOverrunError, asyncio.CancelledError):
+        writer.close()
+
+
 class Server:
     def __init__(self, options, folder):
         self.options, self.queues = options, {}
@@ -58,7 +73,8 @@ class Server:
         reading = asyncio.create_task(self.read_outputs())
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, reading.cancel)
-        await asyncio.start_server(self.connection, "127.0.0.1", self.options.port, backlog=1024)
+        connection = functools.partial(serve_connection, self.chat)
+        await asyncio.start_server(connection, "127.0.0.1", self.options.port, backlog=1024)
         await asyncio.wait([reading])
 
     async def read_outputs(self):
@@ -68,19 +84,6 @@ class Server:
                 id_, _, _, _, _, finish = output[self.options.layout == "shifted" :][:6]
                 if id_ in self.queues:
                     self.queues[id_].put_nowait(finish is not None)
-
-    async def connection(self, reader, writer):
-        try:
-            while True:
-                line, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().split("\r\n")[:-2]
-                headers = {name.lower(): value for name, value in (h.split(": ", 1) for h in lines)}
-                body = await reader.readexactly(int(headers.get("content-length", 0)))
-                if line.startswith("POST /v1/chat/completions "):
-                    await self.chat(json.loads(body), headers, reader, writer)
-                else:
-                    writer.write(whole_reply(200 if " /health " in line else 404, {}))
-        except (ValueError, EOFError, OSError, asyncio.LimitOverrunError, asyncio.CancelledError):
-            writer.close()
 
     async def submit(self, reply_id, tokens, max_tokens, fault):
         old = self.options.layout == "0.10.2"

@@ -71,6 +71,23 @@ def check_records(records, log):
     return max(share_errors), max(mark_errors) * 1000
 
 
+def component_errors_ms(records, log, percent=95):
+    """How far the engine's components are from the log. Without GPU records, two are one."""
+    marks, jobs = truth.true_marks(log), true_jobs(log, records)
+    errors = collections.defaultdict(list)
+    for record in records:
+        true, has_gpu = marks[record["engine_request_id"]], record["first_sample_ms"] is not None
+        prefilled = jobs[record["engine_request_id"]].prefilled if has_gpu else true["sampled"]
+        spans = {
+            "engine_wait": true["started"] - true["submitted"],
+            "prefill": prefilled - true["started"],
+            **({"first_sample": true["sampled"] - prefilled} if has_gpu else {}),
+        }
+        for name, seconds in spans.items():
+            errors[name].append(abs(record[f"{name}_ms"] - seconds * 1000))
+    return {name: round(truth.percentile(each, percent), 2) for name, each in errors.items()}
+
+
 def check_conservation(trace, log):
     """For a trace that saw the whole log, and has a whole record of every request in it."""
     devices, records = trace.gpu["devices"], trace.records

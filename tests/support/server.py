@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import json
 import os
 import signal
@@ -35,6 +36,18 @@ def wait_for(condition, what, timeout_s=30):
 def read_jsonl(path):
     """Reads the whole lines of a file that may still be growing."""
     return [json.loads(line) for line in Path(path).read_text().split("\n")[:-1]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """How a real server is started."""
+
+    release: str
+    flags: str = ""
+    env: tuple = ()
+
+    def __str__(self):
+        return " ".join([self.release, self.flags, *dict(self.env)]).strip()
 
 
 class Server:

@@ -1,5 +1,6 @@
 """Holds ttft's records against the log of the stand-in worker or the simulator."""
 
+import collections
 import datetime
 import math
 import time
@@ -28,6 +29,15 @@ def true_marks(truth):
             if member["sampled"]:
                 job.setdefault("sampled", step["end"])
     return marks
+
+
+def prompt_tokens(truth):
+    """How many tokens were computed for each engine id, up to its first sample."""
+    counts, sampled = collections.Counter(), set()
+    for member in (member for entry in truth for member in entry.get("batch", [])):
+        counts[member["id"]] += member["n"] * (member["id"] not in sampled)
+        sampled |= {member["id"]} if member["sampled"] else set()
+    return counts
 
 
 def wall_offset_ns():

@@ -12,9 +12,9 @@ from pathlib import Path
 from support import server
 from support.server import ROOT, read_jsonl, wait_for
 
-# gpu-check names its one binary.
-BINARY = Path(os.environ.get("GPU_CHECK_TTFT") or ROOT / "build/ttft")
-SANITIZED = Path(os.environ.get("GPU_CHECK_TTFT") or ROOT / "build/sanitized/ttft")
+# gpu-check and the benchmarks name their one binary.
+BINARY = Path(os.environ.get("TTFT_BINARY") or ROOT / "build/ttft")
+SANITIZED = Path(os.environ.get("TTFT_BINARY") or ROOT / "build/sanitized/ttft")
 COMPONENTS = ["network", "queue", "frontend", "prefill", "first_sample", "withheld", "unattributed"]
 PARTS = {
     "network": ["upload", "transmit", "rtt"],

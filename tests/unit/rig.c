@@ -8,6 +8,7 @@ struct rig rig;
 static struct timeline *timeline;
 static struct merger *merger;
 static struct sockets *sockets;
+static struct ledger ledger;
 static uint64_t connection;
 static uint32_t arrived_offset, read_offset, write_offset, sent_offset;
 
@@ -42,10 +43,11 @@ void rig_start(void)
 		for (enum field field = 0; field < FIELDS; field++)
 			free((char *)rig.records[i].text[field]);
 	rig = (struct rig){};
+	ledger_free(&ledger);
 	timeline = timeline_new(keep_record, NULL);
 	merger = merger_new((struct event_sink){ take_event, timeline });
-	sockets = sockets_new(
-		&(struct sockets_options){ merger_input(merger), &engine_links, count_mute });
+	sockets = sockets_new(&(struct sockets_options){ merger_input(merger),
+							 engine_links(&ledger), count_mute });
 }
 
 static void check_sum(const struct record *record)

@@ -25,8 +25,8 @@ void submit(double ms, const char *id)
 
 void step(double ms, int outputs, int running)
 {
-	rig_event(ms,
-		  (struct event){ EVENT_STEP, .step = { 0, AT(ms) + skew_ns, outputs, running } });
+	rig_event(ms, (struct event){ EVENT_STEP, .step = { 0, AT(ms) + skew_ns, outputs, running,
+							    .scheduled_ns = UNKNOWN, UNKNOWN } });
 }
 
 void mark(double seen_ms, const char *id, enum mark_type type, double ms)

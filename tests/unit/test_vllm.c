@@ -31,11 +31,12 @@ static struct seen decode(bool write, const char *data, size_t size, size_t piec
 {
 	struct seen seen = {};
 	struct event_sink sink = { watch, &seen };
-	void *link = engine_links.open(&sink, 1);
+	struct link_reader links = engine_links(NULL);
+	void *link = links.open(links.context, &sink, 1);
 
 	for (size_t at = 0; at < size; at += piece_bytes)
-		engine_links.feed(link, write, data + at, MIN(piece_bytes, size - at), 1);
-	engine_links.close(link);
+		links.feed(link, write, data + at, MIN(piece_bytes, size - at), 1);
+	links.close(link);
 	buffer_append_byte(&seen.members, '\0');
 	return seen;
 }

@@ -31,7 +31,7 @@ enum event_kind {
 	EVENT_LEFT,  /* the client closed or reset the connection */
 	EVENT_END,
 
-	/* These name the pid of the front end whose engine link showed them. */
+	/* These name the pid of the process whose engine link, or calls, showed them. */
 	EVENT_LINK = 32,
 	EVENT_LINK_LOST, /* some messages were not seen, or not understood */
 	EVENT_SUBMIT,
@@ -53,7 +53,15 @@ enum event_kind {
 
 enum content { CONTENT_NONE, CONTENT_REASONING, CONTENT_ANSWER };
 enum ending { ENDING_COMPLETE, ENDING_CUT, ENDING_LOST };
-enum mark_type { MARK_QUEUED = 1, MARK_SCHEDULED, MARK_PREEMPTED, MARK_PREFILLED = 64 };
+enum mark_type {
+	MARK_QUEUED = 1,
+	MARK_SCHEDULED,
+	MARK_PREEMPTED,
+	MARK_PREFILLED = 64,
+	MARK_UNDATED,	/* the tokens of its next output came at some time before that */
+	MARK_STARTED,	/* the step before its first had ended */
+	MARK_UNCOUNTED, /* its outputs do not say how many tokens they hold */
+};
 enum scheduling { SCHEDULING_SYNC, SCHEDULING_ASYNC, SCHEDULING_DEEP };
 enum gpu_state {
 	GPU_BLIND,   /* it may be using a GPU unseen */
@@ -94,6 +102,7 @@ enum note {
 	NOTE_PROBE_MISSING,
 	NOTE_PROBE_REFUSED,
 	NOTE_PROBE_WRONG,
+	NOTE_PROBE_NO_PEER,
 	NOTES
 };
 
@@ -180,14 +189,18 @@ struct event {
 		} abort;
 		struct {
 			int64_t rank, stamp_ns, outputs, running, waiting, kv_usage_ppm;
+			int64_t scheduled_ns; /* when it was dispatched, or the latest known time
+						 before */
+			int64_t members;
 		} step;
 		struct {
 			const char *id;
 			int64_t type, stamp_ns;
 		} mark;
 		struct {
-			const char *id, *finish_reason;
+			const char *id, *finish_reason; /* "" if it ended, and does not say why */
 			int64_t rank, stamp_ns, tokens, cached_tokens;
+			int64_t prompt_tokens; /* as the engine has expanded it, if over 0 */
 		} output;
 		struct {
 			int64_t state, since_ns, rank, cupti_version;

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/session.h"
+#include "probe/discovery.h"
 #include "probe/tracer.h"
 
 static bool is_length(const char *text)
@@ -34,8 +35,8 @@ int command_attach(int argc, char **argv)
 	if (options.argument_count)
 		options.pid = (int)options_number("the pid", options.arguments[0], INT32_MAX);
 
-	int root =
-		(options.no_probes ? 0 : tracer_check()) ?: target_find(options.pid, options.port);
+	int root = (options.no_probes ? 0 : tracer_check()) ?:
+			   discover_server(options.pid, options.port);
 	int signals = stop_signals_fd();
 
 	if (root < 0 || session_start(&options, root, false, &session))

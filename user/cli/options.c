@@ -29,6 +29,7 @@ enum {
 	KEY_LABEL,
 	KEY_BUFFER,
 	KEY_PROBES,
+	KEY_NO_UPROBES,
 	KEY_VERBOSE,
 };
 
@@ -52,6 +53,8 @@ static const struct {
 		"the kernel's ring; raise it if events are lost (16M)" } },
 	{ OPTIONS_TRACING, { "probes", KEY_PROBES, "KIND", 0,
 		"auto; sys_exit, which kernels before 6.3 get; or none, for --gpu without BPF" } },
+	{ OPTIONS_TRACING, { "no-uprobes", KEY_NO_UPROBES, NULL, 0,
+		"spare TensorRT-LLM and llama.cpp their cost, and leave the engine's time unsplit" } },
 	{ OPTIONS_TRACING, { "verbose", KEY_VERBOSE, NULL, 0, "show libbpf's messages" } },
 	{ 0, { NULL, 0, NULL, 0, "Results:" } },
 	{ 0, { "format", 'f', "FORMAT", 0, FORMAT_NAMES } },
@@ -156,6 +159,9 @@ static error_t take_tracing_option(int key, char *value, struct options *options
 		break;
 	case KEY_BUFFER:
 		options->buffer_bytes = parse_buffer_size(value);
+		break;
+	case KEY_NO_UPROBES:
+		options->no_uprobes = true;
 		break;
 	case KEY_PROBES:
 		options->force_sys_exit = !strcmp(value, "sys_exit");

@@ -28,7 +28,7 @@ struct options {
 	const char *capture_path;
 	int64_t count, duration_ns, gpu_window_ns; /* or 0 */
 	size_t buffer_bytes;
-	bool force_sys_exit, no_probes, verbose;
+	bool force_sys_exit, no_probes, no_uprobes, verbose;
 	size_t label_count;
 	struct {
 		const char *key, *value;

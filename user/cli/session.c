@@ -31,6 +31,7 @@ struct session {
 	const struct options *options;
 	struct follower follower;
 	int exit_fd;
+	struct ledger ledger;
 	struct sockets *sockets;
 	struct merger *merger;
 	struct capture_writer *capture;
@@ -131,6 +132,7 @@ static void session_free(struct session *session)
 	uprobes_free(session->follower.uprobes);
 	tracer_free(session->follower.tracer);
 	sockets_free(session->sockets);
+	ledger_free(&session->ledger);
 	merger_free(session->merger);
 	timeline_free(session->timeline);
 	target_free(&session->follower.target);
@@ -175,10 +177,14 @@ int session_start(const struct options *options, int root, bool preloaded, struc
 	}
 	new->timeline = timeline_new(results_take, &new->results);
 	new->merger = merger_new((struct event_sink){ take_event, new });
-	new->sockets = sockets_new(&(struct sockets_options){
-		{ take_parsed, new }, &engine_links, tracer_mute, new->follower.tracer });
+	new->sockets = sockets_new(&(struct sockets_options){ { take_parsed, new },
+							      engine_links(&new->ledger),
+							      tracer_mute,
+							      new->follower.tracer });
 	new->follower.sink = merger_input(new->merger);
-	new->follower.uprobes = uprobes_new(new->follower.tracer, new->follower.sink);
+	if (new->follower.tracer && !options->no_uprobes)
+		new->follower.uprobes =
+			uprobes_new(new->follower.tracer, new->follower.sink, &new->ledger);
 	new->start_ns = clock_now_ns();
 	/* The second scan finds what was born between the first and its reaching the kernel. */
 	follower_scan(&new->follower);

@@ -2,8 +2,31 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "engine/llama/llama.h"
+#include "engine/sglang/sglang.h"
+#include "engine/trtllm/trtllm.h"
 #include "engine/vllm/vllm.h"
+
+void origin_send(const struct origin *origin, struct event event)
+{
+	event.time_ns = origin->time_ns;
+	event.pid = origin->pid;
+	if (origin->sink)
+		event_send(origin->sink, &event);
+}
+
+static void name_job_by_id(const char *id, const char *external_id, struct job_name *name)
+{
+	(void)external_id;
+	*name = (struct job_name){};
+	text_copy(name->key, sizeof(name->key), id, strlen(id));
+}
+
+static const char *same_id(const char *response_id)
+{
+	return response_id;
+}
 
 static const struct engine vllm = {
 	.name = "vllm",
@@ -17,17 +40,55 @@ static const struct engine vllm = {
 	.decode = vllm_decode,
 	.name_job = vllm_name_job,
 	.key_of_response = vllm_key_of_response,
+	.marks_cure = "start vLLM without --disable-log-stats",
+	.has_own_clock = true,
+	.takes_request_ids = true,
+};
+
+static const struct engine trtllm = {
+	.name = "tensorrt-llm",
+	.title = "TensorRT-LLM",
+	.package = "tensorrt_llm",
+	.role = trtllm_role,
+	.port = trtllm_port,
+	.config_path = trtllm_config_path,
+	.scheduling = trtllm_scheduling,
+	.recognise = trtllm_recognise,
+	.decode = trtllm_decode,
+	.name_job = trtllm_name_job,
+	.key_of_response = trtllm_key_of_response,
+	.scatters_choices = true,
+	.saves_up_tokens = true,
+	.calls = &trtllm_calls,
+};
+
+static const struct engine sglang = {
+	.name = "sglang",
+	.title = "SGLang",
+	.package = "sglang",
+	.role = sglang_role,
+	.rank = sglang_rank,
+	.config_path = sglang_config_path,
+	.scheduling = sglang_scheduling,
+	.recognise = sglang_recognise,
+	.decode = sglang_decode,
+	.name_job = name_job_by_id,
+	.key_of_response = same_id,
+	.marks_cure = "start SGLang with --enable-metrics",
+	.hides_steps = true,
+	.scatters_choices = true,
+	.saves_up_tokens = true,
 };
 
 static const struct engine llama = {
 	.name = "llama.cpp",
 	.title = "llama.cpp",
 	.role = llama_role,
-	.name_job = llama_name_job,
+	.name_job = name_job_by_id,
 	.calls = &llama_calls,
 };
 
-const struct engine *const engines[] = { &vllm, &llama, NULL };
+const struct engine *const engines[] = { &vllm, &trtllm, &sglang, &llama, NULL };
 
 const struct engine *engine_named(const char *name)
 {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "capture/event.h"
+#include "engine/ledger.h"
 #include "wire/sockets.h"
 #include "wire/zmtp.h"
 
@@ -11,6 +12,7 @@ enum process_role {
 	ROLE_NONE,
 	ROLE_LAUNCHER,	/* the command that the user ran, which may serve HTTP itself */
 	ROLE_FRONT_END, /* a child that serves HTTP */
+	ROLE_RELAY,	/* a child through which outputs pass, and whose links are read too */
 	ROLE_BACK_END,
 };
 
@@ -20,19 +22,41 @@ struct job_name {
 	int prompt, sample;
 };
 
+/* Where and when a message or a call was seen. */
+struct origin {
+	const struct event_sink *sink; /* NULL to check a layout only */
+	struct ledger *ledger;
+	int pid;
+	int64_t time_ns;
+};
+
+/* Sends the event with its pid and time. */
+void origin_send(const struct origin *origin, struct event event);
+
 /* A function to probe at its entry. */
 struct call_probe {
 	const char *symbol; /* or the start of a mangled one */
 	const char *title;
 	struct recipe recipe;
+	bool is_optional; /* only some releases have it */
 };
 
+/* An argument of a function that returns a class. On x86-64 the result's address comes first. */
+#ifdef __x86_64__
+#define AFTER_RESULT(argument) ((argument) + 1)
+#else
+#define AFTER_RESULT(argument) (argument)
+#endif
+
 struct call {
-	const struct event_sink *sink;
+	struct origin origin; /* its pid is that of the front end that the process works for */
 	size_t probe;
-	int pid;
-	int64_t thread, time_ns;
-	int64_t values[RECIPE_VALUES]; /* UNKNOWN where a pointer led nowhere */
+	int64_t thread;
+	int64_t probed_ns;     /* since when no call has been missed */
+	int64_t scheduling;    /* by the server's options */
+	const int64_t *values; /* UNKNOWN where a pointer led nowhere */
+	const int64_t *items;
+	size_t item_count;
 };
 
 /* Turns probed calls into the events that a link would give. */
@@ -56,6 +80,8 @@ struct engine {
 	const char *package; /* the Python package whose version is the engine's */
 	/* The data-parallel rank that a back end works for, or UNKNOWN. */
 	int64_t (*rank)(char *const *argv);
+	/* The port for HTTP, or UNKNOWN, if the front end listens on others too. */
+	int64_t (*port)(char *const *argv);
 	/* The path of a file with more options, or NULL. */
 	const char *(*config_path)(char *const *argv);
 	/* An enum scheduling, or UNKNOWN. config is that file's text; it and version may be NULL.
@@ -64,13 +90,22 @@ struct engine {
 
 	/* Links are read in the front end: it writes requests and reads outputs. */
 	bool (*recognise)(bool write, const struct zmtp_message *message, bool whole);
-	/* Sends nothing and returns -EINVAL if any of the message has a layout it does not know. */
-	int (*decode)(bool write, const struct zmtp_message *message, int pid,
-		      const struct event_sink *sink);
-	/* The key of the jobs behind a reply with that id. A client's own request id is a key. */
+	/* Sends nothing and returns -EINVAL if any of the message has a layout it does not know, or
+	 * -E2BIG if it is past a limit. */
+	int (*decode)(bool write, const struct zmtp_message *message, const struct origin *origin);
+	/* The key of the jobs behind a reply with that id. */
 	const char *(*key_of_response)(const char *response_id);
+	const char *marks_cure; /* what to do if its link does not say when it schedules */
+	bool has_own_clock; /* its stamps are its back ends' CLOCK_MONOTONIC, and not the host's */
+	bool hides_steps;   /* a step that streams no token sends nothing */
+	bool scatters_choices;	/* the jobs of a reply with several have no key in common */
+	bool saves_up_tokens;	/* those of a reply that is not streamed come late */
+	bool takes_request_ids; /* a client's own request id is a key */
 
-	/* With no key to go by, a job belongs to the request that its thread has just read. */
+	/*
+	 * With no link, a job belongs to the request that its thread has just read. With one, the
+	 * calls are those of its peer, and a back end is one only if it has loaded the library.
+	 */
 	const struct call_reader *calls;
 };
 
@@ -78,5 +113,15 @@ struct engine {
 extern const struct engine *const engines[];
 const struct engine *engine_named(const char *name);
 
+static inline bool engine_has_probed_peer(const struct engine *engine)
+{
+	return engine && engine->calls && engine->decode;
+}
+
+static inline bool engine_has_calls_only(const struct engine *engine)
+{
+	return engine && !engine->decode;
+}
+
 /* Reads a link with whichever engine recognises it. */
-extern const struct link_reader engine_links;
+struct link_reader engine_links(struct ledger *ledger);

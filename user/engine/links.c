@@ -1,4 +1,5 @@
 /* Finds the engine that a socket's messages belong to, and hands them to its adapter. */
+#include <errno.h>
 #include <stdlib.h>
 
 #include "engine/engine.h"
@@ -12,6 +13,7 @@ struct direction {
 
 struct link {
 	const struct event_sink *sink;
+	struct ledger *ledger;
 	const struct engine *engine;
 	int pid;
 	bool warned;
@@ -50,13 +52,17 @@ static void take(void *context, const struct zmtp_message *message)
 {
 	const struct direction *direction = context;
 	struct link *link = direction->link;
+	struct origin origin = { link->sink, link->ledger, link->pid, message->time_ns };
+	int error = link->engine->decode(direction->write, message, &origin);
 
-	if (!link->engine->decode(direction->write, message, link->pid, link->sink))
+	if (!error)
 		return;
 	send_lost(link, message->time_ns);
 	if (!link->warned)
-		event_send(link->sink, &(struct event){ EVENT_NOTE, message->time_ns,
-							.note = { NOTE_LINK_UNKNOWN } });
+		event_send(link->sink,
+			   &(struct event){
+				   EVENT_NOTE, message->time_ns,
+				   .note = { error == -E2BIG ? NOTE_LIMIT : NOTE_LINK_UNKNOWN } });
 	link->warned = true;
 }
 
@@ -68,12 +74,13 @@ static void missed(void *context, int64_t time_ns)
 	send_lost(direction->link, time_ns);
 }
 
-static void *open_link(const struct event_sink *sink, int pid)
+static void *open_link(void *ledger, const struct event_sink *sink, int pid)
 {
 	static const struct zmtp_handler handler = { recognise, take, missed };
 	struct link *link = xzalloc(sizeof(*link));
 
 	link->sink = sink;
+	link->ledger = ledger;
 	link->pid = pid;
 	for (int write = 0; write < 2; write++) {
 		struct direction *direction = &link->directions[write];
@@ -112,4 +119,7 @@ static void close_link(void *context)
 	free(link);
 }
 
-const struct link_reader engine_links = { open_link, feed_link, skip_gap, close_link };
+struct link_reader engine_links(struct ledger *ledger)
+{
+	return (struct link_reader){ ledger, open_link, feed_link, skip_gap, close_link };
+}

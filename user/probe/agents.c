@@ -96,8 +96,11 @@ static void add(struct agents *agents, const struct member *member)
 /* A known server's model runs in its last back ends. Of a stranger's processes, any may run it. */
 static bool may_run_model(const struct target *target, const struct member *member)
 {
+	if (engine_has_probed_peer(target->engine))
+		return member->role == ROLE_BACK_END;
 	return !target->engine ||
-	       (member->role && member->role != ROLE_FRONT_END && !member->has_back_end);
+	       ((member->role == ROLE_LAUNCHER || member->role == ROLE_BACK_END) &&
+		!member->has_back_end);
 }
 
 static bool has_entry(const struct agents *agents, int pid)

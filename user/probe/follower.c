@@ -21,10 +21,10 @@ void follower_scan(struct follower *follower)
 	follower->scanned_ns = clock_now_ns();
 	follower->has_newcomer = false;
 	target_scan(&follower->target);
-	if (follower->tracer) {
+	if (follower->tracer)
 		tracer_follow(follower->tracer, &follower->target);
+	if (follower->uprobes)
 		uprobes_follow(follower->uprobes, &follower->target, is_serving(follower));
-	}
 	if (follower_wants_agents(follower))
 		agents_follow(follower->agents, &follower->target);
 }

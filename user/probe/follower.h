@@ -8,9 +8,9 @@
 struct follower {
 	struct target target;
 	struct event_sink sink;
-	struct tracer *tracer; /* NULL with --probes none */
-	struct uprobes *uprobes;
-	struct agents *agents; /* NULL without --gpu */
+	struct tracer *tracer;	 /* NULL with --probes none */
+	struct uprobes *uprobes; /* NULL then too, and with --no-uprobes */
+	struct agents *agents;	 /* NULL without --gpu */
 
 	bool is_up;	   /* no port will come to show that the server has started */
 	bool is_settled;   /* it has been looked at since its first request */

@@ -16,6 +16,7 @@
 #define MAX_FILE_BYTES (16 * MIB)
 #define TARGET_BYTES 64
 #define TCP_LISTEN_STATE "0A"
+#define LOOPBACK "0100007F"
 
 static PRINTF_LIKE(2) char *read_file(size_t *size, const char *format, ...)
 {
@@ -261,39 +262,60 @@ static bool has_inode(const struct buffer *inodes, const char *number)
 	return false;
 }
 
-static void read_listeners(int pid, const char *table, const struct buffer *inodes,
-			   struct buffer *ports)
+static void read_ports(int pid, const char *table, enum port_use use, const struct buffer *inodes,
+		       struct buffer *ports)
 {
-	char line[512], port[8], state[4], inode[24];
+	char line[512], near[40], near_port[8], far[40], far_port[8], state[4], inode[24];
 	struct port_key key = { procfs_namespace(pid, "net") };
+	bool listening = use != PORT_CALLED_LOCALLY;
 
 	snprintf(line, sizeof(line), "/proc/%d/net/%s", pid, table);
 
 	FILE *file = fopen(line, "re");
 
 	while (file && fgets(line, sizeof(line), file)) {
-		if (sscanf(line, "%*s %*[0-9A-F]:%7s %*s %3s %*s %*s %*s %*s %*s %23s", port, state,
-			   inode) != 3)
+		if (sscanf(line, "%*s %39[0-9A-F]:%7s %39[0-9A-F]:%7s %3s %*s %*s %*s %*s %*s %23s",
+			   near, near_port, far, far_port, state, inode) != 6)
 			continue;
 		/* Listeners come first, and a busy host has a great many of the rest. */
-		if (strcmp(state, TCP_LISTEN_STATE) != 0)
+		if (listening && strcmp(state, TCP_LISTEN_STATE) != 0)
 			break;
-		key.port = strtoul(port, NULL, 16);
-		if (has_inode(inodes, inode))
+		key.port = strtoul(listening ? near_port : far_port, NULL, 16);
+		if ((use == PORT_LISTENED || !strcmp(listening ? near : far, LOOPBACK)) &&
+		    has_inode(inodes, inode))
 			buffer_append(ports, &key, sizeof(key));
 	}
 	if (file)
 		fclose(file);
 }
 
-void procfs_listening_ports(int pid, struct buffer *ports)
+void procfs_ports(int pid, enum port_use use, struct buffer *ports)
 {
 	struct buffer inodes = {};
 
 	list_socket_inodes(pid, &inodes);
-	if (inodes.size) {
-		read_listeners(pid, "tcp", &inodes, ports);
-		read_listeners(pid, "tcp6", &inodes, ports);
-	}
+	if (inodes.size)
+		read_ports(pid, "tcp", use, &inodes, ports);
+	if (inodes.size && use == PORT_LISTENED)
+		read_ports(pid, "tcp6", use, &inodes, ports);
 	buffer_free(&inodes);
+}
+
+bool procfs_is_python(int pid)
+{
+	char program[PATH_MAX];
+
+	return starts_with(basename(procfs_program(pid, program)), "python");
+}
+
+bool procfs_listens_on(int pid, int port)
+{
+	struct buffer ports = {};
+	bool found = false;
+
+	procfs_ports(pid, PORT_LISTENED, &ports);
+	for (size_t i = 0; i < ports.size / sizeof(struct port_key); i++)
+		found |= ((struct port_key *)ports.data)[i].port == (uint32_t)port;
+	buffer_free(&ports);
+	return found;
 }

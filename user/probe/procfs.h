@@ -21,6 +21,7 @@ char *procfs_read(int pid, const char *name);
 bool procfs_has_mapped(int pid, const char *text);
 /* The path of its executable, or "". Returns to. */
 char *procfs_program(int pid, char to[PATH_MAX]);
+bool procfs_is_python(int pid);
 /* Whether we lack the right to look inside it. */
 bool procfs_is_hidden(int pid);
 /* Its descriptor for the memfd of that name, or -1. */
@@ -34,7 +35,15 @@ char **procfs_argv(int pid);
 char *procfs_read_as(int pid, const char *path);
 /* The version of a Python package that lies beside those it has loaded, or NULL. Free it. */
 char *procfs_python_version(int pid, const char *package);
-/* Appends a struct port_key for each TCP socket on which it listens. */
-void procfs_listening_ports(int pid, struct buffer *ports);
+
+enum port_use {
+	PORT_LISTENED,
+	PORT_LISTENED_LOCALLY, /* on 127.0.0.1 alone */
+	PORT_CALLED_LOCALLY,   /* the far end of a connection to that address */
+};
+
+/* Appends a struct port_key for each of its TCP sockets of that use. */
+void procfs_ports(int pid, enum port_use use, struct buffer *ports);
+bool procfs_listens_on(int pid, int port);
 /* The inode of its "net" or "pid" namespace, or 0. */
 uint32_t procfs_namespace(int pid, const char *kind);

@@ -1,26 +1,21 @@
 #include "probe/target.h"
 
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/clock.h"
-#include "base/log.h"
-#include "base/text.h"
 #include "probe/procfs.h"
 
-#define MAX_ANCESTORS 64
-#define MAX_LISTED 8
-
-static enum process_role role_of(int pid, const struct engine **found)
+enum process_role target_role_of(int pid, const struct engine **found)
 {
 	char **argv = procfs_argv(pid);
 	enum process_role role = ROLE_NONE;
 
 	for (const struct engine *const *engine = engines; *engine && !role; engine++) {
 		role = (*engine)->role(argv);
+		if (role == ROLE_BACK_END && engine_has_probed_peer(*engine) &&
+		    !procfs_has_mapped(pid, (*engine)->calls->library))
+			role = ROLE_NONE;
 		if (role && found)
 			*found = *engine;
 	}
@@ -28,144 +23,83 @@ static enum process_role role_of(int pid, const struct engine **found)
 	return role;
 }
 
-static int parent_of(const struct buffer *list, int pid)
-{
-	FOR_EACH_ITEM (const struct process, process, list)
-		if (process->pid == pid)
-			return process->parent;
-	return 0;
-}
-
-static bool is_python(int pid)
-{
-	char program[PATH_MAX];
-
-	return starts_with(basename(procfs_program(pid, program)), "python");
-}
-
-/* The top of the known server that the process is part of, or else the process itself. */
-static int root_of(const struct buffer *list, int pid)
-{
-	int root = pid;
-	bool spawned = false; /* root is a server's child, so something embeds the engine */
-
-	for (int i = 0; pid && i < MAX_ANCESTORS; i++, pid = parent_of(list, pid)) {
-		enum process_role role = role_of(pid, NULL);
-
-		if (role || (spawned && is_python(pid)))
-			root = pid;
-		spawned = role > ROLE_LAUNCHER;
-	}
-	return root;
-}
-
-static bool listens_on(int pid, int port)
-{
-	struct buffer ports = {};
-	bool found = false;
-
-	procfs_listening_ports(pid, &ports);
-	for (size_t i = 0; i < ports.size / sizeof(struct port_key); i++)
-		found |= ((struct port_key *)ports.data)[i].port == (uint32_t)port;
-	buffer_free(&ports);
-	return found;
-}
-
-/* A pre-forking server's workers share its listening socket. */
-static int listener_root(const struct buffer *list, int pid, int port)
-{
-	for (int parent; (parent = parent_of(list, pid)) > 1 && listens_on(parent, port);)
-		pid = parent;
-	return root_of(list, pid);
-}
-
-static int several_found(const int *roots, size_t count)
-{
-	char text[MAX_LISTED * 64] = "";
-
-	for (size_t i = 0, used = 0; i < count; i++) {
-		struct target target = { roots[i] };
-
-		target_scan(&target);
-		used += snprintf(text + used, sizeof(text) - used, "%s%s pid %d", i ? ", " : "",
-				 target.engine ? target.engine->title : "server", target.root);
-		if (known(target.port))
-			used += snprintf(text + used, sizeof(text) - used, " on port %d",
-					 (int)target.port);
-		target_free(&target);
-	}
-	return log_error(-EINVAL, "found several servers (%s); choose one with 'ttft attach PID'",
-			 text);
-}
-
-static int search(const struct buffer *list, int port)
-{
-	int roots[MAX_LISTED];
-	size_t count = 0;
-
-	FOR_EACH_ITEM (const struct process, process, list) {
-		if (port ? !listens_on(process->pid, port) : !role_of(process->pid, NULL))
-			continue;
-
-		int root = port ? listener_root(list, process->pid, port) :
-				  root_of(list, process->pid);
-		size_t at = 0;
-
-		while (at < count && roots[at] != root)
-			at++;
-		if (at == count && count < MAX_LISTED)
-			roots[count++] = root;
-	}
-	if (count)
-		return count == 1 ? roots[0] : several_found(roots, count);
-	if (port)
-		return log_error(-ESRCH, "no process listens on port %d; check with 'ss -ltnp'",
-				 port);
-	return log_error(
-		-ESRCH,
-		"found no vLLM or llama.cpp server; start one, or name a server with PID or --port");
-}
-
-int target_find(int pid, int port)
-{
-	struct buffer list = {};
-	int process = pid ? procfs_process_of(pid) : 0;
-
-	if (process < 0 || process == getpid())
-		return log_error(-ESRCH,
-				 "there is no process %d; check the pid, or leave it out to search",
-				 pid);
-	procfs_list(&list);
-
-	int root = process ? root_of(&list, process) : search(&list, port);
-
-	buffer_free(&list);
-	return root;
-}
-
-/* parent is NULL for the root. */
+/* parent is NULL for the root, and for a peer. */
 static void add_member(struct target *target, int pid, struct member *parent)
 {
-	struct member member = { pid, role_of(pid, &target->engine), UNKNOWN };
+	struct member member = { pid, target_role_of(pid, &target->engine), UNKNOWN };
 	size_t first = target->ports.size / sizeof(struct port_key);
 
-	if (member.role == ROLE_BACK_END) {
+	/* Such a worker forks helpers, which look just like it. */
+	if (parent && parent->role == ROLE_BACK_END && engine_has_probed_peer(target->engine))
+		member.role = ROLE_NONE;
+	if (member.role == ROLE_BACK_END && target->engine && target->engine->rank) {
 		char **argv = procfs_argv(pid);
 
 		member.rank = target->engine->rank(argv);
 		free(argv);
 	}
+	if (member.role && engine_has_calls_only(target->engine))
+		member.front_end = pid;
 	if (parent) {
 		parent->has_back_end |= member.role == ROLE_BACK_END;
 		member.rank = known(parent->rank) ? parent->rank : member.rank;
 	}
-	procfs_listening_ports(pid, &target->ports);
+	procfs_ports(pid, PORT_LISTENED, &target->ports);
 	member.listens = first < ITEM_COUNT(struct port_key, &target->ports);
 	buffer_append(&target->members, &member, sizeof(member));
-	if (member.role == ROLE_BACK_END)
+	if (member.role == ROLE_BACK_END && target->engine && target->engine->has_own_clock)
 		target->clock_offset_ns = clock_namespace_offset_ns(pid);
-	else if (!known(target->port) && member.listens)
+	if (member.role != ROLE_BACK_END && !known(target->port) && member.listens)
 		target->port = ((struct port_key *)target->ports.data)[first].port;
+}
+
+/* The member that it has called, or 0. MPI's ports, which any rank calls, are on all addresses. */
+static int linked_member(const struct target *target, int pid)
+{
+	struct buffer called = {}, ports = {};
+	int found = 0;
+
+	procfs_ports(pid, PORT_CALLED_LOCALLY, &called);
+	FOR_EACH_ITEM (const struct member, member, &target->members) {
+		ports.size = 0;
+		if (called.size && member->listens && member->role != ROLE_BACK_END &&
+		    (member->role || procfs_is_python(member->pid)))
+			procfs_ports(member->pid, PORT_LISTENED_LOCALLY, &ports);
+		FOR_EACH_ITEM (const struct port_key, port, &ports)
+			FOR_EACH_ITEM (const struct port_key, other, &called)
+				if (!memcmp(port, other, sizeof(*port)))
+					found = member->pid;
+	}
+	buffer_free(&called);
+	buffer_free(&ports);
+	return found;
+}
+
+/* Of the workers, only the first has a link to the front end. It need not be a descendant. */
+static void find_peers(struct target *target, const struct buffer *list)
+{
+	bool has_peer = false;
+
+	FOR_EACH_ITEM (struct member, member, &target->members) {
+		if (member->role == ROLE_BACK_END)
+			member->front_end = linked_member(target, member->pid);
+		has_peer |= member->front_end;
+	}
+	FOR_EACH_ITEM (const struct process, process, list) {
+		if (has_peer || target_role_of(process->pid, NULL) != ROLE_BACK_END ||
+		    target_role_of(process->parent, NULL) == ROLE_BACK_END ||
+		    target_has(target, process->pid))
+			continue;
+
+		int front_end = linked_member(target, process->pid);
+
+		if (!front_end)
+			continue;
+		add_member(target, process->pid, NULL);
+		((struct member *)target->members.data)[target_size(target) - 1].front_end =
+			front_end;
+		has_peer = true;
+	}
 }
 
 static void describe_engine(struct target *target)
@@ -185,8 +119,11 @@ static void describe_engine(struct target *target)
 	char **argv = procfs_argv(launcher);
 	const char *config_path = engine->config_path(argv);
 	char *config = config_path ? procfs_read_as(launcher, config_path) : NULL;
+	int64_t port = engine->port ? engine->port(argv) : UNKNOWN;
 
 	target->scheduling = engine->scheduling(argv, config, target->version);
+	if (known(port))
+		target->port = procfs_listens_on(launcher, (int)port) ? port : UNKNOWN;
 	free(config);
 	free(argv);
 }
@@ -204,6 +141,8 @@ void target_scan(struct target *target)
 			if (process->parent == target_member(target, i)->pid)
 				add_member(target, process->pid,
 					   (struct member *)target->members.data + i);
+	if (engine_has_probed_peer(target->engine))
+		find_peers(target, &list);
 	buffer_free(&list);
 	if (target->engine && target->engine->package)
 		describe_engine(target);

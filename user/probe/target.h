@@ -1,4 +1,4 @@
-/* Finds the server to trace, and says what it is made of. Errors are logged here. */
+/* What a traced server is made of. */
 #pragma once
 
 #include "base/buffer.h"
@@ -7,7 +7,8 @@
 struct member {
 	int pid;
 	enum process_role role;
-	int64_t rank; /* data-parallel, or UNKNOWN */
+	int64_t rank;  /* data-parallel, or UNKNOWN */
+	int front_end; /* for which its calls are probed, or 0 */
 	bool listens;
 	bool has_back_end; /* among its children */
 };
@@ -20,12 +21,12 @@ struct target {
 	int64_t scheduling;
 	int64_t port; /* the one to show */
 	int64_t clock_offset_ns;
-	struct buffer members; /* struct member: root and its descendants */
+	struct buffer members; /* struct member: root, its descendants, and its link's peer */
 	struct buffer ports;   /* struct port_key: all on which they listen */
 };
 
-/* Gives the root of the server that has that process, else that port, else of the only one. */
-int target_find(int pid, int port);
+/* If it has a role, its engine is put in *found, which may be NULL. */
+enum process_role target_role_of(int pid, const struct engine **found);
 void target_scan(struct target *target);
 bool target_has(const struct target *target, int pid);
 void target_free(struct target *target);

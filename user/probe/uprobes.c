@@ -10,7 +10,8 @@
 #define MAX_PROBED 256
 
 struct probed {
-	int pid;
+	int pid, front_end;
+	int64_t since_ns;		  /* from which no call has been missed */
 	const struct call_reader *reader; /* NULL if it could not be probed */
 	void *state;
 	struct bpf_link *links[MAX_RECIPES];
@@ -19,6 +20,8 @@ struct probed {
 struct uprobes {
 	struct tracer *tracer;
 	struct event_sink sink;
+	struct ledger *ledger;
+	int64_t scheduling;
 	size_t count;
 	struct probed all[MAX_PROBED];
 };
@@ -28,12 +31,13 @@ struct site {
 	uint64_t offset;
 };
 
-struct uprobes *uprobes_new(struct tracer *tracer, struct event_sink sink)
+struct uprobes *uprobes_new(struct tracer *tracer, struct event_sink sink, struct ledger *ledger)
 {
 	struct uprobes *uprobes = xzalloc(sizeof(*uprobes));
 
 	uprobes->tracer = tracer;
 	uprobes->sink = sink;
+	uprobes->ledger = ledger;
 	return uprobes;
 }
 
@@ -72,7 +76,7 @@ static const struct call_probe *find_sites(const struct call_reader *reader,
 					*library,
 					library_probe_offset(*library, reader->probes[i].symbol)
 				};
-		if (!sites[i].offset)
+		if (!sites[i].offset && !reader->probes[i].is_optional)
 			return &reader->probes[i];
 	}
 	return NULL;
@@ -91,6 +95,8 @@ static void attach(struct uprobes *uprobes, struct probed *probed, const struct 
 	const struct call_reader *reader = engine->calls;
 
 	for (size_t i = reader->probe_count; i--;) {
+		if (!sites[i].offset)
+			continue;
 		probed->links[i] =
 			tracer_probe(uprobes->tracer, probed->pid, library_fd(sites[i].library),
 				     sites[i].offset, i, &reader->probes[i].recipe);
@@ -101,13 +107,17 @@ static void attach(struct uprobes *uprobes, struct probed *probed, const struct 
 		}
 	}
 	probed->reader = reader;
-	probed->state = xzalloc(reader->state_bytes);
-	event_send(&uprobes->sink, &(struct event){ EVENT_LINK, clock_now_ns(), .pid = probed->pid,
-						    .link = { engine->name } });
+	probed->state = xzalloc(MAX(reader->state_bytes, 1));
+	probed->since_ns = clock_now_ns();
+	event_send(&uprobes->sink,
+		   &(struct event){ EVENT_LINK, probed->since_ns, .pid = probed->front_end,
+				    .link = { engine->name } });
 }
 
-static void follow(struct uprobes *uprobes, int pid, const struct engine *engine, bool is_up)
+static void follow(struct uprobes *uprobes, const struct member *member,
+		   const struct engine *engine, bool is_up)
 {
+	int pid = member->pid;
 	struct site sites[MAX_RECIPES];
 	struct buffer libraries = {};
 
@@ -118,7 +128,7 @@ static void follow(struct uprobes *uprobes, int pid, const struct engine *engine
 	if (!missing || is_up) {
 		struct probed *probed = &uprobes->all[uprobes->count++];
 
-		probed->pid = pid;
+		*probed = (struct probed){ pid, member->front_end };
 		if (!missing)
 			attach(uprobes, probed, engine, sites);
 		else if (procfs_is_hidden(pid))
@@ -139,30 +149,36 @@ void uprobes_follow(struct uprobes *uprobes, const struct target *target, bool i
 		release(&uprobes->all[i]);
 		uprobes->all[i] = uprobes->all[--uprobes->count];
 	}
-	for (size_t i = 0; target->engine && target->engine->calls && i < target_size(target);
-	     i++) {
-		const struct member *member = target_member(target, i);
-
-		if (member->role && uprobes->count < MAX_PROBED &&
+	uprobes->scheduling = target->scheduling;
+	FOR_EACH_ITEM (const struct member, member, &target->members)
+		if (member->front_end && uprobes->count < MAX_PROBED &&
 		    !probed_with(uprobes, member->pid))
-			follow(uprobes, member->pid, target->engine,
-			       member->listens || (is_up && member->pid == target->root));
-	}
+			follow(uprobes, member, target->engine,
+			       member->listens || member->front_end != member->pid ||
+				       (is_up && member->pid == target->root));
+	if (is_up && !uprobes->count && engine_has_probed_peer(target->engine))
+		send_note(uprobes, NOTE_PROBE_NO_PEER, NULL);
 }
 
 void uprobes_take(struct uprobes *uprobes, const struct socket_record *record, const char *data)
 {
-	const struct probed *probed = probed_with(uprobes, (int)record->pid);
-	struct call call = { &uprobes->sink, record->offset, (int)record->pid, record->thread,
-			     (int64_t)record->time_ns };
+	struct probed *probed = probed_with(uprobes, (int)record->pid);
 
 	if (!probed || !probed->reader)
 		return;
+
+	struct origin origin = { &uprobes->sink, uprobes->ledger, probed->front_end,
+				 (int64_t)record->time_ns };
+	const int64_t *values = (const int64_t *)data;
+
 	if (record->flags & FLAG_AFTER_DROP) {
 		memset(probed->state, 0, probed->reader->state_bytes);
-		event_send(call.sink,
-			   &(struct event){ EVENT_LINK_LOST, call.time_ns, .pid = call.pid });
+		probed->since_ns = origin.time_ns;
+		origin_send(&origin, (struct event){ EVENT_LINK_LOST });
 	}
-	memcpy(call.values, data, sizeof(call.values));
-	probed->reader->take(probed->state, &call);
+	probed->reader->take(probed->state,
+			     &(struct call){ origin, record->offset, record->thread,
+					     probed->since_ns, uprobes->scheduling, values,
+					     values + RECIPE_VALUES,
+					     record->length / sizeof(*values) - RECIPE_VALUES });
 }

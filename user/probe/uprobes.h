@@ -5,7 +5,7 @@
 
 struct uprobes;
 
-struct uprobes *uprobes_new(struct tracer *tracer, struct event_sink sink);
+struct uprobes *uprobes_new(struct tracer *tracer, struct event_sink sink, struct ledger *ledger);
 void uprobes_free(struct uprobes *uprobes);
 /*
  * Probes each process of the engine that has all the functions, and so may be called again as

@@ -95,12 +95,12 @@ void batches_add_span(struct batches *batches, const struct steps *steps, struct
 {
 	if (!span.account || span.rank < 0 || span.rank >= MAX_RANKS)
 		return;
-	if (span.gives_token)
+	if (span.gives_token && !steps->has_gaps)
 		span.until_ns = steps_stamp_of(steps, span.rank, span.until_ns);
 
 	int64_t count = steps_between(steps, span.rank, span.from_ns, span.until_ns);
 
-	if (!count)
+	if (!count && !steps->has_gaps)
 		return;
 
 	struct span *new = xzalloc(sizeof(*new));
@@ -167,7 +167,12 @@ void batches_gather(const struct batches *batches, const struct steps *steps, in
 		if (!rides_by_span(batch, spans, output->account))
 			buffer_append(&batch->riders, &rider, sizeof(rider));
 	}
-	batch->hidden = MAX(step->running - shown - (batch->outputs - batch->last_outputs), 0);
+	if (known(step->members))
+		batch->hidden =
+			MAX(step->members - (int64_t)ITEM_COUNT(struct rider, &batch->riders), 0);
+	else
+		batch->hidden =
+			MAX(step->running - shown - (batch->outputs - batch->last_outputs), 0);
 }
 
 void batches_skip(const struct batch *batch, const struct step *step)

@@ -21,6 +21,7 @@ struct account {
 	/* On the host's clock, and of each step's slowest device. */
 	int64_t started_ns, prefilled_ns, counted_until_ns;
 	bool start_is_guess, prefilled_is_guess;
+	bool is_dated_only; /* it has those two times, and no shares */
 	double own_ns;
 	int64_t busy_ns;
 };

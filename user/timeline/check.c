@@ -16,7 +16,7 @@ bool request_has_unseen_choices(const struct request *request)
 	const struct engine *engine = request->front_end->engine;
 
 	return request->choices_seen > 1 &&
-	       (known(request->prompt_ns) || (engine && engine->calls));
+	       (known(request->prompt_ns) || engine_has_calls_only(engine));
 }
 
 static bool agrees(const struct request *request, const struct job *job)
@@ -38,7 +38,7 @@ void request_check_probes(struct request *request)
 	struct job *job = request->group ? group_job(request->group, UNKNOWN) : NULL;
 
 	/* A router has the engine's functions, and never calls them. */
-	if (!front_end->runs_jobs || !front_end->engine || !front_end->engine->calls)
+	if (!front_end->runs_jobs || !engine_has_calls_only(front_end->engine))
 		return;
 
 	/* Only a reply that ran to its end, with nothing lost, is a witness. */

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "timeline/starts.h"
+
 /* Several front ends receive the messages of one step at slightly different times. */
 #define SETTLE_DELAY_NS (20 * NS_PER_MS)
 
@@ -194,6 +196,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 		.sample = name.sample,
 		.submitted_ns = event->time_ns,
 		.aborted_ns = UNKNOWN,
+		.began_stamp_ns = UNKNOWN,
 		.prefilled_stamp_ns = UNKNOWN,
 		.prompt_tokens = event->submit.prompt_tokens,
 		.cached_tokens = UNKNOWN,
@@ -216,13 +219,21 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 
 static void take_mark(struct job *job, const struct event *event)
 {
+	job->group->front_end->sends_marks |= known(event->mark.stamp_ns);
 	job->preemptions += event->mark.type == MARK_PREEMPTED;
+	job->missed_some |= event->mark.type == MARK_UNCOUNTED;
+	job->some_are_undated |= event->mark.type == MARK_UNDATED;
+	job->first_is_undated |= event->mark.type == MARK_UNDATED && !job->outputs;
 	if (job->outputs && event->mark.type == MARK_SCHEDULED && !known(job->resumed_ns))
 		job->resumed_ns = event->mark.stamp_ns;
 	if (job->outputs || !known(event->mark.stamp_ns))
 		return;
 	if (event->mark.type == MARK_PREFILLED) {
 		job->prefilled_stamp_ns = event->mark.stamp_ns;
+		return;
+	}
+	if (event->mark.type == MARK_STARTED) {
+		job->began_stamp_ns = event->mark.stamp_ns;
 		return;
 	}
 	if (job->mark_count == MAX_JOB_MARKS) {
@@ -271,17 +282,22 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 	job->tokens += event->output.tokens;
 	if (known(job->resumed_ns))
 		resume(jobs, job);
+	if (job->outputs == 1)
+		job->second_seen_ns = event->time_ns;
 	if (job->outputs++)
 		return;
 	job->first = job->last;
+	job->answered_place = jobs->first_outputs++;
 	/* An engine that sends marks sends them with the first output, so this is a later one. */
 	job->missed_some |= job->group->front_end->sends_marks && !job->mark_count;
 	job->missed_first |= job->missed_some;
 	job->cached_tokens = event->output.cached_tokens;
+	if (event->output.prompt_tokens > 0)
+		job->prompt_tokens = event->output.prompt_tokens;
 	for (size_t i = 0; i < job->mark_count; i++)
 		if (job->marks[i].type == MARK_SCHEDULED)
 			steps_note_scheduled(&jobs->steps, job->rank, job->marks[i].stamp_ns);
-	if (!job->missed_first)
+	if (!job->missed_first && !job->first_is_undated)
 		DL_APPEND(jobs->unsettled, job);
 }
 
@@ -299,9 +315,11 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 	case EVENT_LINK:
 		front_end->engine = engine_named(event->link.engine);
 		front_end->linked_ns = event->time_ns;
+		jobs->steps.has_gaps |= front_end->engine && front_end->engine->hides_steps;
 		break;
 	case EVENT_LINK_LOST:
-		front_end->link_losses++;
+		for (struct front_end *each = jobs->front_ends; each; each = each->hh.next)
+			each->link_losses += each == front_end || !front_end->serves;
 		break;
 	case EVENT_SUBMIT:
 		if (front_end->engine)
@@ -316,7 +334,7 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		steps_add(&jobs->steps, event);
 		break;
 	case EVENT_MARK:
-		front_end->sends_marks = true;
+		front_end->sends_marks |= known(event->mark.stamp_ns);
 		if ((job = jobs_find(jobs, event->mark.id)))
 			take_mark(job, event);
 		break;
@@ -326,6 +344,20 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 	default:
 		break;
 	}
+}
+
+static int64_t start_of(struct jobs *jobs, struct job *job, int64_t scheduled_ns)
+{
+	if (known(job->began_stamp_ns)) {
+		job->start_estimated |= !known(jobs->steps.scheduling);
+		job->start_needs_gpu = job->began_stamp_ns > scheduled_ns;
+		return job->began_stamp_ns;
+	}
+	if (jobs->steps.has_gaps)
+		return start_among_hidden_steps(jobs, job, scheduled_ns);
+	steps_learn(&jobs->steps, job->rank, scheduled_ns, job->first.stamp_ns);
+	return steps_effective_ns(&jobs->steps, job->rank, scheduled_ns, job->first.stamp_ns,
+				  &job->start_estimated);
 }
 
 void jobs_settle(struct jobs *jobs, struct job *job)
@@ -344,11 +376,11 @@ void jobs_settle(struct jobs *jobs, struct job *job)
 
 		if (type != MARK_SCHEDULED && type != MARK_PREEMPTED)
 			continue;
-		if (type == MARK_SCHEDULED && !known(job->started_stamp_ns))
-			steps_learn(&jobs->steps, job->rank, stamp_ns, sampled_ns);
 
-		int64_t effect_ns = steps_effective_ns(&jobs->steps, job->rank, stamp_ns,
-						       sampled_ns, &job->start_estimated);
+		int64_t effect_ns = type == MARK_SCHEDULED && !known(job->started_stamp_ns) ?
+					    start_of(jobs, job, stamp_ns) :
+					    steps_effective_ns(&jobs->steps, job->rank, stamp_ns,
+							       sampled_ns, &job->start_estimated);
 
 		if (type == MARK_SCHEDULED && !known(job->started_stamp_ns))
 			job->started_stamp_ns = effect_ns;
@@ -362,6 +394,12 @@ void jobs_settle(struct jobs *jobs, struct job *job)
 		span.scheduled_ns = stamp_ns;
 		span.from_ns = type == MARK_SCHEDULED ? effect_ns : UNKNOWN;
 	}
+	/* A start that was estimated can lie before the report of the step that it waited for. */
+	for (const struct step *step; job->start_needs_gpu && known(span.from_ns) &&
+				      (step = steps_after(&jobs->steps, job->rank, span.from_ns)) &&
+				      known(step->members) &&
+				      step->scheduled_ns < span.scheduled_ns;)
+		span.from_ns = step->stamp_ns;
 	span.until_ns = sampled_ns;
 	span.gives_token = true;
 	if (known(span.from_ns))

@@ -17,6 +17,7 @@ struct front_end {
 	int64_t pid;
 	const struct engine *engine; /* once a link of its has been recognised */
 	int64_t linked_ns, link_losses;
+	bool serves; /* if not, it relays outputs to those that do */
 	bool runs_jobs, sends_marks;
 	int misreads;	 /* replies in a row that its probes were wrong about */
 	bool is_misread; /* too many: they are believed no more */
@@ -42,13 +43,16 @@ struct job {
 	struct group *group;
 	int prompt, sample;
 	int64_t submitted_ns, aborted_ns;
-	int64_t prefilled_stamp_ns; /* if the engine shows it */
+	int64_t began_stamp_ns, prefilled_stamp_ns; /* if the engine shows them */
+	int64_t answered_place;			    /* in the order of all first outputs */
 	int64_t prompt_tokens, cached_tokens, tokens, outputs, preemptions, rank;
 	char *finish_reason;
 	struct job_output first, last; /* of those with tokens */
+	int64_t second_seen_ns;
 
 	int64_t link_losses; /* its front end's, when it was submitted */
 	bool missed_first, missed_some;
+	bool first_is_undated, some_are_undated;
 
 	struct {
 		int64_t type, stamp_ns;
@@ -58,6 +62,7 @@ struct job {
 	/* From the marks, by jobs_settle(). */
 	int64_t started_stamp_ns, preempted_ns;
 	bool start_estimated;
+	bool start_needs_gpu; /* it is an estimate, unless GPU records show it */
 
 	struct account *account; /* from its first token, if the GPU is traced */
 	int64_t resumed_ns;	 /* when it was scheduled again, since its last output */
@@ -89,7 +94,7 @@ struct jobs {
 	struct keyed *by_key;
 	struct group *unclaimed;
 	size_t count;
-	int64_t over_limit;
+	int64_t over_limit, first_outputs;
 };
 
 void jobs_free(struct jobs *jobs);

@@ -1,8 +1,10 @@
 /* Finds the engine's jobs for an HTTP request. A join that is not sure gives no jobs at all. */
 #include "timeline/request.h"
 
+#define MAX_ORDERED 512 /* replies that are told apart by their order alone */
+
 /* Each test includes those before it. */
-enum test { TEST_POSSIBLE, TEST_COHORT, TEST_STATE };
+enum test { TEST_POSSIBLE, TEST_COHORT, TEST_STATE, TEST_TOKENS };
 
 struct search {
 	const struct request *request, *all;
@@ -20,6 +22,8 @@ struct group *request_named_groups(const struct request *request, const struct j
 		return NULL;
 	if (engine && request->response_id)
 		return jobs_with_key(jobs, engine->key_of_response(request->response_id));
+	if (engine && !engine->takes_request_ids)
+		return NULL;
 	if (request->header_id)
 		groups = jobs_with_key(jobs, request->header_id);
 	return groups || !request->body_id ? groups : jobs_with_key(jobs, request->body_id);
@@ -45,6 +49,43 @@ static bool state_fits(const struct request *request, const struct group *group)
 	return known(request->written_ns) && job->outputs;
 }
 
+/* Whether it ran to its end, so that its job must have been seen, and must have ended too. */
+static bool is_answered(const struct request *request)
+{
+	return request->ending == ENDING_COMPLETE && request->status == 200 && !request->failed &&
+	       !known(request->left_ns) && request->choices_seen == 1;
+}
+
+static int64_t answered_ns(const struct request *request)
+{
+	return request->stream == 1 && known(request->written_ns) ? request->written_ns :
+								    request->ended_ns;
+}
+
+static bool tokens_fit(const struct request *request, const struct group *group)
+{
+	const struct job *job = group->jobs;
+
+	if (!is_answered(request) || job->next_in_group || !job->outputs ||
+	    job->first.seen_ns > answered_ns(request))
+		return false;
+	if (known(request->prompt_tokens) && known(job->prompt_tokens) &&
+	    request->prompt_tokens != job->prompt_tokens)
+		return false;
+	/* A front end that finds a stop string ends the reply, and then aborts the job. */
+	if (known(job->aborted_ns))
+		return request->chunks <= job->tokens || job->missed_some;
+
+	/* A stop word's tokens are left out of the reply's count. */
+	bool stopped = request->finish_reason && !strcmp(request->finish_reason, "stop");
+
+	return job->last.seen_ns <= request->ended_ns &&
+	       (job->missed_some || (request->chunks <= job->tokens &&
+				     (stopped || !known(request->output_tokens) ?
+					      request->output_tokens <= job->tokens :
+					      request->output_tokens == job->tokens)));
+}
+
 /* A job with no request that ttft saw, such as a transcription, puts the cohorts out of step. */
 static bool cohort_holds(const struct request *request)
 {
@@ -56,7 +97,8 @@ static bool passes(const struct request *request, const struct group *group, enu
 	return !group->claimed && group->front_end == request->front_end &&
 	       group->submitted_ns >= request->read_ns &&
 	       (test < TEST_COHORT || group->cohort == request->cohort || !cohort_holds(request)) &&
-	       (test < TEST_STATE || state_fits(request, group));
+	       (test < TEST_STATE || state_fits(request, group)) &&
+	       (test < TEST_TOKENS || tokens_fit(request, group));
 }
 
 static struct group *next_group(const struct search *search, const struct group *group)
@@ -91,6 +133,73 @@ static bool has_rival(const struct search *search, const struct group *group, en
 	return false;
 }
 
+/* The unclaimed groups that have ended, in the order of their submission. */
+struct ended {
+	struct group *groups[MAX_ORDERED];
+	bool fits[MAX_ORDERED];
+	int count;
+};
+
+/* Whether some group fits both, and each that fits the other fits this request too. */
+static bool is_twin(const struct ended *ended, const struct request *other)
+{
+	bool shares = false;
+
+	for (int i = 0; i < ended->count; i++) {
+		if (!passes(other, ended->groups[i], TEST_TOKENS))
+			continue;
+		if (!ended->fits[i])
+			return false;
+		shares = true;
+	}
+	return shares;
+}
+
+/* Of those that fit, the one that has those places in both orders. */
+static struct group *group_at(const struct ended *ended, int submitted, int answered)
+{
+	struct group *group = NULL;
+
+	for (int i = 0; i < ended->count && !group; i++)
+		if (ended->fits[i] && !submitted--)
+			group = ended->groups[i];
+	for (int i = 0; i < ended->count && group; i++)
+		answered -= ended->fits[i] &&
+			    ended->groups[i]->jobs->answered_place < group->jobs->answered_place;
+	return answered ? NULL : group;
+}
+
+/*
+ * For replies that ended together, and that nothing else tells apart. A front end mostly submits in
+ * the order in which it read, and mostly writes in that of the outputs. The two must agree.
+ */
+static struct group *find_by_order(const struct search *search, int count)
+{
+	const struct request *request = search->request;
+	int read_before = 0, answered_before = 0;
+	struct ended ended = {};
+
+	for (struct group *group = search->first; group; group = next_group(search, group)) {
+		if (!group->jobs->finish_reason && !known(group->jobs->aborted_ns))
+			continue;
+		if (group->cohort != request->cohort && cohort_holds(request))
+			continue;
+		if (ended.count == MAX_ORDERED)
+			return NULL;
+		ended.fits[ended.count] = passes(request, group, TEST_TOKENS);
+		ended.groups[ended.count++] = group;
+	}
+	for (const struct request *other = search->all; other; other = other->hh.next) {
+		if (other == request || other->group || !is_answered(other) ||
+		    !is_twin(&ended, other))
+			continue;
+		count--;
+		read_before += other->read_ns < request->read_ns;
+		answered_before += answered_ns(other) < answered_ns(request);
+	}
+	return count == 1 ? group_at(&ended, read_before, answered_before) : NULL;
+}
+
 static enum join find_group(const struct search *search, struct group **group)
 {
 	const struct request *request = search->request;
@@ -106,6 +215,12 @@ static enum join find_group(const struct search *search, struct group **group)
 	if (request->cohort != request->front_end->cohort && cohort_holds(request) &&
 	    count_passing(search, TEST_COHORT, group) == 1)
 		return JOIN_INFERRED;
+	if (!search->by_key && is_answered(request) &&
+	    (count = count_passing(search, TEST_TOKENS, group))) {
+		if (count > 1)
+			*group = find_by_order(search, count);
+		return *group && !(*group)->contested ? JOIN_INFERRED : JOIN_AMBIGUOUS;
+	}
 	/* Of several aborts, the first is this client's if no other had left by then. */
 	count = count_passing(search, TEST_STATE, group);
 	if ((count == 1 || (count && known(request->left_ns))) && !(*group)->contested &&
@@ -117,8 +232,11 @@ static enum join find_group(const struct search *search, struct group **group)
 /* Once this request has gone, nothing else would show that these groups may be its. */
 static void contest(const struct search *search)
 {
-	for (struct group *group = search->first; group; group = next_group(search, group))
-		group->contested |= passes(search->request, group, TEST_STATE);
+	struct group *group;
+	enum test test = count_passing(search, TEST_TOKENS, &group) ? TEST_TOKENS : TEST_STATE;
+
+	for (group = search->first; group; group = next_group(search, group))
+		group->contested |= passes(search->request, group, test);
 }
 
 void request_join(struct request *request, struct jobs *jobs, const struct request *all, bool final)
@@ -139,6 +257,9 @@ void request_join(struct request *request, struct jobs *jobs, const struct reque
 	if (request->join == JOIN_EXACT || request->join == JOIN_INFERRED) {
 		request->group = group;
 		jobs_claim(jobs, group);
+		/* It is too late to weigh whether they were kept back. */
+		request->may_have_withheld |= final && group->jobs->outputs > 1 &&
+					      group->jobs->second_seen_ns < request->written_ns;
 		if (group->cohort != request->cohort)
 			front_end->miscounted_ns =
 				MAX(front_end->miscounted_ns, group->submitted_ns);

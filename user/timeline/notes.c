@@ -19,7 +19,7 @@ static const char *const messages[NOTES] = {
 			      "please report the engine's version",
 	[NOTE_LIMIT] = "a request went past one of ttft's limits and is lost; see docs/limits.md",
 	[NOTE_NO_MARKS] = "the engine does not say when it schedules, so its queue and prefill are "
-			  "unattributed; start vLLM without --disable-log-stats",
+			  "unattributed; %s",
 	[NOTE_GPU_NOT_BUILT] = NO_GPU "this ttft was built without CUPTI's headers; run "
 				      "scripts/install-cupti.sh, and build it again",
 	[NOTE_GPU_NO_CUDA] =
@@ -86,6 +86,8 @@ static const char *const messages[NOTES] = {
 	[NOTE_PROBE_WRONG] =
 		NO_ENGINE "what the probes read and the server's replies do not agree; "
 			  "please report its version",
+	[NOTE_PROBE_NO_PEER] = NO_ENGINE
+	"no worker that ttft can see has a TCP link to the server; run ttft as root beside the workers, and use the default orchestrator",
 };
 
 void notes_add(struct notes *notes, enum note note)

@@ -61,6 +61,12 @@ static void weigh_withheld(struct request *request, const struct job *job)
 
 	if (job->outputs < 2 || job->missed_some)
 		return;
+	/* The engine itself kept them, and sent them with the first. */
+	if (engine && engine->hides_steps && job->last.seen_ns == job->first.seen_ns) {
+		request->withheld_ns = job->last.stamp_ns - job->first.stamp_ns;
+		request->withheld_tokens = job->tokens - 1;
+		return;
+	}
 	if (request->front_end->caught_up_ns > job->first.stamp_ns)
 		since_ns = job->first.seen_ns; /* it has served others from a later step */
 	else if (request->preamble_ns >= job->first.seen_ns)
@@ -69,7 +75,7 @@ static void weigh_withheld(struct request *request, const struct job *job)
 		since_ns = UNKNOWN;
 	/* vLLM answers each first output, so its silence is a stall. A probed engine's need not be.
 	 */
-	request->may_have_withheld = !known(since_ns) && engine && engine->calls &&
+	request->may_have_withheld = !known(since_ns) && engine_has_calls_only(engine) &&
 				     job->last.seen_ns - job->first.seen_ns >= MIN_WITHHELD_NS;
 	if (!known(since_ns) || job->last.seen_ns - since_ns < MIN_WITHHELD_NS)
 		return;

@@ -44,6 +44,14 @@ static void add(int64_t *sum, int64_t part)
 		*sum = MAX(*sum, 0) + part;
 }
 
+/* Then the job that its id names is one of several, and may not be the first. */
+static bool has_scattered_choices(const struct request *request)
+{
+	const struct engine *engine = request->front_end->engine;
+
+	return request->choices_seen > 1 && engine && engine->scatters_choices;
+}
+
 static enum outcome outcome_of(const struct request *request, const struct job *job)
 {
 	bool has_token =
@@ -95,7 +103,7 @@ static void place_engine_marks(struct split *split, struct jobs *jobs)
 	struct job *job = split->job;
 
 	split->marks[SUBMITTED] = job->submitted_ns;
-	if (!job->outputs || job->missed_first)
+	if (!job->outputs || job->missed_first || job->first_is_undated)
 		return;
 
 	int64_t shift_ns = stamp_shift(split, jobs->steps.clock_offset_ns);
@@ -106,16 +114,18 @@ static void place_engine_marks(struct split *split, struct jobs *jobs)
 	split->marks[SAMPLED] = job->first.stamp_ns + shift_ns;
 	if (known(job->started_stamp_ns))
 		split->marks[STARTED] = job->started_stamp_ns + shift_ns;
+	split->start_is_guess = job->start_estimated || job->start_needs_gpu;
 	if (known(job->prefilled_stamp_ns))
 		split->marks[PREFILLED] =
 			MIN(job->prefilled_stamp_ns, job->first.stamp_ns) + shift_ns;
 	if (!job->account || !known(job->account->prefilled_ns) || split->foreign_clock)
 		return;
-	split->start_is_guess = job->account->start_is_guess;
 	split->prefilled_is_guess = job->account->prefilled_is_guess;
 	split->marks[PREFILLED] = MIN(job->account->prefilled_ns, split->marks[SAMPLED]);
-	if (known(job->account->started_ns))
-		split->marks[STARTED] = job->account->started_ns;
+	if (!known(job->account->started_ns))
+		return;
+	split->marks[STARTED] = job->account->started_ns;
+	split->start_is_guess = job->start_estimated || job->account->start_is_guess;
 }
 
 static void put_in_order(int64_t marks[MARKS], enum mark last)
@@ -171,9 +181,7 @@ static void fill_parts(const struct split *split)
 	estimated[F_WITHHELD] = number[F_WITHHELD] > 0;
 	estimated[F_POSTPROCESS] =
 		estimated[F_WITHHELD] || request->may_have_withheld || split->foreign_clock;
-	estimated[F_ENGINE_WAIT] = split->foreign_clock ||
-				   (split->job && split->job->start_estimated) ||
-				   split->start_is_guess;
+	estimated[F_ENGINE_WAIT] = split->foreign_clock || split->start_is_guess;
 	estimated[F_PREFILL] = estimated[F_FIRST_SAMPLE] || estimated[F_ENGINE_WAIT];
 	for (const struct split_row *row = split_rows; row < split_rows + SPLIT_ROWS; row++) {
 		if (row->field == row->component || !known(number[row->field]))
@@ -212,10 +220,12 @@ static bool counts_hold(const struct job *job)
 /* Each prompt counts once, as in the reply's usage, and the outputs of all choices add up. */
 static void count_engine_tokens(const struct request *request, int64_t *number)
 {
-	bool whole = true;
+	const struct engine *engine = request->front_end->engine;
+	bool whole = true, lags = engine && engine->saves_up_tokens && request->stream != 1;
 
 	for (const struct job *job = request->group->jobs; job; job = job->next_in_group) {
-		whole &= counts_hold(job) && (job->outputs || !known(request->written_ns));
+		whole &= counts_hold(job) && (job->outputs || !known(request->written_ns)) &&
+			 (job->finish_reason || !lags);
 		add(&number[F_OUTPUT_TOKENS], job->tokens);
 		if (job->mark_count)
 			add(&number[F_PREEMPTIONS], job->preemptions);
@@ -235,7 +245,7 @@ static void fill_counts(const struct split *split)
 	int64_t *number = split->record->number;
 	bool is_partial = request_has_unseen_choices(request);
 
-	if (request->group && !is_partial)
+	if (request->group && !is_partial && !has_scattered_choices(request))
 		count_engine_tokens(request, number);
 	if (!known(number[F_PROMPT_TOKENS]) && !is_partial)
 		number[F_PROMPT_TOKENS] = request->prompt_tokens;
@@ -255,8 +265,11 @@ static bool is_paid(const struct job *job, enum phase phase)
 {
 	const struct account *account = job->account;
 
+	if (account->is_dated_only)
+		return false;
 	if (phase == PHASE_DECODE)
-		return (job->finish_reason || known(job->aborted_ns)) && counts_hold(job) &&
+		return (job->finish_reason || known(job->aborted_ns)) && !job->some_are_undated &&
+		       counts_hold(job) &&
 		       account->steps_paid[phase] == account->steps_due[phase] + job->outputs - 1 &&
 		       (job->outputs > 1 || known(account->prefilled_ns));
 	if (phase == PHASE_SAMPLE)
@@ -312,7 +325,7 @@ static void fill_pace(const struct split *split)
 		took_ns = span(request->written_ns, request->last_chunk_ns);
 
 	if (!split->streamed) {
-		tokens = by_engine ? job->tokens : 0;
+		tokens = by_engine && !job->first_is_undated ? job->tokens : 0;
 		took_ns = by_engine ? job->last.stamp_ns - job->first.stamp_ns : UNKNOWN;
 	} else if (by_engine) {
 		tokens = job->tokens - request->withheld_tokens;
@@ -320,7 +333,7 @@ static void fill_pace(const struct split *split)
 		if (job->last.seen_ns > request->last_chunk_ns)
 			took_ns = span(request->written_ns,
 				       MAX(request->choice_finished_ns, request->last_chunk_ns));
-		record->estimated[F_TPOT] = request->withheld_tokens;
+		record->estimated[F_TPOT] = request->withheld_tokens || request->may_have_withheld;
 	} else if (ran_out && known(request->output_tokens) &&
 		   request->chunks == request->all_chunks) {
 		tokens = request->output_tokens;
@@ -368,7 +381,9 @@ static void fill_description(const struct split *split)
 	text[F_PEER] = request->peer;
 	text[F_PATH] = request->path;
 	text[F_MODEL] = request->model;
-	text[F_FINISH_REASON] = request->finish_reason ?: job ? job->finish_reason : NULL;
+	text[F_FINISH_REASON] = request->finish_reason;
+	if (!request->finish_reason && job && job->finish_reason && *job->finish_reason)
+		text[F_FINISH_REASON] = job->finish_reason;
 	text[F_OUTCOME] = outcome_names[split->record->outcome];
 	text[F_JOIN] = join_names[request->join];
 	number[F_PID] = request->front_end->pid;
@@ -394,7 +409,7 @@ void request_split(const struct request *request, struct jobs *jobs, int64_t now
 			   streamed ? request->transmitted_ns : UNKNOWN },
 	};
 
-	if (request->group)
+	if (request->group && !has_scattered_choices(request))
 		split.job = group_job(request->group, streamed ? request->choice : UNKNOWN);
 	record->outcome = outcome_of(request, split.job);
 	if (split.job)

@@ -68,9 +68,13 @@ void steps_add(struct steps *steps, const struct event *step)
 	for (; at > oldest(history) && step_at(history, at - 1)->stamp_ns > step->step.stamp_ns;
 	     at--)
 		*step_at(history, at) = *step_at(history, at - 1);
-	*step_at(history, at) =
-		(struct step){ step->step.stamp_ns, step->time_ns + steps->clock_offset_ns,
-			       INT64_MAX, MAX(step->step.running, 0), step->step.outputs > 0 };
+	*step_at(history, at) = (struct step){ step->step.stamp_ns,
+					       step->time_ns + steps->clock_offset_ns,
+					       INT64_MAX,
+					       MAX(step->step.running, 0),
+					       step->step.outputs > 0,
+					       step->step.scheduled_ns,
+					       step->step.members };
 }
 
 void steps_free(struct steps *steps)
@@ -176,6 +180,7 @@ int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t deci
 {
 	struct history *history = history_of(steps, rank);
 
+	*estimated |= !history && steps->scheduling == SCHEDULING_DEEP;
 	if (!history)
 		return decided_ns;
 

@@ -16,6 +16,7 @@ struct step {
 	int64_t first_scheduled_ns; /* the earliest dispatch seen since the step before */
 	int64_t running;	    /* the jobs that it left so */
 	bool gave_tokens;
+	int64_t scheduled_ns, members; /* as its event has them */
 };
 
 /* All zeros, but for scheduling. */
@@ -24,6 +25,7 @@ struct steps {
 	int64_t clock_offset_ns; /* the engine's clock less the host's */
 	struct history *ranks[MAX_RANKS];
 	int64_t rank_count, last_new_rank;
+	bool has_gaps; /* the engine hides some */
 	/* Requests scheduled on a busy engine whose first token came with the next step, or not. */
 	int64_t prompt_starts, late_starts;
 };

@@ -13,6 +13,8 @@
 #define ABANDONED_WAIT_NS NS_PER_S
 /* How long it waits, after its end, for TCP to send its first token. */
 #define TRANSMIT_WAIT_NS (10 * NS_PER_S)
+/* How long one that names no job waits for the ends of those that it could be taken for. */
+#define RIVALS_WAIT_NS (100 * NS_PER_MS)
 /* How the tests' GPU names itself. */
 #define STAND_IN_DEVICE "Stand-in"
 
@@ -84,13 +86,19 @@ static void check_link(struct run *run, const struct request *request, const str
 
 	if (request->front_end->is_misread)
 		notes_add(&run->notes, NOTE_PROBE_WRONG);
-	if (!record->text[F_ENGINE] || (engine && engine->calls) || record->outcome != OUTCOME_OK ||
-	    request->join == JOIN_AMBIGUOUS || record->number[F_EVENTS_LOST] || run->events_lost)
+	if (!record->text[F_ENGINE] || engine_has_calls_only(engine) ||
+	    record->outcome != OUTCOME_OK || request->join == JOIN_AMBIGUOUS ||
+	    record->number[F_EVENTS_LOST] || run->events_lost)
+		return;
+	if (job && known(job->aborted_ns) && !job->outputs)
 		return;
 	if (!job || !job->outputs)
 		notes_add(&run->notes, NOTE_LINK_UNKNOWN);
-	else if (!request->front_end->sends_marks)
-		notes_add(&run->notes, NOTE_NO_MARKS);
+	else if (!request->front_end->sends_marks && engine && engine->marks_cure)
+		notes_take(
+			&run->notes,
+			&(struct event){ EVENT_NOTE, .note = { NOTE_NO_MARKS,
+							       .subject = engine->marks_cure } });
 }
 
 static void finalise(struct timeline *timeline, struct request *request)
@@ -123,11 +131,16 @@ static void finalise(struct timeline *timeline, struct request *request)
 	drop_request(timeline, request);
 }
 
-static int64_t due_ns(const struct request *request)
+static int64_t due_ns(const struct request *request, const struct jobs *jobs)
 {
 	if (known(request->left_ns))
 		return MAX(request->left_ns, request->read_ns) + ABANDONED_WAIT_NS;
-	return request->ended_ns + (request->awaits_transmit ? TRANSMIT_WAIT_NS : 0);
+	if (request->awaits_transmit)
+		return request->ended_ns + TRANSMIT_WAIT_NS;
+	if (!request->group && request->front_end->runs_jobs &&
+	    !request_named_groups(request, jobs))
+		return request->ended_ns + RIVALS_WAIT_NS;
+	return request->ended_ns;
 }
 
 static void take_watermark(struct timeline *timeline, int64_t time_ns)
@@ -142,7 +155,7 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 	int64_t final_ns = timeline->gpu ? gpu_advance(timeline->gpu, time_ns) : time_ns;
 
 	DL_FOREACH_SAFE (timeline->closing, request, next)
-		if (due_ns(request) <= final_ns &&
+		if (due_ns(request, &timeline->jobs) <= final_ns &&
 		    (!timeline->gpu || !request->group ||
 		     group_last_output_ns(request->group) <= final_ns))
 			finalise(timeline, request);
@@ -157,6 +170,7 @@ static void open_request(struct timeline *timeline, const struct event *event)
 		timeline->jobs.over_limit++;
 		return;
 	}
+	front_end->serves = true;
 	if (HASH_COUNT(timeline->open) == MAX_OPEN_REQUESTS) {
 		timeline->jobs.over_limit++;
 		if (!known(timeline->open->ending))

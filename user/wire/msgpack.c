@@ -3,6 +3,8 @@
 #include <mpack.h>
 #include <string.h>
 
+#define MAX_TREE_DEPTH 64
+
 static const enum msgpack_type types[] = {
 	[MPACK_TOKEN_NIL] = MSGPACK_NIL,      [MPACK_TOKEN_BOOLEAN] = MSGPACK_OTHER,
 	[MPACK_TOKEN_UINT] = MSGPACK_INTEGER, [MPACK_TOKEN_SINT] = MSGPACK_INTEGER,
@@ -94,4 +96,58 @@ struct msgpack msgpack_member(struct msgpack map, const char *key)
 		name = msgpack_next(value);
 	}
 	return (struct msgpack){};
+}
+
+static struct value value_of(struct tree *tree, struct msgpack head)
+{
+	switch (head.type) {
+	case MSGPACK_BAD:
+		return (struct value){};
+	case MSGPACK_NIL:
+		return (struct value){ VALUE_NONE };
+	case MSGPACK_INTEGER:
+		return (struct value){ VALUE_INTEGER, .integer = head.integer };
+	case MSGPACK_FLOAT:
+		return (struct value){ VALUE_FLOAT, .real = head.real };
+	case MSGPACK_STRING:
+		return (struct value){ VALUE_STRING, head.size, .data = head.data };
+	case MSGPACK_ARRAY:
+	case MSGPACK_MAP:
+		return tree_new_node(tree, head.type == MSGPACK_MAP ? VALUE_MAP : VALUE_LIST);
+	default:
+		return (struct value){ head.size ? VALUE_BYTES : VALUE_OTHER, head.size,
+				       .data = head.data };
+	}
+}
+
+bool msgpack_read(struct tree *tree, const char *data, size_t size)
+{
+	struct {
+		struct value container;
+		uint64_t left;
+	} open[MAX_TREE_DEPTH];
+	const char *end = data + size;
+	size_t depth = 0;
+
+	do {
+		struct msgpack head = msgpack_open(data, end - data);
+		struct value value = value_of(tree, head);
+
+		if (!value.type || depth == MAX_TREE_DEPTH ||
+		    (depth && !tree_append(tree, open[depth - 1].container, &value, 1)))
+			return false;
+		if (depth)
+			open[depth - 1].left--;
+		else
+			tree->root = value;
+		data = head.data + (value.type < VALUE_LIST ? head.size : 0);
+		if (value.type >= VALUE_LIST) {
+			open[depth].container = value;
+			open[depth++].left =
+				(uint64_t)head.size * (value.type == VALUE_MAP ? 2 : 1);
+		}
+		while (depth && !open[depth - 1].left)
+			depth--;
+	} while (depth);
+	return data == end;
 }

@@ -1,7 +1,7 @@
-/* Reading a MessagePack value in place, with nothing allocated. */
+/* Reading a MessagePack value: in place with nothing allocated, or into a tree. */
 #pragma once
 
-#include "base/base.h"
+#include "wire/value.h"
 
 enum msgpack_type {
 	MSGPACK_BAD, /* malformed, cut short, or not there */
@@ -35,3 +35,6 @@ struct msgpack msgpack_next(struct msgpack value);
 /* Fills items with an array's first items, and with MSGPACK_BAD past its end. */
 void msgpack_items(struct msgpack array, struct msgpack *items, size_t count);
 struct msgpack msgpack_member(struct msgpack map, const char *key);
+
+/* False unless the bytes are one value, which fits. Free the tree in both cases. */
+bool msgpack_read(struct tree *tree, const char *data, size_t size);

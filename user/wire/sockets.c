@@ -69,7 +69,7 @@ static void close_http(struct socket *socket, enum ending ending, int64_t time_n
 static void close_link(struct sockets *sockets, struct socket *socket)
 {
 	if (socket->link)
-		sockets->options.links->close(socket->link);
+		sockets->options.links.close(socket->link);
 	socket->link = NULL;
 }
 
@@ -111,7 +111,7 @@ static void lose_bytes(struct sockets *sockets, struct socket *socket, int64_t t
 {
 	close_http(socket, ENDING_LOST, time_ns);
 	if (socket->link)
-		sockets->options.links->gap(socket->link, time_ns);
+		sockets->options.links.gap(socket->link, time_ns);
 	socket->unread = socket->offset_known[0] = socket->offset_known[1] = false;
 	arrivals_clear(&socket->base.arrivals);
 }
@@ -199,7 +199,7 @@ static bool begins(const char *data, size_t size, const char *prefix)
 static void take_other(struct sockets *sockets, struct socket *socket,
 		       const struct socket_record *record, const char *data)
 {
-	const struct link_reader *links = sockets->options.links;
+	const struct link_reader *links = &sockets->options.links;
 	int64_t time_ns = (int64_t)record->time_ns;
 
 	if (socket->unread && record->kind == RECORD_READ &&
@@ -215,7 +215,8 @@ static void take_other(struct sockets *sockets, struct socket *socket,
 	if (socket->was_http)
 		return;
 	if (!socket->link)
-		socket->link = links->open(&sockets->options.sink, (int)record->pid);
+		socket->link =
+			links->open(links->context, &sockets->options.sink, (int)record->pid);
 	socket->is_link |= links->feed(socket->link, record->kind == RECORD_WRITE, data,
 				       record->length, time_ns);
 	socket->unrecognised_bytes += record->length;

@@ -12,7 +12,8 @@
 
 /* Reads what may be an engine link: any socket of a front end that is not HTTP. */
 struct link_reader {
-	void *(*open)(const struct event_sink *sink, int pid);
+	void *context;
+	void *(*open)(void *context, const struct event_sink *sink, int pid);
 	/* Returns whether the socket has been understood. */
 	bool (*feed)(void *link, bool write, const char *data, size_t size, int64_t time_ns);
 	void (*gap)(void *link, int64_t time_ns);
@@ -21,7 +22,7 @@ struct link_reader {
 
 struct sockets_options {
 	struct event_sink sink;
-	const struct link_reader *links;
+	struct link_reader links;
 	/* Asks the kernel to copy no more from that socket. */
 	void (*mute)(void *context, uint64_t socket);
 	void *mute_context;

@@ -110,12 +110,17 @@ class Runner:
         self.done_ns = done[-1][1]
         return done + (self.queue("_post_update_kernel") if self.style == "v2" else [])
 
-    def launch(self, batch, duration_s, stall_s=0):
-        """Returns at once, with the time in seconds at which the tokens will be on the host."""
-        forward = self.prepare(batch)
+    def forward(self, batch, duration_s, stall_s=0):
+        done = self.prepare(batch)
         decodes_only = all(member["n"] == 1 for member in batch)
-        forward += self.layers(decodes_only, duration_s * 1e9 - SAMPLING_NS, stall_s)
-        forward += self.logits()
+        done += self.layers(decodes_only, duration_s * 1e9 - SAMPLING_NS, stall_s)
+        return done + self.logits()
+
+    def finish(self, batch, forward):
+        """Returns at once, with the time in seconds at which the tokens will be on the host."""
         sampling = self.sample(len(batch))
         log_truth(pid=os.getpid(), members=batch, forward=forward, sampling=sampling)
         return self.done_ns / 1e9
+
+    def launch(self, batch, duration_s, stall_s=0):
+        return self.finish(batch, self.forward(batch, duration_s, stall_s))

@@ -7,9 +7,8 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
-#include "base/text.h"
+#include "engine/options.h"
 
 #define MAX_SLOTS 256 /* llama.cpp's own limit on sequences */
 
@@ -47,14 +46,7 @@ struct server {
 
 enum process_role llama_role(char *const *argv)
 {
-	return argv[0] && !strcmp(basename(argv[0]), "llama-server") ? ROLE_LAUNCHER : ROLE_NONE;
-}
-
-void llama_name_job(const char *id, const char *external_id, struct job_name *name)
-{
-	(void)external_id;
-	*name = (struct job_name){};
-	text_copy(name->key, sizeof(name->key), id, strlen(id));
+	return is_program(argv[0], "llama-server") ? ROLE_LAUNCHER : ROLE_NONE;
 }
 
 static void send_event(const struct call *call, int64_t task, struct event event)
@@ -62,16 +54,14 @@ static void send_event(const struct call *call, int64_t task, struct event event
 	char id[48];
 
 	/* Each process counts its tasks from 0. */
-	snprintf(id, sizeof(id), "%d:%" PRId64, call->pid, task);
+	snprintf(id, sizeof(id), "%d:%" PRId64, call->origin.pid, task);
 	if (event.kind == EVENT_SUBMIT)
 		event.submit.id = id;
 	else if (event.kind == EVENT_MARK)
 		event.mark.id = id;
 	else
 		event.output.id = id;
-	event.time_ns = call->time_ns;
-	event.pid = call->pid;
-	event_send(call->sink, &event);
+	origin_send(&call->origin, event);
 }
 
 static void send_mark(const struct call *call, const struct slot *slot, enum mark_type type,
@@ -90,7 +80,7 @@ static void take_trim(const struct call *call, struct slot *slot)
 		return;
 	slot->state = SLOT_PREFILLING;
 	slot->cached_tokens = from;
-	send_mark(call, slot, MARK_SCHEDULED, call->time_ns);
+	send_mark(call, slot, MARK_SCHEDULED, call->origin.time_ns);
 }
 
 static void take_token(const struct call *call, const struct server *server, struct slot *slot)
@@ -101,9 +91,10 @@ static void take_token(const struct call *call, const struct server *server, str
 		send_mark(call, slot, MARK_PREFILLED, server->computed_ns);
 	slot->state = SLOT_DECODING;
 	send_event(call, slot->task,
-		   (struct event){
-			   EVENT_OUTPUT,
-			   .output = { .rank = UNKNOWN, call->time_ns, 1, slot->cached_tokens } });
+		   (struct event){ EVENT_OUTPUT, .output = { .rank = UNKNOWN,
+							     call->origin.time_ns,
+							     1,
+							     slot->cached_tokens } });
 }
 
 static void take_call(void *state, const struct call *call)
@@ -120,7 +111,7 @@ static void take_call(void *state, const struct call *call)
 		server->computed_ns = 0;
 	/* Not the end of llama_decode(), which on a GPU returns before the work is done. */
 	else if (call->probe == LOGITS && !server->computed_ns)
-		server->computed_ns = call->time_ns;
+		server->computed_ns = call->origin.time_ns;
 	else if (call->probe == LAUNCH && slot)
 		*slot = (struct slot){ SLOT_LAUNCHED, call->values[1], UNKNOWN };
 	else if (call->probe == TRIM && slot)

@@ -4,5 +4,4 @@
 #include "engine/engine.h"
 
 enum process_role llama_role(char *const *argv);
-void llama_name_job(const char *id, const char *external_id, struct job_name *name);
 extern const struct call_reader llama_calls;

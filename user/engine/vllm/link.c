@@ -27,20 +27,6 @@ enum {
 
 static const char *const finish_reasons[] = { "stop", "length", "abort", "error", "repetition" };
 
-struct decoder {
-	const struct event_sink *sink; /* NULL to check the layout only */
-	int64_t time_ns;
-	int pid;
-};
-
-static void send_event(const struct decoder *decoder, struct event event)
-{
-	event.time_ns = decoder->time_ns;
-	event.pid = decoder->pid;
-	if (decoder->sink)
-		event_send(decoder->sink, &event);
-}
-
 static bool is_nil_or(struct msgpack value, enum msgpack_type type)
 {
 	return value.type == MSGPACK_NIL || value.type == type;
@@ -82,7 +68,7 @@ static int64_t prompt_length(struct msgpack prompt)
 	return first.type == MSGPACK_INTEGER ? prompt.size : UNKNOWN;
 }
 
-static bool decode_add(const struct decoder *decoder, struct msgpack request)
+static bool decode_add(const struct origin *origin, struct msgpack request)
 {
 	struct msgpack fields[ADD_FIELDS];
 	char id[MAX_ID_BYTES], external_id[MAX_ID_BYTES];
@@ -97,14 +83,14 @@ static bool decode_add(const struct decoder *decoder, struct msgpack request)
 	/* If another field has taken this place, it may be a user's text: check before keeping. */
 	bool has_external = id_of(fields[ADD_EXTERNAL_ID], external_id) && strstr(id, external_id);
 
-	send_event(decoder,
-		   (struct event){ EVENT_SUBMIT,
-				   .submit = { id, has_external ? external_id : NULL,
-					       prompt_length(fields[ADD_PROMPT]), UNKNOWN } });
+	origin_send(origin,
+		    (struct event){ EVENT_SUBMIT,
+				    .submit = { id, has_external ? external_id : NULL,
+						prompt_length(fields[ADD_PROMPT]), UNKNOWN } });
 	return true;
 }
 
-static bool decode_abort(const struct decoder *decoder, struct msgpack ids)
+static bool decode_abort(const struct origin *origin, struct msgpack ids)
 {
 	struct msgpack item = msgpack_first(ids);
 	char id[MAX_ID_BYTES];
@@ -112,12 +98,12 @@ static bool decode_abort(const struct decoder *decoder, struct msgpack ids)
 	for (uint32_t i = 0; i < ids.size; i++, item = msgpack_next(item)) {
 		if (!id_of(item, id))
 			return false;
-		send_event(decoder, (struct event){ EVENT_ABORT, .abort = { id } });
+		origin_send(origin, (struct event){ EVENT_ABORT, .abort = { id } });
 	}
 	return true;
 }
 
-static bool decode_marks(const struct decoder *decoder, const char *id, struct msgpack events)
+static bool decode_marks(const struct origin *origin, const char *id, struct msgpack events)
 {
 	struct msgpack event = msgpack_first(events);
 
@@ -128,7 +114,7 @@ static bool decode_marks(const struct decoder *decoder, const char *id, struct m
 		if (!known(type) || !known(stamp_ns))
 			return false;
 		/* vLLM's numbers are those of enum mark_type. */
-		send_event(decoder, (struct event){ EVENT_MARK, .mark = { id, type, stamp_ns } });
+		origin_send(origin, (struct event){ EVENT_MARK, .mark = { id, type, stamp_ns } });
 	}
 	return true;
 }
@@ -142,7 +128,7 @@ static int64_t cached_tokens(const struct msgpack *fields)
 	return cached;
 }
 
-static bool decode_output(const struct decoder *decoder, struct msgpack output, int64_t rank,
+static bool decode_output(const struct origin *origin, struct msgpack output, int64_t rank,
 			  int64_t stamp_ns)
 {
 	struct msgpack fields[OUTPUT_FIELDS];
@@ -153,7 +139,7 @@ static bool decode_output(const struct decoder *decoder, struct msgpack output, 
 	    msgpack_first(fields[OUTPUT_TOKENS]).type > MSGPACK_INTEGER ||
 	    !is_nil_or(fields[OUTPUT_FINISH], MSGPACK_INTEGER) ||
 	    !is_nil_or(fields[OUTPUT_EVENTS], MSGPACK_ARRAY) ||
-	    !decode_marks(decoder, id, fields[OUTPUT_EVENTS]))
+	    !decode_marks(origin, id, fields[OUTPUT_EVENTS]))
 		return false;
 
 	int64_t finish = count_of(fields[OUTPUT_FINISH]);
@@ -167,11 +153,11 @@ static bool decode_output(const struct decoder *decoder, struct msgpack output, 
 	event.output.stamp_ns = stamp_ns;
 	event.output.tokens = fields[OUTPUT_TOKENS].size;
 	event.output.cached_tokens = cached_tokens(fields);
-	send_event(decoder, event);
+	origin_send(origin, event);
 	return true;
 }
 
-static bool decode_step(const struct decoder *decoder, struct msgpack step)
+static bool decode_step(const struct origin *origin, struct msgpack step)
 {
 	struct msgpack fields[STEP_FIELDS];
 
@@ -183,6 +169,7 @@ static bool decode_step(const struct decoder *decoder, struct msgpack step)
 
 	event.step.rank = count_of(fields[STEP_RANK]);
 	event.step.stamp_ns = stamp_of(fields[STEP_STAMP]);
+	event.step.scheduled_ns = event.step.members = UNKNOWN;
 	event.step.outputs = outputs.size;
 	event.step.running = count_of(msgpack_member(stats, "num_running_reqs"));
 	event.step.waiting = count_of(msgpack_member(stats, "num_waiting_reqs"));
@@ -193,14 +180,14 @@ static bool decode_step(const struct decoder *decoder, struct msgpack step)
 		return false;
 	/* With neither, it answers a utility call. */
 	if (outputs.size || known(event.step.running))
-		send_event(decoder, event);
+		origin_send(origin, event);
 	for (uint32_t i = 0; i < outputs.size; i++, output = msgpack_next(output))
-		if (!decode_output(decoder, output, event.step.rank, event.step.stamp_ns))
+		if (!decode_output(origin, output, event.step.rank, event.step.stamp_ns))
 			return false;
 	return true;
 }
 
-static bool decode(const struct decoder *decoder, bool write, const struct zmtp_message *message)
+static bool decode(const struct origin *origin, bool write, const struct zmtp_message *message)
 {
 	struct msgpack root = msgpack_open(message->body, message->size);
 
@@ -209,9 +196,9 @@ static bool decode(const struct decoder *decoder, bool write, const struct zmtp_
 	if (root.type != MSGPACK_ARRAY)
 		return false;
 	if (!write)
-		return message->tag < 0 && decode_step(decoder, root);
-	return message->tag == TAG_ADD ? decode_add(decoder, root) :
-					 message->tag == TAG_ABORT && decode_abort(decoder, root);
+		return message->tag < 0 && decode_step(origin, root);
+	return message->tag == TAG_ADD ? decode_add(origin, root) :
+					 message->tag == TAG_ABORT && decode_abort(origin, root);
 }
 
 bool vllm_recognise(bool write, const struct zmtp_message *message, bool whole)
@@ -230,17 +217,16 @@ bool vllm_recognise(bool write, const struct zmtp_message *message, bool whole)
 			       next < 0x80 || next == 0xcc || next == 0xcd;
 	}
 	return msgpack_is_whole(message->body, message->size) &&
-	       decode(&(struct decoder){}, write, message);
+	       decode(&(struct origin){}, write, message);
 }
 
-int vllm_decode(bool write, const struct zmtp_message *message, int pid,
-		const struct event_sink *sink)
+int vllm_decode(bool write, const struct zmtp_message *message, const struct origin *origin)
 {
 	if (message->size == strlen(ENGINE_DEAD) &&
 	    !memcmp(message->body, ENGINE_DEAD, message->size))
 		return 0;
-	if (!decode(&(struct decoder){}, write, message))
+	if (!decode(&(struct origin){}, write, message))
 		return -EINVAL;
-	decode(&(struct decoder){ sink, message->time_ns, pid }, write, message);
+	decode(origin, write, message);
 	return 0;
 }

@@ -4,15 +4,11 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "engine/options.h"
 #include "engine/vllm/vllm.h"
 
 /* The release 0.N from which async scheduling is the default. */
 #define ASYNC_BY_DEFAULT_MINOR 14
-
-static bool is_program(const char *path, const char *name)
-{
-	return path && !strcmp(basename(path), name);
-}
 
 static bool is_serve(char *const *argv)
 {
@@ -23,11 +19,7 @@ static bool is_launcher(char *const *argv)
 {
 	if (is_program(argv[0], "vllm") || is_program(argv[0], "vllm-rs"))
 		return is_serve(argv + 1);
-	if (!starts_with(basename(argv[0]), "python"))
-		return false;
-	do
-		argv++;
-	while (*argv && **argv == '-');
+	argv = skip_python(argv);
 	if (*argv && starts_with(*argv, "vllm.entrypoints."))
 		return ends_with(*argv, "api_server") || is_serve(argv + 1);
 	return is_program(*argv, "vllm") && is_serve(argv + 1);
@@ -57,54 +49,6 @@ int64_t vllm_rank(char *const *argv)
 	return rank && isdigit((unsigned char)rank[3]) ? strtol(rank + 3, NULL, 10) : UNKNOWN;
 }
 
-/* What follows name at the start of text, where '_' may stand for '-'. NULL if it is not there. */
-static const char *after_name(const char *text, const char *name)
-{
-	for (; *name; text++, name++)
-		if (*text != *name && !(*text == '_' && *name == '-'))
-			return NULL;
-	return text;
-}
-
-/* The value after a flag's last use ("" if there is none), or NULL. */
-static const char *flag_value(char *const *argv, const char *flag)
-{
-	const char *value = NULL;
-
-	for (; *argv; argv++) {
-		const char *rest = after_name(*argv, flag);
-
-		if (rest && *rest == '=')
-			value = rest + 1;
-		else if (rest && !*rest)
-			value = argv[1] ?: "";
-	}
-	return value;
-}
-
-/* The same, for a top-level key of a YAML file. The value runs on to the end of the text. */
-static const char *config_value(const char *config, const char *key)
-{
-	for (const char *line = config; line && *line; line += strspn(line, "\r\n")) {
-		const char *rest = after_name(line + strspn(line, "\xef\xbb\xbf\"'"), key);
-
-		if (rest && rest[strspn(rest, "\"' ")] == ':')
-			return rest + strspn(rest, "\"' :\t");
-		line += strcspn(line, "\r\n");
-	}
-	return NULL;
-}
-
-static long number_option(char *const *argv, const char *config, const char *flag)
-{
-	return strtol(flag_value(argv, flag) ?: config_value(config, flag + 2) ?: "0", NULL, 10);
-}
-
-static bool yaml_is_true(const char *value)
-{
-	return tolower(*value) == 't' || tolower(*value) == 'y' || !strncasecmp(value, "on", 2);
-}
-
 const char *vllm_config_path(char *const *argv)
 {
 	return flag_value(argv, "--config");
@@ -120,8 +64,8 @@ static int64_t is_async(char *const *argv, const char *config, const char *versi
 		return false;
 	if (flag_value(argv, "--async-scheduling"))
 		return true;
-	if (on || (off && yaml_is_true(off)))
-		return on && yaml_is_true(on);
+	if (on || yaml_is_true(off))
+		return yaml_is_true(on);
 	/* A build with no tag calls itself 0.1.devN. */
 	if (!version || starts_with(version, "0.1.dev") || (vllm_config_path(argv) && !config))
 		return UNKNOWN;

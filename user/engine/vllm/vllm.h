@@ -9,8 +9,7 @@ const char *vllm_config_path(char *const *argv);
 int64_t vllm_scheduling(char *const *argv, const char *config, const char *version);
 
 bool vllm_recognise(bool write, const struct zmtp_message *message, bool whole);
-int vllm_decode(bool write, const struct zmtp_message *message, int pid,
-		const struct event_sink *sink);
+int vllm_decode(bool write, const struct zmtp_message *message, const struct origin *origin);
 
 void vllm_name_job(const char *id, const char *external_id, struct job_name *name);
 const char *vllm_key_of_response(const char *response_id);

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "timeline/gpu/shares.h"
+#include "timeline/gpu/prompts.h"
 
 /* For a step's other messages, and for its jobs to settle. */
 #define LINK_WAIT_NS (50 * NS_PER_MS)
@@ -178,6 +178,8 @@ static int64_t earliest_dispatch_ns(const struct turn *turn)
 	const struct gpu *gpu = turn->gpu;
 	const struct step *bound = turn->before;
 
+	if (known(turn->step->scheduled_ns))
+		return to_host_ns(gpu, turn->step->scheduled_ns);
 	/* An async engine dispatches a step as soon as it has reported the last but one. */
 	if (bound && !turn->is_sync && (bound->running || !gpu->batch.riders.size))
 		bound = steps_before(&gpu->jobs->steps, turn->rank, bound->stamp_ns);
@@ -222,8 +224,8 @@ static const struct pass *find_pass(const struct turn *turn, struct source *sour
 		passes_join(passes);
 
 	const struct pass *pass = passes->closed;
-	bool knows_order =
-		source->in_step || turn->is_sync || !turn->before || !turn->before->running;
+	bool knows_order = source->in_step || turn->is_sync || known(turn->step->scheduled_ns) ||
+			   !turn->before || !turn->before->running;
 
 	if (pass->has_rows && pass->rows < turn->gpu->batch.outputs)
 		return NULL;
@@ -263,8 +265,9 @@ static bool is_clean_up(const struct turn *turn, const struct rank *rank, bool h
 	const struct batch *batch = &turn->gpu->batch;
 	const struct step *before = turn->before;
 
-	return !turn->is_sync && !batch->outputs && before && !before->gave_tokens &&
-	       !before->running && batch->scheduled_ns - before->stamp_ns < BETWEEN_STEPS_NS &&
+	return !turn->is_sync && !known(turn->step->members) && !batch->outputs && before &&
+	       !before->gave_tokens && !before->running &&
+	       batch->scheduled_ns - before->stamp_ns < BETWEEN_STEPS_NS &&
 	       (!has_candidate || rank->ran_for_nobody);
 }
 
@@ -277,7 +280,8 @@ static void attribute(struct turn *turn, struct rank *rank)
 		.dispatched_ns = turn->dispatched_ns,
 		.before_ns = turn->before ? to_host_ns(gpu, turn->before->stamp_ns) : UNKNOWN,
 		.clock_offset_ns = gpu->jobs->steps.clock_offset_ns,
-		.may_run_on = rank->ended_jobs && !turn->is_sync,
+		.is_dispatch_known = known(turn->step->scheduled_ns),
+		.may_run_on = rank->ended_jobs && !turn->is_sync && !known(turn->step->members),
 	};
 	size_t count = 0, found = 0;
 
@@ -311,6 +315,17 @@ static void attribute(struct turn *turn, struct rank *rank)
 	}
 }
 
+/* Those that had their first token by this step. */
+static void date_prompts(const struct turn *turn)
+{
+	const struct jobs *jobs = turn->gpu->jobs;
+
+	for (const struct span *span = jobs->batches.spans; span; span = span->next)
+		if (span->rank == turn->rank && span->until_ns <= turn->step->stamp_ns)
+			prompt_date(span, turn->pairings, turn->count,
+				    jobs->steps.scheduling == SCHEDULING_SYNC);
+}
+
 /* False if the step has to wait. */
 static bool settle(struct turn *turn, int64_t now_ns)
 {
@@ -323,6 +338,10 @@ static bool settle(struct turn *turn, int64_t now_ns)
 		return true;
 	if (!is_ready(turn, now_ns))
 		return false;
+	if (steps->has_gaps) {
+		date_prompts(turn);
+		return true;
+	}
 	batches_gather(&gpu->jobs->batches, steps, turn->rank, turn->step, &gpu->batch);
 	if (awaits_rider(turn, now_ns))
 		return false;
@@ -330,7 +349,7 @@ static bool settle(struct turn *turn, int64_t now_ns)
 	turn->is_sync = steps_are_sync(steps);
 	turn->dispatched_ns = rank->dispatched_ns = earliest_dispatch_ns(turn);
 
-	if (!gpu->batch.hidden)
+	if (!gpu->batch.hidden && !known(turn->step->members))
 		gpu->batch.hidden =
 			batches_any_abort(&gpu->jobs->batches, turn->dispatched_ns, turn->stamp_ns);
 

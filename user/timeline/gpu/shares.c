@@ -108,6 +108,8 @@ static int64_t start_of(const struct division *division, const struct span *span
 	int64_t from_ns = span->from_ns - step->clock_offset_ns;
 	int64_t scheduled_ns = span->scheduled_ns - step->clock_offset_ns;
 
+	if (step->is_dispatch_known && step->before_ns <= scheduled_ns && from_ns > scheduled_ns)
+		return MAX(scheduled_ns, division->first_ns); /* after a step that ran for nobody */
 	if (step->before_ns <= scheduled_ns)
 		return from_ns;
 	if (known(end_ns) && end_ns < division->first_ns + OVERLAP_NS)

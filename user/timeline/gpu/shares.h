@@ -21,7 +21,8 @@ struct paired_step {
 	int64_t dispatched_ns;	 /* what was launched earlier is not the step's */
 	int64_t before_ns;	 /* the stamp of the step before, or UNKNOWN */
 	int64_t clock_offset_ns; /* the engine's clock less the host's */
-	bool may_run_on;	 /* for a job that stopped in the step before */
+	bool is_dispatch_known;
+	bool may_run_on; /* for a job that stopped in the step before */
 };
 
 void shares_pay(const struct paired_step *step, struct precedent *precedent);

@@ -193,8 +193,10 @@ void source_forget(struct source *source, int64_t keep_ns, size_t most_works)
 {
 	struct passes *passes = &source->passes;
 
-	while (passes->closed && passes->closed->end_ns < keep_ns)
+	while (passes->closed && passes->closed->end_ns < keep_ns) {
+		source->forgotten_ns = passes->closed->launched_ns;
 		passes_drop(passes);
+	}
 	while (passes->work_count > most_works) {
 		source_spoil(source, 0,
 			     passes->closed ? passes->closed->launched_ns : source->passed_ns);

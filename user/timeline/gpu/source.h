@@ -29,6 +29,7 @@ struct source {
 
 	struct cover spoiled; /* times at which work may have been launched unseen */
 	struct passes passes;
+	int64_t forgotten_ns; /* the launch of the last that was dropped for its age */
 	bool has_passes;
 	size_t least_works; /* of any pass that has been paired */
 	bool in_step;	    /* its oldest pass is known to be the next step's */

@@ -25,6 +25,10 @@ static const struct {
 	{ "SamplingFromLogits", KERNEL_SAMPLER },
 	{ "rejection_greedy_sample_kernel", KERNEL_SAMPLER },
 	{ "rejection_random_sample_kernel", KERNEL_SAMPLER },
+	/* TensorRT-LLM's own */
+	{ "fusedSamplingKernel", KERNEL_SAMPLER },
+	{ "topKStage2Sampling", KERNEL_SAMPLER },
+	{ "airTopPSampling", KERNEL_SAMPLER },
 	/* The product that gives the logits: cuBLAS, CUTLASS and quantised ones */
 	{ "gemm", KERNEL_MODEL },
 	{ "Gemm", KERNEL_MODEL },

@@ -1,0 +1,39 @@
+"""What the uprobes cost a TensorRT-LLM worker, as a ratio of interleaved runs. It needs root."""
+
+import statistics
+import tempfile
+from pathlib import Path
+
+from support import client, trtllm, ttft
+
+ROUNDS, MEMBERS = 9, 256
+
+
+def step_us(running):
+    client.ask(running, client.chat_request(time_calls=MEMBERS))
+    return [entry["step_us"] for entry in running.truth() if "step_us" in entry][-1]
+
+
+def show(name, values, unit):
+    print(f"  {name:34}{statistics.median(values):7.2f}{unit}", end="")
+    print(f" ({min(values):.2f} to {max(values):.2f})")
+
+
+def measure(folder, name, config):
+    plain, traced = [], []
+    with trtllm.serve(folder, config=config) as running:
+        for _ in range(ROUNDS):
+            plain.append(step_us(running))
+            with ttft.Trace(folder, running.pid):
+                traced.append(step_us(running))
+    pairs = list(zip(traced, plain, strict=True))
+    print(f"TensorRT-LLM's {name} cache manager: median and range of {ROUNDS} rounds")
+    show(f"a step's calls, for {MEMBERS} members", plain, " us")
+    show("probed", [a / b for a, b in pairs], " x ")
+    show("added for each member", [(a - b) / MEMBERS for a, b in pairs], " us")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        measure(Path(folder), "first", None)
+        measure(Path(folder), "second", "use_kv_cache_manager_v2: true")

@@ -1,0 +1,54 @@
+/* What an SGLang's command lines say. */
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "engine/options.h"
+#include "engine/sglang/sglang.h"
+
+#define RANKED_TITLE "sglang::scheduler_DP"
+
+enum process_role sglang_role(char *const *argv)
+{
+	if (!argv[0])
+		return ROLE_NONE;
+	if (starts_with(argv[0], "sglang::tokenizer_worker"))
+		return ROLE_FRONT_END;
+	/* The scheduler's own sockets also carry what its ranks and its KV cache exchange. */
+	if (!strcmp(argv[0], "sglang::detokenizer"))
+		return ROLE_RELAY;
+	if (starts_with(argv[0], "sglang::scheduler") ||
+	    starts_with(argv[0], "sglang::data_parallel_controller"))
+		return ROLE_BACK_END;
+	argv = skip_python(argv);
+	if (argv[0] && !strcmp(argv[0], "sglang.launch_server"))
+		return ROLE_LAUNCHER;
+	return is_program(argv[0], "sglang") && argv[1] && !strcmp(argv[1], "serve") ?
+		       ROLE_LAUNCHER :
+		       ROLE_NONE;
+}
+
+int64_t sglang_rank(char *const *argv)
+{
+	return argv[0] && starts_with(argv[0], RANKED_TITLE) ?
+		       strtol(argv[0] + strlen(RANKED_TITLE), NULL, 10) :
+		       UNKNOWN;
+}
+
+const char *sglang_config_path(char *const *argv)
+{
+	return flag_value(argv, "--config");
+}
+
+int64_t sglang_scheduling(char *const *argv, const char *config, const char *version)
+{
+	(void)version;
+	if (number_option(argv, config, "--pp-size") > 1 ||
+	    number_option(argv, config, "--pipeline-parallel-size") > 1)
+		return SCHEDULING_DEEP;
+	if (flag_value(argv, "--disable-overlap-schedule") ||
+	    yaml_is_true(config_value(config, "disable-overlap-schedule")))
+		return SCHEDULING_SYNC;
+	return sglang_role(argv) == ROLE_LAUNCHER ? SCHEDULING_ASYNC : UNKNOWN;
+}

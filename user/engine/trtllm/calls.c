@@ -1,0 +1,104 @@
+/* The functions that are probed in the first worker, and what each call says. */
+#include "engine/trtllm/trtllm.h"
+#include "engine/trtllm/worker.h"
+
+#define BATCH_MANAGER "12tensorrt_llm13batch_manager"
+#define MANAGER BATCH_MANAGER "16kv_cache_manager14KVCacheManager"
+#define MAPPER BATCH_MANAGER "19kv_cache_manager_v211IndexMapper"
+
+enum { LIST_ONE, GROW, ANSWER, LIST_ALL };
+
+/* clang-format off */
+/* Arguments count from 0, with this. getCopyIndex() has its result's address before that. */
+static const struct call_probe probes[] = {
+	[LIST_ONE] = { "_ZNK" MANAGER "16copyBlockOffsetsER", "KVCacheManager::copyBlockOffsets",
+		{ { { 3, sizeof(int64_t) }, { 2, sizeof(int32_t) } } } },
+	[GROW] = { "_ZN" MANAGER "8addTokenEm", "KVCacheManager::addToken",
+		{ { { 1, sizeof(int64_t) } } } },
+	[ANSWER] = { "_ZN" BATCH_MANAGER "10LlmRequest22createSerializedResultE",
+		"LlmRequest::createSerializedResult",
+		{ { { 0, sizeof(int64_t), 1 }, { 0, sizeof(int32_t), 1, { 8 } } } } },
+	[LIST_ALL] = { "_ZN" MAPPER "12getCopyIndexERKSt6vectorIm", "IndexMapper::getCopyIndex",
+		{ { { AFTER_RESULT(2), sizeof(int32_t) } }, true, AFTER_RESULT(1) },
+		.is_optional = true },
+};
+/* clang-format on */
+
+static void add_member(struct worker *worker, struct sequence *sequence, bool says_decode)
+{
+	struct batch_list *list = worker->listing;
+
+	if (!list || !sequence || sequence->listed_in == list->number ||
+	    list->count == MAX_STEP_MEMBERS)
+		return;
+
+	/* A first chunk can be given room for draft tokens. */
+	bool is_first = !sequence->listed_in, in_prompt = is_first || !says_decode;
+
+	if (is_first)
+		sequence->scheduled_ns = list->opened_ns;
+	sequence->listed_in = list->number;
+	list->is_fresh &= is_first && !says_decode;
+	list->prompts += in_prompt;
+	list->members[list->count++] = (struct listed){ sequence->id, in_prompt };
+}
+
+/* The first manager shows a decode by giving it room, in this turn and after its first listing. */
+static bool has_just_grown(const struct worker *worker, const struct sequence *sequence)
+{
+	return sequence->grew_in == worker->growths && worker->grew_ns > worker->round_ns &&
+	       worker->grew_ns > sequence->scheduled_ns;
+}
+
+static void take_answer(struct worker *worker, const struct call *call)
+{
+	struct sequence *sequence = sequence_find_or_add(&call->origin, call->values[0]);
+
+	if (!sequence)
+		return;
+	if (worker->listing || !worker->rounds || sequence->answered_in == worker->rounds)
+		worker_take_round(worker, &call->origin);
+	sequence->answered_in = worker->rounds;
+	if (!known(sequence->prompt_tokens))
+		sequence->prompt_tokens = call->values[1];
+}
+
+static void take_call(void *state, const struct call *call)
+{
+	const struct origin *origin = &call->origin;
+	struct worker *worker = worker_find_or_add(call);
+	struct sequence *sequence;
+
+	(void)state;
+	switch (call->probe) {
+	case ANSWER:
+		take_answer(worker, call);
+		break;
+	case GROW:
+		worker_close_listing(worker, origin);
+		worker->grew_ns = origin->time_ns;
+		worker->growths += !worker->is_growing;
+		if ((sequence = sequence_find_or_add(origin, call->values[0])))
+			sequence->grew_in = worker->growths;
+		break;
+	case LIST_ONE:
+		if (!call->values[1])
+			worker_open_listing(worker, origin);
+		if ((sequence = sequence_find_or_add(origin, call->values[0])))
+			add_member(worker, sequence, has_just_grown(worker, sequence));
+		break;
+	default:
+		worker_open_listing(worker, origin);
+		for (size_t i = 0; i < call->item_count; i++)
+			add_member(worker, sequence_find_or_add(origin, call->items[i]),
+				   (int64_t)i >= call->values[0]);
+	}
+	worker->is_growing = call->probe == GROW;
+}
+
+const struct call_reader trtllm_calls = {
+	.library = "libtensorrt_llm.so",
+	.probes = probes,
+	.probe_count = ARRAY_SIZE(probes),
+	.take = take_call,
+};

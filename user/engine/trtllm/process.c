@@ -1,0 +1,52 @@
+/* What a TensorRT-LLM's command lines say. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "engine/options.h"
+#include "engine/trtllm/trtllm.h"
+
+#define DEFAULT_PORT "8000"
+
+enum process_role trtllm_role(char *const *argv)
+{
+	argv = skip_python(argv);
+	if (!argv[0])
+		return ROLE_NONE;
+	if (!strcmp(argv[0], "mpi4py.futures.server") ||
+	    starts_with(argv[0], "tensorrt_llm.llmapi.mgmn_"))
+		return ROLE_BACK_END;
+	if (!is_program(argv[0], "trtllm-serve") &&
+	    strcmp(argv[0], "tensorrt_llm.commands.serve") != 0)
+		return ROLE_NONE;
+	/* That command is a proxy in front of other servers. */
+	return argv[1] && !strcmp(argv[1], "disaggregated") ? ROLE_NONE : ROLE_LAUNCHER;
+}
+
+int64_t trtllm_port(char *const *argv)
+{
+	if (trtllm_role(argv) != ROLE_LAUNCHER)
+		return UNKNOWN;
+	return strtol(flag_value(argv, "--port") ?: DEFAULT_PORT, NULL, 10) ?: UNKNOWN;
+}
+
+const char *trtllm_config_path(char *const *argv)
+{
+	return flag_value(argv, "--config") ?: flag_value(argv, "--extra-llm-api-options");
+}
+
+int64_t trtllm_scheduling(char *const *argv, const char *config, const char *version)
+{
+	(void)version;
+	/* With these, the first worker's calls do not show which step each answer is of. */
+	if (number_option(argv, config, "--pp-size") > 1 ||
+	    number_option(argv, config, "--pipeline-parallel-size") > 1 ||
+	    flag_value(argv, "--enable-attention-dp") ||
+	    yaml_is_true(config_value(config, "enable-attention-dp")) ||
+	    yaml_is_true(config_value(config, "enable-early-first-token-response")))
+		return SCHEDULING_DEEP;
+	if (trtllm_role(argv) != ROLE_LAUNCHER || (trtllm_config_path(argv) && !config))
+		return UNKNOWN;
+	return yaml_is_true(config_value(config, "disable-overlap-scheduler")) ? SCHEDULING_SYNC :
+										 SCHEDULING_ASYNC;
+}

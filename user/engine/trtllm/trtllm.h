@@ -1,0 +1,17 @@
+/* TensorRT-LLM. engine/engine.h has the contracts, and docs/tensorrt-llm.md what this relies on. */
+#pragma once
+
+#include "engine/engine.h"
+
+enum process_role trtllm_role(char *const *argv);
+int64_t trtllm_port(char *const *argv);
+const char *trtllm_config_path(char *const *argv);
+int64_t trtllm_scheduling(char *const *argv, const char *config, const char *version);
+
+bool trtllm_recognise(bool write, const struct zmtp_message *message, bool whole);
+int trtllm_decode(bool write, const struct zmtp_message *message, const struct origin *origin);
+
+void trtllm_name_job(const char *id, const char *external_id, struct job_name *name);
+const char *trtllm_key_of_response(const char *response_id);
+
+extern const struct call_reader trtllm_calls;
