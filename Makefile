@@ -32,7 +32,7 @@ USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -fstack-protector-strong -I. -Ius
 LOADED_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -fstack-protector-strong -I. $(WARNINGS)
 BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. -I/usr/include/$(MACHINE) \
 	-D__TARGET_ARCH_$(BPF_ARCH) -fdebug-prefix-map=$(CURDIR)=.
-LIBRARIES := -lbpf -lelf -lz -lmpack -liberty $(LLHTTP_LIBRARY)
+LIBRARIES := -lbpf -lelf -lz -lmpack -liberty -ljson-c -lm $(LLHTTP_LIBRARY)
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
@@ -127,7 +127,7 @@ demo:
 	@$(MAKE) --no-print-directory -s -j$$(nproc) all $$([ -e $(CUPTI)/installed ] && echo standin)
 	@PYTHON=$(PYTHON) scripts/demo.sh $(ENGINE)
 
-test-full: ENGINES ?= vllm vllm-0.10.2 sglang sglang-0.5.10 llama.cpp
+test-full: ENGINES ?= vllm vllm-0.10.2 sglang sglang-0.5.10 llama.cpp aiperf guidellm
 test test-full:
 	@scripts/setup.sh install test $(if $(filter test-full,$@),full)
 	@scripts/install-cupti.sh
@@ -152,6 +152,7 @@ bench:
 	$(PYTHON) scripts/bench.py
 	$(PYTHON) scripts/bench_agent.py
 	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_calls
+	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_client
 
 # It installs nothing, so that it runs with no network. Where ttft cannot be built, it uses the kit.
 GPU_PYTHON ?= python3

@@ -43,10 +43,16 @@ struct {
 
 const volatile struct probe_settings settings = {};
 
-static __always_inline void count_lost(void)
+static __always_inline struct probe_counters *all_counters(void)
 {
 	__u32 zero = 0;
-	struct probe_counters *all = bpf_map_lookup_elem(&counters, &zero);
+
+	return bpf_map_lookup_elem(&counters, &zero);
+}
+
+static __always_inline void count_lost(void)
+{
+	struct probe_counters *all = all_counters();
 
 	if (all)
 		__sync_fetch_and_add(&all->lost, 1);
@@ -64,7 +70,8 @@ static __always_inline void address_record(struct socket_record *record,
 					   const struct socket_state *state)
 {
 	record->socket = state->id;
-	record->flags |= (state->dropped ? FLAG_AFTER_DROP : 0) | (state->tcp ? FLAG_TCP : 0);
+	record->flags |= (state->dropped ? FLAG_AFTER_DROP : 0) | (state->tcp ? FLAG_TCP : 0) |
+			 (state->mode == MODE_CLIENT ? FLAG_CLIENT : 0);
 }
 
 static __always_inline void note_delivery(struct socket_state *state, bool failed)

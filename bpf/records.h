@@ -22,10 +22,12 @@ struct probe_settings {
 
 struct probe_counters {
 	__u64 lost; /* records that did not reach the ring, and table entries that did not fit */
+	__u64 has_clients;
 };
 
 struct process_state {
 	__u32 front_end;    /* it serves HTTP, so its other sockets may be engine links */
+	__u32 is_engine;    /* what it sends to other servers is not traced */
 	__u32 dropped_call; /* the record of a probed call was lost, and the next has yet to say so
 			     */
 };
@@ -51,7 +53,8 @@ struct port_key {
 enum socket_mode {
 	MODE_UNDECIDED, /* copied only in a front end */
 	MODE_HTTP,
-	MODE_MUTED, /* not copied, until a read starts like an HTTP request */
+	MODE_CLIENT, /* it has sent a POST */
+	MODE_MUTED,  /* not copied, until a call starts like an HTTP request */
 };
 
 struct socket_state {
@@ -89,6 +92,7 @@ enum record_flag {
 	FLAG_TCP = 1 << 1,
 	FLAG_FRESH = 1 << 2,
 	FLAG_WINDOW_CLOSED = 1 << 3, /* this segment filled the receive window */
+	FLAG_CLIENT = 1 << 4,
 };
 
 struct socket_peer {

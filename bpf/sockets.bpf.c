@@ -74,6 +74,21 @@ static __always_inline enum opening opening_of(struct cursor cursor, bool first_
 	return OPENS_OTHER;
 }
 
+static __always_inline bool opens_client(struct cursor cursor, bool first_call)
+{
+	__u32 words[2] = {};
+
+	if (next_piece(&cursor) < (long)sizeof(words) ||
+	    bpf_probe_read_user(words, sizeof(words), cursor.piece.base))
+		return false;
+	/* TLS, of which user space warns. */
+	if (first_call &&
+	    ((__u16)words[0] == WORD(0x16, 3, 0, 0) || (__u16)words[0] == WORD(0x17, 3, 0, 0)))
+		return true;
+	return words[0] == WORD('P', 'O', 'S', 'T') &&
+	       ((__u16)words[1] == WORD(' ', '/', 0, 0) || words[1] == WORD(' ', 'h', 't', 't'));
+}
+
 static __always_inline struct socket_state *stream_state(const struct sock *sk)
 {
 	__u16 family = BPF_CORE_READ(sk, __sk_common.skc_family);
@@ -99,14 +114,24 @@ static __always_inline bool is_wanted(struct socket_state *state, struct process
 		bpf_map_delete_elem(&mutes, &id);
 		state->mode = MODE_MUTED;
 	}
-	if (state->mode != MODE_HTTP && !call->write && call->shape != SHAPE_NONE)
+	if (state->mode == MODE_HTTP || state->mode == MODE_CLIENT)
+		return true;
+	if (!call->write && call->shape != SHAPE_NONE)
 		opening = opening_of(*cursor, state->fresh && !state->used);
+	if (call->write && call->shape != SHAPE_NONE && !process->is_engine && !state->fresh &&
+	    opens_client(*cursor, !state->used && !process->front_end)) {
+		struct probe_counters *all = all_counters();
+
+		if (all)
+			all->has_clients = true;
+		state->mode = MODE_CLIENT;
+		return true;
+	}
 	if (opening == OPENS_REQUEST) {
 		state->mode = MODE_HTTP;
 		process->front_end = true;
 	}
-	return opening || state->mode == MODE_HTTP ||
-	       (state->mode == MODE_UNDECIDED && process->front_end);
+	return opening || (state->mode == MODE_UNDECIDED && process->front_end);
 }
 
 static __always_inline void describe_tcp_read(const struct sock *sk, struct socket_record *record,
@@ -173,7 +198,8 @@ static __always_inline void on_call(const struct sock *sk, const struct call *ca
 	*offset += result;
 	state->skipped = !is_wanted(state, process, call, &cursor);
 	if (call->shape == SHAPE_NONE || call->flags & MSG_TRUNC) {
-		if (state->announced && (state->mode == MODE_HTTP || !state->used))
+		if (state->announced &&
+		    (state->mode == MODE_HTTP || state->mode == MODE_CLIENT || !state->used))
 			emit_kind(state, RECORD_BYPASSED);
 		state->used = true;
 		return;

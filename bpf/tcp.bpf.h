@@ -78,6 +78,24 @@ static __always_inline void report_transmitted(const struct tcp_sock *tp,
 	state->held = snd_nxt != BPF_CORE_READ(tp, write_seq);
 }
 
+/* A client's ports come and go, so its sockets are looked for one by one, once there is any. */
+static __always_inline struct socket_state *watched_socket(const struct sock *sk,
+							   const struct port_key *port)
+{
+	const struct probe_counters *all = all_counters();
+	bool serves = bpf_map_lookup_elem(&ports, port);
+
+	if (!serves && !(all && all->has_clients))
+		return NULL;
+
+	__u64 identity = tcp_identity(sk);
+	struct socket_state *state = find_socket(sk, identity);
+
+	if (serves)
+		return state ?: add_socket(sk, identity, true);
+	return state && state->mode == MODE_CLIENT ? state : NULL;
+}
+
 SEC("tp_btf/tcp_probe")
 int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 {
@@ -87,12 +105,7 @@ int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 		return 0;
 
 	struct port_key port = local_port(sk, tp);
-
-	if (!bpf_map_lookup_elem(&ports, &port))
-		return 0;
-
-	__u64 identity = tcp_identity(sk);
-	struct socket_state *state = find_socket(sk, identity) ?: add_socket(sk, identity, true);
+	struct socket_state *state = watched_socket(sk, &port);
 	struct tcp_cb_head cb;
 
 	if (!state || bpf_core_read(&cb, sizeof(cb), &skb->cb))

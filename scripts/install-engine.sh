@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs a real server into .engines/NAME, for the tests and the demo.
+# Installs a real server, or a load generator, into .engines/NAME, for the tests and the demo.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -25,8 +25,11 @@ sglang-0.5.10)
 	packages="$for_sglang transformers==5.3.0 openai==2.6.1 xgrammar==0.1.32 ipython orjson"
 	;;
 llama.cpp) packages="llama.cpp=9222=cpu*" ;;
+aiperf) packages="aiperf==0.13.0" size=1 ;;
+guidellm) packages="guidellm==0.8.1 torch==2.14.0" size=6 ;;
 *)
-	echo "There is no engine '${1:-}'; give vllm, vllm-0.10.2, sglang, sglang-0.5.10 or llama.cpp." >&2
+	echo "There is no engine '${1:-}'; give vllm, vllm-0.10.2, sglang, sglang-0.5.10," \
+		"llama.cpp, aiperf or guidellm." >&2
 	exit 2
 	;;
 esac

@@ -16,13 +16,24 @@ need() {
 }
 
 has_header() {
-	for folder in /usr/include /usr/local/include; do
+	for folder in /usr/include /usr/include/*-linux-gnu /usr/local/include; do
 		[ -e "$folder/$1" ] && return
 	done
 	return 1
 }
 
 has_module() { /usr/bin/python3 -c "import $1"; }
+
+# Installing nginx would start it on port 80, now and at every boot. The tests need only its program.
+need_nginx() {
+	if [ -x /usr/sbin/nginx ] || [ -x .tools/nginx/usr/sbin/nginx ]; then return; fi
+	if ! command -v apt-get >/dev/null; then missing="$missing nginx" && return; fi
+	echo "Unpacking the package nginx into .tools/nginx" >&2
+	as_root apt-get -qq update
+	mkdir -p .tools/nginx
+	(cd .tools/nginx && apt-get -qq -o APT::Sandbox::User="$(id -un)" download nginx &&
+		dpkg-deb -x nginx_*.deb . && rm nginx_*.deb)
+}
 
 need_group() {
 	case $1 in
@@ -35,6 +46,8 @@ need_group() {
 		need libmpack-dev has_header mpack.h
 		need libjsmn-dev has_header jsmn.h
 		need uthash-dev has_header uthash.h
+		need libjson-c-dev has_header json-c/json.h
+		need libcurl4-openssl-dev has_header curl/curl.h
 		need libelf-dev has_header gelf.h
 		need libiberty-dev has_header libiberty/demangle.h
 		;;
@@ -51,6 +64,9 @@ need_group() {
 		need g++ command -v g++
 		need curl command -v curl
 		need iproute2 test -x /bin/ip -o -x /sbin/ip
+		need openssl command -v openssl
+		need vde2 command -v wirefilter
+		need_nginx
 		;;
 	full)
 		need qemu-system-x86 command -v qemu-system-x86_64

@@ -111,7 +111,8 @@ def test_attaching_under_load_and_a_window_that_ends(tmp_path):
         with ttft.Trace(tmp_path, running.pid, "--gpu=2s") as trace:
             load.result()
             assert not server.uses_cupti(running)
-    whole = [record for record in trace.records if ttft.is_whole(record)]
+    # A start right after the attach follows a step that was not traced, and can be an estimate.
+    whole = [r for r in trace.records if ttft.is_whole(r) and "queue_ms" not in r["estimated"]]
     assert len(whole) > 10
     assert trace.records[-1]["gpu_prefill_ms"] is None
     assert "the GPU window has ended" in trace.log

@@ -198,8 +198,8 @@ def test_colour_is_only_for_a_terminal_that_wants_it(no_colour):
 def test_the_docs_name_every_field_and_option(records):
     manual = (ROOT / "docs/record.md").read_text()
     assert [name for name in records[0] if f"`{name}`" not in manual] == []
-    manual = (ROOT / "docs/commands.md").read_text()
-    for command in "attach", "run", "report":
+    manual = (ROOT / "docs/commands.md").read_text() + (ROOT / "docs/bench.md").read_text()
+    for command in "attach", "run", "report", "bench", "compare", "diff":
         options = re.findall(r"--[a-z]+", ttft.run(command, "--help").stdout)
         assert len(options) > 5
         assert [option for option in options if option not in manual] == []

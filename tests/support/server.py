@@ -52,6 +52,7 @@ class Setup:
 
 class Server:
     def __init__(self, command, port, folder, env=None, own_network=False):
+        """own_network is True for a new one, or the prefix that enters one."""
         self.port, self.own_network = port, own_network
         self.log, self.truth_file = folder / "server.log", folder / "truth.jsonl"
         self.truth_file.touch()
@@ -60,7 +61,7 @@ class Server:
         env = {**os.environ, "STANDIN_TRUTH": str(self.truth_file), **(env or {})}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [*(OWN_NETWORK if own_network else []), *map(str, command)],
+                [*(OWN_NETWORK if own_network is True else own_network or []), *map(str, command)],
                 env=env,
                 stdout=log,
                 stderr=log,

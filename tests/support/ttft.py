@@ -55,7 +55,7 @@ def check_sums(record):
     if record["ttft_ms"] is not None:
         assert microseconds(record, COMPONENTS) == microseconds(record, ["ttft"]), record
         ttft = microseconds(record, ["server_ttft", "transmit", "rtt"])
-        assert ttft == microseconds(record, ["ttft"]), record
+        assert record["side"] == "client" or ttft == microseconds(record, ["ttft"]), record
 
 
 class Trace:

@@ -13,8 +13,10 @@ struct sample {
 
 enum field summary_field(size_t row)
 {
-	static const enum field others[] = { F_TTFT, F_TPOT, F_GPU_PREFILL, F_GPU_SAMPLE,
-					     F_GPU_DECODE };
+	static const enum field others[] = { F_TTFT,	     F_TPOT,	    F_GPU_PREFILL,
+					     F_GPU_SAMPLE,   F_GPU_DECODE,  F_BACKLOG,
+					     F_DNS,	     F_CONNECT,	    F_TLS,
+					     F_CLIENT_DELAY, F_PLANNED_TTFT };
 
 	return row < SPLIT_ROWS ? split_rows[row].field : others[row - SPLIT_ROWS];
 }
@@ -51,7 +53,10 @@ void summary_add(struct summary *summary, const struct record *record)
 
 	summary->requests++;
 	summary->outcomes[record->outcome]++;
-	if (known(number[F_TTFT])) {
+	workload_add(&summary->workloads[record->side], record);
+	if (known(number[F_TTFT]) && record->side == SIDE_CLIENT) {
+		add_sample(summary, &summary->client, record);
+	} else if (known(number[F_TTFT])) {
 		add_sample(summary,
 			   number[F_STREAM] == 1 ? &summary->streamed : &summary->not_streamed,
 			   record);
@@ -63,22 +68,10 @@ void summary_add(struct summary *summary, const struct record *record)
 	}
 }
 
-static int ascending(const void *a, const void *b)
-{
-	int64_t left = *(const int64_t *)a, right = *(const int64_t *)b;
-
-	return (left > right) - (left < right);
-}
-
 static int slowest_first(const void *a, const void *b)
 {
 	return ascending(&((const struct sample *)b)->us[ROW_TTFT],
 			 &((const struct sample *)a)->us[ROW_TTFT]);
-}
-
-static size_t percent_of(size_t count, int percent)
-{
-	return (count * percent + 99) / 100;
 }
 
 static double sum_of(const struct sample *samples, size_t count, size_t row)
@@ -88,6 +81,23 @@ static double sum_of(const struct sample *samples, size_t count, size_t row)
 	for (size_t i = 0; i < count; i++)
 		sum += (double)MAX(samples[i].us[row], 0);
 	return sum;
+}
+
+void population_values(const struct population *population, size_t row, struct buffer *values)
+{
+	values->size = 0;
+	FOR_EACH_ITEM (const struct sample, sample, &population->samples)
+		if (known(sample->us[row]))
+			buffer_append(values, &sample->us[row], sizeof(int64_t));
+	sort_values(values);
+}
+
+void distribution_rank(struct distribution *distribution, const struct buffer *sorted)
+{
+	for (size_t i = 0; i < PERCENTILES; i++)
+		distribution->percentile_us[i] = percentile_of(sorted, percentiles[i]);
+	if (!distribution->count)
+		distribution->max_us = UNKNOWN;
 }
 
 static void finish_population(struct population *population)
@@ -103,36 +113,52 @@ static void finish_population(struct population *population)
 	population->slow_from_us = samples[slow - 1].us[ROW_TTFT];
 
 	double slow_ttft_us = sum_of(samples, slow, ROW_TTFT);
-	int64_t *values = xzalloc(count * sizeof(*values));
+	struct buffer values = {};
 
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
 		struct distribution *distribution = &population->rows[row];
-		size_t present = 0;
 
-		for (size_t i = 0; i < count; i++)
-			if (known(samples[i].us[row]))
-				values[present++] = samples[i].us[row];
-		qsort(values, present, sizeof(*values), ascending);
-		for (size_t i = 0; i < PERCENTILES; i++)
-			distribution->percentile_us[i] =
-				present ? values[percent_of(present, percentiles[i]) - 1] : UNKNOWN;
-		if (!distribution->count)
-			distribution->max_us = UNKNOWN;
-		distribution->slow_share = row < SPLIT_ROWS && present && slow_ttft_us > 0 ?
+		population_values(population, row, &values);
+		distribution_rank(distribution, &values);
+		distribution->slow_share = row < SPLIT_ROWS && values.size && slow_ttft_us > 0 ?
 						   sum_of(samples, slow, row) / slow_ttft_us :
 						   NAN;
 	}
-	free(values);
+	buffer_free(&values);
 }
 
 void summary_finish(struct summary *summary)
 {
 	finish_population(&summary->streamed);
 	finish_population(&summary->not_streamed);
+	finish_population(&summary->client);
+	for (enum side side = 0; side < SIDES; side++)
+		workload_finish(&summary->workloads[side]);
+}
+
+void summary_note_runs(struct summary *summary, const struct run *const *runs, size_t count)
+{
+	int64_t last_start_ns = UNKNOWN, first_end_ns = INT64_MAX;
+
+	for (size_t i = 0; i < count; i++) {
+		last_start_ns = MAX(last_start_ns, runs[i]->start_unix_ns);
+		first_end_ns = MIN(first_end_ns, runs[i]->start_unix_ns + runs[i]->duration_ns);
+	}
+	for (enum side side = 0; side < SIDES; side++)
+		summary->workloads[side].is_scattered = last_start_ns > first_end_ns;
 }
 
 void summary_free(struct summary *summary)
 {
 	buffer_free(&summary->streamed.samples);
 	buffer_free(&summary->not_streamed.samples);
+	buffer_free(&summary->client.samples);
+	for (enum side side = 0; side < SIDES; side++)
+		workload_free(&summary->workloads[side]);
+}
+
+const struct workload *summary_workload(const struct summary *summary)
+{
+	return &summary->workloads[summary->workloads[SIDE_SERVER].starts_us.count ? SIDE_SERVER :
+										     SIDE_CLIENT];
 }

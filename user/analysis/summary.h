@@ -1,11 +1,9 @@
 /* Statistics over records. All zeros is an empty summary. */
 #pragma once
 
-#include "base/buffer.h"
+#include "analysis/statistics.h"
+#include "analysis/workload.h"
 #include "timeline/timeline.h"
-
-/* Past this many requests, percentiles come from a uniform sample of that size. */
-#define MAX_SAMPLES 131072
 
 #define PERCENTILES 3
 extern const int percentiles[PERCENTILES];
@@ -17,6 +15,12 @@ enum {
 	ROW_GPU_PREFILL,
 	ROW_GPU_SAMPLE,
 	ROW_GPU_DECODE,
+	ROW_BACKLOG,
+	ROW_DNS,
+	ROW_CONNECT,
+	ROW_TLS,
+	ROW_CLIENT_DELAY,
+	ROW_PLANNED_TTFT,
 	SUMMARY_ROWS
 };
 enum field summary_field(size_t row);
@@ -41,7 +45,8 @@ struct summary {
 	int64_t requests, outcomes[OUTCOMES];
 	int64_t untimed;		  /* ended well, but with no TTFT to be seen */
 	int64_t waiters, longest_wait_us; /* ended with no token */
-	struct population streamed, not_streamed;
+	struct population streamed, not_streamed, client;
+	struct workload workloads[SIDES];
 
 	unsigned short random[3];
 };
@@ -49,4 +54,12 @@ struct summary {
 void summary_add(struct summary *summary, const struct record *record);
 /* Works out the percentiles and shares. */
 void summary_finish(struct summary *summary);
+/* Tells it of which runs its records were. */
+void summary_note_runs(struct summary *summary, const struct run *const *runs, size_t count);
 void summary_free(struct summary *summary);
+/* The server's, if there are records of both sides. */
+const struct workload *summary_workload(const struct summary *summary);
+
+/* Replaces values with those of the row that are known, in order. */
+void population_values(const struct population *population, size_t row, struct buffer *values);
+void distribution_rank(struct distribution *distribution, const struct buffer *sorted);

@@ -6,10 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
+
+#define MAX_COPY_BYTES (1024 * MIB)
 
 static void give_to_sudo_user(int fd, const char *path)
 {
@@ -85,4 +88,31 @@ bool file_is_same(const char *a, const char *b)
 
 	return !strcmp(a, b) || (!stat(a, &first) && !stat(b, &second) && S_ISREG(first.st_mode) &&
 				 first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+}
+
+const char *file_to_reread(const char *path, char copy_name[FILE_COPY_NAME_BYTES])
+{
+	bool is_input = !strcmp(path, "-");
+	struct stat status;
+
+	if (!is_input && (stat(path, &status) || !S_ISFIFO(status.st_mode)))
+		return path;
+
+	int from = is_input ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+	int copy = memfd_create("input", MFD_CLOEXEC);
+	char block[64 * KIB];
+	size_t size = 0;
+	ssize_t got;
+
+	while ((got = read(from, block, sizeof(block))) > 0 && (size += got) <= MAX_COPY_BYTES &&
+	       !file_write_all(copy, block, got))
+		continue;
+	if (got)
+		log_line("cannot keep all of %s: %s; save it as a file first",
+			 is_input ? "standard input" : path,
+			 size > MAX_COPY_BYTES ? "it is over 1 GiB" : strerror(errno));
+	close(from);
+
+	snprintf(copy_name, FILE_COPY_NAME_BYTES, "/proc/self/fd/%d", copy);
+	return got ? NULL : copy_name;
 }

@@ -15,3 +15,8 @@ int file_create(const char *path, mode_t mode, bool keep_old);
 int file_write_all(int fd, const void *data, size_t size);
 /* True if both paths are the same name or the same regular file. */
 bool file_is_same(const char *a, const char *b);
+
+#define FILE_COPY_NAME_BYTES 32
+/* For a pipe or "-", keeps all that it gives until exit, and returns a name for that. Else path.
+ * NULL after a logged error. */
+const char *file_to_reread(const char *path, char copy_name[FILE_COPY_NAME_BYTES]);

@@ -6,6 +6,26 @@
 
 #include "base/text.h"
 
+static int status_width;
+
+void log_status_end(void)
+{
+	if (status_width)
+		fprintf(stderr, "\r%*s\r", status_width, "");
+	status_width = 0;
+}
+
+void log_status(const char *format, ...)
+{
+	char status[80];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(status, sizeof(status), format, arguments);
+	va_end(arguments);
+	status_width = fprintf(stderr, "\r%-*s", status_width, status) - 1;
+}
+
 void log_line(const char *format, ...)
 {
 	char message[2048], safe[sizeof(message)];
@@ -14,6 +34,7 @@ void log_line(const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(message, sizeof(message), format, arguments);
 	va_end(arguments);
+	log_status_end();
 	fprintf(stderr, "ttft: %s\n", text_for_terminal(safe, sizeof(safe), message));
 }
 

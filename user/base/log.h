@@ -6,6 +6,11 @@
 /* Prints "ttft: ...", as one line whatever the arguments hold. */
 void log_line(const char *format, ...) PRINTF_LIKE(1);
 
+/* For a terminal: a line that the next replaces. */
+void log_status(const char *format, ...) PRINTF_LIKE(1);
+/* Wipes it, if there is one. */
+void log_status_end(void);
+
 /* Logs a failure, and gives the negative errno for the caller to return. */
 #define log_error(error, ...) (log_line(__VA_ARGS__), (error))
 

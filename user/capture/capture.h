@@ -16,6 +16,8 @@ int capture_close(struct capture_writer *writer);
 
 struct capture_reader;
 
+/* Whether a file that can be read twice begins as one. It logs nothing. */
+bool capture_is_at(const char *path);
 /* Checks the header. "-" is standard input, and a gzipped capture reads the same. */
 int capture_open(const char *path, struct capture_reader **reader);
 /*

@@ -24,19 +24,24 @@ struct field {
 
 /* The order of the fields is the file format: add only at the end of a row. */
 static const struct field *const layouts[EVENT_KINDS] = {
-	[EVENT_RUN] = KIND(TEXT(run.version), TEXT(run.host), TEXT(run.kernel), TEXT(run.probes)),
+	[EVENT_RUN] = KIND(TEXT(run.version), TEXT(run.host), TEXT(run.kernel), TEXT(run.probes),
+		TEXT(run.cpu_model), TEXT(run.gpu_model), INT(run.cpus), INT(run.gpus)),
 	[EVENT_LABEL] = KIND(NAME(label.key), NAME(label.value)),
 	[EVENT_CLOCK] = KIND(INT(clock.wall_offset_ns)),
 	[EVENT_SERVER] = KIND(INT(pid), TEXT(server.engine), TEXT(server.version), INT(server.port),
-		INT(server.processes), INT(server.scheduling), INT(server.clock_offset_ns)),
+		INT(server.processes), INT(server.scheduling), INT(server.clock_offset_ns),
+		INT(server.parallel.tensor), INT(server.parallel.pipeline), INT(server.parallel.data)),
 	[EVENT_WATERMARK] = KIND(),
 	[EVENT_LOST] = KIND(INT(lost.count)),
 	[EVENT_NOTE] = KIND(INT(note.code), INT(note.detail), TEXT(note.subject)),
 	[EVENT_LIMIT] = KIND(INT(limit.records)),
+	[EVENT_LOAD] = KIND(INT(load.concurrency), INT(load.mean_gap_ns), INT(load.warm_up),
+		INT(load.shared_prefix_tokens), INT(load.seed)),
 
 	[EVENT_REQUEST] = KIND(INT(exchange), INT(pid), TEXT(request.peer), NAME(request.path),
 		TEXT(request.request_id), TEXT(request.trace_id), INT(request.tcp),
-		INT(request.arrived_ns), INT(request.first_read_ns), INT(request.port)),
+		INT(request.arrived_ns), INT(request.first_read_ns), INT(request.port),
+		INT(request.is_client)),
 	[EVENT_READ] = KIND(INT(exchange), INT(read.received_ns), INT(read.held_back_ns),
 		INT(read.bytes), INT(read.stream), TEXT(read.model), TEXT(read.request_id),
 		INT(read.thread)),
@@ -52,6 +57,9 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_ERROR] = KIND(INT(exchange)),
 	[EVENT_LEFT] = KIND(INT(exchange), INT(left.left_ns)),
 	[EVENT_END] = KIND(INT(exchange), INT(end.ending)),
+	[EVENT_SET_UP] = KIND(INT(exchange), INT(set_up.planned_ns), INT(set_up.dns_ns),
+		INT(set_up.connect_ns), INT(set_up.tls_ns), INT(set_up.asked_prompt_tokens)),
+	[EVENT_STALLED] = KIND(INT(exchange)),
 
 	[EVENT_LINK] = KIND(INT(pid), NAME(link.engine)),
 	[EVENT_LINK_LOST] = KIND(INT(pid)),

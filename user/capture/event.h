@@ -17,19 +17,25 @@ enum event_kind {
 	EVENT_LOST,
 	EVENT_NOTE,
 	EVENT_LIMIT,
+	EVENT_LOAD, /* what ttft bench was asked to send */
 
-	/* These name an exchange: one HTTP request and its reply. */
+	/*
+	 * These name an exchange: one HTTP request and its reply. At a client, what a server would
+	 * read is written, and the other way round.
+	 */
 	EVENT_REQUEST = 16, /* its headers have been read */
 	EVENT_READ,	    /* its last byte has */
 	EVENT_REPLY,
 	EVENT_IDENTITY,
 	EVENT_CHUNK,	   /* a stream event, or a whole reply, was written */
-	EVENT_TRANSMITTED, /* of the first chunk with content */
+	EVENT_TRANSMITTED, /* of the first chunk with content; at a client, it arrived */
 	EVENT_USAGE,
 	EVENT_FINISH,
 	EVENT_ERROR, /* reported in the reply's body */
 	EVENT_LEFT,  /* the client closed or reset the connection */
 	EVENT_END,
+	EVENT_SET_UP,  /* what ttft bench did before it sent the first byte */
+	EVENT_STALLED, /* it stood still, and the first token may have been waiting */
 
 	/* These name the pid of the process whose engine link, or calls, showed them. */
 	EVENT_LINK = 32,
@@ -103,7 +109,20 @@ enum note {
 	NOTE_PROBE_REFUSED,
 	NOTE_PROBE_WRONG,
 	NOTE_PROBE_NO_PEER,
+	NOTE_BENCH_BUSY,
+	NOTE_BENCH_UNCOUNTED,
+	NOTE_BENCH_PROXY,
+	NOTE_CLIENT_TLS,
 	NOTES
+};
+
+struct parallel {
+	int64_t tensor, pipeline, data;
+};
+
+struct load {
+	int64_t concurrency, mean_gap_ns; /* one of the two */
+	int64_t warm_up, shared_prefix_tokens, seed;
 };
 
 struct bytes {
@@ -118,7 +137,8 @@ struct event {
 	int64_t pid;
 	union {
 		struct {
-			const char *version, *host, *kernel, *probes;
+			const char *version, *host, *kernel, *probes, *cpu_model, *gpu_model;
+			int64_t cpus, gpus;
 		} run;
 		struct {
 			const char *key, *value;
@@ -129,7 +149,12 @@ struct event {
 		struct {
 			const char *engine, *version;
 			int64_t port, processes, scheduling, clock_offset_ns;
+			struct parallel parallel;
 		} server;
+		struct load load;
+		struct {
+			int64_t planned_ns, dns_ns, connect_ns, tls_ns, asked_prompt_tokens;
+		} set_up;
 		struct {
 			int64_t count;
 		} lost;
@@ -142,7 +167,7 @@ struct event {
 		} limit;
 		struct {
 			const char *peer, *path, *request_id, *trace_id;
-			int64_t tcp, arrived_ns, first_read_ns, port;
+			int64_t tcp, arrived_ns, first_read_ns, port, is_client;
 		} request;
 		struct {
 			/* held_back_ns: the client waited for a window, or for 100 Continue. */

@@ -48,6 +48,16 @@ static int check_header(struct capture_reader *reader)
 	return inflateInit(&reader->zlib) == Z_OK ? 0 : log_error(-ENOMEM, "out of memory");
 }
 
+bool capture_is_at(const char *path)
+{
+	gzFile file = gzopen(path, "re");
+	bool is_capture = file && gzgetc(file) == (unsigned char)CAPTURE_MAGIC[0];
+
+	if (file)
+		gzclose(file);
+	return is_capture;
+}
+
 int capture_open(const char *path, struct capture_reader **reader)
 {
 	struct capture_reader *new = xzalloc(sizeof(*new));

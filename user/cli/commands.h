@@ -8,3 +8,6 @@ enum exit_code { EXIT_DONE, EXIT_FAILED, EXIT_USAGE, EXIT_RUN_FAILED = 125 };
 int command_attach(int argc, char **argv);
 int command_run(int argc, char **argv);
 int command_report(int argc, char **argv);
+int command_bench(int argc, char **argv);
+int command_compare(int argc, char **argv);
+int command_diff(int argc, char **argv);

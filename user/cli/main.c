@@ -12,6 +12,9 @@ static const struct command {
 	{ "attach", command_attach, "trace a running server, and split each request's TTFT" },
 	{ "run", command_run, "start a server, and trace it until it exits" },
 	{ "report", command_report, "summarise captures, or list their requests" },
+	{ "bench", command_bench, "send load to a server, and time it as a client" },
+	{ "compare", command_compare, "explain the gap between a client's TTFT and its servers'" },
+	{ "diff", command_diff, "say what changed between two captures" },
 };
 
 static int print_help(void)
@@ -19,7 +22,7 @@ static int print_help(void)
 	puts("ttft shows where each request's time to first token went in an LLM server.\n\n"
 	     "Usage: ttft COMMAND [OPTION...]\n");
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		printf("  %-8s%s\n", commands[i].name, commands[i].purpose);
+		printf("  %-9s%s\n", commands[i].name, commands[i].purpose);
 	puts("\nStart with 'sudo ttft attach'. 'ttft COMMAND --help' lists a command's options.");
 	return EXIT_DONE;
 }

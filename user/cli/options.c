@@ -1,6 +1,5 @@
 #include "cli/options.h"
 
-#include <argp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -42,13 +41,14 @@ static const struct {
 	{ OPTIONS_TARGET, { "pid", 'p', "PID", 0, "the server that has this process" } },
 	{ OPTIONS_TARGET, { "port", KEY_PORT, "N", 0, "the server that listens on this port" } },
 	{ OPTIONS_TRACING, { NULL, 0, NULL, 0, "Tracing:" } },
+	{ OPTIONS_CAPTURE, { NULL, 0, NULL, 0, "Recording:" } },
 	{ OPTIONS_TRACING, { "gpu", KEY_GPU, "TIME", OPTION_ARG_OPTIONAL,
 		"load an agent into the server, and trace GPU kernels until this long after the "
 		"first request (30s)" } },
-	{ OPTIONS_TRACING, { "write", 'w', "CAPTURE", 0, "save a capture, for 'ttft report'" } },
+	{ OPTIONS_TRACING | OPTIONS_CAPTURE, { "write", 'w', "CAPTURE", 0, "save a capture, for 'ttft report'" } },
 	{ OPTIONS_TRACING, { "count", KEY_COUNT, "N", 0, "stop after N requests" } },
 	{ OPTIONS_TRACING, { "duration", KEY_DURATION, "TIME", 0, "stop after this long: 30s" } },
-	{ OPTIONS_TRACING, { "label", KEY_LABEL, "KEY=VALUE", 0, "note a condition of the run" } },
+	{ OPTIONS_TRACING | OPTIONS_CAPTURE, { "label", KEY_LABEL, "KEY=VALUE", 0, "note a condition of the run" } },
 	{ OPTIONS_TRACING, { "buffer", KEY_BUFFER, "SIZE", 0,
 		"the kernel's ring; raise it if events are lost (16M)" } },
 	{ OPTIONS_TRACING, { "probes", KEY_PROBES, "KIND", 0,
@@ -60,7 +60,7 @@ static const struct {
 	{ 0, { "format", 'f', "FORMAT", 0, FORMAT_NAMES } },
 	{ 0, { "output", 'o', "FILE", 0, "write the results there" } },
 	{ 0, { "quiet", 'q', NULL, 0, "give the summary, and no requests" } },
-	{ OPTIONS_REPLAY, { "list", KEY_LIST, NULL, 0, "put every request in the table" } },
+	{ OPTIONS_LIST, { "list", KEY_LIST, NULL, 0, "put every request in the table" } },
 	{ 0, { "where", KEY_WHERE, "CONDITION", 0,
 		"keep requests like 'ttft_ms>500' or 'outcome!=ok'; repeat it to add more" } },
 	{ 0, { "since", KEY_SINCE, "TIME", 0,
@@ -70,9 +70,11 @@ static const struct {
 };
 /* clang-format on */
 
-static int failure_code;
+#define MAX_OWN_OPTIONS 32
 
-#define FAIL(...) exit(log_error(failure_code, __VA_ARGS__))
+static const struct usage *current;
+
+#define FAIL(...) exit(log_error(current->failure_code, __VA_ARGS__))
 
 int64_t options_number(const char *what, const char *text, int64_t most)
 {
@@ -85,7 +87,7 @@ int64_t options_number(const char *what, const char *text, int64_t most)
 	return number;
 }
 
-static int64_t parse_length(const char *option, const char *text)
+int64_t options_length(const char *option, const char *text)
 {
 	int64_t length_ns;
 
@@ -148,11 +150,11 @@ static error_t take_tracing_option(int key, char *value, struct options *options
 		options->count = options_number("--count", value, INT32_MAX);
 		break;
 	case KEY_DURATION:
-		options->duration_ns = parse_length("--duration", value);
+		options->duration_ns = options_length("--duration", value);
 		break;
 	case KEY_GPU:
 		options->gpu_window_ns =
-			value ? parse_length("--gpu", value) : DEFAULT_GPU_WINDOW_NS;
+			value ? options_length("--gpu", value) : DEFAULT_GPU_WINDOW_NS;
 		break;
 	case KEY_LABEL:
 		add_label(options, value);
@@ -202,12 +204,12 @@ static error_t take_option(int key, char *value, struct argp_state *state)
 		break;
 	case KEY_WHERE:
 		if (filter_add_where(&options->filter, value))
-			exit(failure_code);
+			exit(current->failure_code);
 		break;
 	case KEY_SINCE:
 	case KEY_UNTIL:
 		if (filter_add_bound(&options->filter, key == KEY_SINCE, value))
-			exit(failure_code);
+			exit(current->failure_code);
 		break;
 	case 'h':
 		snprintf(name, sizeof(name), "ttft %s", state->argv[0]);
@@ -219,11 +221,29 @@ static error_t take_option(int key, char *value, struct argp_state *state)
 		options->argument_count = state->argc - state->next;
 		break;
 	case ARGP_KEY_ERROR:
-		FAIL("'%s' is no option of %s, or lacks its value; see 'ttft %s --help'",
+		/* What follows '=' may be a key. */
+		FAIL("'%.*s' is no option of %s, or lacks its value; see 'ttft %s --help'",
+		     (int)strcspn(state->argv[MAX(state->next - 1, 1)], "="),
 		     state->argv[MAX(state->next - 1, 1)], state->argv[0], state->argv[0]);
 	default:
+		for (const struct argp_option *own = current->own.options; own && own->doc; own++) {
+			if (own->key && own->key == key) {
+				current->own.take(current->own.context, key, value);
+				return 0;
+			}
+		}
 		return take_tracing_option(key, value, options);
 	}
+	return 0;
+}
+
+int options_check_input(const struct options *options, const char *path)
+{
+	bool is_capture = options->capture_path && file_is_same(path, options->capture_path);
+
+	if (strcmp(path, "-") != 0 && (is_capture || file_is_same(path, options->output_path)))
+		return log_error(-EINVAL, "-%c would overwrite the input %s; give another file",
+				 is_capture ? 'w' : 'o', path);
 	return 0;
 }
 
@@ -244,10 +264,13 @@ int options_check_outputs(const struct options *options)
 
 void options_parse(const struct usage *usage, int argc, char **argv, struct options *options)
 {
-	struct argp_option chosen[ARRAY_SIZE(all_options) + 1] = {};
+	struct argp_option chosen[MAX_OWN_OPTIONS + ARRAY_SIZE(all_options) + 1] = {};
 	struct argp argp = { chosen, take_option, usage->arguments, usage->purpose };
+	size_t count = 0;
 
-	for (size_t i = 0, count = 0; i < ARRAY_SIZE(all_options); i++)
+	for (; usage->own.options && usage->own.options[count].doc; count++)
+		chosen[count] = usage->own.options[count];
+	for (size_t i = 0; i < ARRAY_SIZE(all_options); i++)
 		if (!all_options[i].group || all_options[i].group & usage->groups)
 			chosen[count++] = all_options[i].option;
 	*options = (struct options){
@@ -255,12 +278,12 @@ void options_parse(const struct usage *usage, int argc, char **argv, struct opti
 		.output_path = "-",
 		.buffer_bytes = DEFAULT_BUFFER_BYTES,
 	};
-	failure_code = usage->failure_code;
+	current = usage;
 	argp_parse(&argp, argc, argv,
 		   ARGP_NO_ERRS | ARGP_NO_HELP | (usage->runs_command ? ARGP_IN_ORDER : 0), NULL,
 		   options);
 	if (options->no_probes && !options->gpu_window_ns)
 		FAIL("--probes none leaves nothing to trace; add --gpu");
 	if (options_check_outputs(options))
-		exit(failure_code);
+		exit(current->failure_code);
 }

@@ -88,6 +88,7 @@ int results_close(struct results *results, const struct run *const *runs, size_t
 	const struct totals totals = { &results->summary, runs, run_count };
 
 	summary_finish(&results->summary);
+	summary_note_runs(&results->summary, runs, run_count);
 	if (run_count && !results->error && format->end)
 		format->end(&results->output, &totals);
 	check(results, fflush(results->output.file) || ferror(results->output.file));

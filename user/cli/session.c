@@ -2,19 +2,12 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <sys/signalfd.h>
 #include <sys/syscall.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "capture/capture.h"
-#include "capture/merger.h"
-#include "cli/commands.h"
-#include "cli/results.h"
 #include "probe/follower.h"
 #include "probe/procfs.h"
 
@@ -23,7 +16,6 @@
 #define AGENT_POLL_MS 5
 /* How long an event may take from its probe to the merger. */
 #define WATERMARK_LAG_NS (50 * NS_PER_MS)
-#define WALL_CLOCK_STEP_NS NS_PER_MS
 #define AGENT_START_WAIT_NS (8 * NS_PER_S)
 #define AGENT_STOP_WAIT_NS (2 * NS_PER_S)
 
@@ -33,54 +25,22 @@ struct session {
 	int exit_fd;
 	struct ledger ledger;
 	struct sockets *sockets;
-	struct merger *merger;
-	struct capture_writer *capture;
-	struct timeline *timeline;
-	struct results results;
-	bool at_limit, told_of_gpu;
-	int error;
-	int64_t start_ns, last_record_ns, wall_offset_ns;
+	struct pipeline pipeline;
+	bool told_of_gpu;
+	int64_t start_ns, last_record_ns;
 };
-
-static void save(struct session *session, const struct event *event)
-{
-	if (session->capture && !session->error)
-		session->error = capture_write(session->capture, event);
-}
-
-/* --count can fall between two records that one event makes final. A replay must stop there too. */
-static void save_limit(struct session *session, int64_t time_ns)
-{
-	if (session->at_limit || session->results.error || results_want_more(&session->results))
-		return;
-	session->at_limit = true;
-	save(session, &(struct event){ EVENT_LIMIT, time_ns,
-				       .limit = { timeline_count(session->timeline) } });
-}
-
-static void take_event(void *context, const struct event *event)
-{
-	struct session *session = context;
-
-	timeline_take(session->timeline, event);
-	save_limit(session, event->time_ns);
-	save(session, event);
-}
-
-static void send_event(struct session *session, struct event event)
-{
-	struct event_sink input = merger_input(session->merger);
-
-	event_send(&input, &event);
-}
 
 static void take_parsed(void *context, const struct event *event)
 {
 	struct session *session = context;
 
+	/* A server's own calls, for a model or its telemetry, are nobody's concern. */
+	if (event->kind == EVENT_NOTE && event->note.code == NOTE_CLIENT_TLS &&
+	    (session->follower.target.engine || known(session->follower.target.port)))
+		return;
 	if (event->kind == EVENT_REQUEST)
 		follower_take_request(&session->follower, event);
-	send_event(session, *event);
+	event_send(&session->pipeline.input, event);
 }
 
 static void take_record(void *context, const struct socket_record *record, const char *data)
@@ -94,38 +54,6 @@ static void take_record(void *context, const struct socket_record *record, const
 		sockets_take(session->sockets, record, data);
 }
 
-static void note_wall_clock(struct session *session, int64_t now_ns)
-{
-	int64_t offset_ns = clock_wall_offset_ns();
-
-	if (llabs(offset_ns - session->wall_offset_ns) < WALL_CLOCK_STEP_NS)
-		return;
-	session->wall_offset_ns = offset_ns;
-	send_event(session, (struct event){ EVENT_CLOCK, now_ns, .clock = { offset_ns } });
-}
-
-static void describe_run(struct session *session)
-{
-	const struct options *options = session->options;
-	int64_t time_ns = session->start_ns;
-	struct utsname host = {};
-
-	uname(&host);
-	send_event(session,
-		   (struct event){ EVENT_RUN, time_ns,
-				   .run = { TTFT_VERSION, host.nodename, host.release,
-					    session->follower.tracer ?
-						    tracer_probes(session->follower.tracer) :
-						    "none" } });
-	note_wall_clock(session, time_ns);
-	for (size_t i = 0; i < options->label_count; i++)
-		send_event(session, (struct event){ EVENT_LABEL, time_ns,
-						    .label = { options->labels[i].key,
-							       options->labels[i].value } });
-	follower_describe(&session->follower, time_ns);
-	merger_release(session->merger, time_ns);
-}
-
 static void session_free(struct session *session)
 {
 	agents_free(session->follower.agents);
@@ -133,27 +61,10 @@ static void session_free(struct session *session)
 	tracer_free(session->follower.tracer);
 	sockets_free(session->sockets);
 	ledger_free(&session->ledger);
-	merger_free(session->merger);
-	timeline_free(session->timeline);
 	target_free(&session->follower.target);
 	if (session->exit_fd >= 0)
 		close(session->exit_fd);
 	free(session);
-}
-
-static int open_outputs(struct session *session)
-{
-	const struct options *options = session->options;
-	int error = results_open(&session->results, options, true);
-
-	if (error || !options->capture_path)
-		return error;
-	/* Two spellings of one new file can be told only once it exists. */
-	error = options_check_outputs(options) ?:
-			capture_create(options->capture_path, &session->capture);
-	if (error)
-		results_close(&session->results, NULL, 0);
-	return error;
 }
 
 int session_start(const struct options *options, int root, bool preloaded, struct session **session)
@@ -171,17 +82,15 @@ int session_start(const struct options *options, int root, bool preloaded, struc
 		    options->no_probes ? 0 :
 					 tracer_start(&tracing, &new->follower.tracer);
 
-	if (error || (error = open_outputs(new))) {
+	if (error || (error = pipeline_open(&new->pipeline, options))) {
 		session_free(new);
 		return error;
 	}
-	new->timeline = timeline_new(results_take, &new->results);
-	new->merger = merger_new((struct event_sink){ take_event, new });
 	new->sockets = sockets_new(&(struct sockets_options){ { take_parsed, new },
 							      engine_links(&new->ledger),
 							      tracer_mute,
 							      new->follower.tracer });
-	new->follower.sink = merger_input(new->merger);
+	new->follower.sink = new->pipeline.input;
 	if (new->follower.tracer && !options->no_uprobes)
 		new->follower.uprobes =
 			uprobes_new(new->follower.tracer, new->follower.sink, &new->ledger);
@@ -191,7 +100,11 @@ int session_start(const struct options *options, int root, bool preloaded, struc
 	follower_scan(&new->follower);
 	if (options->port)
 		new->follower.target.port = options->port;
-	describe_run(new);
+	pipeline_describe(&new->pipeline,
+			  new->follower.tracer ? tracer_probes(new->follower.tracer) : "none",
+			  new->start_ns);
+	follower_describe(&new->follower, new->start_ns);
+	merger_release(new->pipeline.merger, new->start_ns);
 	if (options->gpu_window_ns)
 		new->follower.agents = agents_new(&(struct agents_options){
 			preloaded, options->gpu_window_ns, new->follower.sink });
@@ -209,7 +122,8 @@ static int64_t drain(struct session *session)
 	if (session->follower.tracer && !tracer_drain(session->follower.tracer, &lost))
 		now_ns = session->last_record_ns;
 	if (lost)
-		send_event(session, (struct event){ EVENT_LOST, now_ns, .lost = { lost } });
+		event_send(&session->pipeline.input,
+			   &(struct event){ EVENT_LOST, now_ns, .lost = { lost } });
 	sockets_expire(session->sockets, now_ns);
 	return now_ns;
 }
@@ -244,7 +158,7 @@ static void describe_gpu(struct session *session, char *to, size_t capacity)
 
 void session_announce(struct session *session, const char *program)
 {
-	const struct run *run = timeline_run(session->timeline);
+	const struct run *run = timeline_run(session->pipeline.timeline);
 	struct follower *follower = &session->follower;
 	char server[256], gpu[256] = "GPU kernels are off: add --gpu.";
 	const char *caveat = "";
@@ -264,7 +178,9 @@ void session_announce(struct session *session, const char *program)
 	if (!follower->tracer)
 		caveat = " No request is seen.";
 	else if (!program && !run->engine)
-		caveat = " Its engine is unknown, so that time is unattributed.";
+		caveat = known(run->port) ?
+				 " Its engine is unknown, so that time is unattributed." :
+				 " Requests that it sends are timed as a client's.";
 	if (follower->agents)
 		describe_gpu(session, gpu, sizeof(gpu));
 	if (follower->agents || !*caveat)
@@ -298,7 +214,7 @@ bool session_trace(struct session *session, int wake_fd)
 		{ session->follower.tracer ? tracer_fd(session->follower.tracer) : -1, POLLIN },
 	};
 
-	while (!session->error && results_want_more(&session->results)) {
+	while (pipeline_wants_more(&session->pipeline)) {
 		poll(fds, ARRAY_SIZE(fds), is_tracing_gpu(session) ? AGENT_POLL_MS : POLL_MS);
 		if (fds[0].revents || fds[1].revents)
 			return fds[0].revents;
@@ -309,17 +225,13 @@ bool session_trace(struct session *session, int wake_fd)
 			break;
 		follower_scan_if_due(&session->follower, now_ns);
 		tell_of_gpu(session);
-		note_wall_clock(session, now_ns);
-		merger_release(session->merger, now_ns - WATERMARK_LAG_NS);
-		results_tell_notes(&session->results, timeline_run(session->timeline));
+		pipeline_advance(&session->pipeline, now_ns - WATERMARK_LAG_NS);
 	}
 	return false;
 }
 
 int session_stop(struct session *session)
 {
-	const struct run *run = timeline_run(session->timeline);
-
 	if (session->follower.agents) {
 		agents_stop(session->follower.agents);
 		await_agents(session, AGENT_STOP_WAIT_NS);
@@ -332,30 +244,9 @@ int session_stop(struct session *session)
 	tracer_free(session->follower.tracer);
 	session->follower.uprobes = NULL;
 	session->follower.tracer = NULL;
-	merger_release(session->merger, end_ns);
-	take_event(session, &(struct event){ EVENT_WATERMARK, end_ns });
-	timeline_finish(session->timeline);
-	save_limit(session, end_ns);
-	results_tell_notes(&session->results, run);
 
-	int error = capture_close(session->capture);
+	int error = pipeline_close(&session->pipeline, end_ns);
 
-	error = results_close(&session->results, &run, 1) ?: error;
 	session_free(session);
 	return error;
-}
-
-int stop_signals_fd(void)
-{
-	struct sigaction hangup;
-	sigset_t signals;
-
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGINT);
-	sigaddset(&signals, SIGTERM);
-	/* A blocked signal is delivered even if it is ignored, which would undo nohup. */
-	if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
-		sigaddset(&signals, SIGHUP);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
-	return signalfd(-1, &signals, SFD_CLOEXEC);
 }

@@ -1,7 +1,7 @@
 /* The live pipeline: probes, sockets, merger, capture, timeline and results. Errors are logged. */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/pipeline.h"
 
 struct session;
 
@@ -20,6 +20,3 @@ void session_announce(struct session *session, const char *program);
 bool session_trace(struct session *session, int wake_fd);
 /* Unloads the probes, finishes the outputs and frees it. Returns the first error. */
 int session_stop(struct session *session);
-
-/* Blocks the signals that stop a trace, and returns a signalfd for them. */
-int stop_signals_fd(void);

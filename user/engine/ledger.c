@@ -20,6 +20,7 @@ static void *put_last(struct ledger *ledger, struct ledger_entry *entry)
 {
 	const char *name = (const char *)entry->data + entry->bytes;
 
+	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	HASH_ADD_KEYPTR(hh, ledger->entries, name, strlen(name), entry);
 	return entry->data;
 }

@@ -1,6 +1,7 @@
 #include "engine/options.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -66,4 +67,25 @@ bool yaml_is_true(const char *value)
 {
 	return value &&
 	       (tolower(*value) == 't' || tolower(*value) == 'y' || !strncasecmp(value, "on", 2));
+}
+
+static int64_t parallel_size(char *const *argv, const char *config, const char *kind)
+{
+	static const char *const forms[] = { "--%.1sp-size", "--%.1sp", "-%.1sp",
+					     "--%s-parallel-size" };
+	long size = 0;
+	char flag[32];
+
+	for (size_t i = 0; i < ARRAY_SIZE(forms) && size < 1; i++) {
+		snprintf(flag, sizeof(flag), forms[i], kind);
+		size = number_option(argv, flag[1] == '-' ? config : NULL, flag);
+	}
+	return MIN(MAX(size, 1), INT32_MAX);
+}
+
+struct parallel parallel_sizes(char *const *argv, const char *config)
+{
+	return (struct parallel){ parallel_size(argv, config, "tensor"),
+				  parallel_size(argv, config, "pipeline"),
+				  parallel_size(argv, config, "data") };
 }

@@ -1,7 +1,7 @@
 /* What a server's command line and its YAML file of options say. argv ends with NULL. */
 #pragma once
 
-#include "base/base.h"
+#include "capture/event.h"
 
 /* path may be NULL. */
 bool is_program(const char *path, const char *name);
@@ -17,3 +17,5 @@ const char *config_value(const char *config, const char *key);
 long number_option(char *const *argv, const char *config, const char *flag);
 /* value may be NULL. */
 bool yaml_is_true(const char *value);
+/* The sizes that a launcher was given, under any name that a known engine has for them. */
+struct parallel parallel_sizes(char *const *argv, const char *config);

@@ -24,18 +24,24 @@ static void put_text(FILE *file, const char *text)
 		fputc('"', file);
 }
 
+static char end_of(const struct output *output, size_t column)
+{
+	return column_at(output, column + 1) < FIELDS ? ',' : '\n';
+}
+
 static void put_header_once(struct output *output)
 {
 	if (output->written++)
 		return;
-	for (enum field field = 0; field < FIELDS; field++)
-		fprintf(output->file, "%s%c", fields[field].name, field + 1 < FIELDS ? ',' : '\n');
+	for (size_t i = 0; column_at(output, i) < FIELDS; i++)
+		fprintf(output->file, "%s%c", fields[column_at(output, i)].name, end_of(output, i));
 }
 
 static void put_record(struct output *output, const struct record *record)
 {
 	put_header_once(output);
-	for (enum field field = 0; field < FIELDS; field++) {
+	for (size_t i = 0; column_at(output, i) < FIELDS; i++) {
+		enum field field = column_at(output, i);
 		enum field_kind kind = fields[field].kind;
 
 		if (kind == KIND_NAMES)
@@ -44,7 +50,7 @@ static void put_record(struct output *output, const struct record *record)
 			put_text(output->file, record->text[field]);
 		else if (!record_is_null(record, field))
 			put_number(output->file, kind, record->number[field]);
-		fputc(field + 1 < FIELDS ? ',' : '\n', output->file);
+		fputc(end_of(output, i), output->file);
 	}
 }
 

@@ -1,68 +1,19 @@
 /* JSON lines, and one JSON document with the records, the runs and the summary. */
-#include <inttypes.h>
 #include <math.h>
 
 #include "analysis/kernels.h"
-#include "base/text.h"
-#include "output/output.h"
+#include "output/members.h"
 
 #define TOP_KERNELS 20
 
-static void put_text(FILE *file, const char *text)
+static void put_record(const struct output *output, const struct record *record)
 {
-	if (!text) {
-		fputs("null", file);
-		return;
-	}
-	fputc('"', file);
-	while (*text) {
-		uint32_t character = utf8_next(&text);
-		char bytes[4];
+	FILE *file = output->file;
 
-		if (character == '"' || character == '\\')
-			fputc('\\', file);
-		if (is_control(character))
-			fprintf(file, "\\u%04x", character);
-		else
-			fwrite(bytes, 1, utf8_put(bytes, character), file);
-	}
-	fputc('"', file);
-}
-
-/* before is the "{" or "," that precedes the member. */
-static void put_key(FILE *file, char before, const char *key)
-{
-	fputc(before, file);
-	put_text(file, key);
-	fputc(':', file);
-}
-
-static void text_member(FILE *file, char before, const char *key, const char *text)
-{
-	put_key(file, before, key);
-	put_text(file, text);
-}
-
-static void number_member(FILE *file, char before, const char *key, enum field_kind kind,
-			  int64_t number)
-{
-	const char *quote = kind == KIND_TIME ? "\"" : "";
-
-	put_key(file, before, key);
-	if (!known(number)) {
-		fputs("null", file);
-		return;
-	}
-	fputs(quote, file);
-	put_number(file, kind, number);
-	fputs(quote, file);
-}
-
-static void put_record(FILE *file, const struct record *record)
-{
-	for (enum field field = 0; field < FIELDS; field++) {
+	for (size_t i = 0; column_at(output, i) < FIELDS; i++) {
+		enum field field = column_at(output, i);
 		const struct field_info *info = &fields[field];
-		char before = field ? ',' : '{';
+		char before = i ? ',' : '{';
 
 		if (info->kind == KIND_TEXT) {
 			text_member(file, before, info->name, record->text[field]);
@@ -146,7 +97,32 @@ static void gpu_member(FILE *file, const struct gpu_usage *usage)
 	fputs("}}", file);
 }
 
-static void put_run(FILE *file, const struct run *run)
+static void put_setting(FILE *file, const struct run *run)
+{
+	const struct load *load = &run->load;
+
+	text_member(file, ',', "cpu_model", run->cpu_model);
+	number_member(file, ',', "cpus", KIND_COUNT, run->cpus);
+	text_member(file, ',', "gpu_model", run->gpu_model);
+	number_member(file, ',', "gpus", KIND_COUNT, run->gpus);
+	number_member(file, ',', "tensor_parallel", KIND_COUNT, run->parallel.tensor);
+	number_member(file, ',', "pipeline_parallel", KIND_COUNT, run->parallel.pipeline);
+	number_member(file, ',', "data_parallel", KIND_COUNT, run->parallel.data);
+	put_key(file, ',', "bench");
+	if (!run->is_bench) {
+		fputs("null", file);
+		return;
+	}
+	number_member(file, '{', "concurrency", KIND_COUNT, load->concurrency);
+	real_member(file, ',', "rate",
+		    load->mean_gap_ns > 0 ? NS_PER_S / (double)load->mean_gap_ns : NAN);
+	number_member(file, ',', "warmup", KIND_COUNT, load->warm_up);
+	number_member(file, ',', "shared_prefix_tokens", KIND_COUNT, load->shared_prefix_tokens);
+	number_member(file, ',', "seed", KIND_COUNT, load->seed);
+	fputc('}', file);
+}
+
+void json_put_run(FILE *file, const struct run *run)
 {
 	static const char *const schedulings[] = { "sync", "async", "deep" };
 	bool has_scheduling = run->scheduling >= 0 && run->scheduling <= SCHEDULING_DEEP;
@@ -171,39 +147,22 @@ static void put_run(FILE *file, const struct run *run)
 	fputs(",\"labels\":{", file);
 	for (size_t i = 0; i < run->label_count; i++) {
 		fputs(i ? "," : "", file);
-		put_text(file, run->labels[i].key);
+		put_string(file, run->labels[i].key);
 		fputc(':', file);
-		put_text(file, run->labels[i].value);
+		put_string(file, run->labels[i].value);
 	}
 	fputs("},\"warnings\":[", file);
 	for (enum note note = 0; note < NOTES; note++) {
 		if (notes_text(&run->notes, note, text)) {
 			fputs(separator, file);
-			put_text(file, text);
+			put_string(file, text);
 			separator = ",";
 		}
 	}
 	fputc(']', file);
 	gpu_member(file, &run->gpu);
+	put_setting(file, run);
 	fputc('}', file);
-}
-
-static void put_distribution(FILE *file, const struct distribution *distribution)
-{
-	char key[8];
-
-	number_member(file, '{', "count", KIND_COUNT, distribution->count);
-	number_member(file, ',', "estimates", KIND_COUNT, distribution->estimates);
-	for (size_t i = 0; i < PERCENTILES; i++) {
-		snprintf(key, sizeof(key), "p%d", percentiles[i]);
-		number_member(file, ',', key, KIND_DURATION, distribution->percentile_us[i]);
-	}
-	number_member(file, ',', "max", KIND_DURATION, distribution->max_us);
-	put_key(file, ',', "slowest_share");
-	if (isnan(distribution->slow_share))
-		fputs("null}", file);
-	else
-		fprintf(file, "%.4f}", distribution->slow_share);
 }
 
 static void population_member(FILE *file, const char *key, const struct population *population)
@@ -218,10 +177,53 @@ static void population_member(FILE *file, const char *key, const struct populati
 	number_member(file, ',', "slowest_count", KIND_COUNT, population->slow_count);
 	number_member(file, ',', "slowest_from_ms", KIND_DURATION, population->slow_from_us);
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
-		put_key(file, ',', fields[summary_field(row)].name);
-		put_distribution(file, &population->rows[row]);
+		distribution_member(file, fields[summary_field(row)].name, &population->rows[row]);
+		real_member(file, ',', "slowest_share", population->rows[row].slow_share);
+		fputc('}', file);
 	}
 	fputc('}', file);
+}
+
+static void extent_member(FILE *file, const char *key, const struct extent *extent)
+{
+	put_key(file, ',', key);
+	number_member(file, '{', "min", KIND_COUNT, extent->count ? extent->least : UNKNOWN);
+	real_member(file, ',', "mean", extent_mean(extent));
+	number_member(file, ',', "max", KIND_COUNT, extent->count ? extent->most : UNKNOWN);
+	fputc('}', file);
+}
+
+void json_put_workload(FILE *file, const struct workload *workload)
+{
+	fputs("{\"models\":[", file);
+	for (size_t i = 0; i < MAX_MODELS && workload->models[i]; i++) {
+		fputs(i ? "," : "", file);
+		put_string(file, workload->models[i]);
+	}
+	fputc(']', file);
+	extent_member(file, "prompt_tokens", &workload->prompts);
+	extent_member(file, "output_tokens", &workload->outputs);
+	real_member(file, ',', "cache_hit_share", workload_cache_hit_share(workload));
+	real_member(file, ',', "arrivals_per_s", workload_arrivals_per_s(workload));
+	real_member(file, ',', "mean_concurrency", workload_mean_in_flight(workload));
+	fputc('}', file);
+}
+
+static void put_sweep(FILE *file, const struct workload *workload)
+{
+	fputs(",\"sweep\":[", file);
+	for (size_t i = 0; i < workload->length_count; i++) {
+		const struct length *length = &workload->lengths[i];
+
+		fputs(i ? "," : "", file);
+		number_member(file, '{', "asked_prompt_tokens", KIND_COUNT, length->asked_tokens);
+		extent_member(file, "prompt_tokens", &length->prompts);
+		number_member(file, ',', "requests", KIND_COUNT, length->requests);
+		number_member(file, ',', "median_ttft_ms", KIND_DURATION, length->median_ttft_us);
+		real_member(file, ',', "growth", workload_growth(workload, i));
+		fputc('}', file);
+	}
+	fputc(']', file);
 }
 
 static void put_summary(FILE *file, const struct summary *summary)
@@ -238,32 +240,48 @@ static void put_summary(FILE *file, const struct summary *summary)
 		      summary->waiters ? summary->longest_wait_us : UNKNOWN);
 	population_member(file, "streamed", &summary->streamed);
 	population_member(file, "not_streamed", &summary->not_streamed);
+	population_member(file, "client", &summary->client);
+	put_key(file, ',', "workload");
+	json_put_workload(file, summary_workload(summary));
+	put_sweep(file, &summary->workloads[SIDE_CLIENT]);
 	fputc('}', file);
 }
 
 static void document_record(struct output *output, const struct record *record)
 {
 	fputs(output->written++ ? ",\n" : "{\"requests\":[\n", output->file);
-	put_record(output->file, record);
+	put_record(output, record);
+}
+
+void json_end_records(const struct output *output)
+{
+	fputs(output->written ? "\n]" : "{\"requests\":[]", output->file);
+}
+
+void json_put_runs(FILE *file, const struct totals *totals)
+{
+	fputs(",\n\"runs\":[", file);
+	for (size_t i = 0; i < totals->run_count; i++) {
+		fputs(i ? ",\n" : "", file);
+		json_put_run(file, totals->runs[i]);
+	}
+	fputc(']', file);
 }
 
 static void document_end(struct output *output, const struct totals *totals)
 {
 	FILE *file = output->file;
 
-	fputs(output->written ? "\n],\n\"runs\":[" : "{\"requests\":[],\n\"runs\":[", file);
-	for (size_t i = 0; i < totals->run_count; i++) {
-		fputs(i ? ",\n" : "", file);
-		put_run(file, totals->runs[i]);
-	}
-	fputs("],\n\"summary\":", file);
+	json_end_records(output);
+	json_put_runs(file, totals);
+	fputs(",\n\"summary\":", file);
 	put_summary(file, totals->summary);
 	fputs("}\n", file);
 }
 
 static void line_record(struct output *output, const struct record *record)
 {
-	put_record(output->file, record);
+	put_record(output, record);
 	fputc('\n', output->file);
 }
 

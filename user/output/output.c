@@ -1,6 +1,7 @@
 #include "output/output.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -24,7 +25,8 @@ void put_number(FILE *file, enum field_kind kind, int64_t number)
 	char time[TIME_TEXT_BYTES];
 
 	if (kind == KIND_DURATION)
-		fprintf(file, "%" PRId64 ".%03d", number / 1000, (int)(MAX(number, 0) % 1000));
+		fprintf(file, "%s%lld.%03lld", number < 0 ? "-" : "", llabs(number / 1000),
+			llabs(number % 1000));
 	else if (kind == KIND_FLAG)
 		fputs(number ? "true" : "false", file);
 	else if (kind == KIND_TIME)
@@ -57,8 +59,10 @@ char *describe_server(char *to, size_t capacity, const struct run *run)
 	if (known(run->port))
 		snprintf(port, sizeof(port), "port %" PRId64, run->port);
 	snprintf(text, sizeof(text), "%s%s%.40s (pid %" PRId64 ", %s, %" PRId64 " process%s%s)",
-		 engine ? engine->title : "an HTTP server", run->engine_version ? " " : "",
-		 run->engine_version ?: "", run->pid, port, run->processes,
-		 run->processes == 1 ? "" : "es", scheduling);
+		 engine		  ? engine->title :
+		 known(run->port) ? "an HTTP server" :
+				    "a process",
+		 run->engine_version ? " " : "", run->engine_version ?: "", run->pid, port,
+		 run->processes, run->processes == 1 ? "" : "es", scheduling);
 	return text_for_terminal(to, capacity, text);
 }

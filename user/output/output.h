@@ -5,16 +5,19 @@
 
 #include "analysis/summary.h"
 
+#define COLUMNS 100
+#define CELL_BYTES 24
 #define SLOWEST_ROWS 5
 #define TABLE_ROW_BYTES 320
 
 enum listing { LIST_NONE, LIST_SLOWEST, LIST_ALL };
 
-/* Set the first three, and leave the rest zero. */
+/* Set the first three and perhaps the columns, and leave the rest zero. */
 struct output {
 	FILE *file;
 	bool colour;
-	enum listing listing; /* only the table tells the slowest from all */
+	enum listing listing;	   /* only the table tells the slowest from all */
+	const enum field *columns; /* up to FIELDS; NULL for those of a request */
 
 	int64_t written;
 	size_t slowest_count;
@@ -55,6 +58,12 @@ static inline const char *style(const struct output *output, const char *code)
 	return output->colour ? code : "";
 }
 
+/* FIELDS past the last. */
+static inline enum field column_at(const struct output *output, size_t index)
+{
+	return output->columns ? output->columns[index] : index < REQUEST_FIELDS ? index : FIELDS;
+}
+
 static inline const char *plural(int64_t count)
 {
 	return count == 1 ? "" : "s";
@@ -63,3 +72,15 @@ static inline const char *plural(int64_t count)
 /* The part of the table that follows the records. */
 void table_summary(const struct output *output, const struct totals *totals);
 void table_gpu(const struct output *output, const struct gpu_usage *usage);
+void table_client(const struct output *output, const struct summary *summary);
+/* The start of a row: its label, and its percentiles. */
+void put_figures(FILE *file, const char *label, const struct distribution *distribution);
+/* The end of TPOT's. */
+void put_pace(FILE *file, const struct distribution *tpot);
+/* From "socket_wait_ms" to "socket wait". An indented part does not repeat its component. */
+const char *label_of(char to[32], enum field field, bool indent);
+/* The two lines that say what was traced, and when. */
+void table_run(FILE *file, const struct run *run);
+/* These give "-" for what is unknown. */
+const char *count_cell(char cell[CELL_BYTES], int64_t count);
+const char *time_cell(char cell[CELL_BYTES], int64_t us);

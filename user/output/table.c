@@ -6,7 +6,6 @@
 #include "output/output.h"
 
 #define ROW_FORMAT "%-12.12s %6s %4s %7s %7s %8s %7s %6s %7s %7s  %s"
-#define CELL_BYTES 24
 
 static void put_header(const struct output *output)
 {
@@ -15,13 +14,13 @@ static void put_header(const struct output *output)
 		"TTFT ms", "outcome", style(output, "\033[0m"));
 }
 
-static const char *count_cell(char cell[CELL_BYTES], int64_t count)
+const char *count_cell(char cell[CELL_BYTES], int64_t count)
 {
 	snprintf(cell, CELL_BYTES, "%" PRId64, count);
 	return known(count) ? cell : "-";
 }
 
-static const char *time_cell(char cell[CELL_BYTES], int64_t us)
+const char *time_cell(char cell[CELL_BYTES], int64_t us)
 {
 	snprintf(cell, CELL_BYTES, "%.1f", (double)us / 1000);
 	return known(us) ? cell : "-";
@@ -40,7 +39,9 @@ static void format_row(char row[TABLE_ROW_BYTES], const struct record *record)
 			 (double)number[F_WAITED] / 1000);
 	else
 		snprintf(outcome, sizeof(outcome), "%s%s", record->text[F_OUTCOME],
-			 number[F_STREAM] ? "" : ", not streamed");
+			 !number[F_STREAM]	     ? ", not streamed" :
+			 record->side == SIDE_CLIENT ? ", client" :
+						       "");
 	snprintf(row, TABLE_ROW_BYTES, ROW_FORMAT,
 		 format_time(time, number[F_START_TIME]) + strlen("2026-01-31T"),
 		 count_cell(cells[0], number[F_PROMPT_TOKENS]),

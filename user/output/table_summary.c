@@ -5,9 +5,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "output/output.h"
+#include "output/conditions.h"
 
-#define COLUMNS 100
 #define BAR_WIDTH 25
 #define LABEL_FORMAT "%-16s"
 /* The network's parts are shown once it has taken this long. */
@@ -33,13 +32,15 @@ static double ms(int64_t us)
 	return (double)us / 1000;
 }
 
-static void put_run(FILE *file, const struct run *run)
+void table_run(FILE *file, const struct run *run)
 {
 	char server[256], safe[256], time[TIME_TEXT_BYTES];
 
-	if (!known(run->pid))
+	if (!known(run->pid) && !run->is_bench)
 		return;
-	fprintf(file, "%s on %s\n", describe_server(server, sizeof(server), run),
+	snprintf(server, sizeof(server), "ttft bench (seed %" PRId64 ")", run->load.seed);
+	fprintf(file, "%s on %s\n",
+		run->is_bench ? server : describe_server(server, sizeof(server), run),
 		text_for_terminal(safe, sizeof(safe), run->host ?: "an unknown host"));
 	format_time(time, run->start_unix_ns);
 	fprintf(file, "%.1f s from %.10s %.8s UTC", (double)run->duration_ns / NS_PER_S, time,
@@ -56,16 +57,21 @@ static void put_counts(FILE *file, const struct totals *totals)
 	static const char *const names[OUTCOMES] = { "ok",	  "with no token", "failed",
 						     "abandoned", "unfinished",	   "lost" };
 	const struct summary *summary = totals->summary;
+	int64_t sent = summary->workloads[SIDE_CLIENT].starts_us.count;
 	int64_t lost = 0, late = 0, over_limit = 0;
 	const char *separator = ": ";
 
 	for (size_t i = 0; i < totals->run_count; i++) {
-		put_run(file, totals->runs[i]);
+		table_run(file, totals->runs[i]);
 		lost += totals->runs[i]->events_lost;
 		late += totals->runs[i]->events_late;
 		over_limit += totals->runs[i]->over_limit;
 	}
+	if (summary->requests)
+		table_conditions(file, totals);
 	fprintf(file, "%" PRId64 " request%s", summary->requests, plural(summary->requests));
+	if (sent && sent < summary->requests)
+		fprintf(file, ", of which it sent %" PRId64 " itself", sent);
 	for (size_t i = 0; i < OUTCOMES; i++) {
 		if (summary->outcomes[i]) {
 			fprintf(file, "%s%" PRId64 " %s", separator, summary->outcomes[i],
@@ -94,7 +100,7 @@ static bool is_shown(const struct population *population, size_t row)
 	       population->rows[0].percentile_us[PERCENTILES - 1] >= NOTABLE_US;
 }
 
-static void put_figures(FILE *file, const char *label, const struct distribution *distribution)
+void put_figures(FILE *file, const char *label, const struct distribution *distribution)
 {
 	char marked[32];
 
@@ -108,8 +114,14 @@ static void put_figures(FILE *file, const char *label, const struct distribution
 	}
 }
 
-/* From "socket_wait_ms" to "socket wait". An indented part does not repeat its component. */
-static const char *label_of(char to[32], enum field field, bool indent)
+void put_pace(FILE *file, const struct distribution *tpot)
+{
+	if (tpot->percentile_us[0] > 0)
+		fprintf(file, "   %.1f tokens/s a request at p50",
+			1000 / ms(tpot->percentile_us[0]));
+}
+
+const char *label_of(char to[32], enum field field, bool indent)
 {
 	const char *name = fields[field].name;
 
@@ -237,12 +249,10 @@ static void put_population(const struct output *output, const struct population 
 	fprintf(file, "%s\n", style(output, "\033[0m"));
 	if (tpot->count) {
 		put_figures(file, "TPOT", tpot);
-		if (tpot->percentile_us[0] > 0)
-			fprintf(file, "   %.1f tokens/s a request at p50",
-				1000 / ms(tpot->percentile_us[0]));
+		put_pace(file, tpot);
 		fputc('\n', file);
 	}
-	for (size_t row = ROW_GPU_PREFILL; row < SUMMARY_ROWS; row++) {
+	for (size_t row = ROW_GPU_PREFILL; row <= ROW_GPU_DECODE; row++) {
 		if (!population->rows[row].count)
 			continue;
 		put_figures(file, label_of(title, summary_field(row), false),
@@ -267,6 +277,7 @@ void table_summary(const struct output *output, const struct totals *totals)
 	put_counts(file, totals);
 	put_population(output, &summary->streamed, "streamed");
 	put_population(output, &summary->not_streamed, "not streamed");
+	table_client(output, summary);
 	if (summary->waiters || summary->untimed)
 		fputc('\n', file);
 	if (summary->waiters)

@@ -43,7 +43,7 @@ void follower_describe(const struct follower *follower, int64_t time_ns)
 			       .server = { target->engine ? target->engine->name : NULL,
 					   target->version, target->port,
 					   (int64_t)target_size(target), target->scheduling,
-					   target->clock_offset_ns } };
+					   target->clock_offset_ns, target->parallel } };
 
 	event_send(&follower->sink, &event);
 }

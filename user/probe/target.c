@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "engine/options.h"
 #include "probe/procfs.h"
 
 enum process_role target_role_of(int pid, const struct engine **found)
@@ -122,6 +123,8 @@ static void describe_engine(struct target *target)
 	int64_t port = engine->port ? engine->port(argv) : UNKNOWN;
 
 	target->scheduling = engine->scheduling(argv, config, target->version);
+	if (engine->role(argv) == ROLE_LAUNCHER && (config || !config_path))
+		target->parallel = parallel_sizes(argv, config);
 	if (known(port))
 		target->port = procfs_listens_on(launcher, (int)port) ? port : UNKNOWN;
 	free(config);
@@ -135,6 +138,7 @@ void target_scan(struct target *target)
 	procfs_list(&list);
 	target->members.size = target->ports.size = 0;
 	target->port = target->scheduling = UNKNOWN;
+	target->parallel = (struct parallel){ UNKNOWN, UNKNOWN, UNKNOWN };
 	add_member(target, target->root, NULL);
 	for (size_t i = 0; i < target_size(target) && i < MAX_PROCESSES; i++)
 		FOR_EACH_ITEM (const struct process, process, &list)

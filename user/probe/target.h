@@ -19,6 +19,7 @@ struct target {
 	const struct engine *engine; /* NULL for a plain HTTP server */
 	char *version;
 	int64_t scheduling;
+	struct parallel parallel;
 	int64_t port; /* the one to show */
 	int64_t clock_offset_ns;
 	struct buffer members; /* struct member: root, its descendants, and its link's peer */

@@ -197,6 +197,7 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 		struct process_state state = {};
 
 		bpf_map_lookup_elem(tracer->processes, &member->pid, &state);
+		state.is_engine = member->role;
 		state.front_end = member->role && member->role != ROLE_BACK_END;
 		/* One with no role becomes a front end in the kernel, by reading a request. */
 		bpf_map_update_elem(tracer->processes, &member->pid, &state,

@@ -243,7 +243,7 @@ void request_join(struct request *request, struct jobs *jobs, const struct reque
 {
 	struct front_end *front_end = request->front_end;
 
-	if (request->group || !known(request->read_ns) ||
+	if (request->group || request->is_client || !known(request->read_ns) ||
 	    (front_end->engine && !front_end->engine->key_of_response))
 		return;
 

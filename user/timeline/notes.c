@@ -86,6 +86,14 @@ static const char *const messages[NOTES] = {
 	[NOTE_PROBE_WRONG] =
 		NO_ENGINE "what the probes read and the server's replies do not agree; "
 			  "please report its version",
+	[NOTE_BENCH_BUSY] =
+		"ttft bench could not keep up, so some of these times are its own; give it a core to itself, or share the load among several",
+	[NOTE_BENCH_UNCOUNTED] =
+		"the server gives no count of a prompt's tokens, so a word is taken for a token; turn on its usage, or give --prompts",
+	[NOTE_BENCH_PROXY] =
+		"the requests go through the proxy that the environment names, so these times are its too; set no_proxy to leave it out",
+	[NOTE_CLIENT_TLS] =
+		"the client uses TLS, which ttft cannot read; point it at a plain port, or use 'ttft bench'",
 	[NOTE_PROBE_NO_PEER] = NO_ENGINE
 	"no worker that ttft can see has a TCP link to the server; run ttft as root beside the workers, and use the default orchestrator",
 };
@@ -112,7 +120,7 @@ void notes_take(struct notes *notes, const struct event *event)
 
 const char *notes_text(const struct notes *notes, enum note note, char text[NOTE_TEXT_BYTES])
 {
-	if (!(notes->seen >> note & 1))
+	if (!notes_has(notes, note))
 		return NULL;
 	snprintf(text, NOTE_TEXT_BYTES, messages[note], notes->subjects[note]);
 	return text;

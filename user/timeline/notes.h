@@ -14,5 +14,11 @@ struct notes {
 void notes_add(struct notes *notes, enum note note);
 /* Takes an EVENT_NOTE. */
 void notes_take(struct notes *notes, const struct event *event);
+
+static inline bool notes_has(const struct notes *notes, enum note note)
+{
+	return notes->seen >> note & 1;
+}
+
 /* NULL if it has not been seen. */
 const char *notes_text(const struct notes *notes, enum note note, char text[NOTE_TEXT_BYTES]);

@@ -3,7 +3,8 @@
 #include <string.h>
 
 #define AS_FIELD_INFO(id, name, kind) { name, KIND_##kind },
-const struct field_info fields[FIELDS] = { RECORD_FIELDS(AS_FIELD_INFO) };
+const struct field_info fields[FIELDS] = { RECORD_FIELDS(AS_FIELD_INFO)
+						   PAIR_FIELDS(AS_FIELD_INFO) };
 
 /* clang-format off */
 const struct split_row split_rows[SPLIT_ROWS] = {

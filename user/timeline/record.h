@@ -77,10 +77,22 @@ enum field_kind {
 	X(CLIENT_DELAY, "client_delay_ms", DURATION) \
 	X(ESTIMATED, "estimated", NAMES) \
 	X(EVENTS_LOST, "events_lost", FLAG) \
-	X(JOIN, "join", TEXT)
+	X(JOIN, "join", TEXT) \
+	X(PLANNED_TTFT, "planned_ttft_ms", DURATION) \
+	X(ASKED_PROMPT_TOKENS, "asked_prompt_tokens", COUNT)
+
+/* Those that only the records of ttft compare have. */
+#define PAIR_FIELDS(X) \
+	X(CLIENT_ID, "client_id", TEXT) \
+	X(SERVER_ID, "server_id", TEXT) \
+	X(MATCH, "match", TEXT) \
+	X(CLIENT_TTFT, "client_ttft_ms", DURATION) \
+	X(GAP, "gap_ms", DURATION) \
+	X(BETWEEN, "between_ms", DURATION)
 
 #define AS_FIELD_ID(id, name, kind) F_##id,
-enum field { RECORD_FIELDS(AS_FIELD_ID) FIELDS };
+enum field { RECORD_FIELDS(AS_FIELD_ID) PAIR_FIELDS(AS_FIELD_ID) FIELDS };
+#define REQUEST_FIELDS F_CLIENT_ID
 
 struct field_info {
 	const char *name;
@@ -110,11 +122,14 @@ enum outcome {
 
 extern const char *const outcome_names[OUTCOMES];
 
+enum side { SIDE_SERVER, SIDE_CLIENT, SIDES };
+
 struct record {
 	int64_t number[FIELDS];
 	const char *text[FIELDS];
 	bool estimated[FIELDS];
 	enum outcome outcome;
+	enum side side;
 };
 
 /* Makes every field null. */

@@ -18,6 +18,7 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 		.header_id = xstrdup(event->request.request_id),
 		.trace_id = xstrdup(event->request.trace_id),
 		.tcp = event->request.tcp == 1,
+		.is_client = event->request.is_client == 1,
 		.seen_ns = event->time_ns,
 		.first_read_ns = event->request.first_read_ns,
 		.arrived_ns = event->request.arrived_ns,
@@ -30,6 +31,8 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 	request->transmitted_ns = request->rtt_ns = request->left_ns = request->ended_ns = UNKNOWN;
 	request->choice = request->max_gap_ns = request->choice_finished_ns = UNKNOWN;
 	request->cohort = request->thread = request->prompt_ns = UNKNOWN;
+	request->planned_ns = request->dns_ns = request->connect_ns = request->tls_ns = UNKNOWN;
+	request->asked_prompt_tokens = UNKNOWN;
 	return request;
 }
 
@@ -112,7 +115,7 @@ static void take_chunk(struct request *request, const struct event *event, struc
 	if (is_first) {
 		request->written_ns = now_ns;
 		request->choice = event->chunk.choice;
-		request->awaits_transmit = true;
+		request->awaits_transmit = !request->is_client;
 		request_join(request, jobs, all, false);
 	}
 	if (event->chunk.content == CONTENT_ANSWER && !known(request->first_answer_ns))
@@ -185,7 +188,7 @@ void request_take(struct request *request, const struct event *event, struct job
 		replace_string(&request->model, event->read.model);
 		replace_string(&request->body_id, event->read.request_id);
 		request->cohort = request->front_end->cohort;
-		request->front_end->unsubmitted++;
+		request->front_end->unsubmitted += !request->is_client;
 		break;
 	case EVENT_REPLY:
 		request->status = event->reply.status;
@@ -226,6 +229,16 @@ void request_take(struct request *request, const struct event *event, struct job
 		    !known(request->ended_ns))
 			request->left_ns =
 				known(event->left.left_ns) ? event->left.left_ns : event->time_ns;
+		break;
+	case EVENT_SET_UP:
+		request->planned_ns = event->set_up.planned_ns;
+		request->dns_ns = event->set_up.dns_ns;
+		request->connect_ns = event->set_up.connect_ns;
+		request->tls_ns = event->set_up.tls_ns;
+		request->asked_prompt_tokens = event->set_up.asked_prompt_tokens;
+		break;
+	case EVENT_STALLED:
+		request->was_stalled |= !known(request->written_ns);
 		break;
 	case EVENT_END:
 		request->ended_ns = event->time_ns;

@@ -10,7 +10,7 @@ struct request {
 	int64_t exchange;
 	struct front_end *front_end;
 	char *peer, *path, *header_id, *body_id, *trace_id, *response_id, *model, *finish_reason;
-	bool tcp;
+	bool tcp, is_client, was_stalled;
 	int64_t thread, stream, bytes, status;
 	int64_t prompt_tokens, cached_tokens, output_tokens,
 		prompt_ns; /* by the reply's own count */
@@ -24,6 +24,9 @@ struct request {
 	/* Of the choice that was written first. */
 	int64_t choice, chunks, last_chunk_ns, max_gap_ns, choice_finished_ns;
 	int64_t all_chunks;
+
+	/* From ttft bench. */
+	int64_t planned_ns, dns_ns, connect_ns, tls_ns, asked_prompt_tokens;
 
 	int64_t cohort, link_losses;
 	struct group *group;

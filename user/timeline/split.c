@@ -395,6 +395,29 @@ static void fill_description(const struct split *split)
 				request->link_losses != request->front_end->link_losses;
 }
 
+/* A client sees nothing of what lies between its first byte and the token's arrival. */
+static void fill_client(const struct split *split)
+{
+	const struct request *request = split->request;
+	int64_t *number = split->record->number, set_up = UNKNOWN;
+
+	number[F_TTFT] = number[F_UNATTRIBUTED] =
+		span(split->marks[ARRIVED], split->marks[WRITTEN]);
+	if (known(number[F_TTFT]))
+		number[F_CLIENT_DELAY] =
+			MIN(span(to_us(request->transmitted_ns), split->marks[WRITTEN]),
+			    number[F_TTFT]);
+	split->record->estimated[F_TTFT] = split->record->estimated[F_PLANNED_TTFT] =
+		request->was_stalled;
+	number[F_ASKED_PROMPT_TOKENS] = request->asked_prompt_tokens;
+	add(&set_up, number[F_DNS] = span(0, to_us(request->dns_ns)));
+	add(&set_up, number[F_CONNECT] = span(0, to_us(request->connect_ns)));
+	add(&set_up, number[F_TLS] = span(0, to_us(request->tls_ns)));
+	number[F_BACKLOG] =
+		span(MAX(set_up, 0), span(to_us(request->planned_ns), split->marks[ARRIVED]));
+	number[F_PLANNED_TTFT] = span(to_us(request->planned_ns), split->marks[WRITTEN]);
+}
+
 void request_split(const struct request *request, struct jobs *jobs, int64_t now_ns,
 		   struct record *record)
 {
@@ -422,9 +445,13 @@ void request_split(const struct request *request, struct jobs *jobs, int64_t now
 
 	put_in_order(split.marks, last);
 	fill_description(&split);
-	fill_parts(&split);
-	fill_gpu(&split);
-	fill_ttft(&split, last);
+	if (request->is_client) {
+		fill_client(&split);
+	} else {
+		fill_parts(&split);
+		fill_gpu(&split);
+		fill_ttft(&split, last);
+	}
 	fill_waits(&split, now_ns);
 	fill_counts(&split);
 	fill_pace(&split);

@@ -42,6 +42,9 @@ struct timeline *timeline_new(record_handler *handler, void *context)
 	timeline->limit = INT64_MAX;
 	timeline->start_ns = timeline->wall_offset_ns = timeline->jobs.steps.scheduling = UNKNOWN;
 	run->pid = run->port = run->processes = run->scheduling = run->start_unix_ns = UNKNOWN;
+	run->cpus = run->gpus = UNKNOWN;
+	run->parallel = (struct parallel){ UNKNOWN, UNKNOWN, UNKNOWN };
+	run->load = (struct load){ UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN };
 	return timeline;
 }
 
@@ -61,8 +64,9 @@ void timeline_free(struct timeline *timeline)
 		return;
 
 	struct run *run = &timeline->run;
-	char *const strings[] = { run->ttft_version, run->host,	  run->kernel,
-				  run->probes,	     run->engine, run->engine_version };
+	char *const strings[] = { run->ttft_version, run->host,	    run->kernel,
+				  run->probes,	     run->engine,   run->engine_version,
+				  run->cpu_model,    run->gpu_model };
 
 	while (timeline->open)
 		drop_request(timeline, timeline->open);
@@ -114,9 +118,11 @@ static void finalise(struct timeline *timeline, struct request *request)
 	request_check_probes(request);
 	request_split(request, &timeline->jobs, timeline->now_ns, &record);
 	record.text[F_ID] = id;
-	record.text[F_SIDE] = "server";
+	record.side = request->is_client ? SIDE_CLIENT : SIDE_SERVER;
+	record.text[F_SIDE] = request->is_client ? "client" : "server";
 	record.text[F_HOST] = timeline->run.host;
-	record.text[F_ENGINE] = engine ? engine->name : timeline->run.engine;
+	if (!request->is_client)
+		record.text[F_ENGINE] = engine ? engine->name : timeline->run.engine;
 	record.estimated[F_START_TIME] =
 		!known(request->arrived_ns) && known(timeline->wall_offset_ns);
 	if (known(timeline->wall_offset_ns))
@@ -170,7 +176,7 @@ static void open_request(struct timeline *timeline, const struct event *event)
 		timeline->jobs.over_limit++;
 		return;
 	}
-	front_end->serves = true;
+	front_end->serves |= event->request.is_client != 1;
 	if (HASH_COUNT(timeline->open) == MAX_OPEN_REQUESTS) {
 		timeline->jobs.over_limit++;
 		if (!known(timeline->open->ending))
@@ -226,6 +232,10 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 		replace_string(&run->host, event->run.host);
 		replace_string(&run->kernel, event->run.kernel);
 		replace_string(&run->probes, event->run.probes);
+		replace_string(&run->cpu_model, event->run.cpu_model);
+		replace_string(&run->gpu_model, event->run.gpu_model);
+		run->cpus = event->run.cpus;
+		run->gpus = event->run.gpus;
 		timeline->run_id = hash_run(event);
 		break;
 	case EVENT_LABEL:
@@ -246,6 +256,7 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 		if (!timeline->port_is_sure)
 			run->port = event->server.port;
 		run->processes = event->server.processes;
+		run->parallel = event->server.parallel;
 		run->scheduling = timeline->jobs.steps.scheduling = event->server.scheduling;
 		if (known(event->server.clock_offset_ns))
 			timeline->jobs.steps.clock_offset_ns = event->server.clock_offset_ns;
@@ -258,6 +269,10 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 		break;
 	case EVENT_NOTE:
 		notes_take(&run->notes, event);
+		break;
+	case EVENT_LOAD:
+		run->is_bench = true;
+		run->load = event->load;
 		break;
 	case EVENT_LIMIT:
 		timeline->limit = event->limit.records;

@@ -16,6 +16,11 @@
 struct run {
 	char *ttft_version, *host, *kernel, *probes, *engine, *engine_version;
 	int64_t pid, port, processes, scheduling;
+	char *cpu_model, *gpu_model;
+	int64_t cpus, gpus;
+	struct parallel parallel;
+	bool is_bench;
+	struct load load;
 	int64_t start_unix_ns, duration_ns;
 	int64_t events_lost;
 	int64_t events_late; /* came after their request's record was final */

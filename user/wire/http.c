@@ -198,6 +198,15 @@ static void on_reply_event(void *context, const struct event *event)
 		return;
 	}
 
+	if (http->socket->is_client) {
+		const struct arrival *arrival =
+			arrivals_find(&http->socket->arrivals, offset_of(http, http->span_end) - 1);
+
+		send_transmitted(http, exchange->number, arrival ? arrival->time_ns : UNKNOWN,
+				 UNKNOWN);
+		return;
+	}
+
 	struct held_token token = {
 		.exchange = exchange->number,
 		.rtt_ns = record->rtt_us ? record->rtt_us * NS_PER_US : UNKNOWN,
@@ -245,12 +254,14 @@ static void begin_generation(struct http *http, struct exchange *exchange, const
 	event.request.request_id = head_value(&http->in.head, HEADER_REQUEST_ID);
 	event.request.trace_id = head_trace_id(&http->in.head, trace_id);
 	event.request.tcp = socket->tcp;
-	event.request.port = socket->port ?: UNKNOWN;
-	event.request.arrived_ns = http->first_arrival.time_ns;
+	event.request.port = socket->port && !socket->is_client ? socket->port : UNKNOWN;
+	event.request.is_client = socket->is_client;
+	event.request.arrived_ns =
+		socket->is_client ? http->in.began_ns : http->first_arrival.time_ns;
 	event.request.first_read_ns = http->in.began_ns;
 	send_event(http, exchange->number, event);
 	/* It left while the request lay unread. This is dated now, to follow the request. */
-	if (known(socket->left_ns))
+	if (known(socket->left_ns) && !socket->is_client)
 		send_event(http, exchange->number,
 			   (struct event){ EVENT_LEFT, .left = { socket->left_ns } });
 	http->reading = exchange;
@@ -296,10 +307,14 @@ static int on_request_end(llhttp_t *parser)
 	return HPE_PAUSED;
 }
 
+static const struct arrival *request_arrival(const struct http *http, uint32_t offset)
+{
+	return http->socket->is_client ? NULL : arrivals_find(&http->socket->arrivals, offset);
+}
+
 static void finish_request(struct http *http, const char *end)
 {
-	const struct arrival *last =
-		arrivals_find(&http->socket->arrivals, offset_of(http, end) - 1);
+	const struct arrival *last = request_arrival(http, offset_of(http, end) - 1);
 	struct exchange *exchange = http->reading;
 
 	http->between_requests = true;
@@ -465,8 +480,7 @@ static int feed_requests(struct http *http, const char *at, const char *end)
 				continue;
 			}
 
-			const struct arrival *first =
-				arrivals_find(&http->socket->arrivals, offset_of(http, at));
+			const struct arrival *first = request_arrival(http, offset_of(http, at));
 
 			http->first_arrival =
 				first ? *first : (struct arrival){ .time_ns = UNKNOWN };
@@ -507,8 +521,9 @@ int http_feed(struct http *http, const struct socket_record *record, const char 
 	http->record = record;
 	http->data = data;
 
-	int error = record->kind == RECORD_READ ? feed_requests(http, data, data + record->length) :
-						  feed_replies(http, data, record->length);
+	int error = (record->kind == RECORD_WRITE) == http->socket->is_client ?
+			    feed_requests(http, data, data + record->length) :
+			    feed_replies(http, data, record->length);
 
 	http->record = NULL;
 	return error;
@@ -531,19 +546,26 @@ void http_transmitted(struct http *http, const struct socket_record *record)
 	}
 }
 
-void http_peer_left(struct http *http)
+static void send_left(struct http *http, int64_t left_ns)
 {
-	int64_t left_ns = http->socket->left_ns;
-
 	for (struct exchange *exchange = http->queue; exchange; exchange = exchange->next)
 		send_event(http, exchange->number,
 			   (struct event){ EVENT_LEFT, MAX(http->now_ns, left_ns),
 					   .left = { left_ns } });
 }
 
+/* A client may have yet to read what its server sent before closing. */
+void http_peer_left(struct http *http)
+{
+	if (!http->socket->is_client)
+		send_left(http, http->socket->left_ns);
+}
+
 void http_shut(struct http *http, int64_t time_ns)
 {
 	advance(http, time_ns);
+	if (http->socket->is_client && !known(http->socket->left_ns))
+		send_left(http, time_ns);
 	llhttp_finish(&http->out.parser);
 	/* A reply that was cut must not run on into what is fed later. */
 	llhttp_reset(&http->out.parser);

@@ -1,4 +1,4 @@
-/* The server's side of one HTTP/1 connection: from its bytes to the events of its exchanges. */
+/* One side of an HTTP/1 connection: from its bytes to the events of its exchanges. */
 #pragma once
 
 #include "bpf/records.h"
@@ -13,10 +13,10 @@ struct http_socket {
 	struct event_sink sink;
 	int64_t *last_exchange; /* numbers the exchanges of all connections */
 	char peer[64];
-	bool tcp;
+	bool tcp, is_client;
 	int64_t port; /* the server's, or 0 */
 	struct arrivals arrivals;
-	int64_t left_ns; /* when the client left, or UNKNOWN */
+	int64_t left_ns; /* when the peer left, or UNKNOWN */
 };
 
 struct http;
@@ -24,7 +24,7 @@ struct http;
 /* True if the bytes could be the start of a request. */
 bool http_starts_request(const char *data, size_t size);
 
-/* Made at the start of a request. Written bytes are passed over until a reply starts. */
+/* Made at the start of a request. The other way, bytes are passed over until a reply starts. */
 struct http *http_new(struct http_socket *socket);
 /* Ends the open exchanges in that way. */
 void http_close(struct http *http, enum ending ending, int64_t time_ns);
@@ -39,5 +39,5 @@ int http_feed(struct http *http, const struct socket_record *record, const char 
 void http_transmitted(struct http *http, const struct socket_record *record);
 /* Call after setting left_ns. */
 void http_peer_left(struct http *http);
-/* The server has closed its side, which ends any reply. */
+/* This side has been closed, which ends any reply. */
 void http_shut(struct http *http, int64_t time_ns);

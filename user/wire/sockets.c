@@ -15,6 +15,7 @@
 #define UNREAD_LINGERS 300
 
 #define TLS_HANDSHAKE "\x16\x03"
+#define TLS_DATA "\x17\x03"
 #define HTTP2_PREFACE "PRI * HTTP/2"
 #define ZMTP_SIGNATURE "\xff"
 
@@ -211,8 +212,14 @@ static void take_other(struct sockets *sockets, struct socket *socket,
 		mute(sockets, socket, time_ns);
 		return;
 	}
+	if (socket->base.is_client && !socket->was_http) {
+		if (begins(data, record->length, TLS_HANDSHAKE) ||
+		    begins(data, record->length, TLS_DATA))
+			note(sockets, NOTE_CLIENT_TLS, time_ns);
+		mute(sockets, socket, time_ns);
+	}
 	/* What a client sends must never pass for the engine's word. */
-	if (socket->was_http)
+	if (socket->was_http || socket->base.is_client)
 		return;
 	if (!socket->link)
 		socket->link =
@@ -238,7 +245,8 @@ static void take_bytes(struct sockets *sockets, struct socket *socket, struct so
 	}
 	socket->offset_known[write] = true;
 	socket->next_offset[write] = record.offset + record.length;
-	if (!socket->http && !socket->is_link && !write &&
+	socket->base.is_client |= record.flags & FLAG_CLIENT;
+	if (!socket->http && !socket->is_link && write == socket->base.is_client &&
 	    http_starts_request(data, record.length)) {
 		socket->http = http_new(&socket->base);
 		socket->was_http |= socket->unread || record.length >= strlen("POST /");
@@ -293,6 +301,11 @@ void sockets_take(struct sockets *sockets, const struct socket_record *record, c
 		break;
 	case RECORD_SHUT:
 		if (socket->http)
+			http_shut(socket->http, time_ns);
+		break;
+	case RECORD_CLOSED:
+		/* Closing with bytes unread sends a reset, and goes straight to this. */
+		if (socket->http && socket->base.is_client && !known(socket->base.left_ns))
 			http_shut(socket->http, time_ns);
 		break;
 	case RECORD_BYPASSED:

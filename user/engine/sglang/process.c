@@ -44,8 +44,7 @@ const char *sglang_config_path(char *const *argv)
 int64_t sglang_scheduling(char *const *argv, const char *config, const char *version)
 {
 	(void)version;
-	if (number_option(argv, config, "--pp-size") > 1 ||
-	    number_option(argv, config, "--pipeline-parallel-size") > 1)
+	if (parallel_sizes(argv, config).pipeline > 1)
 		return SCHEDULING_DEEP;
 	if (flag_value(argv, "--disable-overlap-schedule") ||
 	    yaml_is_true(config_value(config, "disable-overlap-schedule")))

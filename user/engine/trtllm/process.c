@@ -39,8 +39,7 @@ int64_t trtllm_scheduling(char *const *argv, const char *config, const char *ver
 {
 	(void)version;
 	/* With these, the first worker's calls do not show which step each answer is of. */
-	if (number_option(argv, config, "--pp-size") > 1 ||
-	    number_option(argv, config, "--pipeline-parallel-size") > 1 ||
+	if (parallel_sizes(argv, config).pipeline > 1 ||
 	    flag_value(argv, "--enable-attention-dp") ||
 	    yaml_is_true(config_value(config, "enable-attention-dp")) ||
 	    yaml_is_true(config_value(config, "enable-early-first-token-response")))

@@ -81,8 +81,7 @@ int64_t vllm_scheduling(char *const *argv, const char *config, const char *versi
 
 	int64_t async = is_async(argv, config, version);
 
-	if (number_option(argv, config, "--pipeline-parallel-size") > 1 ||
-	    strtol(flag_value(argv, "-pp") ?: "0", NULL, 10) > 1 ||
+	if (parallel_sizes(argv, config).pipeline > 1 ||
 	    (async && number_option(argv, config, "--async-scheduling-depth") > 2))
 		return SCHEDULING_DEEP;
 	return !known(async) ? UNKNOWN : async ? SCHEDULING_ASYNC : SCHEDULING_SYNC;

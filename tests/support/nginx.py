@@ -1,0 +1,68 @@
+"""Debian's nginx as a reverse proxy in front of a test's server."""
+
+import ssl
+import subprocess
+import tempfile
+from pathlib import Path
+
+from support.server import ROOT, Server, free_port
+
+UNPACKED = ROOT / ".tools/nginx/usr/sbin/nginx"
+PROGRAM = UNPACKED if UNPACKED.exists() else Path("/usr/sbin/nginx")
+CONFIG = """
+daemon off;
+master_process off;
+pid nginx.pid;
+events {{ worker_connections 1024; }}
+http {{
+    access_log off;
+    client_body_temp_path body;
+    proxy_temp_path proxy;
+    fastcgi_temp_path fastcgi;
+    scgi_temp_path scgi;
+    uwsgi_temp_path uwsgi;
+    {servers}
+}}
+"""
+SERVER = "server {{ listen 127.0.0.1:{}; location / {{ proxy_pass http://127.0.0.1:{}; {} }} }}\n"
+STREAMING = "proxy_http_version 1.1; proxy_buffering off;"
+BUFFERING = "proxy_http_version 1.0; proxy_buffering on;"
+BUFFERING += " proxy_buffer_size 16k; proxy_buffers 4 16k;"
+
+
+class Proxy(Server):
+    certificate = None
+
+    def connect(self):
+        sock = super().connect()
+        if not self.certificate:
+            return sock
+        context = ssl.create_default_context(cafile=self.certificate)
+        return context.wrap_socket(sock, server_hostname="127.0.0.1")
+
+
+def write_certificate(folder):
+    command = ["openssl", "req", "-x509", "-nodes", "-days", "2", "-subj", "/CN=127.0.0.1"]
+    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "key.pem", "-out", "cert.pem"]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    return folder / "cert.pem"
+
+
+def proxy(folder, upstream_port, buffering=False, tls=False):
+    # The upstream's log may be in the same folder.
+    folder, port = Path(tempfile.mkdtemp(prefix="nginx", dir=folder)), free_port()
+    certificate = write_certificate(folder) if tls else None
+    secure = " ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem" if tls else ""
+    if buffering:
+        # nginx passes on each chunk of a chunked reply at once, even when it buffers. It waits for
+        # a full buffer only if the reply has no chunks, and the inner hop takes them off.
+        inner = free_port()
+        servers = SERVER.format(f"{port}{secure}", inner, BUFFERING)
+        servers += SERVER.format(inner, upstream_port, STREAMING)
+    else:
+        servers = SERVER.format(f"{port}{secure}", upstream_port, STREAMING)
+    (folder / "nginx.conf").write_text(CONFIG.format(servers=servers))
+    running = Proxy([PROGRAM, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], port, folder)
+    running.certificate = certificate
+    return running

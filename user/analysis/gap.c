@@ -1,0 +1,102 @@
+#include "analysis/gap.h"
+
+#include <math.h>
+
+/* A gap matters if it is this long, and this share of the client's TTFT, in this share of pairs. */
+#define LEAST_GAP_US 5000
+#define GAP_ONE_IN 10
+#define WIDE_ONE_IN 20
+
+const enum field gap_fields[GAP_ROWS] = {
+	F_CLIENT_TTFT, F_SERVER_TTFT, F_GAP, F_RTT,	F_TRANSMIT, F_CLIENT_DELAY,
+	F_BETWEEN,     F_BACKLOG,     F_DNS, F_CONNECT, F_TLS,
+};
+
+static bool is_part(enum field field)
+{
+	return field == F_RTT || field == F_TRANSMIT || field == F_CLIENT_DELAY ||
+	       field == F_BETWEEN;
+}
+
+void gap_add(struct gap *gap, const struct record *record, enum match match)
+{
+	const int64_t *number = record->number;
+
+	if (match)
+		gap->matched[match]++;
+	else
+		gap->unmatched[record->text[F_SERVER_ID] ? SIDE_SERVER : SIDE_CLIENT]++;
+	if (!known(number[F_GAP]))
+		return;
+	gap->wide += number[F_GAP] >= MAX(LEAST_GAP_US, number[F_CLIENT_TTFT] / GAP_ONE_IN);
+	gap->early += -number[F_GAP] >= MAX(LEAST_GAP_US, number[F_SERVER_TTFT] / GAP_ONE_IN);
+	for (size_t row = 0; row < GAP_ROWS; row++) {
+		struct distribution *distribution = &gap->rows[row];
+		int64_t us = number[gap_fields[row]];
+
+		if (!known(us))
+			continue;
+		distribution->max_us = distribution->count++ ? MAX(distribution->max_us, us) : us;
+		distribution->estimates += record->estimated[gap_fields[row]];
+		gap->sums_us[row] += (double)us;
+		buffer_append(&gap->values[row], &us, sizeof(us));
+	}
+}
+
+/* One alone is a blip, unless it is most of them. */
+static bool are_many(const struct gap *gap, int64_t pairs)
+{
+	int64_t count = gap_row(gap, F_GAP)->count;
+
+	return pairs * WIDE_ONE_IN >= count && (pairs > 1 || 2 * pairs > count);
+}
+
+static bool is_early(const struct gap *gap)
+{
+	return are_many(gap, gap->early) && gap->early >= gap->wide;
+}
+
+void gap_finish(struct gap *gap)
+{
+	double sum_us = 0;
+
+	for (size_t row = 0; row < GAP_ROWS; row++)
+		sum_us += is_part(gap_fields[row]) ? MAX(gap->sums_us[row], 0) : 0;
+	for (size_t row = 0; row < GAP_ROWS; row++) {
+		sort_values(&gap->values[row]);
+		distribution_rank(&gap->rows[row], &gap->values[row]);
+		gap->rows[row].slow_share = is_part(gap_fields[row]) && gap->rows[row].count &&
+							    sum_us > 0 && !is_early(gap) ?
+						    MAX(gap->sums_us[row], 0) / sum_us :
+						    NAN;
+	}
+}
+
+void gap_free(struct gap *gap)
+{
+	for (size_t row = 0; row < GAP_ROWS; row++)
+		buffer_free(&gap->values[row]);
+}
+
+const struct distribution *gap_row(const struct gap *gap, enum field field)
+{
+	size_t row = 0;
+
+	while (gap_fields[row] != field)
+		row++;
+	return &gap->rows[row];
+}
+
+enum field gap_blame(const struct gap *gap)
+{
+	enum field blame = F_BETWEEN;
+
+	if (!gap_row(gap, F_GAP)->count || is_early(gap))
+		return FIELDS;
+	if (!are_many(gap, gap->wide))
+		return F_SERVER_TTFT;
+	for (size_t row = 0; row < GAP_ROWS; row++)
+		if (gap->rows[row].slow_share > gap_row(gap, blame)->slow_share)
+			blame = gap_fields[row];
+	return blame;
+}

@@ -1,0 +1,25 @@
+/* Statistics over the records of compare. All zeros has none. */
+#pragma once
+
+#include "analysis/pairs.h"
+#include "analysis/summary.h"
+
+#define GAP_ROWS 11
+extern const enum field gap_fields[GAP_ROWS];
+
+struct gap {
+	int64_t matched[MATCHES], unmatched[SIDES];
+	struct distribution rows[GAP_ROWS]; /* over the pairs; a share is of all the pairs' gaps */
+	struct buffer values[GAP_ROWS];
+	double sums_us[GAP_ROWS];
+	int64_t wide, early; /* pairs whose gap matters beside their TTFT, and is over 0 or under */
+};
+
+void gap_add(struct gap *gap, const struct record *record, enum match match);
+void gap_finish(struct gap *gap);
+void gap_free(struct gap *gap);
+
+const struct distribution *gap_row(const struct gap *gap, enum field field);
+/* The largest part of the gap. F_SERVER_TTFT if the two sides agree, and FIELDS with no pair or if
+ * the client's TTFT is the shorter. */
+enum field gap_blame(const struct gap *gap);

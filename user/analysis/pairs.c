@@ -1,0 +1,125 @@
+#include "analysis/pairs.h"
+
+#include <stdlib.h>
+
+#include "analysis/matching.h"
+
+const enum field pair_columns[] = {
+	F_CLIENT_ID, F_SERVER_ID,     F_REQUEST_ID,    F_RESPONSE_ID, F_START_TIME,  F_MATCH,
+	F_OUTCOME,   F_PROMPT_TOKENS, F_OUTPUT_TOKENS, F_CLIENT_TTFT, F_SERVER_TTFT, F_GAP,
+	F_RTT,	     F_TRANSMIT,      F_CLIENT_DELAY,  F_BETWEEN,     F_BACKLOG,     F_DNS,
+	F_CONNECT,   F_TLS,	      F_ESTIMATED,     FIELDS,
+};
+
+bool pairs_add(struct pairs *pairs, const struct record *record, int source, int64_t start_us)
+{
+	const int64_t *number = record->number;
+	struct buffer *side = &pairs->sides[record->side];
+	bool is_client = record->side == SIDE_CLIENT;
+
+	if (ITEM_COUNT(struct sighting, side) == MAX_SIGHTINGS)
+		return false;
+
+	struct sighting sighting = {
+		.id = xstrdup(record->text[F_ID]),
+		.request_id = xstrdup(record->text[F_REQUEST_ID]),
+		.response_id = xstrdup(record->text[F_RESPONSE_ID]),
+		.source = source,
+		.start_us = start_us,
+		.unix_ns = number[F_START_TIME],
+		.prompt_tokens = number[F_PROMPT_TOKENS],
+		.output_tokens =
+			record->estimated[F_OUTPUT_TOKENS] ? UNKNOWN : number[F_OUTPUT_TOKENS],
+		/* The engine's first token is not what the client of a whole reply waits for. */
+		.ttft_us = is_client		 ? number[F_TTFT] :
+			   number[F_STREAM] == 1 ? number[F_SERVER_TTFT] :
+						   UNKNOWN,
+		.rtt_us = number[F_RTT],
+		.transmit_us = number[F_TRANSMIT],
+		.delay_us = number[F_CLIENT_DELAY],
+		.backlog_us = number[F_BACKLOG],
+		.dns_us = number[F_DNS],
+		.connect_us = number[F_CONNECT],
+		.tls_us = number[F_TLS],
+		.outcome = record->outcome,
+		.is_estimate = record->estimated[is_client ? F_TTFT : F_SERVER_TTFT],
+	};
+
+	buffer_append(side, &sighting, sizeof(sighting));
+	return true;
+}
+
+void pairs_join(struct pairs *pairs)
+{
+	match_by_ids(pairs);
+	if (pairs->is_numbered)
+		match_by_numbers(pairs);
+	match_by_order(pairs);
+}
+
+void pairs_free(struct pairs *pairs)
+{
+	for (enum side side = 0; side < SIDES; side++) {
+		FOR_EACH_ITEM (struct sighting, sighting, &pairs->sides[side]) {
+			free(sighting->id);
+			free(sighting->request_id);
+			free(sighting->response_id);
+		}
+		buffer_free(&pairs->sides[side]);
+	}
+}
+
+static void fill_shared(const struct sighting *sighting, struct record *record)
+{
+	int64_t *number = record->number;
+
+	record->text[F_REQUEST_ID] = sighting->request_id ?: record->text[F_REQUEST_ID];
+	record->text[F_RESPONSE_ID] = sighting->response_id ?: record->text[F_RESPONSE_ID];
+	if (known(sighting->unix_ns))
+		number[F_START_TIME] = sighting->unix_ns;
+	if (known(sighting->prompt_tokens))
+		number[F_PROMPT_TOKENS] = sighting->prompt_tokens;
+	if (known(sighting->output_tokens))
+		number[F_OUTPUT_TOKENS] = sighting->output_tokens;
+}
+
+void pair_record(const struct sighting *client, const struct sighting *server,
+		 struct record *record)
+{
+	int64_t *number = record->number;
+	bool *estimated = record->estimated;
+
+	record_clear(record);
+	if (client) {
+		fill_shared(client, record);
+		record->text[F_CLIENT_ID] = client->id;
+		record->outcome = client->outcome;
+		number[F_CLIENT_TTFT] = client->ttft_us;
+		number[F_CLIENT_DELAY] = client->delay_us;
+		number[F_BACKLOG] = client->backlog_us;
+		number[F_DNS] = client->dns_us;
+		number[F_CONNECT] = client->connect_us;
+		number[F_TLS] = client->tls_us;
+		estimated[F_CLIENT_TTFT] = client->is_estimate;
+	}
+	if (server) {
+		fill_shared(server, record);
+		record->text[F_SERVER_ID] = server->id;
+		record->outcome = client ? client->outcome : server->outcome;
+		number[F_SERVER_TTFT] = server->ttft_us;
+		number[F_RTT] = server->rtt_us;
+		number[F_TRANSMIT] = server->transmit_us;
+		estimated[F_SERVER_TTFT] = server->is_estimate && known(server->ttft_us);
+		estimated[F_RTT] = known(server->rtt_us);
+	}
+	record->text[F_OUTCOME] = outcome_names[record->outcome];
+	if (client && server)
+		record->text[F_MATCH] = client->match == MATCH_ID ? "exact" : "inferred";
+	if (!known(number[F_CLIENT_TTFT]) || !known(number[F_SERVER_TTFT]))
+		return;
+	number[F_GAP] = number[F_CLIENT_TTFT] - number[F_SERVER_TTFT];
+	number[F_BETWEEN] = number[F_GAP] - MAX(number[F_RTT], 0) - MAX(number[F_TRANSMIT], 0) -
+			    MAX(number[F_CLIENT_DELAY], 0);
+	estimated[F_GAP] = estimated[F_CLIENT_TTFT] || estimated[F_SERVER_TTFT];
+	estimated[F_BETWEEN] = true;
+}

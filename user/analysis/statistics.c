@@ -1,0 +1,72 @@
+#include "analysis/statistics.h"
+
+#include <stdlib.h>
+
+#define DRAWS 4000
+#define TAIL_DRAWS (DRAWS / 40)
+/* With fewer beyond a percentile, its true value is too likely to lie past them all. */
+#define LEAST_BEYOND 4
+
+int ascending(const void *a, const void *b)
+{
+	int64_t left = *(const int64_t *)a, right = *(const int64_t *)b;
+
+	return (left > right) - (left < right);
+}
+
+void sort_values(struct buffer *values)
+{
+	if (values->size)
+		qsort(values->data, ITEM_COUNT(int64_t, values), sizeof(int64_t), ascending);
+}
+
+size_t percent_of(size_t count, int percent)
+{
+	return (count * percent + 99) / 100;
+}
+
+int64_t percentile_of(const struct buffer *sorted, int percent)
+{
+	size_t count = ITEM_COUNT(int64_t, sorted);
+
+	return count ? ((const int64_t *)sorted->data)[percent_of(count, percent) - 1] : UNKNOWN;
+}
+
+static double draw_normal(unsigned short random[3])
+{
+	double sum = -6;
+
+	for (int i = 0; i < 12; i++)
+		sum += erand48(random);
+	return sum;
+}
+
+/* The percentile of a bootstrap sample. Its rank in the first is near normal, so none is drawn. */
+static int64_t draw_percentile(const struct buffer *sorted, int percent, unsigned short random[3])
+{
+	size_t values = ITEM_COUNT(int64_t, sorted);
+	double count = (double)values, share = percent / 100.0;
+	double rank =
+		count * share + __builtin_sqrt(count * share * (1 - share)) * draw_normal(random);
+
+	return ((const int64_t *)sorted->data)[(size_t)MIN(MAX(rank, 0), count - 1)];
+}
+
+bool percentile_change(const struct buffer *sorted_before, const struct buffer *sorted_after,
+		       int percent, int64_t *low, int64_t *high)
+{
+	size_t fewest = MIN(ITEM_COUNT(int64_t, sorted_before), ITEM_COUNT(int64_t, sorted_after));
+	unsigned short random[3] = { 1, 2, 3 };
+	int64_t changes[DRAWS];
+
+	if (fewest - percent_of(fewest, percent) < LEAST_BEYOND)
+		return false;
+	for (size_t i = 0; i < DRAWS; i++) {
+		changes[i] = draw_percentile(sorted_after, percent, random);
+		changes[i] -= draw_percentile(sorted_before, percent, random);
+	}
+	qsort(changes, DRAWS, sizeof(*changes), ascending);
+	*low = changes[TAIL_DRAWS];
+	*high = changes[DRAWS - 1 - TAIL_DRAWS];
+	return true;
+}

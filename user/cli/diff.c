@@ -1,0 +1,83 @@
+#include <errno.h>
+
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/replay.h"
+#include "cli/results.h"
+#include "output/difference.h"
+
+struct input {
+	const struct filter *filter;
+	struct replay replay;
+	struct summary summary;
+};
+
+static bool take_record(void *context, const struct record *record, const struct run *run)
+{
+	struct input *input = context;
+
+	if (filter_passes(input->filter, record, run))
+		summary_add(&input->summary, record);
+	return true;
+}
+
+static int diff(const struct options *options, struct input inputs[2])
+{
+	struct difference difference = { .summaries = { &inputs[0].summary, &inputs[1].summary } };
+	struct results results;
+
+	for (int i = 0; i < 2; i++) {
+		int error = replay_open(&inputs[i].replay, options->arguments[i]) ?:
+				    replay_run(&inputs[i].replay, take_record, &inputs[i], NULL);
+
+		if (error)
+			return error;
+		summary_finish(&inputs[i].summary);
+		difference.runs[i] = timeline_run(inputs[i].replay.timeline);
+	}
+	if (!changes_find(&difference.changes, &inputs[0].summary, &inputs[1].summary))
+		return log_error(
+			-ENODATA,
+			"the captures have no timed requests of one kind; give two of a server or two of a client, or use 'ttft compare'");
+
+	int error = results_open(&results, options, false);
+
+	if (error)
+		return error;
+	for (int i = 0; i < 2; i++)
+		results_tell_notes(&results, difference.runs[i]);
+	(options->format == &json_format ? json_difference : table_difference)(&results.output,
+									       &difference);
+	return results_close(&results, NULL, 0);
+}
+
+int command_diff(int argc, char **argv)
+{
+	static const struct usage usage = {
+		.arguments = "BEFORE AFTER",
+		.purpose =
+			"Say what changed in each component between two captures, how sure that is, and where the runs were not alike.",
+		.failure_code = EXIT_USAGE,
+	};
+	struct options options;
+	struct input inputs[2] = { { &options.filter }, { &options.filter } };
+
+	options_parse(&usage, argc, argv, &options);
+	if (options.argument_count != 2)
+		return log_error(EXIT_USAGE,
+				 "diff takes two captures; try 'ttft diff before.ttft after.ttft'");
+	if (!options.format->has_summary)
+		return log_error(EXIT_USAGE, "diff gives no records for %s; use table or json",
+				 options.format->name);
+	if (options_check_input(&options, options.arguments[0]) ||
+	    options_check_input(&options, options.arguments[1]))
+		return EXIT_USAGE;
+
+	int error = diff(&options, inputs);
+
+	for (int i = 0; i < 2; i++) {
+		replay_free(&inputs[i].replay);
+		summary_free(&inputs[i].summary);
+	}
+	return error ? EXIT_FAILED : EXIT_DONE;
+}

@@ -1,0 +1,24 @@
+#include "cli/replay.h"
+
+int replay_open(struct replay *replay, const char *path)
+{
+	return capture_open(path, &replay->reader);
+}
+
+int replay_run(struct replay *replay, record_handler *handler, void *context, const int *stop)
+{
+	struct event event;
+	int status = 0;
+
+	replay->timeline = timeline_new(handler, context);
+	while (!(stop && *stop) && (status = capture_read(replay->reader, &event)) > 0)
+		timeline_take(replay->timeline, &event);
+	timeline_finish(replay->timeline);
+	return MIN(status, 0);
+}
+
+void replay_free(struct replay *replay)
+{
+	capture_reader_free(replay->reader);
+	timeline_free(replay->timeline);
+}

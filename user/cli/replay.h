@@ -1,0 +1,16 @@
+/* Reads a capture into records. Errors are logged. */
+#pragma once
+
+#include "capture/capture.h"
+#include "timeline/timeline.h"
+
+/* All zeros before it is opened. */
+struct replay {
+	struct capture_reader *reader;
+	struct timeline *timeline;
+};
+
+int replay_open(struct replay *replay, const char *path);
+/* Gives all its records. stop may be NULL; it ends when that is not 0. */
+int replay_run(struct replay *replay, record_handler *handler, void *context, const int *stop);
+void replay_free(struct replay *replay);

@@ -1,0 +1,24 @@
+#include "client/curl.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+
+#include "base/log.h"
+
+/* The first that tells when a request is about to be sent. */
+#define LEAST_VERSION 0x075000
+
+struct curl curl;
+
+int curl_load(void)
+{
+	void *library = dlopen("libcurl.so.4", RTLD_NOW) ?: dlopen("libcurl-gnutls.so.4", RTLD_NOW);
+	bool is_whole = library;
+
+#define LOAD(name) is_whole = is_whole && (curl.name = dlsym(library, "curl_" #name));
+	CURL_FUNCTIONS(LOAD)
+	if (!is_whole || curl.version_info(CURLVERSION_FIRST)->version_num < LEAST_VERSION ||
+	    curl.global_init(CURL_GLOBAL_DEFAULT))
+		return log_error(-ENOENT, "bench needs libcurl 7.80 or later; install libcurl4");
+	return 0;
+}

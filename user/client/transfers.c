@@ -1,0 +1,397 @@
+#include "client/transfers.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "wire/dialect.h"
+
+#define SPARE_DESCRIPTORS 64
+#define LATE_NS (10 * NS_PER_MS)
+#define STALL_NS (20 * NS_PER_MS)
+#define ID_HEADER "X-Request-Id: "
+
+struct transfer {
+	struct transfers *all;
+	CURL *handle;
+	struct order order;
+	struct curl_slist id_header;
+	char id_line[64];
+	int64_t exchange, bytes, now_ns;
+	bool is_sent, is_answered, is_unreadable;
+	struct reply_reader reader;
+	struct body *body;
+	struct verdict verdict;
+	struct transfer *prev, *next;
+};
+
+struct transfers {
+	const struct endpoint *endpoint;
+	struct event_sink sink;
+	CURLM *multi;
+	int epoll_fd, stop_fd;
+	int64_t curl_due_ns, started;
+	int64_t looked_ns; /* at the sockets */
+	bool told_of_proxy;
+	uint32_t run_id;
+	struct transfer *open;
+	struct tally tally;
+};
+
+static void send_event(const struct transfer *transfer, struct event event)
+{
+	event.time_ns = transfer->now_ns;
+	event.exchange = transfer->exchange;
+	if (transfer->order.is_recorded)
+		event_send(&transfer->all->sink, &event);
+}
+
+/* curl gives each time from its own start, and they are not new on a connection that is reused. */
+static void send_set_up(struct transfer *transfer)
+{
+	struct event event = { EVENT_SET_UP,
+			       .set_up = { transfer->order.planned_ns, UNKNOWN, UNKNOWN, UNKNOWN,
+					   transfer->order.asked_prompt_tokens } };
+	curl_off_t dns_us = 0, connected_us = 0, secured_us = 0;
+	long connects = 0;
+
+	curl.easy_getinfo(transfer->handle, CURLINFO_NUM_CONNECTS, &connects);
+	curl.easy_getinfo(transfer->handle, CURLINFO_NAMELOOKUP_TIME_T, &dns_us);
+	curl.easy_getinfo(transfer->handle, CURLINFO_CONNECT_TIME_T, &connected_us);
+	curl.easy_getinfo(transfer->handle, CURLINFO_APPCONNECT_TIME_T, &secured_us);
+	if (connects && connected_us) {
+		event.set_up.dns_ns = dns_us * NS_PER_US;
+		event.set_up.connect_ns = (connected_us - dns_us) * NS_PER_US;
+	}
+	if (connects && secured_us)
+		event.set_up.tls_ns = (secured_us - connected_us) * NS_PER_US;
+	send_event(transfer, event);
+}
+
+/* sent_ns is UNKNOWN for one that could not be sent. */
+static void send_request(struct transfer *transfer, int64_t sent_ns)
+{
+	const struct endpoint *endpoint = transfer->all->endpoint;
+	const char *id = endpoint->gives_ids ? NULL : transfer->id_line + strlen(ID_HEADER);
+	char path[JSON_STRING_BYTES], peer[JSON_STRING_BYTES], model[JSON_STRING_BYTES];
+
+	text_copy(path, sizeof(path), endpoint->path, strlen(endpoint->path));
+	text_copy(peer, sizeof(peer), endpoint->peer, strlen(endpoint->peer));
+	text_copy(model, sizeof(model), endpoint->model, strlen(endpoint->model));
+	transfer->is_sent = true;
+	send_event(transfer, (struct event){ EVENT_REQUEST, .pid = getpid(),
+					     .request = { peer, path, id, NULL, true, sent_ns,
+							  sent_ns, UNKNOWN, true } });
+	send_event(transfer, (struct event){ EVENT_READ, .read = { UNKNOWN, 0, transfer->bytes,
+								   true, model, NULL, UNKNOWN } });
+	send_set_up(transfer);
+}
+
+static void send_note(const struct transfers *all, enum note note)
+{
+	event_send(&all->sink, &(struct event){ EVENT_NOTE, clock_now_ns(), .note = { note } });
+}
+
+static void number(struct transfer *transfer)
+{
+	transfer->exchange = ++transfer->all->started;
+	snprintf(transfer->id_line, sizeof(transfer->id_line),
+		 ID_HEADER "ttft-%08" PRIx32 "-%" PRId64, transfer->all->run_id,
+		 transfer->exchange);
+}
+
+/* It is called again if a connection that was reused closes with no answer. */
+/* NOLINTNEXTLINE(readability-non-const-parameter): curl's type */
+static int on_sending(void *context, char *far, char *near, int far_port, int near_port)
+{
+	struct transfer *transfer = context;
+	struct transfers *all = transfer->all;
+
+	(void)far, (void)near, (void)near_port;
+	if (!all->told_of_proxy &&
+	    far_port != strtol(strrchr(all->endpoint->peer, ':') + 1, NULL, 10)) {
+		all->told_of_proxy = true;
+		send_note(all, NOTE_BENCH_PROXY);
+	}
+	transfer->now_ns = clock_now_ns();
+	if (transfer->is_sent) {
+		send_event(transfer, (struct event){ EVENT_END, .end = { ENDING_CUT } });
+		number(transfer);
+	}
+	send_request(transfer, transfer->now_ns);
+	return CURL_PREREQFUNC_OK;
+}
+
+static void on_reply_event(void *context, const struct event *event)
+{
+	struct transfer *transfer = context;
+
+	transfer->verdict.has_event |= event->kind != EVENT_IDENTITY;
+	transfer->verdict.failed |= event->kind == EVENT_ERROR;
+	if (event->kind == EVENT_USAGE)
+		transfer->verdict.prompt_tokens =
+			MAX(transfer->verdict.prompt_tokens, event->usage.prompt_tokens);
+	send_event(transfer, *event);
+}
+
+static void on_value(void *context, const struct body_value *value)
+{
+	struct transfer *transfer = context;
+
+	reply_read(&transfer->reader, value, &(struct event){});
+}
+
+static size_t on_header(char *line, size_t one, size_t size, void *context)
+{
+	struct transfer *transfer = context;
+	long *status = &transfer->verdict.status;
+
+	(void)one;
+	/* A proxy's answer to CONNECT comes before the request is sent. */
+	if (!transfer->is_sent || transfer->is_answered || size > strlen("\r\n") ||
+	    (*line != '\r' && *line != '\n'))
+		return size;
+	curl.easy_getinfo(transfer->handle, CURLINFO_RESPONSE_CODE, status);
+	if (*status < 200)
+		return size;
+
+	char *type = NULL;
+
+	curl.easy_getinfo(transfer->handle, CURLINFO_CONTENT_TYPE, &type);
+	transfer->is_answered = true;
+	transfer->verdict.is_whole = *status < 300 && type && strcasestr(type, "application/json");
+	transfer->now_ns = clock_now_ns();
+	send_event(transfer,
+		   (struct event){ EVENT_REPLY,
+				   .reply = { *status, transfer->verdict.is_whole ? 0 : UNKNOWN,
+					      transfer->now_ns } });
+	if (*status < 300)
+		transfer->body = body_new(REPLY_JSON_DEPTH, false, on_value, transfer);
+	return size;
+}
+
+static size_t on_data(char *data, size_t one, size_t size, void *context)
+{
+	struct transfer *transfer = context;
+	char *reply = transfer->verdict.reply;
+
+	(void)one;
+	transfer->now_ns = clock_now_ns();
+	if (!*reply || !transfer->body)
+		text_copy(reply + strlen(reply), sizeof(transfer->verdict.reply) - strlen(reply),
+			  data, size);
+	if (transfer->body && !transfer->is_unreadable)
+		transfer->is_unreadable = body_feed(transfer->body, data, size);
+	return size;
+}
+
+static int on_socket(CURL *handle, curl_socket_t fd, int wanted, void *context, void *own)
+{
+	const struct transfers *all = context;
+	struct epoll_event event = { (wanted & CURL_POLL_IN ? EPOLLIN : 0) |
+					     (wanted & CURL_POLL_OUT ? EPOLLOUT : 0),
+				     .data.fd = fd };
+
+	(void)handle, (void)own;
+	if (wanted == CURL_POLL_REMOVE)
+		epoll_ctl(all->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+	else if (epoll_ctl(all->epoll_fd, EPOLL_CTL_MOD, fd, &event))
+		epoll_ctl(all->epoll_fd, EPOLL_CTL_ADD, fd, &event);
+	return 0;
+}
+
+static int on_timer(CURLM *multi, long after_ms, void *context)
+{
+	(void)multi;
+	((struct transfers *)context)->curl_due_ns =
+		after_ms < 0 ? INT64_MAX : clock_now_ns() + after_ms * NS_PER_MS;
+	return 0;
+}
+
+static size_t raise_descriptor_limit(void)
+{
+	struct rlimit limit = {};
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	limit.rlim_cur = MIN(limit.rlim_max, 3 * MAX_TRANSFERS);
+	setrlimit(RLIMIT_NOFILE, &limit);
+	/* One that is looking up its host holds two more. */
+	return MAX(MAX(limit.rlim_cur, SPARE_DESCRIPTORS) - SPARE_DESCRIPTORS, 3) / 3;
+}
+
+struct transfers *transfers_new(const struct endpoint *endpoint, struct event_sink sink,
+				int stop_fd)
+{
+	struct transfers *all = xzalloc(sizeof(*all));
+
+	*all = (struct transfers){ endpoint,	      sink,
+				   curl.multi_init(), epoll_create1(EPOLL_CLOEXEC),
+				   stop_fd,	      INT64_MAX };
+	all->tally.most_open = raise_descriptor_limit();
+	if (getrandom(&all->run_id, sizeof(all->run_id), 0) < 0)
+		all->run_id = (uint32_t)clock_now_ns();
+	curl.multi_setopt(all->multi, CURLMOPT_SOCKETFUNCTION, on_socket);
+	curl.multi_setopt(all->multi, CURLMOPT_SOCKETDATA, all);
+	curl.multi_setopt(all->multi, CURLMOPT_TIMERFUNCTION, on_timer);
+	curl.multi_setopt(all->multi, CURLMOPT_TIMERDATA, all);
+	curl.multi_setopt(all->multi, CURLMOPT_MAXCONNECTS, (long)all->tally.most_open);
+	return all;
+}
+
+static void drop(struct transfer *transfer)
+{
+	struct transfers *all = transfer->all;
+
+	DL_DELETE(all->open, transfer);
+	all->tally.open--;
+	curl.multi_remove_handle(all->multi, transfer->handle);
+	curl.easy_cleanup(transfer->handle);
+	json_object_put(transfer->order.body);
+	body_free(transfer->body);
+	free(transfer);
+}
+
+void transfers_free(struct transfers *transfers)
+{
+	struct transfer *transfer, *next;
+
+	DL_FOREACH_SAFE (transfers->open, transfer, next)
+		drop(transfer);
+	curl.multi_cleanup(transfers->multi);
+	close(transfers->epoll_fd);
+	free(transfers);
+}
+
+static void end(struct transfer *transfer, CURLcode code)
+{
+	struct tally *tally = &transfer->all->tally;
+	struct verdict *verdict = &transfer->verdict;
+
+	transfer->now_ns = clock_now_ns();
+	if (!transfer->is_sent)
+		send_request(transfer, UNKNOWN);
+	if (transfer->body && !code && !transfer->is_unreadable)
+		body_finish(transfer->body);
+	send_event(transfer, (struct event){ EVENT_END, .end = { code ? ENDING_CUT :
+								 transfer->is_unreadable ?
+									ENDING_LOST :
+									ENDING_COMPLETE } });
+	verdict->code = code;
+	verdict->failed |= code || verdict->status >= 300;
+	tally->last = *verdict;
+	tally->ended += transfer->order.is_recorded;
+	if (transfer->order.is_recorded && verdict->failed && !tally->failed++)
+		tally->first_failure = *verdict;
+	drop(transfer);
+}
+
+static void act(struct transfers *all, curl_socket_t fd, int happened)
+{
+	int count;
+
+	curl.multi_socket_action(all->multi, fd, happened, &count);
+	for (const CURLMsg *message; (message = curl.multi_info_read(all->multi, &count));) {
+		char *transfer;
+
+		curl.easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
+		end((struct transfer *)transfer, message->data.result);
+	}
+}
+
+static void act_if_due(struct transfers *all)
+{
+	if (all->curl_due_ns > clock_now_ns())
+		return;
+	all->curl_due_ns = INT64_MAX;
+	act(all, CURL_SOCKET_TIMEOUT, 0);
+}
+
+void transfers_start(struct transfers *transfers, const struct order *order)
+{
+	const struct endpoint *endpoint = transfers->endpoint;
+	struct transfer *transfer = xzalloc(sizeof(*transfer));
+	CURL *handle = curl.easy_init();
+	size_t size;
+	const char *body = json_object_to_json_string_length(order->body,
+							     JSON_C_TO_STRING_NOSLASHESCAPE, &size);
+
+	*transfer = (struct transfer){ transfers,
+				       handle,
+				       *order,
+				       { transfer->id_line, endpoint->headers },
+				       .bytes = (int64_t)size };
+	transfer->verdict.prompt_tokens = UNKNOWN;
+	transfer->reader = (struct reply_reader){ endpoint->dialect, { on_reply_event, transfer } };
+	number(transfer);
+	endpoint_configure(endpoint, handle);
+	curl.easy_setopt(handle, CURLOPT_HTTPHEADER,
+			 endpoint->gives_ids ? endpoint->headers : &transfer->id_header);
+	curl.easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
+	curl.easy_setopt(handle, CURLOPT_POSTFIELDS, body);
+	curl.easy_setopt(handle, CURLOPT_PRIVATE, transfer);
+	curl.easy_setopt(handle, CURLOPT_PREREQFUNCTION, on_sending);
+	curl.easy_setopt(handle, CURLOPT_PREREQDATA, transfer);
+	curl.easy_setopt(handle, CURLOPT_HEADERFUNCTION, on_header);
+	curl.easy_setopt(handle, CURLOPT_HEADERDATA, transfer);
+	curl.easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_data);
+	curl.easy_setopt(handle, CURLOPT_WRITEDATA, transfer);
+	DL_APPEND(transfers->open, transfer);
+	transfers->tally.open++;
+	transfers->tally.recorded += order->is_recorded;
+	transfers->tally.sent_late +=
+		order->is_recorded && clock_now_ns() - order->planned_ns > LATE_NS;
+	curl.multi_add_handle(transfers->multi, handle);
+	act_if_due(transfers);
+}
+
+/* Its output can block, and it can be stopped or lose its CPU. */
+static void note_stall(struct transfers *all, int64_t took_ns)
+{
+	if (took_ns < STALL_NS || !all->open || !all->open->order.is_recorded)
+		return;
+	send_note(all, NOTE_BENCH_BUSY);
+	for (struct transfer *transfer = all->open; transfer; transfer = transfer->next) {
+		transfer->now_ns = clock_now_ns();
+		if (transfer->is_sent)
+			send_event(transfer, (struct event){ EVENT_STALLED });
+	}
+}
+
+bool transfers_wait(struct transfers *transfers, int64_t until_ns)
+{
+	struct pollfd fds[] = { { transfers->epoll_fd, POLLIN }, { transfers->stop_fd, POLLIN } };
+	int64_t slept_ns = clock_now_ns(), busy_ns = slept_ns - transfers->looked_ns;
+	int64_t left_ns = MAX(MIN(until_ns, transfers->curl_due_ns) - slept_ns, 0);
+	struct epoll_event ready[64];
+
+	/* epoll's own timeout is in whole milliseconds. */
+	ppoll(fds, ARRAY_SIZE(fds), &(struct timespec){ left_ns / NS_PER_S, left_ns % NS_PER_S },
+	      NULL);
+	transfers->looked_ns = clock_now_ns();
+	note_stall(transfers, MAX(busy_ns, transfers->looked_ns - slept_ns - left_ns));
+
+	int count =
+		fds[0].revents ? epoll_wait(transfers->epoll_fd, ready, ARRAY_SIZE(ready), 0) : 0;
+
+	for (int i = 0; i < count; i++)
+		act(transfers, ready[i].data.fd,
+		    (ready[i].events & (EPOLLIN | EPOLLHUP) ? CURL_CSELECT_IN : 0) |
+			    (ready[i].events & EPOLLOUT ? CURL_CSELECT_OUT : 0) |
+			    (ready[i].events & EPOLLERR ? CURL_CSELECT_ERR : 0));
+	act_if_due(transfers);
+	return !fds[1].revents;
+}
+
+struct tally *transfers_tally(struct transfers *transfers)
+{
+	return &transfers->tally;
+}

@@ -1,0 +1,171 @@
+#include "output/comparison.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "output/conditions.h"
+#include "output/members.h"
+
+#define PAIR_FORMAT "%-12.12s %6s %9s %9s %9s %7s %9s %9s  %s"
+
+static const struct {
+	const char *label, *blame, *place;
+} rows[FIELDS] = {
+	[F_CLIENT_TTFT] = { "client TTFT" },
+	[F_SERVER_TTFT] = { "server TTFT", "server" },
+	[F_GAP] = { "gap" },
+	[F_RTT] = { "  round trip", "network", "is the network's round trip" },
+	[F_TRANSMIT] = { "  transmit", "transmit",
+			 "is spent with the first token held by the server's TCP" },
+	[F_CLIENT_DELAY] = { "  client delay", "client",
+			     "is the client's own: the token lay unread in its socket" },
+	[F_BETWEEN] = { "  between", "between",
+			"is spent between the two: in a proxy, or on the network beyond one" },
+	[F_BACKLOG] = { "backlog" },
+	[F_DNS] = { "DNS" },
+	[F_CONNECT] = { "connect" },
+	[F_TLS] = { "TLS" },
+};
+
+void table_pair(struct output *output, const struct record *record)
+{
+	static const enum field timed[] = { F_CLIENT_TTFT, F_SERVER_TTFT,  F_GAP,
+					    F_RTT,	   F_CLIENT_DELAY, F_BETWEEN };
+	char time[TIME_TEXT_BYTES], cells[ARRAY_SIZE(timed) + 1][CELL_BYTES];
+	const char *texts[ARRAY_SIZE(timed)];
+
+	if (!output->written++)
+		fprintf(output->file, "%s" PAIR_FORMAT "%s\n", style(output, "\033[1m"),
+			"time (UTC)", "prompt", "client ms", "server", "gap", "rtt", "delay",
+			"between", "match", style(output, "\033[0m"));
+	for (size_t i = 0; i < ARRAY_SIZE(timed); i++)
+		texts[i] = time_cell(cells[i + 1], record->number[timed[i]]);
+	fprintf(output->file, PAIR_FORMAT "\n",
+		known(record->number[F_START_TIME]) ?
+			format_time(time, record->number[F_START_TIME]) + strlen("2026-01-31T") :
+			"-",
+		count_cell(cells[0], record->number[F_PROMPT_TOKENS]), texts[0], texts[1], texts[2],
+		texts[3], texts[4], texts[5],
+		record->text[F_MATCH]		  ?:
+			record->text[F_SERVER_ID] ? "server only" :
+						    "client only");
+}
+
+static void put_matches(FILE *file, const struct compared *comparison)
+{
+	static const char *const ways[MATCHES] = { NULL, "by id", "by the number in their ids",
+						   "by order and shape" };
+	const struct gap *gap = comparison->gap;
+	int64_t total =
+		gap->matched[MATCH_ID] + gap->matched[MATCH_NUMBER] + gap->matched[MATCH_ORDER];
+	const char *separator = ": ";
+
+	fprintf(file, "%" PRId64 " of %" PRId64 " requests of %s joined", total,
+		total + gap->unmatched[SIDE_CLIENT], comparison->client ?: "the client");
+	for (enum match match = MATCH_ID; match < MATCHES; match++) {
+		if (gap->matched[match]) {
+			fprintf(file, "%s%" PRId64 " %s", separator, gap->matched[match],
+				ways[match]);
+			separator = ", ";
+		}
+	}
+	fputc('\n', file);
+	if (gap->unmatched[SIDE_SERVER])
+		fprintf(file,
+			"%" PRId64 " more at the server, such as warm-up and other clients'\n",
+			gap->unmatched[SIDE_SERVER]);
+}
+
+static void put_verdict(FILE *file, const struct compared *comparison)
+{
+	const struct gap *gap = comparison->gap;
+	enum field blame = gap_blame(gap);
+
+	if (blame == FIELDS) {
+		fputs("\nThe client's TTFT is the shorter, so it takes an earlier event for the first token.\n",
+		      file);
+		return;
+	}
+	if (blame == F_SERVER_TTFT) {
+		fputs("\nThe two sides agree, so the time is the server's. 'ttft report' splits it.\n",
+		      file);
+		return;
+	}
+	fprintf(file, "\n%.0f%% of the gap %s.\n", gap_row(gap, blame)->slow_share * 100,
+		rows[blame].place);
+	if (2 * gap->wide < gap_row(gap, F_GAP)->count)
+		fprintf(file,
+			"It is wide in only %" PRId64
+			" of the requests. In the rest the time is the server's.\n",
+			gap->wide);
+	if (blame == F_BETWEEN && !gap_row(gap, F_CLIENT_DELAY)->count &&
+	    !comparison->is_quick_client)
+		fputs("That includes any delay in the client itself, which 'ttft run -- CLIENT' would show.\n",
+		      file);
+}
+
+void table_comparison(const struct output *output, const struct compared *comparison)
+{
+	const struct gap *gap = comparison->gap;
+	int64_t count = gap_row(gap, F_GAP)->count;
+	FILE *file = output->file;
+	char title[32];
+
+	fputs(output->written ? "\n" : "", file);
+	for (size_t i = 0; i < comparison->servers.run_count; i++)
+		table_run(file, comparison->servers.runs[i]);
+	table_conditions(file, &comparison->servers);
+	put_matches(file, comparison);
+	if (!count)
+		return;
+	snprintf(title, sizeof(title), "%" PRId64 " with a token", count);
+	fprintf(file, "\n%s%-19s p50 ms %9s %9s   share of the gap%s\n", style(output, "\033[1m"),
+		title, "p95", "p99", style(output, "\033[0m"));
+	for (size_t row = 0; row < GAP_ROWS; row++) {
+		const struct distribution *distribution = &gap->rows[row];
+
+		if (!distribution->count)
+			continue;
+		put_figures(file, rows[gap_fields[row]].label, distribution);
+		if (!isnan(distribution->slow_share))
+			fprintf(file, "   %3.0f%%", distribution->slow_share * 100);
+		else if (gap_fields[row] >= F_BACKLOG && gap_fields[row] <= F_TLS)
+			fprintf(file, "   before the TTFT, in %" PRId64 " request%s",
+				distribution->count, plural(distribution->count));
+		fputc('\n', file);
+	}
+	put_verdict(file, comparison);
+	fputs("~ Estimated. The round trip is the least seen by the server, and between is what remains.\n",
+	      file);
+	if (comparison->caveat)
+		fprintf(file, "%s\n", comparison->caveat);
+}
+
+void json_comparison(const struct output *output, const struct compared *comparison)
+{
+	const struct gap *gap = comparison->gap;
+	enum field blame = gap_blame(gap);
+	FILE *file = output->file;
+
+	json_end_records(output);
+	json_put_runs(file, &comparison->servers);
+	put_key(file, ',', "summary");
+	text_member(file, '{', "client", comparison->client);
+	text_member(file, ',', "caveat", comparison->caveat);
+	number_member(file, ',', "exact", KIND_COUNT, gap->matched[MATCH_ID]);
+	number_member(file, ',', "inferred", KIND_COUNT,
+		      gap->matched[MATCH_NUMBER] + gap->matched[MATCH_ORDER]);
+	number_member(file, ',', "client_only", KIND_COUNT, gap->unmatched[SIDE_CLIENT]);
+	number_member(file, ',', "server_only", KIND_COUNT, gap->unmatched[SIDE_SERVER]);
+	text_member(file, ',', "blame", blame < FIELDS ? rows[blame].blame : NULL);
+	for (size_t row = 0; row < GAP_ROWS; row++) {
+		distribution_member(file, fields[gap_fields[row]].name, &gap->rows[row]);
+		real_member(file, ',', "gap_share", gap->rows[row].slow_share);
+		fputc('}', file);
+	}
+	put_key(file, ',', "workload");
+	json_put_workload(file, summary_workload(comparison->servers.summary));
+	fputs("}}\n", file);
+}

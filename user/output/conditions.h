@@ -1,0 +1,29 @@
+/* The conditions of a run, each as a short text for people. */
+#pragma once
+
+#include "output/output.h"
+
+#define CONDITION_BYTES 80
+
+enum condition_kind {
+	CONDITION_MODEL,
+	CONDITION_ENGINE,
+	CONDITION_PARALLELISM,
+	CONDITION_CPU,
+	CONDITION_GPU,
+	CONDITION_WARM_UP,
+	CONDITION_PROMPTS,
+	CONDITION_OUTPUTS,
+	CONDITION_CACHE,
+	CONDITION_ARRIVALS,
+	CONDITION_CONCURRENCY,
+	CONDITIONS
+};
+
+extern const char *const condition_names[CONDITIONS];
+
+/* Returns to, which is safe for a terminal, or NULL if it is unknown. */
+const char *condition_text(char to[CONDITION_BYTES], enum condition_kind kind,
+			   const struct run *run, const struct workload *workload);
+/* A few lines that give them all. Of several runs, only what they agree on is given. */
+void table_conditions(FILE *file, const struct totals *totals);

@@ -1,0 +1,22 @@
+/* The members of a JSON object. before is the "{" or "," that precedes one. */
+#pragma once
+
+#include "output/output.h"
+
+/* NULL gives null. */
+void put_string(FILE *file, const char *text);
+void put_key(FILE *file, char before, const char *key);
+void text_member(FILE *file, char before, const char *key, const char *text);
+void number_member(FILE *file, char before, const char *key, enum field_kind kind, int64_t number);
+/* NAN gives null. */
+void real_member(FILE *file, char before, const char *key, double number);
+/* Leaves its object open. */
+void distribution_member(FILE *file, const char *key, const struct distribution *distribution);
+
+/* These are whole values. */
+void json_put_run(FILE *file, const struct run *run);
+void json_put_workload(FILE *file, const struct workload *workload);
+/* Closes the list of records that json_format began, or begins and closes it. */
+void json_end_records(const struct output *output);
+/* The member that follows those. */
+void json_put_runs(FILE *file, const struct totals *totals);
