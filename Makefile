@@ -27,7 +27,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wno-missing-f
 	-Wno-format-nonliteral $(if $(WERROR),-Werror)
 # -fwrapv: a damaged capture can hold any number, and arithmetic on it must stay defined.
 USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -fstack-protector-strong -I. -Iuser $(LLHTTP_FLAGS) \
-	-DBPF_OBJECT_PATH='"$(BUILD)/sockets.bpf.o"' -DAGENT_PATH='"$(BUILD)/agent.bin"' $(WARNINGS)
+	-DBUILD_PATH='"$(BUILD)"' $(WARNINGS)
 # Code that is loaded into a server takes no CFLAGS, since a sanitizer could not run there.
 LOADED_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -fstack-protector-strong -I. $(WARNINGS)
 BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. -I/usr/include/$(MACHINE) \
@@ -66,12 +66,13 @@ $(BUILD)/obj/llhttp/%.o: | packages
 	@echo "  CC llhttp/$*.c"
 	@$(CC) $(LLHTTP_FLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $(LLHTTP)/llhttp/$*.c
 
-$(BUILD)/sockets.bpf.o: bpf/sockets.bpf.c $(wildcard bpf/*.h) | packages
+$(BUILD)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | packages
 	@mkdir -p $(@D)
 	@echo " BPF $<"
 	@$(CLANG) $(BPF_FLAGS) -c -o $@ $<
 
 $(BUILD)/obj/user/probe/tracer.o: $(BUILD)/sockets.bpf.o
+$(BUILD)/obj/user/output/html.o: $(wildcard user/output/page/*)
 
 # Before glibc 2.34, dlopen() and threads were in libraries of their own.
 $(BUILD)/agent.so: $(wildcard cupti/*) Makefile | packages

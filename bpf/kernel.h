@@ -118,6 +118,8 @@ struct signal_struct {
 
 struct task_struct {
 	int pid, tgid;
+	char comm[16];
+	__u64 start_time;
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
 	struct files_struct *files;
@@ -174,7 +176,9 @@ struct minmax {
 
 struct tcp_sock {
 	struct inet_connection_sock inet_conn;
-	__u32 rcv_nxt, copied_seq, rcv_wup, rcv_wnd, snd_nxt, write_seq;
+	__u32 rcv_nxt, copied_seq, rcv_wup, rcv_wnd, snd_nxt, write_seq, snd_una, snd_wnd, snd_cwnd,
+		packets_out;
+	__u8 nonagle : 4;
 	__u64 tcp_wstamp_ns;
 	struct minmax rtt_min;
 	struct list_head tsorted_sent_queue;

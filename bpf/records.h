@@ -8,6 +8,7 @@
 #define MAX_PORTS 4096
 #define MAX_SOCKETS 65536
 #define MAX_COPY_BYTES 16384
+#define PROGRAM_NAME_BYTES 16
 #define MAX_RECIPES 16
 #define RECIPE_VALUES 3
 #define RECIPE_ARGUMENTS 4
@@ -85,6 +86,7 @@ enum record_kind {
 	RECORD_BYPASSED, /* bytes moved without a user buffer: io_uring, sendfile, splice */
 	RECORD_DROPPED,	 /* made in user space, for a socket whose last records were lost */
 	RECORD_CALL, /* of no socket. offset: the recipe. data: its values and items, as __s64 */
+	RECORD_EXIT, /* of no socket. sent_ns: when the process was born. data: its name */
 };
 
 enum record_flag {
@@ -93,6 +95,7 @@ enum record_flag {
 	FLAG_FRESH = 1 << 2,
 	FLAG_WINDOW_CLOSED = 1 << 3, /* this segment filled the receive window */
 	FLAG_CLIENT = 1 << 4,
+	FLAG_NAGLE = 1 << 5, /* of a write: only Nagle's algorithm can be holding it */
 };
 
 struct socket_peer {

@@ -165,10 +165,16 @@ static __always_inline void describe_tcp_write(const struct sock *sk, struct soc
 
 		if (sent_ns < record->time_ns)
 			record->time_ns = sent_ns;
-	} else if (!state->held) {
-		state->held_from_seq = record->sent_offset;
-		state->held = true;
+		return;
 	}
+	if (!state->held)
+		state->held_from_seq = record->sent_offset;
+	state->held = true;
+	/* With neither TCP_NODELAY nor a cork, and room in both windows. */
+	if (!BPF_CORE_READ_BITFIELD_PROBED(tp, nonagle) &&
+	    end - BPF_CORE_READ(tp, snd_una) <= BPF_CORE_READ(tp, snd_wnd) &&
+	    BPF_CORE_READ(tp, packets_out) < BPF_CORE_READ(tp, snd_cwnd))
+		record->flags |= FLAG_NAGLE;
 }
 
 static __always_inline void on_call(const struct sock *sk, const struct call *call, long result,
@@ -291,9 +297,22 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 SEC("tp_btf/sched_process_exit")
 int BPF_PROG(on_exit, struct task_struct *task)
 {
+	struct {
+		struct socket_record head;
+		char name[PROGRAM_NAME_BYTES];
+	} record;
 	__u32 pid;
 
-	if (!task->signal->live.counter && current_process(&pid))
-		bpf_map_delete_elem(&processes, &pid);
+	if (task->signal->live.counter || !current_process(&pid))
+		return 0;
+	__builtin_memset(&record, 0, sizeof(record));
+	record.head.kind = RECORD_EXIT;
+	record.head.time_ns = bpf_ktime_get_ns();
+	record.head.sent_ns = task->group_leader->start_time;
+	record.head.pid = pid;
+	record.head.length = sizeof(record.name);
+	bpf_core_read(record.name, sizeof(record.name), &task->group_leader->comm);
+	push(&record, sizeof(record));
+	bpf_map_delete_elem(&processes, &pid);
 	return 0;
 }

@@ -54,6 +54,11 @@ enum event_kind {
 	EVENT_GPU_WORK, /* many launches and activities, packed as in work.h */
 	EVENT_GPU_LOST,
 
+	/* What else may have held the server up. Each is dated at its end. */
+	EVENT_OTHER_CALL = 64, /* a slow HTTP call that gets no record */
+	EVENT_THROTTLED,
+	EVENT_COMPILER,
+
 	EVENT_KINDS
 };
 
@@ -68,6 +73,7 @@ enum mark_type {
 	MARK_STARTED,	/* the step before its first had ended */
 	MARK_UNCOUNTED, /* its outputs do not say how many tokens they hold */
 };
+enum deferral { DEFERRAL_NONE, DEFERRAL_REMOTE_KV, DEFERRAL_GRAMMAR, DEFERRAL_LORA, DEFERRALS };
 enum scheduling { SCHEDULING_SYNC, SCHEDULING_ASYNC, SCHEDULING_DEEP };
 enum gpu_state {
 	GPU_BLIND,   /* it may be using a GPU unseen */
@@ -168,12 +174,14 @@ struct event {
 		struct {
 			const char *peer, *path, *request_id, *trace_id;
 			int64_t tcp, arrived_ns, first_read_ns, port, is_client;
+			const char *parent_id; /* the rest of its traceparent: SPAN-FLAGS */
 		} request;
 		struct {
 			/* held_back_ns: the client waited for a window, or for 100 Continue. */
 			int64_t received_ns, held_back_ns, bytes, stream;
 			const char *model, *request_id;
 			int64_t thread;
+			int64_t repeated_bytes; /* an earlier body began with these too */
 		} read;
 		struct {
 			int64_t status, stream, first_byte_ns;
@@ -186,6 +194,7 @@ struct event {
 		} chunk;
 		struct {
 			int64_t sent_ns, rtt_ns;
+			int64_t by_nagle; /* nothing else can have held it */
 		} transmitted;
 		struct {
 			int64_t prompt_tokens, cached_tokens, output_tokens;
@@ -208,6 +217,7 @@ struct event {
 		struct {
 			const char *id, *external_id;
 			int64_t prompt_tokens, thread;
+			int64_t deferral; /* what it may have to wait for */
 		} submit;
 		struct {
 			const char *id;
@@ -242,6 +252,14 @@ struct event {
 			int64_t cupti_ns, host_ns; /* two readings of one moment */
 		} gpu_clock;
 		struct bytes gpu_work;
+		struct {
+			int64_t since_ns;
+			const char *name; /* of a well-known endpoint or program, or NULL */
+		} hindrance;
+		struct {
+			/* Since the last look. The time adds up over CPUs. */
+			int64_t since_ns, periods, throttled_ns, quota_ns, period_ns;
+		} throttled;
 	};
 };
 

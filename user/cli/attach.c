@@ -43,5 +43,8 @@ int command_attach(int argc, char **argv)
 		return EXIT_FAILED;
 	session_announce(session, NULL);
 	session_trace(session, signals);
-	return session_stop(session) ? EXIT_FAILED : EXIT_DONE;
+
+	int verdict = session_stop(session);
+
+	return verdict < 0 ? EXIT_FAILED : verdict;
 }

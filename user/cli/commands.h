@@ -3,7 +3,14 @@
 
 #define TTFT_VERSION "0.1.0"
 
-enum exit_code { EXIT_DONE, EXIT_FAILED, EXIT_USAGE, EXIT_RUN_FAILED = 125 };
+enum exit_code {
+	EXIT_DONE,
+	EXIT_FAILED,
+	EXIT_USAGE,
+	EXIT_SLO_MISSED,
+	EXIT_SLO_UNJUDGED,
+	EXIT_RUN_FAILED = 125
+};
 
 int command_attach(int argc, char **argv);
 int command_run(int argc, char **argv);

@@ -22,7 +22,11 @@ enum {
 	KEY_WHERE,
 	KEY_LIST,
 	KEY_PORT,
+	KEY_ALL,
 	KEY_GPU,
+	KEY_PROFILE,
+	KEY_PROMETHEUS,
+	KEY_OTLP,
 	KEY_COUNT,
 	KEY_DURATION,
 	KEY_LABEL,
@@ -40,11 +44,18 @@ static const struct {
 	{ OPTIONS_TARGET, { NULL, 0, NULL, 0, "Target (with none, ttft finds the LLM server):" } },
 	{ OPTIONS_TARGET, { "pid", 'p', "PID", 0, "the server that has this process" } },
 	{ OPTIONS_TARGET, { "port", KEY_PORT, "N", 0, "the server that listens on this port" } },
+	{ OPTIONS_TARGET, { "all", KEY_ALL, NULL, 0, "every LLM server, as they start and stop" } },
 	{ OPTIONS_TRACING, { NULL, 0, NULL, 0, "Tracing:" } },
 	{ OPTIONS_CAPTURE, { NULL, 0, NULL, 0, "Recording:" } },
 	{ OPTIONS_TRACING, { "gpu", KEY_GPU, "TIME", OPTION_ARG_OPTIONAL,
 		"load an agent into the server, and trace GPU kernels until this long after the "
 		"first request (30s)" } },
+	{ OPTIONS_TRACING, { "profile", KEY_PROFILE, NULL, 0,
+		"sample the server's threads, and tie their stacks to the components" } },
+	{ OPTIONS_TRACING, { "prometheus", KEY_PROMETHEUS, "HOST:PORT", 0,
+		"serve histograms there, at /metrics" } },
+	{ OPTIONS_TRACING, { "otlp", KEY_OTLP, "URL", 0,
+		"send spans to that OpenTelemetry collector, over HTTP" } },
 	{ OPTIONS_TRACING | OPTIONS_CAPTURE, { "write", 'w', "CAPTURE", 0, "save a capture, for 'ttft report'" } },
 	{ OPTIONS_TRACING, { "count", KEY_COUNT, "N", 0, "stop after N requests" } },
 	{ OPTIONS_TRACING, { "duration", KEY_DURATION, "TIME", 0, "stop after this long: 30s" } },
@@ -161,6 +172,18 @@ static error_t take_tracing_option(int key, char *value, struct options *options
 		break;
 	case KEY_BUFFER:
 		options->buffer_bytes = parse_buffer_size(value);
+		break;
+	case KEY_ALL:
+		options->all = true;
+		break;
+	case KEY_PROFILE:
+		options->profile = true;
+		break;
+	case KEY_PROMETHEUS:
+		options->prometheus = value;
+		break;
+	case KEY_OTLP:
+		options->otlp = value;
 		break;
 	case KEY_NO_UPROBES:
 		options->no_uprobes = true;

@@ -35,11 +35,13 @@ struct options {
 	bool quiet, list;
 
 	int pid, port;
+	bool all;
 
 	const char *capture_path;
 	int64_t count, duration_ns, gpu_window_ns; /* or 0 */
 	size_t buffer_bytes;
-	bool force_sys_exit, no_probes, no_uprobes, verbose;
+	bool force_sys_exit, no_probes, no_uprobes, verbose, profile;
+	const char *prometheus, *otlp; /* as they were given, or NULL */
 	size_t label_count;
 	struct {
 		const char *key, *value;

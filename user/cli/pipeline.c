@@ -53,6 +53,7 @@ int pipeline_open(struct pipeline *pipeline, const struct options *options)
 		return error;
 	}
 	pipeline->timeline = timeline_new(results_take, &pipeline->results);
+	timeline_watch(pipeline->timeline, results_watcher(&pipeline->results));
 	pipeline->merger = merger_new((struct event_sink){ take_event, pipeline });
 	pipeline->input = merger_input(pipeline->merger);
 	return 0;
@@ -96,6 +97,7 @@ void pipeline_advance(struct pipeline *pipeline, int64_t time_ns)
 	note_wall_clock(pipeline, clock_now_ns());
 	merger_release(pipeline->merger, time_ns);
 	results_tell_notes(&pipeline->results, timeline_run(pipeline->timeline));
+	results_refresh(&pipeline->results, time_ns);
 }
 
 bool pipeline_wants_more(const struct pipeline *pipeline)
@@ -118,7 +120,7 @@ int pipeline_close(struct pipeline *pipeline, int64_t end_ns)
 	error = results_close(&pipeline->results, &run, 1) ?: error;
 	merger_free(pipeline->merger);
 	timeline_free(pipeline->timeline);
-	return error;
+	return error ?: (int)pipeline->results.verdict;
 }
 
 int stop_signals_fd(void)

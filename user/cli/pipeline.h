@@ -24,7 +24,8 @@ void pipeline_describe(struct pipeline *pipeline, const char *probes, int64_t ti
 /* No event before that time is still to come. */
 void pipeline_advance(struct pipeline *pipeline, int64_t time_ns);
 bool pipeline_wants_more(const struct pipeline *pipeline);
-/* Gives the last records and the summary, frees it, and returns the first error of any write. */
+/* Gives the last records and the summary, frees it, and returns the first error of any write, which
+ * is negative, or else the exit code that the SLOs give. */
 int pipeline_close(struct pipeline *pipeline, int64_t end_ns);
 
 /* SIGINT, SIGTERM and SIGHUP are blocked from here on, and can be read from this descriptor. */

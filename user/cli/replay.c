@@ -11,6 +11,7 @@ int replay_run(struct replay *replay, record_handler *handler, void *context, co
 	int status = 0;
 
 	replay->timeline = timeline_new(handler, context);
+	timeline_watch(replay->timeline, replay->watcher);
 	while (!(stop && *stop) && (status = capture_read(replay->reader, &event)) > 0)
 		timeline_take(replay->timeline, &event);
 	timeline_finish(replay->timeline);

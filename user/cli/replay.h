@@ -8,6 +8,7 @@
 struct replay {
 	struct capture_reader *reader;
 	struct timeline *timeline;
+	struct watcher watcher; /* may be set before it is run */
 };
 
 int replay_open(struct replay *replay, const char *path);

@@ -20,6 +20,7 @@ static int report(const struct options *options, struct replay *inputs)
 	const struct run **runs = xzalloc(count * sizeof(void *));
 
 	for (size_t i = 0; i < count; i++) {
+		inputs[i].watcher = results_watcher(&results);
 		error = replay_run(&inputs[i], results_take, &results, &results.error) ?: error;
 		runs[i] = timeline_run(inputs[i].timeline);
 		results_tell_notes(&results, runs[i]);

@@ -48,6 +48,38 @@ static void check(struct results *results, bool failed)
 		 strerror(-results->error), write_cure(-results->error));
 }
 
+static void watch_event(void *context, const struct event *event)
+{
+	struct results *results = context;
+	const struct watcher *watcher = &results->options->format->watcher;
+
+	profile_take_event(&results->profile, event);
+	if (watcher->event && !results->error)
+		watcher->event(&results->output, event);
+}
+
+static void watch_gpu_work(void *context, int64_t pid, const struct gpu_work *work,
+			   const char *name)
+{
+	struct results *results = context;
+
+	if (!results->error)
+		results->options->format->watcher.gpu_work(&results->output, pid, work, name);
+}
+
+struct watcher results_watcher(struct results *results)
+{
+	return (struct watcher){ watch_event,
+				 results->options->format->watcher.gpu_work ? watch_gpu_work : NULL,
+				 results };
+}
+
+void results_refresh(struct results *results, int64_t now_ns)
+{
+	(void)results;
+	(void)now_ns;
+}
+
 bool results_want_more(const struct results *results)
 {
 	int64_t count = results->options->count;
@@ -63,6 +95,7 @@ bool results_take(void *context, const struct record *record, const struct run *
 	if (!filter_passes(&results->options->filter, record, run))
 		return true;
 	summary_add(&results->summary, record);
+	profile_take_record(results->profile, record);
 	if (results->output.listing != LIST_NONE && !results->error) {
 		results->options->format->record(&results->output, record);
 		check(results, (results->live && fflush(file)) || ferror(file));
@@ -85,17 +118,21 @@ void results_tell_notes(struct results *results, const struct run *run)
 int results_close(struct results *results, const struct run *const *runs, size_t run_count)
 {
 	const struct format *format = results->options->format;
-	const struct totals totals = { &results->summary, runs, run_count };
+	const struct totals totals = { &results->summary, runs, run_count, results->profile };
 
+	profile_finish(results->profile);
 	summary_finish(&results->summary);
 	summary_note_runs(&results->summary, runs, run_count);
 	if (run_count && !results->error && format->end)
 		format->end(&results->output, &totals);
+	else if (format->discard)
+		format->discard(&results->output);
 	check(results, fflush(results->output.file) || ferror(results->output.file));
 	check(results, fclose(results->output.file));
 	if (run_count && !results->error && !format->has_summary &&
 	    (results->live || results->options->quiet))
 		table_summary(&(struct output){ stderr, wants_colour(STDERR_FILENO) }, &totals);
 	summary_free(&results->summary);
+	profile_free(results->profile);
 	return results->error;
 }

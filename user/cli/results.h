@@ -1,6 +1,7 @@
 /* The end of the pipeline, live or replayed: records are filtered, counted and written. */
 #pragma once
 
+#include "cli/commands.h"
 #include "cli/options.h"
 
 struct results {
@@ -8,6 +9,8 @@ struct results {
 	bool live;
 	struct output output;
 	struct summary summary;
+	struct profile *profile;
+	enum exit_code verdict; /* of the SLOs, once it is closed */
 	uint64_t notes_told;
 	int error; /* of the first write that failed, which has been logged */
 };
@@ -15,6 +18,10 @@ struct results {
 int results_open(struct results *results, const struct options *options, bool live);
 /* A record_handler. */
 bool results_take(void *results, const struct record *record, const struct run *run);
+/* For timeline_watch(). */
+struct watcher results_watcher(struct results *results);
+/* A live run calls it often, to keep a terminal's view fresh. */
+void results_refresh(struct results *results, int64_t now_ns);
 bool results_want_more(const struct results *results);
 /* Warns of the run's notes, once each. */
 void results_tell_notes(struct results *results, const struct run *run);

@@ -112,5 +112,5 @@ int command_run(int argc, char **argv)
 
 	int code = await_exit(signals, child);
 
-	return error ? EXIT_RUN_FAILED : code;
+	return error < 0 ? EXIT_RUN_FAILED : code ?: error;
 }

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "probe/compilers.h"
 #include "probe/follower.h"
 #include "probe/procfs.h"
 
@@ -50,6 +51,8 @@ static void take_record(void *context, const struct socket_record *record, const
 	session->last_record_ns = (int64_t)record->time_ns;
 	if (record->kind == RECORD_CALL)
 		uprobes_take(session->follower.uprobes, record, data);
+	else if (record->kind == RECORD_EXIT)
+		compilers_take(&session->pipeline.input, record, data);
 	else
 		sockets_take(session->sockets, record, data);
 }
@@ -57,6 +60,8 @@ static void take_record(void *context, const struct socket_record *record, const
 static void session_free(struct session *session)
 {
 	agents_free(session->follower.agents);
+	profiler_free(session->follower.profiler);
+	throttle_close(&session->follower.throttle);
 	uprobes_free(session->follower.uprobes);
 	tracer_free(session->follower.tracer);
 	sockets_free(session->sockets);
@@ -94,6 +99,8 @@ int session_start(const struct options *options, int root, bool preloaded, struc
 	if (new->follower.tracer && !options->no_uprobes)
 		new->follower.uprobes =
 			uprobes_new(new->follower.tracer, new->follower.sink, &new->ledger);
+	if (options->profile)
+		new->follower.profiler = profiler_new(new->follower.sink);
 	new->start_ns = clock_now_ns();
 	/* The second scan finds what was born between the first and its reaching the kernel. */
 	follower_scan(&new->follower);
@@ -119,6 +126,10 @@ static int64_t drain(struct session *session)
 
 	if (session->follower.agents)
 		agents_poll(session->follower.agents, session->follower.first_request_ns);
+	if (session->follower.profiler)
+		profiler_poll(session->follower.profiler, now_ns);
+	throttle_poll(&session->follower.throttle, session->follower.target.root,
+		      &session->pipeline.input, now_ns);
 	if (session->follower.tracer && !tracer_drain(session->follower.tracer, &lost))
 		now_ns = session->last_record_ns;
 	if (lost)

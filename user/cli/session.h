@@ -18,5 +18,5 @@ int session_start(const struct options *options, int root, bool preloaded,
 void session_announce(struct session *session, const char *program);
 /* Traces until wake_fd is readable, which gives true, or a limit, a failure or root's exit. */
 bool session_trace(struct session *session, int wake_fd);
-/* Unloads the probes, finishes the outputs and frees it. Returns the first error. */
+/* Unloads the probes, finishes the outputs and frees it. Returns as pipeline_close() does. */
 int session_stop(struct session *session);

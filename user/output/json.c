@@ -276,6 +276,8 @@ static void document_end(struct output *output, const struct totals *totals)
 	json_put_runs(file, totals);
 	fputs(",\n\"summary\":", file);
 	put_summary(file, totals->summary);
+	fputs(",\n\"profile\":", file);
+	json_put_profile(file, totals->profile);
 	fputs("}\n", file);
 }
 

@@ -15,6 +15,7 @@ void distribution_member(FILE *file, const char *key, const struct distribution 
 
 /* These are whole values. */
 void json_put_run(FILE *file, const struct run *run);
+void json_put_profile(FILE *file, const struct profile *profile);
 void json_put_workload(FILE *file, const struct workload *workload);
 /* Closes the list of records that json_format began, or begins and closes it. */
 void json_end_records(const struct output *output);

@@ -11,8 +11,10 @@
 
 const struct format *format_named(const char *name)
 {
-	static const struct format *const formats[] = { &table_format, &json_format, &jsonl_format,
-							&csv_format };
+	static const struct format *const formats[] = { &table_format, &json_format,
+							&jsonl_format, &csv_format,
+							&html_format,  &perfetto_format,
+							&folded_format };
 
 	for (size_t i = 0; i < ARRAY_SIZE(formats); i++)
 		if (!strcasecmp(formats[i]->name, name))

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "analysis/profile.h"
 #include "analysis/summary.h"
 
 #define COLUMNS 100
@@ -19,6 +20,7 @@ struct output {
 	enum listing listing;	   /* only the table tells the slowest from all */
 	const enum field *columns; /* up to FIELDS; NULL for those of a request */
 
+	void *state; /* the format's own, which its end() frees */
 	int64_t written;
 	size_t slowest_count;
 	struct slow_row {
@@ -31,6 +33,7 @@ struct totals {
 	const struct summary *summary;
 	const struct run *const *runs;
 	size_t run_count;
+	const struct profile *profile; /* or NULL */
 };
 
 struct format {
@@ -38,13 +41,18 @@ struct format {
 	bool has_summary;
 	void (*record)(struct output *output, const struct record *record);
 	void (*end)(struct output *output, const struct totals *totals);
+	/* These are optional, and get the output as their context. */
+	struct watcher watcher;
+	/* For one that cannot end: after a failure, or with no run. */
+	void (*discard)(struct output *output);
 };
 
 /* NULL if there is none. */
 const struct format *format_named(const char *name);
-#define FORMAT_NAMES "table, json, jsonl or csv"
+#define FORMAT_NAMES "table, json, jsonl, csv, html, perfetto or folded"
 
-extern const struct format table_format, json_format, jsonl_format, csv_format;
+extern const struct format table_format, json_format, jsonl_format, csv_format, html_format,
+	perfetto_format, folded_format;
 
 /* Writes a field that is not text or null, as JSON and CSV both spell it. */
 void put_number(FILE *file, enum field_kind kind, int64_t number);
@@ -72,6 +80,7 @@ static inline const char *plural(int64_t count)
 /* The part of the table that follows the records. */
 void table_summary(const struct output *output, const struct totals *totals);
 void table_gpu(const struct output *output, const struct gpu_usage *usage);
+void table_profile(const struct output *output, const struct profile *profile);
 void table_client(const struct output *output, const struct summary *summary);
 /* The start of a row: its label, and its percentiles. */
 void put_figures(FILE *file, const char *label, const struct distribution *distribution);

@@ -292,4 +292,5 @@ void table_summary(const struct output *output, const struct totals *totals)
 			summary->untimed);
 	for (size_t i = 0; i < totals->run_count; i++)
 		table_gpu(output, &totals->runs[i]->gpu);
+	table_profile(output, totals->profile);
 }

@@ -28,7 +28,7 @@
 #define CHILD_LIMIT_S 10
 
 __asm__(".pushsection .rodata\n"
-	"agent_start: .incbin \"" AGENT_PATH "\"\n"
+	"agent_start: .incbin \"" BUILD_PATH "/agent.bin\"\n"
 	"agent_end:\n"
 	".popsection");
 extern const char agent_start[], agent_end[];

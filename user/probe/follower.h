@@ -2,19 +2,23 @@
 #pragma once
 
 #include "probe/agents.h"
+#include "probe/profiler.h"
+#include "probe/throttle.h"
 #include "probe/uprobes.h"
 
-/* Its owner sets the first five, which it frees too, and leaves the rest zero. */
+/* Its owner sets the first six, which it frees too, and leaves the rest zero. */
 struct follower {
 	struct target target;
 	struct event_sink sink;
-	struct tracer *tracer;	 /* NULL with --probes none */
-	struct uprobes *uprobes; /* NULL then too, and with --no-uprobes */
-	struct agents *agents;	 /* NULL without --gpu */
+	struct tracer *tracer;	   /* NULL with --probes none */
+	struct uprobes *uprobes;   /* NULL then too, and with --no-uprobes */
+	struct agents *agents;	   /* NULL without --gpu */
+	struct profiler *profiler; /* NULL without --profile */
 
-	bool is_up;	   /* no port will come to show that the server has started */
-	bool is_settled;   /* it has been looked at since its first request */
-	bool has_newcomer; /* a process born since the last scan is serving */
+	struct throttle throttle; /* its owner closes it */
+	bool is_up;		  /* no port will come to show that the server has started */
+	bool is_settled;	  /* it has been looked at since its first request */
+	bool has_newcomer;	  /* a process born since the last scan is serving */
 	int64_t scanned_ns, first_request_ns;
 };
 

@@ -20,7 +20,7 @@
 
 __asm__(".pushsection .rodata\n"
 	".balign 8\n"
-	"bpf_object_start: .incbin \"" BPF_OBJECT_PATH "\"\n"
+	"bpf_object_start: .incbin \"" BUILD_PATH "/sockets.bpf.o\"\n"
 	"bpf_object_end:\n"
 	".popsection");
 extern const char bpf_object_start[], bpf_object_end[];

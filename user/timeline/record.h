@@ -79,7 +79,8 @@ enum field_kind {
 	X(EVENTS_LOST, "events_lost", FLAG) \
 	X(JOIN, "join", TEXT) \
 	X(PLANNED_TTFT, "planned_ttft_ms", DURATION) \
-	X(ASKED_PROMPT_TOKENS, "asked_prompt_tokens", COUNT)
+	X(ASKED_PROMPT_TOKENS, "asked_prompt_tokens", COUNT) \
+	X(CAUSE, "cause", TEXT)
 
 /* Those that only the records of ttft compare have. */
 #define PAIR_FIELDS(X) \
@@ -104,7 +105,7 @@ extern const struct field_info fields[FIELDS];
 enum field field_named(const char *name);
 
 /* The components of TTFT in the order in which they are shown, each followed by its parts. */
-#define SPLIT_ROWS 17
+#define SPLIT_ROWS 18
 extern const struct split_row {
 	enum field field;
 	enum field component; /* itself, for a component */
@@ -130,6 +131,10 @@ struct record {
 	bool estimated[FIELDS];
 	enum outcome outcome;
 	enum side side;
+
+	/* These are in no JSON or CSV. */
+	const char *parent_id; /* from its traceparent: 16 hex digits, a dash and the flags */
+	int64_t start_ns;      /* start_time, on the clock of the events */
 };
 
 /* Makes every field null. */

@@ -17,6 +17,7 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 		.path = xstrdup(event->request.path),
 		.header_id = xstrdup(event->request.request_id),
 		.trace_id = xstrdup(event->request.trace_id),
+		.parent_id = xstrdup(event->request.parent_id),
 		.tcp = event->request.tcp == 1,
 		.is_client = event->request.is_client == 1,
 		.seen_ns = event->time_ns,
@@ -38,9 +39,11 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 
 void request_free(struct request *request)
 {
-	char *const strings[] = { request->peer,	request->path,	       request->header_id,
-				  request->body_id,	request->trace_id,     request->model,
-				  request->response_id, request->finish_reason };
+	char *const strings[] = {
+		request->peer,	      request->path,	      request->header_id,
+		request->body_id,     request->trace_id,      request->model,
+		request->response_id, request->finish_reason, request->parent_id
+	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(strings); i++)
 		free(strings[i]);

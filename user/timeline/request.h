@@ -10,6 +10,7 @@ struct request {
 	int64_t exchange;
 	struct front_end *front_end;
 	char *peer, *path, *header_id, *body_id, *trace_id, *response_id, *model, *finish_reason;
+	char *parent_id;
 	bool tcp, is_client, was_stalled;
 	int64_t thread, stream, bytes, status;
 	int64_t prompt_tokens, cached_tokens, output_tokens,

@@ -378,6 +378,7 @@ static void fill_description(const struct split *split)
 	text[F_RESPONSE_ID] = request->response_id;
 	text[F_ENGINE_REQUEST_ID] = job ? job->id : NULL;
 	text[F_TRACE_ID] = request->trace_id;
+	split->record->parent_id = request->parent_id;
 	text[F_PEER] = request->peer;
 	text[F_PATH] = request->path;
 	text[F_MODEL] = request->model;

@@ -48,6 +48,11 @@ struct timeline *timeline_new(record_handler *handler, void *context)
 	return timeline;
 }
 
+void timeline_watch(struct timeline *timeline, struct watcher watcher)
+{
+	timeline->run.gpu.watcher = watcher;
+}
+
 static void drop_request(struct timeline *timeline, struct request *request)
 {
 	HASH_DEL(timeline->open, request);
@@ -125,9 +130,9 @@ static void finalise(struct timeline *timeline, struct request *request)
 		record.text[F_ENGINE] = engine ? engine->name : timeline->run.engine;
 	record.estimated[F_START_TIME] =
 		!known(request->arrived_ns) && known(timeline->wall_offset_ns);
+	record.start_ns = known(start_ns) ? start_ns : request->seen_ns;
 	if (known(timeline->wall_offset_ns))
-		record.number[F_START_TIME] =
-			(known(start_ns) ? start_ns : request->seen_ns) + timeline->wall_offset_ns;
+		record.number[F_START_TIME] = record.start_ns + timeline->wall_offset_ns;
 	check_link(&timeline->run, request, &record);
 	if (timeline->count < timeline->limit) {
 		timeline->count++;
@@ -306,11 +311,17 @@ static void take_gpu_event(struct timeline *timeline, const struct event *event)
 
 void timeline_take(struct timeline *timeline, const struct event *event)
 {
+	const struct watcher *watcher = &timeline->run.gpu.watcher;
+
+	if (watcher->event)
+		watcher->event(watcher->context, event);
 	if (!known(timeline->start_ns))
 		timeline->start_ns = event->time_ns;
 	timeline->now_ns = MAX(timeline->now_ns, event->time_ns);
 	timeline->run.duration_ns = timeline->now_ns - timeline->start_ns;
-	if (event->kind >= EVENT_GPU_STATE)
+	if (event->kind >= EVENT_OTHER_CALL)
+		;
+	else if (event->kind >= EVENT_GPU_STATE)
 		take_gpu_event(timeline, event);
 	else if (event->kind >= EVENT_LINK)
 		take_engine_event(timeline, event);

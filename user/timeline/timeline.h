@@ -39,6 +39,8 @@ typedef bool record_handler(void *context, const struct record *record, const st
 struct timeline;
 
 struct timeline *timeline_new(record_handler *handler, void *context);
+/* Before the first event. */
+void timeline_watch(struct timeline *timeline, struct watcher watcher);
 void timeline_free(struct timeline *timeline);
 void timeline_take(struct timeline *timeline, const struct event *event);
 /* Gives the records of the requests that are still open. */

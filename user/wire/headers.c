@@ -6,6 +6,8 @@
 #include "base/text.h"
 
 #define TRACE_ID_DIGITS 32
+#define SPAN_ID_DIGITS 16
+#define HEX "0123456789abcdef"
 
 static const char *const names[HEADERS] = {
 	[HEADER_REQUEST_ID] = "x-request-id",
@@ -86,8 +88,20 @@ const char *head_trace_id(const struct head *head, char to[33])
 {
 	const char *id = head->values[HEADER_TRACEPARENT].text + strlen("00-");
 
-	if (id[-1] != '-' || strspn(id, "0123456789abcdef") != TRACE_ID_DIGITS ||
-	    id[TRACE_ID_DIGITS] != '-' || strspn(id, "0") == TRACE_ID_DIGITS)
+	if (id[-1] != '-' || strspn(id, HEX) != TRACE_ID_DIGITS || id[TRACE_ID_DIGITS] != '-' ||
+	    strspn(id, "0") == TRACE_ID_DIGITS)
 		return NULL;
 	return text_copy(to, TRACE_ID_DIGITS + 1, id, TRACE_ID_DIGITS);
+}
+
+const char *head_parent_id(const struct head *head, char to[20])
+{
+	const char *id = head->values[HEADER_TRACEPARENT].text + strlen("00--") + TRACE_ID_DIGITS;
+	char trace_id[TRACE_ID_DIGITS + 1];
+
+	if (!head_trace_id(head, trace_id) || strspn(id, HEX) != SPAN_ID_DIGITS ||
+	    id[SPAN_ID_DIGITS] != '-' || strspn(id + SPAN_ID_DIGITS + 1, HEX) != 2 ||
+	    strspn(id, "0") == SPAN_ID_DIGITS)
+		return NULL;
+	return text_copy(to, 20, id, SPAN_ID_DIGITS + strlen("-01"));
 }

@@ -39,3 +39,5 @@ const char *head_path(struct head *head);
 const char *head_value(const struct head *head, enum header header);
 /* The 32 hex digits of a well-formed traceparent, or NULL. */
 const char *head_trace_id(const struct head *head, char to[33]);
+/* What follows those: the caller's span id, a dash and its flags. Or NULL. */
+const char *head_parent_id(const struct head *head, char to[20]);

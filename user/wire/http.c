@@ -242,7 +242,7 @@ static void on_reply_value(void *context, const struct body_value *value)
 static void begin_generation(struct http *http, struct exchange *exchange, const char *path)
 {
 	struct http_socket *socket = http->socket;
-	char trace_id[33];
+	char trace_id[33], parent_id[20];
 	struct event event = { EVENT_REQUEST, .pid = http->record->pid };
 
 	exchange->number = ++*socket->last_exchange;
@@ -253,6 +253,7 @@ static void begin_generation(struct http *http, struct exchange *exchange, const
 	event.request.path = path;
 	event.request.request_id = head_value(&http->in.head, HEADER_REQUEST_ID);
 	event.request.trace_id = head_trace_id(&http->in.head, trace_id);
+	event.request.parent_id = head_parent_id(&http->in.head, parent_id);
 	event.request.tcp = socket->tcp;
 	event.request.port = socket->port && !socket->is_client ? socket->port : UNKNOWN;
 	event.request.is_client = socket->is_client;

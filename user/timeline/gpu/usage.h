@@ -5,6 +5,7 @@
 
 #include "cupti/records.h"
 #include "timeline/batches.h"
+#include "timeline/watcher.h"
 
 #define MAX_KERNELS 16384
 
@@ -42,6 +43,7 @@ struct gpu_usage {
 	struct kernel *kernels;
 	int64_t steps, steps_attributed; /* of the engine's that ran work while it was traced */
 	int64_t lost;			 /* records dropped, missing, late or with no times */
+	struct watcher watcher;
 };
 
 /* Finds or adds it. */

@@ -1,0 +1,9 @@
+#include "output/output.h"
+
+static void put_record(struct output *output, const struct record *record)
+{
+	(void)output;
+	(void)record;
+}
+
+const struct format perfetto_format = { "perfetto", false, put_record };
