@@ -18,7 +18,7 @@ SANITIZED = Path(os.environ.get("TTFT_BINARY") or ROOT / "build/sanitized/ttft")
 COMPONENTS = ["network", "queue", "frontend", "prefill", "first_sample", "withheld", "unattributed"]
 PARTS = {
     "network": ["upload", "transmit", "rtt"],
-    "queue": ["socket_wait", "engine_wait"],
+    "queue": ["socket_wait", "engine_wait", "deferred"],
     "frontend": ["preprocess", "postprocess"],
 }
 

@@ -35,7 +35,15 @@ static const char *check_text(const struct condition *condition)
 
 	if (ordered)
 		return "=, != or ~ (contains)";
-	if (condition->field != F_OUTCOME || condition->comparison == CONTAINS)
+	if (condition->comparison == CONTAINS)
+		return NULL;
+	if (condition->field == F_CAUSE) {
+		for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES; cause++)
+			if (!strcmp(condition->text, cause_ids[cause]))
+				return NULL;
+		return "the id of a finding, such as long_prompts";
+	}
+	if (condition->field != F_OUTCOME)
 		return NULL;
 	for (size_t i = 0; i < OUTCOMES; i++)
 		if (!strcmp(condition->text, outcome_names[i]))

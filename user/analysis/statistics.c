@@ -1,11 +1,28 @@
 #include "analysis/statistics.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define DRAWS 4000
 #define TAIL_DRAWS (DRAWS / 40)
 /* With fewer beyond a percentile, its true value is too likely to lie past them all. */
 #define LEAST_BEYOND 4
+
+void reservoir_add(struct buffer *sample, const void *item, size_t size, int64_t count, size_t most,
+		   unsigned short random[3])
+{
+	size_t kept = sample->size / size;
+
+	if (kept < most && (int64_t)kept + 1 == count) {
+		buffer_append(sample, item, size);
+		return;
+	}
+
+	size_t slot = (size_t)(erand48(random) * (double)count);
+
+	if (slot < kept)
+		memcpy(sample->data + slot * size, item, size);
+}
 
 int ascending(const void *a, const void *b)
 {

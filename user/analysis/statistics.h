@@ -6,6 +6,11 @@
 /* Past this many requests, percentiles come from a uniform sample of that size. */
 #define MAX_SAMPLES 131072
 
+/* Keeps a uniform sample of up to most items. This one is the count-th. With one seed, a replay
+ * draws the same. */
+void reservoir_add(struct buffer *sample, const void *item, size_t size, int64_t count, size_t most,
+		   unsigned short random[3]);
+
 /* For qsort(). */
 int ascending(const void *a, const void *b);
 void sort_values(struct buffer *values);

@@ -9,6 +9,7 @@ const int percentiles[PERCENTILES] = { 50, 95, 99 };
 
 struct sample {
 	int64_t us[SUMMARY_ROWS];
+	int64_t cause, cause_us;
 };
 
 enum field summary_field(size_t row)
@@ -21,30 +22,26 @@ enum field summary_field(size_t row)
 	return row < SPLIT_ROWS ? split_rows[row].field : others[row - SPLIT_ROWS];
 }
 
+void distribution_count(struct distribution *distribution, const struct record *record,
+			enum field field)
+{
+	distribution->count += known(record->number[field]);
+	distribution->estimates += record->estimated[field];
+	distribution->max_us = MAX(distribution->max_us, record->number[field]);
+}
+
 static void add_sample(struct summary *summary, struct population *population,
 		       const struct record *record)
 {
-	struct sample sample;
+	struct sample sample = { .cause = record->blame.cause, record->blame.ns / NS_PER_US };
 
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
-		struct distribution *distribution = &population->rows[row];
-
 		sample.us[row] = record->number[summary_field(row)];
-		distribution->count += known(sample.us[row]);
-		distribution->estimates += record->estimated[summary_field(row)];
-		distribution->max_us = MAX(distribution->max_us, sample.us[row]);
+		distribution_count(&population->rows[row], record, summary_field(row));
 	}
-	if (population->count++ < MAX_SAMPLES) {
-		buffer_append(&population->samples, &sample, sizeof(sample));
-		return;
-	}
-
-	/* A reservoir. Its seed is fixed, so a replay draws the same sample. */
-	int64_t slot = (int64_t)(erand48(summary->random) * (double)population->count);
-
-	population->sampled = true;
-	if (slot < MAX_SAMPLES)
-		((struct sample *)population->samples.data)[slot] = sample;
+	reservoir_add(&population->samples, &sample, sizeof(sample), ++population->count,
+		      MAX_SAMPLES, summary->random);
+	population->sampled = population->count > MAX_SAMPLES;
 }
 
 void summary_add(struct summary *summary, const struct record *record)
@@ -53,6 +50,7 @@ void summary_add(struct summary *summary, const struct record *record)
 
 	summary->requests++;
 	summary->outcomes[record->outcome]++;
+	findings_add(&summary->findings, record);
 	workload_add(&summary->workloads[record->side], record);
 	if (known(number[F_TTFT]) && record->side == SIDE_CLIENT) {
 		add_sample(summary, &summary->client, record);
@@ -100,7 +98,22 @@ void distribution_rank(struct distribution *distribution, const struct buffer *s
 		distribution->max_us = UNKNOWN;
 }
 
-static void finish_population(struct population *population)
+/* A cause may be behind one spike, the whole tail, or every request. */
+static void weigh_causes(struct findings *findings, const struct sample *slowest, size_t count)
+{
+	static const int percents[] = { 100, SLOW_PERCENT, 1 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(percents); i++) {
+		size_t slow = percent_of(count, percents[i]);
+		double cost_us[CAUSES] = {};
+
+		for (const struct sample *sample = slowest; sample < slowest + slow; sample++)
+			cost_us[sample->cause] += (double)sample->cause_us;
+		findings_weigh(findings, percents[i], cost_us, sum_of(slowest, slow, ROW_TTFT));
+	}
+}
+
+static void finish_population(struct population *population, struct findings *findings)
 {
 	struct sample *samples = (struct sample *)population->samples.data;
 	size_t count = population->samples.size / sizeof(*samples);
@@ -109,6 +122,7 @@ static void finish_population(struct population *population)
 	if (!count)
 		return;
 	qsort(samples, count, sizeof(*samples), slowest_first);
+	weigh_causes(findings, samples, count);
 	population->slow_count = (int64_t)percent_of(population->count, SLOW_PERCENT);
 	population->slow_from_us = samples[slow - 1].us[ROW_TTFT];
 
@@ -129,9 +143,9 @@ static void finish_population(struct population *population)
 
 void summary_finish(struct summary *summary)
 {
-	finish_population(&summary->streamed);
-	finish_population(&summary->not_streamed);
-	finish_population(&summary->client);
+	finish_population(&summary->streamed, &summary->findings);
+	finish_population(&summary->not_streamed, &summary->findings);
+	finish_population(&summary->client, &summary->findings);
 	for (enum side side = 0; side < SIDES; side++)
 		workload_finish(&summary->workloads[side]);
 }
@@ -153,6 +167,7 @@ void summary_free(struct summary *summary)
 	buffer_free(&summary->streamed.samples);
 	buffer_free(&summary->not_streamed.samples);
 	buffer_free(&summary->client.samples);
+	findings_free(&summary->findings);
 	for (enum side side = 0; side < SIDES; side++)
 		workload_free(&summary->workloads[side]);
 }

@@ -1,6 +1,7 @@
 /* Statistics over records. All zeros is an empty summary. */
 #pragma once
 
+#include "analysis/findings.h"
 #include "analysis/statistics.h"
 #include "analysis/workload.h"
 #include "timeline/timeline.h"
@@ -47,6 +48,7 @@ struct summary {
 	int64_t waiters, longest_wait_us; /* ended with no token */
 	struct population streamed, not_streamed, client;
 	struct workload workloads[SIDES];
+	struct findings findings;
 
 	unsigned short random[3];
 };
@@ -62,4 +64,6 @@ const struct workload *summary_workload(const struct summary *summary);
 
 /* Replaces values with those of the row that are known, in order. */
 void population_values(const struct population *population, size_t row, struct buffer *values);
+void distribution_count(struct distribution *distribution, const struct record *record,
+			enum field field);
 void distribution_rank(struct distribution *distribution, const struct buffer *sorted);

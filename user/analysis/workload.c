@@ -113,12 +113,17 @@ double workload_arrivals_per_s(const struct workload *workload)
 	return ratio((double)(starts->count - 1) * 1e6, (double)(starts->most - starts->least));
 }
 
+double workload_span_s(const struct workload *workload)
+{
+	if (!workload->totals_us.count || workload->is_scattered ||
+	    workload->last_end_us <= workload->starts_us.least)
+		return NAN;
+	return (double)(workload->last_end_us - workload->starts_us.least) / 1e6;
+}
+
 double workload_mean_in_flight(const struct workload *workload)
 {
-	if (!workload->totals_us.count || workload->is_scattered)
-		return NAN;
-	return ratio(workload->totals_us.sum,
-		     (double)(workload->last_end_us - workload->starts_us.least));
+	return workload->totals_us.sum / 1e6 / workload_span_s(workload);
 }
 
 double workload_cache_hit_share(const struct workload *workload)

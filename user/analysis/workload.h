@@ -39,6 +39,8 @@ void workload_free(struct workload *workload);
 /* These give NAN for what is unknown. */
 double extent_mean(const struct extent *extent);
 double workload_arrivals_per_s(const struct workload *workload);
+/* From the first arrival to the last end. */
+double workload_span_s(const struct workload *workload);
 double workload_mean_in_flight(const struct workload *workload);
 double workload_cache_hit_share(const struct workload *workload);
 /* Of the median TTFT, from the length before. */

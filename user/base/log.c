@@ -7,6 +7,20 @@
 #include "base/text.h"
 
 static int status_width;
+static bool muted;
+/* Only the thread that draws may wipe. */
+static _Thread_local void (*before_line)(void *context), *before_context;
+
+void log_before_lines(void (*wipe)(void *context), void *context)
+{
+	before_line = wipe;
+	before_context = context;
+}
+
+void log_mute(bool is_muted)
+{
+	muted = is_muted;
+}
 
 void log_status_end(void)
 {
@@ -31,10 +45,14 @@ void log_line(const char *format, ...)
 	char message[2048], safe[sizeof(message)];
 	va_list arguments;
 
+	if (muted)
+		return;
 	va_start(arguments, format);
 	vsnprintf(message, sizeof(message), format, arguments);
 	va_end(arguments);
 	log_status_end();
+	if (before_line)
+		before_line(before_context);
 	fprintf(stderr, "ttft: %s\n", text_for_terminal(safe, sizeof(safe), message));
 }
 

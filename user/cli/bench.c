@@ -238,7 +238,10 @@ static int run(struct bench *bench, const struct options *options, const struct 
 	error = load_run(&bench->plan, endpoint, prompts,
 			 &(struct load_hooks){ pipeline->input, tick, bench, stop_signals_fd() });
 	log_status_end();
-	return pipeline_close(pipeline, clock_now_ns()) ?: error;
+
+	int verdict = pipeline_close(pipeline, clock_now_ns());
+
+	return error ?: verdict;
 }
 
 int command_bench(int argc, char **argv)
@@ -276,7 +279,7 @@ int command_bench(int argc, char **argv)
 	if (!bench.plan.requests)
 		bench.plan.requests =
 			(int64_t)(prompts.lines.size / sizeof(struct prompt)) ?: DEFAULT_REQUESTS;
-	if (!code && run(&bench, &options, &endpoint, &prompts))
+	if (!code && (code = run(&bench, &options, &endpoint, &prompts)) < 0)
 		code = EXIT_FAILED;
 	prompts_free(&prompts);
 	endpoint_free(&endpoint);

@@ -12,6 +12,7 @@ static const struct command {
 	{ "attach", command_attach, "trace a running server, and split each request's TTFT" },
 	{ "run", command_run, "start a server, and trace it until it exits" },
 	{ "report", command_report, "summarise captures, or list their requests" },
+	{ "explain", command_explain, "show what one request waited for, and who held it up" },
 	{ "bench", command_bench, "send load to a server, and time it as a client" },
 	{ "compare", command_compare, "explain the gap between a client's TTFT and its servers'" },
 	{ "diff", command_diff, "say what changed between two captures" },

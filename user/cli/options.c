@@ -21,6 +21,9 @@ enum {
 	KEY_UNTIL,
 	KEY_WHERE,
 	KEY_LIST,
+	KEY_BY,
+	KEY_INTERVAL,
+	KEY_SLO,
 	KEY_PORT,
 	KEY_ALL,
 	KEY_GPU,
@@ -35,6 +38,8 @@ enum {
 	KEY_NO_UPROBES,
 	KEY_VERBOSE,
 };
+
+#define SUMMARISES (OPTIONS_SUMMARY | OPTIONS_TRACING | OPTIONS_CAPTURE)
 
 /* clang-format off */
 static const struct {
@@ -77,6 +82,11 @@ static const struct {
 	{ 0, { "since", KEY_SINCE, "TIME", 0,
 		"keep requests from this UTC time, or this far into the run" } },
 	{ 0, { "until", KEY_UNTIL, "TIME", 0, "keep requests before it" } },
+	{ SUMMARISES, { "by", KEY_BY, "FIELD,...", 0,
+		"sum up by those fields too; sizes and times go into buckets" } },
+	{ SUMMARISES, { "interval", KEY_INTERVAL, "TIME", 0, "and by periods of this length: 1m" } },
+	{ SUMMARISES, { "slo", KEY_SLO, "OBJECTIVE", 0,
+		"judge one like ttft.p99=500ms, give the goodput, and exit with 3 on a miss" } },
 	{ 0, { "help", 'h', NULL, 0, "show this help", -1 } },
 };
 /* clang-format on */
@@ -229,6 +239,17 @@ static error_t take_option(int key, char *value, struct argp_state *state)
 		if (filter_add_where(&options->filter, value))
 			exit(current->failure_code);
 		break;
+	case KEY_BY:
+		if (grouping_add(&options->grouping, value))
+			exit(current->failure_code);
+		break;
+	case KEY_INTERVAL:
+		options->grouping.interval_ns = options_length("--interval", value);
+		break;
+	case KEY_SLO:
+		if (objectives_add(&options->objectives, value))
+			exit(current->failure_code);
+		break;
 	case KEY_SINCE:
 	case KEY_UNTIL:
 		if (filter_add_bound(&options->filter, key == KEY_SINCE, value))
@@ -299,6 +320,7 @@ void options_parse(const struct usage *usage, int argc, char **argv, struct opti
 	*options = (struct options){
 		.format = &table_format,
 		.output_path = "-",
+		.has_terminal = usage->groups & OPTIONS_TARGET,
 		.buffer_bytes = DEFAULT_BUFFER_BYTES,
 	};
 	current = usage;
@@ -307,6 +329,9 @@ void options_parse(const struct usage *usage, int argc, char **argv, struct opti
 		   options);
 	if (options->no_probes && !options->gpu_window_ns)
 		FAIL("--probes none leaves nothing to trace; add --gpu");
+	if (grouping_is_on(&options->grouping) && !format_has_records(options->format))
+		FAIL("--format %s has no groups; use table, json, jsonl or csv",
+		     options->format->name);
 	if (options_check_outputs(options))
 		exit(current->failure_code);
 }

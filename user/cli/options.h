@@ -11,6 +11,7 @@ enum option_group {
 	OPTIONS_TRACING = 1 << 1,
 	OPTIONS_CAPTURE = 1 << 2,
 	OPTIONS_LIST = 1 << 3,
+	OPTIONS_SUMMARY = 1 << 4, /* OPTIONS_TRACING and OPTIONS_CAPTURE have these too */
 };
 
 #define FIRST_OWN_KEY 512
@@ -32,7 +33,10 @@ struct options {
 	const struct format *format;
 	const char *output_path;
 	struct filter filter;
+	struct grouping grouping;
+	struct objectives objectives;
 	bool quiet, list;
+	bool has_terminal; /* to itself, if it has one at all */
 
 	int pid, port;
 	bool all;

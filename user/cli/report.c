@@ -5,6 +5,7 @@
 #include "cli/replay.h"
 #include "cli/results.h"
 
+/* Returns a negative errno, or an exit code. */
 static int report(const struct options *options, struct replay *inputs)
 {
 	size_t count = options->argument_count;
@@ -27,7 +28,7 @@ static int report(const struct options *options, struct replay *inputs)
 	}
 	error = results_close(&results, runs, count) ?: error;
 	free(runs);
-	return error;
+	return error ?: (int)results.verdict;
 }
 
 int command_report(int argc, char **argv)
@@ -35,7 +36,7 @@ int command_report(int argc, char **argv)
 	static const struct usage usage = {
 		.arguments = "CAPTURE...",
 		.purpose = "Summarise captures, or list their requests. It needs no privilege.",
-		.groups = OPTIONS_LIST,
+		.groups = OPTIONS_LIST | OPTIONS_SUMMARY,
 		.failure_code = EXIT_USAGE,
 	};
 	struct options options;
@@ -54,5 +55,5 @@ int command_report(int argc, char **argv)
 	for (int i = 0; i < options.argument_count; i++)
 		replay_free(&inputs[i]);
 	free(inputs);
-	return error ? EXIT_FAILED : EXIT_DONE;
+	return error < 0 ? EXIT_FAILED : error;
 }

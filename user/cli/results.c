@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "output/groups.h"
 
 static bool wants_colour(int fd)
 {
@@ -25,6 +26,8 @@ int results_open(struct results *results, const struct options *options, bool li
 	int fd = file_create(options->output_path, 0666, false);
 
 	*results = (struct results){ options, live };
+	results->groups = (struct groups){ &options->grouping, &options->objectives };
+	results->attainment.objectives = &options->objectives;
 	if (fd < 0)
 		return fd;
 	results->output.file = fdopen(fd, "w");
@@ -34,6 +37,13 @@ int results_open(struct results *results, const struct options *options, bool li
 	results->output.listing = options->quiet	? LIST_NONE :
 				  live || options->list ? LIST_ALL :
 							  LIST_SLOWEST;
+	/* These have one kind of row, so the groups take the records' place. */
+	if (grouping_is_on(&options->grouping) && !options->format->has_summary)
+		results->output.listing = LIST_NONE;
+	if (options->has_terminal && options->format == &table_format) {
+		results->view = view_new(&results->output);
+		log_before_lines(view_wipe, results->view);
+	}
 	return 0;
 }
 
@@ -76,8 +86,7 @@ struct watcher results_watcher(struct results *results)
 
 void results_refresh(struct results *results, int64_t now_ns)
 {
-	(void)results;
-	(void)now_ns;
+	view_refresh(results->view, now_ns);
 }
 
 bool results_want_more(const struct results *results)
@@ -95,8 +104,12 @@ bool results_take(void *context, const struct record *record, const struct run *
 	if (!filter_passes(&results->options->filter, record, run))
 		return true;
 	summary_add(&results->summary, record);
+	groups_add(&results->groups, record);
+	attainment_add(&results->attainment, record);
+	view_add(results->view, record);
 	profile_take_record(results->profile, record);
 	if (results->output.listing != LIST_NONE && !results->error) {
+		view_wipe(results->view);
 		results->options->format->record(&results->output, record);
 		check(results, (results->live && fflush(file)) || ferror(file));
 	}
@@ -115,14 +128,47 @@ void results_tell_notes(struct results *results, const struct run *run)
 	results->notes_told |= news;
 }
 
+static enum exit_code verdict_of(const struct attainment *attainment)
+{
+	enum exit_code verdict = EXIT_DONE;
+
+	for (size_t i = 0; i < attainment->objectives->count; i++) {
+		if (attainment_of(attainment, i) == JUDGED_BAD)
+			return EXIT_SLO_MISSED;
+		if (attainment_of(attainment, i) == JUDGED_NOT)
+			verdict = EXIT_SLO_UNJUDGED;
+	}
+	return verdict;
+}
+
+static struct totals finish(struct results *results, const struct run *const *runs,
+			    size_t run_count)
+{
+	const struct options *options = results->options;
+
+	summary_finish(&results->summary);
+	summary_note_runs(&results->summary, runs, run_count);
+	groups_finish(&results->groups);
+	attainment_finish(&results->attainment);
+	profile_finish(results->profile);
+	results->verdict = verdict_of(&results->attainment);
+	return (struct totals){ &results->summary,
+				runs,
+				run_count,
+				results->profile,
+				grouping_is_on(&options->grouping) ? &results->groups : NULL,
+				options->objectives.count ? &results->attainment : NULL,
+				!results->live || options->capture_path };
+}
+
 int results_close(struct results *results, const struct run *const *runs, size_t run_count)
 {
 	const struct format *format = results->options->format;
-	const struct totals totals = { &results->summary, runs, run_count, results->profile };
+	const struct totals totals = finish(results, runs, run_count);
+	const struct output aside = { stderr, wants_colour(STDERR_FILENO) };
 
-	profile_finish(results->profile);
-	summary_finish(&results->summary);
-	summary_note_runs(&results->summary, runs, run_count);
+	log_before_lines(NULL, NULL);
+	view_free(results->view);
 	if (run_count && !results->error && format->end)
 		format->end(&results->output, &totals);
 	else if (format->discard)
@@ -131,8 +177,12 @@ int results_close(struct results *results, const struct run *const *runs, size_t
 	check(results, fclose(results->output.file));
 	if (run_count && !results->error && !format->has_summary &&
 	    (results->live || results->options->quiet))
-		table_summary(&(struct output){ stderr, wants_colour(STDERR_FILENO) }, &totals);
+		table_summary(&aside, &totals);
+	else if (run_count && !results->error && format != &table_format && format != &json_format)
+		table_objectives(&aside, &totals);
 	summary_free(&results->summary);
+	groups_free(&results->groups);
+	attainment_free(&results->attainment);
 	profile_free(results->profile);
 	return results->error;
 }

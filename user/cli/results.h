@@ -3,13 +3,17 @@
 
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "output/view.h"
 
 struct results {
 	const struct options *options;
 	bool live;
 	struct output output;
 	struct summary summary;
+	struct groups groups;
+	struct attainment attainment;
 	struct profile *profile;
+	struct view *view;
 	enum exit_code verdict; /* of the SLOs, once it is closed */
 	uint64_t notes_told;
 	int error; /* of the first write that failed, which has been logged */

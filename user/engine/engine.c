@@ -43,6 +43,16 @@ static const struct engine vllm = {
 	.marks_cure = "start vLLM without --disable-log-stats",
 	.has_own_clock = true,
 	.takes_request_ids = true,
+	.settings = {
+		[SETTING_BATCH] = "raise --max-num-seqs or --max-num-batched-tokens",
+		[SETTING_BALANCE] = "stop pinning requests with X-data-parallel-rank",
+		[SETTING_KV_CACHE] = "raise --gpu-memory-utilization, set --kv-cache-dtype fp8, or lower --max-num-seqs",
+		[SETTING_CHUNKS] = "set --long-prefill-token-threshold below --max-num-batched-tokens, and lower both",
+		[SETTING_PREFIX_CACHE] = "set --enable-prefix-caching, and raise --gpu-memory-utilization if it is on",
+		[SETTING_GRAPHS] = "drop --enforce-eager",
+		[SETTING_LORAS] = "raise --max-loras",
+		[SETTING_FRONT_ENDS] = "raise --api-server-count",
+	},
 };
 
 static const struct engine trtllm = {
@@ -60,6 +70,14 @@ static const struct engine trtllm = {
 	.scatters_choices = true,
 	.saves_up_tokens = true,
 	.calls = &trtllm_calls,
+	.settings = {
+		[SETTING_BATCH] = "raise --max_batch_size or --max_num_tokens",
+		[SETTING_CHUNKS] = "set --enable_chunked_prefill, and lower --max_num_tokens",
+		[SETTING_KV_CACHE] = "raise kv_cache_config.free_gpu_memory_fraction",
+		[SETTING_PREFIX_CACHE] = "set kv_cache_config.enable_block_reuse",
+		[SETTING_GRAPHS] = "set cuda_graph_config",
+		[SETTING_FRONT_ENDS] = "raise --num_postprocess_workers",
+	},
 };
 
 static const struct engine sglang = {
@@ -76,6 +94,14 @@ static const struct engine sglang = {
 	.key_of_response = same_id,
 	.marks_cure = "start SGLang with --enable-metrics",
 	.hides_steps = true,
+	.settings = {
+		[SETTING_BATCH] = "raise --max-running-requests",
+		[SETTING_BALANCE] = "change --load-balance-method",
+		[SETTING_KV_CACHE] = "raise --mem-fraction-static",
+		[SETTING_CHUNKS] = "lower --chunked-prefill-size",
+		[SETTING_PREFIX_CACHE] = "drop --disable-radix-cache, or set --enable-hierarchical-cache",
+		[SETTING_FRONT_ENDS] = "raise --tokenizer-worker-num",
+	},
 	.scatters_choices = true,
 	.saves_up_tokens = true,
 };
@@ -86,6 +112,12 @@ static const struct engine llama = {
 	.role = llama_role,
 	.name_job = name_job_by_id,
 	.calls = &llama_calls,
+	.settings = {
+		[SETTING_BATCH] = "raise --parallel, and --ctx-size with it",
+		[SETTING_CHUNKS] = "lower --batch-size",
+		[SETTING_PREFIX_CACHE] = "set --cache-prompt, and raise --cache-ram",
+		[SETTING_FRONT_ENDS] = "raise --threads-http",
+	},
 };
 
 const struct engine *const engines[] = { &vllm, &trtllm, &sglang, &llama, NULL };

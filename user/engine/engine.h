@@ -68,6 +68,20 @@ struct call_reader {
 	void (*take)(void *state, const struct call *call);
 };
 
+/* What an operator can change. */
+enum setting {
+	SETTING_NONE,
+	SETTING_BATCH,
+	SETTING_BALANCE,
+	SETTING_KV_CACHE,
+	SETTING_CHUNKS,
+	SETTING_PREFIX_CACHE,
+	SETTING_GRAPHS,
+	SETTING_LORAS,
+	SETTING_FRONT_ENDS,
+	SETTINGS
+};
+
 /* All but the first two names, role() and name_job() may be NULL, a group at a time. */
 struct engine {
 	const char *name;  /* in records */
@@ -95,7 +109,8 @@ struct engine {
 	int (*decode)(bool write, const struct zmtp_message *message, const struct origin *origin);
 	/* The key of the jobs behind a reply with that id. */
 	const char *(*key_of_response)(const char *response_id);
-	const char *marks_cure; /* what to do if its link does not say when it schedules */
+	const char *settings[SETTINGS]; /* each completes "Try: ...", or is NULL */
+	const char *marks_cure;		/* what to do if its link does not say when it schedules */
 	bool has_own_clock; /* its stamps are its back ends' CLOCK_MONOTONIC, and not the host's */
 	bool hides_steps;   /* a step that streams no token sends nothing */
 	bool scatters_choices;	/* the jobs of a reply with several have no key in common */

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "output/output.h"
+#include "output/groups.h"
 
-static void put_text(FILE *file, const char *text)
+void csv_put_text(FILE *file, const char *text)
 {
 	char safe[1024];
 	bool quoted = strpbrk(text_for_terminal(safe, sizeof(safe), text), ",\";");
@@ -47,7 +47,7 @@ static void put_record(struct output *output, const struct record *record)
 		if (kind == KIND_NAMES)
 			put_estimated(output->file, record, "", " ");
 		else if (kind == KIND_TEXT && record->text[field])
-			put_text(output->file, record->text[field]);
+			csv_put_text(output->file, record->text[field]);
 		else if (!record_is_null(record, field))
 			put_number(output->file, kind, record->number[field]);
 		fputc(end_of(output, i), output->file);
@@ -56,8 +56,10 @@ static void put_record(struct output *output, const struct record *record)
 
 static void end(struct output *output, const struct totals *totals)
 {
-	(void)totals;
-	put_header_once(output);
+	if (totals && totals->groups)
+		csv_put_groups(output->file, totals);
+	else
+		put_header_once(output);
 }
 
 const struct format csv_format = { "csv", false, put_record, end };

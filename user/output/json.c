@@ -2,11 +2,13 @@
 #include <math.h>
 
 #include "analysis/kernels.h"
+#include "output/findings.h"
+#include "output/groups.h"
 #include "output/members.h"
 
 #define TOP_KERNELS 20
 
-static void put_record(const struct output *output, const struct record *record)
+void json_put_record(const struct output *output, const struct record *record)
 {
 	FILE *file = output->file;
 
@@ -250,7 +252,7 @@ static void put_summary(FILE *file, const struct summary *summary)
 static void document_record(struct output *output, const struct record *record)
 {
 	fputs(output->written++ ? ",\n" : "{\"requests\":[\n", output->file);
-	put_record(output, record);
+	json_put_record(output, record);
 }
 
 void json_end_records(const struct output *output)
@@ -276,6 +278,12 @@ static void document_end(struct output *output, const struct totals *totals)
 	json_put_runs(file, totals);
 	fputs(",\n\"summary\":", file);
 	put_summary(file, totals->summary);
+	fputs(",\n\"findings\":", file);
+	json_put_findings(file, totals);
+	fputs(",\n\"groups\":[", file);
+	json_put_groups(file, totals, ",\n");
+	fputs("],\n\"slo\":", file);
+	json_put_objectives(file, totals);
 	fputs(",\n\"profile\":", file);
 	json_put_profile(file, totals->profile);
 	fputs("}\n", file);
@@ -283,9 +291,15 @@ static void document_end(struct output *output, const struct totals *totals)
 
 static void line_record(struct output *output, const struct record *record)
 {
-	put_record(output, record);
+	json_put_record(output, record);
 	fputc('\n', output->file);
 }
 
+static void lines_end(struct output *output, const struct totals *totals)
+{
+	if (totals)
+		json_put_groups(output->file, totals, "\n");
+}
+
 const struct format json_format = { "json", true, document_record, document_end };
-const struct format jsonl_format = { "jsonl", false, line_record };
+const struct format jsonl_format = { "jsonl", false, line_record, lines_end };

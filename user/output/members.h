@@ -14,6 +14,7 @@ void real_member(FILE *file, char before, const char *key, double number);
 void distribution_member(FILE *file, const char *key, const struct distribution *distribution);
 
 /* These are whole values. */
+void json_put_record(const struct output *output, const struct record *record);
 void json_put_run(FILE *file, const struct run *run);
 void json_put_profile(FILE *file, const struct profile *profile);
 void json_put_workload(FILE *file, const struct workload *workload);

@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
+#include "analysis/groups.h"
 #include "analysis/profile.h"
-#include "analysis/summary.h"
 
 #define COLUMNS 100
 #define CELL_BYTES 24
@@ -33,7 +33,10 @@ struct totals {
 	const struct summary *summary;
 	const struct run *const *runs;
 	size_t run_count;
-	const struct profile *profile; /* or NULL */
+	const struct profile *profile; /* these three may be NULL */
+	const struct groups *groups;
+	const struct attainment *attainment;
+	bool has_capture;
 };
 
 struct format {
@@ -54,8 +57,16 @@ const struct format *format_named(const char *name);
 extern const struct format table_format, json_format, jsonl_format, csv_format, html_format,
 	perfetto_format, folded_format;
 
+/* Whether it is one of those that give records and groups field by field. */
+static inline bool format_has_records(const struct format *format)
+{
+	return format == &table_format || format == &json_format || format == &jsonl_format ||
+	       format == &csv_format;
+}
+
 /* Writes a field that is not text or null, as JSON and CSV both spell it. */
 void put_number(FILE *file, enum field_kind kind, int64_t number);
+void csv_put_text(FILE *file, const char *text);
 /* Writes the names of the fields that are estimates. */
 void put_estimated(FILE *file, const struct record *record, const char *quote,
 		   const char *separator);

@@ -6,6 +6,8 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "output/conditions.h"
+#include "output/findings.h"
+#include "output/groups.h"
 
 #define BAR_WIDTH 25
 #define LABEL_FORMAT "%-16s"
@@ -19,6 +21,7 @@ static const char *const places[FIELDS] = {
 	[F_RTT] = "on the network's round trip",
 	[F_SOCKET_WAIT] = "unread in the server's socket",
 	[F_ENGINE_WAIT] = "waiting for the engine",
+	[F_DEFERRED] = "passed over by the engine",
 	[F_PREPROCESS] = "in the front end, before the engine",
 	[F_POSTPROCESS] = "in the front end, after the engine",
 	[F_PREFILL] = "in prefill",
@@ -293,4 +296,7 @@ void table_summary(const struct output *output, const struct totals *totals)
 	for (size_t i = 0; i < totals->run_count; i++)
 		table_gpu(output, &totals->runs[i]->gpu);
 	table_profile(output, totals->profile);
+	table_groups(output, totals);
+	table_findings(output, totals);
+	table_objectives(output, totals);
 }

@@ -4,9 +4,13 @@
 #include <utlist.h>
 
 #include "timeline/starts.h"
+#include "timeline/tenures.h"
 
 /* Several front ends receive the messages of one step at slightly different times. */
 #define SETTLE_DELAY_NS (20 * NS_PER_MS)
+
+/* Some engines never say that a job has ended. */
+#define ORPHAN_SILENCE_NS (60 * NS_PER_S)
 
 struct keyed {
 	struct group *groups; /* the newest first */
@@ -59,7 +63,8 @@ static void unindex(struct jobs *jobs, struct job *job)
 	job->indexed = false;
 }
 
-void jobs_release(struct jobs *jobs, struct group *group)
+/* No request can find it after this. */
+static void orphan(struct jobs *jobs, struct group *group)
 {
 	struct keyed *keyed = group->keyed;
 
@@ -69,6 +74,13 @@ void jobs_release(struct jobs *jobs, struct group *group)
 		HASH_DEL(jobs->by_key, keyed);
 		free(keyed);
 	}
+	group->keyed = NULL;
+	DL_APPEND(jobs->orphans, group);
+}
+
+static void free_orphan(struct jobs *jobs, struct group *group)
+{
+	DL_DELETE(jobs->orphans, group);
 	for (struct job *job = group->jobs, *next; job; job = next) {
 		next = job->next_in_group;
 		unindex(jobs, job);
@@ -83,12 +95,34 @@ void jobs_release(struct jobs *jobs, struct group *group)
 	free(group);
 }
 
+static bool may_run_for_nobody(const struct group *group, int64_t now_ns)
+{
+	for (const struct job *job = group->jobs; job && known(group->left_ns);
+	     job = job->next_in_group)
+		if (job->prev ||
+		    (!job_has_ended(job) && job->link_losses == group->front_end->link_losses &&
+		     now_ns - MAX(group->left_ns, job->last.seen_ns) < ORPHAN_SILENCE_NS))
+			return true;
+	return false;
+}
+
+void jobs_release(struct jobs *jobs, struct group *group)
+{
+	orphan(jobs, group);
+	if (!may_run_for_nobody(group, jobs->now_ns))
+		free_orphan(jobs, group);
+}
+
 void jobs_free(struct jobs *jobs)
 {
 	struct front_end *front_end = jobs->front_ends;
 
 	while (jobs->by_key)
-		jobs_release(jobs, jobs->by_key->groups);
+		orphan(jobs, jobs->by_key->groups);
+	while (jobs->orphans)
+		free_orphan(jobs, jobs->orphans);
+	buffer_free(&jobs->tenures.ring);
+	buffer_free(&jobs->hindrances.ring);
 	HASH_CLEAR(hh, jobs->front_ends);
 	for (struct front_end *next; front_end; front_end = next) {
 		next = front_end->hh.next;
@@ -121,9 +155,12 @@ struct job *group_job(const struct group *group, int64_t choice)
 	return known(choice) ? find_member(group, choice / samples, choice % samples) : earliest;
 }
 
-static bool has_ended(const struct job *job)
+int64_t job_scheduled_ns(const struct job *job)
 {
-	return job->finish_reason || known(job->aborted_ns);
+	for (size_t i = 0; i < job->mark_count; i++)
+		if (job->marks[i].type == MARK_SCHEDULED)
+			return job->marks[i].stamp_ns;
+	return UNKNOWN;
 }
 
 int64_t group_last_output_ns(const struct group *group)
@@ -131,7 +168,7 @@ int64_t group_last_output_ns(const struct group *group)
 	int64_t last_ns = UNKNOWN;
 
 	for (const struct job *job = group->jobs; job; job = job->next_in_group)
-		if (job->outputs && has_ended(job))
+		if (job->outputs && job_has_ended(job))
 			last_ns = MAX(last_ns, job->last.seen_ns);
 	return last_ns;
 }
@@ -147,7 +184,9 @@ static struct group *group_for(struct jobs *jobs, struct front_end *front_end,
 			return group;
 	group = xzalloc(sizeof(*group));
 	group->front_end = front_end;
+	group->serial = ++jobs->groups;
 	group->submitted_ns = time_ns;
+	group->left_ns = UNKNOWN;
 	group->cohort = front_end->unsubmitted ? front_end->cohort : UNKNOWN;
 	if (!front_end->unsubmitted)
 		front_end->miscounted_ns = time_ns;
@@ -181,9 +220,11 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 
 	if (jobs->count == MAX_JOBS) {
 		jobs->over_limit++;
-		if (!jobs->unclaimed)
+		if (!jobs->orphans && jobs->unclaimed)
+			orphan(jobs, jobs->unclaimed);
+		if (!jobs->orphans)
 			return;
-		jobs_release(jobs, jobs->unclaimed);
+		free_orphan(jobs, jobs->orphans);
 	}
 
 	struct job *twin = jobs_find(jobs, event->submit.id), *job = xzalloc(sizeof(*job));
@@ -201,6 +242,9 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 		.prompt_tokens = event->submit.prompt_tokens,
 		.cached_tokens = UNKNOWN,
 		.rank = UNKNOWN,
+		.deferral = event->submit.deferral > 0 && event->submit.deferral < DEFERRALS ?
+				    event->submit.deferral :
+				    DEFERRAL_NONE,
 		.link_losses = front_end->link_losses,
 		.started_stamp_ns = UNKNOWN,
 		.resumed_ns = UNKNOWN,
@@ -208,7 +252,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 	};
 	if (twin) {
 		/* While both run under one id, no output can be told from the other's. */
-		if (!has_ended(twin))
+		if (!job_has_ended(twin))
 			twin->missed_some = job->missed_some = job->missed_first = true;
 		unindex(jobs, twin);
 	}
@@ -217,8 +261,11 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 	jobs->count++;
 }
 
-static void take_mark(struct job *job, const struct event *event)
+static void take_mark(struct jobs *jobs, struct job *job, const struct event *event)
 {
+	if (event->mark.type == MARK_PREEMPTED)
+		holds_add(&jobs->hindrances, (struct hold){ HOLD_PREEMPTION, event->time_ns,
+							    event->time_ns, job->rank });
 	job->group->front_end->sends_marks |= known(event->mark.stamp_ns);
 	job->preemptions += event->mark.type == MARK_PREEMPTED;
 	job->missed_some |= event->mark.type == MARK_UNCOUNTED;
@@ -265,7 +312,7 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 {
 	bool has_token = event->output.tokens > 0 && known(event->output.stamp_ns);
 
-	if (has_token && job && !job->outputs && jobs->batches.enabled)
+	if (has_token && job && !job->outputs && jobs->batches.enabled && !job_is_orphan(job))
 		job->account = account_new();
 	if (has_token)
 		batches_add_output(&jobs->batches, event, job ? job->account : NULL,
@@ -280,6 +327,7 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 		return;
 	job->last = (struct job_output){ event->time_ns, event->output.stamp_ns, job->tokens };
 	job->tokens += event->output.tokens;
+	tenure_prolong(jobs, job);
 	if (known(job->resumed_ns))
 		resume(jobs, job);
 	if (job->outputs == 1)
@@ -327,8 +375,10 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		break;
 	case EVENT_ABORT:
 		batches_add_abort(&jobs->batches, event->time_ns);
-		if ((job = jobs_find(jobs, event->abort.id)))
-			job->aborted_ns = event->time_ns;
+		if (!(job = jobs_find(jobs, event->abort.id)))
+			break;
+		tenure_abort(jobs, job);
+		job->aborted_ns = event->time_ns;
 		break;
 	case EVENT_STEP:
 		steps_add(&jobs->steps, event);
@@ -336,7 +386,7 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 	case EVENT_MARK:
 		front_end->sends_marks |= known(event->mark.stamp_ns);
 		if ((job = jobs_find(jobs, event->mark.id)))
-			take_mark(job, event);
+			take_mark(jobs, job, event);
 		break;
 	case EVENT_OUTPUT:
 		take_output(jobs, jobs_find(jobs, event->output.id), event);
@@ -404,6 +454,7 @@ void jobs_settle(struct jobs *jobs, struct job *job)
 	span.gives_token = true;
 	if (known(span.from_ns))
 		batches_add_span(&jobs->batches, &jobs->steps, span);
+	tenure_begin(jobs, job);
 }
 
 void jobs_settle_older(struct jobs *jobs, int64_t now_ns)
@@ -415,9 +466,10 @@ void jobs_settle_older(struct jobs *jobs, int64_t now_ns)
 bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns)
 {
 	for (const struct job *job = jobs->by_id; job; job = job->hh.next) {
-		bool is_live = !has_ended(job);
+		bool is_live = !job_has_ended(job);
 
-		if (job->submitted_ns + jobs->steps.clock_offset_ns < stamp_ns &&
+		if (!job_is_orphan(job) &&
+		    job->submitted_ns + jobs->steps.clock_offset_ns < stamp_ns &&
 		    (job->prev || (is_live && (!job->outputs || job->last.stamp_ns < stamp_ns))))
 			return true;
 	}
@@ -426,6 +478,11 @@ bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns)
 
 void jobs_release_older(struct jobs *jobs, int64_t oldest_request_ns)
 {
+	struct group *group, *next;
+
+	DL_FOREACH_SAFE (jobs->orphans, group, next)
+		if (!may_run_for_nobody(group, jobs->now_ns))
+			free_orphan(jobs, group);
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	while (jobs->unclaimed && jobs->unclaimed->submitted_ns < oldest_request_ns)
 		jobs_release(jobs, jobs->unclaimed);

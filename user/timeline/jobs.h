@@ -8,6 +8,7 @@
 
 #include "engine/engine.h"
 #include "timeline/batches.h"
+#include "timeline/holds.h"
 
 #define MAX_JOBS 65536
 #define MAX_FRONT_ENDS 1024
@@ -29,6 +30,11 @@ struct front_end {
 	 */
 	int64_t cohort, unsubmitted;
 	int64_t miscounted_ns; /* when a group last broke that rule */
+
+	int64_t active_ns, last_silence;
+	struct {
+		int64_t exchange, bytes, read_ns;
+	} in_hand; /* the largest of the requests that it read last, until all are submitted */
 	UT_hash_handle hh;
 };
 
@@ -47,6 +53,8 @@ struct job {
 	int64_t answered_place;			    /* in the order of all first outputs */
 	int64_t prompt_tokens, cached_tokens, tokens, outputs, preemptions, rank;
 	char *finish_reason;
+	enum deferral deferral;
+	int64_t tenure;		       /* the index of its hold, or 0 */
 	struct job_output first, last; /* of those with tokens */
 	int64_t second_seen_ns;
 
@@ -76,13 +84,14 @@ struct job {
 struct group {
 	struct front_end *front_end;
 	struct job *jobs;
-	int64_t submitted_ns, cohort;
+	int64_t serial, submitted_ns, cohort;
+	int64_t request_bytes, left_ns; /* of its request, as far as that is known */
 	bool claimed;
-	bool contested;	 /* a request that may have been its owner is already final */
-	bool shares_key; /* a client used one request id twice */
-	struct keyed *keyed;
+	bool contested;	     /* a request that may have been its owner is already final */
+	bool shares_key;     /* a client used one request id twice */
+	struct keyed *keyed; /* NULL for an orphan */
 	struct group *prev_keyed, *next_keyed;
-	struct group *prev, *next; /* among the unclaimed, oldest first */
+	struct group *prev, *next; /* among the unclaimed or the orphans, oldest first */
 };
 
 /* All zeros, but for steps.scheduling. */
@@ -93,8 +102,12 @@ struct jobs {
 	struct job *by_id, *unsettled;
 	struct keyed *by_key;
 	struct group *unclaimed;
+	struct group *orphans; /* their records are final, and they may be running for nobody */
 	size_t count;
-	int64_t over_limit, first_outputs;
+	int64_t now_ns, over_limit, first_outputs, groups;
+
+	struct holds tenures, hindrances; /* jobs, and all the rest */
+	int64_t abandoned_until_ns;	  /* the last output for a client that had left */
 };
 
 void jobs_free(struct jobs *jobs);
@@ -106,7 +119,7 @@ void front_end_count_submitted(struct front_end *front_end);
 void jobs_take(struct jobs *jobs, const struct event *event);
 /* Settles the jobs whose first token is old enough. */
 void jobs_settle_older(struct jobs *jobs, int64_t now_ns);
-/* Frees the unclaimed groups that are older than any open request. */
+/* Releases the unclaimed groups that are older than any open request, and spent orphans. */
 void jobs_release_older(struct jobs *jobs, int64_t oldest_request_ns);
 /* Whether some job may yet turn out to have been in the step with that stamp. */
 bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns);
@@ -117,8 +130,21 @@ struct job *jobs_find(const struct jobs *jobs, const char *id);
 /* The groups with that key, by next_keyed. */
 struct group *jobs_with_key(const struct jobs *jobs, const char *key);
 void jobs_claim(struct jobs *jobs, struct group *group);
+/* No request needs it any more. If its client has left, it is watched until it ends. */
 void jobs_release(struct jobs *jobs, struct group *group);
+/* The first time that it was scheduled, or UNKNOWN. */
+int64_t job_scheduled_ns(const struct job *job);
 /* When the last token of any of its jobs that have ended came, or UNKNOWN. */
 int64_t group_last_output_ns(const struct group *group);
 /* The job behind a reply's choice, or with UNKNOWN the one that had a token first. May be NULL. */
 struct job *group_job(const struct group *group, int64_t choice);
+
+static inline bool job_has_ended(const struct job *job)
+{
+	return job->finish_reason || known(job->aborted_ns);
+}
+
+static inline bool job_is_orphan(const struct job *job)
+{
+	return !job->group->keyed;
+}

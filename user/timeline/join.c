@@ -1,6 +1,8 @@
 /* Finds the engine's jobs for an HTTP request. A join that is not sure gives no jobs at all. */
 #include "timeline/request.h"
 
+#include "timeline/tenures.h"
+
 #define MAX_ORDERED 512 /* replies that are told apart by their order alone */
 
 /* Each test includes those before it. */
@@ -284,6 +286,44 @@ void request_join_by_thread(struct request *all, struct jobs *jobs, const struct
 	    known(last->ended_ns))
 		return;
 	last->group = job->group;
+	last->group->request_bytes = MAX(last->bytes, 0);
 	last->join = JOIN_EXACT;
 	jobs_claim(jobs, job->group);
+}
+
+static void disown(struct jobs *jobs, struct group *group, int64_t left_ns)
+{
+	group->left_ns = left_ns;
+	for (const struct job *job = group->jobs; job; job = job->next_in_group)
+		tenure_prolong(jobs, job);
+}
+
+void request_tell_of_leaving(struct request *request, struct jobs *jobs, const struct request *all)
+{
+	int64_t left_ns = request->left_ns;
+	struct group *group = request->group;
+
+	if (!known(left_ns) || request->told_of_leaving || request->is_client ||
+	    !known(request->read_ns))
+		return;
+	if (!group && (group = request_named_groups(request, jobs)) &&
+	    (group->shares_key || !passes(request, group, TEST_POSSIBLE)))
+		group = NULL;
+	request->told_of_leaving = group || request->cohort != request->front_end->cohort;
+	if (group)
+		disown(jobs, group, left_ns);
+	if (group || !request->told_of_leaving || !cohort_holds(request))
+		return;
+	/* With no id, they are all nobody's once every client that could own one has left. */
+	for (const struct request *other = all; other; other = other->hh.next) {
+		if (other->group || other->front_end != request->front_end ||
+		    other->cohort != request->cohort || other->is_client)
+			continue;
+		if (!known(other->left_ns))
+			return;
+		left_ns = MAX(left_ns, other->left_ns);
+	}
+	for (group = jobs->unclaimed; group; group = group->next)
+		if (group->front_end == request->front_end && group->cohort == request->cohort)
+			disown(jobs, group, left_ns);
 }

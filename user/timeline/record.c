@@ -1,5 +1,6 @@
 #include "timeline/record.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define AS_FIELD_INFO(id, name, kind) { name, KIND_##kind },
@@ -27,6 +28,8 @@ const char *const outcome_names[OUTCOMES] = {
 	"ok", "no_token", "error", "abandoned", "unfinished", "lost",
 };
 
+const char *const class_names[CLASSES] = { "streamed", "not_streamed", "client" };
+
 enum field field_named(const char *name)
 {
 	enum field field = 0;
@@ -41,6 +44,17 @@ void record_clear(struct record *record)
 	*record = (struct record){};
 	for (enum field field = 0; field < FIELDS; field++)
 		record->number[field] = UNKNOWN;
+}
+
+void record_keep(struct record *kept, const struct record *record)
+{
+	for (enum field field = 0; field < FIELDS; field++)
+		free((char *)kept->text[field]);
+	*kept = record ? *record : (struct record){};
+	kept->parent_id = NULL;
+	kept->scene = NULL;
+	for (enum field field = 0; field < FIELDS; field++)
+		kept->text[field] = xstrdup(kept->text[field]);
 }
 
 bool record_is_null(const struct record *record, enum field field)

@@ -1,7 +1,7 @@
 /* The request record. Its one table gives the JSON, the CSV and the filters their fields. */
 #pragma once
 
-#include "base/base.h"
+#include "timeline/causes/blame.h"
 
 enum field_kind {
 	KIND_TEXT,
@@ -125,6 +125,10 @@ extern const char *const outcome_names[OUTCOMES];
 
 enum side { SIDE_SERVER, SIDE_CLIENT, SIDES };
 
+/* These are summed up apart, since TTFT means another thing for each. */
+enum record_class { CLASS_STREAMED, CLASS_NOT_STREAMED, CLASS_CLIENT, CLASSES };
+extern const char *const class_names[CLASSES];
+
 struct record {
 	int64_t number[FIELDS];
 	const char *text[FIELDS];
@@ -133,10 +137,25 @@ struct record {
 	enum side side;
 
 	/* These are in no JSON or CSV. */
-	const char *parent_id; /* from its traceparent: 16 hex digits, a dash and the flags */
-	int64_t start_ns;      /* start_time, on the clock of the events */
+	const char *parent_id;	 /* from its traceparent: 16 hex digits, a dash and the flags */
+	int64_t start_ns;	 /* start_time, on the clock of the events */
+	int64_t exchange, group; /* as holds name it, or 0 */
+	struct blame blame;
+	const struct scene *scene; /* for story_tell(), or NULL */
 };
 
 /* Makes every field null. */
 void record_clear(struct record *record);
+/* Replaces a copy, or all zeros, with one that has its own text and no scene. NULL frees it. */
+void record_keep(struct record *kept, const struct record *record);
 bool record_is_null(const struct record *record, enum field field);
+
+static inline enum record_class record_class_of(const struct record *record)
+{
+	if (record->side == SIDE_CLIENT)
+		return CLASS_CLIENT;
+	return record->number[F_STREAM] == 1 || (!known(record->number[F_STREAM]) &&
+						 !known(record->number[F_TTFT])) ?
+		       CLASS_STREAMED :
+		       CLASS_NOT_STREAMED;
+}

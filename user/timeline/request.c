@@ -187,6 +187,7 @@ void request_take(struct request *request, const struct event *event, struct job
 		request->held_back_ns = event->read.held_back_ns;
 		request->thread = event->read.thread;
 		request->bytes = event->read.bytes;
+		request->repeated_bytes = MAX(event->read.repeated_bytes, 0);
 		request->stream = event->read.stream;
 		replace_string(&request->model, event->read.model);
 		replace_string(&request->body_id, event->read.request_id);
@@ -212,6 +213,7 @@ void request_take(struct request *request, const struct event *event, struct job
 		request->awaits_transmit = false;
 		request->transmitted_ns = event->transmitted.sent_ns;
 		request->rtt_ns = event->transmitted.rtt_ns;
+		request->held_by_nagle = event->transmitted.by_nagle == 1;
 		break;
 	case EVENT_USAGE:
 		update(&request->prompt_tokens, event->usage.prompt_tokens);

@@ -1,7 +1,7 @@
 /* All that is known of one open HTTP request, and the steps from that to its record. */
 #pragma once
 
-#include "timeline/jobs.h"
+#include "timeline/causes/scene.h"
 #include "timeline/record.h"
 
 enum join { JOIN_NONE, JOIN_EXACT, JOIN_INFERRED, JOIN_AMBIGUOUS };
@@ -12,14 +12,15 @@ struct request {
 	char *peer, *path, *header_id, *body_id, *trace_id, *response_id, *model, *finish_reason;
 	char *parent_id;
 	bool tcp, is_client, was_stalled;
-	int64_t thread, stream, bytes, status;
+	int64_t thread, stream, bytes, repeated_bytes, status;
 	int64_t prompt_tokens, cached_tokens, output_tokens,
 		prompt_ns; /* by the reply's own count */
 
 	int64_t seen_ns, first_read_ns, arrived_ns, received_ns, held_back_ns, read_ns;
 	int64_t first_byte_ns, preamble_ns, written_ns, transmitted_ns, rtt_ns, first_answer_ns;
 	int64_t finished_ns, left_ns, ended_ns, ending;
-	bool awaits_transmit, failed, done;
+	bool awaits_transmit, held_by_nagle, failed, done;
+	bool told_of_leaving; /* its jobs know that they run for nobody, if they ever can */
 	uint64_t choices_seen, choices_finished; /* a bit for each, modulo 64 */
 
 	/* Of the choice that was written first. */
@@ -51,6 +52,8 @@ struct group *request_named_groups(const struct request *request, const struct j
 void request_join(struct request *request, struct jobs *jobs, const struct request *all,
 		  bool final);
 
+/* Tells the jobs of a request whose client has left, once it is sure which they are. */
+void request_tell_of_leaving(struct request *request, struct jobs *jobs, const struct request *all);
 /* Gives a job that has just been submitted to the request that its thread read last. */
 void request_join_by_thread(struct request *all, struct jobs *jobs, const struct event *submit);
 /* Holds what probes showed of a final request against its reply, and discards it if they differ. */
@@ -58,9 +61,9 @@ void request_check_probes(struct request *request);
 /* Whether it has choices beyond the first, of which probes and a reply's timings tell nothing. */
 bool request_has_unseen_choices(const struct request *request);
 
-/* Fills in all of the record but its id, time and place. */
+/* Fills in all of the record but its id, time, place and cause, and sets the scene for that. */
 void request_split(const struct request *request, struct jobs *jobs, int64_t now_ns,
-		   struct record *record);
+		   struct record *record, struct scene *scene);
 /* Whether the stream has said that it is over, even if its body has not ended. */
 bool request_is_finished(const struct request *request);
 /* The moment from which its times count. */

@@ -4,25 +4,13 @@
 /* The two clocks are read at slightly different places, and a stamp is rounded. */
 #define CLOCK_SLACK_NS (50 * NS_PER_US)
 
-enum mark {
-	ARRIVED,
-	RECEIVED,
-	READ,
-	SUBMITTED,
-	STARTED,
-	PREFILLED,
-	SAMPLED,
-	WRITTEN,
-	TRANSMITTED,
-	MARKS
-};
-
 struct split {
 	const struct request *request;
 	struct record *record;
 	struct job *job; /* that of the choice which the marks follow, or NULL */
 	bool streamed;
 	bool foreign_clock, start_is_guess, prefilled_is_guess;
+	int64_t shift_ns;
 	int64_t marks[MARKS]; /* nanoseconds, until put_in_order() makes them microseconds */
 };
 
@@ -111,6 +99,7 @@ static void place_engine_marks(struct split *split, struct jobs *jobs)
 	if (!known(shift_ns))
 		return;
 	jobs_settle(jobs, job);
+	split->shift_ns = shift_ns;
 	split->marks[SAMPLED] = job->first.stamp_ns + shift_ns;
 	if (known(job->started_stamp_ns))
 		split->marks[STARTED] = job->started_stamp_ns + shift_ns;
@@ -152,7 +141,23 @@ static void move(struct record *record, enum field from, enum field to, int64_t 
 	add(&record->number[to], us);
 }
 
-static void fill_parts(const struct split *split)
+static void set_scene(const struct split *split, const struct jobs *jobs, struct scene *scene)
+{
+	*scene = (struct scene){ jobs,
+				 split->job,
+				 split->job ? split->job->rank : UNKNOWN,
+				 .shift_ns = split->shift_ns,
+				 .deferred_from_ns = UNKNOWN,
+				 .deferred_until_ns = UNKNOWN,
+				 .repeated_bytes = split->request->repeated_bytes,
+				 .held_by_nagle = split->request->held_by_nagle };
+	for (enum mark mark = 0; mark < MARKS; mark++)
+		scene->marks[mark] =
+			known(split->marks[mark]) ? split->marks[mark] * NS_PER_US : UNKNOWN;
+	scene_find_deferral(scene);
+}
+
+static void fill_parts(const struct split *split, const struct scene *scene)
 {
 	const struct request *request = split->request;
 	const int64_t *marks = split->marks;
@@ -173,6 +178,11 @@ static void fill_parts(const struct split *split)
 		number[F_RTT] = to_us(request->rtt_ns);
 	move(record, F_UPLOAD, F_SOCKET_WAIT, request->held_back_ns);
 	move(record, F_POSTPROCESS, F_WITHHELD, request->withheld_ns);
+	if (known(scene->deferred_from_ns)) {
+		move(record, F_ENGINE_WAIT, F_DEFERRED,
+		     scene->deferred_until_ns - scene->deferred_from_ns);
+		record->text[F_DEFERRED_REASON] = deferral_names[scene->job->deferral];
+	}
 	if (split->job)
 		move(record, F_PREFILL, F_ENGINE_WAIT, split->job->preempted_ns);
 
@@ -189,6 +199,9 @@ static void fill_parts(const struct split *split)
 		add(&number[row->component], number[row->field]);
 		estimated[row->component] |= estimated[row->field];
 	}
+	/* Only the line between these two is in doubt, and not their sum. */
+	estimated[F_DEFERRED] = known(number[F_DEFERRED]);
+	estimated[F_ENGINE_WAIT] |= estimated[F_DEFERRED];
 }
 
 static void fill_ttft(const struct split *split, enum mark last)
@@ -420,7 +433,7 @@ static void fill_client(const struct split *split)
 }
 
 void request_split(const struct request *request, struct jobs *jobs, int64_t now_ns,
-		   struct record *record)
+		   struct record *record, struct scene *scene)
 {
 	bool streamed = request->stream == 1;
 	struct split split = {
@@ -445,11 +458,12 @@ void request_split(const struct request *request, struct jobs *jobs, int64_t now
 		!streamed && in_time && record->outcome != OUTCOME_ERROR ? SAMPLED : WRITTEN;
 
 	put_in_order(split.marks, last);
+	set_scene(&split, jobs, scene);
 	fill_description(&split);
 	if (request->is_client) {
 		fill_client(&split);
 	} else {
-		fill_parts(&split);
+		fill_parts(&split, scene);
 		fill_gpu(&split);
 		fill_ttft(&split, last);
 	}

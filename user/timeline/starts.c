@@ -5,19 +5,12 @@
 /* The members of one batch share a stamp, but each is moved from the wall clock by itself. */
 #define SAME_BATCH_NS (100 * NS_PER_US)
 
-static int64_t scheduled_ns_of(const struct job *job)
-{
-	for (size_t i = 0; i < job->mark_count; i++)
-		if (job->marks[i].type == MARK_SCHEDULED)
-			return job->marks[i].stamp_ns;
-	return UNKNOWN;
-}
-
 static bool may_have_run(const struct job *other, const struct job *job, int64_t at_ns)
 {
-	int64_t scheduled_ns = scheduled_ns_of(other);
+	int64_t scheduled_ns = job_scheduled_ns(other);
 
-	if (known(other->aborted_ns) && other->aborted_ns < job->submitted_ns)
+	if (job_is_orphan(other) ||
+	    (known(other->aborted_ns) && other->aborted_ns < job->submitted_ns))
 		return false;
 	if (!known(scheduled_ns))
 		return !other->finish_reason && other->submitted_ns < at_ns;

@@ -15,6 +15,7 @@
 
 struct history {
 	uint64_t count;
+	int64_t largest_batch;
 	struct step ring[MAX_STEPS];
 };
 
@@ -74,7 +75,12 @@ void steps_add(struct steps *steps, const struct event *step)
 					       MAX(step->step.running, 0),
 					       step->step.outputs > 0,
 					       step->step.scheduled_ns,
-					       step->step.members };
+					       step->step.members,
+					       MAX(step->step.outputs, 0),
+					       step->step.waiting,
+					       step->step.kv_usage_ppm };
+	history->largest_batch =
+		MAX(history->largest_batch, MAX(step->step.running, step->step.outputs));
 }
 
 void steps_free(struct steps *steps)
@@ -122,6 +128,19 @@ int64_t steps_stamp_of(const struct steps *steps, int64_t rank, int64_t output_n
 int64_t steps_only_rank(const struct steps *steps)
 {
 	return steps->rank_count == 1 ? steps->last_new_rank : UNKNOWN;
+}
+
+bool steps_had_room(const struct steps *steps, int64_t rank, const struct step *step)
+{
+	const struct step *before = steps_before(steps, rank, step->stamp_ns);
+	int64_t largest = history_of(steps, rank)->largest_batch;
+
+	if (step->running > step->outputs)
+		return false;
+	/* A full batch is a little short in the steps after some of it has ended. */
+	return step->outputs < largest - largest / 4 - 1 ||
+	       (step->outputs < largest && step->running == step->outputs && before &&
+		before->running == step->running && before->outputs == step->outputs);
 }
 
 static bool looks_sync(const struct steps *steps)

@@ -16,7 +16,7 @@ struct step {
 	int64_t first_scheduled_ns; /* the earliest dispatch seen since the step before */
 	int64_t running;	    /* the jobs that it left so */
 	bool gave_tokens;
-	int64_t scheduled_ns, members; /* as its event has them */
+	int64_t scheduled_ns, members, outputs, waiting, kv_usage_ppm; /* as its event has them */
 };
 
 /* All zeros, but for scheduling. */
@@ -42,6 +42,8 @@ int64_t steps_between(const struct steps *steps, int64_t rank, int64_t from_ns, 
 int64_t steps_stamp_of(const struct steps *steps, int64_t rank, int64_t output_ns);
 /* UNKNOWN unless there is just one. */
 int64_t steps_only_rank(const struct steps *steps);
+/* Whether it only decoded, and in a batch smaller than that rank has shown that it can run. */
+bool steps_had_room(const struct steps *steps, int64_t rank, const struct step *step);
 /* By the server's options, or as the link has shown. */
 bool steps_are_sync(const struct steps *steps);
 

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "timeline/gpu/gpu.h"
+#include "timeline/hindrances.h"
 #include "timeline/request.h"
 
 /* How long a record waits, once its client has left, for what the server does about it. */
@@ -115,13 +116,17 @@ static void finalise(struct timeline *timeline, struct request *request)
 	const struct engine *engine = request->front_end->engine;
 	int64_t start_ns = request_start_ns(request);
 	struct record record;
+	struct scene scene;
 	char id[32];
 
 	snprintf(id, sizeof(id), "%08" PRIx32 "-%" PRId64, timeline->run_id, request->exchange);
 	record_clear(&record);
 	request_join(request, &timeline->jobs, timeline->open, true);
 	request_check_probes(request);
-	request_split(request, &timeline->jobs, timeline->now_ns, &record);
+	request_split(request, &timeline->jobs, timeline->now_ns, &record, &scene);
+	record.scene = &scene;
+	record.exchange = request->exchange;
+	record.group = request->group ? request->group->serial : 0;
 	record.text[F_ID] = id;
 	record.side = request->is_client ? SIDE_CLIENT : SIDE_SERVER;
 	record.text[F_SIDE] = request->is_client ? "client" : "server";
@@ -133,6 +138,7 @@ static void finalise(struct timeline *timeline, struct request *request)
 	record.start_ns = known(start_ns) ? start_ns : request->seen_ns;
 	if (known(timeline->wall_offset_ns))
 		record.number[F_START_TIME] = record.start_ns + timeline->wall_offset_ns;
+	blame_find(&scene, &record);
 	check_link(&timeline->run, request, &record);
 	if (timeline->count < timeline->limit) {
 		timeline->count++;
@@ -165,6 +171,8 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 	 * end. */
 	int64_t final_ns = timeline->gpu ? gpu_advance(timeline->gpu, time_ns) : time_ns;
 
+	DL_FOREACH (timeline->closing, request)
+		request_tell_of_leaving(request, &timeline->jobs, timeline->open);
 	DL_FOREACH_SAFE (timeline->closing, request, next)
 		if (due_ns(request, &timeline->jobs) <= final_ns &&
 		    (!timeline->gpu || !request->group ||
@@ -196,6 +204,8 @@ static void open_request(struct timeline *timeline, const struct event *event)
 
 	struct request *request = request_new(event, front_end);
 
+	if (!request->is_client)
+		hindrances_note_activity(&timeline->jobs, front_end, event);
 	HASH_ADD(hh, timeline->open, exchange, sizeof(request->exchange), request);
 }
 
@@ -205,6 +215,8 @@ static void take_exchange_event(struct timeline *timeline, const struct event *e
 
 	HASH_FIND(hh, timeline->open, &event->exchange, sizeof(event->exchange), request);
 	if (request) {
+		if (!request->is_client && event->kind <= EVENT_CHUNK)
+			hindrances_note_activity(&timeline->jobs, request->front_end, event);
 		request_take(request, event, &timeline->jobs, timeline->open);
 		if (!request->prev && (known(request->left_ns) || known(request->ended_ns)))
 			DL_APPEND(timeline->closing, request);
@@ -289,6 +301,11 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 
 static void take_engine_event(struct timeline *timeline, const struct event *event)
 {
+	struct front_end *front_end =
+		event->kind == EVENT_SUBMIT ? jobs_front_end(&timeline->jobs, event->pid) : NULL;
+
+	if (front_end)
+		hindrances_note_activity(&timeline->jobs, front_end, event);
 	if (event->kind == EVENT_LINK_LOST && timeline->gpu)
 		gpu_miss_steps(timeline->gpu, event->time_ns);
 	jobs_take(&timeline->jobs, event);
@@ -317,10 +334,10 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 		watcher->event(watcher->context, event);
 	if (!known(timeline->start_ns))
 		timeline->start_ns = event->time_ns;
-	timeline->now_ns = MAX(timeline->now_ns, event->time_ns);
+	timeline->jobs.now_ns = timeline->now_ns = MAX(timeline->now_ns, event->time_ns);
 	timeline->run.duration_ns = timeline->now_ns - timeline->start_ns;
 	if (event->kind >= EVENT_OTHER_CALL)
-		;
+		hindrances_take(&timeline->jobs, event);
 	else if (event->kind >= EVENT_GPU_STATE)
 		take_gpu_event(timeline, event);
 	else if (event->kind >= EVENT_LINK)

@@ -162,6 +162,39 @@ const struct dialect *dialect_for_path(const char *path)
 	return NULL;
 }
 
+const char *dialect_other_endpoint(const char *path)
+{
+	static const char *const endpoints[] = {
+		"/metrics",
+		"/health",
+		"/health_generate",
+		"/v1/models",
+		"/tokenize",
+		"/detokenize",
+		"/count_tokens",
+		"/embeddings",
+		"/pooling",
+		"/classify",
+		"/score",
+		"/rerank",
+		"/audio/transcriptions",
+		"/audio/translations",
+		"/load_lora_adapter",
+		"/unload_lora_adapter",
+		"/reset_prefix_cache",
+		"/flush_cache",
+		"/start_profile",
+		"/stop_profile",
+		"/openapi.json",
+		"/slots",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(endpoints); i++)
+		if (ends_with(path, endpoints[i]))
+			return endpoints[i];
+	return NULL;
+}
+
 bool dialect_streams_by_default(const struct dialect *dialect)
 {
 	return dialect->streams_by_default;

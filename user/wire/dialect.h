@@ -11,6 +11,8 @@ struct dialect;
 
 /* NULL if the path, which has no query, is not a generation request's. */
 const struct dialect *dialect_for_path(const char *path);
+/* The well-known endpoint that another path ends in, or NULL. The rest of it may be a secret. */
+const char *dialect_other_endpoint(const char *path);
 /* Whether a request to it streams when it does not say. */
 bool dialect_streams_by_default(const struct dialect *dialect);
 

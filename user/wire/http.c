@@ -11,11 +11,16 @@
 #include "wire/dialect.h"
 #include "wire/headers.h"
 
+/* A call that gets no record is told of if it took this long. */
+#define SLOW_CALL_NS (50 * NS_PER_MS)
+
 struct exchange {
 	struct http *http;
 	int64_t number; /* 0 for one that gets no events */
 	bool wants_no_body, has_token, unreadable;
 	struct reply_reader reply;
+	struct event call; /* for one that gets no others */
+	struct repeat repeat;
 	struct event read; /* filled in as the request's body goes by */
 	char model[JSON_STRING_BYTES], request_id[JSON_STRING_BYTES];
 	struct exchange *next;
@@ -25,6 +30,7 @@ struct exchange {
 struct held_token {
 	int64_t exchange, rtt_ns;
 	uint32_t offset;
+	bool by_nagle;
 	struct held_token *next;
 };
 
@@ -98,6 +104,10 @@ static void end_oldest(struct http *http, enum ending ending)
 		http->reading = NULL;
 		drop_body(&http->in);
 	}
+	exchange->call.time_ns = http->now_ns;
+	if (exchange->call.kind && ending == ENDING_COMPLETE &&
+	    http->now_ns - exchange->call.hindrance.since_ns >= SLOW_CALL_NS)
+		event_send(&http->socket->sink, &exchange->call);
 	send_event(http, exchange->number, (struct event){ EVENT_END, .end = { ending } });
 	free(exchange);
 }
@@ -211,6 +221,7 @@ static void on_reply_event(void *context, const struct event *event)
 		.exchange = exchange->number,
 		.rtt_ns = record->rtt_us ? record->rtt_us * NS_PER_US : UNKNOWN,
 		.offset = offset_of(http, http->span_end) - 1,
+		.by_nagle = record->flags & FLAG_NAGLE,
 	};
 	struct held_token *held;
 	size_t count;
@@ -286,6 +297,10 @@ static int on_request_head(llhttp_t *parser)
 	http->queued++;
 	if (exchange->reply.dialect)
 		begin_generation(http, exchange, path);
+	else if (!http->socket->is_client)
+		exchange->call = (struct event){ EVENT_OTHER_CALL, .pid = http->record->pid,
+						 .hindrance = { http->now_ns,
+								dialect_other_endpoint(path) } };
 	/* An offer to upgrade (h2c) is usually declined, and then the request is a plain one. */
 	parser->upgrade = parser->method == HTTP_CONNECT;
 	return 0;
@@ -296,6 +311,8 @@ static int on_request_body(llhttp_t *parser, const char *at, size_t size)
 	struct http *http = parser->data;
 
 	http->in.body_bytes += (int64_t)size;
+	if (http->reading && !http->socket->is_client)
+		repeat_feed(http->socket->repeats, &http->reading->repeat, at, size);
 	if (http->in.body && body_feed(http->in.body, at, size))
 		drop_body(&http->in); /* which costs only the model's name and the stream flag */
 	return 0;
@@ -324,6 +341,7 @@ static void finish_request(struct http *http, const char *end)
 	if (!exchange)
 		return;
 	exchange->read.read.bytes = http->in.body_bytes;
+	exchange->read.read.repeated_bytes = exchange->repeat.repeated_bytes;
 	exchange->read.read.received_ns = last ? last->time_ns : UNKNOWN;
 	if (last)
 		exchange->read.read.held_back_ns += last->closed_ns - http->first_arrival.closed_ns;
@@ -541,6 +559,7 @@ void http_transmitted(struct http *http, const struct socket_record *record)
 			continue;
 		}
 		event.transmitted.rtt_ns = token->rtt_ns;
+		event.transmitted.by_nagle = token->by_nagle;
 		send_event(http, token->exchange, event);
 		*link = token->next;
 		free(token);

@@ -4,6 +4,7 @@
 #include "bpf/records.h"
 #include "capture/event.h"
 #include "wire/arrivals.h"
+#include "wire/repeats.h"
 
 /* Requests that one connection may have open at once. */
 #define MAX_PIPELINED 64
@@ -11,7 +12,8 @@
 /* What HTTP needs of the socket under it. It must outlast the struct http. */
 struct http_socket {
 	struct event_sink sink;
-	int64_t *last_exchange; /* numbers the exchanges of all connections */
+	int64_t *last_exchange;	 /* numbers the exchanges of all connections */
+	struct repeats *repeats; /* of all connections too */
 	char peer[64];
 	bool tcp, is_client;
 	int64_t port; /* the server's, or 0 */

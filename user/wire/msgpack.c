@@ -28,6 +28,8 @@ struct msgpack msgpack_open(const char *data, size_t size)
 		value.integer = (int64_t)mpack_unpack_uint(token);
 	else if (token.type == MPACK_TOKEN_SINT)
 		value.integer = -1; /* all that matters of a negative number here */
+	else if (token.type == MPACK_TOKEN_BOOLEAN)
+		value.integer = mpack_unpack_boolean(token);
 	else if (token.type == MPACK_TOKEN_FLOAT)
 		value.real = mpack_unpack_float_fast(token);
 	else if (token.type > MPACK_TOKEN_CHUNK)

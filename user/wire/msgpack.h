@@ -36,5 +36,10 @@ struct msgpack msgpack_next(struct msgpack value);
 void msgpack_items(struct msgpack array, struct msgpack *items, size_t count);
 struct msgpack msgpack_member(struct msgpack map, const char *key);
 
+static inline bool msgpack_is_true(struct msgpack value)
+{
+	return value.type == MSGPACK_OTHER && value.integer == 1;
+}
+
 /* False unless the bytes are one value, which fits. Free the tree in both cases. */
 bool msgpack_read(struct tree *tree, const char *data, size_t size);

@@ -41,6 +41,7 @@ struct sockets {
 	struct socket *open;   /* the longest idle first */
 	struct socket *closed; /* the oldest first */
 	int64_t last_exchange;
+	struct repeats repeats;
 	bool noted[NOTES];
 };
 
@@ -142,6 +143,7 @@ static struct socket *find_or_add(struct sockets *sockets, const struct socket_r
 	socket->id = id;
 	socket->base.sink = sockets->options.sink;
 	socket->base.last_exchange = &sockets->last_exchange;
+	socket->base.repeats = &sockets->repeats;
 	socket->base.tcp = record->flags & FLAG_TCP;
 	socket->base.left_ns = socket->closed_ns = UNKNOWN;
 	HASH_ADD(hh, sockets->by_id, id, sizeof(id), socket);

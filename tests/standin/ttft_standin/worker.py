@@ -2,15 +2,17 @@
 
 import dataclasses
 import os
+import subprocess
 import time
 
 import torch
 from vllm.v1 import kv_cache_interface as kv
 from vllm.v1.executor.multiproc_executor import WorkerProc, set_process_title
-from vllm.v1.outputs import AsyncModelRunnerOutput, ModelRunnerOutput
+from vllm.v1.outputs import AsyncModelRunnerOutput, KVConnectorOutput, ModelRunnerOutput
 from vllm.v1.worker import worker_base
 
 from ttft_standin import log_truth
+from ttft_standin.connector import TRANSFER_S
 from ttft_standin.cuda import Cuda
 from ttft_standin.runner import Collective, Runner
 
@@ -106,8 +108,29 @@ def computed_tokens(scheduler_output):
     return computed
 
 
+def faults_of(sampling):
+    """A request asks for them in vllm_xargs."""
+    return (sampling and sampling.extra_args) or {}
+
+
+def slow_down_grammars():
+    """This reaches the scheduler only where the worker shares its process."""
+    from vllm.v1.structured_output import StructuredOutputManager as Manager
+
+    name = "_async_create_grammar" if SAMPLES_IN_EXECUTE else "_create_grammar"
+    create = getattr(Manager, name)
+
+    def slowly(self, request, *args):
+        time.sleep(faults_of(request.sampling_params).get("grammar_s", 0))
+        return create(self, request, *args)
+
+    setattr(Manager, name, slowly)
+
+
 class SleepingWorker(Worker):
     def init_device(self):
+        slow_down_grammars()
+        self.transfers = {}  # when each KV cache will have come
         self.lengths = {}  # tokens that each request has so far: its prompt and its samples
         self.busy_until, self.last_step = 0.0, None
         self.runner = self.start_gpu() if os.environ.get("STANDIN_GPU") else None
@@ -126,8 +149,17 @@ class SleepingWorker(Worker):
         collective = Collective(self.dp_rank, self.rank, size) if size > 1 else None
         return Runner(Cuda(), "v1" if SAMPLES_IN_EXECUTE else "v2", collective=collective)
 
+    def follow_transfers(self, scheduler_output):
+        now = time.monotonic()
+        for id_ in getattr(scheduler_output.kv_connector_metadata, "ids", []):
+            self.transfers[id_] = now + TRANSFER_S
+        done = {id_ for id_, due in self.transfers.items() if due <= now}
+        for id_ in done:
+            del self.transfers[id_]
+        return KVConnectorOutput(finished_recving=done) if done else None
+
     def run(self, scheduler_output):
-        start = max(time.monotonic(), self.busy_until)
+        start, faults = max(time.monotonic(), self.busy_until), {}
         total = scheduler_output.total_num_scheduled_tokens
         duration = STEP_S + TOKEN_S * total if total else 0
         for id_ in scheduler_output.finished_req_ids:
@@ -135,15 +167,21 @@ class SleepingWorker(Worker):
         for new in scheduler_output.scheduled_new_reqs:
             tokens = getattr(new, "prefill_token_ids", None) or new.prompt_token_ids
             self.lengths[new.req_id] = len(tokens)
+            faults |= faults_of(new.sampling_params)
+        if "compiler" in faults:
+            subprocess.run([faults["compiler"], "0.4"], check=True)
         computed, batch = computed_tokens(scheduler_output), []
         for id_, count in scheduler_output.num_scheduled_tokens.items():
             sampled = computed[id_] + count >= self.lengths[id_]
             self.lengths[id_] += sampled
             batch.append({"id": id_, "computed": computed[id_], "n": count, "sampled": sampled})
         on_gpu = self.runner and total
-        due = self.busy_until = self.runner.launch(batch, duration) if on_gpu else start + duration
+        stall_s = faults.get("stall_s", 0)
+        due = self.runner.launch(batch, duration, stall_s) if on_gpu else start + duration
+        self.busy_until = due
         tokens = [[FIRST_LETTER + m["computed"] % 26] if m["sampled"] else [] for m in batch]
         output = runner_output([m["id"] for m in batch], tokens)
+        output.kv_connector_output = self.follow_transfers(scheduler_output)
 
         def finish():
             self.log_last_step()

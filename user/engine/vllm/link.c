@@ -11,7 +11,15 @@
 #include "wire/msgpack.h"
 
 enum { TAG_ADD, TAG_ABORT };
-enum { ADD_ID, ADD_PROMPT, ADD_SAMPLING = 3, ADD_POOLING, ADD_EXTERNAL_ID = 16, ADD_FIELDS };
+enum {
+	ADD_ID,
+	ADD_PROMPT,
+	ADD_SAMPLING = 3,
+	ADD_POOLING,
+	ADD_LORA = 6,
+	ADD_EXTERNAL_ID = 16,
+	ADD_FIELDS
+};
 enum { STEP_RANK, STEP_OUTPUTS, STEP_STATS, STEP_STAMP, STEP_FIELDS };
 enum {
 	OUTPUT_ID,
@@ -68,6 +76,30 @@ static int64_t prompt_length(struct msgpack prompt)
 	return first.type == MSGPACK_INTEGER ? prompt.size : UNKNOWN;
 }
 
+/* A LoRA request is [name, number, path, ...], in a place that releases have moved. */
+static bool is_lora(struct msgpack value)
+{
+	struct msgpack name = msgpack_first(value);
+
+	return value.type == MSGPACK_ARRAY && value.size >= 3 && name.type == MSGPACK_STRING &&
+	       msgpack_next(name).type == MSGPACK_INTEGER;
+}
+
+static enum deferral deferral_of(const struct msgpack *fields)
+{
+	struct msgpack sampling = fields[ADD_SAMPLING];
+	struct msgpack transfer =
+		msgpack_member(msgpack_member(sampling, "extra_args"), "kv_transfer_params");
+
+	if (msgpack_is_true(msgpack_member(transfer, "do_remote_prefill")))
+		return DEFERRAL_REMOTE_KV;
+	if (msgpack_member(sampling, "structured_outputs").type == MSGPACK_MAP ||
+	    msgpack_member(sampling, "guided_decoding").type == MSGPACK_MAP)
+		return DEFERRAL_GRAMMAR;
+	return is_lora(fields[ADD_LORA]) || is_lora(fields[ADD_LORA + 1]) ? DEFERRAL_LORA :
+									    DEFERRAL_NONE;
+}
+
 static bool decode_add(const struct origin *origin, struct msgpack request)
 {
 	struct msgpack fields[ADD_FIELDS];
@@ -84,9 +116,9 @@ static bool decode_add(const struct origin *origin, struct msgpack request)
 	bool has_external = id_of(fields[ADD_EXTERNAL_ID], external_id) && strstr(id, external_id);
 
 	origin_send(origin,
-		    (struct event){ EVENT_SUBMIT,
-				    .submit = { id, has_external ? external_id : NULL,
-						prompt_length(fields[ADD_PROMPT]), UNKNOWN } });
+		    (struct event){ EVENT_SUBMIT, .submit = { id, has_external ? external_id : NULL,
+							      prompt_length(fields[ADD_PROMPT]),
+							      UNKNOWN, deferral_of(fields) } });
 	return true;
 }
 

@@ -1,0 +1,33 @@
+"""A KV connector that moves nothing, and takes a known time for it. The worker keeps the time."""
+
+from vllm.distributed.kv_transfer.kv_connector.v1 import base
+
+TRANSFER_S = 0.25
+
+
+class Loads(base.KVConnectorMetadata):
+    def __init__(self, ids):
+        self.ids = ids
+
+
+class TimedConnector(base.KVConnectorBase_V1):
+    loading = ()
+
+    def get_num_new_matched_tokens(self, request, num_computed_tokens):
+        if not (request.kv_transfer_params or {}).get("do_remote_prefill"):
+            return 0, False
+        return request.num_prompt_tokens - num_computed_tokens, True
+
+    def update_state_after_alloc(self, request, blocks, num_external_tokens):
+        if num_external_tokens:
+            request.kv_transfer_params["do_remote_prefill"] = False
+            self.loading = (*self.loading, request.request_id)
+
+    def build_connector_meta(self, scheduler_output):
+        ids, self.loading = self.loading, ()
+        return Loads(ids)
+
+    def nothing(self, *args, **kwargs):
+        return None
+
+    start_load_kv = wait_for_layer_load = save_kv_layer = wait_for_save = nothing

@@ -1,0 +1,67 @@
+/* Records summed up by the values of some fields, and by time. */
+#pragma once
+
+#include <uthash.h>
+
+#include "analysis/objectives.h"
+#include "analysis/summary.h"
+
+#define MAX_GROUP_FIELDS 4
+#define MAX_GROUPS 16384
+/* Over all groups. Past it, each keeps a uniform sample of the size that it has reached. */
+#define MAX_GROUP_SAMPLES (1024 * 1024)
+
+/* All zeros makes no groups. */
+struct grouping {
+	size_t count;
+	enum field fields[MAX_GROUP_FIELDS];
+	int64_t interval_ns;
+};
+
+/* Takes such as "model,prompt_tokens". Logs what is wrong with it, and returns -EINVAL. */
+int grouping_add(struct grouping *grouping, const char *names);
+/* Whether that field's values go into buckets, or each into a group of its own. */
+bool grouping_has_buckets(enum field field);
+
+static inline bool grouping_is_on(const struct grouping *grouping)
+{
+	return grouping->count || grouping->interval_ns;
+}
+
+/* TTFT, its components and TPOT. */
+#define GROUP_ROWS 9
+extern const enum field group_fields[GROUP_ROWS];
+
+struct group_key {
+	const char *text;
+	int64_t from, until; /* a number, and the end of its bucket */
+};
+
+struct record_group {
+	int64_t start_unix_ns; /* of its interval */
+	struct group_key keys[MAX_GROUP_FIELDS];
+	enum record_class kind;
+	bool is_rest; /* it has all for which there was no room, and no keys */
+
+	int64_t requests, ok, without_token, timed, judged, good;
+	int64_t causes[CAUSES];
+	struct distribution rows[GROUP_ROWS];
+	struct buffer samples;
+	UT_hash_handle hh;
+	char spelling[];
+};
+
+/* All zeros, but for the first two. */
+struct groups {
+	const struct grouping *grouping;
+	const struct objectives *objectives;
+	struct record_group *all; /* by hh.next, and in order once it is finished */
+	int64_t samples;
+	unsigned short random[3];
+};
+
+void groups_add(struct groups *groups, const struct record *record);
+void groups_finish(struct groups *groups);
+void groups_free(struct groups *groups);
+/* The one that the most of its requests had. */
+enum cause commonest_cause(const int64_t counts[CAUSES]);

@@ -1,0 +1,56 @@
+/* All that one request waited through, and who and what else was there. */
+#pragma once
+
+#include "timeline/record.h"
+
+#define MAX_BLOCKERS 4096
+
+/* The most telling first. */
+enum role {
+	AS_THROTTLE,
+	AS_COMPILER,
+	AS_HTTP_CALL,
+	AS_FRONT_END, /* the front end had it in hand, and did nothing else */
+	AS_STALL,
+	AS_PREPROCESS,
+	AS_ABANDONED,
+	AS_PREFILL,
+	AS_SHARED_PREFILL,
+	AS_DECODE,
+	AS_SHARED_DECODE,
+	BLOCKER_ROLES
+};
+
+/* These are public. */
+extern const char *const role_names[BLOCKER_ROLES];
+
+/* Times count from the request's start_time. */
+struct blocker {
+	enum role role;
+	int64_t from_us, until_us;
+	int64_t held_us;	 /* for how much of the request's wait it was there */
+	int64_t exchange, group; /* as a record has them, or 0 */
+	int64_t tokens, bytes;	 /* of its prompt that were computed, and of its body; or UNKNOWN */
+	bool is_estimate;
+	char name[HOLD_NAME_BYTES];
+	char *id, *request_id; /* once its record has been met */
+};
+
+struct story_step {
+	int64_t from_us, until_us;		/* the first is cut at the request's submission */
+	int64_t running, waiting, kv_usage_ppm; /* as it left them */
+	bool is_own;
+};
+
+/* All zeros is empty. */
+struct story {
+	struct buffer steps, blockers;
+};
+
+/* Replaces it with that of a record that a handler has just been given. */
+void story_tell(struct story *story, const struct record *record);
+/* Learns what it can from another record of the same capture. */
+void story_meet(struct story *story, const struct record *record, const struct record *other);
+/* Puts the blockers that matter most first. */
+void story_sort(struct story *story);
+void story_free(struct story *story);
