@@ -11,6 +11,18 @@ if [ ! -x $TOOLS/bin/mypy ]; then
 	$TOOLS/bin/pip install -q mypy==2.5.0 ruff==0.17.8
 fi
 
+BIOME=$PWD/.tools/biome
+if [ ! -x "$BIOME/bin/biome" ] && conda=$(command -v micromamba || command -v mamba || command -v conda); then
+	echo "Installing Biome into .tools/biome" >&2
+	"$conda" create -q -y -p "$BIOME" --override-channels -c conda-forge biome=2.4.10 >&2
+fi
+if [ -x "$BIOME/bin/biome" ]; then
+	(cd user/output/page && "$BIOME/bin/biome" check --error-on-warnings)
+else
+	echo "The page's scripts are not linted: Biome comes from conda-forge, so install micromamba." >&2
+	[ "${CI:-}" != true ] || exit 1
+fi
+
 clang-format --dry-run -Werror $(find bpf cupti user tests -name '*.[ch]' -o -name '*.cpp')
 shellcheck .ci/run scripts/*.sh
 $TOOLS/bin/ruff check -q .

@@ -199,6 +199,8 @@ static int write_all(struct compare *compare)
 		table_comparison(&results.output, comparison);
 	else if (options->format == &json_format)
 		json_comparison(&results.output, comparison);
+	else if (options->format == &html_format)
+		html_comparison(&results.output, comparison);
 	else if (options->format->end)
 		options->format->end(&results.output, NULL);
 	if (options->quiet && !options->format->has_summary)
@@ -228,6 +230,11 @@ int command_compare(int argc, char **argv)
 		return log_error(
 			EXIT_USAGE,
 			"compare takes a client's file and a server's capture; try 'ttft compare client.ttft server.ttft'");
+	if (options.format == &perfetto_format || options.format == &folded_format)
+		return log_error(
+			EXIT_USAGE,
+			"compare cannot be written as %s; use table, json, jsonl, csv or html",
+			options.format->name);
 	if (check_fields(&options.filter))
 		return EXIT_USAGE;
 	for (int i = 0; i < options.argument_count; i++)

@@ -66,8 +66,8 @@ int command_diff(int argc, char **argv)
 	if (options.argument_count != 2)
 		return log_error(EXIT_USAGE,
 				 "diff takes two captures; try 'ttft diff before.ttft after.ttft'");
-	if (!options.format->has_summary)
-		return log_error(EXIT_USAGE, "diff gives no records for %s; use table or json",
+	if (options.format != &table_format && options.format != &json_format)
+		return log_error(EXIT_USAGE, "diff cannot be written as %s; use table or json",
 				 options.format->name);
 	if (options_check_input(&options, options.arguments[0]) ||
 	    options_check_input(&options, options.arguments[1]))

@@ -53,7 +53,7 @@ void table_pair(struct output *output, const struct record *record)
 						    "client only");
 }
 
-static void put_matches(FILE *file, const struct compared *comparison)
+void put_matches(FILE *file, const struct compared *comparison)
 {
 	static const char *const ways[MATCHES] = { NULL, "by id", "by the number in their ids",
 						   "by order and shape" };
@@ -78,7 +78,7 @@ static void put_matches(FILE *file, const struct compared *comparison)
 			gap->unmatched[SIDE_SERVER]);
 }
 
-static void put_verdict(FILE *file, const struct compared *comparison)
+void put_gap_verdict(FILE *file, const struct compared *comparison)
 {
 	const struct gap *gap = comparison->gap;
 	enum field blame = gap_blame(gap);
@@ -136,7 +136,7 @@ void table_comparison(const struct output *output, const struct compared *compar
 				distribution->count, plural(distribution->count));
 		fputc('\n', file);
 	}
-	put_verdict(file, comparison);
+	put_gap_verdict(file, comparison);
 	fputs("~ Estimated. The round trip is the least seen by the server, and between is what remains.\n",
 	      file);
 	if (comparison->caveat)

@@ -15,3 +15,9 @@ struct compared {
 void table_pair(struct output *output, const struct record *record);
 void table_comparison(const struct output *output, const struct compared *comparison);
 void json_comparison(const struct output *output, const struct compared *comparison);
+/* This one follows html_format's records, in place of its end(). */
+void html_comparison(struct output *output, const struct compared *comparison);
+
+/* Lines for people: how the requests were joined, and where the gap lies if there is one. */
+void put_matches(FILE *file, const struct compared *comparison);
+void put_gap_verdict(FILE *file, const struct compared *comparison);

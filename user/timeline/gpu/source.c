@@ -87,6 +87,19 @@ static struct gpu_device *device_at(struct source *source, size_t index)
 	return *device;
 }
 
+static void show_work(const struct source *source, uint32_t correlation, const struct work *work)
+{
+	const struct watcher *watcher = &source->usage->watcher;
+
+	if (watcher->gpu_work)
+		watcher->gpu_work(watcher->context, source->pid,
+				  &(struct gpu_work){ work->kind, correlation, work->thread,
+						      work->device, work->stream,
+						      .amount = work->amount, work->start_ns,
+						      work->end_ns },
+				  work->kernel->name);
+}
+
 /* Puts a record on the host's clock and counts it, or returns false if its times are wrong. */
 static bool count_record(struct source *source, const struct launch *launch,
 			 const struct held *record, struct work *work)
@@ -117,6 +130,7 @@ static bool count_record(struct source *source, const struct launch *launch,
 		cover_add(&source->lanes[work->device].busy, work->start_ns, work->end_ns);
 	work->kernel->calls++;
 	work->kernel->total_ns += work->end_ns - work->start_ns;
+	show_work(source, launch->correlation, work);
 	return true;
 }
 
@@ -287,8 +301,9 @@ static void take_record(struct source *source, const struct gpu_work *work, int6
 
 	if (!launch) {
 		source->usage->lost++;
-		if (count_record(source, &(struct launch){ .time_ns = UNKNOWN, now_ns }, &record,
-				 &late))
+		if (count_record(source,
+				 &(struct launch){ work->correlation, .time_ns = UNKNOWN, now_ns },
+				 &record, &late))
 			source_spoil(source, late.start_ns, late.start_ns);
 		return;
 	}

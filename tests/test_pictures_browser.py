@@ -1,0 +1,222 @@
+"""The HTML report in real Chromium."""
+
+import json
+import re
+
+import pytest
+
+from support import captures, ttft
+from support.browser import chromium
+from support.captures import MS, Capture
+from support.server import ROOT, TESTS
+
+pytestmark = pytest.mark.full
+
+EXAMPLE = ROOT / "docs/example.ttft"
+CLIENTS = TESTS / "data/clients"
+# The window's points at which a canvas has the colour that the style names so.
+PAINTED = """(() => {
+    const canvas = document.querySelector("%s canvas"), box = canvas.getBoundingClientRect();
+    const colour = getComputedStyle(document.body).getPropertyValue("--%s");
+    const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    const wanted = [1, 3, 5].map(at => parseInt(colour.substr(at, 2), 16)), points = [];
+    for (let at = 0; at < data.length / 4; at++)
+        if (data[4 * at + 3] > 128 && wanted.every((v, i) => Math.abs(data[4 * at + i] - v) < 3))
+            points.push([box.x + at %% canvas.width, box.y + Math.floor(at / canvas.width)]);
+    return points;
+})()"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    def open_page(*arguments, command="report", **look):
+        saved = [a.save(tmp_path / "a.ttft") if isinstance(a, Capture) else a for a in arguments]
+        result = ttft.run(command, *saved, "-f", "html", "-o", tmp_path / "page.html")
+        assert result.returncode == 0, result.stderr
+        browser.open(tmp_path / "page.html", **look)
+        assert not re.search(r"NaN|undefined|null|Infinity|\[object", browser.text("body"))
+        return browser
+
+    yield open_page
+    # Reading a canvas back draws a hint from Chromium.
+    assert not [each for each in browser.problems if "willReadFrequently" not in str(each)]
+
+
+def painted(page, card, colour):
+    page.centre(f"{card} canvas")
+    return page.value(PAINTED % (card, colour))
+
+
+def selected(page):
+    return page.text("#request .heading code")
+
+
+def waterfall(page):
+    """Each row's label and milliseconds."""
+    rows = page.each(".waterfall tr", "[e.cells[0].innerText, e.cells[2].innerText]")
+    return [(label, float(re.sub("[, ms]", "", ms))) for label, ms in rows]
+
+
+def three_requests():
+    capture = Capture()
+    capture.serve(10 * MS, queue_ns=300 * MS, prompt=100)
+    capture.serve(1000 * MS, prefill_ns=150 * MS, prompt=900)
+    capture.abandon(2000 * MS, 200 * MS)
+    return capture
+
+
+def test_the_table_and_the_findings_are_the_reports(show):
+    page, report = show(EXAMPLE), ttft.report(EXAMPLE)
+    rows = dict(page.each("#summary tbody tr", "[e.cells[0].innerText, e.cells[2].innerText]"))
+    for label, name in ("queue", "queue_ms"), ("prefill ~", "prefill_ms"), ("TTFT ~", "ttft_ms"):
+        assert rows[label] == f"{report['summary']['streamed'][name]['p95']:,.1f}"
+    assert "vLLM 0.35.0" in page.text("#conditions")
+
+
+def test_clicking_a_row_gives_its_waterfall(show):
+    page = show(EXAMPLE)
+    page.click(".more")
+    records = sorted(ttft.report(EXAMPLE)["requests"], key=lambda record: -record["ttft_ms"])
+    assert page.each(".pick code") == [record["id"] for record in records]
+    for index in 39, 7, 0:
+        page.click(".pick", index)
+        record, parts = records[index], dict(waterfall(page))
+        assert page.text(".command") == f"ttft explain CAPTURE --id {record['id']}"
+        assert parts["engine wait"] == pytest.approx(record["engine_wait_ms"], abs=0.051)
+        assert parts["prefill ~"] == pytest.approx(record["prefill_ms"], abs=0.051)
+        assert sum(parts.values()) == pytest.approx(record["ttft_ms"], abs=0.4)
+        assert page.text(".cause code") == (record["cause"] or "")
+
+
+@pytest.mark.parametrize("card", ["#over-time", "#by-length", "#distribution"])
+def test_clicking_a_picture_gives_the_request_drawn_there(show, card):
+    page = show(three_requests())
+    for colour, exchange, queue_ms, prefill_ms in ("prefill", 2, 5, 150), ("queue", 1, 300, 20):
+        # The second request is the one with most prefill, and it lies right of the first in time.
+        page.click_at(*(max if colour == "prefill" else min)(painted(page, card, colour)))
+        assert selected(page).endswith(f"-{exchange}")
+        assert waterfall(page) == [
+            ("preprocess", 2),
+            ("engine wait", queue_ms),
+            ("prefill ~", prefill_ms),
+            ("postprocess", 1),
+        ]
+    (track, *_), bars = (
+        page.each(f".waterfall .{name}", "e.getBoundingClientRect().toJSON()")
+        for name in ("track", "bar")
+    )
+    assert (bars[2]["x"] - track["x"]) / track["width"] == pytest.approx(302 / 323, abs=0.01)
+
+
+def test_a_request_with_no_token_is_drawn_listed_and_counted(show):
+    page = show(three_requests())
+    page.click_at(*painted(page, "#over-time", "bad")[0])
+    assert selected(page).endswith("-3")
+    assert "200 ms waited, and got no token" in page.text("#request")
+    assert painted(page, "#distribution", "bad")
+    assert "1 request got no token" in page.text("#lists")
+    assert "No token\n1\nwaited up to 200 ms" in page.text("#tiles")
+
+
+def test_the_keyboard_reaches_every_request(show):
+    page = show(three_requests())
+    for _ in range(4):
+        page.press("Tab")
+    assert page.value("document.activeElement.matches('#over-time canvas')")
+    for key, exchange in ("ArrowRight", 2), ("End", 3), ("ArrowLeft", 2), ("Home", 1):
+        page.press(key)
+        assert selected(page).endswith(f"-{exchange}")
+    page.value("document.querySelectorAll('.pick button')[1].focus()")
+    page.press("Enter")
+    assert selected(page).endswith("-2")
+    assert "prefill ~ 150 ms" in page.value("document.getElementById('spoken').textContent")
+
+
+def test_kinds_of_request_are_kept_apart(show):
+    capture = Capture()
+    capture.serve(10 * MS, prefill_ns=20 * MS)
+    capture.serve(1000 * MS, prefill_ns=50 * MS, stream=0)
+    capture.send(2000 * MS, 90 * MS)
+    page = show(capture)
+    assert page.each("#views button") == ["Streamed · 1", "Not streamed · 1", "At a client · 1"]
+    for index, figure in enumerate(["28.0 ms", "57.0 ms", "90.0 ms"]):
+        page.click("#views button", index)
+        assert page.each(".pick code") == [selected(page)]
+        assert page.each("#tiles .figure")[0] == page.text("#request .figure") == figure
+
+
+def test_odd_texts_stay_text(show):
+    page = show(captures.with_odd_texts())
+    text = "=1+1</script><!--<img src=x onerror=alert(1)>\\u000a\\u001b[2J\ufffd\\u202e\"'&amp;"
+    assert page.each("#request > .pairs dd").count(text) == 3
+    assert f"{text}={text}" in page.text("#runs")
+    assert page.each("#extras td code") == [text]
+    assert "</script><!--<img" in page.text("h1")
+    assert page.each("img, script", "e.tagName") == ["SCRIPT", "SCRIPT"]
+
+
+def test_it_follows_the_colour_scheme_while_open(show):
+    def brightness(name):
+        colour = page.value(f"getComputedStyle(document.body).{name}")
+        return sum(map(int, re.findall(r"\d+", colour))) / 3
+
+    page = show(EXAMPLE, scheme="light")
+    assert brightness("backgroundColor") > 200 > 50 > brightness("color")
+    light = painted(page, "#over-time", "queue")
+    page.look(scheme="dark")
+    assert brightness("color") > 200 > 50 > brightness("backgroundColor")
+    assert len(painted(page, "#over-time", "queue")) == pytest.approx(len(light), rel=0.1)
+    assert len(light) > 1000
+
+
+def test_it_fits_a_narrow_window(show):
+    page = show(TESTS / "data/format-1-gpu.ttft", width=360, height=640)
+    assert page.value("document.documentElement.scrollWidth") == 360
+    assert "the GPU is a stand-in" in page.text("#warnings")
+    page.click(".pick button", 3)
+    assert 0 < page.each(".waterfall", "e.getBoundingClientRect().y")[0] < 640
+
+
+def test_runs_with_little_to_draw_say_so(show):
+    assert "No requests were seen" in show(Capture()).text("#summary")
+    capture = Capture()
+    capture.abandon(MS, 200 * MS)
+    assert "None of these requests has a TTFT" in show(capture).text("#summary")
+    page = show(EXAMPLE, "--quiet")
+    assert "engine wait" in page.text("#summary")
+    assert not page.each("canvas, .pick")
+
+
+@pytest.mark.parametrize("tool", ["aiperf.jsonl", "vllm.json", "guidellm-errors.json"])
+def test_compare_draws_the_gap(show, tool):
+    files = [CLIENTS / f"{tool}.gz", CLIENTS / f"{tool.split('.')[0]}.ttft"]
+    page = show(*files, command="compare")
+    pairs = json.loads(ttft.run("compare", *files, "-f", "json").stdout)["requests"]
+    timed = sorted((p for p in pairs if p["gap_ms"] is not None), key=lambda p: -p["gap_ms"])
+    assert page.text(".finding h2") in ttft.run("compare", *files).stdout.splitlines()
+    for index in 1, len(timed[:10]) - 1:
+        page.click(".pick", index)
+        parts = dict(waterfall(page))
+        assert page.text(".command").endswith(timed[index]["server_id"])
+        assert parts["between ~"] == pytest.approx(timed[index]["between_ms"], abs=0.051)
+        assert sum(parts.values()) == pytest.approx(timed[index]["client_ttft_ms"], abs=0.2)
+
+
+@pytest.mark.parametrize("count", [100_000, 130_000])
+def test_a_crowd_loads_and_keeps_its_slowest(show, tmp_path, count):
+    capture = captures.crowded(count).save(tmp_path / "crowd.ttft")
+    page = show(capture)
+    slow = ttft.run("report", capture, "--where=ttft_ms>1500", "-f", "jsonl", binary=ttft.BINARY)
+    records = sorted(map(json.loads, slow.stdout.splitlines()), key=lambda r: -r["ttft_ms"])
+    page.click(".more")
+    assert page.each(".pick code")[:60] == [record["id"] for record in records[:60]]
+    assert f"{count // 1000} requests got no token" in page.text("#lists")
+    assert ("a uniform sample of 100,000" in page.text("#warnings")) == (count > 100_000)
+    assert len(page.each("*", "0")) < 2000
+    assert (tmp_path / "page.html").stat().st_size < 16 << 20

@@ -1,0 +1,17 @@
+/* The records that a page holds: all of them or, past a limit, the slowest and a sample. */
+#pragma once
+
+#include "output/output.h"
+
+#define MAX_SAMPLED_ROWS 100000
+#define MAX_SLOW_ROWS 1000 /* of each group, beside those */
+
+struct html_rows;
+
+struct html_rows *html_rows_new(void);
+void html_rows_free(struct html_rows *rows);
+/* output gives the columns. */
+void html_rows_add(struct html_rows *rows, const struct output *output,
+		   const struct record *record);
+/* Writes the JSON object that page/records.js reads. rows may be NULL. */
+void html_rows_put(FILE *file, const struct html_rows *rows, const struct output *output);

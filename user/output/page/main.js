@@ -1,0 +1,74 @@
+// Reads the data, and keeps the parts of the page on one view and one request.
+import { showOverview, showTiles } from "./overview.js";
+import { outline, showPlots } from "./plots.js";
+import { readViews, weightOf } from "./records.js";
+import { markInLists, showLists, showSummary } from "./tables.js";
+import { byId, choices, el, fill, number } from "./text.js";
+import { showRequest } from "./waterfall.js";
+
+const data = JSON.parse(byId("data").textContent);
+let charts = [];
+let drawnWidth = 0;
+
+function drawCharts() {
+	drawnWidth = byId("requests").clientWidth;
+	for (const chart of charts) chart.draw();
+}
+
+function showView(view) {
+	const show = (entry) => {
+		showRequest(view, entry, data.findings);
+		markInLists(entry);
+		for (const chart of charts) chart.show(entry);
+	};
+	const select = (entry, bringsIntoView) => {
+		show(entry);
+		fill(byId("spoken"), outline(view, entry).join(", "));
+		// In a narrow window it is not beside what was clicked.
+		if (bringsIntoView && getComputedStyle(byId("request")).position !== "sticky")
+			byId("request").scrollIntoView({ block: "nearest" });
+	};
+	showTiles(view, data);
+	showSummary(view);
+	showLists(view, select);
+	charts = showPlots(view, select);
+	show(view.timed[0] ?? view.all[0]);
+	drawCharts();
+}
+
+function showViews(views) {
+	const name = (view) =>
+		`${view.name} · ${number((view.figures?.count ?? 0) + weightOf(view.untimed))}`;
+	if (views.length > 1)
+		fill(
+			byId("views"),
+			choices(views.map(name), (index) => showView(views[index])),
+		);
+	if (views.length) return showView(views[0]);
+	showTiles({}, data);
+	return fill(
+		byId("summary"),
+		el(
+			"p",
+			data.is_quiet
+				? "--quiet left the requests out."
+				: "No requests were seen, or none passed the filters.",
+		),
+	);
+}
+
+try {
+	showOverview(data);
+	showViews(await readViews(data));
+	new ResizeObserver(() => byId("requests").clientWidth !== drawnWidth && drawCharts()).observe(
+		byId("requests"),
+	);
+	matchMedia("(prefers-color-scheme: dark)").onchange = drawCharts;
+	document.body.dataset.state = "ready";
+} catch (error) {
+	byId("warnings").append(
+		el("li", `This browser cannot draw the report (${error}); try a newer one.`),
+	);
+	document.body.dataset.state = "failed";
+	throw error;
+}

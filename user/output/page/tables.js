@@ -1,0 +1,204 @@
+// A view's percentiles, and its lists of requests.
+import { weightOf } from "./records.js";
+import {
+	bar,
+	byId,
+	counted,
+	duration,
+	el,
+	fill,
+	label,
+	marked,
+	number,
+	percent,
+	swatch,
+	table,
+	timeOfDay,
+} from "./text.js";
+
+const FIRST_LISTED = 10;
+const MORE_LISTED = 50;
+const AFTER_TTFT = [
+	"client_delay_ms",
+	"planned_ttft_ms",
+	"tpot_ms",
+	"gpu_prefill_ms",
+	"gpu_sample_ms",
+	"gpu_decode_ms",
+];
+// The network's parts are shown once it has taken this long.
+const NOTABLE_MS = 1;
+
+// [field, its row's class, the component whose colour it has]
+function summaryRows({ figures, componentOf, before, isPairs, parts }) {
+	const plain = (fields) => fields.map((field) => [field, "tr"]);
+	if (isPairs)
+		return [
+			...plain(["client_ttft_ms", "server_ttft_ms"]),
+			["gap_ms", "tr.total"],
+			...parts.map((part) => [part, "tr", part]),
+			...plain(before),
+		];
+
+	const isShown = ([field, component]) =>
+		figures[field].max > 0 &&
+		(component !== "network_ms" || field === component || figures.network_ms.p99 >= NOTABLE_MS);
+	const split = [...(componentOf ?? [])]
+		.filter(isShown)
+		.map(([field, component]) => [field, field === component ? "tr" : "tr.part", component]);
+	return [...plain(before), ...split, ["ttft_ms", "tr.total"], ...plain(AFTER_TTFT)];
+}
+
+function summaryRow(view, [field, tag, component]) {
+	const row = view.figures[field];
+	const share = row.slowest_share ?? row.gap_share ?? null;
+	const hasColour = field === component;
+	const remarks = [
+		view.before.includes(field) && "before the TTFT",
+		row.count < view.figures[view.measure].count && `in ${counted(row.count, "request")}`,
+	];
+	return el(
+		tag,
+		el("th", hasColour && swatch(field), marked(label(field), row.estimates)),
+		["p50", "p95", "p99"].map((name) => el("td", number(row[name], 1))),
+		component && share !== null
+			? el(
+					"td.wide",
+					el(
+						"span.share",
+						percent(share),
+						el("span.track", hasColour && share >= 0.005 && bar(field, 0, share)),
+					),
+				)
+			: el("td.wide.note", remarks.filter((text) => text).join(", ")),
+	);
+}
+
+function estimatesNote({ figures, isPairs }, fields) {
+	const estimated = fields.filter((field) => figures[field].estimates);
+	if (!estimated.length) return null;
+	const partial = estimated.filter((field) => figures[field].estimates < figures[field].count);
+	const counts = partial.map(
+		(field) =>
+			`${label(field)} ${number(figures[field].estimates)} of ${number(figures[field].count)}`,
+	);
+	return el(
+		"p.note",
+		"~ Estimated.",
+		figures.rtt_ms.estimates > 0 && " The round trip is the connection's least.",
+		isPairs && " Between is what remains.",
+		figures.prefill_ms?.estimates > 0 &&
+			figures.first_sample_ms.count < figures.prefill_ms.count &&
+			" Prefill includes sampling the first token.",
+		counts.length > 0 && ` Only some values are estimates in: ${counts.join(", ")}.`,
+	);
+}
+
+export function showSummary(view) {
+	const { figures, isPairs, componentOf } = view;
+	if (!figures)
+		return fill(
+			byId("summary"),
+			el("p", `None of these requests has a ${isPairs ? "first token on both sides" : "TTFT"}.`),
+		);
+
+	const rows = summaryRows(view).filter(([field]) => figures[field].count);
+	const shareOf = isPairs ? "share of the gap" : componentOf && "share of the slowest 5%";
+	const slowest =
+		componentOf &&
+		`The slowest 5%: ${counted(figures.slowest_count, "request")}, from ${duration(figures.slowest_from_ms)}`;
+	return fill(
+		byId("summary"),
+		el("div.heading", el("h2", "Where the time went"), slowest && el("span.note", slowest)),
+		table(
+			["ms", "p50", "p95", "p99", el("th.wide", shareOf)],
+			rows.map((row) => summaryRow(view, row)),
+		),
+		estimatesNote(
+			view,
+			rows.map(([field]) => field),
+		),
+		view.endsAtEngine &&
+			el("p.note", "These show no token on the wire, so TTFT ends when the engine has the first."),
+		figures.sampled && el("p.note", "Percentiles and shares are from a uniform sample."),
+	);
+}
+
+function remarkOn(entry) {
+	const outcome = entry.get("outcome") !== "ok" && entry.get("outcome");
+	const side =
+		entry.isPair && !entry.get("match") && (entry.get("client_id") ? "client only" : "server only");
+	const remarks = [
+		outcome,
+		side,
+		entry.get("cause"),
+		entry.get("match") === "inferred" && "inferred",
+	];
+	return remarks
+		.filter((text) => text)
+		.join(", ")
+		.replaceAll("_", " ");
+}
+
+function listRow(view, entry, longest, select) {
+	const stretches = entry.stretches.filter(({ field }) => field !== "server_ttft_ms");
+	const origin = stretches[0]?.from;
+	const bars = stretches.map(
+		({ component, from, length }) =>
+			length > 0 && longest > 0 && bar(component, (from - origin) / longest, length / longest),
+	);
+	const row = el(
+		"tr.pick",
+		el("td", el("button", el("code", entry.id))),
+		el("td", timeOfDay(entry.start)),
+		el("td", number(entry.prompt)),
+		el(
+			"td",
+			marked(number(entry.value, 1), entry.isEstimate(entry.isTimed ? view.measure : "waited_ms")),
+		),
+		el("td.wide", el("span.track", bars)),
+		el("td.left.quiet", remarkOn(entry)),
+	);
+	return Object.assign(row, { entry, onclick: () => select(entry, true) });
+}
+
+function listCard(view, title, measure, entries, select) {
+	const list = table(["id", "arrived", "prompt", measure, "", ""], []);
+	const body = list.querySelector("tbody");
+	const more = el("button.more", "Show more");
+	const extend = (count) => {
+		const added = entries.slice(body.rows.length, body.rows.length + count);
+		body.append(...added.map((entry) => listRow(view, entry, entries[0].value, select)));
+		more.hidden = body.rows.length === entries.length;
+	};
+	more.onclick = () => {
+		const first = body.rows.length;
+		extend(MORE_LISTED);
+		body.rows[first].querySelector("button").focus();
+	};
+	extend(FIRST_LISTED);
+	return el("section.card", el("h2", title), list, more);
+}
+
+export function showLists(view, select) {
+	const waiters = view.untimed.filter((entry) => entry.value !== null);
+	const rest = view.untimed.filter((entry) => entry.value === null);
+	const outside = (entries, text) =>
+		`${counted(weightOf(entries), "request")} ${text}, outside the percentiles`;
+	const lists = [
+		[view.isPairs ? "The widest gaps" : "The slowest", `${label(view.measure)} ms`, view.timed],
+		[outside(waiters, "got no token"), "waited ms", waiters],
+		[outside(rest, view.isPairs ? "with no gap to measure" : "showed no TTFT"), "", rest],
+	];
+	fill(
+		byId("lists"),
+		lists.map(
+			([title, measure, entries]) =>
+				entries.length > 0 && listCard(view, title, measure, entries, select),
+		),
+	);
+}
+
+export function markInLists(entry) {
+	for (const row of document.querySelectorAll(".pick")) row.ariaCurrent = row.entry === entry;
+}

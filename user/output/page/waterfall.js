@@ -1,0 +1,109 @@
+// The selected request.
+import { bar, byId, duration, el, fill, label, marked, moment, number, pairs } from "./text.js";
+
+const FACTS = [
+	"outcome",
+	"match",
+	"start_time",
+	"request_id",
+	"model",
+	"path",
+	"prompt_tokens",
+	"cached_tokens",
+	"output_tokens",
+	"deferred_reason",
+	"prefill_own_ms",
+	"prefill_others_ms",
+	"prefill_idle_ms",
+	"client_ttft_ms",
+	"backlog_ms",
+	"client_delay_ms",
+	"tpot_ms",
+	"total_ms",
+];
+const FLAGS = ["stream", "events_lost"];
+
+function spelled(entry, field) {
+	const value = entry.get(field);
+	if (value === null) return null;
+	if (field === "start_time") return `${moment(value)} UTC`;
+	if (field.endsWith("_ms")) return `${number(value, 3)} ms`;
+	return FLAGS.includes(field) ? String(value === 1) : value;
+}
+
+function factsOf(entry, fields, nameOf) {
+	return pairs(
+		fields.map((field) => [marked(nameOf(field), entry.isEstimate(field)), spelled(entry, field)]),
+	);
+}
+
+function waterfallOf(entry) {
+	const { stretches } = entry;
+	const edges = [0, ...stretches.map(({ from, length }) => from + length)];
+	const [low, span] = [Math.min(...edges), Math.max(...edges) - Math.min(...edges)];
+	const rows = stretches.map(({ field, component, from, length }) => {
+		const drawn = bar(component, (from - low) / span, length / span);
+		drawn.classList.toggle("estimate", entry.isEstimate(field));
+		return el(
+			"tr",
+			el("th", marked(label(field), entry.isEstimate(field))),
+			el("td.wide", el("span.track", drawn)),
+			el("td", `${number(length, Math.abs(length) < 0.1 ? 3 : 1)} ms`),
+		);
+	});
+	return rows.length > 0 && el("table.waterfall", el("tbody", rows));
+}
+
+function headlineOf(view, entry) {
+	if (entry.isTimed)
+		return [duration(entry.value), marked(label(view.measure), entry.isEstimate(view.measure))];
+	if (entry.value !== null)
+		return [el("span.bad", duration(entry.value)), "waited, and got no token"];
+	return ["–", entry.isPair ? "no first token on both sides" : "no TTFT was seen"];
+}
+
+function causeOf(entry, findings) {
+	const cause = entry.get("cause");
+	const finding = findings?.find(({ id }) => id === cause);
+	return (
+		cause &&
+		el("p.cause", el("b", "Cause: "), finding && `${finding.title} `, el("code.quiet", cause))
+	);
+}
+
+export function showRequest(view, entry, findings) {
+	const panel = byId("request");
+	if (!entry) return fill(panel);
+
+	const [figure, meaning] = headlineOf(view, entry);
+	const explained = entry.get(entry.isPair ? "server_id" : "id");
+	const everything = el(
+		"details",
+		el("summary", "All fields"),
+		factsOf(entry, entry.fields, (field) => field),
+	);
+	everything.open = panel.querySelector("details")?.open;
+	return fill(
+		panel,
+		el(
+			"div.heading",
+			el(
+				"h2",
+				entry === view.timed[0]
+					? entry.isPair
+						? "The widest gap"
+						: "The slowest request"
+					: "Request",
+			),
+			el("code.quiet", entry.id),
+		),
+		el("p", el("span.figure", figure), " ", el("span.quiet", meaning)),
+		waterfallOf(entry),
+		entry.get("events_lost") === 1 && el("p.bad", "Events were lost while it was open."),
+		causeOf(entry, findings),
+		explained && el("code.command", `ttft explain CAPTURE --id ${explained}`),
+		factsOf(entry, FACTS, label),
+		everything,
+		el("p.note", "Click any bar, dot or row to see its request, or use the arrow keys on a chart."),
+	);
+}
