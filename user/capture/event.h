@@ -59,6 +59,15 @@ enum event_kind {
 	EVENT_THROTTLED,
 	EVENT_COMPILER,
 
+	/* These name the pid of the server that --profile samples, and are dated when taken. */
+	EVENT_PROFILE_START = 80, /* its ids of names and frames begin here */
+	EVENT_PROFILE_PROCESS,
+	EVENT_PROFILE_NAME, /* ids count up from 0, and one that comes again is replaced */
+	EVENT_PROFILE_FRAME,
+	EVENT_PROFILE_SAMPLE,
+	EVENT_PROFILE_WAIT, /* a thread was runnable, and had no CPU */
+	EVENT_PROFILE_LOST,
+
 	EVENT_KINDS
 };
 
@@ -81,6 +90,7 @@ enum gpu_state {
 	GPU_TRACING,
 	GPU_STOPPED,
 };
+enum duty { DUTY_OWN_REQUESTS, DUTY_RELAY, DUTY_ENGINE };
 enum note {
 	NOTE_TLS,
 	NOTE_BYPASSED,
@@ -119,6 +129,9 @@ enum note {
 	NOTE_BENCH_UNCOUNTED,
 	NOTE_BENCH_PROXY,
 	NOTE_CLIENT_TLS,
+	NOTE_PROFILE_REFUSED,
+	NOTE_PROFILE_PARTIAL,
+	NOTE_PROFILE_NO_LIBDW,
 	NOTES
 };
 
@@ -260,6 +273,22 @@ struct event {
 			/* Since the last look. The time adds up over CPUs. */
 			int64_t since_ns, periods, throttled_ns, quota_ns, period_ns;
 		} throttled;
+		struct {
+			int64_t pid, duty, rank;
+		} process;
+		struct {
+			int64_t id;
+			const char *text;
+		} name;
+		struct {
+			/* The outermost is named for the process, and the next for the thread. */
+			int64_t id, caller, name;
+		} frame;
+		struct {
+			int64_t pid, thread, frame;
+			int64_t age_ns;	   /* how long before the event it was taken, or ended */
+			int64_t length_ns; /* of a sample, the CPU time that it stands for */
+		} sample;
 	};
 };
 

@@ -3,6 +3,7 @@
 
 #include "analysis/kernels.h"
 #include "base/text.h"
+#include "output/names.h"
 #include "output/output.h"
 
 #define TOP_KERNELS 4
@@ -28,26 +29,6 @@ static void put_device(FILE *file, const struct gpu_device *device)
 	fputc('\n', file);
 }
 
-/* Template arguments go first, the innermost before the rest. */
-static const char *shorten(char to[KERNEL_NAME_BYTES], const char *name)
-{
-	for (int deepest = 3; deepest >= 0; deepest--) {
-		size_t size = 0;
-		int depth = 0;
-
-		for (const char *at = name; *at; at++) {
-			depth -= *at == '>' && depth;
-			if (depth <= deepest)
-				to[size++] = *at;
-			depth += *at == '<';
-		}
-		to[size] = '\0';
-		if (size <= NAME_COLUMNS)
-			break;
-	}
-	return to;
-}
-
 static void put_kernels(const struct output *output, const struct gpu_usage *usage, size_t share)
 {
 	char title[KERNEL_NAME_BYTES], brief[KERNEL_NAME_BYTES], safe[NAME_COLUMNS + 1];
@@ -58,7 +39,8 @@ static void put_kernels(const struct output *output, const struct gpu_usage *usa
 		fprintf(output->file, "%-12s %9.1f %4.0f%%  %s\n", i ? "" : gpu_share_names[share],
 			top[i].ns / NS_PER_MS, top[i].share * 100,
 			text_for_terminal(safe, sizeof(safe),
-					  shorten(brief, kernel_title(title, top[i].kernel))));
+					  shorten_name(brief, kernel_title(title, top[i].kernel),
+						       NAME_COLUMNS)));
 }
 
 void table_gpu(const struct output *output, const struct gpu_usage *usage)

@@ -94,6 +94,13 @@ static const char *const messages[NOTES] = {
 		"the requests go through the proxy that the environment names, so these times are its too; set no_proxy to leave it out",
 	[NOTE_CLIENT_TLS] =
 		"the client uses TLS, which ttft cannot read; point it at a plain port, or use 'ttft bench'",
+	[NOTE_PROFILE_REFUSED] =
+		"there is no profile, because perf events were refused (%s); run ttft as root, "
+		"where seccomp allows perf_event_open",
+	[NOTE_PROFILE_PARTIAL] = "some of the server's threads are not in the profile (%s); run "
+				 "ttft as root, with a higher limit on open files",
+	[NOTE_PROFILE_NO_LIBDW] = "the profile's stacks stop at code that has no frame pointers; "
+				  "install libdw1, and use a ttft that is not linked statically",
 	[NOTE_PROBE_NO_PEER] = NO_ENGINE
 	"no worker that ttft can see has a TCP link to the server; run ttft as root beside the workers, and use the default orchestrator",
 };

@@ -1,0 +1,204 @@
+#include "analysis/profile/spans.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <uthash.h>
+
+#include "analysis/waterfall.h"
+#include "base/buffer.h"
+#include "engine/engine.h"
+
+#define MAX_SPANS (1024 * 1024)
+#define MAX_SCOPES 16384
+/* A damaged capture's times must not wrap around. */
+#define MAX_WAIT_US (INT64_C(1) << 48)
+
+/* Whose work a span waited for. */
+enum party {
+	PARTY_PROCESS,	    /* the one that read the request */
+	PARTY_RELAY,	    /* those through which every output passes */
+	PARTY_RANK,	    /* the engine's processes of one rank, which may be UNKNOWN */
+	PARTY_ENGINE,	    /* those whose own rank is not known */
+	PARTY_PLAIN_HELPER, /* those of a plain HTTP server that read no requests */
+};
+
+struct span {
+	int64_t from_ns, to_ns;
+};
+
+struct scope {
+	UT_hash_handle hh;
+	struct scope_key {
+		int64_t server, party, id;
+	} key;
+	struct buffer places[PLACE_OTHER]; /* struct span: in order, and apart */
+};
+
+const enum field place_fields[PLACE_OTHER] = { F_SOCKET_WAIT, F_PREPROCESS,  F_ENGINE_WAIT,
+					       F_DEFERRED,    F_PREFILL,     F_FIRST_SAMPLE,
+					       F_WITHHELD,    F_POSTPROCESS, F_UNATTRIBUTED };
+
+static struct scope *find(const struct spans *spans, int64_t server, enum party party, int64_t id)
+{
+	struct scope_key key = { server, party, id };
+	struct scope *scope;
+
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): it hashes bytes */
+	HASH_FIND(hh, spans->scopes, &key, sizeof(key), scope);
+	return scope;
+}
+
+/* The index of the first that ends after that time. */
+static size_t first_after(const struct buffer *list, int64_t time_ns)
+{
+	size_t low = 0, high = ITEM_COUNT(struct span, list);
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (((const struct span *)list->data)[middle].to_ns <= time_ns)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+static void add(struct spans *spans, struct scope_key key, size_t place, struct span span)
+{
+	struct scope *scope = find(spans, key.server, key.party, key.id);
+
+	if (!scope) {
+		scope = xzalloc(sizeof(*scope));
+		scope->key = key;
+		HASH_ADD(hh, spans->scopes, key, sizeof(key), scope);
+	}
+
+	struct buffer *list = &scope->places[place];
+
+	buffer_reserve(list, sizeof(span));
+
+	struct span *all = (struct span *)list->data;
+	size_t count = ITEM_COUNT(struct span, list), first = first_after(list, span.from_ns);
+	size_t past = first;
+
+	for (; past < count && all[past].from_ns <= span.to_ns; past++)
+		span = (struct span){ MIN(span.from_ns, all[past].from_ns),
+				      MAX(span.to_ns, all[past].to_ns) };
+	memmove(all + first + 1, all + past, (count - past) * sizeof(span));
+	all[first] = span;
+	list->size = (first + 1 + count - past) * sizeof(span);
+	spans->count += first + 1 - past;
+}
+
+static void add_stretch(struct spans *spans, int64_t server, const struct record *record,
+			size_t place, struct span span)
+{
+	const struct engine *engine = engine_named(record->text[F_ENGINE]);
+	enum field field = place_fields[place];
+	bool is_front_ends =
+		field == F_SOCKET_WAIT || field == F_PREPROCESS || field == F_POSTPROCESS;
+
+	if (is_front_ends || field == F_UNATTRIBUTED || engine_has_calls_only(engine))
+		add(spans, (struct scope_key){ server, PARTY_PROCESS, record->number[F_PID] },
+		    place, span);
+	if (field == F_POSTPROCESS)
+		add(spans, (struct scope_key){ server, PARTY_RELAY }, place, span);
+	if (is_front_ends)
+		return;
+	if (!engine)
+		add(spans, (struct scope_key){ server, PARTY_PLAIN_HELPER }, place, span);
+	add(spans, (struct scope_key){ server, PARTY_RANK, record->number[F_DP_RANK] }, place,
+	    span);
+	add(spans, (struct scope_key){ server, PARTY_ENGINE }, place, span);
+}
+
+void spans_add(struct spans *spans, int64_t server, const struct record *record)
+{
+	struct stretch stretches[MAX_STRETCHES];
+	size_t count = record_wait_us(record) < MAX_WAIT_US ? waterfall_of(record, stretches) : 0;
+
+	for (const struct stretch *stretch = stretches; stretch < stretches + count; stretch++) {
+		int64_t from_ns = record->start_ns + stretch->from_us * NS_PER_US;
+		struct span span = { from_ns, from_ns + stretch->length_us * NS_PER_US };
+
+		for (size_t place = 0; place < PLACE_OTHER; place++)
+			if (place_fields[place] == stretch->field)
+				add_stretch(spans, server, record, place, span);
+	}
+}
+
+static unsigned int open_in(const struct scope *scope, int64_t time_ns, int64_t *until_ns)
+{
+	unsigned int open = 0;
+
+	for (size_t place = 0; scope && place < PLACE_OTHER; place++) {
+		const struct buffer *list = &scope->places[place];
+		size_t index = first_after(list, time_ns);
+
+		if (index == ITEM_COUNT(struct span, list))
+			continue;
+
+		const struct span *span = (const struct span *)list->data + index;
+		bool is_open = span->from_ns <= time_ns;
+
+		open |= (unsigned int)is_open << place;
+		*until_ns = MIN(*until_ns, is_open ? span->to_ns : span->from_ns);
+	}
+	return open;
+}
+
+unsigned int spans_open(const struct spans *spans, const struct actor *actor, int64_t time_ns,
+			int64_t *until_ns)
+{
+	int64_t server = actor->server;
+	const struct scope *scopes[3] = { find(spans, server, PARTY_PROCESS, actor->pid) };
+	unsigned int open = 0;
+
+	if (actor->duty == DUTY_RELAY) {
+		scopes[1] = find(spans, server, PARTY_RELAY, 0);
+	} else if (actor->duty == DUTY_ENGINE && known(actor->rank)) {
+		scopes[1] = find(spans, server, PARTY_RANK, actor->rank);
+		scopes[2] = find(spans, server, PARTY_RANK, UNKNOWN);
+	} else if (actor->duty == DUTY_ENGINE) {
+		scopes[1] = find(spans, server, PARTY_ENGINE, 0);
+	} else if (!scopes[0]) {
+		scopes[1] = find(spans, server, PARTY_PLAIN_HELPER, 0);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(scopes); i++)
+		open |= open_in(scopes[i], time_ns, until_ns);
+	return open ?: 1U << PLACE_OTHER;
+}
+
+void spans_forget(struct spans *spans, int64_t server, int64_t time_ns)
+{
+	struct scope *scope, *next;
+
+	HASH_ITER(hh, spans->scopes, scope, next)
+	{
+		size_t left = 0;
+
+		if (known(server) && scope->key.server != server)
+			continue;
+		for (struct buffer *list = scope->places; list < scope->places + PLACE_OTHER;
+		     list++) {
+			size_t count = first_after(list, time_ns);
+
+			if (count)
+				buffer_drop_front(list, count * sizeof(struct span));
+			if (!list->size)
+				buffer_free(list);
+			spans->count -= count;
+			left += list->size;
+		}
+		if (!left) {
+			HASH_DEL(spans->scopes, scope);
+			free(scope);
+		}
+	}
+}
+
+bool spans_are_full(const struct spans *spans)
+{
+	return spans->count >= MAX_SPANS || HASH_COUNT(spans->scopes) >= MAX_SCOPES;
+}
