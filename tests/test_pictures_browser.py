@@ -35,10 +35,10 @@ def browser():
 
 @pytest.fixture
 def show(browser, tmp_path):
-    def open_page(*arguments, command="report", **look):
+    def open_page(*arguments, command="report", code=0, **look):
         saved = [a.save(tmp_path / "a.ttft") if isinstance(a, Capture) else a for a in arguments]
         result = ttft.run(command, *saved, "-f", "html", "-o", tmp_path / "page.html")
-        assert result.returncode == 0, result.stderr
+        assert result.returncode == code, result.stderr
         browser.open(tmp_path / "page.html", **look)
         assert not re.search(r"NaN|undefined|null|Infinity|\[object", browser.text("body"))
         return browser
@@ -71,7 +71,7 @@ def three_requests():
     return capture
 
 
-def test_the_table_and_the_findings_are_the_reports(show):
+def test_the_table_is_the_reports(show):
     page, report = show(EXAMPLE), ttft.report(EXAMPLE)
     rows = dict(page.each("#summary tbody tr", "[e.cells[0].innerText, e.cells[2].innerText]"))
     for label, name in ("queue", "queue_ms"), ("prefill ~", "prefill_ms"), ("TTFT ~", "ttft_ms"):
@@ -79,9 +79,27 @@ def test_the_table_and_the_findings_are_the_reports(show):
     assert "vLLM 0.35.0" in page.text("#conditions")
 
 
+def test_a_finding_leads_to_its_worst_request(show):
+    page, (finding,) = show(EXAMPLE), ttft.report(EXAMPLE)["findings"]
+    for text in finding["title"], finding["evidence"]["text"], finding["advice"]:
+        assert text in page.text(".finding")
+    page.click(".pick", 9)
+    assert selected(page) != finding["worst_id"]
+    page.click(".finding .link")
+    assert selected(page) == finding["worst_id"]
+    assert finding["title"] in page.text(".cause")
+
+
+def test_an_slo_is_judged_on_the_page(show):
+    page = show(three_requests(), "--slo=ttft.p99=1s")
+    assert "SLO ttft.p99 <= 1000 ms: met" in page.text("#findings")
+    page = show(three_requests(), "--slo=ttft.p99=100ms", code=3)
+    assert "An SLO was missed" in page.text("#findings")
+
+
 def test_clicking_a_row_gives_its_waterfall(show):
     page = show(EXAMPLE)
-    page.click(".more")
+    page.click("#lists .link")
     records = sorted(ttft.report(EXAMPLE)["requests"], key=lambda record: -record["ttft_ms"])
     assert page.each(".pick code") == [record["id"] for record in records]
     for index in 39, 7, 0:
@@ -126,7 +144,7 @@ def test_a_request_with_no_token_is_drawn_listed_and_counted(show):
 
 def test_the_keyboard_reaches_every_request(show):
     page = show(three_requests())
-    for _ in range(4):
+    for _ in range(len(page.each("#findings button, #over-time button")) + 1):
         page.press("Tab")
     assert page.value("document.activeElement.matches('#over-time canvas')")
     for key, exchange in ("ArrowRight", 2), ("End", 3), ("ArrowLeft", 2), ("Home", 1):
@@ -214,7 +232,7 @@ def test_a_crowd_loads_and_keeps_its_slowest(show, tmp_path, count):
     page = show(capture)
     slow = ttft.run("report", capture, "--where=ttft_ms>1500", "-f", "jsonl", binary=ttft.BINARY)
     records = sorted(map(json.loads, slow.stdout.splitlines()), key=lambda r: -r["ttft_ms"])
-    page.click(".more")
+    page.click("#lists .link")
     assert page.each(".pick code")[:60] == [record["id"] for record in records[:60]]
     assert f"{count // 1000} requests got no token" in page.text("#lists")
     assert ("a uniform sample of 100,000" in page.text("#warnings")) == (count > 100_000)

@@ -155,7 +155,8 @@ def take_picture():
         browser.open(page)
         (bottom,) = browser.each("#summary", "e.getBoundingClientRect().bottom")
         browser.look(height=round(bottom) + 11)
-        (ROOT / "docs/report.png").write_bytes(browser.screenshot())
+        small = subprocess.check_output(["pngquant", "--nofs", "-"], input=browser.screenshot())
+    (ROOT / "docs/report.png").write_bytes(small)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 #include "output/comparison.h"
 #include "output/conditions.h"
 #include "output/findings.h"
+#include "output/groups.h"
 #include "output/html_rows.h"
 #include "output/members.h"
 
@@ -57,6 +58,26 @@ static ssize_t write_escaped(void *file, const char *data, size_t size)
 	return (ssize_t)size;
 }
 
+/* Catches what the table would say, so that the page says it in the same words. */
+struct lines {
+	FILE *file;
+	char text[8 * KIB];
+};
+
+static bool lines_open(struct lines *lines)
+{
+	memset(lines->text, 0, sizeof(lines->text));
+	lines->file = fmemopen(lines->text, sizeof(lines->text) - 1, "w");
+	return lines->file;
+}
+
+static void lines_member(FILE *file, const char *key, struct lines *lines)
+{
+	if (lines->file)
+		fclose(lines->file);
+	text_member(file, ',', key, lines->text);
+}
+
 static void put_conditions(FILE *file, const struct totals *totals)
 {
 	const struct workload *workload = summary_workload(totals->summary);
@@ -85,7 +106,12 @@ static void put_report(FILE *file, const struct totals *totals)
 {
 	struct told_finding told[MAX_FINDINGS];
 	size_t count = findings_tell(totals, told);
+	struct lines lines;
 
+	if (lines_open(&lines))
+		table_objectives(&(struct output){ lines.file }, totals);
+	lines_member(file, "objectives", &lines);
+	number_member(file, ',', "lacks_capture", KIND_FLAG, !totals->has_capture);
 	fputs(",\n\"findings\":[", file);
 	for (size_t i = 0; i < count; i++) {
 		fputs(i ? ",\n" : "", file);
@@ -100,25 +126,16 @@ static void put_report(FILE *file, const struct totals *totals)
 	json_format.end(&(struct output){ file }, totals);
 }
 
-static void lines_member(FILE *file, const char *key, const struct compared *comparison,
-			 void (*put_lines)(FILE *, const struct compared *))
-{
-	char text[1024] = "";
-	FILE *lines = put_lines ? fmemopen(text, sizeof(text) - 1, "w") : NULL;
-
-	if (lines) {
-		put_lines(lines, comparison);
-		fclose(lines);
-	}
-	text_member(file, ',', key, text);
-}
-
 static void put_comparison(FILE *file, const struct compared *comparison)
 {
-	bool has_gap = gap_row(comparison->gap, F_GAP)->count;
+	struct lines lines;
 
-	lines_member(file, "matches", comparison, put_matches);
-	lines_member(file, "verdict", comparison, has_gap ? put_gap_verdict : NULL);
+	if (lines_open(&lines))
+		put_matches(lines.file, comparison);
+	lines_member(file, "matches", &lines);
+	if (lines_open(&lines) && gap_row(comparison->gap, F_GAP)->count)
+		put_gap_verdict(lines.file, comparison);
+	lines_member(file, "verdict", &lines);
 	fputs(",\n\"document\":", file);
 	json_comparison(&(struct output){ file }, comparison);
 }

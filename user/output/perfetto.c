@@ -15,23 +15,23 @@ struct trace {
 	bool has_started;
 
 	/* These are of the capture that is being read. */
-	struct scene scene;
+	struct sheet sheet;
 	struct row requests[SIDES], hindrances;
 	char host[80];
 	int64_t start_ns;
 	bool has_clock;
 };
 
-static void close_scene(struct trace *trace)
+static void close_sheet(struct trace *trace)
 {
-	ranks_free(trace->scene.ranks);
-	streams_free(trace->scene.streams);
+	ranks_free(trace->sheet.ranks);
+	streams_free(trace->sheet.streams);
 	for (enum side side = 0; side < SIDES; side++)
 		buffer_free(&trace->requests[side].lanes);
 	buffer_free(&trace->hindrances.lanes);
 }
 
-static void open_scene(struct trace *trace, const char *host, int64_t start_ns)
+static void open_sheet(struct trace *trace, const char *host, int64_t start_ns)
 {
 	*trace = (struct trace){
 		trace->tracks,
@@ -43,7 +43,7 @@ static void open_scene(struct trace *trace, const char *host, int64_t start_ns)
 	};
 	trace->tracks.offset_ns = 0;
 	snprintf(trace->host, sizeof(trace->host), "%s", host ?: "an unknown host");
-	snprintf(trace->scene.title, sizeof(trace->scene.title), "%s", trace->host);
+	snprintf(trace->sheet.title, sizeof(trace->sheet.title), "%s", trace->host);
 }
 
 static struct trace *trace_of(struct output *output)
@@ -52,7 +52,7 @@ static struct trace *trace_of(struct output *output)
 		struct trace *trace = output->state = xzalloc(sizeof(*trace));
 
 		trace->tracks.file = output->file;
-		open_scene(trace, NULL, 0);
+		open_sheet(trace, NULL, 0);
 	}
 	return output->state;
 }
@@ -75,38 +75,38 @@ static void put_hindrance(struct trace *trace, int64_t since_ns, int64_t until_n
 	char name[TRACK_NAME_BYTES];
 
 	if (!known(since_ns) || since_ns > until_ns ||
-	    !scene_shows(&trace->scene, since_ns, until_ns))
+	    !sheet_shows(&trace->sheet, since_ns, until_ns))
 		return;
 	snprintf(name, sizeof(name), "%s%s%s", kind, subject ? ": " : "", subject ?: "");
-	trace->hindrances.parent = scene_group(&trace->scene);
+	trace->hindrances.parent = sheet_group(&trace->sheet);
 	slice_put(&trace->tracks, &trace->hindrances, since_ns, until_ns, name);
 }
 
 static void take_event(void *output, const struct event *event)
 {
 	struct trace *trace = trace_of(output);
-	struct scene *scene = &trace->scene;
+	struct sheet *sheet = &trace->sheet;
 	const struct engine *engine;
 
 	switch (event->kind) {
 	case EVENT_RUN:
-		ranks_flush(scene);
-		close_scene(trace);
-		open_scene(trace, event->run.host, event->time_ns);
+		ranks_flush(sheet);
+		close_sheet(trace);
+		open_sheet(trace, event->run.host, event->time_ns);
 		break;
 	case EVENT_CLOCK:
 		take_clock(trace, event);
 		break;
 	case EVENT_SERVER:
 		engine = engine_named(event->server.engine);
-		snprintf(scene->title, sizeof(scene->title), "%s on %s, pid %" PRId64,
+		snprintf(sheet->title, sizeof(sheet->title), "%s on %s, pid %" PRId64,
 			 engine ? engine->title : "a process", trace->host, event->pid);
 		break;
 	case EVENT_LOAD:
-		snprintf(scene->title, sizeof(scene->title), "ttft bench on %s", trace->host);
+		snprintf(sheet->title, sizeof(sheet->title), "ttft bench on %s", trace->host);
 		break;
 	case EVENT_GPU_DEVICE:
-		streams_take_device(scene, event);
+		streams_take_device(sheet, event);
 		break;
 	case EVENT_LOST:
 	case EVENT_LINK_LOST:
@@ -126,12 +126,12 @@ static void take_event(void *output, const struct event *event)
 	default:
 		break;
 	}
-	ranks_take(scene, event);
+	ranks_take(sheet, event);
 }
 
 static void take_gpu_work(void *output, int64_t pid, const struct gpu_work *work, const char *name)
 {
-	streams_take_work(&trace_of(output)->scene, pid, work, name);
+	streams_take_work(&trace_of(output)->sheet, pid, work, name);
 }
 
 static void put_fields(struct tracks *tracks, const struct record *record)
@@ -206,7 +206,7 @@ static void put_request(struct output *output, const struct record *record)
 	bool has_token = known(record->number[F_TTFT]);
 	char name[TRACK_NAME_BYTES];
 
-	row->parent = scene_group(&trace->scene);
+	row->parent = sheet_group(&trace->sheet);
 
 	uint64_t track = row_take(tracks, row, record->start_ns, end_ns);
 
@@ -253,7 +253,7 @@ static void discard(struct output *output)
 	struct trace *trace = output->state;
 
 	if (trace) {
-		close_scene(trace);
+		close_sheet(trace);
 		tracks_free(&trace->tracks);
 	}
 	free(trace);
@@ -265,7 +265,7 @@ static void end(struct output *output, const struct totals *totals)
 	struct trace *trace = trace_of(output);
 	struct row row = { .name = "runs" };
 
-	ranks_flush(&trace->scene);
+	ranks_flush(&trace->sheet);
 	trace->tracks.offset_ns = 0;
 	for (size_t i = 0; i < totals->run_count; i++)
 		put_run(&trace->tracks, &row, totals->runs[i], summary_workload(totals->summary));

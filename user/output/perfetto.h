@@ -9,7 +9,7 @@
 enum { ORDER_HINDRANCES, ORDER_RANKS, ORDER_GPUS = 10000, ORDER_REQUESTS = 20000, ORDER_SENT };
 
 /* The capture that is being drawn. */
-struct scene {
+struct sheet {
 	struct tracks *tracks;
 	char title[TRACK_NAME_BYTES];
 	uint64_t group;
@@ -20,26 +20,26 @@ struct scene {
 };
 
 /* The track that holds all of its others. */
-static inline uint64_t scene_group(struct scene *scene)
+static inline uint64_t sheet_group(struct sheet *sheet)
 {
-	if (!scene->group)
-		scene->group = track_new(scene->tracks, 0, 0, scene->title);
-	return scene->group;
+	if (!sheet->group)
+		sheet->group = track_new(sheet->tracks, 0, 0, sheet->title);
+	return sheet->group;
 }
 
-static inline bool scene_shows(const struct scene *scene, int64_t from_ns, int64_t until_ns)
+static inline bool sheet_shows(const struct sheet *sheet, int64_t from_ns, int64_t until_ns)
 {
-	return until_ns >= scene->since_ns && from_ns < scene->until_ns;
+	return until_ns >= sheet->since_ns && from_ns < sheet->until_ns;
 }
 
 /* The engine's steps and counters. */
-void ranks_take(struct scene *scene, const struct event *event);
+void ranks_take(struct sheet *sheet, const struct event *event);
 /* Writes the step that it was holding. */
-void ranks_flush(struct scene *scene);
+void ranks_flush(struct sheet *sheet);
 void ranks_free(struct ranks *ranks);
 
 /* The GPUs' work. */
-void streams_take_device(struct scene *scene, const struct event *event);
-void streams_take_work(struct scene *scene, int64_t pid, const struct gpu_work *work,
+void streams_take_device(struct sheet *sheet, const struct event *event);
+void streams_take_work(struct sheet *sheet, int64_t pid, const struct gpu_work *work,
 		       const char *name);
 void streams_free(struct streams *streams);

@@ -40,11 +40,11 @@ struct streams {
 	struct name *names;
 };
 
-static struct streams *streams_of(struct scene *scene)
+static struct streams *streams_of(struct sheet *sheet)
 {
-	if (!scene->streams)
-		scene->streams = xzalloc(sizeof(struct streams));
-	return scene->streams;
+	if (!sheet->streams)
+		sheet->streams = xzalloc(sizeof(struct streams));
+	return sheet->streams;
 }
 
 /* NULL past the limit. It lasts until the next call. */
@@ -61,17 +61,17 @@ static struct device *device_of(struct streams *streams, int64_t pid, int64_t in
 	return (struct device *)streams->devices.data + count;
 }
 
-void streams_take_device(struct scene *scene, const struct event *event)
+void streams_take_device(struct sheet *sheet, const struct event *event)
 {
-	struct device *device = device_of(streams_of(scene), event->pid, event->gpu_device.index);
+	struct device *device = device_of(streams_of(sheet), event->pid, event->gpu_device.index);
 
 	if (device)
 		snprintf(device->name, sizeof(device->name), ": %s", event->gpu_device.name);
 }
 
-static struct row *row_of(struct scene *scene, struct stream_key key)
+static struct row *row_of(struct sheet *sheet, struct stream_key key)
 {
-	struct streams *streams = streams_of(scene);
+	struct streams *streams = streams_of(sheet);
 	struct stream *stream;
 
 	HASH_FIND(hh, streams->streams, &key, sizeof(key), stream);
@@ -82,14 +82,14 @@ static struct row *row_of(struct scene *scene, struct stream_key key)
 	char name[TRACK_NAME_BYTES];
 
 	if (!device || HASH_COUNT(streams->streams) == MAX_STREAMS) {
-		streams->others = (struct row){ scene_group(scene), ORDER_GPUS + AGENT_MAX_DEVICES,
+		streams->others = (struct row){ sheet_group(sheet), ORDER_GPUS + AGENT_MAX_DEVICES,
 						"other GPU streams", streams->others.lanes };
 		return &streams->others;
 	}
 	snprintf(name, sizeof(name), "GPU %" PRIu32 " of pid %" PRId64 "%s", key.device, key.pid,
 		 device->name);
 	if (!device->group)
-		device->group = track_new(scene->tracks, scene_group(scene),
+		device->group = track_new(sheet->tracks, sheet_group(sheet),
 					  ORDER_GPUS + (int)key.device, name);
 	stream = xzalloc(sizeof(*stream));
 	*stream = (struct stream){ key, { device->group, (int)MIN(key.stream, INT32_MAX) } };
@@ -98,9 +98,9 @@ static struct row *row_of(struct scene *scene, struct stream_key key)
 	return &stream->row;
 }
 
-static uint64_t name_of(struct scene *scene, const char *mangled)
+static uint64_t name_of(struct sheet *sheet, const char *mangled)
 {
-	struct streams *streams = streams_of(scene);
+	struct streams *streams = streams_of(sheet);
 	size_t size = strlen(mangled) + 1;
 	char title[KERNEL_NAME_BYTES];
 	struct name *name;
@@ -110,24 +110,24 @@ static uint64_t name_of(struct scene *scene, const char *mangled)
 		return name->id;
 	name = xzalloc(sizeof(*name) + size);
 	memcpy(name->mangled, mangled, size);
-	name->id = tracks_intern(scene->tracks,
+	name->id = tracks_intern(sheet->tracks,
 				 demangle(title, sizeof(title), mangled) ? title : mangled);
 	HASH_ADD_STR(streams->names, mangled, name);
 	return name->id;
 }
 
-void streams_take_work(struct scene *scene, int64_t pid, const struct gpu_work *work,
+void streams_take_work(struct sheet *sheet, int64_t pid, const struct gpu_work *work,
 		       const char *name)
 {
-	if (!scene_shows(scene, work->start_ns, work->end_ns))
+	if (!sheet_shows(sheet, work->start_ns, work->end_ns))
 		return;
 
-	struct row *row = row_of(scene, (struct stream_key){ pid, work->device, work->stream });
-	uint64_t id = name_of(scene, name);
+	struct row *row = row_of(sheet, (struct stream_key){ pid, work->device, work->stream });
+	uint64_t id = name_of(sheet, name);
 
-	argument_count(scene->tracks, work->kind == WORK_KERNEL ? "grid" : "bytes",
+	argument_count(sheet->tracks, work->kind == WORK_KERNEL ? "grid" : "bytes",
 		       (int64_t)work->amount);
-	slice_put_interned(scene->tracks, row, work->start_ns, work->end_ns, id);
+	slice_put_interned(sheet->tracks, row, work->start_ns, work->end_ns, id);
 }
 
 void streams_free(struct streams *streams)

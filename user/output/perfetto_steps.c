@@ -47,16 +47,16 @@ static struct rank *rank_at(struct ranks *ranks, size_t index)
 	return ranks->ranks[index];
 }
 
-static void open_tracks(struct scene *scene, struct rank *rank, int64_t index)
+static void open_tracks(struct sheet *sheet, struct rank *rank, int64_t index)
 {
 	char name[40];
 
 	snprintf(name, sizeof(name), "engine, rank %" PRId64, index);
-	rank->group = track_new(scene->tracks, scene_group(scene), ORDER_RANKS + (int)index, name);
+	rank->group = track_new(sheet->tracks, sheet_group(sheet), ORDER_RANKS + (int)index, name);
 	rank->steps = (struct row){ rank->group, 0, "steps" };
 }
 
-static void put_counters(struct scene *scene, struct rank *rank, const struct event *step,
+static void put_counters(struct sheet *sheet, struct rank *rank, const struct event *step,
 			 int64_t end_ns)
 {
 	static const char *const names[COUNTERS] = { "running", "waiting", "KV cache used (%)" };
@@ -68,9 +68,9 @@ static void put_counters(struct scene *scene, struct rank *rank, const struct ev
 			continue;
 		if (!rank->counters[i])
 			rank->counters[i] =
-				track_new_counter(scene->tracks, rank->group, 1 + (int)i, names[i]);
+				track_new_counter(sheet->tracks, rank->group, 1 + (int)i, names[i]);
 		rank->values[i] = values[i];
-		counter_put(scene->tracks, rank->counters[i], end_ns,
+		counter_put(sheet->tracks, rank->counters[i], end_ns,
 			    (double)values[i] / (i == COUNTER_KV ? 1e4 : 1));
 	}
 }
@@ -85,9 +85,9 @@ static int64_t start_of(const struct ranks *ranks, const struct rank *rank, int6
 	return MIN(MAX(start_ns, rank->ended_ns), end_ns);
 }
 
-void ranks_flush(struct scene *scene)
+void ranks_flush(struct sheet *sheet)
 {
-	struct ranks *ranks = scene->ranks;
+	struct ranks *ranks = sheet->ranks;
 	struct rank *rank = ranks ? ranks->held_by : NULL;
 
 	if (!rank)
@@ -102,15 +102,15 @@ void ranks_flush(struct scene *scene)
 		estimated = "start end";
 	if (!known(start_ns))
 		start_ns = end_ns;
-	if (scene_shows(scene, start_ns, end_ns)) {
+	if (sheet_shows(sheet, start_ns, end_ns)) {
 		if (!rank->group)
-			open_tracks(scene, rank, MAX(step->step.rank, 0));
-		argument_count(scene->tracks, "members", step->step.members);
-		argument_count(scene->tracks, "outputs", step->step.outputs ?: UNKNOWN);
-		argument_text(scene->tracks, "estimated", estimated);
-		slice_put(scene->tracks, &rank->steps, start_ns, end_ns,
+			open_tracks(sheet, rank, MAX(step->step.rank, 0));
+		argument_count(sheet->tracks, "members", step->step.members);
+		argument_count(sheet->tracks, "outputs", step->step.outputs ?: UNKNOWN);
+		argument_text(sheet->tracks, "estimated", estimated);
+		slice_put(sheet->tracks, &rank->steps, start_ns, end_ns,
 			  estimated ? "step ~" : "step");
-		put_counters(scene, rank, step, end_ns);
+		put_counters(sheet, rank, step, end_ns);
 	}
 	rank->ended_ns = end_ns;
 	rank->load = MAX(step->step.running, 0) + MAX(step->step.waiting, 0);
@@ -164,14 +164,14 @@ static void take_request(struct ranks *ranks, const struct event *event)
 	}
 }
 
-void ranks_take(struct scene *scene, const struct event *event)
+void ranks_take(struct sheet *sheet, const struct event *event)
 {
-	if (!scene->ranks) {
-		scene->ranks = xzalloc(sizeof(struct ranks));
-		scene->ranks->submitted_ns = UNKNOWN;
+	if (!sheet->ranks) {
+		sheet->ranks = xzalloc(sizeof(struct ranks));
+		sheet->ranks->submitted_ns = UNKNOWN;
 	}
 
-	struct ranks *ranks = scene->ranks;
+	struct ranks *ranks = sheet->ranks;
 	const struct engine *engine;
 
 	switch (event->kind) {
@@ -184,7 +184,7 @@ void ranks_take(struct scene *scene, const struct event *event)
 		ranks->hides_steps = engine && engine->hides_steps;
 		break;
 	case EVENT_STEP:
-		ranks_flush(scene);
+		ranks_flush(sheet);
 		hold_step(ranks, event);
 		break;
 	case EVENT_MARK:
@@ -192,7 +192,7 @@ void ranks_take(struct scene *scene, const struct event *event)
 		break;
 	case EVENT_SUBMIT:
 	case EVENT_ABORT:
-		ranks_flush(scene);
+		ranks_flush(sheet);
 		take_request(ranks, event);
 		break;
 	default:

@@ -15,9 +15,9 @@ function drawCharts() {
 	for (const chart of charts) chart.draw();
 }
 
-function showView(view) {
+function showView(view, first = view.timed[0] ?? view.all[0]) {
 	const show = (entry) => {
-		showRequest(view, entry, data.findings);
+		showRequest(view, entry, data);
 		markInLists(entry);
 		for (const chart of charts) chart.show(entry);
 	};
@@ -32,7 +32,7 @@ function showView(view) {
 	showSummary(view);
 	showLists(view, select);
 	charts = showPlots(view, select);
-	show(view.timed[0] ?? view.all[0]);
+	show(first);
 	drawCharts();
 }
 
@@ -57,9 +57,21 @@ function showViews(views) {
 	);
 }
 
+function actionFor(views, id) {
+	const hasId = (entry) => entry.id === id;
+	const view = views.find(({ all }) => all.some(hasId));
+	if (!view) return null;
+	return () => {
+		byId("views").querySelectorAll("button")[views.indexOf(view)]?.click();
+		showView(view, view.all.find(hasId));
+		byId("request").focus();
+	};
+}
+
 try {
-	showOverview(data);
-	showViews(await readViews(data));
+	const views = await readViews(data);
+	showOverview(data, (id) => actionFor(views, id));
+	showViews(views);
 	new ResizeObserver(() => byId("requests").clientWidth !== drawnWidth && drawCharts()).observe(
 		byId("requests"),
 	);

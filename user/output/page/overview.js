@@ -63,17 +63,32 @@ function warningsOf({ rows, document: { runs, summary } }) {
 	return warnings;
 }
 
-function findingCard({ id, title, cost, evidence, advice }) {
+function findingCard({ id, title, cost, evidence, advice }, showWorst) {
+	const worst =
+		showWorst && Object.assign(el("button.link", "Show the worst"), { onclick: showWorst });
 	return el(
 		"article.card.finding",
 		el("div.heading", el("h2", title), el("code.quiet", id)),
 		el("p", cost, " ", evidence),
-		advice && el("p.quiet", advice),
+		el("div.heading", el("p", el("b", "Try: "), advice), worst),
 	);
 }
 
-function findingsOf(data) {
-	if (!data.matches) return data.findings.map(findingCard);
+function objectivesCard({ objectives, document: { slo } }) {
+	const isMissed = slo.objectives.some(({ met }) => met === false);
+	const lines = linesOf(objectives).map((line) => el("p", line));
+	return tint(
+		el("article.card.finding", el("h2", isMissed ? "An SLO was missed" : "SLOs"), lines),
+		isMissed ? "bad" : "focus",
+	);
+}
+
+function findingsOf(data, actionFor) {
+	if (!data.matches) {
+		const { findings, slo } = data.document;
+		const card = (told, index) => findingCard(told, actionFor(findings[index].worst_id));
+		return [data.findings.map(card), slo && objectivesCard(data)];
+	}
 	const [headline, ...rest] = [...linesOf(data.verdict), ...linesOf(data.matches)];
 	return tint(
 		el(
@@ -151,14 +166,15 @@ function conditionsCard({ conditions, document: { runs } }) {
 	});
 }
 
-export function showOverview(data) {
+// actionFor(id) gives a function that shows that request, if the page has it.
+export function showOverview(data, actionFor) {
 	const { runs, summary } = data.document;
 	showHeader(data);
 	fill(
 		byId("warnings"),
 		warningsOf(data).map((text) => el("li", text)),
 	);
-	fill(byId("findings"), findingsOf(data));
+	fill(byId("findings"), findingsOf(data, actionFor));
 	fill(
 		byId("extras"),
 		summary.sweep?.length > 1 && sweepCard(summary.sweep),

@@ -165,7 +165,7 @@ function listRow(view, entry, longest, select) {
 function listCard(view, title, measure, entries, select) {
 	const list = table(["id", "arrived", "prompt", measure, "", ""], []);
 	const body = list.querySelector("tbody");
-	const more = el("button.more", "Show more");
+	const more = el("button.link", "Show more");
 	const extend = (count) => {
 		const added = entries.slice(body.rows.length, body.rows.length + count);
 		body.append(...added.map((entry) => listRow(view, entry, entries[0].value, select)));

@@ -71,7 +71,7 @@ function causeOf(entry, findings) {
 	);
 }
 
-export function showRequest(view, entry, findings) {
+export function showRequest(view, entry, { findings, lacks_capture }) {
 	const panel = byId("request");
 	if (!entry) return fill(panel);
 
@@ -102,6 +102,7 @@ export function showRequest(view, entry, findings) {
 		entry.get("events_lost") === 1 && el("p.bad", "Events were lost while it was open."),
 		causeOf(entry, findings),
 		explained && el("code.command", `ttft explain CAPTURE --id ${explained}`),
+		lacks_capture && el("p.note", "That needs a capture, and this run had no -w."),
 		factsOf(entry, FACTS, label),
 		everything,
 		el("p.note", "Click any bar, dot or row to see its request, or use the arrow keys on a chart."),
