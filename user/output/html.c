@@ -189,7 +189,9 @@ static void end(struct output *output, const struct totals *totals)
 
 void html_comparison(struct output *output, const struct compared *comparison)
 {
-	put_page(output, &comparison->servers, comparison);
+	const struct totals servers = comparison->servers;
+
+	put_page(output, &servers, comparison);
 }
 
 const struct format html_format = { "html", true, keep_record, end, .discard = discard };
