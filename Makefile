@@ -32,7 +32,7 @@ USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -fstack-protector-strong -I. -Ius
 LOADED_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -fstack-protector-strong -I. $(WARNINGS)
 BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. -I/usr/include/$(MACHINE) \
 	-D__TARGET_ARCH_$(BPF_ARCH) -fdebug-prefix-map=$(CURDIR)=.
-LIBRARIES := -lbpf -lelf -lz -lmpack -liberty -ljson-c -lm $(LLHTTP_LIBRARY)
+LIBRARIES := -lbpf -lelf -lz -lmpack -liberty -ljson-c -lm -pthread $(LLHTTP_LIBRARY)
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
@@ -132,6 +132,7 @@ test-full: ENGINES ?= vllm vllm-0.10.2 sglang sglang-0.5.10 llama.cpp aiperf gui
 test test-full:
 	@scripts/setup.sh install test $(if $(filter test-full,$@),full)
 	@scripts/install-cupti.sh
+	@scripts/install-checkers.sh
 	@for engine in $(ENGINES); do scripts/install-engine.sh $$engine || exit; done
 	@$(MAKE) --no-print-directory -s -j$$(nproc) all standin trtllm-standin build/units
 	@$(MAKE) --no-print-directory -s -j$$(nproc) BUILD=build/sanitized CFLAGS="$(SANITIZE)" \
@@ -185,6 +186,7 @@ install: $(BUILD)/ttft
 	install -D -m 755 $< $(DESTDIR)$(PREFIX)/bin/ttft
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft README.md LICENSE
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/docs docs/*.md
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/deploy deploy/*
 
 clean:
 	rm -rf build

@@ -28,6 +28,7 @@ struct data_record {
 };
 
 MAP(processes, BPF_MAP_TYPE_HASH, __u32, struct process_state, MAX_PROCESSES);
+/* Each gives its server's tag. */
 MAP(ports, BPF_MAP_TYPE_LRU_HASH, struct port_key, __u32, MAX_PORTS);
 /* By kernel address. Calls can follow TCP_CLOSE, so entries age out and are never deleted. */
 MAP(sockets, BPF_MAP_TYPE_LRU_HASH, __u64, struct socket_state, MAX_SOCKETS);
@@ -58,6 +59,14 @@ static __always_inline void count_lost(void)
 		__sync_fetch_and_add(&all->lost, 1);
 }
 
+static __always_inline void count_lost_of(__u32 server)
+{
+	struct probe_counters *all = all_counters();
+
+	if (all)
+		__sync_fetch_and_add(&all->lost_by_slot[SLOT_OF(server)], 1);
+}
+
 static __always_inline long push(void *record, __u64 size)
 {
 	bool wake = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > settings.wake_bytes;
@@ -70,6 +79,7 @@ static __always_inline void address_record(struct socket_record *record,
 					   const struct socket_state *state)
 {
 	record->socket = state->id;
+	record->server = state->server;
 	record->flags |= (state->dropped ? FLAG_AFTER_DROP : 0) | (state->tcp ? FLAG_TCP : 0) |
 			 (state->mode == MODE_CLIENT ? FLAG_CLIENT : 0);
 }
@@ -78,7 +88,7 @@ static __always_inline void note_delivery(struct socket_state *state, bool faile
 {
 	state->dropped = failed;
 	if (failed)
-		count_lost();
+		count_lost_of(state->server);
 }
 
 static __always_inline void emit(struct socket_state *state, struct socket_record *record,
@@ -142,17 +152,18 @@ static __always_inline struct socket_state *find_socket(const struct sock *sk, _
 }
 
 static __always_inline struct socket_state *add_socket(const struct sock *sk, __u64 identity,
-						       bool tcp)
+						       bool tcp, __u32 server)
 {
 	struct socket_state state = {
 		.id = bpf_ktime_get_ns() << 10 ^ bpf_get_smp_processor_id(),
 		.identity = identity,
+		.server = server,
 		.tcp = tcp,
 	};
 	__u64 key = (__u64)sk;
 
 	if (bpf_map_update_elem(&sockets, &key, &state, BPF_ANY))
-		count_lost();
+		count_lost_of(server);
 	return find_socket(sk, identity);
 }
 

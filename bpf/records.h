@@ -4,12 +4,13 @@
 
 #include <linux/types.h>
 
+#define MAX_SERVERS 64
 #define MAX_PROCESSES 4096
 #define MAX_PORTS 4096
 #define MAX_SOCKETS 65536
 #define MAX_COPY_BYTES 16384
 #define PROGRAM_NAME_BYTES 16
-#define MAX_RECIPES 16
+#define MAX_RECIPES 32 /* of all engines */
 #define RECIPE_VALUES 3
 #define RECIPE_ARGUMENTS 4
 #define RECIPE_HOPS 2
@@ -21,12 +22,21 @@ struct probe_settings {
 	__u32 wake_bytes;    /* wake the reader once the ring holds this much */
 };
 
+/*
+ * Processes, ports, sockets and records carry the tag of their server. A tag is not used again,
+ * and no two servers that are traced at one time have the same slot.
+ */
+#define SLOT_OF(server) ((server) % MAX_SERVERS)
+
 struct probe_counters {
-	__u64 lost; /* records that did not reach the ring, and table entries that did not fit */
+	/* Records that did not reach the ring, and table entries that did not fit. */
+	__u64 lost_by_slot[MAX_SERVERS];
+	__u64 lost; /* those of no known server */
 	__u64 has_clients;
 };
 
 struct process_state {
+	__u32 server;
 	__u32 front_end;    /* it serves HTTP, so its other sockets may be engine links */
 	__u32 is_engine;    /* what it sends to other servers is not traced */
 	__u32 dropped_call; /* the record of a probed call was lost, and the next has yet to say so
@@ -60,7 +70,8 @@ enum socket_mode {
 
 struct socket_state {
 	__u64 id;
-	__u64 identity;	     /* tells a socket from a later one at the same address */
+	__u64 identity; /* tells a socket from a later one at the same address */
+	__u32 server;
 	__u32 offsets[2];    /* bytes read and written by the calls that were seen */
 	__u32 first_seqs[2]; /* of a connection that opened under the trace */
 	__u32 held_from_seq; /* TCP was seen holding the bytes from here */
@@ -110,6 +121,7 @@ struct socket_record {
 	__u64 time_ns;
 	__u64 socket;
 	__u64 sent_ns;
+	__u32 server; /* 0 for a call, which only its pid places */
 	__u32 pid;
 	__u32 thread; /* of a read or a call, in the host's pid namespace */
 	__u32 offset;

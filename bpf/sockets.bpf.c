@@ -89,7 +89,7 @@ static __always_inline bool opens_client(struct cursor cursor, bool first_call)
 	       ((__u16)words[1] == WORD(' ', '/', 0, 0) || words[1] == WORD(' ', 'h', 't', 't'));
 }
 
-static __always_inline struct socket_state *stream_state(const struct sock *sk)
+static __always_inline struct socket_state *stream_state(const struct sock *sk, __u32 server)
 {
 	__u16 family = BPF_CORE_READ(sk, __sk_common.skc_family);
 
@@ -100,8 +100,14 @@ static __always_inline struct socket_state *stream_state(const struct sock *sk)
 	bool tcp = family != AF_UNIX && BPF_CORE_READ(sk, sk_protocol) == IPPROTO_TCP;
 	__u64 identity =
 		tcp ? tcp_identity(sk) : BPF_CORE_READ(sk, sk_socket, file, f_inode, i_ino);
+	struct socket_state *state = find_socket(sk, identity);
 
-	return find_socket(sk, identity) ?: add_socket(sk, identity, tcp);
+	if (state && state->server == server)
+		return state;
+	/* Two servers can listen on one port. A connection is that of the one that uses it. */
+	if (state && state->announced)
+		emit_kind(state, RECORD_CLOSED);
+	return add_socket(sk, identity, tcp, server);
 }
 
 static __always_inline bool is_wanted(struct socket_state *state, struct process_state *process,
@@ -187,7 +193,7 @@ static __always_inline void on_call(const struct sock *sk, const struct call *ca
 	if ((result <= 0 && !peer_left) || call->flags & (MSG_PEEK | MSG_OOB | MSG_ERRQUEUE))
 		return;
 
-	struct socket_state *state = stream_state(sk);
+	struct socket_state *state = stream_state(sk, process->server);
 
 	if (!state)
 		return;
@@ -214,7 +220,7 @@ static __always_inline void on_call(const struct sock *sk, const struct call *ca
 	if (state->skipped || !record)
 		return;
 	if (!state->announced && state->tcp && state->mode == MODE_HTTP)
-		watch_port_of(sk, pid);
+		watch_port_of(sk, process->server);
 	announce(sk, state);
 	record->head = (struct socket_record){
 		.time_ns = now_ns,
@@ -282,14 +288,17 @@ int BPF_PROG(on_sys_exit, struct pt_regs *regs, long result)
 SEC("tp_btf/sched_process_fork")
 int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 {
-	struct process_state state = {};
 	__u32 pid = visible_pid(parent);
+	const struct process_state *process = bpf_map_lookup_elem(&processes, &pid);
 
-	if (child->pid != child->tgid || !bpf_map_lookup_elem(&processes, &pid))
+	if (child->pid != child->tgid || !process)
 		return 0;
+
+	struct process_state state = { .server = process->server };
+
 	pid = visible_pid(child);
 	if (pid && bpf_map_update_elem(&processes, &pid, &state, BPF_ANY))
-		count_lost();
+		count_lost_of(state.server);
 	return 0;
 }
 
@@ -302,13 +311,15 @@ int BPF_PROG(on_exit, struct task_struct *task)
 		char name[PROGRAM_NAME_BYTES];
 	} record;
 	__u32 pid;
+	const struct process_state *process = current_process(&pid);
 
-	if (task->signal->live.counter || !current_process(&pid))
+	if (task->signal->live.counter || !process)
 		return 0;
 	__builtin_memset(&record, 0, sizeof(record));
 	record.head.kind = RECORD_EXIT;
 	record.head.time_ns = bpf_ktime_get_ns();
 	record.head.sent_ns = task->group_leader->start_time;
+	record.head.server = process->server;
 	record.head.pid = pid;
 	record.head.length = sizeof(record.name);
 	bpf_core_read(record.name, sizeof(record.name), &task->group_leader->comm);

@@ -18,7 +18,7 @@ static __always_inline bool seq_after(__u32 a, __u32 b)
 }
 
 /* For a server whose listening socket ttft did not find, such as one that is handed connections. */
-static __always_inline void watch_port_of(const struct sock *sk, __u32 pid)
+static __always_inline void watch_port_of(const struct sock *sk, __u32 server)
 {
 	struct port_key port = {
 		.net_namespace = BPF_CORE_READ(sk, __sk_common.skc_net.net, ns.inum),
@@ -26,7 +26,7 @@ static __always_inline void watch_port_of(const struct sock *sk, __u32 pid)
 	};
 
 	if (!bpf_map_lookup_elem(&ports, &port))
-		bpf_map_update_elem(&ports, &port, &pid, BPF_ANY);
+		bpf_map_update_elem(&ports, &port, &server, BPF_ANY);
 }
 
 static __always_inline struct port_key local_port(const struct sock *sk, const struct tcp_sock *tp)
@@ -83,16 +83,16 @@ static __always_inline struct socket_state *watched_socket(const struct sock *sk
 							   const struct port_key *port)
 {
 	const struct probe_counters *all = all_counters();
-	bool serves = bpf_map_lookup_elem(&ports, port);
+	const __u32 *server = bpf_map_lookup_elem(&ports, port);
 
-	if (!serves && !(all && all->has_clients))
+	if (!server && !(all && all->has_clients))
 		return NULL;
 
 	__u64 identity = tcp_identity(sk);
 	struct socket_state *state = find_socket(sk, identity);
 
-	if (serves)
-		return state ?: add_socket(sk, identity, true);
+	if (server)
+		return state ?: add_socket(sk, identity, true, *server);
 	return state && state->mode == MODE_CLIENT ? state : NULL;
 }
 
@@ -179,13 +179,17 @@ int BPF_PROG(on_state, struct sock *sk, int old_state, int new_state)
 	__u32 pid;
 
 	if (new_state == TCP_LISTEN) {
-		if (current_process(&pid))
-			bpf_map_update_elem(&ports, &port, &pid, BPF_ANY);
+		const struct process_state *process = current_process(&pid);
+
+		if (process)
+			bpf_map_update_elem(&ports, &port, &process->server, BPF_ANY);
 	} else if (old_state == TCP_SYN_RECV && new_state == TCP_ESTABLISHED) {
-		if (!bpf_map_lookup_elem(&ports, &port))
+		const __u32 *server = bpf_map_lookup_elem(&ports, &port);
+
+		if (!server)
 			return 0;
 
-		struct socket_state *state = add_socket(sk, tcp_identity(sk), true);
+		struct socket_state *state = add_socket(sk, tcp_identity(sk), true, *server);
 
 		if (!state)
 			return 0;

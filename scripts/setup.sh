@@ -24,15 +24,20 @@ has_header() {
 
 has_module() { /usr/bin/python3 -c "import $1"; }
 
-# Installing nginx would start it on port 80, now and at every boot. The tests need only its program.
-need_nginx() {
-	if [ -x /usr/sbin/nginx ] || [ -x .tools/nginx/usr/sbin/nginx ]; then return; fi
-	if ! command -v apt-get >/dev/null; then missing="$missing nginx" && return; fi
-	echo "Unpacking the package nginx into .tools/nginx" >&2
+# unpack PACKAGE FOLDER
+unpack() {
+	mkdir -p "$2"
+	(cd "$2" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$1" &&
+		dpkg-deb -x "$1"_*.deb . && rm "$1"_*.deb)
+}
+
+# need_program PACKAGE PATH: installing it would start a service, now and at every boot.
+need_program() {
+	if [ -x "$2" ] || [ -x ".tools/$1$2" ]; then return; fi
+	if ! command -v apt-get >/dev/null; then missing="$missing $1" && return; fi
+	echo "Unpacking the package $1 into .tools/$1" >&2
 	as_root apt-get -qq update
-	mkdir -p .tools/nginx
-	(cd .tools/nginx && apt-get -qq -o APT::Sandbox::User="$(id -un)" download nginx &&
-		dpkg-deb -x nginx_*.deb . && rm nginx_*.deb)
+	unpack "$1" ".tools/$1"
 }
 
 need_group() {
@@ -48,6 +53,7 @@ need_group() {
 		need uthash-dev has_header uthash.h
 		need libjson-c-dev has_header json-c/json.h
 		need libcurl4-openssl-dev has_header curl/curl.h
+		need libmicrohttpd-dev has_header microhttpd.h
 		need libelf-dev has_header gelf.h
 		need libiberty-dev has_header libiberty/demangle.h
 		;;
@@ -66,12 +72,15 @@ need_group() {
 		need iproute2 test -x /bin/ip -o -x /sbin/ip
 		need openssl command -v openssl
 		need vde2 command -v wirefilter
-		need_nginx
+		need_program nginx /usr/sbin/nginx
+		need_program prometheus /usr/bin/promtool
 		;;
 	full)
 		need qemu-system-x86 command -v qemu-system-x86_64
 		need busybox-static dpkg -s busybox-static
 		need cpio command -v cpio
+		need chromium command -v chromium
+		need systemd command -v systemd-analyze
 		;;
 	venv)
 		need python3-venv has_module ensurepip
@@ -98,9 +107,7 @@ apt_has() { apt-cache show "$1" 2>/dev/null | grep -q '^Version:'; }
 # Installing node-llhttp would pull in Node.js, and all that ttft needs is its three C files.
 unpack_llhttp() {
 	echo "Unpacking llhttp's C sources from the package node-llhttp into $LLHTTP" >&2
-	mkdir -p $LLHTTP
-	(cd $LLHTTP && apt-get -qq -o APT::Sandbox::User="$(id -un)" download node-llhttp &&
-		dpkg-deb -x node-llhttp_*.deb . && rm node-llhttp_*.deb)
+	unpack node-llhttp $LLHTTP
 }
 
 check() {

@@ -1,102 +1,131 @@
 #include "cli/pipeline.h"
 
+#include <inttypes.h>
+#include <limits.h>
 #include <signal.h>
-#include <stdlib.h>
+#include <string.h>
 #include <sys/signalfd.h>
-#include <sys/utsname.h>
-#include <unistd.h>
+#include <time.h>
+#include <utlist.h>
 
-#include "base/clock.h"
-#include "cli/commands.h"
-#include "probe/hardware.h"
+#include "base/log.h"
 
-#define WALL_CLOCK_STEP_NS NS_PER_MS
+#define MAX_ENDED_LANES 16
 
-static void save(struct pipeline *pipeline, const struct event *event)
+static struct lane *add_lane(struct pipeline *pipeline, const char *capture_path)
 {
-	if (pipeline->capture && !pipeline->error)
-		pipeline->error = capture_write(pipeline->capture, event);
-}
+	struct lane *lane = NULL;
+	int error = lane_open(&pipeline->results, &pipeline->exports, capture_path, &lane);
 
-/* --count can fall between two records that one event makes final. A replay must stop there too. */
-static void save_limit(struct pipeline *pipeline, int64_t time_ns)
-{
-	if (pipeline->at_limit || pipeline->results.error || results_want_more(&pipeline->results))
-		return;
-	pipeline->at_limit = true;
-	save(pipeline, &(struct event){ EVENT_LIMIT, time_ns,
-					.limit = { timeline_count(pipeline->timeline) } });
-}
-
-static void take_event(void *context, const struct event *event)
-{
-	struct pipeline *pipeline = context;
-
-	timeline_take(pipeline->timeline, event);
-	save_limit(pipeline, event->time_ns);
-	save(pipeline, event);
+	if (lane)
+		DL_APPEND(pipeline->lanes, lane);
+	pipeline->error = pipeline->error ?: error;
+	return lane;
 }
 
 int pipeline_open(struct pipeline *pipeline, const struct options *options)
 {
 	*pipeline = (struct pipeline){};
 
-	int error = results_open(&pipeline->results, options, true);
+	/* First, so that a port that is taken leaves the last run's results alone. */
+	int error = exports_open(&pipeline->exports, options) ?:
+			    results_open(&pipeline->results, options, true);
 
-	if (error)
-		return error;
-	/* Two spellings of one new file can be told only once it exists. */
-	if (options->capture_path &&
-	    (error = options_check_outputs(options) ?:
-			     capture_create(options->capture_path, &pipeline->capture))) {
-		results_close(&pipeline->results, NULL, 0);
-		return error;
+	if (!error && !options->all) {
+		/* Two spellings of one new file can be told only once it exists. */
+		pipeline->error = options_check_outputs(options);
+		if (!pipeline->error && add_lane(pipeline, options->capture_path))
+			pipeline->input = pipeline->lanes->input;
+		else
+			results_close(&pipeline->results, NULL, 0);
+		error = pipeline->error;
 	}
-	pipeline->timeline = timeline_new(results_take, &pipeline->results);
-	timeline_watch(pipeline->timeline, results_watcher(&pipeline->results));
-	pipeline->merger = merger_new((struct event_sink){ take_event, pipeline });
-	pipeline->input = merger_input(pipeline->merger);
-	return 0;
-}
-
-static void note_wall_clock(struct pipeline *pipeline, int64_t time_ns)
-{
-	int64_t offset_ns = clock_wall_offset_ns();
-
-	if (llabs(offset_ns - pipeline->wall_offset_ns) < WALL_CLOCK_STEP_NS)
-		return;
-	pipeline->wall_offset_ns = offset_ns;
-	event_send(&pipeline->input,
-		   &(struct event){ EVENT_CLOCK, time_ns, .clock = { offset_ns } });
+	if (error)
+		exports_close(&pipeline->exports);
+	return error;
 }
 
 void pipeline_describe(struct pipeline *pipeline, const char *probes, int64_t time_ns)
 {
-	const struct options *options = pipeline->results.options;
-	struct utsname host = {};
-	struct hardware hardware;
+	lane_describe(pipeline->lanes, probes, time_ns);
+}
 
-	uname(&host);
-	hardware_read(&hardware);
-	event_send(&pipeline->input,
-		   &(struct event){ EVENT_RUN, time_ns,
-				    .run = { TTFT_VERSION, host.nodename, host.release, probes,
-					     *hardware.cpu ? hardware.cpu : NULL,
-					     *hardware.gpu ? hardware.gpu : NULL, hardware.cpus,
-					     hardware.gpus ?: UNKNOWN } });
-	note_wall_clock(pipeline, time_ns);
-	for (size_t i = 0; i < options->label_count; i++)
-		event_send(&pipeline->input,
-			   &(struct event){
-				   EVENT_LABEL, time_ns,
-				   .label = { options->labels[i].key, options->labels[i].value } });
+/* From host.ttft to host-20260131T120000Z-4121.ttft. Returns to. */
+static char *name_capture(char *to, size_t capacity, const char *given, int pid)
+{
+	const char *name = basename(given), *dot = strrchr(name, '.');
+	const char *extension = dot && dot != name ? dot : strchr(name, '\0');
+	time_t now = time(NULL);
+	char stamp[32];
+
+	strftime(stamp, sizeof(stamp), "%Y%m%dT%H%M%SZ", gmtime_r(&now, &(struct tm){}));
+	snprintf(to, capacity, "%.*s-%s-%d%s", (int)(extension - given), given, stamp, pid,
+		 extension);
+	return to;
+}
+
+struct lane *pipeline_add_lane(struct pipeline *pipeline, int pid)
+{
+	const char *given = pipeline->results.options->capture_path;
+	char path[PATH_MAX + 1];
+
+	return add_lane(pipeline, given ? name_capture(path, sizeof(path), given, pid) : NULL);
+}
+
+static void forget_oldest(struct pipeline *pipeline)
+{
+	struct lane *oldest = pipeline->ended;
+	const struct run *run = timeline_run(oldest->timeline);
+
+	pipeline->forgotten.lanes++;
+	pipeline->forgotten.events_lost += run->events_lost;
+	pipeline->forgotten.events_late += run->events_late;
+	pipeline->forgotten.over_limit += run->over_limit;
+	DL_DELETE(pipeline->ended, oldest);
+	lane_free(oldest);
+}
+
+static void end_lane(struct pipeline *pipeline, struct lane *lane, int64_t end_ns)
+{
+	lane_end(lane, end_ns);
+	pipeline->error = pipeline->error ?: lane->error;
+	DL_DELETE(pipeline->lanes, lane);
+	DL_APPEND(pipeline->ended, lane);
+}
+
+void pipeline_end_lane(struct pipeline *pipeline, struct lane *lane, int64_t end_ns)
+{
+	size_t count;
+
+	end_lane(pipeline, lane, end_ns);
+	DL_COUNT(pipeline->ended, lane, count);
+	if (count > MAX_ENDED_LANES)
+		forget_oldest(pipeline);
+}
+
+static void add_misses(struct health *health, const struct lane *lanes)
+{
+	for (const struct lane *lane = lanes; lane; lane = lane->next) {
+		health->events_late += timeline_run(lane->timeline)->events_late;
+		health->over_limit += timeline_run(lane->timeline)->over_limit;
+	}
 }
 
 void pipeline_advance(struct pipeline *pipeline, int64_t time_ns)
 {
-	note_wall_clock(pipeline, clock_now_ns());
-	merger_release(pipeline->merger, time_ns);
-	results_tell_notes(&pipeline->results, timeline_run(pipeline->timeline));
+	struct health health = { .events_lost = pipeline->events_lost,
+				 .events_late = pipeline->forgotten.events_late,
+				 .over_limit = pipeline->forgotten.over_limit };
+
+	for (struct lane *lane = pipeline->lanes; lane; lane = lane->next) {
+		lane_advance(lane, time_ns);
+		pipeline->error = pipeline->error ?: lane->error;
+		health.servers++;
+		health.open_requests += lane_open_requests(lane);
+	}
+	add_misses(&health, pipeline->lanes);
+	add_misses(&health, pipeline->ended);
+	exports_refresh(&pipeline->exports, health);
 	results_refresh(&pipeline->results, time_ns);
 }
 
@@ -105,21 +134,41 @@ bool pipeline_wants_more(const struct pipeline *pipeline)
 	return !pipeline->error && results_want_more(&pipeline->results);
 }
 
+static int close_results(struct pipeline *pipeline)
+{
+	/* With no server to show, there is still a summary, which says that nothing came. */
+	struct timeline *blank = timeline_new(NULL, NULL);
+	struct buffer runs = {};
+
+	for (const struct lane *lane = pipeline->ended; lane; lane = lane->next)
+		buffer_append(&runs, &(const struct run *){ timeline_run(lane->timeline) },
+			      sizeof(void *));
+	if (!runs.size)
+		buffer_append(&runs, &(const struct run *){ timeline_run(blank) }, sizeof(void *));
+
+	int error = results_close(&pipeline->results, (const struct run **)runs.data,
+				  ITEM_COUNT(void *, &runs));
+
+	buffer_free(&runs);
+	timeline_free(blank);
+	return error;
+}
+
 int pipeline_close(struct pipeline *pipeline, int64_t end_ns)
 {
-	const struct run *run = timeline_run(pipeline->timeline);
+	while (pipeline->lanes)
+		end_lane(pipeline, pipeline->lanes, end_ns);
 
-	merger_release(pipeline->merger, end_ns);
-	take_event(pipeline, &(struct event){ EVENT_WATERMARK, end_ns });
-	timeline_finish(pipeline->timeline);
-	save_limit(pipeline, end_ns);
-	results_tell_notes(&pipeline->results, run);
+	int error = close_results(pipeline) ?: pipeline->error;
 
-	int error = capture_close(pipeline->capture);
-
-	error = results_close(&pipeline->results, &run, 1) ?: error;
-	merger_free(pipeline->merger);
-	timeline_free(pipeline->timeline);
+	if (pipeline->forgotten.lanes)
+		log_line("the summary has every request, but does not list the first %" PRId64
+			 " server%s, which lost %" PRId64 " event%s",
+			 pipeline->forgotten.lanes, plural(pipeline->forgotten.lanes),
+			 pipeline->forgotten.events_lost, plural(pipeline->forgotten.events_lost));
+	exports_close(&pipeline->exports);
+	while (pipeline->ended)
+		forget_oldest(pipeline);
 	return error ?: (int)pipeline->results.verdict;
 }
 

@@ -1,26 +1,29 @@
-/* The stages that every live command ends in: the merger, the timeline, the capture, the results.
+/* The stages that every live command ends in: a lane for each server, the results and the exports.
  */
 #pragma once
 
-#include "capture/capture.h"
-#include "capture/merger.h"
-#include "cli/results.h"
+#include "cli/lane.h"
 
 struct pipeline {
-	struct event_sink input;
+	struct event_sink input; /* of its only lane; with --all it starts with none */
 	struct results results;
-	struct merger *merger;
-	struct timeline *timeline;
-	struct capture_writer *capture;
-	bool at_limit;
+	struct exports exports;
+	struct lane *lanes;
+	struct lane *ended;  /* the latest few, for the summary */
+	int64_t events_lost; /* on the whole host, for its owner to add to */
+	struct {
+		int64_t lanes, events_lost, events_late, over_limit;
+	} forgotten; /* of the lanes that ended before those */
 	int error;
-	int64_t wall_offset_ns;
 };
 
-/* It must not move afterwards. Errors are logged. */
+/* It must not move afterwards. Errors are logged, and are as exports_open() gives them. */
 int pipeline_open(struct pipeline *pipeline, const struct options *options);
-/* Sends the first events of a run: this host, its clock and the labels. */
+/* As lane_describe(), for its only lane. */
 void pipeline_describe(struct pipeline *pipeline, const char *probes, int64_t time_ns);
+/* For --all. If its capture cannot be made it gives NULL, and the pipeline wants no more. */
+struct lane *pipeline_add_lane(struct pipeline *pipeline, int pid);
+void pipeline_end_lane(struct pipeline *pipeline, struct lane *lane, int64_t end_ns);
 /* No event before that time is still to come. */
 void pipeline_advance(struct pipeline *pipeline, int64_t time_ns);
 bool pipeline_wants_more(const struct pipeline *pipeline);

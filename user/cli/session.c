@@ -2,14 +2,14 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <utlist.h>
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "probe/compilers.h"
-#include "probe/follower.h"
+#include "cli/server.h"
+#include "probe/discovery.h"
 #include "probe/procfs.h"
 
 #define POLL_MS 20
@@ -19,57 +19,60 @@
 #define WATERMARK_LAG_NS (50 * NS_PER_MS)
 #define AGENT_START_WAIT_NS (8 * NS_PER_S)
 #define AGENT_STOP_WAIT_NS (2 * NS_PER_S)
+/* A search reads every process's command line. On a crowded host it is spaced out, to 1% of a core.
+ */
+#define SEARCH_PAUSE_FACTOR 100
+#define LEAST_SEARCH_PAUSE_NS NS_PER_S
+#define MOST_SEARCH_PAUSE_NS (15 * NS_PER_S)
 
 struct session {
 	const struct options *options;
-	struct follower follower;
-	int exit_fd;
-	struct ledger ledger;
-	struct sockets *sockets;
+	struct tracer *tracer; /* NULL with --probes none */
 	struct pipeline pipeline;
-	bool told_of_gpu;
-	int64_t start_ns, last_record_ns;
+	struct server *servers; /* without --all, just one */
+	struct server *by_slot[MAX_SERVERS];
+	uint32_t servers_seen;
+	bool told_of_crowd;
+	int64_t start_ns, last_record_ns, search_due_ns;
 };
-
-static void take_parsed(void *context, const struct event *event)
-{
-	struct session *session = context;
-
-	/* A server's own calls, for a model or its telemetry, are nobody's concern. */
-	if (event->kind == EVENT_NOTE && event->note.code == NOTE_CLIENT_TLS &&
-	    (session->follower.target.engine || known(session->follower.target.port)))
-		return;
-	if (event->kind == EVENT_REQUEST)
-		follower_take_request(&session->follower, event);
-	event_send(&session->pipeline.input, event);
-}
 
 static void take_record(void *context, const struct socket_record *record, const char *data)
 {
 	struct session *session = context;
+	struct server *owner = session->by_slot[SLOT_OF(record->server)];
 
 	session->last_record_ns = (int64_t)record->time_ns;
-	if (record->kind == RECORD_CALL)
-		uprobes_take(session->follower.uprobes, record, data);
-	else if (record->kind == RECORD_EXIT)
-		compilers_take(&session->pipeline.input, record, data);
-	else
-		sockets_take(session->sockets, record, data);
+	if (record->kind == RECORD_CALL) {
+		for (struct server *server = session->servers; server; server = server->next)
+			server_take(server, record, data);
+	} else if (owner && owner->follower.target.tag == record->server) {
+		server_take(owner, record, data);
+	}
 }
 
-static void session_free(struct session *session)
+/* NULL if it has exited. */
+static struct server *add_server(struct session *session, int root, size_t slot)
 {
-	agents_free(session->follower.agents);
-	profiler_free(session->follower.profiler);
-	throttle_close(&session->follower.throttle);
-	uprobes_free(session->follower.uprobes);
-	tracer_free(session->follower.tracer);
-	sockets_free(session->sockets);
-	ledger_free(&session->ledger);
-	target_free(&session->follower.target);
-	if (session->exit_fd >= 0)
-		close(session->exit_fd);
-	free(session);
+	struct server *server =
+		server_new(session->options, root, ++session->servers_seen * MAX_SERVERS + slot);
+
+	if (server)
+		LL_APPEND(session->servers, server);
+	return session->by_slot[slot] = server;
+}
+
+static void remove_server(struct session *session, struct server *server)
+{
+	session->by_slot[SLOT_OF(server->follower.target.tag)] = NULL;
+	LL_DELETE(session->servers, server);
+	server_free(server);
+}
+
+static void unload(struct session *session)
+{
+	while (session->servers)
+		remove_server(session, session->servers);
+	tracer_free(session->tracer);
 }
 
 int session_start(const struct options *options, int root, bool preloaded, struct session **session)
@@ -77,44 +80,21 @@ int session_start(const struct options *options, int root, bool preloaded, struc
 	struct session *new = xzalloc(sizeof(*new));
 	struct tracer_options tracing = { options->force_sys_exit, options->buffer_bytes,
 					  options->verbose, take_record, new };
+	int error = 0;
 
 	new->options = options;
-	new->follower.target.root = root;
-	new->exit_fd = (int)syscall(SYS_pidfd_open, root, 0);
-
-	int error = new->exit_fd < 0 && errno == ESRCH ?
-			    log_error(-ESRCH, "process %d has just exited; start it again", root) :
-		    options->no_probes ? 0 :
-					 tracer_start(&tracing, &new->follower.tracer);
-
+	if (!options->all && !add_server(new, root, 0))
+		error = log_error(-ESRCH, "process %d has just exited; start it again", root);
+	else if (!options->no_probes)
+		error = tracer_start(&tracing, &new->tracer);
 	if (error || (error = pipeline_open(&new->pipeline, options))) {
-		session_free(new);
+		unload(new);
+		free(new);
 		return error;
 	}
-	new->sockets = sockets_new(&(struct sockets_options){ { take_parsed, new },
-							      engine_links(&new->ledger),
-							      tracer_mute,
-							      new->follower.tracer });
-	new->follower.sink = new->pipeline.input;
-	if (new->follower.tracer && !options->no_uprobes)
-		new->follower.uprobes =
-			uprobes_new(new->follower.tracer, new->follower.sink, &new->ledger);
-	if (options->profile)
-		new->follower.profiler = profiler_new(new->follower.sink);
 	new->start_ns = clock_now_ns();
-	/* The second scan finds what was born between the first and its reaching the kernel. */
-	follower_scan(&new->follower);
-	follower_scan(&new->follower);
-	if (options->port)
-		new->follower.target.port = options->port;
-	pipeline_describe(&new->pipeline,
-			  new->follower.tracer ? tracer_probes(new->follower.tracer) : "none",
-			  new->start_ns);
-	follower_describe(&new->follower, new->start_ns);
-	merger_release(new->pipeline.merger, new->start_ns);
-	if (options->gpu_window_ns)
-		new->follower.agents = agents_new(&(struct agents_options){
-			preloaded, options->gpu_window_ns, new->follower.sink });
+	if (new->servers)
+		server_start(new->servers, new->tracer, new->pipeline.lanes, preloaded);
 	*session = new;
 	return 0;
 }
@@ -122,28 +102,25 @@ int session_start(const struct options *options, int root, bool preloaded, struc
 /* Returns a time before which every record has been taken. */
 static int64_t drain(struct session *session)
 {
-	int64_t now_ns = clock_now_ns(), lost = 0;
+	int64_t now_ns = clock_now_ns();
+	struct losses losses = {};
 
-	if (session->follower.agents)
-		agents_poll(session->follower.agents, session->follower.first_request_ns);
-	if (session->follower.profiler)
-		profiler_poll(session->follower.profiler, now_ns);
-	throttle_poll(&session->follower.throttle, session->follower.target.root,
-		      &session->pipeline.input, now_ns);
-	if (session->follower.tracer && !tracer_drain(session->follower.tracer, &lost))
+	for (struct server *server = session->servers; server; server = server->next)
+		server_poll(server, now_ns);
+	if (session->tracer && !tracer_drain(session->tracer, &losses))
 		now_ns = session->last_record_ns;
-	if (lost)
-		event_send(&session->pipeline.input,
-			   &(struct event){ EVENT_LOST, now_ns, .lost = { lost } });
-	sockets_expire(session->sockets, now_ns);
+	session->pipeline.events_lost += losses.total;
+	for (struct server *server = session->servers; server; server = server->next)
+		server_drained(server, now_ns,
+			       losses.by_slot[SLOT_OF(server->follower.target.tag)]);
 	return now_ns;
 }
 
 /* Goes on draining while agents are starting, and if they are to stop, until they have. */
-static void await_agents(struct session *session, int64_t wait_ns)
+static void await_agents(struct session *session, const struct agents *agents, int64_t wait_ns)
 {
 	for (int64_t due_ns = clock_now_ns() + wait_ns; drain(session) < due_ns;) {
-		struct agents_census census = agents_count(session->follower.agents);
+		struct agents_census census = agents_count(agents);
 
 		if (!(census.window_is_over ? census.tracing : census.starting))
 			return;
@@ -151,113 +128,163 @@ static void await_agents(struct session *session, int64_t wait_ns)
 	}
 }
 
-static void describe_gpu(struct session *session, char *to, size_t capacity)
+static void announce(struct session *session, struct server *server, const char *program)
 {
-	struct agents_census census = agents_count(session->follower.agents);
+	struct follower *follower = &server->follower;
 
-	session->told_of_gpu = census.tracing;
-	if (census.tracing)
-		snprintf(to, capacity,
-			 "GPU kernels are on in %zu process%s (%s), for %g s of load.",
-			 census.tracing, census.tracing == 1 ? "" : "es", census.device,
-			 (double)session->options->gpu_window_ns / NS_PER_S);
-	else
-		snprintf(to, capacity,
-			 census.failed ? "GPU time is not seen." :
-					 "GPU kernels follow once it serves.");
+	follower->is_up =
+		!follower->tracer ||
+		(!program && (!follower->target.engine || procfs_is_hidden(follower->target.root)));
+	if (!program && follower_wants_agents(follower)) {
+		follower_scan(follower);
+		await_agents(session, follower->agents, AGENT_START_WAIT_NS);
+		agents_expect_some(follower->agents);
+	}
+	server_announce(server, program);
+}
+
+static void take_on(struct session *session, int root)
+{
+	size_t slot = 0;
+
+	while (slot < MAX_SERVERS && session->by_slot[slot])
+		slot++;
+	if (slot == MAX_SERVERS) {
+		if (!session->told_of_crowd)
+			log_line("%d servers are traced, so pid %d and any others must wait; give "
+				 "them a ttft of their own",
+				 MAX_SERVERS, root);
+		session->told_of_crowd = true;
+		return;
+	}
+
+	struct server *server = add_server(session, root, slot);
+	struct lane *lane = server ? pipeline_add_lane(&session->pipeline, root) : NULL;
+
+	if (lane) {
+		server_start(server, session->tracer, lane, false);
+		announce(session, server, NULL);
+	} else if (server) {
+		remove_server(session, server);
+	}
+}
+
+static bool is_traced(struct session *session, int pid)
+{
+	/* The kernel forgets a root as it exits, which /proc and its descriptor show later. */
+	for (struct server *server = session->servers; server; server = server->next)
+		if (server->follower.target.root == pid)
+			return true;
+	return tracer_has(session->tracer, pid);
+}
+
+static void search(struct session *session)
+{
+	int64_t start_ns = clock_now_ns();
+	struct buffer roots = {};
+
+	discover_all(&roots);
+
+	int64_t pause_ns = (clock_now_ns() - start_ns) * SEARCH_PAUSE_FACTOR;
+
+	session->search_due_ns =
+		start_ns + MIN(MAX(pause_ns, LEAST_SEARCH_PAUSE_NS), MOST_SEARCH_PAUSE_NS);
+	FOR_EACH_ITEM (const int, root, &roots)
+		if (pipeline_wants_more(&session->pipeline) && !is_traced(session, *root))
+			take_on(session, *root);
+	buffer_free(&roots);
 }
 
 void session_announce(struct session *session, const char *program)
 {
-	const struct run *run = timeline_run(session->pipeline.timeline);
-	struct follower *follower = &session->follower;
-	char server[256], gpu[256] = "GPU kernels are off: add --gpu.";
-	const char *caveat = "";
-
-	follower->is_up = !follower->tracer ||
-			  (!program && (!run->engine || procfs_is_hidden(follower->target.root)));
-	if (!program && follower_wants_agents(follower)) {
-		follower_scan(follower);
-		await_agents(session, AGENT_START_WAIT_NS);
-		agents_expect_some(follower->agents);
-	}
-	if (program)
-		snprintf(server, sizeof(server), "%s (pid %d) and its children", program,
-			 follower->target.root);
-	else
-		describe_server(server, sizeof(server), run);
-	if (!follower->tracer)
-		caveat = " No request is seen.";
-	else if (!program && !run->engine)
-		caveat = known(run->port) ?
-				 " Its engine is unknown, so that time is unattributed." :
-				 " Requests that it sends are timed as a client's.";
-	if (follower->agents)
-		describe_gpu(session, gpu, sizeof(gpu));
-	if (follower->agents || !*caveat)
-		log_line("tracing %s.%s %s", server, caveat, gpu);
-	else
-		log_line("tracing %s.%s", server, caveat);
-}
-
-static bool is_tracing_gpu(const struct session *session)
-{
-	return session->follower.agents && agents_count(session->follower.agents).tracing;
-}
-
-static void tell_of_gpu(struct session *session)
-{
-	char text[256];
-
-	if (session->told_of_gpu || !is_tracing_gpu(session) ||
-	    agents_count(session->follower.agents).starting)
+	if (!session->options->all) {
+		announce(session, session->servers, program);
 		return;
-	describe_gpu(session, text, sizeof(text));
-	log_line("%s", text);
+	}
+	log_line("tracing every vLLM, TensorRT-LLM, SGLang and llama.cpp, as they start and stop.");
+	search(session);
+}
+
+static void see_off(struct session *session, struct server *server)
+{
+	struct lane *lane = server->lane;
+	char title[256];
+
+	drain(session);
+	remove_server(session, server);
+	pipeline_end_lane(&session->pipeline, lane, clock_now_ns());
+	log_line("%s has exited.",
+		 describe_server(title, sizeof(title), timeline_run(lane->timeline)));
+}
+
+/* Waits for a tick, a filling ring, a server's exit, or wake_fd, which gives true. */
+static bool await_work(struct session *session, int wake_fd)
+{
+	struct pollfd fds[2 + MAX_SERVERS] = {
+		{ wake_fd, POLLIN },
+		{ session->tracer ? tracer_fd(session->tracer) : -1, POLLIN },
+	};
+	size_t count = 2;
+	int wait_ms = POLL_MS;
+
+	for (struct server *server = session->servers; server; server = server->next) {
+		fds[count++] = (struct pollfd){ server->exit_fd, POLLIN };
+		wait_ms = server_is_tracing_gpu(server) ? AGENT_POLL_MS : wait_ms;
+	}
+	poll(fds, count, wait_ms);
+	count = 2;
+	for (struct server *server = session->servers; server; server = server->next)
+		server->has_exited = fds[count++].revents ||
+				     (server->exit_fd < 0 &&
+				      kill(server->follower.target.root, 0) && errno == ESRCH);
+	return fds[0].revents;
 }
 
 bool session_trace(struct session *session, int wake_fd)
 {
-	int64_t duration_ns = session->options->duration_ns;
-	struct pollfd fds[] = {
-		{ wake_fd, POLLIN },
-		{ session->exit_fd, POLLIN },
-		{ session->follower.tracer ? tracer_fd(session->follower.tracer) : -1, POLLIN },
-	};
+	const struct options *options = session->options;
 
 	while (pipeline_wants_more(&session->pipeline)) {
-		poll(fds, ARRAY_SIZE(fds), is_tracing_gpu(session) ? AGENT_POLL_MS : POLL_MS);
-		if (fds[0].revents || fds[1].revents)
-			return fds[0].revents;
+		struct server *each, *next;
+
+		if (await_work(session, wake_fd))
+			return true;
+		if (!options->all && session->servers->has_exited)
+			break;
+		LL_FOREACH_SAFE (session->servers, each, next)
+			if (each->has_exited)
+				see_off(session, each);
 
 		int64_t now_ns = drain(session);
 
-		if (duration_ns && clock_now_ns() - session->start_ns >= duration_ns)
+		if (options->duration_ns &&
+		    clock_now_ns() - session->start_ns >= options->duration_ns)
 			break;
-		follower_scan_if_due(&session->follower, now_ns);
-		tell_of_gpu(session);
+		for (struct server *server = session->servers; server; server = server->next)
+			server_follow(server, now_ns);
 		pipeline_advance(&session->pipeline, now_ns - WATERMARK_LAG_NS);
+		if (options->all && now_ns >= session->search_due_ns)
+			search(session);
 	}
 	return false;
 }
 
 int session_stop(struct session *session)
 {
-	if (session->follower.agents) {
-		agents_stop(session->follower.agents);
-		await_agents(session, AGENT_STOP_WAIT_NS);
+	for (struct server *server = session->servers; server; server = server->next) {
+		if (!server->follower.agents)
+			continue;
+		agents_stop(server->follower.agents);
+		await_agents(session, server->follower.agents, AGENT_STOP_WAIT_NS);
 	}
 	drain(session);
 
 	int64_t end_ns = clock_now_ns();
 
-	uprobes_free(session->follower.uprobes);
-	tracer_free(session->follower.tracer);
-	session->follower.uprobes = NULL;
-	session->follower.tracer = NULL;
+	unload(session);
 
 	int error = pipeline_close(&session->pipeline, end_ns);
 
-	session_free(session);
+	free(session);
 	return error;
 }

@@ -19,6 +19,7 @@ int curl_load(void)
 	CURL_FUNCTIONS(LOAD)
 	if (!is_whole || curl.version_info(CURLVERSION_FIRST)->version_num < LEAST_VERSION ||
 	    curl.global_init(CURL_GLOBAL_DEFAULT))
-		return log_error(-ENOENT, "bench needs libcurl 7.80 or later; install libcurl4");
+		return log_error(-ENOENT,
+				 "bench and --otlp need libcurl 7.80 or later; install libcurl4");
 	return 0;
 }

@@ -58,8 +58,10 @@ static int several_found(const int *roots, size_t count)
 					 (int)target.port);
 		target_free(&target);
 	}
-	return log_error(-EINVAL, "found several servers (%s); choose one with 'ttft attach PID'",
-			 text);
+	return log_error(
+		-EINVAL,
+		"found several servers (%s); choose one with 'ttft attach PID', or add --all",
+		text);
 }
 
 /* A worker that mpirun started is no child of its server. */
@@ -71,26 +73,36 @@ static bool leads_to_server(int pid)
 	return role && (role != ROLE_BACK_END || !engine_has_probed_peer(engine));
 }
 
-static int search(const struct buffer *list, int port)
+static void find_roots(const struct buffer *list, int port, struct buffer *roots)
 {
-	int roots[MAX_LISTED];
-	size_t count = 0;
-
 	FOR_EACH_ITEM (const struct process, process, list) {
 		if (port ? !procfs_listens_on(process->pid, port) : !leads_to_server(process->pid))
 			continue;
 
 		int root = port ? listener_root(list, process->pid, port) :
 				  root_of(list, process->pid);
-		size_t at = 0;
+		bool is_new = true;
 
-		while (at < count && roots[at] != root)
-			at++;
-		if (at == count && count < MAX_LISTED)
-			roots[count++] = root;
+		FOR_EACH_ITEM (const int, other, roots)
+			is_new &= *other != root;
+		if (is_new)
+			buffer_append(roots, &root, sizeof(root));
 	}
-	if (count)
-		return count == 1 ? roots[0] : several_found(roots, count);
+}
+
+static int search(const struct buffer *list, int port)
+{
+	struct buffer found = {};
+
+	find_roots(list, port, &found);
+
+	const int *roots = (const int *)found.data;
+	size_t count = MIN(ITEM_COUNT(int, &found), MAX_LISTED);
+	int root = count > 1 ? several_found(roots, count) : count ? roots[0] : 0;
+
+	buffer_free(&found);
+	if (root)
+		return root;
 	if (port)
 		return log_error(-ESRCH, "no process listens on port %d; check with 'ss -ltnp'",
 				 port);
@@ -114,4 +126,28 @@ int discover_server(int pid, int port)
 
 	buffer_free(&list);
 	return root;
+}
+
+static bool is_above_any(const struct buffer *list, int pid, const struct buffer *roots)
+{
+	FOR_EACH_ITEM (const int, root, roots)
+		for (int i = 0, above = *root; above && i < MAX_ANCESTORS; i++)
+			if ((above = parent_of(list, above)) == pid)
+				return true;
+	return false;
+}
+
+void discover_all(struct buffer *roots)
+{
+	struct buffer list = {}, found = {};
+
+	procfs_list(&list);
+	find_roots(&list, 0, &found);
+	/* A back end can outlive its server, and be adopted by what started other servers too. */
+	FOR_EACH_ITEM (const int, root, &found)
+		if (target_role_of(*root, NULL) != ROLE_BACK_END &&
+		    !is_above_any(&list, *root, &found))
+			buffer_append(roots, root, sizeof(*root));
+	buffer_free(&found);
+	buffer_free(&list);
 }

@@ -13,9 +13,10 @@ struct member {
 	bool has_back_end; /* among its children */
 };
 
-/* All zeros but for root, before the first scan. */
+/* All zeros but for the first two, before the first scan. */
 struct target {
 	int root;
+	uint32_t tag;		     /* what the kernel's records know it by */
 	const struct engine *engine; /* NULL for a plain HTTP server */
 	char *version;
 	int64_t scheduling;

@@ -33,7 +33,7 @@ struct tracer {
 	struct bpf_link *links[MAX_PROGRAMS];
 	struct ring_buffer *ring;
 	int processes, ports, sockets, mutes, counters;
-	uint64_t lost;
+	struct probe_counters counted;
 	bool must_search;
 	size_t drained_bytes;
 };
@@ -191,10 +191,10 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 
 	/* Ports first: a request must not be read before its arrival can be seen. */
 	for (size_t i = 0; i < target->ports.size / sizeof(*ports); i++)
-		bpf_map_update_elem(tracer->ports, &ports[i], &target->root, BPF_NOEXIST);
+		bpf_map_update_elem(tracer->ports, &ports[i], &target->tag, BPF_ANY);
 	for (size_t i = 0; i < target_size(target); i++) {
 		const struct member *member = target_member(target, i);
-		struct process_state state = {};
+		struct process_state state = { target->tag };
 
 		bpf_map_lookup_elem(tracer->processes, &member->pid, &state);
 		state.is_engine = member->role;
@@ -206,6 +206,34 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 		if (procfs_process_of(member->pid) < 0)
 			bpf_map_delete_elem(tracer->processes, &member->pid);
 	}
+}
+
+/* For a map whose values begin with a tag. Deleting during the walk would start it afresh. */
+static void delete_tagged(int map, uint32_t tag, int most_entries)
+{
+	struct buffer keys = {};
+	struct process_state value;
+	uint64_t key = 0;
+
+	for (int i = 0; i < most_entries && !bpf_map_get_next_key(map, i ? &key : NULL, &key); i++)
+		if (!bpf_map_lookup_elem(map, &key, &value) && value.server == tag)
+			buffer_append(&keys, &key, sizeof(key));
+	FOR_EACH_ITEM (const uint64_t, tagged, &keys)
+		bpf_map_delete_elem(map, tagged);
+	buffer_free(&keys);
+}
+
+void tracer_forget(struct tracer *tracer, const struct target *target)
+{
+	delete_tagged(tracer->processes, target->tag, 2 * MAX_PROCESSES);
+	delete_tagged(tracer->ports, target->tag, 2 * MAX_PORTS);
+}
+
+bool tracer_has(const struct tracer *tracer, int pid)
+{
+	struct process_state state;
+
+	return !bpf_map_lookup_elem(tracer->processes, &pid, &state);
 }
 
 void tracer_mute(void *tracer, uint64_t socket)
@@ -239,7 +267,7 @@ int tracer_fd(const struct tracer *tracer)
 	return ring_buffer__epoll_fd(tracer->ring);
 }
 
-static uint64_t total_lost(const struct tracer *tracer)
+static void count_losses(struct tracer *tracer, struct losses *losses)
 {
 	struct probe_counters counters = {};
 	struct bpf_program *program;
@@ -255,11 +283,21 @@ static uint64_t total_lost(const struct tracer *tracer)
 		    !bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &size))
 			counters.lost += info.recursion_misses;
 	}
-	return counters.lost;
+
+	int64_t unplaced = (int64_t)(counters.lost - tracer->counted.lost);
+
+	losses->total = unplaced;
+	for (size_t i = 0; i < MAX_SERVERS; i++) {
+		int64_t own = (int64_t)(counters.lost_by_slot[i] - tracer->counted.lost_by_slot[i]);
+
+		losses->by_slot[i] = own + unplaced;
+		losses->total += own;
+	}
+	tracer->counted = counters;
 }
 
 /* A socket's next record tells of a loss, but a socket that has fallen silent has no next one. */
-static void list_dropped(const struct tracer *tracer, struct buffer *ids)
+static void list_dropped(const struct tracer *tracer, struct buffer *states)
 {
 	struct socket_state state;
 	uint64_t key;
@@ -267,7 +305,7 @@ static void list_dropped(const struct tracer *tracer, struct buffer *ids)
 	for (int i = 0;
 	     i < MAX_SOCKETS && !bpf_map_get_next_key(tracer->sockets, i ? &key : NULL, &key); i++)
 		if (!bpf_map_lookup_elem(tracer->sockets, &key, &state) && state.dropped)
-			buffer_append(ids, &state.id, sizeof(state.id));
+			buffer_append(states, &state, sizeof(state));
 }
 
 static bool drain_ring(struct tracer *tracer)
@@ -276,31 +314,30 @@ static bool drain_ring(struct tracer *tracer)
 	return ring_buffer__consume(tracer->ring) >= 0;
 }
 
-bool tracer_drain(struct tracer *tracer, int64_t *lost)
+bool tracer_drain(struct tracer *tracer, struct losses *losses)
 {
 	bool emptied = drain_ring(tracer);
-	uint64_t total = total_lost(tracer);
-	struct buffer ids = {};
+	struct buffer dropped = {};
 
-	*lost += (int64_t)(total - tracer->lost);
+	count_losses(tracer, losses);
 	/* The search is slow, so it waits until the losses have stopped. */
-	if (total != tracer->lost) {
-		tracer->lost = total;
+	if (losses->total) {
 		tracer->must_search = true;
 	} else if (tracer->must_search && emptied) {
 		tracer->must_search = false;
-		list_dropped(tracer, &ids);
+		list_dropped(tracer, &dropped);
 		emptied = drain_ring(tracer); /* what came before those losses goes first */
 	}
-	for (size_t i = 0; i < ids.size / sizeof(uint64_t); i++) {
+	FOR_EACH_ITEM (const struct socket_state, state, &dropped) {
 		struct socket_record record = {
 			.time_ns = clock_now_ns(),
-			.socket = ((const uint64_t *)ids.data)[i],
+			.socket = state->id,
+			.server = state->server,
 			.kind = RECORD_DROPPED,
 		};
 
 		tracer->options.take(tracer->options.context, &record, NULL);
 	}
-	buffer_free(&ids);
+	buffer_free(&dropped);
 	return emptied;
 }

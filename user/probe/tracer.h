@@ -11,6 +11,11 @@ struct tracer_options {
 	void *context;
 };
 
+struct losses {
+	int64_t total;
+	int64_t by_slot[MAX_SERVERS]; /* one whose server is not known counts in each */
+};
+
 struct tracer;
 
 /* Says whether this host and this user can trace at all. */
@@ -23,6 +28,10 @@ const char *tracer_probes(const struct tracer *tracer);
 
 /* Children born later are followed in the kernel. Calling it again updates the roles. */
 void tracer_follow(struct tracer *tracer, const struct target *target);
+/* Stops tracing what is left of it. */
+void tracer_forget(struct tracer *tracer, const struct target *target);
+/* Whether that process is traced, as part of any server. */
+bool tracer_has(const struct tracer *tracer, int pid);
 void tracer_mute(void *tracer, uint64_t socket);
 
 struct bpf_link;
@@ -34,7 +43,7 @@ void tracer_unprobe(struct bpf_link *link);
 /* Readable when the ring is filling up. Otherwise records wait for the next drain. */
 int tracer_fd(const struct tracer *tracer);
 /*
- * Yields the waiting records, and adds to *lost how many have been lost since the last call.
- * Returns false if it stopped early, because they come as fast as it takes them.
+ * Yields the waiting records, and says how many have been lost since the last call. Returns false
+ * if it stopped early, because they come as fast as it takes them.
  */
-bool tracer_drain(struct tracer *tracer, int64_t *lost);
+bool tracer_drain(struct tracer *tracer, struct losses *losses);

@@ -11,6 +11,7 @@
 
 struct probed {
 	int pid, front_end;
+	uint32_t first_recipe;
 	int64_t since_ns;		  /* from which no call has been missed */
 	const struct call_reader *reader; /* NULL if it could not be probed */
 	void *state;
@@ -88,18 +89,29 @@ static void send_note(const struct uprobes *uprobes, enum note note, const char 
 						    .note = { note, .subject = subject } });
 }
 
+/* The kernel has one table of recipes, in which each engine's follow those of the one before. */
+static uint32_t first_recipe(const struct call_reader *reader)
+{
+	uint32_t first = 0;
+
+	for (const struct engine *const *engine = engines; (*engine)->calls != reader; engine++)
+		first += (*engine)->calls ? (*engine)->calls->probe_count : 0;
+	return first;
+}
+
 /* The first probe opens a request, so it goes in last: what it opens is then seen whole. */
 static void attach(struct uprobes *uprobes, struct probed *probed, const struct engine *engine,
 		   const struct site *sites)
 {
 	const struct call_reader *reader = engine->calls;
 
+	probed->first_recipe = first_recipe(reader);
 	for (size_t i = reader->probe_count; i--;) {
 		if (!sites[i].offset)
 			continue;
-		probed->links[i] =
-			tracer_probe(uprobes->tracer, probed->pid, library_fd(sites[i].library),
-				     sites[i].offset, i, &reader->probes[i].recipe);
+		probed->links[i] = tracer_probe(
+			uprobes->tracer, probed->pid, library_fd(sites[i].library), sites[i].offset,
+			probed->first_recipe + i, &reader->probes[i].recipe);
 		if (!probed->links[i]) {
 			release(probed);
 			send_note(uprobes, NOTE_PROBE_REFUSED, NULL);
@@ -164,7 +176,8 @@ void uprobes_take(struct uprobes *uprobes, const struct socket_record *record, c
 {
 	struct probed *probed = probed_with(uprobes, (int)record->pid);
 
-	if (!probed || !probed->reader)
+	if (!probed || !probed->reader ||
+	    record->offset - probed->first_recipe >= probed->reader->probe_count)
 		return;
 
 	struct origin origin = { &uprobes->sink, uprobes->ledger, probed->front_end,
@@ -177,8 +190,8 @@ void uprobes_take(struct uprobes *uprobes, const struct socket_record *record, c
 		origin_send(&origin, (struct event){ EVENT_LINK_LOST });
 	}
 	probed->reader->take(probed->state,
-			     &(struct call){ origin, record->offset, record->thread,
-					     probed->since_ns, uprobes->scheduling, values,
-					     values + RECIPE_VALUES,
+			     &(struct call){ origin, record->offset - probed->first_recipe,
+					     record->thread, probed->since_ns, uprobes->scheduling,
+					     values, values + RECIPE_VALUES,
 					     record->length / sizeof(*values) - RECIPE_VALUES });
 }

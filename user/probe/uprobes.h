@@ -12,5 +12,5 @@ void uprobes_free(struct uprobes *uprobes);
  * libraries are loaded. Once one listens, or is the root and is_up, any that it lacks get a note.
  */
 void uprobes_follow(struct uprobes *uprobes, const struct target *target, bool is_up);
-/* Takes a RECORD_CALL. */
+/* Takes a RECORD_CALL, and passes over those of processes that it has not probed. */
 void uprobes_take(struct uprobes *uprobes, const struct socket_record *record, const char *data);

@@ -1,0 +1,66 @@
+# One ttft on each node, tracing the LLM servers of every pod there. See docs/fleet.md.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: ttft
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: ttft
+  namespace: ttft
+  labels:
+    app.kubernetes.io/name: ttft
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ttft
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: ttft
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9464"
+    spec:
+      # It finds servers, and their network namespaces, through the node's /proc.
+      hostPID: true
+      automountServiceAccountToken: false
+      nodeSelector:
+        kubernetes.io/os: linux
+        kubernetes.io/arch: amd64
+      tolerations:
+        - key: nvidia.com/gpu
+          operator: Exists
+          effect: NoSchedule
+      containers:
+        - name: ttft
+          # No image is published. Build deploy/Dockerfile, push it, and name it here.
+          image: registry.example/ttft:0.1.0
+          args: ["attach", "--all", "--quiet", "--prometheus", ":9464"]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            # For --otlp. The pod's own host name is not the node's.
+            - name: OTEL_RESOURCE_ATTRIBUTES
+              value: host.name=$(NODE_NAME),k8s.node.name=$(NODE_NAME)
+          ports:
+            - name: metrics
+              containerPort: 9464
+          readinessProbe:
+            tcpSocket:
+              port: metrics
+          # No CPU limit: a throttled ttft loses events.
+          resources:
+            requests:
+              cpu: 100m
+              memory: 128Mi
+            limits:
+              memory: 1Gi
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true

@@ -1,0 +1,40 @@
+/*
+ * One server's way through the pipeline: its merger, its timeline and its capture. Job ids and
+ * ranks mean something only within a server, so no two share one.
+ */
+#pragma once
+
+#include "capture/capture.h"
+#include "capture/merger.h"
+#include "cli/exports.h"
+#include "cli/results.h"
+
+struct lane {
+	struct event_sink input;
+	struct timeline *timeline;
+	int error; /* of its capture, which has been logged */
+	struct lane *prev, *next;
+
+	struct results *results;
+	struct exports *exports;
+	struct merger *merger;
+	char *capture_path;
+	struct capture_writer *capture;
+	bool at_limit;
+	int64_t requests, wall_offset_ns;
+	uint64_t notes_told;
+};
+
+/* capture_path may be NULL. Errors are logged. */
+int lane_open(struct results *results, struct exports *exports, const char *capture_path,
+	      struct lane **lane);
+/* Sends the first events of a run: this host, its clock and the labels. */
+void lane_describe(struct lane *lane, const char *probes, int64_t time_ns);
+/* No event before that time is still to come. */
+void lane_advance(struct lane *lane, int64_t time_ns);
+/* How many requests have begun, and have no record yet. */
+int64_t lane_open_requests(const struct lane *lane);
+/* Gives the last records, and finishes the capture. Only its timeline's run is of use afterwards.
+ */
+void lane_end(struct lane *lane, int64_t end_ns);
+void lane_free(struct lane *lane);

@@ -1,0 +1,13 @@
+/* Serves the metrics from a thread of its own, so that no scraper can hold up the trace. */
+#pragma once
+
+#include "output/metrics.h"
+
+struct prometheus;
+
+/* Errors are logged. -EDESTADDRREQ says that the address is no HOST:PORT. */
+int prometheus_start(const char *address, const char *version, struct prometheus **prometheus);
+void prometheus_take(struct prometheus *prometheus, const struct record *record,
+		     const struct run *run);
+void prometheus_set_health(struct prometheus *prometheus, const struct health *health);
+void prometheus_stop(struct prometheus *prometheus);
