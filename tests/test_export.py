@@ -99,7 +99,7 @@ def test_prometheus_counts_the_records_and_answers_the_dashboard(tmp_path, simul
         causes = collections.Counter(record["cause"] for record in records if record["cause"])
         assert outcomes == {"ok": 13, "error": 1, "abandoned": 1}
         assert tally("ttft_requests_total", "outcome") == outcomes
-        assert tally("ttft_request_causes_total", "cause") == causes
+        assert tally("ttft_request_causes_total", "cause") == causes != {}
         assert tally(f"{TTFT}_count", "stream") == {"true": 12, "false": 1}
         assert prometheus.total("ttft_waited_seconds_count") == 2
 
@@ -125,8 +125,7 @@ def test_prometheus_counts_the_records_and_answers_the_dashboard(tmp_path, simul
         choices = {"$__rate_interval": "5m", "$instance": ".*", "$model": ".*", "$stream": "true"}
         for target in [target for panel in dashboard["panels"] for target in panel["targets"]]:
             query = re.sub(r"\$\w+", lambda name: choices[name[0]], target["expr"])
-            has_data = any(not math.isnan(value) for _, value in prometheus.query(query))
-            assert has_data == (bool(causes) or "causes" not in query), query
+            assert any(not math.isnan(value) for _, value in prometheus.query(query)), query
         for variable in dashboard["templating"]["list"]:
             if asked := re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]):
                 assert any(asked[2] in labels for labels, _ in prometheus.query(asked[1]))

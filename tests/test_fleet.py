@@ -157,7 +157,7 @@ def test_memory_is_level_over_many_restarts(tmp_path):
             status = Path(f"/proc/{trace.process.pid}/status").read_text()
             sizes_kib.append(int(re.search(r"RssAnon:\s+(\d+)", status)[1]))
     print("KiB after each 10 restarts:", sizes_kib)
-    assert max(sizes_kib[20:]) < max(sizes_kib[:20]) + 2048, sizes_kib
+    assert max(sizes_kib) < sizes_kib[2] + 4096, sizes_kib
 
 
 @in_own_pids

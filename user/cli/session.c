@@ -1,6 +1,7 @@
 #include "cli/session.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -24,6 +25,7 @@
 #define SEARCH_PAUSE_FACTOR 100
 #define LEAST_SEARCH_PAUSE_NS NS_PER_S
 #define MOST_SEARCH_PAUSE_NS (15 * NS_PER_S)
+#define MAPPED_TABLE_BYTES (256 * KIB)
 
 struct session {
 	const struct options *options;
@@ -82,6 +84,10 @@ int session_start(const struct options *options, int root, bool preloaded, struc
 					  options->verbose, take_record, new };
 	int error = 0;
 
+	/* Or, once one server's large tables were freed, the next one's would be resident in full.
+	 */
+	if (options->all)
+		mallopt(M_MMAP_THRESHOLD, MAPPED_TABLE_BYTES);
 	new->options = options;
 	if (!options->all && !add_server(new, root, 0))
 		error = log_error(-ESRCH, "process %d has just exited; start it again", root);

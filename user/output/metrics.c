@@ -98,19 +98,6 @@ static struct series *series_of(struct metrics *metrics, const struct record *re
 		       add_series(metrics, &rest, MAX_SERIES, record->start_ns);
 }
 
-static void count_cause(struct metrics *metrics, struct series *series, const char *cause)
-{
-	size_t at = 0;
-
-	while (at < metrics->cause_count && strcmp(metrics->causes[at], cause) != 0)
-		at++;
-	if (at == MAX_CAUSES || strlen(cause) >= WORD_LABEL_BYTES)
-		return;
-	if (at == metrics->cause_count)
-		text_for_terminal(metrics->causes[metrics->cause_count++], WORD_LABEL_BYTES, cause);
-	series->causes[at]++;
-}
-
 void metrics_add(struct metrics *metrics, const struct record *record, const struct run *run)
 {
 	struct series *series = series_of(metrics, record, run);
@@ -118,8 +105,7 @@ void metrics_add(struct metrics *metrics, const struct record *record, const str
 
 	series->used_ns = MAX(series->used_ns, record->start_ns);
 	series->outcomes[record->outcome]++;
-	if (record->text[F_CAUSE])
-		count_cause(metrics, series, record->text[F_CAUSE]);
+	series->causes[record->blame.cause]++;
 	observe(&series->ttft, wait_bounds_us, number[F_TTFT]);
 	observe(&series->waited, wait_bounds_us, number[F_WAITED]);
 	observe(&series->tpot, pace_bounds_us, number[F_TPOT]);

@@ -7,7 +7,6 @@
 
 #define MAX_SERIES 128
 #define MAX_BUCKETS 20
-#define MAX_CAUSES 24
 #define MODEL_LABEL_BYTES 128
 #define WORD_LABEL_BYTES 32
 
@@ -32,15 +31,14 @@ struct series {
 	} labels;
 	int64_t used_ns;
 	struct histogram ttft, tpot, waited, durations[OUTCOMES], components[SPLIT_ROWS];
-	int64_t outcomes[OUTCOMES], causes[MAX_CAUSES], estimates[SPLIT_ROWS];
+	int64_t outcomes[OUTCOMES], causes[CAUSES], estimates[SPLIT_ROWS];
 };
 
 /* All zeros is none. It points to nothing that changes, so a copy of it is a snapshot. */
 struct metrics {
 	const char *version;
 	struct health health;
-	size_t cause_count, series_count;
-	char causes[MAX_CAUSES][WORD_LABEL_BYTES];
+	size_t series_count;
 	struct series series[MAX_SERIES];
 };
 

@@ -11,7 +11,6 @@
 /* One series of one metric, with a label of that metric's own, or NULL. */
 struct line {
 	FILE *file;
-	const struct metrics *metrics;
 	const char *name;
 	const struct series *series;
 	const char *key, *value;
@@ -133,9 +132,9 @@ static void put_outcomes(struct line line)
 
 static void put_causes(struct line line)
 {
-	for (size_t i = 0; i < line.metrics->cause_count; i++) {
-		line.value = line.metrics->causes[i];
-		put_count(&line, "", NULL, line.series->causes[i]);
+	for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES; cause++) {
+		line.value = cause_ids[cause];
+		put_count(&line, "", NULL, line.series->causes[cause]);
 	}
 }
 
@@ -202,7 +201,7 @@ void metrics_write(FILE *file, const struct metrics *metrics)
 	     family++) {
 		put_heading(file, family->name, family->type, family->help);
 		for (size_t i = 0; i < metrics->series_count; i++)
-			family->put((struct line){ file, metrics, family->name, &metrics->series[i],
+			family->put((struct line){ file, family->name, &metrics->series[i],
 						   family->key });
 	}
 	put_health(file, &metrics->health);
