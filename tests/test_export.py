@@ -11,7 +11,7 @@ import socket
 
 import pytest
 
-from support import client, fleet, ttft
+from support import client, fleet, nginx, ttft
 from support.fleet import Metrics
 from support.server import ROOT, free_port, wait_for
 from test_attach import finish, one_line, start
@@ -296,6 +296,17 @@ def test_credentials_reach_only_the_collector_and_its_answer_is_heeded(
     headers = spans[0]["headers"]
     assert (headers["x-key"], headers["x-team"]) == ("secret 4==", "a")
     assert headers["Authorization"] == "Basic " + base64.b64encode(b"me:secret1").decode()
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_https_checks_the_collectors_certificate(tmp_path, quick, collector, trusted):
+    with nginx.proxy(tmp_path, collector.port, tls=True) as proxy:
+        variables = {"EXPORTER_OTLP_CERTIFICATE": proxy.certificate} if trusted else {}
+        with exporting(
+            tmp_path, quick, url=f"https://127.0.0.1:{proxy.port}", **variables
+        ) as trace:
+            client.ask(quick, client.chat_request())
+    assert (bool(collector.truth()), "certificate" in trace.log) == (trusted, not trusted)
 
 
 @pytest.mark.parametrize("manner", ["dead", "hangs"])

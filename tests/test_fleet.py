@@ -157,7 +157,7 @@ def test_memory_is_level_over_many_restarts(tmp_path):
             status = Path(f"/proc/{trace.process.pid}/status").read_text()
             sizes_kib.append(int(re.search(r"RssAnon:\s+(\d+)", status)[1]))
     print("KiB after each 10 restarts:", sizes_kib)
-    assert max(sizes_kib) < sizes_kib[2] + 4096, sizes_kib
+    assert max(sizes_kib) < min(sizes_kib[9] + 2048, 32 * 1024), sizes_kib
 
 
 @in_own_pids
@@ -166,6 +166,8 @@ def test_with_no_server_there_is_still_a_summary(tmp_path):
     assert (result.returncode, json.loads(result.stdout)["requests"]) == (0, []), result
     assert not list(tmp_path.iterdir())
     assert "0 requests" in ttft.run("attach", "--all", "--duration", "0.1").stdout
+    assert ttft.run("attach", "--all", "--duration", "0.1", "-f", "html").returncode == 0
+    assert ttft.run("attach", "--all", "--duration", "0.1", "--slo", "ttft.p99=1s").returncode == 4
 
 
 @in_own_pids
