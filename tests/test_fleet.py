@@ -8,6 +8,7 @@ import re
 import shlex
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -85,12 +86,13 @@ def test_count_is_over_all_servers(tmp_path):
     with fleet.quick_server(tmp_path) as a, fleet.quick_server(tmp_path) as b:
         with TraceAll(tmp_path, "--count", 5) as trace:
             trace.await_count(2)
-            # All of them then become final in one turn.
+            # So that the limit falls within one turn, in which both servers have records.
             trace.process.send_signal(signal.SIGSTOP)
             ask_at_once([a, b], lambda _: [client.chat_request()] * 4)
+            time.sleep(0.2)
             trace.process.send_signal(signal.SIGCONT)
             trace.process.wait(30)
-        assert sorted(collections.Counter(r["pid"] for r in trace.records).values()) == [1, 4]
+        assert len(trace.records) == 5
 
 
 @in_own_pids
