@@ -84,15 +84,15 @@ def test_servers_come_and_go_and_are_never_confused(tmp_path):
 @in_own_pids
 def test_count_is_over_all_servers(tmp_path):
     with fleet.quick_server(tmp_path) as a, fleet.quick_server(tmp_path) as b:
-        with TraceAll(tmp_path, "--count", 5) as trace:
+        with TraceAll(tmp_path, "--count", 3) as trace:
             trace.await_count(2)
-            # So that the limit falls within one turn, in which both servers have records.
+            # One server then reaches the limit in the turn in which the other has records too.
             trace.process.send_signal(signal.SIGSTOP)
             ask_at_once([a, b], lambda _: [client.chat_request()] * 4)
             time.sleep(0.2)
             trace.process.send_signal(signal.SIGCONT)
             trace.process.wait(30)
-        assert len(trace.records) == 5
+        assert len(trace.records) == 3
 
 
 @in_own_pids
