@@ -13,7 +13,7 @@ import pytest
 from support import causes, client, truth, ttft
 from support import vllm as real
 from support.causes import blockers, explain, named, top, traced
-from support.server import ROOT, Setup
+from support.server import ROOT, TESTS, Setup
 
 FULL = pytest.mark.full
 CONNECTOR = {
@@ -27,18 +27,18 @@ TIGHT = "--max-model-len 2048 --num-gpu-blocks-override 140 --no-enable-prefix-c
 GPU = (("STANDIN_GPU", "1"),)
 
 
-def setup(name, release, flags, env=(), marks=()):
+def shape(name, release, flags, env=(), marks=()):
     return pytest.param(Setup(release, flags, env), id=name, marks=marks)
 
 
-ASYNC = setup("async", "vllm", f"{COMMON} {REMOTE}", GPU)
-SYNC = setup("sync", "vllm", f"{COMMON} {REMOTE} --no-async-scheduling", GPU, FULL)
-OLD = setup("0.10.2", "vllm-0.10.2", f"{COMMON} {REMOTE}", GPU, FULL)
+ASYNC = shape("async", "vllm", f"{COMMON} {REMOTE}", GPU)
+SYNC = shape("sync", "vllm", f"{COMMON} {REMOTE} --no-async-scheduling", GPU, FULL)
+OLD = shape("0.10.2", "vllm-0.10.2", f"{COMMON} {REMOTE}", GPU, FULL)
 SMALL_CACHE = [
-    setup("small-cache", "vllm", TIGHT),
-    setup("small-cache-0.10.2", "vllm-0.10.2", TIGHT, marks=FULL),
+    shape("small-cache", "vllm", TIGHT),
+    shape("small-cache-0.10.2", "vllm-0.10.2", TIGHT, marks=FULL),
 ]
-TWO_RANKS = setup("two-ranks", "vllm", "--max-num-seqs 4 --data-parallel-size 2", marks=FULL)
+TWO_RANKS = shape("two-ranks", "vllm", "--max-num-seqs 4 --data-parallel-size 2", marks=FULL)
 
 
 def on(*setups):
@@ -105,7 +105,9 @@ def test_a_saturated_engine(tmp_path, vllm):
     assert "--max-num-seqs" in finding["advice"]
     explanation = explain(trace)
     assert len(explanation["steps"]) > 60
-    assert len({name for name, role in blockers(explanation) if role == "decode"}) == 8
+    holders = {name for name, role in blockers(explanation) if role == "decode"}
+    assert holders >= {f"r{i}" for i in range(4)}
+    assert len(holders) >= 8
 
 
 @on()
@@ -332,3 +334,24 @@ def test_the_settings_to_try_are_the_engines_own(request, title, command):
     shown = subprocess.run(f"{folder}/{command}".split(), capture_output=True, text=True, env=env)
     assert len(flags) > 3
     assert [flag for flag in flags if flag not in shown.stdout] == [], shown.stderr
+
+
+@pytest.mark.parametrize(
+    "release",
+    [pytest.param(name, marks=[FULL, pytest.mark.engine(name)]) for name in ("vllm", "vllm-0.10.2")],
+)
+def test_a_request_for_a_lora_is_known_as_vllm_encodes_it(tmp_path, release):
+    script = """
+import inspect, sys
+from vllm import SamplingParams
+from vllm.lora.request import LoRARequest
+from vllm.v1.engine import EngineCoreRequest
+from vllm.v1.serial_utils import MsgpackEncoder
+fields = inspect.signature(EngineCoreRequest).parameters.values()
+values = {field.name: None for field in fields if field.default is field.empty}
+values |= dict(request_id="r", sampling_params=SamplingParams(), arrival_time=1.0)
+request = EngineCoreRequest(**values | dict(lora_request=LoRARequest("name", 1, "/path")))
+open(sys.argv[1], "wb").write(MsgpackEncoder().encode(request)[0])"""
+    command = [real.program(release, "python"), "-c", script, tmp_path / "message"]
+    subprocess.run(command, check=True, env={**os.environ, **real.ENVIRONMENT})
+    assert (tmp_path / "message").read_bytes() == (TESTS / f"data/lora-{release}.msgpack").read_bytes()

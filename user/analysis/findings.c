@@ -4,7 +4,9 @@
 
 #include "engine/engine.h"
 
+/* Of the TTFT of the slowest. Those can be long prompts, so holding up many will do too. */
 #define LEAST_SHARE 0.15
+#define LEAST_ONE_IN 10
 
 static void add_episode(struct buffer *episodes, int64_t episode)
 {
@@ -23,6 +25,7 @@ void findings_add(struct findings *findings, const struct record *record)
 	const struct blame *blame = &record->blame;
 	struct finding *finding = &findings->by_cause[blame->cause];
 
+	findings->requests += record->side == SIDE_SERVER && known(record->number[F_TTFT]);
 	if (!blame->cause)
 		return;
 	finding->cause = blame->cause;
@@ -55,7 +58,7 @@ size_t findings_rank(const struct findings *findings, const struct finding *rank
 
 	for (const struct finding *finding = findings->by_cause;
 	     finding < findings->by_cause + CAUSES; finding++) {
-		if (finding->share < LEAST_SHARE)
+		if (finding->share < LEAST_SHARE && finding->requests * LEAST_ONE_IN <= findings->requests)
 			continue;
 
 		size_t at = count++;

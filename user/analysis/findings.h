@@ -19,6 +19,7 @@ struct finding {
 };
 
 struct findings {
+	int64_t requests; /* that a server timed */
 	struct finding by_cause[CAUSES];
 };
 

@@ -150,7 +150,9 @@ static void set_scene(const struct split *split, const struct jobs *jobs, struct
 				 .deferred_from_ns = UNKNOWN,
 				 .deferred_until_ns = UNKNOWN,
 				 .repeated_bytes = split->request->repeated_bytes,
-				 .held_by_nagle = split->request->held_by_nagle };
+				 .withheld_ns = split->request->withheld_ns,
+				 .held_by_nagle = split->request->held_by_nagle,
+				 .shows_submissions = split->request->front_end->runs_jobs };
 	for (enum mark mark = 0; mark < MARKS; mark++)
 		scene->marks[mark] =
 			known(split->marks[mark]) ? split->marks[mark] * NS_PER_US : UNKNOWN;

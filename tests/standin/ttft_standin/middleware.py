@@ -6,6 +6,7 @@ import gc
 import os
 import socket
 import time
+from pathlib import Path
 
 FAULT_S = 0.4
 
@@ -18,6 +19,8 @@ def collect_garbage():
 
 def turn_nagle_on(peer):
     for fd in os.listdir("/proc/self/fd"):
+        if not Path("/proc/self/fd", fd).is_socket():
+            continue
         with contextlib.suppress(OSError), socket.fromfd(int(fd), socket.AF_INET, 1) as sock:
             if sock.getpeername() == tuple(peer):
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 0)

@@ -120,11 +120,12 @@ def slow_down_grammars():
     name = "_async_create_grammar" if SAMPLES_IN_EXECUTE else "_create_grammar"
     create = getattr(Manager, name)
 
-    def slowly(self, request, *args):
+    def slowly(*args):
+        request = args[SAMPLES_IN_EXECUTE]  # in that release it is a method
         time.sleep(faults_of(request.sampling_params).get("grammar_s", 0))
-        return create(self, request, *args)
+        return create(*args)
 
-    setattr(Manager, name, slowly)
+    setattr(Manager, name, slowly if SAMPLES_IN_EXECUTE else staticmethod(slowly))
 
 
 class SleepingWorker(Worker):

@@ -50,14 +50,14 @@ static void blame_front_end(const struct scene *scene, const struct record *reco
 			    struct blame blames[CAUSES])
 {
 	struct blame *stall = &blames[CAUSE_FRONT_END_STALL];
-	int64_t withheld_us = record->number[F_WITHHELD], longest_ns = 0;
+	int64_t longest_ns = 0;
 
 	FOR_EACH_HOLD (hold, &scene->jobs->hindrances, scene->marks[ARRIVED],
 		       MAX(scene->marks[READ], scene->marks[WRITTEN])) {
 		if (hold->kind != HOLD_SILENCE || hold->place != record->number[F_PID])
 			continue;
 
-		int64_t ns = scene_unserved_ns(scene, withheld_us, hold->from_ns, hold->until_ns);
+		int64_t ns = scene_unserved_ns(scene, hold->from_ns, hold->until_ns);
 
 		stall->ns += ns;
 		if (ns <= longest_ns)
@@ -65,15 +65,13 @@ static void blame_front_end(const struct scene *scene, const struct record *reco
 		longest_ns = ns;
 		stall->episode = hold->until_ns;
 
-		bool has_culprit = scene_unserved_ns(scene, withheld_us, hold->silence.since_ns,
-						     hold->until_ns) > ns / 2;
+		bool has_culprit = scene_has_culprit(scene, hold);
 
 		name(stall, has_culprit ? hold->silence.call : "");
 		stall->blocker_bytes =
 			has_culprit && hold->silence.exchange ? hold->silence.bytes : UNKNOWN;
 	}
-	blames[CAUSE_FRONT_END_BUSY].ns =
-		scene_unserved_ns(scene, withheld_us, 0, INT64_MAX) - stall->ns;
+	blames[CAUSE_FRONT_END_BUSY].ns = scene_unserved_ns(scene, 0, INT64_MAX) - stall->ns;
 	/* The tokens may have been kept back. */
 	if (record->estimated[F_POSTPROCESS] && !part_ns(record, F_WITHHELD)) {
 		stall->ns = MIN(stall->ns, part_ns(record, F_SOCKET_WAIT));

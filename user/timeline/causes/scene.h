@@ -24,8 +24,8 @@ struct scene {
 	int64_t marks[MARKS];			     /* in order, on the host's clock */
 	int64_t shift_ns;			     /* from the engine's clock to that */
 	int64_t deferred_from_ns, deferred_until_ns; /* or UNKNOWN */
-	int64_t repeated_bytes;
-	bool held_by_nagle;
+	int64_t withheld_ns, repeated_bytes;
+	bool held_by_nagle, shows_submissions;
 };
 
 static inline bool scene_has_engine(const struct scene *scene)
@@ -47,15 +47,22 @@ static inline int64_t scene_waited_ns(const struct scene *scene, int64_t from_ns
 }
 
 /* How much of that time it lay in the front end, unread or with its token unwritten. */
-static inline int64_t scene_unserved_ns(const struct scene *scene, int64_t withheld_us,
-					int64_t from_ns, int64_t until_ns)
+static inline int64_t scene_unserved_ns(const struct scene *scene, int64_t from_ns,
+					int64_t until_ns)
 {
-	int64_t released_ns = known(scene->marks[SAMPLED]) ?
-				      scene->marks[SAMPLED] + MAX(withheld_us, 0) * NS_PER_US :
-				      UNKNOWN;
+	int64_t released_ns =
+		known(scene->marks[SAMPLED]) ? scene->marks[SAMPLED] + scene->withheld_ns : UNKNOWN;
 
 	return scene_overlap_ns(scene, RECEIVED, READ, from_ns, until_ns) +
 	       overlap_ns(released_ns, scene->marks[WRITTEN], from_ns, until_ns);
+}
+
+/* Whether what the front end had in hand in a silence was there for most of what that cost it. */
+static inline bool scene_has_culprit(const struct scene *scene, const struct hold *hold)
+{
+	return (scene->shows_submissions || !hold->silence.exchange) &&
+	       scene_unserved_ns(scene, hold->silence.since_ns, hold->until_ns) >
+		       scene_unserved_ns(scene, hold->from_ns, hold->until_ns) / 2;
 }
 
 /* Whether it is another request's job, on the same rank. */

@@ -119,15 +119,15 @@ static void tell_of_engine(struct story *story, const struct record *record,
 static void add_silence(struct story *story, const struct record *record, const struct scene *scene,
 			const struct hold *hold)
 {
-	int64_t withheld_us = record->number[F_WITHHELD], since_ns = hold->silence.since_ns;
-	int64_t held_ns = scene_unserved_ns(scene, withheld_us, hold->from_ns, hold->until_ns);
-	int64_t culprit_ns = scene_unserved_ns(scene, withheld_us, since_ns, hold->until_ns);
+	int64_t since_ns = hold->silence.since_ns;
+	int64_t held_ns = scene_unserved_ns(scene, hold->from_ns, hold->until_ns);
+	int64_t culprit_ns = scene_unserved_ns(scene, since_ns, hold->until_ns);
 	struct blocker *blocker;
 
 	/* A front end is silent until a request comes, and takes a moment to wake. */
 	if (held_ns < LEAST_PREPROCESS_US * NS_PER_US)
 		return;
-	if (culprit_ns <= held_ns / 2) {
+	if (!scene_has_culprit(scene, hold)) {
 		add(story, record, AS_STALL, MAX(hold->from_ns, hold->until_ns - held_ns),
 		    hold->until_ns, held_ns);
 	} else if ((blocker =
