@@ -2,6 +2,8 @@
 
 import base64
 import json
+import os
+import pty
 import re
 import subprocess
 import zlib
@@ -155,6 +157,30 @@ def test_hindrances_and_losses_are_drawn(trace):
     capture.add(12 * MS, captures.LOST, 3)
     drawn = spans(trace(capture).on("hindrances"))
     assert drawn == [("compiler: ptxas", 2, 9), ("events lost", 12, 12)]
+
+
+@pytest.mark.parametrize("since", ["100ms", "2027-01-15T08:00:01.1Z"])
+def test_since_and_until_cut_steps_and_kernels_too(trace, since):
+    capture = Capture()
+    for at_ns in 10 * MS, 110 * MS, 210 * MS:
+        capture.serve(at_ns)
+    capture.run_kernels("k", [(7, at * MS, (at + 9) * MS) for at in (20, 120, 220)])
+    read = trace(capture, "--since", since, "--until", "200ms")
+    assert spans(read.on("steps") + read.on("stream")) == [("step", 117, 137), ("k", 120, 129)]
+    assert len(read.on("requests")) == 1
+
+
+@pytest.mark.parametrize("path", ["-", "/dev/stdout"])
+def test_a_trace_is_not_written_to_a_terminal(path):
+    ours, theirs = pty.openpty()
+    options = {"capture_output": False, "stdout": theirs, "stderr": subprocess.PIPE}
+    result = ttft.run("report", EXAMPLE, "-f", "perfetto", "-o", path, **options)
+    os.write(theirs, b"nothing")
+    assert os.read(ours, 100) == b"nothing"
+    os.close(ours)
+    os.close(theirs)
+    assert result.returncode == 1
+    assert result.stderr == "ttft: perfetto is binary, and not for a terminal; give -o a file\n"
 
 
 def test_odd_texts_stay_text_in_a_trace(trace):

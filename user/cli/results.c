@@ -30,10 +30,16 @@ int results_open(struct results *results, const struct options *options, bool li
 	results->attainment.objectives = &options->objectives;
 	if (fd < 0)
 		return fd;
+	if (options->format->is_binary && isatty(fd)) {
+		close(fd);
+		return log_error(-ENOTTY, "%s is binary, and not for a terminal; give -o a file",
+				 options->format->name);
+	}
 	results->output.file = fdopen(fd, "w");
 	if (!results->output.file)
 		return log_error(-EBADF, "standard output is not open for writing; give -o a file");
 	results->output.colour = wants_colour(fd);
+	results->output.filter = &options->filter;
 	results->output.listing = options->quiet	? LIST_NONE :
 				  live || options->list ? LIST_ALL :
 							  LIST_SLOWEST;

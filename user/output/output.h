@@ -17,8 +17,9 @@ enum listing { LIST_NONE, LIST_SLOWEST, LIST_ALL };
 struct output {
 	FILE *file;
 	bool colour;
-	enum listing listing;	   /* only the table tells the slowest from all */
-	const enum field *columns; /* up to FIELDS; NULL for those of a request */
+	enum listing listing;	     /* only the table tells the slowest from all */
+	const enum field *columns;   /* up to FIELDS; NULL for those of a request */
+	const struct filter *filter; /* or NULL; records have already passed it */
 
 	void *state; /* the format's own, which its end() frees */
 	int64_t written;
@@ -48,6 +49,7 @@ struct format {
 	struct watcher watcher;
 	/* For one that cannot end: after a failure, or with no run. */
 	void (*discard)(struct output *output);
+	bool is_binary;
 };
 
 /* NULL if there is none. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "analysis/filter.h"
 #include "analysis/waterfall.h"
 #include "base/clock.h"
 #include "engine/engine.h"
@@ -57,13 +58,33 @@ static struct trace *trace_of(struct output *output)
 	return output->state;
 }
 
+/* Steps and kernels have no fields to filter by, but for their time. */
+static void narrow_sheet(struct trace *trace, const struct filter *filter)
+{
+	struct sheet *sheet = &trace->sheet;
+
+	for (size_t i = 0; filter && i < filter->count; i++) {
+		const struct condition *bound = &filter->conditions[i];
+		int64_t at_ns = bound->number + (bound->from_run_start ? trace->start_ns :
+									 -trace->tracks.offset_ns);
+
+		if (bound->field != F_START_TIME || bound->is_null)
+			continue;
+		if (bound->comparison == AT_LEAST || bound->comparison == ABOVE)
+			sheet->since_ns = MAX(sheet->since_ns, at_ns);
+		else if (bound->comparison == BELOW || bound->comparison == AT_MOST)
+			sheet->until_ns = MIN(sheet->until_ns, at_ns);
+	}
+}
+
 /* Unix time lines several captures up. Later steps of that clock would bend slices. */
-static void take_clock(struct trace *trace, const struct event *event)
+static void take_clock(struct trace *trace, const struct output *output, const struct event *event)
 {
 	if (trace->has_clock || !known(event->clock.wall_offset_ns))
 		return;
 	trace->has_clock = true;
 	trace->tracks.offset_ns = event->clock.wall_offset_ns;
+	narrow_sheet(trace, output->filter);
 	if (!trace->has_started)
 		tracks_start(&trace->tracks, event->time_ns + trace->tracks.offset_ns);
 	trace->has_started = true;
@@ -95,7 +116,7 @@ static void take_event(void *output, const struct event *event)
 		open_sheet(trace, event->run.host, event->time_ns);
 		break;
 	case EVENT_CLOCK:
-		take_clock(trace, event);
+		take_clock(trace, output, event);
 		break;
 	case EVENT_SERVER:
 		engine = engine_named(event->server.engine);
@@ -274,5 +295,6 @@ static void end(struct output *output, const struct totals *totals)
 }
 
 const struct format perfetto_format = {
-	"perfetto", false, put_request, end, { take_event, take_gpu_work }, discard
+	"perfetto",	  false, put_request, end, { take_event, take_gpu_work }, discard,
+	.is_binary = true
 };
