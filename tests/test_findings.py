@@ -338,7 +338,10 @@ def test_the_settings_to_try_are_the_engines_own(request, title, command):
 
 @pytest.mark.parametrize(
     "release",
-    [pytest.param(name, marks=[FULL, pytest.mark.engine(name)]) for name in ("vllm", "vllm-0.10.2")],
+    [
+        pytest.param(name, marks=[FULL, pytest.mark.engine(name)])
+        for name in ("vllm", "vllm-0.10.2")
+    ],
 )
 def test_a_request_for_a_lora_is_known_as_vllm_encodes_it(tmp_path, release):
     script = """
@@ -354,4 +357,6 @@ request = EngineCoreRequest(**values | dict(lora_request=LoRARequest("name", 1, 
 open(sys.argv[1], "wb").write(MsgpackEncoder().encode(request)[0])"""
     command = [real.program(release, "python"), "-c", script, tmp_path / "message"]
     subprocess.run(command, check=True, env={**os.environ, **real.ENVIRONMENT})
-    assert (tmp_path / "message").read_bytes() == (TESTS / f"data/lora-{release}.msgpack").read_bytes()
+    assert (tmp_path / "message").read_bytes() == (
+        TESTS / f"data/lora-{release}.msgpack"
+    ).read_bytes()

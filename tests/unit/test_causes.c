@@ -5,12 +5,14 @@
 
 static void other_call(double from_ms, double until_ms)
 {
-	rig_event(until_ms, (struct event){ EVENT_OTHER_CALL, .hindrance = { AT(from_ms), "/embeddings" } });
+	rig_event(until_ms,
+		  (struct event){ EVENT_OTHER_CALL, .hindrance = { AT(from_ms), "/embeddings" } });
 }
 
 static void compiler(double from_ms, double until_ms)
 {
-	rig_event(until_ms, (struct event){ EVENT_COMPILER, .hindrance = { AT(from_ms), "ptxas" } });
+	rig_event(until_ms,
+		  (struct event){ EVENT_COMPILER, .hindrance = { AT(from_ms), "ptxas" } });
 }
 
 /* A request that arrives at 1000 ms, and lies unread for 300. */
@@ -74,7 +76,10 @@ static void throttle(double cpus, double quota_ms)
 {
 	start(SCHEDULING_SYNC);
 	for (int ms = 100; ms <= 400; ms += 100)
-		rig_event(ms, (struct event){ EVENT_THROTTLED, .throttled = { AT(ms - 100), 1, MS(cpus * 100 - quota_ms), MS(quota_ms), MS(100) } });
+		rig_event(ms,
+			  (struct event){ EVENT_THROTTLED,
+					  .throttled = { AT(ms - 100), 1, MS(cpus * 100 - quota_ms),
+							 MS(quota_ms), MS(100) } });
 	prefill_in(10);
 }
 
@@ -94,7 +99,8 @@ static void wait_for_lora(int running, enum deferral deferral)
 	start(SCHEDULING_SYNC);
 	step(0, 8, 8);
 	request(5, "X-Request-Id: a\r\n");
-	rig_event(6, (struct event){ EVENT_SUBMIT, .submit = { "chatcmpl-a", NULL, 10, UNKNOWN, deferral } });
+	rig_event(6, (struct event){ EVENT_SUBMIT,
+				     .submit = { "chatcmpl-a", NULL, 10, UNKNOWN, deferral } });
 	for (int ms = 10; ms <= 310; ms += 10)
 		step(ms, running, running);
 	first_output(320, "chatcmpl-a", 310);
@@ -124,12 +130,15 @@ TEST(holds_are_found_by_time_after_the_ring_has_turned)
 	int64_t count = 3 * MAX_HOLDS / 2, found = 0;
 
 	for (int64_t i = 1; i <= count; i++)
-		holds_add(&holds, (struct hold){ HOLD_JOB, 10 * i - (i == count ? 100000 : 5), 10 * i });
+		holds_add(&holds,
+			  (struct hold){ HOLD_JOB, 10 * i - (i == count ? 100000 : 5), 10 * i });
 	FOR_EACH_HOLD (hold, &holds, 10 * (count - 9000), 10 * (count - 8990))
-		found += overlap_ns(hold->from_ns, hold->until_ns, 10 * (count - 9000), 10 * (count - 8990)) > 0;
+		found += overlap_ns(hold->from_ns, hold->until_ns, 10 * (count - 9000),
+				    10 * (count - 8990)) > 0;
 	assert_int_equal(found, 11);
 	assert_null(holds_at(&holds, count - MAX_HOLDS));
-	assert_int_equal(holds_at(&holds, count - MAX_HOLDS + 1)->until_ns, 10 * (count - MAX_HOLDS + 1));
+	assert_int_equal(holds_at(&holds, count - MAX_HOLDS + 1)->until_ns,
+			 10 * (count - MAX_HOLDS + 1));
 	buffer_free(&holds.ring);
 }
 

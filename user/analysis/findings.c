@@ -58,7 +58,8 @@ size_t findings_rank(const struct findings *findings, const struct finding *rank
 
 	for (const struct finding *finding = findings->by_cause;
 	     finding < findings->by_cause + CAUSES; finding++) {
-		if (finding->share < LEAST_SHARE && finding->requests * LEAST_ONE_IN <= findings->requests)
+		if (finding->share < LEAST_SHARE &&
+		    finding->requests * LEAST_ONE_IN <= findings->requests)
 			continue;
 
 		size_t at = count++;
