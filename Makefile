@@ -72,6 +72,7 @@ $(BUILD)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | packages
 	@$(CLANG) $(BPF_FLAGS) -c -o $@ $<
 
 $(BUILD)/obj/user/probe/tracer.o: $(BUILD)/sockets.bpf.o
+$(BUILD)/obj/user/probe/profile/sampler.o: $(BUILD)/profile.bpf.o
 $(BUILD)/obj/user/output/html.o: $(wildcard user/output/page/*)
 
 # Before glibc 2.34, dlopen() and threads were in libraries of their own.

@@ -55,6 +55,7 @@ need_group() {
 		need libcurl4-openssl-dev has_header curl/curl.h
 		need libmicrohttpd-dev has_header microhttpd.h
 		need libelf-dev has_header gelf.h
+		need libdw-dev has_header elfutils/libdw.h
 		need libiberty-dev has_header libiberty/demangle.h
 		;;
 	demo)
