@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,8 @@ from pathlib import Path
 TTFT = Path(__file__).resolve().parents[1] / "build/ttft"
 ROUNDS = 9
 SENDS = 20_000
+SWITCHES = 20_000
+IDLE_THREADS = 500
 REQUEST = b'POST /v1/completions HTTP/1.1\r\nContent-Length: 15\r\n\r\n{"stream":true}'
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
 TOKEN = (
@@ -39,8 +42,9 @@ def time_sends(listener: socket.socket) -> float:
 
 
 @contextlib.contextmanager
-def tracing(pid: int, probes: str, capture: Path) -> Iterator[int]:
+def tracing(pid: int, probes: str, capture: Path, *options: str) -> Iterator[int]:
     command = [str(TTFT), "attach", str(pid), "-q", "--probes", probes, "-w", str(capture)]
+    command += options
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as tracer:
         assert tracer.stderr
         if not (line := tracer.stderr.readline().decode()).startswith("ttft: tracing"):
@@ -89,6 +93,61 @@ def measure(listener: socket.socket, probes: str, bystander: int, capture: Path)
     show("ttft's peak resident memory", memory, " MiB")
 
 
+def time_work(depth: int = 20) -> float:
+    """CPU microseconds for some Python, under native frames as deep as a server's."""
+    if depth:
+        return max(map(time_work, [depth - 1]))
+    start_ns = time.thread_time_ns()
+    for _ in range(40):
+        sum(number * number for number in range(200_000))
+    return (time.thread_time_ns() - start_ns) / 1000
+
+
+def time_switches() -> float:
+    """Median microseconds to pass a byte to another process on the same CPU, and switch to it."""
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cpus)})
+    took_ns = []
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as cat:
+        assert cat.stdin
+        assert cat.stdout
+        for _ in range(SWITCHES // 2):
+            start_ns = time.perf_counter_ns()
+            cat.stdin.write(b"a")
+            cat.stdout.read(1)
+            took_ns.append(time.perf_counter_ns() - start_ns)
+    os.sched_setaffinity(0, cpus)
+    return statistics.median(took_ns) / 2000
+
+
+def measure_profile(capture: Path) -> None:
+    done = threading.Event()
+    for _ in range(IDLE_THREADS):
+        threading.Thread(target=done.wait, daemon=True).start()
+    work, switch, added, collector, memory = [], [], [], [], []
+    for _ in range(ROUNDS):
+        with tracing(os.getpid(), "auto", capture):
+            plain_us = time_work()
+            switch.append(time_switches())
+        with tracing(os.getpid(), "auto", capture, "--profile") as tracer:
+            if len(os.listdir(f"/proc/{tracer}/fd")) < IDLE_THREADS:
+                sys.exit("--profile opened no perf events; run it by hand to see why")
+            time_work()  # the first samples make it read symbols
+            before_us = cpu_us(tracer)
+            work_us = time_work()
+            collector.append(100 * (cpu_us(tracer) - before_us) / work_us)
+            work.append(work_us / plain_us)
+            added.append(time_switches() - switch[-1])
+            memory.append(peak_mib(tracer))
+    done.set()
+    print(f"--profile, with {IDLE_THREADS} idle threads: median and range of {ROUNDS} rounds")
+    show("CPU time of busy Python", work, " x ")
+    show("a context switch, with no profile", switch, " us")
+    show("added to it", added, " us")
+    show("ttft's CPU for one busy thread", collector, " % ")
+    show("ttft's peak resident memory", memory, " MiB")
+
+
 def main() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -97,6 +156,7 @@ def main() -> None:
     ):
         for probes in "auto", "sys_exit":
             measure(listener, probes, bystander.pid, Path(folder, "bench.ttft"))
+        measure_profile(Path(folder, "bench.ttft"))
 
 
 if __name__ == "__main__":

@@ -30,11 +30,12 @@ bool mapping_next(char **maps, struct mapping *mapping)
 	mapping->end = strtoull(at + 1, &at, 16);
 	mapping->executable = at[3] == 'x';
 	mapping->offset = strtoull(at + strlen(" rwxp "), &at, 16);
+	mapping->inode = strtoull(strchrnul(at + 1, ' '), &at, 10);
 	mapping->path = at + strcspn(at, "/[");
 	return true;
 }
 
-static int open_mapped(int pid, const struct mapping *mapping)
+int mapping_open(int pid, const struct mapping *mapping)
 {
 	const int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
 	char path[PATH_MAX];
@@ -72,7 +73,7 @@ static struct library *open_library(int pid, const struct mapping *code)
 {
 	struct library *library = xzalloc(sizeof(*library));
 
-	library->fd = open_mapped(pid, code);
+	library->fd = mapping_open(pid, code);
 	if (read_segments(library, code))
 		return library;
 	library_close(library);

@@ -4,13 +4,15 @@
 #include "base/buffer.h"
 
 struct mapping {
-	uint64_t start, end, offset;
+	uint64_t start, end, offset, inode;
 	bool executable;
 	const char *path; /* "" if it has none */
 };
 
 /* Reads a line of /proc/PID/maps, and steps past it. It cuts the text at the line's end. */
 bool mapping_next(char **maps, struct mapping *mapping);
+/* A descriptor for its file, in whichever mount namespace that is, or -1. */
+int mapping_open(int pid, const struct mapping *mapping);
 
 struct library;
 

@@ -1,0 +1,265 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Handlers for the perf events that --profile opens on each of a server's threads. They run in
+ * those threads alone. With them, new threads can inherit the events and all can share one ring,
+ * which perf's own rings allow only with a descriptor for each thread on each CPU.
+ */
+#include <linux/bpf.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "bpf/profile.h"
+
+#define MAX_PID_LEVELS 8
+/* Shorter waits are saved up until they come to this, which bounds the rate of records. */
+#define LEAST_WAIT_NS 1000000
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+#if defined(__TARGET_ARCH_x86)
+struct pt_regs {
+	unsigned long ip, sp, bp;
+};
+
+struct thread_struct {
+	unsigned long fsbase;
+};
+
+#define PC ip
+#define FP bp
+#define THREAD_POINTER fsbase
+#else
+struct pt_regs {
+	__u64 regs[31], sp, pc;
+};
+
+struct thread_struct {
+	struct {
+		unsigned long tp_value;
+	} uw;
+};
+
+#define PC pc
+#define FP regs[29]
+#define THREAD_POINTER uw.tp_value
+#endif
+
+struct ns_common {
+	unsigned int inum;
+};
+
+struct pid_namespace {
+	struct ns_common ns;
+};
+
+struct upid {
+	int nr;
+	struct pid_namespace *ns;
+};
+
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+};
+
+struct rq {
+	__u64 clock;
+};
+
+struct cfs_rq {
+	struct rq *rq;
+};
+
+struct sched_entity {
+	struct cfs_rq *cfs_rq;
+};
+
+struct sched_info {
+	unsigned long pcount;
+	unsigned long long run_delay, last_arrival;
+};
+
+struct mm_struct {
+	unsigned long start_stack;
+};
+
+struct task_struct {
+	struct task_struct *group_leader, *real_parent;
+	struct pid *thread_pid;
+	struct mm_struct *mm;
+	struct sched_entity se;
+	struct sched_info sched_info;
+	struct thread_struct thread;
+	__u64 start_time, self_exec_id;
+	char comm[TASK_NAME_BYTES];
+};
+
+#pragma clang attribute pop
+
+char LICENSE[] SEC("license") = "Dual BSD/GPL";
+
+const volatile struct sampler_settings settings;
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, SAMPLE_RING_BYTES);
+} ring SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, MAX_SAMPLED_THREADS);
+	__type(key, __u32);
+	__type(value, struct thread_state);
+} threads SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u64);
+} losses SEC(".maps");
+
+/* From the scheduler's clock to CLOCK_MONOTONIC, as of the last wait that was reported. */
+static __u64 clock_offset_ns;
+
+/* The task's own id as ttft sees it. */
+static __always_inline __u32 visible_id(const struct task_struct *task)
+{
+	const struct pid *pid = BPF_CORE_READ(task, thread_pid);
+	const char *numbers = (const char *)pid + bpf_core_field_offset(pid->numbers);
+	unsigned int level = BPF_CORE_READ(pid, level);
+
+	for (unsigned int i = 0; i < MAX_PID_LEVELS && i <= level; i++) {
+		const struct upid *number =
+			(const void *)(numbers + (__u64)i * bpf_core_type_size(struct upid));
+
+		if (BPF_CORE_READ(number, ns, ns.inum) == settings.pid_namespace)
+			return BPF_CORE_READ(number, nr);
+	}
+	return 0;
+}
+
+static __always_inline struct sample *reserve(const struct task_struct *task, __u32 thread,
+					      const __u64 stack_bytes)
+{
+	struct sample *sample = bpf_ringbuf_reserve(&ring, sizeof(*sample) + stack_bytes, 0);
+	const struct task_struct *leader = BPF_CORE_READ(task, group_leader);
+	__u32 zero = 0;
+
+	if (!sample) {
+		__u64 *lost = bpf_map_lookup_elem(&losses, &zero);
+
+		if (lost)
+			__sync_fetch_and_add(lost, 1);
+		return NULL;
+	}
+	sample->image = BPF_CORE_READ(leader, start_time) + BPF_CORE_READ(leader, self_exec_id);
+	sample->pid = visible_id(leader);
+	sample->thread = thread;
+	sample->parent = visible_id(BPF_CORE_READ(leader, real_parent, group_leader));
+	bpf_core_read(sample->process_name, TASK_NAME_BYTES, &leader->comm);
+	bpf_core_read(sample->thread_name, TASK_NAME_BYTES, &task->comm);
+	return sample;
+}
+
+/* When it last got a CPU. The scheduler's clock is up to a tick old, unless it is switching. */
+static __always_inline __u64 arrival_ns(const struct task_struct *task, int is_switching)
+{
+	__u64 now_ns = bpf_ktime_get_ns();
+
+	if (!bpf_core_field_exists(task->se.cfs_rq))
+		return now_ns;
+	if (is_switching || !clock_offset_ns)
+		clock_offset_ns = now_ns - BPF_CORE_READ(task, se.cfs_rq, rq, clock);
+	return task->sched_info.last_arrival + clock_offset_ns;
+}
+
+/* The scheduler keeps count of each thread's waits, so no wake-up on the host needs watching. */
+static __always_inline void report_wait(const struct task_struct *task, __u32 thread,
+					int is_switching)
+{
+	struct thread_state *state = bpf_map_lookup_elem(&threads, &thread);
+	struct thread_state now = { task->sched_info.run_delay, task->sched_info.pcount };
+
+	/* A new thread may have the id of a dead one. Of an old one, the past is not the trace's.
+	 */
+	if (!state || now.runs < state->runs || now.waited_ns < state->waited_ns) {
+		struct thread_state first = { now.runs > 1 ? now.waited_ns : 0, now.runs };
+
+		bpf_map_update_elem(&threads, &thread, &first, BPF_ANY);
+		state = bpf_map_lookup_elem(&threads, &thread);
+	}
+	if (!state || now.waited_ns - state->waited_ns < LEAST_WAIT_NS)
+		return;
+
+	struct sample *sample = reserve(task, thread, 0);
+
+	if (sample) {
+		sample->kind = SAMPLE_WAIT;
+		sample->time_ns = arrival_ns(task, is_switching);
+		sample->waited_ns = now.waited_ns - state->waited_ns;
+		bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
+	}
+	*state = now;
+}
+
+/* The first thread's stack ends below the command line, and another's at its own descriptor. */
+static __always_inline __u64 stack_end(const struct task_struct *task, __u64 sp)
+{
+	__u64 first = BPF_CORE_READ(task, mm, start_stack), other = task->thread.THREAD_POINTER;
+
+	return other > sp && other < first ? other : first;
+}
+
+/* A reservation's size must be a constant. A page that cannot be read becomes zeros. */
+static __always_inline void send_stack(const struct task_struct *task, __u32 thread, __u32 kind,
+				       const struct pt_regs *user, __u64 bytes, const __u64 pages)
+{
+	struct sample *sample = reserve(task, thread, pages * STACK_PAGE_BYTES);
+	__u64 at = 0;
+
+	if (!sample)
+		return;
+	sample->kind = kind;
+	sample->time_ns = bpf_ktime_get_ns();
+	sample->pc = user->PC;
+	sample->sp = user->sp;
+	sample->fp = user->FP;
+	sample->stack_start = sample->sp & -(__u64)STACK_PAGE_BYTES;
+	for (; at < pages * STACK_PAGE_BYTES && at < bytes; at += STACK_PAGE_BYTES)
+		bpf_probe_read_user((char *)(sample + 1) + at, STACK_PAGE_BYTES,
+				    (const char *)sample->stack_start + at);
+	sample->stack_bytes = at;
+	bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
+}
+
+/* Its context begins with the registers at the interrupt. */
+SEC("perf_event")
+int on_tick(struct pt_regs *interrupted)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	const struct pt_regs *user = (const void *)bpf_task_pt_regs(task);
+	__u32 thread = visible_id(task);
+	__u32 kind = interrupted->PC == user->PC ? SAMPLE_IN_USER : SAMPLE_IN_KERNEL;
+	__u64 bytes = stack_end(task, user->sp) - (user->sp & -(__u64)STACK_PAGE_BYTES);
+
+	report_wait(task, thread, 0);
+	if (bytes <= MAX_STACK_PAGES / 8 * STACK_PAGE_BYTES)
+		send_stack(task, thread, kind, user, bytes, MAX_STACK_PAGES / 8);
+	else if (bytes <= MAX_STACK_PAGES / 4 * STACK_PAGE_BYTES)
+		send_stack(task, thread, kind, user, bytes, MAX_STACK_PAGES / 4);
+	else
+		send_stack(task, thread, kind, user, bytes, MAX_STACK_PAGES);
+	return 0;
+}
+
+/* As the thread leaves its CPU. */
+SEC("perf_event")
+int on_switch(__attribute__((unused)) void *context)
+{
+	const struct task_struct *task = bpf_get_current_task_btf();
+
+	report_wait(task, visible_id(task), 1);
+	return 0;
+}

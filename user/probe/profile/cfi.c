@@ -1,0 +1,114 @@
+#include "probe/profile/cfi.h"
+
+#include <dlfcn.h>
+#include <dwarf.h>
+#include <elfutils/libdw.h>
+#include <stdlib.h>
+
+#ifdef __x86_64__
+enum { DWARF_FP = 6, DWARF_SP = 7 };
+#else
+enum { DWARF_FP = 29, DWARF_SP = 31 };
+#endif
+
+#define LIBDW_FUNCTIONS(X) \
+	X(getcfi_elf) \
+	X(cfi_end) \
+	X(cfi_addrframe) \
+	X(frame_info) \
+	X(frame_cfa) \
+	X(frame_register)
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration */
+#define AS_MEMBER(name) typeof(dwarf_##name) *name;
+static struct {
+	LIBDW_FUNCTIONS(AS_MEMBER)
+	bool is_whole;
+} libdw;
+
+static const struct unwind_rule frame_pointer_rule = { .cfa = { BASE_FP, false, 16 },
+						       .pc = { BASE_CFA, true, -8 },
+						       .fp = { BASE_CFA, true, -16 } };
+
+bool cfi_load(void)
+{
+	void *library = dlopen("libdw.so.1", RTLD_NOW);
+
+	/* It looks inside an Elf, so its libelf must be ours. In a static ttft it is another. */
+	libdw.is_whole = library && dlsym(library, "elf_version") == (void *)elf_version;
+#define LOAD(name) libdw.is_whole = libdw.is_whole && (libdw.name = dlsym(library, "dwarf_" #name));
+	LIBDW_FUNCTIONS(LOAD)
+	return libdw.is_whole;
+}
+
+struct cfi *cfi_open(Elf *elf)
+{
+	return libdw.is_whole ? (struct cfi *)libdw.getcfi_elf(elf) : NULL;
+}
+
+void cfi_close(struct cfi *cfi)
+{
+	if (cfi)
+		libdw.cfi_end((Dwarf_CFI *)cfi);
+}
+
+static enum base base_of(uint64_t number)
+{
+	return number == DWARF_SP ? BASE_SP : number == DWARF_FP ? BASE_FP : BASE_NONE;
+}
+
+/* Reads the expressions that compilers write, those for realigned stacks among them. */
+static struct term term_of(const Dwarf_Op *ops, size_t count, bool is_stored)
+{
+	struct term term = { BASE_NONE, is_stored, 0 };
+
+	for (const Dwarf_Op *op = ops; op < ops + count; op++) {
+		if (op->atom == DW_OP_call_frame_cfa)
+			term.base = BASE_CFA;
+		else if (op->atom == DW_OP_plus_uconst)
+			term.offset += (int64_t)op->number;
+		else if (op->atom == DW_OP_bregx)
+			term = (struct term){ base_of(op->number), is_stored,
+					      (int64_t)op->number2 };
+		else if (op->atom >= DW_OP_breg0 && op->atom <= DW_OP_breg31)
+			term = (struct term){ base_of(op->atom - DW_OP_breg0), is_stored,
+					      (int64_t)op->number };
+		else if (op->atom == DW_OP_deref && !is_stored && op == ops + count - 1)
+			term.is_stored = true;
+		else
+			return (struct term){};
+	}
+	return term;
+}
+
+static struct term cfa_of(const Dwarf_Op *ops, size_t count, uint64_t address)
+{
+	/* In x86-64's PLT it depends on the pc: each entry of 16 bytes has pushed a word by
+	 * byte 11. */
+	if (count > 1 && ops[0].atom == DW_OP_breg7 && ops[1].atom == DW_OP_breg16)
+		return (struct term){ BASE_SP, false, address % 16 < 11 ? 8 : 16 };
+	return term_of(ops, count, false);
+}
+
+struct unwind_rule cfi_rule(struct cfi *cfi, uint64_t address)
+{
+	struct unwind_rule rule = {};
+	Dwarf_Op room[3], *ops;
+	Dwarf_Frame *frame;
+	size_t count;
+
+	if (!cfi || libdw.cfi_addrframe((Dwarf_CFI *)cfi, address, &frame))
+		return frame_pointer_rule;
+	if (!libdw.frame_cfa(frame, &ops, &count))
+		rule.cfa = cfa_of(ops, count, address);
+	if (!libdw.frame_register(frame, DWARF_FP, room, &ops, &count))
+		rule.fp = term_of(ops, count, true);
+	if (!libdw.frame_register(frame, libdw.frame_info(frame, NULL, NULL, NULL), room, &ops,
+				  &count)) {
+		rule.pc = term_of(ops, count, true);
+		/* That is how libdw says "undefined". */
+		rule.is_outermost = !count && ops == room;
+	}
+	free(frame);
+	return rule;
+}

@@ -1,0 +1,246 @@
+#include "probe/profile/sampler.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <dirent.h>
+#include <errno.h>
+#include <linux/perf_event.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "probe/procfs.h"
+
+#define MAX_OPENED_THREADS 8192
+/* For the server's libraries, and the rest of ttft. */
+#define SPARE_DESCRIPTORS 256
+
+__asm__(".pushsection .rodata\n"
+	".balign 8\n"
+	"sampler_object_start: .incbin \"" BUILD_PATH "/profile.bpf.o\"\n"
+	"sampler_object_end:\n"
+	".popsection");
+extern const char sampler_object_start[], sampler_object_end[];
+
+/* Its events stay open after it exits, as its descendants' hang on them. */
+struct thread {
+	uint32_t id;
+	struct thread_state state;
+	int tick_fd, switch_fd;
+};
+
+struct sampler {
+	sample_handler *handler;
+	void *context;
+	struct bpf_object *object;
+	struct ring_buffer *ring;
+	int on_tick, on_switch, threads, losses;
+	struct buffer opened; /* struct thread */
+	size_t most_opened;
+	int64_t until_ns;
+	uint64_t lost;
+};
+
+static int on_sample(void *context, void *data, size_t size)
+{
+	struct sampler *sampler = context;
+	const struct sample *sample = data;
+
+	(void)size;
+	sampler->handler(sampler->context, sample);
+	return (int64_t)sample->time_ns > sampler->until_ns ? -EAGAIN : 0;
+}
+
+static int load(struct sampler *sampler)
+{
+	struct sampler_settings settings = { procfs_namespace(getpid(), "pid") };
+	struct bpf_object *object = bpf_object__open_mem(
+		sampler_object_start, sampler_object_end - sampler_object_start, NULL);
+
+	if (!object)
+		return -errno;
+	sampler->object = object;
+
+	int error =
+		bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"), &settings, sizeof(settings)) ?:
+			bpf_object__load(object);
+
+	if (error)
+		return error;
+	sampler->on_tick = bpf_program__fd(bpf_object__find_program_by_name(object, "on_tick"));
+	sampler->on_switch = bpf_program__fd(bpf_object__find_program_by_name(object, "on_switch"));
+	sampler->threads = bpf_object__find_map_fd_by_name(object, "threads");
+	sampler->losses = bpf_object__find_map_fd_by_name(object, "losses");
+	sampler->ring = ring_buffer__new(bpf_object__find_map_fd_by_name(object, "ring"), on_sample,
+					 sampler, NULL);
+	return sampler->ring ? 0 : -errno;
+}
+
+/* Each takes two descriptors. */
+static size_t room_for_threads(void)
+{
+	struct rlimit limit = {};
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+	return MIN((limit.rlim_cur - MIN(limit.rlim_cur / 2, SPARE_DESCRIPTORS)) / 2,
+		   MAX_OPENED_THREADS);
+}
+
+int sampler_start(sample_handler *handler, void *context, struct sampler **sampler)
+{
+	struct sampler *new = xzalloc(sizeof(*new));
+
+	*new = (struct sampler){ handler, context, .most_opened = room_for_threads() };
+
+	/* The tracer has not silenced libbpf if there is none. */
+	libbpf_print_fn_t printer = libbpf_set_print(NULL);
+	int error = load(new);
+
+	libbpf_set_print(printer);
+	if (error)
+		sampler_free(new);
+	else
+		*sampler = new;
+	return error;
+}
+
+void sampler_free(struct sampler *sampler)
+{
+	if (!sampler)
+		return;
+	FOR_EACH_ITEM (const struct thread, thread, &sampler->opened) {
+		close(thread->tick_fd);
+		close(thread->switch_fd);
+	}
+	buffer_free(&sampler->opened);
+	ring_buffer__free(sampler->ring);
+	bpf_object__close(sampler->object);
+	free(sampler);
+}
+
+static int open_event(uint32_t thread, uint64_t counter, uint64_t period, int program)
+{
+	struct perf_event_attr event = { .type = PERF_TYPE_SOFTWARE,
+					 .size = PERF_ATTR_SIZE_VER0,
+					 .config = counter,
+					 .sample_period = period,
+					 .disabled = 1,
+					 .inherit = 1 };
+	int fd = (int)syscall(SYS_perf_event_open, &event, thread, -1, -1, PERF_FLAG_FD_CLOEXEC);
+
+	if (fd < 0)
+		return -errno;
+	if (!ioctl(fd, PERF_EVENT_IOC_SET_BPF, program) && !ioctl(fd, PERF_EVENT_IOC_ENABLE, 0))
+		return fd;
+
+	int error = -errno;
+
+	close(fd);
+	return error;
+}
+
+static int open_thread(struct sampler *sampler, struct thread *thread)
+{
+	if (ITEM_COUNT(struct thread, &sampler->opened) == sampler->most_opened)
+		return -EMFILE;
+	thread->tick_fd =
+		open_event(thread->id, PERF_COUNT_SW_CPU_CLOCK, SAMPLE_PERIOD_NS, sampler->on_tick);
+	if (thread->tick_fd < 0)
+		return thread->tick_fd;
+	bpf_map_update_elem(sampler->threads, &thread->id, &thread->state, BPF_NOEXIST);
+	thread->switch_fd =
+		open_event(thread->id, PERF_COUNT_SW_CONTEXT_SWITCHES, 1, sampler->on_switch);
+	if (thread->switch_fd < 0) {
+		close(thread->tick_fd);
+		return thread->switch_fd;
+	}
+	buffer_append(&sampler->opened, thread, sizeof(*thread));
+	return 0;
+}
+
+/*
+ * Whether it lacks the events. If it has inherited them, they have put it in the map by the time
+ * that it has run twice, or for a few periods. Until then that cannot be told.
+ */
+static bool is_bare(const struct sampler *sampler, int pid, struct thread *thread)
+{
+	struct thread_state unused;
+	char name[48];
+
+	FOR_EACH_ITEM (const struct thread, opened, &sampler->opened)
+		if (opened->id == thread->id)
+			return false;
+	snprintf(name, sizeof(name), "task/%u/schedstat", thread->id);
+
+	char *text = procfs_read(pid, name), *at;
+
+	if (!text)
+		return false;
+
+	int64_t ran_ns = strtoll(text, &at, 10);
+
+	thread->state.waited_ns = strtoull(at, &at, 10);
+	thread->state.runs = strtoull(at, &at, 10);
+	free(text);
+	return !sampler_has_threads(sampler) ||
+	       ((thread->state.runs > 1 || ran_ns > 3 * SAMPLE_PERIOD_NS) &&
+		bpf_map_lookup_elem(sampler->threads, &thread->id, &unused));
+}
+
+static void list_bare_threads(const struct sampler *sampler, int pid, struct buffer *threads)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/task", pid);
+
+	DIR *folder = opendir(path);
+
+	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+		struct thread thread = { strtoul(entry->d_name, NULL, 10) };
+
+		if (thread.id && is_bare(sampler, pid, &thread))
+			buffer_append(threads, &thread, sizeof(thread));
+	}
+	if (folder)
+		closedir(folder);
+}
+
+int sampler_follow(struct sampler *sampler, const struct target *target)
+{
+	struct buffer threads = {};
+	int error = 0;
+
+	/* All are listed before any is opened, or one could get the events twice. */
+	FOR_EACH_ITEM (const struct member, member, &target->members)
+		list_bare_threads(sampler, member->pid, &threads);
+	FOR_EACH_ITEM (struct thread, thread, &threads) {
+		int status = open_thread(sampler, thread);
+
+		if (status && status != -ESRCH)
+			error = status;
+	}
+	buffer_free(&threads);
+	return error;
+}
+
+bool sampler_has_threads(const struct sampler *sampler)
+{
+	return sampler->opened.size;
+}
+
+int64_t sampler_drain(struct sampler *sampler, int64_t until_ns)
+{
+	uint64_t before = sampler->lost;
+	uint32_t zero = 0;
+
+	sampler->until_ns = until_ns;
+	ring_buffer__consume(sampler->ring);
+	bpf_map_lookup_elem(sampler->losses, &zero, &sampler->lost);
+	return (int64_t)(sampler->lost - before);
+}

@@ -1,0 +1,25 @@
+/*
+ * Perf events on a server's threads, and the ring that they fill. New threads and children inherit
+ * the events. All of it hangs on ttft's descriptors, so nothing outlives ttft.
+ */
+#pragma once
+
+#include "bpf/profile.h"
+#include "probe/target.h"
+
+/* 99 a second, so as not to keep step with anything periodic. */
+#define SAMPLE_PERIOD_NS (10100 * NS_PER_US)
+
+struct sampler;
+
+/* The sample lasts only for the call. */
+typedef void sample_handler(void *context, const struct sample *sample);
+
+/* These log nothing. */
+int sampler_start(sample_handler *handler, void *context, struct sampler **sampler);
+void sampler_free(struct sampler *sampler);
+/* Opens events on the threads that have none. It goes on after an error, and returns that. */
+int sampler_follow(struct sampler *sampler, const struct target *target);
+bool sampler_has_threads(const struct sampler *sampler);
+/* Gives the samples up to that time, and returns how many were lost since the last call. */
+int64_t sampler_drain(struct sampler *sampler, int64_t until_ns);
