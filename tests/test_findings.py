@@ -287,7 +287,10 @@ def test_a_full_kv_cache(tmp_path, vllm, prompt, tokens):
     trace = traced(tmp_path, vllm, *small, *crowd(6, 0.3, prompt=prompt, max_tokens=tokens))
     finding = top(trace, "kv_cache_full")
     assert "--gpu-memory-utilization" in finding["advice"]
-    assert bool(finding["evidence"]["preemptions"]) == (tokens == 200)
+    # The old release admits a prompt that does not fit, and then preempts it.
+    assert bool(finding["evidence"]["preemptions"]) == (
+        tokens == 200 or "0.10" in vllm.setup.release
+    )
 
 
 @on(*SMALL_CACHE)
