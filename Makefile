@@ -186,7 +186,7 @@ gpu-kit:
 install: $(BUILD)/ttft
 	install -D -m 755 $< $(DESTDIR)$(PREFIX)/bin/ttft
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft README.md LICENSE
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/docs docs/*.md
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/docs docs/*.md docs/*.png
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/deploy deploy/*
 
 clean:
