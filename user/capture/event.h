@@ -83,6 +83,7 @@ enum mark_type {
 	MARK_UNCOUNTED, /* its outputs do not say how many tokens they hold */
 };
 enum deferral { DEFERRAL_NONE, DEFERRAL_REMOTE_KV, DEFERRAL_GRAMMAR, DEFERRAL_LORA, DEFERRALS };
+enum job_role { JOB_BOTH = 1, JOB_PREFILL, JOB_DECODE, JOB_ROLES };
 enum scheduling { SCHEDULING_SYNC, SCHEDULING_ASYNC, SCHEDULING_DEEP };
 enum gpu_state {
 	GPU_BLIND,   /* it may be using a GPU unseen */
@@ -132,6 +133,7 @@ enum note {
 	NOTE_PROFILE_REFUSED,
 	NOTE_PROFILE_PARTIAL,
 	NOTE_PROFILE_NO_LIBDW,
+	NOTE_HTTP2_MIDWAY,
 	NOTES
 };
 
@@ -169,6 +171,7 @@ struct event {
 			const char *engine, *version;
 			int64_t port, processes, scheduling, clock_offset_ns;
 			struct parallel parallel;
+			const char *container, *pod;
 		} server;
 		struct load load;
 		struct {
@@ -231,6 +234,8 @@ struct event {
 			const char *id, *external_id;
 			int64_t prompt_tokens, thread;
 			int64_t deferral; /* what it may have to wait for */
+			int64_t role;	  /* or 0 if its engine does not show that */
+			const char *trace_id;
 		} submit;
 		struct {
 			const char *id;

@@ -103,6 +103,8 @@ static void put_setting(FILE *file, const struct run *run)
 {
 	const struct load *load = &run->load;
 
+	text_member(file, ',', "container", run->container);
+	text_member(file, ',', "pod", run->pod);
 	text_member(file, ',', "cpu_model", run->cpu_model);
 	number_member(file, ',', "cpus", KIND_COUNT, run->cpus);
 	text_member(file, ',', "gpu_model", run->gpu_model);

@@ -15,6 +15,8 @@ static const char *const messages[NOTES] = {
 		"some socket data moves by io_uring, sendfile or splice, which ttft cannot "
 		"read; those requests are lost or missing",
 	[NOTE_HTTP2] = "some connections use HTTP/2, which ttft cannot read; they get no records",
+	[NOTE_HTTP2_MIDWAY] =
+		"some HTTP/2 connections were open before the trace, so what their headers said is not all known; have the clients reconnect",
 	[NOTE_LINK_UNKNOWN] = "the engine's link was not understood, so its time is unattributed; "
 			      "please report the engine's version",
 	[NOTE_LIMIT] = "a request went past one of ttft's limits and is lost; see docs/limits.md",

@@ -70,9 +70,10 @@ void timeline_free(struct timeline *timeline)
 		return;
 
 	struct run *run = &timeline->run;
-	char *const strings[] = { run->ttft_version, run->host,	    run->kernel,
-				  run->probes,	     run->engine,   run->engine_version,
-				  run->cpu_model,    run->gpu_model };
+	char *const strings[] = { run->ttft_version, run->host,	     run->kernel,
+				  run->probes,	     run->engine,    run->engine_version,
+				  run->cpu_model,    run->gpu_model, run->container,
+				  run->pod };
 
 	while (timeline->open)
 		drop_request(timeline, timeline->open);
@@ -131,6 +132,8 @@ static void finalise(struct timeline *timeline, struct request *request)
 	record.side = request->is_client ? SIDE_CLIENT : SIDE_SERVER;
 	record.text[F_SIDE] = request->is_client ? "client" : "server";
 	record.text[F_HOST] = timeline->run.host;
+	record.text[F_CONTAINER] = timeline->run.container;
+	record.text[F_POD] = timeline->run.pod;
 	if (!request->is_client)
 		record.text[F_ENGINE] = engine ? engine->name : timeline->run.engine;
 	record.estimated[F_START_TIME] =
@@ -269,6 +272,8 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 	case EVENT_SERVER:
 		replace_string(&run->engine, event->server.engine);
 		replace_string(&run->engine_version, event->server.version);
+		replace_string(&run->container, event->server.container);
+		replace_string(&run->pod, event->server.pod);
 		run->pid = event->pid;
 		if (!timeline->port_is_sure)
 			run->port = event->server.port;

@@ -16,7 +16,7 @@
 struct run {
 	char *ttft_version, *host, *kernel, *probes, *engine, *engine_version;
 	int64_t pid, port, processes, scheduling;
-	char *cpu_model, *gpu_model;
+	char *container, *pod, *cpu_model, *gpu_model;
 	int64_t cpus, gpus;
 	struct parallel parallel;
 	bool is_bench;
