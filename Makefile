@@ -32,7 +32,7 @@ USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -fstack-protector-strong -I. -Ius
 LOADED_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -fstack-protector-strong -I. $(WARNINGS)
 BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. -I/usr/include/$(MACHINE) \
 	-D__TARGET_ARCH_$(BPF_ARCH) -fdebug-prefix-map=$(CURDIR)=.
-LIBRARIES := -lbpf -lelf -lz -lmpack -liberty -ljson-c -lm -pthread $(LLHTTP_LIBRARY)
+LIBRARIES := -lbpf -lelf -lz -lmpack -liberty -ljson-c -lnghttp2 -lm -pthread $(LLHTTP_LIBRARY)
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 SOURCES := $(wildcard user/*/*.c user/*/*/*.c)

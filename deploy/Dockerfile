@@ -11,7 +11,7 @@ RUN make -j"$(nproc)"
 
 FROM debian:12-slim
 RUN apt-get -qq update && apt-get -qq install -y --no-install-recommends \
-	ca-certificates libbpf1 libcurl4 libelf1 libjson-c5 libmicrohttpd12 libmpack0 zlib1g && \
+	ca-certificates libbpf1 libcurl4 libelf1 libjson-c5 libmicrohttpd12 libmpack0 libnghttp2-14 zlib1g && \
 	rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/build/ttft /usr/local/bin/ttft
 ENTRYPOINT ["ttft"]

@@ -52,6 +52,7 @@ need_group() {
 		need libjsmn-dev has_header jsmn.h
 		need uthash-dev has_header uthash.h
 		need libjson-c-dev has_header json-c/json.h
+		need libnghttp2-dev has_header nghttp2/nghttp2.h
 		need libcurl4-openssl-dev has_header curl/curl.h
 		need libmicrohttpd-dev has_header microhttpd.h
 		need libelf-dev has_header gelf.h
