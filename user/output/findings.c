@@ -12,10 +12,8 @@ static void tell(const struct finding *finding, struct told_finding *told)
 	int64_t episodes = finding_episodes(finding);
 	char subject[64], times[64] = "", whose[32] = "all";
 
-	snprintf(subject, sizeof(subject), "%s%s",
-		 finding->requests > 1 ? "The worst, " : "Request ", finding->worst_id);
-	if (finding->requests > 1)
-		strcat(subject, ",");
+	snprintf(subject, sizeof(subject), finding->requests > 1 ? "The worst, %s," : "Request %s",
+		 finding->worst_id);
 	blame_tell(&finding->worst, subject, finding->engine, told);
 	if (known(episodes))
 		snprintf(times, sizeof(times), ", on %s%" PRId64 " occasion%s",

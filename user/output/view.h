@@ -13,6 +13,6 @@ struct view *view_new(const struct output *output);
 /* These all take NULL. */
 void view_free(struct view *view);
 void view_add(struct view *view, const struct record *record);
-/* Call it before printing. */
-void view_wipe(void *view);
+/* Call it with the view before printing. */
+void view_wipe(void *context);
 void view_refresh(struct view *view, int64_t now_ns);

@@ -30,7 +30,7 @@ struct scene {
 
 static inline bool scene_has_engine(const struct scene *scene)
 {
-	return known(scene->marks[STARTED]) && known(scene->marks[SAMPLED]);
+	return scene->job && known(scene->marks[STARTED]) && known(scene->marks[SAMPLED]);
 }
 
 static inline int64_t scene_overlap_ns(const struct scene *scene, enum mark from, enum mark until,
