@@ -131,6 +131,21 @@ static void describe_engine(struct target *target)
 	free(argv);
 }
 
+/* The root may be only what started the container. One that has exited leaves its name standing. */
+static void find_container(struct target *target)
+{
+	int pid = target->root;
+
+	for (size_t i = target_size(target); i--;)
+		if (target_member(target, i)->role || target_member(target, i)->listens)
+			pid = target_member(target, i)->pid;
+
+	struct container container = container_of(pid);
+
+	if (*container.id || *container.pod)
+		target->container = container;
+}
+
 void target_scan(struct target *target)
 {
 	struct buffer list = {};
@@ -148,6 +163,7 @@ void target_scan(struct target *target)
 	if (engine_has_probed_peer(target->engine))
 		find_peers(target, &list);
 	buffer_free(&list);
+	find_container(target);
 	if (target->engine && target->engine->package)
 		describe_engine(target);
 }

@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "engine/engine.h"
+#include "probe/container.h"
 
 struct member {
 	int pid;
@@ -23,6 +24,7 @@ struct target {
 	struct parallel parallel;
 	int64_t port; /* the one to show */
 	int64_t clock_offset_ns;
+	struct container container;
 	struct buffer members; /* struct member: root, its descendants, and its link's peer */
 	struct buffer ports;   /* struct port_key: all on which they listen */
 };
