@@ -41,11 +41,14 @@ void follower_take_request(struct follower *follower, const struct event *reques
 void follower_describe(const struct follower *follower, int64_t time_ns)
 {
 	const struct target *target = &follower->target;
-	struct event event = { EVENT_SERVER, time_ns, .pid = target->root,
-			       .server = { target->engine ? target->engine->name : NULL,
-					   target->version, target->port,
-					   (int64_t)target_size(target), target->scheduling,
-					   target->clock_offset_ns, target->parallel } };
+	struct event event = {
+		EVENT_SERVER, time_ns, .pid = target->root,
+		.server = { target->engine ? target->engine->name : NULL, target->version,
+			    target->port, (int64_t)target_size(target), target->scheduling,
+			    target->clock_offset_ns, target->parallel,
+			    *target->container.id ? target->container.id : NULL,
+			    *target->container.pod ? target->container.pod : NULL }
+	};
 
 	event_send(&follower->sink, &event);
 }
