@@ -23,6 +23,15 @@ static __always_inline void read_arguments(const struct pt_regs *regs,
 #endif
 }
 
+static __always_inline __u64 fifth_argument(const struct pt_regs *regs)
+{
+#if defined(__TARGET_ARCH_x86)
+	return BPF_CORE_READ(regs, r8);
+#else
+	return BPF_CORE_READ(regs, regs[4]);
+#endif
+}
+
 static __always_inline __s64 read_value(const struct recipe_value *recipe, __u64 value)
 {
 	for (int hop = 0; hop < RECIPE_HOPS && hop < recipe->hops; hop++) {

@@ -51,7 +51,7 @@ struct tcp_cb_head {
 
 #if defined(__TARGET_ARCH_x86)
 struct pt_regs {
-	unsigned long orig_ax, di, si, dx, cx, r10;
+	unsigned long orig_ax, di, si, dx, cx, r8, r10;
 };
 #else
 struct pt_regs {

@@ -67,12 +67,16 @@ static __always_inline void count_lost_of(__u32 server)
 		__sync_fetch_and_add(&all->lost_by_slot[SLOT_OF(server)], 1);
 }
 
-static __always_inline long push(void *record, __u64 size)
+static __always_inline __u64 wake_flag(void)
 {
 	bool wake = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > settings.wake_bytes;
 
-	return bpf_ringbuf_output(&ring, record, size,
-				  wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+	return wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+}
+
+static __always_inline long push(void *record, __u64 size)
+{
+	return bpf_ringbuf_output(&ring, record, size, wake_flag());
 }
 
 static __always_inline void address_record(struct socket_record *record,
@@ -81,7 +85,8 @@ static __always_inline void address_record(struct socket_record *record,
 	record->socket = state->id;
 	record->server = state->server;
 	record->flags |= (state->dropped ? FLAG_AFTER_DROP : 0) | (state->tcp ? FLAG_TCP : 0) |
-			 (state->mode == MODE_CLIENT ? FLAG_CLIENT : 0);
+			 (state->mode == MODE_CLIENT ? FLAG_CLIENT : 0) |
+			 (state->tls ? FLAG_TLS : 0);
 }
 
 static __always_inline void note_delivery(struct socket_state *state, bool failed)
@@ -165,6 +170,15 @@ static __always_inline struct socket_state *add_socket(const struct sock *sk, __
 	if (bpf_map_update_elem(&sockets, &key, &state, BPF_ANY))
 		count_lost_of(server);
 	return find_socket(sk, identity);
+}
+
+static __always_inline void become_client(struct socket_state *state)
+{
+	struct probe_counters *all = all_counters();
+
+	if (all)
+		all->has_clients = true;
+	state->mode = MODE_CLIENT;
 }
 
 static __always_inline void announce(const struct sock *sk, struct socket_state *state)

@@ -15,6 +15,9 @@
 #define RECIPE_ARGUMENTS 4
 #define RECIPE_HOPS 2
 #define RECIPE_ITEMS (MAX_COPY_BYTES / 8 - RECIPE_VALUES)
+#define TLS_APPLICATION_DATA 23
+#define TLS_TAG_BYTES 16
+#define TLS_MAX_PAYLOAD_BYTES (16384 + 256)
 #define VALUE_UNREADABLE (-0x7fffffffffffffffLL - 1)
 
 struct probe_settings {
@@ -37,8 +40,9 @@ struct probe_counters {
 
 struct process_state {
 	__u32 server;
-	__u32 front_end;    /* it serves HTTP, so its other sockets may be engine links */
-	__u32 is_engine;    /* what it sends to other servers is not traced */
+	__u32 front_end; /* it serves HTTP, so its other sockets may be engine links */
+	__u32 is_engine; /* what it sends to other servers is not traced */
+	__u32 uses_tls;
 	__u32 dropped_call; /* the record of a probed call was lost, and the next has yet to say so
 			     */
 };
@@ -77,6 +81,7 @@ struct socket_state {
 	__u32 held_from_seq; /* TCP was seen holding the bytes from here */
 	__u8 mode;	     /* enum socket_mode */
 	__u8 tcp;
+	__u8 tls;
 	__u8 fresh; /* it opened under the trace */
 	__u8 announced;
 	__u8 used;    /* a traced process has read or written it */
@@ -98,6 +103,11 @@ enum record_kind {
 	RECORD_DROPPED,	 /* made in user space, for a socket whose last records were lost */
 	RECORD_CALL, /* of no socket. offset: the recipe. data: its values and items, as __s64 */
 	RECORD_EXIT, /* of no socket. sent_ns: when the process was born. data: its name */
+
+	/* Of no socket. Their data is a struct tls_seal, and then what the cipher works on. */
+	RECORD_ENCRYPTING, /* it has no tag yet */
+	RECORD_ENCRYPTED,  /* only the tag, for the one with the same thread and time */
+	RECORD_DECRYPTED,
 };
 
 enum record_flag {
@@ -107,6 +117,12 @@ enum record_flag {
 	FLAG_WINDOW_CLOSED = 1 << 3, /* this segment filled the receive window */
 	FLAG_CLIENT = 1 << 4,
 	FLAG_NAGLE = 1 << 5, /* of a write: only Nagle's algorithm can be holding it */
+	FLAG_TLS = 1 << 6,   /* from a second RECORD_OPEN on, which the first call brings */
+};
+
+/* The authentication tag that ends a TLS record, which no other record has. */
+struct tls_seal {
+	__u64 tag[2];
 };
 
 struct socket_peer {

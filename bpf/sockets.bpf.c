@@ -3,11 +3,10 @@
 #include "bpf/calls.bpf.h"
 #include "bpf/syscall.bpf.h"
 #include "bpf/tcp.bpf.h"
+#include "bpf/tls.bpf.h"
 
 /* 1,024 iovecs, or 17 MB from one buffer. */
 #define MAX_COPY_ROUNDS 1100
-
-#define WORD(a, b, c, d) ((__u32)(a) | (b) << 8 | (c) << 16 | (__u32)(d) << 24)
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
@@ -68,23 +67,19 @@ static __always_inline enum opening opening_of(struct cursor cursor, bool first_
 	    word == WORD('H', 'E', 'A', 'D') || word == WORD('O', 'P', 'T', 'I') ||
 	    word == WORD('P', 'U', 'T', ' ') || word == WORD('D', 'E', 'L', 'E'))
 		return OPENS_REQUEST;
-	/* TLS and HTTP/2, of which user space warns. */
-	if (first_read && ((__u16)word == WORD(0x16, 3, 0, 0) || word == WORD('P', 'R', 'I', ' ')))
+	/* HTTP/2, of which user space warns. */
+	if (first_read && word == WORD('P', 'R', 'I', ' '))
 		return OPENS_UNREADABLE;
 	return OPENS_OTHER;
 }
 
-static __always_inline bool opens_client(struct cursor cursor, bool first_call)
+static __always_inline bool opens_client(struct cursor cursor)
 {
 	__u32 words[2] = {};
 
 	if (next_piece(&cursor) < (long)sizeof(words) ||
 	    bpf_probe_read_user(words, sizeof(words), cursor.piece.base))
 		return false;
-	/* TLS, of which user space warns. */
-	if (first_call &&
-	    ((__u16)words[0] == WORD(0x16, 3, 0, 0) || (__u16)words[0] == WORD(0x17, 3, 0, 0)))
-		return true;
 	return words[0] == WORD('P', 'O', 'S', 'T') &&
 	       ((__u16)words[1] == WORD(' ', '/', 0, 0) || words[1] == WORD(' ', 'h', 't', 't'));
 }
@@ -122,15 +117,13 @@ static __always_inline bool is_wanted(struct socket_state *state, struct process
 	}
 	if (state->mode == MODE_HTTP || state->mode == MODE_CLIENT)
 		return true;
+	if (state->tls) /* muted, and ciphertext can begin like anything */
+		return false;
 	if (!call->write && call->shape != SHAPE_NONE)
 		opening = opening_of(*cursor, state->fresh && !state->used);
 	if (call->write && call->shape != SHAPE_NONE && !process->is_engine && !state->fresh &&
-	    opens_client(*cursor, !state->used && !process->front_end)) {
-		struct probe_counters *all = all_counters();
-
-		if (all)
-			all->has_clients = true;
-		state->mode = MODE_CLIENT;
+	    opens_client(*cursor)) {
+		become_client(state);
 		return true;
 	}
 	if (opening == OPENS_REQUEST) {
@@ -208,6 +201,8 @@ static __always_inline void on_call(const struct sock *sk, const struct call *ca
 	struct data_record *record = bpf_map_lookup_elem(&scratch, &slot);
 
 	*offset += result;
+	if (call->shape != SHAPE_NONE)
+		look_for_tls(sk, state, process, call->write, cursor);
 	state->skipped = !is_wanted(state, process, call, &cursor);
 	if (call->shape == SHAPE_NONE || call->flags & MSG_TRUNC) {
 		if (state->announced &&
@@ -235,6 +230,8 @@ static __always_inline void on_call(const struct sock *sk, const struct call *ca
 		describe_tcp_read(sk, &record->head, result);
 	address_record(&record->head, state);
 	note_delivery(state, copy_all(&cursor) != COPY_DONE);
+	if (state->tls)
+		note_tls_use(process);
 }
 
 static __always_inline int on_length(const struct sock *sk, int result, int flags, bool write)

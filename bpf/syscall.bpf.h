@@ -6,6 +6,9 @@
 
 #include "bpf/maps.bpf.h"
 
+/* Four bytes of a buffer, as one load gives them. */
+#define WORD(a, b, c, d) ((__u32)(a) | (b) << 8 | (c) << 16 | (__u32)(d) << 24)
+
 enum buffer_shape { SHAPE_NONE, SHAPE_FLAT, SHAPE_IOVEC, SHAPE_MSGHDR };
 
 struct call {

@@ -17,13 +17,18 @@ static __always_inline bool seq_after(__u32 a, __u32 b)
 	return (__s32)(a - b) > 0;
 }
 
-/* For a server whose listening socket ttft did not find, such as one that is handed connections. */
-static __always_inline void watch_port_of(const struct sock *sk, __u32 server)
+static __always_inline struct port_key port_of(const struct sock *sk)
 {
-	struct port_key port = {
+	return (struct port_key){
 		.net_namespace = BPF_CORE_READ(sk, __sk_common.skc_net.net, ns.inum),
 		.port = source_port(sk),
 	};
+}
+
+/* For a server whose listening socket ttft did not find, such as one that is handed connections. */
+static __always_inline void watch_port_of(const struct sock *sk, __u32 server)
+{
+	struct port_key port = port_of(sk);
 
 	if (!bpf_map_lookup_elem(&ports, &port))
 		bpf_map_update_elem(&ports, &port, &server, BPF_ANY);

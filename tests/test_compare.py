@@ -101,10 +101,10 @@ def test_a_real_client_and_one_that_gives_up(tmp_path, simulator):
 
 
 @bpf
-def test_a_client_under_tls_is_told_of(tmp_path, simulator):
+def test_a_client_whose_tls_is_not_read_is_told_of(tmp_path, simulator):
     with nginx.proxy(tmp_path, simulator.port, tls=True) as proxy:
         command = ["curl", "-sk", "--noproxy", "*", f"https://127.0.0.1:{proxy.port}/health"]
-        assert "TLS" in run_client(tmp_path, command)[1]
+        assert "TLS" in run_client(tmp_path, command, "--no-uprobes")[1]
 
 
 @bpf

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "probe/compilers.h"
+#include "wire/tls/tls.h"
 
 struct server *server_new(const struct options *options, int root, uint32_t tag)
 {
@@ -37,6 +38,16 @@ static void take_parsed(void *context, const struct event *event)
 	event_send(&server->lane->input, event);
 }
 
+static int64_t probe_ciphers(void *context, int pid, bool is_client)
+{
+	struct follower *follower = context;
+
+	/* The kernel leaves out an engine's own calls, but not those of its helpers. */
+	if (!follower->ciphers || (is_client && follower->target.engine))
+		return UNKNOWN;
+	return ciphers_probe(follower->ciphers, pid);
+}
+
 void server_start(struct server *server, struct tracer *tracer, struct lane *lane, bool preloaded)
 {
 	const struct options *options = server->options;
@@ -44,12 +55,16 @@ void server_start(struct server *server, struct tracer *tracer, struct lane *lan
 	int64_t start_ns = clock_now_ns();
 
 	server->lane = lane;
-	server->sockets = sockets_new(&(struct sockets_options){
-		{ take_parsed, server }, engine_links(&server->ledger), tracer_mute, tracer });
+	server->tls = tls_new(&(struct tls_options){
+		{ { take_parsed, server }, engine_links(&server->ledger), tracer_mute, tracer },
+		probe_ciphers,
+		follower });
 	follower->sink = lane->input;
 	follower->tracer = tracer;
-	if (tracer && !options->no_uprobes)
+	if (tracer && !options->no_uprobes) {
 		follower->uprobes = uprobes_new(tracer, follower->sink, &server->ledger);
+		follower->ciphers = ciphers_new(tracer, follower->sink);
+	}
 	if (options->profile)
 		follower->profiler = profiler_new(follower->sink);
 	/* The second scan finds what was born between the first and its reaching the kernel. */
@@ -73,9 +88,10 @@ void server_free(struct server *server)
 	profiler_free(follower->profiler);
 	throttle_close(&follower->throttle);
 	uprobes_free(follower->uprobes);
+	ciphers_free(follower->ciphers);
 	if (follower->tracer)
 		tracer_forget(follower->tracer, &follower->target);
-	sockets_free(server->sockets);
+	tls_free(server->tls);
 	ledger_free(&server->ledger);
 	target_free(&follower->target);
 	if (server->exit_fd >= 0)
@@ -85,10 +101,12 @@ void server_free(struct server *server)
 
 void server_take(struct server *server, const struct socket_record *record, const char *data)
 {
+	if (record->kind == RECORD_EXIT && server->follower.ciphers)
+		ciphers_forget(server->follower.ciphers, (int)record->pid);
 	if (record->kind == RECORD_EXIT)
 		compilers_take(&server->lane->input, record, data);
 	else if (record->kind != RECORD_CALL)
-		sockets_take(server->sockets, record, data);
+		tls_take(server->tls, record, data);
 	else if (server->follower.uprobes)
 		uprobes_take(server->follower.uprobes, record, data);
 }
@@ -109,7 +127,7 @@ void server_drained(struct server *server, int64_t time_ns, int64_t lost)
 	if (lost)
 		event_send(&server->lane->input,
 			   &(struct event){ EVENT_LOST, time_ns, .lost = { lost } });
-	sockets_expire(server->sockets, time_ns);
+	tls_expire(server->tls, time_ns, lost);
 }
 
 static void describe_gpu(struct server *server, char *to, size_t capacity)

@@ -13,7 +13,7 @@ struct server {
 
 	const struct options *options;
 	struct ledger ledger;
-	struct sockets *sockets;
+	struct tls *tls; /* the first stage for its sockets' records */
 	bool told_of_gpu;
 };
 

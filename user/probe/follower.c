@@ -25,6 +25,8 @@ void follower_scan(struct follower *follower)
 		tracer_follow(follower->tracer, &follower->target);
 	if (follower->uprobes)
 		uprobes_follow(follower->uprobes, &follower->target, is_serving(follower));
+	if (follower->ciphers)
+		ciphers_follow(follower->ciphers, &follower->target);
 	if (follower->profiler)
 		profiler_follow(follower->profiler, &follower->target);
 	if (follower_wants_agents(follower))

@@ -2,16 +2,18 @@
 #pragma once
 
 #include "probe/agents.h"
+#include "probe/ciphers.h"
 #include "probe/profiler.h"
 #include "probe/throttle.h"
 #include "probe/uprobes.h"
 
-/* Its owner sets the first six, which it frees too, and leaves the rest zero. */
+/* Its owner sets the first seven, which it frees too, and leaves the rest zero. */
 struct follower {
 	struct target target;
 	struct event_sink sink;
 	struct tracer *tracer;	   /* NULL with --probes none */
 	struct uprobes *uprobes;   /* NULL then too, and with --no-uprobes */
+	struct ciphers *ciphers;   /* the same */
 	struct agents *agents;	   /* NULL without --gpu */
 	struct profiler *profiler; /* NULL without --profile */
 

@@ -12,6 +12,8 @@
 #include "base/text.h"
 #include "probe/procfs.h"
 
+#define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
+
 struct library {
 	int fd;
 	Elf *elf;
@@ -37,17 +39,16 @@ bool mapping_next(char **maps, struct mapping *mapping)
 
 int mapping_open(int pid, const struct mapping *mapping)
 {
-	const int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
 	char path[PATH_MAX];
 
 	/* This is the very file, even after an upgrade has replaced it, but it takes root. */
 	snprintf(path, sizeof(path), "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid, mapping->start,
 		 mapping->end);
 
-	int fd = open(path, flags);
+	int fd = open(path, OPEN_FLAGS);
 
 	snprintf(path, sizeof(path), "/proc/%d/root%s", pid, mapping->path);
-	return fd >= 0 || ends_with(mapping->path, " (deleted)") ? fd : open(path, flags);
+	return fd >= 0 || ends_with(mapping->path, " (deleted)") ? fd : open(path, OPEN_FLAGS);
 }
 
 static bool read_segments(struct library *library, const struct mapping *code)
@@ -69,15 +70,25 @@ static bool read_segments(struct library *library, const struct mapping *code)
 	return false;
 }
 
-static struct library *open_library(int pid, const struct mapping *code)
+static struct library *read_library(int fd, const struct mapping *code)
 {
 	struct library *library = xzalloc(sizeof(*library));
 
-	library->fd = mapping_open(pid, code);
+	library->fd = fd;
 	if (read_segments(library, code))
 		return library;
 	library_close(library);
 	return NULL;
+}
+
+static struct library *open_library(int pid, const struct mapping *code)
+{
+	return read_library(mapping_open(pid, code), code);
+}
+
+struct library *library_open_file(const char *path)
+{
+	return read_library(open(path, OPEN_FLAGS), &(struct mapping){});
 }
 
 struct library *library_open(int pid, const char *name)
@@ -93,7 +104,15 @@ struct library *library_open(int pid, const char *name)
 	return library;
 }
 
-void libraries_open_all(int pid, const char *name, struct buffer *libraries)
+static bool starts_with_any(const char *text, const char *const *starts, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (starts_with(text, starts[i]))
+			return true;
+	return false;
+}
+
+void libraries_open_any(int pid, const char *const *names, size_t count, struct buffer *libraries)
 {
 	char *maps = procfs_read(pid, "maps"), *rest = maps, program[PATH_MAX];
 	struct library *library;
@@ -102,10 +121,16 @@ void libraries_open_all(int pid, const char *name, struct buffer *libraries)
 	procfs_program(pid, program);
 	while (mapping_next(&rest, &mapping))
 		if (mapping.executable && *mapping.path &&
-		    (starts_with(basename(mapping.path), name) || !strcmp(mapping.path, program)) &&
+		    (starts_with_any(basename(mapping.path), names, count) ||
+		     !strcmp(mapping.path, program)) &&
 		    (library = open_library(pid, &mapping)))
 			buffer_append(libraries, &library, sizeof(void *));
 	free(maps);
+}
+
+void libraries_open_all(int pid, const char *name, struct buffer *libraries)
+{
+	libraries_open_any(pid, &name, 1, libraries);
 }
 
 int library_fd(const struct library *library)

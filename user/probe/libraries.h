@@ -20,6 +20,10 @@ struct library;
 struct library *library_open(int pid, const char *name);
 /* Appends a pointer for its program, and for each library whose file name starts like that. */
 void libraries_open_all(int pid, const char *name, struct buffer *libraries);
+/* The same, for any of several names. */
+void libraries_open_any(int pid, const char *const *names, size_t count, struct buffer *libraries);
+/* One that need not be loaded, and so has only offsets. NULL if it is not a library. */
+struct library *library_open_file(const char *path);
 void library_close(struct library *library);
 int library_fd(const struct library *library);
 /* A C name must match whole. Of a mangled one the start is enough, as parameters change. */

@@ -29,7 +29,6 @@ struct tracer {
 	struct tracer_options options;
 	bool uses_sys_exit;
 	struct bpf_object *object;
-	struct bpf_program *on_entry;
 	struct bpf_link *links[MAX_PROGRAMS];
 	struct ring_buffer *ring;
 	int processes, ports, sockets, mutes, counters;
@@ -133,9 +132,9 @@ static int load(struct tracer *tracer)
 	tracer->ring = ring_buffer__new(map_fd(tracer, "ring"), on_record, tracer, NULL);
 	if (!tracer->ring)
 		return -errno;
-	tracer->on_entry = bpf_object__find_program_by_name(tracer->object, "on_entry");
 	bpf_object__for_each_program (program, tracer->object)
-		if (bpf_program__autoload(program) && program != tracer->on_entry &&
+		if (bpf_program__autoload(program) &&
+		    bpf_program__type(program) == BPF_PROG_TYPE_TRACING &&
 		    !(tracer->links[count++] = bpf_program__attach(program)))
 			return -errno;
 	return 0;
@@ -243,18 +242,32 @@ void tracer_mute(void *tracer, uint64_t socket)
 	bpf_map_update_elem(((struct tracer *)tracer)->mutes, &socket, &yes, BPF_ANY);
 }
 
-struct bpf_link *tracer_probe(struct tracer *tracer, int pid, int fd, uint64_t offset,
-			      uint32_t index, const struct recipe *recipe)
+static struct bpf_link *attach_uprobe(struct tracer *tracer, const char *program, int pid, int fd,
+				      uint64_t offset, uint32_t cookie)
 {
-	LIBBPF_OPTS(bpf_uprobe_opts, options, .bpf_cookie = index);
+	LIBBPF_OPTS(bpf_uprobe_opts, options, .bpf_cookie = cookie);
 	char path[64];
 
 	/* By descriptor, since the file's name means something only in the server's mount
 	 * namespace. */
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	return bpf_program__attach_uprobe_opts(
+		bpf_object__find_program_by_name(tracer->object, program), pid, path, offset,
+		&options);
+}
+
+struct bpf_link *tracer_probe(struct tracer *tracer, int pid, int fd, uint64_t offset,
+			      uint32_t index, const struct recipe *recipe)
+{
 	if (bpf_map_update_elem(map_fd(tracer, "recipes"), &index, recipe, BPF_ANY))
 		return NULL;
-	return bpf_program__attach_uprobe_opts(tracer->on_entry, pid, path, offset, &options);
+	return attach_uprobe(tracer, "on_entry", pid, fd, offset, index);
+}
+
+struct bpf_link *tracer_probe_with(struct tracer *tracer, const char *program, int pid, int fd,
+				   uint64_t offset)
+{
+	return attach_uprobe(tracer, program, pid, fd, offset, 0);
 }
 
 void tracer_unprobe(struct bpf_link *link)

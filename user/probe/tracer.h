@@ -38,6 +38,9 @@ struct bpf_link;
 /* Probes the function at that offset of a file, in one process. NULL if the kernel refuses. */
 struct bpf_link *tracer_probe(struct tracer *tracer, int pid, int fd, uint64_t offset,
 			      uint32_t index, const struct recipe *recipe);
+/* The same, with a program of its own in place of a recipe. */
+struct bpf_link *tracer_probe_with(struct tracer *tracer, const char *program, int pid, int fd,
+				   uint64_t offset);
 void tracer_unprobe(struct bpf_link *link);
 
 /* Readable when the ring is filling up. Otherwise records wait for the next drain. */

@@ -6,11 +6,15 @@
 
 #define NO_ENGINE "the engine's time is unattributed: "
 #define NO_GPU "GPU time is not seen: "
+#define NEEDS_OPENSSL "takes uprobes, and OpenSSL with symbols and an AEAD cipher"
 #define USE_RUN "start the server with 'ttft run --gpu'"
 
 /* A %s stands for the note's subject. */
 static const char *const messages[NOTES] = {
-	[NOTE_TLS] = "some connections use TLS, which ttft cannot read; trace behind the TLS proxy",
+	[NOTE_TLS] = "some connections use TLS that ttft cannot read, as it " NEEDS_OPENSSL
+		     "; trace behind the TLS proxy",
+	[NOTE_TLS_LATE] =
+		"a process was already using TLS when ttft probed it, so a request of that moment may have no record; later ones are read",
 	[NOTE_BYPASSED] =
 		"some socket data moves by io_uring, sendfile or splice, which ttft cannot "
 		"read; those requests are lost or missing",
@@ -94,8 +98,8 @@ static const char *const messages[NOTES] = {
 		"the server gives no count of a prompt's tokens, so a word is taken for a token; turn on its usage, or give --prompts",
 	[NOTE_BENCH_PROXY] =
 		"the requests go through the proxy that the environment names, so these times are its too; set no_proxy to leave it out",
-	[NOTE_CLIENT_TLS] =
-		"the client uses TLS, which ttft cannot read; point it at a plain port, or use 'ttft bench'",
+	[NOTE_CLIENT_TLS] = "the client uses TLS that ttft cannot read, as it " NEEDS_OPENSSL
+			    "; point it at a plain port, or use 'ttft bench'",
 	[NOTE_PROFILE_REFUSED] =
 		"there is no profile, because perf events were refused (%s); run ttft as root, "
 		"where seccomp allows perf_event_open",

@@ -1,0 +1,52 @@
+/*
+ * A TLS record is seen twice: by the cipher's probe, and on its socket. Whichever half comes first
+ * waits here for the other, under the record's tag. All zeros is empty.
+ */
+#pragma once
+
+#include <uthash.h>
+
+#include "bpf/records.h"
+#include "wire/arrivals.h"
+
+/* Past either, the oldest goes, and its connection has a gap. */
+#define MAX_HALVES_BYTES (64 * MIB)
+#define MAX_HALF_AGE_NS (60 * NS_PER_S)
+
+enum half_kind {
+	HALF_ENCRYPTING, /* plaintext with no tag yet, so known by its thread and time */
+	HALF_ENCRYPTED,	 /* plaintext that has yet to be written */
+	HALF_READ,	 /* a record that has yet to be decrypted */
+};
+
+struct half_key {
+	struct tls_seal seal;
+	uint32_t pid, kind;
+};
+
+struct half {
+	struct half_key key;
+	int64_t time_ns;
+	UT_hash_handle hh;
+
+	/* Of one that was read. */
+	uint64_t socket, serial;
+	uint32_t payload_bytes;
+	struct arrival first, last; /* of its first and last bytes; their times may be UNKNOWN */
+
+	size_t size;
+	char data[]; /* the plaintext, or how the payload begins */
+};
+
+struct halves {
+	struct half *by_key;
+	size_t bytes;
+};
+
+struct half_key half_key_of(const void *tag, uint32_t pid, enum half_kind kind);
+struct half *half_new(int64_t time_ns, const void *data, size_t size);
+/* It then owns the half. Two with one key cannot be told apart, so both are dropped. */
+void halves_put(struct halves *halves, struct half_key key, struct half *half);
+/* The caller frees it. NULL if there is none. */
+struct half *halves_take(struct halves *halves, struct half_key key);
+void halves_expire(struct halves *halves, int64_t now_ns);

@@ -1,0 +1,197 @@
+#include "wire/tls/tls.h"
+
+#include <utlist.h>
+
+#include "wire/tls/channel.h"
+
+/* A stalled server can read a request long after its client reset the connection. */
+#define LINGER_NS (60 * NS_PER_S)
+
+struct entry {
+	uint64_t id;
+	bool has_tls; /* or it was open before the trace, and its first call will tell */
+	struct channel channel;
+	struct entry *prev, *next;
+	UT_hash_handle hh;
+};
+
+struct tls {
+	struct tls_options options;
+	struct sockets *sockets;
+	struct entry *by_id, *closed;
+	struct halves halves;
+	int64_t loss_ns;
+	bool unreadable[2], noted[2]; /* at a server, and at a client */
+};
+
+static struct entry *find(const struct tls *tls, uint64_t id)
+{
+	struct entry *entry;
+
+	HASH_FIND(hh, tls->by_id, &id, sizeof(id), entry);
+	return entry;
+}
+
+/* The kernel could not tell when to wake a TLS socket, so that is muted here. */
+static void mute(void *context, uint64_t socket)
+{
+	struct tls *tls = context;
+	struct entry *entry = find(tls, socket);
+
+	if (entry)
+		entry->channel.plain.is_muted = true;
+	else
+		tls->options.sockets.mute(tls->options.sockets.mute_context, socket);
+}
+
+struct tls *tls_new(const struct tls_options *options)
+{
+	struct tls *tls = xzalloc(sizeof(*tls));
+	struct sockets_options inner = options->sockets;
+
+	inner.mute = mute;
+	inner.mute_context = tls;
+	tls->options = *options;
+	tls->sockets = sockets_new(&inner);
+	return tls;
+}
+
+static void forget(struct tls *tls, struct entry *entry)
+{
+	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
+	HASH_DEL(tls->by_id, entry);
+	if (entry->channel.closed_ns)
+		DL_DELETE(tls->closed, entry);
+	channel_clear(&entry->channel);
+	free(entry);
+}
+
+void tls_free(struct tls *tls)
+{
+	if (!tls)
+		return;
+	while (tls->by_id)
+		forget(tls, tls->by_id);
+	halves_expire(&tls->halves, INT64_MAX);
+	sockets_free(tls->sockets);
+	free(tls);
+}
+
+static struct entry *add(struct tls *tls, const struct socket_record *record)
+{
+	struct entry *entry = xzalloc(sizeof(*entry));
+
+	if (HASH_COUNT(tls->by_id) == MAX_SOCKETS) {
+		if (!tls->closed)
+			plain_tell(&tls->by_id->channel.plain, RECORD_DROPPED,
+				   (int64_t)record->time_ns);
+		forget(tls, tls->closed ?: tls->by_id);
+	}
+	entry->id = record->socket;
+	entry->channel.plain = (struct plain){ tls->sockets, { .socket = record->socket } };
+	entry->channel.halves = &tls->halves;
+	HASH_ADD(hh, tls->by_id, id, sizeof(entry->id), entry);
+	return entry;
+}
+
+static void take_cipher(struct tls *tls, const struct socket_record *record, const char *data)
+{
+	const uint64_t call[] = { record->time_ns, record->thread };
+	struct half_key untagged = half_key_of(call, record->pid, HALF_ENCRYPTING);
+	struct bytes text = { data + TLS_TAG_BYTES, record->length - TLS_TAG_BYTES };
+	struct entry *entry;
+	struct half *half;
+
+	if (record->kind == RECORD_ENCRYPTING) {
+		halves_put(&tls->halves, untagged,
+			   half_new((int64_t)record->time_ns, text.data, text.size));
+	} else if (record->kind == RECORD_ENCRYPTED) {
+		if ((half = halves_take(&tls->halves, untagged)))
+			halves_put(&tls->halves, half_key_of(data, record->pid, HALF_ENCRYPTED),
+				   half);
+	} else if ((half = halves_take(&tls->halves, half_key_of(data, record->pid, HALF_READ)))) {
+		if ((entry = find(tls, half->socket)))
+			channel_decrypted(&entry->channel, half, *record, text);
+		free(half);
+	}
+}
+
+static void take_secured(struct tls *tls, struct entry *entry, const struct socket_record *record,
+			 const char *data)
+{
+	struct channel *channel = &entry->channel;
+	bool was_closed = channel->closed_ns;
+
+	if (!entry->has_tls)
+		channel->plain.base.flags = record->flags & (FLAG_TCP | FLAG_CLIENT);
+	entry->has_tls = true;
+
+	bool is_client = channel->plain.base.flags & FLAG_CLIENT;
+
+	if (!channel->probed_ns && (record->kind == RECORD_READ || record->kind == RECORD_WRITE)) {
+		channel->probed_ns =
+			tls->options.probe(tls->options.probe_context, (int)record->pid, is_client);
+		channel->is_unreadable = !known(channel->probed_ns);
+		if (channel->is_unreadable)
+			tls->options.sockets.mute(tls->options.sockets.mute_context, entry->id);
+	}
+	channel_take(channel, record, data);
+	tls->unreadable[is_client] |= channel->is_unreadable;
+	channel->is_unreadable = false;
+	if (channel->closed_ns && !was_closed)
+		DL_APPEND(tls->closed, entry);
+}
+
+/* A connection from before the trace has no handshake, so its first segments are a request's. */
+static void take_undecided(struct tls *tls, struct entry *entry, const struct socket_record *record)
+{
+	if (!entry && record->kind == RECORD_OPEN && !(record->flags & FLAG_FRESH))
+		add(tls, record);
+	else if (entry && record->kind == RECORD_SEGMENT)
+		channel_take(&entry->channel, record, NULL);
+	else if (entry)
+		forget(tls, entry);
+}
+
+void tls_take(struct tls *tls, const struct socket_record *record, const char *data)
+{
+	struct entry *entry = find(tls, record->socket);
+
+	if (record->kind == RECORD_ENCRYPTING || record->kind == RECORD_ENCRYPTED ||
+	    record->kind == RECORD_DECRYPTED) {
+		take_cipher(tls, record, data);
+	} else if (record->flags & FLAG_TLS || (entry && entry->has_tls)) {
+		take_secured(tls, entry ?: add(tls, record), record, data);
+	} else {
+		take_undecided(tls, entry, record);
+		sockets_take(tls->sockets, record, data);
+	}
+}
+
+void tls_expire(struct tls *tls, int64_t now_ns, bool had_loss)
+{
+	if (had_loss) {
+		tls->loss_ns = now_ns;
+		for (struct entry *entry = tls->by_id; entry; entry = entry->hh.next)
+			channel_suspect_loss(&entry->channel, now_ns);
+	}
+	for (int at_client = 0; at_client < 2; at_client++) {
+		struct event note = { EVENT_NOTE, now_ns,
+				      .note = { at_client ? NOTE_CLIENT_TLS : NOTE_TLS } };
+
+		/* Just after a loss, missing plaintext says nothing of the library. */
+		if (tls->unreadable[at_client] && !tls->noted[at_client] &&
+		    now_ns - tls->loss_ns > NS_PER_S) {
+			event_send(&tls->options.sockets.sink, &note);
+			tls->noted[at_client] = true;
+		}
+		tls->unreadable[at_client] = false;
+	}
+	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
+	while (tls->closed && now_ns - tls->closed->channel.closed_ns > LINGER_NS) {
+		plain_tell(&tls->closed->channel.plain, RECORD_CLOSED, now_ns);
+		forget(tls, tls->closed);
+	}
+	halves_expire(&tls->halves, now_ns);
+	sockets_expire(tls->sockets, now_ns);
+}
