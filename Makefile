@@ -2,14 +2,18 @@ PREFIX ?= /usr/local
 BUILD ?= build
 CLANG ?= clang
 CFLAGS ?= -O2 -g
+OBJCOPY ?= objcopy
 PYTHON ?= /usr/bin/python3
 
+VERSION := $(shell sed -n 's/.*define TTFT_VERSION "\(.*\)"/\1/p' user/cli/commands.h)
 MACHINE := $(shell $(CC) -dumpmachine 2>/dev/null)
+# Where the headers and libraries of another architecture are.
+SYSROOT :=
 BPF_ARCH := $(if $(findstring aarch64,$(MACHINE)),arm64,x86)
 
 # Debian 12 and Ubuntu 24.04 package llhttp only as sources, which scripts/setup.sh unpacks here.
-LLHTTP := build/llhttp/usr/share
-ifeq ($(wildcard /usr/include/llhttp.h),)
+LLHTTP := $(or $(SYSROOT),build/llhttp)/usr/share
+ifeq ($(wildcard $(SYSROOT)/usr/include/llhttp.h),)
 LLHTTP_OBJECTS := $(addprefix $(BUILD)/obj/llhttp/,api.o http.o llhttp.o)
 LLHTTP_FLAGS := -isystem $(LLHTTP)/include/llhttp
 else
@@ -30,9 +34,14 @@ USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -fstack-protector-strong -I. -Ius
 	-DBUILD_PATH='"$(BUILD)"' $(WARNINGS)
 # Code that is loaded into a server takes no CFLAGS, since a sanitizer could not run there.
 LOADED_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -fstack-protector-strong -I. $(WARNINGS)
-BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. -I/usr/include/$(MACHINE) \
+BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. \
+	$(SYSROOT:%=--sysroot=%) -I$(SYSROOT)/usr/include/$(MACHINE) \
 	-D__TARGET_ARCH_$(BPF_ARCH) -fdebug-prefix-map=$(CURDIR)=.
-LIBRARIES := -lbpf -lelf -lz -lmpack -liberty -ljson-c -lnghttp2 -lm -pthread $(LLHTTP_LIBRARY)
+LIBRARIES := -lbpf -lelf -lz -lmpack -liberty -ljson-c -lnghttp2 $(LLHTTP_LIBRARY)
+# glibc stays shared, so that dlopen() works. Debian's libmpack.a cannot go into a PIE.
+STATIC_LIBRARIES := -no-pie -Wl,-Bstatic $(LIBRARIES) \
+	$(if $(wildcard $(SYSROOT)/usr/lib/$(MACHINE)/libzstd.a),-lzstd) -Wl,-Bdynamic
+GLIBC := -lm -pthread
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
@@ -40,21 +49,30 @@ UNIT_SOURCES := $(wildcard tests/unit/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(LLHTTP_OBJECTS)
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/obj/%.o)
 
-.PHONY: all packages standin trtllm-standin demo test test-full lint bench gpu-check gpu-kit install clean
+.PHONY: all packages standin trtllm-standin demo test test-full lint bench gpu-check gpu-kit \
+	install dist deb portable arm64 clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/ttft
 
 packages:
-	@CC="$(CC)" CLANG="$(CLANG)" scripts/setup.sh check
+	@CC="$(firstword $(CC))" CLANG="$(CLANG)" scripts/setup.sh check
 
 $(BUILD)/ttft: $(OBJECTS)
 	@echo "  LD $@"
-	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES) $(GLIBC)
+
+$(BUILD)/portable/ttft: $(OBJECTS)
+	@mkdir -p $(@D)
+	@echo "  LD $@"
+	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(STATIC_LIBRARIES) $(GLIBC)
+
+$(BUILD)/ttft.1: $(BUILD)/ttft packaging/ttft.1.in scripts/man.sh
+	@scripts/man.sh $< >$@
 
 $(BUILD)/units: $(UNIT_OBJECTS) $(filter-out %/cli/main.o,$(OBJECTS))
 	@echo "  LD $@"
-	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES) -lcmocka
+	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES) $(GLIBC) -lcmocka
 
 $(BUILD)/obj/%.o: %.c Makefile | packages
 	@mkdir -p $(@D)
@@ -85,7 +103,7 @@ $(BUILD)/agent.so: $(wildcard cupti/*) Makefile | packages
 
 $(BUILD)/agent.bin: $(AGENT)
 	@mkdir -p $(@D)
-	@$(if $(AGENT),objcopy --strip-debug $< $@,: >$@; echo "No CUPTI headers were found, so --gpu \
+	@$(if $(AGENT),$(OBJCOPY) --strip-debug $< $@,: >$@; echo "No CUPTI headers were found, so --gpu \
 	will not work. For it, run scripts/install-cupti.sh and then make." >&2)
 
 $(BUILD)/obj/user/probe/agent_image.o: $(BUILD)/agent.bin
@@ -175,19 +193,45 @@ KIT_PYTHON ?= 3.12
 gpu-kit:
 	@scripts/setup.sh install venv
 	@scripts/install-cupti.sh
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all
+	@$(MAKE) --no-print-directory -s -j$$(nproc) $(BUILD)/portable/ttft
 	@rm -rf $(KIT) && $(PYTHON) -m venv $(KIT)/venv
 	@$(KIT)/venv/bin/pip install -q --target $(KIT)/python --python-version $(KIT_PYTHON) \
 		--only-binary :all: --no-compile pyzmq msgpack && rm -r $(KIT)/venv
-	@$(CC) -static -s -o $(KIT)/ttft $(OBJECTS) $(LIBRARIES) -lz \
-		$(if $(wildcard /usr/lib/$(MACHINE)/libzstd.a),-lzstd)
+	@install -s $(BUILD)/portable/ttft $(KIT)
 	@echo "Copy this tree with $(KIT) to the GPU's machine, and run 'make gpu-check' there."
 
-install: $(BUILD)/ttft
+install: $(BUILD)/ttft $(BUILD)/ttft.1
 	install -D -m 755 $< $(DESTDIR)$(PREFIX)/bin/ttft
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 $(BUILD)/ttft.1
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft README.md LICENSE
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/docs docs/*.md docs/*.png
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/deploy deploy/*
+
+dist:
+	@mkdir -p $(BUILD)
+	@git diff --quiet HEAD || echo "Changes that are not committed are left out." >&2
+	git archive --prefix=ttft-$(VERSION)/ -o $(BUILD)/ttft-$(VERSION).tar.gz HEAD
+
+deb: BINARY = $(BUILD)/ttft
+deb: PACKAGE = ttft_$(VERSION)_$$(dpkg --print-architecture).deb
+portable: BINARY = $(BUILD)/portable/ttft
+portable: PACKAGE = ttft-$(VERSION)-linux-$$(uname -m).tar.gz
+deb portable:
+	@scripts/setup.sh install package
+	@scripts/install-cupti.sh || echo "Going on without the GPU agent." >&2
+	@$(MAKE) --no-print-directory -s -j$$(nproc) $(BINARY)
+	@scripts/package.sh $@ $(BINARY) $(BUILD)/$(PACKAGE)
+
+# The sysroot has only the static halves of most libraries, so this ttft is a portable one.
+# -fno-pie: through the GOT, clang and GNU ld give all of a file's .incbin labels one address.
+ARM64 := aarch64-linux-gnu
+arm64:
+	@scripts/setup.sh install arm64
+	@scripts/install-sysroot.sh
+	@$(MAKE) --no-print-directory -s -j$$(nproc) BUILD=$(BUILD)/arm64 MACHINE=$(ARM64) \
+		SYSROOT=.tools/arm64 CC="$(CLANG) --target=$(ARM64) --sysroot=.tools/arm64" \
+		OBJCOPY=$(ARM64)-objcopy CPPFLAGS=-fno-pie LDFLAGS=-no-pie \
+		$(addprefix $(BUILD)/arm64/,portable/ttft units)
 
 clean:
 	rm -rf build

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Finds, or installs, the Debian and Ubuntu packages that a make target needs.
 #   setup.sh check              says what a build lacks, and how to get it
-#   setup.sh install GROUP...   installs that, and what demo, test, full or lint need besides
+#   setup.sh install GROUP...   installs that, and what demo, test, lint and the other groups need besides
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -72,12 +72,26 @@ need_group() {
 		need g++ command -v g++
 		need curl command -v curl
 		need iproute2 test -x /bin/ip -o -x /sbin/ip
+		need groff-base command -v groff
 		need openssl command -v openssl
 		need vde2 command -v wirefilter
 		need_program nginx /usr/sbin/nginx
 		need_program prometheus /usr/bin/promtool
 		;;
+	package)
+		need dpkg-dev command -v dpkg-shlibdeps
+		;;
+	arm64)
+		need binutils-aarch64-linux-gnu command -v aarch64-linux-gnu-ld
+		need debian-archive-keyring test -e /usr/share/keyrings/debian-archive-keyring.gpg
+		;;
 	full)
+		need_group package
+		need_group arm64
+		need debootstrap test -x /usr/sbin/debootstrap
+		need git command -v git
+		need qemu-user command -v qemu-aarch64
+		need qemu-system-arm command -v qemu-system-aarch64
 		need qemu-system-x86 command -v qemu-system-x86_64
 		need busybox-static dpkg -s busybox-static
 		need cpio command -v cpio

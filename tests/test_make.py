@@ -6,12 +6,8 @@ import subprocess
 import pytest
 
 from support import ttft
+from support.make import make
 from support.server import ROOT
-
-
-def make(*arguments, prefix=()):
-    command = [*prefix, "make", "--no-print-directory", "-C", ROOT, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=900)
 
 
 def test_a_missing_package_is_named_with_its_cure():
@@ -20,9 +16,21 @@ def test_a_missing_package_is_named_with_its_cure():
     assert "sudo apt-get install clang" in result.stderr
 
 
-def test_install(tmp_path):
+def test_install_gives_ttft_and_a_man_page_with_all_of_its_help(tmp_path):
     assert make("install", f"DESTDIR={tmp_path}", "PREFIX=/opt").returncode == 0
-    assert ttft.run("--version", binary=tmp_path / "opt/bin/ttft").stdout.startswith("ttft ")
+    binary, source = tmp_path / "opt/bin/ttft", tmp_path / "opt/share/man/man1/ttft.1"
+    groff = ["groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=1000n", source]
+    page = subprocess.run(groff, capture_output=True, text=True)
+    assert (page.returncode, page.stderr) == (0, "")
+    assert ttft.run("--version", binary=binary).stdout.strip() in page.stdout
+    commands = re.findall(r"^  (\w+)", ttft.run("--help", binary=binary).stdout, re.M)
+    assert "attach" in commands
+    for command in commands:
+        text = ttft.run(command, "--help", binary=binary).stdout.removeprefix("Usage:")
+        text = text.split("Mandatory or optional")[0]
+        assert " ".join(text.split()) in " ".join(page.stdout.split())
+        for option in re.findall(r"^ {2,6}(?:-., )?--([\w-]+)", text, re.M):
+            assert re.search(rf"\.TP\n.*--{option}\b", source.read_text().replace("\\-", "-"))
 
 
 @pytest.mark.usefixtures("_bpf")
