@@ -1,87 +1,116 @@
-"""Debian's own kernel under QEMU. On Debian 12 that is 6.1, which needs the sys_exit probes."""
+"""Debian's kernels under QEMU. Delete .tools/kernels to get those that it offers now."""
 
-import json
 import re
 import shutil
 import subprocess
 
 import pytest
 
-from support import ttft
+from support import httpd, ttft
+from support.make import built
 from support.server import ROOT
 
 pytestmark = pytest.mark.full
 
 REAL_CUPTI = ROOT / ".tools/cupti/13.1/libcupti.so"
-INIT = """#!/bin/busybox sh
+QEMU = {
+    "amd64": "qemu-system-x86_64 -cpu max -append 'console=ttyS0 quiet panic=-1'",
+    "arm64": "qemu-system-aarch64 -M virt -cpu cortex-a72 -append 'console=ttyAMA0 quiet panic=-1'",
+}
+BOOT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev
 ip link set lo up
-ttft run --format json --verbose --count 1 --duration 20s -- timeout 8 httpd -f -p 127.0.0.1:80 \\
-    -h /www >/results &
-until wget -q -O /dev/null --post-data '{"stream":true}' http://127.0.0.1/cgi-bin/generate; do
-    sleep 1
-done
-wait; mkfifo /input; LD_LIBRARY_PATH=/standin STANDIN_REAL_CUPTI=/standin/real.so \\
+echo "KERNEL $(uname -r)"
+"""
+LOAD_THE_AGENT = """
+mkfifo /input; LD_LIBRARY_PATH=/standin STANDIN_REAL_CUPTI=/standin/real.so \\
     /standin/victim filtered </input >/ready & exec 3>/input
 until [ -s /ready ]; do sleep 1; done
 ttft attach $! --gpu --probes none --duration 1s 3>&-; exec 3>&-; wait $!; echo "VICTIM $?"
-echo "RESULTS $(tr -d '\\n' </results)"; poweroff -f
-"""
-GENERATE = """#!/bin/sh
-printf 'Content-Type: text/event-stream\\r\\n\\r\\ndata: {"text":""}\\n\\n'
-sleep 1
-printf 'data: {"text":"a"}\\n\\n'
 """
 
 
 def output(command, **options):
-    return subprocess.run(command, shell=True, check=True, capture_output=True, **options).stdout
+    result = subprocess.run(command, shell=True, capture_output=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
-def debians_kernel(folder):
-    depends = output("apt-cache depends linux-image-cloud-amd64", text=True)
-    if not (package := re.search(r"linux-image-\d\S+", depends)):
-        pytest.skip("this system's apt has no linux-image-cloud-amd64")
-    output(f"apt-get download {package[0]} && dpkg-deb -x *.deb kernel", cwd=folder)
-    return next(folder.glob("kernel/boot/vmlinuz-*"))
+def debians(suite, architecture, scratch):
+    """Gives a folder that holds that suite's vmlinuz and busybox."""
+    kept = ROOT / f".tools/kernels/{suite}-{architecture}"
+    if not (kept / "vmlinuz").exists():
+        # The name leads to the package with the image in one step, or in newer suites in two.
+        first = f"?reverse-depends(?exact-name(linux-image-cloud-{architecture}))"
+        image = f"?name(^linux-image-[0-9]){first}"
+        packages = f"'?or({image},?name(^linux-binary)?reverse-depends({image}))' busybox-static"
+        output(f"scripts/unpack-debian.sh {suite} {architecture} {scratch} {packages}", cwd=ROOT)
+        kept.mkdir(parents=True, exist_ok=True)
+        shutil.copy(next(scratch.rglob("bin/busybox")), kept)
+        shutil.copy(next(scratch.rglob("vmlinuz*")), kept / "vmlinuz")
+    return kept
 
 
-def initramfs(folder):
-    root = folder / "root"
+def add_amd64(root):
     libraries = re.findall(r"(/\S+) \(", output(f"ldd {ttft.BINARY} {REAL_CUPTI}", text=True))
-    for name in "proc", "sys", "dev", "bin", "www/cgi-bin", "standin":
-        (root / name).mkdir(parents=True)
     output(f"cp --parents -L {' '.join(libraries)} {root}")
     for name in "victim", "libcuda.so.1", "libcupti.so.13":
         shutil.copy(ROOT / "build/standin" / name, root / "standin")
     shutil.copy(REAL_CUPTI, root / "standin/real.so")
-    for program in ttft.BINARY, shutil.which("busybox"):
-        shutil.copy(program, root / "bin")
-    for name, text in ("init", INIT), ("www/cgi-bin/generate", GENERATE):
-        (root / name).write_text(text)
-        (root / name).chmod(0o755)
+    shutil.copy(ttft.BINARY, root / "bin")
+
+
+def add_arm64(root):
+    built("arm64")
+    for name in "ld-linux-aarch64.so.1", "libc.so.6", "libm.so.6":
+        shutil.copy(ROOT / ".tools/arm64/lib/aarch64-linux-gnu" / name, root / "lib")
+    shutil.copy(ROOT / "build/arm64/portable/ttft", root / "bin")
+
+
+def boot(folder, suite, architecture, script):
+    """Gives the kernel's version, and all that the script printed."""
+    system, root = debians(suite, architecture, folder / "packages"), folder / "root"
+    for name in "proc", "sys", "dev", "bin", "lib", "standin":
+        (root / name).mkdir(parents=True)
+    {"amd64": add_amd64, "arm64": add_arm64}[architecture](root)
+    shutil.copy(system / "busybox", root / "bin")
+    (root / "init").write_text(f"{BOOT}{script}poweroff -f\n")
+    (root / "init").chmod(0o755)
     output("find . | cpio -o -H newc > ../initramfs", cwd=root)
-    return folder / "initramfs"
-
-
-def test_a_request_is_traced_and_the_agent_is_loaded_on_debians_kernel(tmp_path):
     console = output(
-        "qemu-system-x86_64 -accel tcg -cpu max -m 512 -nic none -nographic -no-reboot"
-        f" -kernel {debians_kernel(tmp_path)} -initrd {initramfs(tmp_path)}"
-        " -append 'console=ttyS0 quiet panic=-1'",
+        f"exec {QEMU[architecture]} -accel tcg -m 512 -nic none -nographic -no-reboot"
+        f" -kernel {system / 'vmlinuz'} -initrd {folder / 'initramfs'}",
         text=True,
         errors="replace",
         stdin=subprocess.DEVNULL,
-        timeout=200,
+        timeout=400,
     )
-    assert "RESULTS {" in console, console[-5000:]
-    assert ("GPU kernels are on" in console, "VICTIM 0" in console) == (True, True), console[-5000:]
-    results = json.loads(re.search(r"RESULTS (.*)", console)[1])
-    (record,), (run,) = results["requests"], results["runs"]
-    print(f"\nkernel {run['kernel']}, with {run['probes']} probes")
-    release = tuple(map(int, re.findall(r"\d+", run["kernel"])[:2]))
-    assert run["probes"] == ("sys_exit" if release < (6, 3) else "tracepoint")
-    assert record["outcome"] == "ok"
-    assert record["ttft_ms"] - record["first_byte_ms"] > 500
-    assert None not in (record["socket_wait_ms"], record["rtt_ms"], record["transmit_ms"])
+    release = re.search(r"KERNEL ((\d+)\.(\d+).*)", console)
+    assert release, console[-5000:]
+    print(f"\nbooted {release[1]}")
+    return (int(release[2]), int(release[3])), console
+
+
+@pytest.mark.parametrize("architecture", QEMU)
+@pytest.mark.parametrize("suite", ["bookworm", "trixie", "sid"])
+def test_a_request_is_traced(tmp_path, suite, architecture):
+    """With --profile, so that every BPF program meets the verifier."""
+    script = f"OPTIONS='--verbose --profile'{httpd.TRACE_A_REQUEST}"
+    script += LOAD_THE_AGENT if architecture == "amd64" else ""
+    version, console = boot(tmp_path, suite, architecture, script)
+    results = httpd.check_the_request(console)
+    (run,) = results["runs"]
+    assert run["probes"] == ("sys_exit" if version < (6, 3) else "tracepoint")
+    assert results["profile"], re.findall(r"^ttft: .*", console, re.M)
+    if architecture == "amd64":
+        assert "GPU kernels are on" in console, console[-5000:]
+        assert "VICTIM 0" in console, console[-5000:]
+
+
+def test_a_kernel_that_is_too_old_is_refused_in_one_line(tmp_path):
+    version, console = boot(tmp_path, "bullseye", "amd64", httpd.TRACE_A_REQUEST)
+    assert version < (5, 15)
+    (line,) = re.findall(r"^ttft: .*", console, re.M)
+    print(line)
+    assert ("5.15 or later" in line, "EXIT 1" in console) == (True, True), console[-5000:]
