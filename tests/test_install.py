@@ -1,6 +1,7 @@
 """Each way to install ttft, on a system that has nothing of the checkout's."""
 
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from support import bare, client, httpd, server, ttft
-from support.make import built
+from support.make import built, make
 from support.server import ROOT
 
 pytestmark = pytest.mark.full
@@ -86,7 +87,11 @@ def test_the_source_archive_builds(tmp_path):
 @pytest.fixture(scope="module")
 def portable(tmp_path_factory):
     folder = tmp_path_factory.mktemp("portable")
-    subprocess.run(["tar", "-xf", ROOT / built("portable").split()[-1], "-C", folder], check=True)
+    result = make("portable")
+    if "build it on Debian 12" in result.stderr and platform.libc_ver()[1] != "2.36":
+        pytest.skip("the portable binary is built on Debian 12")
+    assert result.returncode == 0, result.stderr
+    subprocess.run(["tar", "-xf", ROOT / result.stdout.split()[-1], "-C", folder], check=True)
     return next(folder.glob("*/ttft"))
 
 
@@ -98,6 +103,15 @@ def test_the_portable_binary_needs_only_glibc_and_carries_its_licences(portable)
     licences = [path.name for path in (portable.parent / "licences").iterdir()]
     for library in re.findall(r"-l(\S+)", linked):
         assert ("zlib1g-dev" if library == "z" else f"lib{library}-dev") in licences
+
+
+def test_a_binary_that_needs_a_later_glibc_is_not_called_portable(tmp_path):
+    source = "#include <stdlib.h>\nint main(void) { return arc4random(); }"
+    subprocess.run(["cc", "-xc", "-o", tmp_path / "new", "-"], input=source, text=True, check=True)
+    archive = tmp_path / "new.tar.gz"
+    result = ttft.run("portable", tmp_path / "new", archive, binary=ROOT / "scripts/package.sh")
+    assert (result.returncode, archive.exists()) == (1, False)
+    assert "needs glibc 2.36" in result.stderr
 
 
 def test_the_portable_binary_traces_on_the_glibc_of_rhel_9(portable, simulator, tmp_path):

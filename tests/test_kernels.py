@@ -58,7 +58,7 @@ def add_amd64(root):
     for name in "victim", "libcuda.so.1", "libcupti.so.13":
         shutil.copy(ROOT / "build/standin" / name, root / "standin")
     shutil.copy(REAL_CUPTI, root / "standin/real.so")
-    shutil.copy(ttft.BINARY, root / "bin")
+    shutil.copy(ttft.BINARY, root / "bin/ttft")
 
 
 def add_arm64(root):
