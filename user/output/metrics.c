@@ -69,6 +69,8 @@ static struct series_labels labels_of(const struct record *record, const struct 
 	text_for_terminal(labels.provider, sizeof(labels.provider), record->text[F_ENGINE] ?: "");
 	text_for_terminal(labels.operation, sizeof(labels.operation), operation_of(record));
 	text_for_terminal(labels.model, sizeof(labels.model), model ?: "");
+	text_for_terminal(labels.container, sizeof(labels.container), run->container ?: "");
+	text_for_terminal(labels.pod, sizeof(labels.pod), run->pod ?: "");
 	if (known(run->port))
 		snprintf(labels.port, sizeof(labels.port), "%u", (uint16_t)run->port);
 	if (known(record->number[F_STREAM]))
@@ -82,7 +84,9 @@ static struct series_labels labels_of(const struct record *record, const struct 
 static struct series *series_of(struct metrics *metrics, const struct record *record,
 				const struct run *run)
 {
-	static const struct series_labels rest = { OTHER, OTHER, OTHER, OTHER, OTHER };
+	static const struct series_labels rest = {
+		OTHER, OTHER, OTHER, OTHER, OTHER, OTHER, OTHER
+	};
 	struct series_labels labels = labels_of(record, run, record->text[F_MODEL]);
 	struct series *series = find_series(metrics, &labels);
 

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "probe/container.h"
 #include "timeline/timeline.h"
 
 #define MAX_SERIES 128
@@ -28,6 +29,7 @@ struct series {
 	struct series_labels {
 		char provider[WORD_LABEL_BYTES], operation[WORD_LABEL_BYTES];
 		char model[MODEL_LABEL_BYTES], port[8], stream[8];
+		char container[CONTAINER_ID_DIGITS + 1], pod[POD_UID_CHARACTERS + 1];
 	} labels;
 	int64_t used_ns;
 	struct histogram ttft, tpot, waited, durations[OUTCOMES], components[SPLIT_ROWS];

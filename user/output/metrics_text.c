@@ -37,6 +37,9 @@ static void put_name(const struct line *line, const char *suffix, const char *bo
 	char before = '{';
 
 	fprintf(line->file, "%s%s", line->name, suffix);
+	/* Not "container" and "pod": a scrape in Kubernetes gives those ttft's own. */
+	put_label(line->file, &before, "container_id", labels->container);
+	put_label(line->file, &before, "k8s_pod_uid", labels->pod);
 	put_label(line->file, &before, "gen_ai_operation_name", labels->operation);
 	put_label(line->file, &before, "gen_ai_provider_name", labels->provider);
 	put_label(line->file, &before, "gen_ai_request_model", labels->model);

@@ -47,6 +47,8 @@ enum { STATUS_CODE_ERROR = 2 };
 /* The fields that the conventions have a name for. Each of the others is "ttft." and its own. */
 static const char *const conventional_names[FIELDS] = {
 	[F_RESPONSE_ID] = "gen_ai.response.id",
+	[F_POD] = "k8s.pod.uid",
+	[F_CONTAINER] = "container.id",
 	[F_ENGINE] = "gen_ai.provider.name",
 	[F_PATH] = "url.path",
 	[F_MODEL] = "gen_ai.request.model",
