@@ -1,15 +1,26 @@
 #include "probe/divert.h"
 
 #include <errno.h>
+#include <stdlib.h>
+
+#include "probe/procfs.h"
+
+/* The kernel asks the same of this file's reader as of ptrace. */
+bool divert_is_allowed(int pid)
+{
+	char *call = procfs_read(pid, "syscall");
+	bool is_allowed = call && *call;
+
+	free(call);
+	return is_allowed;
+}
 
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <dirent.h>
 #include <elf.h>
-#include <fcntl.h>
 #include <linux/audit.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -19,7 +30,6 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include "probe/procfs.h"
 #include "probe/seccomp.h"
 
 #define RED_ZONE_BYTES 128
@@ -138,30 +148,23 @@ static bool has_stack_room(int pid, const struct user_regs_struct *registers)
 	return top >= floor + LEAST_STACK_BYTES;
 }
 
-/* Unlike process_vm_writev(), this grows a stack. */
-static bool write_memory(int thread, uint64_t address, const void *data, size_t size)
+/* The poke grows a stack. /proc/PID/mem would too, but another user's takes CAP_DAC_OVERRIDE. */
+static bool write_memory(int thread, uint64_t address, void *data, size_t size)
 {
-	char path[64];
+	struct iovec ours = { data, size }, theirs = { (void *)address, size };
 
-	snprintf(path, sizeof(path), "/proc/%d/mem", thread);
-
-	int fd = open(path, O_WRONLY | O_CLOEXEC);
-	bool written = pwrite(fd, data, size, (off_t)address) == (ssize_t)size;
-
-	if (fd >= 0)
-		close(fd);
-	return written;
+	return !ptrace(PTRACE_POKEDATA, thread, address, 0L) &&
+	       process_vm_writev(thread, &ours, 1, &theirs, 1, 0) == (ssize_t)size;
 }
 
 static int check_guards(int pid, int thread)
 {
 	char *status = read_thread_file(pid, thread, "status");
-	const char *seccomp = status ? strstr(status, "\nSeccomp:\t") : NULL;
 	int error = status ? 0 : -EAGAIN;
 
-	if (status && strstr(status, "\nx86_Thread_features:\tshstk"))
+	if (status && strstr(status, DIVERT_SHADOW_STACK))
 		error = -ENOTSUP;
-	else if (seccomp && seccomp[strlen("\nSeccomp:\t")] != '0' &&
+	else if (seccomp_is_filtered(thread) &&
 		 !seccomp_tolerates(thread, AUDIT_ARCH_X86_64, needed_calls,
 				    ARRAY_SIZE(needed_calls)))
 		error = -EACCES;
@@ -283,6 +286,10 @@ static int try_thread(int pid, int thread, const struct call *call)
 {
 	int status, error = -EAGAIN;
 
+	/* Not stopped in vain: its wait would go on as restart_syscall, which cannot be diverted.
+	 */
+	if (seccomp_is_filtered(thread) && !seccomp_may_read_filters())
+		return -EACCES;
 	if (ptrace(PTRACE_SEIZE, thread, NULL, NULL))
 		return errno == ESRCH ? -EAGAIN : -EPERM;
 	if (ptrace(PTRACE_INTERRUPT, thread, NULL, NULL) || waitpid(thread, &status, __WALL) < 0 ||
@@ -298,6 +305,7 @@ static int try_thread(int pid, int thread, const struct call *call)
 	return error;
 }
 
+/* With no call, it only looks for a thread of that rating. */
 static int try_threads(int pid, int rating, const struct call *call)
 {
 	char path[64];
@@ -311,11 +319,17 @@ static int try_threads(int pid, int rating, const struct call *call)
 		int thread = (int)strtol(entry->d_name, NULL, 10);
 
 		if (thread && rate_thread(pid, thread) == rating)
-			error = try_thread(pid, thread, call);
+			error = call ? try_thread(pid, thread, call) : 0;
 	}
 	if (folder)
 		closedir(folder);
 	return error;
+}
+
+bool divert_has_waiting_thread(int pid)
+{
+	return !try_threads(pid, 3, NULL) || !try_threads(pid, 2, NULL) ||
+	       !try_threads(pid, 1, NULL);
 }
 
 int divert(int pid, const struct library *libc, uint64_t function, const char *text,
@@ -326,10 +340,8 @@ int divert(int pid, const struct library *libc, uint64_t function, const char *t
 	const struct call call = { libc, function,
 				   library_find_code(libc, way_back, sizeof(way_back)), number,
 				   text };
-	char *allowed = procfs_read(pid, "syscall");
-	int error = allowed && *allowed ? -EAGAIN : -EPERM;
+	int error = divert_is_allowed(pid) ? -EAGAIN : -EPERM;
 
-	free(allowed);
 	if (!call.function || !call.way_back)
 		return -ENOTSUP;
 	for (int rating = 3; rating && error == -EAGAIN; rating--)
@@ -337,6 +349,12 @@ int divert(int pid, const struct library *libc, uint64_t function, const char *t
 	return error;
 }
 #else
+bool divert_has_waiting_thread(int pid)
+{
+	(void)pid;
+	return false;
+}
+
 int divert(int pid, const struct library *libc, uint64_t function, const char *text,
 	   uint64_t number)
 {

@@ -7,6 +7,9 @@
 
 #include "probe/libraries.h"
 
+/* In the status of a thread that has one. */
+#define DIVERT_SHADOW_STACK "\nx86_Thread_features:\tshstk"
+
 /*
  * Starts function(text, number) on a thread that is waiting in poll, epoll, select or a sleep, and
  * so holds none of glibc's locks. It does not wait for the call. Returns 0, or:
@@ -17,3 +20,7 @@
  */
 int divert(int pid, const struct library *libc, uint64_t function, const char *text,
 	   uint64_t number);
+
+/* These only read /proc. */
+bool divert_is_allowed(int pid);
+bool divert_has_waiting_thread(int pid);

@@ -3,8 +3,30 @@
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ptrace.h>
+#include <unistd.h>
+
+#include "probe/capability.h"
+#include "probe/procfs.h"
+
+#define MODE_LINE "\nSeccomp:\t"
+
+bool seccomp_is_filtered(int thread)
+{
+	char *status = procfs_read(thread, "status");
+	const char *line = status ? strstr(status, MODE_LINE) : NULL;
+	bool is_filtered = line && line[strlen(MODE_LINE)] != '0';
+
+	free(status);
+	return is_filtered;
+}
+
+bool seccomp_may_read_filters(void)
+{
+	return capability_is_held(CAP_SYS_ADMIN) && !seccomp_is_filtered(getpid());
+}
 
 static bool jumps(uint16_t code, uint32_t value, uint32_t operand)
 {
