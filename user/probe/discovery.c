@@ -1,7 +1,9 @@
 #include "probe/discovery.h"
 
 #include <errno.h>
+#include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -35,15 +37,38 @@ static int root_of(const struct buffer *list, int pid)
 	return root;
 }
 
-/* A pre-forking server's workers share its listening socket. */
+static bool is_same_program(int pid, int other)
+{
+	char program[PATH_MAX], others[PATH_MAX];
+
+	return !strcmp(procfs_program(pid, program), procfs_program(other, others));
+}
+
+/*
+ * A pre-forking server's workers share its listening socket. So does systemd, but in a container
+ * pid 1 can be the server.
+ */
 static int listener_root(const struct buffer *list, int pid, int port)
 {
-	for (int parent; (parent = parent_of(list, pid)) > 1 && procfs_listens_on(parent, port);)
+	for (int parent; (parent = parent_of(list, pid)) && procfs_listens_on(parent, port) &&
+			 (parent > 1 || is_same_program(pid, parent));)
 		pid = parent;
 	return root_of(list, pid);
 }
 
-static int several_found(const int *roots, size_t count)
+static PRINTF_LIKE(3) int fail(struct discovery_failure *failure, const char *cure,
+			       const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(failure->cause, sizeof(failure->cause), format, arguments);
+	va_end(arguments);
+	failure->cure = cure;
+	return -ESRCH;
+}
+
+static int several_found(const int *roots, size_t count, struct discovery_failure *failure)
 {
 	char text[MAX_LISTED * 64] = "";
 
@@ -58,10 +83,8 @@ static int several_found(const int *roots, size_t count)
 					 (int)target.port);
 		target_free(&target);
 	}
-	return log_error(
-		-EINVAL,
-		"found several servers (%s); choose one with 'ttft attach PID', or add --all",
-		text);
+	return fail(failure, "choose one with 'ttft attach PID', or add --all",
+		    "found several servers (%s)", text);
 }
 
 /* A worker that mpirun started is no child of its server. */
@@ -90,7 +113,7 @@ static void find_roots(const struct buffer *list, int port, struct buffer *roots
 	}
 }
 
-static int search(const struct buffer *list, int port)
+static int search(const struct buffer *list, int port, struct discovery_failure *failure)
 {
 	struct buffer found = {};
 
@@ -98,34 +121,43 @@ static int search(const struct buffer *list, int port)
 
 	const int *roots = (const int *)found.data;
 	size_t count = MIN(ITEM_COUNT(int, &found), MAX_LISTED);
-	int root = count > 1 ? several_found(roots, count) : count ? roots[0] : 0;
+	int root = count > 1 ? several_found(roots, count, failure) : count ? roots[0] : 0;
 
 	buffer_free(&found);
 	if (root)
 		return root;
 	if (port)
-		return log_error(-ESRCH, "no process listens on port %d; check with 'ss -ltnp'",
-				 port);
-	return log_error(
-		-ESRCH,
-		"found no vLLM, TensorRT-LLM, SGLang or llama.cpp; start one, or name a server with PID or --port");
+		return fail(failure,
+			    "check with 'ss -ltnp', and run ttft as root if it is another user's",
+			    "no process listens on port %d", port);
+	return fail(
+		failure,
+		"start one, name a server with PID or --port, or in a container share the server's pid namespace",
+		"found no vLLM, TensorRT-LLM, SGLang or llama.cpp");
 }
 
-int discover_server(int pid, int port)
+int discover_quietly(int pid, int port, struct discovery_failure *failure)
 {
 	struct buffer list = {};
 	int process = pid ? procfs_process_of(pid) : 0;
 
 	if (process < 0 || process == getpid())
-		return log_error(-ESRCH,
-				 "there is no process %d; check the pid, or leave it out to search",
-				 pid);
+		return fail(failure, "check the pid, or leave it out to search",
+			    "there is no process %d", pid);
 	procfs_list(&list);
 
-	int root = process ? root_of(&list, process) : search(&list, port);
+	int root = process ? root_of(&list, process) : search(&list, port, failure);
 
 	buffer_free(&list);
 	return root;
+}
+
+int discover_server(int pid, int port)
+{
+	struct discovery_failure failure = {};
+	int root = discover_quietly(pid, port, &failure);
+
+	return root < 0 ? log_error(root, "%s; %s", failure.cause, failure.cure) : root;
 }
 
 static bool is_above_any(const struct buffer *list, int pid, const struct buffer *roots)
