@@ -16,6 +16,7 @@ static const struct command {
 	{ "bench", command_bench, "send load to a server, and time it as a client" },
 	{ "compare", command_compare, "explain the gap between a client's TTFT and its servers'" },
 	{ "diff", command_diff, "say what changed between two captures" },
+	{ "doctor", command_doctor, "say whether attach would work here, and how to mend it" },
 };
 
 static int print_help(void)

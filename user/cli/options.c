@@ -39,6 +39,7 @@ enum {
 	KEY_VERBOSE,
 };
 
+#define FINDS_SERVER (OPTIONS_TARGET | OPTIONS_CHECKUP)
 #define SUMMARISES (OPTIONS_SUMMARY | OPTIONS_TRACING | OPTIONS_CAPTURE)
 
 /* clang-format off */
@@ -46,9 +47,9 @@ static const struct {
 	unsigned int group; /* 0 for every command */
 	struct argp_option option;
 } all_options[] = {
-	{ OPTIONS_TARGET, { NULL, 0, NULL, 0, "Target (with none, ttft finds the LLM server):" } },
-	{ OPTIONS_TARGET, { "pid", 'p', "PID", 0, "the server that has this process" } },
-	{ OPTIONS_TARGET, { "port", KEY_PORT, "N", 0, "the server that listens on this port" } },
+	{ FINDS_SERVER, { NULL, 0, NULL, 0, "Target (with none, ttft finds the LLM server):" } },
+	{ FINDS_SERVER, { "pid", 'p', "PID", 0, "the server that has this process" } },
+	{ FINDS_SERVER, { "port", KEY_PORT, "N", 0, "the server that listens on this port" } },
 	{ OPTIONS_TARGET, { "all", KEY_ALL, NULL, 0, "every LLM server, as they start and stop" } },
 	{ OPTIONS_TRACING, { NULL, 0, NULL, 0, "Tracing:" } },
 	{ OPTIONS_CAPTURE, { NULL, 0, NULL, 0, "Recording:" } },
@@ -73,15 +74,16 @@ static const struct {
 		"spare TensorRT-LLM and llama.cpp their cost, and leave the engine's time unsplit" } },
 	{ OPTIONS_TRACING, { "verbose", KEY_VERBOSE, NULL, 0, "show libbpf's messages" } },
 	{ 0, { NULL, 0, NULL, 0, "Results:" } },
-	{ 0, { "format", 'f', "FORMAT", 0, FORMAT_NAMES } },
+	{ OPTIONS_RECORDS, { "format", 'f', "FORMAT", 0, FORMAT_NAMES } },
+	{ OPTIONS_CHECKUP, { "format", 'f', "FORMAT", 0, "table or json" } },
 	{ 0, { "output", 'o', "FILE", 0, "write the results there" } },
-	{ 0, { "quiet", 'q', NULL, 0, "give the summary, and no requests" } },
+	{ OPTIONS_RECORDS, { "quiet", 'q', NULL, 0, "give the summary, and no requests" } },
 	{ OPTIONS_LIST, { "list", KEY_LIST, NULL, 0, "put every request in the table" } },
-	{ 0, { "where", KEY_WHERE, "CONDITION", 0,
+	{ OPTIONS_RECORDS, { "where", KEY_WHERE, "CONDITION", 0,
 		"keep requests like 'ttft_ms>500' or 'outcome!=ok'; repeat it to add more" } },
-	{ 0, { "since", KEY_SINCE, "TIME", 0,
+	{ OPTIONS_RECORDS, { "since", KEY_SINCE, "TIME", 0,
 		"keep requests from this UTC time, or this far into the run" } },
-	{ 0, { "until", KEY_UNTIL, "TIME", 0, "keep requests before it" } },
+	{ OPTIONS_RECORDS, { "until", KEY_UNTIL, "TIME", 0, "keep requests before it" } },
 	{ SUMMARISES, { "by", KEY_BY, "FIELD,...", 0,
 		"sum up by those fields too; sizes and times go into buckets" } },
 	{ SUMMARISES, { "interval", KEY_INTERVAL, "TIME", 0, "and by periods of this length: 1m" } },
@@ -310,12 +312,14 @@ void options_parse(const struct usage *usage, int argc, char **argv, struct opti
 {
 	struct argp_option chosen[MAX_OWN_OPTIONS + ARRAY_SIZE(all_options) + 1] = {};
 	struct argp argp = { chosen, take_option, usage->arguments, usage->purpose };
+	unsigned int groups =
+		usage->groups | (usage->groups & OPTIONS_CHECKUP ? 0 : OPTIONS_RECORDS);
 	size_t count = 0;
 
 	for (; usage->own.options && usage->own.options[count].doc; count++)
 		chosen[count] = usage->own.options[count];
 	for (size_t i = 0; i < ARRAY_SIZE(all_options); i++)
-		if (!all_options[i].group || all_options[i].group & usage->groups)
+		if (!all_options[i].group || all_options[i].group & groups)
 			chosen[count++] = all_options[i].option;
 	*options = (struct options){
 		.format = &table_format,

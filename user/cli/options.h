@@ -12,6 +12,8 @@ enum option_group {
 	OPTIONS_CAPTURE = 1 << 2,
 	OPTIONS_LIST = 1 << 3,
 	OPTIONS_SUMMARY = 1 << 4, /* OPTIONS_TRACING and OPTIONS_CAPTURE have these too */
+	OPTIONS_CHECKUP = 1 << 5,
+	OPTIONS_RECORDS = 1 << 6, /* a command has these unless it has OPTIONS_CHECKUP */
 };
 
 #define FIRST_OWN_KEY 512

@@ -94,7 +94,7 @@ static void add(struct agents *agents, const struct member *member)
 }
 
 /* A known server's model runs in its last back ends. Of a stranger's processes, any may run it. */
-static bool may_run_model(const struct target *target, const struct member *member)
+bool agents_may_serve(const struct target *target, const struct member *member)
 {
 	if (engine_has_probed_peer(target->engine))
 		return member->role == ROLE_BACK_END;
@@ -119,7 +119,7 @@ void agents_follow(struct agents *agents, const struct target *target)
 	for (size_t i = 0; i < target_size(target) && !agents->stopping; i++) {
 		const struct member *member = target_member(target, i);
 
-		if (agents->count == MAX_AGENTS || !may_run_model(target, member) ||
+		if (agents->count == MAX_AGENTS || !agents_may_serve(target, member) ||
 		    has_entry(agents, member->pid))
 			continue;
 		if (procfs_has_mapped(member->pid, sign)) {

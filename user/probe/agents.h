@@ -29,3 +29,5 @@ struct agents_census {
 };
 
 struct agents_census agents_count(const struct agents *agents);
+/* Whether it would get an agent, once it had loaded CUDA. */
+bool agents_may_serve(const struct target *target, const struct member *member);

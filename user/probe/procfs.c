@@ -187,6 +187,16 @@ static DIR *open_descriptors(int pid)
 	return opendir(path);
 }
 
+bool procfs_hides_descriptors(int pid)
+{
+	DIR *folder = open_descriptors(pid);
+
+	if (!folder)
+		return errno == EACCES;
+	closedir(folder);
+	return false;
+}
+
 /* Gives the next descriptor and what it names, or closes the folder and gives -1. */
 static int next_descriptor(DIR *folder, char target[TARGET_BYTES])
 {

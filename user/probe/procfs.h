@@ -24,6 +24,8 @@ char *procfs_program(int pid, char to[PATH_MAX]);
 bool procfs_is_python(int pid);
 /* Whether we lack the right to look inside it. */
 bool procfs_is_hidden(int pid);
+/* Whether we may not list them, which for another user's takes a right of its own. */
+bool procfs_hides_descriptors(int pid);
 /* Its descriptor for the memfd of that name, or -1. */
 int procfs_find_memfd(int pid, const char *name);
 /* Opens that memfd to read and write, or gives -1. */

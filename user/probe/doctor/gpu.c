@@ -1,0 +1,190 @@
+/* What --gpu needs. All of it is read from /proc, so no thread of the server is stopped. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "cupti/records.h"
+#include "probe/agent_image.h"
+#include "probe/agents.h"
+#include "probe/divert.h"
+#include "probe/doctor/checks.h"
+#include "probe/procfs.h"
+#include "probe/seccomp.h"
+
+#define USE_RUN "start the server with 'ttft run --gpu'"
+#define CUPTI_FILE "/libcupti.so."
+#define OLDEST_CUPTI 12
+#define NEWEST_CUPTI 13
+#define YAMA_SCOPE "/proc/sys/kernel/yama/ptrace_scope"
+#define YAMA_FORBIDS_ALL '3'
+#define SAFE_POINT_LOOKS 50
+#define LOOK_PAUSE_US 10000
+
+/* The first process that would get an agent, or that is hidden and so might; or 0. */
+static int find_worker(const struct target *target)
+{
+	FOR_EACH_ITEM (const struct member, member, &target->members)
+		if (agents_may_serve(target, member) &&
+		    (procfs_has_mapped(member->pid, "/libcuda.so") ||
+		     procfs_is_hidden(member->pid)))
+			return member->pid;
+	return 0;
+}
+
+/* The major version in the name of the one that it has loaded, or 0. */
+static long cupti_major(int pid)
+{
+	char *maps = procfs_read(pid, "maps");
+	const char *name = maps ? strstr(maps, CUPTI_FILE) : NULL;
+	long major = name ? strtol(name + strlen(CUPTI_FILE), NULL, 10) : 0;
+
+	free(maps);
+	return major;
+}
+
+static enum verdict check_cupti(struct check *check, const struct target *target, int worker)
+{
+	if (!agent_is_built())
+		return conclude(check, VERDICT_WARN,
+				"run scripts/install-cupti.sh, and build it again",
+				"this ttft was built without CUPTI's headers, so it has no --gpu");
+	if (!target->root)
+		return conclude(check, VERDICT_UNKNOWN, "name a server", "there is no server");
+	if (!worker)
+		return conclude(check, VERDICT_WARN,
+				"leave out --gpu, or trace the host that has the GPUs",
+				"no process of the server has loaded CUDA");
+	if (procfs_is_hidden(worker))
+		return conclude(check, VERDICT_UNKNOWN, "run ttft as root",
+				"the server's libraries cannot be seen");
+
+	long major = cupti_major(worker);
+
+	if (!major)
+		return conclude(
+			check, VERDICT_UNKNOWN,
+			"if --gpu finds none, install NVIDIA's nvidia-cuda-cupti beside the server's CUDA runtime",
+			"pid %d has loaded CUDA but no libcupti, so the agent would look for one",
+			worker);
+	if (major < OLDEST_CUPTI)
+		return conclude(check, VERDICT_WARN, "run the server on CUDA 12.1 or later",
+				"pid %d has loaded libcupti.so.%ld, which is too old", worker,
+				major);
+	/* The toolkit names the file by its year, so a larger number need not be too new. */
+	if (major > NEWEST_CUPTI)
+		return conclude(check, VERDICT_UNKNOWN, "try --gpu, which serves CUDA 12.1 to 13",
+				"pid %d has loaded libcupti.so.%ld", worker, major);
+	return conclude(check, VERDICT_OK, NULL, "pid %d has loaded CUDA and libcupti.so.%ld",
+			worker, major);
+}
+
+static bool yama_forbids_all(void)
+{
+	FILE *file = fopen(YAMA_SCOPE, "re");
+	bool forbids = file && fgetc(file) == YAMA_FORBIDS_ALL;
+
+	if (file)
+		fclose(file);
+	return forbids;
+}
+
+static bool status_has(int pid, const char *text)
+{
+	char *status = procfs_read(pid, "status");
+	bool found = status && strstr(status, text);
+
+	free(status);
+	return found;
+}
+
+static bool has_own_proc(int pid)
+{
+	char *version = procfs_read_as(pid, "/proc/version");
+	bool found = version;
+
+	free(version);
+	return found;
+}
+
+static bool comes_to_safe_point(int pid)
+{
+	for (int i = 0; i < SAFE_POINT_LOOKS; i++, usleep(LOOK_PAUSE_US))
+		if (divert_has_waiting_thread(pid))
+			return true;
+	return false;
+}
+
+/* Why the agent could not be loaded into it even with ptrace, or NULL. */
+static const char *obstacle_in(int pid)
+{
+	if (!procfs_has_mapped(pid, "/libc.so.6") && !procfs_has_mapped(pid, "/libc-2."))
+		return "does not use glibc";
+	if (status_has(pid, DIVERT_SHADOW_STACK))
+		return "has a shadow stack";
+	if (!has_own_proc(pid))
+		return "has no /proc to load the agent from";
+	if (!comes_to_safe_point(pid))
+		return "has no thread that waits where the agent can safely be loaded";
+	return NULL;
+}
+
+static enum verdict check_filter(struct check *check, int pid)
+{
+	if (seccomp_may_read_filters())
+		return conclude(
+			check, VERDICT_UNKNOWN,
+			"try --gpu, which reads the filter first and keeps out if it would kill",
+			"pid %d has a seccomp filter, and reading it would stop a thread", pid);
+	return conclude(check, VERDICT_WARN,
+			"give ttft CAP_SYS_ADMIN and no seccomp filter of its own, or " USE_RUN,
+			"pid %d has a seccomp filter that ttft may not read", pid);
+}
+
+static enum verdict check_ptrace(struct check *check, int pid)
+{
+	struct utsname system;
+
+	uname(&system);
+	if (pid && procfs_find_memfd(pid, AGENT_MEMORY_NAME) >= 0)
+		return conclude(check, VERDICT_OK, NULL, "not needed, as pid %d has the agent",
+				pid);
+	if (strcmp(system.machine, "x86_64") != 0)
+		return conclude(
+			check, VERDICT_WARN, USE_RUN,
+			"loading the agent into a running server is x86-64 only, and this is %s",
+			system.machine);
+	if (yama_forbids_all())
+		return conclude(check, VERDICT_WARN, USE_RUN,
+				"kernel.yama.ptrace_scope is 3, which forbids it to everyone");
+	if (!pid)
+		return conclude(
+			check, VERDICT_UNKNOWN, "name a server that uses CUDA",
+			"only --gpu needs it, and there is no process to load the agent into");
+	if (!divert_is_allowed(pid) || procfs_hides_descriptors(pid))
+		return conclude(
+			check, VERDICT_WARN,
+			"run ttft as root, or give it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
+			"it is refused for pid %d", pid);
+	if (!status_has(pid, "\nTracerPid:\t0\n"))
+		return conclude(check, VERDICT_WARN, "detach it, or " USE_RUN,
+				"a debugger has pid %d", pid);
+
+	const char *obstacle = obstacle_in(pid);
+
+	if (obstacle)
+		return conclude(check, VERDICT_WARN, USE_RUN, "pid %d %s", pid, obstacle);
+	if (seccomp_is_filtered(pid))
+		return check_filter(check, pid);
+	return conclude(check, VERDICT_OK, NULL,
+			"it is allowed, and a thread of pid %d is at a safe wait", pid);
+}
+
+void check_gpu(struct checkup *checkup, const struct target *target)
+{
+	int worker = find_worker(target);
+
+	check_cupti(check_begin(checkup, "cupti"), target, worker);
+	check_ptrace(check_begin(checkup, "ptrace"), worker);
+}

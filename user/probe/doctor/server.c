@@ -1,0 +1,205 @@
+/* The server that attach would find, and the parts of TTFT that it would give. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/options.h"
+#include "probe/discovery.h"
+#include "probe/doctor/checks.h"
+#include "probe/libraries.h"
+#include "probe/procfs.h"
+
+#define SHORT_ID_DIGITS 12
+#define SEE_INSIDE "run ttft as root, or give it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+
+/* The options on which an engine's word of when it schedules depends. */
+static const struct {
+	const char *engine, *flag;
+	bool is_needed;
+} switches[] = {
+	{ "vllm", "--disable-log-stats", false },
+	{ "sglang", "--enable-metrics", true },
+};
+
+static bool is_any_hidden(const struct target *target)
+{
+	FOR_EACH_ITEM (const struct member, member, &target->members)
+		if (procfs_is_hidden(member->pid) || procfs_hides_descriptors(member->pid))
+			return true;
+	return false;
+}
+
+static void describe(struct check *check, const struct target *target)
+{
+	const struct engine *engine = target->engine;
+	bool may_listen = known(target->port) || is_any_hidden(target);
+	char port[32] = "", container[32] = "";
+
+	if (known(target->port))
+		snprintf(port, sizeof(port), ", port %d", (int)target->port);
+	if (*target->container.id)
+		snprintf(container, sizeof(container), ", container %.*s", SHORT_ID_DIGITS,
+			 target->container.id);
+	conclude(check, may_listen ? VERDICT_OK : VERDICT_WARN,
+		 may_listen ? NULL :
+			      "wait for it to start, unless it is a client or has a unix socket",
+		 "%s%s%.40s (pid %d%s, %zu process%s%s%s)%s", engine ? engine->title : "a program",
+		 target->version ? " " : "", target->version ?: "", target->root, port,
+		 target_size(target), target_size(target) == 1 ? "" : "es", container,
+		 *target->container.pod ? " of a pod" : "",
+		 may_listen ? "" : " listens on no TCP port");
+}
+
+static enum verdict check_access(struct check *check, const struct target *target)
+{
+	if (!is_any_hidden(target))
+		return conclude(check, VERDICT_OK, NULL, "its sockets and libraries can be seen");
+	return conclude(
+		check, VERDICT_WARN, SEE_INSIDE,
+		"its sockets cannot be listed, so waits would count from the read, with no socket wait");
+}
+
+/* Whether the flag is given, or UNKNOWN if the options cannot be seen. */
+static int64_t has_option(const struct target *target, const char *flag)
+{
+	FOR_EACH_ITEM (const struct member, member, &target->members) {
+		if (member->role != ROLE_LAUNCHER)
+			continue;
+
+		char **argv = procfs_argv(member->pid);
+		const char *path = target->engine->config_path(argv);
+		char *config = path ? procfs_read_as(member->pid, path) : NULL;
+		bool is_given = flag_value(argv, flag) ||
+				yaml_is_true(config_value(config, flag + strlen("--")));
+		int64_t answer = is_given || config || !path ? is_given : UNKNOWN;
+
+		free(config);
+		free(argv);
+		return answer;
+	}
+	return UNKNOWN;
+}
+
+/* The title of a function that the process lacks, or NULL. */
+static const char *missing_function(int pid, const struct call_reader *reader)
+{
+	struct buffer libraries = {};
+	const char *missing = NULL;
+
+	libraries_open_all(pid, reader->library, &libraries);
+	for (size_t i = 0; i < reader->probe_count && !missing; i++) {
+		bool is_found = reader->probes[i].is_optional;
+
+		FOR_EACH_ITEM (struct library *, library, &libraries)
+			is_found = is_found || library_function(*library, reader->probes[i].symbol);
+		missing = is_found ? NULL : reader->probes[i].title;
+	}
+	FOR_EACH_ITEM (struct library *, library, &libraries)
+		library_close(*library);
+	buffer_free(&libraries);
+	return missing;
+}
+
+/* The engine's own time is in doubt. The rest needs only the sockets. */
+static enum verdict only_outside(struct check *check, const struct engine *engine,
+				 enum verdict verdict, const char *cure, const char *why,
+				 const char *subject)
+{
+	return conclude(check, verdict, cure, "%s, %s the engine's queue and prefill: %s%s",
+			engine && engine->decode ? "network, socket wait and frontend" :
+						   "network and socket wait",
+			verdict == VERDICT_UNKNOWN ? "and perhaps" : "but not", why, subject ?: "");
+}
+
+static enum verdict check_calls(struct check *check, const struct host *host,
+				const struct target *target)
+{
+	const struct engine *engine = target->engine;
+	const char *missing = NULL;
+	bool has_probed = false;
+
+	if (host->uprobes == VERDICT_WARN)
+		return only_outside(check, engine, VERDICT_WARN, "mend the uprobes, as above",
+				    "they need uprobes", NULL);
+	if (is_any_hidden(target))
+		return only_outside(check, engine, VERDICT_UNKNOWN, SEE_INSIDE,
+				    "its symbols cannot be read", NULL);
+	FOR_EACH_ITEM (const struct member, member, &target->members) {
+		has_probed |= member->front_end;
+		if (member->front_end && !missing)
+			missing = missing_function(member->pid, engine->calls);
+	}
+	if (missing)
+		return only_outside(check, engine, VERDICT_WARN,
+				    "use a build that is not stripped, or report its version",
+				    "it has no symbol for ", missing);
+	if (!has_probed)
+		return only_outside(
+			check, engine, VERDICT_WARN,
+			"wait for it to start, run ttft beside the workers, and use the default orchestrator",
+			"no worker in sight has a TCP link to it", NULL);
+	return VERDICT_OK;
+}
+
+static enum verdict check_switches(struct check *check, const struct target *target)
+{
+	const struct engine *engine = target->engine;
+
+	for (size_t i = 0; i < ARRAY_SIZE(switches); i++) {
+		if (strcmp(switches[i].engine, engine->name) != 0)
+			continue;
+
+		int64_t is_given = has_option(target, switches[i].flag);
+
+		if (!known(is_given))
+			return only_outside(check, engine, VERDICT_UNKNOWN,
+					    "attach, which says if they are missing",
+					    "its options cannot be seen", NULL);
+		if (is_given != switches[i].is_needed)
+			return only_outside(check, engine, VERDICT_WARN, engine->marks_cure,
+					    "it does not say when it schedules", NULL);
+	}
+	return VERDICT_OK;
+}
+
+static void check_parts(struct check *check, const struct host *host, const struct target *target)
+{
+	const struct engine *engine = target->engine;
+
+	if (!engine)
+		only_outside(check, NULL, VERDICT_WARN,
+			     "if this is a proxy, name the server behind it",
+			     "its engine is unknown", NULL);
+	else if (!check_switches(check, target) &&
+		 !(engine->calls && check_calls(check, host, target)))
+		conclude(check, VERDICT_OK, NULL, "network, queue, frontend%s",
+			 engine_has_calls_only(engine) ?
+				 ", prefill and first sample" :
+				 " and prefill, which holds the first sample without --gpu");
+}
+
+void check_server(struct checkup *checkup, const struct host *host, int pid, int port,
+		  struct target *target)
+{
+	struct check *check = check_begin(checkup, "server");
+	struct discovery_failure failure;
+
+	if (!host->has_own_proc) {
+		conclude(check, VERDICT_UNKNOWN, "mend /proc, as above", "not looked for");
+		return;
+	}
+
+	int root = discover_quietly(pid, port, &failure);
+
+	if (root < 0) {
+		conclude(check, VERDICT_FAIL, failure.cure, "%s", failure.cause);
+		return;
+	}
+	target->root = root;
+	target_scan(target);
+	if (port)
+		target->port = port;
+	describe(check, target);
+	check_access(check_begin(checkup, "access"), target);
+	check_parts(check_begin(checkup, "parts"), host, target);
+}
