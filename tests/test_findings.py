@@ -1,6 +1,5 @@
 """Each finding, in a scene that real vLLM plays with the worker of tests/standin."""
 
-import json
 import os
 import re
 import signal
@@ -16,13 +15,8 @@ from support.causes import blockers, explain, named, top, traced
 from support.server import ROOT, TESTS, Setup
 
 FULL = pytest.mark.full
-CONNECTOR = {
-    "kv_connector": "TimedConnector",
-    "kv_connector_module_path": "ttft_standin.connector",
-    "kv_role": "kv_consumer",
-}
 COMMON = "--max-num-seqs 4 --middleware ttft_standin.middleware.Faults"
-REMOTE = "--kv-transfer-config " + json.dumps(CONNECTOR, separators=",:")
+REMOTE = real.WITH_CONNECTOR
 TIGHT = "--max-model-len 2048 --num-gpu-blocks-override 140 --no-enable-prefix-caching"
 GPU = (("STANDIN_GPU", "1"),)
 
@@ -143,7 +137,7 @@ def test_a_remote_kv_cache_defers_while_later_requests_run(tmp_path, vllm):
         assert (
             top(trace, "deferred")["evidence"]["name"] == record["deferred_reason"] == "remote_kv"
         )
-        assert truth.about(record["deferred_ms"], 260)
+        assert truth.about(record["deferred_ms"], 250)
         assert "deferred_ms" in record["estimated"]
         assert {role for _, role in blockers(explain(trace, "remote"))} <= {"shared_prefill"}
         remote = named("remote", 400, kv_transfer_params={"do_remote_prefill": True})

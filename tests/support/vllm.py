@@ -5,6 +5,12 @@ import json
 from support.server import ROOT, TESTS, Server, free_port
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CONNECTOR = {
+    "kv_connector": "TimedConnector",
+    "kv_connector_module_path": "ttft_standin.connector",
+    "kv_role": "kv_both",
+}
+WITH_CONNECTOR = "--kv-transfer-config " + json.dumps(CONNECTOR, separators=",:")
 ENVIRONMENT = {
     "PYTHONPATH": str(TESTS / "standin"),
     "VLLM_NO_USAGE_STATS": "1",

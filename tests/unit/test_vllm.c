@@ -171,6 +171,8 @@ TEST(engine_ids_lead_back_to_their_replies)
 
 TEST(processes_are_known_by_their_command_lines)
 {
+	assert_int_equal(vllm_role((char *[]){ "python3", "-m", "dynamo.vllm", NULL }),
+			 ROLE_LAUNCHER);
 	assert_int_equal(vllm_role(SERVE("m")), ROLE_LAUNCHER);
 	assert_int_equal(
 		vllm_role(ARGV("python", "-u", "-m", "vllm.entrypoints.openai.api_server")),

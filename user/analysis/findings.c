@@ -45,7 +45,7 @@ void findings_weigh(struct findings *findings, int slowest_percent, const double
 	for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES && ttft_us > 0; cause++) {
 		struct finding *finding = &findings->by_cause[cause];
 
-		if (cost_us[cause] / ttft_us <= finding->share)
+		if (cost_us[cause] / ttft_us < finding->share)
 			continue;
 		finding->share = cost_us[cause] / ttft_us;
 		finding->slowest_percent = slowest_percent;

@@ -50,6 +50,10 @@ void summary_add(struct summary *summary, const struct record *record)
 
 	summary->requests++;
 	summary->outcomes[record->outcome]++;
+	summary->served += record->side == SIDE_SERVER;
+	summary->from_loopback += record->side == SIDE_SERVER && record->is_from_loopback;
+	summary->without_http += record->has_no_http;
+	handovers_add(&summary->handovers, record);
 	findings_add(&summary->findings, record);
 	workload_add(&summary->workloads[record->side], record);
 	if (known(number[F_TTFT]) && record->side == SIDE_CLIENT) {
@@ -98,22 +102,36 @@ void distribution_rank(struct distribution *distribution, const struct buffer *s
 		distribution->max_us = UNKNOWN;
 }
 
-/* A cause may be behind one spike, the whole tail, or every request. */
-static void weigh_causes(struct findings *findings, const struct sample *slowest, size_t count)
+/* Each population has its slowest first. A cause may be behind one spike, the whole tail, or every
+ * request. */
+static void weigh_causes(struct summary *summary)
 {
-	static const int percents[] = { 100, SLOW_PERCENT, 1 };
+	static const int percents[] = { 1, SLOW_PERCENT, 100 };
+	const struct buffer *lists[] = { &summary->streamed.samples,
+					 &summary->not_streamed.samples };
+	size_t counts[] = { ITEM_COUNT(struct sample, lists[0]),
+			    ITEM_COUNT(struct sample, lists[1]) },
+	       taken[2] = {};
+	const struct sample *samples[] = { (const struct sample *)lists[0]->data,
+					   (const struct sample *)lists[1]->data };
+	double cost_us[CAUSES] = {}, ttft_us = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(percents); i++) {
-		size_t slow = percent_of(count, percents[i]);
-		double cost_us[CAUSES] = {};
+		while (taken[0] + taken[1] < percent_of(counts[0] + counts[1], percents[i])) {
+			bool from =
+				taken[0] == counts[0] ||
+				(taken[1] < counts[1] &&
+				 slowest_first(&samples[1][taken[1]], &samples[0][taken[0]]) < 0);
+			const struct sample *sample = &samples[from][taken[from]++];
 
-		for (const struct sample *sample = slowest; sample < slowest + slow; sample++)
 			cost_us[sample->cause] += (double)sample->cause_us;
-		findings_weigh(findings, percents[i], cost_us, sum_of(slowest, slow, ROW_TTFT));
+			ttft_us += (double)sample->us[ROW_TTFT];
+		}
+		findings_weigh(&summary->findings, percents[i], cost_us, ttft_us);
 	}
 }
 
-static void finish_population(struct population *population, struct findings *findings)
+static void finish_population(struct population *population)
 {
 	struct sample *samples = (struct sample *)population->samples.data;
 	size_t count = population->samples.size / sizeof(*samples);
@@ -122,7 +140,6 @@ static void finish_population(struct population *population, struct findings *fi
 	if (!count)
 		return;
 	qsort(samples, count, sizeof(*samples), slowest_first);
-	weigh_causes(findings, samples, count);
 	population->slow_count = (int64_t)percent_of(population->count, SLOW_PERCENT);
 	population->slow_from_us = samples[slow - 1].us[ROW_TTFT];
 
@@ -143,9 +160,10 @@ static void finish_population(struct population *population, struct findings *fi
 
 void summary_finish(struct summary *summary)
 {
-	finish_population(&summary->streamed, &summary->findings);
-	finish_population(&summary->not_streamed, &summary->findings);
-	finish_population(&summary->client, &summary->findings);
+	finish_population(&summary->streamed);
+	finish_population(&summary->not_streamed);
+	finish_population(&summary->client);
+	weigh_causes(summary);
 	for (enum side side = 0; side < SIDES; side++)
 		workload_finish(&summary->workloads[side]);
 }
@@ -167,6 +185,7 @@ void summary_free(struct summary *summary)
 	buffer_free(&summary->streamed.samples);
 	buffer_free(&summary->not_streamed.samples);
 	buffer_free(&summary->client.samples);
+	handovers_free(&summary->handovers);
 	findings_free(&summary->findings);
 	for (enum side side = 0; side < SIDES; side++)
 		workload_free(&summary->workloads[side]);

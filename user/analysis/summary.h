@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/findings.h"
+#include "analysis/handovers.h"
 #include "analysis/statistics.h"
 #include "analysis/workload.h"
 #include "timeline/timeline.h"
@@ -49,6 +50,8 @@ struct summary {
 	struct population streamed, not_streamed, client;
 	struct workload workloads[SIDES];
 	struct findings findings;
+	struct handovers handovers;
+	int64_t served, from_loopback, without_http; /* the last two are among the first */
 
 	unsigned short random[3];
 };

@@ -16,14 +16,21 @@ struct input {
 	struct replay replay;
 };
 
-struct explain {
-	const struct options *options;
-	const char *id;
-	struct input *inputs, *reading, *chosen;
+/* A request, or its half on one server. */
+struct half {
+	struct input *input;
 	int64_t matches;
 	struct record record;
 	struct story story;
 	struct explanation explanation;
+};
+
+struct explain {
+	const struct options *options;
+	const char *id;
+	struct input *inputs, *reading;
+	struct half chosen, partner;
+	int64_t twins; /* that have the chosen one's role and shared id */
 };
 
 static void take_option(void *context, int key, char *value)
@@ -40,36 +47,60 @@ static bool has_id(const struct record *record, const char *id)
 	return false;
 }
 
+static void keep(struct explain *explain, struct half *half, const struct record *record)
+{
+	half->input = explain->reading;
+	record_keep(&half->record, record);
+	story_tell(&half->story, record);
+}
+
 /* A server's record comes before a client's, which knows no more than its length. */
 static bool choose(void *context, const struct record *record, const struct run *run)
 {
 	struct explain *explain = context;
-	const struct record *best = &explain->record;
+	const struct record *best = &explain->chosen.record;
 
 	if (!filter_passes(&explain->options->filter, record, run) ||
 	    (explain->id && !has_id(record, explain->id)))
 		return true;
-	if (explain->matches++ &&
-	    (record->side != best->side ? record->side == SIDE_CLIENT :
-					  record_wait_us(record) <= record_wait_us(best)))
+	if (!explain->chosen.matches++ ||
+	    (record->side != best->side ? record->side == SIDE_SERVER :
+					  record_wait_us(record) > record_wait_us(best)))
+		keep(explain, &explain->chosen, record);
+	return true;
+}
+
+static bool find_partner(void *context, const struct record *other, const struct run *run)
+{
+	struct explain *explain = context;
+	const struct record *record = &explain->chosen.record;
+
+	(void)run;
+	if (!record_is_half(other) || !other->shared_id ||
+	    strcmp(other->shared_id, record->shared_id) != 0)
 		return true;
-	explain->chosen = explain->reading;
-	record_keep(&explain->record, record);
-	story_tell(&explain->story, record);
+	if (other->role == record->role)
+		explain->twins++;
+	else if (!explain->partner.matches++)
+		keep(explain, &explain->partner, other);
 	return true;
 }
 
 static bool meet(void *context, const struct record *other, const struct run *run)
 {
 	struct explain *explain = context;
+	struct half *chosen = &explain->chosen, *partner = &explain->partner;
 
-	if (explain->reading == explain->chosen)
-		story_meet(&explain->story, &explain->record, other);
-	if (other->side == explain->record.side &&
+	if (explain->reading == chosen->input)
+		story_meet(&chosen->story, &chosen->record, other);
+	if (explain->reading == partner->input)
+		story_meet(&partner->story, &partner->record, other);
+	if (other->side == chosen->record.side &&
+	    (!record_is_half(other) || other->role == chosen->record.role) &&
 	    filter_passes(&explain->options->filter, other, run)) {
-		explain->explanation.others++;
-		explain->explanation.slower +=
-			record_wait_us(other) > record_wait_us(&explain->record);
+		chosen->explanation.others++;
+		chosen->explanation.slower +=
+			record_wait_us(other) > record_wait_us(&chosen->record);
 	}
 	return true;
 }
@@ -92,45 +123,70 @@ static int read_all(struct explain *explain, record_handler *handler)
 	return error;
 }
 
+/* Blockers are known by number until their own records are met. Any warning has been given. */
+static int read_again(struct explain *explain)
+{
+	const struct record *record = &explain->chosen.record;
+
+	log_mute(true);
+
+	int error =
+		(record_is_half(record) && record->shared_id ? read_all(explain, find_partner) : 0) ?:
+			read_all(explain, meet);
+
+	log_mute(false);
+	return error ? log_error(
+			       error,
+			       "a capture could not be read again; copy it, and explain the copy") :
+		       0;
+}
+
+static struct explanation *complete(struct half *half, struct results *results)
+{
+	story_sort(&half->story);
+	half->explanation.record = &half->record;
+	half->explanation.story = &half->story;
+	half->explanation.run = timeline_run(half->input->replay.timeline);
+	results_tell_notes(results, half->explanation.run);
+	return &half->explanation;
+}
+
 static int run(struct explain *explain)
 {
 	const struct options *options = explain->options;
-	struct explanation *explanation = &explain->explanation;
 	struct results results;
 	int error = read_all(explain, choose);
 
 	if (error)
 		return error;
-	if (!explain->matches && explain->id)
+	if (!explain->chosen.matches && explain->id)
 		return log_error(
 			-ENOENT,
 			"no request has the id '%s'; 'ttft report --format csv' lists their ids",
 			explain->id);
-	if (!explain->matches)
+	if (!explain->chosen.matches)
 		return log_error(-ENODATA, "there is no request to explain; %s",
 				 options->filter.count ? "loosen the filters" :
 							 "trace while the server has traffic");
-	if (explain->id && explain->matches > 1)
-		log_line("%" PRId64 " requests have that id, and this is the slowest",
-			 explain->matches);
-	/* Blockers are known by number until their own records are met. Any warning has been given.
-	 */
-	log_mute(true);
-	error = read_all(explain, meet);
-	log_mute(false);
-	if (error)
-		return log_error(
-			error, "a capture could not be read again; copy it, and explain the copy");
-	if ((error = results_open(&results, options, false)))
+	if ((error = read_again(explain) ?: results_open(&results, options, false)))
 		return error;
-	story_sort(&explain->story);
-	explanation->record = &explain->record;
-	explanation->story = &explain->story;
-	explanation->run = timeline_run(explain->chosen->replay.timeline);
-	results_tell_notes(&results, explanation->run);
+
+	struct explanation *explanation = complete(&explain->chosen, &results);
+
+	if (explain->twins == 1 && explain->partner.matches == 1)
+		explanation->partner = complete(&explain->partner, &results);
+	if (explain->id && explain->chosen.matches > 1 + !!explanation->partner)
+		log_line("%" PRId64 " requests have that id, and this is the slowest",
+			 explain->chosen.matches);
 	(options->format == &json_format ? json_explanation : table_explanation)(&results.output,
 										 explanation);
 	return results_close(&results, NULL, 0);
+}
+
+static void half_free(struct half *half)
+{
+	record_keep(&half->record, NULL);
+	story_free(&half->story);
 }
 
 int command_explain(int argc, char **argv)
@@ -169,7 +225,7 @@ int command_explain(int argc, char **argv)
 	for (int i = 0; i < options.argument_count; i++)
 		replay_free(&explain.inputs[i].replay);
 	free(explain.inputs);
-	record_keep(&explain.record, NULL);
-	story_free(&explain.story);
+	half_free(&explain.chosen);
+	half_free(&explain.partner);
 	return error ? EXIT_FAILED : EXIT_DONE;
 }

@@ -36,7 +36,6 @@ static void take_event(void *context, const struct event *event)
 {
 	struct lane *lane = context;
 
-	lane->requests += event->kind == EVENT_REQUEST;
 	apply_limit(lane, event->time_ns);
 	timeline_take(lane->timeline, event);
 	apply_limit(lane, event->time_ns);
@@ -131,11 +130,6 @@ void lane_advance(struct lane *lane, int64_t time_ns)
 	note_wall_clock(lane, clock_now_ns());
 	merger_release(lane->merger, time_ns);
 	tell_notes(lane);
-}
-
-int64_t lane_open_requests(const struct lane *lane)
-{
-	return lane->requests - timeline_count(lane->timeline);
 }
 
 void lane_end(struct lane *lane, int64_t end_ns)

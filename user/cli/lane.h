@@ -21,7 +21,7 @@ struct lane {
 	char *capture_path;
 	struct capture_writer *capture;
 	bool at_limit;
-	int64_t requests, wall_offset_ns;
+	int64_t wall_offset_ns;
 	uint64_t notes_told;
 };
 
@@ -32,8 +32,6 @@ int lane_open(struct results *results, struct exports *exports, const char *capt
 void lane_describe(struct lane *lane, const char *probes, int64_t time_ns);
 /* No event before that time is still to come. */
 void lane_advance(struct lane *lane, int64_t time_ns);
-/* How many requests have begun, and have no record yet. */
-int64_t lane_open_requests(const struct lane *lane);
 /* Gives the last records, and finishes the capture. Only its timeline's run is of use afterwards.
  */
 void lane_end(struct lane *lane, int64_t end_ns);

@@ -121,7 +121,7 @@ void pipeline_advance(struct pipeline *pipeline, int64_t time_ns)
 		lane_advance(lane, time_ns);
 		pipeline->error = pipeline->error ?: lane->error;
 		health.servers++;
-		health.open_requests += lane_open_requests(lane);
+		health.open_requests += timeline_open_count(lane->timeline);
 	}
 	add_misses(&health, pipeline->lanes);
 	add_misses(&health, pipeline->ended);

@@ -33,7 +33,7 @@ static void take_parsed(void *context, const struct event *event)
 	if (event->kind == EVENT_NOTE && event->note.code == NOTE_CLIENT_TLS &&
 	    (server->follower.target.engine || known(server->follower.target.port)))
 		return;
-	if (event->kind == EVENT_REQUEST)
+	if (event->kind == EVENT_REQUEST || event->kind == EVENT_SUBMIT)
 		follower_take_request(&server->follower, event);
 	event_send(&server->lane->input, event);
 }

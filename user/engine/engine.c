@@ -42,6 +42,7 @@ static const struct engine vllm = {
 	.key_of_response = vllm_key_of_response,
 	.marks_cure = "start vLLM without --disable-log-stats",
 	.has_own_clock = true,
+	.runs_without_http = true,
 	.takes_request_ids = true,
 	.settings = {
 		[SETTING_BATCH] = "raise --max-num-seqs or --max-num-batched-tokens",

@@ -115,6 +115,7 @@ struct engine {
 	bool hides_steps;   /* a step that streams no token sends nothing */
 	bool scatters_choices;	/* the jobs of a reply with several have no key in common */
 	bool saves_up_tokens;	/* those of a reply that is not streamed come late */
+	bool runs_without_http; /* programs embed it, and give it requests of their own */
 	bool takes_request_ids; /* a client's own request id is a key */
 
 	/*

@@ -84,14 +84,18 @@ static const char *deferral_text(const char *reason)
 					    "a remote KV cache";
 }
 
-static void say_evidence(char to[SENTENCE_BYTES], const struct blame *blame)
+static void say_evidence(char to[SENTENCE_BYTES], const struct blame *blame,
+			 const struct engine *engine)
 {
 	switch (blame->cause) {
 	case CAUSE_LONG_PROMPTS:
 		say(to,
 		    "to %" PRId64 " prompt%s of %s%" PRId64
 		    " uncached tokens, against its own %" PRId64,
-		    blame->blockers, plural(blame->blockers), blame->blockers > 1 ? "up to " : "",
+		    blame->blockers, plural(blame->blockers),
+		    engine_has_calls_only(engine) ? "roughly " :
+		    blame->blockers > 1		  ? "up to " :
+						    "",
 		    blame->blocker_tokens, blame->prompt_tokens);
 		break;
 	case CAUSE_ABANDONED:
@@ -156,7 +160,7 @@ void blame_tell(const struct blame *blame, const char *subject, const struct eng
 
 	*told = (struct told_finding){ cause_ids[blame->cause], words[blame->cause].title };
 	say(told->evidence, "%s lost about %.0f ms ", subject, (double)blame->ns / NS_PER_MS);
-	say_evidence(told->evidence, blame);
+	say_evidence(told->evidence, blame, engine);
 	say(told->evidence, ".");
 	if (blame->cause == CAUSE_DEFERRED && !strcmp(blame->name, "grammar"))
 		advice =

@@ -4,6 +4,7 @@
 #include "engine/engine.h"
 #include "output/explanation.h"
 #include "output/findings.h"
+#include "output/handovers.h"
 #include "output/members.h"
 
 static void put_times(FILE *file, int64_t from_us, int64_t until_us)
@@ -51,7 +52,8 @@ static void put_blocker(FILE *file, const struct blocker *blocker)
 	fputc('}', file);
 }
 
-void json_explanation(const struct output *output, const struct explanation *explanation)
+/* Leaves its object open. */
+static void put_half(const struct output *output, const struct explanation *explanation)
 {
 	const struct record *record = explanation->record;
 	const char *separator = "";
@@ -83,5 +85,22 @@ void json_explanation(const struct output *output, const struct explanation *exp
 	}
 	fputs("],\n\"run\":", file);
 	json_put_run(file, explanation->run);
-	fputs("}\n", file);
+}
+
+void json_explanation(const struct output *output, const struct explanation *explanation)
+{
+	const struct explanation *halves[2];
+	FILE *file = output->file;
+	int64_t legs_us[LEGS];
+
+	put_half(output, explanation);
+	if (!explanation_halves(explanation, halves, legs_us)) {
+		fputs(",\n\"partner\":null,\"handover\":null}\n", file);
+		return;
+	}
+	fputs(",\n\"partner\":", file);
+	put_half(output, explanation->partner);
+	fputs("},\n\"handover\":", file);
+	json_put_legs(file, halves[0]->record->text[F_ID], halves[1]->record->text[F_ID], legs_us);
+	fputs("}}\n", file);
 }

@@ -8,6 +8,7 @@
 #include "engine/engine.h"
 #include "output/explanation.h"
 #include "output/findings.h"
+#include "output/handovers.h"
 
 #define LABEL_WIDTH 48
 #define AXIS_WIDTH 32
@@ -82,15 +83,17 @@ static void put_identity(const struct output *output, const struct explanation *
 	if (known(record_wait_us(record)) && explanation->slower)
 		fprintf(file, "; %" PRId64 " of %" PRId64 " waited longer", explanation->slower,
 			explanation->others);
-	else if (known(record_wait_us(record)))
+	else if (known(record_wait_us(record)) && explanation->others)
 		fprintf(file, ", the longest wait of %" PRId64, explanation->others);
 	fprintf(file, "\n%s",
 		known(number[F_START_TIME]) ? format_time(time, number[F_START_TIME]) :
 					      "At an unknown time");
 	put_text(file, record->side == SIDE_CLIENT ? ", to " : ", from ", record->text[F_PEER], 48);
 	put_text(file, ", ", record->text[F_PATH], 48);
+	put_text(file, ", ", record->has_no_http ? "with no HTTP in front" : NULL, 48);
 	fputs(number[F_STREAM] ? "\n" : ", not streamed\n", file);
 	put_text(file, "Model ", record->text[F_MODEL] ?: "unknown", 40);
+	put_text(file, ", role ", record_is_half(record) ? record->text[F_ROLE] : NULL, 16);
 	put_count(file, number[F_PROMPT_TOKENS], "prompt tokens");
 	put_count(file, number[F_CACHED_TOKENS], "cached");
 	put_count(file, number[F_OUTPUT_TOKENS], "out");
@@ -227,7 +230,7 @@ static void put_blockers(struct chart *chart, const struct story *story)
 			rows ? "" : "\n", riders, plural(riders));
 }
 
-void table_explanation(const struct output *output, const struct explanation *explanation)
+static void put_half(const struct output *output, const struct explanation *explanation)
 {
 	const struct record *record = explanation->record;
 	struct chart chart = { output, record_wait_us(record) };
@@ -255,4 +258,46 @@ void table_explanation(const struct output *output, const struct explanation *ex
 		fputs("No cause is named: none has evidence, and a large enough part of this wait.\n",
 		      output->file);
 	}
+}
+
+/* The legs lie end to end by their lengths, and by neither host's clock. */
+static void put_legs(const struct output *output, const int64_t legs_us[LEGS])
+{
+	struct chart chart = { output, legs_us[LEG_TOGETHER] };
+	int64_t at_us = 0;
+
+	if (chart.length_us <= 0)
+		return;
+	fprintf(output->file,
+		"%sOne request on two servers%s: %.1f ms, without the proxy's time between them\n",
+		style(output, "\033[1m"), style(output, "\033[0m"), (double)chart.length_us / 1000);
+	put_heading(&chart, "Together", "  from ms   for ms");
+	for (enum leg leg = 0; leg < LEG_TOGETHER; leg++) {
+		if (!known(legs_us[leg]))
+			continue;
+		put_row(&chart, leg_label(leg), leg_is_estimate(leg), at_us, at_us + legs_us[leg],
+			legs_us[leg], '#');
+		at_us += legs_us[leg];
+	}
+	fputc('\n', output->file);
+}
+
+void table_explanation(const struct output *output, const struct explanation *explanation)
+{
+	const struct explanation *halves[2];
+	enum job_role role = explanation->record->role;
+	int64_t legs_us[LEGS];
+
+	if (explanation_halves(explanation, halves, legs_us)) {
+		put_legs(output, legs_us);
+		put_half(output, halves[0]);
+		fputc('\n', output->file);
+		put_half(output, halves[1]);
+		return;
+	}
+	put_half(output, explanation);
+	if (record_is_half(explanation->record))
+		fprintf(output->file,
+			"This leaves out the %s, which no other capture given has under its id.\n",
+			role == JOB_DECODE ? "prefill" : "hand-over and decode");
 }

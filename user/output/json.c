@@ -4,6 +4,7 @@
 #include "analysis/kernels.h"
 #include "output/findings.h"
 #include "output/groups.h"
+#include "output/handovers.h"
 #include "output/members.h"
 
 #define TOP_KERNELS 20
@@ -232,6 +233,9 @@ static void put_sweep(FILE *file, const struct workload *workload)
 
 static void put_summary(FILE *file, const struct summary *summary)
 {
+	char caveats[MAX_CAVEATS][CAVEAT_BYTES];
+	size_t caveat_count = caveats_tell(summary, caveats);
+
 	number_member(file, '{', "requests", KIND_COUNT, summary->requests);
 	put_key(file, ',', "outcomes");
 	for (size_t i = 0; i < OUTCOMES; i++)
@@ -242,6 +246,14 @@ static void put_summary(FILE *file, const struct summary *summary)
 	number_member(file, ',', "without_token", KIND_COUNT, summary->waiters);
 	number_member(file, ',', "longest_waited_ms", KIND_DURATION,
 		      summary->waiters ? summary->longest_wait_us : UNKNOWN);
+	number_member(file, ',', "from_loopback", KIND_COUNT, summary->from_loopback);
+	number_member(file, ',', "without_http", KIND_COUNT, summary->without_http);
+	fputs(",\"caveats\":[", file);
+	for (size_t i = 0; i < caveat_count; i++) {
+		fputs(i ? "," : "", file);
+		put_string(file, caveats[i]);
+	}
+	fputc(']', file);
 	population_member(file, "streamed", &summary->streamed);
 	population_member(file, "not_streamed", &summary->not_streamed);
 	population_member(file, "client", &summary->client);
@@ -280,6 +292,8 @@ static void document_end(struct output *output, const struct totals *totals)
 	json_put_runs(file, totals);
 	fputs(",\n\"summary\":", file);
 	put_summary(file, totals->summary);
+	fputs(",\n\"handovers\":", file);
+	json_put_handovers(output, totals->summary);
 	fputs(",\n\"findings\":", file);
 	json_put_findings(file, totals);
 	fputs(",\n\"groups\":[", file);

@@ -8,6 +8,7 @@
 #include "output/conditions.h"
 #include "output/findings.h"
 #include "output/groups.h"
+#include "output/handovers.h"
 
 #define BAR_WIDTH 25
 #define LABEL_FORMAT "%-16s"
@@ -276,10 +277,15 @@ void table_summary(const struct output *output, const struct totals *totals)
 {
 	const struct summary *summary = totals->summary;
 	FILE *file = output->file;
+	char caveats[MAX_CAVEATS][CAVEAT_BYTES];
+	size_t caveat_count = caveats_tell(summary, caveats);
 
 	put_counts(file, totals);
 	put_population(output, &summary->streamed, "streamed");
 	put_population(output, &summary->not_streamed, "not streamed");
+	for (size_t i = 0; i < caveat_count; i++)
+		fprintf(file, "%s\n", caveats[i]);
+	table_handovers(output, summary);
 	table_client(output, summary);
 	if (summary->waiters || summary->untimed)
 		fputc('\n', file);

@@ -197,10 +197,11 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 
 		bpf_map_lookup_elem(tracer->processes, &member->pid, &state);
 		state.is_engine = member->role;
-		state.front_end = member->role && member->role != ROLE_BACK_END;
-		/* One with no role becomes a front end in the kernel, by reading a request. */
+		state.front_end =
+			member->role ? member->role != ROLE_BACK_END : member->has_back_end;
+		/* Any other becomes a front end in the kernel, by reading a request. */
 		bpf_map_update_elem(tracer->processes, &member->pid, &state,
-				    member->role ? BPF_ANY : BPF_NOEXIST);
+				    member->role || state.front_end ? BPF_ANY : BPF_NOEXIST);
 		/* If it exited since the scan, nothing else would free its pid for a stranger. */
 		if (procfs_process_of(member->pid) < 0)
 			bpf_map_delete_elem(tracer->processes, &member->pid);

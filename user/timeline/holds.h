@@ -58,6 +58,13 @@ void holds_prolong(struct holds *holds, struct hold *job, int64_t ended_ns);
 /* The index of the first whose key is then or later. */
 int64_t holds_first_from(const struct holds *holds, int64_t key_ns);
 
+/* False if holds from that time have been forgotten. */
+static inline bool holds_reach(const struct holds *holds, int64_t time_ns)
+{
+	return holds->count <= MAX_HOLDS ||
+	       holds_at(holds, holds->count - MAX_HOLDS + 1)->key_ns < time_ns;
+}
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration */
 /* Visits all that may overlap that time, and some that do not. */
 #define FOR_EACH_HOLD(each, holds, from_ns, until_ns) \

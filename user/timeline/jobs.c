@@ -48,6 +48,11 @@ struct group *jobs_with_key(const struct jobs *jobs, const char *key)
 	return keyed ? keyed->groups : NULL;
 }
 
+const char *group_key(const struct group *group)
+{
+	return group->keyed->key;
+}
+
 void jobs_claim(struct jobs *jobs, struct group *group)
 {
 	if (!group->claimed)
@@ -155,10 +160,10 @@ struct job *group_job(const struct group *group, int64_t choice)
 	return known(choice) ? find_member(group, choice / samples, choice % samples) : earliest;
 }
 
-int64_t job_scheduled_ns(const struct job *job)
+int64_t job_mark_ns(const struct job *job, enum mark_type type)
 {
 	for (size_t i = 0; i < job->mark_count; i++)
-		if (job->marks[i].type == MARK_SCHEDULED)
+		if (job->marks[i].type == type)
 			return job->marks[i].stamp_ns;
 	return UNKNOWN;
 }
@@ -242,6 +247,9 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 		.prompt_tokens = event->submit.prompt_tokens,
 		.cached_tokens = UNKNOWN,
 		.rank = UNKNOWN,
+		.role = event->submit.role > 0 && event->submit.role < JOB_ROLES ?
+				event->submit.role :
+				0,
 		.deferral = event->submit.deferral > 0 && event->submit.deferral < DEFERRALS ?
 				    event->submit.deferral :
 				    DEFERRAL_NONE,
@@ -321,8 +329,10 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 		return;
 	job->missed_some |= job->link_losses != job->group->front_end->link_losses;
 	job->rank = event->output.rank;
-	if (event->output.finish_reason)
+	if (event->output.finish_reason) {
 		replace_string(&job->finish_reason, event->output.finish_reason);
+		job->ended_ns = event->time_ns;
+	}
 	if (!has_token)
 		return;
 	job->last = (struct job_output){ event->time_ns, event->output.stamp_ns, job->tokens };
@@ -410,15 +420,13 @@ static int64_t start_of(struct jobs *jobs, struct job *job, int64_t scheduled_ns
 				  &job->start_estimated);
 }
 
-void jobs_settle(struct jobs *jobs, struct job *job)
+static void settle(struct jobs *jobs, struct job *job)
 {
 	int64_t sampled_ns = job->first.stamp_ns, paused_ns = UNKNOWN;
 	struct span span = { job->account, job->rank, .from_ns = UNKNOWN,
 			     .tokens = (double)(MAX(job->prompt_tokens, 0) -
 						MAX(job->cached_tokens, 0)) };
 
-	if (!job->prev)
-		return;
 	DL_DELETE(jobs->unsettled, job);
 	job->prev = NULL;
 	for (size_t i = 0; i < job->mark_count; i++) {
@@ -460,7 +468,14 @@ void jobs_settle(struct jobs *jobs, struct job *job)
 void jobs_settle_older(struct jobs *jobs, int64_t now_ns)
 {
 	while (jobs->unsettled && now_ns - jobs->unsettled->first.seen_ns > SETTLE_DELAY_NS)
-		jobs_settle(jobs, jobs->unsettled);
+		settle(jobs, jobs->unsettled);
+}
+
+void jobs_settle_through(struct jobs *jobs, const struct job *job)
+{
+	while (jobs->unsettled &&
+	       (job->prev || jobs->unsettled->first.seen_ns <= job->first.seen_ns))
+		settle(jobs, jobs->unsettled);
 }
 
 bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns)

@@ -48,12 +48,13 @@ struct job {
 	char *id;
 	struct group *group;
 	int prompt, sample;
-	int64_t submitted_ns, aborted_ns;
+	int64_t submitted_ns, aborted_ns, ended_ns; /* the last, once it has a finish reason */
 	int64_t began_stamp_ns, prefilled_stamp_ns; /* if the engine shows them */
 	int64_t answered_place;			    /* in the order of all first outputs */
 	int64_t prompt_tokens, cached_tokens, tokens, outputs, preemptions, rank;
 	char *finish_reason;
 	enum deferral deferral;
+	enum job_role role;	       /* or 0 */
 	int64_t tenure;		       /* the index of its hold, or 0 */
 	struct job_output first, last; /* of those with tokens */
 	int64_t second_seen_ns;
@@ -67,7 +68,7 @@ struct job {
 	} marks[MAX_JOB_MARKS];
 	size_t mark_count;
 
-	/* From the marks, by jobs_settle(). */
+	/* From the marks, once it is settled. */
 	int64_t started_stamp_ns, preempted_ns;
 	bool start_estimated;
 	bool start_needs_gpu; /* it is an estimate, unless GPU records show it */
@@ -123,17 +124,18 @@ void jobs_settle_older(struct jobs *jobs, int64_t now_ns);
 void jobs_release_older(struct jobs *jobs, int64_t oldest_request_ns);
 /* Whether some job may yet turn out to have been in the step with that stamp. */
 bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns);
-/* Works out when a job that has a first token started. Later calls do nothing. */
-void jobs_settle(struct jobs *jobs, struct job *job);
+/* Works out at once when that job started, and each whose first token came no later. */
+void jobs_settle_through(struct jobs *jobs, const struct job *job);
 
 struct job *jobs_find(const struct jobs *jobs, const char *id);
 /* The groups with that key, by next_keyed. */
 struct group *jobs_with_key(const struct jobs *jobs, const char *key);
+const char *group_key(const struct group *group);
 void jobs_claim(struct jobs *jobs, struct group *group);
 /* No request needs it any more. If its client has left, it is watched until it ends. */
 void jobs_release(struct jobs *jobs, struct group *group);
-/* The first time that it was scheduled, or UNKNOWN. */
-int64_t job_scheduled_ns(const struct job *job);
+/* The stamp of its first mark of that type, or UNKNOWN. */
+int64_t job_mark_ns(const struct job *job, enum mark_type type);
 /* When the last token of any of its jobs that have ended came, or UNKNOWN. */
 int64_t group_last_output_ns(const struct group *group);
 /* The job behind a reply's choice, or with UNKNOWN the one that had a token first. May be NULL. */

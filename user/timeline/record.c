@@ -50,8 +50,10 @@ void record_keep(struct record *kept, const struct record *record)
 {
 	for (enum field field = 0; field < FIELDS; field++)
 		free((char *)kept->text[field]);
+	free((char *)kept->shared_id);
 	*kept = record ? *record : (struct record){};
 	kept->parent_id = NULL;
+	kept->shared_id = xstrdup(kept->shared_id);
 	kept->scene = NULL;
 	for (enum field field = 0; field < FIELDS; field++)
 		kept->text[field] = xstrdup(kept->text[field]);

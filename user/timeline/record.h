@@ -1,6 +1,7 @@
 /* The request record. Its one table gives the JSON, the CSV and the filters their fields. */
 #pragma once
 
+#include "capture/event.h"
 #include "timeline/causes/blame.h"
 
 enum field_kind {
@@ -137,7 +138,10 @@ struct record {
 	enum side side;
 
 	/* These are in no JSON or CSV. */
-	const char *parent_id;	 /* from its traceparent: 16 hex digits, a dash and the flags */
+	const char *parent_id; /* from its traceparent: 16 hex digits, a dash and the flags */
+	const char *shared_id; /* what a prefill server and a decode server would both know it by */
+	enum job_role role;    /* or 0 */
+	bool has_no_http, is_from_loopback;
 	int64_t start_ns;	 /* start_time, on the clock of the events */
 	int64_t exchange, group; /* as holds name it, or 0 */
 	struct blame blame;

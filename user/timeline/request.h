@@ -66,5 +66,11 @@ void request_split(const struct request *request, struct jobs *jobs, int64_t now
 		   struct record *record, struct scene *scene);
 /* Whether the stream has said that it is over, even if its body has not ended. */
 bool request_is_finished(const struct request *request);
+/* It stands for jobs that a program gave to an engine, and is numbered by their group. */
+static inline bool request_has_no_http(const struct request *request)
+{
+	return request->exchange < 0;
+}
+
 /* The moment from which its times count. */
 int64_t request_start_ns(const struct request *request);

@@ -1,6 +1,8 @@
 /* From a request's marks to its record. docs/numbers.md defines each figure. */
 #include "timeline/request.h"
 
+#include "base/text.h"
+
 /* The two clocks are read at slightly different places, and a stamp is rounded. */
 #define CLOCK_SLACK_NS (50 * NS_PER_US)
 
@@ -15,6 +17,8 @@ struct split {
 };
 
 static const char *const join_names[] = { NULL, "exact", "inferred", "ambiguous" };
+
+static const char *const role_words[JOB_ROLES] = { NULL, "both", "prefill", "decode" };
 
 static int64_t to_us(int64_t ns)
 {
@@ -98,7 +102,7 @@ static void place_engine_marks(struct split *split, struct jobs *jobs)
 
 	if (!known(shift_ns))
 		return;
-	jobs_settle(jobs, job);
+	jobs_settle_through(jobs, job);
 	split->shift_ns = shift_ns;
 	split->marks[SAMPLED] = job->first.stamp_ns + shift_ns;
 	if (known(job->started_stamp_ns))
@@ -394,6 +398,14 @@ static void fill_description(const struct split *split)
 	text[F_ENGINE_REQUEST_ID] = job ? job->id : NULL;
 	text[F_TRACE_ID] = request->trace_id;
 	split->record->parent_id = request->parent_id;
+	split->record->shared_id = request->header_id ?: request->body_id ?: request->trace_id;
+	split->record->role = job ? job->role : 0;
+	split->record->has_no_http = request_has_no_http(request);
+	split->record->is_from_loopback =
+		request->peer ?
+			starts_with(request->peer, "127.") || starts_with(request->peer, "[::1]") :
+			!request->tcp && !request_has_no_http(request);
+	text[F_ROLE] = role_words[split->record->role];
 	text[F_PEER] = request->peer;
 	text[F_PATH] = request->path;
 	text[F_MODEL] = request->model;
@@ -453,6 +465,10 @@ void request_split(const struct request *request, struct jobs *jobs, int64_t now
 	record->outcome = outcome_of(request, split.job);
 	if (split.job)
 		place_engine_marks(&split, jobs);
+	if (request_has_no_http(request)) {
+		split.marks[ARRIVED] = split.marks[SUBMITTED];
+		split.marks[READ] = UNKNOWN;
+	}
 
 	/* A reply that is not streamed shows no first token, so the engine's stands for it. */
 	bool in_time = !known(request->left_ns) || split.marks[SAMPLED] <= request->left_ns;

@@ -7,7 +7,7 @@
 
 static bool may_have_run(const struct job *other, const struct job *job, int64_t at_ns)
 {
-	int64_t scheduled_ns = job_scheduled_ns(other);
+	int64_t scheduled_ns = job_mark_ns(other, MARK_SCHEDULED);
 
 	if (job_is_orphan(other) ||
 	    (known(other->aborted_ns) && other->aborted_ns < job->submitted_ns))

@@ -16,6 +16,7 @@
 struct history {
 	uint64_t count;
 	int64_t largest_batch;
+	int64_t early_stamp_ns, early_outputs; /* of messages that came before their step's own */
 	struct step ring[MAX_STEPS];
 };
 
@@ -50,11 +51,38 @@ static uint64_t first_after(struct history *history, int64_t stamp_ns)
 	return low;
 }
 
+static bool is_same_step(int64_t stamp_ns, int64_t other_ns)
+{
+	return stamp_ns - other_ns < MESSAGE_SPREAD_NS && other_ns - stamp_ns < MESSAGE_SPREAD_NS;
+}
+
+static void count_outputs(struct history *history, struct step *step, int64_t outputs)
+{
+	step->outputs += MIN(MAX(outputs, 0), INT32_MAX);
+	history->largest_batch = MAX(history->largest_batch, MAX(step->running, step->outputs));
+}
+
+static void add_other_message(struct history *history, const struct event *message)
+{
+	struct step *last = step_at(history, history->count - 1);
+
+	if (is_same_step(message->step.stamp_ns, last->stamp_ns)) {
+		count_outputs(history, last, message->step.outputs);
+		return;
+	}
+	if (!is_same_step(message->step.stamp_ns, history->early_stamp_ns))
+		history->early_outputs = 0;
+	history->early_stamp_ns = message->step.stamp_ns;
+	history->early_outputs += message->step.outputs;
+}
+
 void steps_add(struct steps *steps, const struct event *step)
 {
 	int64_t rank = step->step.rank;
 
 	/* With several front ends a step is a message to each, and just one has the statistics. */
+	if (!known(step->step.running) && history_of(steps, rank))
+		add_other_message(history_of(steps, rank), step);
 	if (rank < 0 || rank >= MAX_RANKS || !known(step->step.running))
 		return;
 	if (!steps->ranks[rank]) {
@@ -69,18 +97,23 @@ void steps_add(struct steps *steps, const struct event *step)
 	for (; at > oldest(history) && step_at(history, at - 1)->stamp_ns > step->step.stamp_ns;
 	     at--)
 		*step_at(history, at) = *step_at(history, at - 1);
-	*step_at(history, at) = (struct step){ step->step.stamp_ns,
-					       step->time_ns + steps->clock_offset_ns,
-					       INT64_MAX,
-					       MAX(step->step.running, 0),
-					       step->step.outputs > 0,
-					       step->step.scheduled_ns,
-					       step->step.members,
-					       MAX(step->step.outputs, 0),
-					       step->step.waiting,
-					       step->step.kv_usage_ppm };
-	history->largest_batch =
-		MAX(history->largest_batch, MAX(step->step.running, step->step.outputs));
+	*step_at(history, at) = (struct step){
+		.stamp_ns = step->step.stamp_ns,
+		.seen_ns = step->time_ns + steps->clock_offset_ns,
+		.first_scheduled_ns = INT64_MAX,
+		.running = MAX(step->step.running, 0),
+		.gave_tokens = step->step.outputs > 0,
+		.scheduled_ns = step->step.scheduled_ns,
+		.members = step->step.members,
+		.waiting = step->step.waiting,
+		.kv_usage_ppm = step->step.kv_usage_ppm,
+	};
+	count_outputs(history, step_at(history, at),
+		      step->step.outputs +
+			      (is_same_step(step->step.stamp_ns, history->early_stamp_ns) ?
+				       history->early_outputs :
+				       0));
+	history->early_outputs = 0;
 }
 
 void steps_free(struct steps *steps)
@@ -103,6 +136,33 @@ const struct step *steps_after(const struct steps *steps, int64_t rank, int64_t 
 	uint64_t next = history ? first_after(history, stamp_ns) : 0;
 
 	return history && next < history->count ? step_at(history, next) : NULL;
+}
+
+const struct step *steps_next(const struct steps *steps, int64_t rank, const struct step *step)
+{
+	struct history *history = history_of(steps, rank);
+
+	return step == step_at(history, history->count - 1) ?
+		       NULL :
+		       step_at(history, step - history->ring + 1);
+}
+
+int64_t steps_back_ns(const struct steps *steps, int64_t rank, int64_t stamp_ns, uint64_t count)
+{
+	struct history *history = history_of(steps, rank);
+	uint64_t next = history ? first_after(history, stamp_ns) : 0;
+
+	return history && next - oldest(history) >= count ?
+		       step_at(history, next - count)->stamp_ns :
+		       UNKNOWN;
+}
+
+bool steps_reach(const struct steps *steps, int64_t rank, int64_t stamp_ns)
+{
+	struct history *history = history_of(steps, rank);
+
+	return !history || !oldest(history) ||
+	       step_at(history, oldest(history))->stamp_ns < stamp_ns;
 }
 
 int64_t steps_between(const struct steps *steps, int64_t rank, int64_t from_ns, int64_t until_ns)
@@ -130,12 +190,17 @@ int64_t steps_only_rank(const struct steps *steps)
 	return steps->rank_count == 1 ? steps->last_new_rank : UNKNOWN;
 }
 
-bool steps_had_room(const struct steps *steps, int64_t rank, const struct step *step)
+int64_t steps_largest_batch(const struct steps *steps, int64_t rank)
 {
-	const struct step *before = steps_before(steps, rank, step->stamp_ns);
-	int64_t largest = history_of(steps, rank)->largest_batch;
+	return history_of(steps, rank)->largest_batch;
+}
 
-	if (step->running > step->outputs)
+bool steps_had_room(const struct steps *steps, int64_t rank, const struct step *step,
+		    const struct step *before)
+{
+	int64_t largest = steps_largest_batch(steps, rank);
+
+	if (step->has_prefill || step->running > step->outputs)
 		return false;
 	/* A full batch is a little short in the steps after some of it has ended. */
 	return step->outputs < largest - largest / 4 - 1 ||
@@ -163,6 +228,15 @@ void steps_note_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_n
 	if (history && next < history->count)
 		step_at(history, next)->first_scheduled_ns =
 			MIN(step_at(history, next)->first_scheduled_ns, scheduled_ns);
+}
+
+void steps_note_prefill(struct steps *steps, int64_t rank, int64_t from_ns, int64_t until_ns)
+{
+	struct history *history = history_of(steps, rank);
+
+	for (uint64_t at = history ? first_after(history, from_ns) : 0;
+	     history && at < history->count && step_at(history, at)->stamp_ns <= until_ns; at++)
+		step_at(history, at)->has_prefill = true;
 }
 
 void steps_learn(struct steps *steps, int64_t rank, int64_t scheduled_ns, int64_t sampled_ns)

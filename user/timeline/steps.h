@@ -8,15 +8,16 @@
 #include "capture/event.h"
 
 #define MAX_RANKS 1024
-#define MAX_STEPS 8192 /* for each rank */
+#define MAX_STEPS 65536 /* for each rank: a request is judged only after its last token */
 
 struct step {
 	int64_t stamp_ns;
 	int64_t seen_ns;	    /* when a front end received it */
 	int64_t first_scheduled_ns; /* the earliest dispatch seen since the step before */
 	int64_t running;	    /* the jobs that it left so */
-	bool gave_tokens;
-	int64_t scheduled_ns, members, outputs, waiting, kv_usage_ppm; /* as its event has them */
+	bool gave_tokens, has_prefill;
+	int64_t scheduled_ns, members, waiting, kv_usage_ppm; /* as its event has them */
+	int64_t outputs;				      /* to all front ends */
 };
 
 /* All zeros, but for scheduling. */
@@ -36,19 +37,32 @@ void steps_free(struct steps *steps);
 /* The steps next to a stamp, or NULL. They last until the next is added. */
 const struct step *steps_before(const struct steps *steps, int64_t rank, int64_t stamp_ns);
 const struct step *steps_after(const struct steps *steps, int64_t rank, int64_t stamp_ns);
+/* The one that follows another of that rank, or NULL. */
+const struct step *steps_next(const struct steps *steps, int64_t rank, const struct step *step);
+/* The stamp of the step that lies that many before a time, or UNKNOWN if there are fewer. */
+int64_t steps_back_ns(const struct steps *steps, int64_t rank, int64_t stamp_ns, uint64_t count);
+/* False if steps from that time have been forgotten. */
+bool steps_reach(const struct steps *steps, int64_t rank, int64_t stamp_ns);
 /* How many ended after the one time, and up to the other. */
 int64_t steps_between(const struct steps *steps, int64_t rank, int64_t from_ns, int64_t until_ns);
 /* The stamp of an output's step. Each front end's message has a stamp of its own. */
 int64_t steps_stamp_of(const struct steps *steps, int64_t rank, int64_t output_ns);
 /* UNKNOWN unless there is just one. */
 int64_t steps_only_rank(const struct steps *steps);
-/* Whether it only decoded, and in a batch smaller than that rank has shown that it can run. */
-bool steps_had_room(const struct steps *steps, int64_t rank, const struct step *step);
+/* Of a rank that has had a step. */
+int64_t steps_largest_batch(const struct steps *steps, int64_t rank);
+/* Whether it only decoded, and in a batch smaller than that rank has shown that it can run. before
+ * may be NULL. */
+bool steps_had_room(const struct steps *steps, int64_t rank, const struct step *step,
+		    const struct step *before);
 /* By the server's options, or as the link has shown. */
 bool steps_are_sync(const struct steps *steps);
 
 /* Tells that a step was dispatched then. */
 void steps_note_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_ns);
+/* Tells that a prompt was computed in the steps that ended after the one time, and up to the other.
+ */
+void steps_note_prefill(struct steps *steps, int64_t rank, int64_t from_ns, int64_t until_ns);
 /* Learns from a request, once all the steps up to its first token have been added. */
 void steps_learn(struct steps *steps, int64_t rank, int64_t scheduled_ns, int64_t sampled_ns);
 /*

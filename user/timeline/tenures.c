@@ -9,6 +9,9 @@ struct hold tenure_of(const struct job *job, int64_t from_ns, int64_t until_ns)
 	int64_t tokens = known(job->prompt_tokens) ? job->prompt_tokens :
 						     group->request_bytes / BYTES_PER_TOKEN;
 
+	/* What is left of a guess when most of it is cached says nothing. */
+	if (!known(job->prompt_tokens) && job->cached_tokens > tokens / 2)
+		tokens = 0;
 	return (struct hold){
 		HOLD_JOB,
 		from_ns,
@@ -33,6 +36,8 @@ void tenure_begin(struct jobs *jobs, struct job *job)
 
 	int64_t started_ns = sampled_ns - (job->first.stamp_ns - job->started_stamp_ns);
 
+	steps_note_prefill(&jobs->steps, job->rank, job->started_stamp_ns,
+			   steps_stamp_of(&jobs->steps, job->rank, job->first.stamp_ns));
 	job->tenure = holds_add(
 		&jobs->tenures,
 		tenure_of(job, MIN(MAX(started_ns, job->submitted_ns), sampled_ns), sampled_ns));
@@ -80,5 +85,7 @@ void tenure_abort(struct jobs *jobs, const struct job *job)
 		aborted_ns);
 
 	hold.place = rank;
+	steps_note_prefill(&jobs->steps, rank, hold.from_ns + jobs->steps.clock_offset_ns,
+			   INT64_MAX);
 	holds_add(&jobs->tenures, hold);
 }

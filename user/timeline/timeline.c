@@ -6,6 +6,7 @@
 #include <utlist.h>
 
 #include "base/text.h"
+#include "timeline/embedded.h"
 #include "timeline/gpu/gpu.h"
 #include "timeline/hindrances.h"
 #include "timeline/request.h"
@@ -30,6 +31,7 @@ struct timeline {
 	int64_t start_ns, now_ns, watermark_ns, wall_offset_ns;
 	int64_t count, limit;
 	uint32_t run_id;
+	bool has_embedded;
 	bool port_is_sure; /* a request came to it: servers listen on other ports too */
 };
 
@@ -120,7 +122,13 @@ static void finalise(struct timeline *timeline, struct request *request)
 	struct scene scene;
 	char id[32];
 
-	snprintf(id, sizeof(id), "%08" PRIx32 "-%" PRId64, timeline->run_id, request->exchange);
+	/* It had HTTP in front after all, and was read just before the trace. */
+	if (request_has_no_http(request) && request->front_end->serves) {
+		drop_request(timeline, request);
+		return;
+	}
+	snprintf(id, sizeof(id), "%08" PRIx32 "-%s%lld", timeline->run_id,
+		 request_has_no_http(request) ? "e" : "", llabs(request->exchange));
 	record_clear(&record);
 	request_join(request, &timeline->jobs, timeline->open, true);
 	request_check_probes(request);
@@ -174,6 +182,14 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 	 * end. */
 	int64_t final_ns = timeline->gpu ? gpu_advance(timeline->gpu, time_ns) : time_ns;
 
+	for (request = timeline->has_embedded ? timeline->open : NULL; request;
+	     request = request->hh.next) {
+		if (request->prev || !request_has_no_http(request))
+			continue;
+		embedded_check(request);
+		if (known(request->ended_ns))
+			DL_APPEND(timeline->closing, request);
+	}
 	DL_FOREACH (timeline->closing, request)
 		request_tell_of_leaving(request, &timeline->jobs, timeline->open);
 	DL_FOREACH_SAFE (timeline->closing, request, next)
@@ -182,6 +198,17 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 		     group_last_output_ns(request->group) <= final_ns))
 			finalise(timeline, request);
 	jobs_release_older(&timeline->jobs, timeline->open ? timeline->open->seen_ns : time_ns);
+}
+
+static void add_request(struct timeline *timeline, struct request *request)
+{
+	if (HASH_COUNT(timeline->open) == MAX_OPEN_REQUESTS) {
+		timeline->jobs.over_limit++;
+		if (!known(timeline->open->ending))
+			timeline->open->ending = ENDING_LOST;
+		finalise(timeline, timeline->open);
+	}
+	HASH_ADD(hh, timeline->open, exchange, sizeof(request->exchange), request);
 }
 
 static void open_request(struct timeline *timeline, const struct event *event)
@@ -193,13 +220,6 @@ static void open_request(struct timeline *timeline, const struct event *event)
 		return;
 	}
 	front_end->serves |= event->request.is_client != 1;
-	if (HASH_COUNT(timeline->open) == MAX_OPEN_REQUESTS) {
-		timeline->jobs.over_limit++;
-		if (!known(timeline->open->ending))
-			timeline->open->ending = ENDING_LOST;
-		finalise(timeline, timeline->open);
-	}
-
 	if (!timeline->port_is_sure && known(event->request.port)) {
 		timeline->run.port = event->request.port;
 		timeline->port_is_sure = true;
@@ -209,13 +229,15 @@ static void open_request(struct timeline *timeline, const struct event *event)
 
 	if (!request->is_client)
 		hindrances_note_activity(&timeline->jobs, front_end, event);
-	HASH_ADD(hh, timeline->open, exchange, sizeof(request->exchange), request);
+	add_request(timeline, request);
 }
 
 static void take_exchange_event(struct timeline *timeline, const struct event *event)
 {
 	struct request *request;
 
+	if (event->exchange < 0)
+		return;
 	HASH_FIND(hh, timeline->open, &event->exchange, sizeof(event->exchange), request);
 	if (request) {
 		if (!request->is_client && event->kind <= EVENT_CHUNK)
@@ -316,6 +338,12 @@ static void take_engine_event(struct timeline *timeline, const struct event *eve
 	jobs_take(&timeline->jobs, event);
 	if (event->kind == EVENT_SUBMIT && event->submit.thread > 0)
 		request_join_by_thread(timeline->open, &timeline->jobs, event);
+
+	struct request *request = front_end ? embedded_open(&timeline->jobs, event) : NULL;
+
+	if (request)
+		add_request(timeline, request);
+	timeline->has_embedded |= !!request;
 }
 
 static void take_gpu_event(struct timeline *timeline, const struct event *event)
@@ -372,4 +400,9 @@ const struct run *timeline_run(const struct timeline *timeline)
 int64_t timeline_count(const struct timeline *timeline)
 {
 	return timeline->count;
+}
+
+int64_t timeline_open_count(const struct timeline *timeline)
+{
+	return HASH_COUNT(timeline->open);
 }

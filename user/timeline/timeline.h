@@ -49,3 +49,5 @@ void timeline_finish(struct timeline *timeline);
 const struct run *timeline_run(const struct timeline *timeline);
 /* How many records it has given. */
 int64_t timeline_count(const struct timeline *timeline);
+/* And how many requests have yet to get theirs. */
+int64_t timeline_open_count(const struct timeline *timeline);

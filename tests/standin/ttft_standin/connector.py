@@ -27,6 +27,10 @@ class TimedConnector(base.KVConnectorBase_V1):
         ids, self.loading = self.loading, ()
         return Loads(ids)
 
+    def request_finished(self, request, block_ids):
+        is_prefill = (request.kv_transfer_params or {}).get("do_remote_decode")
+        return False, {"do_remote_prefill": True} if is_prefill else None
+
     def nothing(self, *args, **kwargs):
         return None
 

@@ -105,8 +105,9 @@ static void take_call(void *state, const struct call *call)
 
 	if (call->probe == POST)
 		send_event(call, first,
-			   (struct event){ EVENT_SUBMIT,
-					   .submit = { .prompt_tokens = UNKNOWN, call->thread } });
+			   (struct event){ EVENT_SUBMIT, .submit = { .prompt_tokens = UNKNOWN,
+								     call->thread,
+								     .role = JOB_BOTH } });
 	else if (call->probe == DECODE)
 		server->computed_ns = 0;
 	/* Not the end of llama_decode(), which on a GPU returns before the work is done. */

@@ -85,13 +85,22 @@ static bool is_lora(struct msgpack value)
 	       msgpack_next(name).type == MSGPACK_INTEGER;
 }
 
-static enum deferral deferral_of(const struct msgpack *fields)
+static enum job_role role_of(struct msgpack sampling)
 {
-	struct msgpack sampling = fields[ADD_SAMPLING];
 	struct msgpack transfer =
 		msgpack_member(msgpack_member(sampling, "extra_args"), "kv_transfer_params");
 
-	if (msgpack_is_true(msgpack_member(transfer, "do_remote_prefill")))
+	if (msgpack_is_true(msgpack_member(transfer, "do_remote_decode")))
+		return JOB_PREFILL;
+	return msgpack_is_true(msgpack_member(transfer, "do_remote_prefill")) ? JOB_DECODE :
+										JOB_BOTH;
+}
+
+static enum deferral deferral_of(const struct msgpack *fields)
+{
+	struct msgpack sampling = fields[ADD_SAMPLING];
+
+	if (role_of(sampling) == JOB_DECODE)
 		return DEFERRAL_REMOTE_KV;
 	if (msgpack_member(sampling, "structured_outputs").type == MSGPACK_MAP ||
 	    msgpack_member(sampling, "guided_decoding").type == MSGPACK_MAP)
@@ -118,7 +127,8 @@ static bool decode_add(const struct origin *origin, struct msgpack request)
 	origin_send(origin,
 		    (struct event){ EVENT_SUBMIT, .submit = { id, has_external ? external_id : NULL,
 							      prompt_length(fields[ADD_PROMPT]),
-							      UNKNOWN, deferral_of(fields) } });
+							      UNKNOWN, deferral_of(fields),
+							      role_of(fields[ADD_SAMPLING]) } });
 	return true;
 }
 

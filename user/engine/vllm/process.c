@@ -20,6 +20,8 @@ static bool is_launcher(char *const *argv)
 	if (is_program(argv[0], "vllm") || is_program(argv[0], "vllm-rs"))
 		return is_serve(argv + 1);
 	argv = skip_python(argv);
+	if (*argv && !strcmp(*argv, "dynamo.vllm"))
+		return true;
 	if (*argv && starts_with(*argv, "vllm.entrypoints."))
 		return ends_with(*argv, "api_server") || is_serve(argv + 1);
 	return is_program(*argv, "vllm") && is_serve(argv + 1);

@@ -101,7 +101,7 @@ function emptyViews(summary, componentOf) {
 		{ ...server, name: "Not streamed", figures: summary.not_streamed, endsAtEngine: true },
 		{ ...client, name: "At a client", figures: summary.gap_ms ? null : summary.client },
 		{ ...pair, name: "Pairs", figures: summary.gap_ms?.count ? summary : null },
-	].map((view) => ({ ...view, all: [] }));
+	].map((view) => ({ ...view, all: [], caveats: (view.componentOf && summary.caveats) || [] }));
 }
 
 // The views that have anything to show. Their timed and untimed records are slowest first.

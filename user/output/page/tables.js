@@ -121,6 +121,7 @@ export function showSummary(view) {
 		view.endsAtEngine &&
 			el("p.note", "These show no token on the wire, so TTFT ends when the engine has the first."),
 		figures.sampled && el("p.note", "Percentiles and shares are from a uniform sample."),
+		...view.caveats.map((text) => el("p.note", text)),
 	);
 }
 

@@ -198,16 +198,17 @@ void blame_find(const struct scene *scene, struct record *record)
 	int64_t wait_ns = part_ns(record, F_TTFT);
 	struct blame blames[CAUSES];
 
-	if (record->side == SIDE_CLIENT || wait_ns < LEAST_NAGLE_NS)
+	/* A loss may have taken the evidence of the true cause. */
+	if (record->side == SIDE_CLIENT || wait_ns < LEAST_NAGLE_NS ||
+	    record->number[F_EVENTS_LOST])
 		return;
 #define AS_UNKNOWN(figure) .figure = UNKNOWN,
 	for (enum cause cause = 0; cause < CAUSES; cause++)
 		blames[cause] = (struct blame){ cause, BLAME_FIGURES(AS_UNKNOWN) };
 	blames[CAUSE_NAGLE].ns = scene->held_by_nagle ? part_ns(record, F_TRANSMIT) : 0;
-	/* A loss may have taken the evidence of the true cause. */
-	if (wait_ns >= LEAST_NS && !record->number[F_EVENTS_LOST]) {
+	if (wait_ns >= LEAST_NS) {
 		blame_front_end(scene, record, blames);
-		if (scene_has_engine(scene))
+		if (scene_is_remembered(scene))
 			blame_engine(scene, record, blames);
 	}
 	blame_throttle(scene, blames);

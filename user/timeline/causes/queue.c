@@ -8,8 +8,13 @@
 #define FEW_LONG_PROMPTS 4
 
 #define FULL_KV_PPM 900000
-/* From here on a long prompt may not fit, which shows if the batch has room. */
-#define TIGHT_KV_PPM 500000
+/* Any server has a few prompts collide. This many ahead of a request make a queue. */
+#define LEAST_QUEUE 4
+/* From the end of a job to the start of the one that takes its place. */
+#define SUCCESSION_NS (100 * NS_PER_MS)
+/* The end of a longer wait stands for all of it. */
+#define MOST_STEPS 512
+#define MOST_JOBS 1024
 
 #define LEAST_STALL_NS (100 * NS_PER_MS)
 #define STALL_TIMES 5 /* the step before */
@@ -17,7 +22,7 @@
 
 /* What the steps in its wait were like. */
 struct wait {
-	int64_t steps, short_of_kv_ns;
+	int64_t decode_steps, short_of_kv_ns;
 	int64_t running, waiting, kv_usage_ppm; /* the most */
 	double running_ns;			/* summed over jobs */
 };
@@ -28,12 +33,12 @@ bool scene_silent_sharer(const struct scene *scene, struct hold *sharer)
 	const struct step *step = scene_step_after(scene, scene->marks[SAMPLED] - 2 * NS_PER_US);
 
 	if (!other || other->group == scene->job->group ||
-	    other->submitted_ns >= job_scheduled_ns(scene->job) + scene->shift_ns)
+	    other->submitted_ns >= job_mark_ns(scene->job, MARK_SCHEDULED) + scene->shift_ns)
 		return false;
 	*sharer = tenure_of(other, scene->marks[STARTED], scene->marks[SAMPLED]);
 	sharer->place = scene->rank;
 	/* Some engines say at once when they start a job. */
-	if (known(job_scheduled_ns(other)))
+	if (known(job_mark_ns(other, MARK_SCHEDULED)))
 		return true;
 	return step && known(step->waiting) &&
 	       (other->submitted_ns < scene->job->submitted_ns || !step->waiting ||
@@ -94,14 +99,14 @@ static int64_t blame_long_prompts(const struct scene *scene, const struct record
 	return waited_ns;
 }
 
+/* On any rank, since those of an MoE model step together. */
 static bool others_prefilled(const struct scene *scene, int64_t from_ns, int64_t until_ns)
 {
 	const struct job *silent = tenure_oldest_silent(scene->jobs);
 
 	FOR_EACH_HOLD (other, &scene->jobs->tenures, from_ns, until_ns)
-		if (other->place == scene->rank &&
-		    overlap_ns(other->from_ns, other->until_ns, from_ns, until_ns) >
-			    (until_ns - from_ns) / 10)
+		if (overlap_ns(other->from_ns, other->until_ns, from_ns, until_ns) >
+		    (until_ns - from_ns) / 10)
 			return true;
 	return silent && silent->submitted_ns < from_ns;
 }
@@ -144,10 +149,11 @@ static struct wait walk_steps(const struct scene *scene, struct blame *stall)
 			stall->running = before->running;
 		} else if (step->kv_usage_ppm >= FULL_KV_PPM ||
 			   (step->kv_usage_ppm >= TIGHT_KV_PPM && step->waiting > 0 &&
-			    steps_had_room(steps, rank, step))) {
+			    steps_had_room(steps, rank, step, before))) {
 			wait.short_of_kv_ns += waited_ns;
 		}
-		wait.steps += waited_ns && batch;
+		wait.decode_steps += waited_ns && batch && !step->has_prefill &&
+				     (step->outputs || known(step->members));
 		wait.running_ns += (double)batch * (double)waited_ns;
 		wait.running = MAX(wait.running, batch);
 		wait.waiting = MAX(wait.waiting, step->waiting);
@@ -165,9 +171,8 @@ static struct wait walk_steps(const struct scene *scene, struct blame *stall)
 	return wait;
 }
 
-/* Returns how long other jobs ran in its wait, summed over them, and blames those with no client.
- */
-static double weigh_running(const struct scene *scene, struct wait *wait, struct blame *abandoned)
+static void blame_abandoned(const struct scene *scene, const struct wait *wait,
+			    struct blame *abandoned)
 {
 	int64_t from_ns = scene->marks[SUBMITTED], until_ns = scene->marks[STARTED];
 	double all_ns = 0, wasted_ns = 0, prefill_ns = 0;
@@ -195,7 +200,33 @@ static double weigh_running(const struct scene *scene, struct wait *wait, struct
 		abandoned->ns = (int64_t)MIN(
 			MAX(length_ns * wasted_ns / MAX(all_ns, wait->running_ns), prefill_ns),
 			length_ns);
-	return all_ns;
+}
+
+static bool has_queue_ahead(const struct scene *scene)
+{
+	int64_t count = 0;
+
+	FOR_EACH_HOLD (other, &scene->jobs->tenures, scene->marks[SUBMITTED], scene->marks[STARTED])
+		if (scene_has_rival(scene, other) &&
+		    scene_waited_ns(scene, other->from_ns, other->until_ns) >= NS_PER_MS &&
+		    ++count == LEAST_QUEUE)
+			return true;
+	return false;
+}
+
+/* Where steps are not seen: it started as another ended, which had decoded for most of its wait. */
+static bool took_a_place(const struct scene *scene, int64_t length_ns)
+{
+	int64_t started_ns = scene->marks[STARTED];
+
+	FOR_EACH_RUNNING (other, &scene->jobs->tenures, started_ns - SUCCESSION_NS, started_ns)
+		if (scene_has_rival(scene, other) &&
+		    other->job.ended_ns > started_ns - SUCCESSION_NS &&
+		    other->job.ended_ns < scene->marks[SAMPLED] - NS_PER_MS &&
+		    scene_waited_ns(scene, other->until_ns, other->job.ended_ns) >
+			    MIN(length_ns / 2, SUCCESSION_NS))
+			return true;
+	return false;
 }
 
 /* Another rank that had no queue, and at most half the batch, all through its wait. */
@@ -239,23 +270,43 @@ static int64_t count_preemptions(const struct scene *scene)
 	return count;
 }
 
-void scene_blame_engine(const struct scene *scene, const struct record *record,
+static struct scene end_of_wait(const struct scene *whole)
+{
+	const struct holds *tenures = &whole->jobs->tenures;
+	const struct hold *job =
+		holds_at(tenures, holds_first_from(tenures, whole->marks[STARTED]) - MOST_JOBS);
+	int64_t step_ns = steps_back_ns(&whole->jobs->steps, whole->rank,
+					whole->marks[STARTED] - whole->shift_ns, MOST_STEPS);
+	int64_t from_ns = MAX(job ? job->key_ns : UNKNOWN,
+			      known(step_ns) ? step_ns + whole->shift_ns : UNKNOWN);
+	struct scene scene = *whole;
+
+	if (from_ns > scene.marks[SUBMITTED] && from_ns < scene.marks[STARTED] &&
+	    from_ns > scene.deferred_until_ns) {
+		scene.marks[SUBMITTED] = from_ns;
+		scene.deferred_from_ns = scene.deferred_until_ns = UNKNOWN;
+	}
+	return scene;
+}
+
+void scene_blame_engine(const struct scene *whole, const struct record *record,
 			struct blame blames[CAUSES])
 {
+	const struct scene part = end_of_wait(whole), *scene = &part;
 	const struct steps *steps = &scene->jobs->steps;
 	int64_t length_ns = scene_waited_ns(scene, scene->marks[SUBMITTED], scene->marks[STARTED]);
-	int64_t rest_ns =
-		length_ns - blame_long_prompts(scene, record, &blames[CAUSE_LONG_PROMPTS]);
+	int64_t whole_ns = scene_waited_ns(whole, whole->marks[SUBMITTED], whole->marks[STARTED]);
+	int64_t rest_ns = whole_ns - blame_long_prompts(scene, record, &blames[CAUSE_LONG_PROMPTS]);
 	struct wait wait = walk_steps(scene, &blames[CAUSE_ENGINE_STALL]);
-	/* Any request waits for the step in flight, and on an async engine for the next too. */
-	bool was_passed_over = wait.steps > (steps_are_sync(steps) ? 1 : 2);
-	bool hides_steps = steps->has_gaps || !steps->rank_count;
+	bool was_passed_over =
+		scene_had_no_place(scene, wait.decode_steps) || has_queue_ahead(scene) ||
+		((steps->has_gaps || !steps->rank_count) && took_a_place(scene, length_ns));
 
-	if (scene->jobs->abandoned_until_ns > scene->marks[SUBMITTED] ||
-	    (hides_steps && !was_passed_over))
-		was_passed_over |= weigh_running(scene, &wait, &blames[CAUSE_ABANDONED]) >=
-					   0.9 * (double)length_ns &&
-				   hides_steps;
+	if (scene->jobs->abandoned_until_ns > scene->marks[SUBMITTED] && length_ns > 0) {
+		blame_abandoned(scene, &wait, &blames[CAUSE_ABANDONED]);
+		blames[CAUSE_ABANDONED].ns = (int64_t)((double)blames[CAUSE_ABANDONED].ns *
+						       (double)whole_ns / (double)length_ns);
+	}
 	rest_ns -= blames[CAUSE_ABANDONED].ns + blames[CAUSE_ENGINE_STALL].ns;
 	/* A long prompt that nobody waits for is first of all that. */
 	blames[CAUSE_LONG_PROMPTS].ns -= blames[CAUSE_ABANDONED].ns;

@@ -4,6 +4,9 @@
 #include "timeline/jobs.h"
 #include "timeline/record.h"
 
+/* From here on a long prompt may not fit in the KV cache. */
+#define TIGHT_KV_PPM 500000
+
 enum mark {
 	ARRIVED,
 	RECEIVED,
@@ -31,6 +34,15 @@ struct scene {
 static inline bool scene_has_engine(const struct scene *scene)
 {
 	return scene->job && known(scene->marks[STARTED]) && known(scene->marks[SAMPLED]);
+}
+
+/* After a very long reply, what the engine did in its wait has been forgotten. */
+static inline bool scene_is_remembered(const struct scene *scene)
+{
+	return scene_has_engine(scene) &&
+	       holds_reach(&scene->jobs->tenures, scene->marks[SUBMITTED]) &&
+	       steps_reach(&scene->jobs->steps, scene->rank,
+			   scene->marks[SUBMITTED] - scene->shift_ns);
 }
 
 static inline int64_t scene_overlap_ns(const struct scene *scene, enum mark from, enum mark until,
@@ -71,6 +83,14 @@ static inline bool scene_has_rival(const struct scene *scene, const struct hold 
 	return job->job.group != scene->job->group->serial && job->place == scene->rank;
 }
 
+/* Any request waits for the steps in flight, and one that was deferred does so again afterwards. */
+static inline bool scene_had_no_place(const struct scene *scene, int64_t steps_waited)
+{
+	int64_t in_flight = steps_are_sync(&scene->jobs->steps) ? 1 : 2;
+
+	return steps_waited > (known(scene->deferred_from_ns) ? 2 * in_flight + 2 : in_flight);
+}
+
 /* The step of its rank that ended next after that time on the host's clock, or NULL. */
 static inline const struct step *scene_step_after(const struct scene *scene, int64_t time_ns)
 {
@@ -88,7 +108,7 @@ static inline int64_t scene_step_end_ns(const struct scene *scene, const struct 
 #define FOR_EACH_STEP(step, scene, from_ns, until_ns) \
 	for (const struct step *step = scene_step_after(scene, from_ns); \
 	     step && scene_step_end_ns(scene, step) <= (until_ns) + NS_PER_US; \
-	     step = steps_after(&(scene)->jobs->steps, (scene)->rank, step->stamp_ns))
+	     step = steps_next(&(scene)->jobs->steps, (scene)->rank, step))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Sets the time in which the engine passed it over, though it had room. */

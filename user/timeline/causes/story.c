@@ -105,7 +105,7 @@ static void tell_of_engine(struct story *story, const struct record *record,
 			   const struct scene *scene)
 {
 	const struct steps *steps = &scene->jobs->steps;
-	bool had_no_place = add_steps(story, record, scene) > (steps_are_sync(steps) ? 1 : 2) ||
+	bool had_no_place = scene_had_no_place(scene, add_steps(story, record, scene)) ||
 			    steps->has_gaps || !steps->rank_count;
 	struct hold sharer;
 
