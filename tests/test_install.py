@@ -146,6 +146,12 @@ def test_the_portable_binary_loads_the_hosts_libcurl_and_libmicrohttpd(
             assert b"_bucket{" in page.read()
 
 
+@pytest.mark.usefixtures("_bpf")
+def test_the_portable_binary_unwinds_with_the_hosts_libdw(portable):
+    result = ttft.run("run", "--profile", "true", binary=portable)
+    assert (result.returncode, "libdw" in result.stderr) == (0, False), result.stderr
+
+
 @pytest.fixture(scope="module")
 def arm64():
     """What runs a program of that build."""

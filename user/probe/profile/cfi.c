@@ -11,20 +11,29 @@ enum { DWARF_FP = 6, DWARF_SP = 7 };
 enum { DWARF_FP = 29, DWARF_SP = 31 };
 #endif
 
+/* libdw looks inside an Elf, so that must come from its own libelf. A portable ttft has another. */
 #define LIBDW_FUNCTIONS(X) \
-	X(getcfi_elf) \
-	X(cfi_end) \
-	X(cfi_addrframe) \
-	X(frame_info) \
-	X(frame_cfa) \
-	X(frame_register)
+	X(elf_version) \
+	X(elf_begin) \
+	X(elf_end) \
+	X(dwarf_getcfi_elf) \
+	X(dwarf_cfi_end) \
+	X(dwarf_cfi_addrframe) \
+	X(dwarf_frame_info) \
+	X(dwarf_frame_cfa) \
+	X(dwarf_frame_register)
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration */
-#define AS_MEMBER(name) typeof(dwarf_##name) *name;
+#define AS_MEMBER(name) typeof(name) *name;
 static struct {
 	LIBDW_FUNCTIONS(AS_MEMBER)
 	bool is_whole;
 } libdw;
+
+struct cfi {
+	Elf *elf;
+	Dwarf_CFI *tables;
+};
 
 static const struct unwind_rule frame_pointer_rule = { .cfa = { BASE_FP, false, 16 },
 						       .pc = { BASE_CFA, true, -8 },
@@ -34,22 +43,35 @@ bool cfi_load(void)
 {
 	void *library = dlopen("libdw.so.1", RTLD_NOW);
 
-	/* It looks inside an Elf, so its libelf must be ours. In a static ttft it is another. */
-	libdw.is_whole = library && dlsym(library, "elf_version") == (void *)elf_version;
-#define LOAD(name) libdw.is_whole = libdw.is_whole && (libdw.name = dlsym(library, "dwarf_" #name));
+	libdw.is_whole = library;
+#define LOAD(name) libdw.is_whole = libdw.is_whole && (libdw.name = dlsym(library, #name));
 	LIBDW_FUNCTIONS(LOAD)
 	return libdw.is_whole;
 }
 
-struct cfi *cfi_open(Elf *elf)
+struct cfi *cfi_open(int fd)
 {
-	return libdw.is_whole ? (struct cfi *)libdw.getcfi_elf(elf) : NULL;
+	if (!libdw.is_whole)
+		return NULL;
+
+	struct cfi *cfi = xzalloc(sizeof(*cfi));
+
+	libdw.elf_version(EV_CURRENT);
+	cfi->elf = libdw.elf_begin(fd, ELF_C_READ, NULL);
+	cfi->tables = libdw.dwarf_getcfi_elf(cfi->elf);
+	if (cfi->tables)
+		return cfi;
+	cfi_close(cfi);
+	return NULL;
 }
 
 void cfi_close(struct cfi *cfi)
 {
-	if (cfi)
-		libdw.cfi_end((Dwarf_CFI *)cfi);
+	if (!cfi)
+		return;
+	libdw.dwarf_cfi_end(cfi->tables);
+	libdw.elf_end(cfi->elf);
+	free(cfi);
 }
 
 static enum base base_of(uint64_t number)
@@ -97,14 +119,14 @@ struct unwind_rule cfi_rule(struct cfi *cfi, uint64_t address)
 	Dwarf_Frame *frame;
 	size_t count;
 
-	if (!cfi || libdw.cfi_addrframe((Dwarf_CFI *)cfi, address, &frame))
+	if (!cfi || libdw.dwarf_cfi_addrframe(cfi->tables, address, &frame))
 		return frame_pointer_rule;
-	if (!libdw.frame_cfa(frame, &ops, &count))
+	if (!libdw.dwarf_frame_cfa(frame, &ops, &count))
 		rule.cfa = cfa_of(ops, count, address);
-	if (!libdw.frame_register(frame, DWARF_FP, room, &ops, &count))
+	if (!libdw.dwarf_frame_register(frame, DWARF_FP, room, &ops, &count))
 		rule.fp = term_of(ops, count, true);
-	if (!libdw.frame_register(frame, libdw.frame_info(frame, NULL, NULL, NULL), room, &ops,
-				  &count)) {
+	if (!libdw.dwarf_frame_register(frame, libdw.dwarf_frame_info(frame, NULL, NULL, NULL),
+					room, &ops, &count)) {
 		rule.pc = term_of(ops, count, true);
 		/* That is how libdw says "undefined". */
 		rule.is_outermost = !count && ops == room;

@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <libelf.h>
-
 #include "base/base.h"
 
 /* The CFA is what the stack pointer was before the call. */
@@ -28,8 +26,8 @@ struct cfi;
 
 /* False if libdw cannot be used. */
 bool cfi_load(void);
-/* NULL then too, or if the file has no tables. */
-struct cfi *cfi_open(Elf *elf);
+/* NULL then too, or if the file has no tables. The descriptor must stay open. */
+struct cfi *cfi_open(int fd);
 void cfi_close(struct cfi *cfi);
 /* The address is the file's own. Where cfi is NULL or silent, the rule is the frame pointer's. */
 struct unwind_rule cfi_rule(struct cfi *cfi, uint64_t address);

@@ -97,7 +97,7 @@ static void read_file(struct code_file *file)
 	if (file->functions.size)
 		qsort(file->functions.data, ITEM_COUNT(struct function, &file->functions),
 		      sizeof(struct function), by_start);
-	file->cfi = cfi_open(file->elf);
+	file->cfi = cfi_open(file->fd);
 }
 
 static void drop_file(struct symbols *symbols, struct code_file *file)
