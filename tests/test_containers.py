@@ -12,7 +12,20 @@ from pathlib import Path
 import pytest
 
 import test_profile
-from support import client, containers, fleet, gguf, llama, server, trtllm, truth, ttft, vllm
+from support import (
+    client,
+    containers,
+    fleet,
+    gguf,
+    llama,
+    nginx,
+    secure,
+    server,
+    trtllm,
+    truth,
+    ttft,
+    vllm,
+)
 from support.containers import container, started, with_only
 from support.fleet import Metrics, TraceAll, in_own_pids, within
 from support.server import wait_for
@@ -95,6 +108,19 @@ def test_uprobes_in_real_llama_server(tmp_path, place):
     timings = {reply.id: timings_of(reply) for reply in trace.replies}
     pairs = [(record, timings[record["response_id"]]) for record in trace.records]
     assert truth.percentile(errors_ms(pairs), 80) < 5
+
+
+def test_tls_from_both_places(tmp_path):
+    port, certificate = server.free_port(), nginx.write_certificate(tmp_path)
+    command = [sys.executable, "-m", "support.secure", port, "--ssl-certfile", certificate]
+    env = {"PYTHONPATH": server.PYTHONPATH}
+    serving = server.Server(command, port, tmp_path, env, container(tmp_path))
+    with started(secure.speak_tls(serving, certificate)) as running:
+        for place, *target in ["host"], ["debug container", "--port", port]:
+            trace = trace_from(
+                place, tmp_path, running, [client.chat_request(wait_ms=100)], *target
+            )
+            assert truth.about(trace.record["server_ttft_ms"], 100)
 
 
 @pytest.mark.full
