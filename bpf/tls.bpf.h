@@ -18,6 +18,12 @@ struct tls_header {
 	__be16 version, length;
 } __attribute__((packed));
 
+/* How EVP_CIPHER_CTX begins, from OpenSSL 1.1 to 3. */
+struct cipher_context {
+	__u64 cipher, engine;
+	int encrypts;
+};
+
 /* The record that a thread's cipher is working on. */
 struct cipher_call {
 	const __u8 *payload; /* or NULL */
@@ -188,14 +194,39 @@ static __always_inline bool has_tag(const struct cipher_call *call)
 		call->record_bytes == call->bytes);
 }
 
+static __always_inline int take_update(const struct pt_regs *regs, bool encrypts)
+{
+	struct cipher_call *call = begin_call(regs, encrypts);
+
+	if (call && encrypts)
+		push_text(call, RECORD_ENCRYPTING, call->bytes);
+	else if (call && !(has_tag(call) && read_tag(call, call->tag)))
+		call->payload = NULL;
+	return 0;
+}
+
 SEC("uprobe")
 int on_encrypt(struct pt_regs *regs)
 {
-	const struct cipher_call *call = begin_call(regs, true);
+	return take_update(regs, true);
+}
 
-	if (call)
-		push_text(call, RECORD_ENCRYPTING, call->bytes);
-	return 0;
+SEC("uprobe")
+int on_decrypt(struct pt_regs *regs)
+{
+	return take_update(regs, false);
+}
+
+/* In a release with another layout, no tag would match, and its TLS would count as unreadable. */
+SEC("uprobe")
+int on_update(struct pt_regs *regs)
+{
+	struct cipher_context context = {};
+	__u64 arguments[RECIPE_ARGUMENTS];
+
+	read_arguments(regs, arguments);
+	bpf_probe_read_user(&context, sizeof(context), (const void *)arguments[0]);
+	return take_update(regs, context.encrypts);
 }
 
 /* BIO_write(), with the finished record. The BIO may be a socket, memory or the program's own. */
@@ -217,20 +248,10 @@ int on_encrypted(struct pt_regs *regs)
 	return 0;
 }
 
-SEC("uprobe")
-int on_decrypt(struct pt_regs *regs)
-{
-	struct cipher_call *call = begin_call(regs, false);
-
-	if (call && !(has_tag(call) && read_tag(call, call->tag)))
-		call->payload = NULL;
-	return 0;
-}
-
 /* Decrypting leaves the header and the tag as they were, which shows that it is still the record.
  */
 SEC("uprobe")
-int on_decrypted(struct pt_regs *regs)
+int on_decrypted(void)
 {
 	struct cipher_call *call = thread_call(false);
 	__u64 tag[2];

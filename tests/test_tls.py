@@ -16,7 +16,7 @@ import pytest
 
 from support import client, nginx, secure, truth, ttft, vllm
 from support.scripted import END, HEAD, ROLE, TOKEN, Scripted, accept, read_request
-from support.server import ROOT, Setup, wait_for
+from support.server import ROOT, Server, Setup, free_port, wait_for
 from support.truth import about
 
 pytestmark = pytest.mark.usefixtures("_bpf")
@@ -33,6 +33,14 @@ CALLER = """if True:
     connection.request("POST", "/v1/completions", "{}")
     connection.getresponse().read()
     subprocess.run(child, check=True)
+"""
+NODE = """
+    const [folder, port] = process.argv.slice(1);
+    const read = (name) => require("fs").readFileSync(`${folder}/${name}.pem`);
+    require("https").createServer({ key: read("key"), cert: read("cert") }, (request, reply) => {
+        reply.writeHead(200, { "Content-Type": "text/event-stream" }).flushHeaders();
+        setTimeout(() => reply.end('data: {"choices":[{"delta":{"content":"a"}}]}\\n\\n'), 100);
+    }).listen(port, "127.0.0.1");
 """
 OPENAI = """if True:
     import sys, openai
@@ -158,6 +166,16 @@ def test_a_full_ring_loses_and_recovers(tmp_path, server):
     assert UNREADABLE not in trace.log
 
 
+def test_forged_and_broken_records_cost_only_their_connection(tmp_path, server):
+    with attach(tmp_path, server) as trace:
+        for junk in b"\x17\3\3\0\0", b"\x17\3\3\0\x11" + bytes(17), b"\x17\3\3\xff\xff", REQUEST:
+            with server.connect() as sock:
+                os.write(sock.fileno(), junk * 3)
+                time.sleep(0.02)
+        client.ask(server, REQUEST)
+    assert (trace.record["outcome"], "TLS" in trace.log) == ("ok", False)
+
+
 def test_killing_ttft_leaves_a_stream_whole(tmp_path, server):
     trace = attach(tmp_path, server).__enter__()
     with server.connect() as sock:
@@ -219,6 +237,32 @@ def test_the_marks_are_the_sockets(tmp_path):
     assert about(corked["transmit_ms"], 100)
     assert unread["transmit_ms"] > 300
     assert any(about(record["transmit_ms"], 38) for record in nagled)
+
+
+@FULL
+def test_nginx_reads_ahead_and_is_probed_at_its_first_handshake(tmp_path, simulator):
+    with (
+        nginx.proxy(tmp_path, simulator.port, tls=True) as proxy,
+        attach(tmp_path, proxy) as trace,
+    ):
+        proxy.connect().close()
+        wait_for(lambda: "already using TLS" in trace.log, "the probes")
+        replies = client.ask_all(proxy, client.mixed_requests(30), 10)
+    served = [record for record in trace.records if record["side"] == "server"]
+    assert sorted(r["response_id"] for r in served) == sorted(reply.id for reply in replies)
+    assert {record["outcome"] for record in served} == {"ok"}
+
+
+@FULL
+@pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
+@pytest.mark.parametrize("version", ["1.3", "1.2"])
+def test_node_whose_own_builds_link_openssl_statically(tmp_path, version):
+    port, certificate = free_port(), nginx.write_certificate(tmp_path)
+    command = ["node", f"--tls-max-v{version}", "-e", NODE, tmp_path, port]
+    starting = secure.speak_tls(Server(command, port, tmp_path), certificate)
+    with starting as running, attach(tmp_path, running) as trace:
+        client.ask_all(running, [REQUEST] * 10, 5)
+    assert [about(record["server_ttft_ms"], 100) for record in trace.records] == [True] * 10
 
 
 def curl(running, *options):

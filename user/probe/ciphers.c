@@ -17,18 +17,31 @@
 /* How soon a new connection has its process searched for libraries again. */
 #define SEARCH_PAUSE_NS (5 * NS_PER_S)
 #define SYSTEM_LIBRARIES "/proc/%d/root/usr/{lib/*-linux-gnu,lib64,lib}/libcrypto.so.[0-9]*"
+#define MAX_HOOKS 5
 
-/* Those that end a record go in first, so that what the others begin is seen whole. */
-static const struct {
+struct hook {
 	const char *symbol, *program;
 	bool is_optional;
-} hooks[] = {
+};
+
+/*
+ * Those that end a record go in first, so that what the others begin is seen whole. TLS 1.2 has no
+ * final call, but OpenSSL 3 asks for the mode as soon as it has decrypted.
+ */
+static const struct hook shared_hooks[MAX_HOOKS] = {
 	{ "BIO_write", "on_encrypted" },
 	{ "EVP_DecryptFinal_ex", "on_decrypted" },
-	/* TLS 1.2 has no final call, but OpenSSL 3 asks this as soon as it has decrypted. */
 	{ "EVP_CIPHER_get_mode", "on_decrypted", true },
 	{ "EVP_DecryptUpdate", "on_decrypt" },
 	{ "EVP_EncryptUpdate", "on_encrypt" },
+};
+
+/* A static build may have inlined those into their callers, whose probes cost more. */
+static const struct hook static_hooks[MAX_HOOKS] = {
+	{ "BIO_write", "on_encrypted" },
+	{ "EVP_CipherFinal_ex", "on_decrypted" },
+	{ "EVP_CIPHER_get_mode", "on_decrypted", true },
+	{ "EVP_CipherUpdate", "on_update" },
 };
 
 /* How the names of the files begin that may hold OpenSSL, besides the program itself. */
@@ -37,7 +50,7 @@ static const char *const holders[] = { "libcrypto", "libpython", "_ssl.", "libno
 struct file {
 	dev_t device;
 	ino_t inode;
-	struct bpf_link *links[ARRAY_SIZE(hooks)];
+	struct bpf_link *links[MAX_HOOKS];
 };
 
 struct probed {
@@ -65,7 +78,7 @@ struct ciphers *ciphers_new(struct tracer *tracer, struct event_sink sink)
 
 static void release_file(struct file *file)
 {
-	for (size_t i = ARRAY_SIZE(hooks); i--;) {
+	for (size_t i = MAX_HOOKS; i--;) {
 		tracer_unprobe(file->links[i]);
 		file->links[i] = NULL;
 	}
@@ -129,15 +142,19 @@ static void probe_file(struct ciphers *ciphers, struct probed *probed,
 		       const struct library *library)
 {
 	struct file *file = add_file(probed, library);
-	uint64_t offsets[ARRAY_SIZE(hooks)];
+	uint64_t offsets[MAX_HOOKS] = {};
 
 	if (!file)
 		return;
-	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++)
+
+	const struct hook *hooks =
+		library_function(library, "SSL_new") ? static_hooks : shared_hooks;
+
+	for (size_t i = 0; i < MAX_HOOKS && hooks[i].symbol; i++)
 		if (!(offsets[i] = library_probe_offset(library, hooks[i].symbol)) &&
 		    !hooks[i].is_optional)
 			return;
-	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++) {
+	for (size_t i = 0; i < MAX_HOOKS; i++) {
 		if (!offsets[i])
 			continue;
 		file->links[i] = tracer_probe_with(ciphers->tracer, hooks[i].program, probed->pid,

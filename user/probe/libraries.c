@@ -18,7 +18,7 @@ struct library {
 	int fd;
 	Elf *elf;
 	uint64_t bias;	/* from the file's addresses to the process's */
-	GElf_Phdr code; /* its executable segment */
+	GElf_Phdr code; /* its largest executable segment */
 };
 
 bool mapping_next(char **maps, struct mapping *mapping)
@@ -53,21 +53,23 @@ int mapping_open(int pid, const struct mapping *mapping)
 
 static bool read_segments(struct library *library, const struct mapping *code)
 {
-	GElf_Phdr *segment = &library->code;
+	GElf_Phdr segment;
 	GElf_Ehdr header;
 
 	elf_version(EV_CURRENT);
 	library->elf = elf_begin(library->fd, ELF_C_READ, NULL);
 	if (!gelf_getehdr(library->elf, &header) || gelf_getclass(library->elf) != ELFCLASS64)
 		return false;
-	for (int i = 0; i < header.e_phnum && gelf_getphdr(library->elf, i, segment); i++) {
-		if (segment->p_type == PT_LOAD && segment->p_flags & PF_X) {
+	for (int i = 0; i < header.e_phnum && gelf_getphdr(library->elf, i, &segment); i++) {
+		if (segment.p_type != PT_LOAD || !(segment.p_flags & PF_X))
+			continue;
+		if (!library->code.p_memsz || segment.p_offset <= code->offset)
 			library->bias =
-				code->start - code->offset + segment->p_offset - segment->p_vaddr;
-			return true;
-		}
+				code->start - code->offset + segment.p_offset - segment.p_vaddr;
+		if (segment.p_memsz > library->code.p_memsz)
+			library->code = segment;
 	}
-	return false;
+	return library->code.p_memsz;
 }
 
 static struct library *read_library(int fd, const struct mapping *code)

@@ -137,6 +137,8 @@ static void take_call(struct channel *channel, const struct socket_record *call,
 			channel->first_arrival = arrival_at(channel, offset + at);
 		size = framing_feed(framing, data + at, call->length - at);
 		if (!size) {
+			/* So it is when the kernel takes over the encrypting. */
+			channel->is_unreadable |= write && channel->hello_ns;
 			lose_bytes(channel, (int64_t)call->time_ns);
 			break;
 		}

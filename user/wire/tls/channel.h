@@ -10,7 +10,7 @@ struct channel {
 	struct halves *halves;
 	int64_t probed_ns; /* since when its process's ciphers are; UNKNOWN if they are not */
 
-	bool is_unreadable; /* it wrote a record that the probes should have seen, and did not */
+	bool is_unreadable; /* it wrote what the probes should have explained, and did not */
 	int64_t left_ns, closed_ns;
 
 	struct direction {
