@@ -61,6 +61,7 @@ def test_the_demo_on_a_real_model(engine):
     }
 
 
+@pytest.mark.full
 def test_without_cuptis_headers_it_builds_and_says_what_it_lacks(tmp_path):
     built = make("-j2", f"BUILD={tmp_path}", "CUPTI_INCLUDE=", "CFLAGS=-O0")
     assert (built.returncode, "No CUPTI headers" in built.stderr) == (0, True)

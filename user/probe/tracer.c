@@ -4,14 +4,13 @@
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
-#include <linux/capability.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "probe/capability.h"
 #include "probe/procfs.h"
 
 #define KERNEL_BTF "/sys/kernel/btf/vmlinux"
@@ -37,21 +36,12 @@ struct tracer {
 	size_t drained_bytes;
 };
 
-static bool has_capability(unsigned int capability)
-{
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
-
-	syscall(SYS_capget, &header, sets);
-	return sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability);
-}
-
 int tracer_check(void)
 {
 	char self[32] = "";
 
-	if (!has_capability(CAP_SYS_ADMIN) &&
-	    !(has_capability(CAP_BPF) && has_capability(CAP_PERFMON)))
+	if (!capability_is_held(CAP_SYS_ADMIN) &&
+	    !(capability_is_held(CAP_BPF) && capability_is_held(CAP_PERFMON)))
 		return log_error(-EPERM,
 				 "BPF needs root, or CAP_BPF and CAP_PERFMON; run ttft with sudo");
 	if (access(KERNEL_BTF, R_OK))
