@@ -174,6 +174,7 @@ bench:
 	$(PYTHON) scripts/bench_agent.py
 	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_calls
 	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_client
+	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_tls
 
 # It installs nothing, so that it runs with no network. Where ttft cannot be built, it uses the kit.
 GPU_PYTHON ?= python3

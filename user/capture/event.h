@@ -236,7 +236,6 @@ struct event {
 			int64_t prompt_tokens, thread;
 			int64_t deferral; /* what it may have to wait for */
 			int64_t role;	  /* or 0 if its engine does not show that */
-			const char *trace_id;
 		} submit;
 		struct {
 			const char *id;

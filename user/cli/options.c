@@ -71,7 +71,7 @@ static const struct {
 	{ OPTIONS_TRACING, { "probes", KEY_PROBES, "KIND", 0,
 		"auto; sys_exit, which kernels before 6.3 get; or none, for --gpu without BPF" } },
 	{ OPTIONS_TRACING, { "no-uprobes", KEY_NO_UPROBES, NULL, 0,
-		"spare TensorRT-LLM and llama.cpp their cost, and leave the engine's time unsplit" } },
+		"spare the server their cost: TLS is unread, and TensorRT-LLM and llama.cpp unsplit" } },
 	{ OPTIONS_TRACING, { "verbose", KEY_VERBOSE, NULL, 0, "show libbpf's messages" } },
 	{ 0, { NULL, 0, NULL, 0, "Results:" } },
 	{ OPTIONS_RECORDS, { "format", 'f', "FORMAT", 0, FORMAT_NAMES } },
