@@ -152,6 +152,7 @@ test test-full:
 	@scripts/setup.sh install test $(if $(filter test-full,$@),full)
 	@scripts/install-cupti.sh
 	@scripts/install-checkers.sh
+	@scripts/install-triton-client.sh
 	@for engine in $(ENGINES); do scripts/install-engine.sh $$engine || exit; done
 	@$(MAKE) --no-print-directory -s -j$$(nproc) all standin trtllm-standin build/units
 	@$(MAKE) --no-print-directory -s -j$$(nproc) BUILD=build/sanitized CFLAGS="$(SANITIZE)" \

@@ -86,6 +86,7 @@ static __always_inline void address_record(struct socket_record *record,
 	record->server = state->server;
 	record->flags |= (state->dropped ? FLAG_AFTER_DROP : 0) | (state->tcp ? FLAG_TCP : 0) |
 			 (state->mode == MODE_CLIENT ? FLAG_CLIENT : 0) |
+			 (state->mode == MODE_FRAMES ? FLAG_FRAMES : 0) |
 			 (state->tls ? FLAG_TLS : 0);
 }
 

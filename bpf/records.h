@@ -70,6 +70,7 @@ enum socket_mode {
 	MODE_HTTP,
 	MODE_CLIENT, /* it has sent a POST */
 	MODE_MUTED,  /* not copied, until a call starts like an HTTP request */
+	MODE_FRAMES, /* a call began like a frame of HTTP/2, and user space is to judge */
 };
 
 struct socket_state {
@@ -116,8 +117,9 @@ enum record_flag {
 	FLAG_FRESH = 1 << 2,
 	FLAG_WINDOW_CLOSED = 1 << 3, /* this segment filled the receive window */
 	FLAG_CLIENT = 1 << 4,
-	FLAG_NAGLE = 1 << 5, /* of a write: only Nagle's algorithm can be holding it */
-	FLAG_TLS = 1 << 6,   /* from a second RECORD_OPEN on, which the first call brings */
+	FLAG_NAGLE = 1 << 5,  /* of a write: only Nagle's algorithm can be holding it */
+	FLAG_TLS = 1 << 6,    /* from a second RECORD_OPEN on, which the first call brings */
+	FLAG_FRAMES = 1 << 7, /* it is copied only because it may be HTTP/2 */
 };
 
 /* The authentication tag that ends a TLS record, which no other record has. */

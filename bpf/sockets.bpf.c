@@ -50,7 +50,7 @@ __noinline int copy_all(struct cursor *cursor)
 	return COPY_FAILED;
 }
 
-enum opening { OPENS_OTHER, OPENS_REQUEST, OPENS_UNREADABLE };
+enum opening { OPENS_OTHER, OPENS_REQUEST, OPENS_HTTP2 };
 
 static __always_inline enum opening opening_of(struct cursor cursor, bool first_read)
 {
@@ -67,9 +67,8 @@ static __always_inline enum opening opening_of(struct cursor cursor, bool first_
 	    word == WORD('H', 'E', 'A', 'D') || word == WORD('O', 'P', 'T', 'I') ||
 	    word == WORD('P', 'U', 'T', ' ') || word == WORD('D', 'E', 'L', 'E'))
 		return OPENS_REQUEST;
-	/* HTTP/2, of which user space warns. */
-	if (first_read && word == WORD('P', 'R', 'I', ' '))
-		return OPENS_UNREADABLE;
+	if (word == WORD('P', 'R', 'I', ' '))
+		return OPENS_HTTP2;
 	return OPENS_OTHER;
 }
 
@@ -80,8 +79,32 @@ static __always_inline bool opens_client(struct cursor cursor)
 	if (next_piece(&cursor) < (long)sizeof(words) ||
 	    bpf_probe_read_user(words, sizeof(words), cursor.piece.base))
 		return false;
+	if (words[0] == WORD('P', 'R', 'I', ' ') && words[1] == WORD('*', ' ', 'H', 'T'))
+		return true;
 	return words[0] == WORD('P', 'O', 'S', 'T') &&
 	       ((__u16)words[1] == WORD(' ', '/', 0, 0) || words[1] == WORD(' ', 'h', 't', 't'));
+}
+
+/* The frames of HTTP/2 that a call in mid-connection tends to begin with. */
+static __always_inline bool opens_frame(struct cursor cursor)
+{
+	enum { DATA, HEADERS, PING = 6, WINDOW_UPDATE = 8 };
+	__u8 h[9] = {};
+
+	if (next_piece(&cursor) < (long)sizeof(h) ||
+	    bpf_probe_read_user(h, sizeof(h), cursor.piece.base) || h[0] || h[5] & 0x80)
+		return false;
+
+	__u32 length = h[1] << 8 | h[2];
+	bool on_connection = !(h[5] | h[6] | h[7] | h[8]), on_stream = h[8] & 1;
+
+	if (!length || length > 16384 || length + sizeof(h) > cursor.left_bytes)
+		return false;
+	if (h[3] == DATA || h[3] == HEADERS)
+		return on_stream && !(h[4] & ~(h[3] == DATA ? 0x09 : 0x2d));
+	if (h[3] == PING)
+		return on_connection && length == 8 && h[4] <= 1;
+	return h[3] == WINDOW_UPDATE && (on_connection || on_stream) && length == 4 && !h[4];
 }
 
 static __always_inline struct socket_state *stream_state(const struct sock *sk, __u32 server)
@@ -105,8 +128,19 @@ static __always_inline struct socket_state *stream_state(const struct sock *sk, 
 	return add_socket(sk, identity, tcp, server);
 }
 
-static __always_inline bool is_wanted(struct socket_state *state, struct process_state *process,
-				      const struct call *call, const struct cursor *cursor)
+static __always_inline bool has_port(const struct sock *sk)
+{
+	struct port_key port = {
+		.net_namespace = BPF_CORE_READ(sk, __sk_common.skc_net.net, ns.inum),
+		.port = source_port(sk),
+	};
+
+	return bpf_map_lookup_elem(&ports, &port);
+}
+
+static __always_inline bool is_wanted(const struct sock *sk, struct socket_state *state,
+				      struct process_state *process, const struct call *call,
+				      const struct cursor *cursor)
 {
 	enum opening opening = OPENS_OTHER;
 	__u64 id = state->id;
@@ -115,7 +149,7 @@ static __always_inline bool is_wanted(struct socket_state *state, struct process
 		bpf_map_delete_elem(&mutes, &id);
 		state->mode = MODE_MUTED;
 	}
-	if (state->mode == MODE_HTTP || state->mode == MODE_CLIENT)
+	if (state->mode == MODE_HTTP || state->mode == MODE_CLIENT || state->mode == MODE_FRAMES)
 		return true;
 	if (state->tls) /* muted, and ciphertext can begin like anything */
 		return false;
@@ -129,6 +163,18 @@ static __always_inline bool is_wanted(struct socket_state *state, struct process
 	if (opening == OPENS_REQUEST) {
 		state->mode = MODE_HTTP;
 		process->front_end = true;
+	}
+	/* HTTP/2 makes no front end: Triton's other sockets are NCCL's and MPI's. */
+	if (opening == OPENS_HTTP2)
+		state->mode = MODE_HTTP;
+	/* One from before the trace gets one trial, since a muted socket is not woken for it. */
+	if (state->mode == MODE_UNDECIDED && state->tcp && !state->fresh && !process->front_end &&
+	    call->shape != SHAPE_NONE && opens_frame(*cursor)) {
+		if (has_port(sk))
+			state->mode = MODE_FRAMES;
+		else if (!process->is_engine)
+			become_client(state);
+		return state->mode != MODE_UNDECIDED;
 	}
 	return opening || (state->mode == MODE_UNDECIDED && process->front_end);
 }
@@ -203,7 +249,7 @@ static __always_inline void on_call(const struct sock *sk, const struct call *ca
 	*offset += result;
 	if (call->shape != SHAPE_NONE)
 		look_for_tls(sk, state, process, call->write, cursor);
-	state->skipped = !is_wanted(state, process, call, &cursor);
+	state->skipped = !is_wanted(sk, state, process, call, &cursor);
 	if (call->shape == SHAPE_NONE || call->flags & MSG_TRUNC) {
 		if (state->announced &&
 		    (state->mode == MODE_HTTP || state->mode == MODE_CLIENT || !state->used))

@@ -321,9 +321,7 @@ def test_garbage_costs_only_its_own_connection(attach):
     assert [record["outcome"] for record in trace.records] == ["ok"] * 4
 
 
-@pytest.mark.parametrize(
-    ("opening", "name"), [(b"\x16\3\1\2\0", "TLS"), (b"PRI * HTTP/2.0", "HTTP/2")]
-)
+@pytest.mark.parametrize(("opening", "name"), [(b"\x16\3\1\2\0", "TLS")])
 def test_a_protocol_that_cannot_be_read_is_named(attach, opening, name):
     with Scripted(serve_all) as server, attach(server, "--no-uprobes") as trace:
         client.abandon(server, opening, 0.3)

@@ -39,7 +39,7 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_LOAD] = KIND(INT(load.concurrency), INT(load.mean_gap_ns), INT(load.warm_up),
 		INT(load.shared_prefix_tokens), INT(load.seed)),
 
-	[EVENT_REQUEST] = KIND(INT(exchange), INT(pid), TEXT(request.peer), NAME(request.path),
+	[EVENT_REQUEST] = KIND(INT(exchange), INT(pid), TEXT(request.peer), TEXT(request.path),
 		TEXT(request.request_id), TEXT(request.trace_id), INT(request.tcp),
 		INT(request.arrived_ns), INT(request.first_read_ns), INT(request.port),
 		INT(request.is_client), TEXT(request.parent_id)),
@@ -57,7 +57,7 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_FINISH] = KIND(INT(exchange), INT(finish.choice), TEXT(finish.reason)),
 	[EVENT_ERROR] = KIND(INT(exchange)),
 	[EVENT_LEFT] = KIND(INT(exchange), INT(left.left_ns)),
-	[EVENT_END] = KIND(INT(exchange), INT(end.ending)),
+	[EVENT_END] = KIND(INT(exchange), INT(end.ending), INT(end.ended_ns)),
 	[EVENT_SET_UP] = KIND(INT(exchange), INT(set_up.planned_ns), INT(set_up.dns_ns),
 		INT(set_up.connect_ns), INT(set_up.tls_ns), INT(set_up.asked_prompt_tokens)),
 	[EVENT_STALLED] = KIND(INT(exchange)),

@@ -227,6 +227,7 @@ struct event {
 		} left;
 		struct {
 			int64_t ending;
+			int64_t ended_ns; /* if over 0: it is only now known to have ended then */
 		} end;
 		struct {
 			const char *engine;

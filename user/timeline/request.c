@@ -246,7 +246,7 @@ void request_take(struct request *request, const struct event *event, struct job
 		request->was_stalled |= !known(request->written_ns);
 		break;
 	case EVENT_END:
-		request->ended_ns = event->time_ns;
+		request->ended_ns = event->end.ended_ns > 0 ? event->end.ended_ns : event->time_ns;
 		request->ending = event->end.ending;
 		break;
 	default:
