@@ -22,7 +22,7 @@
 struct socket {
 	uint64_t id;
 	struct http_socket base;
-	struct http *http;
+	struct connection *http;
 	void *link;
 	bool is_link, was_http;
 	bool unread; /* it opened under the trace, and its first bytes are still to come */
@@ -64,7 +64,7 @@ static void note(struct sockets *sockets, enum note code, int64_t time_ns)
 static void close_http(struct socket *socket, enum ending ending, int64_t time_ns)
 {
 	if (socket->http)
-		http_close(socket->http, ending, time_ns);
+		connection_close(socket->http, ending, time_ns);
 	socket->http = NULL;
 }
 
@@ -94,7 +94,7 @@ static void forget(struct sockets *sockets, struct socket *socket)
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	HASH_DEL(sockets->by_id, socket);
 	unlist(sockets, socket);
-	http_free(socket->http);
+	connection_free(socket->http);
 	close_link(sockets, socket);
 	arrivals_clear(&socket->base.arrivals);
 	free(socket);
@@ -255,7 +255,7 @@ static void take_bytes(struct sockets *sockets, struct socket *socket, struct so
 		close_link(sockets, socket);
 	}
 
-	int error = socket->http ? http_feed(socket->http, &record, data) : 0;
+	int error = socket->http ? connection_feed(socket->http, &record, data) : 0;
 
 	if (error == -E2BIG)
 		note(sockets, NOTE_LIMIT, time_ns);
@@ -292,23 +292,23 @@ void sockets_take(struct sockets *sockets, const struct socket_record *record, c
 		break;
 	case RECORD_TRANSMITTED:
 		if (socket->http)
-			http_transmitted(socket->http, record);
+			connection_transmitted(socket->http, record);
 		break;
 	case RECORD_PEER_LEFT:
 		if (known(socket->base.left_ns))
 			break;
 		socket->base.left_ns = time_ns;
 		if (socket->http)
-			http_peer_left(socket->http);
+			connection_peer_left(socket->http);
 		break;
 	case RECORD_SHUT:
 		if (socket->http)
-			http_shut(socket->http, time_ns);
+			connection_shut(socket->http, time_ns);
 		break;
 	case RECORD_CLOSED:
 		/* Closing with bytes unread sends a reset, and goes straight to this. */
 		if (socket->http && socket->base.is_client && !known(socket->base.left_ns))
-			http_shut(socket->http, time_ns);
+			connection_shut(socket->http, time_ns);
 		break;
 	case RECORD_BYPASSED:
 		note(sockets, NOTE_BYPASSED, time_ns);
