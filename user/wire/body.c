@@ -5,8 +5,6 @@
 #include <string.h>
 #include <zlib.h>
 
-#define AUTO_HEADER_WINDOW_BITS (15 + 32)
-
 enum framing { FRAMING_UNDECIDED, FRAMING_JSON, FRAMING_SSE };
 enum sse_field { SSE_NAMING, SSE_DATA, SSE_EVENT, SSE_OTHER };
 

@@ -9,6 +9,8 @@
 
 /* Deflate can expand a thousandfold; this bounds the time that one body can take. */
 #define MAX_INFLATED_BYTES (256 * MIB)
+/* Has zlib take gzip's header, or its own. */
+#define AUTO_HEADER_WINDOW_BITS (15 + 32)
 
 struct body_value {
 	struct json json;     /* nothing, if the event's data is not JSON */

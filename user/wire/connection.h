@@ -26,7 +26,7 @@ struct connection {
 	const struct http_version *version;
 	struct http_socket *socket;
 	struct held_token *held;
-	size_t held_count;
+	size_t held_count, triton_requests;
 	bool is_silent;
 
 	/* What is being fed. span_end is the end of the bytes that caused the next event. */
@@ -49,6 +49,11 @@ struct sighting {
 	struct arrival arrival;
 	int64_t call_ns;
 };
+
+static inline int64_t sighting_ns(struct sighting sighting)
+{
+	return known(sighting.arrival.time_ns) ? sighting.arrival.time_ns : sighting.call_ns;
+}
 
 /*
  * Takes a RECORD_READ or RECORD_WRITE. After an error, the connection cannot be followed:

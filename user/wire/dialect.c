@@ -162,6 +162,43 @@ const struct dialect *dialect_for_path(const char *path)
 	return NULL;
 }
 
+const struct dialect *dialect_unnamed(void)
+{
+	static const struct dialect unnamed;
+
+	return &unnamed;
+}
+
+static bool has_any(struct json value, paths_t paths)
+{
+	while (*paths && !json_get(value, *paths).token)
+		paths++;
+	return *paths;
+}
+
+bool dialect_is_generation(struct json body)
+{
+	return has_any(body,
+		       PATHS("messages", "prompt", "input", "inputs", "text", "text_input")) &&
+	       has_any(body, PATHS("stream", "max_tokens", "max_completion_tokens",
+				   "max_output_tokens", "n_predict", "sampling_params"));
+}
+
+static const struct shape *shape_by_look(struct json root)
+{
+	char type[JSON_STRING_BYTES];
+
+	if (has_any(root, PATHS("output", "response.id")))
+		return &responses;
+	if (json_string(json_get(root, "type"), type))
+		return starts_with(type, "response.") ? &responses : &anthropic;
+	if (has_any(root, PATHS("done")))
+		return &ollama;
+	if (has_any(root, PATHS("choices.0.token_ids")) && has_any(root, PATHS("request_id")))
+		return &vllm_tokens;
+	return has_any(root, PATHS("stop", "0.stop")) ? &llama_cpp : &generate;
+}
+
 const char *dialect_other_endpoint(const char *path)
 {
 	static const char *const endpoints[] = {
@@ -310,7 +347,7 @@ static struct typed_event meaning_of(const struct shape *shape, const char *type
 void reply_read(struct reply_reader *reader, const struct body_value *value,
 		const struct event *stamp)
 {
-	const struct shape *shape = reader->dialect->shape;
+	const struct shape *shape = reader->dialect->shape ?: shape_by_look(value->json);
 	struct json root = value->json, choices = json_get(root, "choices");
 	char type[JSON_STRING_BYTES], object[JSON_STRING_BYTES];
 

@@ -11,6 +11,10 @@ struct dialect;
 
 /* NULL if the path, which has no query, is not a generation request's. */
 const struct dialect *dialect_for_path(const char *path);
+/* For a request whose path is not known. Each event of its reply is read by its look. */
+const struct dialect *dialect_unnamed(void);
+/* Whether a request's body is evidently a generation's. */
+bool dialect_is_generation(struct json body);
 /* The well-known endpoint that another path ends in, or NULL. The rest of it may be a secret. */
 const char *dialect_other_endpoint(const char *path);
 /* Whether a request to it streams when it does not say. */

@@ -84,6 +84,10 @@ static void on_request_value(void *context, const struct body_value *value)
 	struct exchange *exchange = context;
 	int64_t stream = json_flag(json_get(value->json, "stream"));
 
+	if (exchange->unnamed && dialect_is_generation(value->json)) {
+		exchange_begin(exchange, exchange->unnamed, NULL, NULL);
+		exchange->unnamed = NULL;
+	}
 	exchange->read.read.model = json_string(json_get(value->json, "model"), exchange->model);
 	exchange->read.read.request_id =
 		json_string(json_get(value->json, "request_id"), exchange->request_id);
@@ -108,6 +112,13 @@ void exchange_request_head(struct exchange *exchange, struct head *head, bool is
 						 .hindrance = { connection->now_ns,
 								dialect_other_endpoint(path) } };
 	}
+}
+
+void exchange_request_unnamed(struct exchange *exchange, const struct head *head)
+{
+	exchange->unnamed = head;
+	exchange->reply.dialect = dialect_unnamed();
+	exchange->request_body = open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
 }
 
 void exchange_request_bytes(struct exchange *exchange, const char *at, size_t size)
@@ -149,6 +160,8 @@ static void on_reply_value(void *context, const struct body_value *value)
 	struct connection *connection = exchange->connection;
 	const char *span_end = connection->span_end;
 
+	if (value->json.token)
+		exchange->unreadable = false;
 	if (span_end)
 		connection->span_end -= value->unread_bytes;
 	reply_read(&exchange->reply, value,
@@ -174,9 +187,11 @@ void exchange_reply_head(struct exchange *exchange, const struct head *head, int
 		      (struct event){ EVENT_REPLY,
 				      .reply = { status, reply_streams(head, status, has_length),
 						 began_ns } });
+	exchange->unnamed = NULL;
+	exchange->unreadable = !known(status);
 	if (exchange->number && status / 100 == 2) {
 		exchange->reply_body = open_body(head, REPLY_JSON_DEPTH, on_reply_value, exchange);
-		exchange->unreadable = !exchange->reply_body;
+		exchange->unreadable = !exchange->reply_body || head->has_gaps;
 	}
 }
 

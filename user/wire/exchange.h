@@ -10,7 +10,9 @@ struct exchange {
 	struct connection *connection;
 	int64_t number; /* 0 for one that gets no events */
 	struct sighting first;
-	bool has_token, unreadable;
+	const struct head *unnamed; /* the request's, until its body shows a generation */
+	bool has_token;
+	bool unreadable; /* for all that is known: HTTP/2 can hide the reply's encoding */
 	struct body *request_body, *reply_body;
 	struct reply_reader reply;
 	struct event call; /* for one that gets no others */
@@ -23,6 +25,8 @@ void exchange_init(struct exchange *exchange, struct connection *connection, str
 
 /* Bytes and ends are among those that the connection is being fed. */
 void exchange_request_head(struct exchange *exchange, struct head *head, bool is_post);
+/* For a POST whose path is not known. The head must outlast the exchange. */
+void exchange_request_unnamed(struct exchange *exchange, const struct head *head);
 void exchange_request_bytes(struct exchange *exchange, const char *at, size_t size);
 void exchange_request_end(struct exchange *exchange, const char *end);
 /* The server has said 100 Continue. */

@@ -1,5 +1,6 @@
 #include "wire/headers.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -14,6 +15,10 @@ static const char *const names[HEADERS] = {
 	[HEADER_TRACEPARENT] = "traceparent",
 	[HEADER_CONTENT_TYPE] = "content-type",
 	[HEADER_CONTENT_ENCODING] = "content-encoding",
+	[HEADER_CONTENT_LENGTH] = "content-length",
+	[HEADER_METHOD] = ":method",
+	[HEADER_STATUS] = ":status",
+	[HEADER_GRPC_STATUS] = "grpc-status",
 };
 
 static bool add(struct head *head, struct head_text *to, const char *data, size_t size)
@@ -82,6 +87,15 @@ const char *head_path(struct head *head)
 const char *head_value(const struct head *head, enum header header)
 {
 	return head->values[header].size ? head->values[header].text : NULL;
+}
+
+int64_t head_number(const struct head *head, enum header header)
+{
+	const struct head_text *value = &head->values[header];
+
+	if (!value->size || value->size > 9 || strspn(value->text, "0123456789") != value->size)
+		return UNKNOWN;
+	return strtol(value->text, NULL, 10);
 }
 
 const char *head_trace_id(const struct head *head, char to[33])

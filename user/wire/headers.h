@@ -11,6 +11,10 @@ enum header {
 	HEADER_TRACEPARENT,
 	HEADER_CONTENT_TYPE,
 	HEADER_CONTENT_ENCODING,
+	HEADER_CONTENT_LENGTH,
+	HEADER_METHOD,
+	HEADER_STATUS,
+	HEADER_GRPC_STATUS,
 	HEADERS
 };
 
@@ -23,6 +27,7 @@ struct head_text {
 /* All zeros before a message. */
 struct head {
 	size_t bytes;
+	bool has_gaps; /* some of its headers could not be read */
 	struct head_text target, name;
 	struct head_text values[HEADERS]; /* of the first header of each name */
 };
@@ -37,6 +42,8 @@ void head_end_header(struct head *head);
 const char *head_path(struct head *head);
 /* NULL if it is absent or empty. */
 const char *head_value(const struct head *head, enum header header);
+/* UNKNOWN unless it is a few digits. */
+int64_t head_number(const struct head *head, enum header header);
 /* The 32 hex digits of a well-formed traceparent, or NULL. */
 const char *head_trace_id(const struct head *head, char to[33]);
 /* What follows those: the caller's span id, a dash and its flags. Or NULL. */

@@ -1,5 +1,5 @@
 /*
- * The traced sockets: sorts the probes' records by socket, finds out what each socket speaks, and
+ * The traced sockets: sorts the probes' records by socket, has each read as what it speaks, and
  * notices when bytes are missing. Trouble on one socket costs only that socket.
  */
 #pragma once

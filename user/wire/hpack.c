@@ -1,0 +1,86 @@
+#include "wire/hpack.h"
+
+#include <string.h>
+
+/* An entry with no name and no value, to be added to the table. */
+#define BLANK_ENTRY "\x40\x00\x00"
+#define BLANK_ENTRY_BYTES 32
+
+static void take_header(struct head *head, const nghttp2_nv *header)
+{
+	const char *name = (const char *)header->name, *value = (const char *)header->value;
+
+	head->has_gaps |= !header->namelen;
+	/* An entry that borrows its name from a blank one is as blank. */
+	if (!header->namelen)
+		return;
+	if (header->namelen == strlen(":path") && !memcmp(name, ":path", header->namelen)) {
+		head_add_target(head, value, header->valuelen);
+		return;
+	}
+	head_add_name(head, name, header->namelen);
+	head_add_value(head, value, header->valuelen);
+	head_end_header(head);
+}
+
+static void inflate_bytes(struct hpack *hpack, struct head *head, const char *data, size_t size,
+			  bool is_last)
+{
+	for (int flags = NGHTTP2_HD_INFLATE_EMIT;
+	     !hpack->has_failed && flags & NGHTTP2_HD_INFLATE_EMIT;) {
+		nghttp2_nv header;
+		ssize_t taken = nghttp2_hd_inflate_hd2(hpack->inflater, &header, &flags,
+						       (const uint8_t *)data, size, is_last);
+
+		hpack->has_failed = taken < 0;
+		if (hpack->has_failed)
+			return;
+		data += taken;
+		size -= taken;
+		if (head && flags & NGHTTP2_HD_INFLATE_EMIT)
+			take_header(head, &header);
+	}
+}
+
+/*
+ * Entries are numbered from the newest. So blanks can stand for those that were missed, and all
+ * that the sender adds from here on is read rightly. No real entry is smaller than a blank, so none
+ * leaves this table before it leaves the sender's.
+ */
+static void start(struct hpack *hpack)
+{
+	hpack->has_failed =
+		nghttp2_hd_inflate_new(&hpack->inflater) ||
+		nghttp2_hd_inflate_change_table_size(hpack->inflater, MAX_HPACK_TABLE_BYTES);
+	if (!hpack->is_blind || hpack->has_failed)
+		return;
+	for (int i = 0; i < NGHTTP2_DEFAULT_HEADER_TABLE_SIZE / BLANK_ENTRY_BYTES; i++)
+		inflate_bytes(hpack, NULL, BLANK_ENTRY, sizeof(BLANK_ENTRY) - 1, false);
+	nghttp2_hd_inflate_end_headers(hpack->inflater);
+}
+
+void hpack_feed(struct hpack *hpack, struct head *head, const char *data, size_t size)
+{
+	if (!hpack->inflater)
+		start(hpack);
+	inflate_bytes(hpack, head, data, size, false);
+}
+
+void hpack_end_block(struct hpack *hpack, struct head *head)
+{
+	if (!hpack->inflater)
+		return;
+	inflate_bytes(hpack, head, "", 0, true);
+	nghttp2_hd_inflate_end_headers(hpack->inflater);
+	if (!hpack->has_failed)
+		return;
+	head->has_gaps = true;
+	hpack_free(hpack);
+	*hpack = (struct hpack){ .is_blind = true };
+}
+
+void hpack_free(struct hpack *hpack)
+{
+	if (hpack->inflater)
+		nghttp2_hd_inflate_del(hpack->inflater);
+}

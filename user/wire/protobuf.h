@@ -1,0 +1,39 @@
+/* Walks a protobuf message of any size as it streams by, and keeps only the start of each field. */
+#pragma once
+
+#include "base/base.h"
+
+#define MAX_FIELD_BYTES 256
+#define MAX_PROTOBUF_DEPTH 6
+
+/* A field's path is its number, after those of the messages around it, in a byte each. */
+#define FIELD_IN(path, number) ((uint64_t)(path) << 8 | (number))
+
+struct protobuf_field {
+	uint64_t path;
+	uint64_t value;	   /* of a number; of bytes, their length */
+	size_t kept_bytes; /* 0 for a number */
+	char bytes[MAX_FIELD_BYTES + 1];
+};
+
+struct protobuf_handler {
+	/* Returns true to go into that field as a message. Otherwise it is given to take(). */
+	bool (*enters)(void *context, uint64_t path);
+	void (*take)(void *context, const struct protobuf_field *field);
+};
+
+/* Set the first two, and leave the rest zero. */
+struct protobuf {
+	const struct protobuf_handler *handler;
+	void *context;
+	enum { PROTOBUF_TAG, PROTOBUF_VARINT, PROTOBUF_LENGTH, PROTOBUF_BYTES } state;
+	uint64_t offset, varint, field_end;
+	unsigned int shift, depth;
+	uint64_t path, ends[MAX_PROTOBUF_DEPTH]; /* of the messages that are open */
+	struct protobuf_field field;
+};
+
+/* Returns false for bytes that are not protobuf. */
+bool protobuf_feed(struct protobuf *protobuf, const char *data, size_t size);
+/* Whether a message could end here. */
+bool protobuf_is_whole(const struct protobuf *protobuf);

@@ -1,0 +1,206 @@
+#include "wire/protocol.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "wire/frames.h"
+#include "wire/http.h"
+#include "wire/http2.h"
+
+#define TLS_HANDSHAKE "\x16\x03"
+#define TLS_DATA "\x17\x03"
+#define ZMTP_SIGNATURE "\xff"
+
+void protocols_note(struct protocols *protocols, enum note code, int64_t time_ns)
+{
+	if (!protocols->noted[code])
+		event_send(&protocols->options.sink,
+			   &(struct event){ EVENT_NOTE, time_ns, .note = { code } });
+	protocols->noted[code] = true;
+}
+
+void protocol_close_http(struct socket *socket, enum ending ending, int64_t time_ns)
+{
+	if (socket->http)
+		connection_close(socket->http, ending, time_ns);
+	socket->http = NULL;
+}
+
+static void close_link(struct socket *socket)
+{
+	if (socket->link)
+		socket->protocols->options.links.close(socket->link);
+	socket->link = NULL;
+}
+
+void protocol_free(struct socket *socket)
+{
+	connection_free(socket->http);
+	close_link(socket);
+}
+
+void protocol_lose_bytes(struct socket *socket, int64_t time_ns)
+{
+	protocol_close_http(socket, ENDING_LOST, time_ns);
+	if (socket->link)
+		socket->protocols->options.links.gap(socket->link, time_ns);
+	socket->unread = socket->offset_known[0] = socket->offset_known[1] = false;
+	arrivals_clear(&socket->base.arrivals);
+}
+
+static void mute(struct socket *socket, int64_t time_ns)
+{
+	protocol_lose_bytes(socket, time_ns);
+	close_link(socket);
+	socket->unrecognised_bytes = 0;
+	socket->protocols->options.mute(socket->protocols->options.mute_context, socket->id);
+}
+
+static void count_unrecognised(struct socket *socket, const struct socket_record *record)
+{
+	socket->unrecognised_bytes += record->length;
+	if (socket->unrecognised_bytes > MAX_UNRECOGNISED_BYTES)
+		mute(socket, (int64_t)record->time_ns);
+}
+
+static bool begins(const char *data, size_t size, const char *prefix)
+{
+	return size >= strlen(prefix) && !memcmp(data, prefix, strlen(prefix));
+}
+
+/* Takes bytes that are not part of an HTTP exchange. */
+static void take_other(struct socket *socket, const struct socket_record *record, const char *data)
+{
+	const struct link_reader *links = &socket->protocols->options.links;
+	int64_t time_ns = (int64_t)record->time_ns;
+
+	if (socket->unread && record->kind == RECORD_READ &&
+	    !begins(data, record->length, ZMTP_SIGNATURE)) {
+		if (begins(data, record->length, TLS_HANDSHAKE))
+			protocols_note(socket->protocols, NOTE_TLS, time_ns);
+		mute(socket, time_ns);
+		return;
+	}
+	if (socket->base.is_client && !socket->was_http) {
+		if (begins(data, record->length, TLS_HANDSHAKE) ||
+		    begins(data, record->length, TLS_DATA))
+			protocols_note(socket->protocols, NOTE_CLIENT_TLS, time_ns);
+		mute(socket, time_ns);
+	}
+	if (socket->was_http2) {
+		count_unrecognised(socket, record);
+	} else if (record->flags & FLAG_FRAMES) {
+		mute(socket, time_ns);
+		return;
+	}
+	/* What a client sends must never pass for the engine's word. */
+	if (socket->was_http || socket->base.is_client)
+		return;
+	if (!socket->link)
+		socket->link = links->open(links->context, &socket->protocols->options.sink,
+					   (int)record->pid);
+	socket->is_link |= links->feed(socket->link, record->kind == RECORD_WRITE, data,
+				       record->length, time_ns);
+	if (!socket->is_link)
+		count_unrecognised(socket, record);
+}
+
+static bool is_on_trial(const struct socket *socket)
+{
+	return socket->http && socket->read_as == AS_HTTP2_MIDWAY && !socket->was_http2;
+}
+
+/* Starts to read it as the version of HTTP that these bytes look like, if any. */
+static void start_http(struct socket *socket, const struct socket_record *record, const char *data)
+{
+	bool is_request = (record->kind == RECORD_WRITE) == socket->base.is_client;
+	bool is_free = !socket->http || is_on_trial(socket);
+	size_t seen_bytes = socket->after_lone_p, size = record->length;
+
+	if (is_request)
+		socket->after_lone_p = !socket->http && size == 1 && *data == 'P';
+	if (is_request && (is_free || seen_bytes) && seen_bytes + size > 1 &&
+	    http2_continues_preface(data, size, seen_bytes)) {
+		protocol_close_http(socket, ENDING_LOST, (int64_t)record->time_ns);
+		socket->http = http2_new(&socket->base, seen_bytes);
+		socket->read_as = AS_HTTP2;
+	} else if (is_request &&
+		   (!socket->http || (is_on_trial(socket) && size >= strlen("POST /"))) &&
+		   !socket->was_http2 && http_starts_request(data, size)) {
+		protocol_close_http(socket, ENDING_LOST, (int64_t)record->time_ns);
+		socket->http = http_new(&socket->base);
+		socket->read_as = AS_HTTP1;
+		socket->was_http |= socket->unread || size >= strlen("POST /");
+		close_link(socket);
+	} else if (!socket->http && frames_could_start(data, size) &&
+		   (socket->was_http2 ||
+		    (socket->base.tcp && !socket->is_fresh && !socket->was_http))) {
+		socket->http = http2_join(&socket->base);
+		socket->read_as = AS_HTTP2_MIDWAY;
+	}
+}
+
+/* A front end's socket that looks like HTTP/2 is read as a link too, until one of them is sure. */
+static void weigh_http2(struct socket *socket, const struct socket_record *record, const char *data)
+{
+	int64_t time_ns = (int64_t)record->time_ns;
+
+	if (http2_is_sure(socket->http)) {
+		if (is_on_trial(socket))
+			protocols_note(socket->protocols, NOTE_HTTP2_MIDWAY, time_ns);
+		socket->was_http = socket->was_http2 = true;
+		socket->unrecognised_bytes = 0;
+		close_link(socket);
+	} else if (is_on_trial(socket) && record->flags & (FLAG_FRAMES | FLAG_CLIENT)) {
+		count_unrecognised(socket, record);
+	} else if (is_on_trial(socket)) {
+		take_other(socket, record, data);
+		if (socket->is_link)
+			protocol_close_http(socket, ENDING_LOST, time_ns);
+	}
+}
+
+static void take_http(struct socket *socket, const struct socket_record *record, const char *data)
+{
+	int64_t time_ns = (int64_t)record->time_ns;
+	int error = connection_feed(socket->http, record, data);
+
+	if (error == -E2BIG)
+		protocols_note(socket->protocols, NOTE_LIMIT, time_ns);
+	/* The kernel wakes a muted socket for HTTP/1 only, so HTTP/2 is joined again from here. */
+	if (error && socket->was_http && !socket->was_http2)
+		mute(socket, time_ns);
+	else if (error)
+		protocol_close_http(socket, ENDING_LOST, time_ns);
+	if (socket->read_as == AS_HTTP1)
+		return;
+	if (error)
+		take_other(socket, record, data);
+	else
+		weigh_http2(socket, record, data);
+}
+
+void protocol_take_bytes(struct socket *socket, struct socket_record record, const char *data)
+{
+	bool write = record.kind == RECORD_WRITE;
+	int64_t time_ns = (int64_t)record.time_ns;
+
+	if (socket->offset_known[write]) {
+		/* A read after a reset is placed one too low: see describe_tcp_read(). */
+		record.offset += !write && record.offset + 1 == socket->next_offset[write];
+		if (record.offset != socket->next_offset[write])
+			protocol_lose_bytes(socket, time_ns);
+	}
+	socket->offset_known[write] = true;
+	socket->next_offset[write] = record.offset + record.length;
+	socket->base.is_client |= record.flags & FLAG_CLIENT;
+	if (!socket->is_link)
+		start_http(socket, &record, data);
+	if (socket->http)
+		take_http(socket, &record, data);
+	else
+		take_other(socket, &record, data);
+	socket->unread = false;
+	if (!write)
+		arrivals_consume(&socket->base.arrivals, socket->next_offset[write], time_ns);
+}

@@ -1,0 +1,45 @@
+/* Finds out what one socket speaks, and hands its bytes to the reader of that. */
+#pragma once
+
+#include <uthash.h>
+
+#include "wire/connection.h"
+#include "wire/sockets.h"
+
+/* What all sockets share. */
+struct protocols {
+	struct sockets_options options;
+	bool noted[NOTES];
+};
+
+struct socket {
+	uint64_t id;
+	struct protocols *protocols;
+	struct http_socket base;
+	struct connection *http;
+	enum { AS_HTTP1, AS_HTTP2, AS_HTTP2_MIDWAY } read_as; /* while there is an http */
+	void *link;
+	bool is_link, was_http, was_http2;
+	bool is_fresh;	   /* it opened under the trace */
+	bool unread;	   /* it did, and its first bytes are still to come */
+	bool after_lone_p; /* which may begin POST, or HTTP/2's preface */
+	bool offset_known[2];
+	uint32_t next_offset[2]; /* for reads, and for writes */
+	size_t unrecognised_bytes;
+
+	/* The rest is the table's. */
+	int64_t closed_ns;
+	int lingers;
+	struct socket *prev, *next;
+	UT_hash_handle hh;
+};
+
+/* Sends each note only once. */
+void protocols_note(struct protocols *protocols, enum note code, int64_t time_ns);
+
+/* Takes a RECORD_READ or RECORD_WRITE. */
+void protocol_take_bytes(struct socket *socket, struct socket_record record, const char *data);
+void protocol_lose_bytes(struct socket *socket, int64_t time_ns);
+void protocol_close_http(struct socket *socket, enum ending ending, int64_t time_ns);
+/* Leaves its exchanges open. */
+void protocol_free(struct socket *socket);
