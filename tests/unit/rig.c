@@ -115,8 +115,9 @@ void rig_connect(double ms)
 	connection++;
 	arrived_offset = read_offset = write_offset = sent_offset = UINT32_MAX - 100;
 	send_record(ms,
-		    (struct socket_record){
-			    .kind = RECORD_OPEN, .offset = read_offset, .flags = FLAG_FRESH },
+		    (struct socket_record){ .kind = RECORD_OPEN,
+					    .offset = read_offset,
+					    .flags = rig.is_midway ? 0 : FLAG_FRESH },
 		    &peer);
 }
 

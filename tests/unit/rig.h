@@ -13,6 +13,7 @@
 extern struct rig {
 	size_t piece_bytes; /* cut what is read and written into pieces of this size, if not 0 */
 	bool holding;	    /* TCP holds back what is written */
+	bool is_midway;	    /* connections were open before the trace */
 	size_t count, mutes;
 	struct record records[16];
 	uint64_t notes;

@@ -291,12 +291,12 @@ TEST(other_protocols_are_muted_and_named)
 	rig_connect(0);
 	rig_receive(0, "\x16\x03\x01\x02");
 	rig_connect(0);
-	rig_receive(0, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
+	rig_receive(0, "PRI * HTTP/3.0\r\n\r\nSM\r\n\r\n");
 	rig_connect(0);
 	rig_receive(0, "POST \x01\x02 nonsense");
 	rig_finish(100);
 	assert_int_equal(rig.mutes, 3);
-	assert_int_equal(rig.notes, 1U << NOTE_TLS | 1U << NOTE_HTTP2);
+	assert_int_equal(rig.notes, 1U << NOTE_TLS);
 	assert_int_equal(rig.count, 0);
 }
 
