@@ -12,6 +12,7 @@ import time
 import pytest
 
 from support import ttft
+from support.nginx import write_certificate
 from support.scripted import Scripted, accept
 from support.server import ROOT, TESTS, Server, free_port
 
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.usefixtures("_bpf")
 
 PYTHON = ROOT / ".tools/triton/bin/python"
 PROGRAMS = TESTS / "http2"
+HYPERCORN = [PYTHON, "-m", "hypercorn", "-w", 0, "chat_server:app"]
 STREAM_PATH = "/inference.GRPCInferenceService/ModelStreamInfer"
 MIDWAY = "HTTP/2 connections were open before the trace"
 
@@ -61,7 +63,7 @@ def triton(_bpf, tmp_path_factory):
 @pytest.fixture(scope="module")
 def hypercorn(_bpf, tmp_path_factory):
     port = free_port()
-    command = [PYTHON, "-m", "hypercorn", "-w", 0, "-b", f"127.0.0.1:{port}", "chat_server:app"]
+    command = [*HYPERCORN, "-b", f"127.0.0.1:{port}"]
     env = {"PYTHONPATH": str(PROGRAMS)}
     with Server(command, port, tmp_path_factory.mktemp("hypercorn"), env) as server:
         yield server
@@ -196,6 +198,25 @@ def test_curl_and_hypercorn_are_both_traced(hypercorn, tmp_path):
         described = [record[name] for name in ["outcome", "request_id", "model", "path"]]
         assert described == ["ok", "mine", "m", "/v1/chat/completions"]
     assert left["outcome"] == "abandoned"
+    assert b"SECRET" not in trace.all_bytes
+
+
+def test_http2_is_read_under_tls(tmp_path):
+    port, plain_port = free_port(), free_port()
+    command = [*HYPERCORN, "-b", f"127.0.0.1:{port}", "--insecure-bind", f"127.0.0.1:{plain_port}"]
+    command += ["--certfile", write_certificate(tmp_path), "--keyfile", tmp_path / "key.pem"]
+    with (
+        Server(command, plain_port, tmp_path, {"PYTHONPATH": str(PROGRAMS)}) as server,
+        attach(tmp_path, server.pid) as trace,
+    ):
+        options = ["--http2", "--cacert", tmp_path / "cert.pem", "-w", "%{http_version}"]
+        command = [*curl(server, 150, *options)[:-1], f"https://127.0.0.1:{port}/v1/completions"]
+        for _ in range(2):  # the first connection may be what brings the probes
+            assert subprocess.check_output(command) == b"2"
+            time.sleep(0.3)
+    record = trace.records[-1]
+    assert (record["outcome"], record["request_id"]) == ("ok", "mine")
+    assert record["server_ttft_ms"] >= 149
     assert b"SECRET" not in trace.all_bytes
 
 

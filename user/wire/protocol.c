@@ -44,7 +44,8 @@ void protocol_lose_bytes(struct socket *socket, int64_t time_ns)
 	protocol_close_http(socket, ENDING_LOST, time_ns);
 	if (socket->link)
 		socket->protocols->options.links.gap(socket->link, time_ns);
-	socket->unread = socket->offset_known[0] = socket->offset_known[1] = false;
+	socket->is_fresh = socket->unread = false;
+	socket->offset_known[0] = socket->offset_known[1] = false;
 	arrivals_clear(&socket->base.arrivals);
 }
 

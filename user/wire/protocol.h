@@ -20,8 +20,8 @@ struct socket {
 	enum { AS_HTTP1, AS_HTTP2, AS_HTTP2_MIDWAY } read_as; /* while there is an http */
 	void *link;
 	bool is_link, was_http, was_http2;
-	bool is_fresh;	   /* it opened under the trace */
-	bool unread;	   /* it did, and its first bytes are still to come */
+	bool is_fresh;	   /* all of it has been seen */
+	bool unread;	   /* it opened under the trace, and its first bytes are still to come */
 	bool after_lone_p; /* which may begin POST, or HTTP/2's preface */
 	bool offset_known[2];
 	uint32_t next_offset[2]; /* for reads, and for writes */
