@@ -117,5 +117,5 @@ extern const char *const deferral_names[DEFERRALS];
 /* A job that has no token yet, and was most likely prefilled in the same steps. False if none. */
 bool scene_silent_sharer(const struct scene *scene, struct hold *sharer);
 /* Fills in the causes that lie in the engine's queue and batches. */
-void scene_blame_engine(const struct scene *scene, const struct record *record,
+void scene_blame_engine(const struct scene *whole, const struct record *record,
 			struct blame blames[CAUSES]);
