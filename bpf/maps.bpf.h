@@ -38,6 +38,13 @@ MAP(counters, BPF_MAP_TYPE_ARRAY, __u32, struct probe_counters, 1);
 /* One each for reads, writes and probed calls: any program may preempt another. */
 MAP(scratch, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct data_record, 3);
 
+/* Sockets that lost their last records, and whose address another has taken since. */
+struct {
+	__uint(type, BPF_MAP_TYPE_QUEUE);
+	__uint(max_entries, MAX_SOCKETS);
+	__uint(value_size, sizeof(struct socket_name));
+} vanished SEC(".maps");
+
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 } ring SEC(".maps");
@@ -95,6 +102,8 @@ static __always_inline void note_delivery(struct socket_state *state, bool faile
 	state->dropped = failed;
 	if (failed)
 		count_lost_of(state->server);
+	else
+		state->heard = true;
 }
 
 static __always_inline void emit(struct socket_state *state, struct socket_record *record,
@@ -167,7 +176,10 @@ static __always_inline struct socket_state *add_socket(const struct sock *sk, __
 		.tcp = tcp,
 	};
 	__u64 key = (__u64)sk;
+	const struct socket_state *old = bpf_map_lookup_elem(&sockets, &key);
 
+	if (old && old->dropped && old->heard && !old->skipped)
+		bpf_map_push_elem(&vanished, &(struct socket_name){ old->id, old->server }, 0);
 	if (bpf_map_update_elem(&sockets, &key, &state, BPF_ANY))
 		count_lost_of(server);
 	return find_socket(sk, identity);

@@ -89,6 +89,12 @@ struct socket_state {
 	__u8 skipped; /* its last call was not copied */
 	__u8 held;
 	__u8 dropped; /* a record was lost or withheld, and user space has not been told yet */
+	__u8 heard;   /* some record of it has reached the ring */
+};
+
+struct socket_name {
+	__u64 id;
+	__u64 server;
 };
 
 enum record_kind {

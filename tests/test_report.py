@@ -12,7 +12,7 @@ import subprocess
 
 import pytest
 
-from support import ttft
+from support import captures, ttft
 from support.server import ROOT, TESTS
 from support.truth import percentile
 
@@ -108,6 +108,19 @@ def test_captures_add_up_and_come_gzipped_or_on_standard_input(tmp_path, records
     with CAPTURE.open("rb") as file:
         result = json.loads(ttft.run("report", packed, "-", "-f", "json", stdin=file).stdout)
     assert (result["requests"], len(result["runs"])) == (records * 2, 2)
+
+
+def test_a_step_of_the_wall_clock_moves_start_times_and_no_figure(tmp_path):
+    capture, hour_ns = captures.Capture(), 3_600_000 * captures.MS
+    for at_ms in 10, 100, 200:
+        capture.serve(at_ms * captures.MS)
+    steady = ttft.report(capture.save(tmp_path / "steady"))["requests"]
+    capture.add(110 * captures.MS, captures.CLOCK, captures.WALL_OFFSET_NS - hour_ns)
+    stepped = ttft.report(capture.save(tmp_path / "stepped"))["requests"]
+    times = [[record.pop("start_time") for record in run] for run in (steady, stepped)]
+    assert stepped == steady
+    assert times[1][:2] == times[0][:2]
+    assert times[1][2] == times[0][2].replace("T08:", "T07:") != times[0][2]
 
 
 def test_a_cut_capture_gives_the_records_up_to_the_cut(tmp_path, records):

@@ -2,12 +2,19 @@
 
 static struct CMUnitTest tests[256];
 static size_t test_count;
+const char *unit_running;
+
+static int note_name(void **state)
+{
+	unit_running = *state;
+	return 0;
+}
 
 void unit_register(const char *name, CMUnitTestFunction function)
 {
 	if (test_count == ARRAY_SIZE(tests))
 		abort();
-	tests[test_count++] = (struct CMUnitTest){ name, function };
+	tests[test_count++] = (struct CMUnitTest){ name, function, note_name, NULL, (void *)name };
 }
 
 struct buffer unit_read_file(const char *path)

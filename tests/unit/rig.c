@@ -2,6 +2,7 @@
 
 #include "capture/merger.h"
 #include "engine/engine.h"
+#include "tests/unit/seeds.h"
 
 struct rig rig;
 
@@ -83,6 +84,7 @@ void rig_play(double ms)
 
 void rig_finish(double ms)
 {
+	seeds_save();
 	sockets_expire(sockets, AT(ms));
 	merger_release(merger, AT(ms));
 	timeline_finish(timeline);
@@ -94,13 +96,19 @@ void rig_finish(double ms)
 		check_sum(&rig.records[i]);
 }
 
+void rig_take(const struct socket_record *record, const char *data)
+{
+	seeds_take(record, data);
+	sockets_take(sockets, record, data);
+}
+
 static void send_record(double ms, struct socket_record record, const void *data)
 {
 	record.time_ns = AT(ms);
 	record.socket = connection;
 	record.pid = RIG_PID;
 	record.flags |= FLAG_TCP;
-	sockets_take(sockets, &record, data);
+	rig_take(&record, data);
 }
 
 void rig_record(double ms, struct socket_record record)

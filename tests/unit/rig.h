@@ -28,6 +28,9 @@ void rig_play(double ms);
 /* Ends the trace, and checks that each record's components add up. */
 void rig_finish(double ms);
 
+/* Any record, on the socket that it names. */
+void rig_take(const struct socket_record *record, const char *data);
+
 /* These act on the current connection. Its offsets wrap within its first 100 bytes. */
 void rig_connect(double ms);
 void rig_record(double ms, struct socket_record record);

@@ -183,6 +183,16 @@ TEST(triton_takes_a_stop_request_for_the_clients_leaving)
 	assert_ms(0, F_WAITED, 30);
 }
 
+TEST(triton_passes_over_a_stop_or_a_leaving_that_has_no_request)
+{
+	open_call(false, 0);
+	ask(1, "a", "stop");
+	respond(2, "b", "x", false);
+	rig_record(3, (struct socket_record){ .kind = RECORD_PEER_LEFT });
+	h2_finish(50);
+	assert_int_equal(rig.count, 0);
+}
+
 TEST(triton_does_not_call_abandoned_what_may_have_ended_unmarked)
 {
 	open_call(false, 0);

@@ -13,6 +13,9 @@
 
 #include "base/buffer.h"
 
+/* The name of the test. */
+extern const char *unit_running;
+
 void unit_register(const char *name, CMUnitTestFunction function);
 /* From the repository's root. The buffer ends with a NUL that its size leaves out. */
 struct buffer unit_read_file(const char *path);

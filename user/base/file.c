@@ -82,6 +82,15 @@ int file_write_all(int fd, const void *data, size_t size)
 	return 0;
 }
 
+char *file_add_to_name(char *to, size_t capacity, const char *path, const char *suffix)
+{
+	const char *name = basename(path), *dot = strrchr(name, '.');
+	const char *extension = dot && dot != name ? dot : strchr(name, '\0');
+
+	snprintf(to, capacity, "%.*s%s%s", (int)(extension - path), path, suffix, extension);
+	return to;
+}
+
 bool file_is_same(const char *a, const char *b)
 {
 	struct stat first, second;

@@ -13,6 +13,8 @@
 int file_create(const char *path, mode_t mode, bool keep_old);
 /* Returns 0 or a negative errno. */
 int file_write_all(int fd, const void *data, size_t size);
+/* Puts the suffix before the path's extension. Returns to. */
+char *file_add_to_name(char *to, size_t capacity, const char *path, const char *suffix);
 /* True if both paths are the same name or the same regular file. */
 bool file_is_same(const char *a, const char *b);
 

@@ -12,6 +12,9 @@ struct capture_writer;
 int capture_create(const char *path, struct capture_writer **writer);
 /* Flushes once a second of event time. After a failure it writes no more, and repeats the error. */
 int capture_write(struct capture_writer *writer, const struct event *event);
+int capture_flush(struct capture_writer *writer);
+/* What has reached the file. */
+size_t capture_size(const struct capture_writer *writer);
 int capture_close(struct capture_writer *writer);
 
 struct capture_reader;
@@ -25,4 +28,6 @@ int capture_open(const char *path, struct capture_reader **reader);
  * A file that was cut short ends with a warning.
  */
 int capture_read(struct capture_reader *reader, struct event *event);
+/* Whether it ended with that warning. */
+bool capture_is_cut(const struct capture_reader *reader);
 void capture_reader_free(struct capture_reader *reader);

@@ -25,7 +25,8 @@ struct field {
 /* The order of the fields is the file format: add only at the end of a row. */
 static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_RUN] = KIND(TEXT(run.version), TEXT(run.host), TEXT(run.kernel), TEXT(run.probes),
-		TEXT(run.cpu_model), TEXT(run.gpu_model), INT(run.cpus), INT(run.gpus)),
+		TEXT(run.cpu_model), TEXT(run.gpu_model), INT(run.cpus), INT(run.gpus),
+		INT(run.began_ns)),
 	[EVENT_LABEL] = KIND(NAME(label.key), NAME(label.value)),
 	[EVENT_CLOCK] = KIND(INT(clock.wall_offset_ns)),
 	[EVENT_SERVER] = KIND(INT(pid), TEXT(server.engine), TEXT(server.version), INT(server.port),
@@ -33,11 +34,12 @@ static const struct field *const layouts[EVENT_KINDS] = {
 		INT(server.parallel.tensor), INT(server.parallel.pipeline), INT(server.parallel.data),
 		TEXT(server.container), TEXT(server.pod)),
 	[EVENT_WATERMARK] = KIND(),
-	[EVENT_LOST] = KIND(INT(lost.count)),
+	[EVENT_LOST] = KIND(INT(lost.count), INT(lost.until_ns)),
 	[EVENT_NOTE] = KIND(INT(note.code), INT(note.detail), TEXT(note.subject)),
 	[EVENT_LIMIT] = KIND(INT(limit.records)),
 	[EVENT_LOAD] = KIND(INT(load.concurrency), INT(load.mean_gap_ns), INT(load.warm_up),
 		INT(load.shared_prefix_tokens), INT(load.seed)),
+	[EVENT_PIECE] = KIND(INT(piece.series), INT(piece.number), INT(piece.retold)),
 
 	[EVENT_REQUEST] = KIND(INT(exchange), INT(pid), TEXT(request.peer), TEXT(request.path),
 		TEXT(request.request_id), TEXT(request.trace_id), INT(request.tcp),

@@ -17,7 +17,8 @@ enum event_kind {
 	EVENT_LOST,
 	EVENT_NOTE,
 	EVENT_LIMIT,
-	EVENT_LOAD, /* what ttft bench was asked to send */
+	EVENT_LOAD,  /* what ttft bench was asked to send */
+	EVENT_PIECE, /* the first in each file of a rotated capture */
 
 	/*
 	 * These name an exchange: one HTTP request and its reply. At a client, what a server would
@@ -147,6 +148,12 @@ struct load {
 	int64_t warm_up, shared_prefix_tokens, seed;
 };
 
+struct piece {
+	int64_t series; /* the same in all the pieces of one capture */
+	int64_t number; /* from 1 */
+	int64_t retold; /* this many of the next events repeat what earlier pieces said */
+};
+
 struct bytes {
 	const char *data;
 	size_t size;
@@ -161,6 +168,7 @@ struct event {
 		struct {
 			const char *version, *host, *kernel, *probes, *cpu_model, *gpu_model;
 			int64_t cpus, gpus;
+			int64_t began_ns; /* if over 0: this is retold, and had that time */
 		} run;
 		struct {
 			const char *key, *value;
@@ -175,11 +183,14 @@ struct event {
 			const char *container, *pod;
 		} server;
 		struct load load;
+		struct piece piece;
 		struct {
 			int64_t planned_ns, dns_ns, connect_ns, tls_ns, asked_prompt_tokens;
 		} set_up;
 		struct {
 			int64_t count;
+			int64_t until_ns; /* of EVENT_LOST: they were lost between its time and this
+					   */
 		} lost;
 		struct {
 			int64_t code, detail;

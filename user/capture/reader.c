@@ -139,6 +139,11 @@ int capture_read(struct capture_reader *reader, struct event *event)
 	}
 }
 
+bool capture_is_cut(const struct capture_reader *reader)
+{
+	return reader->status != Z_STREAM_END;
+}
+
 void capture_reader_free(struct capture_reader *reader)
 {
 	if (!reader)

@@ -12,7 +12,7 @@
 #define BATCH_BYTES (64 * KIB)
 
 struct capture_writer {
-	const char *path;
+	char *path;
 	int fd;
 	int error;
 	z_stream zlib;
@@ -60,7 +60,7 @@ int capture_create(const char *path, struct capture_writer **writer)
 
 	struct capture_writer *new = xzalloc(sizeof(*new));
 
-	new->path = strcmp(path, "-") ? path : "the capture";
+	new->path = xstrdup(strcmp(path, "-") ? path : "the capture");
 	new->fd = fd;
 	header[CAPTURE_MAGIC_BYTES] = CAPTURE_VERSION;
 	check(new, deflateInit(&new->zlib, Z_BEST_SPEED) == Z_OK ? 0 : -ENOMEM);
@@ -75,10 +75,20 @@ int capture_write(struct capture_writer *writer, const struct event *event)
 	event_encode(&writer->batch, event, &writer->clock_ns);
 	if (event->kind == EVENT_WATERMARK && event->time_ns - writer->flushed_ns >= NS_PER_S) {
 		writer->flushed_ns = event->time_ns;
-		return compress_batch(writer, Z_SYNC_FLUSH);
+		return capture_flush(writer);
 	}
 	return writer->batch.size < BATCH_BYTES ? writer->error :
 						  compress_batch(writer, Z_NO_FLUSH);
+}
+
+int capture_flush(struct capture_writer *writer)
+{
+	return compress_batch(writer, Z_SYNC_FLUSH);
+}
+
+size_t capture_size(const struct capture_writer *writer)
+{
+	return writer->zlib.total_out;
 }
 
 int capture_close(struct capture_writer *writer)
@@ -91,6 +101,7 @@ int capture_close(struct capture_writer *writer)
 
 	deflateEnd(&writer->zlib);
 	buffer_free(&writer->batch);
+	free(writer->path);
 	free(writer);
 	return error;
 }

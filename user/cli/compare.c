@@ -50,10 +50,10 @@ static bool take_record(void *context, const struct record *record, const struct
 	return true;
 }
 
-static int read_capture(struct compare *compare, const char *path)
+static int read_capture(struct compare *compare, struct chain capture)
 {
 	struct replay *replay = &compare->replays[compare->source];
-	int error = replay_open(replay, path) ?:
+	int error = replay_open(replay, capture) ?:
 			    replay_run(replay, take_record, compare, &compare->error);
 
 	if (!error)
@@ -63,16 +63,16 @@ static int read_capture(struct compare *compare, const char *path)
 
 static int read_client(struct compare *compare)
 {
-	const char *given = compare->options->arguments[0],
-		   *name = strcmp(given, "-") ? given : "standard input";
+	struct chain client = compare->options->inputs[0];
+	const char *name = strcmp(client.path, "-") ? client.path : "standard input";
 	const struct tool *tool = NULL;
 	char copy[FILE_COPY_NAME_BYTES];
-	const char *path = file_to_reread(given, copy);
+	const char *path = client.path = file_to_reread(client.path, copy);
 
 	if (!path)
 		return -EIO;
 
-	int error = capture_is_at(path) ? read_capture(compare, path) :
+	int error = capture_is_at(path) ? read_capture(compare, client) :
 		    tools_read(path, name, take_sighting, compare, &tool) ?:
 									    compare->error;
 
@@ -99,14 +99,14 @@ static int read_all(struct compare *compare)
 	const struct options *options = compare->options;
 	int error = read_client(compare);
 
-	while (!error && ++compare->source < options->argument_count) {
+	while (!error && (size_t)++compare->source < options->input_count) {
 		size_t before = compare->pairs.sides[SIDE_SERVER].size;
 
-		error = read_capture(compare, options->arguments[compare->source]);
+		error = read_capture(compare, options->inputs[compare->source]);
 		if (!error && compare->pairs.sides[SIDE_SERVER].size == before)
 			log_line(
 				"%s has no request of a server's; make it with 'ttft attach -w FILE' while the client runs",
-				options->arguments[compare->source]);
+				options->inputs[compare->source].path);
 	}
 	return error ?: compare->pairs.sides[SIDE_SERVER].size ? 0 : -ENODATA;
 }
@@ -179,7 +179,7 @@ static int write_all(struct compare *compare)
 	if (error)
 		return error;
 	results.output.columns = pair_columns;
-	for (int i = 0; i < options->argument_count; i++)
+	for (size_t i = 0; i < options->input_count; i++)
 		if (compare->runs[i])
 			results_tell_notes(&results, compare->runs[i]);
 	FOR_EACH_ITEM (const struct sighting, client, &compare->pairs.sides[SIDE_CLIENT]) {
@@ -190,11 +190,11 @@ static int write_all(struct compare *compare)
 		if (!server->partner)
 			put_pair(compare, &results.output, NULL, server);
 	gap_finish(&compare->gap);
-	summary_note_runs(&compare->servers, compare->runs + 1, options->argument_count - 1);
+	summary_note_runs(&compare->servers, compare->runs + 1, options->input_count - 1);
 	tell_doubts(compare);
 	comparison->gap = &compare->gap;
-	comparison->servers = (struct totals){ &compare->servers, compare->runs + 1,
-					       options->argument_count - 1 };
+	comparison->servers =
+		(struct totals){ &compare->servers, compare->runs + 1, options->input_count - 1 };
 	if (options->format == &table_format)
 		table_comparison(&results.output, comparison);
 	else if (options->format == &json_format)
@@ -226,34 +226,33 @@ int command_compare(int argc, char **argv)
 	struct options options;
 
 	options_parse(&usage, argc, argv, &options);
-	if (options.argument_count < 2)
-		return log_error(
-			EXIT_USAGE,
-			"compare takes a client's file and a server's capture; try 'ttft compare client.ttft server.ttft'");
 	if (options.format == &perfetto_format || options.format == &folded_format)
 		return log_error(
 			EXIT_USAGE,
 			"compare cannot be written as %s; use table, json, jsonl, csv or html",
 			options.format->name);
-	if (check_fields(&options.filter))
+	if (check_fields(&options.filter) || options_gather_inputs(&options))
 		return EXIT_USAGE;
-	for (int i = 0; i < options.argument_count; i++)
-		if (options_check_input(&options, options.arguments[i]))
-			return EXIT_USAGE;
+	if (options.input_count < 2) {
+		free(options.inputs);
+		return log_error(
+			EXIT_USAGE,
+			"compare takes a client's file and a server's capture; try 'ttft compare client.ttft server.ttft'");
+	}
 
-	struct compare compare = { &options,
-				   xzalloc(options.argument_count * sizeof(struct replay)),
-				   xzalloc(options.argument_count * sizeof(void *)) };
+	struct compare compare = { &options, xzalloc(options.input_count * sizeof(struct replay)),
+				   xzalloc(options.input_count * sizeof(void *)) };
 	int error = read_all(&compare);
 
 	if (!error) {
 		pairs_join(&compare.pairs);
 		error = write_all(&compare);
 	}
-	for (int i = 0; i < options.argument_count; i++)
+	for (size_t i = 0; i < options.input_count; i++)
 		replay_free(&compare.replays[i]);
 	free(compare.replays);
 	free(compare.runs);
+	free(options.inputs);
 	pairs_free(&compare.pairs);
 	summary_free(&compare.servers);
 	gap_free(&compare.gap);

@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <stdlib.h>
 
 #include "base/log.h"
 #include "cli/commands.h"
@@ -8,6 +9,7 @@
 
 struct input {
 	const struct filter *filter;
+	struct chain capture;
 	struct replay replay;
 	struct summary summary;
 };
@@ -27,7 +29,7 @@ static int diff(const struct options *options, struct input inputs[2])
 	struct results results;
 
 	for (int i = 0; i < 2; i++) {
-		int error = replay_open(&inputs[i].replay, options->arguments[i]) ?:
+		int error = replay_open(&inputs[i].replay, inputs[i].capture) ?:
 				    replay_run(&inputs[i].replay, take_record, &inputs[i], NULL);
 
 		if (error)
@@ -51,6 +53,26 @@ static int diff(const struct options *options, struct input inputs[2])
 	return results_close(&results, NULL, 0);
 }
 
+/* Two files are two sides, even if they are pieces of one capture. */
+static int choose_sides(struct options *options, struct input inputs[2])
+{
+	if (options->argument_count == 2) {
+		for (int i = 0; i < 2; i++)
+			inputs[i].capture.path = options->arguments[i];
+		return options_check_input(options, options->arguments[0]) ?:
+			       options_check_input(options, options->arguments[1]);
+	}
+	if (options_gather_inputs(options))
+		return -EINVAL;
+	for (size_t i = 0; i < 2 && i < options->input_count; i++)
+		inputs[i].capture = options->inputs[i];
+	free(options->inputs);
+	if (options->input_count != 2)
+		return log_error(-EINVAL,
+				 "diff takes two captures; try 'ttft diff before.ttft after.ttft'");
+	return 0;
+}
+
 int command_diff(int argc, char **argv)
 {
 	static const struct usage usage = {
@@ -63,14 +85,10 @@ int command_diff(int argc, char **argv)
 	struct input inputs[2] = { { &options.filter }, { &options.filter } };
 
 	options_parse(&usage, argc, argv, &options);
-	if (options.argument_count != 2)
-		return log_error(EXIT_USAGE,
-				 "diff takes two captures; try 'ttft diff before.ttft after.ttft'");
 	if (options.format != &table_format && options.format != &json_format)
 		return log_error(EXIT_USAGE, "diff cannot be written as %s; use table or json",
 				 options.format->name);
-	if (options_check_input(&options, options.arguments[0]) ||
-	    options_check_input(&options, options.arguments[1]))
+	if (choose_sides(&options, inputs))
 		return EXIT_USAGE;
 
 	int error = diff(&options, inputs);

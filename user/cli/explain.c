@@ -11,7 +11,7 @@
 #include "output/explanation.h"
 
 struct input {
-	const char *path;
+	struct chain capture;
 	char copy[FILE_COPY_NAME_BYTES];
 	struct replay replay;
 };
@@ -109,16 +109,19 @@ static int read_all(struct explain *explain, record_handler *handler)
 {
 	int error = 0;
 
-	for (int i = 0; i < explain->options->argument_count && !error; i++) {
+	for (size_t i = 0; i < explain->options->input_count && !error; i++) {
 		struct input *input = explain->reading = &explain->inputs[i];
 
 		replay_free(&input->replay);
 		input->replay = (struct replay){};
-		input->path =
-			input->path ?: file_to_reread(explain->options->arguments[i], input->copy);
-		error = !input->path				 ? -EIO :
-			replay_open(&input->replay, input->path) ?:
-				       replay_run(&input->replay, handler, explain, NULL);
+		if (!input->capture.path) {
+			input->capture = explain->options->inputs[i];
+			if (!(input->capture.path =
+				      file_to_reread(input->capture.path, input->copy)))
+				return -EIO;
+		}
+		error = replay_open(&input->replay, input->capture) ?:
+				replay_run(&input->replay, handler, explain, NULL);
 	}
 	return error;
 }
@@ -215,16 +218,16 @@ int command_explain(int argc, char **argv)
 			EXIT_USAGE,
 			"explain has no %s; use table or json, or 'ttft report' with --where id=ID",
 			options.format->name);
-	for (int i = 0; i < options.argument_count; i++)
-		if (options_check_input(&options, options.arguments[i]))
-			return EXIT_USAGE;
-	explain.inputs = xzalloc(options.argument_count * sizeof(*explain.inputs));
+	if (options_gather_inputs(&options))
+		return EXIT_USAGE;
+	explain.inputs = xzalloc(options.input_count * sizeof(*explain.inputs));
 
 	int error = run(&explain);
 
-	for (int i = 0; i < options.argument_count; i++)
+	for (size_t i = 0; i < options.input_count; i++)
 		replay_free(&explain.inputs[i].replay);
 	free(explain.inputs);
+	free(options.inputs);
 	half_free(&explain.chosen);
 	half_free(&explain.partner);
 	return error ? EXIT_FAILED : EXIT_DONE;

@@ -13,7 +13,7 @@
 static void save(struct lane *lane, const struct event *event)
 {
 	if (lane->capture && !lane->error)
-		lane->error = capture_write(lane->capture, event);
+		lane->error = recorder_write(lane->capture, event);
 }
 
 /*
@@ -58,9 +58,10 @@ int lane_open(struct results *results, struct exports *exports, const char *capt
 
 	new->results = results;
 	new->exports = exports;
-	new->capture_path = xstrdup(capture_path);
 
-	int error = capture_path ? capture_create(new->capture_path, &new->capture) : 0;
+	int error = capture_path ?
+			    recorder_open(capture_path, results->options->rotation, &new->capture) :
+			    0;
 
 	if (error) {
 		lane_free(new);
@@ -139,7 +140,7 @@ void lane_end(struct lane *lane, int64_t end_ns)
 	timeline_finish(lane->timeline);
 	apply_limit(lane, end_ns);
 	tell_notes(lane);
-	lane->error = capture_close(lane->capture);
+	lane->error = recorder_close(lane->capture);
 	lane->capture = NULL;
 	merger_free(lane->merger);
 	lane->merger = NULL;
@@ -148,6 +149,5 @@ void lane_end(struct lane *lane, int64_t end_ns)
 void lane_free(struct lane *lane)
 {
 	timeline_free(lane->timeline);
-	free(lane->capture_path);
 	free(lane);
 }

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "capture/capture.h"
 #include "capture/merger.h"
+#include "capture/recorder.h"
 #include "cli/exports.h"
 #include "cli/results.h"
 
@@ -18,8 +18,7 @@ struct lane {
 	struct results *results;
 	struct exports *exports;
 	struct merger *merger;
-	char *capture_path;
-	struct capture_writer *capture;
+	struct recorder *capture;
 	bool at_limit;
 	int64_t wall_offset_ns;
 	uint64_t notes_told;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -13,6 +14,8 @@
 #define DEFAULT_BUFFER_BYTES (16 * MIB)
 #define LEAST_BUFFER_BYTES (64 * KIB)
 #define MOST_BUFFER_BYTES (1024 * MIB)
+#define LEAST_PIECE_BYTES KIB
+#define MOST_PIECE_BYTES (MIB * MIB)
 #define DEFAULT_GPU_WINDOW_NS (30 * NS_PER_S)
 #define MAX_LABEL_BYTES 256
 
@@ -30,6 +33,8 @@ enum {
 	KEY_PROFILE,
 	KEY_PROMETHEUS,
 	KEY_OTLP,
+	KEY_ROTATE,
+	KEY_KEEP,
 	KEY_COUNT,
 	KEY_DURATION,
 	KEY_LABEL,
@@ -63,6 +68,8 @@ static const struct {
 	{ OPTIONS_TRACING, { "otlp", KEY_OTLP, "URL", 0,
 		"send spans to that OpenTelemetry collector, over HTTP" } },
 	{ OPTIONS_TRACING | OPTIONS_CAPTURE, { "write", 'w', "CAPTURE", 0, "save a capture, for 'ttft report'" } },
+	{ OPTIONS_TRACING, { "rotate", KEY_ROTATE, "SIZE", 0, "save it in pieces of about this size: 100M" } },
+	{ OPTIONS_TRACING, { "keep", KEY_KEEP, "N", 0, "and delete all but the newest N of those" } },
 	{ OPTIONS_TRACING, { "count", KEY_COUNT, "N", 0, "stop after N requests" } },
 	{ OPTIONS_TRACING, { "duration", KEY_DURATION, "TIME", 0, "stop after this long: 30s" } },
 	{ OPTIONS_TRACING | OPTIONS_CAPTURE, { "label", KEY_LABEL, "KEY=VALUE", 0, "note a condition of the run" } },
@@ -119,20 +126,36 @@ int64_t options_length(const char *option, const char *text)
 	return length_ns;
 }
 
-static size_t parse_buffer_size(const char *text)
+/* Gives 0 for what is no size. */
+static double parse_size(const char *text)
 {
 	static const char units[] = "kmg";
 	char *rest;
 	double size = strtod(text, &rest);
 	const char *unit = *rest ? strchr(units, *rest | 0x20) : NULL;
-	size_t bytes = LEAST_BUFFER_BYTES;
 
 	if (unit) {
 		size *= (double)(KIB << 10 * (unit - units));
 		rest++;
 	}
-	if ((*rest && strcasecmp(rest, "b") != 0 && strcasecmp(rest, "ib") != 0) ||
-	    !(size >= LEAST_BUFFER_BYTES && size <= MOST_BUFFER_BYTES))
+	return !*rest || !strcasecmp(rest, "b") || !strcasecmp(rest, "ib") ? size : 0;
+}
+
+static size_t parse_piece_size(const char *text)
+{
+	double size = parse_size(text);
+
+	if (!(size >= LEAST_PIECE_BYTES && size <= MOST_PIECE_BYTES))
+		FAIL("--rotate cannot be '%s'; give a size from 1K to 1024G", text);
+	return (size_t)size;
+}
+
+static size_t parse_buffer_size(const char *text)
+{
+	double size = parse_size(text);
+	size_t bytes = LEAST_BUFFER_BYTES;
+
+	if (!(size >= LEAST_BUFFER_BYTES && size <= MOST_BUFFER_BYTES))
 		FAIL("--buffer cannot be '%s'; give a size from 64K to 1G", text);
 	while ((double)bytes < size)
 		bytes *= 2;
@@ -168,6 +191,12 @@ static error_t take_tracing_option(int key, char *value, struct options *options
 		break;
 	case 'w':
 		options->capture_path = value;
+		break;
+	case KEY_ROTATE:
+		options->rotation.piece_bytes = parse_piece_size(value);
+		break;
+	case KEY_KEEP:
+		options->rotation.keep = options_number("--keep", value, INT32_MAX);
 		break;
 	case KEY_COUNT:
 		options->count = options_number("--count", value, INT32_MAX);
@@ -293,6 +322,30 @@ int options_check_input(const struct options *options, const char *path)
 	return 0;
 }
 
+int options_gather_inputs(struct options *options)
+{
+	for (int i = 0; i < options->argument_count; i++)
+		if (options_check_input(options, options->arguments[i]))
+			return -EINVAL;
+	options->inputs = xzalloc(MAX(options->argument_count, 1) * sizeof(*options->inputs));
+	options->input_count =
+		chain_gather(options->arguments, options->argument_count, options->inputs);
+	return 0;
+}
+
+static void check_rotation(const struct options *options)
+{
+	const char *path = options->capture_path;
+	struct stat status;
+
+	if (options->rotation.keep && !options->rotation.piece_bytes)
+		FAIL("--keep counts the pieces of a capture; add --rotate SIZE");
+	if (options->rotation.piece_bytes && (!path || !strcmp(path, "-") || ends_with(path, "/") ||
+					      (!stat(path, &status) && !S_ISREG(status.st_mode))))
+		FAIL("--rotate makes many files; give -w a name that theirs can start with, like "
+		     "host.ttft");
+}
+
 int options_check_outputs(const struct options *options)
 {
 	if (!options->capture_path)
@@ -336,6 +389,7 @@ void options_parse(const struct usage *usage, int argc, char **argv, struct opti
 	if (grouping_is_on(&options->grouping) && !format_has_records(options->format))
 		FAIL("--format %s has no groups; use table, json, jsonl or csv",
 		     options->format->name);
+	check_rotation(options);
 	if (options_check_outputs(options))
 		exit(current->failure_code);
 }

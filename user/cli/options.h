@@ -4,6 +4,8 @@
 #include <argp.h>
 
 #include "analysis/filter.h"
+#include "capture/recorder.h"
+#include "capture/chain.h"
 #include "output/output.h"
 
 enum option_group {
@@ -44,6 +46,7 @@ struct options {
 	bool all;
 
 	const char *capture_path;
+	struct rotation rotation;
 	int64_t count, duration_ns, gpu_window_ns; /* or 0 */
 	size_t buffer_bytes;
 	bool force_sys_exit, no_probes, no_uprobes, verbose, profile;
@@ -55,6 +58,8 @@ struct options {
 
 	char **arguments; /* those that are not options */
 	int argument_count;
+	struct chain *inputs; /* the same as files to read, once they are gathered */
+	size_t input_count;
 };
 
 /* Exits after --help, or after one line on what is wrong. */
@@ -65,5 +70,7 @@ int64_t options_number(const char *what, const char *text, int64_t most);
 int64_t options_length(const char *option, const char *text);
 /* Gives a logged error if an output would overwrite that file. */
 int options_check_input(const struct options *options, const char *path);
+/* Checks each argument so, and fills in inputs, which the caller frees. */
+int options_gather_inputs(struct options *options);
 /* Gives a logged error if the capture has nowhere of its own to go. */
 int options_check_outputs(const struct options *options);

@@ -8,14 +8,32 @@
 #include <time.h>
 #include <utlist.h>
 
+#include "base/file.h"
 #include "base/log.h"
 
 #define MAX_ENDED_LANES 16
 
-static struct lane *add_lane(struct pipeline *pipeline, const char *capture_path)
+/* Where runs must not share a name: from host.ttft to host-20260131T120000Z-4121.ttft. */
+static const char *name_capture(char to[PATH_MAX + 1], const struct options *options, int pid)
 {
+	char suffix[64];
+	time_t now = time(NULL);
+	size_t size =
+		strftime(suffix, sizeof(suffix), "-%Y%m%dT%H%M%SZ", gmtime_r(&now, &(struct tm){}));
+
+	if (!options->capture_path || (!options->all && !options->rotation.piece_bytes))
+		return options->capture_path;
+	if (options->all)
+		snprintf(suffix + size, sizeof(suffix) - size, "-%d", pid);
+	return file_add_to_name(to, PATH_MAX + 1, options->capture_path, suffix);
+}
+
+struct lane *pipeline_add_lane(struct pipeline *pipeline, int pid)
+{
+	char path[PATH_MAX + 1];
 	struct lane *lane = NULL;
-	int error = lane_open(&pipeline->results, &pipeline->exports, capture_path, &lane);
+	int error = lane_open(&pipeline->results, &pipeline->exports,
+			      name_capture(path, pipeline->results.options, pid), &lane);
 
 	if (lane)
 		DL_APPEND(pipeline->lanes, lane);
@@ -34,7 +52,7 @@ int pipeline_open(struct pipeline *pipeline, const struct options *options)
 	if (!error && !options->all) {
 		/* Two spellings of one new file can be told only once it exists. */
 		pipeline->error = options_check_outputs(options);
-		if (!pipeline->error && add_lane(pipeline, options->capture_path))
+		if (!pipeline->error && pipeline_add_lane(pipeline, 0))
 			pipeline->input = pipeline->lanes->input;
 		else
 			results_close(&pipeline->results, NULL, 0);
@@ -48,28 +66,6 @@ int pipeline_open(struct pipeline *pipeline, const struct options *options)
 void pipeline_describe(struct pipeline *pipeline, const char *probes, int64_t time_ns)
 {
 	lane_describe(pipeline->lanes, probes, time_ns);
-}
-
-/* From host.ttft to host-20260131T120000Z-4121.ttft. Returns to. */
-static char *name_capture(char *to, size_t capacity, const char *given, int pid)
-{
-	const char *name = basename(given), *dot = strrchr(name, '.');
-	const char *extension = dot && dot != name ? dot : strchr(name, '\0');
-	time_t now = time(NULL);
-	char stamp[32];
-
-	strftime(stamp, sizeof(stamp), "%Y%m%dT%H%M%SZ", gmtime_r(&now, &(struct tm){}));
-	snprintf(to, capacity, "%.*s-%s-%d%s", (int)(extension - given), given, stamp, pid,
-		 extension);
-	return to;
-}
-
-struct lane *pipeline_add_lane(struct pipeline *pipeline, int pid)
-{
-	const char *given = pipeline->results.options->capture_path;
-	char path[PATH_MAX + 1];
-
-	return add_lane(pipeline, given ? name_capture(path, sizeof(path), given, pid) : NULL);
 }
 
 static void forget_oldest(struct pipeline *pipeline)

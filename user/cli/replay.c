@@ -1,8 +1,8 @@
 #include "cli/replay.h"
 
-int replay_open(struct replay *replay, const char *path)
+int replay_open(struct replay *replay, struct chain capture)
 {
-	return capture_open(path, &replay->reader);
+	return chain_open(&replay->reader, capture);
 }
 
 int replay_run(struct replay *replay, record_handler *handler, void *context, const int *stop)
@@ -12,7 +12,7 @@ int replay_run(struct replay *replay, record_handler *handler, void *context, co
 
 	replay->timeline = timeline_new(handler, context);
 	timeline_watch(replay->timeline, replay->watcher);
-	while (!(stop && *stop) && (status = capture_read(replay->reader, &event)) > 0)
+	while (!(stop && *stop) && (status = chain_read(&replay->reader, &event)) > 0)
 		timeline_take(replay->timeline, &event);
 	timeline_finish(replay->timeline);
 	return MIN(status, 0);
@@ -20,6 +20,6 @@ int replay_run(struct replay *replay, record_handler *handler, void *context, co
 
 void replay_free(struct replay *replay)
 {
-	capture_reader_free(replay->reader);
+	chain_close(&replay->reader);
 	timeline_free(replay->timeline);
 }

@@ -1,17 +1,17 @@
 /* Reads a capture into records. Errors are logged. */
 #pragma once
 
-#include "capture/capture.h"
+#include "capture/chain.h"
 #include "timeline/timeline.h"
 
 /* All zeros before it is opened. */
 struct replay {
-	struct capture_reader *reader;
+	struct chain_reader reader;
 	struct timeline *timeline;
 	struct watcher watcher; /* may be set before it is run */
 };
 
-int replay_open(struct replay *replay, const char *path);
+int replay_open(struct replay *replay, struct chain capture);
 /* Gives all its records. stop may be NULL; it ends when that is not 0. */
 int replay_run(struct replay *replay, record_handler *handler, void *context, const int *stop);
 void replay_free(struct replay *replay);

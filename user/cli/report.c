@@ -8,13 +8,13 @@
 /* Returns a negative errno, or an exit code. */
 static int report(const struct options *options, struct replay *inputs)
 {
-	size_t count = options->argument_count;
+	size_t count = options->input_count;
 	struct results results;
 	int error = 0;
 
 	/* Every input is checked before the output is emptied. */
 	for (size_t i = 0; i < count && !error; i++)
-		error = replay_open(&inputs[i], options->arguments[i]);
+		error = replay_open(&inputs[i], options->inputs[i]);
 	if (error || (error = results_open(&results, options, false)))
 		return error;
 
@@ -45,15 +45,15 @@ int command_report(int argc, char **argv)
 	if (!options.argument_count)
 		return log_error(EXIT_USAGE,
 				 "no capture given; make one with 'ttft attach -w FILE'");
-	for (int i = 0; i < options.argument_count; i++)
-		if (options_check_input(&options, options.arguments[i]))
-			return EXIT_USAGE;
+	if (options_gather_inputs(&options))
+		return EXIT_USAGE;
 
-	struct replay *inputs = xzalloc(options.argument_count * sizeof(*inputs));
+	struct replay *inputs = xzalloc(options.input_count * sizeof(*inputs));
 	int error = report(&options, inputs);
 
-	for (int i = 0; i < options.argument_count; i++)
+	for (size_t i = 0; i < options.input_count; i++)
 		replay_free(&inputs[i]);
 	free(inputs);
+	free(options.inputs);
 	return error < 0 ? EXIT_FAILED : error;
 }

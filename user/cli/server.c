@@ -55,6 +55,7 @@ void server_start(struct server *server, struct tracer *tracer, struct lane *lan
 	int64_t start_ns = clock_now_ns();
 
 	server->lane = lane;
+	server->drained_ns = start_ns;
 	server->tls = tls_new(&(struct tls_options){
 		{ { take_parsed, server }, engine_links(&server->ledger), tracer_mute, tracer },
 		probe_ciphers,
@@ -124,9 +125,12 @@ void server_poll(struct server *server, int64_t now_ns)
 
 void server_drained(struct server *server, int64_t time_ns, int64_t lost)
 {
+	/* Dated early, so that it comes before the end of any request that it touched. */
 	if (lost)
 		event_send(&server->lane->input,
-			   &(struct event){ EVENT_LOST, time_ns, .lost = { lost } });
+			   &(struct event){ EVENT_LOST, server->drained_ns,
+					    .lost = { lost, clock_now_ns() } });
+	server->drained_ns = MAX(server->drained_ns, time_ns);
 	tls_expire(server->tls, time_ns, lost);
 }
 

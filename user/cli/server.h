@@ -14,6 +14,7 @@ struct server {
 	const struct options *options;
 	struct ledger ledger;
 	struct tls *tls; /* the first stage for its sockets' records */
+	int64_t drained_ns;
 	bool told_of_gpu;
 };
 

@@ -301,15 +301,21 @@ static void count_losses(struct tracer *tracer, struct losses *losses)
 }
 
 /* A socket's next record tells of a loss, but a socket that has fallen silent has no next one. */
-static void list_dropped(const struct tracer *tracer, struct buffer *states)
+static void list_dropped(const struct tracer *tracer, struct buffer *names)
 {
 	struct socket_state state;
+	struct socket_name name;
 	uint64_t key;
 
 	for (int i = 0;
 	     i < MAX_SOCKETS && !bpf_map_get_next_key(tracer->sockets, i ? &key : NULL, &key); i++)
 		if (!bpf_map_lookup_elem(tracer->sockets, &key, &state) && state.dropped)
-			buffer_append(states, &state, sizeof(state));
+			buffer_append(names, &(struct socket_name){ state.id, state.server },
+				      sizeof(name));
+	for (int i = 0; i < MAX_SOCKETS &&
+			!bpf_map_lookup_and_delete_elem(map_fd(tracer, "vanished"), NULL, &name);
+	     i++)
+		buffer_append(names, &name, sizeof(name));
 }
 
 static bool drain_ring(struct tracer *tracer)
@@ -332,11 +338,11 @@ bool tracer_drain(struct tracer *tracer, struct losses *losses)
 		list_dropped(tracer, &dropped);
 		emptied = drain_ring(tracer); /* what came before those losses goes first */
 	}
-	FOR_EACH_ITEM (const struct socket_state, state, &dropped) {
+	FOR_EACH_ITEM (const struct socket_name, name, &dropped) {
 		struct socket_record record = {
 			.time_ns = clock_now_ns(),
-			.socket = state->id,
-			.server = state->server,
+			.socket = name->id,
+			.server = name->server,
 			.kind = RECORD_DROPPED,
 		};
 

@@ -60,6 +60,13 @@ void jobs_claim(struct jobs *jobs, struct group *group)
 	group->claimed = true;
 }
 
+void jobs_doubt_ends(const struct jobs *jobs, struct group *group)
+{
+	for (struct job *job = group->jobs; job; job = job->next_in_group)
+		job->missed_some |= !job->finish_reason &&
+				    jobs->lost_until_ns > MAX(job->submitted_ns, job->last.seen_ns);
+}
+
 static void unindex(struct jobs *jobs, struct job *job)
 {
 	if (job->indexed)

@@ -105,6 +105,7 @@ struct jobs {
 	struct group *unclaimed;
 	struct group *orphans; /* their records are final, and they may be running for nobody */
 	size_t count;
+	int64_t lost_until_ns; /* the end of the latest loss of records, on any socket */
 	int64_t now_ns, over_limit, first_outputs, groups;
 
 	struct holds tenures, hindrances; /* jobs, and all the rest */
@@ -131,6 +132,9 @@ struct job *jobs_find(const struct jobs *jobs, const char *id);
 /* The groups with that key, by next_keyed. */
 struct group *jobs_with_key(const struct jobs *jobs, const char *key);
 const char *group_key(const struct group *group);
+/* Before its record is made. A link tells of a loss only with its next message, which may be late.
+ */
+void jobs_doubt_ends(const struct jobs *jobs, struct group *group);
 void jobs_claim(struct jobs *jobs, struct group *group);
 /* No request needs it any more. If its client has left, it is watched until it ends. */
 void jobs_release(struct jobs *jobs, struct group *group);

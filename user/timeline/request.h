@@ -31,6 +31,7 @@ struct request {
 	int64_t planned_ns, dns_ns, connect_ns, tls_ns, asked_prompt_tokens;
 
 	int64_t cohort, link_losses;
+	int64_t wall_offset_ns; /* as it was then: the wall clock may step later */
 	struct group *group;
 	enum join join;
 	int64_t withheld_ns, withheld_tokens;

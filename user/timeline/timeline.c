@@ -17,6 +17,7 @@
 #define TRANSMIT_WAIT_NS (10 * NS_PER_S)
 /* How long one that names no job waits for the ends of those that it could be taken for. */
 #define RIVALS_WAIT_NS (100 * NS_PER_MS)
+#define LONG_PREPROCESS_NS (5 * NS_PER_S)
 /* How the tests' GPU names itself. */
 #define STAND_IN_DEVICE "Stand-in"
 
@@ -131,6 +132,8 @@ static void finalise(struct timeline *timeline, struct request *request)
 		 request_has_no_http(request) ? "e" : "", llabs(request->exchange));
 	record_clear(&record);
 	request_join(request, &timeline->jobs, timeline->open, true);
+	if (request->group)
+		jobs_doubt_ends(&timeline->jobs, request->group);
 	request_check_probes(request);
 	request_split(request, &timeline->jobs, timeline->now_ns, &record, &scene);
 	record.scene = &scene;
@@ -145,10 +148,10 @@ static void finalise(struct timeline *timeline, struct request *request)
 	if (!request->is_client)
 		record.text[F_ENGINE] = engine ? engine->name : timeline->run.engine;
 	record.estimated[F_START_TIME] =
-		!known(request->arrived_ns) && known(timeline->wall_offset_ns);
+		!known(request->arrived_ns) && known(request->wall_offset_ns);
 	record.start_ns = known(start_ns) ? start_ns : request->seen_ns;
-	if (known(timeline->wall_offset_ns))
-		record.number[F_START_TIME] = record.start_ns + timeline->wall_offset_ns;
+	if (known(request->wall_offset_ns))
+		record.number[F_START_TIME] = record.start_ns + request->wall_offset_ns;
 	blame_find(&scene, &record);
 	check_link(&timeline->run, request, &record);
 	if (timeline->count < timeline->limit) {
@@ -208,6 +211,7 @@ static void add_request(struct timeline *timeline, struct request *request)
 			timeline->open->ending = ENDING_LOST;
 		finalise(timeline, timeline->open);
 	}
+	request->wall_offset_ns = timeline->wall_offset_ns;
 	HASH_ADD(hh, timeline->open, exchange, sizeof(request->exchange), request);
 }
 
@@ -258,7 +262,9 @@ static uint32_t hash_run(const struct event *event)
 	char text[128];
 	uint32_t hash = 2166136261U;
 
-	snprintf(text, sizeof(text), "%" PRId64 " %s", event->time_ns, event->run.host ?: "");
+	snprintf(text, sizeof(text), "%" PRId64 " %s",
+		 event->run.began_ns > 0 ? event->run.began_ns : event->time_ns,
+		 event->run.host ?: "");
 	for (const char *at = text; *at; at++)
 		hash = (hash ^ (unsigned char)*at) * 16777619U;
 	return hash;
@@ -310,6 +316,7 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 		break;
 	case EVENT_LOST:
 		run->events_lost += MAX(event->lost.count, 0);
+		timeline->jobs.lost_until_ns = MAX(event->time_ns, event->lost.until_ns);
 		break;
 	case EVENT_NOTE:
 		notes_take(&run->notes, event);
@@ -339,7 +346,11 @@ static void take_engine_event(struct timeline *timeline, const struct event *eve
 	if (event->kind == EVENT_SUBMIT && event->submit.thread > 0)
 		request_join_by_thread(timeline->open, &timeline->jobs, event);
 
-	struct request *request = front_end ? embedded_open(&timeline->jobs, event) : NULL;
+	/* Its HTTP request may be what was lost. */
+	bool in_doubt = !timeline->has_embedded && timeline->run.events_lost &&
+			event->time_ns - timeline->jobs.lost_until_ns < LONG_PREPROCESS_NS;
+	struct request *request =
+		front_end && !in_doubt ? embedded_open(&timeline->jobs, event) : NULL;
 
 	if (request)
 		add_request(timeline, request);

@@ -212,6 +212,9 @@ void exchange_reply_bytes(struct exchange *exchange, const char *at, size_t size
 
 void exchange_left(struct exchange *exchange, int64_t left_ns)
 {
+	/* One that was never begun may have no connection. */
+	if (!exchange->number)
+		return;
 	exchange_send(exchange,
 		      (struct event){ EVENT_LEFT, MAX(exchange->connection->now_ns, left_ns),
 				      .left = { left_ns } });

@@ -31,6 +31,7 @@ static void close_link(struct socket *socket)
 	if (socket->link)
 		socket->protocols->options.links.close(socket->link);
 	socket->link = NULL;
+	socket->link_has_read = false;
 }
 
 void protocol_free(struct socket *socket)
@@ -44,6 +45,7 @@ void protocol_lose_bytes(struct socket *socket, int64_t time_ns)
 	protocol_close_http(socket, ENDING_LOST, time_ns);
 	if (socket->link)
 		socket->protocols->options.links.gap(socket->link, time_ns);
+	socket->has_lost_bytes = true;
 	socket->is_fresh = socket->unread = false;
 	socket->offset_known[0] = socket->offset_known[1] = false;
 	arrivals_clear(&socket->base.arrivals);
@@ -97,9 +99,13 @@ static void take_other(struct socket *socket, const struct socket_record *record
 	/* What a client sends must never pass for the engine's word. */
 	if (socket->was_http || socket->base.is_client)
 		return;
-	if (!socket->link)
+	if (!socket->link) {
 		socket->link = links->open(links->context, &socket->protocols->options.sink,
 					   (int)record->pid);
+		if (socket->has_lost_bytes)
+			links->gap(socket->link, time_ns);
+	}
+	socket->link_has_read |= record->kind == RECORD_READ;
 	socket->is_link |= links->feed(socket->link, record->kind == RECORD_WRITE, data,
 				       record->length, time_ns);
 	if (!socket->is_link)
@@ -118,6 +124,8 @@ static void start_http(struct socket *socket, const struct socket_record *record
 	bool is_free = !socket->http || is_on_trial(socket);
 	size_t seen_bytes = socket->after_lone_p, size = record->length;
 
+	if (socket->link_has_read && size < strlen("POST"))
+		is_request = false;
 	if (is_request)
 		socket->after_lone_p = !socket->http && size == 1 && *data == 'P';
 	if (is_request && (is_free || seen_bytes) && seen_bytes + size > 1 &&

@@ -20,9 +20,11 @@ struct socket {
 	enum { AS_HTTP1, AS_HTTP2, AS_HTTP2_MIDWAY } read_as; /* while there is an http */
 	void *link;
 	bool is_link, was_http, was_http2;
-	bool is_fresh;	   /* all of it has been seen */
-	bool unread;	   /* it opened under the trace, and its first bytes are still to come */
-	bool after_lone_p; /* which may begin POST, or HTTP/2's preface */
+	bool is_fresh;	    /* all of it has been seen */
+	bool unread;	    /* it opened under the trace, and its first bytes are still to come */
+	bool after_lone_p;  /* which may begin POST, or HTTP/2's preface */
+	bool link_has_read; /* a scrap of what follows may look like the start of a method */
+	bool has_lost_bytes;
 	bool offset_known[2];
 	uint32_t next_offset[2]; /* for reads, and for writes */
 	size_t unrecognised_bytes;

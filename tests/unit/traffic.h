@@ -1,0 +1,26 @@
+/* A random run of a sync vLLM, as the probes would give it: its connections, and both links. */
+#pragma once
+
+#include "tests/unit/rig.h"
+
+#define TRAFFIC_REQUESTS 10
+#define TRAFFIC_END_MS 5000
+
+struct traffic {
+	struct buffer calls; /* struct traffic_call, in time order */
+	struct job_truth {
+		int64_t arrived_ns, submitted_ns, started_ns, sampled_ns, written_ns;
+		int prompt_tokens, output_tokens, produced;
+	} jobs[TRAFFIC_REQUESTS]; /* each has its index as its request id */
+};
+
+struct damage {
+	unsigned int seed;
+	bool cuts;	   /* the bytes of each call, at random */
+	int lost_per_1000; /* of the records */
+};
+
+struct traffic traffic_make(unsigned int seed);
+/* One whole run of the rig. Returns how many records were lost. */
+int traffic_play(const struct traffic *traffic, struct damage damage);
+void traffic_free(struct traffic *traffic);

@@ -1,0 +1,134 @@
+#include "capture/recorder.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "capture/capture.h"
+#include "capture/recap.h"
+
+struct recorder {
+	char *path;
+	struct rotation rotation;
+	struct capture_writer *writer;
+	int error;
+
+	struct recap recap;
+	int64_t series, number;
+	size_t full_bytes; /* the size at which this piece has had enough */
+	int64_t cut_ns;	   /* of the watermark that ends it, or UNKNOWN */
+};
+
+static const char *name_piece(char to[PATH_MAX + 1], const struct recorder *recorder,
+			      int64_t number)
+{
+	char suffix[32];
+
+	snprintf(suffix, sizeof(suffix), "-%06" PRId64, number);
+	return file_add_to_name(to, PATH_MAX + 1, recorder->path, suffix);
+}
+
+static int create_piece(struct recorder *recorder)
+{
+	char path[PATH_MAX + 1];
+
+	return capture_create(name_piece(path, recorder, ++recorder->number), &recorder->writer);
+}
+
+int recorder_open(const char *path, struct rotation rotation, struct recorder **recorder)
+{
+	struct recorder *new = xzalloc(sizeof(*new));
+
+	new->path = xstrdup(path);
+	new->rotation = rotation;
+	new->series = new->cut_ns = UNKNOWN;
+
+	int error = rotation.piece_bytes ? create_piece(new) : capture_create(path, &new->writer);
+
+	if (error)
+		recorder_close(new);
+	else
+		*recorder = new;
+	return error;
+}
+
+static void put(void *context, const struct event *event)
+{
+	struct recorder *recorder = context;
+
+	recorder->error = capture_write(recorder->writer, event);
+}
+
+/* The recap does not count toward the size, or a large one would leave no room for news. */
+static void begin_piece(struct recorder *recorder, int64_t time_ns)
+{
+	put(recorder, &(struct event){ EVENT_PIECE, time_ns,
+				       .piece = { recorder->series, recorder->number,
+						  (int64_t)recorder->recap.count } });
+	recap_tell(&recorder->recap, time_ns, &(struct event_sink){ put, recorder });
+	recorder->error = capture_flush(recorder->writer);
+	recorder->full_bytes = capture_size(recorder->writer) + recorder->rotation.piece_bytes;
+}
+
+static void drop_oldest(const struct recorder *recorder)
+{
+	int64_t number = recorder->number - recorder->rotation.keep;
+	char path[PATH_MAX + 1];
+
+	/* One that has been moved away is not missed. */
+	if (recorder->rotation.keep && number > 0 && unlink(name_piece(path, recorder, number)) &&
+	    errno != ENOENT)
+		log_line("cannot delete %s: %s; delete it yourself", path, strerror(errno));
+}
+
+static void rotate(struct recorder *recorder)
+{
+	recorder->error = capture_close(recorder->writer);
+	recorder->writer = NULL;
+	if (recorder->error || (recorder->error = create_piece(recorder)))
+		return;
+	begin_piece(recorder, recorder->cut_ns);
+	recorder->cut_ns = UNKNOWN;
+	if (!recorder->error)
+		drop_oldest(recorder);
+}
+
+int recorder_write(struct recorder *recorder, const struct event *event)
+{
+	if (!recorder->rotation.piece_bytes)
+		return capture_write(recorder->writer, event);
+	if (!known(recorder->series)) {
+		recorder->series = event->time_ns;
+		begin_piece(recorder, event->time_ns);
+	}
+	/* Not at the watermark itself, which may be the run's last. */
+	if (!recorder->error && known(recorder->cut_ns))
+		rotate(recorder);
+	if (recorder->error)
+		return recorder->error;
+	recap_take(&recorder->recap, event);
+	put(recorder, event);
+	if (event->kind == EVENT_WATERMARK &&
+	    capture_size(recorder->writer) >= recorder->full_bytes)
+		recorder->cut_ns = event->time_ns;
+	return recorder->error;
+}
+
+int recorder_close(struct recorder *recorder)
+{
+	if (!recorder)
+		return 0;
+
+	int error = capture_close(recorder->writer) ?: recorder->error;
+
+	recap_free(&recorder->recap);
+	free(recorder->path);
+	free(recorder);
+	return error;
+}
