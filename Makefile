@@ -1,12 +1,12 @@
 PREFIX ?= /usr/local
 BUILD ?= build
 CLANG ?= clang
-CFLAGS ?= -O2 -g
+CFLAGS ?= -O2 -g -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
 OBJCOPY ?= objcopy
 PYTHON ?= /usr/bin/python3
 
 VERSION := $(shell sed -n 's/.*define TTFT_VERSION "\(.*\)"/\1/p' user/cli/commands.h)
-MACHINE := $(shell $(CC) -dumpmachine 2>/dev/null)
+MACHINE := $(subst -unknown-,-,$(subst -pc-,-,$(shell $(CC) -dumpmachine 2>/dev/null)))
 # Where the headers and libraries of another architecture are.
 SYSROOT :=
 BPF_ARCH := $(if $(findstring aarch64,$(MACHINE)),arm64,x86)
@@ -31,7 +31,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wno-missing-f
 	-Wno-format-nonliteral $(if $(WERROR),-Werror)
 # -fwrapv: a damaged capture can hold any number, and arithmetic on it must stay defined.
 USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -fstack-protector-strong -I. -Iuser $(LLHTTP_FLAGS) \
-	-DBUILD_PATH='"$(BUILD)"' $(WARNINGS)
+	$(if $(filter x86,$(BPF_ARCH)),-fstack-clash-protection) -DBUILD_PATH='"$(BUILD)"' $(WARNINGS)
 # Code that is loaded into a server takes no CFLAGS, since a sanitizer could not run there.
 LOADED_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -fstack-protector-strong -I. $(WARNINGS)
 BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. \
@@ -41,7 +41,7 @@ LIBRARIES := -lbpf -lelf -lz -lmpack -liberty -ljson-c -lnghttp2 $(LLHTTP_LIBRAR
 # glibc stays shared, so that dlopen() works. Debian's libmpack.a cannot go into a PIE.
 STATIC_LIBRARIES := -no-pie -Wl,-Bstatic $(LIBRARIES) \
 	$(if $(wildcard $(SYSROOT)/usr/lib/$(MACHINE)/libzstd.a),-lzstd) -Wl,-Bdynamic
-GLIBC := -lm -pthread
+GLIBC := -lm -pthread -Wl,-z,relro,-z,now,-z,noexecstack
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
@@ -49,7 +49,7 @@ UNIT_SOURCES := $(wildcard tests/unit/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(LLHTTP_OBJECTS)
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/obj/%.o)
 
-.PHONY: all packages standin trtllm-standin demo test test-full lint bench gpu-check gpu-kit \
+.PHONY: all packages standin trtllm-standin demo test test-full fuzz lint bench gpu-check gpu-kit \
 	install dist deb portable arm64 clean
 .DELETE_ON_ERROR:
 
@@ -73,6 +73,12 @@ $(BUILD)/ttft.1: $(BUILD)/ttft packaging/ttft.1.in scripts/man.sh
 $(BUILD)/units: $(UNIT_OBJECTS) $(filter-out %/cli/main.o,$(OBJECTS))
 	@echo "  LD $@"
 	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES) $(GLIBC) -lcmocka
+
+FUZZERS := $(addprefix build/fuzz/,captures files messages sockets)
+$(FUZZERS): build/fuzz/%: $(addprefix $(BUILD)/obj/tests/fuzz/,%.o fuzz.o) \
+		$(filter-out %/cli/main.o,$(OBJECTS))
+	@echo "  LD $@"
+	@$(CC) $(CFLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBRARIES) $(GLIBC)
 
 $(BUILD)/obj/%.o: %.c Makefile | packages
 	@mkdir -p $(@D)
@@ -139,7 +145,7 @@ $(STANDIN)/layout.checked: tests/gpu/layout.c tests/gpu/records.h cupti/layout.h
 		$(CC) $(LOADED_FLAGS) -isystem $$headers -fsyntax-only $< || exit; done
 	@touch $@
 
--include $(patsubst %.c,$(BUILD)/obj/%.d,$(SOURCES) $(UNIT_SOURCES))
+-include $(patsubst %.c,$(BUILD)/obj/%.d,$(SOURCES) $(UNIT_SOURCES) $(wildcard tests/fuzz/*.c))
 
 demo:
 	@scripts/setup.sh install demo
@@ -161,6 +167,13 @@ test test-full:
 	build/sanitized/units
 	$(PYTHON) -m pytest --engines "$(ENGINES)" $(if $(filter test-full,$@),--full) $(PYTEST_FLAGS)
 
+fuzz:
+	@scripts/setup.sh install test fuzz
+	@$(MAKE) --no-print-directory -s -j$$(nproc) build/units
+	@$(MAKE) --no-print-directory -s -j$$(nproc) BUILD=build/fuzz CC=$(CLANG) \
+		CFLAGS="$(SANITIZE) -fsanitize=fuzzer-no-link" $(FUZZERS)
+	$(PYTHON) scripts/fuzz.py $(FUZZ_SECONDS)
+
 lint:
 	@scripts/setup.sh install lint
 	@scripts/install-cupti.sh
@@ -176,6 +189,7 @@ bench:
 	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_calls
 	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_client
 	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_tls
+	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_report
 
 # It installs nothing, so that it runs with no network. Where ttft cannot be built, it uses the kit.
 GPU_PYTHON ?= python3

@@ -78,6 +78,10 @@ need_group() {
 		need_program nginx /usr/sbin/nginx
 		need_program prometheus /usr/bin/promtool
 		;;
+	fuzz)
+		runtime=$("${CLANG:-clang}" -print-file-name="libclang_rt.fuzzer-$(uname -m).a" 2>/dev/null || :)
+		need libclang-rt-dev test -e "$runtime"
+		;;
 	package)
 		need dpkg-dev command -v dpkg-shlibdeps
 		;;

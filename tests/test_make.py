@@ -34,6 +34,14 @@ def test_install_gives_ttft_and_a_man_page_with_all_of_its_help(tmp_path):
 
 
 @pytest.mark.usefixtures("_bpf")
+def test_the_binary_is_hardened():
+    command = ["readelf", "--wide", "--segments", "--dynamic", "--dyn-syms", ROOT / "build/ttft"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    for sign in "GNU_RELRO", "BIND_NOW", " PIE", "__stack_chk_fail", "__snprintf_chk":
+        assert sign in shown
+    assert re.search(r"GNU_STACK .* RW +0x", shown)
+
+
 def test_the_demo_prints_a_breakdown_and_leaves_a_capture():
     result = make("demo")
     assert "40 requests: 40 ok" in result.stdout, result.stderr

@@ -1,0 +1,160 @@
+"""Seeds the libFuzzer targets, and runs each: fuzz.py [SECONDS [TARGET...]]
+
+With no SECONDS, each gets a fixed number of runs from a fixed seed. Otherwise what it learns is
+kept in build/fuzz/corpus.
+"""
+
+import gzip
+import os
+import pickle
+import shutil
+import struct
+import subprocess
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD, DATA = ROOT / "build/fuzz", ROOT / "tests/data"
+MOST_BYTES = 16384
+# The numbers of bpf/records.h.
+OPEN, SEGMENT, READ, WRITE = range(4)
+ENCRYPTING, ENCRYPTED, DECRYPTED = range(12, 15)
+TCP, FRESH, TLS = 2, 4, 64
+CAPTURE_COMMANDS, WHOLE_FILE = 10, 0x80
+
+
+def step(kind: int, data: bytes, flags: int = 0, ticks: int = 0) -> bytes:
+    """As in tests/fuzz/script.h."""
+    return b"\n@@" + struct.pack("<BBBBH", kind, flags, 0, 0, ticks) + data
+
+
+def socket_seeds() -> Iterator[bytes]:
+    """The units add their own."""
+    for path in sorted(DATA.glob("sglang/*")) + sorted(DATA.glob("*/*.zmtp")):
+        yield step(WRITE if "requests" in path.name else READ, path.read_bytes()[:2000])
+    request = b'POST /generate HTTP/1.1\r\nContent-Length: 15\r\n\r\n{"stream":true}\x17'
+    reply = b'HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\ndata: {"text":"a"}\n\n\x17'
+
+    def sealed(text: bytes, tag: bytes) -> bytes:
+        return b"\x17\3\3" + struct.pack(">H", len(text) + len(tag)) + bytes(len(text)) + tag
+
+    first, second = b"a" * 16, b"b" * 16
+    yield b"".join(
+        [
+            step(OPEN, bytes(24), TCP | FRESH | TLS),
+            step(SEGMENT, sealed(request, first), TCP | TLS, 1),
+            step(READ, sealed(request, first), TCP | TLS, 2),
+            step(DECRYPTED, first + request, 0, 3),
+            step(ENCRYPTING, bytes(16) + reply, 0, 9),
+            step(ENCRYPTED, second, 0, 9),
+            step(WRITE, sealed(reply, second), TCP | TLS, 10),
+        ]
+    )
+
+
+def bodies(path: Path) -> Iterator[bytes]:
+    """The messages in a ZMTP stream, as steps."""
+    stream, tag = path.read_bytes(), 0
+    while len(stream) > 9:
+        start = 9 if stream[0] & 2 else 2
+        end = start + int.from_bytes(stream[1:start], "big")
+        body, stream = stream[start:end], stream[end:]
+        if 1 < len(body) < MOST_BYTES // 4:
+            yield step(WRITE if "requests" in path.name else READ, body, tag)
+        tag = body[0] + 1 if len(body) == 1 else 0
+
+
+def trtllm_messages() -> Iterator[bytes]:
+    sys.path.insert(0, str(ROOT / "tests/trtllm"))
+    classes: Any = __import__("tensorrt_llm.messages").messages
+    request = classes.GenerationRequest([1, 2], classes.SamplingParams(max_tokens=2), True, 5)
+    result = classes.LlmResult(1, False, classes.PyResult(True), 0)
+    for kind, message in [
+        (WRITE, request),
+        (READ, [classes.LlmResponse(9, None, result, 5)]),
+        (READ, [classes.PostprocWorker.Output(5, None, True), classes.ErrorResponse(5, "no", 9)]),
+        (WRITE, classes.CancellingRequest(5)),
+    ]:
+        yield step(kind, pickle.dumps(message) + bytes(32))
+
+
+def message_seeds() -> Iterator[bytes]:
+    yield b"".join(trtllm_messages())
+    for requests in sorted(DATA.glob("sglang/*.requests")) + sorted(DATA.glob("*/requests.zmtp")):
+        outputs = requests.with_name(requests.name.replace("requests", "outputs"))
+        yield b"".join([*bodies(requests)][:3] + [*bodies(outputs)][:3])
+        yield from [*bodies(requests)][:8] + [*bodies(outputs)][:8]
+
+
+def thinned(events: bytes) -> bytes:
+    """The first few events of each kind, so that a small input has them all."""
+    kept, counts = bytearray(), [0] * 256
+    while events:
+        size = 2 + int.from_bytes(events[:2], "little")
+        counts[events[2]] += size
+        kept += events[:size] * (counts[events[2]] - size < 300 and size < 4000)
+        events = events[size:]
+    return bytes(kept)
+
+
+def capture_seeds() -> Iterator[bytes]:
+    for path in sorted(DATA.glob("**/*.ttft")):
+        events = zlib.decompress(path.read_bytes()[8:])
+        for command in range(CAPTURE_COMMANDS):
+            yield bytes([command]) + (thinned(events) if command % 2 else events[:8000])
+            yield bytes([command]) + (events[:8000] if command % 2 else thinned(events))
+        yield bytes([WHOLE_FILE]) + path.read_bytes()[:1000]
+        yield bytes([WHOLE_FILE]) + gzip.compress(path.read_bytes()[:1000], mtime=0)
+
+
+def file_seeds() -> Iterator[bytes]:
+    yield b'{"prompt":"a","max_tokens":3}\n{"messages":[{"role":"user","content":"b"}]}\n"c"\n'
+    for path in sorted(DATA.glob("clients/*.gz")):
+        text = gzip.decompress(path.read_bytes())
+        yield b"".join(text.splitlines(keepends=True)[:2]) if ".jsonl" in path.name else text
+
+
+# Each with its seeds, its largest input, and how many runs a short test makes.
+TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], int, int]] = {
+    "captures": (capture_seeds, MOST_BYTES, 1500),
+    "sockets": (socket_seeds, MOST_BYTES, 3000),
+    "messages": (message_seeds, MOST_BYTES, 5000),
+    "files": (file_seeds, 32 * MOST_BYTES, 500),
+}
+
+
+def fuzz(name: str, seconds: int) -> bool:
+    make_seeds, most_bytes, runs = TARGETS[name]
+    seeds, corpus = BUILD / "seeds" / name, BUILD / "corpus" / name
+    shutil.rmtree(seeds, ignore_errors=True)
+    for folder in seeds, corpus:
+        folder.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(make_seeds()):
+        (seeds / str(number)).write_bytes(seed)
+    if name == "sockets":
+        environment = {**os.environ, "FUZZ_SEEDS": str(seeds)}
+        subprocess.run(ROOT / "build/units", env=environment, cwd=ROOT, capture_output=True)
+    limits = [f"-max_len={most_bytes}", "-timeout=20", "-malloc_limit_mb=256", "-close_fd_mask=2"]
+    length = [f"-max_total_time={seconds}", corpus] if seconds else ["-seed=1", f"-runs={runs}"]
+    command = [BUILD / name, *limits, f"-artifact_prefix={BUILD}/{name}-", *length, seeds]
+    environment = {**os.environ, "UBSAN_OPTIONS": "print_stacktrace=1"}
+    result = subprocess.run(
+        list(map(str, command)), env=environment, stderr=subprocess.PIPE, errors="replace"
+    )
+    lines = [line for line in result.stderr.splitlines() if not line.startswith(("#", '"'))]
+    print(f"{name}:", "\n".join(lines[-60:]) if result.returncode else lines[-1], flush=True)
+    return not result.returncode
+
+
+def main() -> None:
+    seconds, names = int(sys.argv[1]) if sys.argv[1:] else 0, sys.argv[2:] or list(TARGETS)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        sys.exit(not all(list(threads.map(lambda name: fuzz(name, seconds), names))))
+
+
+if __name__ == "__main__":
+    main()

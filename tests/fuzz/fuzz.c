@@ -1,0 +1,79 @@
+#include "tests/fuzz/fuzz.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "capture/merger.h"
+#include "timeline/timeline.h"
+
+static struct timeline *timeline;
+static struct merger *merger;
+
+bool fuzz_next_step(struct bytes *input, struct step_head *head, struct bytes *copy)
+{
+	size_t head_bytes = strlen(STEP_MARK) + sizeof(*head);
+
+	if (input->size < head_bytes)
+		return false;
+	memcpy(head, input->data + strlen(STEP_MARK), sizeof(*head));
+
+	const char *data = input->data + head_bytes, *end = input->data + input->size;
+	const char *next = memmem(data, end - data, STEP_MARK, strlen(STEP_MARK)) ?: end;
+
+	/* A copy of the exact size lets the sanitizer see a read past the end. */
+	*copy = (struct bytes){ memcpy(xzalloc(next - data), data, next - data), next - data };
+	*input = (struct bytes){ next, end - next };
+	return true;
+}
+
+char *fuzz_file(const void *data, size_t size)
+{
+	static char path[32];
+	static int fd;
+
+	if (!fd)
+		snprintf(path, sizeof(path), "/proc/self/fd/%d", fd = memfd_create("input", 0));
+	if (ftruncate(fd, 0) || pwrite(fd, data, size, 0) != (ssize_t)size)
+		abort();
+	return path;
+}
+
+static bool check_record(void *context, const struct record *record, const struct run *run)
+{
+	int64_t sum_us = 0;
+
+	(void)context, (void)run;
+	for (enum field field = 0; field < FIELDS; field++)
+		if (fields[field].kind == KIND_DURATION && known(record->number[field]) &&
+		    record->number[field] < 0)
+			abort();
+	for (enum field field = F_NETWORK; field <= F_UNATTRIBUTED; field++)
+		sum_us += MAX(record->number[field], 0);
+	if (known(record->number[F_TTFT]) && sum_us != record->number[F_TTFT])
+		abort();
+	return true;
+}
+
+static void take_event(void *context, const struct event *event)
+{
+	(void)context;
+	timeline_take(timeline, event);
+}
+
+struct event_sink fuzz_start_timeline(void)
+{
+	/* It is large, and each run leaves it empty. */
+	merger = merger ?: merger_new((struct event_sink){ take_event });
+	timeline = timeline_new(check_record, NULL);
+	return merger_input(merger);
+}
+
+void fuzz_finish_timeline(void)
+{
+	merger_release(merger, INT64_C(1) << 62);
+	timeline_finish(timeline);
+	timeline_free(timeline);
+}

@@ -1,0 +1,34 @@
+/* Each step is the body of a message on an engine's link: MessagePack, pickle and the adapters. */
+#include <stdlib.h>
+
+#include "engine/engine.h"
+#include "tests/fuzz/fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct bytes input = { (const char *)data, size }, step;
+	struct event_sink sink = fuzz_start_timeline();
+	struct ledger ledger = {};
+
+	for (struct step_head head; fuzz_next_step(&input, &head, &step); free((char *)step.data)) {
+		struct zmtp_message message = { head.flags - 1, step.data, step.size,
+						SCRIPT_START_NS + head.ticks * SCRIPT_TICK_NS };
+		bool write = head.kind == RECORD_WRITE;
+
+		for (int i = 0; engines[i] && step.size; i++) {
+			struct origin origin = { &sink, &ledger, i + 1, message.time_ns };
+
+			if (!engines[i]->decode)
+				continue;
+			if (engines[i]->recognise(write, &message, false) &&
+			    engines[i]->recognise(write, &message, true))
+				origin_send(
+					&origin,
+					(struct event){ EVENT_LINK, .link = { engines[i]->name } });
+			engines[i]->decode(write, &message, &origin);
+		}
+	}
+	ledger_free(&ledger);
+	fuzz_finish_timeline();
+	return 0;
+}

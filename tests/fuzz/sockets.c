@@ -1,0 +1,88 @@
+/* Each step is a record of the probes: TLS, HTTP/1 and 2, gRPC, SSE, JSON, the APIs and ZMTP. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/engine.h"
+#include "tests/fuzz/fuzz.h"
+#include "wire/tls/tls.h"
+
+struct offsets {
+	uint32_t arrived, read, written, sent;
+};
+
+static void mute(void *context, uint64_t socket)
+{
+	(void)context, (void)socket;
+}
+
+static int64_t probe(void *context, int pid, bool is_client)
+{
+	(void)context, (void)pid, (void)is_client;
+	return 1;
+}
+
+/* Makes it a record that the kernel could give, or returns false. */
+static bool place(struct socket_record *record, struct offsets *at, int habits)
+{
+	uint32_t gap = habits & STEP_AFTER_GAP;
+
+	switch (record->kind) {
+	case RECORD_OPEN:
+		record->offset = at->read;
+		return record->length == sizeof(struct socket_peer);
+	case RECORD_SEGMENT:
+		record->offset = at->arrived + gap;
+		at->arrived = record->offset + record->length;
+		return true;
+	case RECORD_READ:
+		record->offset = at->read + gap;
+		at->read = record->offset + record->length;
+		return record->length;
+	case RECORD_WRITE:
+		record->offset = at->written + gap;
+		at->written = record->offset + record->length;
+		record->sent_offset = at->sent = habits & STEP_HELD ? at->sent : at->written;
+		return record->length;
+	case RECORD_TRANSMITTED:
+		record->offset = at->sent;
+		record->length = at->written - at->sent;
+		at->sent = at->written;
+		return true;
+	case RECORD_ENCRYPTING:
+	case RECORD_ENCRYPTED:
+	case RECORD_DECRYPTED:
+		record->socket = 0;
+		return record->length >= sizeof(struct tls_seal);
+	default:
+		return record->kind < RECORD_CALL;
+	}
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct bytes input = { (const char *)data, size }, step;
+	struct offsets offsets[SCRIPT_SOCKETS] = {};
+	struct ledger ledger = {};
+	struct tls *tls = tls_new(&(struct tls_options){
+		{ fuzz_start_timeline(), engine_links(&ledger), mute }, probe });
+
+	for (struct step_head head; fuzz_next_step(&input, &head, &step); free((char *)step.data)) {
+		int64_t time_ns = SCRIPT_START_NS + head.ticks * SCRIPT_TICK_NS;
+		struct socket_record record = { time_ns,
+						1 + head.socket % SCRIPT_SOCKETS,
+						time_ns,
+						.pid = 1,
+						.length = step.size,
+						.rtt_us = 200,
+						.kind = head.kind,
+						.flags = head.flags };
+
+		if (place(&record, &offsets[record.socket - 1], head.habits))
+			tls_take(tls, &record, step.data);
+	}
+	tls_expire(tls, 2 * SCRIPT_START_NS, size % 2);
+	tls_free(tls);
+	ledger_free(&ledger);
+	fuzz_finish_timeline();
+	return 0;
+}
