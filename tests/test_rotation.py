@@ -84,7 +84,7 @@ def test_later_pieces_stand_without_the_first(rotated):
     assert {word for word in stacks[1] if ";" in word} & stacks[0]
 
 
-def test_keep_deletes_only_this_runs_oldest(_bpf, tmp_path, simulator):
+def test_keep_deletes_only_this_runs_oldest(tmp_path, simulator):
     others = [tmp_path / "host.ttft", tmp_path / "host-20200101T000000Z-000001.ttft"]
     for other in others:
         other.write_text("mine")

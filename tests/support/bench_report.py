@@ -36,6 +36,8 @@ def steps(count):
             finish = "length" if age == TOKENS - 1 else None
             run.add(end_ns, c.OUTPUT, PID, f"{name}-0", 0, run.stamp(end_ns), 1, 0, finish)
             run.add(end_ns + 50_000, c.CHUNK, exchange, 0, 2)
+            if not age:
+                run.add(end_ns + 50_000, c.TRANSMITTED, exchange, run.stamp(end_ns + 50_000), 9000)
             if finish:
                 run.add(end_ns + 50_000, c.END, exchange, 0)
         run.add(end_ns + 60_000, c.WATERMARK)

@@ -13,6 +13,11 @@ static const enum field figures[] = { F_TTFT,	       F_SERVER_TTFT,	F_FIRST_BYTE
 				      F_PREFILL,       F_POSTPROCESS,	F_WITHHELD,
 				      F_PROMPT_TOKENS, F_OUTPUT_TOKENS, F_REQUEST_BYTES };
 
+/* The records of a run with no damage. Their texts last only until the rig's next run. */
+struct whole {
+	struct record by_job[TRAFFIC_REQUESTS];
+};
+
 static int index_of(const struct record *record)
 {
 	assert_non_null(record->text[F_REQUEST_ID]);
@@ -25,8 +30,7 @@ static void assert_near(const struct record *record, enum field field, int64_t t
 			true_ns / NS_PER_US + 200);
 }
 
-/* Their texts last only until the rig's next run. */
-static void play_whole(const struct traffic *traffic, struct record whole[TRAFFIC_REQUESTS])
+static void play_whole(const struct traffic *traffic, struct whole *whole)
 {
 	traffic_play(traffic, (struct damage){});
 	assert_int_equal(rig.count, TRAFFIC_REQUESTS);
@@ -39,7 +43,7 @@ static void play_whole(const struct traffic *traffic, struct record whole[TRAFFI
 		assert_near(record, F_ENGINE_WAIT, job->started_ns - job->submitted_ns);
 		assert_near(record, F_PREFILL, job->sampled_ns - job->started_ns);
 		assert_int_equal(record->number[F_OUTPUT_TOKENS], job->output_tokens);
-		whole[index_of(record)] = *record;
+		whole->by_job[index_of(record)] = *record;
 	}
 }
 
@@ -47,13 +51,14 @@ TEST(any_cutting_of_the_bytes_gives_the_same_records)
 {
 	for (unsigned int seed = 0; seed < RUNS; seed++) {
 		struct traffic traffic = traffic_make(seed);
-		struct record whole[TRAFFIC_REQUESTS];
+		struct whole whole;
 
-		play_whole(&traffic, whole);
+		play_whole(&traffic, &whole);
 		traffic_play(&traffic, (struct damage){ seed, .cuts = true });
 		assert_int_equal(rig.count, TRAFFIC_REQUESTS);
 		for (size_t i = 0; i < rig.count; i++) {
-			const struct record *cut = &rig.records[i], *same = &whole[index_of(cut)];
+			const struct record *cut = &rig.records[i],
+					    *same = &whole.by_job[index_of(cut)];
 
 			assert_int_equal(cut->outcome, OUTCOME_OK);
 			assert_memory_equal(cut->number, same->number, sizeof(cut->number));
@@ -81,13 +86,13 @@ TEST(any_loss_gives_null_or_lost_and_never_a_wrong_figure)
 
 	for (unsigned int seed = 0; seed < RUNS * DAMAGES; seed++) {
 		struct traffic traffic = traffic_make(seed / DAMAGES);
-		struct record whole[TRAFFIC_REQUESTS];
+		struct whole whole;
 
-		play_whole(&traffic, whole);
+		play_whole(&traffic, &whole);
 		lost += traffic_play(&traffic, (struct damage){ seed, seed % 2, 5 << seed % 5 });
 		for (const struct record *record = rig.records; record < rig.records + rig.count;
 		     record++) {
-			const struct record *truth = &whole[index_of(record)];
+			const struct record *truth = &whole.by_job[index_of(record)];
 
 			assert_true(record->outcome == OUTCOME_OK ||
 				    record->outcome == OUTCOME_LOST);

@@ -83,7 +83,7 @@ int chain_open(struct chain_reader *reader, struct chain chain)
 static int open_next(struct chain_reader *reader)
 {
 	struct chain left = reader->left;
-	struct event event;
+	struct event event = {};
 
 	if (capture_is_cut(reader->file))
 		return log_error(-EINVAL,

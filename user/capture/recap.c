@@ -52,6 +52,7 @@ void recap_take(struct recap *recap, const struct event *event)
 
 	if (!known(topic.id))
 		return;
+	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	HASH_FIND(hh, recap->by_kind[event->kind], &topic, sizeof(topic), fact);
 	if (!fact && recap->bytes >= MAX_RECAP_BYTES)
 		return;
