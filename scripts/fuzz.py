@@ -139,6 +139,7 @@ def fuzz(name: str, seconds: int) -> bool:
         environment = {**os.environ, "FUZZ_SEEDS": str(seeds)}
         subprocess.run(ROOT / "build/units", env=environment, cwd=ROOT, capture_output=True)
     limits = [f"-max_len={most_bytes}", "-timeout=20", "-malloc_limit_mb=256", "-close_fd_mask=2"]
+    limits.append("-entropic=0")  # with this many features, that schedule takes most of the time
     length = [f"-max_total_time={seconds}", corpus] if seconds else ["-seed=1", f"-runs={runs}"]
     command = [BUILD / name, *limits, f"-artifact_prefix={BUILD}/{name}-", *length, seeds]
     environment = {**os.environ, "UBSAN_OPTIONS": "print_stacktrace=1"}

@@ -95,6 +95,34 @@ def test_keep_deletes_only_this_runs_oldest(tmp_path, simulator):
     assert any(record["outcome"] == "ok" for record in by_id(listed(*pieces)).values())
 
 
+def test_a_link_in_a_pieces_place_is_not_followed(tmp_path, simulator):
+    (victim := tmp_path / "victim").write_text("mine")
+    command = [ttft.SANITIZED, "attach", str(simulator.pid), "-q", "--duration", "60"]
+    command += ["-w", tmp_path / "host.ttft", "--rotate", "1K"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        process.stderr.readline()
+        (first,) = tmp_path.glob("host-*")
+        first.with_name(first.name.replace("000001.", "000002.")).symlink_to(victim)
+        while process.poll() is None:
+            client.ask_all(simulator, client.mixed_requests(8), 4)
+        assert b"File exists; move it away" in process.stderr.read()
+    assert (process.returncode, victim.read_text()) == (1, "mine")
+    assert listed(first)
+
+
+def test_retold_events_of_an_unknown_kind_cost_no_others(tmp_path):
+    piece, unknown = 10, 15
+    pieces = [Capture(), Capture()]
+    for number, capture in enumerate(pieces, 1):
+        capture.count = number
+        capture.add(0, unknown)
+        capture.add(-1, piece, 1, number, len(capture.events) * (number > 1))
+        capture.serve(number * 100 * MS, key=number)
+        capture.save(tmp_path / str(number))
+    records = ttft.report(tmp_path / "1", tmp_path / "2")["requests"]
+    assert [record["response_id"] for record in records] == ["cmpl-1", "cmpl-2"]
+
+
 def test_format_1_pieces_open_whole_and_gzipped(tmp_path):
     expected = gzip.decompress((FIXTURE[0].parent / "format-1-pieces.jsonl.gz").read_bytes())
     packed = tmp_path / "renamed.gz"

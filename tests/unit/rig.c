@@ -118,7 +118,7 @@ void rig_record(double ms, struct socket_record record)
 
 void rig_connect(double ms)
 {
-	struct socket_peer peer = { { 127, 0, 0, 1 }, 2, 4000 };
+	struct socket_peer peer = { { 127, 0, 0, 1 }, 2, 4000, rig.port };
 
 	connection++;
 	arrived_offset = read_offset = write_offset = sent_offset = UINT32_MAX - 100;
@@ -127,6 +127,11 @@ void rig_connect(double ms)
 					    .offset = read_offset,
 					    .flags = rig.is_midway ? 0 : FLAG_FRESH },
 		    &peer);
+}
+
+uint64_t rig_next_socket(void)
+{
+	return connection + 1;
 }
 
 void rig_arrive(double ms, size_t size, int flags)

@@ -14,6 +14,7 @@ extern struct rig {
 	size_t piece_bytes; /* cut what is read and written into pieces of this size, if not 0 */
 	bool holding;	    /* TCP holds back what is written */
 	bool is_midway;	    /* connections were open before the trace */
+	uint16_t port;	    /* of the server, or 0 */
 	size_t count, mutes;
 	struct record records[16];
 	uint64_t notes;
@@ -33,6 +34,7 @@ void rig_take(const struct socket_record *record, const char *data);
 
 /* These act on the current connection. Its offsets wrap within its first 100 bytes. */
 void rig_connect(double ms);
+uint64_t rig_next_socket(void);
 void rig_record(double ms, struct socket_record record);
 void rig_arrive(double ms, size_t size, int flags);
 void rig_read_bytes(double ms, const char *data, size_t size);

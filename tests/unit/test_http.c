@@ -300,6 +300,37 @@ TEST(other_protocols_are_muted_and_named)
 	assert_int_equal(rig.count, 0);
 }
 
+TEST(a_client_on_the_http_port_cannot_pass_for_an_engine)
+{
+	struct buffer outputs = unit_read_file("tests/data/vllm-0.10.2/outputs.zmtp");
+
+	for (int is_own_port = 0; is_own_port < 2; is_own_port++) {
+		rig_start();
+		rig.port = 8000;
+		rig_connect(0);
+		rig_post(0, CHAT, "", STREAM);
+		rig.port += is_own_port;
+		rig_connect(1);
+		rig_read_bytes(1, "\xff", 1);
+		rig_read_bytes(1, outputs.data, outputs.size);
+		rig_finish(100);
+		assert_text(0, F_ENGINE, is_own_port ? "vllm" : "(null)");
+	}
+	buffer_free(&outputs);
+}
+
+TEST(a_socket_that_is_first_known_by_a_loss_is_still_tcp)
+{
+	rig_start();
+	rig_take(&(struct socket_record){ AT(0), rig_next_socket(), .kind = RECORD_DROPPED }, NULL);
+	rig_connect(0);
+	rig_arrive(1, strlen(HEAD STREAM), 0);
+	rig_read_bytes(4, HEAD STREAM, strlen(HEAD STREAM));
+	reply(10);
+	rig_finish(100);
+	assert_ms(0, F_SOCKET_WAIT, 3);
+}
+
 TEST(a_reply_in_an_unknown_encoding_is_lost_and_not_tokenless)
 {
 	rig_start();

@@ -92,6 +92,12 @@ TEST(any_loss_gives_null_or_lost_and_never_a_wrong_figure)
 		lost += traffic_play(&traffic, (struct damage){ seed, seed % 2, 5 << seed % 5 });
 		for (const struct record *record = rig.records; record < rig.records + rig.count;
 		     record++) {
+			/* Until some HTTP is seen, the engine may well be an embedded one. */
+			if (record->has_no_http) {
+				assert_int_equal(record->number[F_EVENTS_LOST], 1);
+				continue;
+			}
+
 			const struct record *truth = &whole.by_job[index_of(record)];
 
 			assert_true(record->outcome == OUTCOME_OK ||

@@ -38,8 +38,9 @@ static int set_aside(const char *path)
 	return 0;
 }
 
-int file_create(const char *path, mode_t mode, bool keep_old)
+int file_create(const char *path, mode_t mode, enum clash clash)
 {
+	bool keep_old = clash == CLASH_KEEP_OLD;
 	char target[PATH_MAX];
 	struct stat status;
 	int fd = -1;
@@ -55,7 +56,7 @@ int file_create(const char *path, mode_t mode, bool keep_old)
 		fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 		if (fd >= 0)
 			give_to_sudo_user(fd, path);
-		else if (errno == EEXIST)
+		else if (errno == EEXIST && clash != CLASH_FAIL)
 			fd = open(path, O_WRONLY | O_TRUNC | O_CLOEXEC);
 	}
 	if (fd >= 0)
@@ -64,7 +65,8 @@ int file_create(const char *path, mode_t mode, bool keep_old)
 	int error = errno;
 
 	return log_error(-error, "cannot write %s: %s; %s", path, strerror(error),
-			 write_cure(error));
+			 error == EEXIST ? "move it away, or give -w another name" :
+					   write_cure(error));
 }
 
 int file_write_all(int fd, const void *data, size_t size)

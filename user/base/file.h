@@ -5,12 +5,19 @@
 
 #include "base/base.h"
 
+/* What to do about a file that is already there. */
+enum clash {
+	CLASH_OVERWRITE,
+	CLASH_KEEP_OLD, /* as PATH.old, if it holds something; the new one is sure to have the mode
+			 */
+	CLASH_FAIL,	/* for a name that ttft made up, where a stranger could have put a link */
+};
+
 /*
  * Opens path ("-" is standard output) for writing, and returns a descriptor or a logged error.
- * A new file belongs to the user who ran sudo. With keep_old, a file already there that holds
- * something is renamed to PATH.old, and the new one is sure to have the given mode.
+ * A new file belongs to the user who ran sudo.
  */
-int file_create(const char *path, mode_t mode, bool keep_old);
+int file_create(const char *path, mode_t mode, enum clash clash);
 /* Returns 0 or a negative errno. */
 int file_write_all(int fd, const void *data, size_t size);
 /* Puts the suffix before the path's extension. Returns to. */

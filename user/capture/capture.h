@@ -1,6 +1,7 @@
 /* The capture file: a header, then one zlib stream of events. Errors are logged here. */
 #pragma once
 
+#include "base/file.h"
 #include "capture/event.h"
 
 #define CAPTURE_MAGIC "\x89TTFT\r\n"
@@ -9,7 +10,7 @@
 
 struct capture_writer;
 
-int capture_create(const char *path, struct capture_writer **writer);
+int capture_create(const char *path, enum clash clash, struct capture_writer **writer);
 /* Flushes once a second of event time. After a failure it writes no more, and repeats the error. */
 int capture_write(struct capture_writer *writer, const struct event *event);
 int capture_flush(struct capture_writer *writer);
@@ -28,6 +29,8 @@ int capture_open(const char *path, struct capture_reader **reader);
  * A file that was cut short ends with a warning.
  */
 int capture_read(struct capture_reader *reader, struct event *event);
+/* Passes over that many events, of known kinds or not. */
+void capture_skip(struct capture_reader *reader, int64_t count);
 /* Whether it ended with that warning. */
 bool capture_is_cut(const struct capture_reader *reader);
 void capture_reader_free(struct capture_reader *reader);

@@ -97,7 +97,7 @@ static int open_next(struct chain_reader *reader)
 			capture_read(reader->file, &event);
 
 	if (status > 0 && event.kind == EVENT_PIECE)
-		reader->retold = event.piece.retold;
+		capture_skip(reader->file, event.piece.retold);
 	return status;
 }
 
@@ -106,9 +106,7 @@ int chain_read(struct chain_reader *reader, struct event *event)
 	for (;;) {
 		int status = capture_read(reader->file, event);
 
-		if (status > 0 && reader->retold > 0)
-			reader->retold--;
-		else if (status || !reader->left.later_count || (status = open_next(reader)) <= 0)
+		if (status || !reader->left.later_count || (status = open_next(reader)) <= 0)
 			return status;
 	}
 }

@@ -20,7 +20,6 @@ size_t chain_gather(char **paths, size_t count, struct chain *chains);
 struct chain_reader {
 	struct chain left;
 	struct capture_reader *file;
-	int64_t retold; /* events still to be passed over */
 };
 
 /* These two are as capture_open() and capture_read(). */

@@ -17,7 +17,7 @@ struct capture_reader {
 	int status; /* of the last inflate() */
 	struct buffer plain;
 	size_t used;
-	int64_t clock_ns;
+	int64_t clock_ns, to_skip;
 	unsigned char packed[BLOCK_BYTES];
 };
 
@@ -129,7 +129,9 @@ int capture_read(struct capture_reader *reader, struct event *event)
 		if (size < 0)
 			return damaged(reader);
 		reader->used += size;
-		if (size && event->kind)
+		if (size && reader->to_skip > 0)
+			reader->to_skip--;
+		else if (size && event->kind)
 			return 1;
 
 		int more = size ? 1 : refill(reader);
@@ -137,6 +139,11 @@ int capture_read(struct capture_reader *reader, struct event *event)
 		if (more <= 0)
 			return more;
 	}
+}
+
+void capture_skip(struct capture_reader *reader, int64_t count)
+{
+	reader->to_skip = count;
 }
 
 bool capture_is_cut(const struct capture_reader *reader)

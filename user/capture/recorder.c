@@ -8,7 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/log.h"
 #include "capture/capture.h"
 #include "capture/recap.h"
@@ -38,10 +37,12 @@ static int create_piece(struct recorder *recorder)
 {
 	char path[PATH_MAX + 1];
 
-	return capture_create(name_piece(path, recorder, ++recorder->number), &recorder->writer);
+	return capture_create(name_piece(path, recorder, ++recorder->number), CLASH_FAIL,
+			      &recorder->writer);
 }
 
-int recorder_open(const char *path, struct rotation rotation, struct recorder **recorder)
+int recorder_open(const char *path, struct rotation rotation, enum clash clash,
+		  struct recorder **recorder)
 {
 	struct recorder *new = xzalloc(sizeof(*new));
 
@@ -49,7 +50,8 @@ int recorder_open(const char *path, struct rotation rotation, struct recorder **
 	new->rotation = rotation;
 	new->series = new->cut_ns = UNKNOWN;
 
-	int error = rotation.piece_bytes ? create_piece(new) : capture_create(path, &new->writer);
+	int error = rotation.piece_bytes ? create_piece(new) :
+					   capture_create(path, clash, &new->writer);
 
 	if (error)
 		recorder_close(new);

@@ -1,6 +1,7 @@
 /* Writes a run's capture: one file, or numbered pieces of a given size. Errors are logged here. */
 #pragma once
 
+#include "base/file.h"
 #include "capture/event.h"
 
 struct rotation {
@@ -10,8 +11,9 @@ struct rotation {
 
 struct recorder;
 
-/* From host.ttft, the pieces are host-000001.ttft and so on. */
-int recorder_open(const char *path, struct rotation rotation, struct recorder **recorder);
+/* From host.ttft, the pieces are host-000001.ttft and so on. clash is for a whole capture. */
+int recorder_open(const char *path, struct rotation rotation, enum clash clash,
+		  struct recorder **recorder);
 /* After a failure it writes no more, and repeats the error. */
 int recorder_write(struct recorder *recorder, const struct event *event);
 /* NULL gives 0. */

@@ -4,7 +4,6 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "base/file.h"
 #include "base/log.h"
 #include "capture/capture.h"
 #include "capture/codec.h"
@@ -50,10 +49,10 @@ static int compress_batch(struct capture_writer *writer, int flush)
 	return writer->error;
 }
 
-int capture_create(const char *path, struct capture_writer **writer)
+int capture_create(const char *path, enum clash clash, struct capture_writer **writer)
 {
 	char header[CAPTURE_MAGIC_BYTES + 1] = CAPTURE_MAGIC;
-	int fd = file_create(path, 0600, true);
+	int fd = file_create(path, 0600, clash);
 
 	if (fd < 0)
 		return fd;

@@ -54,14 +54,16 @@ static bool take_record(void *context, const struct record *record, const struct
 int lane_open(struct results *results, struct exports *exports, const char *capture_path,
 	      struct lane **lane)
 {
+	const struct options *options = results->options;
 	struct lane *new = xzalloc(sizeof(*new));
 
 	new->results = results;
 	new->exports = exports;
 
-	int error = capture_path ?
-			    recorder_open(capture_path, results->options->rotation, &new->capture) :
-			    0;
+	int error = capture_path ? recorder_open(capture_path, options->rotation,
+						 options->all ? CLASH_FAIL : CLASH_KEEP_OLD,
+						 &new->capture) :
+				   0;
 
 	if (error) {
 		lane_free(new);
@@ -69,7 +71,7 @@ int lane_open(struct results *results, struct exports *exports, const char *capt
 	}
 	new->timeline = timeline_new(take_record, new);
 	/* A watcher follows one server's events at a time. */
-	if (!results->options->all)
+	if (!options->all)
 		timeline_watch(new->timeline, results_watcher(results));
 	new->merger = merger_new((struct event_sink){ take_event, new });
 	new->input = merger_input(new->merger);

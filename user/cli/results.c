@@ -23,7 +23,7 @@ int results_open(struct results *results, const struct options *options, bool li
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 
-	int fd = file_create(options->output_path, 0666, false);
+	int fd = file_create(options->output_path, 0666, CLASH_OVERWRITE);
 
 	*results = (struct results){ options, live };
 	results->groups = (struct groups){ &options->grouping, &options->objectives };

@@ -2,6 +2,7 @@
 
 /* The probe on the send can run after the engine has taken the request in. */
 #define SEND_PROBE_LAG_NS (50 * NS_PER_MS)
+#define LONG_PREPROCESS_NS (5 * NS_PER_S)
 
 struct request *embedded_open(struct jobs *jobs, const struct event *submit)
 {
@@ -19,6 +20,8 @@ struct request *embedded_open(struct jobs *jobs, const struct event *submit)
 
 	request->read_ns = submit->time_ns - SEND_PROBE_LAG_NS;
 	request->body_id = xstrdup(group_key(group));
+	request->may_have_had_http =
+		jobs->lost_until_ns && submit->time_ns - jobs->lost_until_ns < LONG_PREPROCESS_NS;
 	request->group = group;
 	jobs_claim(jobs, group);
 	return request;

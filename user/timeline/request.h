@@ -36,6 +36,7 @@ struct request {
 	enum join join;
 	int64_t withheld_ns, withheld_tokens;
 	bool may_have_withheld;
+	bool may_have_had_http; /* it has none, but that may be what was lost */
 
 	struct request *prev, *next; /* among those that are about to be final */
 	UT_hash_handle hh;

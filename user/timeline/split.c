@@ -419,7 +419,7 @@ static void fill_description(const struct split *split)
 	number[F_STREAM] = request->stream;
 	number[F_REQUEST_BYTES] = request->bytes;
 	number[F_HTTP_STATUS] = request->status;
-	number[F_EVENTS_LOST] = request->ending == ENDING_LOST ||
+	number[F_EVENTS_LOST] = request->ending == ENDING_LOST || request->may_have_had_http ||
 				request->link_losses != request->front_end->link_losses;
 }
 

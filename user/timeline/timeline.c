@@ -17,7 +17,6 @@
 #define TRANSMIT_WAIT_NS (10 * NS_PER_S)
 /* How long one that names no job waits for the ends of those that it could be taken for. */
 #define RIVALS_WAIT_NS (100 * NS_PER_MS)
-#define LONG_PREPROCESS_NS (5 * NS_PER_S)
 /* How the tests' GPU names itself. */
 #define STAND_IN_DEVICE "Stand-in"
 
@@ -346,11 +345,7 @@ static void take_engine_event(struct timeline *timeline, const struct event *eve
 	if (event->kind == EVENT_SUBMIT && event->submit.thread > 0)
 		request_join_by_thread(timeline->open, &timeline->jobs, event);
 
-	/* Its HTTP request may be what was lost. */
-	bool in_doubt = !timeline->has_embedded && timeline->run.events_lost &&
-			event->time_ns - timeline->jobs.lost_until_ns < LONG_PREPROCESS_NS;
-	struct request *request =
-		front_end && !in_doubt ? embedded_open(&timeline->jobs, event) : NULL;
+	struct request *request = front_end ? embedded_open(&timeline->jobs, event) : NULL;
 
 	if (request)
 		add_request(timeline, request);

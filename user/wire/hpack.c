@@ -15,7 +15,8 @@ static void take_header(struct head *head, const nghttp2_nv *header)
 	if (!header->namelen)
 		return;
 	if (header->namelen == strlen(":path") && !memcmp(name, ":path", header->namelen)) {
-		head_add_target(head, value, header->valuelen);
+		/* One byte can name a long entry again, so no more is looked at than is kept. */
+		head_add_target(head, value, MIN(header->valuelen, MAX_KEPT_HEADER_BYTES + 1));
 		return;
 	}
 	head_add_name(head, name, header->namelen);

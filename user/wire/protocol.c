@@ -99,6 +99,10 @@ static void take_other(struct socket *socket, const struct socket_record *record
 	/* What a client sends must never pass for the engine's word. */
 	if (socket->was_http || socket->base.is_client)
 		return;
+	if (!socket->link && isset(socket->protocols->http_ports, (uint16_t)socket->base.port)) {
+		count_unrecognised(socket, record);
+		return;
+	}
 	if (!socket->link) {
 		socket->link = links->open(links->context, &socket->protocols->options.sink,
 					   (int)record->pid);
@@ -209,6 +213,8 @@ void protocol_take_bytes(struct socket *socket, struct socket_record record, con
 		take_http(socket, &record, data);
 	else
 		take_other(socket, &record, data);
+	if (socket->was_http && socket->base.port && !socket->base.is_client)
+		setbit(socket->protocols->http_ports, (uint16_t)socket->base.port);
 	socket->unread = false;
 	if (!write)
 		arrivals_consume(&socket->base.arrivals, socket->next_offset[write], time_ns);

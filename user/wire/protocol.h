@@ -10,6 +10,7 @@
 struct protocols {
 	struct sockets_options options;
 	bool noted[NOTES];
+	uint8_t http_ports[(UINT16_MAX + 1) / NBBY]; /* a bit for each that has been served on */
 };
 
 struct socket {

@@ -89,7 +89,6 @@ static struct socket *find_or_add(struct sockets *sockets, const struct socket_r
 	socket->base.sink = sockets->protocols.options.sink;
 	socket->base.last_exchange = &sockets->last_exchange;
 	socket->base.repeats = &sockets->repeats;
-	socket->base.tcp = record->flags & FLAG_TCP;
 	socket->base.left_ns = socket->closed_ns = UNKNOWN;
 	HASH_ADD(hh, sockets->by_id, id, sizeof(id), socket);
 	DL_APPEND(sockets->open, socket);
@@ -135,6 +134,7 @@ void sockets_take(struct sockets *sockets, const struct socket_record *record, c
 	struct socket *socket = find_or_add(sockets, record);
 	int64_t time_ns = (int64_t)record->time_ns;
 
+	socket->base.tcp |= record->flags & FLAG_TCP; /* a RECORD_DROPPED does not say */
 	if (record->flags & FLAG_AFTER_DROP || record->kind == RECORD_DROPPED)
 		protocol_lose_bytes(socket, time_ns);
 	switch (record->kind) {
