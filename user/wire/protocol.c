@@ -45,7 +45,6 @@ void protocol_lose_bytes(struct socket *socket, int64_t time_ns)
 	protocol_close_http(socket, ENDING_LOST, time_ns);
 	if (socket->link)
 		socket->protocols->options.links.gap(socket->link, time_ns);
-	socket->has_lost_bytes = true;
 	socket->is_fresh = socket->unread = false;
 	socket->offset_known[0] = socket->offset_known[1] = false;
 	arrivals_clear(&socket->base.arrivals);
@@ -106,7 +105,7 @@ static void take_other(struct socket *socket, const struct socket_record *record
 	if (!socket->link) {
 		socket->link = links->open(links->context, &socket->protocols->options.sink,
 					   (int)record->pid);
-		if (socket->has_lost_bytes)
+		if (socket->has_lost_records)
 			links->gap(socket->link, time_ns);
 	}
 	socket->link_has_read |= record->kind == RECORD_READ;

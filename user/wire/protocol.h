@@ -25,7 +25,7 @@ struct socket {
 	bool unread;	    /* it opened under the trace, and its first bytes are still to come */
 	bool after_lone_p;  /* which may begin POST, or HTTP/2's preface */
 	bool link_has_read; /* a scrap of what follows may look like the start of a method */
-	bool has_lost_bytes;
+	bool has_lost_records; /* unlike bytes that were passed over, they may have been a link's */
 	bool offset_known[2];
 	uint32_t next_offset[2]; /* for reads, and for writes */
 	size_t unrecognised_bytes;

@@ -135,8 +135,10 @@ void sockets_take(struct sockets *sockets, const struct socket_record *record, c
 	int64_t time_ns = (int64_t)record->time_ns;
 
 	socket->base.tcp |= record->flags & FLAG_TCP; /* a RECORD_DROPPED does not say */
-	if (record->flags & FLAG_AFTER_DROP || record->kind == RECORD_DROPPED)
+	if (record->flags & FLAG_AFTER_DROP || record->kind == RECORD_DROPPED) {
+		socket->has_lost_records = true;
 		protocol_lose_bytes(socket, time_ns);
+	}
 	switch (record->kind) {
 	case RECORD_OPEN:
 		take_open(socket, record, data);
