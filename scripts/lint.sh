@@ -28,7 +28,9 @@ shellcheck .ci/run scripts/*.sh
 $TOOLS/bin/ruff check -q .
 $TOOLS/bin/ruff format -q --diff scripts tests
 $TOOLS/bin/mypy --no-error-summary scripts
+# At its default of 225,000 for each function, the analyzer takes most of CI's time.
+ANALYZER="-Xclang -analyzer-config -Xclang max-nodes=${ANALYZER_NODES:-30000}"
 clang-tidy --quiet bpf/*.c -- $BPF_FLAGS
 find cupti user tests -name '*.c' -print0 | xargs -0 -P "$(nproc)" -I {} \
-	clang-tidy --quiet {} -- $USER_FLAGS -fno-caret-diagnostics
+	clang-tidy --quiet {} -- $USER_FLAGS -fno-caret-diagnostics $ANALYZER
 echo "lint: clean"

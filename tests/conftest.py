@@ -9,6 +9,7 @@ from support import server, ttft  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--engines", default="", help="real servers to test, by their install names")
+    parser.addoption("--only-engines", action="store_true", help="leave out what needs none")
     parser.addoption("--full", action="store_true", help="add what is slow or needs quiet")
 
 
@@ -26,6 +27,8 @@ def pytest_collection_modifyitems(config, items):
         if real and real.release not in engines:
             return False
         if (named := item.get_closest_marker("engine")) and named.args[0] not in engines:
+            return False
+        if config.getoption("only_engines") and not (real or named):
             return False
         return config.getoption("full") or not item.get_closest_marker("full")
 

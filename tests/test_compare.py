@@ -133,6 +133,7 @@ def test_a_traced_proxy_has_both_sides(tmp_path, simulator):
 
 
 @bpf
+@pytest.mark.full
 @pytest.mark.engine("vllm")
 def test_across_a_delay_the_servers_ttft_is_the_clients(tmp_path):
     with (

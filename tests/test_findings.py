@@ -29,7 +29,7 @@ ASYNC = shape("async", "vllm", f"{COMMON} {REMOTE}", GPU)
 SYNC = shape("sync", "vllm", f"{COMMON} {REMOTE} --no-async-scheduling", GPU, FULL)
 OLD = shape("0.10.2", "vllm-0.10.2", f"{COMMON} {REMOTE}", GPU, FULL)
 SMALL_CACHE = [
-    shape("small-cache", "vllm", TIGHT),
+    shape("small-cache", "vllm", TIGHT, marks=FULL),
     shape("small-cache-0.10.2", "vllm-0.10.2", TIGHT, marks=FULL),
 ]
 TWO_RANKS = shape("two-ranks", "vllm", "--max-num-seqs 4 --data-parallel-size 2", marks=FULL)

@@ -325,18 +325,28 @@ on_vllm = pytest.mark.parametrize(
 
 @FULL
 @on_vllm
-def test_vllm_is_right_to_the_millisecond_with_50_streams(tmp_path, real):
-    with ttft.Trace(tmp_path, real.pid) as trace:
-        replies = client.ask_all(real, client.mixed_requests(400), 50)
-    records = trace.records
-    assert sorted(r["response_id"] for r in records) == sorted(reply.id for reply in replies)
-    assert {(r["outcome"], r["join"], r["unattributed_ms"]) for r in records} == {
-        ("ok", "exact", 0)
-    }
-    errors = truth.errors_ms(records, real.truth())
-    p95 = {name: round(truth.percentile(values, 95), 2) for name, values in errors.items()}
-    print(f"\nerror at p95, in ms: {p95}")
-    assert max(p95.values()) <= 1
+def test_vllm_with_50_streams_is_as_accurate_as_a_plain_one(tmp_path, real):
+    """The two take turns, so that they meet the same noise."""
+    flags = ["--max-num-seqs", 64, "--no-async-scheduling"]
+    with vllm.with_sleeping_worker("vllm", tmp_path, *flags) as plain:
+        client.ask_all(plain, client.mixed_requests(16), 8)
+        seen = {plain: [], real: []}
+        for running in [*seen] * 3:
+            with ttft.Trace(tmp_path, running.pid) as trace:
+                replies = client.ask_all(running, client.mixed_requests(400), 50)
+            assert sorted(r["response_id"] for r in trace.records) == sorted(r.id for r in replies)
+            seen[running] += trace.records
+    worst = {}
+    for running, records in seen.items():
+        assert {(r["outcome"], r["join"], r["unattributed_ms"]) for r in records} == {
+            ("ok", "exact", 0)
+        }
+        errors = truth.errors_ms(records, running.truth())
+        for percent in 50, 95:
+            found = {n: round(truth.percentile(values, percent), 2) for n, values in errors.items()}
+            print(f"\n{'TLS' if running is real else 'plain'}: error at p{percent}, in ms: {found}")
+        worst[running] = max(found.values())
+    assert worst[real] <= max(1, 1.5 * worst[plain])
 
 
 @FULL

@@ -121,13 +121,14 @@ def check_gpu_time(folder, server):
     truth.check_marks(trace.records, server.truth())
 
 
-@on(with_gpu(ASYNC, "-tp 2"), with_gpu(SYNC))
+@on(with_gpu(ASYNC, "-tp 2"))
 def test_gpu_time_completes_every_request(tmp_path, vllm):
     check_gpu_time(tmp_path, vllm)
 
 
 @on(
     with_gpu(ASYNC),
+    with_gpu(SYNC),
     with_gpu(SYNC, "-tp 2"),
     with_gpu(ASYNC, "--api-server-count 2 --data-parallel-size 2"),
     with_gpu(OLD_SYNC),
@@ -239,7 +240,7 @@ for _ in openai.OpenAI(base_url="{url}/v1", api_key="SECRET").chat.completions.c
     assert 0 < statistics.median(gaps) < 10
 
 
-@on(Setup(CURRENT, "--api-server-count 2 --data-parallel-size 2"))
+@on(Setup(CURRENT, "--api-server-count 2 --data-parallel-size 2"), marks=FULL)
 def test_several_api_servers_and_data_parallel_ranks(tmp_path, vllm):
     records = trace_load(tmp_path, vllm, client.mixed_requests(200)).records
     log = settled_truth(vllm, records)

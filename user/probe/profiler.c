@@ -48,6 +48,7 @@ static void emit_note(const struct profiler *profiler, enum note note, int error
 
 static void drop_process(struct profiler *profiler, struct sampled_process *process)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	HASH_DEL(profiler->processes, process);
 	code_map_free(&process->map);
 	free(process);

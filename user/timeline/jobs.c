@@ -81,6 +81,7 @@ static void orphan(struct jobs *jobs, struct group *group)
 	struct keyed *keyed = group->keyed;
 
 	jobs_claim(jobs, group);
+	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	DL_DELETE2(keyed->groups, group, prev_keyed, next_keyed);
 	if (!keyed->groups) {
 		HASH_DEL(jobs->by_key, keyed);

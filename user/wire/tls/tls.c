@@ -71,6 +71,7 @@ void tls_free(struct tls *tls)
 	if (!tls)
 		return;
 	while (tls->by_id)
+		/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 		forget(tls, tls->by_id);
 	halves_expire(&tls->halves, INT64_MAX);
 	sockets_free(tls->sockets);
