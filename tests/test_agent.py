@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from support import client, gpu_truth, server, ttft
-from support.server import ROOT, uses_cupti, wait_for
+from support.server import ROOT, read_each, uses_cupti, wait_for
 
 pytestmark = pytest.mark.usefixtures("_bpf")
 
@@ -31,7 +31,7 @@ def engine_of(running):
 
 def stage_of(pid):
     """How far an injection has got."""
-    names = " ".join(os.path.realpath(fd) for fd in Path(f"/proc/{pid}/fd").iterdir())
+    names = " ".join(read_each(f"/proc/{pid}/fd", os.readlink))
     return "loaded" if "ttft-ring" in names else "handed over" if "ttft-agent" in names else "none"
 
 
@@ -96,8 +96,9 @@ def test_ttft_killed_at_any_moment_of_an_injection(tmp_path, count):
                 whole_s = kill_after(running, None)
                 took_s = min(took_s or whole_s, 0.2)
                 assert client.ask(running, client.chat_request(max_tokens=2)).status == 200
-            for task in Path(f"/proc/{engine_of(running)}/task").iterdir():
-                assert "TracerPid:\t0\n" in (task / "status").read_text()
+            tasks = f"/proc/{engine_of(running)}/task"
+            for status in read_each(tasks, lambda task: (task / "status").read_text()):
+                assert "TracerPid:\t0\n" in status
         assert running.log.read_text() == ""
     print(f"\nkilled at: {dict(stages)}")
     assert len(stages) > 1

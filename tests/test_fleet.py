@@ -16,7 +16,7 @@ import pytest
 
 from support import client, fleet, gguf, llama, server, trtllm, ttft, vllm
 from support.fleet import Metrics, TraceAll, in_own_pids, within
-from support.server import ROOT, wait_for
+from support.server import ROOT, read_each, wait_for
 from test_attach import one_line
 
 pytestmark = pytest.mark.usefixtures("_bpf")
@@ -29,7 +29,7 @@ def ask_at_once(servers, requests_of):
 
 
 def descriptors(trace):
-    return sorted(os.readlink(fd) for fd in Path(f"/proc/{trace.process.pid}/fd").iterdir())
+    return sorted(read_each(f"/proc/{trace.process.pid}/fd", os.readlink))
 
 
 def setting(name):

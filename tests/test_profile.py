@@ -18,7 +18,7 @@ import pytest
 
 import test_kernels
 from support import client, llama, server, ttft, vllm
-from support.server import TESTS, wait_for
+from support.server import TESTS, read_each, wait_for
 
 CAPTURE = TESTS / "data/format-1-profile.ttft"
 OWN_PIDS = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
@@ -271,7 +271,7 @@ def test_nothing_is_left_when_ttft_is_killed(tmp_path, program):
     with serve(program, tmp_path) as running:
         tracer = profiled(tmp_path, running).__enter__().process
         ask(running, "thread 20")
-        held = "".join(path.read_text() for path in Path(f"/proc/{tracer.pid}/fdinfo").iterdir())
+        held = "".join(read_each(f"/proc/{tracer.pid}/fdinfo", Path.read_text))
         programs = {int(line.split()[1]) for line in held.splitlines() if "prog_id" in line}
         assert len(programs) > 2
         assert all(map(is_loaded, programs))

@@ -33,6 +33,15 @@ def wait_for(condition, what, timeout_s=30):
     return result
 
 
+def read_each(folder, read):
+    """For a folder of /proc, whose entries can go between the listing and the read."""
+    found = []
+    for path in Path(folder).iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            found.append(read(path))
+    return found
+
+
 def read_jsonl(path):
     """Reads the whole lines of a file that may still be growing."""
     return [json.loads(line) for line in Path(path).read_text().split("\n")[:-1]]
