@@ -4,16 +4,16 @@ import contextlib
 import itertools
 import os
 import signal
-import subprocess
-import sys
-import textwrap
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import client, server, truth, ttft
+from support import client, scripted, server, truth, ttft
+from support.containers import first_child
+from support.fleet import in_own_pids
 
 pytestmark = pytest.mark.usefixtures("_bpf")
 MOST_REQUESTS = 3000
@@ -103,8 +103,7 @@ def test_the_server_is_killed_with_requests_open(tmp_path, victim):
         if victim == "all":
             os.killpg(running.pid, signal.SIGKILL)
         else:
-            with open(f"/proc/{running.pid}/task/{running.pid}/children") as children:
-                os.kill(int(children.read()), signal.SIGKILL)
+            os.kill(first_child(running.pid), signal.SIGKILL)
         trace.process.wait(30)
     done, *cut = trace.records
     assert done["outcome"] == "ok"
@@ -113,49 +112,37 @@ def test_the_server_is_killed_with_requests_open(tmp_path, victim):
     assert all(record["waited_ms"] > 50 for record in cut[2:])
 
 
+@in_own_pids
 def test_a_restarted_worker_is_traced_and_a_stranger_with_its_pid_is_not(tmp_path):
-    script = """
-        import os, signal, socket, sys
-        from support import client, scripted, ttft
+    def serve(listener):
+        if pid := os.fork():
+            return pid
+        while True:
+            with scripted.accept(listener) as sock:
+                scripted.read_request(sock)
+                sock.sendall(scripted.HEAD + scripted.TOKEN + scripted.END)
 
-        def serve(listener):
-            if pid := os.fork():
-                return pid
-            while True:
-                with scripted.accept(listener) as sock:
-                    scripted.read_request(sock)
-                    sock.sendall(scripted.HEAD + scripted.TOKEN + scripted.END)
+    def ask(listener, name):
+        with socket.create_connection(listener.getsockname(), 30) as sock:
+            request = client.chat_request(headers={"X-Request-Id": name})
+            assert client.exchange(sock, request).ttft_ms
 
-        def ask(listener, name):
-            with socket.create_connection(listener.getsockname(), 30) as sock:
-                request = client.chat_request(headers={"X-Request-Id": name})
-                assert client.exchange(sock, request).ttft_ms
-
-        ours, theirs = (socket.create_server(("127.0.0.1", 0)) for _ in range(2))
-        news, told = os.pipe()
-        if not (parent := os.fork()):
-            while True:
-                os.write(told, b"%8d" % serve(ours))
-                os.wait()
-        worker = int(os.read(news, 8))
-        with ttft.Trace(sys.argv[1], parent) as trace:
-            ask(ours, "before")
-            os.kill(worker, signal.SIGKILL)
-            assert int(os.read(news, 8)) != worker
-            with open("/proc/sys/kernel/ns_last_pid", "w") as last:
-                last.write(str(worker - 1))
-            assert serve(theirs) == worker
-            ask(theirs, "stranger")
-            ask(ours, "after")
-            trace.await_records(2)
-        print([(record["request_id"], record["outcome"]) for record in trace.records])
-    """
-    own_pids = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
-    result = subprocess.run(
-        [*own_pids, sys.executable, "-c", textwrap.dedent(script), tmp_path],
-        env={**os.environ, "PYTHONPATH": server.PYTHONPATH},
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert result.stdout == "[('before', 'ok'), ('after', 'ok')]\n", result.stderr
+    ours, theirs = (socket.create_server(("127.0.0.1", 0)) for _ in range(2))
+    news, told = os.pipe()
+    if not (parent := os.fork()):
+        while True:
+            os.write(told, b"%8d" % serve(ours))
+            os.wait()
+    worker = int(os.read(news, 8))
+    with ttft.Trace(tmp_path, parent) as trace:
+        ask(ours, "before")
+        os.kill(worker, signal.SIGKILL)
+        assert int(os.read(news, 8)) != worker
+        with open("/proc/sys/kernel/ns_last_pid", "w") as last:
+            last.write(str(worker - 1))
+        assert serve(theirs) == worker
+        ask(theirs, "stranger")
+        ask(ours, "after")
+        trace.await_records(2)
+    seen = [(record["request_id"], record["outcome"]) for record in trace.records]
+    assert seen == [("before", "ok"), ("after", "ok")]

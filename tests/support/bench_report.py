@@ -1,8 +1,6 @@
 """How report grows with its input, and how soon attach is tracing."""
 
 import os
-import statistics
-import struct
 import subprocess
 import sys
 import tempfile
@@ -12,6 +10,7 @@ from pathlib import Path
 
 from support import captures as c
 from support import server, ttft
+from support.bench_calls import show
 from support.captures import MS, PID
 
 ROUNDS, TOKENS, STEP_NS = 3, 20, 20 * MS
@@ -41,20 +40,16 @@ def steps(count):
             if finish:
                 run.add(end_ns + 50_000, c.END, exchange, 0)
         run.add(end_ns + 60_000, c.WATERMARK)
-        yield sorted(run.events, key=lambda event: event[0])
+        yield run.events
         run.events.clear()
 
 
 def save(path, count):
     packer, clock_ns = zlib.compressobj(1), 0
     with path.open("wb") as file:
-        file.write(b"\x89TTFT\r\n\1")
+        file.write(c.HEADER)
         for events in steps(count):
-            packed = bytearray()
-            for time_ns, kind, values in events:
-                head = bytes([kind]) + c.field(time_ns - clock_ns)
-                packed += struct.pack("<H", len(head) + len(values)) + head + values
-                clock_ns = time_ns
+            packed, clock_ns = c.pack(events, clock_ns)
             file.write(packer.compress(packed))
         file.write(packer.flush())
 
@@ -88,11 +83,6 @@ def time_start(pid):
         took = time.monotonic() - start
         process.terminate()
     return took
-
-
-def show(name, values, unit):
-    middle = statistics.median(values)
-    print(f"  {name:34}{middle:7.2f}{unit} ({min(values):.2f} to {max(values):.2f})")
 
 
 def main():

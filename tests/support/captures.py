@@ -5,6 +5,7 @@ import struct
 import zlib
 
 MS = 1_000_000
+HEADER = b"\x89TTFT\r\n\1"
 PID = 7
 START_NS = 1000 * MS
 WALL_OFFSET_NS = 1_800_000_000 * 1000 * MS
@@ -39,6 +40,16 @@ def field(value):
     if not isinstance(value, Packed):
         value = (value.encode() if isinstance(value, str) else value) + b"\0"
     return varint(len(value)) + value
+
+
+def pack(events, clock_ns=0):
+    """Gives their bytes in time order, and the clock for those that follow."""
+    packed = bytearray()
+    for time_ns, kind, values in sorted(events, key=lambda event: event[0]):
+        head = varint(kind) + field(time_ns - clock_ns)
+        packed += struct.pack("<H", len(head) + len(values)) + head + values
+        clock_ns = time_ns
+    return packed, clock_ns
 
 
 class Capture:
@@ -110,12 +121,7 @@ class Capture:
             self.add(max(span[2] for span in spans), GPU_WORK, PID, Packed(launch + kernel))
 
     def save(self, path):
-        packed, clock_ns = bytearray(), 0
-        for time_ns, kind, values in sorted(self.events, key=lambda event: event[0]):
-            head = varint(kind) + field(time_ns - clock_ns)
-            packed += struct.pack("<H", len(head) + len(values)) + head + values
-            clock_ns = time_ns
-        path.write_bytes(b"\x89TTFT\r\n\1" + zlib.compress(packed, 1))
+        path.write_bytes(HEADER + zlib.compress(pack(self.events)[0], 1))
         return path
 
 
