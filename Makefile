@@ -29,15 +29,20 @@ AGENT := $(if $(CUPTI_INCLUDE),$(BUILD)/agent.so)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wno-missing-field-initializers \
 	-Wno-format-nonliteral $(if $(WERROR),-Werror)
+# An event is cleared or copied a dozen times, and GCC's own way to do that is slow to start.
+SMALL_COPIES := -mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign \
+	-mmemcpy-strategy=vector_loop:256:noalign,libcall:-1:noalign
+IS_GCC := $(findstring Free Software,$(shell $(CC) --version 2>/dev/null))
+TUNING := $(if $(and $(IS_GCC),$(filter x86,$(BPF_ARCH))),$(SMALL_COPIES))
 # -fwrapv: a damaged capture can hold any number, and arithmetic on it must stay defined.
 USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -fstack-protector-strong -I. -Iuser $(LLHTTP_FLAGS) \
-	$(if $(filter x86,$(BPF_ARCH)),-fstack-clash-protection) -DBUILD_PATH='"$(BUILD)"' $(WARNINGS)
+	$(TUNING) $(if $(filter x86,$(BPF_ARCH)),-fstack-clash-protection) -DBUILD_PATH='"$(BUILD)"' $(WARNINGS)
 # Code that is loaded into a server takes no CFLAGS, since a sanitizer could not run there.
 LOADED_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -fstack-protector-strong -I. $(WARNINGS)
 BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. \
 	$(SYSROOT:%=--sysroot=%) -I$(SYSROOT)/usr/include/$(MACHINE) \
 	-D__TARGET_ARCH_$(BPF_ARCH) -fdebug-prefix-map=$(CURDIR)=.
-LIBRARIES := -lbpf -lelf -lz -lmpack -liberty -ljson-c -lnghttp2 $(LLHTTP_LIBRARY)
+LIBRARIES := -lbpf -lelf -lz -lmpack -liberty -ljson-c -lnghttp2 -lseccomp $(LLHTTP_LIBRARY)
 # glibc stays shared, so that dlopen() works. Debian's libmpack.a cannot go into a PIE.
 STATIC_LIBRARIES := -no-pie -Wl,-Bstatic $(LIBRARIES) \
 	$(if $(wildcard $(SYSROOT)/usr/lib/$(MACHINE)/libzstd.a),-lzstd) -Wl,-Bdynamic
@@ -74,7 +79,7 @@ $(BUILD)/units: $(UNIT_OBJECTS) $(filter-out %/cli/main.o,$(OBJECTS))
 	@echo "  LD $@"
 	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES) $(GLIBC) -lcmocka
 
-FUZZERS := $(addprefix build/fuzz/,captures files messages sockets)
+FUZZERS := $(addprefix build/fuzz/,captures files messages servers sockets)
 $(FUZZERS): build/fuzz/%: $(addprefix $(BUILD)/obj/tests/fuzz/,%.o fuzz.o) \
 		$(filter-out %/cli/main.o,$(OBJECTS))
 	@echo "  LD $@"
@@ -145,6 +150,10 @@ $(STANDIN)/layout.checked: tests/gpu/layout.c tests/gpu/records.h cupti/layout.h
 		$(CC) $(LOADED_FLAGS) -isystem $$headers -fsyntax-only $< || exit; done
 	@touch $@
 
+build/bench/%: tests/bench/%.c tests/bench/load.h
+	@mkdir -p $(@D)
+	@$(CC) $(LOADED_FLAGS) -o $@ $< -lbpf
+
 -include $(patsubst %.c,$(BUILD)/obj/%.d,$(SOURCES) $(UNIT_SOURCES) $(wildcard tests/fuzz/*.c))
 
 demo:
@@ -177,19 +186,18 @@ fuzz:
 lint:
 	@scripts/setup.sh install lint
 	@scripts/install-cupti.sh
-	@USER_FLAGS='$(subst ',,$(USER_FLAGS)) -isystem $(CUPTI)/13.1/include -DREAL_CUPTI_PATH=""' \
+	@USER_FLAGS='$(subst ',,$(filter-out $(TUNING),$(USER_FLAGS))) -isystem $(CUPTI)/13.1/include -DREAL_CUPTI_PATH=""' \
 		BPF_FLAGS='$(BPF_FLAGS)' scripts/lint.sh
 
+BENCHES ?= sends collector vllm calls tls profile agent report client
 bench:
-	@scripts/setup.sh install test
+	@scripts/setup.sh install test bench
 	@scripts/install-cupti.sh
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all standin trtllm-standin
-	$(PYTHON) scripts/bench.py
-	$(PYTHON) scripts/bench_agent.py
-	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_calls
-	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_client
-	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_tls
-	PYTHONPATH=tests TTFT_BINARY=$(BUILD)/ttft $(PYTHON) -m support.bench_report
+	@$(if $(filter vllm,$(BENCHES)),scripts/install-engine.sh vllm)
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all standin trtllm-standin build/bench/sends \
+		build/bench/streams
+	@for name in $(BENCHES); do \
+		PYTHONPATH=tests TTFT_BINARY=$(abspath $(BUILD))/ttft $(PYTHON) -m bench.$$name || exit; done
 
 # It installs nothing, so that it runs with no network. Where ttft cannot be built, it uses the kit.
 GPU_PYTHON ?= python3

@@ -153,9 +153,9 @@ static __always_inline __u16 source_port(const struct sock *sk)
 	return bpf_ntohs(BPF_CORE_READ((const struct inet_sock *)sk, inet_sport));
 }
 
-static __always_inline __u64 tcp_identity(const struct sock *sk)
+static __always_inline __u64 identity_of(__be16 local_port, __be16 remote_port)
 {
-	return 1ULL << 63 | (__u64)source_port(sk) << 16 | BPF_CORE_READ(sk, __sk_common.skc_dport);
+	return 1ULL << 63 | (__u64)local_port << 16 | remote_port;
 }
 
 static __always_inline struct socket_state *find_socket(const struct sock *sk, __u64 identity)

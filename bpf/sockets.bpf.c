@@ -107,17 +107,36 @@ static __always_inline bool opens_frame(struct cursor cursor)
 	return h[3] == WINDOW_UPDATE && (on_connection || on_stream) && length == 4 && !h[4];
 }
 
-static __always_inline struct socket_state *stream_state(const struct sock *sk, __u32 server)
+/* A tracepoint's argument has a type, so its fields take a plain load. Any other's take a call. */
+struct called {
+	const struct sock *sk;
+	const struct tcp_sock *tp; /* NULL unless it is typed, and TCP's */
+	bool is_typed;
+};
+
+#define FIELD(is_typed, type, pointer, field) \
+	({ \
+		const type *whole = (const void *)(pointer); \
+		(is_typed) ? whole->field : BPF_CORE_READ(whole, field); \
+	})
+#define SOCKET_FIELD(called, field) FIELD((called).is_typed, struct sock, (called).sk, field)
+#define TCP_FIELD(called, field) \
+	((called).tp ? FIELD(true, struct tcp_sock, (called).tp, field) : \
+		       FIELD(false, struct tcp_sock, (called).sk, field))
+
+static __always_inline struct socket_state *stream_state(struct called called, __u32 server)
 {
-	__u16 family = BPF_CORE_READ(sk, __sk_common.skc_family);
+	const struct sock *sk = called.sk;
+	__u16 family = SOCKET_FIELD(called, __sk_common.skc_family);
 
 	if ((family != AF_UNIX && family != AF_INET && family != AF_INET6) ||
-	    BPF_CORE_READ(sk, sk_type) != SOCK_STREAM)
+	    SOCKET_FIELD(called, sk_type) != SOCK_STREAM)
 		return NULL;
 
-	bool tcp = family != AF_UNIX && BPF_CORE_READ(sk, sk_protocol) == IPPROTO_TCP;
-	__u64 identity =
-		tcp ? tcp_identity(sk) : BPF_CORE_READ(sk, sk_socket, file, f_inode, i_ino);
+	bool tcp = family != AF_UNIX && SOCKET_FIELD(called, sk_protocol) == IPPROTO_TCP;
+	__u64 identity = tcp ? identity_of(TCP_FIELD(called, inet_conn.icsk_inet.inet_sport),
+					   SOCKET_FIELD(called, __sk_common.skc_dport)) :
+			       BPF_CORE_READ(sk, sk_socket, file, f_inode, i_ino);
 	struct socket_state *state = find_socket(sk, identity);
 
 	if (state && state->server == server)
@@ -179,34 +198,33 @@ static __always_inline bool is_wanted(const struct sock *sk, struct socket_state
 	return opening || (state->mode == MODE_UNDECIDED && process->front_end);
 }
 
-static __always_inline void describe_tcp_read(const struct sock *sk, struct socket_record *record,
+static __always_inline void describe_tcp_read(struct called called, struct socket_record *record,
 					      __u32 size)
 {
-	const struct tcp_sock *tp = (const void *)sk;
-	__u32 end = BPF_CORE_READ(tp, copied_seq);
+	__u32 end = TCP_FIELD(called, copied_seq);
 
 	/*
 	 * A FIN takes a sequence number, and a read may consume it with the last bytes. A reset
 	 * looks the same from here, so user space accepts an offset that is one too low.
 	 */
-	if (BPF_CORE_READ(sk, sk_shutdown) & RCV_SHUTDOWN && end == BPF_CORE_READ(tp, rcv_nxt))
+	if (SOCKET_FIELD(called, sk_shutdown) & RCV_SHUTDOWN && end == TCP_FIELD(called, rcv_nxt))
 		end--;
 	record->offset = end - size;
 }
 
-static __always_inline void describe_tcp_write(const struct sock *sk, struct socket_state *state,
+static __always_inline void describe_tcp_write(struct called called, struct socket_state *state,
 					       struct socket_record *record, __u32 size)
 {
-	const struct tcp_sock *tp = (const void *)sk;
-	__u32 end = BPF_CORE_READ(tp, write_seq), rtt_us = BPF_CORE_READ(tp, rtt_min.s[0].v);
+	const struct tcp_sock *tp = (const void *)called.sk;
+	__u32 end = TCP_FIELD(called, write_seq), rtt_us = TCP_FIELD(called, rtt_min.s[0].v);
 
 	report_transmitted(tp, state);
 	record->offset = end - size;
-	record->sent_offset = BPF_CORE_READ(tp, snd_nxt);
+	record->sent_offset = TCP_FIELD(called, snd_nxt);
 	record->rtt_us = rtt_us == ~0U ? 0 : rtt_us;
 	if (record->sent_offset == end) {
 		/* This probe can run late: the peer that the send woke may have taken the CPU. */
-		__u64 sent_ns = BPF_CORE_READ(tp, tcp_wstamp_ns);
+		__u64 sent_ns = TCP_FIELD(called, tcp_wstamp_ns);
 
 		if (sent_ns < record->time_ns)
 			record->time_ns = sent_ns;
@@ -217,14 +235,15 @@ static __always_inline void describe_tcp_write(const struct sock *sk, struct soc
 	state->held = true;
 	/* With neither TCP_NODELAY nor a cork, and room in both windows. */
 	if (!BPF_CORE_READ_BITFIELD_PROBED(tp, nonagle) &&
-	    end - BPF_CORE_READ(tp, snd_una) <= BPF_CORE_READ(tp, snd_wnd) &&
-	    BPF_CORE_READ(tp, packets_out) < BPF_CORE_READ(tp, snd_cwnd))
+	    end - TCP_FIELD(called, snd_una) <= TCP_FIELD(called, snd_wnd) &&
+	    TCP_FIELD(called, packets_out) < TCP_FIELD(called, snd_cwnd))
 		record->flags |= FLAG_NAGLE;
 }
 
-static __always_inline void on_call(const struct sock *sk, const struct call *call, long result,
+static __always_inline void on_call(struct called called, const struct call *call, long result,
 				    struct process_state *process, __u32 pid)
 {
+	const struct sock *sk = called.sk;
 	__u64 now_ns = bpf_ktime_get_ns();
 	bool peer_left = result == -EPIPE || result == -ECONNRESET ||
 			 (!result && !call->write && call->shape == SHAPE_FLAT && call->count);
@@ -232,7 +251,7 @@ static __always_inline void on_call(const struct sock *sk, const struct call *ca
 	if ((result <= 0 && !peer_left) || call->flags & (MSG_PEEK | MSG_OOB | MSG_ERRQUEUE))
 		return;
 
-	struct socket_state *state = stream_state(sk, process->server);
+	struct socket_state *state = stream_state(called, process->server);
 
 	if (!state)
 		return;
@@ -271,9 +290,9 @@ static __always_inline void on_call(const struct sock *sk, const struct call *ca
 		.offset = *offset - result,
 	};
 	if (state->tcp && call->write)
-		describe_tcp_write(sk, state, &record->head, result);
+		describe_tcp_write(called, state, &record->head, result);
 	else if (state->tcp)
-		describe_tcp_read(sk, &record->head, result);
+		describe_tcp_read(called, &record->head, result);
 	address_record(&record->head, state);
 	note_delivery(state, copy_all(&cursor) != COPY_DONE);
 	if (state->tls)
@@ -292,9 +311,10 @@ static __always_inline int on_length(const struct sock *sk, int result, int flag
 	const struct pt_regs *regs = (const void *)bpf_task_pt_regs(bpf_get_current_task_btf());
 
 	/* io_uring does its work on the way out of any call, whose buffers are not this one's. */
-	if (!decode_call(regs, &call) || call.write != write || socket_of(call.fd) != sk)
+	if (!decode_call(regs, &call) || call.write != write || !is_descriptor_of(call.fd, sk))
 		call = (struct call){ .shape = SHAPE_NONE, .write = write, .flags = flags };
-	on_call(sk, &call, result, process, pid);
+	on_call((struct called){ sk, bpf_skc_to_tcp_sock((void *)sk), true }, &call, result,
+		process, pid);
 	return 0;
 }
 
@@ -324,7 +344,7 @@ int BPF_PROG(on_sys_exit, struct pt_regs *regs, long result)
 	const struct sock *sk = process ? socket_of(call.fd) : NULL;
 
 	if (sk)
-		on_call(sk, &call, result, process, pid);
+		on_call((struct called){ sk }, &call, result, process, pid);
 	return 0;
 }
 

@@ -75,20 +75,36 @@ static __always_inline bool decode_call(const struct pt_regs *regs, struct call 
 	return true;
 }
 
-static __always_inline const struct sock *socket_of(int fd)
+static __always_inline const struct file *file_of(int fd)
 {
 	const struct task_struct *task = bpf_get_current_task_btf();
 	const struct fdtable *table = task->files->fdt;
 	const struct file *file = NULL;
 
-	if ((unsigned int)fd >= table->max_fds ||
-	    bpf_probe_read_kernel(&file, sizeof(void *), BPF_CORE_READ(table, fd) + fd) ||
-	    (BPF_CORE_READ(file, f_inode, i_mode) & S_IFMT) != S_IFSOCK)
+	if ((unsigned int)fd < table->max_fds)
+		bpf_probe_read_kernel(&file, sizeof(void *), BPF_CORE_READ(table, fd) + fd);
+	return file;
+}
+
+static __always_inline const struct sock *socket_of(int fd)
+{
+	const struct file *file = file_of(fd);
+
+	if (!file || (BPF_CORE_READ(file, f_inode, i_mode) & S_IFMT) != S_IFSOCK)
 		return NULL;
 
 	const struct socket *socket = BPF_CORE_READ(file, private_data);
 
 	return BPF_CORE_READ(socket, sk);
+}
+
+/* sk is a tracepoint's argument. */
+static __always_inline bool is_descriptor_of(int fd, const struct sock *sk)
+{
+	const struct socket *socket = sk->sk_socket;
+	const struct file *file = file_of(fd);
+
+	return file && socket && socket->file == file;
 }
 
 /* How far a copy out of a call's buffers has come. */

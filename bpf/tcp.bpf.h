@@ -42,6 +42,11 @@ static __always_inline struct port_key local_port(const struct sock *sk, const s
 	};
 }
 
+static __always_inline __u64 tcp_identity(const struct sock *sk, const struct tcp_sock *tp)
+{
+	return identity_of(tp->inet_conn.icsk_inet.inet_sport, sk->__sk_common.skc_dport);
+}
+
 /*
  * Reports the held bytes that have left since the last look. No probe fires when they leave, but
  * each packet keeps its departure time until its ACK is processed, and tcp_probe comes first.
@@ -49,12 +54,13 @@ static __always_inline struct port_key local_port(const struct sock *sk, const s
 static __always_inline void report_transmitted(const struct tcp_sock *tp,
 					       struct socket_state *state)
 {
-	__u32 snd_nxt = BPF_CORE_READ(tp, snd_nxt), from = state->held_from_seq;
-	struct socket_record record = { .kind = RECORD_TRANSMITTED };
+	__u32 from = state->held_from_seq,
+	      snd_nxt = state->held ? BPF_CORE_READ(tp, snd_nxt) : from;
 
-	if (!state->held || !seq_after(snd_nxt, from))
+	if (!seq_after(snd_nxt, from))
 		return;
 
+	struct socket_record record = { .kind = RECORD_TRANSMITTED };
 	const void *head = (const char *)tp + bpf_core_field_offset(tp->tsorted_sent_queue);
 	const struct list_head *link = BPF_CORE_READ(tp, tsorted_sent_queue.prev);
 
@@ -84,8 +90,8 @@ static __always_inline void report_transmitted(const struct tcp_sock *tp,
 }
 
 /* A client's ports come and go, so its sockets are looked for one by one, once there is any. */
-static __always_inline struct socket_state *watched_socket(const struct sock *sk,
-							   const struct port_key *port)
+static __always_inline struct socket_state *
+watched_socket(const struct sock *sk, const struct tcp_sock *tp, const struct port_key *port)
 {
 	const struct probe_counters *all = all_counters();
 	const __u32 *server = bpf_map_lookup_elem(&ports, port);
@@ -93,7 +99,7 @@ static __always_inline struct socket_state *watched_socket(const struct sock *sk
 	if (!server && !(all && all->has_clients))
 		return NULL;
 
-	__u64 identity = tcp_identity(sk);
+	__u64 identity = tcp_identity(sk, tp);
 	struct socket_state *state = find_socket(sk, identity);
 
 	if (server)
@@ -110,7 +116,7 @@ int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 		return 0;
 
 	struct port_key port = local_port(sk, tp);
-	struct socket_state *state = watched_socket(sk, &port);
+	struct socket_state *state = watched_socket(sk, tp, &port);
 	struct tcp_cb_head cb;
 
 	if (!state || bpf_core_read(&cb, sizeof(cb), &skb->cb))
@@ -155,7 +161,7 @@ static __always_inline bool moved_unseen(const struct tcp_sock *tp,
 static __always_inline void on_closing(const struct sock *sk, const struct tcp_sock *tp,
 				       int new_state)
 {
-	struct socket_state *state = find_socket(sk, tcp_identity(sk));
+	struct socket_state *state = find_socket(sk, tcp_identity(sk, tp));
 	__u32 pid;
 
 	if (!state || !state->announced)
@@ -194,7 +200,7 @@ int BPF_PROG(on_state, struct sock *sk, int old_state, int new_state)
 		if (!server)
 			return 0;
 
-		struct socket_state *state = add_socket(sk, tcp_identity(sk), true, *server);
+		struct socket_state *state = add_socket(sk, tcp_identity(sk, tp), true, *server);
 
 		if (!state)
 			return 0;

@@ -118,11 +118,39 @@ def file_seeds() -> Iterator[bytes]:
         yield b"".join(text.splitlines(keepends=True)[:2]) if ".jsonl" in path.name else text
 
 
+def server_seeds() -> Iterator[bytes]:
+    """The first byte is as in tests/fuzz/servers.c."""
+    state = struct.pack("<6I2q", 0, 2, 0, 130101, 1, 0, 1, 0).ljust(64, b"\0")
+    texts = [struct.pack("<II48s", kind, 1, b"0000:01:00.0 gemm") for kind in (65, 66)]
+    works = [struct.pack("<6IQ2q", kind, 1, 1, 0, 7, 1, 8, 10, 20) for kind in (64, 1, 4, 6)]
+    yield b"\0" + state + b"".join(texts + works)
+    source = b"int _Z1fv(int *a) { return *a; } int main(int n) { int a[n]; return _Z1fv(a); }"
+    command = ["clang", "-xc", "-w", "-shared", "-nostdlib", "-Wl,-z,noseparate-code,-z,norelro"]
+    subprocess.run([*command, "-fPIC", "-o", BUILD / "seed.so", "-"], input=source, check=True)
+    yield b"\1" + (BUILD / "seed.so").read_bytes()
+    files = [
+        "async-scheduling: true\ntensor_parallel_size: 2\ndisable_overlap_scheduler: false\n",
+        "0.10.2+cpu",
+        "1000-2000 r-xp 00001000 fe:00 12 /lib/libc.so.6 (deleted)\n",
+        f"0::/kubepods/pod{'a' * 32}/crio-{'b' * 64}.scope\n",
+    ]
+    flags = "--port=80 --config a.yaml -tp 2 --no-async-scheduling"
+    for line in (
+        "vllm serve",
+        "python -m sglang.launch_server",
+        "trtllm-serve",
+        "VLLM::EngineCore_DP1",
+    ):
+        for text in files:
+            yield "\0".join(["\2" + f"{line} {flags}".replace(" ", "\0"), text]).encode()
+
+
 # Each with its seeds, its largest input, and how many runs a short test makes.
 TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], int, int]] = {
     "captures": (capture_seeds, MOST_BYTES, 1500),
     "sockets": (socket_seeds, MOST_BYTES, 3000),
     "messages": (message_seeds, MOST_BYTES, 5000),
+    "servers": (server_seeds, MOST_BYTES, 2000),
     "files": (file_seeds, 32 * MOST_BYTES, 500),
 }
 

@@ -60,7 +60,7 @@ portable() {
 	scripts/man.sh "$binary" >"$root/ttft.1"
 	cp LICENSE "$root"
 	add_notices "$root" libbpf-dev libelf-dev zlib1g-dev libmpack-dev libjson-c-dev libnghttp2-dev \
-		libiberty-dev libjsmn-dev uthash-dev
+		libseccomp-dev libiberty-dev libjsmn-dev uthash-dev
 	tar -czf "$file" --owner=0 --group=0 -C "$work" "$(basename "$root")"
 }
 

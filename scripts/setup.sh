@@ -53,6 +53,7 @@ need_group() {
 		need uthash-dev has_header uthash.h
 		need libjson-c-dev has_header json-c/json.h
 		need libnghttp2-dev has_header nghttp2/nghttp2.h
+		need libseccomp-dev has_header seccomp.h
 		need libcurl4-openssl-dev has_header curl/curl.h
 		need libmicrohttpd-dev has_header microhttpd.h
 		need libelf-dev has_header gelf.h
@@ -77,6 +78,9 @@ need_group() {
 		need vde2 command -v wirefilter
 		need_program nginx /usr/sbin/nginx
 		need_program prometheus /usr/bin/promtool
+		;;
+	bench)
+		need tcpdump command -v tcpdump
 		;;
 	fuzz)
 		runtime=$("${CLANG:-clang}" -print-file-name="libclang_rt.fuzzer-$(uname -m).a" 2>/dev/null || :)

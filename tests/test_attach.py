@@ -11,10 +11,10 @@ import textwrap
 import pytest
 
 from support import client, server, ttft
+from support.fleet import OWN_PIDS
 from support.server import TESTS
 
 pytestmark = pytest.mark.usefixtures("_bpf")
-OWN_PIDS = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 
 
 def one_line(result, code, *words):

@@ -29,7 +29,8 @@ def ask_at_once(servers, requests_of):
 
 
 def descriptors(trace):
-    return sorted(read_each(f"/proc/{trace.process.pid}/fd", os.readlink))
+    pids = trace.process.pid, ttft.parser_of(trace.process.pid)
+    return sorted(name for pid in pids for name in read_each(f"/proc/{pid}/fd", os.readlink))
 
 
 def setting(name):
@@ -156,8 +157,9 @@ def test_memory_is_level_over_many_restarts(tmp_path):
     with TraceAll(tmp_path, binary=ttft.BINARY) as trace:
         for _ in range(30):
             restart(tmp_path, trace, 10)
-            status = Path(f"/proc/{trace.process.pid}/status").read_text()
-            sizes_kib.append(int(re.search(r"RssAnon:\s+(\d+)", status)[1]))
+            pids = trace.process.pid, ttft.parser_of(trace.process.pid)
+            status = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids)
+            sizes_kib.append(sum(map(int, re.findall(r"RssAnon:\s+(\d+)", status))))
     print("KiB after each 10 restarts:", sizes_kib)
     assert max(sizes_kib) < min(sizes_kib[9] + 2048, 32 * 1024), sizes_kib
 

@@ -41,6 +41,7 @@ def test_times_match_the_gpus_own_log(tmp_path, flags):
     with server.simulator(tmp_path, *flags.split()) as running:
         with ttft.Trace(tmp_path, running.pid, "--gpu", binary=ttft.SANITIZED) as trace:
             client.ask_all(running, [client.chat_request(n) for n in (20, 400, 1400)], 1)
+            time.sleep(0.3)  # copies that no step overlaps are unattributed
             client.ask_all(running, client.mixed_requests(40), 12)
         log = running.truth()
     records = trace.records
@@ -51,7 +52,7 @@ def test_times_match_the_gpus_own_log(tmp_path, flags):
     truth.check_marks(records, log)
     assert not any(f.startswith("gpu_") for record in records[:3] for f in record["estimated"])
     assert any("gpu_prefill_ms" in record["estimated"] for record in records[3:])
-    assert (trace.gpu["devices"][0]["unattributed_ms"] > 1) == ("--offload" in flags)
+    assert trace.gpu["devices"][0]["unattributed_ms"] > 10 or "--offload" not in flags
     assert ("older than 13.0 Update 1" in trace.log) == ("--cuda 12" in flags)
 
 

@@ -18,10 +18,10 @@ import pytest
 
 import test_kernels
 from support import client, llama, server, ttft, vllm
+from support.fleet import OWN_PIDS
 from support.server import TESTS, read_each, wait_for
 
 CAPTURE = TESTS / "data/format-1-profile.ttft"
-OWN_PIDS = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 HOSTILE = 'x;y\n\033[2J</script>"\u202e'
 CALLS = ";main;serve;work;realigned;before_token"
 CUT = "[callers unknown]"

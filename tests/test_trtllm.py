@@ -339,7 +339,6 @@ def test_discovery_of_a_worker_that_is_no_descendant(tmp_path):
             assert f"port {servers[-1].port}, 2 processes" in trace.log, trace.log
             assert trace.record["prefill_ms"] >= 10, trace.record
     """
-    own_pids = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
-    command = [*own_pids, sys.executable, "-c", textwrap.dedent(script), tmp_path]
+    command = [*OWN_PIDS, sys.executable, "-c", textwrap.dedent(script), tmp_path]
     environment = os.environ | {"PYTHONPATH": server.PYTHONPATH}
     subprocess.run(command, env=environment, check=True, timeout=120)

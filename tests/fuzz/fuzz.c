@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "capture/merger.h"
+#include "tests/sums.h"
 #include "timeline/timeline.h"
 
 static struct timeline *timeline;
@@ -43,16 +44,8 @@ char *fuzz_file(const void *data, size_t size)
 
 static bool check_record(void *context, const struct record *record, const struct run *run)
 {
-	int64_t sum_us = 0;
-
 	(void)context, (void)run;
-	for (enum field field = 0; field < FIELDS; field++)
-		if (fields[field].kind == KIND_DURATION && known(record->number[field]) &&
-		    record->number[field] < 0)
-			abort();
-	for (enum field field = F_NETWORK; field <= F_UNATTRIBUTED; field++)
-		sum_us += MAX(record->number[field], 0);
-	if (known(record->number[F_TTFT]) && sum_us != record->number[F_TTFT])
+	if (!record_adds_up(record))
 		abort();
 	return true;
 }

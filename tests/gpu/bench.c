@@ -1,5 +1,5 @@
 /*
- * Launches on the stand-in GPU for scripts/bench_agent.py. It answers each line of its input:
+ * Launches on the stand-in GPU for tests/bench/agent.py. It answers each line of its input:
  *   launch    the median nanoseconds of a launch
  *   listen    nothing; from now on a callback that does nothing is subscribed, and records are made
  *   leave     nothing; that subscription ends

@@ -34,6 +34,12 @@ def report(*arguments):
     return json.loads(result.stdout)
 
 
+def parser_of(pid):
+    """Under run, the command is a child too."""
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return next(int(c) for c in children if Path(f"/proc/{c}/comm").read_text() == "ttft-parser\n")
+
+
 def microseconds(record, names):
     return sum(round((record[f"{name}_ms"] or 0) * 1000) for name in names)
 

@@ -2,6 +2,7 @@
 
 #include "capture/merger.h"
 #include "engine/engine.h"
+#include "tests/sums.h"
 #include "tests/unit/seeds.h"
 
 struct rig rig;
@@ -51,19 +52,6 @@ void rig_start(void)
 							 engine_links(&ledger), count_mute });
 }
 
-static void check_sum(const struct record *record)
-{
-	int64_t sum_us = 0;
-
-	for (enum field field = 0; field < FIELDS; field++)
-		if (fields[field].kind == KIND_DURATION && known(record->number[field]))
-			assert_true(record->number[field] >= 0);
-	for (enum field field = F_NETWORK; field <= F_UNATTRIBUTED; field++)
-		sum_us += MAX(record->number[field], 0);
-	if (known(record->number[F_TTFT]))
-		assert_int_equal(sum_us, record->number[F_TTFT]);
-}
-
 static void keep_totals(const struct run *run)
 {
 	const struct gpu_device *device = run->gpu.devices;
@@ -89,11 +77,11 @@ void rig_finish(double ms)
 	merger_release(merger, AT(ms));
 	timeline_finish(timeline);
 	keep_totals(timeline_run(timeline));
-	sockets_free(sockets);
+	assert_int_equal(sockets_free(sockets), 0);
 	merger_free(merger);
 	timeline_free(timeline);
 	for (size_t i = 0; i < rig.count; i++)
-		check_sum(&rig.records[i]);
+		assert_true(record_adds_up(&rig.records[i]));
 }
 
 void rig_take(const struct socket_record *record, const char *data)

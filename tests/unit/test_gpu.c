@@ -1,9 +1,6 @@
 /* GPU attribution, on agent events made by hand. */
-#include "analysis/kernels.h"
 #include "capture/work.h"
 #include "tests/unit/scene.h"
-#include "timeline/gpu/clock.h"
-#include "timeline/gpu/cover.h"
 
 #define CUPTI_AHEAD_NS (1700000000 * NS_PER_S)
 #define END_MS 9000
@@ -667,57 +664,76 @@ TEST(damaged_batches_do_no_harm)
 	}
 }
 
-TEST(a_cover_agrees_with_counting)
+#define RANDOM_JOBS 8
+
+struct random_job {
+	char id[2];
+	int tokens, given;
+};
+
+/* Runs the jobs that are due, on kernels that overlap at random. Returns when it has ended. */
+static int random_step(struct random_job *jobs, int count, int start_ms, bool *busy,
+		       unsigned int *seed)
 {
-	unsigned short seed[3] = { 1 };
-	struct cover cover = {};
-	bool covered[4200] = {};
+	int members = 0, until_ms = start_ms;
 
-	for (int i = 0; i < 2000; i++) {
-		long from = nrand48(seed) % 4000, until = from + nrand48(seed) % (i % 50 ? 4 : 200);
-		long already = 0;
+	for (int i = 0; i < count; i++)
+		members += jobs[i].given < jobs[i].tokens;
+	for (int kernels = 1 + rand_r(seed) % 4, from_ms = start_ms; members && kernels--;) {
+		int end_ms = from_ms + 1 + rand_r(seed) % 5;
 
-		for (long at = from; at < until; at++) {
-			already += covered[at];
-			covered[at] = true;
-		}
-		assert_int_equal(cover_within(&cover, from, until), already);
-		assert_int_equal(cover_add(&cover, from, until), until - from - already);
+		run(start_ms, PRODUCT, from_ms, end_ms);
+		memset(busy + from_ms, true, end_ms - from_ms);
+		until_ms = MAX(until_ms, end_ms);
+		from_ms += rand_r(seed) % 6;
 	}
-	cover_free(&cover);
+	if (!members)
+		return start_ms;
+	run(start_ms, SAMPLER, until_ms, until_ms + 0.5);
+	run(start_ms, 0, until_ms + 0.5, until_ms + 1);
+	busy[until_ms] = true;
+	until_ms += 2;
+	step(until_ms, members, 0);
+	for (struct random_job *job = jobs; job < jobs + count; job++) {
+		if (job->given == job->tokens)
+			continue;
+		if (!job->given++)
+			mark(until_ms, job->id, MARK_SCHEDULED, start_ms);
+		(job->given == job->tokens ? last_output : output)(until_ms, job->id);
+	}
+	return until_ms;
 }
 
-TEST(a_clock_is_followed_through_a_step_and_when_it_counts_cycles)
+TEST(in_any_schedule_the_requests_gpu_times_add_up_to_the_devices)
 {
-	static struct gpu_clock clock;
+	for (unsigned int round = 0; round < 60; round++) {
+		struct random_job jobs[RANDOM_JOBS];
+		bool busy[END_MS] = {};
+		unsigned int seed = round;
+		int now_ms = 10;
+		int64_t busy_us = 0, attributed_us = 0;
 
-	assert_true(gpu_clock_add(&clock, MS(5000), MS(0)));
-	assert_true(gpu_clock_add(&clock, MS(5100), MS(100)));
-	assert_false(gpu_clock_add(&clock, MS(4200), MS(200)));
-	assert_true(gpu_clock_add(&clock, MS(4300), MS(300)));
-	assert_false(gpu_clock_add(&clock, MS(1000), MS(400)));
-	assert_false(gpu_clock_add(&clock, MS(1200), MS(500)));
-	assert_true(gpu_clock_add(&clock, MS(1400), MS(600)));
-	assert_int_equal(reading_to_host_ns(gpu_clock_reading(&clock, MS(50)), MS(5060)), MS(60));
-	assert_int_equal(reading_to_host_ns(gpu_clock_reading(&clock, MS(250)), MS(4260)), MS(260));
-	assert_int_equal(reading_to_host_ns(gpu_clock_reading(&clock, MS(550)), MS(1320)), MS(560));
-}
-
-TEST(names_are_demangled_and_an_endless_one_is_cut)
-{
-	static const char digits[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ";
-	char title[KERNEL_NAME_BYTES], endless[1024] = "_Z1fI1AIiiE";
-	struct gpu_usage usage = {};
-
-	assert_string_equal(
-		kernel_title(title, usage_kernel(&usage, "_ZN4vllm6kernelILi16ElEEvPcS1_")),
-		"vllm::kernel<16, long>");
-	assert_string_equal(kernel_title(title, usage_kernel(&usage, "_Zx")), "_Zx");
-	/* Each argument is twice the one before. */
-	for (int i = 1; i < 35; i++)
-		sprintf(endless + strlen(endless), "S0_IS%c_S%c_E", digits[i], digits[i]);
-	sprintf(endless + strlen(endless), "Evv");
-	assert_int_equal(strlen(kernel_title(title, usage_kernel(&usage, endless))),
-			 KERNEL_NAME_BYTES - 1);
-	usage_free(&usage);
+		start_with_gpu(SCHEDULING_SYNC);
+		for (int count = 0, steps = 0; steps < RANDOM_JOBS + 6; steps++) {
+			for (int new = rand_r(&seed) % 2 + 1; new --&&count < RANDOM_JOBS;
+			     count++) {
+				jobs[count] = (struct random_job){ { (char)('a' + count) },
+								   1 + rand_r(&seed) % 6 };
+				submit_prompt(now_ms, jobs[count].id, 1 + rand_r(&seed) % 500);
+				answer(1000, jobs[count].id);
+			}
+			now_ms = random_step(jobs, count, now_ms + 1, busy, &seed) +
+				 rand_r(&seed) % 3;
+		}
+		finish();
+		for (int ms = 0; ms < END_MS; ms++)
+			busy_us += busy[ms] ? 1000 : 0;
+		assert_int_equal(rig.count, RANDOM_JOBS);
+		for (size_t i = 0; i < RANDOM_JOBS; i++)
+			for (enum field field = F_GPU_PREFILL; field <= F_GPU_DECODE; field++)
+				attributed_us += rig.records[i].number[field];
+		assert_int_equal(rig.devices[0].busy_ns, busy_us * NS_PER_US);
+		assert_in_range(attributed_us, busy_us - 3L * RANDOM_JOBS,
+				busy_us + 3L * RANDOM_JOBS);
+	}
 }

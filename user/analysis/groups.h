@@ -1,10 +1,9 @@
 /* Records summed up by the values of some fields, and by time. */
 #pragma once
 
-#include <uthash.h>
-
 #include "analysis/objectives.h"
 #include "analysis/summary.h"
+#include "base/table.h"
 
 #define MAX_GROUP_FIELDS 4
 #define MAX_GROUPS 16384

@@ -4,9 +4,8 @@
  */
 #pragma once
 
-#include <uthash.h>
-
 #include "analysis/statistics.h"
+#include "base/table.h"
 #include "timeline/record.h"
 
 #define MAX_HANDOVERS MAX_SAMPLES

@@ -11,8 +11,16 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/text.h"
 
 #define MAX_COPY_BYTES (1024 * MIB)
+
+static struct file_proxy proxy;
+
+void file_set_proxy(const struct file_proxy *new)
+{
+	proxy = *new;
+}
 
 static void give_to_sudo_user(int fd, const char *path)
 {
@@ -45,6 +53,8 @@ int file_create(const char *path, mode_t mode, enum clash clash)
 	struct stat status;
 	int fd = -1;
 
+	if (proxy.create && clash == CLASH_FAIL)
+		return proxy.create(proxy.context, path);
 	/* What is set aside, and made anew, is the file behind a link and not the link. */
 	if (keep_old && strcmp(path, "-") != 0 && !lstat(path, &status) &&
 	    S_ISLNK(status.st_mode) && !stat(path, &status) && S_ISREG(status.st_mode) &&
@@ -69,6 +79,18 @@ int file_create(const char *path, mode_t mode, enum clash clash)
 					   write_cure(error));
 }
 
+int file_delete(const char *path)
+{
+	if (proxy.remove)
+		return proxy.remove(proxy.context, path);
+	if (!unlink(path) || errno == ENOENT)
+		return 0;
+
+	int error = errno;
+
+	return log_error(-error, "cannot delete %s: %s; delete it yourself", path, strerror(error));
+}
+
 int file_write_all(int fd, const void *data, size_t size)
 {
 	for (const char *at = data; size;) {
@@ -84,13 +106,29 @@ int file_write_all(int fd, const void *data, size_t size)
 	return 0;
 }
 
-char *file_add_to_name(char *to, size_t capacity, const char *path, const char *suffix)
+static const char *extension_of(const char *path)
 {
 	const char *name = basename(path), *dot = strrchr(name, '.');
-	const char *extension = dot && dot != name ? dot : strchr(name, '\0');
+
+	return dot && dot != name ? dot : strchr(name, '\0');
+}
+
+char *file_add_to_name(char *to, size_t capacity, const char *path, const char *suffix)
+{
+	const char *extension = extension_of(path);
 
 	snprintf(to, capacity, "%.*s%s%s", (int)(extension - path), path, suffix, extension);
 	return to;
+}
+
+bool file_is_numbered(const char *path, const char *model)
+{
+	const char *extension = extension_of(model);
+	size_t stem = extension - model, size = strlen(path);
+
+	return size > strlen(model) && !strncmp(path, model, stem) && path[stem] == '-' &&
+	       strspn(path + stem, "-0123456789TZ") == size - strlen(model) &&
+	       ends_with(path, extension);
 }
 
 bool file_is_same(const char *a, const char *b)
@@ -101,15 +139,15 @@ bool file_is_same(const char *a, const char *b)
 				 first.st_dev == second.st_dev && first.st_ino == second.st_ino);
 }
 
-const char *file_to_reread(const char *path, char copy_name[FILE_COPY_NAME_BYTES])
+const char *file_copy(const char *path, char copy_name[FILE_COPY_NAME_BYTES])
 {
 	bool is_input = !strcmp(path, "-");
-	struct stat status;
-
-	if (!is_input && (stat(path, &status) || !S_ISFIFO(status.st_mode)))
-		return path;
-
 	int from = is_input ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+
+	if (from < 0)
+		return log_error(NULL, "cannot read %s: %s; check its name and its rights", path,
+				 strerror(errno));
+
 	int copy = memfd_create("input", MFD_CLOEXEC);
 	char block[64 * KIB];
 	size_t size = 0;
@@ -126,4 +164,13 @@ const char *file_to_reread(const char *path, char copy_name[FILE_COPY_NAME_BYTES
 
 	snprintf(copy_name, FILE_COPY_NAME_BYTES, "/proc/self/fd/%d", copy);
 	return got ? NULL : copy_name;
+}
+
+const char *file_to_reread(const char *path, char copy_name[FILE_COPY_NAME_BYTES])
+{
+	struct stat status;
+
+	if (strcmp(path, "-") != 0 && (stat(path, &status) || !S_ISFIFO(status.st_mode)))
+		return path;
+	return file_copy(path, copy_name);
 }

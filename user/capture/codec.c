@@ -174,7 +174,7 @@ long event_decode(const char *data, size_t size, struct event *event, int64_t *c
 	if (size < 2)
 		return 0;
 
-	size_t total = 2 + (bytes[0] | (size_t)bytes[1] << 8);
+	size_t total = event_size(data);
 
 	if (size < total)
 		return 0;

@@ -10,6 +10,12 @@
  */
 void event_encode(struct buffer *to, const struct event *event, int64_t *clock_ns);
 
+/* By its first two bytes. */
+static inline size_t event_size(const char *data)
+{
+	return 2 + ((unsigned char)data[0] | (size_t)(unsigned char)data[1] << 8);
+}
+
 /*
  * Returns the size of the event at data, 0 if it is not all there, or -EINVAL. Its strings point
  * into data. An event of a kind that this release does not know gets kind 0.

@@ -8,64 +8,127 @@
 /* Watermarks are all that an idle server's capture holds, so they are then spaced out. */
 #define IDLE_WATERMARK_NS (200 * NS_PER_MS)
 
-struct entry {
+struct place {
 	int64_t time_ns;
 	uint64_t order;
+};
+
+struct straggler {
+	struct place place;
 	char *bytes;
 	size_t size;
 };
 
+/* Most events come in order, and wait in a queue. The rest wait in a heap. */
 struct merger {
 	struct event_sink output;
-	struct buffer encoded;
 	uint64_t next_order;
 	int64_t watermark_ns;
 	size_t count;
-	struct entry heap[MAX_MERGED_EVENTS];
+
+	struct buffer queue; /* a struct place and an event, for each */
+	size_t released_bytes;
+	int64_t newest_ns;
+
+	struct buffer heap, encoded;
 };
 
-static bool precedes(const struct entry *a, const struct entry *b)
+static bool precedes(struct place a, struct place b)
 {
-	return a->time_ns != b->time_ns ? a->time_ns < b->time_ns : a->order < b->order;
+	return a.time_ns != b.time_ns ? a.time_ns < b.time_ns : a.order < b.order;
 }
 
-static void release_oldest(struct merger *merger)
+static struct straggler pop(struct buffer *list)
 {
-	struct entry *heap = merger->heap, oldest = heap[0], last = heap[--merger->count];
-	struct event event;
-	int64_t clock_ns = 0;
-	size_t at = 0;
+	struct straggler *heap = (struct straggler *)list->data;
+	size_t count = (list->size -= sizeof(*heap)) / sizeof(*heap), at = 0;
+	struct straggler oldest = heap[0], last = heap[count];
 
-	for (size_t child = 1; child < merger->count; at = child, child = 2 * at + 1) {
-		child += child + 1 < merger->count && precedes(&heap[child + 1], &heap[child]);
-		if (!precedes(&heap[child], &last))
+	for (size_t child = 1; child < count; at = child, child = 2 * at + 1) {
+		child += child + 1 < count && precedes(heap[child + 1].place, heap[child].place);
+		if (!precedes(heap[child].place, last.place))
 			break;
 		heap[at] = heap[child];
 	}
 	heap[at] = last;
-	if (event_decode(oldest.bytes, oldest.size, &event, &clock_ns) > 0)
+	return oldest;
+}
+
+static void push(struct buffer *list, struct straggler new)
+{
+	size_t at = ITEM_COUNT(new, list);
+
+	buffer_append(list, &new, sizeof(new));
+
+	struct straggler *heap = (struct straggler *)list->data;
+
+	for (; at && precedes(new.place, heap[(at - 1) / 2].place); at = (at - 1) / 2)
+		heap[at] = heap[(at - 1) / 2];
+	heap[at] = new;
+}
+
+/* Returns its size. One that does not decode is dropped, as it could not be replayed. */
+static size_t release(struct merger *merger, const char *bytes, size_t size)
+{
+	struct event event;
+
+	merger->count--;
+	if (event_decode(bytes, size, &event, &(int64_t){ 0 }) > 0)
 		event_send(&merger->output, &event);
-	free(oldest.bytes);
+	return event_size(bytes);
+}
+
+static bool release_oldest(struct merger *merger, int64_t until_ns)
+{
+	const struct straggler *late = merger->heap.size ? (void *)merger->heap.data : NULL;
+	size_t queued_bytes = merger->queue.size - merger->released_bytes;
+	struct place first = { INT64_MAX, UINT64_MAX };
+
+	if (queued_bytes)
+		memcpy(&first, merger->queue.data + merger->released_bytes, sizeof(first));
+	if (late && precedes(late->place, first)) {
+		if (late->place.time_ns > until_ns)
+			return false;
+
+		struct straggler oldest = pop(&merger->heap);
+
+		release(merger, oldest.bytes, oldest.size);
+		free(oldest.bytes);
+		return true;
+	}
+	if (!queued_bytes || first.time_ns > until_ns)
+		return false;
+	merger->released_bytes += sizeof(first);
+	merger->released_bytes += release(merger, merger->queue.data + merger->released_bytes,
+					  queued_bytes - sizeof(first));
+	if (merger->released_bytes > merger->queue.size / 2) {
+		buffer_drop_front(&merger->queue, merger->released_bytes);
+		merger->released_bytes = 0;
+	}
+	return true;
 }
 
 static void add(void *context, const struct event *event)
 {
 	struct merger *merger = context;
-	struct entry entry = { .time_ns = event->time_ns, .order = merger->next_order++ };
-	int64_t clock_ns = 0;
+	struct place place = { event->time_ns, merger->next_order++ };
+	struct buffer *encoded = &merger->encoded;
 
 	if (merger->count == MAX_MERGED_EVENTS)
-		release_oldest(merger);
-	merger->encoded.size = 0;
-	event_encode(&merger->encoded, event, &clock_ns);
-	entry.size = merger->encoded.size;
-	entry.bytes = memcpy(xrealloc(NULL, entry.size), merger->encoded.data, entry.size);
-
-	size_t at = merger->count++;
-
-	for (; at && precedes(&entry, &merger->heap[(at - 1) / 2]); at = (at - 1) / 2)
-		merger->heap[at] = merger->heap[(at - 1) / 2];
-	merger->heap[at] = entry;
+		release_oldest(merger, INT64_MAX);
+	merger->count++;
+	if (!merger->queue.size || event->time_ns >= merger->newest_ns) {
+		merger->newest_ns = event->time_ns;
+		buffer_append(&merger->queue, &place, sizeof(place));
+		event_encode(&merger->queue, event, &(int64_t){ 0 });
+		return;
+	}
+	encoded->size = 0;
+	event_encode(encoded, event, &(int64_t){ 0 });
+	push(&merger->heap,
+	     (struct straggler){
+		     place, memcpy(xrealloc(NULL, encoded->size), encoded->data, encoded->size),
+		     encoded->size });
 }
 
 struct merger *merger_new(struct event_sink output)
@@ -80,8 +143,10 @@ void merger_free(struct merger *merger)
 {
 	if (!merger)
 		return;
-	for (size_t i = 0; i < merger->count; i++)
-		free(merger->heap[i].bytes);
+	FOR_EACH_ITEM (struct straggler, straggler, &merger->heap)
+		free(straggler->bytes);
+	buffer_free(&merger->heap);
+	buffer_free(&merger->queue);
 	buffer_free(&merger->encoded);
 	free(merger);
 }
@@ -93,12 +158,12 @@ struct event_sink merger_input(struct merger *merger)
 
 void merger_release(struct merger *merger, int64_t until_ns)
 {
-	bool idle = !merger->count || merger->heap[0].time_ns > until_ns;
+	bool idle = true;
 
+	while (release_oldest(merger, until_ns))
+		idle = false;
 	if (idle && until_ns - merger->watermark_ns < IDLE_WATERMARK_NS)
 		return;
 	merger->watermark_ns = until_ns;
-	while (merger->count && merger->heap[0].time_ns <= until_ns)
-		release_oldest(merger);
 	event_send(&merger->output, &(struct event){ EVENT_WATERMARK, until_ns });
 }

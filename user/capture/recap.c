@@ -1,8 +1,8 @@
 #include "capture/recap.h"
 
 #include <stdlib.h>
-#include <uthash.h>
 
+#include "base/table.h"
 #include "capture/codec.h"
 
 struct fact {

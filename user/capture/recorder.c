@@ -1,14 +1,10 @@
 #include "capture/recorder.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-#include "base/log.h"
 #include "capture/capture.h"
 #include "capture/recap.h"
 
@@ -83,10 +79,8 @@ static void drop_oldest(const struct recorder *recorder)
 	int64_t number = recorder->number - recorder->rotation.keep;
 	char path[PATH_MAX + 1];
 
-	/* One that has been moved away is not missed. */
-	if (recorder->rotation.keep && number > 0 && unlink(name_piece(path, recorder, number)) &&
-	    errno != ENOENT)
-		log_line("cannot delete %s: %s; delete it yourself", path, strerror(errno));
+	if (recorder->rotation.keep && number > 0)
+		file_delete(name_piece(path, recorder, number));
 }
 
 static void rotate(struct recorder *recorder)

@@ -1,9 +1,8 @@
 /* Many call stacks as one tree, in which each name is kept once. */
 #pragma once
 
-#include <uthash.h>
-
 #include "base/base.h"
+#include "base/table.h"
 
 #define MAX_FRAMES 262144
 #define MAX_FRAME_NAMES 65536

@@ -12,9 +12,15 @@ struct reader {
 
 static inline void put_varint(struct buffer *to, uint64_t value)
 {
+	if (to->capacity - to->size < MAX_VARINT_BYTES)
+		buffer_reserve(to, MAX_VARINT_BYTES);
+
+	char *at = to->data + to->size;
+
 	for (; value >= 0x80; value >>= 7)
-		buffer_append_byte(to, (char)(value | 0x80));
-	buffer_append_byte(to, (char)value);
+		*at++ = (char)(value | 0x80);
+	*at++ = (char)value;
+	to->size = at - to->data;
 }
 
 /* Zigzag plus one, which wraps UNKNOWN to a single zero byte. */
@@ -30,6 +36,8 @@ static inline uint64_t get_varint(struct reader *from)
 
 	if (from->at == from->end)
 		return 0;
+	if (*from->at < 0x80)
+		return *from->at++;
 	for (int i = 0; i < MAX_VARINT_BYTES && from->at < from->end; i++) {
 		value |= (uint64_t)(*from->at & 0x7f) << 7 * i;
 		if (*from->at++ < 0x80)

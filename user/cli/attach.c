@@ -8,7 +8,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/session.h"
+#include "cli/live.h"
+#include "cli/pipeline.h"
 #include "probe/discovery.h"
 #include "probe/tracer.h"
 
@@ -67,7 +68,6 @@ int command_attach(int argc, char **argv)
 		.failure_code = EXIT_USAGE,
 	};
 	struct options options;
-	struct session *session;
 
 	options_parse(&usage, argc, argv, &options);
 	if (options.argument_count + !!options.pid + !!options.port + options.all > 1)
@@ -87,15 +87,6 @@ int command_attach(int argc, char **argv)
 		return EXIT_FAILED;
 
 	int root = options.all ? 0 : discover_server(options.pid, options.port);
-	int signals = stop_signals_fd();
-	int error = root < 0 ? root : session_start(&options, root, false, &session);
 
-	if (error)
-		return error == -EDESTADDRREQ ? EXIT_USAGE : EXIT_FAILED;
-	session_announce(session, NULL);
-	session_trace(session, signals);
-
-	int verdict = session_stop(session);
-
-	return verdict < 0 ? EXIT_FAILED : verdict;
+	return root < 0 ? EXIT_FAILED : live_trace(&options, root, NULL, stop_signals_fd());
 }

@@ -8,12 +8,19 @@ int exports_open(struct exports *exports, const struct options *options)
 
 	*exports = (struct exports){};
 	if (options->prometheus)
-		error = prometheus_start(options->prometheus, TTFT_VERSION, &exports->prometheus);
+		error = prometheus_open(options->prometheus, TTFT_VERSION, &exports->prometheus);
 	if (options->otlp && !error)
-		error = otlp_start(options->otlp, TTFT_VERSION, &exports->otlp);
+		error = otlp_open(options->otlp, TTFT_VERSION, &exports->otlp);
 	if (error)
 		exports_close(exports);
 	return error;
+}
+
+int exports_start(struct exports *exports)
+{
+	int error = exports->prometheus ? prometheus_start(exports->prometheus) : 0;
+
+	return exports->otlp && !error ? otlp_start(exports->otlp) : error;
 }
 
 void exports_take(struct exports *exports, const struct record *record, const struct run *run)

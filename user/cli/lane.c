@@ -93,10 +93,9 @@ void lane_describe(struct lane *lane, const char *probes, int64_t time_ns)
 {
 	const struct options *options = lane->results->options;
 	struct utsname host = {};
-	struct hardware hardware;
+	struct hardware hardware = *hardware_of_host();
 
 	uname(&host);
-	hardware_read(&hardware);
 	event_send(&lane->input,
 		   &(struct event){ EVENT_RUN, time_ns,
 				    .run = { TTFT_VERSION, host.nodename, host.release, probes,

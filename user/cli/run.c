@@ -9,7 +9,8 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/session.h"
+#include "cli/live.h"
+#include "cli/pipeline.h"
 #include "probe/agent_image.h"
 #include "probe/tracer.h"
 
@@ -42,16 +43,6 @@ static _Noreturn void be_command(const struct options *options, const int gate[2
 	_exit(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE);
 }
 
-/* A terminal signals the whole process group, so only a signal sent to ttft is passed on. */
-static void pass_signal_on(int signals, pid_t child)
-{
-	struct signalfd_siginfo info;
-
-	if (read(signals, &info, sizeof(info)) == sizeof(info) && info.ssi_code != SI_KERNEL &&
-	    info.ssi_signo != SIGCHLD)
-		kill(child, (int)info.ssi_signo);
-}
-
 static int await_exit(int signals, pid_t child)
 {
 	sigset_t blocked;
@@ -77,7 +68,6 @@ int command_run(int argc, char **argv)
 		.failure_code = EXIT_RUN_FAILED,
 	};
 	struct options options;
-	struct session *session;
 	int gate[2];
 
 	options_parse(&usage, argc, argv, &options);
@@ -98,19 +88,12 @@ int command_run(int argc, char **argv)
 	if (!child)
 		be_command(&options, gate);
 
-	int signals = stop_signals_fd(),
-	    error = session_start(&options, child, preloaded, &session);
+	struct launch launch = { basename(options.arguments[0]), gate[1], preloaded };
+	int signals = stop_signals_fd(), verdict = live_trace(&options, child, &launch, signals);
 
-	if (!error) {
-		session_announce(session, basename(options.arguments[0]));
-		if (write(gate[1], "", 1) == 1)
-			while (session_trace(session, signals))
-				pass_signal_on(signals, child);
-		error = session_stop(session);
-	}
 	close(gate[1]);
 
 	int code = await_exit(signals, child);
 
-	return error < 0 ? EXIT_RUN_FAILED : code ?: error;
+	return verdict == EXIT_FAILED || verdict == EXIT_USAGE ? EXIT_RUN_FAILED : code ?: verdict;
 }

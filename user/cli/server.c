@@ -1,126 +1,107 @@
 #include "cli/server.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "probe/compilers.h"
 #include "wire/tls/tls.h"
 
-struct server *server_new(const struct options *options, int root, uint32_t tag)
+int server_add(const struct options *options, struct remote *remote, int root,
+	       struct server **server)
 {
-	int exit_fd = (int)syscall(SYS_pidfd_open, root, 0);
+	int64_t slot = remote_order(remote, QUERY_ADD, 0, root);
 
-	if (exit_fd < 0 && errno == ESRCH)
-		return NULL;
+	if (slot < 0)
+		return (int)slot;
+	*server = xzalloc(sizeof(**server));
+	**server = (struct server){ .options = options, .remote = remote, .slot = slot };
+	return 0;
+}
 
-	struct server *server = xzalloc(sizeof(*server));
+static int64_t order(const struct server *server, enum query_kind kind, int64_t number)
+{
+	return remote_order(server->remote, kind, server->slot, number);
+}
 
-	server->options = options;
-	server->follower.target = (struct target){ root, tag };
-	server->exit_fd = exit_fd;
-	return server;
+static void note_requester(struct requesters *requesters, const struct event *request)
+{
+	size_t i = 0;
+
+	requesters->first_ns = requesters->first_ns ?: request->time_ns;
+	while (i < MAX_REQUESTERS - 1 && requesters->pids[i] && requesters->pids[i] != request->pid)
+		i++;
+	requesters->pids[i] = (int)request->pid;
 }
 
 static void take_parsed(void *context, const struct event *event)
 {
 	struct server *server = context;
+	const struct server_status *status = &server->news.status;
 
 	/* A server's own calls, for a model or its telemetry, are nobody's concern. */
 	if (event->kind == EVENT_NOTE && event->note.code == NOTE_CLIENT_TLS &&
-	    (server->follower.target.engine || known(server->follower.target.port)))
+	    (status->engine || known(status->port)))
 		return;
 	if (event->kind == EVENT_REQUEST || event->kind == EVENT_SUBMIT)
-		follower_take_request(&server->follower, event);
+		note_requester(&server->requesters, event);
 	event_send(&server->lane->input, event);
 }
 
 static int64_t probe_ciphers(void *context, int pid, bool is_client)
 {
-	struct follower *follower = context;
+	struct server *server = context;
 
 	/* The kernel leaves out an engine's own calls, but not those of its helpers. */
-	if (!follower->ciphers || (is_client && follower->target.engine))
+	if (is_client && server->news.status.engine)
 		return UNKNOWN;
-	return ciphers_probe(follower->ciphers, pid);
+	return order(server, QUERY_PROBE_TLS, pid);
 }
 
-void server_start(struct server *server, struct tracer *tracer, struct lane *lane, bool preloaded)
+static void mute(void *server, uint64_t socket)
 {
-	const struct options *options = server->options;
-	struct follower *follower = &server->follower;
+	order(server, QUERY_MUTE, (int64_t)socket);
+}
+
+void server_start(struct server *server, struct lane *lane, const char *probes)
+{
 	int64_t start_ns = clock_now_ns();
 
 	server->lane = lane;
 	server->drained_ns = start_ns;
 	server->tls = tls_new(&(struct tls_options){
-		{ { take_parsed, server }, engine_links(&server->ledger), tracer_mute, tracer },
+		{ { take_parsed, server }, engine_links(&server->ledger), mute, server },
 		probe_ciphers,
-		follower });
-	follower->sink = lane->input;
-	follower->tracer = tracer;
-	if (tracer && !options->no_uprobes) {
-		follower->uprobes = uprobes_new(tracer, follower->sink, &server->ledger);
-		follower->ciphers = ciphers_new(tracer, follower->sink);
-	}
-	if (options->profile)
-		follower->profiler = profiler_new(follower->sink);
-	/* The second scan finds what was born between the first and its reaching the kernel. */
-	follower_scan(follower);
-	follower_scan(follower);
-	if (options->port)
-		follower->target.port = options->port;
-	lane_describe(lane, tracer ? tracer_probes(tracer) : "none", start_ns);
-	follower_describe(follower, start_ns);
+		server });
+	server->callers = (struct callers){ lane->input, &server->ledger };
+	server->news.sinks =
+		(struct follower_sinks){ lane->input, { callers_update, &server->callers } };
+	server->remote->servers[server->slot] = &server->news;
+	lane_describe(lane, probes, start_ns);
+	order(server, QUERY_START, start_ns);
 	merger_release(lane->merger, start_ns);
-	if (options->gpu_window_ns)
-		follower->agents = agents_new(&(struct agents_options){
-			preloaded, options->gpu_window_ns, follower->sink });
 }
 
 void server_free(struct server *server)
 {
-	struct follower *follower = &server->follower;
-
-	agents_free(follower->agents);
-	profiler_free(follower->profiler);
-	throttle_close(&follower->throttle);
-	uprobes_free(follower->uprobes);
-	ciphers_free(follower->ciphers);
-	if (follower->tracer)
-		tracer_forget(follower->tracer, &follower->target);
 	tls_free(server->tls);
+	order(server, QUERY_REMOVE, 0);
+	server->remote->servers[server->slot] = NULL;
+	callers_free(&server->callers);
 	ledger_free(&server->ledger);
-	target_free(&follower->target);
-	if (server->exit_fd >= 0)
-		close(server->exit_fd);
 	free(server);
 }
 
 void server_take(struct server *server, const struct socket_record *record, const char *data)
 {
-	if (record->kind == RECORD_EXIT && server->follower.ciphers)
-		ciphers_forget(server->follower.ciphers, (int)record->pid);
-	if (record->kind == RECORD_EXIT)
+	if (record->kind == RECORD_EXIT) {
+		order(server, QUERY_FORGET_TLS, record->pid);
 		compilers_take(&server->lane->input, record, data);
-	else if (record->kind != RECORD_CALL)
+	} else if (record->kind == RECORD_CALL) {
+		callers_take(&server->callers, record, data, server->news.status.scheduling);
+	} else {
 		tls_take(server->tls, record, data);
-	else if (server->follower.uprobes)
-		uprobes_take(server->follower.uprobes, record, data);
-}
-
-void server_poll(struct server *server, int64_t now_ns)
-{
-	struct follower *follower = &server->follower;
-
-	if (follower->agents)
-		agents_poll(follower->agents, follower->first_request_ns);
-	if (follower->profiler)
-		profiler_poll(follower->profiler, now_ns);
-	throttle_poll(&follower->throttle, follower->target.root, &server->lane->input, now_ns);
+	}
 }
 
 void server_drained(struct server *server, int64_t time_ns, int64_t lost)
@@ -136,7 +117,7 @@ void server_drained(struct server *server, int64_t time_ns, int64_t lost)
 
 static void describe_gpu(struct server *server, char *to, size_t capacity)
 {
-	struct agents_census census = agents_count(server->follower.agents);
+	struct agents_census census = server->news.status.agents;
 
 	server->told_of_gpu = census.tracing;
 	if (census.tracing)
@@ -153,41 +134,39 @@ static void describe_gpu(struct server *server, char *to, size_t capacity)
 void server_announce(struct server *server, const char *program)
 {
 	const struct run *run = timeline_run(server->lane->timeline);
-	const struct follower *follower = &server->follower;
+	const struct options *options = server->options;
 	char title[256], gpu[256] = "GPU kernels are off: add --gpu.";
 	const char *caveat = "";
 
 	if (program)
 		snprintf(title, sizeof(title), "%s (pid %d) and its children", program,
-			 follower->target.root);
+			 server->news.status.root);
 	else
 		describe_server(title, sizeof(title), run);
-	if (!follower->tracer)
+	if (options->no_probes)
 		caveat = " No request is seen.";
 	else if (!program && !run->engine)
 		caveat = known(run->port) ?
 				 " Its engine is unknown, so that time is unattributed." :
 				 " Requests that it sends are timed as a client's.";
-	if (follower->agents)
+	if (options->gpu_window_ns)
 		describe_gpu(server, gpu, sizeof(gpu));
-	if (follower->agents || (!*caveat && !server->options->all))
+	if (options->gpu_window_ns || (!*caveat && !options->all))
 		log_line("tracing %s.%s %s", title, caveat, gpu);
 	else
 		log_line("tracing %s.%s", title, caveat);
 }
 
-bool server_is_tracing_gpu(const struct server *server)
-{
-	return server->follower.agents && agents_count(server->follower.agents).tracing;
-}
-
 void server_follow(struct server *server, int64_t now_ns)
 {
+	const struct agents_census *agents = &server->news.status.agents;
 	char text[256];
 
-	follower_scan_if_due(&server->follower, now_ns);
-	if (server->told_of_gpu || !server_is_tracing_gpu(server) ||
-	    agents_count(server->follower.agents).starting)
+	remote_ask(server->remote,
+		   &(struct query){ QUERY_FOLLOW, server->slot, now_ns, { server->requesters } },
+		   NULL);
+	server->requesters = (struct requesters){ server->requesters.first_ns };
+	if (server->told_of_gpu || !agents->tracing || agents->starting)
 		return;
 	describe_gpu(server, text, sizeof(text));
 	log_line("%s", text);

@@ -3,15 +3,17 @@
 #include <errno.h>
 #include <malloc.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 #include <utlist.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "cli/pipeline.h"
 #include "cli/server.h"
-#include "probe/discovery.h"
-#include "probe/procfs.h"
+#include "privilege/confine.h"
+#include "privilege/ring.h"
+#include "probe/hardware.h"
 
 #define POLL_MS 20
 /* An agent's ring cannot wake us as it fills. */
@@ -29,11 +31,12 @@
 
 struct session {
 	const struct options *options;
-	struct tracer *tracer; /* NULL with --probes none */
+	struct remote remote;
+	struct ring *ring; /* NULL with --probes none */
+	const char *probes;
 	struct pipeline pipeline;
 	struct server *servers; /* without --all, just one */
 	struct server *by_slot[MAX_SERVERS];
-	uint32_t servers_seen;
 	bool told_of_crowd;
 	int64_t start_ns, last_record_ns, search_due_ns;
 };
@@ -47,25 +50,26 @@ static void take_record(void *context, const struct socket_record *record, const
 	if (record->kind == RECORD_CALL) {
 		for (struct server *server = session->servers; server; server = server->next)
 			server_take(server, record, data);
-	} else if (owner && owner->follower.target.tag == record->server) {
+	} else if (owner && owner->news.status.tag == record->server) {
 		server_take(owner, record, data);
 	}
 }
 
-/* NULL if it has exited. */
-static struct server *add_server(struct session *session, int root, size_t slot)
+/* Errors are as server_add()'s. */
+static int add_server(struct session *session, int root, struct server **server)
 {
-	struct server *server =
-		server_new(session->options, root, ++session->servers_seen * MAX_SERVERS + slot);
+	int error = server_add(session->options, &session->remote, root, server);
 
-	if (server)
-		LL_APPEND(session->servers, server);
-	return session->by_slot[slot] = server;
+	if (error)
+		return error;
+	LL_APPEND(session->servers, *server);
+	session->by_slot[(*server)->slot] = *server;
+	return 0;
 }
 
 static void remove_server(struct session *session, struct server *server)
 {
-	session->by_slot[SLOT_OF(server->follower.target.tag)] = NULL;
+	session->by_slot[server->slot] = NULL;
 	LL_DELETE(session->servers, server);
 	server_free(server);
 }
@@ -74,35 +78,35 @@ static void unload(struct session *session)
 {
 	while (session->servers)
 		remove_server(session, session->servers);
-	tracer_free(session->tracer);
+	remote_order(&session->remote, QUERY_UNLOAD, 0, 0);
+	ring_free(session->ring);
 }
 
-int session_start(const struct options *options, int root, bool preloaded, struct session **session)
+static int open_all(struct session *session, const struct session_start *start)
 {
-	struct session *new = xzalloc(sizeof(*new));
-	struct tracer_options tracing = { options->force_sys_exit, options->buffer_bytes,
-					  options->verbose, take_record, new };
-	int error = 0;
+	const struct options *options = session->options;
+	struct ring_options reading = { &session->remote, options->buffer_bytes, take_record,
+					session };
+	struct server *server;
+	int error = start->tracer ? ring_open(start->tracer, &reading, &session->ring) : 0;
 
-	/* Or, once one server's large tables were freed, the next one's would be resident in full.
-	 */
-	if (options->all)
-		mallopt(M_MMAP_THRESHOLD, MAPPED_TABLE_BYTES);
-	new->options = options;
-	if (!options->all && !add_server(new, root, 0))
-		error = log_error(-ESRCH, "process %d has just exited; start it again", root);
-	else if (!options->no_probes)
-		error = tracer_start(&tracing, &new->tracer);
-	if (error || (error = pipeline_open(&new->pipeline, options))) {
-		unload(new);
-		free(new);
-		return error;
-	}
-	new->start_ns = clock_now_ns();
-	if (new->servers)
-		server_start(new->servers, new->tracer, new->pipeline.lanes, preloaded);
-	*session = new;
-	return 0;
+	session->probes = start->tracer ? tracer_probes(start->tracer) : "none";
+	tracer_free(start->tracer);
+	if (!error && !options->all && add_server(session, start->root, &server))
+		error = log_error(-ESRCH, "process %d has just exited; start it again",
+				  start->root);
+	return error ?: pipeline_open(&session->pipeline, options);
+}
+
+/* Until this, it has read nothing of a stranger's. */
+static int give_up_privilege(struct session *session)
+{
+	const struct options *options = session->options;
+
+	hardware_of_host(); /* while /proc can be read */
+	remote_take_over_files(&session->remote);
+	return confine((struct confinement){ options->prometheus, options->otlp }) ?:
+		       exports_start(&session->pipeline.exports);
 }
 
 /* Returns a time before which every record has been taken. */
@@ -111,77 +115,58 @@ static int64_t drain(struct session *session)
 	int64_t now_ns = clock_now_ns();
 	struct losses losses = {};
 
-	for (struct server *server = session->servers; server; server = server->next)
-		server_poll(server, now_ns);
-	if (session->tracer && !tracer_drain(session->tracer, &losses))
+	remote_order(&session->remote, QUERY_POLL, 0, 0);
+	if (session->ring && !ring_drain(session->ring, &losses))
 		now_ns = session->last_record_ns;
 	session->pipeline.events_lost += losses.total;
 	for (struct server *server = session->servers; server; server = server->next)
-		server_drained(server, now_ns,
-			       losses.by_slot[SLOT_OF(server->follower.target.tag)]);
+		server_drained(server, now_ns, losses.by_slot[server->slot]);
 	return now_ns;
 }
 
 /* Goes on draining while agents are starting, and if they are to stop, until they have. */
-static void await_agents(struct session *session, const struct agents *agents, int64_t wait_ns)
+static void await_agents(struct session *session, const struct server *server, int64_t wait_ns)
 {
-	for (int64_t due_ns = clock_now_ns() + wait_ns; drain(session) < due_ns;) {
-		struct agents_census census = agents_count(agents);
+	const struct agents_census *agents = &server->news.status.agents;
 
-		if (!(census.window_is_over ? census.tracing : census.starting))
+	for (int64_t due_ns = clock_now_ns() + wait_ns; drain(session) < due_ns;) {
+		if (!(agents->window_is_over ? agents->tracing : agents->starting))
 			return;
 		poll(NULL, 0, AGENT_POLL_MS);
 	}
 }
 
-static void announce(struct session *session, struct server *server, const char *program)
+static void start_server(struct session *session, struct server *server, struct lane *lane,
+			 const char *program)
 {
-	struct follower *follower = &server->follower;
-
-	follower->is_up =
-		!follower->tracer ||
-		(!program && (!follower->target.engine || procfs_is_hidden(follower->target.root)));
-	if (!program && follower_wants_agents(follower)) {
-		follower_scan(follower);
-		await_agents(session, follower->agents, AGENT_START_WAIT_NS);
-		agents_expect_some(follower->agents);
+	server_start(server, lane, session->probes);
+	if (server->news.status.awaits_agents) {
+		await_agents(session, server, AGENT_START_WAIT_NS);
+		remote_order(&session->remote, QUERY_EXPECT_AGENTS, server->slot, 0);
 	}
 	server_announce(server, program);
 }
 
 static void take_on(struct session *session, int root)
 {
-	size_t slot = 0;
+	struct server *server;
+	int error = add_server(session, root, &server);
 
-	while (slot < MAX_SERVERS && session->by_slot[slot])
-		slot++;
-	if (slot == MAX_SERVERS) {
-		if (!session->told_of_crowd)
-			log_line("%d servers are traced, so pid %d and any others must wait; give "
-				 "them a ttft of their own",
-				 MAX_SERVERS, root);
+	if (error == -ENOSPC && !session->told_of_crowd) {
+		log_line("%d servers are traced, so pid %d and any others must wait; give them a "
+			 "ttft of their own",
+			 MAX_SERVERS, root);
 		session->told_of_crowd = true;
+	}
+	if (error)
 		return;
-	}
 
-	struct server *server = add_server(session, root, slot);
-	struct lane *lane = server ? pipeline_add_lane(&session->pipeline, root) : NULL;
+	struct lane *lane = pipeline_add_lane(&session->pipeline, root);
 
-	if (lane) {
-		server_start(server, session->tracer, lane, false);
-		announce(session, server, NULL);
-	} else if (server) {
+	if (lane)
+		start_server(session, server, lane, NULL);
+	else
 		remove_server(session, server);
-	}
-}
-
-static bool is_traced(struct session *session, int pid)
-{
-	/* The kernel forgets a root as it exits, which /proc and its descriptor show later. */
-	for (struct server *server = session->servers; server; server = server->next)
-		if (server->follower.target.root == pid)
-			return true;
-	return tracer_has(session->tracer, pid);
 }
 
 static void search(struct session *session)
@@ -189,26 +174,32 @@ static void search(struct session *session)
 	int64_t start_ns = clock_now_ns();
 	struct buffer roots = {};
 
-	discover_all(&roots);
+	remote_ask(&session->remote, &(struct query){ QUERY_SEARCH }, &roots);
 
 	int64_t pause_ns = (clock_now_ns() - start_ns) * SEARCH_PAUSE_FACTOR;
 
 	session->search_due_ns =
 		start_ns + MIN(MAX(pause_ns, LEAST_SEARCH_PAUSE_NS), MOST_SEARCH_PAUSE_NS);
 	FOR_EACH_ITEM (const int, root, &roots)
-		if (pipeline_wants_more(&session->pipeline) && !is_traced(session, *root))
+		if (pipeline_wants_more(&session->pipeline))
 			take_on(session, *root);
 	buffer_free(&roots);
 }
 
-void session_announce(struct session *session, const char *program)
+/* False if a launched command can no longer start. */
+static bool begin(struct session *session, const struct launch *launch)
 {
-	if (!session->options->all) {
-		announce(session, session->servers, program);
-		return;
+	session->start_ns = clock_now_ns();
+	if (session->options->all) {
+		log_line(
+			"tracing every vLLM, TensorRT-LLM, SGLang and llama.cpp, as they start and "
+			"stop.");
+		search(session);
+	} else {
+		start_server(session, session->servers, session->pipeline.lanes,
+			     launch ? launch->program : NULL);
 	}
-	log_line("tracing every vLLM, TensorRT-LLM, SGLang and llama.cpp, as they start and stop.");
-	search(session);
+	return !launch || write(launch->gate, "", 1) == 1;
 }
 
 static void see_off(struct session *session, struct server *server)
@@ -223,46 +214,32 @@ static void see_off(struct session *session, struct server *server)
 		 describe_server(title, sizeof(title), timeline_run(lane->timeline)));
 }
 
-/* Waits for a tick, a filling ring, a server's exit, or wake_fd, which gives true. */
-static bool await_work(struct session *session, int wake_fd)
+/* Waits for a tick, a filling ring, or stop_fd, which gives false. */
+static bool await_work(struct session *session, int stop_fd)
 {
-	struct pollfd fds[2 + MAX_SERVERS] = {
-		{ wake_fd, POLLIN },
-		{ session->tracer ? tracer_fd(session->tracer) : -1, POLLIN },
-	};
-	size_t count = 2;
+	struct pollfd fds[] = { { stop_fd, POLLIN },
+				{ session->ring ? ring_fd(session->ring) : -1, POLLIN } };
 	int wait_ms = POLL_MS;
 
-	for (struct server *server = session->servers; server; server = server->next) {
-		fds[count++] = (struct pollfd){ server->exit_fd, POLLIN };
-		wait_ms = server_is_tracing_gpu(server) ? AGENT_POLL_MS : wait_ms;
-	}
-	poll(fds, count, wait_ms);
-	count = 2;
 	for (struct server *server = session->servers; server; server = server->next)
-		server->has_exited = fds[count++].revents ||
-				     (server->exit_fd < 0 &&
-				      kill(server->follower.target.root, 0) && errno == ESRCH);
-	return fds[0].revents;
+		wait_ms = server->news.status.agents.tracing ? AGENT_POLL_MS : wait_ms;
+	poll(fds, ARRAY_SIZE(fds), wait_ms);
+	return !fds[0].revents;
 }
 
-bool session_trace(struct session *session, int wake_fd)
+static void trace(struct session *session, int stop_fd)
 {
 	const struct options *options = session->options;
 
-	while (pipeline_wants_more(&session->pipeline)) {
+	while (pipeline_wants_more(&session->pipeline) && await_work(session, stop_fd)) {
+		int64_t now_ns = drain(session);
 		struct server *each, *next;
 
-		if (await_work(session, wake_fd))
-			return true;
-		if (!options->all && session->servers->has_exited)
+		if (!options->all && session->servers->news.status.has_exited)
 			break;
 		LL_FOREACH_SAFE (session->servers, each, next)
-			if (each->has_exited)
+			if (each->news.status.has_exited)
 				see_off(session, each);
-
-		int64_t now_ns = drain(session);
-
 		if (options->duration_ns &&
 		    clock_now_ns() - session->start_ns >= options->duration_ns)
 			break;
@@ -272,25 +249,43 @@ bool session_trace(struct session *session, int wake_fd)
 		if (options->all && now_ns >= session->search_due_ns)
 			search(session);
 	}
-	return false;
 }
 
-int session_stop(struct session *session)
+static void take_the_rest(struct session *session)
 {
-	for (struct server *server = session->servers; server; server = server->next) {
-		if (!server->follower.agents)
-			continue;
-		agents_stop(server->follower.agents);
-		await_agents(session, server->follower.agents, AGENT_STOP_WAIT_NS);
+	if (session->options->gpu_window_ns) {
+		remote_order(&session->remote, QUERY_STOP_AGENTS, session->servers->slot, 0);
+		await_agents(session, session->servers, AGENT_STOP_WAIT_NS);
 	}
 	drain(session);
+}
+
+int session_run(const struct session_start *start)
+{
+	struct session session = { start->options, { start->socket } };
+
+	/* Or, once one server's large tables were freed, the next one's would be resident in full.
+	 */
+	if (start->options->all)
+		mallopt(M_MMAP_THRESHOLD, MAPPED_TABLE_BYTES);
+
+	int error = open_all(&session, start);
+
+	if (error) {
+		unload(&session);
+		return error == -EDESTADDRREQ ? EXIT_USAGE : EXIT_FAILED;
+	}
+	if (give_up_privilege(&session))
+		_exit(EXIT_FAILED);
+	if (begin(&session, start->launch))
+		trace(&session, start->stop_fd);
+	take_the_rest(&session);
 
 	int64_t end_ns = clock_now_ns();
 
-	unload(session);
+	unload(&session);
 
-	int error = pipeline_close(&session->pipeline, end_ns);
+	int verdict = pipeline_close(&session.pipeline, end_ns);
 
-	free(session);
-	return error;
+	return verdict < 0 ? EXIT_FAILED : verdict;
 }

@@ -1,26 +1,21 @@
-/* A live trace: one set of probes, the servers that it is on, and the pipeline. Errors are logged.
+/* The parser's side of a live trace: from the probes' ring, by way of each server, to the pipeline.
  */
 #pragma once
 
-#include "cli/pipeline.h"
+#include "cli/live.h"
+#include "probe/tracer.h"
 
-struct session;
+struct session_start {
+	const struct options *options;
+	int root; /* 0 with --all */
+	const struct launch *launch;
+	struct tracer *tracer; /* this process's copy, which it frees; NULL with --probes none */
+	int socket;	       /* to the warden */
+	int stop_fd;
+};
 
 /*
- * Makes the probes live on root and its descendants, or with --all on every server, and opens the
- * outputs. preloaded says that CUDA will load the GPU agent there. Errors are as pipeline_open()'s.
+ * Opens the outputs and gives up its privilege. Then it traces until stop_fd is readable, or a
+ * limit, a failure or, without --all, root's exit. Gives an enum exit_code. Errors are logged.
  */
-int session_start(const struct options *options, int root, bool preloaded,
-		  struct session **session);
-/*
- * Prints the "ttft: tracing" line. program names a command that has yet to start. If it is NULL,
- * the GPU agents are given a few seconds to start first.
- */
-void session_announce(struct session *session, const char *program);
-/*
- * Traces until wake_fd is readable, which gives true, or a limit, a failure or, without --all,
- * root's exit.
- */
-bool session_trace(struct session *session, int wake_fd);
-/* Unloads the probes, finishes the outputs and frees it. Returns as pipeline_close() does. */
-int session_stop(struct session *session);
+int session_run(const struct session_start *start);

@@ -143,11 +143,11 @@ static void on_reply_event(void *context, const struct event *event)
 	send_event(transfer, *event);
 }
 
-static void on_value(void *context, const struct body_value *value)
+static struct json on_value(void *context, const struct body_value *value)
 {
 	struct transfer *transfer = context;
 
-	reply_read(&transfer->reader, value, &(struct event){});
+	return reply_read(&transfer->reader, value, &(struct event){});
 }
 
 static size_t on_header(char *line, size_t one, size_t size, void *context)
@@ -175,7 +175,7 @@ static size_t on_header(char *line, size_t one, size_t size, void *context)
 				   .reply = { *status, transfer->verdict.is_whole ? 0 : UNKNOWN,
 					      transfer->now_ns } });
 	if (*status < 300)
-		transfer->body = body_new(REPLY_JSON_DEPTH, false, on_value, transfer);
+		transfer->body = body_new(NULL, REPLY_JSON_DEPTH, false, on_value, transfer);
 	return size;
 }
 

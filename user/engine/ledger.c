@@ -1,7 +1,8 @@
 #include "engine/ledger.h"
 
 #include <stdlib.h>
-#include <uthash.h>
+
+#include "base/table.h"
 
 struct ledger_entry {
 	UT_hash_handle hh;

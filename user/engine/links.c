@@ -119,7 +119,16 @@ static void close_link(void *context)
 	free(link);
 }
 
+static size_t held_bytes(const void *context)
+{
+	const struct direction *directions = ((const struct link *)context)->directions;
+
+	return directions[0].stream.pending.capacity + directions[1].stream.pending.capacity;
+}
+
 struct link_reader engine_links(struct ledger *ledger)
 {
-	return (struct link_reader){ ledger, open_link, feed_link, skip_gap, close_link };
+	return (struct link_reader){
+		ledger, open_link, feed_link, skip_gap, close_link, held_bytes
+	};
 }

@@ -45,6 +45,7 @@ struct otlp {
 	struct sampler sampler;
 	struct collector *collector;
 	pthread_t sender;
+	bool has_sender;
 	_Atomic int64_t give_up_ns; /* INT64_MAX until it is stopped */
 	struct buffer encoded;
 	int64_t next_warning_ns;
@@ -147,12 +148,11 @@ static int choose_sampler(struct sampler *sampler)
 	return 0;
 }
 
-int otlp_start(const char *url, const char *version, struct otlp **otlp)
+int otlp_open(const char *url, const char *version, struct otlp **otlp)
 {
 	struct otlp *new = xzalloc(sizeof(*new));
 	int error = choose_sampler(&new->sampler) ?:
 			    collector_open(url, version, &new->give_up_ns, &new->collector);
-	sigset_t all, before;
 
 	if (error) {
 		free(new);
@@ -161,18 +161,25 @@ int otlp_start(const char *url, const char *version, struct otlp **otlp)
 	new->give_up_ns = INT64_MAX;
 	pthread_mutex_init(&new->lock, NULL);
 	pthread_cond_init(&new->news, NULL);
+	*otlp = new;
+	return 0;
+}
+
+int otlp_start(struct otlp *otlp)
+{
+	sigset_t all, before;
+
 	/* Signals are the main thread's. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &before);
-	error = pthread_create(&new->sender, NULL, send_all, new);
+
+	int error = pthread_create(&otlp->sender, NULL, send_all, otlp);
+
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (error) {
-		collector_close(new->collector);
-		free(new);
+	otlp->has_sender = !error;
+	if (error)
 		return log_error(-error, "cannot start a thread: %s; check ulimit -a",
 				 strerror(error));
-	}
-	*otlp = new;
 	return 0;
 }
 
@@ -239,7 +246,8 @@ void otlp_stop(struct otlp *otlp)
 	otlp->give_up_ns = clock_now_ns() + STOP_WAIT_NS;
 	pthread_cond_signal(&otlp->news);
 	pthread_mutex_unlock(&otlp->lock);
-	pthread_join(otlp->sender, NULL);
+	if (otlp->has_sender)
+		pthread_join(otlp->sender, NULL);
 
 	struct span_counts counts = otlp_poll(otlp);
 

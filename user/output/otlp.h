@@ -11,7 +11,9 @@ struct span_counts {
 };
 
 /* Errors are logged. -EDESTADDRREQ says that the URL, or an OTEL_ variable, is not one. */
-int otlp_start(const char *url, const char *version, struct otlp **otlp);
+int otlp_open(const char *url, const char *version, struct otlp **otlp);
+/* Starts the thread. */
+int otlp_start(struct otlp *otlp);
 void otlp_take(struct otlp *otlp, const struct record *record, const struct run *run);
 /* Warns of new trouble, at most once a minute. */
 struct span_counts otlp_poll(struct otlp *otlp);

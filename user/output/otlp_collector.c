@@ -9,6 +9,7 @@
 #include <sys/utsname.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "client/curl.h"
@@ -214,7 +215,6 @@ static int is_given_up(void *give_up_ns, curl_off_t to_get, curl_off_t got, curl
 
 static void configure(struct collector *collector, const _Atomic int64_t *give_up_ns)
 {
-	const char *certificate = otel_variable("OTEL_EXPORTER_OTLP_CERTIFICATE");
 	CURL *handle = collector->handle;
 
 	curl.easy_setopt(handle, CURLOPT_HTTPHEADER, collector->headers);
@@ -230,8 +230,19 @@ static void configure(struct collector *collector, const _Atomic int64_t *give_u
 	/* Or giving up would wait for a name server that does not answer. */
 	curl.easy_setopt(handle, CURLOPT_QUICK_EXIT, 1L);
 #endif
-	if (certificate)
-		curl.easy_setopt(handle, CURLOPT_CAINFO, certificate);
+}
+
+/* By the time that libcurl wants it, ttft may not be allowed to. */
+static int read_certificate(struct collector *collector)
+{
+	const char *path = otel_variable("OTEL_EXPORTER_OTLP_CERTIFICATE");
+	char copy[FILE_COPY_NAME_BYTES];
+
+	if (path && !file_copy(path, copy))
+		return -ENOENT;
+	if (path)
+		curl.easy_setopt(collector->handle, CURLOPT_CAINFO, copy);
+	return 0;
 }
 
 int collector_open(const char *url, const char *version, const _Atomic int64_t *give_up_ns,
@@ -246,7 +257,10 @@ int collector_open(const char *url, const char *version, const _Atomic int64_t *
 
 	new->version = version;
 	new->handle = curl.easy_init();
-	error = locate(new, url) ?: add_headers(new) ?: describe_resource(new);
+	error = locate(new, url)	       ?:
+			add_headers(new)       ?:
+			describe_resource(new) ?:
+						 read_certificate(new);
 	if (error) {
 		collector_close(new);
 		return error;

@@ -17,7 +17,7 @@ struct delivery {
 /* NULL if it is not set, or is empty. */
 const char *otel_variable(const char *name);
 
-/* A POST is cut short once the clock passes *give_up_ns. Errors are as otlp_start()'s. */
+/* A POST is cut short once the clock passes *give_up_ns. Errors are as otlp_open()'s. */
 int collector_open(const char *url, const char *version, const _Atomic int64_t *give_up_ns,
 		   struct collector **collector);
 void collector_close(struct collector *collector);

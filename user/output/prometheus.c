@@ -34,6 +34,7 @@ static struct {
 } mhd;
 
 struct prometheus {
+	int listener; /* the daemon's, once there is one */
 	struct MHD_Daemon *daemon;
 	pthread_mutex_t lock; /* a scrape holds it only to copy the metrics */
 	struct metrics metrics;
@@ -167,10 +168,9 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
 	return result;
 }
 
-int prometheus_start(const char *address, const char *version, struct prometheus **prometheus)
+int prometheus_open(const char *address, const char *version, struct prometheus **prometheus)
 {
 	int fd = open_listener(address), error = fd < 0 ? fd : load_library();
-	sigset_t all, before;
 
 	if (error) {
 		if (fd >= 0)
@@ -182,19 +182,25 @@ int prometheus_start(const char *address, const char *version, struct prometheus
 
 	new->metrics.version = version;
 	pthread_mutex_init(&new->lock, NULL);
+	new->listener = fd;
+	*prometheus = new;
+	return 0;
+}
+
+int prometheus_start(struct prometheus *prometheus)
+{
+	sigset_t all, before;
+
 	/* Signals are the main thread's. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &before);
-	new->daemon = mhd.start_daemon(
-		MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, new,
-		MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, MAX_SCRAPERS,
-		MHD_OPTION_CONNECTION_TIMEOUT, SCRAPER_IDLE_S, MHD_OPTION_END);
+	prometheus->daemon = mhd.start_daemon(
+		MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, prometheus,
+		MHD_OPTION_LISTEN_SOCKET, prometheus->listener, MHD_OPTION_CONNECTION_LIMIT,
+		MAX_SCRAPERS, MHD_OPTION_CONNECTION_TIMEOUT, SCRAPER_IDLE_S, MHD_OPTION_END);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (!new->daemon) {
-		free(new);
+	if (!prometheus->daemon)
 		return log_error(-EAGAIN, "cannot start the metrics server; check ulimit -a");
-	}
-	*prometheus = new;
 	return 0;
 }
 
@@ -217,6 +223,9 @@ void prometheus_stop(struct prometheus *prometheus)
 {
 	if (!prometheus)
 		return;
-	mhd.stop_daemon(prometheus->daemon);
+	if (prometheus->daemon)
+		mhd.stop_daemon(prometheus->daemon);
+	else
+		close(prometheus->listener);
 	free(prometheus);
 }

@@ -6,7 +6,9 @@
 struct prometheus;
 
 /* Errors are logged. -EDESTADDRREQ says that the address is no HOST:PORT. */
-int prometheus_start(const char *address, const char *version, struct prometheus **prometheus);
+int prometheus_open(const char *address, const char *version, struct prometheus **prometheus);
+/* Until this, it only listens. */
+int prometheus_start(struct prometheus *prometheus);
 void prometheus_take(struct prometheus *prometheus, const struct record *record,
 		     const struct run *run);
 void prometheus_set_health(struct prometheus *prometheus, const struct health *health);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 
@@ -213,7 +214,8 @@ struct agents_census agents_count(const struct agents *agents)
 		census.failed += entry->failed;
 		census.starting += entry->state == GPU_BLIND && !entry->failed;
 		if (entry->state == GPU_TRACING && !census.tracing++)
-			census.device = agent_device(entry->agent);
+			snprintf(census.device, sizeof(census.device), "%s",
+				 agent_device(entry->agent));
 	}
 	return census;
 }

@@ -25,7 +25,7 @@ void agents_stop(struct agents *agents);
 struct agents_census {
 	size_t starting, tracing, failed;
 	bool window_is_over;
-	const char *device; /* of one that is tracing */
+	char device[128]; /* of one that is tracing */
 };
 
 struct agents_census agents_count(const struct agents *agents);

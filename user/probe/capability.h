@@ -6,3 +6,5 @@
 
 /* Takes a CAP_ number. */
 bool capability_is_held(unsigned int capability);
+/* Those of this thread. */
+int capability_drop_all(void);

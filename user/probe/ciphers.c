@@ -250,7 +250,8 @@ int64_t ciphers_probe(struct ciphers *ciphers, int pid)
 	if (!probed || now_ns < probed->search_due_ns)
 		return probed ? probed->since_ns : UNKNOWN;
 	probed->search_due_ns = now_ns + SEARCH_PAUSE_NS;
-	probe_mapped(ciphers, probed);
+	if (tracer_has(ciphers->tracer, pid))
+		probe_mapped(ciphers, probed);
 	/* A short call can be over, and its process gone, by now. */
 	if (!known(probed->since_ns) && !tracer_has(ciphers->tracer, pid))
 		probed->since_ns = now_ns;

@@ -1,6 +1,14 @@
 #include "probe/follower.h"
 
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "base/clock.h"
+#include "probe/procfs.h"
 
 #define SOON_NS (500 * NS_PER_MS)
 #define SELDOM_NS (3 * NS_PER_S)
@@ -10,13 +18,13 @@ static bool is_serving(const struct follower *follower)
 	return known(follower->target.port) || follower->first_request_ns || follower->is_up;
 }
 
-bool follower_wants_agents(const struct follower *follower)
+static bool wants_agents(const struct follower *follower)
 {
 	return follower->agents && !agents_count(follower->agents).window_is_over &&
 	       is_serving(follower);
 }
 
-void follower_scan(struct follower *follower)
+static void scan(struct follower *follower)
 {
 	follower->scanned_ns = clock_now_ns();
 	follower->has_newcomer = false;
@@ -29,18 +37,18 @@ void follower_scan(struct follower *follower)
 		ciphers_follow(follower->ciphers, &follower->target);
 	if (follower->profiler)
 		profiler_follow(follower->profiler, &follower->target);
-	if (follower_wants_agents(follower))
+	if (wants_agents(follower))
 		agents_follow(follower->agents, &follower->target);
 }
 
-void follower_take_request(struct follower *follower, const struct event *request)
+void follower_take_request(struct follower *follower, int pid, int64_t first_ns)
 {
 	if (!follower->first_request_ns)
-		follower->first_request_ns = request->time_ns;
-	follower->has_newcomer |= !target_has(&follower->target, (int)request->pid);
+		follower->first_request_ns = first_ns;
+	follower->has_newcomer |= !target_has(&follower->target, pid);
 }
 
-void follower_describe(const struct follower *follower, int64_t time_ns)
+static void describe(const struct follower *follower, int64_t time_ns)
 {
 	const struct target *target = &follower->target;
 	struct event event = {
@@ -55,12 +63,89 @@ void follower_describe(const struct follower *follower, int64_t time_ns)
 	event_send(&follower->sink, &event);
 }
 
+struct follower *follower_new(int root, uint32_t tag)
+{
+	int exit_fd = (int)syscall(SYS_pidfd_open, root, 0);
+
+	if (exit_fd < 0 && errno == ESRCH)
+		return NULL;
+
+	struct follower *follower = xzalloc(sizeof(*follower));
+
+	follower->target = (struct target){ root, tag };
+	follower->exit_fd = exit_fd;
+	return follower;
+}
+
+bool follower_start(struct follower *follower, const struct follower_options *options,
+		    struct tracer *tracer, struct follower_sinks sinks, int64_t start_ns)
+{
+	struct target *target = &follower->target;
+
+	follower->sink = sinks.events;
+	follower->tracer = tracer;
+	if (tracer && !options->no_uprobes) {
+		follower->uprobes = uprobes_new(tracer, sinks.events, sinks.callers);
+		follower->ciphers = ciphers_new(tracer, sinks.events);
+	}
+	if (options->profile)
+		follower->profiler = profiler_new(sinks.events);
+	/* The second scan finds what was born between the first and its reaching the kernel. */
+	scan(follower);
+	scan(follower);
+	if (options->port)
+		target->port = options->port;
+	describe(follower, start_ns);
+	if (options->gpu_window_ns)
+		follower->agents = agents_new(&(struct agents_options){
+			options->preloaded, options->gpu_window_ns, sinks.events });
+	follower->is_up = !tracer || (!options->is_launched &&
+				      (!target->engine || procfs_is_hidden(target->root)));
+	if (options->is_launched || !wants_agents(follower))
+		return false;
+	scan(follower);
+	return true;
+}
+
+void follower_free(struct follower *follower)
+{
+	if (!follower)
+		return;
+	agents_free(follower->agents);
+	profiler_free(follower->profiler);
+	throttle_close(&follower->throttle);
+	uprobes_free(follower->uprobes);
+	ciphers_free(follower->ciphers);
+	if (follower->tracer)
+		tracer_forget(follower->tracer, &follower->target);
+	target_free(&follower->target);
+	if (follower->exit_fd >= 0)
+		close(follower->exit_fd);
+	free(follower);
+}
+
+void follower_poll(struct follower *follower)
+{
+	int64_t now_ns = clock_now_ns();
+	int root = follower->target.root;
+
+	follower->has_exited =
+		follower->exit_fd < 0 ?
+			kill(root, 0) && errno == ESRCH :
+			poll(&(struct pollfd){ follower->exit_fd, POLLIN }, 1, 0) > 0;
+	if (follower->agents)
+		agents_poll(follower->agents, follower->first_request_ns);
+	if (follower->profiler)
+		profiler_poll(follower->profiler, now_ns);
+	throttle_poll(&follower->throttle, root, &follower->sink, now_ns);
+}
+
 /* How soon to look for new processes, once the server is up. */
 static int64_t interval_ns(const struct follower *follower)
 {
 	if (follower->has_newcomer)
 		return follower->target.engine ? SOON_NS : SELDOM_NS;
-	if (!follower_wants_agents(follower))
+	if (!wants_agents(follower))
 		return INT64_MAX;
 
 	struct agents_census census = agents_count(follower->agents);
@@ -76,9 +161,9 @@ void follower_scan_if_due(struct follower *follower, int64_t now_ns)
 
 	if (!follower->is_settled && (starting || follower->first_request_ns)) {
 		follower->is_settled = follower->first_request_ns;
-		follower_scan(follower);
-		follower_describe(follower, follower->first_request_ns ?: now_ns);
+		scan(follower);
+		describe(follower, follower->first_request_ns ?: now_ns);
 	} else if (since_ns >= interval_ns(follower)) {
-		follower_scan(follower);
+		scan(follower);
 	}
 }

@@ -7,28 +7,50 @@
 #include "probe/throttle.h"
 #include "probe/uprobes.h"
 
-/* Its owner sets the first seven, which it frees too, and leaves the rest zero. */
+struct follower_options {
+	int port; /* the one to show, or 0 */
+	bool no_uprobes, profile;
+	bool is_launched;      /* its root has yet to run the server */
+	bool preloaded;	       /* CUDA will load the GPU agent there */
+	int64_t gpu_window_ns; /* or 0 */
+};
+
+struct follower_sinks {
+	struct event_sink events;
+	struct caller_sink callers;
+};
+
 struct follower {
 	struct target target;
-	struct event_sink sink;
-	struct tracer *tracer;	   /* NULL with --probes none */
-	struct uprobes *uprobes;   /* NULL then too, and with --no-uprobes */
-	struct ciphers *ciphers;   /* the same */
-	struct agents *agents;	   /* NULL without --gpu */
-	struct profiler *profiler; /* NULL without --profile */
+	bool has_exited;	 /* its root had, by the last poll */
+	struct ciphers *ciphers; /* NULL with --probes none or --no-uprobes */
+	struct agents *agents;	 /* NULL without --gpu */
 
-	struct throttle throttle; /* its owner closes it */
-	bool is_up;		  /* no port will come to show that the server has started */
-	bool is_settled;	  /* it has been looked at since its first request */
-	bool has_newcomer;	  /* a process born since the last scan is serving */
+	int exit_fd; /* -1 if the kernel gives none */
+	struct event_sink sink;
+	struct tracer *tracer;
+	struct uprobes *uprobes;
+	struct profiler *profiler;
+	struct throttle throttle;
+	bool is_up;	   /* no port will come to show that the server has started */
+	bool is_settled;   /* it has been looked at since its first request */
+	bool has_newcomer; /* a process born since the last scan is serving */
 	int64_t scanned_ns, first_request_ns;
 };
 
-void follower_scan(struct follower *follower);
+/* NULL if root has exited. */
+struct follower *follower_new(int root, uint32_t tag);
+/*
+ * Makes the probes live on it, and describes it as of start_ns. tracer may be NULL. Returns whether
+ * it has begun to start GPU agents: a server's own start-up is left alone.
+ */
+bool follower_start(struct follower *follower, const struct follower_options *options,
+		    struct tracer *tracer, struct follower_sinks sinks, int64_t start_ns);
+/* Before its tracer is freed. It takes NULL. */
+void follower_free(struct follower *follower);
+
+/* Sends what does not come through the ring. */
+void follower_poll(struct follower *follower);
+/* That process has taken a request, and the server took its first at first_ns. */
+void follower_take_request(struct follower *follower, int pid, int64_t first_ns);
 void follower_scan_if_due(struct follower *follower, int64_t now_ns);
-/* Takes an EVENT_REQUEST. */
-void follower_take_request(struct follower *follower, const struct event *request);
-/* Sends what the last scan found. */
-void follower_describe(const struct follower *follower, int64_t time_ns);
-/* Whether a scan now would start agents. A server's start-up is left alone. */
-bool follower_wants_agents(const struct follower *follower);

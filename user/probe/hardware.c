@@ -25,7 +25,7 @@ static void read_value(const char *path, const char *key, char *to, size_t capac
 		fclose(file);
 }
 
-void hardware_read(struct hardware *hardware)
+static void read_hardware(struct hardware *hardware)
 {
 	glob_t gpus = {};
 
@@ -36,4 +36,13 @@ void hardware_read(struct hardware *hardware)
 		read_value(gpus.gl_pathv[0], "Model", hardware->gpu, sizeof(hardware->gpu));
 	}
 	globfree(&gpus);
+}
+
+const struct hardware *hardware_of_host(void)
+{
+	static struct hardware hardware;
+
+	if (!hardware.cpus)
+		read_hardware(&hardware);
+	return &hardware;
 }

@@ -8,4 +8,5 @@ struct hardware {
 	int64_t cpus, gpus;
 };
 
-void hardware_read(struct hardware *hardware);
+/* It is read once, at the first call. */
+const struct hardware *hardware_of_host(void);

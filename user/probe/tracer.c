@@ -8,7 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "probe/capability.h"
 #include "probe/procfs.h"
@@ -29,11 +28,8 @@ struct tracer {
 	bool uses_sys_exit;
 	struct bpf_object *object;
 	struct bpf_link *links[MAX_PROGRAMS];
-	struct ring_buffer *ring;
 	int processes, ports, sockets, mutes, counters;
 	struct probe_counters counted;
-	bool must_search;
-	size_t drained_bytes;
 };
 
 int tracer_check(void)
@@ -87,16 +83,6 @@ static int configure(struct tracer *tracer)
 						  &settings, sizeof(settings));
 }
 
-static int on_record(void *context, void *data, size_t size)
-{
-	struct tracer *tracer = context;
-	const struct socket_record *record = data;
-
-	tracer->options.take(tracer->options.context, record, (const char *)(record + 1));
-	tracer->drained_bytes += size;
-	return tracer->drained_bytes > tracer->options.ring_bytes ? -EAGAIN : 0;
-}
-
 static int map_fd(const struct tracer *tracer, const char *name)
 {
 	return bpf_object__find_map_fd_by_name(tracer->object, name);
@@ -119,9 +105,6 @@ static int load(struct tracer *tracer)
 	tracer->sockets = map_fd(tracer, "sockets");
 	tracer->mutes = map_fd(tracer, "mutes");
 	tracer->counters = map_fd(tracer, "counters");
-	tracer->ring = ring_buffer__new(map_fd(tracer, "ring"), on_record, tracer, NULL);
-	if (!tracer->ring)
-		return -errno;
 	bpf_object__for_each_program (program, tracer->object)
 		if (bpf_program__autoload(program) &&
 		    bpf_program__type(program) == BPF_PROG_TYPE_TRACING &&
@@ -164,7 +147,6 @@ void tracer_free(struct tracer *tracer)
 		return;
 	for (size_t i = 0; i < MAX_PROGRAMS; i++)
 		bpf_link__destroy(tracer->links[i]);
-	ring_buffer__free(tracer->ring);
 	bpf_object__close(tracer->object);
 	free(tracer);
 }
@@ -226,11 +208,11 @@ bool tracer_has(const struct tracer *tracer, int pid)
 	return !bpf_map_lookup_elem(tracer->processes, &pid, &state);
 }
 
-void tracer_mute(void *tracer, uint64_t socket)
+void tracer_mute(struct tracer *tracer, uint64_t socket)
 {
 	uint32_t yes = 1;
 
-	bpf_map_update_elem(((struct tracer *)tracer)->mutes, &socket, &yes, BPF_ANY);
+	bpf_map_update_elem(tracer->mutes, &socket, &yes, BPF_ANY);
 }
 
 static struct bpf_link *attach_uprobe(struct tracer *tracer, const char *program, int pid, int fd,
@@ -266,24 +248,28 @@ void tracer_unprobe(struct bpf_link *link)
 	bpf_link__destroy(link);
 }
 
-int tracer_fd(const struct tracer *tracer)
+int tracer_ring_map(const struct tracer *tracer)
 {
-	return ring_buffer__epoll_fd(tracer->ring);
+	return map_fd(tracer, "ring");
 }
 
-static void count_losses(struct tracer *tracer, struct losses *losses)
+void tracer_count_losses(struct tracer *tracer, struct losses *losses)
 {
 	struct probe_counters counters = {};
 	struct bpf_program *program;
 	uint32_t zero = 0;
 
 	bpf_map_lookup_elem(tracer->counters, &zero, &counters);
-	/* The kernel skips a program that is already running on that CPU. */
+	/*
+	 * The kernel skips a program that is already running on that CPU. A skipped segment is any
+	 * of the host's, and costs at most one arrival, which is then null.
+	 */
 	bpf_object__for_each_program (program, tracer->object) {
 		struct bpf_prog_info info = {};
 		uint32_t size = sizeof(info);
 
 		if (bpf_program__autoload(program) &&
+		    strcmp(bpf_program__name(program), "on_segment") != 0 &&
 		    !bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &size))
 			counters.lost += info.recursion_misses;
 	}
@@ -300,8 +286,7 @@ static void count_losses(struct tracer *tracer, struct losses *losses)
 	tracer->counted = counters;
 }
 
-/* A socket's next record tells of a loss, but a socket that has fallen silent has no next one. */
-static void list_dropped(const struct tracer *tracer, struct buffer *names)
+void tracer_list_dropped(const struct tracer *tracer, struct buffer *names)
 {
 	struct socket_state state;
 	struct socket_name name;
@@ -316,38 +301,4 @@ static void list_dropped(const struct tracer *tracer, struct buffer *names)
 			!bpf_map_lookup_and_delete_elem(map_fd(tracer, "vanished"), NULL, &name);
 	     i++)
 		buffer_append(names, &name, sizeof(name));
-}
-
-static bool drain_ring(struct tracer *tracer)
-{
-	tracer->drained_bytes = 0;
-	return ring_buffer__consume(tracer->ring) >= 0;
-}
-
-bool tracer_drain(struct tracer *tracer, struct losses *losses)
-{
-	bool emptied = drain_ring(tracer);
-	struct buffer dropped = {};
-
-	count_losses(tracer, losses);
-	/* The search is slow, so it waits until the losses have stopped. */
-	if (losses->total) {
-		tracer->must_search = true;
-	} else if (tracer->must_search && emptied) {
-		tracer->must_search = false;
-		list_dropped(tracer, &dropped);
-		emptied = drain_ring(tracer); /* what came before those losses goes first */
-	}
-	FOR_EACH_ITEM (const struct socket_name, name, &dropped) {
-		struct socket_record record = {
-			.time_ns = clock_now_ns(),
-			.socket = name->id,
-			.server = name->server,
-			.kind = RECORD_DROPPED,
-		};
-
-		tracer->options.take(tracer->options.context, &record, NULL);
-	}
-	buffer_free(&dropped);
-	return emptied;
 }

@@ -1,4 +1,4 @@
-/* Loads the BPF programs, and yields their records. Errors are logged here. */
+/* Loads the BPF programs, and tells them what to trace. Errors are logged here. */
 #pragma once
 
 #include "probe/target.h"
@@ -7,8 +7,6 @@ struct tracer_options {
 	bool force_sys_exit;
 	size_t ring_bytes; /* a power of two */
 	bool verbose;	   /* let libbpf and the verifier speak */
-	void (*take)(void *context, const struct socket_record *record, const char *data);
-	void *context;
 };
 
 struct losses {
@@ -32,7 +30,7 @@ void tracer_follow(struct tracer *tracer, const struct target *target);
 void tracer_forget(struct tracer *tracer, const struct target *target);
 /* Whether that process is traced, as part of any server. */
 bool tracer_has(const struct tracer *tracer, int pid);
-void tracer_mute(void *tracer, uint64_t socket);
+void tracer_mute(struct tracer *tracer, uint64_t socket);
 
 struct bpf_link;
 /* Probes the function at that offset of a file, in one process. NULL if the kernel refuses. */
@@ -43,10 +41,12 @@ struct bpf_link *tracer_probe_with(struct tracer *tracer, const char *program, i
 				   uint64_t offset);
 void tracer_unprobe(struct bpf_link *link);
 
-/* Readable when the ring is filling up. Otherwise records wait for the next drain. */
-int tracer_fd(const struct tracer *tracer);
+/* The descriptor of the ring that their records go to. */
+int tracer_ring_map(const struct tracer *tracer);
+/* Those since the last call. */
+void tracer_count_losses(struct tracer *tracer, struct losses *losses);
 /*
- * Yields the waiting records, and says how many have been lost since the last call. Returns false
- * if it stopped early, because they come as fast as it takes them.
+ * Appends a struct socket_name for each socket whose last record was lost. Its next would tell of
+ * that, but one that has fallen silent has no next.
  */
-bool tracer_drain(struct tracer *tracer, struct losses *losses);
+void tracer_list_dropped(const struct tracer *tracer, struct buffer *names);

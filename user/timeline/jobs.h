@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include <uthash.h>
-
+#include "base/table.h"
 #include "engine/engine.h"
 #include "timeline/batches.h"
 #include "timeline/holds.h"

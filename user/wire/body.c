@@ -1,9 +1,10 @@
 #include "wire/body.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
+
+#include "wire/inflater.h"
+#include "wire/pattern.h"
 
 enum framing { FRAMING_UNDECIDED, FRAMING_JSON, FRAMING_SSE };
 enum sse_field { SSE_NAMING, SSE_DATA, SSE_EVENT, SSE_OTHER };
@@ -16,29 +17,28 @@ struct word {
 struct body {
 	body_handler *handler;
 	void *context;
-	z_stream *zlib;
-	size_t inflated_bytes;
+	struct share *share;
+	struct inflater *inflater;
 	bool too_big;
 	enum framing framing;
 	struct condenser condenser;
+	struct pattern pattern; /* its text is what the condenser has left in its memory */
 
 	enum sse_field field;
 	struct word field_name, event_name;
 	bool after_cr;
 };
 
-struct body *body_new(unsigned int keep_depth, bool compressed, body_handler *handler,
-		      void *context)
+struct body *body_new(struct share *share, unsigned int keep_depth, bool compressed,
+		      body_handler *handler, void *context)
 {
-	struct body *body = xzalloc(sizeof(*body));
+	struct body *body = share_allocate(share, sizeof(*body));
 
+	body->share = share;
 	body->handler = handler;
 	body->context = context;
 	body->condenser.keep_depth = keep_depth;
-	if (compressed) {
-		body->zlib = xzalloc(sizeof(*body->zlib));
-		inflateInit2(body->zlib, AUTO_HEADER_WINDOW_BITS);
-	}
+	body->inflater = compressed ? inflater_new(share) : NULL;
 	return body;
 }
 
@@ -46,11 +46,10 @@ void body_free(struct body *body)
 {
 	if (!body)
 		return;
-	if (body->zlib)
-		inflateEnd(body->zlib);
-	free(body->zlib);
+	inflater_free(body->inflater);
+	share_resize(body->share, body->condenser.json.capacity, 0);
 	buffer_free(&body->condenser.json);
-	free(body);
+	share_free(body->share, body, sizeof(*body));
 }
 
 static void deliver(struct body *body, size_t unread_bytes)
@@ -59,14 +58,18 @@ static void deliver(struct body *body, size_t unread_bytes)
 	struct body_value value = {
 		.sse_name = body->event_name.text,
 		.is_done = text->size == 6 && !memcmp(text->data, "[DONE]", 6),
-		.unread_bytes = body->zlib ? 0 : unread_bytes,
+		.unread_bytes = body->inflater ? 0 : unread_bytes,
 	};
+	const jsmntok_t *token = NULL;
 
 	body->too_big |= body->condenser.too_big;
 	if (body->condenser.complete)
 		value.json = json_parse(text);
 	if (!body->too_big && (text->size || body->event_name.size))
-		body->handler(body->context, &value);
+		token = body->handler(body->context, &value).token;
+	body->pattern = token && !body->event_name.size ?
+				(struct pattern){ token->start, token->end, text->size } :
+				(struct pattern){};
 	condenser_reset(&body->condenser);
 	body->event_name = (struct word){};
 }
@@ -111,9 +114,34 @@ static const char *line_end(const char *at, const char *end)
 	return at;
 }
 
+/* Returns the size of the event that it has given, or 0. */
+static size_t take_like_last(struct body *body, const char *at, const char *end)
+{
+	if (body->field != SSE_NAMING || body->field_name.size || body->event_name.size ||
+	    body->condenser.json.size)
+		return 0;
+
+	size_t size = pattern_match(&body->pattern, body->condenser.json.data, at, end - at);
+
+	if (!size)
+		return 0;
+	body->after_cr = false;
+	body->handler(body->context,
+		      &(struct body_value){ .sse_name = "",
+					    .is_like_last = true,
+					    .unread_bytes = body->inflater ? 0 : end - at - size });
+	return size;
+}
+
 static void feed_sse(struct body *body, const char *at, const char *end)
 {
 	while (at < end) {
+		size_t size = take_like_last(body, at, end);
+
+		at += size;
+		if (size)
+			continue;
+
 		char byte = *at++;
 		bool ends_crlf = body->after_cr && byte == '\n';
 
@@ -156,40 +184,22 @@ static void feed_plain(struct body *body, const char *at, const char *end)
 		feed_sse(body, at, end);
 }
 
-static int feed_compressed(struct body *body, const char *data, size_t size)
+static int take_plain(void *context, const char *plain, size_t size)
 {
-	z_stream *zlib = body->zlib;
-	char plain[16 * KIB];
+	struct body *body = context;
 
-	zlib->next_in = (unsigned char *)data;
-	zlib->avail_in = size;
-	do {
-		zlib->next_out = (unsigned char *)plain;
-		zlib->avail_out = sizeof(plain);
-
-		int status = inflate(zlib, Z_SYNC_FLUSH);
-
-		if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR)
-			return -EINVAL;
-		body->inflated_bytes += sizeof(plain) - zlib->avail_out;
-		if (body->inflated_bytes > MAX_INFLATED_BYTES)
-			return -E2BIG;
-		feed_plain(body, plain, (const char *)zlib->next_out);
-		if (status == Z_STREAM_END) /* another gzip member may follow */
-			inflateReset(zlib);
-	} while (zlib->avail_in || !zlib->avail_out);
-	return 0;
+	feed_plain(body, plain, plain + size);
+	return body->too_big ? -E2BIG : 0;
 }
 
 int body_feed(struct body *body, const char *data, size_t size)
 {
-	int error = 0;
+	size_t old_bytes = body->condenser.json.capacity;
+	int error = body->inflater ? inflater_feed(body->inflater, data, size, take_plain, body) :
+				     take_plain(body, data, size);
 
-	if (body->zlib)
-		error = feed_compressed(body, data, size);
-	else
-		feed_plain(body, data, data + size);
-	return body->too_big ? -E2BIG : error;
+	share_resize(body->share, old_bytes, body->condenser.json.capacity);
+	return error;
 }
 
 void body_finish(struct body *body)

@@ -4,6 +4,7 @@
 #include "bpf/records.h"
 #include "capture/event.h"
 #include "wire/arrivals.h"
+#include "wire/budget.h"
 #include "wire/repeats.h"
 
 /* First tokens that TCP may hold at once. The transmission of any more is not dated. */
@@ -14,6 +15,7 @@ struct http_socket {
 	struct event_sink sink;
 	int64_t *last_exchange;	 /* numbers the exchanges of all connections */
 	struct repeats *repeats; /* of all connections too */
+	struct share share;
 	char peer[64];
 	bool tcp, is_client;
 	int64_t port; /* the server's, or 0 */

@@ -237,7 +237,8 @@ bool dialect_streams_by_default(const struct dialect *dialect)
 	return dialect->streams_by_default;
 }
 
-static bool holds_output(struct json value, paths_t paths)
+/* Gives the first that holds some, or nothing. */
+static struct json find_output(struct json value, paths_t paths)
 {
 	for (; paths && *paths; paths++) {
 		struct json found = json_get(value, *paths), first = json_item(found, 0);
@@ -246,9 +247,9 @@ static bool holds_output(struct json value, paths_t paths)
 		if (first.token ? json_has_content(first) || json_is_object(first) ||
 					  known(json_count(first)) :
 				  json_has_content(found))
-			return true;
+			return found;
 	}
-	return false;
+	return (struct json){};
 }
 
 static const char *find_string(struct json value, paths_t paths, char to[JSON_STRING_BYTES])
@@ -270,6 +271,7 @@ static int64_t find_count(struct json value, paths_t paths)
 
 static void send_event(struct reply_reader *reader, const struct event *stamp, struct event event)
 {
+	reader->events_sent++;
 	event.time_ns = stamp->time_ns;
 	event.exchange = stamp->exchange;
 	event_send(&reader->sink, &event);
@@ -288,23 +290,36 @@ static void read_identity(struct reply_reader *reader, struct json root, const s
 		send_event(reader, stamp, event);
 }
 
-static void read_choice(struct reply_reader *reader, struct json choice, const struct shape *shape,
-			const struct typed_event *meaning, const struct event *stamp)
+static void send_chunk(struct reply_reader *reader, const struct event *stamp)
+{
+	send_event(reader, stamp,
+		   (struct event){ EVENT_CHUNK,
+				   .chunk = { reader->last_choice, reader->last_content } });
+}
+
+/* Returns its output. */
+static struct json read_choice(struct reply_reader *reader, struct json choice,
+			       const struct shape *shape, const struct typed_event *meaning,
+			       const struct event *stamp)
 {
 	int64_t index = shape->has_choices || shape->has_index ?
 				MAX(json_count(json_get(choice, "index")), 0) :
 				0;
-	enum content content = holds_output(choice, meaning->answer)	? CONTENT_ANSWER :
-			       holds_output(choice, meaning->reasoning) ? CONTENT_REASONING :
-									  CONTENT_NONE;
+	struct json answer = find_output(choice, meaning->answer);
+	struct json output = answer.token ? answer : find_output(choice, meaning->reasoning);
 	char reason[JSON_STRING_BYTES];
 
-	send_event(reader, stamp, (struct event){ EVENT_CHUNK, .chunk = { index, content } });
+	reader->last_choice = index;
+	reader->last_content = answer.token ? CONTENT_ANSWER :
+			       output.token ? CONTENT_REASONING :
+					      CONTENT_NONE;
+	send_chunk(reader, stamp);
 	if (find_string(choice, shape->finish_reason, reason) && strcmp(reason, "none") != 0) {
 		reason[MAX_REASON_BYTES] = '\0';
 		send_event(reader, stamp,
 			   (struct event){ EVENT_FINISH, .finish = { index, reason } });
 	}
+	return output;
 }
 
 static void read_usage(struct reply_reader *reader, struct json root, const struct shape *shape,
@@ -344,11 +359,12 @@ static struct typed_event meaning_of(const struct shape *shape, const char *type
 				     .is_error = !strcmp(type, "error") };
 }
 
-void reply_read(struct reply_reader *reader, const struct body_value *value,
-		const struct event *stamp)
+/* Returns the output of its last choice. */
+static struct json read_value(struct reply_reader *reader, const struct body_value *value,
+			      const struct event *stamp)
 {
 	const struct shape *shape = reader->dialect->shape ?: shape_by_look(value->json);
-	struct json root = value->json, choices = json_get(root, "choices");
+	struct json root = value->json, choices = json_get(root, "choices"), output = {};
 	char type[JSON_STRING_BYTES], object[JSON_STRING_BYTES];
 
 	/* A bare /completions is llama.cpp's own API, or OpenAI's behind a rewriting proxy. */
@@ -363,14 +379,14 @@ void reply_read(struct reply_reader *reader, const struct body_value *value,
 	if (meaning.is_error || json_has_content(json_get(root, "error")) ||
 	    (json_string(json_get(root, "object"), object) && !strcmp(object, "error"))) {
 		send_event(reader, stamp, (struct event){ EVENT_ERROR });
-		return;
+		return output;
 	}
 	if (!reader->identified)
 		read_identity(reader, root, shape, stamp);
 	for (int i = 0; json_item(choices, i).token; i++)
-		read_choice(reader, json_item(choices, i), shape, &meaning, stamp);
+		output = read_choice(reader, json_item(choices, i), shape, &meaning, stamp);
 	if (root.token && !shape->has_choices && !choices.token)
-		read_choice(reader, root, shape, &meaning, stamp);
+		output = read_choice(reader, root, shape, &meaning, stamp);
 	read_usage(reader, root, shape, stamp);
 
 	/* Where it is one choice that has ended, others may follow. */
@@ -379,4 +395,19 @@ void reply_read(struct reply_reader *reader, const struct body_value *value,
 	if (value->is_done || meaning.is_last ||
 	    (shape->is_last && json_flag(json_get(root, shape->is_last[0])) == 1))
 		send_event(reader, stamp, (struct event){ EVENT_FINISH, .finish = { ended } });
+	return output;
+}
+
+struct json reply_read(struct reply_reader *reader, const struct body_value *value,
+		       const struct event *stamp)
+{
+	if (value->is_like_last) {
+		send_chunk(reader, stamp);
+		return (struct json){};
+	}
+	reader->events_sent = 0;
+
+	struct json output = read_value(reader, value, stamp);
+
+	return reader->events_sent == 1 && json_is_string(output) ? output : (struct json){};
 }

@@ -25,8 +25,13 @@ struct reply_reader {
 	const struct dialect *dialect;
 	struct event_sink sink;
 	bool identified;
+	int64_t last_choice, last_content; /* of the last chunk */
+	size_t events_sent;
 };
 
-/* Sends the events that the value holds, each a copy of stamp with its own kind and fields. */
-void reply_read(struct reply_reader *reader, const struct body_value *value,
-		const struct event *stamp);
+/*
+ * Sends the events that the value holds, each a copy of stamp with its own kind and fields. Returns
+ * as a body_handler does.
+ */
+struct json reply_read(struct reply_reader *reader, const struct body_value *value,
+		       const struct event *stamp);

@@ -70,7 +70,7 @@ static struct body *open_body(const struct head *head, unsigned int depth, body_
 
 	if (!compressed && strcasecmp(encoding, "identity") != 0)
 		return NULL;
-	return body_new(depth, compressed, handler, exchange);
+	return body_new(&exchange->connection->socket->share, depth, compressed, handler, exchange);
 }
 
 static void drop_body(struct body **body)
@@ -79,7 +79,7 @@ static void drop_body(struct body **body)
 	*body = NULL;
 }
 
-static void on_request_value(void *context, const struct body_value *value)
+static struct json on_request_value(void *context, const struct body_value *value)
 {
 	struct exchange *exchange = context;
 	int64_t stream = json_flag(json_get(value->json, "stream"));
@@ -95,6 +95,7 @@ static void on_request_value(void *context, const struct body_value *value)
 		exchange->read.read.stream =
 			known(stream) ? stream :
 					dialect_streams_by_default(exchange->reply.dialect);
+	return (struct json){};
 }
 
 void exchange_request_head(struct exchange *exchange, struct head *head, bool is_post)
@@ -154,7 +155,7 @@ void exchange_continue(struct exchange *exchange)
 		exchange->read.read.held_back_ns = exchange->connection->now_ns - arrived_ns;
 }
 
-static void on_reply_value(void *context, const struct body_value *value)
+static struct json on_reply_value(void *context, const struct body_value *value)
 {
 	struct exchange *exchange = context;
 	struct connection *connection = exchange->connection;
@@ -164,9 +165,13 @@ static void on_reply_value(void *context, const struct body_value *value)
 		exchange->unreadable = false;
 	if (span_end)
 		connection->span_end -= value->unread_bytes;
-	reply_read(&exchange->reply, value,
-		   &(struct event){ .time_ns = connection->now_ns, .exchange = exchange->number });
+
+	struct json output = reply_read(
+		&exchange->reply, value,
+		&(struct event){ .time_ns = connection->now_ns, .exchange = exchange->number });
+
 	connection->span_end = span_end;
+	return output;
 }
 
 /* What the headers say of streaming. They outrank the request: a server may ignore its wish. */

@@ -1,16 +1,11 @@
 #include "wire/grpc.h"
 
-#include <stdlib.h>
-#include <zlib.h>
-
-#include "wire/body.h"
+#include <errno.h>
 
 void grpc_reset(struct grpc *grpc)
 {
-	if (grpc->zlib)
-		inflateEnd(grpc->zlib);
-	free(grpc->zlib);
-	grpc->zlib = NULL;
+	inflater_free(grpc->inflater);
+	grpc->inflater = NULL;
 	grpc->prefix_bytes = 0;
 	grpc->protobuf = (struct protobuf){ grpc->protobuf.handler, grpc->protobuf.context };
 }
@@ -21,31 +16,14 @@ static bool begin_message(struct grpc *grpc)
 
 	grpc->length = (uint32_t)prefix[1] << 24 | prefix[2] << 16 | prefix[3] << 8 | prefix[4];
 	grpc->left_bytes = grpc->length;
-	if (prefix[0] == 1) {
-		grpc->zlib = xzalloc(sizeof(*grpc->zlib));
-		inflateInit2(grpc->zlib, AUTO_HEADER_WINDOW_BITS);
-	}
+	if (prefix[0] == 1)
+		grpc->inflater = inflater_new(grpc->share);
 	return prefix[0] <= 1 && grpc->length && grpc->length <= INT32_MAX;
 }
 
-static bool feed_compressed(struct grpc *grpc, const char *data, size_t size)
+static int take_plain(void *protobuf, const char *plain, size_t size)
 {
-	z_stream *zlib = grpc->zlib;
-	char plain[16 * KIB];
-	int status;
-
-	zlib->next_in = (unsigned char *)data;
-	zlib->avail_in = size;
-	do {
-		zlib->next_out = (unsigned char *)plain;
-		zlib->avail_out = sizeof(plain);
-		status = inflate(zlib, Z_SYNC_FLUSH);
-		if (zlib->total_out > MAX_INFLATED_BYTES ||
-		    !protobuf_feed(&grpc->protobuf, plain, sizeof(plain) - zlib->avail_out))
-			return false;
-	} while (status == Z_OK && (zlib->avail_in || !zlib->avail_out));
-	return status == Z_STREAM_END ||
-	       (grpc->left_bytes && (status == Z_OK || status == Z_BUF_ERROR));
+	return protobuf_feed(protobuf, plain, size) ? 0 : -EINVAL;
 }
 
 static bool feed(struct grpc *grpc, const char **at, const char *end)
@@ -63,10 +41,12 @@ static bool feed(struct grpc *grpc, const char **at, const char *end)
 
 	*at += size;
 	grpc->left_bytes -= size;
-	if (grpc->zlib ? !feed_compressed(grpc, data, size) :
-			 !protobuf_feed(&grpc->protobuf, data, size))
+	if (grpc->inflater ?
+		    inflater_feed(grpc->inflater, data, size, take_plain, &grpc->protobuf) :
+		    take_plain(&grpc->protobuf, data, size))
 		return false;
-	return grpc->left_bytes || protobuf_is_whole(&grpc->protobuf);
+	return grpc->left_bytes || (protobuf_is_whole(&grpc->protobuf) &&
+				    (!grpc->inflater || inflater_is_whole(grpc->inflater)));
 }
 
 enum grpc_step grpc_read(struct grpc *grpc, const char **at, const char *end)

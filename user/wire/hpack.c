@@ -1,10 +1,36 @@
 #include "wire/hpack.h"
 
+#include <malloc.h>
 #include <string.h>
 
 /* An entry with no name and no value, to be added to the table. */
 #define BLANK_ENTRY "\x40\x00\x00"
 #define BLANK_ENTRY_BYTES 32
+
+/* Its table grows with what a sender puts in it, so what it holds is counted as it is allocated. */
+static void *reallocate(void *memory, size_t size, void *share)
+{
+	size_t old_bytes = malloc_usable_size(memory);
+
+	memory = xrealloc(memory, size);
+	share_resize(share, old_bytes, malloc_usable_size(memory));
+	return memory;
+}
+
+static void *allocate(size_t size, void *share)
+{
+	return reallocate(NULL, size, share);
+}
+
+static void *allocate_zeros(size_t count, size_t size, void *share)
+{
+	return memset(allocate(count * size, share), 0, count * size);
+}
+
+static void release(void *memory, void *share)
+{
+	share_free(share, memory, malloc_usable_size(memory));
+}
 
 static void take_header(struct head *head, const nghttp2_nv *header)
 {
@@ -50,8 +76,10 @@ static void inflate_bytes(struct hpack *hpack, struct head *head, const char *da
  */
 static void start(struct hpack *hpack)
 {
+	hpack->memory =
+		(nghttp2_mem){ hpack->share, allocate, release, allocate_zeros, reallocate };
 	hpack->has_failed =
-		nghttp2_hd_inflate_new(&hpack->inflater) ||
+		nghttp2_hd_inflate_new2(&hpack->inflater, &hpack->memory) ||
 		nghttp2_hd_inflate_change_table_size(hpack->inflater, MAX_HPACK_TABLE_BYTES);
 	if (!hpack->is_blind || hpack->has_failed)
 		return;
@@ -62,6 +90,10 @@ static void start(struct hpack *hpack)
 
 void hpack_feed(struct hpack *hpack, struct head *head, const char *data, size_t size)
 {
+	if (hpack->failures == MAX_HPACK_FAILURES) {
+		head->has_gaps = true;
+		return;
+	}
 	if (!hpack->inflater)
 		start(hpack);
 	inflate_bytes(hpack, head, data, size, false);
@@ -77,7 +109,7 @@ void hpack_end_block(struct hpack *hpack, struct head *head)
 		return;
 	head->has_gaps = true;
 	hpack_free(hpack);
-	*hpack = (struct hpack){ .is_blind = true };
+	*hpack = (struct hpack){ hpack->share, hpack->failures + 1, .is_blind = true };
 }
 
 void hpack_free(struct hpack *hpack)

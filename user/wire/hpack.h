@@ -3,13 +3,20 @@
 
 #include <nghttp2/nghttp2.h>
 
+#include "wire/budget.h"
 #include "wire/headers.h"
 
 /* The largest table that a sender may ask for. Past it, it is read as if joined midway. */
 #define MAX_HPACK_TABLE_BYTES (64 * KIB)
 
-/* All zeros, with is_blind set if earlier blocks were missed. */
+/* After this many blocks that do not inflate, no more are tried. */
+#define MAX_HPACK_FAILURES 16
+
+/* Set the share, and is_blind if earlier blocks were missed. */
 struct hpack {
+	struct share *share;
+	int failures;
+	nghttp2_mem memory;
 	nghttp2_hd_inflater *inflater;
 	bool is_blind, has_failed;
 };

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <llhttp.h>
-#include <stdlib.h>
 #include <string.h>
 #include <utlist.h>
 
@@ -55,7 +54,7 @@ static void end_oldest(struct http *http, enum ending ending)
 	if (http->reading == &turn->exchange)
 		http->reading = NULL;
 	exchange_end(&turn->exchange, ending);
-	free(turn);
+	share_free(&http->connection.socket->share, turn, sizeof(*turn));
 }
 
 static int fail(struct http *http, int error)
@@ -112,7 +111,7 @@ static int on_request_head(llhttp_t *parser)
 	if (http->queued == MAX_PIPELINED)
 		return fail(http, -E2BIG);
 
-	struct turn *turn = xzalloc(sizeof(*turn));
+	struct turn *turn = share_allocate(&http->connection.socket->share, sizeof(*turn));
 
 	turn->wants_no_body = parser->method == HTTP_HEAD;
 	LL_APPEND(http->queue, turn);
@@ -305,13 +304,13 @@ static void close_http(struct connection *connection, enum ending ending)
 
 	while (http->queue)
 		end_oldest(http, ending);
-	free(http);
+	share_free(&connection->socket->share, http, sizeof(*http));
 }
 
 struct connection *http_new(struct http_socket *socket)
 {
 	static const struct http_version version = { feed, tell_left, shut, close_http };
-	struct http *http = xzalloc(sizeof(*http));
+	struct http *http = share_allocate(&socket->share, sizeof(*http));
 
 	http->connection = (struct connection){ &version, socket };
 	http->between_requests = true;

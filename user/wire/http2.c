@@ -1,7 +1,6 @@
 #include "wire/http2.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "wire/frames.h"
@@ -46,7 +45,7 @@ static struct stream *add_stream(struct http2 *http2, uint32_t id)
 		return NULL;
 	}
 
-	struct stream *stream = xzalloc(sizeof(*stream));
+	struct stream *stream = share_allocate(&http2->connection.socket->share, sizeof(*stream));
 
 	stream->id = id;
 	stream->connection = &http2->connection;
@@ -58,7 +57,7 @@ static void remove_stream(struct http2 *http2, struct stream *stream)
 {
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	HASH_DEL(http2->streams, stream);
-	free(stream);
+	share_free(&http2->connection.socket->share, stream, sizeof(*stream));
 }
 
 /* One from before the trace is remembered, so that a frame in flight does not revive it. */
@@ -281,15 +280,16 @@ static void close_http2(struct connection *connection, enum ending ending)
 	close_streams_after(http2, 0, ending);
 	hpack_free(&http2->requests.hpack);
 	hpack_free(&http2->replies.hpack);
-	free(http2);
+	share_free(&connection->socket->share, http2, sizeof(*http2));
 }
 
 static struct http2 *allocate(struct http_socket *socket)
 {
 	static const struct http_version version = { feed, tell_left, shut, close_http2 };
-	struct http2 *http2 = xzalloc(sizeof(*http2));
+	struct http2 *http2 = share_allocate(&socket->share, sizeof(*http2));
 
 	http2->connection = (struct connection){ &version, socket };
+	http2->requests.hpack.share = http2->replies.hpack.share = &socket->share;
 	return http2;
 }
 

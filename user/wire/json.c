@@ -150,6 +150,11 @@ bool json_is_object(struct json value)
 	return has_type(value, JSMN_OBJECT);
 }
 
+bool json_is_string(struct json value)
+{
+	return has_type(value, JSMN_STRING);
+}
+
 bool json_has_content(struct json value)
 {
 	if (has_type(value, JSMN_STRING))

@@ -28,6 +28,7 @@ struct json json_get(struct json value, const char *path);
 struct json json_item(struct json array, int index);
 
 bool json_is_object(struct json value);
+bool json_is_string(struct json value);
 /* True for a string, array or object with something in it. */
 bool json_has_content(struct json value);
 /* Returns to, unescaped, or NULL if the value is not a string or is empty. */

@@ -5,6 +5,8 @@
 
 #define MAX_TREE_DEPTH 64
 
+enum { SHORT_MAP = 0x80, SHORT_ARRAY = 0x90, SHORT_STRING = 0xa0, NIL = 0xc0, UINT16 = 0xcd };
+
 static const enum msgpack_type types[] = {
 	[MPACK_TOKEN_NIL] = MSGPACK_NIL,      [MPACK_TOKEN_BOOLEAN] = MSGPACK_OTHER,
 	[MPACK_TOKEN_UINT] = MSGPACK_INTEGER, [MPACK_TOKEN_SINT] = MSGPACK_INTEGER,
@@ -13,7 +15,7 @@ static const enum msgpack_type types[] = {
 	[MPACK_TOKEN_STR] = MSGPACK_STRING,   [MPACK_TOKEN_EXT] = MSGPACK_OTHER,
 };
 
-struct msgpack msgpack_open(const char *data, size_t size)
+static __attribute__((noinline)) struct msgpack open_any(const char *data, size_t size)
 {
 	struct msgpack value = { .end = data + size };
 	mpack_tokbuf_t reader;
@@ -37,8 +39,36 @@ struct msgpack msgpack_open(const char *data, size_t size)
 	return value.size <= size ? value : (struct msgpack){};
 }
 
+/* libmpack is slow to start on a value, and nearly all of an engine's have one of these forms. */
+static inline __attribute__((always_inline)) struct msgpack open_at(const char *at, const char *end)
+{
+	const unsigned char *bytes = (const unsigned char *)at;
+	size_t size = end - at;
+
+	if (size < 32) /* or a short value might not fit */
+		return open_any(at, size);
+	if (*bytes == NIL)
+		return (struct msgpack){ MSGPACK_NIL, .data = at + 1, end };
+	if (*bytes < SHORT_MAP)
+		return (struct msgpack){ MSGPACK_INTEGER, .integer = *bytes, .data = at + 1, end };
+	if (*bytes < SHORT_STRING)
+		return (struct msgpack){ *bytes < SHORT_ARRAY ? MSGPACK_MAP : MSGPACK_ARRAY,
+					 *bytes & 0xf, .data = at + 1, end };
+	if (*bytes < NIL)
+		return (struct msgpack){ MSGPACK_STRING, *bytes & 0x1f, .data = at + 1, end };
+	if (*bytes == UINT16)
+		return (struct msgpack){ MSGPACK_INTEGER, .integer = bytes[1] << 8 | bytes[2],
+					 .data = at + 3, end };
+	return open_any(at, size);
+}
+
+struct msgpack msgpack_open(const char *data, size_t size)
+{
+	return open_at(data, data + size);
+}
+
 /* Where the value ends, or NULL. It keeps a count and no stack, so depth costs nothing. */
-static const char *skip(struct msgpack value)
+static inline const char *skip(struct msgpack value)
 {
 	for (uint64_t left = 1; value.type != MSGPACK_BAD;) {
 		const char *at = value.data;
@@ -51,7 +81,7 @@ static const char *skip(struct msgpack value)
 			at += value.size;
 		if (!--left)
 			return at;
-		value = msgpack_open(at, value.end - at);
+		value = open_at(at, value.end);
 	}
 	return NULL;
 }
@@ -75,21 +105,33 @@ struct msgpack msgpack_next(struct msgpack value)
 	return at ? msgpack_open(at, value.end - at) : (struct msgpack){};
 }
 
-void msgpack_items(struct msgpack array, struct msgpack *items, size_t count)
+struct msgpack msgpack_items(struct msgpack array, struct msgpack *items, size_t count)
 {
-	for (size_t i = 0; i < count; i++) {
-		if (array.type != MSGPACK_ARRAY || i >= array.size)
-			items[i] = (struct msgpack){};
+	const char *at = array.type == MSGPACK_ARRAY ? array.data : NULL;
+	size_t i = 0;
+
+	for (; at && i < array.size && i < count; i++) {
+		/* Most of vLLM's fields are nil. */
+		if (at < array.end && (unsigned char)*at == NIL)
+			items[i] = (struct msgpack){ MSGPACK_NIL, .data = ++at, array.end };
 		else
-			items[i] = i ? msgpack_next(items[i - 1]) : msgpack_first(array);
+			at = skip(items[i] = open_at(at, array.end));
 	}
+	for (size_t unread = i; unread < count; unread++)
+		items[unread] = (struct msgpack){};
+	return at ? msgpack_next((struct msgpack){ MSGPACK_ARRAY, array.size - i, .data = at,
+						   array.end }) :
+		    (struct msgpack){};
 }
 
 struct msgpack msgpack_member(struct msgpack map, const char *key)
 {
+	if (map.type != MSGPACK_MAP)
+		return (struct msgpack){};
+
 	struct msgpack name = msgpack_first(map);
 
-	for (uint32_t i = 0; map.type == MSGPACK_MAP && i < map.size && name.type; i++) {
+	for (uint32_t i = 0; i < map.size && name.type; i++) {
 		struct msgpack value = msgpack_next(name);
 
 		if (name.type == MSGPACK_STRING && name.size == strlen(key) &&

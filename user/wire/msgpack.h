@@ -17,8 +17,10 @@ enum msgpack_type {
 struct msgpack {
 	enum msgpack_type type;
 	uint32_t size; /* a string's bytes, an array's items or a map's pairs */
-	int64_t integer;
-	double real;
+	union {
+		int64_t integer;
+		double real;
+	};
 	const char *data; /* where those begin */
 	const char *end;  /* of the whole message */
 };
@@ -32,8 +34,11 @@ bool msgpack_is_whole(const char *data, size_t size);
 struct msgpack msgpack_first(struct msgpack container);
 /* The value after this one and all that it holds. The caller counts a container's items. */
 struct msgpack msgpack_next(struct msgpack value);
-/* Fills items with an array's first items, and with MSGPACK_BAD past its end. */
-void msgpack_items(struct msgpack array, struct msgpack *items, size_t count);
+/*
+ * Fills items with an array's first items, and with MSGPACK_BAD past its end. Returns the value
+ * after the array.
+ */
+struct msgpack msgpack_items(struct msgpack array, struct msgpack *items, size_t count);
 struct msgpack msgpack_member(struct msgpack map, const char *key);
 
 static inline bool msgpack_is_true(struct msgpack value)

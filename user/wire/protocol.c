@@ -50,10 +50,15 @@ void protocol_lose_bytes(struct socket *socket, int64_t time_ns)
 	arrivals_clear(&socket->base.arrivals);
 }
 
-static void mute(struct socket *socket, int64_t time_ns)
+void protocol_give_up(struct socket *socket, int64_t time_ns)
 {
 	protocol_lose_bytes(socket, time_ns);
 	close_link(socket);
+}
+
+static void mute(struct socket *socket, int64_t time_ns)
+{
+	protocol_give_up(socket, time_ns);
 	socket->unrecognised_bytes = 0;
 	socket->protocols->options.mute(socket->protocols->options.mute_context, socket->id);
 }

@@ -1,8 +1,7 @@
 /* Finds out what one socket speaks, and hands its bytes to the reader of that. */
 #pragma once
 
-#include <uthash.h>
-
+#include "base/table.h"
 #include "wire/connection.h"
 #include "wire/sockets.h"
 
@@ -31,8 +30,9 @@ struct socket {
 	size_t unrecognised_bytes;
 
 	/* The rest is the table's. */
-	int64_t closed_ns;
+	int64_t closed_ns, listed_ns;
 	int lingers;
+	size_t counted_bytes; /* of its arrivals and its link, in its share */
 	struct socket *prev, *next;
 	UT_hash_handle hh;
 };
@@ -43,6 +43,8 @@ void protocols_note(struct protocols *protocols, enum note code, int64_t time_ns
 /* Takes a RECORD_READ or RECORD_WRITE. */
 void protocol_take_bytes(struct socket *socket, struct socket_record record, const char *data);
 void protocol_lose_bytes(struct socket *socket, int64_t time_ns);
+/* Lets go of all that it holds, and reads on as after a loss. */
+void protocol_give_up(struct socket *socket, int64_t time_ns);
 void protocol_close_http(struct socket *socket, enum ending ending, int64_t time_ns);
 /* Leaves its exchanges open. */
 void protocol_free(struct socket *socket);

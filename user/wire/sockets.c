@@ -19,6 +19,7 @@ struct sockets {
 	struct socket *closed; /* the oldest first */
 	int64_t last_exchange;
 	struct repeats repeats;
+	struct budget budget;
 };
 
 struct sockets *sockets_new(const struct sockets_options *options)
@@ -50,26 +51,34 @@ static void forget(struct sockets *sockets, struct socket *socket)
 	unlist(sockets, socket);
 	protocol_free(socket);
 	arrivals_clear(&socket->base.arrivals);
+	share_resize(&socket->base.share, socket->counted_bytes, 0);
 	free(socket);
 }
 
-void sockets_free(struct sockets *sockets)
+size_t sockets_free(struct sockets *sockets)
 {
 	if (!sockets)
-		return;
+		return 0;
 	while (sockets->by_id)
 		forget(sockets, sockets->by_id);
+
+	size_t held_bytes = sockets->budget.held_bytes;
+
 	free(sockets);
+	return held_bytes;
 }
 
 static struct socket *find_or_add(struct sockets *sockets, const struct socket_record *record)
 {
 	uint64_t id = record->socket;
+	int64_t time_ns = (int64_t)record->time_ns;
 	struct socket *socket;
 
 	HASH_FIND(hh, sockets->by_id, &id, sizeof(id), socket);
 	if (socket) {
-		if (!known(socket->closed_ns)) {
+		/* Not at each record, as that takes two other sockets into the cache. */
+		if (!known(socket->closed_ns) && time_ns - socket->listed_ns > NS_PER_S) {
+			socket->listed_ns = time_ns;
 			unlist(sockets, socket);
 			DL_APPEND(sockets->open, socket);
 		}
@@ -79,15 +88,17 @@ static struct socket *find_or_add(struct sockets *sockets, const struct socket_r
 		struct socket *oldest = sockets->closed ?: sockets->open;
 
 		if (oldest->http && !sockets->closed)
-			protocols_note(&sockets->protocols, NOTE_LIMIT, (int64_t)record->time_ns);
-		protocol_lose_bytes(oldest, (int64_t)record->time_ns);
+			protocols_note(&sockets->protocols, NOTE_LIMIT, time_ns);
+		protocol_lose_bytes(oldest, time_ns);
 		forget(sockets, oldest);
 	}
 	socket = xzalloc(sizeof(*socket));
 	socket->id = id;
+	socket->listed_ns = time_ns;
 	socket->protocols = &sockets->protocols;
 	socket->base.sink = sockets->protocols.options.sink;
 	socket->base.last_exchange = &sockets->last_exchange;
+	socket->base.share.budget = &sockets->budget;
 	socket->base.repeats = &sockets->repeats;
 	socket->base.left_ns = socket->closed_ns = UNKNOWN;
 	HASH_ADD(hh, sockets->by_id, id, sizeof(id), socket);
@@ -129,11 +140,39 @@ static void take_open(struct socket *socket, const struct socket_record *record,
 		     (struct arrival){ record->offset, .time_ns = (int64_t)record->time_ns });
 }
 
+/* An engine's link is left out: it is no stranger, and must not be given up. */
+static void recount(struct socket *socket)
+{
+	size_t bytes = socket->is_link ? 0 : socket->base.arrivals.list.capacity;
+
+	if (socket->link && !socket->is_link)
+		bytes += socket->protocols->options.links.held_bytes(socket->link);
+	share_resize(&socket->base.share, socket->counted_bytes, bytes);
+	socket->counted_bytes = bytes;
+}
+
+/* Gives up the sockets that hold the most, until a quarter of the budget is free. */
+static void shed(struct sockets *sockets, int64_t time_ns)
+{
+	const size_t *held_bytes = &sockets->budget.held_bytes, enough = MAX_HELD_BYTES / 4 * 3;
+
+	protocols_note(&sockets->protocols, NOTE_LIMIT, time_ns);
+	for (size_t least = MAX_HELD_BYTES; least && *held_bytes > enough; least /= 2)
+		for (struct socket *socket = sockets->by_id; socket && *held_bytes > enough;
+		     socket = socket->hh.next) {
+			if (socket->base.share.held_bytes < least)
+				continue;
+			protocol_give_up(socket, time_ns);
+			recount(socket);
+		}
+}
+
 void sockets_take(struct sockets *sockets, const struct socket_record *record, const char *data)
 {
 	struct socket *socket = find_or_add(sockets, record);
 	int64_t time_ns = (int64_t)record->time_ns;
 
+	sockets->budget.now_ns = MAX(sockets->budget.now_ns, time_ns);
 	socket->base.tcp |= record->flags & FLAG_TCP; /* a RECORD_DROPPED does not say */
 	if (record->flags & FLAG_AFTER_DROP || record->kind == RECORD_DROPPED) {
 		socket->has_lost_records = true;
@@ -183,6 +222,9 @@ void sockets_take(struct sockets *sockets, const struct socket_record *record, c
 	if (!known(socket->closed_ns) && (record->kind == RECORD_CLOSED ||
 					  (record->kind == RECORD_PEER_LEFT && !socket->base.tcp)))
 		linger(sockets, socket, time_ns);
+	recount(socket);
+	if (sockets->budget.held_bytes > MAX_HELD_BYTES)
+		shed(sockets, time_ns);
 }
 
 void sockets_expire(struct sockets *sockets, int64_t now_ns)

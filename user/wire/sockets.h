@@ -18,6 +18,7 @@ struct link_reader {
 	bool (*feed)(void *link, bool write, const char *data, size_t size, int64_t time_ns);
 	void (*gap)(void *link, int64_t time_ns);
 	void (*close)(void *link);
+	size_t (*held_bytes)(const void *link);
 };
 
 struct sockets_options {
@@ -31,7 +32,8 @@ struct sockets_options {
 struct sockets;
 
 struct sockets *sockets_new(const struct sockets_options *options);
-void sockets_free(struct sockets *sockets);
+/* Returns what its budget still counts as held, which is 0 unless that has a bug. */
+size_t sockets_free(struct sockets *sockets);
 void sockets_take(struct sockets *sockets, const struct socket_record *record, const char *data);
 /* Lets go of closed sockets. All records older than now_ns must have been taken. */
 void sockets_expire(struct sockets *sockets, int64_t now_ns);

@@ -1,8 +1,7 @@
 /* One stream of HTTP/2: an exchange, or a call of Triton's that can hold many. */
 #pragma once
 
-#include <uthash.h>
-
+#include "base/table.h"
 #include "wire/exchange.h"
 
 /* Set the first two, and leave the rest zero. */

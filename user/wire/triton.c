@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <uthash.h>
 
+#include "base/table.h"
 #include "base/text.h"
 #include "wire/grpc.h"
 #include "wire/inference.h"
@@ -47,7 +47,7 @@ enum triton_method triton_method_of(const char *path)
 struct triton *triton_new(struct connection *connection, struct head *head,
 			  enum triton_method method)
 {
-	struct triton *triton = xzalloc(sizeof(*triton));
+	struct triton *triton = share_allocate(&connection->socket->share, sizeof(*triton));
 
 	triton->connection = connection;
 	triton->head = head;
@@ -56,6 +56,7 @@ struct triton *triton_new(struct connection *connection, struct head *head,
 		(struct protobuf){ &inference_request_handler, &triton->request };
 	triton->responses.protobuf =
 		(struct protobuf){ &inference_response_handler, &triton->response };
+	triton->requests.share = triton->responses.share = &connection->socket->share;
 	triton->http_status = triton->grpc_status = UNKNOWN;
 	triton->has_strangers = method == TRITON_JOINED;
 	return triton;
@@ -80,12 +81,12 @@ static void drop_claim(struct triton *triton, struct claim *claim)
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	HASH_DEL(triton->claims, claim);
 	triton->connection->triton_requests--;
-	free(claim);
+	share_free(&triton->connection->socket->share, claim, sizeof(*claim));
 }
 
 static struct claim *add_claim(struct triton *triton, const char *id)
 {
-	struct claim *claim = xzalloc(sizeof(*claim));
+	struct claim *claim = share_allocate(&triton->connection->socket->share, sizeof(*claim));
 
 	if (triton->connection->triton_requests >= MAX_TRITON_REQUESTS && triton->claims) {
 		connection_send(triton->connection,
@@ -308,5 +309,5 @@ void triton_close(struct triton *triton, enum ending ending)
 	}
 	grpc_reset(&triton->requests);
 	grpc_reset(&triton->responses);
-	free(triton);
+	share_free(&triton->connection->socket->share, triton, sizeof(*triton));
 }

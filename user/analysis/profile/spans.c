@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <uthash.h>
 
 #include "analysis/waterfall.h"
 #include "base/buffer.h"
+#include "base/table.h"
 #include "engine/engine.h"
 
 #define MAX_SPANS (1024 * 1024)

@@ -170,19 +170,22 @@ static int64_t cached_tokens(const struct msgpack *fields)
 	return cached;
 }
 
-static bool decode_output(const struct origin *origin, struct msgpack output, int64_t rank,
+/* It steps output on to the next. */
+static bool decode_output(const struct origin *origin, struct msgpack *output, int64_t rank,
 			  int64_t stamp_ns)
 {
 	struct msgpack fields[OUTPUT_FIELDS];
 	char id[MAX_ID_BYTES];
 
-	msgpack_items(output, fields, OUTPUT_FIELDS);
+	*output = msgpack_items(*output, fields, OUTPUT_FIELDS);
 	if (!id_of(fields[OUTPUT_ID], id) || fields[OUTPUT_TOKENS].type != MSGPACK_ARRAY ||
 	    msgpack_first(fields[OUTPUT_TOKENS]).type > MSGPACK_INTEGER ||
 	    !is_nil_or(fields[OUTPUT_FINISH], MSGPACK_INTEGER) ||
 	    !is_nil_or(fields[OUTPUT_EVENTS], MSGPACK_ARRAY) ||
 	    !decode_marks(origin, id, fields[OUTPUT_EVENTS]))
 		return false;
+	if (!origin->sink)
+		return true;
 
 	int64_t finish = count_of(fields[OUTPUT_FINISH]);
 	struct event event = { EVENT_OUTPUT, .output.id = id };
@@ -223,8 +226,8 @@ static bool decode_step(const struct origin *origin, struct msgpack step)
 	/* With neither, it answers a utility call. */
 	if (outputs.size || known(event.step.running))
 		origin_send(origin, event);
-	for (uint32_t i = 0; i < outputs.size; i++, output = msgpack_next(output))
-		if (!decode_output(origin, output, event.step.rank, event.step.stamp_ns))
+	for (uint32_t i = 0; i < outputs.size; i++)
+		if (!decode_output(origin, &output, event.step.rank, event.step.stamp_ns))
 			return false;
 	return true;
 }

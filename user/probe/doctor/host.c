@@ -123,16 +123,10 @@ static void check_lockdown(struct check *check, bool probes_load)
 			 "there is no " LOCKDOWN " here");
 }
 
-static void take_nothing(void *context, const struct socket_record *record, const char *data)
-{
-	(void)context, (void)record, (void)data;
-}
-
 /* Gives the loaded probes, which follow no process, or NULL. */
 static struct tracer *check_probes(struct check *check, bool may_try)
 {
-	const struct tracer_options options = { .ring_bytes = TRIAL_RING_BYTES,
-						.take = take_nothing };
+	const struct tracer_options options = { .ring_bytes = TRIAL_RING_BYTES };
 	struct tracer *tracer = NULL;
 	int error = may_try ? tracer_check() ?: tracer_start(&options, &tracer) : 0;
 	bool is_forbidden = error == -EPERM || error == -ENOSYS;

@@ -1,8 +1,7 @@
 /* What the GPUs did in a whole run. Time that is in no phase is unattributed. */
 #pragma once
 
-#include <uthash.h>
-
+#include "base/table.h"
 #include "cupti/records.h"
 #include "timeline/batches.h"
 #include "timeline/watcher.h"

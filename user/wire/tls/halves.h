@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include <uthash.h>
-
+#include "base/table.h"
 #include "bpf/records.h"
 #include "wire/arrivals.h"
 

@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from bench.common import show
 from support import load_tools, paced, ttft, vllm
-from support.bench_calls import show
 from support.server import read_jsonl, wait_for
 
 ROUNDS, STREAMS, REQUESTS, TOKENS = 3, 256, 1024, 64

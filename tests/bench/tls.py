@@ -38,7 +38,7 @@ def serve(certificate, cipher):
 def measure(folder, cipher):
     certificate = nginx.write_certificate(folder)
     context = ssl.create_default_context(cafile=certificate)
-    command = [sys.executable, "-m", "support.bench_tls", "--ssl-certfile", certificate, cipher]
+    command = [sys.executable, "-m", "bench.tls", "--ssl-certfile", certificate, cipher]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         address = "127.0.0.1", int(server.stdout.readline())
 

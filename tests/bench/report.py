@@ -8,9 +8,9 @@ import time
 import zlib
 from pathlib import Path
 
+from bench.common import show
 from support import captures as c
 from support import server, ttft
-from support.bench_calls import show
 from support.captures import MS, PID
 
 ROUNDS, TOKENS, STEP_NS = 3, 20, 20 * MS

@@ -8,10 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bench import ROUNDS, TTFT, peak_mib, show
+from bench.common import ROUNDS, memory_mib, show
+from support import ttft
+from support.server import ROOT
 
-TARGET = TTFT.parent / "standin/bench"
+TARGET = ROOT / "build/standin/bench"
 FLOOD_RATE = 2_050_000
+
+
+def peak_mib(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def ask(target: "subprocess.Popen[str]", command: str) -> float:
@@ -23,7 +29,7 @@ def ask(target: "subprocess.Popen[str]", command: str) -> float:
 @contextlib.contextmanager
 def tracing(pid: int) -> Iterator[dict[str, Any]]:
     """What it yields is filled in at the end, with the run's GPU totals."""
-    command = [str(TTFT), "attach", str(pid), "--gpu", "--probes", "none", "-f", "json"]
+    command = [ttft.BINARY, "attach", str(pid), "--gpu", "--probes", "none", "-f", "json"]
     pipe = subprocess.PIPE
     totals: dict[str, Any] = {}
     with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as tracer:
@@ -32,7 +38,7 @@ def tracing(pid: int) -> Iterator[dict[str, Any]]:
             if "GPU kernels are on" not in (line := tracer.stderr.readline()):
                 sys.exit(line + tracer.stderr.readline().strip())
             yield totals
-            totals["ttft_mib"] = peak_mib(tracer.pid)
+            totals["ttft_mib"] = memory_mib(tracer.pid)
         finally:
             tracer.terminate()
         totals |= json.loads(tracer.communicate()[0])["runs"][0]["gpu"]
@@ -59,7 +65,7 @@ def one_round() -> dict[tuple[str, str], float]:
             ("records that ttft counted", " M/s"): passed / 2 / 1e6,
             ("records lost", ""): totals["records_lost"],
             ("the process's peak grew by", " MiB"): peak_mib(target.pid) - before_mib,
-            ("ttft's peak resident memory", " MiB"): totals["ttft_mib"],
+            ("ttft's memory", " MiB"): totals["ttft_mib"],
         }
 
 

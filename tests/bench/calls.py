@@ -1,9 +1,9 @@
 """What the uprobes cost a TensorRT-LLM worker, as a ratio of interleaved runs. It needs root."""
 
-import statistics
 import tempfile
 from pathlib import Path
 
+from bench.common import show
 from support import client, trtllm, ttft
 
 ROUNDS, MEMBERS = 9, 256
@@ -12,11 +12,6 @@ ROUNDS, MEMBERS = 9, 256
 def step_us(running):
     client.ask(running, client.chat_request(time_calls=MEMBERS))
     return [entry["step_us"] for entry in running.truth() if "step_us" in entry][-1]
-
-
-def show(name, values, unit):
-    print(f"  {name:34}{statistics.median(values):7.2f}{unit}", end="")
-    print(f" ({min(values):.2f} to {max(values):.2f})")
 
 
 def measure(folder, name, config):

@@ -1,0 +1,79 @@
+"""ttft's own CPU and memory, under more of vLLM's traffic than a real one can make."""
+
+import contextlib
+import fcntl
+import resource
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+from bench.common import PROGRAMS, cpu_us, memory_mib, show, tracing
+from support import ttft
+
+ROUNDS, STREAMS = 5, 2000
+WHOLE = ["--where", "join=exact", "--where", "socket_wait_ms>=0", "--where", "prefill_ms>=0"]
+
+
+@contextlib.contextmanager
+def flood(streams, requests, tokens, rate, burst=1):
+    """Gives the server, and what runs its client. Two cats are its engine."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with contextlib.ExitStack() as stack:
+
+        def start(*command, **options):
+            process = stack.enter_context(subprocess.Popen(list(map(str, command)), **options))
+            stack.callback(process.kill)
+            return process
+
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=streams))
+        link, far_end = map(stack.enter_context, socket.socketpair())
+        start("cat", stdin=far_end, stdout=DEVNULL)
+        engine = start("cat", stdin=PIPE, stdout=far_end).stdin
+        fcntl.fcntl(engine, fcntl.F_SETPIPE_SZ, 1 << 20)
+        fds = [each.fileno() for each in (listener, link, engine)]
+        command = [PROGRAMS / "streams", "serve", streams, *fds, requests, tokens, rate, burst]
+        # The shell outlasts it, so that ttft does too.
+        server = start(
+            "sh", "-c", '"$@"; read _', "-", *command, stdin=PIPE, stdout=PIPE, pass_fds=fds
+        )
+        pause_us = min(tokens * streams * 1_000_000 // rate // 20, 50_000)
+        ask = [PROGRAMS / "streams", "ask", streams, listener.getsockname()[1], pause_us]
+        yield server, lambda: start(*ask)
+
+
+def measure(folder, requests, *load):
+    with flood(STREAMS, requests, *load) as (server, ask), tracing(server.pid, folder) as pid:
+        before_us, sizes_mib, client = cpu_us(pid), [], ask()
+        while client.poll() is None:
+            time.sleep(0.5)
+            sizes_mib.append(memory_mib(pid))
+        sent, seconds = map(float, server.stdout.readline().split())
+        token_us = (cpu_us(pid) - before_us) / sent
+    report = ttft.report(Path(folder, "bench.ttft"), "--quiet", *WHOLE)
+    lost = report["runs"][0]["events_lost"]
+    return token_us, sent / seconds, lost, report["summary"]["requests"] / requests, sizes_mib
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        for burst in 1, 4:
+            rounds = [measure(folder, 10_000, 200, 220_000, burst) for _ in range(ROUNDS)]
+            token_us, rates, lost, whole, sizes_mib = zip(*rounds, strict=True)
+            print(f"{STREAMS} streams, {burst} to a send: median and range of {ROUNDS} rounds")
+            show("tokens a second", rates, "    ", 0)
+            show("events lost", lost, "    ", 0)
+            show("requests that are whole", [100 * share for share in whole], " %  ")
+            show("ttft's CPU for each token", token_us, " us ")
+            show("its memory", list(map(max, sizes_mib)), " MiB", 1)
+        _, rate, lost, whole, sizes_mib = measure(folder, 1_000_000, 2, 20_000)
+        print(f"A million requests, {rate / 2:.0f} a second: {lost} events lost, {whole:.2%} whole")
+        for part in range(1, 6):
+            fifth = sizes_mib[len(sizes_mib) * (part - 1) // 5 : len(sizes_mib) * part // 5]
+            show(f"memory up to {part * 200_000}", fifth, " MiB", 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""What the benchmarks share. docs/performance.md gives their methods."""
+
+import contextlib
+import re
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from support import ttft
+from support.server import ROOT
+
+ROUNDS = 9
+PROGRAMS = ROOT / "build/bench"
+
+
+def show(name, values, unit, digits=2):
+    middle, least, most = (f"{f(values):.{digits}f}" for f in (statistics.median, min, max))
+    print(f"  {name:40}{middle:>9}{unit} ({least} to {most})", flush=True)
+
+
+def ratios(tops, bottoms):
+    return [top / bottom for top, bottom in zip(tops, bottoms, strict=True)]
+
+
+def cpu_us(pid):
+    """Of both of ttft's processes."""
+    files = [Path(f"/proc/{each}/schedstat") for each in (pid, ttft.parser_of(pid))]
+    return sum(int(file.read_text().split()[0]) for file in files) / 1000
+
+
+def memory_mib(pid):
+    """The same, now. A page that is mapped twice counts once."""
+    files = [Path(f"/proc/{each}/smaps_rollup") for each in (pid, ttft.parser_of(pid))]
+    return sum(int(re.search(r"Pss:\s+(\d+)", file.read_text())[1]) for file in files) / 1024
+
+
+@contextlib.contextmanager
+def tracing(pid, folder, *options):
+    """Gives ttft's pid. It writes bench.ttft in the folder, and lists no request."""
+    capture = Path(folder, "bench.ttft")
+    capture.unlink(missing_ok=True)
+    command = [ttft.BINARY, "attach", str(pid), "-q", "-w", capture, *options]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as tracer:
+        if not (line := tracer.stderr.readline().decode()).startswith("ttft: tracing"):
+            sys.exit(line.strip())
+        try:
+            yield tracer.pid
+        finally:
+            tracer.terminate()
+            tracer.communicate()

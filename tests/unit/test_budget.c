@@ -1,0 +1,116 @@
+/* What strangers can make ttft hold, and do. */
+#include <zlib.h>
+
+#include "tests/unit/frames.h"
+#include "wire/hpack.h"
+#include "wire/http2.h"
+#include "wire/inflater.h"
+
+#define HOGS 20
+
+/* On a connection of its own: a generation, and then as many other streams as it may have. */
+static void hog(uint64_t socket, double ms)
+{
+	static const char generation[] = "\0\0\x0c\1\4\0\0\0\1\x83\x04\x09/generate";
+	struct buffer bytes = {};
+
+	buffer_append(&bytes, NGHTTP2_CLIENT_MAGIC, NGHTTP2_CLIENT_MAGIC_LEN);
+	buffer_append(&bytes, generation, socket % HOGS ? 0 : sizeof(generation) - 1);
+	for (uint32_t id = 3; id < 2 * MAX_STREAMS; id += 2)
+		buffer_append(&bytes, (uint8_t[]){ 0, 0, 2, 1, 4, 0, 0, id >> 8, id, 0x82, 0x84 },
+			      11);
+	rig_take(&(struct socket_record){ AT(ms), socket, .pid = RIG_PID, .length = bytes.size,
+					  .kind = RECORD_READ },
+		 bytes.data);
+	buffer_free(&bytes);
+}
+
+TEST(the_connections_that_hold_most_are_given_up_and_no_other)
+{
+	for (int hogs = HOGS / 2; hogs <= HOGS; hogs *= 2) {
+		rig_start();
+		rig_connect(0);
+		rig_post(0, CHAT, "X-Request-Id: modest\r\n", STREAM);
+		for (int i = 0; i < hogs; i++)
+			hog(UINT32_MAX / HOGS * HOGS + (uint64_t)i, 1);
+		rig_write(5, STREAM_HEAD);
+		rig_chunk(5, TOKEN);
+		rig_chunk(5, "");
+		rig_finish(100);
+		assert_int_equal(rig.count, 2);
+		assert_text(record_named("modest"), F_OUTCOME, "ok");
+		assert_text(!record_named("modest"), F_OUTCOME,
+			    hogs == HOGS ? "lost" : "unfinished");
+		assert_int_equal(rig.notes, hogs == HOGS ? 1 << NOTE_LIMIT : 0);
+	}
+}
+
+static struct buffer deflated(size_t size, int letters)
+{
+	struct buffer packed = {};
+	unsigned char *plain = xzalloc(size);
+	unsigned long packed_bytes = compressBound(size);
+	unsigned int seed = 1;
+
+	for (size_t i = 0; letters > 1 && i < size; i++)
+		plain[i] = rand_r(&seed) % letters;
+	compress2((unsigned char *)buffer_reserve(&packed, packed_bytes), &packed_bytes, plain,
+		  size, 1);
+	packed.size = packed_bytes;
+	free(plain);
+	return packed;
+}
+
+static int count_plain(void *total, const char *plain, size_t size)
+{
+	(void)plain;
+	*(size_t *)total += size;
+	return 0;
+}
+
+/* Returns how much of it was inflated. */
+static size_t inflate_with(struct budget *budget, const struct buffer *packed)
+{
+	struct share share = { budget };
+	struct inflater *inflater = inflater_new(&share);
+	size_t total = 0;
+	int error = inflater_feed(inflater, packed->data, packed->size, count_plain, &total);
+
+	assert_int_equal(inflater_is_whole(inflater), !error);
+	inflater_free(inflater);
+	return total;
+}
+
+TEST(bombs_share_one_credit_and_ordinary_bodies_need_none)
+{
+	struct buffer bomb = deflated(20 * MIB, 1), text = deflated(MIB, 4);
+	struct budget budget = { .now_ns = NS_PER_S };
+	size_t total = 0;
+
+	for (int i = 0; i < 10; i++)
+		total += inflate_with(&budget, &bomb);
+	assert_in_range(total, CREDIT_S * CREDIT_BYTES_PER_S,
+			CREDIT_S * CREDIT_BYTES_PER_S + MIB + 10 * bomb.size * FREE_INFLATION);
+	assert_int_equal(inflate_with(&budget, &text), MIB);
+	budget.now_ns += CREDIT_S * NS_PER_S;
+	assert_int_equal(inflate_with(&budget, &bomb), 20 * MIB);
+	buffer_free(&bomb);
+	buffer_free(&text);
+}
+
+TEST(header_blocks_that_keep_failing_are_no_longer_tried)
+{
+	struct hpack hpack = {};
+
+	for (int failures = 0; failures <= MAX_HPACK_FAILURES; failures++) {
+		struct head head = {};
+
+		hpack_feed(&hpack, &head, "\x83", 1);
+		hpack_end_block(&hpack, &head);
+		assert_int_equal(!head_value(&head, HEADER_METHOD), failures == MAX_HPACK_FAILURES);
+		assert_int_equal(head.has_gaps, failures == MAX_HPACK_FAILURES);
+		hpack_feed(&hpack, &head, "\x80", 1);
+		hpack_end_block(&hpack, &head);
+	}
+	hpack_free(&hpack);
+}

@@ -1,0 +1,145 @@
+/* What a parser that has been taken over could do, itself and through its warden. */
+#include "tests/unit/unit.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "privilege/confine.h"
+#include "privilege/messages.h"
+#include "privilege/warden.h"
+#include "probe/capability.h"
+
+enum deed { READ_FILE, WRITE_FILE, USE_IP, USE_UNIX, SIGNAL, EXECUTE, TYPE, USE_BPF, DEEDS };
+
+/* Each is harmless, and fails in some other way if it is let through at all. */
+static bool is_let_through(enum deed deed)
+{
+	static char *const none[] = { "", NULL };
+
+	errno = 0;
+	switch (deed) {
+	case READ_FILE:
+	case WRITE_FILE:
+		open("", deed == READ_FILE ? O_RDONLY : O_WRONLY);
+		break;
+	case USE_IP:
+	case USE_UNIX:
+		socket(deed == USE_IP ? AF_INET : AF_UNIX, -1, 0);
+		break;
+	case SIGNAL:
+		kill(getpid(), 0);
+		break;
+	case EXECUTE:
+		execv("", none);
+		break;
+	case TYPE:
+		ioctl(-1, TIOCSTI, "");
+		break;
+	default:
+		syscall(SYS_bpf, -1, NULL, 0);
+	}
+	return errno != ENOSYS;
+}
+
+/* Returns a bit for each deed that a child can do once it is confined. */
+static int deeds_under(const struct confinement *needs)
+{
+	int status, deeds = 0;
+	pid_t child = fork();
+
+	if (child) {
+		assert_int_equal(waitpid(child, &status, 0), child);
+		assert_true(WIFEXITED(status));
+		return WEXITSTATUS(status);
+	}
+	if (needs && (confine(*needs) || capability_is_held(CAP_SYS_ADMIN)))
+		_exit(UINT8_MAX);
+	for (enum deed deed = 0; deed < DEEDS; deed++)
+		deeds |= is_let_through(deed) << deed;
+	_exit(deeds);
+}
+
+TEST(a_confined_parser_can_do_only_what_its_exports_need)
+{
+	/* QEMU's user mode has no seccomp. */
+	if (!IS_FILTERED || prctl(PR_GET_SECCOMP) < 0)
+		skip();
+	assert_int_equal(deeds_under(NULL) | 1 << USE_BPF, (1 << DEEDS) - 1);
+	assert_int_equal(deeds_under(&(struct confinement){}), 0);
+	assert_int_equal(deeds_under(&(struct confinement){ .serves = true }), 0);
+	assert_int_equal(deeds_under(&(struct confinement){ true, true }),
+			 1 << READ_FILE | 1 << USE_IP);
+}
+
+/* Returns what the warden of this process makes of the last. */
+static int answer_all(const char *capture_path, const struct query *queries, size_t count)
+{
+	int ends[2], error = 0;
+
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+
+	struct warden *warden =
+		warden_new(&(struct warden_options){ getpid(), capture_path }, NULL, ends[0]);
+
+	log_mute(true);
+	for (size_t i = 0; i < count; i++) {
+		assert_int_equal(error, 0);
+		assert_int_equal(write(ends[1], &queries[i], sizeof(*queries)), sizeof(*queries));
+		error = warden_answer(warden);
+	}
+	log_mute(false);
+	warden_free(warden);
+	close(ends[1]);
+	return error;
+}
+
+#define ANSWER(path, ...) \
+	answer_all(path, (const struct query[]){ __VA_ARGS__ }, \
+		   sizeof((const struct query[]){ __VA_ARGS__ }) / sizeof(struct query))
+
+TEST(the_warden_traces_only_what_it_was_started_for)
+{
+	const struct query add = { QUERY_ADD, .number = getpid() }, start = { QUERY_START };
+
+	assert_int_equal(ANSWER(NULL, add, start, { QUERY_POLL }, { QUERY_REMOVE }), 0);
+	assert_int_equal(ANSWER(NULL, { QUERY_ADD, .number = getppid() }), -EPERM);
+	assert_int_equal(ANSWER(NULL, { QUERY_ADD, .number = getpid() + (1LL << 32) }), -EPERM);
+	assert_int_equal(ANSWER(NULL, { QUERY_SEARCH }), -EPERM);
+	assert_int_equal(ANSWER(NULL, add, { QUERY_REMOVE }, add), -EPERM);
+	assert_int_equal(ANSWER(NULL, { QUERY_UNLOAD }, add), -EPERM);
+	assert_int_equal(ANSWER(NULL, add, start, start), -EPERM);
+	assert_int_equal(ANSWER(NULL, add, { QUERY_FOLLOW }), -EPERM);
+	assert_int_equal(ANSWER(NULL, add, { QUERY_START, MAX_SERVERS }), -EPERM);
+	assert_int_equal(ANSWER(NULL, add, start, { QUERY_KINDS }), -EPERM);
+	assert_int_equal(ANSWER(NULL, { QUERY_MUTE }), -EPERM);
+}
+
+TEST(the_warden_touches_only_files_that_are_named_for_the_capture)
+{
+	static const char model[] = "build/none/a.ttft";
+	static const char *const strangers[] = {
+		"build/none/a.ttft",	  "build/none/b-1.ttft",       "build/none/a1.ttft",
+		"build/none/a-1",	  "build/none/a-1.ttft.old",   "build/none/a-x.ttft",
+		"build/none/a-/../.ttft", "build/none/a-1.ttft/.ttft", "",
+	};
+	struct query query = { QUERY_DELETE,
+			       .path = "build/none/a-20260131T120000Z-41-000001.ttft" };
+
+	assert_int_equal(ANSWER(model, query), 0);
+	assert_int_equal(ANSWER(NULL, query), -EPERM);
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(strangers); i++) {
+		query.kind = i % 2 ? QUERY_CREATE : QUERY_DELETE;
+		snprintf(query.path, sizeof(query.path), "%s", strangers[i / 2]);
+		assert_int_equal(ANSWER(model, query), -EPERM);
+	}
+	memset(query.path, '-', sizeof(query.path));
+	assert_int_equal(ANSWER(model, query), -EPERM);
+}

@@ -1,0 +1,76 @@
+#include "engine/callers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct entry {
+	struct caller caller;
+	uint32_t first_recipe;
+	void *state;
+};
+
+uint32_t first_recipe_of(const struct call_reader *reader)
+{
+	uint32_t first = 0;
+
+	for (const struct engine *const *engine = engines; (*engine)->calls != reader; engine++)
+		first += (*engine)->calls ? (*engine)->calls->probe_count : 0;
+	return first;
+}
+
+static struct entry *find(const struct callers *callers, int pid)
+{
+	FOR_EACH_ITEM (struct entry, entry, &callers->all)
+		if (entry->caller.pid == pid)
+			return entry;
+	return NULL;
+}
+
+void callers_update(void *context, const struct caller *caller)
+{
+	struct callers *callers = context;
+	struct entry *old = find(callers, caller->pid);
+
+	if (old) {
+		free(old->state);
+		callers->all.size -= sizeof(*old);
+		memmove(old, callers->all.data + callers->all.size, sizeof(*old));
+	}
+	if (caller->reader)
+		buffer_append(&callers->all,
+			      &(struct entry){ *caller, first_recipe_of(caller->reader),
+					       xzalloc(caller->reader->state_bytes) },
+			      sizeof(struct entry));
+}
+
+void callers_take(struct callers *callers, const struct socket_record *record, const char *data,
+		  int64_t scheduling)
+{
+	struct entry *entry = find(callers, (int)record->pid);
+
+	if (!entry || record->offset - entry->first_recipe >= entry->caller.reader->probe_count)
+		return;
+
+	struct caller *caller = &entry->caller;
+	struct origin origin = { &callers->sink, callers->ledger, caller->front_end,
+				 (int64_t)record->time_ns };
+	const int64_t *values = (const int64_t *)data;
+
+	if (record->flags & FLAG_AFTER_DROP) {
+		memset(entry->state, 0, caller->reader->state_bytes);
+		caller->since_ns = origin.time_ns;
+		origin_send(&origin, (struct event){ EVENT_LINK_LOST });
+	}
+	caller->reader->take(entry->state,
+			     &(struct call){ origin, record->offset - entry->first_recipe,
+					     record->thread, caller->since_ns, scheduling, values,
+					     values + RECIPE_VALUES,
+					     record->length / sizeof(*values) - RECIPE_VALUES });
+}
+
+void callers_free(struct callers *callers)
+{
+	FOR_EACH_ITEM (struct entry, entry, &callers->all)
+		free(entry->state);
+	buffer_free(&callers->all);
+}

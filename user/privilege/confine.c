@@ -1,0 +1,126 @@
+#include "privilege/confine.h"
+
+#include <asm/ioctls.h>
+#include <asm/termbits.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "probe/capability.h"
+
+#define NOBODY 65534
+#define SOCKET_TYPE_MASK 0xf
+
+enum need { ALWAYS = 1 << 0, TO_SERVE = 1 << 1, TO_CALL = 1 << 2 };
+
+/* Calls that are allowed if the masked bits of one argument have that value. */
+static const struct rule {
+	unsigned int needs;
+	const char *names;
+	unsigned int argument;
+	uint32_t mask, value;
+} rules[] = {
+	{ ALWAYS, "read readv write writev close fstat lseek sendmsg recvmsg poll ppoll epoll_wait "
+		  "epoll_pwait brk mmap mremap munmap mprotect madvise futex clock_gettime "
+		  "gettimeofday time clock_nanosleep restart_syscall rt_sigaction rt_sigprocmask "
+		  "rt_sigreturn getpid gettid getpgid getpgrp getuid geteuid getgid getegid uname "
+		  "sysinfo getrandom sched_getaffinity sched_yield exit exit_group" },
+	{ ALWAYS, "newfstatat", 3, AT_EMPTY_PATH, AT_EMPTY_PATH }, /* glibc's fstat() */
+	{ ALWAYS, "ioctl", 1, ~0U, TCGETS },
+	{ ALWAYS, "ioctl", 1, ~0U, TCGETS2 },
+	{ ALWAYS, "ioctl", 1, ~0U, TIOCGWINSZ },
+	{ ALWAYS, "ioctl", 1, ~0U, TIOCGPGRP },
+
+	{ TO_SERVE | TO_CALL, "set_robust_list rseq eventfd2 pipe2 sendto recvfrom shutdown "
+			      "getsockopt setsockopt getsockname getpeername" },
+	{ TO_SERVE | TO_CALL, "clone", 0, CLONE_THREAD, CLONE_THREAD },
+	{ TO_SERVE | TO_CALL, "fcntl", 1, ~0U, F_GETFD },
+	{ TO_SERVE | TO_CALL, "fcntl", 1, ~0U, F_SETFD },
+	{ TO_SERVE | TO_CALL, "fcntl", 1, ~0U, F_GETFL },
+	{ TO_SERVE | TO_CALL, "fcntl", 1, ~0U, F_SETFL },
+	{ TO_SERVE, "accept accept4" },
+
+	{ TO_CALL, "connect bind sendmmsg newfstatat stat statx pread64 getdents64" },
+	{ TO_CALL, "openat", 2, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY },
+	{ TO_CALL, "ioctl", 1, ~0U, FIONREAD },
+	/* No unix socket: a container runtime's would give root back. */
+	{ TO_CALL, "socket", 0, ~0U, AF_INET },
+	{ TO_CALL, "socket", 0, ~0U, AF_INET6 },
+	{ TO_CALL, "socketpair", 1, SOCKET_TYPE_MASK, SOCK_STREAM },
+};
+
+static int allow(scmp_filter_ctx filter, const struct rule *rule)
+{
+	struct scmp_arg_cmp test = { rule->argument, SCMP_CMP_MASKED_EQ, rule->mask, rule->value };
+	char name[32];
+	int error = 0;
+
+	for (const char *at = rule->names; *at && !error; at += strspn(at, " ")) {
+		size_t size = strcspn(at, " ");
+		int number = seccomp_syscall_resolve_name(text_copy(name, sizeof(name), at, size));
+
+		/* Or this architecture has no such call. */
+		if (number >= 0)
+			error = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, number, !!rule->mask,
+						       &test);
+		at += size;
+	}
+	return error;
+}
+
+/* The rest seem not to exist, which libraries take in their stride. */
+static int filter_calls(unsigned int needs)
+{
+	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+	int error = filter ? allow(filter, &(struct rule){ ALWAYS, "tgkill", 0, ~0U, getpid() }) :
+			     -ENOMEM;
+
+	for (size_t i = 0; i < ARRAY_SIZE(rules) && !error; i++)
+		if (rules[i].needs & needs)
+			error = allow(filter, &rules[i]);
+	error = error ?: seccomp_load(filter);
+	seccomp_release(filter);
+	return error;
+}
+
+/* That takes capabilities of its own, and a user namespace that has such a user. */
+static bool leave_root(void)
+{
+	return !geteuid() && !setgroups(0, NULL) && !setresgid(NOBODY, NOBODY, NOBODY) &&
+	       !setresuid(NOBODY, NOBODY, NOBODY);
+}
+
+int confine(struct confinement needs)
+{
+	leave_root();
+
+	int error = capability_drop_all();
+
+	/* No core dump, and no debugger of its new user, gets to see prompts. */
+	if (!error && (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_DUMPABLE, 0) ||
+		       prctl(PR_SET_PDEATHSIG, SIGKILL)))
+		error = -errno;
+	if (error)
+		return log_error(error,
+				 "the parser cannot give up its privilege: %s; let ttft use "
+				 "capset() and prctl()",
+				 strerror(-error));
+	error = IS_FILTERED ? filter_calls(ALWAYS | (needs.serves ? TO_SERVE : 0) |
+					   (needs.calls ? TO_CALL : 0)) :
+			      0;
+	if (error)
+		log_line(
+			"the parser has no capabilities, but no filter on its system calls either: %s; "
+			"let ttft use seccomp()",
+			strerror(-error));
+	return 0;
+}
