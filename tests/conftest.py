@@ -4,7 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import server, ttft  # noqa: E402
+from support import fleet, server, ttft  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -48,3 +48,9 @@ def _bpf():
 def simulator(_bpf, tmp_path_factory):
     with server.simulator(tmp_path_factory.mktemp("simulator")) as started:
         yield started
+
+
+@pytest.fixture
+def quick(tmp_path):
+    with fleet.quick_server(tmp_path) as running:
+        yield running

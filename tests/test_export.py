@@ -31,12 +31,6 @@ HOSTILE = {
 
 
 @pytest.fixture
-def quick(tmp_path):
-    with fleet.quick_server(tmp_path) as running:
-        yield running
-
-
-@pytest.fixture
 def collector(tmp_path):
     with fleet.collector(tmp_path) as running:
         yield running

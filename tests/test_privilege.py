@@ -9,17 +9,11 @@ from pathlib import Path
 import pytest
 
 from support import client, server, ttft
-from support.fleet import Metrics, quick_server
+from support.fleet import Metrics
 from support.server import read_each, wait_for
 
 pytestmark = pytest.mark.usefixtures("_bpf")
 ONLY_BPF = ["setpriv", "--bounding-set", "-all,+bpf,+perfmon,+sys_ptrace,+dac_read_search"]
-
-
-@pytest.fixture
-def quick(tmp_path):
-    with quick_server(tmp_path) as running:
-        yield running
 
 
 def status_of(path):
@@ -36,7 +30,9 @@ def is_gone(pid):
 @pytest.mark.parametrize(("prefix", "user"), [([], "65534"), (ONLY_BPF, "0")])
 def test_no_thread_of_the_parser_has_privilege(tmp_path, quick, prefix, user):
     port = server.free_port()
-    exports = ["--prometheus", f"127.0.0.1:{port}", "--otlp", f"127.0.0.1:{port}"]
+    exports = ["--prometheus", f"127.0.0.1:{port}"]
+    exports += [] if prefix else ["--otlp", f"127.0.0.1:{port}"]
+    prefix = [*prefix, "sh", "-c", 'exec "$@" 0</dev/zero 7</dev/full', "-"]
     with ttft.Trace(tmp_path, quick.pid, *exports, prefix=prefix) as trace:
         parser = ttft.parser_of(trace.process.pid)
         threads = read_each(f"/proc/{parser}/task", status_of)
@@ -46,12 +42,20 @@ def test_no_thread_of_the_parser_has_privilege(tmp_path, quick, prefix, user):
         assert Metrics(port).sum("ttft_servers") == 1
         assert "bpf-map" in Path(f"/proc/{parser}/maps").read_text()
         assert "bpf-map" not in Path(f"/proc/{trace.process.pid}/maps").read_text()
-    assert len(threads) == 3
+    assert len(threads) == (2 if user == "0" else 3)
+    assert not {"/dev/zero", "/dev/full"} & set(held)
     for status in threads:
         assert status["Uid"].split() == status["Gid"].split() == [user] * 4
         assert {int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Amb")} == {0}
         assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
     assert [name for name in held if "bpf" in name] == ["anon_inode:bpf-map"]
+
+
+def test_spans_from_a_parser_that_stays_roots_get_a_warning():
+    result = ttft.run(
+        "run", "--otlp", f"127.0.0.1:{server.free_port()}", "--", "true", prefix=ONLY_BPF
+    )
+    assert (result.returncode, "it is still root's" in result.stderr) == (0, True)
 
 
 def test_a_parser_that_dies_is_reported_and_its_capture_opens(tmp_path, quick):

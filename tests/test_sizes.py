@@ -8,7 +8,7 @@ import socket
 
 import pytest
 
-from support import client, scripted, ttft
+from support import client, scripted, server, ttft
 from support.scripted import END, HEAD, TOKEN, Scripted
 
 pytestmark = pytest.mark.usefixtures("_bpf")
@@ -57,10 +57,15 @@ def test_a_50_mb_image_and_a_million_ids(tmp_path, make):
     assert trace.record["ttft_ms"]
 
 
-def test_a_million_tokens_on_the_engines_link(tmp_path, simulator):
-    request = client.chat_request("a" * 1_000_000, fault={"device_s": 0}, max_tokens=2)
-    with ttft.Trace(tmp_path, simulator.pid, *RING) as trace:
-        client.ask(simulator, request)
+@pytest.mark.parametrize("layout", ["current", "0.10.2"])
+def test_a_million_tokens_on_the_engines_link(tmp_path, layout):
+    request = client.chat_request("a" * 1_000_000, fault={"device_s": 0.01})
+    flags = ["--layout", layout, "--max-num-batched-tokens", 1 << 20]
+    with (
+        server.simulator(tmp_path, *flags) as running,
+        ttft.Trace(tmp_path, running.pid, *RING) as trace,
+    ):
+        client.ask(running, request)
     assert (trace.record["join"], trace.record["prompt_tokens"]) == ("exact", 1_000_000)
     assert trace.record["prefill_ms"]
 

@@ -177,9 +177,10 @@ def test_nagle_holds_the_token_on_a_reused_connection(attach):
     with Scripted(script) as server, attach(server) as trace, server.connect() as sock:
         replies = [client.exchange(sock, REQUEST) for _ in range(8)]
     held = list(zip(trace.records, replies, strict=True))[3:]
-    record, reply = min(held, key=lambda pair: abs(pair[0]["ttft_ms"] - pair[1].ttft_ms))
-    assert about(record["transmit_ms"], 36)
-    assert record["ttft_ms"] == pytest.approx(reply.ttft_ms, abs=5)
+    assert any(
+        about(record["transmit_ms"], 36) and abs(record["ttft_ms"] - reply.ttft_ms) < 5
+        for record, reply in held
+    ), held
 
 
 def test_a_token_released_between_two_sends_is_dated_by_its_own_packet(one):

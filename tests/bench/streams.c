@@ -23,12 +23,12 @@
 #define PUT(literal) put(literal, sizeof(literal) - 1)
 
 static struct stream {
-	int fd;
 	long steps_left;
 	long long request;
+	size_t chunk_bytes;
+	int fd;
 	bool is_new;
 	char id[32], chunks[MAX_BURST * CHUNK_BYTES];
-	size_t chunk_bytes;
 } streams[MAX_STREAMS];
 static long stream_count, burst;
 static char message[MAX_STREAMS * 128];

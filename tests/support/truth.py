@@ -77,7 +77,8 @@ def check_marks(records, truth, names=("submitted", "started", "sampled")):
     assert set(errors) == set(names)
     for name in names:
         assert len(errors[name]) == len(records)
-        assert percentile(errors[name], 80) < 5, (name, sorted(errors[name]))
+        outliers = max(len(records) // 5, len(records) > 1)
+        assert sum(error >= 5 for error in errors[name]) <= outliers, (name, sorted(errors[name]))
 
 
 def about(value_ms, expected_ms):

@@ -98,19 +98,27 @@ TEST(bombs_share_one_credit_and_ordinary_bodies_need_none)
 	buffer_free(&text);
 }
 
-TEST(header_blocks_that_keep_failing_are_no_longer_tried)
+static bool reads_block(struct hpack *hpack, const char *block)
+{
+	struct head head = {};
+
+	hpack_feed(hpack, &head, block, 1);
+	hpack_end_block(hpack, &head);
+	assert_int_equal(head.has_gaps, !head_value(&head, HEADER_METHOD));
+	return !head.has_gaps;
+}
+
+TEST(header_blocks_that_keep_failing_are_passed_over_for_a_while)
 {
 	struct hpack hpack = {};
+	int passed_over = 0;
 
-	for (int failures = 0; failures <= MAX_HPACK_FAILURES; failures++) {
-		struct head head = {};
-
-		hpack_feed(&hpack, &head, "\x83", 1);
-		hpack_end_block(&hpack, &head);
-		assert_int_equal(!head_value(&head, HEADER_METHOD), failures == MAX_HPACK_FAILURES);
-		assert_int_equal(head.has_gaps, failures == MAX_HPACK_FAILURES);
-		hpack_feed(&hpack, &head, "\x80", 1);
-		hpack_end_block(&hpack, &head);
+	for (int i = 0; i < MAX_HPACK_FAILURES; i++) {
+		assert_true(reads_block(&hpack, "\x83"));
+		assert_false(reads_block(&hpack, "\x80"));
 	}
+	while (passed_over <= BLOCKS_PER_FAILURE && !reads_block(&hpack, "\x83"))
+		passed_over++;
+	assert_in_range(passed_over, 1, BLOCKS_PER_FAILURE);
 	hpack_free(&hpack);
 }

@@ -87,7 +87,7 @@ static int answer_all(const char *capture_path, const struct query *queries, siz
 	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
 
 	struct warden *warden =
-		warden_new(&(struct warden_options){ getpid(), capture_path }, NULL, ends[0]);
+		warden_new(&(struct warden_options){ getpid(), capture_path, true }, NULL, ends[0]);
 
 	log_mute(true);
 	for (size_t i = 0; i < count; i++) {
@@ -124,16 +124,22 @@ TEST(the_warden_traces_only_what_it_was_started_for)
 
 TEST(the_warden_touches_only_files_that_are_named_for_the_capture)
 {
-	static const char model[] = "build/none/a.ttft";
+	static const char model[] = "build/a.ttft";
 	static const char *const strangers[] = {
-		"build/none/a.ttft",	  "build/none/b-1.ttft",       "build/none/a1.ttft",
-		"build/none/a-1",	  "build/none/a-1.ttft.old",   "build/none/a-x.ttft",
-		"build/none/a-/../.ttft", "build/none/a-1.ttft/.ttft", "",
+		"build/a.ttft",	     "build/b-1.ttft",	     "build/a1.ttft",
+		"build/a-1",	     "build/a-1.ttft.old",   "build/a-x.ttft",
+		"build/a-/../.ttft", "build/a-1.ttft/.ttft", "",
 	};
-	struct query query = { QUERY_DELETE,
-			       .path = "build/none/a-20260131T120000Z-41-000001.ttft" };
+	struct query query = { QUERY_DELETE, .path = "build/a-20260131T120000Z-41-000001.ttft" };
+	struct query create = query;
 
+	create.kind = QUERY_CREATE;
+	assert_int_equal(ANSWER(model, create, query), 0);
+	assert_int_equal(access(query.path, F_OK), -1);
+	/* An earlier run's is spared. */
+	assert_int_equal(ANSWER(model, create), 0);
 	assert_int_equal(ANSWER(model, query), 0);
+	assert_int_equal(unlink(query.path), 0);
 	assert_int_equal(ANSWER(NULL, query), -EPERM);
 	for (size_t i = 0; i < 2 * ARRAY_SIZE(strangers); i++) {
 		query.kind = i % 2 ? QUERY_CREATE : QUERY_DELETE;

@@ -43,4 +43,4 @@ struct file_proxy {
 	void *context;
 };
 
-void file_set_proxy(const struct file_proxy *proxy);
+void file_set_proxy(const struct file_proxy *new);

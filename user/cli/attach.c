@@ -49,7 +49,7 @@ static int check_all(const struct options *options)
 	if (options->profile && !capture_path)
 		return log_error(EXIT_USAGE, "a profile is of one server; with --all, add -w and "
 					     "give a capture to 'ttft report'");
-	if (capture_path && (!strcmp(capture_path, "-") || ends_with(capture_path, "/")))
+	if (capture_path && !options_can_name_captures(options))
 		return log_error(EXIT_USAGE,
 				 "--all makes a capture for each server; give -w a name "
 				 "that theirs can start with, like host.ttft");

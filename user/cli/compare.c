@@ -181,7 +181,7 @@ static int write_all(struct compare *compare)
 	results.output.columns = pair_columns;
 	for (size_t i = 0; i < options->input_count; i++)
 		if (compare->runs[i])
-			results_tell_notes(&results, compare->runs[i]);
+			log_notes(compare->runs[i], false, &results.notes_told);
 	FOR_EACH_ITEM (const struct sighting, client, &compare->pairs.sides[SIDE_CLIENT]) {
 		put_pair(compare, &results.output, client, client->partner);
 		has_pair |= client->match;

@@ -150,7 +150,7 @@ static struct explanation *complete(struct half *half, struct results *results)
 	half->explanation.record = &half->record;
 	half->explanation.story = &half->story;
 	half->explanation.run = timeline_run(half->input->replay.timeline);
-	results_tell_notes(results, half->explanation.run);
+	log_notes(half->explanation.run, false, &results->notes_told);
 	return &half->explanation;
 }
 

@@ -1,6 +1,5 @@
 #include "cli/lane.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/utsname.h>
 
@@ -113,18 +112,8 @@ void lane_describe(struct lane *lane, const char *probes, int64_t time_ns)
 static void tell_notes(struct lane *lane)
 {
 	const struct run *run = timeline_run(lane->timeline);
-	uint64_t news = run->notes.seen & ~lane->notes_told;
-	char text[NOTE_TEXT_BYTES];
 
-	if (!lane->results->options->all) {
-		results_tell_notes(lane->results, run);
-		return;
-	}
-	for (enum note note = 0; news && note < NOTES; note++)
-		if (news >> note & 1)
-			log_line("pid %" PRId64 ": %s", run->pid,
-				 notes_text(&run->notes, note, text));
-	lane->notes_told |= news;
+	log_notes(run, lane->results->options->all, &lane->notes_told);
 }
 
 void lane_advance(struct lane *lane, int64_t time_ns)

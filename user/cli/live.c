@@ -35,6 +35,7 @@ static struct warden *new_warden(const struct session_start *start, int socket)
 	struct warden_options limits = {
 		.root = start->root,
 		.capture_path = names_captures ? options->capture_path : NULL,
+		.deletes = options->rotation.keep,
 		.following = { options->port, options->no_uprobes, options->profile, launch,
 			       launch && launch->preloaded, options->gpu_window_ns },
 	};

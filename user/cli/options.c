@@ -333,15 +333,20 @@ int options_gather_inputs(struct options *options)
 	return 0;
 }
 
-static void check_rotation(const struct options *options)
+bool options_can_name_captures(const struct options *options)
 {
 	const char *path = options->capture_path;
 	struct stat status;
 
+	return path && strcmp(path, "-") != 0 && !ends_with(path, "/") &&
+	       (stat(path, &status) || S_ISREG(status.st_mode));
+}
+
+static void check_rotation(const struct options *options)
+{
 	if (options->rotation.keep && !options->rotation.piece_bytes)
 		FAIL("--keep counts the pieces of a capture; add --rotate SIZE");
-	if (options->rotation.piece_bytes && (!path || !strcmp(path, "-") || ends_with(path, "/") ||
-					      (!stat(path, &status) && !S_ISREG(status.st_mode))))
+	if (options->rotation.piece_bytes && !options_can_name_captures(options))
 		FAIL("--rotate makes many files; give -w a name that theirs can start with, like "
 		     "host.ttft");
 }

@@ -72,5 +72,7 @@ int64_t options_length(const char *option, const char *text);
 int options_check_input(const struct options *options, const char *path);
 /* Checks each argument so, and fills in inputs, which the caller frees. */
 int options_gather_inputs(struct options *options);
+/* Whether -w has given a name that those of many captures can start with. */
+bool options_can_name_captures(const struct options *options);
 /* Gives a logged error if the capture has nowhere of its own to go. */
 int options_check_outputs(const struct options *options);

@@ -1,6 +1,7 @@
 #include "cli/results.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "output/groups.h"
+#include "output/table.h"
 
 static bool wants_colour(int fd)
 {
@@ -123,15 +125,18 @@ bool results_take(void *context, const struct record *record, const struct run *
 	return results->error ? results->live : results_want_more(results);
 }
 
-void results_tell_notes(struct results *results, const struct run *run)
+void log_notes(const struct run *run, bool names_pid, uint64_t *told)
 {
-	uint64_t news = run->notes.seen & ~results->notes_told;
+	uint64_t news = run->notes.seen & ~*told;
 	char text[NOTE_TEXT_BYTES];
 
 	for (enum note note = 0; news && note < NOTES; note++)
-		if (news >> note & 1)
+		if (news >> note & 1 && names_pid)
+			log_line("pid %" PRId64 ": %s", run->pid,
+				 notes_text(&run->notes, note, text));
+		else if (news >> note & 1)
 			log_line("%s", notes_text(&run->notes, note, text));
-	results->notes_told |= news;
+	*told |= news;
 }
 
 static enum exit_code verdict_of(const struct attainment *attainment)

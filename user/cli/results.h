@@ -14,9 +14,9 @@ struct results {
 	struct attainment attainment;
 	struct profile *profile;
 	struct view *view;
+	uint64_t notes_told;	/* for log_notes() */
 	enum exit_code verdict; /* of the SLOs, once it is closed */
-	uint64_t notes_told;
-	int error; /* of the first write that failed, which has been logged */
+	int error;		/* of the first write that failed, which has been logged */
 };
 
 int results_open(struct results *results, const struct options *options, bool live);
@@ -27,7 +27,8 @@ struct watcher results_watcher(struct results *results);
 /* A live run calls it often, to keep a terminal's view fresh. */
 void results_refresh(struct results *results, int64_t now_ns);
 bool results_want_more(const struct results *results);
-/* Warns of the run's notes, once each. */
-void results_tell_notes(struct results *results, const struct run *run);
 /* Writes the summary if there are runs, and returns the error. */
 int results_close(struct results *results, const struct run *const *runs, size_t run_count);
+
+/* Warns of those of the run's notes that have no bit in told yet. */
+void log_notes(const struct run *run, bool names_pid, uint64_t *told);

@@ -87,6 +87,7 @@ int command_run(int argc, char **argv)
 				 strerror(errno));
 	if (!child)
 		be_command(&options, gate);
+	close(gate[0]);
 
 	struct launch launch = { basename(options.arguments[0]), gate[1], preloaded };
 	int signals = stop_signals_fd(), verdict = live_trace(&options, child, &launch, signals);

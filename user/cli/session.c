@@ -99,14 +99,13 @@ static int open_all(struct session *session, const struct session_start *start)
 }
 
 /* Until this, it has read nothing of a stranger's. */
-static int give_up_privilege(struct session *session)
+static int give_up_privilege(struct session *session, struct confinement needs)
 {
-	const struct options *options = session->options;
-
-	hardware_of_host(); /* while /proc can be read */
+	/* Each reads /proc at its first call. */
+	hardware_of_host();
+	clock_now_ns();
 	remote_take_over_files(&session->remote);
-	return confine((struct confinement){ options->prometheus, options->otlp }) ?:
-		       exports_start(&session->pipeline.exports);
+	return confine(needs) ?: exports_start(&session->pipeline.exports);
 }
 
 /* Returns a time before which every record has been taken. */
@@ -263,20 +262,23 @@ static void take_the_rest(struct session *session)
 int session_run(const struct session_start *start)
 {
 	struct session session = { start->options, { start->socket } };
+	struct confinement needs = { start->options->prometheus, start->options->otlp };
 
 	/* Or, once one server's large tables were freed, the next one's would be resident in full.
 	 */
 	if (start->options->all)
 		mallopt(M_MMAP_THRESHOLD, MAPPED_TABLE_BYTES);
+	confine_list_inherited(&needs.inherited);
 
 	int error = open_all(&session, start);
 
+	if (!error && give_up_privilege(&session, needs))
+		_exit(EXIT_FAILED);
+	buffer_free(&needs.inherited);
 	if (error) {
 		unload(&session);
 		return error == -EDESTADDRREQ ? EXIT_USAGE : EXIT_FAILED;
 	}
-	if (give_up_privilege(&session))
-		_exit(EXIT_FAILED);
 	if (begin(&session, start->launch))
 		trace(&session, start->stop_fd);
 	take_the_rest(&session);

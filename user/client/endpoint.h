@@ -1,7 +1,7 @@
 /* Where ttft bench sends, and how it spells a request. Errors are logged. */
 #pragma once
 
-#include "client/curl.h"
+#include "base/curl.h"
 #include "client/documents.h"
 
 #define API_NAMES "chat, completions or messages"

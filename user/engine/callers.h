@@ -25,8 +25,8 @@ struct callers {
 /* The kernel has one table of recipes, in which each engine's follow those of the one before. */
 uint32_t first_recipe_of(const struct call_reader *reader);
 
-/* For a struct caller_sink. */
-void callers_update(void *callers, const struct caller *caller);
+/* For a struct caller_sink, whose context is a struct callers. */
+void callers_update(void *context, const struct caller *caller);
 /* Takes a RECORD_CALL, and passes over those of other processes. */
 void callers_take(struct callers *callers, const struct socket_record *record, const char *data,
 		  int64_t scheduling);

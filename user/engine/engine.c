@@ -16,6 +16,11 @@ void origin_send(const struct origin *origin, struct event event)
 		event_send(origin->sink, &event);
 }
 
+void origin_mark(const struct origin *origin, const char *id, int64_t type, int64_t stamp_ns)
+{
+	origin_send(origin, (struct event){ EVENT_MARK, .mark = { id, type, stamp_ns } });
+}
+
 static void name_job_by_id(const char *id, const char *external_id, struct job_name *name)
 {
 	(void)external_id;
@@ -41,6 +46,7 @@ static const struct engine vllm = {
 	.name_job = vllm_name_job,
 	.key_of_response = vllm_key_of_response,
 	.marks_cure = "start vLLM without --disable-log-stats",
+	.marks_flag = "--disable-log-stats",
 	.has_own_clock = true,
 	.runs_without_http = true,
 	.takes_request_ids = true,
@@ -94,6 +100,8 @@ static const struct engine sglang = {
 	.name_job = name_job_by_id,
 	.key_of_response = same_id,
 	.marks_cure = "start SGLang with --enable-metrics",
+	.marks_flag = "--enable-metrics",
+	.marks_need_flag = true,
 	.hides_steps = true,
 	.settings = {
 		[SETTING_BATCH] = "raise --max-running-requests",

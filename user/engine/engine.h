@@ -7,6 +7,7 @@
 #include "wire/zmtp.h"
 
 #define MAX_ID_BYTES 320
+#define MAX_STAMP_S 4e9
 
 enum process_role {
 	ROLE_NONE,
@@ -32,6 +33,7 @@ struct origin {
 
 /* Sends the event with its pid and time. */
 void origin_send(const struct origin *origin, struct event event);
+void origin_mark(const struct origin *origin, const char *id, int64_t type, int64_t stamp_ns);
 
 /* A function to probe at its entry. */
 struct call_probe {
@@ -111,6 +113,8 @@ struct engine {
 	const char *(*key_of_response)(const char *response_id);
 	const char *settings[SETTINGS]; /* each completes "Try: ...", or is NULL */
 	const char *marks_cure;		/* what to do if its link does not say when it schedules */
+	const char *marks_flag;		/* the option on which that depends */
+	bool marks_need_flag;		/* or else they need it left out */
 	bool has_own_clock; /* its stamps are its back ends' CLOCK_MONOTONIC, and not the host's */
 	bool hides_steps;   /* a step that streams no token sends nothing */
 	bool scatters_choices;	/* the jobs of a reply with several have no key in common */

@@ -1,8 +1,7 @@
 #include "output/checkup.h"
 
-#include <string.h>
-
 #include "output/members.h"
+#include "output/table.h"
 
 #define VERDICT_COLUMNS 9
 #define NAME_COLUMNS 12
@@ -17,22 +16,6 @@ static const struct {
 	[VERDICT_FAIL] = { "fail", "\033[1;31m" },
 };
 
-/* Ends a line that has reached that column, and goes on under TEXT_COLUMN if it must. */
-static void put_words(FILE *file, int column, const char *text)
-{
-	for (const char *gap = ""; *text; gap = " ") {
-		int size = (int)strcspn(text, " ");
-
-		if (*gap && column + 1 + size > COLUMNS) {
-			column = fprintf(file, "\n%*s", TEXT_COLUMN, "") - 1;
-			gap = "";
-		}
-		column += fprintf(file, "%s%.*s", gap, size, text);
-		text += size + strspn(text + size, " ");
-	}
-	fputc('\n', file);
-}
-
 void table_checkup(const struct output *output, const struct checkup *checkup, const char *version)
 {
 	FILE *file = output->file;
@@ -42,9 +25,10 @@ void table_checkup(const struct output *output, const struct checkup *checkup, c
 		fprintf(file, "%s%-*s%s%-*s", style(output, verdicts[check->verdict].colour),
 			VERDICT_COLUMNS, verdicts[check->verdict].name, style(output, "\033[0m"),
 			NAME_COLUMNS, check->name);
-		put_words(file, TEXT_COLUMN, check->finding);
+		put_words(file, TEXT_COLUMN, TEXT_COLUMN, check->finding);
 		if (check->cure)
-			put_words(file, fprintf(file, "%*sTry: ", TEXT_COLUMN, ""), check->cure);
+			put_words(file, fprintf(file, "%*sTry: ", TEXT_COLUMN, ""), TEXT_COLUMN,
+				  check->cure);
 	}
 	fprintf(file, "\nttft %s %s.\n", version,
 		checkup_passes(checkup) ? "can attach" :

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "output/conditions.h"
 #include "output/members.h"
+#include "output/table.h"
 
 #define PAIR_FORMAT "%-12.12s %6s %9s %9s %9s %7s %9s %9s  %s"
 

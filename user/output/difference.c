@@ -7,6 +7,7 @@
 
 #include "output/conditions.h"
 #include "output/members.h"
+#include "output/table.h"
 
 #define WARNING_BYTES 256
 /* By how much two runs' loads may differ, and still be alike. */

@@ -9,6 +9,7 @@
 #include "output/explanation.h"
 #include "output/findings.h"
 #include "output/handovers.h"
+#include "output/table.h"
 
 #define LABEL_WIDTH 48
 #define AXIS_WIDTH 32

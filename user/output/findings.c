@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "output/members.h"
+#include "output/table.h"
 
 #define INDENT "   "
 
@@ -38,19 +39,7 @@ size_t findings_tell(const struct totals *totals, struct told_finding told[MAX_F
 
 static void put_wrapped(FILE *file, const char *start, const char *text)
 {
-	int column = fprintf(file, INDENT "%s", start);
-
-	for (bool is_first = true; *text; is_first = false) {
-		int size = (int)strcspn(text, " ");
-
-		if (column + 1 + size > COLUMNS)
-			column = fprintf(file, "\n" INDENT) - 1;
-		else if (!is_first)
-			column += fprintf(file, " ");
-		column += fprintf(file, "%.*s", size, text);
-		text += size + strspn(text + size, " ");
-	}
-	fputc('\n', file);
+	put_words(file, fprintf(file, INDENT "%s", start), strlen(INDENT), text);
 }
 
 void table_finding(const struct output *output, const char *label, const struct told_finding *told)

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "output/members.h"
+#include "output/table.h"
 
 #define LEAST_LABEL_WIDTH 12
 #define MOST_LABEL_WIDTH 24

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "output/members.h"
+#include "output/table.h"
 
 const char *leg_label(enum leg leg)
 {

@@ -9,10 +9,10 @@
 #include <sys/utsname.h>
 
 #include "base/clock.h"
+#include "base/curl.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "client/curl.h"
 #include "output/otlp_spans.h"
 
 #define TRACES_PATH "/v1/traces"
@@ -233,15 +233,16 @@ static void configure(struct collector *collector, const _Atomic int64_t *give_u
 }
 
 /* By the time that libcurl wants it, ttft may not be allowed to. */
-static int read_certificate(struct collector *collector)
+static int read_certificate(struct collector *collector, const char *url)
 {
 	const char *path = otel_variable("OTEL_EXPORTER_OTLP_CERTIFICATE");
 	char copy[FILE_COPY_NAME_BYTES];
 
-	if (path && !file_copy(path, copy))
+	if (!path || strncasecmp(url, "https://", 8) != 0)
+		return 0;
+	if (!file_copy(path, copy))
 		return -ENOENT;
-	if (path)
-		curl.easy_setopt(collector->handle, CURLOPT_CAINFO, copy);
+	curl.easy_setopt(collector->handle, CURLOPT_CAINFO, copy);
 	return 0;
 }
 
@@ -260,7 +261,7 @@ int collector_open(const char *url, const char *version, const _Atomic int64_t *
 	error = locate(new, url)	       ?:
 			add_headers(new)       ?:
 			describe_resource(new) ?:
-						 read_certificate(new);
+						 read_certificate(new, url);
 	if (error) {
 		collector_close(new);
 		return error;

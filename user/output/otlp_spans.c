@@ -1,6 +1,5 @@
 #include "output/otlp_spans.h"
 
-#include <endian.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,14 +7,12 @@
 
 #include "analysis/waterfall.h"
 #include "base/text.h"
-#include "capture/varint.h"
 #include "output/conventions.h"
+#include "output/protobuf_writer.h"
 
 #define TRACE_ID_BYTES 16
 #define SPAN_ID_BYTES 8
 #define NAME_BYTES 64
-
-enum wire_type { WIRE_VARINT, WIRE_FIXED64, WIRE_BYTES };
 
 /* The numbers of the fields, by message. */
 enum { REQUEST_RESOURCE_SPANS = 1 };
@@ -56,25 +53,6 @@ static const char *const conventional_names[FIELDS] = {
 	[F_OUTPUT_TOKENS] = "gen_ai.usage.output_tokens",
 	[F_HTTP_STATUS] = "http.response.status_code",
 };
-
-static void put_integer(struct buffer *to, int field, uint64_t value)
-{
-	put_varint(to, field << 3 | WIRE_VARINT);
-	put_varint(to, value);
-}
-
-static void put_fixed(struct buffer *to, int field, uint64_t bits)
-{
-	put_varint(to, field << 3 | WIRE_FIXED64);
-	buffer_append(to, &(uint64_t){ htole64(bits) }, sizeof(bits));
-}
-
-static void put_bytes(struct buffer *to, int field, const void *data, size_t size)
-{
-	put_varint(to, field << 3 | WIRE_BYTES);
-	put_varint(to, size);
-	buffer_append(to, data, size);
-}
 
 /* Makes all that has been appended since start into one field, by putting its head before it. */
 static void enclose(struct buffer *to, int field, size_t start)
@@ -143,10 +121,6 @@ static void put_estimated_names(struct buffer *to, const struct record *record)
 static void put_field(struct buffer *to, const struct record *record, enum field field)
 {
 	enum field_kind kind = fields[field].kind;
-	union {
-		double ms;
-		uint64_t bits;
-	} duration = { (double)record->number[field] / 1000 };
 	size_t start = to->size;
 	char key[NAME_BYTES];
 
@@ -155,7 +129,7 @@ static void put_field(struct buffer *to, const struct record *record, enum field
 	else if (kind == KIND_NAMES)
 		put_estimated_names(to, record);
 	else if (kind == KIND_DURATION)
-		put_fixed(to, VALUE_DOUBLE, duration.bits);
+		put_real(to, VALUE_DOUBLE, (double)record->number[field] / 1000);
 	else
 		put_integer(to, kind == KIND_FLAG ? VALUE_BOOL : VALUE_INT, record->number[field]);
 	snprintf(key, sizeof(key), "ttft.%s", fields[field].name);

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "engine/engine.h"
 #include "output/conditions.h"
+#include "output/table.h"
 
 struct trace {
 	struct tracks tracks;

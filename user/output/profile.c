@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "output/members.h"
 #include "output/names.h"
+#include "output/table.h"
 
 #define TOP_FUNCTIONS 3
 #define NAME_COLUMNS 58

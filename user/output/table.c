@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "output/output.h"
+#include "output/table.h"
 
 #define ROW_FORMAT "%-12.12s %6s %4s %7s %7s %8s %7s %6s %7s %7s  %s"
 
@@ -12,6 +13,21 @@ static void put_header(const struct output *output)
 	fprintf(output->file, "%s" ROW_FORMAT "%s\n", style(output, "\033[1m"), "time (UTC)",
 		"prompt", "out", "network", "queue", "frontend", "prefill", "sample", "other",
 		"TTFT ms", "outcome", style(output, "\033[0m"));
+}
+
+void put_words(FILE *file, int column, int indent, const char *text)
+{
+	for (const char *gap = ""; *text; gap = " ") {
+		int size = (int)strcspn(text, " ");
+
+		if (*gap && column + 1 + size > COLUMNS) {
+			column = fprintf(file, "\n%*s", indent, "") - 1;
+			gap = "";
+		}
+		column += fprintf(file, "%s%.*s", gap, size, text);
+		text += size + strspn(text + size, " ");
+	}
+	fputc('\n', file);
 }
 
 const char *count_cell(char cell[CELL_BYTES], int64_t count)

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "output/output.h"
+#include "output/table.h"
 
 static void put_sweep(const struct output *output, const struct workload *workload)
 {

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "output/names.h"
 #include "output/output.h"
+#include "output/table.h"
 
 #define TOP_KERNELS 4
 #define NAME_COLUMNS 70

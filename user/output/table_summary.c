@@ -9,6 +9,7 @@
 #include "output/findings.h"
 #include "output/groups.h"
 #include "output/handovers.h"
+#include "output/table.h"
 
 #define BAR_WIDTH 25
 #define LABEL_FORMAT "%-16s"

@@ -1,10 +1,9 @@
 #include "output/tracks.h"
 
-#include <endian.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "capture/varint.h"
+#include "output/protobuf_writer.h"
 
 #define MAX_TEXT_BYTES 1024
 
@@ -30,35 +29,11 @@ enum { TYPE_BEGIN = 1, TYPE_END = 2, TYPE_COUNTER = 4 };
 enum { FLAG_STATE_CLEARED = 1, FLAG_NEEDS_STATE = 2 };
 enum { CLOCK_OF_UNIX = 1, CLOCK_OF_TRACE = 6 };
 enum { ORDERING_EXPLICIT = 3 };
-enum { WIRE_VARINT, WIRE_FIXED_64, WIRE_SIZED };
 
 struct lane {
 	uint64_t track;
 	int64_t free_from_ns;
 };
-
-static void add_number(struct buffer *to, unsigned int field, uint64_t number)
-{
-	put_varint(to, field << 3 | WIRE_VARINT);
-	put_varint(to, number);
-}
-
-static void add_real(struct buffer *to, unsigned int field, double number)
-{
-	uint64_t bits;
-
-	memcpy(&bits, &number, sizeof(bits));
-	bits = htole64(bits);
-	put_varint(to, field << 3 | WIRE_FIXED_64);
-	buffer_append(to, &bits, sizeof(bits));
-}
-
-static void add_bytes(struct buffer *to, unsigned int field, const char *bytes, size_t size)
-{
-	put_varint(to, field << 3 | WIRE_SIZED);
-	put_varint(to, size);
-	buffer_append(to, bytes, size);
-}
 
 /* A string must be UTF-8, and tools that query a trace print it to terminals. */
 static void add_text(struct buffer *to, unsigned int field, const char *text)
@@ -66,20 +41,20 @@ static void add_text(struct buffer *to, unsigned int field, const char *text)
 	char safe[MAX_TEXT_BYTES];
 
 	text_for_terminal(safe, sizeof(safe), text);
-	add_bytes(to, field, safe, strlen(safe));
+	put_bytes(to, field, safe, strlen(safe));
 }
 
 /* Empties from. */
 static void move_message(struct buffer *to, unsigned int field, struct buffer *from)
 {
-	add_bytes(to, field, from->data, from->size);
+	put_bytes(to, field, from->data, from->size);
 	from->size = 0;
 }
 
 /* Writes the message as that field of a packet. */
 static void send_message(struct tracks *tracks, unsigned int field)
 {
-	add_number(&tracks->packet, PACKET_SEQUENCE, 1);
+	put_integer(&tracks->packet, PACKET_SEQUENCE, 1);
 	move_message(&tracks->packet, field, &tracks->message);
 	move_message(&tracks->scratch, TRACE_PACKET, &tracks->packet);
 	fwrite(tracks->scratch.data, 1, tracks->scratch.size, tracks->file);
@@ -91,11 +66,11 @@ void tracks_start(struct tracks *tracks, int64_t unix_ns)
 	static const int clocks[] = { CLOCK_OF_TRACE, CLOCK_OF_UNIX };
 
 	for (size_t i = 0; i < ARRAY_SIZE(clocks); i++) {
-		add_number(&tracks->scratch, CLOCK_ID, clocks[i]);
-		add_number(&tracks->scratch, CLOCK_TIME, MAX(unix_ns, 0));
+		put_integer(&tracks->scratch, CLOCK_ID, clocks[i]);
+		put_integer(&tracks->scratch, CLOCK_TIME, MAX(unix_ns, 0));
 		move_message(&tracks->message, CLOCKS_CLOCK, &tracks->scratch);
 	}
-	add_number(&tracks->packet, PACKET_FLAGS, FLAG_STATE_CLEARED);
+	put_integer(&tracks->packet, PACKET_FLAGS, FLAG_STATE_CLEARED);
 	send_message(tracks, PACKET_CLOCKS);
 }
 
@@ -109,19 +84,19 @@ void tracks_free(struct tracks *tracks)
 
 uint64_t track_new(struct tracks *tracks, uint64_t parent, int order, const char *name)
 {
-	add_number(&tracks->message, TRACK_ID, ++tracks->last_track);
+	put_integer(&tracks->message, TRACK_ID, ++tracks->last_track);
 	add_text(&tracks->message, TRACK_NAME, name);
 	if (parent)
-		add_number(&tracks->message, TRACK_PARENT, parent);
-	add_number(&tracks->message, TRACK_ORDERING, ORDERING_EXPLICIT);
-	add_number(&tracks->message, TRACK_ORDER, order);
+		put_integer(&tracks->message, TRACK_PARENT, parent);
+	put_integer(&tracks->message, TRACK_ORDERING, ORDERING_EXPLICIT);
+	put_integer(&tracks->message, TRACK_ORDER, order);
 	send_message(tracks, PACKET_TRACK);
 	return tracks->last_track;
 }
 
 uint64_t track_new_counter(struct tracks *tracks, uint64_t parent, int order, const char *name)
 {
-	add_bytes(&tracks->message, TRACK_COUNTER, "", 0);
+	put_bytes(&tracks->message, TRACK_COUNTER, "", 0);
 	return track_new(tracks, parent, order, name);
 }
 
@@ -160,30 +135,30 @@ void argument_count(struct tracks *tracks, const char *key, int64_t count)
 {
 	if (!known(count))
 		return;
-	add_number(&tracks->scratch, ARGUMENT_COUNT, count);
+	put_integer(&tracks->scratch, ARGUMENT_COUNT, count);
 	finish_argument(tracks, key);
 }
 
 void argument_real(struct tracks *tracks, const char *key, double number)
 {
-	add_real(&tracks->scratch, ARGUMENT_REAL, number);
+	put_real(&tracks->scratch, ARGUMENT_REAL, number);
 	finish_argument(tracks, key);
 }
 
 void argument_flag(struct tracks *tracks, const char *key, bool flag)
 {
-	add_number(&tracks->scratch, ARGUMENT_FLAG, flag);
+	put_integer(&tracks->scratch, ARGUMENT_FLAG, flag);
 	finish_argument(tracks, key);
 }
 
 static void send_event(struct tracks *tracks, int type, uint64_t track, int64_t time_ns)
 {
-	add_number(&tracks->message, SLICE_TYPE, type);
-	add_number(&tracks->message, SLICE_TRACK, track);
+	put_integer(&tracks->message, SLICE_TYPE, type);
+	put_integer(&tracks->message, SLICE_TRACK, track);
 	if (tracks->arguments.size)
 		buffer_append(&tracks->message, tracks->arguments.data, tracks->arguments.size);
 	tracks->arguments.size = 0;
-	add_number(&tracks->packet, PACKET_TIME, MAX(time_ns + tracks->offset_ns, 0));
+	put_integer(&tracks->packet, PACKET_TIME, MAX(time_ns + tracks->offset_ns, 0));
 	send_message(tracks, PACKET_EVENT);
 }
 
@@ -212,24 +187,24 @@ void slice_put_interned(struct tracks *tracks, struct row *row, int64_t from_ns,
 {
 	uint64_t track = row_take(tracks, row, from_ns, until_ns);
 
-	add_number(&tracks->message, SLICE_INTERNED_NAME, name);
-	add_number(&tracks->packet, PACKET_FLAGS, FLAG_NEEDS_STATE);
+	put_integer(&tracks->message, SLICE_INTERNED_NAME, name);
+	put_integer(&tracks->packet, PACKET_FLAGS, FLAG_NEEDS_STATE);
 	send_event(tracks, TYPE_BEGIN, track, from_ns);
 	slice_end(tracks, track, until_ns);
 }
 
 uint64_t tracks_intern(struct tracks *tracks, const char *name)
 {
-	add_number(&tracks->scratch, NAME_ID, ++tracks->last_name);
+	put_integer(&tracks->scratch, NAME_ID, ++tracks->last_name);
 	add_text(&tracks->scratch, NAME_TEXT, name);
 	move_message(&tracks->message, INTERNED_NAME, &tracks->scratch);
-	add_number(&tracks->packet, PACKET_FLAGS, FLAG_NEEDS_STATE);
+	put_integer(&tracks->packet, PACKET_FLAGS, FLAG_NEEDS_STATE);
 	send_message(tracks, PACKET_INTERNED);
 	return tracks->last_name;
 }
 
 void counter_put(struct tracks *tracks, uint64_t track, int64_t time_ns, double value)
 {
-	add_real(&tracks->message, SLICE_VALUE, value);
+	put_real(&tracks->message, SLICE_VALUE, value);
 	send_event(tracks, TYPE_COUNTER, track, time_ns);
 }

@@ -6,6 +6,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "output/table.h"
+
 #define WINDOW_S 60
 #define MAX_RECENT 8192
 #define REDRAW_NS (500 * NS_PER_MS)

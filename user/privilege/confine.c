@@ -2,12 +2,14 @@
 
 #include <asm/ioctls.h>
 #include <asm/termbits.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -24,24 +26,25 @@ enum need { ALWAYS = 1 << 0, TO_SERVE = 1 << 1, TO_CALL = 1 << 2 };
 
 /* Calls that are allowed if the masked bits of one argument have that value. */
 static const struct rule {
-	unsigned int needs;
+	uint64_t needs;
 	const char *names;
-	unsigned int argument;
-	uint32_t mask, value;
+	uint32_t argument, mask, value;
 } rules[] = {
-	{ ALWAYS, "read readv write writev close fstat lseek sendmsg recvmsg poll ppoll epoll_wait "
+	{ ALWAYS, "read readv write writev close fstat lseek recvmsg poll ppoll epoll_wait "
 		  "epoll_pwait brk mmap mremap munmap mprotect madvise futex clock_gettime "
 		  "gettimeofday time clock_nanosleep restart_syscall rt_sigaction rt_sigprocmask "
 		  "rt_sigreturn getpid gettid getpgid getpgrp getuid geteuid getgid getegid uname "
 		  "sysinfo getrandom sched_getaffinity sched_yield exit exit_group" },
+	{ ALWAYS, "sendmsg", 2, MSG_FASTOPEN, 0 },		   /* which would connect */
 	{ ALWAYS, "newfstatat", 3, AT_EMPTY_PATH, AT_EMPTY_PATH }, /* glibc's fstat() */
 	{ ALWAYS, "ioctl", 1, ~0U, TCGETS },
 	{ ALWAYS, "ioctl", 1, ~0U, TCGETS2 },
 	{ ALWAYS, "ioctl", 1, ~0U, TIOCGWINSZ },
 	{ ALWAYS, "ioctl", 1, ~0U, TIOCGPGRP },
 
-	{ TO_SERVE | TO_CALL, "set_robust_list rseq eventfd2 pipe2 sendto recvfrom shutdown "
+	{ TO_SERVE | TO_CALL, "set_robust_list rseq eventfd2 pipe pipe2 recvfrom shutdown "
 			      "getsockopt setsockopt getsockname getpeername" },
+	{ TO_SERVE | TO_CALL, "sendto", 3, MSG_FASTOPEN, 0 },
 	{ TO_SERVE | TO_CALL, "clone", 0, CLONE_THREAD, CLONE_THREAD },
 	{ TO_SERVE | TO_CALL, "fcntl", 1, ~0U, F_GETFD },
 	{ TO_SERVE | TO_CALL, "fcntl", 1, ~0U, F_SETFD },
@@ -99,9 +102,39 @@ static bool leave_root(void)
 	       !setresuid(NOBODY, NOBODY, NOBODY);
 }
 
+void confine_list_inherited(struct buffer *fds)
+{
+	DIR *folder = opendir("/proc/self/fd");
+
+	/* Only those lack FD_CLOEXEC. */
+	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+		int fd = (int)strtol(entry->d_name, NULL, 10);
+
+		if (fd > STDERR_FILENO && !fcntl(fd, F_GETFD))
+			buffer_append(fds, &fd, sizeof(fd));
+	}
+	if (folder)
+		closedir(folder);
+}
+
+static void close_inherited(const struct buffer *fds)
+{
+	int nothing = fcntl(STDIN_FILENO, F_GETFD) ? -1 : open("/dev/null", O_RDONLY);
+
+	if (nothing >= 0) {
+		dup2(nothing, STDIN_FILENO);
+		close(nothing);
+	}
+	FOR_EACH_ITEM (const int, fd, fds)
+		close(*fd);
+}
+
 int confine(struct confinement needs)
 {
-	leave_root();
+	close_inherited(&needs.inherited);
+	if (!leave_root() && !geteuid() && needs.calls)
+		log_line("with --otlp the parser may read files, and it is still root's; give ttft "
+			 "CAP_SETUID, CAP_SETGID and CAP_KILL");
 
 	int error = capability_drop_all();
 

@@ -1,7 +1,7 @@
 /* How the parser gives up its privilege. docs/security.md says what it is left with. */
 #pragma once
 
-#include "base/base.h"
+#include "base/buffer.h"
 
 /* A sanitizer's reports need files and ptrace. */
 #ifdef __SANITIZE_ADDRESS__
@@ -11,9 +11,14 @@
 #endif
 
 struct confinement {
-	bool serves; /* it answers on a socket that is already listening */
-	bool calls;  /* it looks up names, reads certificates and connects */
+	bool serves;		 /* it answers on a socket that is already listening */
+	bool calls;		 /* it looks up names, reads certificates and connects */
+	struct buffer inherited; /* descriptors to close, besides its input */
 };
+
+/* Appends an int for each that ttft was started with, past the first three. Call it first of all.
+ */
+void confine_list_inherited(struct buffer *fds);
 
 /* For good, and before any thread is started. It dies with its parent. Errors are logged. */
 int confine(struct confinement needs);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "capture/codec.h"
@@ -12,6 +13,8 @@
 #include "privilege/socket.h"
 #include "probe/discovery.h"
 
+/* After this, a pid that a search found may be a stranger's. */
+#define ROOT_LIFE_NS (5 * NS_PER_S)
 #define REFUSED (UNKNOWN + 1)
 
 struct ward {
@@ -25,6 +28,8 @@ struct warden {
 	struct tracer *tracer;
 	int socket;
 	struct buffer roots; /* int: those that it may yet add */
+	int64_t searched_ns;
+	struct ledger deletable; /* the captures that it has made, with --keep */
 	struct ward wards[MAX_SERVERS];
 	uint32_t servers_seen;
 
@@ -106,6 +111,7 @@ void warden_free(struct warden *warden)
 {
 	unload(warden);
 	close(warden->socket);
+	ledger_free(&warden->deletable);
 	buffer_free(&warden->roots);
 	buffer_free(&warden->parts);
 	buffer_free(&warden->scratch);
@@ -139,6 +145,8 @@ static int64_t add(struct warden *warden, int64_t root)
 
 	if (!take_root(warden, root))
 		return REFUSED;
+	if (!warden->options.root && clock_now_ns() - warden->searched_ns > ROOT_LIFE_NS)
+		return -ESRCH;
 	if (is_traced(warden, (int)root))
 		return -EEXIST;
 	while (slot < MAX_SERVERS && warden->wards[slot].follower)
@@ -159,6 +167,7 @@ static int64_t search(struct warden *warden)
 		return REFUSED;
 	warden->roots.size = 0;
 	discover_all(&warden->roots);
+	warden->searched_ns = clock_now_ns();
 	put(warden, PART_DATA, 0, warden->roots.data, warden->roots.size);
 	return 0;
 }
@@ -189,9 +198,19 @@ static int64_t answer_of_file(struct warden *warden, const struct query *query)
 	if (!model || !memchr(query->path, '\0', sizeof(query->path)) ||
 	    !file_is_numbered(query->path, model))
 		return REFUSED;
-	if (query->kind == QUERY_DELETE)
-		return file_delete(query->path);
-	return warden->reply_fd = file_create(query->path, 0600, CLASH_FAIL);
+	if (query->kind == QUERY_CREATE) {
+		warden->reply_fd = file_create(query->path, 0600, CLASH_FAIL);
+		if (warden->reply_fd >= 0 && warden->options.deletes)
+			ledger_add(&warden->deletable, query->path, 0);
+		return warden->reply_fd;
+	}
+	if (!ledger_find(&warden->deletable, query->path, 0))
+		return log_error(
+			-EPERM,
+			"%s is not among the last pieces that were made, so it stays; delete it yourself",
+			query->path);
+	ledger_remove(&warden->deletable, query->path);
+	return file_delete(query->path);
 }
 
 static void start(struct ward *ward, int64_t start_ns)

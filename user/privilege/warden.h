@@ -7,6 +7,7 @@
 struct warden_options {
 	int root;		  /* 0 for any server of a known engine */
 	const char *capture_path; /* from which the names of captures are made, or NULL */
+	bool deletes;		  /* those that it has made */
 	struct follower_options following;
 };
 

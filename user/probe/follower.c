@@ -24,8 +24,20 @@ static bool wants_agents(const struct follower *follower)
 	       is_serving(follower);
 }
 
+static bool has_exited(struct follower *follower)
+{
+	follower->has_exited |=
+		follower->exit_fd < 0 ?
+			kill(follower->target.root, 0) && errno == ESRCH :
+			poll(&(struct pollfd){ follower->exit_fd, POLLIN }, 1, 0) > 0;
+	return follower->has_exited;
+}
+
 static void scan(struct follower *follower)
 {
+	/* Its pid may be a stranger's by now. */
+	if (has_exited(follower))
+		return;
 	follower->scanned_ns = clock_now_ns();
 	follower->has_newcomer = false;
 	target_scan(&follower->target);
@@ -44,7 +56,7 @@ static void scan(struct follower *follower)
 void follower_take_request(struct follower *follower, int pid, int64_t first_ns)
 {
 	if (!follower->first_request_ns)
-		follower->first_request_ns = first_ns;
+		follower->first_request_ns = MIN(MAX(first_ns, 1), clock_now_ns());
 	follower->has_newcomer |= !target_has(&follower->target, pid);
 }
 
@@ -72,7 +84,9 @@ struct follower *follower_new(int root, uint32_t tag)
 
 	struct follower *follower = xzalloc(sizeof(*follower));
 
-	follower->target = (struct target){ root, tag };
+	follower->target = (struct target){
+		root, tag, .scheduling = UNKNOWN, { UNKNOWN, UNKNOWN, UNKNOWN }, UNKNOWN
+	};
 	follower->exit_fd = exit_fd;
 	return follower;
 }
@@ -127,17 +141,13 @@ void follower_free(struct follower *follower)
 void follower_poll(struct follower *follower)
 {
 	int64_t now_ns = clock_now_ns();
-	int root = follower->target.root;
 
-	follower->has_exited =
-		follower->exit_fd < 0 ?
-			kill(root, 0) && errno == ESRCH :
-			poll(&(struct pollfd){ follower->exit_fd, POLLIN }, 1, 0) > 0;
+	has_exited(follower);
 	if (follower->agents)
 		agents_poll(follower->agents, follower->first_request_ns);
 	if (follower->profiler)
 		profiler_poll(follower->profiler, now_ns);
-	throttle_poll(&follower->throttle, root, &follower->sink, now_ns);
+	throttle_poll(&follower->throttle, follower->target.root, &follower->sink, now_ns);
 }
 
 /* How soon to look for new processes, once the server is up. */

@@ -14,7 +14,7 @@ struct member {
 	bool has_back_end; /* among its children */
 };
 
-/* All zeros but for the first two, before the first scan. */
+/* Set the first two before the first scan, and leave the buffers empty. */
 struct target {
 	int root;
 	uint32_t tag;		     /* what the kernel's records know it by */

@@ -90,7 +90,7 @@ static void start(struct hpack *hpack)
 
 void hpack_feed(struct hpack *hpack, struct head *head, const char *data, size_t size)
 {
-	if (hpack->failures == MAX_HPACK_FAILURES) {
+	if (hpack->debt_blocks > (MAX_HPACK_FAILURES - 1) * BLOCKS_PER_FAILURE) {
 		head->has_gaps = true;
 		return;
 	}
@@ -101,6 +101,7 @@ void hpack_feed(struct hpack *hpack, struct head *head, const char *data, size_t
 
 void hpack_end_block(struct hpack *hpack, struct head *head)
 {
+	hpack->debt_blocks -= hpack->debt_blocks > 0;
 	if (!hpack->inflater)
 		return;
 	inflate_bytes(hpack, head, "", 0, true);
@@ -109,7 +110,8 @@ void hpack_end_block(struct hpack *hpack, struct head *head)
 		return;
 	head->has_gaps = true;
 	hpack_free(hpack);
-	*hpack = (struct hpack){ hpack->share, hpack->failures + 1, .is_blind = true };
+	*hpack = (struct hpack){ hpack->share, hpack->debt_blocks + BLOCKS_PER_FAILURE,
+				 .is_blind = true };
 }
 
 void hpack_free(struct hpack *hpack)

@@ -9,13 +9,14 @@
 /* The largest table that a sender may ask for. Past it, it is read as if joined midway. */
 #define MAX_HPACK_TABLE_BYTES (64 * KIB)
 
-/* After this many blocks that do not inflate, no more are tried. */
+/* Starting again is slow. So after this many blocks that do not inflate, one in 64 is tried. */
 #define MAX_HPACK_FAILURES 16
+#define BLOCKS_PER_FAILURE 64
 
 /* Set the share, and is_blind if earlier blocks were missed. */
 struct hpack {
 	struct share *share;
-	int failures;
+	int debt_blocks;
 	nghttp2_mem memory;
 	nghttp2_hd_inflater *inflater;
 	bool is_blind, has_failed;

@@ -35,21 +35,32 @@ void inflater_free(struct inflater *inflater)
 	share_free(inflater->share, inflater, sizeof(*inflater));
 }
 
-static bool may_go_on(struct inflater *inflater)
+/* How much more it may give. */
+static size_t room_of(const struct inflater *inflater)
 {
-	struct budget *budget = inflater->share ? inflater->share->budget : NULL;
+	const struct budget *budget = inflater->share ? inflater->share->budget : NULL;
+	size_t most_bytes = MAX_INFLATED_BYTES;
 
-	if (budget && inflater->plain_bytes > inflater->allowed_bytes) {
-		int64_t owed_bytes = (int64_t)(inflater->plain_bytes - inflater->allowed_bytes);
-		int64_t paid_ns =
-			MAX(budget->paid_ns, budget->now_ns) + owed_bytes * CREDIT_NS_PER_BYTE;
+	if (budget) {
+		int64_t credit_ns = CREDIT_S * NS_PER_S - MAX(budget->paid_ns - budget->now_ns, 0);
 
-		if (paid_ns - budget->now_ns > CREDIT_S * NS_PER_S)
-			return false;
-		budget->paid_ns = paid_ns;
-		inflater->allowed_bytes = inflater->plain_bytes;
+		most_bytes =
+			MIN(most_bytes, inflater->allowed_bytes + credit_ns / CREDIT_NS_PER_BYTE);
 	}
-	return inflater->plain_bytes <= MAX_INFLATED_BYTES;
+	return most_bytes > inflater->plain_bytes ? most_bytes - inflater->plain_bytes : 0;
+}
+
+static void pay_for(struct inflater *inflater, size_t bytes)
+{
+	inflater->plain_bytes += bytes;
+	if (!inflater->share || inflater->plain_bytes <= inflater->allowed_bytes)
+		return;
+
+	struct budget *budget = inflater->share->budget;
+	int64_t owed_bytes = (int64_t)(inflater->plain_bytes - inflater->allowed_bytes);
+
+	budget->paid_ns = MAX(budget->paid_ns, budget->now_ns) + owed_bytes * CREDIT_NS_PER_BYTE;
+	inflater->allowed_bytes = inflater->plain_bytes;
 }
 
 int inflater_feed(struct inflater *inflater, const char *data, size_t size,
@@ -63,16 +74,19 @@ int inflater_feed(struct inflater *inflater, const char *data, size_t size,
 	zlib->next_in = (unsigned char *)data;
 	zlib->avail_in = size;
 	for (bool has_more = size; has_more && !error;) {
+		/* One more byte shows whether it needs more. */
+		size_t room = room_of(inflater), asked_bytes = MIN(room + 1, sizeof(plain));
+
 		zlib->next_out = (unsigned char *)plain;
-		zlib->avail_out = sizeof(plain);
+		zlib->avail_out = asked_bytes;
 
 		int status = inflate(zlib, Z_SYNC_FLUSH);
-		size_t plain_bytes = sizeof(plain) - zlib->avail_out;
+		size_t plain_bytes = asked_bytes - zlib->avail_out;
 
+		pay_for(inflater, MIN(plain_bytes, room));
 		if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR)
 			return -EINVAL;
-		inflater->plain_bytes += plain_bytes;
-		error = may_go_on(inflater) ? take(context, plain, plain_bytes) : -E2BIG;
+		error = plain_bytes <= room ? take(context, plain, plain_bytes) : -E2BIG;
 		inflater->is_whole = status == Z_STREAM_END;
 		has_more = zlib->avail_in || (!zlib->avail_out && !inflater->is_whole);
 		if (inflater->is_whole)

@@ -19,7 +19,6 @@
 #define OUTPUTS "BatchTokenIDOutput"
 #define HEALTH_CHECK_ID "HEALTH_CHECK"
 
-#define MAX_STAMP_S 4e9
 #define MAX_RETRACTIONS 1000 /* that one message can add */
 
 /* Positions in MessagePack. */
@@ -213,12 +212,6 @@ static bool read_step(const struct batch *batch, int64_t time_ns, struct event *
 	return batch->ids.type == VALUE_LIST;
 }
 
-static void send_mark(const struct origin *origin, const char *id, enum mark_type type,
-		      int64_t stamp_ns)
-{
-	origin_send(origin, (struct event){ EVENT_MARK, .mark = { id, type, stamp_ns } });
-}
-
 static void send_member(const struct origin *origin, const struct member *member,
 			struct value finish, const struct event *step)
 {
@@ -231,16 +224,16 @@ static void send_member(const struct origin *origin, const struct member *member
 	if (!progress)
 		return;
 	if (!progress->tokens && known(member->scheduled_ns))
-		send_mark(origin, member->id, MARK_SCHEDULED, member->scheduled_ns);
+		origin_mark(origin, member->id, MARK_SCHEDULED, member->scheduled_ns);
 	/* A request that is not streamed is first sent at its 50th token, or its last. */
 	if (!progress->tokens && member->total > 1 && known(member->sampled_ns)) {
 		origin_send(origin, output);
 		progress->tokens = 1;
 	} else if (!progress->tokens && member->total > 1) {
-		send_mark(origin, member->id, MARK_UNDATED, UNKNOWN);
+		origin_mark(origin, member->id, MARK_UNDATED, UNKNOWN);
 	}
 	for (int i = 0; i < MAX_RETRACTIONS && progress->retractions < member->retractions; i++) {
-		send_mark(origin, member->id, MARK_PREEMPTED, UNKNOWN);
+		origin_mark(origin, member->id, MARK_PREEMPTED, UNKNOWN);
 		progress->retractions++;
 	}
 	output.output.stamp_ns = step->step.stamp_ns;

@@ -137,12 +137,6 @@ static struct sequence *bind(struct worker *worker, const struct origin *origin,
 	return sequence;
 }
 
-static void send_mark(const struct origin *origin, const char *id, enum mark_type type,
-		      int64_t stamp_ns)
-{
-	origin_send(origin, (struct event){ EVENT_MARK, .mark = { id, type, stamp_ns } });
-}
-
 static void take_first(const struct origin *origin, const char *id, struct submission *submission,
 		       const struct response *response)
 {
@@ -158,7 +152,7 @@ static void take_first(const struct origin *origin, const char *id, struct submi
 		return;
 	submission->engine_id = sequence->id;
 	if (worker->scheduling == SCHEDULING_DEEP) {
-		send_mark(origin, id, MARK_SCHEDULED, sequence->scheduled_ns);
+		origin_mark(origin, id, MARK_SCHEDULED, sequence->scheduled_ns);
 		return;
 	}
 	worker_catch_up(worker, origin, sequence);
@@ -167,8 +161,8 @@ static void take_first(const struct origin *origin, const char *id, struct submi
 		return;
 	submission->is_followed = true;
 	submission->told_step = sequence->first_step - 1;
-	send_mark(origin, id, MARK_SCHEDULED, sequence->scheduled_ns);
-	send_mark(origin, id, MARK_STARTED, sequence->started_ns);
+	origin_mark(origin, id, MARK_SCHEDULED, sequence->scheduled_ns);
+	origin_mark(origin, id, MARK_STARTED, sequence->started_ns);
 }
 
 static void send_token(const struct origin *origin, struct event output, int64_t stamp_ns)
@@ -206,7 +200,7 @@ static void spread(const struct origin *origin, const struct worker *worker,
 	if (!is_unbroken) {
 		if (!submission->has_token)
 			send_token(origin, *output, sequence->sampled_ns);
-		send_mark(origin, output->output.id, MARK_UNDATED, UNKNOWN);
+		origin_mark(origin, output->output.id, MARK_UNDATED, UNKNOWN);
 		output->output.tokens = tokens - !submission->has_token;
 		output->output.stamp_ns = worker->round_ns;
 		submission->told_step = sequence->last_step;
@@ -246,15 +240,15 @@ void trtllm_respond(const struct origin *origin, const struct response *response
 		output.output.tokens =
 			sequence ? MAX(sequence->last_step - submission->told_step, 1) : 1;
 	for (; sequence && submission->told_pauses < sequence->pauses; submission->told_pauses++)
-		send_mark(origin, id, MARK_PREEMPTED, UNKNOWN);
+		origin_mark(origin, id, MARK_PREEMPTED, UNKNOWN);
 	if (sequence && output.output.tokens)
 		spread(origin, worker, submission, sequence, &output);
 	else if (submission && !submission->has_token && !submission->streams)
-		send_mark(origin, id, MARK_UNDATED, UNKNOWN);
+		origin_mark(origin, id, MARK_UNDATED, UNKNOWN);
 	if (submission) {
 		origin_send(origin, output);
 		if (!known(response->tokens) && !submission->is_uncounted)
-			send_mark(origin, id, MARK_UNCOUNTED, UNKNOWN);
+			origin_mark(origin, id, MARK_UNCOUNTED, UNKNOWN);
 		submission->is_uncounted |= !known(response->tokens);
 		submission->has_token |= output.output.tokens > 0;
 	}

@@ -30,7 +30,6 @@ enum {
 	OUTPUT_FIELDS = 13,
 };
 
-#define MAX_STAMP_S 4e9
 #define ENGINE_DEAD "ENGINE_CORE_DEAD"
 
 static const char *const finish_reasons[] = { "stop", "length", "abort", "error", "repetition" };
@@ -156,7 +155,7 @@ static bool decode_marks(const struct origin *origin, const char *id, struct msg
 		if (!known(type) || !known(stamp_ns))
 			return false;
 		/* vLLM's numbers are those of enum mark_type. */
-		origin_send(origin, (struct event){ EVENT_MARK, .mark = { id, type, stamp_ns } });
+		origin_mark(origin, id, type, stamp_ns);
 	}
 	return true;
 }

@@ -12,15 +12,6 @@
 #define SHORT_ID_DIGITS 12
 #define SEE_INSIDE "run ttft as root, or give it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
 
-/* The options on which an engine's word of when it schedules depends. */
-static const struct {
-	const char *engine, *flag;
-	bool is_needed;
-} switches[] = {
-	{ "vllm", "--disable-log-stats", false },
-	{ "sglang", "--enable-metrics", true },
-};
-
 static bool is_any_hidden(const struct target *target)
 {
 	FOR_EACH_ITEM (const struct member, member, &target->members)
@@ -145,20 +136,18 @@ static enum verdict check_switches(struct check *check, const struct target *tar
 {
 	const struct engine *engine = target->engine;
 
-	for (size_t i = 0; i < ARRAY_SIZE(switches); i++) {
-		if (strcmp(switches[i].engine, engine->name) != 0)
-			continue;
+	if (!engine->marks_flag)
+		return VERDICT_OK;
 
-		int64_t is_given = has_option(target, switches[i].flag);
+	int64_t is_given = has_option(target, engine->marks_flag);
 
-		if (!known(is_given))
-			return only_outside(check, engine, VERDICT_UNKNOWN,
-					    "attach, which says if they are missing",
-					    "its options cannot be seen", NULL);
-		if (is_given != switches[i].is_needed)
-			return only_outside(check, engine, VERDICT_WARN, engine->marks_cure,
-					    "it does not say when it schedules", NULL);
-	}
+	if (!known(is_given))
+		return only_outside(check, engine, VERDICT_UNKNOWN,
+				    "attach, which says if they are missing",
+				    "its options cannot be seen", NULL);
+	if (is_given != engine->marks_need_flag)
+		return only_outside(check, engine, VERDICT_WARN, engine->marks_cure,
+				    "it does not say when it schedules", NULL);
 	return VERDICT_OK;
 }
 

@@ -1,4 +1,4 @@
-#include "client/curl.h"
+#include "base/curl.h"
 
 #include <dlfcn.h>
 #include <errno.h>
