@@ -13,7 +13,7 @@ from subprocess import DEVNULL, PIPE
 from bench.common import PROGRAMS, cpu_us, memory_mib, show, tracing
 from support import ttft
 
-ROUNDS, STREAMS = 5, 2000
+ROUNDS, STREAMS = 3, 2000
 WHOLE = ["--where", "join=exact", "--where", "socket_wait_ms>=0", "--where", "prefill_ms>=0"]
 
 
@@ -68,7 +68,7 @@ def main():
             show("requests that are whole", [100 * share for share in whole], " %  ")
             show("ttft's CPU for each token", token_us, " us ")
             show("its memory", list(map(max, sizes_mib)), " MiB", 1)
-        _, rate, lost, whole, sizes_mib = measure(folder, 1_000_000, 2, 20_000)
+        _, rate, lost, whole, sizes_mib = measure(folder, 1_000_000, 2, 10_000)
         print(f"A million requests, {rate / 2:.0f} a second: {lost} events lost, {whole:.2%} whole")
         for part in range(1, 6):
             fifth = sizes_mib[len(sizes_mib) * (part - 1) // 5 : len(sizes_mib) * part // 5]

@@ -24,6 +24,23 @@ static const struct distribution *row_of(const struct population *population, en
 	return &population->rows[row];
 }
 
+TEST(a_wait_of_hours_keeps_its_place_and_its_milliseconds)
+{
+	static const int64_t waits_us[] = { INT64_C(7200000123456), INT32_MAX,
+					    INT64_C(7200000999) };
+	struct summary summary = {};
+
+	for (size_t i = 0; i < ARRAY_SIZE(waits_us); i++)
+		add_request(&summary, waits_us[i], 0, i);
+	summary_finish(&summary);
+	assert_int_equal(row_of(&summary.streamed, F_TTFT)->percentile_us[0], INT32_MAX);
+	assert_int_equal(row_of(&summary.streamed, F_TTFT)->percentile_us[2], 7200000000);
+	assert_int_equal(row_of(&summary.not_streamed, F_TTFT)->percentile_us[0],
+			 INT64_C(1000) * INT32_MAX);
+	assert_int_equal(row_of(&summary.not_streamed, F_TTFT)->max_us, waits_us[0]);
+	summary_free(&summary);
+}
+
 TEST(percentiles_are_by_nearest_rank_and_shares_are_of_the_slowest)
 {
 	struct summary summary = {};

@@ -7,10 +7,26 @@
 
 const int percentiles[PERCENTILES] = { 50, 95, 99 };
 
+/* The samples are most of a long run's memory, so a time over 35 minutes is kept as minus its ms.
+ */
+typedef int32_t packed_t;
+
 struct sample {
-	int64_t us[SUMMARY_ROWS];
-	int64_t cause, cause_us;
+	packed_t times[SUMMARY_ROWS], cause_time;
+	enum cause cause;
 };
+
+static packed_t pack(int64_t us)
+{
+	if (!known(us))
+		return INT32_MIN;
+	return (packed_t)(us <= INT32_MAX ? MAX(us, 0) : -MIN(us / 1000, INT32_MAX));
+}
+
+static int64_t unpack_us(packed_t time)
+{
+	return time == INT32_MIN ? UNKNOWN : time < 0 ? -1000 * (int64_t)time : time;
+}
 
 enum field summary_field(size_t row)
 {
@@ -33,10 +49,11 @@ void distribution_count(struct distribution *distribution, const struct record *
 static void add_sample(struct summary *summary, struct population *population,
 		       const struct record *record)
 {
-	struct sample sample = { .cause = record->blame.cause, record->blame.ns / NS_PER_US };
+	struct sample sample = { .cause_time = pack(record->blame.ns / NS_PER_US),
+				 record->blame.cause };
 
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
-		sample.us[row] = record->number[summary_field(row)];
+		sample.times[row] = pack(record->number[summary_field(row)]);
 		distribution_count(&population->rows[row], record, summary_field(row));
 	}
 	reservoir_add(&population->samples, &sample, sizeof(sample), ++population->count,
@@ -72,8 +89,8 @@ void summary_add(struct summary *summary, const struct record *record)
 
 static int slowest_first(const void *a, const void *b)
 {
-	return ascending(&((const struct sample *)b)->us[ROW_TTFT],
-			 &((const struct sample *)a)->us[ROW_TTFT]);
+	return ascending(&(int64_t){ unpack_us(((const struct sample *)b)->times[ROW_TTFT]) },
+			 &(int64_t){ unpack_us(((const struct sample *)a)->times[ROW_TTFT]) });
 }
 
 static double sum_of(const struct sample *samples, size_t count, size_t row)
@@ -81,7 +98,7 @@ static double sum_of(const struct sample *samples, size_t count, size_t row)
 	double sum = 0;
 
 	for (size_t i = 0; i < count; i++)
-		sum += (double)MAX(samples[i].us[row], 0);
+		sum += (double)MAX(unpack_us(samples[i].times[row]), 0);
 	return sum;
 }
 
@@ -89,8 +106,9 @@ void population_values(const struct population *population, size_t row, struct b
 {
 	values->size = 0;
 	FOR_EACH_ITEM (const struct sample, sample, &population->samples)
-		if (known(sample->us[row]))
-			buffer_append(values, &sample->us[row], sizeof(int64_t));
+		if (known(unpack_us(sample->times[row])))
+			buffer_append(values, &(int64_t){ unpack_us(sample->times[row]) },
+				      sizeof(int64_t));
 	sort_values(values);
 }
 
@@ -124,8 +142,8 @@ static void weigh_causes(struct summary *summary)
 				 slowest_first(&samples[1][taken[1]], &samples[0][taken[0]]) < 0);
 			const struct sample *sample = &samples[from][taken[from]++];
 
-			cost_us[sample->cause] += (double)sample->cause_us;
-			ttft_us += (double)sample->us[ROW_TTFT];
+			cost_us[sample->cause] += (double)unpack_us(sample->cause_time);
+			ttft_us += (double)unpack_us(sample->times[ROW_TTFT]);
 		}
 		findings_weigh(&summary->findings, percents[i], cost_us, ttft_us);
 	}
@@ -141,7 +159,7 @@ static void finish_population(struct population *population)
 		return;
 	qsort(samples, count, sizeof(*samples), slowest_first);
 	population->slow_count = (int64_t)percent_of(population->count, SLOW_PERCENT);
-	population->slow_from_us = samples[slow - 1].us[ROW_TTFT];
+	population->slow_from_us = unpack_us(samples[slow - 1].times[ROW_TTFT]);
 
 	double slow_ttft_us = sum_of(samples, slow, ROW_TTFT);
 	struct buffer values = {};

@@ -20,11 +20,12 @@ struct keyed {
 
 struct front_end *jobs_front_end(struct jobs *jobs, int64_t pid)
 {
-	struct front_end *front_end;
+	struct front_end *front_end = jobs->last_found;
 
-	HASH_FIND(hh, jobs->front_ends, &pid, sizeof(pid), front_end);
+	if (!front_end || front_end->pid != pid)
+		HASH_FIND(hh, jobs->front_ends, &pid, sizeof(pid), front_end);
 	if (front_end)
-		return front_end;
+		return jobs->last_found = front_end;
 	if (HASH_COUNT(jobs->front_ends) == MAX_FRONT_ENDS)
 		return NULL;
 	front_end = xzalloc(sizeof(*front_end));
@@ -67,8 +68,18 @@ void jobs_doubt_ends(const struct jobs *jobs, struct group *group)
 				    jobs->lost_until_ns > MAX(job->submitted_ns, job->last.seen_ns);
 }
 
+/* No job falls silent again, so each is passed once. */
+static void find_silent_from(struct jobs *jobs, struct job *job)
+{
+	while (job && (job->outputs || job->deferral || job_has_ended(job)))
+		job = job->hh.next;
+	jobs->first_silent = job;
+}
+
 static void unindex(struct jobs *jobs, struct job *job)
 {
+	if (job == jobs->first_silent)
+		find_silent_from(jobs, job->hh.next);
 	if (job->indexed)
 		/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 		HASH_DEL(jobs->by_id, job);
@@ -273,6 +284,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 		unindex(jobs, twin);
 	}
 	HASH_ADD_KEYPTR(hh, jobs->by_id, job->id, strlen(job->id), job);
+	jobs->first_silent = jobs->first_silent ?: job;
 	LL_APPEND2(job->group->jobs, job, next_in_group);
 	jobs->count++;
 }
@@ -412,6 +424,7 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 	default:
 		break;
 	}
+	find_silent_from(jobs, jobs->first_silent);
 }
 
 static int64_t start_of(struct jobs *jobs, struct job *job, int64_t scheduled_ns)

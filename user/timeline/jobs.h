@@ -98,8 +98,10 @@ struct group {
 struct jobs {
 	struct steps steps;
 	struct batches batches;
-	struct front_end *front_ends;
+	struct front_end *front_ends, *last_found;
 	struct job *by_id, *unsettled;
+	struct job *first_silent; /* in by_id: the oldest that is running or waiting for its first
+				     token */
 	struct keyed *by_key;
 	struct group *unclaimed;
 	struct group *orphans; /* their records are final, and they may be running for nobody */

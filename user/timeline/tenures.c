@@ -59,10 +59,8 @@ void tenure_prolong(struct jobs *jobs, const struct job *job)
 
 const struct job *tenure_oldest_silent(const struct jobs *jobs)
 {
-	const struct job *job = jobs->by_id;
+	const struct job *job = jobs->first_silent;
 
-	while (job && (job->outputs || job->deferral || job_has_ended(job)))
-		job = job->hh.next;
 	return job && job->link_losses == job->group->front_end->link_losses &&
 			       jobs->steps.rank_count <= 1 ?
 		       job :

@@ -15,7 +15,7 @@ struct turn {
 
 struct direction {
 	llhttp_t parser;
-	struct head head;
+	struct head *head; /* only while one is being read: it is most of a connection's memory */
 };
 
 struct http {
@@ -70,11 +70,31 @@ static struct direction *direction_of(llhttp_t *parser)
 	return parser == &http->in.parser ? &http->in : &http->out;
 }
 
+static struct head *head_of(llhttp_t *parser)
+{
+	struct http *http = parser->data;
+	struct direction *direction = direction_of(parser);
+
+	if (!direction->head)
+		direction->head =
+			share_allocate(&http->connection.socket->share, sizeof(struct head));
+	return direction->head;
+}
+
+static void drop_head(llhttp_t *parser)
+{
+	struct http *http = parser->data;
+	struct direction *direction = direction_of(parser);
+
+	share_free(&http->connection.socket->share, direction->head, sizeof(struct head));
+	direction->head = NULL;
+}
+
 static int on_begin(llhttp_t *parser)
 {
 	struct http *http = parser->data;
 
-	memset(&direction_of(parser)->head, 0, sizeof(struct head));
+	drop_head(parser);
 	if (parser == &http->out.parser)
 		http->reply_began_ns = http->connection.now_ns;
 	return 0;
@@ -82,25 +102,22 @@ static int on_begin(llhttp_t *parser)
 
 static int on_target(llhttp_t *parser, const char *at, size_t size)
 {
-	return head_add_target(&direction_of(parser)->head, at, size) ? 0 :
-									fail(parser->data, -E2BIG);
+	return head_add_target(head_of(parser), at, size) ? 0 : fail(parser->data, -E2BIG);
 }
 
 static int on_name(llhttp_t *parser, const char *at, size_t size)
 {
-	return head_add_name(&direction_of(parser)->head, at, size) ? 0 :
-								      fail(parser->data, -E2BIG);
+	return head_add_name(head_of(parser), at, size) ? 0 : fail(parser->data, -E2BIG);
 }
 
 static int on_value(llhttp_t *parser, const char *at, size_t size)
 {
-	return head_add_value(&direction_of(parser)->head, at, size) ? 0 :
-								       fail(parser->data, -E2BIG);
+	return head_add_value(head_of(parser), at, size) ? 0 : fail(parser->data, -E2BIG);
 }
 
 static int on_header_end(llhttp_t *parser)
 {
-	head_end_header(&direction_of(parser)->head);
+	head_end_header(head_of(parser));
 	return 0;
 }
 
@@ -118,7 +135,8 @@ static int on_request_head(llhttp_t *parser)
 	http->queued++;
 	http->reading = &turn->exchange;
 	exchange_init(http->reading, &http->connection, http->request_began);
-	exchange_request_head(http->reading, &http->in.head, parser->method == HTTP_POST);
+	exchange_request_head(http->reading, head_of(parser), parser->method == HTTP_POST);
+	drop_head(parser);
 	/* An offer to upgrade (h2c) is usually declined, and then the request is a plain one. */
 	parser->upgrade = parser->method == HTTP_CONNECT;
 	return 0;
@@ -157,8 +175,9 @@ static int on_reply_head(llhttp_t *parser)
 		exchange_continue(http->reading);
 	if (is_interim(parser))
 		return 1;
-	exchange_reply_head(&turn->exchange, &http->out.head, parser->status_code,
+	exchange_reply_head(&turn->exchange, head_of(parser), parser->status_code,
 			    parser->flags & F_CONTENT_LENGTH, http->reply_began_ns);
+	drop_head(parser);
 	/* 1 tells llhttp that no body follows. */
 	return turn->wants_no_body || parser->status_code == HTTP_STATUS_NO_CONTENT ||
 	       parser->status_code == HTTP_STATUS_NOT_MODIFIED;
@@ -304,6 +323,8 @@ static void close_http(struct connection *connection, enum ending ending)
 
 	while (http->queue)
 		end_oldest(http, ending);
+	drop_head(&http->in.parser);
+	drop_head(&http->out.parser);
 	share_free(&connection->socket->share, http, sizeof(*http));
 }
 
