@@ -19,6 +19,13 @@
 #define MAX_ARGUMENTS 64
 #define STATE_BYTES (offsetof(struct agent_memory, head) - offsetof(struct agent_memory, served))
 
+/* libelf 0.188 leaks a damaged string table in elf_strptr(). */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the sanitizer's name */
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:libelf.so";
+}
+
 static struct agent_memory *make_memory(void)
 {
 	int fd = memfd_create(AGENT_MEMORY_NAME, MFD_ALLOW_SEALING);

@@ -27,12 +27,12 @@ bool mapping_next(char **maps, struct mapping *mapping)
 
 	if (!line || !*line)
 		return false;
-	/* START-END rwxp OFFSET DEVICE INODE PATH */
+	/* START-END rwxp OFFSET DEVICE INODE PATH, unless the text was cut short. */
 	mapping->start = strtoull(line, &at, 16);
-	mapping->end = strtoull(at + 1, &at, 16);
-	mapping->executable = at[3] == 'x';
-	mapping->offset = strtoull(at + strlen(" rwxp "), &at, 16);
-	mapping->inode = strtoull(strchrnul(at + 1, ' '), &at, 10);
+	mapping->end = strtoull(at + !!*at, &at, 16);
+	mapping->executable = strnlen(at, 4) == 4 && at[3] == 'x';
+	mapping->offset = strtoull(at + strnlen(at, strlen(" rwxp ")), &at, 16);
+	mapping->inode = strtoull(strchrnul(at + !!*at, ' '), &at, 10);
 	mapping->path = at + strcspn(at, "/[");
 	return true;
 }
