@@ -175,7 +175,8 @@ def fuzz(name: str, seconds: int) -> bool:
         list(map(str, command)), env=environment, stderr=subprocess.PIPE, errors="replace"
     )
     lines = [line for line in result.stderr.splitlines() if not line.startswith(("#", '"'))]
-    print(f"{name}:", "\n".join(lines[-60:]) if result.returncode else lines[-1], flush=True)
+    shown = lines[-60:] if result.returncode else [x for x in lines if x.startswith("Done")]
+    print(f"{name}:", "\n".join(shown), flush=True)
     return not result.returncode
 
 
