@@ -92,6 +92,8 @@ static int open_all(struct session *session, const struct session_start *start)
 
 	session->probes = start->tracer ? tracer_probes(start->tracer) : "none";
 	tracer_free(start->tracer);
+	/* From the first piece on, since the warden deletes only what it has made. */
+	remote_take_over_files(&session->remote);
 	if (!error && !options->all && add_server(session, start->root, &server))
 		error = log_error(-ESRCH, "process %d has just exited; start it again",
 				  start->root);
@@ -104,7 +106,6 @@ static int give_up_privilege(struct session *session, struct confinement needs)
 	/* Each reads /proc at its first call. */
 	hardware_of_host();
 	clock_now_ns();
-	remote_take_over_files(&session->remote);
 	return confine(needs) ?: exports_start(&session->pipeline.exports);
 }
 
