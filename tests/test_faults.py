@@ -1,10 +1,12 @@
 """Trouble while a server is under load. It must go on serving, and no figure may be wrong."""
 
 import contextlib
+import datetime
 import itertools
 import os
 import signal
 import socket
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +19,23 @@ from support.fleet import in_own_pids
 
 pytestmark = pytest.mark.usefixtures("_bpf")
 MOST_REQUESTS = 3000
+# The host's clock is left alone. For ttft, it goes back an hour once the mapped file says so.
+STEPPED_CLOCK = """
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+static volatile char *hours;
+__attribute__((constructor)) static void map(void) {
+    hours = mmap(0, 1, PROT_READ, MAP_SHARED, open(HOURS, O_RDONLY), 0);
+}
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    int error = syscall(SYS_clock_gettime, clock, now);
+    now->tv_sec -= clock == CLOCK_REALTIME && hours ? 3600 * *hours : 0;
+    return error;
+}
+"""
 
 
 @contextlib.contextmanager
@@ -71,6 +90,24 @@ def test_ttft_is_stopped(tmp_path, simulator, ring, stop_s):
     lost = ttft.report(trace.capture, "--quiet")["runs"][0]["events_lost"]
     assert (len(whole) == len(replies), lost == 0) == (ring == "16M", ring == "16M")
     assert max(replies, key=int) in {record["request_id"] for record in whole}
+
+
+def test_the_wall_clock_steps(tmp_path, simulator):
+    hours, library = tmp_path / "hours", tmp_path / "clock.so"
+    hours.write_bytes(b"\0")
+    build = ["cc", "-xc", "-shared", "-fPIC", f'-DHOURS="{hours}"', "-o", library, "-"]
+    subprocess.run(build, input=STEPPED_CLOCK, text=True, check=True)
+    prefix = ["env", f"LD_PRELOAD={library}"]
+    with ttft.Trace(tmp_path, simulator.pid, prefix=prefix) as trace, load(simulator) as replies:
+        await_more(replies)
+        with hours.open("r+b") as file:
+            file.write(b"\1")
+        await_more(replies)
+    records = sorted(trace.records, key=lambda record: int(record["request_id"]))
+    starts = [datetime.datetime.fromisoformat(record["start_time"]) for record in records]
+    assert round((starts[-1] - starts[0]) / datetime.timedelta(hours=1)) == -1
+    assert [(r["outcome"], r["unattributed_ms"]) for r in records] == [("ok", 0)] * len(replies)
+    assert all(0 < r["server_ttft_ms"] <= replies[r["request_id"]].ttft_ms + 1 for r in records)
 
 
 def test_two_on_one_server_agree_and_outlive_each_other(tmp_path, simulator):
