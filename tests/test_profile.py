@@ -333,34 +333,22 @@ def test_real_llama_server_is_in_ggml_during_prefill(tmp_path):
     assert total(stacks, "prefill;") > 0.9 * prefill_ms
 
 
-GUEST = """#!/bin/busybox sh
-/bin/busybox --install -s /bin
-mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev
-ip link set lo up
+GUEST = """
 /server 80 2 & server=$!
 /server program 60000 &
 ttft attach $server --profile --format folded --count 1 -o /stacks 2>/log & tracer=$!
 until grep -q tracing /log; do sleep 1; done
 (cat /request; sleep 100) | nc 127.0.0.1 80 &
-wait $tracer; cat /log; echo STACKS; cat /stacks; echo END; poweroff -f
+wait $tracer; cat /log; echo STACKS; cat /stacks; echo END
 """
 
 
 @pytest.mark.full
-def test_debians_kernel_gives_samples_and_waits(tmp_path, monkeypatch):
+def test_debians_kernel_gives_samples_and_waits(tmp_path):
     (root := tmp_path / "root").mkdir()
     (root / "request").write_bytes(client.chat_request("thread 1000"))
     build(root / "server", "-O0", "-fno-omit-frame-pointer")
-    monkeypatch.setattr(test_kernels, "INIT", GUEST)
-    console = test_kernels.output(
-        "qemu-system-x86_64 -accel tcg -cpu max -m 512 -nic none -nographic -no-reboot"
-        f" -kernel {test_kernels.debians_kernel(tmp_path)}"
-        f" -initrd {test_kernels.initramfs(tmp_path)} -append 'console=ttyS0 quiet panic=-1'",
-        text=True,
-        errors="replace",
-        stdin=subprocess.DEVNULL,
-        timeout=200,
-    )
+    _, console = test_kernels.boot(tmp_path, "bookworm", "amd64", GUEST)
     stacks = parse(console.split("STACKS\n")[1].split("END\n")[0])
     assert total(stacks, "unattributed;", ";run_thread;in_thread") == about(1000), console
     assert total(stacks, "unattributed;[runnable];") > 500, console
