@@ -6,7 +6,6 @@ import itertools
 import os
 import signal
 import socket
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,26 +15,10 @@ import pytest
 from support import client, scripted, server, truth, ttft
 from support.containers import first_child
 from support.fleet import in_own_pids
+from support.wall_clock import WallClock
 
 pytestmark = pytest.mark.usefixtures("_bpf")
 MOST_REQUESTS = 3000
-# The host's clock is left alone. For ttft, it goes back an hour once the mapped file says so.
-STEPPED_CLOCK = """
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
-static volatile char *hours;
-__attribute__((constructor)) static void map(void) {
-    hours = mmap(0, 1, PROT_READ, MAP_SHARED, open(HOURS, O_RDONLY), 0);
-}
-int clock_gettime(clockid_t clock, struct timespec *now) {
-    int error = syscall(SYS_clock_gettime, clock, now);
-    now->tv_sec -= clock == CLOCK_REALTIME && hours ? 3600 * *hours : 0;
-    return error;
-}
-"""
 
 
 @contextlib.contextmanager
@@ -93,15 +76,11 @@ def test_ttft_is_stopped(tmp_path, simulator, ring, stop_s):
 
 
 def test_the_wall_clock_steps(tmp_path, simulator):
-    hours, library = tmp_path / "hours", tmp_path / "clock.so"
-    hours.write_bytes(b"\0")
-    build = ["cc", "-xc", "-shared", "-fPIC", f'-DHOURS="{hours}"', "-o", library, "-"]
-    subprocess.run(build, input=STEPPED_CLOCK, text=True, check=True)
-    prefix = ["env", f"LD_PRELOAD={library}"]
-    with ttft.Trace(tmp_path, simulator.pid, prefix=prefix) as trace, load(simulator) as replies:
+    clock = WallClock(tmp_path)
+    trace = ttft.Trace(tmp_path, simulator.pid, prefix=clock.prefix)
+    with trace, load(simulator) as replies:
         await_more(replies)
-        with hours.open("r+b") as file:
-            file.write(b"\1")
+        clock.set_ahead(-3600)
         await_more(replies)
     records = sorted(trace.records, key=lambda record: int(record["request_id"]))
     starts = [datetime.datetime.fromisoformat(record["start_time"]) for record in records]

@@ -8,6 +8,7 @@ import pytest
 from support import client, gpu_truth, truth, ttft
 from support import sglang as real
 from support.server import Setup, wait_for
+from support.wall_clock import WallClock
 
 METRICS, FULL = "--enable-metrics", pytest.mark.full
 GPU, MSGPACK = (("STANDIN_GPU", "1"),), (("SGLANG_USE_PICKLE_IPC", "0"),)
@@ -156,6 +157,30 @@ def test_its_other_apis_and_a_client_that_leaves(tmp_path, real_server):
     assert (two["outcome"], two["prefill_ms"], two["preprocess_ms"]) == ("ok", None, None)
     assert (left["outcome"], left["prompt_tokens"]) == ("abandoned", 9000)
     assert b"secret" not in trace.all_bytes
+
+
+@pytest.mark.engine("sglang")
+@pytest.mark.usefixtures("_bpf")
+def test_stamps_are_not_trusted_across_a_step_of_the_wall_clock(tmp_path):
+    """The step is small, so that a stamp that it has moved is still plausible."""
+    clock, requests = WallClock(tmp_path), [client.chat_request(12000) for _ in range(3)]
+    with (
+        real.with_sleeping_worker("sglang", tmp_path, METRICS, env=clock.env) as server,
+        ttft.Trace(tmp_path, server.pid, prefix=clock.prefix) as trace,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        client.ask(server, requests[0])
+        steps = len(server.truth())
+        asking = thread.submit(client.ask, server, requests[1])
+        wait_for(lambda: any("batch" in entry for entry in server.truth()[steps:]), "its prefill")
+        clock.set_ahead(-0.2)
+        asking.result()
+        client.ask(server, requests[2])
+    before, across, after = trace.records
+    assert (across["engine_wait_ms"], across["prefill_ms"]) == (None, None)
+    assert across["unattributed_ms"] > 1200
+    for record in before, after:
+        assert (record["prefill_ms"] > 1100, record["unattributed_ms"]) == (True, 0)
 
 
 @on(

@@ -11,6 +11,8 @@
 
 #define MAX_DURATION_NS 4e18
 
+static int64_t last_wall_offset_ns = UNKNOWN, wall_stepped_ns = UNKNOWN;
+
 static int64_t read_clock(clockid_t clock)
 {
 	struct timespec now;
@@ -42,7 +44,15 @@ int64_t clock_wall_offset_ns(void)
 			offset_ns = wall_ns - before_ns;
 		}
 	}
-	return offset_ns;
+	if (known(last_wall_offset_ns) &&
+	    llabs(offset_ns - last_wall_offset_ns) >= WALL_CLOCK_STEP_NS)
+		wall_stepped_ns = clock_now_ns();
+	return last_wall_offset_ns = offset_ns;
+}
+
+int64_t clock_wall_stepped_ns(void)
+{
+	return wall_stepped_ns;
 }
 
 int64_t clock_namespace_offset_ns(int pid)

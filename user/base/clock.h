@@ -4,11 +4,15 @@
 #include "base/base.h"
 
 #define TIME_TEXT_BYTES 40
+/* The least change of the wall clock that counts as a step. */
+#define WALL_CLOCK_STEP_NS NS_PER_MS
 
 /* The host's CLOCK_MONOTONIC, which BPF stamps with, even from inside a time namespace. */
 int64_t clock_now_ns(void);
 /* What to add to that clock to get Unix time. */
 int64_t clock_wall_offset_ns(void);
+/* When a call of that last found the wall clock stepped, or UNKNOWN. A trace calls it each tick. */
+int64_t clock_wall_stepped_ns(void);
 /* How far a process's CLOCK_MONOTONIC is ahead of the host's. */
 int64_t clock_namespace_offset_ns(int pid);
 

@@ -7,8 +7,6 @@
 #include "base/log.h"
 #include "probe/hardware.h"
 
-#define WALL_CLOCK_STEP_NS NS_PER_MS
-
 static void save(struct lane *lane, const struct event *event)
 {
 	if (lane->capture && !lane->error)

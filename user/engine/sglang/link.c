@@ -35,6 +35,8 @@ struct batch {
 	struct value stats;
 	struct value prompts, cached, retractions, times, scheduled; /* before 1.0 */
 	struct tree wrapped;					     /* the times' own pickle */
+	struct ledger *ledger;
+	int64_t wall_offset_ns;
 };
 
 struct member {
@@ -43,7 +45,7 @@ struct member {
 };
 
 struct progress {
-	int64_t tokens, retractions;
+	int64_t submitted_ns, tokens, retractions;
 };
 
 static bool is_class(struct value message, const char *name)
@@ -77,7 +79,10 @@ static bool decode_request(const struct origin *origin, struct value request)
 		return false;
 	if (starts_with(id, HEALTH_CHECK_ID))
 		return true;
-	ledger_add(origin->ledger, id, sizeof(struct progress));
+
+	struct progress *progress = ledger_add(origin->ledger, id, sizeof(*progress));
+
+	progress->submitted_ns = origin->time_ns;
 	origin_send(origin,
 		    (struct event){ EVENT_SUBMIT, .submit = { id, NULL, prompt_tokens, UNKNOWN } });
 	return true;
@@ -145,13 +150,24 @@ static void open_batch(struct value message, struct batch *batch)
 }
 
 /* SGLang's stamps are of the wall clock, or it says how far they are from that. */
-static int64_t stamp_of(struct value stamp, struct value to_wall_s)
+static int64_t stamp_of(const struct batch *batch, struct value stamp, struct value to_wall_s)
 {
 	double seconds = stamp.real + (to_wall_s.type == VALUE_FLOAT ? to_wall_s.real : 0);
 
 	if (stamp.type != VALUE_FLOAT || !(stamp.real > 0 && seconds > 0 && seconds < MAX_STAMP_S))
 		return UNKNOWN;
-	return (int64_t)(seconds * NS_PER_S) - clock_wall_offset_ns();
+	return (int64_t)(seconds * NS_PER_S) - batch->wall_offset_ns;
+}
+
+/* SGLang reads the wall clock anew at each request, so only those then open may be out. */
+static bool spans_clock_step(const struct batch *batch, const char *id)
+{
+	if (!known(clock_wall_stepped_ns()))
+		return false;
+
+	const struct progress *progress = ledger_find(batch->ledger, id, sizeof(*progress));
+
+	return !progress || progress->submitted_ns <= clock_wall_stepped_ns();
 }
 
 static bool read_member(const struct batch *batch, size_t i, struct member *member)
@@ -171,19 +187,22 @@ static bool read_member(const struct batch *batch, size_t i, struct member *memb
 
 	struct value to_wall_s = value_get(times, "diff_realtime_monotonic");
 
+	if (!value_text(value_item(batch->ids, i), member->id, sizeof(member->id)))
+		return false;
+	if (spans_clock_step(batch, member->id))
+		times = (struct value){};
 	member->total = value_count(value_item(batch->totals, i));
 	member->prompt_tokens = MIN(value_count(prompt), INT32_MAX);
 	member->cached_tokens = value_count(cached);
 	member->retractions = value_count(retractions);
 	member->scheduled_ns =
-		stamp_of(field(times, "forward_entry_time", TIMES_SCHEDULED), to_wall_s);
+		stamp_of(batch, field(times, "forward_entry_time", TIMES_SCHEDULED), to_wall_s);
 	member->sampled_ns =
-		stamp_of(field(times, "prefill_finished_time", TIMES_SAMPLED), to_wall_s);
+		stamp_of(batch, field(times, "prefill_finished_time", TIMES_SAMPLED), to_wall_s);
 	/* The oldest send a monotonic stamp, and no more. */
 	if (bare.type == VALUE_FLOAT && bare.real > 0 && bare.real < MAX_STAMP_S)
 		member->scheduled_ns = (int64_t)(bare.real * NS_PER_S);
-	return value_text(value_item(batch->ids, i), member->id, sizeof(member->id)) &&
-	       member->total >= 0 && member->total <= INT32_MAX &&
+	return member->total >= 0 && member->total <= INT32_MAX &&
 	       (finish.type == VALUE_NONE || finish.type == VALUE_MAP) &&
 	       (stats.type <= VALUE_NONE || known(member->cached_tokens));
 }
@@ -254,6 +273,8 @@ static bool decode_outputs(const struct origin *origin, struct value message)
 	struct event step;
 
 	open_batch(message, &batch);
+	batch.ledger = origin->ledger;
+	batch.wall_offset_ns = clock_wall_offset_ns();
 
 	bool is_sound = read_step(&batch, origin->time_ns, &step);
 
