@@ -5,6 +5,8 @@
 #include "wire/hpack.h"
 #include "wire/http2.h"
 #include "wire/inflater.h"
+#include "wire/tls/channel.h"
+#include "wire/tls/tls.h"
 
 #define HOGS 20
 
@@ -42,6 +44,68 @@ TEST(the_connections_that_hold_most_are_given_up_and_no_other)
 		assert_text(!record_named("modest"), F_OUTCOME,
 			    hogs == HOGS ? "lost" : "unfinished");
 		assert_int_equal(rig.notes, hogs == HOGS ? 1 << NOTE_LIMIT : 0);
+	}
+}
+
+static int64_t always_probed(void *context, int pid, bool is_client)
+{
+	(void)context, (void)pid, (void)is_client;
+	return 1;
+}
+
+static void keep_arrival(void *arrived_ns, const struct event *event)
+{
+	if (event->kind == EVENT_REQUEST)
+		*(int64_t *)arrived_ns = event->request.arrived_ns;
+}
+
+static void take_secured(struct tls *tls, struct socket_record record, const char *data)
+{
+	record.pid = RIG_PID;
+	record.flags = FLAG_TCP | FLAG_TLS;
+	tls_take(tls, &record, data);
+}
+
+/* A TLS 1.3 record whose ciphertext and tag are zeros. */
+static void read_secured_request(struct tls *tls, uint64_t socket)
+{
+	static const char text[] = "POST " CHAT " HTTP/1.1\r\nContent-Length: 0\r\n\r\n\x17";
+	char plain[TLS_TAG_BYTES + sizeof(text) - 1] = {};
+	char wire[TLS_HEADER_BYTES + sizeof(plain)] = { TLS_DATA, 3, 3, 0, sizeof(plain) };
+	struct socket_record record = { AT(50), socket, .length = sizeof(wire),
+					.kind = RECORD_READ };
+
+	memcpy(plain + TLS_TAG_BYTES, text, sizeof(text) - 1);
+	take_secured(tls, record, wire);
+	record.kind = RECORD_DECRYPTED;
+	record.length = sizeof(plain);
+	take_secured(tls, record, plain);
+}
+
+TEST(the_tls_connections_that_hold_most_forget_their_arrivals_and_no_other)
+{
+	const uint64_t modest = 1,
+		       fitting = MAX_CHANNELS_BYTES / MAX_ARRIVALS / sizeof(struct arrival);
+
+	for (uint64_t last = fitting; last <= fitting + 1; last++) {
+		int64_t arrived_ns;
+		struct tls *tls = tls_new(
+			&(struct tls_options){ { { keep_arrival, &arrived_ns } }, always_probed });
+
+		for (uint64_t socket = modest; socket <= last; socket++)
+			for (uint32_t at = 0; at < (socket == modest ? 200 : MAX_ARRIVALS); at++)
+				take_secured(tls,
+					     (struct socket_record){ AT(1), socket, .offset = at,
+								     .length = 1,
+								     .kind = RECORD_SEGMENT },
+					     NULL);
+		for (uint64_t socket = modest; socket <= modest + 1; socket++) {
+			arrived_ns = 0;
+			read_secured_request(tls, socket);
+			assert_int_equal(arrived_ns,
+					 socket == modest || last == fitting ? AT(1) : UNKNOWN);
+		}
+		tls_free(tls);
 	}
 }
 

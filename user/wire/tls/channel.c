@@ -221,6 +221,11 @@ void channel_suspect_loss(struct channel *channel, int64_t now_ns)
 		plain_tell(&channel->plain, RECORD_DROPPED, now_ns);
 }
 
+size_t channel_held_bytes(const struct channel *channel)
+{
+	return channel->arrivals.list.capacity + channel->plain.held.capacity;
+}
+
 void channel_clear(struct channel *channel)
 {
 	arrivals_clear(&channel->arrivals);

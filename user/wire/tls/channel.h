@@ -33,4 +33,6 @@ void channel_decrypted(struct channel *channel, const struct half *wire, struct 
 		       struct bytes text);
 /* Some record was lost. A gap shows at the next one, but that may have been its last. */
 void channel_suspect_loss(struct channel *channel, int64_t now_ns);
+/* What it holds to date segments that are unread or unsent. It can go on without them. */
+size_t channel_held_bytes(const struct channel *channel);
 void channel_clear(struct channel *channel);

@@ -11,6 +11,7 @@ struct entry {
 	uint64_t id;
 	bool has_tls; /* or it was open before the trace, and its first call will tell */
 	struct channel channel;
+	size_t counted_bytes;
 	struct entry *prev, *next;
 	UT_hash_handle hh;
 };
@@ -20,6 +21,7 @@ struct tls {
 	struct sockets *sockets;
 	struct entry *by_id, *closed;
 	struct halves halves;
+	size_t held_bytes; /* by all channels */
 	int64_t loss_ns;
 	bool unreadable[2], noted[2]; /* at a server, and at a client */
 };
@@ -63,7 +65,40 @@ static void forget(struct tls *tls, struct entry *entry)
 	if (entry->channel.closed_ns)
 		DL_DELETE(tls->closed, entry);
 	channel_clear(&entry->channel);
+	tls->held_bytes -= entry->counted_bytes;
 	free(entry);
+}
+
+static void recount(struct tls *tls, struct entry *entry)
+{
+	size_t bytes = channel_held_bytes(&entry->channel);
+
+	tls->held_bytes += bytes - entry->counted_bytes;
+	entry->counted_bytes = bytes;
+}
+
+/* Clears the channels that hold the most, until a quarter of the limit is free. */
+static void shed(struct tls *tls)
+{
+	const size_t enough = MAX_CHANNELS_BYTES / 4 * 3;
+
+	for (size_t least = MAX_CHANNELS_BYTES; least && tls->held_bytes > enough; least /= 2)
+		for (struct entry *entry = tls->by_id; entry && tls->held_bytes > enough;
+		     entry = entry->hh.next) {
+			if (entry->counted_bytes < least)
+				continue;
+			channel_clear(&entry->channel);
+			recount(tls, entry);
+		}
+}
+
+static void feed(struct tls *tls, struct entry *entry, const struct socket_record *record,
+		 const char *data)
+{
+	channel_take(&entry->channel, record, data);
+	recount(tls, entry);
+	if (tls->held_bytes > MAX_CHANNELS_BYTES)
+		shed(tls);
 }
 
 void tls_free(struct tls *tls)
@@ -136,7 +171,7 @@ static void take_secured(struct tls *tls, struct entry *entry, const struct sock
 		if (channel->is_unreadable)
 			tls->options.sockets.mute(tls->options.sockets.mute_context, entry->id);
 	}
-	channel_take(channel, record, data);
+	feed(tls, entry, record, data);
 	tls->unreadable[is_client] |= channel->is_unreadable;
 	channel->is_unreadable = false;
 	if (channel->closed_ns && !was_closed)
@@ -149,7 +184,7 @@ static void take_undecided(struct tls *tls, struct entry *entry, const struct so
 	if (!entry && record->kind == RECORD_OPEN && !(record->flags & FLAG_FRESH))
 		add(tls, record);
 	else if (entry && record->kind == RECORD_SEGMENT)
-		channel_take(&entry->channel, record, NULL);
+		feed(tls, entry, record, NULL);
 	else if (entry)
 		forget(tls, entry);
 }
