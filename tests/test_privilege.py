@@ -1,9 +1,12 @@
 """The two processes of a trace, and what is left to the one that parses."""
 
+import contextlib
 import os
 import re
 import signal
 import socket
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -85,6 +88,32 @@ def test_the_parser_ends_with_its_warden(tmp_path, quick, prefix):
     trace.process.kill()
     trace.process.wait()
     wait_for(lambda: is_gone(parser), "the parser's end")
+
+
+@contextlib.contextmanager
+def full_pipe():
+    reader, writer = os.pipe2(os.O_NONBLOCK)
+    with os.fdopen(reader), os.fdopen(writer, "wb", buffering=0) as pipe:
+        while pipe.write(bytes(4096)):
+            pass
+        os.set_blocking(writer, True)
+        yield pipe
+
+
+@pytest.mark.parametrize(("command", "code"), [("attach", 1), ("run", 125)])
+def test_a_later_signal_ends_a_trace_whose_output_is_not_read(tmp_path, quick, command, code):
+    log, target = tmp_path / "log", [str(quick.pid)] if command == "attach" else ["--", "true"]
+    with full_pipe() as pipe, log.open("w") as errors:
+        process = subprocess.Popen([ttft.BINARY, command, *target], stdout=pipe, stderr=errors)
+        wait_for(lambda: "ttft: tracing" in log.read_text(), "the probes")
+        parser = ttft.parser_of(process.pid)
+        for pause_s in 1, 0.1, 6:
+            time.sleep(pause_s)
+            assert process.poll() is None
+            process.send_signal(signal.SIGINT)
+        assert process.wait(30) == code
+        wait_for(lambda: is_gone(parser), "the parser's end")
+    assert "stopped at a second signal" in log.read_text()
 
 
 def test_a_collector_is_found_by_name(tmp_path, quick):

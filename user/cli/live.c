@@ -13,10 +13,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/session.h"
 #include "privilege/warden.h"
+
+/* timeout(1) and a double Ctrl-C send a second signal sooner, which must not cost the summary. */
+#define STOP_GRACE_S 5
 
 void pass_signal_on(int signals, pid_t child)
 {
@@ -43,21 +47,41 @@ static struct warden *new_warden(const struct session_start *start, int socket)
 	return warden_new(&limits, start->tracer, socket);
 }
 
-/* Returns as warden_answer() has failed. */
+static bool is_running(pid_t child)
+{
+	siginfo_t info = {};
+
+	return !waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT) && !info.si_pid;
+}
+
+/* Gives -EINTR if the parser was asked to stop long enough ago. */
+static int take_signal(const struct session_start *start, int signals, int64_t *asked_ns)
+{
+	pid_t heir = start->launch && is_running(start->root) ? start->root : 0;
+
+	pass_signal_on(signals, heir);
+	if (heir)
+		return 0;
+	eventfd_write(start->stop_fd, 1);
+	if (!known(*asked_ns))
+		*asked_ns = clock_now_ns();
+	return clock_now_ns() - *asked_ns >= STOP_GRACE_S * NS_PER_S ? -EINTR : 0;
+}
+
+/* Returns as take_signal() or warden_answer() has failed. */
 static int be_warden(const struct session_start *start, int socket, int signals)
 {
 	struct warden *warden = new_warden(start, socket);
 	struct pollfd fds[] = { { socket, POLLIN }, { signals, POLLIN } };
+	int64_t asked_ns = UNKNOWN;
 	int error = 0;
 
 	while (!error) {
 		fds[0].revents = fds[1].revents = 0;
 		poll(fds, ARRAY_SIZE(fds), -1);
 		if (fds[1].revents)
-			pass_signal_on(signals, start->launch ? start->root : 0);
-		if (fds[1].revents && !start->launch)
-			eventfd_write(start->stop_fd, 1);
-		if (fds[0].revents)
+			error = take_signal(start, signals, &asked_ns);
+		if (fds[0].revents && !error)
 			error = warden_answer(warden);
 	}
 	warden_free(warden);
@@ -120,5 +144,10 @@ int live_trace(const struct options *options, int root, const struct launch *lau
 	if (error == -EPIPE)
 		return await_parser(parser);
 	kill(parser, SIGKILL);
+	/* What held the parser up may hold standard error too. */
+	if (error == -EINTR && poll(&(struct pollfd){ STDERR_FILENO, POLLOUT }, 1, 0) > 0)
+		log_line(
+			"stopped at a second signal, so the results are cut short; a capture opens "
+			"up to there; if they went to a pipe, check its reader");
 	return EXIT_FAILED;
 }
