@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "wire/budget.h"
 #include "wire/tls/channel.h"
 
 /* A stalled server can read a request long after its client reset the connection. */
@@ -11,7 +12,7 @@ struct entry {
 	uint64_t id;
 	bool has_tls; /* or it was open before the trace, and its first call will tell */
 	struct channel channel;
-	size_t counted_bytes;
+	struct share share;
 	struct entry *prev, *next;
 	UT_hash_handle hh;
 };
@@ -21,7 +22,7 @@ struct tls {
 	struct sockets *sockets;
 	struct entry *by_id, *closed;
 	struct halves halves;
-	size_t held_bytes; /* by all channels */
+	struct budget budget; /* of the channels alone */
 	int64_t loss_ns;
 	bool unreadable[2], noted[2]; /* at a server, and at a client */
 };
@@ -65,30 +66,27 @@ static void forget(struct tls *tls, struct entry *entry)
 	if (entry->channel.closed_ns)
 		DL_DELETE(tls->closed, entry);
 	channel_clear(&entry->channel);
-	tls->held_bytes -= entry->counted_bytes;
+	share_resize(&entry->share, entry->share.held_bytes, 0);
 	free(entry);
 }
 
-static void recount(struct tls *tls, struct entry *entry)
+static void recount(struct entry *entry)
 {
-	size_t bytes = channel_held_bytes(&entry->channel);
-
-	tls->held_bytes += bytes - entry->counted_bytes;
-	entry->counted_bytes = bytes;
+	share_resize(&entry->share, entry->share.held_bytes, channel_held_bytes(&entry->channel));
 }
 
 /* Clears the channels that hold the most, until a quarter of the limit is free. */
 static void shed(struct tls *tls)
 {
-	const size_t enough = MAX_CHANNELS_BYTES / 4 * 3;
+	const size_t *held_bytes = &tls->budget.held_bytes, enough = MAX_CHANNELS_BYTES / 4 * 3;
 
-	for (size_t least = MAX_CHANNELS_BYTES; least && tls->held_bytes > enough; least /= 2)
-		for (struct entry *entry = tls->by_id; entry && tls->held_bytes > enough;
+	for (size_t least = MAX_CHANNELS_BYTES; least && *held_bytes > enough; least /= 2)
+		for (struct entry *entry = tls->by_id; entry && *held_bytes > enough;
 		     entry = entry->hh.next) {
-			if (entry->counted_bytes < least)
+			if (entry->share.held_bytes < least)
 				continue;
 			channel_clear(&entry->channel);
-			recount(tls, entry);
+			recount(entry);
 		}
 }
 
@@ -96,8 +94,8 @@ static void feed(struct tls *tls, struct entry *entry, const struct socket_recor
 		 const char *data)
 {
 	channel_take(&entry->channel, record, data);
-	recount(tls, entry);
-	if (tls->held_bytes > MAX_CHANNELS_BYTES)
+	recount(entry);
+	if (tls->budget.held_bytes > MAX_CHANNELS_BYTES)
 		shed(tls);
 }
 
@@ -124,6 +122,7 @@ static struct entry *add(struct tls *tls, const struct socket_record *record)
 		forget(tls, tls->closed ?: tls->by_id);
 	}
 	entry->id = record->socket;
+	entry->share.budget = &tls->budget;
 	entry->channel.plain = (struct plain){ tls->sockets, { .socket = record->socket } };
 	entry->channel.halves = &tls->halves;
 	HASH_ADD(hh, tls->by_id, id, sizeof(entry->id), entry);
