@@ -42,7 +42,7 @@ LOADED_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -fstack-protector-strong -
 BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. \
 	$(SYSROOT:%=--sysroot=%) -I$(SYSROOT)/usr/include/$(MACHINE) \
 	-D__TARGET_ARCH_$(BPF_ARCH) -fdebug-prefix-map=$(CURDIR)=.
-LIBRARIES := -lbpf -lelf -lz -lmpack -liberty -ljson-c -lnghttp2 -lseccomp $(LLHTTP_LIBRARY)
+LIBRARIES := -lbpf -lelf -lz -lmpack -lyaml -liberty -ljson-c -lnghttp2 -lseccomp $(LLHTTP_LIBRARY)
 # glibc stays shared, so that dlopen() works. Debian's libmpack.a cannot go into a PIE.
 STATIC_LIBRARIES := -no-pie -Wl,-Bstatic $(LIBRARIES) \
 	$(if $(wildcard $(SYSROOT)/usr/lib/$(MACHINE)/libzstd.a),-lzstd) -Wl,-Bdynamic

@@ -59,7 +59,7 @@ portable() {
 	install -D -s "$binary" "$root/ttft"
 	scripts/man.sh "$binary" >"$root/ttft.1"
 	cp LICENSE "$root"
-	add_notices "$root" libbpf-dev libelf-dev zlib1g-dev libmpack-dev libjson-c-dev libnghttp2-dev \
+	add_notices "$root" libbpf-dev libelf-dev zlib1g-dev libmpack-dev libyaml-dev libjson-c-dev libnghttp2-dev \
 		libseccomp-dev libiberty-dev libjsmn-dev uthash-dev
 	tar -czf "$file" --owner=0 --group=0 -C "$work" "$(basename "$root")"
 }

@@ -49,6 +49,7 @@ need_group() {
 		need libbpf-dev has_header bpf/libbpf.h
 		need zlib1g-dev has_header zlib.h
 		need libmpack-dev has_header mpack.h
+		need libyaml-dev has_header yaml.h
 		need libjsmn-dev has_header jsmn.h
 		need uthash-dev has_header uthash.h
 		need libjson-c-dev has_header json-c/json.h
