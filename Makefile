@@ -162,7 +162,8 @@ demo:
 	@$(MAKE) --no-print-directory -s -j$$(nproc) all $$([ -e $(CUPTI)/installed ] && echo standin)
 	@PYTHON=$(PYTHON) scripts/demo.sh $(ENGINE)
 
-test-full: ENGINES ?= vllm vllm-0.10.2 sglang sglang-0.5.10 llama.cpp aiperf guidellm
+test-full: ENGINES ?= vllm vllm-0.31.0 vllm-0.19.1 vllm-0.10.2 sglang sglang-0.5.10 llama.cpp \
+	aiperf guidellm
 test test-full:
 	@scripts/setup.sh install test $(if $(filter test-full,$@),full)
 	@scripts/install-cupti.sh

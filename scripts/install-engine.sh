@@ -12,7 +12,9 @@ alone="" size=9
 
 case ${1:-} in
 # Pinned, because the stand-in worker follows vLLM's internals. Raise it with each release.
-vllm) packages="vllm==0.35.0" ;;
+vllm) packages="vllm==0.36.0" ;;
+vllm-0.31.0) packages="vllm==0.31.0" ;;
+vllm-0.19.1) packages="vllm==0.19.1" ;;
 # It sets no upper bounds, and breaks on later releases of these two.
 vllm-0.10.2) packages="vllm==0.10.2 transformers<4.57 openai<1.108" ;;
 sglang)
@@ -28,8 +30,8 @@ llama.cpp) packages="llama.cpp=9222=cpu*" ;;
 aiperf) packages="aiperf==0.13.0" size=1 ;;
 guidellm) packages="guidellm==0.8.1 torch==2.14.0" size=6 ;;
 *)
-	echo "There is no engine '${1:-}'; give vllm, vllm-0.10.2, sglang, sglang-0.5.10," \
-		"llama.cpp, aiperf or guidellm." >&2
+	echo "There is no engine '${1:-}'; give vllm, vllm-0.31.0, vllm-0.19.1, vllm-0.10.2," \
+		"sglang, sglang-0.5.10, llama.cpp, aiperf or guidellm." >&2
 	exit 2
 	;;
 esac

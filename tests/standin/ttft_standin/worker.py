@@ -117,15 +117,16 @@ def slow_down_grammars():
     """This reaches the scheduler only where the worker shares its process."""
     from vllm.v1.structured_output import StructuredOutputManager as Manager
 
-    name = "_async_create_grammar" if SAMPLES_IN_EXECUTE else "_create_grammar"
+    name = "_create_grammar" if hasattr(Manager, "_create_grammar") else "_async_create_grammar"
     create = getattr(Manager, name)
+    is_static = isinstance(vars(Manager)[name], staticmethod)  # older releases have a method
 
     def slowly(*args):
-        request = args[SAMPLES_IN_EXECUTE]  # in that release it is a method
+        request = args[0 if is_static else 1]
         time.sleep(faults_of(request.sampling_params).get("grammar_s", 0))
         return create(*args)
 
-    setattr(Manager, name, slowly if SAMPLES_IN_EXECUTE else staticmethod(slowly))
+    setattr(Manager, name, staticmethod(slowly) if is_static else slowly)
 
 
 class SleepingWorker(Worker):
