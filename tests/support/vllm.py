@@ -19,29 +19,30 @@ ENVIRONMENT = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
+SPECIAL_TOKENS = ["<unk>", "<s>", "</s>"]
+VOCABULARY = SPECIAL_TOKENS + [f"<0x{byte:02X}>" for byte in range(256)]
+SHAPE = {
+    "hidden_size": 128,
+    "intermediate_size": 128,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 2,
+    "max_position_embeddings": 16384,
+    "vocab_size": len(VOCABULARY),
+    "torch_dtype": "float16",
+}
+LLAMA = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", **SHAPE}
 
 
 def program(release, name):
     return ROOT / ".engines" / release / "bin" / name
 
 
-def write_model(folder):
-    """A Llama with no weights, whose tokenizer gives one token a byte."""
-    special = ["<unk>", "<s>", "</s>"]
-    vocabulary = special + [f"<0x{byte:02X}>" for byte in range(256)]
+def write_model(folder, config=LLAMA, more_tokens=(), more_files=None):
+    """A model with no weights, whose tokenizer gives one token a byte."""
+    vocabulary = [*VOCABULARY, *more_tokens]
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     files = {
-        "config.json": {
-            "architectures": ["LlamaForCausalLM"],
-            "model_type": "llama",
-            "hidden_size": 128,
-            "intermediate_size": 128,
-            "num_attention_heads": 2,
-            "num_hidden_layers": 2,
-            "max_position_embeddings": 16384,
-            "vocab_size": len(vocabulary),
-            "torch_dtype": "float16",
-        },
+        "config.json": config,
         "tokenizer_config.json": {
             "tokenizer_class": "PreTrainedTokenizerFast",
             "eos_token": "</s>",
@@ -50,8 +51,8 @@ def write_model(folder):
         "tokenizer.json": {
             "version": "1.0",
             "added_tokens": [
-                {"id": id_, "content": token, "special": True, **flags}
-                for id_, token in enumerate(special)
+                {"id": vocabulary.index(token), "content": token, "special": True, **flags}
+                for token in [*SPECIAL_TOKENS, *more_tokens]
             ],
             "decoder": {
                 "type": "Sequence",
@@ -64,6 +65,7 @@ def write_model(folder):
                 "merges": [],
             },
         },
+        **(more_files or {}),
     }
     folder.mkdir(exist_ok=True)
     for name, content in files.items():
@@ -78,12 +80,14 @@ def serve(release, model, folder, flags, env, own_network=False):
     return Server(command, port, folder, {**ENVIRONMENT, **env}, own_network)
 
 
-def with_sleeping_worker(release, folder, *flags, env=None, own_network=False):
+def with_sleeping_worker(release, folder, *flags, env=None, own_network=False, model=None):
+    """model is a folder from write_model(), if the plain Llama will not do."""
+    model = model or write_model(folder / "model")
     flags = ["--served-model-name", "tiny", "--max-num-batched-tokens", 512, *flags]
     if "--max-num-seqs" not in flags:
         flags += ["--max-num-seqs", 16]
     env = {"HF_HUB_OFFLINE": "1", **(env or {})}
-    return serve(release, write_model(folder / "model"), folder, flags, env, own_network)
+    return serve(release, model, folder, flags, env, own_network)
 
 
 def with_real_model(folder):

@@ -14,9 +14,10 @@ class TimedConnector(base.KVConnectorBase_V1):
     loading = ()
 
     def get_num_new_matched_tokens(self, request, num_computed_tokens):
-        if not (request.kv_transfer_params or {}).get("do_remote_prefill"):
-            return 0, False
-        return request.num_prompt_tokens - num_computed_tokens, True
+        """The remote cache has the whole prompt, or as much of it as "remote_tokens" says."""
+        asked = request.kv_transfer_params or {}
+        missing = asked.get("remote_tokens", request.num_prompt_tokens) - num_computed_tokens
+        return (missing, True) if asked.get("do_remote_prefill") and missing > 0 else (0, False)
 
     def update_state_after_alloc(self, request, blocks, num_external_tokens):
         if num_external_tokens:

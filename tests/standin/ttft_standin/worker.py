@@ -7,19 +7,19 @@ import time
 
 import torch
 from vllm.v1 import kv_cache_interface as kv
+from vllm.v1 import outputs
 from vllm.v1.executor.multiproc_executor import WorkerProc, set_process_title
-from vllm.v1.outputs import AsyncModelRunnerOutput, KVConnectorOutput, ModelRunnerOutput
 from vllm.v1.worker import worker_base
 
-from ttft_standin import log_truth
+from ttft_standin import iterations, log_truth
 from ttft_standin.connector import TRANSFER_S
 from ttft_standin.cuda import Cuda
 from ttft_standin.runner import Collective, Runner
+from ttft_standin.sequence import Sequence, extra_arguments
 
 SAMPLES_IN_EXECUTE = not hasattr(worker_base.WorkerBase, "sample_tokens")  # as 0.10.2 does
 STEP_S = 0.010
 TOKEN_S = 0.0001
-FIRST_LETTER = 3 + ord("a")  # in the byte tokenizer of tests/support/vllm.py
 
 
 def construct(cls, **values):
@@ -30,7 +30,7 @@ def construct(cls, **values):
 
 def runner_output(ids, tokens):
     return construct(
-        ModelRunnerOutput,
+        outputs.ModelRunnerOutput,
         req_ids=ids,
         req_id_to_index={id_: index for index, id_ in enumerate(ids)},
         sampled_token_ids=tokens,
@@ -40,7 +40,7 @@ def runner_output(ids, tokens):
     )
 
 
-class Step(AsyncModelRunnerOutput):
+class Step(outputs.AsyncModelRunnerOutput):
     def __init__(self, finish):
         self.finish = finish
 
@@ -74,8 +74,16 @@ class Worker(worker_base.WorkerBase):
     def determine_available_memory(self):
         return 1 << 26
 
+    @property
+    def is_pooling(self):
+        return self.model_config.runner_type == "pooling"
+
     def get_supported_tasks(self):
-        return ("generate",)
+        """As in vLLM's own runners, a model either pools or generates."""
+        return ("embed",) if self.is_pooling else ("generate",)
+
+    def add_lora(self, lora_request):
+        return True
 
     def compile_or_warm_up_model(self):
         times = getattr(worker_base, "CompilationTimes", None)
@@ -91,7 +99,7 @@ class Worker(worker_base.WorkerBase):
         step = self.run(scheduler_output)
         if SAMPLES_IN_EXECUTE:
             return step if self.scheduler_config.async_scheduling else step.get_output()
-        if not scheduler_output.total_num_scheduled_tokens:
+        if self.is_pooling or not scheduler_output.total_num_scheduled_tokens:
             return step
         self.unsampled = step
         return None
@@ -108,11 +116,6 @@ def computed_tokens(scheduler_output):
     return computed
 
 
-def faults_of(sampling):
-    """A request asks for them in vllm_xargs."""
-    return (sampling and sampling.extra_args) or {}
-
-
 def slow_down_grammars():
     """This reaches the scheduler only where the worker shares its process."""
     from vllm.v1.structured_output import StructuredOutputManager as Manager
@@ -123,7 +126,7 @@ def slow_down_grammars():
 
     def slowly(*args):
         request = args[0 if is_static else 1]
-        time.sleep(faults_of(request.sampling_params).get("grammar_s", 0))
+        time.sleep(extra_arguments(request.sampling_params).get("grammar_s", 0))
         return create(*args)
 
     setattr(Manager, name, staticmethod(slowly) if is_static else slowly)
@@ -132,8 +135,9 @@ def slow_down_grammars():
 class SleepingWorker(Worker):
     def init_device(self):
         slow_down_grammars()
-        self.transfers = {}  # when each KV cache will have come
-        self.lengths = {}  # tokens that each request has so far: its prompt and its samples
+        iterations.time_steps(self)
+        self.transfers = {}  # when each KV cache was asked for
+        self.sequences, self.last_ids = {}, []
         self.busy_until, self.last_step = 0.0, None
         self.runner = self.start_gpu() if os.environ.get("STANDIN_GPU") else None
         if SAMPLES_IN_EXECUTE:  # that release asks process groups, which we lack, for its title
@@ -154,35 +158,50 @@ class SleepingWorker(Worker):
     def follow_transfers(self, scheduler_output):
         now = time.monotonic()
         for id_ in getattr(scheduler_output.kv_connector_metadata, "ids", []):
-            self.transfers[id_] = now + TRANSFER_S
-        done = {id_ for id_, due in self.transfers.items() if due <= now}
+            self.transfers[id_] = now
+        done = {id_ for id_, start in self.transfers.items() if start + TRANSFER_S <= now}
         for id_ in done:
-            del self.transfers[id_]
-        return KVConnectorOutput(finished_recving=done) if done else None
+            start = self.transfers.pop(id_)
+            if self.rank == 0:
+                log_truth(fetched=id_, fetch_start=start, fetch_end=now)
+        return outputs.KVConnectorOutput(finished_recving=done) if done else None
+
+    def advance(self, scheduler_output):
+        """Gives the step's batch as it is logged, and its output."""
+        computed, batch, tokens = computed_tokens(scheduler_output), [], []
+        for id_, count in scheduler_output.num_scheduled_tokens.items():
+            drafts = len(scheduler_output.scheduled_spec_decode_tokens.get(id_, ()))
+            entry, samples = self.sequences[id_].step(computed[id_], count, drafts)
+            batch.append({"id": id_, **entry})
+            tokens.append(samples)
+        self.last_ids = [member["id"] for member in batch]
+        output = runner_output(self.last_ids, tokens)
+        if self.is_pooling:
+            size = self.model_config.get_hidden_size()
+            output.pooler_output = [torch.ones(size) if m["sampled"] else None for m in batch]
+        return batch, output
+
+    def take_draft_token_ids(self):
+        count = self.speculative_config.num_speculative_tokens
+        drafts = [self.sequences[id_].draft(count) for id_ in self.last_ids]
+        return outputs.DraftTokenIds(self.last_ids, drafts)
 
     def run(self, scheduler_output):
         start, faults = max(time.monotonic(), self.busy_until), {}
         total = scheduler_output.total_num_scheduled_tokens
         duration = STEP_S + TOKEN_S * total if total else 0
         for id_ in scheduler_output.finished_req_ids:
-            self.lengths.pop(id_, None)
+            self.sequences.pop(id_, None)
         for new in scheduler_output.scheduled_new_reqs:
-            tokens = getattr(new, "prefill_token_ids", None) or new.prompt_token_ids
-            self.lengths[new.req_id] = len(tokens)
-            faults |= faults_of(new.sampling_params)
+            self.sequences[new.req_id] = Sequence(new)
+            faults |= extra_arguments(new.sampling_params)
         if "compiler" in faults:
             subprocess.run([faults["compiler"], "0.4"], check=True)
-        computed, batch = computed_tokens(scheduler_output), []
-        for id_, count in scheduler_output.num_scheduled_tokens.items():
-            sampled = computed[id_] + count >= self.lengths[id_]
-            self.lengths[id_] += sampled
-            batch.append({"id": id_, "computed": computed[id_], "n": count, "sampled": sampled})
+        batch, output = self.advance(scheduler_output)
         on_gpu = self.runner and total
         stall_s = faults.get("stall_s", 0)
         due = self.runner.launch(batch, duration, stall_s) if on_gpu else start + duration
         self.busy_until = due
-        tokens = [[FIRST_LETTER + m["computed"] % 26] if m["sampled"] else [] for m in batch]
-        output = runner_output([m["id"] for m in batch], tokens)
         output.kv_connector_output = self.follow_transfers(scheduler_output)
 
         def finish():
