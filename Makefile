@@ -55,7 +55,7 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(LLHTTP_OBJECTS)
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/obj/%.o)
 
 .PHONY: all packages standin trtllm-standin demo test test-full fuzz lint bench gpu-check gpu-kit \
-	install dist deb portable arm64 clean
+	check-releases install dist deb portable arm64 clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/ttft
@@ -176,6 +176,13 @@ test test-full:
 	build/units
 	build/sanitized/units
 	$(PYTHON) -m pytest --engines "$(ENGINES)" $(if $(filter test-full,$@),--full) $(PYTEST_FLAGS)
+
+# ENGINES picks some of vllm, sglang and llama.cpp. Each server's log and trace are left in the folder.
+check-releases:
+	@scripts/setup.sh install test venv
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all
+	@PYTHONPATH=tests TTFT_BINARY=$(abspath $(BUILD))/ttft \
+		$(PYTHON) -m support.releases $(BUILD)/check-releases $(ENGINES)
 
 fuzz:
 	@scripts/setup.sh install test fuzz

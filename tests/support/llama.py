@@ -1,5 +1,7 @@
 """Starts the real llama-server that scripts/install-engine.sh installed."""
 
+import json
+
 from support import gguf, vllm
 from support.server import ROOT, Server, free_port
 
@@ -13,10 +15,17 @@ def command(model, port, program=PROGRAM, slots=8, threads=1):
     return [program, "--model", model, "--alias", "tiny", "--threads-http", 40, *flags]
 
 
-def serve(model, folder, **options):
-    port = free_port()
-    env = {"LD_LIBRARY_PATH": str(FOLDER / "lib")}  # for a copy of the program
+def serve(model, folder, release="llama.cpp", **options):
+    port, installed = free_port(), ROOT / ".engines" / release
+    options.setdefault("program", installed / "bin/llama-server")
+    env = {"LD_LIBRARY_PATH": str(installed / "lib")}  # for a copy of the program
     return Server(command(model, port, **options), port, folder, env)
+
+
+def timings_of(reply):
+    """The server's own, from the end of its reply."""
+    text = reply.raw.decode()
+    return json.JSONDecoder().raw_decode(text[text.rindex('"timings":') + len('"timings":') :])[0]
 
 
 def real_model():
