@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-static struct CMUnitTest tests[256];
+static struct CMUnitTest tests[512];
 static size_t test_count;
 const char *unit_running;
 

@@ -1,5 +1,6 @@
 #include "tests/unit/rig.h"
 
+#include "base/text.h"
 #include "capture/merger.h"
 #include "engine/engine.h"
 #include "tests/sums.h"
@@ -55,8 +56,13 @@ void rig_start(void)
 static void keep_totals(const struct run *run)
 {
 	const struct gpu_device *device = run->gpu.devices;
+	char text[NOTE_TEXT_BYTES];
 
 	rig.notes = run->notes.seen;
+	for (enum note note = 0; note < NOTES; note++)
+		if (notes_text(&run->notes, note, text))
+			text_copy(strchr(rig.warnings, '\0'),
+				  sizeof(rig.warnings) - strlen(rig.warnings), text, strlen(text));
 	rig.steps = run->gpu.steps;
 	rig.steps_attributed = run->gpu.steps_attributed;
 	rig.gpu_lost = run->gpu.lost;

@@ -18,6 +18,7 @@ extern struct rig {
 	size_t count, mutes;
 	struct record records[16];
 	uint64_t notes;
+	char warnings[1024]; /* their texts, run together */
 	int64_t steps, steps_attributed, gpu_lost;
 	struct gpu_device devices[4]; /* without their names */
 } rig;

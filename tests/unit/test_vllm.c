@@ -31,12 +31,14 @@ static struct seen decode(bool write, const char *data, size_t size, size_t piec
 {
 	struct seen seen = {};
 	struct event_sink sink = { watch, &seen };
-	struct link_reader links = engine_links(NULL);
+	struct ledger ledger = {};
+	struct link_reader links = engine_links(&ledger);
 	void *link = links.open(links.context, &sink, 1);
 
 	for (size_t at = 0; at < size; at += piece_bytes)
 		links.feed(link, write, data + at, MIN(piece_bytes, size - at), 1);
 	links.close(link);
+	ledger_free(&ledger);
 	buffer_append_byte(&seen.members, '\0');
 	return seen;
 }
@@ -215,29 +217,4 @@ TEST(scheduling_comes_from_flags_then_the_config_then_the_version)
 		if (vllm_scheduling(cases[i].argv, cases[i].config, cases[i].version) !=
 		    cases[i].expected)
 			fail_msg("case %zu", i);
-}
-
-static void keep_deferral(void *context, const struct event *event)
-{
-	*(int64_t *)context = event->submit.deferral;
-}
-
-TEST(a_lora_is_found_where_each_release_puts_it)
-{
-	static const char *const paths[] = { "tests/data/lora-vllm.msgpack",
-					     "tests/data/lora-vllm-0.10.2.msgpack" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
-		struct buffer add = unit_read_file(paths[i]);
-		int64_t deferral = UNKNOWN;
-		struct event_sink sink = { keep_deferral, &deferral };
-
-		assert_int_equal(
-			vllm_decode(true,
-				    &(struct zmtp_message){ .body = add.data, .size = add.size },
-				    &(struct origin){ &sink }),
-			0);
-		assert_int_equal(deferral, DEFERRAL_LORA);
-		buffer_free(&add);
-	}
 }

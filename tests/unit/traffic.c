@@ -102,7 +102,10 @@ static void arrive(struct traffic *traffic, int index, int64_t time_ns, unsigned
 	put_id(&message, index);
 	buffer_append_byte(&message, (char)(0x90 + job->prompt_tokens));
 	buffer_append(&message, "123456789abcdef", job->prompt_tokens);
-	put(&message, "\xc0\x80\xc0");
+	put(&message, "\xc0\x81\xaa"
+		      "max_tokens");
+	buffer_append_byte(&message, (char)job->output_tokens);
+	put(&message, "\xc0");
 	send_message(traffic, REQUEST_LINK, job->submitted_ns, &message);
 }
 

@@ -70,6 +70,7 @@ void summary_add(struct summary *summary, const struct record *record)
 	summary->served += record->side == SIDE_SERVER;
 	summary->from_loopback += record->side == SIDE_SERVER && record->is_from_loopback;
 	summary->without_http += record->has_no_http;
+	summary->unsplit[record->unsplit_reason]++;
 	handovers_add(&summary->handovers, record);
 	findings_add(&summary->findings, record);
 	workload_add(&summary->workloads[record->side], record);

@@ -52,6 +52,7 @@ struct summary {
 	struct findings findings;
 	struct handovers handovers;
 	int64_t served, from_loopback, without_http; /* the last two are among the first */
+	int64_t unsplit[UNSPLIT_REASONS];
 
 	unsigned short random[3];
 };

@@ -46,6 +46,8 @@ enum event_kind {
 	EVENT_STEP,
 	EVENT_MARK,
 	EVENT_OUTPUT,
+	EVENT_STEP_COUNTS, /* more of the statistics of the step with the same stamp */
+	EVENT_ITERATION,   /* the engine's own record of the work in one step */
 
 	/* These name the pid whose GPU agent gave them, and are dated when ttft took them. */
 	EVENT_GPU_STATE = 48,
@@ -86,6 +88,16 @@ enum mark_type {
 enum deferral { DEFERRAL_NONE, DEFERRAL_REMOTE_KV, DEFERRAL_GRAMMAR, DEFERRAL_LORA, DEFERRALS };
 enum job_role { JOB_BOTH = 1, JOB_PREFILL, JOB_DECODE, JOB_ROLES };
 enum scheduling { SCHEDULING_SYNC, SCHEDULING_ASYNC, SCHEDULING_DEEP };
+enum step_count {
+	STEP_DEFERRED,	    /* waiting requests that the scheduler passes over for now */
+	STEP_PREEMPTED,	    /* since the step before */
+	STEP_FETCH_WAITING, /* requests whose remote KV cache has yet to be asked for */
+	STEP_FETCHING,
+	STEP_FETCHED, /* it has come, and they wait to be scheduled */
+	STEP_DRAFTED, /* tokens, by speculative decoding */
+	STEP_ACCEPTED,
+	STEP_COUNTS
+};
 enum gpu_state {
 	GPU_BLIND,   /* it may be using a GPU unseen */
 	GPU_WAITING, /* it has not started CUDA */
@@ -136,6 +148,11 @@ enum note {
 	NOTE_PROFILE_NO_LIBDW,
 	NOTE_HTTP2_MIDWAY,
 	NOTE_TLS_LATE,
+	NOTE_LINK_MISREAD,
+	NOTE_LINK_PARTLY_READ,
+	NOTE_POOLING,
+	NOTE_UNMATCHED,
+	NOTE_SCHEDULING,
 	NOTES
 };
 
@@ -246,8 +263,9 @@ struct event {
 		struct {
 			const char *id, *external_id;
 			int64_t prompt_tokens, thread;
-			int64_t deferral; /* what it may have to wait for */
-			int64_t role;	  /* or 0 if its engine does not show that */
+			int64_t deferral;    /* what it may have to wait for */
+			int64_t role;	     /* or 0 if its engine does not show that */
+			const char *adapter; /* the name of its LoRA */
 		} submit;
 		struct {
 			const char *id;
@@ -259,6 +277,14 @@ struct event {
 			int64_t members;
 		} step;
 		struct {
+			int64_t rank, stamp_ns, counts[STEP_COUNTS];
+		} step_counts;
+		struct {
+			/* stamp_ns is its message's. One that was timed on the GPU comes steps
+			 * late. */
+			int64_t rank, stamp_ns, prompt_tokens, decode_tokens, gpu_ns;
+		} iteration;
+		struct {
 			const char *id;
 			int64_t type, stamp_ns;
 		} mark;
@@ -266,6 +292,7 @@ struct event {
 			const char *id, *finish_reason; /* "" if it ended, and does not say why */
 			int64_t rank, stamp_ns, tokens, cached_tokens;
 			int64_t prompt_tokens; /* as the engine has expanded it, if over 0 */
+			int64_t external_cached_tokens;
 		} output;
 		struct {
 			int64_t state, since_ns, rank, cupti_version;

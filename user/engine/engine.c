@@ -21,6 +21,11 @@ void origin_mark(const struct origin *origin, const char *id, int64_t type, int6
 	origin_send(origin, (struct event){ EVENT_MARK, .mark = { id, type, stamp_ns } });
 }
 
+void origin_note(const struct origin *origin, enum note note)
+{
+	origin_send(origin, (struct event){ EVENT_NOTE, .note = { note } });
+}
+
 static void name_job_by_id(const char *id, const char *external_id, struct job_name *name)
 {
 	(void)external_id;
@@ -47,6 +52,8 @@ static const struct engine vllm = {
 	.key_of_response = vllm_key_of_response,
 	.marks_cure = "start vLLM without --disable-log-stats",
 	.marks_flag = "--disable-log-stats",
+	.marks_come_with_steps = true,
+	.counts_prompts = true,
 	.has_own_clock = true,
 	.runs_without_http = true,
 	.takes_request_ids = true,

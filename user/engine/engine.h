@@ -21,6 +21,11 @@ enum process_role {
 struct job_name {
 	char key[MAX_ID_BYTES]; /* the same for all jobs of one HTTP request */
 	int prompt, sample;
+	/* If a client gave this very id, then it is the key, and its end numbers no prompt. */
+	char whole_key[MAX_ID_BYTES];
+	const char *parent_id; /* the end of its id that the samples of one prompt share, or NULL */
+	bool is_of_other_api;  /* its request gets no record, as a transcription does not */
+	bool is_beam;	       /* one of the many short jobs of a beam search */
 };
 
 /* Where and when a message or a call was seen. */
@@ -34,6 +39,7 @@ struct origin {
 /* Sends the event with its pid and time. */
 void origin_send(const struct origin *origin, struct event event);
 void origin_mark(const struct origin *origin, const char *id, int64_t type, int64_t stamp_ns);
+void origin_note(const struct origin *origin, enum note note);
 
 /* A function to probe at its entry. */
 struct call_probe {
@@ -115,8 +121,10 @@ struct engine {
 	const char *marks_cure;		/* what to do if its link does not say when it schedules */
 	const char *marks_flag;		/* the option on which that depends */
 	bool marks_need_flag;		/* or else they need it left out */
-	bool has_own_clock; /* its stamps are its back ends' CLOCK_MONOTONIC, and not the host's */
-	bool hides_steps;   /* a step that streams no token sends nothing */
+	bool marks_come_with_steps;	/* one option turns on both, so one alone is a misreading */
+	bool counts_prompts; /* its link always gives the length of a prompt, and what was cached */
+	bool has_own_clock;  /* its stamps are its back ends' CLOCK_MONOTONIC, and not the host's */
+	bool hides_steps;    /* a step that streams no token sends nothing */
 	bool scatters_choices;	/* the jobs of a reply with several have no key in common */
 	bool saves_up_tokens;	/* those of a reply that is not streamed come late */
 	bool runs_without_http; /* programs embed it, and give it requests of their own */

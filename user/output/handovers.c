@@ -53,6 +53,11 @@ size_t caveats_tell(const struct summary *summary, char caveats[MAX_CAVEATS][CAV
 			caveats[count++], CAVEAT_BYTES,
 			"%s came over loopback, as from a sidecar proxy, so network is only that hop.",
 			summary->from_loopback == summary->served ? "All" : "Most");
+	/* The summary already counts those that got no token. */
+	for (enum unsplit_reason reason = UNSPLIT_NO_TOKEN + 1; reason < UNSPLIT_REASONS; reason++)
+		if (summary->unsplit[reason])
+			snprintf(caveats[count++], CAVEAT_BYTES, "%" PRId64 " not split: %s.",
+				 summary->unsplit[reason], unsplit_reasons[reason].why);
 	return count;
 }
 

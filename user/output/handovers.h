@@ -3,7 +3,7 @@
 
 #include "output/output.h"
 
-#define MAX_CAVEATS 4
+#define MAX_CAVEATS (4 + UNSPLIT_REASONS)
 #define CAVEAT_BYTES 160
 
 /* Each is a sentence that fits a line. Returns how many. */

@@ -6,6 +6,7 @@
 #include "output/groups.h"
 #include "output/handovers.h"
 #include "output/members.h"
+#include "timeline/scheduling.h"
 
 #define TOP_KERNELS 20
 
@@ -127,10 +128,28 @@ static void put_setting(FILE *file, const struct run *run)
 	fputc('}', file);
 }
 
+static void totals_members(FILE *file, const struct engine_totals *totals)
+{
+	put_key(file, ',', "iterations");
+	if (totals->iterations) {
+		number_member(file, '{', "count", KIND_COUNT, totals->iterations);
+		number_member(file, ',', "prompt_tokens", KIND_COUNT, totals->prompt_tokens);
+		number_member(file, ',', "decode_tokens", KIND_COUNT, totals->decode_tokens);
+		number_member(file, ',', "timed", KIND_COUNT, totals->timed_iterations);
+		number_member(file, ',', "gpu_ms", KIND_DURATION,
+			      totals->timed_iterations ? totals->gpu_ns / NS_PER_US : UNKNOWN);
+	}
+	fputs(totals->iterations ? "}" : "null", file);
+	put_key(file, ',', "speculation");
+	if (totals->drafted_tokens) {
+		number_member(file, '{', "drafted_tokens", KIND_COUNT, totals->drafted_tokens);
+		number_member(file, ',', "accepted_tokens", KIND_COUNT, totals->accepted_tokens);
+	}
+	fputs(totals->drafted_tokens ? "}" : "null", file);
+}
+
 void json_put_run(FILE *file, const struct run *run)
 {
-	static const char *const schedulings[] = { "sync", "async", "deep" };
-	bool has_scheduling = run->scheduling >= 0 && run->scheduling <= SCHEDULING_DEEP;
 	const char *separator = "";
 	char text[NOTE_TEXT_BYTES];
 
@@ -140,7 +159,9 @@ void json_put_run(FILE *file, const struct run *run)
 	text_member(file, ',', "probes", run->probes);
 	text_member(file, ',', "engine", run->engine);
 	text_member(file, ',', "engine_version", run->engine_version);
-	text_member(file, ',', "scheduling", has_scheduling ? schedulings[run->scheduling] : NULL);
+	text_member(file, ',', "scheduling",
+		    known(run->scheduling) ? scheduling_names[run->scheduling] : NULL);
+	number_member(file, ',', "scheduling_observed", KIND_FLAG, run->scheduling_is_observed);
 	number_member(file, ',', "pid", KIND_COUNT, run->pid);
 	number_member(file, ',', "port", KIND_COUNT, run->port);
 	number_member(file, ',', "processes", KIND_COUNT, run->processes);
@@ -165,6 +186,7 @@ void json_put_run(FILE *file, const struct run *run)
 		}
 	}
 	fputc(']', file);
+	totals_members(file, &run->totals);
 	gpu_member(file, &run->gpu);
 	put_setting(file, run);
 	fputc('}', file);

@@ -57,6 +57,25 @@ void table_run(FILE *file, const struct run *run)
 	fputc('\n', file);
 }
 
+static void put_engine_totals(FILE *file, const struct engine_totals *totals)
+{
+	if (totals->iterations)
+		fprintf(file,
+			"  engine: %" PRId64 " iterations, of %" PRId64 " prompt and %" PRId64
+			" decode tokens",
+			totals->iterations, totals->prompt_tokens, totals->decode_tokens);
+	if (totals->timed_iterations)
+		fprintf(file, "; %.1f ms each on the GPU",
+			ms(totals->gpu_ns / totals->timed_iterations / NS_PER_US));
+	if (totals->iterations)
+		fputc('\n', file);
+	if (totals->drafted_tokens)
+		fprintf(file,
+			"  speculative decoding: %" PRId64 " of %" PRId64
+			" drafted tokens accepted\n",
+			totals->accepted_tokens, totals->drafted_tokens);
+}
+
 static void put_counts(FILE *file, const struct totals *totals)
 {
 	static const char *const names[OUTCOMES] = { "ok",	  "with no token", "failed",
@@ -68,6 +87,7 @@ static void put_counts(FILE *file, const struct totals *totals)
 
 	for (size_t i = 0; i < totals->run_count; i++) {
 		table_run(file, totals->runs[i]);
+		put_engine_totals(file, &totals->runs[i]->totals);
 		lost += totals->runs[i]->events_lost;
 		late += totals->runs[i]->events_late;
 		over_limit += totals->runs[i]->over_limit;

@@ -1,25 +1,21 @@
-/*
- * Probes read structs whose layout is no ABI, so a new release can make them wrong without a sign.
- * A server that reports its own figures shows when that has happened.
- */
-#include <stdlib.h>
+#include "timeline/check.h"
 
-#include "timeline/request.h"
+#include <stdlib.h>
 
 /* The server can be preempted between reading its clock and reaching a probe. */
 #define SLACK_NS (50 * NS_PER_MS)
 #define SLACK_ONE_IN 5
 #define MISREADS_IN_A_ROW 3
 
-bool request_has_unseen_choices(const struct request *request)
+/* Only a reply that ran to its end, with nothing lost, is a witness. */
+static bool is_witness(const struct request *request)
 {
-	const struct engine *engine = request->front_end->engine;
-
-	return request->choices_seen > 1 &&
-	       (known(request->prompt_ns) || engine_has_calls_only(engine));
+	return request->ending == ENDING_COMPLETE && request->status == 200 && !request->failed &&
+	       !known(request->left_ns) && !request_has_unseen_choices(request) &&
+	       request->link_losses == request->front_end->link_losses;
 }
 
-static bool agrees(const struct request *request, const struct job *job)
+static bool probes_agree(const struct request *request, const struct job *job)
 {
 	if (!job || !job->outputs || !job->mark_count || job->missed_first)
 		return false;
@@ -32,30 +28,125 @@ static bool agrees(const struct request *request, const struct job *job)
 		       SLACK_NS + request->prompt_ns / SLACK_ONE_IN;
 }
 
-void request_check_probes(struct request *request)
+static void check_probes(struct request *request)
 {
-	struct front_end *front_end = request->front_end;
-	struct job *job = request->group ? group_job(request->group, UNKNOWN) : NULL;
+	struct reading_check *reading = &request->front_end->reading;
 
-	/* A router has the engine's functions, and never calls them. */
-	if (!front_end->runs_jobs || !engine_has_calls_only(front_end->engine))
+	if (!is_witness(request) || request->output_tokens <= 0 ||
+	    request->read_ns <= request->front_end->linked_ns)
+		return;
+	request->is_misread =
+		!probes_agree(request, request->group ? group_job(request->group, UNKNOWN) : NULL);
+	reading->misreads = request->is_misread ? reading->misreads + 1 : 0;
+	reading->is_misread |= reading->misreads == MISREADS_IN_A_ROW;
+}
+
+/* What the engine said of all the jobs of one request. */
+struct totals {
+	int jobs;
+	int64_t prompt_tokens, cached_tokens, output_tokens;
+	bool is_whole; /* every output of each was seen */
+	bool all_ran_out, lacks_scheduled_mark;
+};
+
+static void add_up(int64_t *sum, int64_t part)
+{
+	*sum = known(*sum) && known(part) ? *sum + part : UNKNOWN;
+}
+
+static struct totals totals_of(const struct group *group)
+{
+	struct totals totals = { .is_whole = true, .all_ran_out = true };
+
+	for (const struct job *job = group->jobs; job; job = job->next_in_group) {
+		totals.jobs++;
+		totals.is_whole &= job->outputs && !job->missed_some;
+		totals.output_tokens += job->tokens;
+		/* Some engines say that a job has ended, and not why. */
+		totals.all_ran_out &= job->finish_reason && (!*job->finish_reason ||
+							     !strcmp(job->finish_reason, "length"));
+		totals.lacks_scheduled_mark |=
+			job->mark_count && !known(job_mark_ns(job, MARK_SCHEDULED));
+		if (job->sample)
+			continue;
+		add_up(&totals.prompt_tokens, job->prompt_tokens);
+		add_up(&totals.cached_tokens, job->cached_tokens);
+	}
+	return totals;
+}
+
+static bool says_length(const char *reason)
+{
+	return reason && (!strcmp(reason, "length") || !strcmp(reason, "max_tokens"));
+}
+
+static bool outputs_agree(const struct request *request, const struct totals *totals,
+			  const struct jobs *jobs)
+{
+	bool ran_out = totals->jobs == 1 && says_length(request->finish_reason);
+
+	if (totals->lacks_scheduled_mark || (ran_out && !totals->all_ran_out))
+		return false;
+	if (request->front_end->engine->marks_come_with_steps && request->front_end->sends_marks &&
+	    !jobs->steps.rank_count)
+		return false;
+	/* After a stop string the engine runs on, and a stop word is left out of the reply's count.
+	 */
+	return !known(request->output_tokens) ||
+	       (ran_out ? request->output_tokens == totals->output_tokens :
+			  request->output_tokens <= totals->output_tokens);
+}
+
+static bool differ(int64_t a, int64_t b)
+{
+	return known(a) && known(b) && a != b;
+}
+
+static bool prompt_agrees(const struct request *request, const struct totals *totals)
+{
+	/* A decode server reports the hits of the prefill server's cache. */
+	return !differ(request->prompt_tokens, totals->prompt_tokens) &&
+	       (request->group->jobs->role == JOB_DECODE || totals->jobs > 1 ||
+		!differ(request_cached_tokens(request), totals->cached_tokens));
+}
+
+/* A reply with no usage can show a misreading, but cannot show that there is none. */
+static void check_link(struct request *request, const struct jobs *jobs)
+{
+	struct reading_check *reading = &request->front_end->reading;
+
+	if (!request->group || !is_witness(request) || request_has_scattered_choices(request))
 		return;
 
-	/* Only a reply that ran to its end, with nothing lost, is a witness. */
-	bool is_witness = request->ending == ENDING_COMPLETE && request->status == 200 &&
-			  !request->failed && !known(request->left_ns) &&
-			  request->output_tokens > 0 && !request_has_unseen_choices(request) &&
-			  request->link_losses == front_end->link_losses &&
-			  request->read_ns > front_end->linked_ns;
-	bool is_wrong = is_witness && !agrees(request, job);
+	struct totals totals = totals_of(request->group);
 
-	if (is_witness)
-		front_end->misreads = is_wrong ? front_end->misreads + 1 : 0;
-	front_end->is_misread |= front_end->misreads == MISREADS_IN_A_ROW;
-	if (job && is_witness && known(request->cached_tokens))
-		job->cached_tokens = request->cached_tokens;
-	if (job && (is_wrong || front_end->is_misread)) {
+	if (!totals.is_whole || totals.jobs != __builtin_popcountll(request->choices_seen))
+		return;
+	request->is_misread = !outputs_agree(request, &totals, jobs);
+	if (request->is_misread || known(request->output_tokens))
+		reading->misreads = request->is_misread ? reading->misreads + 1 : 0;
+	reading->is_misread = reading->misreads >= MISREADS_IN_A_ROW;
+	if (known(request->prompt_tokens))
+		reading->prompt_misreads =
+			prompt_agrees(request, &totals) ? 0 : reading->prompt_misreads + 1;
+}
+
+void check_reading(struct request *request, const struct jobs *jobs)
+{
+	const struct front_end *front_end = request->front_end;
+
+	/* A router has the engine's functions, and never calls them. */
+	if (!front_end->runs_jobs || !front_end->engine)
+		return;
+	if (engine_has_calls_only(front_end->engine))
+		check_probes(request);
+	else
+		check_link(request, jobs);
+	request->is_misread |= front_end->reading.is_misread;
+	request->prompt_is_misread = front_end->reading.prompt_misreads;
+	if (!request->group || !request->is_misread)
+		return;
+	for (struct job *job = request->group->jobs; job; job = job->next_in_group)
 		job->missed_first = job->missed_some = true;
-		request->withheld_ns = request->withheld_tokens = 0;
-	}
+	request->withheld_ns = request->withheld_tokens = 0;
 }

@@ -2,7 +2,6 @@
 
 /* The probe on the send can run after the engine has taken the request in. */
 #define SEND_PROBE_LAG_NS (50 * NS_PER_MS)
-#define LONG_PREPROCESS_NS (5 * NS_PER_S)
 
 struct request *embedded_open(struct jobs *jobs, const struct event *submit)
 {

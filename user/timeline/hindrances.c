@@ -11,7 +11,7 @@ void hindrances_note_activity(struct jobs *jobs, struct front_end *front_end,
 {
 	int64_t now_ns = event->time_ns, since_ns = front_end->active_ns;
 
-	if (!front_end->unsubmitted)
+	if (!front_end->cohorts.unsubmitted)
 		front_end->in_hand.read_ns = 0;
 	if (now_ns - since_ns >= LEAST_SILENCE_NS) {
 		struct hold hold = { HOLD_SILENCE, since_ns, now_ns, front_end->pid,

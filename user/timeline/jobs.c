@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "timeline/starts.h"
+#include "base/text.h"
 #include "timeline/tenures.h"
-
-/* Several front ends receive the messages of one step at slightly different times. */
-#define SETTLE_DELAY_NS (20 * NS_PER_MS)
 
 /* Some engines never say that a job has ended. */
 #define ORPHAN_SILENCE_NS (60 * NS_PER_S)
+
+/* A job is matched against this many of the newest groups that have its key. */
+#define MAX_FORMING_GROUPS 16
 
 struct keyed {
 	struct group *groups; /* the newest first */
@@ -35,10 +35,11 @@ struct front_end *jobs_front_end(struct jobs *jobs, int64_t pid)
 	return front_end;
 }
 
-void front_end_count_submitted(struct front_end *front_end)
+void jobs_miss_events(struct jobs *jobs, int64_t from_ns, int64_t until_ns)
 {
-	if (front_end->unsubmitted && !--front_end->unsubmitted)
-		front_end->cohort++;
+	jobs->lost_until_ns = MAX(from_ns, until_ns);
+	for (struct front_end *each = jobs->front_ends; each; each = each->hh.next)
+		cohorts_miss_events(&each->cohorts, jobs->lost_until_ns);
 }
 
 struct group *jobs_with_key(const struct jobs *jobs, const char *key)
@@ -56,9 +57,16 @@ const char *group_key(const struct group *group)
 
 void jobs_claim(struct jobs *jobs, struct group *group)
 {
-	if (!group->claimed)
-		DL_DELETE(jobs->unclaimed, group);
+	if (group->claimed)
+		return;
 	group->claimed = true;
+	DL_DELETE(jobs->unclaimed, group);
+	if (group->prev_with_tokens)
+		DL_DELETE2(jobs->with_tokens, group, prev_with_tokens, next_with_tokens);
+	if (group->cohort)
+		DL_DELETE2(group->cohort->groups, group, prev_in_cohort, next_in_cohort);
+	cohort_release(group->cohort);
+	group->cohort = NULL;
 }
 
 void jobs_doubt_ends(const struct jobs *jobs, struct group *group)
@@ -113,6 +121,7 @@ static void free_orphan(struct jobs *jobs, struct group *group)
 		account_release(job->account);
 		free(job->id);
 		free(job->finish_reason);
+		free(job->adapter);
 		free(job);
 		jobs->count--;
 	}
@@ -150,8 +159,10 @@ void jobs_free(struct jobs *jobs)
 	HASH_CLEAR(hh, jobs->front_ends);
 	for (struct front_end *next; front_end; front_end = next) {
 		next = front_end->hh.next;
+		cohorts_free(&front_end->cohorts);
 		free(front_end);
 	}
+	ledger_free(&jobs->client_ids);
 	batches_free(&jobs->batches);
 	steps_free(&jobs->steps);
 }
@@ -197,24 +208,67 @@ int64_t group_last_output_ns(const struct group *group)
 	return last_ns;
 }
 
-static struct group *group_for(struct jobs *jobs, struct front_end *front_end,
+static bool has_sibling(const struct group *group, const struct job_name *name)
+{
+	for (const struct job *job = group->jobs; job && name->parent_id; job = job->next_in_group)
+		if (ends_with(job->id, name->parent_id))
+			return true;
+	return false;
+}
+
+/* The group that a job belongs in, among those that have its key, or NULL if it starts one. */
+static struct group *find_group(struct group *namesakes, const struct front_end *front_end,
+				const struct job_name *name)
+{
+	struct group *fitting[MAX_FORMING_GROUPS];
+	size_t count = 0, searched = 0;
+
+	for (struct group *group = namesakes; group && searched++ < MAX_FORMING_GROUPS;
+	     group = group->next_keyed) {
+		if (group->front_end != front_end)
+			continue;
+		if (name->is_beam && group->is_scattered)
+			return group;
+		if (find_member(group, name->prompt, name->sample))
+			continue;
+		if (has_sibling(group, name))
+			return group;
+		/* Among namesakes, a later sample goes only with its first. */
+		if (!name->sample || !name->parent_id || !group->shares_key)
+			fitting[count++] = group;
+	}
+	/* Requests with one id are being submitted side by side, and this could be any one's. */
+	for (size_t i = 0; count > 1 && i < count; i++)
+		fitting[i]->is_scattered = true;
+	return count ? fitting[0] : NULL;
+}
+
+/* Whether the front end surely holds no request that a new group could be for. */
+static bool is_unexpected(const struct jobs *jobs, const struct front_end *front_end,
+			  int64_t time_ns)
+{
+	return !front_end->cohorts.open && !front_end->cohorts.is_in_doubt &&
+	       !front_end->engine->scatters_choices &&
+	       time_ns - jobs->first_ns > LONG_PREPROCESS_NS;
+}
+
+static struct group *add_group(struct jobs *jobs, struct front_end *front_end,
 			       const struct job_name *name, int64_t time_ns)
 {
-	struct group *others = jobs_with_key(jobs, name->key), *group;
+	struct group *others = jobs_with_key(jobs, name->key), *group = xzalloc(sizeof(*group));
 
-	for (group = others; group; group = group->next_keyed)
-		if (group->front_end == front_end &&
-		    !find_member(group, name->prompt, name->sample))
-			return group;
-	group = xzalloc(sizeof(*group));
 	group->front_end = front_end;
 	group->serial = ++jobs->groups;
 	group->submitted_ns = time_ns;
-	group->left_ns = UNKNOWN;
-	group->cohort = front_end->unsubmitted ? front_end->cohort : UNKNOWN;
-	if (!front_end->unsubmitted)
-		front_end->miscounted_ns = time_ns;
-	front_end_count_submitted(front_end);
+	group->left_ns = group->first_output_ns = group->aborted_ns = UNKNOWN;
+	group->is_scattered = name->is_beam;
+	group->is_of_other_api = name->is_of_other_api;
+	group->is_unexpected = front_end->serves &&
+			       (name->is_of_other_api || is_unexpected(jobs, front_end, time_ns));
+	if (!name->is_of_other_api)
+		group->cohort = cohorts_add_group(&front_end->cohorts, time_ns);
+	if (group->cohort)
+		DL_APPEND2(group->cohort->groups, group, prev_in_cohort, next_in_cohort);
 	if (others) {
 		group->keyed = others->keyed;
 		group->shares_key = others->shares_key = true;
@@ -254,9 +308,15 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 	struct job *twin = jobs_find(jobs, event->submit.id), *job = xzalloc(sizeof(*job));
 
 	front_end->engine->name_job(event->submit.id, event->submit.external_id, &name);
+	if (*name.whole_key && jobs_has_client_id(jobs, name.whole_key)) {
+		memcpy(name.key, name.whole_key, sizeof(name.key));
+		name.prompt = 0;
+	}
 	*job = (struct job){
 		.id = xstrdup(event->submit.id),
-		.group = group_for(jobs, front_end, &name, event->time_ns),
+		.adapter = xstrdup(event->submit.adapter),
+		.group = find_group(jobs_with_key(jobs, name.key), front_end, &name) ?:
+				 add_group(jobs, front_end, &name, event->time_ns),
 		.prompt = name.prompt,
 		.sample = name.sample,
 		.submitted_ns = event->time_ns,
@@ -265,6 +325,8 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 		.prefilled_stamp_ns = UNKNOWN,
 		.prompt_tokens = event->submit.prompt_tokens,
 		.cached_tokens = UNKNOWN,
+		.external_cached_tokens = UNKNOWN,
+		.assumed_scheduling = UNKNOWN,
 		.rank = UNKNOWN,
 		.role = event->submit.role > 0 && event->submit.role < JOB_ROLES ?
 				event->submit.role :
@@ -279,8 +341,10 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 	};
 	if (twin) {
 		/* While both run under one id, no output can be told from the other's. */
-		if (!job_has_ended(twin))
+		if (!job_has_ended(twin)) {
 			twin->missed_some = job->missed_some = job->missed_first = true;
+			twin->has_twin = job->has_twin = true;
+		}
 		unindex(jobs, twin);
 	}
 	HASH_ADD_KEYPTR(hh, jobs->by_id, job->id, strlen(job->id), job);
@@ -322,17 +386,27 @@ static void take_mark(struct jobs *jobs, struct job *job, const struct event *ev
 /* After a preemption, the prompt and all its tokens so far are computed again. */
 static void resume(struct jobs *jobs, struct job *job)
 {
-	bool estimated = false;
+	struct doubts doubts = {};
 
 	batches_add_span(
 		&jobs->batches, &jobs->steps,
 		(struct span){ job->account, job->rank, job->resumed_ns,
 			       steps_effective_ns(&jobs->steps, job->rank, job->resumed_ns,
-						  job->last.stamp_ns, &estimated),
+						  job->last.stamp_ns, &doubts),
 			       job->last.stamp_ns,
 			       .tokens = (double)(MAX(job->prompt_tokens, 0) + job->tokens),
 			       .phase = PHASE_DECODE, .gives_token = true });
 	job->resumed_ns = UNKNOWN;
+}
+
+static void note_first_output(struct jobs *jobs, struct group *group, int64_t time_ns)
+{
+	group->front_end->reading.has_outputs = true;
+	if (known(group->first_output_ns))
+		return;
+	group->first_output_ns = time_ns;
+	if (!group->claimed && !group->is_of_other_api)
+		DL_APPEND2(jobs->with_tokens, group, prev_with_tokens, next_with_tokens);
 }
 
 /* job is NULL for one that was submitted before the trace. */
@@ -352,6 +426,9 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 	if (event->output.finish_reason) {
 		replace_string(&job->finish_reason, event->output.finish_reason);
 		job->ended_ns = event->time_ns;
+	} else if (job->finish_reason && has_token && *job->finish_reason) {
+		/* What was taken for its finish reason was some other field. */
+		replace_string(&job->finish_reason, NULL);
 	}
 	if (!has_token)
 		return;
@@ -365,11 +442,12 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 	if (job->outputs++)
 		return;
 	job->first = job->last;
-	job->answered_place = jobs->first_outputs++;
+	note_first_output(jobs, job->group, event->time_ns);
 	/* An engine that sends marks sends them with the first output, so this is a later one. */
 	job->missed_some |= job->group->front_end->sends_marks && !job->mark_count;
 	job->missed_first |= job->missed_some;
 	job->cached_tokens = event->output.cached_tokens;
+	job->external_cached_tokens = event->output.external_cached_tokens;
 	if (event->output.prompt_tokens > 0)
 		job->prompt_tokens = event->output.prompt_tokens;
 	for (size_t i = 0; i < job->mark_count; i++)
@@ -396,8 +474,12 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		jobs->steps.has_gaps |= front_end->engine && front_end->engine->hides_steps;
 		break;
 	case EVENT_LINK_LOST:
-		for (struct front_end *each = jobs->front_ends; each; each = each->hh.next)
-			each->link_losses += each == front_end || !front_end->serves;
+		for (struct front_end *each = jobs->front_ends; each; each = each->hh.next) {
+			if (each != front_end && front_end->serves)
+				continue;
+			each->link_losses++;
+			cohorts_miss_events(&each->cohorts, event->time_ns);
+		}
 		break;
 	case EVENT_SUBMIT:
 		if (front_end->engine)
@@ -413,6 +495,12 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 	case EVENT_STEP:
 		steps_add(&jobs->steps, event);
 		break;
+	case EVENT_STEP_COUNTS:
+		steps_add_counts(&jobs->steps, event);
+		break;
+	case EVENT_ITERATION:
+		steps_add_iteration(&jobs->steps, event);
+		break;
 	case EVENT_MARK:
 		front_end->sends_marks |= known(event->mark.stamp_ns);
 		if ((job = jobs_find(jobs, event->mark.id)))
@@ -425,78 +513,6 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		break;
 	}
 	find_silent_from(jobs, jobs->first_silent);
-}
-
-static int64_t start_of(struct jobs *jobs, struct job *job, int64_t scheduled_ns)
-{
-	if (known(job->began_stamp_ns)) {
-		job->start_estimated |= !known(jobs->steps.scheduling);
-		job->start_needs_gpu = job->began_stamp_ns > scheduled_ns;
-		return job->began_stamp_ns;
-	}
-	if (jobs->steps.has_gaps)
-		return start_among_hidden_steps(jobs, job, scheduled_ns);
-	steps_learn(&jobs->steps, job->rank, scheduled_ns, job->first.stamp_ns);
-	return steps_effective_ns(&jobs->steps, job->rank, scheduled_ns, job->first.stamp_ns,
-				  &job->start_estimated);
-}
-
-static void settle(struct jobs *jobs, struct job *job)
-{
-	int64_t sampled_ns = job->first.stamp_ns, paused_ns = UNKNOWN;
-	struct span span = { job->account, job->rank, .from_ns = UNKNOWN,
-			     .tokens = (double)(MAX(job->prompt_tokens, 0) -
-						MAX(job->cached_tokens, 0)) };
-
-	DL_DELETE(jobs->unsettled, job);
-	job->prev = NULL;
-	for (size_t i = 0; i < job->mark_count; i++) {
-		int64_t type = job->marks[i].type, stamp_ns = job->marks[i].stamp_ns;
-
-		if (type != MARK_SCHEDULED && type != MARK_PREEMPTED)
-			continue;
-
-		int64_t effect_ns = type == MARK_SCHEDULED && !known(job->started_stamp_ns) ?
-					    start_of(jobs, job, stamp_ns) :
-					    steps_effective_ns(&jobs->steps, job->rank, stamp_ns,
-							       sampled_ns, &job->start_estimated);
-
-		if (type == MARK_SCHEDULED && !known(job->started_stamp_ns))
-			job->started_stamp_ns = effect_ns;
-		else if (type == MARK_SCHEDULED && known(paused_ns))
-			job->preempted_ns += MAX(effect_ns - paused_ns, 0);
-		paused_ns = type == MARK_PREEMPTED ? effect_ns : UNKNOWN;
-		span.until_ns = effect_ns;
-		if (type == MARK_PREEMPTED && known(span.from_ns))
-			batches_add_span(&jobs->batches, &jobs->steps, span);
-		span.is_first = effect_ns == job->started_stamp_ns;
-		span.scheduled_ns = stamp_ns;
-		span.from_ns = type == MARK_SCHEDULED ? effect_ns : UNKNOWN;
-	}
-	/* A start that was estimated can lie before the report of the step that it waited for. */
-	for (const struct step *step; job->start_needs_gpu && known(span.from_ns) &&
-				      (step = steps_after(&jobs->steps, job->rank, span.from_ns)) &&
-				      known(step->members) &&
-				      step->scheduled_ns < span.scheduled_ns;)
-		span.from_ns = step->stamp_ns;
-	span.until_ns = sampled_ns;
-	span.gives_token = true;
-	if (known(span.from_ns))
-		batches_add_span(&jobs->batches, &jobs->steps, span);
-	tenure_begin(jobs, job);
-}
-
-void jobs_settle_older(struct jobs *jobs, int64_t now_ns)
-{
-	while (jobs->unsettled && now_ns - jobs->unsettled->first.seen_ns > SETTLE_DELAY_NS)
-		settle(jobs, jobs->unsettled);
-}
-
-void jobs_settle_through(struct jobs *jobs, const struct job *job)
-{
-	while (jobs->unsettled &&
-	       (job->prev || jobs->unsettled->first.seen_ns <= job->first.seen_ns))
-		settle(jobs, jobs->unsettled);
 }
 
 bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns)
@@ -520,6 +536,8 @@ void jobs_release_older(struct jobs *jobs, int64_t oldest_request_ns)
 		if (!may_run_for_nobody(group, jobs->now_ns))
 			free_orphan(jobs, group);
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
-	while (jobs->unclaimed && jobs->unclaimed->submitted_ns < oldest_request_ns)
+	while (jobs->unclaimed && jobs->unclaimed->submitted_ns < oldest_request_ns) {
+		jobs->has_run_unseen_requests |= jobs->unclaimed->is_unexpected;
 		jobs_release(jobs, jobs->unclaimed);
+	}
 }

@@ -7,11 +7,20 @@
 #include "base/table.h"
 #include "engine/engine.h"
 #include "timeline/batches.h"
+#include "timeline/cohorts.h"
+#include "timeline/departures.h"
 #include "timeline/holds.h"
 
 #define MAX_JOBS 65536
 #define MAX_FRONT_ENDS 1024
 #define MAX_JOB_MARKS 12 /* before its first token */
+
+/* How what ttft read of a front end's engine has held up against its replies. */
+struct reading_check {
+	int misreads, prompt_misreads; /* replies in a row that it was wrong about */
+	bool is_misread;	       /* too many: it is believed no more */
+	bool has_outputs;	       /* some job that was seen submitted has had a token */
+};
 
 struct front_end {
 	int64_t pid;
@@ -19,16 +28,11 @@ struct front_end {
 	int64_t linked_ns, link_losses;
 	bool serves; /* if not, it relays outputs to those that do */
 	bool runs_jobs, sends_marks;
-	int misreads;	 /* replies in a row that its probes were wrong about */
-	bool is_misread; /* too many: they are believed no more */
+	struct reading_check reading;
 	/* The stamp of the newest step from which it is known to have written a token. */
 	int64_t caught_up_ns;
-	/*
-	 * A cohort is the requests read, and the groups submitted, between two moments at which
-	 * the front end held no unsubmitted request. A request's group is in its own cohort.
-	 */
-	int64_t cohort, unsubmitted;
-	int64_t miscounted_ns; /* when a group last broke that rule */
+	struct cohorts cohorts;
+	struct departures departures;
 
 	int64_t active_ns, last_silence;
 	struct {
@@ -49,9 +53,9 @@ struct job {
 	int prompt, sample;
 	int64_t submitted_ns, aborted_ns, ended_ns; /* the last, once it has a finish reason */
 	int64_t began_stamp_ns, prefilled_stamp_ns; /* if the engine shows them */
-	int64_t answered_place;			    /* in the order of all first outputs */
-	int64_t prompt_tokens, cached_tokens, tokens, outputs, preemptions, rank;
-	char *finish_reason;
+	int64_t prompt_tokens, cached_tokens, external_cached_tokens;
+	int64_t tokens, outputs, preemptions, rank;
+	char *finish_reason, *adapter;
 	enum deferral deferral;
 	enum job_role role;	       /* or 0 */
 	int64_t tenure;		       /* the index of its hold, or 0 */
@@ -60,6 +64,7 @@ struct job {
 
 	int64_t link_losses; /* its front end's, when it was submitted */
 	bool missed_first, missed_some;
+	bool has_twin; /* another job ran under the same id at the same time */
 	bool first_is_undated, some_are_undated;
 
 	struct {
@@ -70,7 +75,9 @@ struct job {
 	/* From the marks, once it is settled. */
 	int64_t started_stamp_ns, preempted_ns;
 	bool start_estimated;
-	bool start_needs_gpu; /* it is an estimate, unless GPU records show it */
+	int64_t assumed_scheduling; /* the mode on which its start depends, or UNKNOWN */
+	bool has_shown_scheduling;  /* the steps have learnt from it */
+	bool start_needs_gpu;	    /* it is an estimate, unless GPU records show it */
 
 	struct account *account; /* from its first token, if the GPU is traced */
 	int64_t resumed_ns;	 /* when it was scheduled again, since its last output */
@@ -84,17 +91,24 @@ struct job {
 struct group {
 	struct front_end *front_end;
 	struct job *jobs;
-	int64_t serial, submitted_ns, cohort;
+	int64_t serial, submitted_ns;
 	int64_t request_bytes, left_ns; /* of its request, as far as that is known */
+	int64_t first_output_ns;	/* when any of its jobs first had a token, or UNKNOWN */
+	int64_t aborted_ns;		/* if that was while it was unclaimed */
 	bool claimed;
-	bool contested;	     /* a request that may have been its owner is already final */
-	bool shares_key;     /* a client used one request id twice */
+	bool shares_key;   /* a client used one request id twice */
+	bool is_scattered; /* its jobs cannot be matched to the choices of its reply */
+	bool is_of_other_api;
+	bool is_unexpected;    /* it seems to be for no request that ttft has seen */
+	struct cohort *cohort; /* NULL if its front end seemed to hold no request */
+	struct group *prev_in_cohort, *next_in_cohort;
+	struct group *prev_with_tokens, *next_with_tokens;
 	struct keyed *keyed; /* NULL for an orphan */
 	struct group *prev_keyed, *next_keyed;
 	struct group *prev, *next; /* among the unclaimed or the orphans, oldest first */
 };
 
-/* All zeros, but for steps.scheduling. */
+/* All zeros, and then a call of scheduling_set_hint(). */
 struct jobs {
 	struct steps steps;
 	struct batches batches;
@@ -104,10 +118,13 @@ struct jobs {
 				     token */
 	struct keyed *by_key;
 	struct group *unclaimed;
-	struct group *orphans; /* their records are final, and they may be running for nobody */
+	struct group *with_tokens; /* the unclaimed that have had a token, in that order */
+	struct ledger client_ids;  /* join.c counts the requests that have each */
+	struct group *orphans;	   /* their records are final, and they may be running for nobody */
 	size_t count;
 	int64_t lost_until_ns; /* the end of the latest loss of records, on any socket */
-	int64_t now_ns, over_limit, first_outputs, groups;
+	int64_t first_ns, now_ns, over_limit, groups;
+	bool has_run_unseen_requests; /* an unexpected group was never claimed */
 
 	struct holds tenures, hindrances; /* jobs, and all the rest */
 	int64_t abandoned_until_ns;	  /* the last output for a client that had left */
@@ -116,18 +133,17 @@ struct jobs {
 void jobs_free(struct jobs *jobs);
 /* NULL past the limit. */
 struct front_end *jobs_front_end(struct jobs *jobs, int64_t pid);
-void front_end_count_submitted(struct front_end *front_end);
+/* Whether an open request has that id from its client. */
+bool jobs_has_client_id(struct jobs *jobs, const char *id);
+/* Some records were lost between those times, on any socket. */
+void jobs_miss_events(struct jobs *jobs, int64_t from_ns, int64_t until_ns);
 
 /* Takes an event from EVENT_LINK on. */
 void jobs_take(struct jobs *jobs, const struct event *event);
-/* Settles the jobs whose first token is old enough. */
-void jobs_settle_older(struct jobs *jobs, int64_t now_ns);
 /* Releases the unclaimed groups that are older than any open request, and spent orphans. */
 void jobs_release_older(struct jobs *jobs, int64_t oldest_request_ns);
 /* Whether some job may yet turn out to have been in the step with that stamp. */
 bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns);
-/* Works out at once when that job started, and each whose first token came no later. */
-void jobs_settle_through(struct jobs *jobs, const struct job *job);
 
 struct job *jobs_find(const struct jobs *jobs, const char *id);
 /* The groups with that key, by next_keyed. */

@@ -1,21 +1,151 @@
-/* Finds the engine's jobs for an HTTP request. A join that is not sure gives no jobs at all. */
-#include "timeline/request.h"
+#include "timeline/join.h"
 
+#include <stdlib.h>
+
+#include "timeline/join_tokens.h"
 #include "timeline/tenures.h"
 
-#define MAX_ORDERED 512 /* replies that are told apart by their order alone */
+/* Past this many groups with one key, the key tells nothing. */
+#define MAX_NAMESAKES 64
+/* For this long, a job may still come for a request that became final without one. */
+#define LATE_JOB_NS (60 * NS_PER_S)
+/* Aborts that nothing explains, this near to a client's leaving, mean that some go unseen. */
+#define UNEXPLAINED_ABORT_NS NS_PER_S
+/* A front end that is keeping up aborts a job within this time of its client's leaving. */
+#define PROMPT_ABORT_NS (20 * NS_PER_MS)
+/* And it submits a request within this time of reading it. */
+#define PROMPT_SUBMISSION_NS (200 * NS_PER_MS)
 
-/* Each test includes those before it. */
-enum test { TEST_POSSIBLE, TEST_COHORT, TEST_STATE, TEST_TOKENS };
-
-struct search {
-	const struct request *request, *all;
-	const struct jobs *jobs;
-	struct group *first;
-	bool by_key;
+/* Kept in jobs->client_ids under each id that a client has given. */
+struct id_use {
+	int64_t open, unjoined;
+	int64_t given_up_ns; /* when one with this id last became final without a job, or 0 */
 };
 
-struct group *request_named_groups(const struct request *request, const struct jobs *jobs)
+static const char *client_id(const struct request *request)
+{
+	return request->header_id ?: request->body_id;
+}
+
+static struct id_use *use_of(struct jobs *jobs, const char *id)
+{
+	return id ? ledger_find(&jobs->client_ids, id, sizeof(struct id_use)) : NULL;
+}
+
+bool jobs_has_client_id(struct jobs *jobs, const char *id)
+{
+	return use_of(jobs, id);
+}
+
+void join_note_read(struct request *request, struct jobs *jobs)
+{
+	const char *id = client_id(request);
+
+	request->cohort = cohorts_add_request(&request->front_end->cohorts, request->read_ns);
+	if (id) {
+		struct id_use *use =
+			use_of(jobs, id) ?: ledger_add(&jobs->client_ids, id, sizeof(*use));
+
+		use->open++;
+		use->unjoined++;
+	}
+	join_note_left(request, jobs);
+}
+
+static void stop_staying(struct request *request)
+{
+	request->cohort->staying -= !request->has_stopped_staying;
+	request->has_stopped_staying = true;
+}
+
+void join_note_left(struct request *request, const struct jobs *jobs)
+{
+	if (!known(request->left_ns) || !request->cohort || request->has_stopped_staying)
+		return;
+	stop_staying(request);
+	request->cohort->last_left_ns = MAX(request->cohort->last_left_ns, request->left_ns);
+	departures_add(&request->front_end->departures, request->exchange, jobs->now_ns);
+}
+
+void join_note_abort(struct request *all, struct jobs *jobs, const struct event *abort)
+{
+	const struct job *job = jobs_find(jobs, abort->abort.id);
+	struct group *group = job ? job->group : NULL;
+	struct request *request = NULL;
+	int64_t exchange;
+
+	if (!group || group->claimed || group->is_of_other_api || known(group->aborted_ns))
+		return;
+
+	struct front_end *front_end = group->front_end;
+
+	group->aborted_ns = abort->time_ns;
+	/* After a token, it can as well be for a stop string. */
+	if (known(group->first_output_ns))
+		return;
+
+	bool is_explained = departures_take_abort(&front_end->departures, &exchange);
+
+	if (exchange)
+		HASH_FIND(hh, all, &exchange, sizeof(exchange), request);
+	if (request && request->read_ns <= group->submitted_ns) {
+		replace_string(&request->aborted_job_id, job->id);
+		request->aborted_group = group->serial;
+	} else if (request || !is_explained) {
+		front_end->departures.unexplained_ns = abort->time_ns;
+		cohorts_miscount(&front_end->cohorts, abort->time_ns);
+	}
+}
+
+static void claim(struct request *request, struct jobs *jobs, struct group *group, enum join join)
+{
+	struct front_end *front_end = request->front_end;
+	struct id_use *use = use_of(jobs, client_id(request));
+
+	request->group = group;
+	request->join = join;
+	if (!known(request->left_ns))
+		departures_forget_before(&front_end->departures, request->read_ns);
+	if (request->cohort) {
+		stop_staying(request);
+		cohorts_join(&front_end->cohorts, request->cohort, group->cohort, jobs->now_ns);
+		if (use)
+			use->unjoined--;
+	}
+	jobs_claim(jobs, group);
+}
+
+static enum submission submission_of(const struct request *request)
+{
+	if (request->status / 100 == 3 || request->status / 100 == 4)
+		return NEVER_SUBMITTED;
+	return request->join == JOIN_AMBIGUOUS && request_had_token(request) ? SURELY_SUBMITTED :
+									       MAYBE_SUBMITTED;
+}
+
+void join_forget(struct request *request, struct jobs *jobs)
+{
+	struct id_use *use = request->cohort ? use_of(jobs, client_id(request)) : NULL;
+	enum submission submission = submission_of(request);
+
+	if (request->cohort && !request->group) {
+		if (submission == NEVER_SUBMITTED)
+			stop_staying(request);
+		cohorts_give_up(&request->front_end->cohorts, request->cohort, submission,
+				jobs->now_ns);
+	}
+	cohort_release(request->cohort);
+	if (!use)
+		return;
+	use->unjoined -= !request->group;
+	if (!request->group && submission != NEVER_SUBMITTED && request->front_end->runs_jobs)
+		use->given_up_ns = jobs->now_ns;
+	if (--use->open <= 0 &&
+	    (!use->given_up_ns || jobs->now_ns - use->given_up_ns > LATE_JOB_NS))
+		ledger_remove(&jobs->client_ids, client_id(request));
+}
+
+struct group *join_named_groups(const struct request *request, const struct jobs *jobs)
 {
 	const struct engine *engine = request->front_end->engine;
 	struct group *groups = NULL;
@@ -31,248 +161,179 @@ struct group *request_named_groups(const struct request *request, const struct j
 	return groups || !request->body_id ? groups : jobs_with_key(jobs, request->body_id);
 }
 
-static int64_t aborted_ns(const struct group *group)
+/* Whether another request that has no job has, or lately had, that key for its id. */
+static bool has_namesake(const struct request *request, struct jobs *jobs, const char *key)
 {
-	int64_t latest_ns = UNKNOWN;
+	const struct id_use *use = use_of(jobs, key);
+	bool is_own = client_id(request) && !strcmp(client_id(request), key);
 
-	for (const struct job *job = group->jobs; job; job = job->next_in_group)
-		latest_ns = MAX(latest_ns, job->aborted_ns);
-	return latest_ns;
+	return use && (use->unjoined > is_own ||
+		       (use->given_up_ns && request->read_ns - use->given_up_ns < LATE_JOB_NS));
 }
 
-static bool state_fits(const struct request *request, const struct group *group)
+static bool may_own(const struct request *request, const struct group *group)
 {
-	const struct job *job = group_job(group, UNKNOWN);
+	/* With no token, only its client's leaving gets a job aborted. */
+	bool was_aborted_sooner = known(group->aborted_ns) && !known(group->first_output_ns) &&
+				  group->aborted_ns < request->left_ns;
 
-	if (known(request->left_ns))
-		return aborted_ns(group) >= request->left_ns;
-	if (known(request->ended_ns) || request->stream != 1)
-		return job->finish_reason || known(job->aborted_ns);
-	return known(request->written_ns) && job->outputs;
-}
-
-/* Whether it ran to its end, so that its job must have been seen, and must have ended too. */
-static bool is_answered(const struct request *request)
-{
-	return request->ending == ENDING_COMPLETE && request->status == 200 && !request->failed &&
-	       !known(request->left_ns) && request->choices_seen == 1;
-}
-
-static int64_t answered_ns(const struct request *request)
-{
-	return request->stream == 1 && known(request->written_ns) ? request->written_ns :
-								    request->ended_ns;
-}
-
-static bool tokens_fit(const struct request *request, const struct group *group)
-{
-	const struct job *job = group->jobs;
-
-	if (!is_answered(request) || job->next_in_group || !job->outputs ||
-	    job->first.seen_ns > answered_ns(request))
-		return false;
-	if (known(request->prompt_tokens) && known(job->prompt_tokens) &&
-	    request->prompt_tokens != job->prompt_tokens)
-		return false;
-	/* A front end that finds a stop string ends the reply, and then aborts the job. */
-	if (known(job->aborted_ns))
-		return request->chunks <= job->tokens || job->missed_some;
-
-	/* A stop word's tokens are left out of the reply's count. */
-	bool stopped = request->finish_reason && !strcmp(request->finish_reason, "stop");
-
-	return job->last.seen_ns <= request->ended_ns &&
-	       (job->missed_some || (request->chunks <= job->tokens &&
-				     (stopped || !known(request->output_tokens) ?
-					      request->output_tokens <= job->tokens :
-					      request->output_tokens == job->tokens)));
-}
-
-/* A job with no request that ttft saw, such as a transcription, puts the cohorts out of step. */
-static bool cohort_holds(const struct request *request)
-{
-	return request->front_end->miscounted_ns < request->read_ns;
-}
-
-static bool passes(const struct request *request, const struct group *group, enum test test)
-{
 	return !group->claimed && group->front_end == request->front_end &&
-	       group->submitted_ns >= request->read_ns &&
-	       (test < TEST_COHORT || group->cohort == request->cohort || !cohort_holds(request)) &&
-	       (test < TEST_STATE || state_fits(request, group)) &&
-	       (test < TEST_TOKENS || tokens_fit(request, group));
+	       group->submitted_ns >= request->read_ns && !was_aborted_sooner;
 }
 
-static struct group *next_group(const struct search *search, const struct group *group)
+/* named is the newest of the groups that its id names, or NULL. */
+static struct group *find_by_id(const struct request *request, struct jobs *jobs,
+				struct group *named)
 {
-	return search->by_key ? group->next_keyed : group->next;
+	struct group *found = NULL;
+	int searched = 0;
+
+	for (struct group *group = named; group && group->submitted_ns >= request->read_ns;
+	     group = group->next_keyed) {
+		if (++searched > MAX_NAMESAKES || (found && may_own(request, group)))
+			return NULL;
+		found = may_own(request, group) ? group : found;
+	}
+	/* One that has no token may never have been submitted, and the group be its retry's. */
+	if (found && !request_had_token(request) && has_namesake(request, jobs, group_key(found)))
+		return NULL;
+	return found;
 }
 
-/* Counts the groups that pass, and gives the one that was aborted first. */
-static int count_passing(const struct search *search, enum test test, struct group **found)
+static struct group *find_by_abort(const struct request *request, const struct jobs *jobs)
 {
+	const struct job *job =
+		request->aborted_job_id ? jobs_find(jobs, request->aborted_job_id) : NULL;
+
+	if (!job || job->group->serial != request->aborted_group || !may_own(request, job->group) ||
+	    request->front_end->departures.unexplained_ns > request->left_ns - UNEXPLAINED_ABORT_NS)
+		return NULL;
+
+	const struct cohorts *cohorts = &request->front_end->cohorts;
+	bool is_prompt = job->group->aborted_ns - request->left_ns <= PROMPT_ABORT_NS;
+
+	return is_prompt || (cohorts->has_been_confirmed &&
+			     cohort_is_sure(cohorts, request->cohort)) ?
+		       job->group :
+		       NULL;
+}
+
+static struct group *find_by_elimination(const struct request *request)
+{
+	const struct cohorts *cohorts = &request->front_end->cohorts;
+	const struct cohort *cohort = request->cohort;
+	struct group *group = cohort->groups;
+
+	if (!cohort_is_sure(cohorts, cohort) || !cohort->is_closed || cohort->requests != 1 ||
+	    !group || group->next_in_cohort || !may_own(request, group))
+		return NULL;
+	/*
+	 * A front end that was behind when the trace began is submitting requests that went unseen.
+	 * Until a cohort is confirmed, believe it only if it is keeping up.
+	 */
+	if (!cohorts->has_been_confirmed &&
+	    (group->submitted_ns - request->read_ns > PROMPT_SUBMISSION_NS ||
+	     (cohorts->open && cohorts->open->groups)))
+		return NULL;
+	return known(group->aborted_ns) && group->aborted_ns < request->left_ns ? NULL : group;
+}
+
+/* For a request whose reply shows nothing of a job. The two ways must not disagree. */
+static struct group *find_by_counting(const struct request *request, struct jobs *jobs,
+				      const struct group *named)
+{
+	struct group *aborted = find_by_abort(request, jobs), *last = find_by_elimination(request);
+	struct group *group = aborted ?: last;
+
+	if (!group || (last && last != group) ||
+	    (named ? named->keyed != group->keyed : jobs_has_client_id(jobs, group_key(group))))
+		return NULL;
+	if (group->cohort != request->cohort &&
+	    cohort_is_sure(&request->front_end->cohorts, request->cohort))
+		return NULL;
+	return group;
+}
+
+/* Whether some group that nobody has claimed could be its own. */
+static bool has_candidates(const struct request *request, const struct jobs *jobs)
+{
+	if (cohort_is_sure(&request->front_end->cohorts, request->cohort)) {
+		const struct group *oldest = request->cohort->groups;
+
+		return oldest && oldest->prev_in_cohort->submitted_ns >= request->read_ns;
+	}
+	return jobs->unclaimed && jobs->unclaimed->prev->submitted_ns >= request->read_ns;
+}
+
+static bool can_be_joined(const struct request *request)
+{
+	const struct engine *engine = request->front_end->engine;
+
+	return !request->group && request->cohort && (!engine || engine->key_of_response);
+}
+
+/* After a loss, its own group may be one that was not seen. */
+static bool has_seen_all_groups(const struct request *request)
+{
+	return request->link_losses == request->front_end->link_losses;
+}
+
+static bool join_by_id(struct request *request, struct jobs *jobs, struct group *named)
+{
+	struct group *group = find_by_id(request, jobs, named);
+
+	if (!group || (group->shares_key && !has_seen_all_groups(request)))
+		return false;
+	claim(request, jobs, group, group->shares_key ? JOIN_INFERRED : JOIN_EXACT);
+	return true;
+}
+
+void join_at_first_token(struct request *request, struct jobs *jobs)
+{
+	struct group *named = join_named_groups(request, jobs), *group;
+
+	if (can_be_joined(request) && named && !join_by_id(request, jobs, named) &&
+	    has_seen_all_groups(request) &&
+	    groups_fitting_tokens(request, jobs, named, NULL, &group) == 1)
+		claim(request, jobs, group, JOIN_INFERRED);
+}
+
+static void infer(struct request *request, struct jobs *jobs, const struct group *named,
+		  const struct request *closing)
+{
+	struct group *group = NULL;
 	int count = 0;
 
-	for (struct group *group = search->first; group; group = next_group(search, group))
-		if (passes(search->request, group, test) &&
-		    (!count++ || aborted_ns(group) < aborted_ns(*found)))
-			*found = group;
-	return count;
+	if (request_had_token(request))
+		count = groups_fitting_tokens(request, jobs, named, closing, &group);
+	if (count != 1)
+		group = find_by_counting(request, jobs, named);
+	if (group)
+		claim(request, jobs, group, JOIN_INFERRED);
+	else if (count || has_candidates(request, jobs))
+		request->join = JOIN_AMBIGUOUS;
 }
 
-static bool has_rival(const struct search *search, const struct group *group, enum test test)
+void join_at_end(struct request *request, struct jobs *jobs, const struct request *closing)
 {
-	for (const struct request *other = search->all; other; other = other->hh.next) {
-		if (other == search->request || other->group || !known(other->read_ns) ||
-		    !passes(other, group, test))
-			continue;
-
-		const struct group *named = request_named_groups(other, search->jobs);
-
-		if (named ? named->keyed == group->keyed : !search->by_key)
-			return true;
-	}
-	return false;
-}
-
-/* The unclaimed groups that have ended, in the order of their submission. */
-struct ended {
-	struct group *groups[MAX_ORDERED];
-	bool fits[MAX_ORDERED];
-	int count;
-};
-
-/* Whether some group fits both, and each that fits the other fits this request too. */
-static bool is_twin(const struct ended *ended, const struct request *other)
-{
-	bool shares = false;
-
-	for (int i = 0; i < ended->count; i++) {
-		if (!passes(other, ended->groups[i], TEST_TOKENS))
-			continue;
-		if (!ended->fits[i])
-			return false;
-		shares = true;
-	}
-	return shares;
-}
-
-/* Of those that fit, the one that has those places in both orders. */
-static struct group *group_at(const struct ended *ended, int submitted, int answered)
-{
-	struct group *group = NULL;
-
-	for (int i = 0; i < ended->count && !group; i++)
-		if (ended->fits[i] && !submitted--)
-			group = ended->groups[i];
-	for (int i = 0; i < ended->count && group; i++)
-		answered -= ended->fits[i] &&
-			    ended->groups[i]->jobs->answered_place < group->jobs->answered_place;
-	return answered ? NULL : group;
-}
-
-/*
- * For replies that ended together, and that nothing else tells apart. A front end mostly submits in
- * the order in which it read, and mostly writes in that of the outputs. The two must agree.
- */
-static struct group *find_by_order(const struct search *search, int count)
-{
-	const struct request *request = search->request;
-	int read_before = 0, answered_before = 0;
-	struct ended ended = {};
-
-	for (struct group *group = search->first; group; group = next_group(search, group)) {
-		if (!group->jobs->finish_reason && !known(group->jobs->aborted_ns))
-			continue;
-		if (group->cohort != request->cohort && cohort_holds(request))
-			continue;
-		if (ended.count == MAX_ORDERED)
-			return NULL;
-		ended.fits[ended.count] = passes(request, group, TEST_TOKENS);
-		ended.groups[ended.count++] = group;
-	}
-	for (const struct request *other = search->all; other; other = other->hh.next) {
-		if (other == request || other->group || !is_answered(other) ||
-		    !is_twin(&ended, other))
-			continue;
-		count--;
-		read_before += other->read_ns < request->read_ns;
-		answered_before += answered_ns(other) < answered_ns(request);
-	}
-	return count == 1 ? group_at(&ended, read_before, answered_before) : NULL;
-}
-
-static enum join find_group(const struct search *search, struct group **group)
-{
-	const struct request *request = search->request;
-	int count = count_passing(search, search->by_key ? TEST_POSSIBLE : TEST_COHORT, group);
-
-	if (!count)
-		return JOIN_NONE;
-	/* One with no reply may never have been submitted, and the group be its retry's. */
-	if (search->by_key && count == 1 &&
-	    (request->response_id || !has_rival(search, *group, TEST_POSSIBLE)))
-		return (*group)->shares_key ? JOIN_INFERRED : JOIN_EXACT;
-	/* A closed cohort has a group for each request, so the only one left is this one's. */
-	if (request->cohort != request->front_end->cohort && cohort_holds(request) &&
-	    count_passing(search, TEST_COHORT, group) == 1)
-		return JOIN_INFERRED;
-	if (!search->by_key && is_answered(request) &&
-	    (count = count_passing(search, TEST_TOKENS, group))) {
-		if (count > 1)
-			*group = find_by_order(search, count);
-		return *group && !(*group)->contested ? JOIN_INFERRED : JOIN_AMBIGUOUS;
-	}
-	/* Of several aborts, the first is this client's if no other had left by then. */
-	count = count_passing(search, TEST_STATE, group);
-	if ((count == 1 || (count && known(request->left_ns))) && !(*group)->contested &&
-	    !has_rival(search, *group, TEST_STATE))
-		return JOIN_INFERRED;
-	return JOIN_AMBIGUOUS;
-}
-
-/* Once this request has gone, nothing else would show that these groups may be its. */
-static void contest(const struct search *search)
-{
-	struct group *group;
-	enum test test = count_passing(search, TEST_TOKENS, &group) ? TEST_TOKENS : TEST_STATE;
-
-	for (group = search->first; group; group = next_group(search, group))
-		group->contested |= passes(search->request, group, test);
-}
-
-void request_join(struct request *request, struct jobs *jobs, const struct request *all, bool final)
-{
-	struct front_end *front_end = request->front_end;
-
-	if (request->group || request->is_client || !known(request->read_ns) ||
-	    (front_end->engine && !front_end->engine->key_of_response))
+	if (!can_be_joined(request))
 		return;
 
-	struct search search = { request, all, jobs, request_named_groups(request, jobs), true };
-	struct group *group = NULL;
-	bool rejected = request->status >= 300;
+	struct group *named = join_named_groups(request, jobs);
+	const struct engine *engine = request->front_end->engine;
+	/* Its job would have had its id. */
+	bool has_no_job = !named && client_id(request) && !request_had_token(request) && engine &&
+			  engine->takes_request_ids;
 
-	if (!search.first && final && !rejected && request->link_losses == front_end->link_losses)
-		search = (struct search){ request, all, jobs, jobs->unclaimed, false };
-	request->join = find_group(&search, &group);
-	if (request->join == JOIN_EXACT || request->join == JOIN_INFERRED) {
-		request->group = group;
-		jobs_claim(jobs, group);
-		/* It is too late to weigh whether they were kept back. */
-		request->may_have_withheld |= final && group->jobs->outputs > 1 &&
-					      group->jobs->second_seen_ns < request->written_ns;
-		if (group->cohort != request->cohort)
-			front_end->miscounted_ns =
-				MAX(front_end->miscounted_ns, group->submitted_ns);
-	} else if (final) {
-		contest(&search);
-		if (request->cohort == front_end->cohort)
-			front_end_count_submitted(front_end); /* it never will be */
-	}
+	if (!join_by_id(request, jobs, named) && !has_no_job && request->status < 300 &&
+	    has_seen_all_groups(request))
+		infer(request, jobs, named, closing);
+	/* It is too late to weigh whether they were kept back. */
+	request->may_have_withheld |= request->group && request->group->jobs->outputs > 1 &&
+				      request->group->jobs->second_seen_ns < request->written_ns;
 }
 
-void request_join_by_thread(struct request *all, struct jobs *jobs, const struct event *submit)
+void join_by_thread(struct request *all, struct jobs *jobs, const struct event *submit)
 {
 	struct job *job = jobs_find(jobs, submit->submit.id);
 	struct request *last = NULL;
@@ -285,10 +346,8 @@ void request_join_by_thread(struct request *all, struct jobs *jobs, const struct
 	if (!job || job->group->claimed || !last || last->group || known(last->status) ||
 	    known(last->ended_ns))
 		return;
-	last->group = job->group;
-	last->group->request_bytes = MAX(last->bytes, 0);
-	last->join = JOIN_EXACT;
-	jobs_claim(jobs, job->group);
+	job->group->request_bytes = MAX(last->bytes, 0);
+	claim(last, jobs, job->group, JOIN_EXACT);
 }
 
 static void disown(struct jobs *jobs, struct group *group, int64_t left_ns)
@@ -298,32 +357,26 @@ static void disown(struct jobs *jobs, struct group *group, int64_t left_ns)
 		tenure_prolong(jobs, job);
 }
 
-void request_tell_of_leaving(struct request *request, struct jobs *jobs, const struct request *all)
+void join_tell_of_leaving(struct request *request, struct jobs *jobs)
 {
-	int64_t left_ns = request->left_ns;
-	struct group *group = request->group;
+	struct cohort *cohort = request->cohort;
 
-	if (!known(left_ns) || request->told_of_leaving || request->is_client ||
-	    !known(request->read_ns))
+	if (!known(request->left_ns) || request->told_of_leaving || !cohort)
 		return;
-	if (!group && (group = request_named_groups(request, jobs)) &&
-	    (group->shares_key || !passes(request, group, TEST_POSSIBLE)))
-		group = NULL;
-	request->told_of_leaving = group || request->cohort != request->front_end->cohort;
-	if (group)
-		disown(jobs, group, left_ns);
-	if (group || !request->told_of_leaving || !cohort_holds(request))
+
+	struct group *group =
+		request->group ?: find_by_id(request, jobs, join_named_groups(request, jobs));
+
+	if (group) {
+		request->told_of_leaving = true;
+		disown(jobs, group, request->left_ns);
 		return;
-	/* With no id, they are all nobody's once every client that could own one has left. */
-	for (const struct request *other = all; other; other = other->hh.next) {
-		if (other->group || other->front_end != request->front_end ||
-		    other->cohort != request->cohort || other->is_client)
-			continue;
-		if (!known(other->left_ns))
-			return;
-		left_ns = MAX(left_ns, other->left_ns);
 	}
-	for (group = jobs->unclaimed; group; group = group->next)
-		if (group->front_end == request->front_end && group->cohort == request->cohort)
-			disown(jobs, group, left_ns);
+	/* With no id, they are all nobody's once every client that could own one has left. */
+	if (!cohort->is_closed || cohort->staying || cohort->is_abandoned ||
+	    !cohort_is_sure(&request->front_end->cohorts, cohort))
+		return;
+	cohort->is_abandoned = true;
+	for (group = cohort->groups; group; group = group->next_in_cohort)
+		disown(jobs, group, cohort->last_left_ns);
 }

@@ -21,8 +21,22 @@ static const char *const messages[NOTES] = {
 	[NOTE_HTTP2] = "some connections use HTTP/2, which ttft cannot read; they get no records",
 	[NOTE_HTTP2_MIDWAY] =
 		"some HTTP/2 connections were open before the trace, so what their headers said is not all known; have the clients reconnect",
-	[NOTE_LINK_UNKNOWN] = "the engine's link was not understood, so its time is unattributed; "
-			      "please report the engine's version",
+	[NOTE_LINK_UNKNOWN] = "the engine's link was not understood on %s, so its time is "
+			      "unattributed; please report this release",
+	[NOTE_LINK_MISREAD] =
+		"what ttft read from the link of %s disagrees with the replies, so "
+		"the engine's time is unattributed for those; please report this release",
+	[NOTE_LINK_PARTLY_READ] =
+		"ttft cannot read prompt or cached token counts from the link of %s, so "
+		"they are null unless a reply gives them; please report this release",
+	[NOTE_POOLING] = "the engine also runs pooling requests, such as embeddings; they have no "
+			 "first token, and get no record",
+	[NOTE_UNMATCHED] =
+		"the engine also runs requests from an API that ttft does not read, such as "
+		"transcriptions; they get no record",
+	[NOTE_SCHEDULING] =
+		"the engine's scheduling is %s, whatever its options say; ttft goes by what "
+		"the engine does",
 	[NOTE_LIMIT] = "a request went past one of ttft's limits and is lost; see docs/limits.md",
 	[NOTE_NO_MARKS] = "the engine does not say when it schedules, so its queue and prefill are "
 			  "unattributed; %s",
@@ -116,6 +130,12 @@ void notes_add(struct notes *notes, enum note note)
 	notes->seen |= UINT64_C(1) << note;
 }
 
+void notes_add_about(struct notes *notes, enum note note, const char *subject)
+{
+	notes_add(notes, note);
+	text_for_terminal(notes->subjects[note], sizeof(notes->subjects[note]), subject);
+}
+
 void notes_take(struct notes *notes, const struct event *event)
 {
 	int64_t note = event->note.code;
@@ -124,8 +144,7 @@ void notes_take(struct notes *notes, const struct event *event)
 		return;
 	notes_add(notes, note);
 	if (event->note.subject)
-		text_for_terminal(notes->subjects[note], sizeof(notes->subjects[note]),
-				  event->note.subject);
+		notes_add_about(notes, note, event->note.subject);
 	else
 		snprintf(notes->subjects[note], sizeof(notes->subjects[note]), "%d",
 			 (int)event->note.detail);

@@ -5,6 +5,8 @@
 
 #define NOTE_TEXT_BYTES 256
 
+_Static_assert(NOTES <= 64, "each note has a bit");
+
 /* All zeros is none. */
 struct notes {
 	uint64_t seen;		  /* a bit for each enum note */
@@ -12,6 +14,7 @@ struct notes {
 };
 
 void notes_add(struct notes *notes, enum note note);
+void notes_add_about(struct notes *notes, enum note note, const char *subject);
 /* Takes an EVENT_NOTE. */
 void notes_take(struct notes *notes, const struct event *event);
 

@@ -3,6 +3,7 @@
 
 #include "capture/event.h"
 #include "timeline/causes/blame.h"
+#include "timeline/unsplit.h"
 
 enum field_kind {
 	KIND_TEXT,
@@ -81,7 +82,10 @@ enum field_kind {
 	X(JOIN, "join", TEXT) \
 	X(PLANNED_TTFT, "planned_ttft_ms", DURATION) \
 	X(ASKED_PROMPT_TOKENS, "asked_prompt_tokens", COUNT) \
-	X(CAUSE, "cause", TEXT)
+	X(CAUSE, "cause", TEXT) \
+	X(UNSPLIT_REASON, "unsplit_reason", TEXT) \
+	X(EXTERNAL_CACHED_TOKENS, "external_cached_tokens", COUNT) \
+	X(ADAPTER, "adapter", TEXT)
 
 /* Those that only the records of ttft compare have. */
 #define PAIR_FIELDS(X) \
@@ -141,6 +145,7 @@ struct record {
 	const char *parent_id; /* from its traceparent: 16 hex digits, a dash and the flags */
 	const char *shared_id; /* what a prefill server and a decode server would both know it by */
 	enum job_role role;    /* or 0 */
+	enum unsplit_reason unsplit_reason;
 	bool has_no_http, is_from_loopback;
 	int64_t start_ns;	 /* start_time, on the clock of the events */
 	int64_t exchange, group; /* as holds name it, or 0 */

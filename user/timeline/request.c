@@ -3,6 +3,9 @@
 
 #include <stdlib.h>
 
+#include "base/text.h"
+#include "timeline/join.h"
+
 /* A front end can be preempted between a role event and the token that goes with it. */
 #define MIN_WITHHELD_NS NS_PER_MS
 
@@ -31,7 +34,7 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 	request->preamble_ns = request->written_ns = request->first_answer_ns = UNKNOWN;
 	request->transmitted_ns = request->rtt_ns = request->left_ns = request->ended_ns = UNKNOWN;
 	request->choice = request->max_gap_ns = request->choice_finished_ns = UNKNOWN;
-	request->cohort = request->thread = request->prompt_ns = UNKNOWN;
+	request->thread = request->prompt_ns = UNKNOWN;
 	request->planned_ns = request->dns_ns = request->connect_ns = request->tls_ns = UNKNOWN;
 	request->asked_prompt_tokens = UNKNOWN;
 	return request;
@@ -39,11 +42,11 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 
 void request_free(struct request *request)
 {
-	char *const strings[] = {
-		request->peer,	      request->path,	      request->header_id,
-		request->body_id,     request->trace_id,      request->model,
-		request->response_id, request->finish_reason, request->parent_id
-	};
+	char *const strings[] = { request->peer,	request->path,
+				  request->header_id,	request->body_id,
+				  request->trace_id,	request->model,
+				  request->response_id, request->finish_reason,
+				  request->parent_id,	request->aborted_job_id };
 
 	for (size_t i = 0; i < ARRAY_SIZE(strings); i++)
 		free(strings[i]);
@@ -54,6 +57,30 @@ int64_t request_start_ns(const struct request *request)
 {
 	/* A unix socket shows no arrival. On TCP, one that is missing came before the trace. */
 	return request->tcp ? request->arrived_ns : request->first_read_ns;
+}
+
+bool request_has_unseen_choices(const struct request *request)
+{
+	const struct engine *engine = request->front_end->engine;
+
+	return request->choices_seen > 1 &&
+	       (known(request->prompt_ns) || engine_has_calls_only(engine));
+}
+
+bool request_has_scattered_choices(const struct request *request)
+{
+	const struct engine *engine = request->front_end->engine;
+
+	return (request->group && request->group->is_scattered) ||
+	       (request->choices_seen > 1 && engine && engine->scatters_choices);
+}
+
+int64_t request_cached_tokens(const struct request *request)
+{
+	/* The Responses API must give a number, so a server that does not report them gives 0. */
+	bool may_be_filler = request->path && ends_with(request->path, "/responses");
+
+	return may_be_filler && !request->cached_tokens ? UNKNOWN : request->cached_tokens;
 }
 
 /*
@@ -92,7 +119,7 @@ static void weigh_withheld(struct request *request, const struct job *job)
 /* Keeps the time of the first tokenless event that follows an output of the engine. */
 static void note_preamble(struct request *request, int64_t now_ns, const struct jobs *jobs)
 {
-	const struct group *group = request->group ?: request_named_groups(request, jobs);
+	const struct group *group = request->group ?: join_named_groups(request, jobs);
 
 	if (group && group_job(group, UNKNOWN)->outputs)
 		request->preamble_ns = now_ns;
@@ -103,8 +130,7 @@ static uint64_t choice_bit(int64_t choice)
 	return UINT64_C(1) << (choice & 63);
 }
 
-static void take_chunk(struct request *request, const struct event *event, struct jobs *jobs,
-		       const struct request *all)
+static void take_chunk(struct request *request, const struct event *event, struct jobs *jobs)
 {
 	int64_t now_ns = event->time_ns;
 	bool is_first = !known(request->written_ns);
@@ -119,7 +145,7 @@ static void take_chunk(struct request *request, const struct event *event, struc
 		request->written_ns = now_ns;
 		request->choice = event->chunk.choice;
 		request->awaits_transmit = !request->is_client;
-		request_join(request, jobs, all, false);
+		join_at_first_token(request, jobs);
 	}
 	if (event->chunk.content == CONTENT_ANSWER && !known(request->first_answer_ns))
 		request->first_answer_ns = now_ns;
@@ -132,7 +158,7 @@ static void take_chunk(struct request *request, const struct event *event, struc
 
 	const struct job *job = request->group ? group_job(request->group, request->choice) : NULL;
 
-	if (job && is_first)
+	if (job && is_first && !request->group->is_scattered)
 		weigh_withheld(request, job);
 	/* A chunk for each output so far: this one can only have come from the newest. */
 	if (job && job->outputs == request->chunks && !job->missed_some)
@@ -174,14 +200,15 @@ static void update(int64_t *value, int64_t newer)
 		*value = newer;
 }
 
-void request_take(struct request *request, const struct event *event, struct jobs *jobs,
-		  const struct request *all)
+void request_take(struct request *request, const struct event *event, struct jobs *jobs)
 {
 	/* What the server writes after the client has left reaches no one. */
 	bool heard = !known(request->left_ns);
 
 	switch (event->kind) {
 	case EVENT_READ:
+		if (known(request->read_ns))
+			break;
 		request->read_ns = event->time_ns;
 		request->received_ns = event->read.received_ns;
 		request->held_back_ns = event->read.held_back_ns;
@@ -191,8 +218,8 @@ void request_take(struct request *request, const struct event *event, struct job
 		request->stream = event->read.stream;
 		replace_string(&request->model, event->read.model);
 		replace_string(&request->body_id, event->read.request_id);
-		request->cohort = request->front_end->cohort;
-		request->front_end->unsubmitted += !request->is_client;
+		if (!request->is_client)
+			join_note_read(request, jobs);
 		break;
 	case EVENT_REPLY:
 		request->status = event->reply.status;
@@ -207,7 +234,7 @@ void request_take(struct request *request, const struct event *event, struct job
 		break;
 	case EVENT_CHUNK:
 		if (heard)
-			take_chunk(request, event, jobs, all);
+			take_chunk(request, event, jobs);
 		break;
 	case EVENT_TRANSMITTED:
 		request->awaits_transmit = false;
@@ -234,6 +261,7 @@ void request_take(struct request *request, const struct event *event, struct job
 		    !known(request->ended_ns))
 			request->left_ns =
 				known(event->left.left_ns) ? event->left.left_ns : event->time_ns;
+		join_note_left(request, jobs);
 		break;
 	case EVENT_SET_UP:
 		request->planned_ns = event->set_up.planned_ns;

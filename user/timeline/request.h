@@ -30,10 +30,18 @@ struct request {
 	/* From ttft bench. */
 	int64_t planned_ns, dns_ns, connect_ns, tls_ns, asked_prompt_tokens;
 
-	int64_t cohort, link_losses;
+	int64_t link_losses;
 	int64_t wall_offset_ns; /* as it was then: the wall clock may step later */
 	struct group *group;
 	enum join join;
+	/* These are join.c's own. */
+	struct cohort *cohort; /* once a server has read it */
+	bool has_stopped_staying;
+	char *aborted_job_id;  /* of a job that was aborted while only this client had left */
+	int64_t aborted_group; /* the serial of that job's group */
+
+	bool is_misread;	/* what was read of its engine disagrees with its reply */
+	bool prompt_is_misread; /* only the counts of its prompt do */
 	int64_t withheld_ns, withheld_tokens;
 	bool may_have_withheld;
 	bool may_have_had_http; /* it has none, but that may be what was lost */
@@ -44,24 +52,15 @@ struct request {
 
 struct request *request_new(const struct event *event, struct front_end *front_end);
 void request_free(struct request *request);
-/* Takes a later event of its exchange. all is the table of open requests. */
-void request_take(struct request *request, const struct event *event, struct jobs *jobs,
-		  const struct request *all);
+/* Takes a later event of its exchange. */
+void request_take(struct request *request, const struct event *event, struct jobs *jobs);
 
-/* The groups that one of its ids names, by next_keyed. */
-struct group *request_named_groups(const struct request *request, const struct jobs *jobs);
-/* Tries to find its group: by id, or once it is final also by order and timing. */
-void request_join(struct request *request, struct jobs *jobs, const struct request *all,
-		  bool final);
-
-/* Tells the jobs of a request whose client has left, once it is sure which they are. */
-void request_tell_of_leaving(struct request *request, struct jobs *jobs, const struct request *all);
-/* Gives a job that has just been submitted to the request that its thread read last. */
-void request_join_by_thread(struct request *all, struct jobs *jobs, const struct event *submit);
-/* Holds what probes showed of a final request against its reply, and discards it if they differ. */
-void request_check_probes(struct request *request);
 /* Whether it has choices beyond the first, of which probes and a reply's timings tell nothing. */
 bool request_has_unseen_choices(const struct request *request);
+/* Whether the jobs that it has are not known to be those of its choices, one for one. */
+bool request_has_scattered_choices(const struct request *request);
+/* As its reply gives them, or UNKNOWN. */
+int64_t request_cached_tokens(const struct request *request);
 
 /* Fills in all of the record but its id, time, place and cause, and sets the scene for that. */
 void request_split(const struct request *request, struct jobs *jobs, int64_t now_ns,

@@ -2,15 +2,18 @@
 #include "timeline/request.h"
 
 #include "base/text.h"
+#include "timeline/settle.h"
 
 /* The two clocks are read at slightly different places, and a stamp is rounded. */
 #define CLOCK_SLACK_NS (50 * NS_PER_US)
 
 struct split {
 	const struct request *request;
+	const struct jobs *jobs;
 	struct record *record;
 	struct job *job; /* that of the choice which the marks follow, or NULL */
 	bool streamed;
+	bool marks_are_guess; /* the engine's own, whatever the GPU shows */
 	bool foreign_clock, start_is_guess, prefilled_is_guess;
 	int64_t shift_ns;
 	int64_t marks[MARKS]; /* nanoseconds, until put_in_order() makes them microseconds */
@@ -34,14 +37,6 @@ static void add(int64_t *sum, int64_t part)
 {
 	if (known(part))
 		*sum = MAX(*sum, 0) + part;
-}
-
-/* Then the job that its id names is one of several, and may not be the first. */
-static bool has_scattered_choices(const struct request *request)
-{
-	const struct engine *engine = request->front_end->engine;
-
-	return request->choices_seen > 1 && engine && engine->scatters_choices;
 }
 
 static enum outcome outcome_of(const struct request *request, const struct job *job)
@@ -107,7 +102,8 @@ static void place_engine_marks(struct split *split, struct jobs *jobs)
 	split->marks[SAMPLED] = job->first.stamp_ns + shift_ns;
 	if (known(job->started_stamp_ns))
 		split->marks[STARTED] = job->started_stamp_ns + shift_ns;
-	split->start_is_guess = job->start_estimated || job->start_needs_gpu;
+	split->marks_are_guess = job_start_is_estimate(jobs, job);
+	split->start_is_guess = split->marks_are_guess || job->start_needs_gpu;
 	if (known(job->prefilled_stamp_ns))
 		split->marks[PREFILLED] =
 			MIN(job->prefilled_stamp_ns, job->first.stamp_ns) + shift_ns;
@@ -118,7 +114,7 @@ static void place_engine_marks(struct split *split, struct jobs *jobs)
 	if (!known(job->account->started_ns))
 		return;
 	split->marks[STARTED] = job->account->started_ns;
-	split->start_is_guess = job->start_estimated || job->account->start_is_guess;
+	split->start_is_guess = split->marks_are_guess || job->account->start_is_guess;
 }
 
 static void put_in_order(int64_t marks[MARKS], enum mark last)
@@ -248,11 +244,13 @@ static void count_engine_tokens(const struct request *request, int64_t *number)
 		add(&number[F_OUTPUT_TOKENS], job->tokens);
 		if (job->mark_count)
 			add(&number[F_PREEMPTIONS], job->preemptions);
-		if (job->sample)
+		if (job->sample || request->prompt_is_misread)
 			continue;
 		add(&number[F_PROMPT_TOKENS], job->prompt_tokens);
-		if (!job->missed_first)
-			add(&number[F_CACHED_TOKENS], job->cached_tokens);
+		if (job->missed_first)
+			continue;
+		add(&number[F_CACHED_TOKENS], job->cached_tokens);
+		add(&number[F_EXTERNAL_CACHED_TOKENS], job->external_cached_tokens);
 	}
 	if (!whole)
 		number[F_OUTPUT_TOKENS] = number[F_PREEMPTIONS] = UNKNOWN;
@@ -264,11 +262,13 @@ static void fill_counts(const struct split *split)
 	int64_t *number = split->record->number;
 	bool is_partial = request_has_unseen_choices(request);
 
-	if (request->group && !is_partial && !has_scattered_choices(request))
+	if (request->group && !is_partial && !request_has_scattered_choices(request))
 		count_engine_tokens(request, number);
-	if (!known(number[F_PROMPT_TOKENS]) && !is_partial)
+	/* The reply's own counts outrank the engine's. */
+	if (known(request->prompt_tokens) && !is_partial)
 		number[F_PROMPT_TOKENS] = request->prompt_tokens;
-	if (!known(number[F_CACHED_TOKENS]) && !is_partial)
+	if ((known(request_cached_tokens(request)) || !known(number[F_CACHED_TOKENS])) &&
+	    !is_partial)
 		number[F_CACHED_TOKENS] = request->cached_tokens;
 	if (split->record->outcome == OUTCOME_LOST) {
 		number[F_OUTPUT_TOKENS] = UNKNOWN;
@@ -306,8 +306,9 @@ static void fill_gpu_time(const struct split *split, enum phase phase, enum fiel
 		if (!job->account || !is_paid(job, phase))
 			return;
 		sum_ns += job->account->gpu_ns[phase];
-		split->record->estimated[field] |= job->account->estimated[phase] ||
-						   (phase == PHASE_PREFILL && job->start_estimated);
+		split->record->estimated[field] |=
+			job->account->estimated[phase] ||
+			(phase == PHASE_PREFILL && job_start_is_estimate(split->jobs, job));
 	}
 	split->record->number[field] = to_us((int64_t)sum_ns);
 }
@@ -410,7 +411,9 @@ static void fill_description(const struct split *split)
 	text[F_PATH] = request->path;
 	text[F_MODEL] = request->model;
 	text[F_FINISH_REASON] = request->finish_reason;
-	if (!request->finish_reason && job && job->finish_reason && *job->finish_reason)
+	text[F_ADAPTER] = job ? job->adapter : NULL;
+	if (!request->finish_reason && job && job->finish_reason && *job->finish_reason &&
+	    !request->is_misread)
 		text[F_FINISH_REASON] = job->finish_reason;
 	text[F_OUTCOME] = outcome_names[split->record->outcome];
 	text[F_JOIN] = join_names[request->join];
@@ -452,6 +455,7 @@ void request_split(const struct request *request, struct jobs *jobs, int64_t now
 	bool streamed = request->stream == 1;
 	struct split split = {
 		.request = request,
+		.jobs = jobs,
 		.record = record,
 		.streamed = streamed,
 		.marks = { request_start_ns(request), request->received_ns, request->read_ns,
@@ -460,7 +464,7 @@ void request_split(const struct request *request, struct jobs *jobs, int64_t now
 			   streamed ? request->transmitted_ns : UNKNOWN },
 	};
 
-	if (request->group && !has_scattered_choices(request))
+	if (request->group && !request_has_scattered_choices(request))
 		split.job = group_job(request->group, streamed ? request->choice : UNKNOWN);
 	record->outcome = outcome_of(request, split.job);
 	if (split.job)

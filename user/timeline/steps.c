@@ -1,10 +1,7 @@
 #include "timeline/steps.h"
 
 #include <stdlib.h>
-
-/* This many prompt starts, if they are this share of all, show an engine to be sync. */
-#define SYNC_PROOF_STARTS 3
-#define SYNC_PROOF_ONE_IN 20
+#include <string.h>
 
 /* The most by which a dispatch is taken to follow its stamp, and the longest bound worth using. */
 #define MAX_DISPATCH_NS NS_PER_MS
@@ -108,12 +105,56 @@ void steps_add(struct steps *steps, const struct event *step)
 		.waiting = step->step.waiting,
 		.kv_usage_ppm = step->step.kv_usage_ppm,
 	};
+	memset(&step_at(history, at)->details, -1, sizeof(struct step_details));
 	count_outputs(history, step_at(history, at),
 		      step->step.outputs +
 			      (is_same_step(step->step.stamp_ns, history->early_stamp_ns) ?
 				       history->early_outputs :
 				       0));
 	history->early_outputs = 0;
+}
+
+static struct step *step_stamped(struct steps *steps, int64_t rank, int64_t stamp_ns)
+{
+	struct history *history = history_of(steps, rank);
+	uint64_t next = history ? first_after(history, stamp_ns) : 0;
+
+	if (!history || next == oldest(history) || step_at(history, next - 1)->stamp_ns != stamp_ns)
+		return NULL;
+	return step_at(history, next - 1);
+}
+
+static int32_t to_detail(int64_t count)
+{
+	return (int32_t)MIN(MAX(count, -1), INT32_MAX);
+}
+
+void steps_add_counts(struct steps *steps, const struct event *counts)
+{
+	const typeof(counts->step_counts) *said = &counts->step_counts;
+	struct step *step = step_stamped(steps, said->rank, said->stamp_ns);
+
+	for (size_t i = 0; step && i < STEP_COUNTS; i++)
+		step->details.counts[i] = to_detail(said->counts[i]);
+	steps->totals.drafted_tokens += MAX(said->counts[STEP_DRAFTED], 0);
+	steps->totals.accepted_tokens += MAX(said->counts[STEP_ACCEPTED], 0);
+}
+
+void steps_add_iteration(struct steps *steps, const struct event *iteration)
+{
+	const typeof(iteration->iteration) *said = &iteration->iteration;
+	struct step *step = step_stamped(steps, said->rank, said->stamp_ns);
+
+	steps->totals.iterations++;
+	steps->totals.prompt_tokens += MAX(said->prompt_tokens, 0);
+	steps->totals.decode_tokens += MAX(said->decode_tokens, 0);
+	steps->totals.timed_iterations += known(said->gpu_ns);
+	steps->totals.gpu_ns += MAX(said->gpu_ns, 0);
+	/* A timed record is sent with some later step, and does not say which was its own. */
+	if (!step || known(said->gpu_ns))
+		return;
+	step->details.prompt_tokens = to_detail(said->prompt_tokens);
+	step->details.decode_tokens = to_detail(said->decode_tokens);
 }
 
 void steps_free(struct steps *steps)
@@ -208,18 +249,6 @@ bool steps_had_room(const struct steps *steps, int64_t rank, const struct step *
 		before->running == step->running && before->outputs == step->outputs);
 }
 
-static bool looks_sync(const struct steps *steps)
-{
-	return steps->prompt_starts &&
-	       steps->prompt_starts * SYNC_PROOF_ONE_IN >= steps->late_starts;
-}
-
-bool steps_are_sync(const struct steps *steps)
-{
-	return steps->scheduling == SCHEDULING_SYNC ||
-	       (looks_sync(steps) && steps->prompt_starts >= SYNC_PROOF_STARTS);
-}
-
 void steps_note_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_ns)
 {
 	struct history *history = history_of(steps, rank);
@@ -239,22 +268,6 @@ void steps_note_prefill(struct steps *steps, int64_t rank, int64_t from_ns, int6
 		step_at(history, at)->has_prefill = true;
 }
 
-void steps_learn(struct steps *steps, int64_t rank, int64_t scheduled_ns, int64_t sampled_ns)
-{
-	struct history *history = history_of(steps, rank);
-	uint64_t next = history ? first_after(history, scheduled_ns) : 0;
-
-	if (!history || next == oldest(history) || !step_at(history, next - 1)->gave_tokens ||
-	    !step_at(history, next - 1)->running)
-		return;
-
-	uint64_t spanned = first_after(history, sampled_ns) - next;
-
-	/* An async engine would have had another step in flight, to end first. */
-	steps->prompt_starts += spanned == 1;
-	steps->late_starts += spanned > 1;
-}
-
 /*
  * The stamp is taken before the scheduler runs. The thread that sends the last step's output waits
  * for Python's lock until the dispatch, so the dispatch lies between the stamp and that arrival.
@@ -269,11 +282,11 @@ static int64_t dispatched_ns(const struct step *before, int64_t decided_ns, int6
 }
 
 int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t decided_ns,
-			   int64_t sampled_ns, bool *estimated)
+			   int64_t sampled_ns, struct doubts *doubts)
 {
 	struct history *history = history_of(steps, rank);
 
-	*estimated |= !history && steps->scheduling == SCHEDULING_DEEP;
+	doubts->is_guess |= !history && steps->scheduling == SCHEDULING_DEEP;
 	if (!history)
 		return decided_ns;
 
@@ -281,18 +294,19 @@ int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t deci
 	const struct step *before = next > oldest(history) ? step_at(history, next - 1) : NULL;
 	bool next_is_own = next + 1 >= first_after(history, sampled_ns);
 
-	if (steps_are_sync(steps) || next_is_own)
+	if (next_is_own)
 		return dispatched_ns(before, decided_ns, sampled_ns);
+	/* The step before has left the history. */
 	if (!before && next) {
-		*estimated = true; /* that step has left the history */
+		doubts->depends_on_mode = true;
+		doubts->is_guess |= !steps_are_sync(steps);
 		return decided_ns;
 	}
 
-	bool in_flight = (before && (before->gave_tokens || before->running)) ||
-			 step_at(history, next)->first_scheduled_ns < decided_ns;
-
-	if (!in_flight)
+	/* Whether an async engine would have had a step in flight. */
+	doubts->depends_on_mode = (before && (before->gave_tokens || before->running)) ||
+				  step_at(history, next)->first_scheduled_ns < decided_ns;
+	if (!doubts->depends_on_mode || steps_are_sync(steps))
 		return dispatched_ns(before, decided_ns, sampled_ns);
-	*estimated |= steps->scheduling != SCHEDULING_ASYNC || looks_sync(steps);
 	return step_at(history, next)->stamp_ns;
 }

@@ -18,20 +18,48 @@ struct step {
 	bool gave_tokens, has_prefill;
 	int64_t scheduled_ns, members, waiting, kv_usage_ppm; /* as its event has them */
 	int64_t outputs;				      /* to all front ends */
+	struct step_details {
+		int32_t counts[STEP_COUNTS]; /* all of these are -1 where the engine does not say */
+		int32_t prompt_tokens, decode_tokens;
+	} details;
 };
 
-/* All zeros, but for scheduling. */
+static inline int64_t step_detail(int32_t count)
+{
+	return count < 0 ? UNKNOWN : count;
+}
+
+/* What the engine's own statistics add up to. */
+struct engine_totals {
+	int64_t iterations, prompt_tokens, decode_tokens;
+	int64_t timed_iterations, gpu_ns;
+	int64_t drafted_tokens, accepted_tokens;
+};
+
+/* scheduling.c's own. */
+struct scheduling_evidence {
+	int64_t hint;
+	int64_t next_step_tokens, long_next_steps; /* how many jobs have given each sign of sync */
+	int64_t async;				   /* and any sign of async */
+	int64_t one_ahead, deep; /* those of the last that showed how many steps were in flight */
+	int64_t largest_chunk;	 /* the most tokens of one prompt that a step surely held */
+	int64_t last_late_ns;
+};
+
 struct steps {
-	int64_t scheduling;	 /* what the server's options say: an enum scheduling, or UNKNOWN */
+	int64_t scheduling; /* as it is believed to be: an enum scheduling, or UNKNOWN */
+	struct scheduling_evidence evidence;
+	struct engine_totals totals;
 	int64_t clock_offset_ns; /* the engine's clock less the host's */
 	struct history *ranks[MAX_RANKS];
 	int64_t rank_count, last_new_rank;
 	bool has_gaps; /* the engine hides some */
-	/* Requests scheduled on a busy engine whose first token came with the next step, or not. */
-	int64_t prompt_starts, late_starts;
 };
 
 void steps_add(struct steps *steps, const struct event *step);
+/* These take an EVENT_STEP_COUNTS and an EVENT_ITERATION, which follow their step. */
+void steps_add_counts(struct steps *steps, const struct event *counts);
+void steps_add_iteration(struct steps *steps, const struct event *iteration);
 void steps_free(struct steps *steps);
 
 /* The steps next to a stamp, or NULL. They last until the next is added. */
@@ -55,19 +83,24 @@ int64_t steps_largest_batch(const struct steps *steps, int64_t rank);
  * may be NULL. */
 bool steps_had_room(const struct steps *steps, int64_t rank, const struct step *step,
 		    const struct step *before);
-/* By the server's options, or as the link has shown. */
-bool steps_are_sync(const struct steps *steps);
+
+static inline bool steps_are_sync(const struct steps *steps)
+{
+	return steps->scheduling == SCHEDULING_SYNC;
+}
 
 /* Tells that a step was dispatched then. */
 void steps_note_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_ns);
 /* Tells that a prompt was computed in the steps that ended after the one time, and up to the other.
  */
 void steps_note_prefill(struct steps *steps, int64_t rank, int64_t from_ns, int64_t until_ns);
-/* Learns from a request, once all the steps up to its first token have been added. */
-void steps_learn(struct steps *steps, int64_t rank, int64_t scheduled_ns, int64_t sampled_ns);
-/*
- * When a decision stamped decided_ns took effect, for a request whose first token came at
- * sampled_ns. Sets *estimated if the answer rests on a guess.
- */
+
+struct doubts {
+	bool depends_on_mode; /* a sync engine and an async one would give different answers */
+	bool is_guess;
+};
+
+/* When a decision stamped decided_ns took effect, for a request whose first token came at
+ * sampled_ns. */
 int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t decided_ns,
-			   int64_t sampled_ns, bool *estimated);
+			   int64_t sampled_ns, struct doubts *doubts);

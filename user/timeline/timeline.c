@@ -6,10 +6,13 @@
 #include <utlist.h>
 
 #include "base/text.h"
+#include "timeline/check.h"
 #include "timeline/embedded.h"
 #include "timeline/gpu/gpu.h"
 #include "timeline/hindrances.h"
-#include "timeline/request.h"
+#include "timeline/join.h"
+#include "timeline/scheduling.h"
+#include "timeline/settle.h"
 
 /* How long a record waits, once its client has left, for what the server does about it. */
 #define ABANDONED_WAIT_NS NS_PER_S
@@ -43,7 +46,8 @@ struct timeline *timeline_new(record_handler *handler, void *context)
 	timeline->handler = handler;
 	timeline->context = context;
 	timeline->limit = INT64_MAX;
-	timeline->start_ns = timeline->wall_offset_ns = timeline->jobs.steps.scheduling = UNKNOWN;
+	timeline->start_ns = timeline->wall_offset_ns = UNKNOWN;
+	scheduling_set_hint(&timeline->jobs.steps, UNKNOWN);
 	run->pid = run->port = run->processes = run->scheduling = run->start_unix_ns = UNKNOWN;
 	run->cpus = run->gpus = UNKNOWN;
 	run->parallel = (struct parallel){ UNKNOWN, UNKNOWN, UNKNOWN };
@@ -61,6 +65,7 @@ static void drop_request(struct timeline *timeline, struct request *request)
 	HASH_DEL(timeline->open, request);
 	if (request->prev)
 		DL_DELETE(timeline->closing, request);
+	join_forget(request, &timeline->jobs);
 	if (request->group)
 		jobs_release(&timeline->jobs, request->group);
 	request_free(request);
@@ -91,27 +96,29 @@ void timeline_free(struct timeline *timeline)
 	free(timeline);
 }
 
-/* Warns if the engine made tokens for this request, and no loss explains what its link hid. */
-static void check_link(struct run *run, const struct request *request, const struct record *record)
+void run_warn_of_link(struct run *run, enum note note)
 {
-	const struct job *job = request->group ? group_job(request->group, UNKNOWN) : NULL;
-	const struct engine *engine = engine_named(record->text[F_ENGINE]);
+	const struct engine *engine = engine_named(run->engine);
+	char release[64];
 
-	if (request->front_end->is_misread)
-		notes_add(&run->notes, NOTE_PROBE_WRONG);
-	if (!record->text[F_ENGINE] || engine_has_calls_only(engine) ||
-	    record->outcome != OUTCOME_OK || request->join == JOIN_AMBIGUOUS ||
-	    record->number[F_EVENTS_LOST] || run->events_lost)
+	if (notes_has(&run->notes, note) || notes_has(&run->notes, NOTE_LINK_UNKNOWN) ||
+	    notes_has(&run->notes, NOTE_LINK_MISREAD))
 		return;
-	if (job && known(job->aborted_ns) && !job->outputs)
-		return;
-	if (!job || !job->outputs)
-		notes_add(&run->notes, NOTE_LINK_UNKNOWN);
-	else if (!request->front_end->sends_marks && engine && engine->marks_cure)
-		notes_take(
-			&run->notes,
-			&(struct event){ EVENT_NOTE, .note = { NOTE_NO_MARKS,
-							       .subject = engine->marks_cure } });
+	snprintf(release, sizeof(release), "%s %s", engine ? engine->title : "an engine",
+		 run->engine_version ?: "of unknown release");
+	notes_add_about(&run->notes, note, release);
+}
+
+static void follow_scheduling(struct timeline *timeline)
+{
+	const struct steps *steps = &timeline->jobs.steps;
+	struct run *run = &timeline->run;
+	int64_t hint = steps->evidence.hint;
+
+	run->scheduling_is_observed = scheduling_is_sure(steps);
+	run->scheduling = run->scheduling_is_observed ? steps->scheduling : hint;
+	if (known(hint) && run->scheduling != hint && !notes_has(&run->notes, NOTE_SCHEDULING))
+		notes_add_about(&run->notes, NOTE_SCHEDULING, scheduling_names[run->scheduling]);
 }
 
 static void finalise(struct timeline *timeline, struct request *request)
@@ -130,10 +137,10 @@ static void finalise(struct timeline *timeline, struct request *request)
 	snprintf(id, sizeof(id), "%08" PRIx32 "-%s%lld", timeline->run_id,
 		 request_has_no_http(request) ? "e" : "", llabs(request->exchange));
 	record_clear(&record);
-	request_join(request, &timeline->jobs, timeline->open, true);
+	join_at_end(request, &timeline->jobs, timeline->closing);
 	if (request->group)
 		jobs_doubt_ends(&timeline->jobs, request->group);
-	request_check_probes(request);
+	check_reading(request, &timeline->jobs);
 	request_split(request, &timeline->jobs, timeline->now_ns, &record, &scene);
 	record.scene = &scene;
 	record.exchange = request->exchange;
@@ -152,7 +159,8 @@ static void finalise(struct timeline *timeline, struct request *request)
 	if (known(request->wall_offset_ns))
 		record.number[F_START_TIME] = record.start_ns + request->wall_offset_ns;
 	blame_find(&scene, &record);
-	check_link(&timeline->run, request, &record);
+	unsplit_explain(&record, request, &timeline->jobs, &timeline->run);
+	follow_scheduling(timeline);
 	if (timeline->count < timeline->limit) {
 		timeline->count++;
 		if (!timeline->handler(timeline->context, &record, &timeline->run))
@@ -167,8 +175,7 @@ static int64_t due_ns(const struct request *request, const struct jobs *jobs)
 		return MAX(request->left_ns, request->read_ns) + ABANDONED_WAIT_NS;
 	if (request->awaits_transmit)
 		return request->ended_ns + TRANSMIT_WAIT_NS;
-	if (!request->group && request->front_end->runs_jobs &&
-	    !request_named_groups(request, jobs))
+	if (!request->group && request->front_end->runs_jobs && !join_named_groups(request, jobs))
 		return request->ended_ns + RIVALS_WAIT_NS;
 	return request->ended_ns;
 }
@@ -193,13 +200,15 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 			DL_APPEND(timeline->closing, request);
 	}
 	DL_FOREACH (timeline->closing, request)
-		request_tell_of_leaving(request, &timeline->jobs, timeline->open);
+		join_tell_of_leaving(request, &timeline->jobs);
 	DL_FOREACH_SAFE (timeline->closing, request, next)
 		if (due_ns(request, &timeline->jobs) <= final_ns &&
 		    (!timeline->gpu || !request->group ||
 		     group_last_output_ns(request->group) <= final_ns))
 			finalise(timeline, request);
 	jobs_release_older(&timeline->jobs, timeline->open ? timeline->open->seen_ns : time_ns);
+	if (timeline->jobs.has_run_unseen_requests)
+		notes_add(&timeline->run.notes, NOTE_UNMATCHED);
 }
 
 static void add_request(struct timeline *timeline, struct request *request)
@@ -245,7 +254,7 @@ static void take_exchange_event(struct timeline *timeline, const struct event *e
 	if (request) {
 		if (!request->is_client && event->kind <= EVENT_CHUNK)
 			hindrances_note_activity(&timeline->jobs, request->front_end, event);
-		request_take(request, event, &timeline->jobs, timeline->open);
+		request_take(request, event, &timeline->jobs);
 		if (!request->prev && (known(request->left_ns) || known(request->ended_ns)))
 			DL_APPEND(timeline->closing, request);
 	} else if (event->kind == EVENT_REQUEST) {
@@ -306,7 +315,8 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 			run->port = event->server.port;
 		run->processes = event->server.processes;
 		run->parallel = event->server.parallel;
-		run->scheduling = timeline->jobs.steps.scheduling = event->server.scheduling;
+		scheduling_set_hint(&timeline->jobs.steps, event->server.scheduling);
+		follow_scheduling(timeline);
 		if (known(event->server.clock_offset_ns))
 			timeline->jobs.steps.clock_offset_ns = event->server.clock_offset_ns;
 		break;
@@ -315,10 +325,13 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 		break;
 	case EVENT_LOST:
 		run->events_lost += MAX(event->lost.count, 0);
-		timeline->jobs.lost_until_ns = MAX(event->time_ns, event->lost.until_ns);
+		jobs_miss_events(&timeline->jobs, event->time_ns, event->lost.until_ns);
 		break;
 	case EVENT_NOTE:
-		notes_take(&run->notes, event);
+		if (event->note.code == NOTE_LINK_UNKNOWN)
+			run_warn_of_link(run, NOTE_LINK_UNKNOWN);
+		else
+			notes_take(&run->notes, event);
 		break;
 	case EVENT_LOAD:
 		run->is_bench = true;
@@ -343,7 +356,11 @@ static void take_engine_event(struct timeline *timeline, const struct event *eve
 		gpu_miss_steps(timeline->gpu, event->time_ns);
 	jobs_take(&timeline->jobs, event);
 	if (event->kind == EVENT_SUBMIT && event->submit.thread > 0)
-		request_join_by_thread(timeline->open, &timeline->jobs, event);
+		join_by_thread(timeline->open, &timeline->jobs, event);
+	if (event->kind == EVENT_ABORT)
+		join_note_abort(timeline->open, &timeline->jobs, event);
+	if (event->kind >= EVENT_STEP_COUNTS)
+		timeline->run.totals = timeline->jobs.steps.totals;
 
 	struct request *request = front_end ? embedded_open(&timeline->jobs, event) : NULL;
 
@@ -372,7 +389,7 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 	if (watcher->event)
 		watcher->event(watcher->context, event);
 	if (!known(timeline->start_ns))
-		timeline->start_ns = event->time_ns;
+		timeline->jobs.first_ns = timeline->start_ns = event->time_ns;
 	timeline->jobs.now_ns = timeline->now_ns = MAX(timeline->now_ns, event->time_ns);
 	timeline->run.duration_ns = timeline->now_ns - timeline->start_ns;
 	if (event->kind >= EVENT_OTHER_CALL)

@@ -8,6 +8,7 @@
 #include "timeline/gpu/usage.h"
 #include "timeline/notes.h"
 #include "timeline/record.h"
+#include "timeline/steps.h"
 
 #define MAX_OPEN_REQUESTS 65536
 #define MAX_LABELS 32
@@ -16,6 +17,8 @@
 struct run {
 	char *ttft_version, *host, *kernel, *probes, *engine, *engine_version;
 	int64_t pid, port, processes, scheduling;
+	bool scheduling_is_observed; /* or else it is what the options say */
+	struct engine_totals totals;
 	char *container, *pod, *cpu_model, *gpu_model;
 	int64_t cpus, gpus;
 	struct parallel parallel;
@@ -32,6 +35,9 @@ struct run {
 		char *key, *value;
 	} labels[MAX_LABELS];
 };
+
+/* Gives one of the NOTE_LINK_ warnings, with the engine's release, unless another says as much. */
+void run_warn_of_link(struct run *run, enum note note);
 
 /* The record and its strings last only for the call. Returning false stops further records. */
 typedef bool record_handler(void *context, const struct record *record, const struct run *run);

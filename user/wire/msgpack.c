@@ -124,22 +124,34 @@ struct msgpack msgpack_items(struct msgpack array, struct msgpack *items, size_t
 		    (struct msgpack){};
 }
 
-struct msgpack msgpack_member(struct msgpack map, const char *key)
+void msgpack_members(struct msgpack map, const char *const *keys, struct msgpack *values,
+		     size_t count)
 {
-	if (map.type != MSGPACK_MAP)
-		return (struct msgpack){};
+	struct msgpack name = map.type == MSGPACK_MAP ? msgpack_first(map) : (struct msgpack){};
+	size_t missing = count;
 
-	struct msgpack name = msgpack_first(map);
-
+	memset(values, 0, count * sizeof(*values));
 	for (uint32_t i = 0; i < map.size && name.type; i++) {
 		struct msgpack value = msgpack_next(name);
 
-		if (name.type == MSGPACK_STRING && name.size == strlen(key) &&
-		    !memcmp(name.data, key, name.size))
-			return value;
+		for (size_t key = 0; name.type == MSGPACK_STRING && key < count; key++) {
+			if (values[key].type || name.size != strlen(keys[key]) ||
+			    memcmp(name.data, keys[key], name.size) != 0)
+				continue;
+			values[key] = value;
+			if (!--missing)
+				return;
+		}
 		name = msgpack_next(value);
 	}
-	return (struct msgpack){};
+}
+
+struct msgpack msgpack_member(struct msgpack map, const char *key)
+{
+	struct msgpack value;
+
+	msgpack_members(map, &key, &value, 1);
+	return value;
 }
 
 static struct value value_of(struct tree *tree, struct msgpack head)

@@ -40,6 +40,9 @@ struct msgpack msgpack_next(struct msgpack value);
  */
 struct msgpack msgpack_items(struct msgpack array, struct msgpack *items, size_t count);
 struct msgpack msgpack_member(struct msgpack map, const char *key);
+/* The same for several keys, in one pass. */
+void msgpack_members(struct msgpack map, const char *const *keys, struct msgpack *values,
+		     size_t count);
 
 static inline bool msgpack_is_true(struct msgpack value)
 {

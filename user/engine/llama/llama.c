@@ -94,7 +94,8 @@ static void take_token(const struct call *call, const struct server *server, str
 		   (struct event){ EVENT_OUTPUT, .output = { .rank = UNKNOWN,
 							     call->origin.time_ns,
 							     1,
-							     slot->cached_tokens } });
+							     slot->cached_tokens,
+							     .external_cached_tokens = UNKNOWN } });
 }
 
 static void take_call(void *state, const struct call *call)

@@ -235,9 +235,10 @@ static void send_member(const struct origin *origin, const struct member *member
 			struct value finish, const struct event *step)
 {
 	struct progress *progress = ledger_find(origin->ledger, member->id, sizeof(*progress));
-	struct event output = { EVENT_OUTPUT,
-				.output = { member->id, NULL, step->step.rank, member->sampled_ns,
-					    1, member->cached_tokens, member->prompt_tokens } };
+	struct event output = {
+		EVENT_OUTPUT, .output = { member->id, NULL, step->step.rank, member->sampled_ns, 1,
+					  member->cached_tokens, member->prompt_tokens, UNKNOWN }
+	};
 	char reason[32];
 
 	if (!progress)

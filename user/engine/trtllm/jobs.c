@@ -104,7 +104,7 @@ static void count_misread(struct worker *worker, const struct origin *origin)
 	if (++worker->misreads < MISREADS_IN_A_ROW)
 		return;
 	worker->is_misread = true;
-	origin_send(origin, (struct event){ EVENT_NOTE, .note = { NOTE_PROBE_WRONG } });
+	origin_note(origin, NOTE_PROBE_WRONG);
 }
 
 /*
@@ -217,9 +217,9 @@ void trtllm_respond(const struct origin *origin, const struct response *response
 	char id[ID_BYTES];
 	struct submission *submission = ledger_find(
 		origin->ledger, id_of(id, origin, response->client_id), sizeof(*submission));
-	struct event output = { EVENT_OUTPUT,
-				.output = { id, NULL, 0, origin->time_ns, response->tokens,
-					    response->cached_tokens } };
+	struct event output = { EVENT_OUTPUT, .output = { id, NULL, 0, origin->time_ns,
+							  response->tokens, response->cached_tokens,
+							  .external_cached_tokens = UNKNOWN } };
 
 	if (submission && !submission->has_token && response->tokens)
 		take_first(origin, id, submission, response);

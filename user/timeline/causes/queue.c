@@ -148,7 +148,8 @@ static struct wait walk_steps(const struct scene *scene, struct blame *stall)
 			stall->episode = end_ns;
 			stall->running = before->running;
 		} else if (step->kv_usage_ppm >= FULL_KV_PPM ||
-			   (step->kv_usage_ppm >= TIGHT_KV_PPM && step->waiting > 0 &&
+			   (step->kv_usage_ppm >= TIGHT_KV_PPM &&
+			    step->waiting > MAX(step->details.counts[STEP_DEFERRED], 0) &&
 			    steps_had_room(steps, rank, step, before))) {
 			wait.short_of_kv_ns += waited_ns;
 		}

@@ -1,0 +1,86 @@
+/*
+ * The messages between vLLM's API server and its engine core. Each is a MessagePack array with no
+ * names, and releases add, remove and reorder its fields. So a field is found by its shape.
+ *
+ * Most shapes are unique: events are the list of maps that have a timestamp. A bare string, list or
+ * integer is not. But a server never changes its layout, so each output rules out the positions
+ * that cannot be such a field, until one is left. A message that can still be read in two ways is
+ * refused. timeline/check.c then holds what was read against the HTTP replies.
+ */
+#pragma once
+
+#include "engine/engine.h"
+#include "wire/msgpack.h"
+
+/* Fields past this many are not looked at. */
+#define MAX_FIELDS 64
+
+/* A set of positions in a message, a bit for each. */
+typedef uint64_t positions_t;
+
+struct fields {
+	struct msgpack at[MAX_FIELDS];
+	size_t count;
+};
+
+/* What one front end's outputs have shown of their layout. All zeros is nothing yet. */
+struct output_layout {
+	positions_t not_id, not_tokens, not_finish; /* ruled out for each of those fields */
+	positions_t seen_nil;
+	bool id_is_proven, finish_is_proven;
+	int finishes; /* jobs that ended at the one position left */
+};
+
+/* Kept in the ledger under a job's id, but only until the layout is proven. */
+struct job_progress {
+	int64_t max_tokens, tokens;
+	positions_t last_integers; /* where its latest output had integers */
+};
+
+/* Returns the value after the array. Anything but an array has no fields. */
+static inline struct msgpack fields_read(struct fields *fields, struct msgpack array)
+{
+	fields->count = array.type == MSGPACK_ARRAY ? MIN(array.size, MAX_FIELDS) : 0;
+	return msgpack_items(array, fields->at, fields->count);
+}
+
+static inline bool layout_is_proven(const struct output_layout *layout)
+{
+	return layout->id_is_proven && layout->finish_is_proven;
+}
+
+/* Each of these gives NULL, UNKNOWN or false for a value of another shape. */
+const char *shape_id(struct msgpack value, char to[MAX_ID_BYTES]);
+int64_t shape_count(struct msgpack value);
+/* A float from 0 to most, times scale. */
+int64_t shape_scaled(struct msgpack value, double most, double scale);
+/* A NumPy array or a PyTorch tensor: [dtype, shape, data]. */
+bool shape_is_tensor(struct msgpack value);
+/* The length of a list of token ids, or of a flat tensor of them. */
+int64_t shape_token_count(struct msgpack value);
+
+static inline int64_t shape_stamp_ns(struct msgpack value)
+{
+	return shape_scaled(value, MAX_STAMP_S, NS_PER_S);
+}
+
+/* Each of these sends no event, and returns false, if it cannot read all of its message. */
+bool vllm_read_request(const struct origin *origin, const struct output_layout *layout,
+		       struct msgpack request);
+bool vllm_read_aborts(const struct origin *origin, struct msgpack ids);
+bool vllm_read_step(const struct origin *origin, struct output_layout *layout, struct msgpack step);
+
+/* One job's part of a step. Its strings are in the message. */
+struct job_output_message {
+	struct msgpack id; /* not a string, for a job from before the trace that cannot be named */
+	struct msgpack events;
+	const char *finish_reason;
+	int64_t tokens, prompt_tokens, cached_tokens, external_cached_tokens;
+};
+
+/* ledger may be NULL. */
+bool vllm_read_output(struct output_layout *layout, struct ledger *ledger,
+		      const struct fields *fields, struct job_output_message *output);
+
+/* Whether an id starts as those of the generation APIs do. */
+bool vllm_is_generation_id(const char *id);

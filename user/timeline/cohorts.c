@@ -1,0 +1,143 @@
+#include "timeline/cohorts.h"
+
+#include <stdlib.h>
+
+/* After this long with no request waiting, no earlier one is still going to be submitted. */
+#define DOUBT_LASTS_NS (30 * NS_PER_S)
+
+/* A front end that has had a job from an unseen request may have more, and not all would show. */
+#define UNSEEN_LASTS_NS (10 * NS_PER_S)
+
+static struct cohort *hold(struct cohort *cohort)
+{
+	cohort->holders++;
+	return cohort;
+}
+
+void cohort_release(struct cohort *cohort)
+{
+	if (cohort && !--cohort->holders)
+		free(cohort);
+}
+
+void cohorts_free(struct cohorts *cohorts)
+{
+	cohort_release(cohorts->open);
+}
+
+static void close_cohort(struct cohorts *cohorts)
+{
+	struct cohort *cohort = cohorts->open;
+
+	cohorts->unsubmitted = 0;
+	cohorts->open = NULL;
+	if (!cohort)
+		return;
+	cohort->is_closed = true;
+	cohort->was_sure = !cohorts->is_in_doubt && cohorts->sure_since_ns <= cohort->opened_ns;
+	cohort_release(cohort);
+}
+
+static void count_down(struct cohorts *cohorts)
+{
+	if (--cohorts->unsubmitted <= 0)
+		close_cohort(cohorts);
+}
+
+static void doubt(struct cohorts *cohorts, int64_t now_ns)
+{
+	cohorts->is_in_doubt = true;
+	cohorts->doubted_ns = now_ns;
+}
+
+static void end_doubt(struct cohorts *cohorts, int64_t since_ns)
+{
+	if (!cohorts->is_in_doubt || since_ns <= cohorts->doubted_ns + LONG_PREPROCESS_NS)
+		return;
+	cohorts->is_in_doubt = false;
+	cohorts->sure_since_ns = since_ns;
+}
+
+void cohorts_miscount(struct cohorts *cohorts, int64_t now_ns)
+{
+	/* In doubt, it is more likely that a request that was given up on has had its job. */
+	bool is_unseen = !cohorts->is_in_doubt || cohorts->void_until_ns > now_ns;
+
+	cohorts->void_until_ns = now_ns + (is_unseen ? UNSEEN_LASTS_NS : 0);
+	doubt(cohorts, now_ns);
+}
+
+void cohorts_miss_events(struct cohorts *cohorts, int64_t now_ns)
+{
+	doubt(cohorts, now_ns);
+	close_cohort(cohorts);
+}
+
+struct cohort *cohorts_add_request(struct cohorts *cohorts, int64_t now_ns)
+{
+	if (!cohorts->waiting && now_ns - cohorts->doubted_ns > DOUBT_LASTS_NS)
+		end_doubt(cohorts, now_ns);
+	if (!cohorts->open) {
+		cohorts->open = hold(xzalloc(sizeof(struct cohort)));
+		cohorts->open->opened_ns = now_ns;
+	}
+	cohorts->open->requests++;
+	cohorts->open->staying++;
+	cohorts->unsubmitted++;
+	cohorts->waiting++;
+	return hold(cohorts->open);
+}
+
+struct cohort *cohorts_add_group(struct cohorts *cohorts, int64_t now_ns)
+{
+	if (!cohorts->open) {
+		cohorts_miscount(cohorts, now_ns);
+		return NULL;
+	}
+
+	struct cohort *cohort = hold(cohorts->open);
+
+	count_down(cohorts);
+	return cohort;
+}
+
+static void stop_waiting(struct cohorts *cohorts, int64_t now_ns)
+{
+	/* No request is left that could be unsubmitted, so the count is too high. */
+	if (!--cohorts->waiting && cohorts->open)
+		cohorts_miss_events(cohorts, now_ns);
+}
+
+void cohorts_join(struct cohorts *cohorts, struct cohort *of_request, const struct cohort *of_group,
+		  int64_t now_ns)
+{
+	if (of_request != of_group) {
+		/* A cohort from a time of doubt says nothing of the count since. */
+		if (cohort_is_sure(cohorts, of_request))
+			cohorts_miscount(cohorts, now_ns);
+	} else if (!--of_request->requests && of_request->is_closed) {
+		cohorts->has_been_confirmed = true;
+		end_doubt(cohorts, of_request->opened_ns);
+	}
+	stop_waiting(cohorts, now_ns);
+}
+
+void cohorts_give_up(struct cohorts *cohorts, struct cohort *cohort, enum submission submission,
+		     int64_t now_ns)
+{
+	if (!cohort->is_closed && submission != SURELY_SUBMITTED) {
+		if (submission == NEVER_SUBMITTED)
+			cohort->requests--;
+		else
+			doubt(cohorts, now_ns);
+		count_down(cohorts);
+	}
+	stop_waiting(cohorts, now_ns);
+}
+
+bool cohort_is_sure(const struct cohorts *cohorts, const struct cohort *cohort)
+{
+	return cohort && cohorts->void_until_ns < cohort->opened_ns &&
+	       (cohort->was_sure ||
+		(!cohorts->is_in_doubt && cohorts->sure_since_ns <= cohort->opened_ns));
+}

@@ -1,0 +1,134 @@
+#include "timeline/settle.h"
+
+#include <utlist.h>
+
+#include "timeline/scheduling.h"
+#include "timeline/starts.h"
+#include "timeline/tenures.h"
+
+/* Several front ends receive the messages of one step at slightly different times. */
+#define SETTLE_DELAY_NS (20 * NS_PER_MS)
+
+static int64_t effective_ns(const struct jobs *jobs, struct job *job, int64_t decided_ns)
+{
+	const struct steps *steps = &jobs->steps;
+	struct doubts doubts = {};
+	int64_t effect_ns =
+		steps_effective_ns(steps, job->rank, decided_ns, job->first.stamp_ns, &doubts);
+
+	job->start_estimated |= doubts.is_guess;
+	if (doubts.depends_on_mode)
+		job->assumed_scheduling =
+			known(steps->scheduling) ? steps->scheduling : SCHEDULING_ASYNC;
+	return effect_ns;
+}
+
+static int64_t start_of(struct jobs *jobs, struct job *job, int64_t scheduled_ns)
+{
+	if (known(job->began_stamp_ns)) {
+		job->start_estimated |= !known(jobs->steps.scheduling);
+		job->start_needs_gpu = job->began_stamp_ns > scheduled_ns;
+		return job->began_stamp_ns;
+	}
+	if (jobs->steps.has_gaps)
+		return start_among_hidden_steps(jobs, job, scheduled_ns);
+	return effective_ns(jobs, job, scheduled_ns);
+}
+
+static void settle(struct jobs *jobs, struct job *job)
+{
+	int64_t sampled_ns = job->first.stamp_ns, paused_ns = UNKNOWN;
+	struct span span = { job->account, job->rank, .from_ns = UNKNOWN,
+			     .tokens = (double)(MAX(job->prompt_tokens, 0) -
+						MAX(job->cached_tokens, 0)) };
+
+	DL_DELETE(jobs->unsettled, job);
+	job->prev = NULL;
+	for (size_t i = 0; i < job->mark_count; i++) {
+		int64_t type = job->marks[i].type, stamp_ns = job->marks[i].stamp_ns;
+
+		if (type != MARK_SCHEDULED && type != MARK_PREEMPTED)
+			continue;
+
+		int64_t effect_ns = type == MARK_SCHEDULED && !known(job->started_stamp_ns) ?
+					    start_of(jobs, job, stamp_ns) :
+					    effective_ns(jobs, job, stamp_ns);
+
+		if (type == MARK_SCHEDULED && !known(job->started_stamp_ns))
+			job->started_stamp_ns = effect_ns;
+		else if (type == MARK_SCHEDULED && known(paused_ns))
+			job->preempted_ns += MAX(effect_ns - paused_ns, 0);
+		paused_ns = type == MARK_PREEMPTED ? effect_ns : UNKNOWN;
+		span.until_ns = effect_ns;
+		if (type == MARK_PREEMPTED && known(span.from_ns))
+			batches_add_span(&jobs->batches, &jobs->steps, span);
+		span.is_first = effect_ns == job->started_stamp_ns;
+		span.scheduled_ns = stamp_ns;
+		span.from_ns = type == MARK_SCHEDULED ? effect_ns : UNKNOWN;
+	}
+	/* A start that was estimated can lie before the report of the step that it waited for. */
+	for (const struct step *step; job->start_needs_gpu && known(span.from_ns) &&
+				      (step = steps_after(&jobs->steps, job->rank, span.from_ns)) &&
+				      known(step->members) &&
+				      step->scheduled_ns < span.scheduled_ns;)
+		span.from_ns = step->stamp_ns;
+	span.until_ns = sampled_ns;
+	span.gives_token = true;
+	if (known(span.from_ns))
+		batches_add_span(&jobs->batches, &jobs->steps, span);
+	tenure_begin(jobs, job);
+}
+
+static void learn_scheduling(struct jobs *jobs, struct job *job)
+{
+	struct first_token first = { job->rank, job_mark_ns(job, MARK_SCHEDULED),
+				     job->first.stamp_ns, UNKNOWN };
+
+	if (job->has_shown_scheduling || !known(first.scheduled_ns) || job->preemptions ||
+	    known(job->began_stamp_ns) || jobs->steps.has_gaps)
+		return;
+	job->has_shown_scheduling = true;
+	if (known(job->prompt_tokens))
+		first.uncached_tokens = job->prompt_tokens - MAX(job->cached_tokens, 0);
+	scheduling_learn(&jobs->steps, &first);
+}
+
+/* All of one step's jobs show the mode before any is dated by it. */
+static void settle_up_to(struct jobs *jobs, int64_t seen_ns)
+{
+	while (jobs->unsettled && jobs->unsettled->first.seen_ns <= seen_ns) {
+		int64_t step_ns = jobs->unsettled->first.seen_ns;
+
+		for (struct job *job = jobs->unsettled; job && job->first.seen_ns == step_ns;
+		     job = job->next)
+			learn_scheduling(jobs, job);
+		do
+			settle(jobs, jobs->unsettled);
+		while (jobs->unsettled && jobs->unsettled->first.seen_ns == step_ns);
+	}
+}
+
+void jobs_settle_older(struct jobs *jobs, int64_t now_ns)
+{
+	settle_up_to(jobs, now_ns - SETTLE_DELAY_NS - 1);
+}
+
+void jobs_settle_through(struct jobs *jobs, const struct job *job)
+{
+	/* An event that came late can have put a later job ahead of it. */
+	do
+		settle_up_to(jobs, job->prev ?
+					   MAX(job->first.seen_ns, jobs->unsettled->first.seen_ns) :
+					   job->first.seen_ns);
+	while (job->prev);
+}
+
+bool job_start_is_estimate(const struct jobs *jobs, const struct job *job)
+{
+	const struct steps *steps = &jobs->steps;
+
+	return job->start_estimated ||
+	       (known(job->assumed_scheduling) &&
+		(job->assumed_scheduling != steps->scheduling ||
+		 steps->scheduling == SCHEDULING_DEEP || !scheduling_is_sure(steps)));
+}

@@ -1,0 +1,110 @@
+#include "timeline/unsplit.h"
+
+#include "timeline/join_tokens.h"
+#include "timeline/timeline.h"
+
+/* clang-format off */
+const struct unsplit_info unsplit_reasons[UNSPLIT_REASONS] = {
+	[UNSPLIT_NO_TOKEN] = { "no_token", "the engine was not seen to make a token" },
+	[UNSPLIT_UNKNOWN_ENGINE] = { "unknown_engine", "no engine that ttft knows was found in this server" },
+	[UNSPLIT_LINK_UNREAD] = { "link_unread", "the engine's messages were not seen, or not understood" },
+	[UNSPLIT_MISREAD] = { "misread", "what ttft read of the engine disagrees with the replies" },
+	[UNSPLIT_NOT_PROBED] = { "not_probed", "the engine's functions were not probed, or did not show the request" },
+	[UNSPLIT_NO_MARKS] = { "no_marks", "the engine did not say when it scheduled the request" },
+	[UNSPLIT_BAD_STAMPS] = { "bad_stamps", "the engine's timestamps cannot be true of the request" },
+	[UNSPLIT_EVENTS_LOST] = { "events_lost", "events were lost before the first token" },
+	[UNSPLIT_AMBIGUOUS] = { "ambiguous_join", "several engine requests fit; give each request its own X-Request-Id" },
+	[UNSPLIT_NO_MATCH] = { "no_match", "no engine request has its id, or fits its tokens" },
+	[UNSPLIT_REUSED_ID] = { "reused_id", "another request ran under the same id at the same time" },
+	[UNSPLIT_SEVERAL_CHOICES] = { "several_choices", "the engine does not show which of its requests gave each choice or beam" },
+};
+/* clang-format on */
+
+static enum unsplit_reason without_job(const struct request *request, const struct record *record,
+				       const struct engine *engine, const struct run *run)
+{
+	bool is_linked = request->front_end->reading.has_outputs;
+
+	if (!is_linked && notes_has(&run->notes, NOTE_LINK_UNKNOWN))
+		return UNSPLIT_LINK_UNREAD;
+	if (record->number[F_EVENTS_LOST] || (!is_linked && run->events_lost))
+		return UNSPLIT_EVENTS_LOST;
+	if (engine_has_calls_only(engine))
+		return UNSPLIT_NOT_PROBED;
+	if (!is_linked)
+		return UNSPLIT_LINK_UNREAD;
+	if (request->join == JOIN_AMBIGUOUS)
+		return UNSPLIT_AMBIGUOUS;
+	return run->events_lost ? UNSPLIT_EVENTS_LOST : UNSPLIT_NO_MATCH;
+}
+
+static enum unsplit_reason without_mark(const struct request *request, const struct jobs *jobs,
+					const struct engine *engine)
+{
+	if (engine->calls)
+		return UNSPLIT_NOT_PROBED;
+	/* It would be false to blame the option that turns off both. */
+	if (engine->marks_come_with_steps && jobs->steps.rank_count)
+		return request->front_end->sends_marks ? UNSPLIT_EVENTS_LOST : UNSPLIT_LINK_UNREAD;
+	return UNSPLIT_NO_MARKS;
+}
+
+static enum unsplit_reason reason_of(const struct request *request, const struct record *record,
+				     const struct jobs *jobs, const struct run *run)
+{
+	const struct engine *engine = engine_named(record->text[F_ENGINE]);
+	const struct job *job = record->scene->job;
+
+	if (request->is_client || known(record->number[F_PREFILL]))
+		return UNSPLIT_NOT;
+	if (!request_had_token(request) && !(job && job->outputs))
+		return record->outcome == OUTCOME_LOST ? UNSPLIT_EVENTS_LOST : UNSPLIT_NO_TOKEN;
+	if (!engine)
+		return UNSPLIT_UNKNOWN_ENGINE;
+	if (request->is_misread)
+		return UNSPLIT_MISREAD;
+	if (request_has_scattered_choices(request) || (!job && request->group))
+		return UNSPLIT_SEVERAL_CHOICES;
+	if (job && job->has_twin)
+		return UNSPLIT_REUSED_ID;
+	if (!job || !job->outputs)
+		return without_job(request, record, engine, run);
+	if (job->missed_first)
+		return UNSPLIT_EVENTS_LOST;
+	return known(job_mark_ns(job, MARK_SCHEDULED)) && !job->first_is_undated ?
+		       UNSPLIT_BAD_STAMPS :
+		       without_mark(request, jobs, engine);
+}
+
+/* Whether the link has failed to give the counts of a prompt that it should. */
+static bool lacks_counts(const struct request *request, const struct job *job)
+{
+	const struct engine *engine = request->front_end->engine;
+
+	return request->prompt_is_misread ||
+	       (engine && engine->counts_prompts && job && job->outputs && !job->missed_first &&
+		(!known(job->prompt_tokens) || !known(job->cached_tokens)));
+}
+
+void unsplit_explain(struct record *record, const struct request *request, const struct jobs *jobs,
+		     struct run *run)
+{
+	const struct engine *engine = engine_named(record->text[F_ENGINE]);
+	enum unsplit_reason reason = reason_of(request, record, jobs, run);
+
+	record->unsplit_reason = reason;
+	record->text[F_UNSPLIT_REASON] = unsplit_reasons[reason].name;
+	if (engine_has_calls_only(engine) && request->front_end->reading.is_misread)
+		notes_add(&run->notes, NOTE_PROBE_WRONG);
+	if (!engine || engine_has_calls_only(engine) || record->outcome != OUTCOME_OK)
+		return;
+	if (reason == UNSPLIT_MISREAD)
+		run_warn_of_link(run, NOTE_LINK_MISREAD);
+	else if (reason == UNSPLIT_LINK_UNREAD)
+		run_warn_of_link(run, NOTE_LINK_UNKNOWN);
+	else if (reason == UNSPLIT_NO_MARKS && !request->front_end->sends_marks &&
+		 engine->marks_cure)
+		notes_add_about(&run->notes, NOTE_NO_MARKS, engine->marks_cure);
+	else if (lacks_counts(request, record->scene->job))
+		run_warn_of_link(run, NOTE_LINK_PARTLY_READ);
+}
