@@ -15,7 +15,7 @@ import time
 
 import pytest
 
-from support import causes, client, server, truth, ttft
+from support import captures, causes, client, server, truth, ttft
 from support.causes import blockers, explain, named, top, traced
 from support.scripted import END, HEAD, TOKEN, Scripted, accept, read_request
 from support.server import TESTS, wait_for
@@ -61,6 +61,55 @@ def test_every_waterfall_adds_up_and_names_real_requests(name):
         assert {each["id"] for each in told["blockers"]} <= {None, *records} - {record["id"]}
         table = ttft.run("explain", capture, "--id", record["id"]).stdout
         assert max(map(len, table.splitlines())) <= 100, table
+
+
+def behind_eight_jobs(tmp_path, job_id, tokens, steps, leaves=False):
+    """A request comes at 20 ms. From 10 to 410 another's jobs run, in that many steps."""
+    capture, ms = captures.Capture(), captures.MS
+    exchange = capture.arrive(ms, text="many")
+    for job in range(8):
+        capture.add(2 * ms, captures.SUBMIT, captures.PID, job_id.format(job), None, tokens)
+    if leaves:
+        capture.add(15 * ms, captures.LEFT, exchange)
+    for step in range(steps):
+        started, ended = ((10 + 400 * n // steps) * ms for n in (step, step + 1))
+        capture.step(ended, waiting=1)
+        for job in range(step * 8 // steps, (step + 1) * 8 // steps):
+            subject = captures.PID, job_id.format(job)
+            capture.add(ended, captures.MARK, *subject, 2, capture.stamp(started))
+            capture.add(ended, captures.OUTPUT, *subject, 0, capture.stamp(ended), 1, 0, "length")
+    capture.reply(411 * ms, exchange, name="cmpl-many")
+    capture.serve(18 * ms, queue_ns=390 * ms, key="victim")
+    return capture.save(tmp_path / "a.ttft")
+
+
+@pytest.mark.parametrize(
+    ("job_id", "steps"), [("{}_cmpl-many-0", 1), ("cmpl-many-{}", 2)], ids=["n", "list"]
+)
+def test_a_request_with_eight_jobs_is_one_blocker(tmp_path, job_id, steps):
+    path = behind_eight_jobs(tmp_path, job_id, 1500, steps)
+    told = explained(path, "--id", "cmpl-victim")
+    (blocker,) = told["blockers"]
+    assert (blocker["request_id"], blocker["role"], blocker["sequences"]) == ("many", "prefill", 8)
+    assert (blocker["from_ms"], blocker["until_ms"], blocker["held_ms"]) == (-8, 392, 390)
+    assert blocker["uncached_tokens"] == told["cause"]["evidence"]["blocker_tokens"] == 8 * 1500
+    assert (told["cause"]["id"], told["cause"]["evidence"]["blockers"]) == ("long_prompts", 1)
+    table = ttft.run("explain", path, "--id", "cmpl-victim").stdout
+    assert table.count(blocker["id"]) == table.count(" x8 prefilled 12000 tokens") == 1
+
+
+def test_eight_choices_in_one_step_are_no_queue(tmp_path):
+    path = behind_eight_jobs(tmp_path, "{}_cmpl-many-0", 100, 1)
+    assert explained(path, "--id", "cmpl-victim")["request"]["cause"] != "engine_saturated"
+    path = behind_eight_jobs(tmp_path, "cmpl-many-{}", 100, 8)
+    assert explained(path, "--id", "cmpl-victim")["request"]["cause"] == "engine_saturated"
+
+
+def test_an_abandoned_request_with_eight_jobs_is_counted_once(tmp_path):
+    path = behind_eight_jobs(tmp_path, "{}_cmpl-many-0", 100, 1, leaves=True)
+    told = explained(path, "--id", "cmpl-victim")
+    assert (told["cause"]["id"], told["cause"]["evidence"]["blockers"]) == ("abandoned_work", 1)
+    assert [blocker["request_id"] for blocker in told["blockers"]] == ["many"]
 
 
 def test_it_reads_standard_input_and_warns_once_of_a_cut(tmp_path):

@@ -49,6 +49,7 @@ static void put_blocker(FILE *file, const struct blocker *blocker)
 	text_member(file, ',', "name", *blocker->name ? blocker->name : NULL);
 	number_member(file, ',', "uncached_tokens", KIND_COUNT, blocker->tokens);
 	number_member(file, ',', "request_bytes", KIND_COUNT, blocker->bytes);
+	number_member(file, ',', "sequences", KIND_COUNT, blocker->sequences);
 	fputc('}', file);
 }
 

@@ -196,9 +196,11 @@ static void label_blocker(char to[TEXT_BYTES], const struct blocker *blocker)
 		[AS_SHARED_DECODE] = "decoded in its steps",
 	};
 	bool is_request = blocker->group || blocker->exchange;
-	int used = sprintf(to, "%.31s%s%s%s", is_request ? blocker->id ?: "a request" : "",
-			   is_request ? " " : "", deeds[blocker->role], blocker->name);
+	int used = is_request ? sprintf(to, "%.31s ", blocker->id ?: "a request") : 0;
 
+	if (blocker->sequences > 1)
+		used += sprintf(to + used, "x%" PRId64 " ", blocker->sequences);
+	used += sprintf(to + used, "%s%s", deeds[blocker->role], blocker->name);
 	if (known(blocker->bytes))
 		sprintf(to + used, ", %" PRId64 " bytes", blocker->bytes);
 	else if (known(blocker->tokens) &&

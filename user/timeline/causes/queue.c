@@ -1,5 +1,5 @@
 /* The causes of a wait for the engine, and of a prefill that others made long. */
-#include "timeline/causes/scene.h"
+#include "timeline/causes/rivals.h"
 #include "timeline/tenures.h"
 
 #define LONG_PROMPT_TOKENS 1000
@@ -45,20 +45,19 @@ bool scene_silent_sharer(const struct scene *scene, struct hold *sharer)
 		step->running > step->outputs);
 }
 
-static void add_long_prompt(const struct scene *scene, const struct hold *other,
-			    struct blame *blame, int64_t *shared_ns)
+static void gather_long_prompt(struct buffer *jobs, const struct scene *scene,
+			       const struct hold *other, int64_t own_tokens)
 {
-	int64_t own = blame->prompt_tokens, tokens = other->job.tokens;
+	if (scene_has_rival(scene, other) &&
+	    other->job.tokens >= MAX(LONG_PROMPT_TOKENS, LONG_PROMPT_TIMES * own_tokens))
+		buffer_append(jobs, other, sizeof(*other));
+}
 
-	if (!scene_has_rival(scene, other) ||
-	    tokens < MAX(LONG_PROMPT_TOKENS, LONG_PROMPT_TIMES * own))
-		return;
-
-	double share = (double)tokens / ((double)tokens + (double)own);
-	int64_t waited_ns = scene_waited_ns(scene, other->from_ns, other->until_ns);
-	int64_t beside_ns =
-		(int64_t)(share * (double)scene_overlap_ns(scene, STARTED, SAMPLED, other->from_ns,
-							   other->until_ns));
+static void add_long_prompt(const struct rival *rival, struct blame *blame, int64_t *shared_ns)
+{
+	int64_t tokens = rival->prefilling.tokens, waited_ns = rival->prefilling.in_wait_ns;
+	double share = (double)tokens / MAX((double)tokens + (double)blame->prompt_tokens, 1);
+	int64_t beside_ns = (int64_t)(share * (double)rival->prefilling.in_prefill_ns);
 
 	if (waited_ns + beside_ns < NS_PER_MS)
 		return;
@@ -67,7 +66,7 @@ static void add_long_prompt(const struct scene *scene, const struct hold *other,
 	blame->blockers++;
 	if (tokens > blame->blocker_tokens) {
 		blame->blocker_tokens = tokens;
-		blame->episode = other->job.group;
+		blame->episode = rival->group;
 	}
 }
 
@@ -77,6 +76,7 @@ static int64_t blame_long_prompts(const struct scene *scene, const struct record
 {
 	const int64_t *number = record->number;
 	int64_t shared_ns = 0;
+	struct buffer jobs = {};
 	struct hold sharer;
 
 	if (!known(number[F_PROMPT_TOKENS]))
@@ -84,9 +84,15 @@ static int64_t blame_long_prompts(const struct scene *scene, const struct record
 	blame->prompt_tokens = number[F_PROMPT_TOKENS] - MAX(number[F_CACHED_TOKENS], 0);
 	blame->blockers = 0;
 	FOR_EACH_HOLD (other, &scene->jobs->tenures, scene->marks[SUBMITTED], scene->marks[SAMPLED])
-		add_long_prompt(scene, other, blame, &shared_ns);
+		gather_long_prompt(&jobs, scene, other, blame->prompt_tokens);
 	if (scene_silent_sharer(scene, &sharer))
-		add_long_prompt(scene, &sharer, blame, &shared_ns);
+		gather_long_prompt(&jobs, scene, &sharer, blame->prompt_tokens);
+
+	struct buffer rivals = rivals_of(scene, &jobs);
+
+	FOR_EACH_ITEM (const struct rival, rival, &rivals)
+		add_long_prompt(rival, blame, &shared_ns);
+	buffer_free(&rivals);
 
 	int64_t waited_ns = blame->blockers > FEW_LONG_PROMPTS ?
 				    0 :
@@ -176,8 +182,8 @@ static void blame_abandoned(const struct scene *scene, const struct wait *wait,
 {
 	int64_t from_ns = scene->marks[SUBMITTED], until_ns = scene->marks[STARTED];
 	double all_ns = 0, wasted_ns = 0, prefill_ns = 0;
+	struct buffer jobs = {};
 
-	abandoned->blockers = 0;
 	FOR_EACH_RUNNING (other, &scene->jobs->tenures, from_ns, until_ns) {
 		if (!scene_has_rival(scene, other))
 			continue;
@@ -188,10 +194,16 @@ static void blame_abandoned(const struct scene *scene, const struct wait *wait,
 		int64_t since_ns = MAX(other->from_ns, other->job.left_ns);
 		int64_t ns = scene_waited_ns(scene, since_ns, other->job.ended_ns);
 
-		abandoned->blockers += ns > 0;
+		if (ns > 0)
+			buffer_append(&jobs, other, sizeof(*other));
 		wasted_ns += (double)ns;
 		prefill_ns += (double)scene_waited_ns(scene, since_ns, other->until_ns);
 	}
+
+	struct buffer rivals = rivals_of(scene, &jobs);
+
+	abandoned->blockers = (int64_t)ITEM_COUNT(struct rival, &rivals);
+	buffer_free(&rivals);
 
 	/* A decoding job costs its share of the batch, and a prompt all of its time. */
 	double length_ns = (double)scene_waited_ns(scene, from_ns, until_ns);
@@ -202,15 +214,25 @@ static void blame_abandoned(const struct scene *scene, const struct wait *wait,
 			length_ns);
 }
 
+/* The jobs of one request that were prefilled in the same step count as one prompt. */
 static bool has_queue_ahead(const struct scene *scene)
 {
-	int64_t count = 0;
+	const struct hold *ahead[LEAST_QUEUE];
+	size_t count = 0;
 
-	FOR_EACH_HOLD (other, &scene->jobs->tenures, scene->marks[SUBMITTED], scene->marks[STARTED])
-		if (scene_has_rival(scene, other) &&
-		    scene_waited_ns(scene, other->from_ns, other->until_ns) >= NS_PER_MS &&
-		    ++count == LEAST_QUEUE)
+	FOR_EACH_HOLD (other, &scene->jobs->tenures, scene->marks[SUBMITTED],
+		       scene->marks[STARTED]) {
+		bool is_new = scene_has_rival(scene, other) &&
+			      scene_waited_ns(scene, other->from_ns, other->until_ns) >= NS_PER_MS;
+
+		for (size_t i = 0; i < count && is_new; i++)
+			is_new = ahead[i]->job.group != other->job.group ||
+				 other->until_ns - ahead[i]->until_ns >= NS_PER_MS;
+		if (is_new)
+			ahead[count++] = other;
+		if (count == LEAST_QUEUE)
 			return true;
+	}
 	return false;
 }
 

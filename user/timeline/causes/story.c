@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "timeline/causes/scene.h"
+#include "timeline/causes/rivals.h"
 
 #define LEAST_HELD_NS NS_PER_MS
 #define LEAST_PREPROCESS_US 20000
@@ -26,6 +26,7 @@ static struct blocker *add(struct story *story, const struct record *record, enu
 				   offset_us(record, from_ns),
 				   offset_us(record, until_ns),
 				   held_ns / NS_PER_US,
+				   .sequences = UNKNOWN,
 				   .tokens = UNKNOWN,
 				   .bytes = UNKNOWN };
 	size_t count = ITEM_COUNT(struct blocker, &story->blockers);
@@ -36,39 +37,51 @@ static struct blocker *add(struct story *story, const struct record *record, enu
 	return (struct blocker *)story->blockers.data + count;
 }
 
-/* Decoding jobs held it up only if it waited for more than the steps in flight. */
-static void add_job(struct story *story, const struct record *record, const struct scene *scene,
-		    const struct hold *job, bool had_no_place)
+/* A job that came later, and overtook it while it was deferred, did not hold it up. */
+static void gather_job(struct buffer *jobs, const struct scene *scene, const struct hold *job,
+		       bool had_no_place)
 {
-	int64_t left_ns = known(job->job.left_ns) ? MAX(job->job.left_ns, job->from_ns) : UNKNOWN,
-		ended_ns = job->job.ended_ns;
-	int64_t ahead_ns = scene_waited_ns(scene, job->from_ns, job->until_ns);
-	int64_t beside_ns = scene_overlap_ns(scene, STARTED, SAMPLED, job->from_ns, job->until_ns);
-	int64_t waited_ns = scene_waited_ns(scene, job->from_ns, ended_ns);
-	struct blocker *blocker;
+	bool only_overtook = known(scene->deferred_from_ns) &&
+			     job->job.submitted_ns > scene->marks[SUBMITTED] && !had_no_place &&
+			     scene_overlap_ns(scene, STARTED, SAMPLED, job->from_ns,
+					      job->until_ns) < LEAST_HELD_NS;
 
-	if (!scene_has_rival(scene, job) ||
-	    (known(scene->deferred_from_ns) && job->job.submitted_ns > scene->marks[SUBMITTED] &&
-	     !had_no_place && beside_ns < LEAST_HELD_NS))
-		return;
-	if (had_no_place && scene_waited_ns(scene, left_ns, ended_ns) > waited_ns / 2)
-		blocker = add(story, record, AS_ABANDONED, left_ns, ended_ns,
-			      scene_waited_ns(scene, left_ns, ended_ns));
-	else if (ahead_ns + beside_ns >=
-		 (had_no_place ? MAX(waited_ns / 4, LEAST_HELD_NS) : LEAST_HELD_NS))
-		blocker = add(story, record,
-			      ahead_ns >= LEAST_HELD_NS ? AS_PREFILL : AS_SHARED_PREFILL,
-			      job->from_ns, job->until_ns, ahead_ns + beside_ns);
-	else if (had_no_place && waited_ns >= LEAST_HELD_NS)
-		blocker = add(story, record, AS_DECODE, job->from_ns, ended_ns, waited_ns);
-	else
-		blocker = add(story, record, AS_SHARED_DECODE, job->from_ns, ended_ns,
-			      scene_overlap_ns(scene, STARTED, SAMPLED, job->from_ns, ended_ns));
+	if (scene_has_rival(scene, job) && !only_overtook)
+		buffer_append(jobs, job, sizeof(*job));
+}
+
+/* A rival that was decoding held it up only if it waited for more than the steps in flight. */
+static void add_rival(struct story *story, const struct record *record, const struct rival *rival,
+		      bool had_no_place)
+{
+	const struct presence *presence = &rival->running, *prefilling = &rival->prefilling;
+	int64_t waited_ns = presence->in_wait_ns, held_ns = presence->in_prefill_ns;
+	int64_t prefill_ns = prefilling->in_wait_ns + prefilling->in_prefill_ns;
+	enum role role = AS_SHARED_DECODE;
+
+	if (had_no_place && rival->abandoned.in_wait_ns > waited_ns / 2) {
+		role = AS_ABANDONED;
+		presence = &rival->abandoned;
+		held_ns = presence->in_wait_ns;
+	} else if (prefill_ns >=
+		   (had_no_place ? MAX(waited_ns / 4, LEAST_HELD_NS) : LEAST_HELD_NS)) {
+		role = prefilling->in_wait_ns >= LEAST_HELD_NS ? AS_PREFILL : AS_SHARED_PREFILL;
+		presence = prefilling;
+		held_ns = prefill_ns;
+	} else if (had_no_place && waited_ns >= LEAST_HELD_NS) {
+		role = AS_DECODE;
+		held_ns = waited_ns;
+	}
+
+	struct blocker *blocker =
+		add(story, record, role, presence->from_ns, presence->until_ns, held_ns);
+
 	if (!blocker)
 		return;
-	blocker->group = job->job.group;
-	blocker->tokens = job->job.tokens_are_guess ? UNKNOWN : job->job.tokens;
-	blocker->is_estimate = job->job.start_is_guess;
+	blocker->group = rival->group;
+	blocker->sequences = presence->jobs;
+	blocker->tokens = rival->tokens_are_guess ? UNKNOWN : presence->tokens;
+	blocker->is_estimate = rival->start_is_guess;
 }
 
 /* Returns how many it waited through, and was not deferred. */
@@ -107,13 +120,20 @@ static void tell_of_engine(struct story *story, const struct record *record,
 	const struct steps *steps = &scene->jobs->steps;
 	bool had_no_place = scene_had_no_place(scene, add_steps(story, record, scene)) ||
 			    steps->has_gaps || !steps->rank_count;
+	struct buffer jobs = {};
 	struct hold sharer;
 
 	FOR_EACH_RUNNING (job, &scene->jobs->tenures, scene->marks[SUBMITTED],
 			  scene->marks[SAMPLED])
-		add_job(story, record, scene, job, had_no_place);
+		gather_job(&jobs, scene, job, had_no_place);
 	if (scene->job->outputs && scene_silent_sharer(scene, &sharer))
-		add_job(story, record, scene, &sharer, had_no_place);
+		gather_job(&jobs, scene, &sharer, had_no_place);
+
+	struct buffer rivals = rivals_of(scene, &jobs);
+
+	FOR_EACH_ITEM (const struct rival, rival, &rivals)
+		add_rival(story, record, rival, had_no_place);
+	buffer_free(&rivals);
 }
 
 static void add_silence(struct story *story, const struct record *record, const struct scene *scene,

@@ -31,6 +31,7 @@ struct blocker {
 	int64_t held_us;	 /* for how much of the request's wait it was there */
 	int64_t exchange, group; /* as a record has them, or 0 */
 	int64_t tokens, bytes;	 /* of its prompt that were computed, and of its body; or UNKNOWN */
+	int64_t sequences;	 /* its jobs in that role: several with n>1 or a list; or UNKNOWN */
 	bool is_estimate;
 	char name[HOLD_NAME_BYTES];
 	char *id, *request_id; /* once its record has been met */
