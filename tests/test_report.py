@@ -74,6 +74,14 @@ def test_the_summary_agrees_with_the_records(records):
         (["ttft_ms=null"], lambda r: r["ttft_ms"] is None),
         (["outcome != 'ok'"], lambda r: r["outcome"] != "ok"),
         (["stream==false"], lambda r: not r["stream"]),
+        (["engine=vLLM", "Outcome=OK"], lambda r: r["outcome"] == "ok"),
+        (
+            ["join=Exact", "side=SERVER", "stream=True"],
+            lambda r: r["join"] == "exact" and r["stream"],
+        ),
+        (["outcome!=Ok", "engine!=TensorRT-LLM"], lambda r: r["outcome"] != "ok"),
+        (["outcome~ABAND"], lambda r: r["outcome"] == "abandoned"),
+        (["finish_reason=Length"], lambda r: r["finish_reason"] == "length"),
         (["path~chat"], lambda r: "chat" in r["path"]),
         (["estimated~prefill_ms"], lambda r: r["prefill_ms"] is not None),
         (
@@ -100,6 +108,70 @@ def test_since_and_until_part_the_run(records, kind):
     assert after
     assert sorted(before) + sorted(after) == times
     assert kind == "offset" or min(after) == bound
+
+
+def test_filters_that_keep_nothing_say_so(records):
+    result = ttft.run("report", CAPTURE, "--where", "model=nobody", "-f", "jsonl")
+    assert (result.returncode, result.stdout) == (0, "")
+    assert f"the filters kept none of the {len(records)} requests" in result.stderr
+
+
+def test_a_time_is_taken_as_each_table_prints_it(records):
+    rows = re.findall(r"^\d\d:[\d:.]+", ttft.run("report", CAPTURE, "--list").stdout, re.MULTILINE)
+    assert len(rows) == len(records)
+    for row in rows[::5]:
+        for bound in row, row[:8]:
+            kept = ttft.report(CAPTURE, "--since", bound)["requests"]
+            assert kept == [r for r in records if r["start_time"][11:] >= bound]
+    table = ttft.run("report", CAPTURE, "--interval", "1h").stdout
+    for printed in r"from ([-\d]+ [\d:]+ UTC)", r"\n(\d\d-\d\d [\d:]+)":
+        assert ttft.report(CAPTURE, "--since", re.search(printed, table)[1])["requests"] == records
+
+
+def hourly(tmp_path, hours):
+    """It starts at 08:00:01 UTC on 15 January 2027, and has a request in each hour."""
+    capture = captures.Capture()
+    for hour in range(hours):
+        capture.serve((hour * 3600 + 60) * 1000 * captures.MS, prompt=100 + hour)
+    return capture.save(tmp_path / "hourly.ttft")
+
+
+@pytest.mark.parametrize(
+    ("hours", "options", "kept"),
+    [
+        (24, ["--since", "22:00", "--until", "02:00:00"], range(14, 18)),
+        (24, ["--since", "06:01:01.001"], [23]),
+        (24, ["--since", "06:01:01.000"], [22, 23]),
+        (24, ["--until", "1:30+02:00"], range(16)),
+        (24, ["--where", "start_time>=00:00"], range(16, 24)),
+        (3, ["--since", "08:00"], range(3)),
+        (3, ["--since", "02:00"], range(3)),
+        (3, ["--until", "15:00"], range(3)),
+        (30, ["--since", "01-16 12:00"], [28, 29]),
+    ],
+)
+def test_a_time_of_day_is_that_time_in_the_run(tmp_path, hours, options, kept):
+    path = hourly(tmp_path, hours)
+    for name, piped in (path, b""), ("-", path.read_bytes()):
+        result = ttft.run("report", name, *options, "-f", "json", input=piped, text=False)
+        assert [r["prompt_tokens"] - 100 for r in json.loads(result.stdout)["requests"]] == [*kept]
+        assert (b"outside the run" in result.stderr) == (options[1] in ("02:00", "15:00"))
+
+
+def test_every_command_takes_a_time_of_day(tmp_path):
+    path, options = hourly(tmp_path, 24), ["--since", "03:00", "--until", "04:00", "-f", "json"]
+    assert json.loads(ttft.run("explain", path, *options).stdout)["request"]["prompt_tokens"] == 119
+    assert json.loads(ttft.run("diff", path, path, *options).stdout)["after"]["count"] == 1
+    pair = TESTS / "data/clients/aiperf.jsonl.gz", TESTS / "data/clients/aiperf.ttft"
+    times = sorted(record["start_time"] for record in ttft.report(pair[1])["requests"])
+    result = ttft.run("compare", *pair, "--since", times[-3][11:-1], "-f", "json")
+    assert sorted(r["start_time"] for r in json.loads(result.stdout)["requests"]) == times[-3:]
+
+
+def test_a_time_of_day_that_comes_twice_is_refused(tmp_path):
+    result = ttft.run("report", hourly(tmp_path, 30), "--since", "09:00")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert re.search("2027-01-15T09:00.* or 2027-01-16T09:00", result.stderr)
 
 
 def test_captures_add_up_and_come_gzipped_or_on_standard_input(tmp_path, records):
@@ -173,7 +245,18 @@ def test_a_bad_file_gets_one_line(tmp_path, damage, cause):
         (["report", CAPTURE, "--where", "model=a and pid=1"], 2, "repeat --where"),
         (["report", CAPTURE, "--where", "ttft_ms>1,5"], 2, "milliseconds"),
         (["report", CAPTURE, "--where", "outcome=fine"], 2, "no_token"),
+        (["report", CAPTURE, "--where", "engine=tgi"], 2, "vllm, tensorrt-llm, sglang or llama"),
+        (["report", CAPTURE, "--where", "join!=exactly"], 2, "exact, inferred or ambiguous"),
+        (["report", CAPTURE, "--where", "side~proxy"], 2, "server or client"),
+        (["report", CAPTURE, "--where", "role=producer"], 2, "both, prefill or decode"),
+        (["report", CAPTURE, "--where", "deferred_reason=kv"], 2, "remote_kv, grammar"),
+        (["compare", CAPTURE, CAPTURE, "--where", "match=id"], 2, "exact or inferred"),
+        (["report", CAPTURE, "--where", "prompt_tokens>2,048"], 2, "whole number"),
+        (["report", CAPTURE, "--slo", "ttft.p99=1,500ms"], 2, "--slo cannot be"),
+        (["report", CAPTURE, "--interval", "1,5m"], 2, "--interval cannot be"),
+        (["attach", "--buffer", "1,024M"], 2, "--buffer cannot be"),
         (["report", CAPTURE, "--since", "01/02/2026"], 2, "is no time"),
+        (["report", CAPTURE, "--since", "25:00:00"], 2, "is no time"),
         (["attach", "1", "--port", "80"], 2, "more than one target"),
         (["attach", "vllm"], 2, "whole number"),
         (["attach", "--duration", "soon"], 2, "30s"),

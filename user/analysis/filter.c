@@ -1,16 +1,20 @@
 #include "analysis/filter.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "analysis/values.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 
-#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz_"
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
+#define VALUE_LIST_BYTES 1024
+#define NS_PER_HOUR (3600 * NS_PER_S)
 
 /* Longer signs come before their prefixes. */
 static const struct {
@@ -29,37 +33,59 @@ static int add(struct filter *filter, const struct condition *condition)
 	return 0;
 }
 
-static const char *check_text(const struct condition *condition)
+/* Returns NULL, or what the field takes. That may be written in list. */
+static const char *check_text(struct condition *condition, char list[VALUE_LIST_BYTES])
 {
-	bool ordered = condition->comparison > NOT_EQUAL && condition->comparison != CONTAINS;
+	bool is_part = condition->comparison == CONTAINS;
+	const char *values[MAX_FIELD_VALUES];
+	size_t count = field_values(condition->field, values), used = 0;
 
-	if (ordered)
+	if (condition->comparison > NOT_EQUAL && !is_part)
 		return "=, != or ~ (contains)";
-	if (condition->comparison == CONTAINS)
-		return NULL;
-	if (condition->field == F_CAUSE) {
-		for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES; cause++)
-			if (!strcmp(condition->text, cause_ids[cause]))
-				return NULL;
-		return "the id of a finding, such as long_prompts";
-	}
-	if (condition->field != F_OUTCOME)
-		return NULL;
-	for (size_t i = 0; i < OUTCOMES; i++)
-		if (!strcmp(condition->text, outcome_names[i]))
+	/* Servers make up their own finish reasons, so any is taken. */
+	condition->ignores_case = count || condition->field == F_FINISH_REASON;
+	for (size_t i = 0; i < count; i++) {
+		if (is_part ? !!strcasestr(values[i], condition->text) :
+			      !strcasecmp(values[i], condition->text))
 			return NULL;
-	return "ok, no_token, error, abandoned, unfinished or lost";
+		snprintf(list + used, VALUE_LIST_BYTES - used, "%s%s",
+			 !i	       ? "" :
+			 i + 1 < count ? ", " :
+					 " or ",
+			 values[i]);
+		used = strlen(list);
+	}
+	return count ? list : NULL;
 }
 
-/* Returns NULL, or what the field takes. */
-static const char *parse_value(struct condition *condition)
+/* Reads text as a time, with or without its date. The summary's heading puts " UTC" after one. */
+static bool parse_moment(struct condition *condition)
+{
+	char *text = condition->text;
+
+	if (ends_with(text, " UTC"))
+		text[strlen(text) - strlen(" UTC")] = '\0';
+	if (parse_time(text, &condition->number))
+		return true;
+	return condition->lacks_date = time_lacks_date(text);
+}
+
+static char *to_lower_case(char *text)
+{
+	for (char *at = text; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	return text;
+}
+
+/* Returns as check_text() does. */
+static const char *parse_value(struct condition *condition, char list[VALUE_LIST_BYTES])
 {
 	enum field_kind kind = fields[condition->field].kind;
 	const char *text = condition->text;
 	char *rest;
 
 	if (kind == KIND_NAMES) {
-		condition->number = field_named(text);
+		condition->number = field_named(to_lower_case(condition->text));
 		return condition->comparison == CONTAINS && condition->number < FIELDS ?
 			       NULL :
 			       "~ and a field's name, as in estimated~prefill_ms";
@@ -67,12 +93,12 @@ static const char *parse_value(struct condition *condition)
 	if (condition->is_null)
 		return condition->comparison <= NOT_EQUAL ? NULL : "null only after = or !=";
 	if (kind == KIND_TEXT)
-		return check_text(condition);
+		return check_text(condition, list);
 	if (condition->comparison == CONTAINS)
 		return "=, !=, <, <=, > or >=";
 	if (kind == KIND_TIME)
-		return parse_time(text, &condition->number) ? NULL :
-							      "a time like 2026-01-31T12:00:00Z";
+		return parse_moment(condition) ? NULL :
+						 "a time like 12:00:00 or 2026-01-31T12:00:00Z";
 	if (kind == KIND_DURATION)
 		return parse_duration(text, NS_PER_MS, &condition->number) ?
 			       NULL :
@@ -106,8 +132,9 @@ int filter_add_where(struct filter *filter, const char *text)
 {
 	const char *at = text + strspn(text, " \t");
 	size_t size = strspn(at, NAME_CHARACTERS), sign = 0;
-	char name[64];
-	struct condition condition = { field_named(text_copy(name, sizeof(name), at, size)) };
+	char name[64], list[VALUE_LIST_BYTES];
+	struct condition condition = { field_named(
+		to_lower_case(text_copy(name, sizeof(name), at, size))) };
 
 	at += size + strspn(at + size, " \t");
 	while (sign < ARRAY_SIZE(signs) && !starts_with(at, signs[sign].sign))
@@ -131,7 +158,7 @@ int filter_add_where(struct filter *filter, const char *text)
 	}
 	condition.comparison = signs[sign].comparison;
 
-	const char *takes = parse_value(&condition);
+	const char *takes = parse_value(&condition, list);
 
 	return takes ? log_error(-EINVAL, "--where '%s': %s takes %s", text, name, takes) :
 		       add(filter, &condition);
@@ -141,13 +168,45 @@ int filter_add_bound(struct filter *filter, bool is_since, const char *text)
 {
 	struct condition condition = { F_START_TIME, is_since ? AT_LEAST : BELOW };
 
+	text_copy(condition.text, sizeof(condition.text), text, strlen(text));
 	condition.from_run_start = parse_duration(text, 0, &condition.number);
-	if (!condition.from_run_start && !parse_time(text, &condition.number))
+	if (!condition.from_run_start && !parse_moment(&condition))
 		return log_error(-EINVAL,
-				 "--%s '%s' is no time; give one like 2026-01-31T12:00:00Z, or an "
-				 "offset into the run like 30s",
+				 "--%s '%s' is no time; give one like 12:00:00 or "
+				 "2026-01-31T12:00:00Z, or an offset into the run like 30s",
 				 is_since ? "since" : "until", text);
 	return add(filter, &condition);
+}
+
+bool filter_lacks_date(const struct filter *filter)
+{
+	for (size_t i = 0; i < filter->count; i++)
+		if (filter->conditions[i].lacks_date)
+			return true;
+	return false;
+}
+
+int filter_date(struct filter *filter, const struct buffer *periods)
+{
+	int error = 0;
+
+	/* With no period, the inputs have no records, or fail when they are opened. */
+	for (size_t i = 0; i < filter->count && periods->size && !error; i++) {
+		struct condition *condition = &filter->conditions[i];
+
+		if (condition->lacks_date)
+			error = time_within(condition->text, periods, &condition->number);
+		condition->lacks_date = false;
+	}
+	return error;
+}
+
+int filter_date_for_live_run(struct filter *filter, int64_t now_unix_ns)
+{
+	/* A time in the last hour has just passed, and any other is still to come. */
+	struct period day = { now_unix_ns - NS_PER_HOUR, now_unix_ns + 23 * NS_PER_HOUR - 1 };
+
+	return filter_date(filter, &(struct buffer){ (char *)&day, sizeof(day) });
 }
 
 static bool holds(const struct condition *condition, const struct record *record,
@@ -164,12 +223,14 @@ static bool holds(const struct condition *condition, const struct record *record
 	if (is_null || condition->is_null)
 		return condition->comparison == (is_null == condition->is_null ? EQUAL : NOT_EQUAL);
 	if (condition->comparison == CONTAINS)
-		return strstr(record->text[field], condition->text);
+		return (condition->ignores_case ? strcasestr : strstr)(record->text[field],
+								       condition->text);
 	if (kind == KIND_DURATION)
 		value *= NS_PER_US;
 	if (kind == KIND_TIME)
 		value -= condition->from_run_start ? run->start_unix_ns : value % NS_PER_US;
-	order = kind == KIND_TEXT ? strcmp(record->text[field], condition->text) :
+	order = kind == KIND_TEXT ? (condition->ignores_case ? strcasecmp : strcmp)(
+					    record->text[field], condition->text) :
 				    (value > wanted) - (value < wanted);
 	switch (condition->comparison) {
 	case EQUAL:

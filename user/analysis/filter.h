@@ -1,6 +1,7 @@
 /* Which records the user asked for. All zeros lets every record through. */
 #pragma once
 
+#include "analysis/dates.h"
 #include "timeline/timeline.h"
 
 #define MAX_CONDITIONS 32
@@ -12,6 +13,8 @@ struct condition {
 	enum comparison comparison;
 	bool is_null;
 	bool from_run_start; /* number is an offset into the run */
+	bool lacks_date;     /* text is a time of day, and number is not known yet */
+	bool ignores_case;
 	int64_t number;
 	char text[512];
 };
@@ -26,5 +29,12 @@ struct filter {
 int filter_add_where(struct filter *filter, const char *text);
 /* A time, or a duration from the start of the run. since is inclusive, and until is not. */
 int filter_add_bound(struct filter *filter, bool is_since, const char *text);
+
+/* If so, one of the next two must be called before any record is filtered. */
+bool filter_lacks_date(const struct filter *filter);
+/* Gives each time of day its date, from the struct period of each capture. Errors are logged. */
+int filter_date(struct filter *filter, const struct buffer *periods);
+/* The same for a run that starts now. Errors are logged. */
+int filter_date_for_live_run(struct filter *filter, int64_t now_unix_ns);
 
 bool filter_passes(const struct filter *filter, const struct record *record, const struct run *run);

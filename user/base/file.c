@@ -30,6 +30,21 @@ static void give_to_sudo_user(int fd, const char *path)
 		log_line("%s stays root's: %s; read it with sudo", path, strerror(errno));
 }
 
+/* Moves it, if it is there, to the first of PATH.1, PATH.2 and so on that is free. */
+static int move_to_numbered(const char *path)
+{
+	char numbered[PATH_MAX + 32];
+	struct stat status;
+	unsigned int number = 0;
+
+	if (lstat(path, &status))
+		return 0;
+	do
+		snprintf(numbered, sizeof(numbered), "%s.%u", path, ++number);
+	while (!lstat(numbered, &status));
+	return rename(path, numbered);
+}
+
 static int set_aside(const char *path)
 {
 	char old[PATH_MAX + sizeof(".old")];
@@ -40,7 +55,7 @@ static int set_aside(const char *path)
 	if (!status.st_size)
 		return unlink(path);
 	snprintf(old, sizeof(old), "%s.old", path);
-	if (rename(path, old))
+	if (move_to_numbered(old) || rename(path, old))
 		return -1;
 	log_line("kept the earlier %s as %s", path, old);
 	return 0;
@@ -67,7 +82,7 @@ int file_create(const char *path, mode_t mode, enum clash clash)
 		if (fd >= 0)
 			give_to_sudo_user(fd, path);
 		else if (errno == EEXIST && clash != CLASH_FAIL)
-			fd = open(path, O_WRONLY | O_TRUNC | O_CLOEXEC);
+			fd = open(path, O_WRONLY | O_CLOEXEC);
 	}
 	if (fd >= 0)
 		return fd;
@@ -137,6 +152,36 @@ bool file_is_same(const char *a, const char *b)
 
 	return !strcmp(a, b) || (!stat(a, &first) && !stat(b, &second) && S_ISREG(first.st_mode) &&
 				 first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+}
+
+static int check_executable(const char *path)
+{
+	struct stat status;
+
+	if (stat(path, &status) || access(path, X_OK))
+		return -errno;
+	return S_ISREG(status.st_mode) ? 0 : -EACCES;
+}
+
+int file_check_program(const char *name)
+{
+	char path[PATH_MAX];
+	int error = -ENOENT;
+
+	if (!*name || strchr(name, '/'))
+		return check_executable(name);
+	for (const char *folder = getenv("PATH") ?: "/bin:/usr/bin";; folder++) {
+		int size = (int)strcspn(folder, ":");
+
+		snprintf(path, sizeof(path), "%.*s%s%s", size, folder, size ? "/" : "", name);
+
+		int found = check_executable(path);
+
+		if (!found || found == -EACCES)
+			error = found;
+		if (!error || !*(folder += size))
+			return error;
+	}
 }
 
 const char *file_copy(const char *path, char copy_name[FILE_COPY_NAME_BYTES])

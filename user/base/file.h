@@ -7,10 +7,10 @@
 
 /* What to do about a file that is already there. */
 enum clash {
-	CLASH_OVERWRITE,
-	CLASH_KEEP_OLD, /* as PATH.old, if it holds something; the new one is sure to have the mode
-			 */
-	CLASH_FAIL,	/* for a name that ttft made up, where a stranger could have put a link */
+	CLASH_OVERWRITE, /* it keeps its contents until the caller truncates it */
+	/* If it holds something it becomes PATH.old, and an earlier PATH.old gets a number. */
+	CLASH_KEEP_OLD,
+	CLASH_FAIL, /* for a name that ttft made up, where a stranger could have put a link */
 };
 
 /*
@@ -28,6 +28,9 @@ char *file_add_to_name(char *to, size_t capacity, const char *path, const char *
 bool file_is_numbered(const char *path, const char *model);
 /* True if both paths are the same name or the same regular file. */
 bool file_is_same(const char *a, const char *b);
+
+/* Returns 0 if execvp() would find that program and may run it, or else a negative errno. */
+int file_check_program(const char *name);
 
 #define FILE_COPY_NAME_BYTES 32
 /* Keeps all that a file gives until exit, and returns a name for that. NULL after a logged error.

@@ -51,7 +51,9 @@ static int check_header(struct capture_reader *reader)
 bool capture_is_at(const char *path)
 {
 	gzFile file = gzopen(path, "re");
-	bool is_capture = file && gzgetc(file) == (unsigned char)CAPTURE_MAGIC[0];
+	char start[CAPTURE_MAGIC_BYTES];
+	int size = file ? gzread(file, start, sizeof(start)) : 0;
+	bool is_capture = size > 0 && !memcmp(start, CAPTURE_MAGIC, size);
 
 	if (file)
 		gzclose(file);

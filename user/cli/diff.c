@@ -57,10 +57,11 @@ static int diff(const struct options *options, struct input inputs[2])
 static int choose_sides(struct options *options, struct input inputs[2])
 {
 	if (options->argument_count == 2) {
+		int error = options_prepare_inputs(options);
+
 		for (int i = 0; i < 2; i++)
 			inputs[i].capture.path = options->arguments[i];
-		return options_check_input(options, options->arguments[0]) ?:
-			       options_check_input(options, options->arguments[1]);
+		return error;
 	}
 	if (options_gather_inputs(options))
 		return -EINVAL;

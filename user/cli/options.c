@@ -1,5 +1,6 @@
 #include "cli/options.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -10,6 +11,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "capture/capture.h"
+#include "cli/replay.h"
 
 #define DEFAULT_BUFFER_BYTES (16 * MIB)
 #define LEAST_BUFFER_BYTES (64 * KIB)
@@ -89,7 +92,7 @@ static const struct {
 	{ OPTIONS_RECORDS, { "where", KEY_WHERE, "CONDITION", 0,
 		"keep requests like 'ttft_ms>500' or 'outcome!=ok'; repeat it to add more" } },
 	{ OPTIONS_RECORDS, { "since", KEY_SINCE, "TIME", 0,
-		"keep requests from this UTC time, or this far into the run" } },
+		"keep requests from this UTC time (05:50:59, or with a date), or this far into the run (30s)" } },
 	{ OPTIONS_RECORDS, { "until", KEY_UNTIL, "TIME", 0, "keep requests before it" } },
 	{ SUMMARISES, { "by", KEY_BY, "FIELD,...", 0,
 		"sum up by those fields too; sizes and times go into buckets" } },
@@ -314,19 +317,54 @@ static error_t take_option(int key, char *value, struct argp_state *state)
 
 int options_check_input(const struct options *options, const char *path)
 {
-	bool is_capture = options->capture_path && file_is_same(path, options->capture_path);
+	bool is_stdin = !strcmp(path, "-");
+	const char *file = is_stdin ? "/dev/stdin" : path;
+	bool is_capture = options->capture_path && file_is_same(file, options->capture_path);
 
-	if (strcmp(path, "-") != 0 && (is_capture || file_is_same(path, options->output_path)))
+	if (is_capture || file_is_same(file, options->output_path))
 		return log_error(-EINVAL, "-%c would overwrite the input %s; give another file",
-				 is_capture ? 'w' : 'o', path);
+				 is_capture ? 'w' : 'o', is_stdin ? "on standard input" : path);
 	return 0;
 }
 
-int options_gather_inputs(struct options *options)
+/* A time of day gets its date from the captures, which are read once more for that. */
+static int date_filter(struct options *options)
+{
+	static char(*copies)[FILE_COPY_NAME_BYTES]; /* they last until exit, as arguments do */
+	struct buffer periods = {};
+	struct period period;
+	int error = 0;
+
+	copies = xrealloc(copies, MAX(options->argument_count, 1) * sizeof(*copies));
+	for (int i = 0; i < options->argument_count && !error; i++) {
+		const char *path = file_to_reread(options->arguments[i], copies[i]);
+
+		if (path == copies[i])
+			options->arguments[i] = copies[i];
+		if (!path)
+			error = -EIO;
+		else if (replay_period(path, &period.from_ns, &period.until_ns))
+			buffer_append(&periods, &period, sizeof(period));
+	}
+	error = error ?: filter_date(&options->filter, &periods);
+	buffer_free(&periods);
+	return error;
+}
+
+int options_prepare_inputs(struct options *options)
 {
 	for (int i = 0; i < options->argument_count; i++)
 		if (options_check_input(options, options->arguments[i]))
 			return -EINVAL;
+	return filter_lacks_date(&options->filter) ? date_filter(options) : 0;
+}
+
+int options_gather_inputs(struct options *options)
+{
+	int error = options_prepare_inputs(options);
+
+	if (error)
+		return error;
 	options->inputs = xzalloc(MAX(options->argument_count, 1) * sizeof(*options->inputs));
 	options->input_count =
 		chain_gather(options->arguments, options->argument_count, options->inputs);
@@ -349,6 +387,21 @@ static void check_rotation(const struct options *options)
 	if (options->rotation.piece_bytes && !options_can_name_captures(options))
 		FAIL("--rotate makes many files; give -w a name that theirs can start with, like "
 		     "host.ttft");
+}
+
+/* Results can be made again, but a capture cannot. */
+static void check_output_spares_captures(const struct options *options)
+{
+	const char *path = options->output_path;
+	char old[PATH_MAX + sizeof(".old")];
+	struct stat status;
+
+	if (strcmp(path, "-") != 0 && !stat(path, &status) && S_ISREG(status.st_mode) &&
+	    capture_is_at(path))
+		FAIL("-o would overwrite the capture %s with results; give another file", path);
+	snprintf(old, sizeof(old), "%s.old", options->capture_path ?: "");
+	if (options->capture_path && file_is_same(path, old))
+		FAIL("-w keeps the earlier capture as %s; give -o another file", old);
 }
 
 int options_check_outputs(const struct options *options)
@@ -396,5 +449,9 @@ void options_parse(const struct usage *usage, int argc, char **argv, struct opti
 		     options->format->name);
 	check_rotation(options);
 	if (options_check_outputs(options))
+		exit(current->failure_code);
+	check_output_spares_captures(options);
+	if (usage->groups & (OPTIONS_TRACING | OPTIONS_CAPTURE) &&
+	    filter_date_for_live_run(&options->filter, clock_now_ns() + clock_wall_offset_ns()))
 		exit(current->failure_code);
 }

@@ -70,7 +70,9 @@ int64_t options_number(const char *what, const char *text, int64_t most);
 int64_t options_length(const char *option, const char *text);
 /* Gives a logged error if an output would overwrite that file. */
 int options_check_input(const struct options *options, const char *path);
-/* Checks each argument so, and fills in inputs, which the caller frees. */
+/* Checks each argument so, and gives the filter's times of day their date. Errors are logged. */
+int options_prepare_inputs(struct options *options);
+/* The same, and it fills in inputs, which the caller frees. */
 int options_gather_inputs(struct options *options);
 /* Whether -w has given a name that those of many captures can start with. */
 bool options_can_name_captures(const struct options *options);

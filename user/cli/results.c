@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -19,6 +20,31 @@ static bool wants_colour(int fd)
 	return isatty(fd) && !(no_colour && *no_colour) && !(terminal && !strcmp(terminal, "dumb"));
 }
 
+static void check(struct results *results, bool failed)
+{
+	const char *path = results->options->output_path;
+
+	if (!failed || results->error)
+		return;
+	results->error = errno ? -errno : -EIO;
+	log_line("cannot write %s: %s; %s", strcmp(path, "-") ? path : "the results",
+		 strerror(-results->error), write_cure(-results->error));
+}
+
+void results_begin(struct results *results)
+{
+	if (!results->has_earlier || results->error)
+		return;
+	results->has_earlier = false;
+	check(results, ftruncate(fileno(results->output.file), 0));
+}
+
+void results_keep_earlier(struct results *results, int error)
+{
+	if (results->has_earlier)
+		results->error = error;
+}
+
 int results_open(struct results *results, const struct options *options, bool live)
 {
 	/* A failed write must come back as an error, so that the capture can be finished. */
@@ -26,6 +52,7 @@ int results_open(struct results *results, const struct options *options, bool li
 	signal(SIGXFSZ, SIG_IGN);
 
 	int fd = file_create(options->output_path, 0666, CLASH_OVERWRITE);
+	struct stat status;
 
 	*results = (struct results){ options, live };
 	results->groups = (struct groups){ &options->grouping, &options->objectives };
@@ -52,18 +79,11 @@ int results_open(struct results *results, const struct options *options, bool li
 		results->view = view_new(&results->output);
 		log_before_lines(view_wipe, results->view);
 	}
+	results->has_earlier = strcmp(options->output_path, "-") != 0 && !fstat(fd, &status) &&
+			       S_ISREG(status.st_mode) && status.st_size;
+	if (!live)
+		results_begin(results);
 	return 0;
-}
-
-static void check(struct results *results, bool failed)
-{
-	const char *path = results->options->output_path;
-
-	if (!failed || results->error)
-		return;
-	results->error = errno ? -errno : -EIO;
-	log_line("cannot write %s: %s; %s", strcmp(path, "-") ? path : "the results",
-		 strerror(-results->error), write_cure(-results->error));
 }
 
 static void watch_event(void *context, const struct event *event)
@@ -72,6 +92,8 @@ static void watch_event(void *context, const struct event *event)
 	const struct watcher *watcher = &results->options->format->watcher;
 
 	profile_take_event(&results->profile, event);
+	if (watcher->event)
+		results_begin(results);
 	if (watcher->event && !results->error)
 		watcher->event(&results->output, event);
 }
@@ -109,8 +131,11 @@ bool results_take(void *context, const struct record *record, const struct run *
 	struct results *results = context;
 	FILE *file = results->output.file;
 
-	if (!filter_passes(&results->options->filter, record, run))
+	results_begin(results);
+	if (!filter_passes(&results->options->filter, record, run)) {
+		results->filtered_out++;
 		return true;
+	}
 	summary_add(&results->summary, record);
 	groups_add(&results->groups, record);
 	attainment_add(&results->attainment, record);
@@ -180,6 +205,13 @@ int results_close(struct results *results, const struct run *const *runs, size_t
 
 	log_before_lines(NULL, NULL);
 	view_free(results->view);
+	if (run_count)
+		results_begin(results);
+	if (results->filtered_out && !results->summary.requests)
+		log_line(
+			"the filters kept none of the %" PRId64
+			" request%s; check --where, --since and --until against what --format csv shows",
+			results->filtered_out, plural(results->filtered_out));
 	if (run_count && !results->error && format->end)
 		format->end(&results->output, &totals);
 	else if (format->discard)

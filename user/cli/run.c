@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/live.h"
@@ -24,6 +25,14 @@ static bool needs_stdout(const struct options *options)
 	       (options->capture_path && !strcmp(options->capture_path, "-"));
 }
 
+/* Gives the exit code. */
+static int cannot_run(const char *program, int error)
+{
+	return log_error(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE,
+			 "cannot run %s: %s; give its full path, as sudo resets PATH", program,
+			 strerror(error));
+}
+
 /* The child waits at the gate until the probes are live, and gives up if ttft does. */
 static _Noreturn void be_command(const struct options *options, const int gate[2])
 {
@@ -35,12 +44,7 @@ static _Noreturn void be_command(const struct options *options, const int gate[2
 	if (needs_stdout(options))
 		dup2(STDERR_FILENO, STDOUT_FILENO);
 	execvp(options->arguments[0], options->arguments);
-
-	int error = errno;
-
-	log_line("cannot run %s: %s; give its full path, as sudo resets PATH",
-		 options->arguments[0], strerror(error));
-	_exit(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE);
+	_exit(cannot_run(options->arguments[0], errno));
 }
 
 static int await_exit(int signals, pid_t child)
@@ -76,6 +80,13 @@ int command_run(int argc, char **argv)
 				 "no command given; try 'ttft run -- vllm serve MODEL'");
 	if (!options.no_probes && tracer_check())
 		return EXIT_RUN_FAILED;
+
+	/* Before the outputs are opened, so that a mistyped command leaves the last results alone.
+	 */
+	int error = file_check_program(options.arguments[0]);
+
+	if (error)
+		return cannot_run(options.arguments[0], -error);
 	signal(SIGCHLD, SIG_DFL);
 
 	/* If that fails, the agent is loaded as attach loads it. */

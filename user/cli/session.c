@@ -280,6 +280,7 @@ int session_run(const struct session_start *start)
 		unload(&session);
 		return error == -EDESTADDRREQ ? EXIT_USAGE : EXIT_FAILED;
 	}
+	results_begin(&session.pipeline.results);
 	if (begin(&session, start->launch))
 		trace(&session, start->stop_fd);
 	take_the_rest(&session);

@@ -35,6 +35,7 @@ static const struct rule {
 		  "gettimeofday time clock_nanosleep restart_syscall rt_sigaction rt_sigprocmask "
 		  "rt_sigreturn getpid gettid getpgid getpgrp getuid geteuid getgid getegid uname "
 		  "sysinfo getrandom sched_getaffinity sched_yield exit exit_group" },
+	{ ALWAYS, "ftruncate", 1, ~0U, 0 }, /* to empty the file of -o, once the trace has begun */
 	{ ALWAYS, "sendmsg", 2, MSG_FASTOPEN, 0 },		   /* which would connect */
 	{ ALWAYS, "newfstatat", 3, AT_EMPTY_PATH, AT_EMPTY_PATH }, /* glibc's fstat() */
 	{ ALWAYS, "ioctl", 1, ~0U, TCGETS },

@@ -4,7 +4,10 @@
 #include "timeline/causes/scene.h"
 #include "timeline/record.h"
 
-enum join { JOIN_NONE, JOIN_EXACT, JOIN_INFERRED, JOIN_AMBIGUOUS };
+enum join { JOIN_NONE, JOIN_EXACT, JOIN_INFERRED, JOIN_AMBIGUOUS, JOINS };
+
+/* As records spell them. */
+extern const char *const join_names[JOINS], *const role_words[JOB_ROLES];
 
 struct request {
 	int64_t exchange;

@@ -16,9 +16,9 @@ struct split {
 	int64_t marks[MARKS]; /* nanoseconds, until put_in_order() makes them microseconds */
 };
 
-static const char *const join_names[] = { NULL, "exact", "inferred", "ambiguous" };
+const char *const join_names[JOINS] = { NULL, "exact", "inferred", "ambiguous" };
 
-static const char *const role_words[JOB_ROLES] = { NULL, "both", "prefill", "decode" };
+const char *const role_words[JOB_ROLES] = { NULL, "both", "prefill", "decode" };
 
 static int64_t to_us(int64_t ns)
 {

@@ -1,0 +1,36 @@
+#include "analysis/values.h"
+
+#include "engine/engine.h"
+#include "timeline/causes/scene.h"
+#include "timeline/request.h"
+
+static const char *const sides[] = { "server", "client" };
+static const char *const matches[] = { "exact", "inferred" };
+
+/* A name that is NULL stands for null. */
+static const struct {
+	const char *const *names;
+	size_t count;
+} sets[FIELDS] = {
+	[F_SIDE] = { sides, ARRAY_SIZE(sides) },
+	[F_ROLE] = { role_words, JOB_ROLES },
+	[F_OUTCOME] = { outcome_names, OUTCOMES },
+	[F_DEFERRED_REASON] = { deferral_names, DEFERRALS },
+	[F_JOIN] = { join_names, JOINS },
+	[F_CAUSE] = { cause_ids, CAUSES },
+	[F_MATCH] = { matches, ARRAY_SIZE(matches) },
+};
+
+_Static_assert(CAUSES <= MAX_FIELD_VALUES, "the largest set must fit");
+
+size_t field_values(enum field field, const char *values[MAX_FIELD_VALUES])
+{
+	size_t count = 0;
+
+	for (; field == F_ENGINE && engines[count]; count++)
+		values[count] = engines[count]->name;
+	for (size_t i = 0; i < sets[field].count; i++)
+		if (sets[field].names[i])
+			values[count++] = sets[field].names[i];
+	return count;
+}

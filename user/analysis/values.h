@@ -1,0 +1,9 @@
+/* The text fields that hold one of a fixed set of values. */
+#pragma once
+
+#include "timeline/record.h"
+
+#define MAX_FIELD_VALUES 64
+
+/* Fills in all that the field can hold, and returns how many. It is 0 for free text. */
+size_t field_values(enum field field, const char *values[MAX_FIELD_VALUES]);
