@@ -48,7 +48,7 @@ class Recorder(http.server.BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        text = body.get("prompt") or body["messages"][-1]["content"]
+        text = str(body.get("prompt") or body["messages"][-1]["content"])
         self.server.seen.append((self.path, self.headers, body, text))
         tokens = 11 + 3 * len(text.split())
         if tokens > self.server.most_tokens or text == "fail":
@@ -166,7 +166,126 @@ def test_prompts_from_a_file(tmp_path, recorder, spell):
     assert "status 400: too long? for Bearer ********: ; check" in log
 
 
-def test_a_request_that_is_sent_again_makes_two_records(tmp_path, recorder):
+TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"maximum": 1.50}}}]
+
+
+def send_lines(tmp_path, recorder, lines, *options):
+    """Gives the bodies that were sent for them, the records and the log."""
+    (tmp_path / "prompts").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    results, log = bench(recorder.url, "--prompts", tmp_path / "prompts", *options)
+    return [body for _, _, body, _ in recorder.seen[-len(lines) :]], results["requests"], log
+
+
+def test_the_rest_of_a_prompts_line_is_sent_as_written(tmp_path, recorder):
+    messages = [{"role": "user", "content": "a\ufeffb"}]
+    lines = [
+        {"messages": messages, "tools": TOOLS, "max_completion_tokens": 12, "seed": 2**62 + 1},
+        {"messages": messages, "max_tokens": None, "model": "second", "stream": True, "n": 1},
+        {"messages": None, "text": "a\ufeffb", "stop": ["\n"], "top_k": 1},
+    ]
+    usual = {"model": "first", "messages": messages, "stream": True, "top_k": 5}
+    usual["stream_options"] = {"include_usage": True}
+    bodies, records, _ = send_lines(tmp_path, recorder, lines, "--extra-body", '{"top_k": 5}')
+    assert bodies == [usual | lines[0], usual | lines[1], usual | {"max_tokens": 1, "stop": ["\n"]}]
+    assert [record["model"] for record in records] == ["first", "second", "first"]
+
+
+def test_the_model_option_replaces_a_lines_model_and_says_so(tmp_path, recorder):
+    lines = ["a", {"prompt": [1, 2], "model": "saved"}, {"prompt": "c", "model": "saved"}]
+    bodies, _, log = send_lines(tmp_path, recorder, lines, "--model", "own", "--api", "completions")
+    assert [body["prompt"] for body in bodies] == ["a", [1, 2], "c"]
+    assert {body["model"] for body in bodies} == {"own"}
+    assert (log.count("--model replaces"), "at line 2;" in log) == (1, True)
+
+
+def test_a_limit_in_the_extra_body_is_the_only_limit(recorder):
+    bench(recorder.url, *SHORT, "--requests", 1, "--extra-body", '{"max_completion_tokens": 7}')
+    body = recorder.seen[-1][2]
+    assert (body["max_completion_tokens"], "max_tokens" in body) == (7, False)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b'"a"\n{"prompt": "b", "max_tokens": "12"}', '"max_tokens": "12" at line 2'),
+        (b'{"prompt": "b", "max_completion_tokens": 1.5}', '_tokens": 1.5 at line 1'),
+        (b'{"prompt": "b", "max_tokens": 0}', '"max_tokens": 0 at line 1'),
+        (b'\n{"prompt": "b", "stream": false}', '"stream": false at line 2'),
+        (b'{"prompt": ["a", "b"]}', "a list for its prompt at line 1; use --api completions"),
+        (b'[\n"a",\n{"question": "b"}\n]', "no prompt at item 2 of the list at line 1"),
+        ('"a"\n"café"\n"c"\n'.encode("cp1252"), "not UTF-8 text at line 2"),
+        ('"a"\n"b"\n'.encode("utf-16-le"), "not UTF-8 text at line 1"),
+        ('"a"\n"b"\n'.encode("utf-32"), "not UTF-16 text at line 1"),
+        ('"a"\n\ud800"b"\n'.encode("utf-16", "surrogatepass"), "not UTF-16 text at line 2"),
+    ],
+)
+def test_a_prompt_that_cannot_be_sent_as_written_is_refused(tmp_path, recorder, content, words):
+    (tmp_path / "prompts").write_bytes(content)
+    result = ttft.run("bench", recorder.url, "--prompts", tmp_path / "prompts")
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, words in line, recorder.seen) == (1, True, []), line
+
+
+@pytest.mark.parametrize(
+    ("lengths", "asked", "is_noted"),
+    [
+        ("64,128", [64, 128], True),
+        ("128,256,512", [128, 256, 512], False),
+        ("512,2048", [512, 2048], False),
+        ("16, 384", [16, 384], False),
+    ],
+)
+def test_a_list_of_lengths_is_noted_if_it_could_be_one_number(recorder, lengths, asked, is_noted):
+    results, log = bench(recorder.url, "--prompt-tokens", lengths, "--requests", 1)
+    assert [record["asked_prompt_tokens"] for record in results["requests"]] == asked
+    assert ("taken as two lengths; for one, write 64128" in log) == is_noted
+
+
+class Closer(Recorder):
+    """Promises to keep each connection, but closes it after one reply, and reads no more."""
+
+    def reply(self, status, body, kind="application/json"):
+        self.close_connection = True
+        if self.server.ends_body:
+            super().reply(status, body, kind)
+        else:
+            body += b"data: [DONE]\n\n"
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.send_header("Transfer-Encoding", "chunked")
+            self.end_headers()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(body), body))
+        time.sleep(self.server.closes_after_s)
+
+
+@pytest.mark.parametrize(("after_ms", "words"), [(5, 3), (200, 3), (20, 1_000_000)])
+def test_a_server_that_closes_after_each_stream_fails_nothing(tmp_path, recorder, after_ms, words):
+    recorder.RequestHandlerClass, recorder.most_tokens = Closer, 10**7
+    recorder.ends_body, recorder.closes_after_s = True, after_ms / 1000
+    (tmp_path / "prompts").write_text(json.dumps("words " * words))
+    options = ["--model", "a", "--warmup", 8, "--requests", 16, "--concurrency", 4]
+    results, log = bench(recorder.url, "--prompts", tmp_path / "prompts", *options)
+    records = results["requests"]
+    assert [record["outcome"] for record in records] == ["ok"] * 16
+    assert len(texts_of(recorder, records)) == 16 == len(recorder.seen) - 8 - 1
+    assert "requests went out again" in log
+    parts = ["backlog", "dns", "connect", "ttft"]
+    assert all(
+        ttft.microseconds(r, parts) == ttft.microseconds(r, ["planned_ttft"]) for r in records
+    )
+    if after_ms == 200:
+        late = max(records, key=lambda record: record["backlog_ms"])
+        assert late["ttft_ms"] < 150 < late["backlog_ms"]
+
+
+def test_a_stream_that_is_closed_after_its_last_event_has_not_failed(recorder):
+    recorder.RequestHandlerClass, recorder.ends_body, recorder.closes_after_s = Closer, False, 0
+    results, log = bench(recorder.url, "--model", "a", *SHORT, "--requests", 3)
+    assert [record["outcome"] for record in results["requests"]] == ["ok"] * 3
+    assert "failed" not in log
+
+
+def test_a_request_that_the_server_read_and_dropped_makes_two_records(tmp_path, recorder):
     (tmp_path / "prompts").write_text('"hang up"')
     results, log = bench(recorder.url, "--prompts", tmp_path / "prompts", "--requests", 2)
     first, again, _ = results["requests"]
@@ -181,6 +300,17 @@ def test_a_page_that_is_no_stream_leaves_the_last_results_alone(tmp_path, record
     result = ttft.run("bench", f"{recorder.url}/page", "--model", "a", "-o", tmp_path / "out")
     assert (result.returncode, "got no stream" in result.stderr) == (1, True)
     assert (tmp_path / "out").read_text() == "the last run's"
+
+
+def test_a_run_that_measures_nothing_leaves_the_last_results_alone(tmp_path, recorder):
+    recorder.most_tokens = 1000
+    (tmp_path / "out").write_text("the last run's\n" * 10_000)
+    command = ["bench", recorder.url, "--requests", 1, "-f", "json", "-o", tmp_path / "out"]
+    for failing in ["--prompt-tokens", 2000], [*SHORT, "-w", tmp_path / "no/capture"]:
+        assert ttft.run(*command, *failing).returncode == 1
+        assert (tmp_path / "out").read_text() == "the last run's\n" * 10_000
+    assert ttft.run(*command, *SHORT).returncode == 0
+    assert json.loads((tmp_path / "out").read_text())["summary"]["requests"] == 1
 
 
 def test_a_proxy_from_the_environment_is_told_of(recorder):
@@ -209,6 +339,15 @@ def test_a_server_that_counts_no_tokens(recorder):
         (["URL", "--rate", "0"], 2, "--rate cannot be"),
         (["URL", "--rate", "1", "--concurrency", "2"], 2, "give one of them"),
         (["URL", "--prompt-tokens", "5,,6"], 2, "--prompt-tokens cannot be"),
+        (["URL", "--prompt-tokens", "2,048"], 2, "write 2048 for one length"),
+        (["URL", "--prompt-tokens", "512,8,192"], 2, "write 8192 for one length"),
+        (["URL", "--prompt-tokens", "16,384"], 2, "or '16, 384' for two"),
+        (["URL", "--prompt-tokens", "100,000"], 2, "write 100000 for one length"),
+        (["URL", "--prompt-tokens", "2.048"], 2, "--prompt-tokens cannot be"),
+        (["URL", "--requests", "1,000"], 2, "--requests cannot be"),
+        (["URL", "--rate", "1,5"], 2, "--rate cannot be"),
+        (["URL", "--timeout", "1,5s"], 2, "--timeout cannot be"),
+        (["URL", "--cacert", "FILE", "-w", "FILE"], 2, "would overwrite"),
         (["URL", "--shared-prefix", "512"], 2, "give a shorter one"),
         (["URL", "--api-key=secret"], 2, "'--api-key' is no option"),
         (["URL", "--api", "grpc"], 2, "no API 'grpc'"),

@@ -224,6 +224,86 @@ def test_a_file_that_will_not_do_gets_one_line(name, words):
     assert (result.returncode, words in line) == (1, True), line
 
 
+def sample(tool):
+    text = gzip.decompress((SAMPLES / FILES[tool]).read_bytes())
+    return (
+        [json.loads(line) for line in text.splitlines()] if tool == "aiperf" else json.loads(text)
+    )
+
+
+def saved(tmp_path, *documents):
+    (tmp_path / "file").write_text("\n".join(map(json.dumps, documents)))
+    return tmp_path / "file"
+
+
+def test_an_older_aiperf_has_only_its_own_count_of_the_output(tmp_path):
+    lines = sample("aiperf")
+    for line in lines:
+        metrics = line["metrics"]
+        line["metrics"] = {k: metrics[k] for k in metrics if not k.startswith(("usage_", "http_"))}
+    alone = lines[-1]["metadata"]
+    alone |= {"x_request_id": "lost", "request_start_ns": alone["request_start_ns"] + 10**10}
+    records = compare(saved(tmp_path, *lines), SAMPLES / "aiperf.ttft")["requests"][:12]
+    counts = [line["metrics"]["output_sequence_length"]["value"] for line in lines]
+    assert [record["output_tokens"] for record in records] == counts
+    assert ["output_tokens" in r["estimated"] for r in records] == [False] * 11 + [True]
+
+    # Its tokenizer can count otherwise than the server did, which must not cost a match.
+    def pairs_by_order():
+        found = compare(saved(tmp_path, *lines), SAMPLES / "aiperf.ttft")["requests"]
+        return {(r["client_id"], r["server_id"], r["output_tokens"]) for r in found if r["match"]}
+
+    for line in lines:
+        del line["metadata"]["x_request_id"]
+    pairs = pairs_by_order()
+    for line in lines:
+        line["metrics"]["output_sequence_length"]["value"] += 1
+    assert pairs_by_order() == pairs
+    assert pairs <= {(r["client_id"], r["server_id"], r["output_tokens"]) for r in records}
+
+
+def as_guidellm_0_3(requests):
+    names = "time_to_first_token_ms", "prompt_tokens", "output_tokens"
+    older = [{"start_time": r["request_start_time"]} | {n: r[n] for n in names} for r in requests]
+    return {"benchmarks": [{"requests": {"successful": older, "errored": [], "incomplete": []}}]}
+
+
+def as_guidellm_0_1(requests):
+    results = [
+        {
+            "start_time": request["request_start_time"],
+            "first_token_time": request["time_to_first_token_ms"] / 1000,
+            "prompt_token_count": request["prompt_tokens"],
+            "output_token_count": request["output_tokens"],
+        }
+        for request in requests
+    ]
+    return {"benchmarks": [{"benchmarks": [{"results": results, "errors": []}], "args": {}}]}
+
+
+@pytest.mark.parametrize("spell", [as_guidellm_0_3, as_guidellm_0_1])
+def test_an_older_guidellm_has_no_ids_and_gives_the_same_pairs(tmp_path, spell):
+    capture, requests = SAMPLES / "guidellm.ttft", sample("guidellm")["benchmarks"][0]["requests"]
+    older = compare(saved(tmp_path, spell(requests["successful"])), capture)["requests"]
+    newer = compare(SAMPLES / FILES["guidellm"], capture)["requests"]
+    assert older == [record | {"match": "inferred"} for record in newer]
+
+
+def test_an_older_vllm_has_no_start_times_and_gives_the_same_pairs(tmp_path):
+    names = "model_id", "completed", "input_lens", "output_lens", "ttfts", "itls", "errors"
+    older = saved(tmp_path, {name: sample("vllm")[name] for name in names})
+    capture = SAMPLES / "vllm.ttft"
+    assert compare(older, capture) == compare(SAMPLES / FILES["vllm"], capture)
+
+
+def test_a_number_that_was_saved_as_text_is_refused(tmp_path):
+    run = sample("vllm")
+    path = saved(tmp_path, run | {"ttfts": list(map(str, run["ttfts"]))})
+    result = ttft.run("compare", path, SAMPLES / "vllm.ttft")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "text for the number 'ttfts' at line 1" in result.stderr
+
+
 def test_a_file_that_was_cut_says_so(tmp_path):
     packed = (SAMPLES / FILES["aiperf"]).read_bytes()
     for content, words in (packed[:-20], "cut gzip"), (gzip.decompress(packed)[:-20], "line 12"):

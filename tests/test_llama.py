@@ -52,6 +52,19 @@ def errors_ms(pairs):
     return [abs(r["prefill_ms"] + r["first_sample_ms"] - t["prompt_ms"]) for r, t in pairs]
 
 
+def test_bench_fails_no_request_though_the_server_closes_after_each_stream(tmp_path, running):
+    options = ["--prompt-tokens", 64, "--requests", 200, "--concurrency", 4, "--max-tokens", 2]
+    with ttft.Trace(tmp_path, running.pid) as trace:
+        result = ttft.run("bench", f"127.0.0.1:{running.port}", *options, "-w", tmp_path / "own")
+    assert result.returncode == 0, result.stderr
+    records = ttft.report(tmp_path / "own")["requests"]
+    assert len(records) == 200
+    assert {(r["http_status"], r["finish_reason"] is None) for r in records} == {(200, False)}
+    assert "error" not in {record["outcome"] for record in records}
+    served = [record["request_id"] for record in trace.records]
+    assert all(served.count(record["request_id"]) == 1 for record in records)
+
+
 def test_every_request_is_joined_and_split(tmp_path, running):
     trace, pairs = trace_load(tmp_path, running, 240)
     assert trace.log.startswith("ttft: tracing llama.cpp (pid")

@@ -125,6 +125,7 @@ static bool shapes_fit(const struct sighting *client, const struct sighting *ser
 	if (client->outcome != OUTCOME_OK)
 		return true;
 	if (both_known(client->output_tokens, server->output_tokens) &&
+	    !client->has_estimated_output && !server->has_estimated_output &&
 	    client->output_tokens != server->output_tokens)
 		return false;
 	return !both_known(client->ttft_us, server->ttft_us) ||

@@ -28,8 +28,7 @@ bool pairs_add(struct pairs *pairs, const struct record *record, int source, int
 		.start_us = start_us,
 		.unix_ns = number[F_START_TIME],
 		.prompt_tokens = number[F_PROMPT_TOKENS],
-		.output_tokens =
-			record->estimated[F_OUTPUT_TOKENS] ? UNKNOWN : number[F_OUTPUT_TOKENS],
+		.output_tokens = number[F_OUTPUT_TOKENS],
 		/* The engine's first token is not what the client of a whole reply waits for. */
 		.ttft_us = is_client		 ? number[F_TTFT] :
 			   number[F_STREAM] == 1 ? number[F_SERVER_TTFT] :
@@ -43,6 +42,7 @@ bool pairs_add(struct pairs *pairs, const struct record *record, int source, int
 		.tls_us = number[F_TLS],
 		.outcome = record->outcome,
 		.is_estimate = record->estimated[is_client ? F_TTFT : F_SERVER_TTFT],
+		.has_estimated_output = record->estimated[F_OUTPUT_TOKENS],
 	};
 
 	buffer_append(side, &sighting, sizeof(sighting));
@@ -79,8 +79,11 @@ static void fill_shared(const struct sighting *sighting, struct record *record)
 		number[F_START_TIME] = sighting->unix_ns;
 	if (known(sighting->prompt_tokens))
 		number[F_PROMPT_TOKENS] = sighting->prompt_tokens;
-	if (known(sighting->output_tokens))
+	if (known(sighting->output_tokens) &&
+	    !(sighting->has_estimated_output && known(number[F_OUTPUT_TOKENS]))) {
 		number[F_OUTPUT_TOKENS] = sighting->output_tokens;
+		record->estimated[F_OUTPUT_TOKENS] = sighting->has_estimated_output;
+	}
 }
 
 void pair_record(const struct sighting *client, const struct sighting *server,

@@ -17,7 +17,8 @@ struct sighting {
 	int64_t ttft_us, rtt_us, transmit_us;
 	int64_t delay_us, backlog_us, dns_us, connect_us, tls_us;
 	enum outcome outcome;
-	bool is_estimate;
+	bool is_estimate;	   /* its TTFT */
+	bool has_estimated_output; /* that count is shown, but says nothing of a match */
 	enum match match;
 	struct sighting *partner;
 };

@@ -72,13 +72,36 @@ static int64_t count_from_0(const char *option, const char *text, int64_t most)
 	return strcmp(text, "0") ? options_number(option, text, most) : 0;
 }
 
+/* A comma parts two lengths, but between these two it could also be a thousands separator. */
+static void check_comma(const char *left, const char *right, bool are_whole_list)
+{
+	if (strlen(left) > 3 || strlen(right) != 3 || strspn(right, "0123456789") != 3)
+		return;
+
+	int64_t first = strtoll(left, NULL, 10), second = strtoll(right, NULL, 10);
+	int64_t joined = first * 1000 + second;
+	bool is_power_of_2 = !(joined & (joined - 1));
+
+	/* As in 2,048 and 1,500 and 16,384. Lists like 64,128 are as common as numbers. */
+	if (second < 100 || first < 10 || is_power_of_2)
+		exit(log_error(EXIT_USAGE,
+			       "--prompt-tokens takes a list, so '%s,%s' is unclear; write %" PRId64
+			       " for one length, or '%" PRId64 ", %" PRId64 "' for two",
+			       left, right, joined, first, second));
+	if (first < 100 || are_whole_list)
+		log_line("--prompt-tokens %s,%s is taken as two lengths; for one, write %" PRId64,
+			 left, right, joined);
+}
+
 static void take_lengths(struct plan *plan, char *list)
 {
 	plan->length_count = 0;
-	for (const char *item; (item = strsep(&list, ","));) {
+	for (const char *item, *previous = NULL; (item = strsep(&list, ",")); previous = item) {
 		if (plan->length_count == MAX_PLANNED_LENGTHS)
 			exit(log_error(EXIT_USAGE, "too many lengths; give at most %d",
 				       MAX_PLANNED_LENGTHS));
+		if (previous)
+			check_comma(previous, item, plan->length_count == 1 && !list);
 		plan->lengths[plan->length_count++] =
 			options_number("--prompt-tokens", item, MAX_PROMPT_TOKENS);
 	}
@@ -182,7 +205,8 @@ static int complete_plan(struct bench *bench, const struct options *options)
 		return log_error(
 			-EINVAL,
 			"--prompts are sent as they are; leave out --prompt-tokens and --shared-prefix");
-	if (bench->prompts_path && options_check_input(options, bench->prompts_path))
+	if ((bench->prompts_path && options_check_input(options, bench->prompts_path)) ||
+	    (bench->server.ca_path && options_check_input(options, bench->server.ca_path)))
 		return -EINVAL;
 	bench->server.url = options->arguments[0];
 	if (!known(plan->load.mean_gap_ns))
@@ -238,6 +262,8 @@ static int run(struct bench *bench, const struct options *options, const struct 
 	error = load_run(&bench->plan, endpoint, prompts,
 			 &(struct load_hooks){ pipeline->input, tick, bench, stop_signals_fd() });
 	log_status_end();
+	if (error == -ENODATA)
+		results_keep_earlier(&pipeline->results, error);
 
 	int verdict = pipeline_close(pipeline, clock_now_ns());
 
@@ -271,7 +297,8 @@ int command_bench(int argc, char **argv)
 
 	int code = endpoint_init(&endpoint, &bench.server) ? EXIT_USAGE : EXIT_DONE;
 	struct prompts prompts = { bench.plan.load.seed,
-				   !code && endpoint_takes_messages(&endpoint) };
+				   !code && endpoint_takes_messages(&endpoint),
+				   bench.server.model };
 
 	if (!code && ((bench.prompts_path && prompts_read(&prompts, bench.prompts_path)) ||
 		      endpoint_find_model(&endpoint)))

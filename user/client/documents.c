@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <iconv.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -37,28 +38,6 @@ static int read_all(const char *path, const char *name, struct buffer *text)
 	return got ? log_error(-E2BIG, "%s holds over 1 GiB; give a shorter run's", name) : 0;
 }
 
-/* As PowerShell's redirection saves it. What does not convert is left out, and then will not parse.
- */
-static void convert_utf16(struct buffer *text)
-{
-	if (text->size < 2 ||
-	    (memcmp(text->data, "\xff\xfe", 2) != 0 && memcmp(text->data, "\xfe\xff", 2) != 0))
-		return;
-
-	iconv_t converter = iconv_open("UTF-8", "UTF-16");
-	struct buffer converted = {};
-	size_t room = 2 * text->size;
-	char *from = text->data, *to = buffer_reserve(&converted, room);
-
-	if ((intptr_t)converter != -1) {
-		iconv(converter, &from, &text->size, &to, &room);
-		iconv_close(converter);
-	}
-	converted.size = to - converted.data;
-	buffer_free(text);
-	*text = converted;
-}
-
 static size_t count_lines(const char *at, const char *end)
 {
 	size_t count = 0;
@@ -68,7 +47,42 @@ static size_t count_lines(const char *at, const char *end)
 	return count;
 }
 
-/* Files that were joined have a mark at each seam. */
+/*
+ * Turns the bytes into valid UTF-8. They are that already, or else UTF-16 with a byte-order mark,
+ * as PowerShell saves it. A character that the end of the file cuts is left out.
+ */
+static int decode(const char *name, struct buffer *bytes)
+{
+	bool is_utf16 = bytes->size >= 2 && (!memcmp(bytes->data, "\xff\xfe", 2) ||
+					     !memcmp(bytes->data, "\xfe\xff", 2));
+	iconv_t converter = iconv_open("UTF-8", is_utf16 ? "UTF-16" : "UTF-8");
+
+	if ((intptr_t)converter == -1)
+		return log_error(
+			-EINVAL,
+			"%s is in UTF-16, which this host cannot convert; save it as UTF-8", name);
+
+	struct buffer text = {};
+	size_t room = bytes->size + bytes->size / 2 + 1;
+	char *from = bytes->data, *to = buffer_reserve(&text, room);
+	bool is_invalid =
+		iconv(converter, &from, &bytes->size, &to, &room) == (size_t)-1 && errno == EILSEQ;
+
+	iconv_close(converter);
+	text.size = to - text.data;
+	buffer_free(bytes);
+	*bytes = text;
+
+	/* JSON holds no NUL, but UTF-32 does, and UTF-16 that has no mark. */
+	const char *bad = memchr(text.data, '\0', text.size) ?: is_invalid ? to : NULL;
+
+	if (bad)
+		return log_error(-EILSEQ, "%s is not %s text at line %zu; save it as UTF-8", name,
+				 is_utf16 ? "UTF-16" : "UTF-8", 1 + count_lines(text.data, bad));
+	return 0;
+}
+
+/* Skips byte-order marks too: one may begin the file, and each part of files that were joined. */
 static const char *skip_blanks(const char *at)
 {
 	at += strspn(at, " \t\r\n");
@@ -80,10 +94,16 @@ static const char *skip_blanks(const char *at)
 /* JSON lines may have been gathered into a list. */
 static int give(document_handler *handler, void *context, struct json_object *value, size_t line)
 {
-	int error = document_length(value) ? 0 : handler(context, value, line);
+	char place[80];
 
-	for (size_t i = 0; i < document_length(value) && !error; i++)
-		error = handler(context, document_item(value, i), line);
+	snprintf(place, sizeof(place), "line %zu", line);
+
+	int error = document_length(value) ? 0 : handler(context, value, place);
+
+	for (size_t i = 0; i < document_length(value) && !error; i++) {
+		snprintf(place, sizeof(place), "item %zu of the list at line %zu", i + 1, line);
+		error = handler(context, document_item(value, i), place);
+	}
 	return error;
 }
 
@@ -92,10 +112,9 @@ int documents_read(const char *path, const char *name, const char *kind, documen
 {
 	struct json_tokener *parser = json_tokener_new_ex(MAX_DEPTH);
 	struct buffer text = {};
-	int error = read_all(path, name, &text);
+	int error = read_all(path, name, &text) ?: decode(name, &text);
 	size_t line = 1, count = 0;
 
-	convert_utf16(&text);
 	buffer_append_byte(&text, '\0');
 
 	const char *end = text.data + text.size - 1, *counted = text.data;

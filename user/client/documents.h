@@ -7,9 +7,11 @@
 
 #define MAX_DOCUMENT_BYTES (1024 * MIB)
 
-/* The items of a list come one by one. Each lasts only for the call. Returns 0, or an error that it
- * has logged. */
-typedef int document_handler(void *context, struct json_object *value, size_t line);
+/*
+ * The items of a list come one by one. Each lasts only for the call. place is for messages, such as
+ * "line 3". Returns 0, or an error that it has logged.
+ */
+typedef int document_handler(void *context, struct json_object *value, const char *place);
 
 /* "-" is standard input. name stands for path in messages, and kind says what it should be. */
 int documents_read(const char *path, const char *name, const char *kind, document_handler *handler,

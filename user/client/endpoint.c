@@ -258,8 +258,13 @@ static struct json_object *as_messages(struct json_object *prompt)
 	return messages;
 }
 
+static bool has_member(struct json_object *object, const char *name)
+{
+	return json_object_object_get_ex(object, name, NULL);
+}
+
 struct json_object *endpoint_body(const struct endpoint *endpoint, struct json_object *prompt,
-				  int64_t max_tokens)
+				  struct json_object *members, int64_t max_tokens)
 {
 	struct json_object *body = json_object_new_object();
 
@@ -268,11 +273,18 @@ struct json_object *endpoint_body(const struct endpoint *endpoint, struct json_o
 		json_object_object_add(body, "messages", as_messages(prompt));
 	else
 		json_object_object_add(body, "prompt", prompt);
-	json_object_object_add(body, "max_tokens", json_object_new_int64(max_tokens));
+	/* Given both, a server refuses the request or picks one. */
+	if (!has_member(members, "max_completion_tokens") &&
+	    !document_at(endpoint->extra, "max_completion_tokens"))
+		json_object_object_add(body, "max_tokens", json_object_new_int64(max_tokens));
 	json_object_object_add(body, "stream", json_object_new_boolean(true));
 	if (!endpoint->api->is_anthropic)
 		json_object_object_add(body, "stream_options",
 				       json_tokener_parse("{\"include_usage\":true}"));
+	if (members) {
+		json_object_object_foreach(members, name, member)
+			json_object_object_add(body, name, json_object_get(member));
+	}
 	json_object_object_foreach(endpoint->extra, key, value)
 	{
 		if (value)

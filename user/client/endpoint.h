@@ -33,9 +33,12 @@ int endpoint_find_model(struct endpoint *endpoint);
 void endpoint_free(struct endpoint *endpoint);
 
 bool endpoint_takes_messages(const struct endpoint *endpoint);
-/* prompt is a string or a list of messages, and is taken over. */
+/*
+ * prompt is a string or a list, and is taken over. members is an object or NULL: its members
+ * replace bench's own, and those of --extra-body replace both.
+ */
 struct json_object *endpoint_body(const struct endpoint *endpoint, struct json_object *prompt,
-				  int64_t max_tokens);
+				  struct json_object *members, int64_t max_tokens);
 void endpoint_configure(const struct endpoint *endpoint, CURL *handle);
 
 /* One line on a failure and its cure. reply is the start of the server's, and ends with a NUL. */

@@ -80,7 +80,8 @@ static void drain(struct course *course)
 
 static struct json_object *made_up_body(struct course *course, size_t words, int64_t max_tokens)
 {
-	return endpoint_body(course->endpoint, prompts_make(course->prompts, words), max_tokens);
+	return endpoint_body(course->endpoint, prompts_make(course->prompts, words), NULL,
+			     max_tokens);
 }
 
 /* Sends one request that gets no record, and gives the server's count of its prompt in *tokens. */
@@ -160,8 +161,8 @@ static struct json_object *next_body(struct course *course, size_t words, int64_
 	const struct prompt *line =
 		(const struct prompt *)lines->data + number % ITEM_COUNT(struct prompt, lines);
 
-	return endpoint_body(course->endpoint, json_object_get(line->content),
-			     known(line->max_tokens) ? line->max_tokens : course->plan->max_tokens);
+	return endpoint_body(course->endpoint, json_object_get(line->content), line->members,
+			     course->plan->max_tokens);
 }
 
 /* words is 0 for the file's prompts. In an open loop, the plan never waits for a reply. */
@@ -267,12 +268,19 @@ int load_run(const struct plan *plan, const struct endpoint *endpoint, struct pr
 		error = run_length(&course, plan->lengths[i]) ?: error;
 	if (tally->sent_late * LATE_ONE_IN > tally->recorded)
 		send_note(&course, NOTE_BENCH_BUSY);
+	if (tally->resent)
+		log_line(
+			"%" PRId64 " of %" PRId64
+			" requests went out again, because the server closed a kept-alive connection; ttft_ms counts from the second attempt, and backlog_ms has the time that the first took",
+			tally->resent, tally->recorded);
 	if (tally->failed)
 		endpoint_explain(endpoint,
 				 tally->failed == 1 ? "a request" : "the first of several requests",
 				 tally->first_failure.code, tally->first_failure.status,
 				 tally->first_failure.reply);
 	error = course.is_stopped ? 0 : error ?: tally->failed == tally->ended ? -EIO : 0;
+	if (error && !tally->recorded)
+		error = -ENODATA;
 	transfers_free(course.transfers);
 	return error;
 }

@@ -29,6 +29,9 @@ struct load_hooks {
 
 /* Sends one short request, and gives a logged error unless a stream comes back. */
 int load_check(const struct endpoint *endpoint, struct prompts *prompts);
-/* Gives a logged error if a length was refused, or no request succeeded. Being stopped is none. */
+/*
+ * Gives a logged error if a length was refused, or no request succeeded. It is -ENODATA if nothing
+ * was measured at all. Being stopped is no error.
+ */
 int load_run(const struct plan *plan, const struct endpoint *endpoint, struct prompts *prompts,
 	     const struct load_hooks *hooks);

@@ -24,6 +24,7 @@ static const char vocabulary[] =
 struct file_reader {
 	struct prompts *prompts;
 	const char *name;
+	bool told_of_model;
 };
 
 /* Seeds that are near each other would give erand48() like first numbers, so they are mixed. */
@@ -59,26 +60,97 @@ struct json_object *prompts_make(struct prompts *prompts, size_t words)
 	return prompt;
 }
 
-static int take_prompt(void *context, struct json_object *value, size_t line)
+/* Moves the prompt out of a line's object. Those of these keys that are null are dropped too. */
+static struct json_object *take_content(struct json_object *line, bool *is_messages)
 {
-	const struct file_reader *reader = context;
-	struct json_object *messages = document_at(value, "messages");
-	double most = document_number(document_at(value, "max_tokens"));
-	struct prompt prompt = { messages			      ?:
-					 document_at(value, "prompt") ?:
-					 document_at(value, "text")   ?:
-									value,
-				 most >= 1 && most <= INT32_MAX ? (int64_t)most : UNKNOWN };
+	static const char *const keys[] = { "messages", "prompt", "text" };
+	struct json_object *content = NULL;
 
-	if (messages ? !document_length(messages) : !document_text(prompt.content))
-		return log_error(-EINVAL, "%s has no prompt at line %zu; give " LINE_FORMS,
-				 reader->name, line);
-	if (messages && !reader->prompts->takes_messages)
-		return log_error(-EINVAL, "%s has messages at line %zu; use --api chat",
-				 reader->name, line);
-	json_object_get(prompt.content);
-	buffer_append(&reader->prompts->lines, &prompt, sizeof(prompt));
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
+		struct json_object *value = document_at(line, keys[i]);
+
+		if (value && content)
+			continue;
+		if (value) {
+			content = json_object_get(value);
+			*is_messages = !i;
+		}
+		json_object_object_del(line, keys[i]);
+	}
+	return content;
+}
+
+static int check_content(const struct file_reader *reader, struct json_object *content,
+			 bool is_messages, const char *place)
+{
+	bool is_list = document_length(content);
+
+	if (!is_list && (is_messages || !document_text(content)))
+		return log_error(-EINVAL, "%s has no prompt at %s; give " LINE_FORMS, reader->name,
+				 place);
+	if (is_list && is_messages != reader->prompts->takes_messages)
+		return log_error(-EINVAL, "%s has %s at %s; use --api %s", reader->name,
+				 is_messages ? "messages" : "a list for its prompt", place,
+				 is_messages ? "chat" : "completions");
 	return 0;
+}
+
+static int check_members(const struct file_reader *reader, struct json_object *members,
+			 const char *place)
+{
+	static const char *const limits[] = { "max_tokens", "max_completion_tokens" };
+	struct json_object *stream;
+
+	for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
+		struct json_object *limit = document_at(members, limits[i]);
+		double number = document_number(limit);
+
+		if (limit && !(number >= 1 && number <= INT32_MAX && number == (int32_t)number))
+			return log_error(
+				-EINVAL,
+				"%s has \"%s\": %.40s at %s; give a whole number from 1, without quotes",
+				reader->name, limits[i], json_object_to_json_string(limit), place);
+	}
+	if (json_object_object_get_ex(members, "stream", &stream) &&
+	    strcmp(json_object_to_json_string(stream), "true") != 0)
+		return log_error(
+			-EINVAL,
+			"%s has \"stream\": %.40s at %s; leave it out, as only a stream shows its first token",
+			reader->name, json_object_to_json_string(stream), place);
+	return 0;
+}
+
+/* --model lets requests that were saved from one server be sent to another. */
+static void drop_model(struct file_reader *reader, struct json_object *members, const char *place)
+{
+	const char *model = document_text(document_at(members, "model"));
+
+	if (model && !reader->told_of_model && strcmp(model, reader->prompts->model) != 0) {
+		log_line(
+			"%s names another model at %s; --model replaces it, there and on any later line",
+			reader->name, place);
+		reader->told_of_model = true;
+	}
+	json_object_object_del(members, "model");
+}
+
+static int take_prompt(void *context, struct json_object *value, const char *place)
+{
+	struct file_reader *reader = context;
+	struct prompt prompt = {};
+	bool is_messages = false;
+
+	if (json_object_is_type(value, json_type_object)) {
+		prompt = (struct prompt){ take_content(value, &is_messages),
+					  json_object_get(value) };
+		if (reader->prompts->model)
+			drop_model(reader, value, place);
+	} else if (document_text(value)) {
+		prompt.content = json_object_get(value);
+	}
+	buffer_append(&reader->prompts->lines, &prompt, sizeof(prompt));
+	return check_content(reader, prompt.content, is_messages, place) ?:
+		       check_members(reader, prompt.members, place);
 }
 
 int prompts_read(struct prompts *prompts, const char *path)
@@ -90,7 +162,9 @@ int prompts_read(struct prompts *prompts, const char *path)
 
 void prompts_free(struct prompts *prompts)
 {
-	FOR_EACH_ITEM (struct prompt, prompt, &prompts->lines)
+	FOR_EACH_ITEM (struct prompt, prompt, &prompts->lines) {
 		json_object_put(prompt->content);
+		json_object_put(prompt->members);
+	}
 	buffer_free(&prompts->lines);
 }

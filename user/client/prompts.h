@@ -5,14 +5,15 @@
 #include "client/documents.h"
 
 struct prompt {
-	struct json_object *content; /* a string, or a list of messages */
-	int64_t max_tokens;	     /* or UNKNOWN */
+	struct json_object *content; /* a string, or a list of messages, prompts or token ids */
+	struct json_object *members; /* an object with the rest of its line, or NULL */
 };
 
-/* Set the first two, and leave the rest zero. */
+/* Set the first three, and leave the rest zero. */
 struct prompts {
 	int64_t seed;
 	bool takes_messages;
+	const char *model;   /* from --model, or NULL */
 	size_t shared_words; /* with which every prompt begins */
 	uint32_t made;
 	struct buffer lines; /* struct prompt */

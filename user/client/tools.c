@@ -23,7 +23,7 @@ static const struct tool tools[] = {
 		   "vllm bench serve counts from before it connects, and can stop at an event that holds no token.",
 		   "run it with --save-result --save-detailed", true },
 	[AIPERF] = { "AIPerf",
-		     "AIPerf counts from before it connects. That time is taken out of its TTFT here.",
+		     "AIPerf counts from before it connects. That time is taken out of its TTFT here, if its file gives it.",
 		     "run it with --export-level records, and give profile_export.jsonl" },
 	[GUIDELLM] = { "GuideLLM",
 		       "GuideLLM counts from its first byte to the first token, as ttft does. It does not time connecting.",
@@ -37,6 +37,7 @@ struct reader {
 	const struct tool *tool;
 	size_t count;
 	int run;
+	const char *misread; /* the name of a member that should be a number, and is not */
 };
 
 /* UNKNOWN for what is not a number, is negative, or is beyond any time or count. */
@@ -45,9 +46,24 @@ static int64_t whole(double number)
 	return number >= 0 && number < 4e15 ? (int64_t)(number + 0.5) : UNKNOWN;
 }
 
-static int64_t scaled_at(struct json_object *value, const char *path, double scale)
+static int64_t scaled(struct reader *reader, struct json_object *number, const char *name,
+		      double scale)
 {
-	return whole(document_number(document_at(value, path)) * scale);
+	if (document_text(number))
+		reader->misread = name;
+	return whole(document_number(number) * scale);
+}
+
+static int64_t scaled_at(struct reader *reader, struct json_object *value, const char *path,
+			 double scale)
+{
+	return scaled(reader, document_at(value, path), path, scale);
+}
+
+/* For a figure that has another name in other releases. */
+static int64_t first_known(int64_t preferred, int64_t other)
+{
+	return known(preferred) ? preferred : other;
 }
 
 static void give(struct reader *reader, struct record *record, int64_t start_us, bool is_unix)
@@ -71,9 +87,10 @@ static void give(struct reader *reader, struct record *record, int64_t start_us,
 	reader->handler(reader->context, record, reader->run, start_us);
 }
 
-static int64_t scaled_item(struct json_object *run, const char *list, size_t index, double scale)
+static int64_t scaled_item(struct reader *reader, struct json_object *run, const char *list,
+			   size_t index, double scale)
 {
-	return whole(document_number(document_item(document_at(run, list), index)) * scale);
+	return scaled(reader, document_item(document_at(run, list), index), list, scale);
 }
 
 static void read_vllm(struct reader *reader, struct json_object *run)
@@ -84,19 +101,19 @@ static void read_vllm(struct reader *reader, struct json_object *run)
 		struct record record;
 
 		record_clear(&record);
-		record.number[F_TTFT] = scaled_item(run, "ttfts", i, US_PER_S) ?: UNKNOWN;
-		record.number[F_PROMPT_TOKENS] = scaled_item(run, "input_lens", i, 1);
-		record.number[F_OUTPUT_TOKENS] = scaled_item(run, "output_lens", i, 1);
+		record.number[F_TTFT] = scaled_item(reader, run, "ttfts", i, US_PER_S) ?: UNKNOWN;
+		record.number[F_PROMPT_TOKENS] = scaled_item(reader, run, "input_lens", i, 1);
+		record.number[F_OUTPUT_TOKENS] = scaled_item(reader, run, "output_lens", i, 1);
 		record.outcome = (error && *error) || !known(record.number[F_TTFT]) ?
 					 OUTCOME_ERROR :
 					 OUTCOME_OK;
-		give(reader, &record, scaled_item(run, "start_times", i, US_PER_S) ?: UNKNOWN,
-		     false);
+		give(reader, &record,
+		     scaled_item(reader, run, "start_times", i, US_PER_S) ?: UNKNOWN, false);
 	}
 }
 
 /* Each of its metrics names its own unit. */
-static int64_t aiperf_us(struct json_object *metrics, const char *name)
+static int64_t aiperf_us(struct reader *reader, struct json_object *metrics, const char *name)
 {
 	static const struct {
 		const char *unit;
@@ -110,7 +127,7 @@ static int64_t aiperf_us(struct json_object *metrics, const char *name)
 
 	for (size_t i = 0; i < ARRAY_SIZE(units); i++)
 		if (!strcmp(units[i].unit, document_text(document_at(metric, "unit")) ?: ""))
-			return scaled_at(metric, "value", units[i].us);
+			return scaled(reader, document_at(metric, "value"), name, units[i].us);
 	return UNKNOWN;
 }
 
@@ -124,21 +141,33 @@ static void read_aiperf(struct reader *reader, struct json_object *line)
 		return;
 	record_clear(&record);
 	record.text[F_REQUEST_ID] = document_text(document_at(line, "metadata.x_request_id"));
-	number[F_TTFT] = aiperf_us(metrics, "time_to_first_token");
-	number[F_CONNECT] = aiperf_us(metrics, "http_req_connecting") ?: UNKNOWN;
-	number[F_DNS] = aiperf_us(metrics, "http_req_dns_lookup") ?: UNKNOWN;
+	number[F_TTFT] = first_known(aiperf_us(reader, metrics, "time_to_first_token"),
+				     aiperf_us(reader, metrics, "ttft"));
+	number[F_CONNECT] = aiperf_us(reader, metrics, "http_req_connecting") ?: UNKNOWN;
+	number[F_DNS] = aiperf_us(reader, metrics, "http_req_dns_lookup") ?: UNKNOWN;
 	if (known(number[F_TTFT]))
 		number[F_TTFT] = MAX(
-			number[F_TTFT] - MAX(aiperf_us(metrics, "http_req_connection_overhead"), 0),
+			number[F_TTFT] -
+				MAX(aiperf_us(reader, metrics, "http_req_connection_overhead"), 0),
 			0);
-	number[F_BACKLOG] = aiperf_us(metrics, "http_req_blocked") ?: UNKNOWN;
-	number[F_PROMPT_TOKENS] = scaled_at(metrics, "input_sequence_length.value", 1);
-	number[F_OUTPUT_TOKENS] = scaled_at(metrics, "usage_completion_tokens.value", 1);
+	number[F_BACKLOG] = aiperf_us(reader, metrics, "http_req_blocked") ?: UNKNOWN;
+	number[F_PROMPT_TOKENS] =
+		first_known(scaled_at(reader, metrics, "input_sequence_length.value", 1),
+			    scaled_at(reader, metrics, "usage_prompt_tokens.value", 1));
+	number[F_OUTPUT_TOKENS] = scaled_at(reader, metrics, "usage_completion_tokens.value", 1);
+	/* AIPerf's own count of the reply's text, which can differ from what the server generated.
+	 */
+	if (!known(number[F_OUTPUT_TOKENS])) {
+		number[F_OUTPUT_TOKENS] =
+			first_known(scaled_at(reader, metrics, "output_sequence_length.value", 1),
+				    scaled_at(reader, metrics, "output_token_count.value", 1));
+		record.estimated[F_OUTPUT_TOKENS] = true;
+	}
 	if (json_object_get_boolean(document_at(line, "metadata.was_cancelled")))
 		record.outcome = OUTCOME_ABANDONED;
 	else if (document_at(line, "error"))
 		record.outcome = OUTCOME_ERROR;
-	give(reader, &record, scaled_at(line, "metadata.request_start_ns", 1e-3), true);
+	give(reader, &record, scaled_at(reader, line, "metadata.request_start_ns", 1e-3), true);
 }
 
 static void read_guidellm(struct reader *reader, struct json_object *benchmark)
@@ -162,12 +191,33 @@ static void read_guidellm(struct reader *reader, struct json_object *benchmark)
 			record.text[F_RESPONSE_ID] =
 				document_text(document_at(request, "response_id"));
 			record.number[F_TTFT] =
-				scaled_at(request, "time_to_first_token_ms", US_PER_MS);
-			record.number[F_PROMPT_TOKENS] = scaled_at(request, "prompt_tokens", 1);
-			record.number[F_OUTPUT_TOKENS] = scaled_at(request, "output_tokens", 1);
-			give(reader, &record, scaled_at(request, "request_start_time", US_PER_S),
+				scaled_at(reader, request, "time_to_first_token_ms", US_PER_MS);
+			record.number[F_PROMPT_TOKENS] =
+				scaled_at(reader, request, "prompt_tokens", 1);
+			record.number[F_OUTPUT_TOKENS] =
+				scaled_at(reader, request, "output_tokens", 1);
+			give(reader, &record,
+			     first_known(scaled_at(reader, request, "request_start_time", US_PER_S),
+					 scaled_at(reader, request, "start_time", US_PER_S)),
 			     true);
 		}
+	}
+}
+
+/* GuideLLM 0.1 nests its benchmarks in reports. It does not say when a failed request began. */
+static void read_guidellm_0_1(struct reader *reader, struct json_object *benchmark)
+{
+	struct json_object *results = document_at(benchmark, "results");
+
+	for (size_t i = 0; i < document_length(results); i++) {
+		struct json_object *result = document_item(results, i);
+		struct record record;
+
+		record_clear(&record);
+		record.number[F_TTFT] = scaled_at(reader, result, "first_token_time", US_PER_S);
+		record.number[F_PROMPT_TOKENS] = scaled_at(reader, result, "prompt_token_count", 1);
+		record.number[F_OUTPUT_TOKENS] = scaled_at(reader, result, "output_token_count", 1);
+		give(reader, &record, scaled_at(reader, result, "start_time", US_PER_S), true);
 	}
 }
 
@@ -182,24 +232,34 @@ static const struct tool *tool_of(struct json_object *value)
 	return document_at(value, "benchmarks") ? &tools[GUIDELLM] : NULL;
 }
 
-static int take_value(void *context, struct json_object *value, size_t line)
+static int take_value(void *context, struct json_object *value, const char *place)
 {
 	struct reader *reader = context;
 	const struct tool *tool = tool_of(value);
 	struct json_object *benchmarks = document_at(value, "benchmarks");
 
 	if (!tool || (reader->tool && tool != reader->tool))
-		return log_error(
-			-EINVAL,
-			"%s holds no result that ttft knows at line %zu; give " WHAT_TO_GIVE,
-			reader->name, line);
+		return log_error(-EINVAL,
+				 "%s holds no result that ttft knows at %s; give " WHAT_TO_GIVE,
+				 reader->name, place);
 	reader->tool = tool;
 	if (tool == &tools[VLLM])
 		read_vllm(reader, value);
 	else if (tool == &tools[AIPERF] && document_at(value, "metrics"))
 		read_aiperf(reader, value);
-	for (size_t i = 0; i < document_length(benchmarks); i++)
-		read_guidellm(reader, document_item(benchmarks, i));
+	for (size_t i = 0; i < document_length(benchmarks); i++) {
+		struct json_object *benchmark = document_item(benchmarks, i);
+		struct json_object *nested = document_at(benchmark, "benchmarks");
+
+		read_guidellm(reader, benchmark);
+		for (size_t j = 0; j < document_length(nested); j++)
+			read_guidellm_0_1(reader, document_item(nested, j));
+	}
+	if (reader->misread)
+		return log_error(
+			-EINVAL,
+			"%s has text for the number '%s' at %s; give the file as %s wrote it",
+			reader->name, reader->misread, place, tool->name);
 	return 0;
 }
 

@@ -1,5 +1,11 @@
+/*
+ * A server may close a kept-alive connection just as the next request goes out on it. The request
+ * is then sent again. Only its last attempt gets a record, so an attempt's events are held until
+ * its reply begins.
+ */
 #include "client/transfers.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
@@ -18,7 +24,17 @@
 #define SPARE_DESCRIPTORS 64
 #define LATE_NS (10 * NS_PER_MS)
 #define STALL_NS (20 * NS_PER_MS)
+/* A tunnel reads a request even if the server behind it has just closed, but not for this long. */
+#define LEAST_DROP_NS (100 * NS_PER_MS)
 #define ID_HEADER "X-Request-Id: "
+
+/* One sending of a request. */
+struct attempt {
+	int64_t exchange;
+	int64_t sent_ns; /* UNKNOWN until it is sent */
+	int64_t dns_ns, connect_ns, tls_ns;
+	bool is_on_reused_connection, was_stalled;
+};
 
 struct transfer {
 	struct transfers *all;
@@ -26,8 +42,15 @@ struct transfer {
 	struct order order;
 	struct curl_slist id_header;
 	char id_line[64];
-	int64_t exchange, bytes, now_ns;
-	bool is_sent, is_answered, is_unreadable;
+	int64_t bytes, now_ns;
+	struct attempt attempt;
+	/* An attempt whose connection closed after a wait, with no answer. */
+	struct {
+		struct attempt attempt;
+		int64_t closed_ns;
+		int fd; /* a copy of its socket, or -1 if there is no such attempt */
+	} unanswered;
+	bool is_resent, is_answered, is_unreadable, has_last_event;
 	struct reply_reader reader;
 	struct body *body;
 	struct verdict verdict;
@@ -42,58 +65,86 @@ struct transfers {
 	int64_t curl_due_ns, started;
 	int64_t looked_ns; /* at the sockets */
 	bool told_of_proxy;
+	bool has_raced; /* the server has closed a connection as a request went out on it */
 	uint32_t run_id;
 	struct transfer *open;
 	struct tally tally;
 };
 
-static void send_event(const struct transfer *transfer, struct event event)
+static void send_attempt_event(const struct transfer *transfer, const struct attempt *attempt,
+			       struct event event)
 {
 	event.time_ns = transfer->now_ns;
-	event.exchange = transfer->exchange;
+	event.exchange = attempt->exchange;
 	if (transfer->order.is_recorded)
 		event_send(&transfer->all->sink, &event);
 }
 
-/* curl gives each time from its own start, and they are not new on a connection that is reused. */
-static void send_set_up(struct transfer *transfer)
+static void send_event(const struct transfer *transfer, struct event event)
 {
-	struct event event = { EVENT_SET_UP,
-			       .set_up = { transfer->order.planned_ns, UNKNOWN, UNKNOWN, UNKNOWN,
-					   transfer->order.asked_prompt_tokens } };
-	curl_off_t dns_us = 0, connected_us = 0, secured_us = 0;
-	long connects = 0;
-
-	curl.easy_getinfo(transfer->handle, CURLINFO_NUM_CONNECTS, &connects);
-	curl.easy_getinfo(transfer->handle, CURLINFO_NAMELOOKUP_TIME_T, &dns_us);
-	curl.easy_getinfo(transfer->handle, CURLINFO_CONNECT_TIME_T, &connected_us);
-	curl.easy_getinfo(transfer->handle, CURLINFO_APPCONNECT_TIME_T, &secured_us);
-	if (connects && connected_us) {
-		event.set_up.dns_ns = dns_us * NS_PER_US;
-		event.set_up.connect_ns = (connected_us - dns_us) * NS_PER_US;
-	}
-	if (connects && secured_us)
-		event.set_up.tls_ns = (secured_us - connected_us) * NS_PER_US;
-	send_event(transfer, event);
+	send_attempt_event(transfer, &transfer->attempt, event);
 }
 
-/* sent_ns is UNKNOWN for one that could not be sent. */
-static void send_request(struct transfer *transfer, int64_t sent_ns)
+static void write_id(char *to, size_t capacity, const struct transfers *all,
+		     const struct attempt *attempt)
+{
+	snprintf(to, capacity, "ttft-%08" PRIx32 "-%" PRId64, all->run_id, attempt->exchange);
+}
+
+static void send_request(const struct transfer *transfer, const struct attempt *attempt)
 {
 	const struct endpoint *endpoint = transfer->all->endpoint;
-	const char *id = endpoint->gives_ids ? NULL : transfer->id_line + strlen(ID_HEADER);
-	char path[JSON_STRING_BYTES], peer[JSON_STRING_BYTES], model[JSON_STRING_BYTES];
+	const char *asked_model =
+		document_text(document_at(transfer->order.body, "model")) ?: endpoint->model;
+	char path[JSON_STRING_BYTES], peer[JSON_STRING_BYTES], model[JSON_STRING_BYTES], id[48];
 
 	text_copy(path, sizeof(path), endpoint->path, strlen(endpoint->path));
 	text_copy(peer, sizeof(peer), endpoint->peer, strlen(endpoint->peer));
-	text_copy(model, sizeof(model), endpoint->model, strlen(endpoint->model));
-	transfer->is_sent = true;
-	send_event(transfer, (struct event){ EVENT_REQUEST, .pid = getpid(),
-					     .request = { peer, path, id, NULL, true, sent_ns,
-							  sent_ns, UNKNOWN, true } });
-	send_event(transfer, (struct event){ EVENT_READ, .read = { UNKNOWN, 0, transfer->bytes,
-								   true, model, NULL, UNKNOWN } });
-	send_set_up(transfer);
+	text_copy(model, sizeof(model), asked_model, strlen(asked_model));
+	write_id(id, sizeof(id), transfer->all, attempt);
+
+	const struct event events[] = {
+		{ EVENT_REQUEST, .pid = getpid(),
+		  .request = { peer, path, endpoint->gives_ids ? NULL : id, NULL, true,
+			       attempt->sent_ns, attempt->sent_ns, UNKNOWN, true } },
+		{ EVENT_READ, .read = { UNKNOWN, 0, transfer->bytes, true, model, NULL, UNKNOWN } },
+		{ EVENT_SET_UP,
+		  .set_up = { transfer->order.planned_ns, attempt->dns_ns, attempt->connect_ns,
+			      attempt->tls_ns, transfer->order.asked_prompt_tokens } },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(events); i++)
+		send_attempt_event(transfer, attempt, events[i]);
+	if (attempt->was_stalled)
+		send_attempt_event(transfer, attempt, (struct event){ EVENT_STALLED });
+}
+
+/*
+ * Whether the server read the earlier attempt, kept it and then hung up, which is a failure and not
+ * a race. A socket that is closed with data unread sends a reset, and poll() reports that. The
+ * reset can come late, so a server that has raced once is taken to have raced again.
+ */
+static bool server_dropped_an_attempt(const struct transfer *transfer)
+{
+	return !transfer->all->has_raced && transfer->unanswered.fd >= 0 &&
+	       !poll(&(struct pollfd){ transfer->unanswered.fd }, 1, 0);
+}
+
+static void send_held_events(struct transfer *transfer)
+{
+	bool was_dropped = transfer->is_resent && server_dropped_an_attempt(transfer);
+
+	transfer->all->has_raced |= transfer->is_resent && !was_dropped;
+	if (was_dropped) {
+		send_request(transfer, &transfer->unanswered.attempt);
+		send_attempt_event(
+			transfer, &transfer->unanswered.attempt,
+			(struct event){ EVENT_END,
+					.end = { .ending = ENDING_CUT,
+						 .ended_ns = transfer->unanswered.closed_ns } });
+	}
+	send_request(transfer, &transfer->attempt);
+	transfer->all->tally.resent += transfer->is_resent && transfer->order.is_recorded;
 }
 
 static void send_note(const struct transfers *all, enum note note)
@@ -101,15 +152,37 @@ static void send_note(const struct transfers *all, enum note note)
 	event_send(&all->sink, &(struct event){ EVENT_NOTE, clock_now_ns(), .note = { note } });
 }
 
-static void number(struct transfer *transfer)
+/* Each has an id of its own, as the server may have seen the one before. */
+static void begin_attempt(struct transfer *transfer)
 {
-	transfer->exchange = ++transfer->all->started;
-	snprintf(transfer->id_line, sizeof(transfer->id_line),
-		 ID_HEADER "ttft-%08" PRIx32 "-%" PRId64, transfer->all->run_id,
-		 transfer->exchange);
+	char *id = stpcpy(transfer->id_line, ID_HEADER);
+
+	transfer->attempt =
+		(struct attempt){ ++transfer->all->started, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN };
+	write_id(id, sizeof(transfer->id_line) - strlen(ID_HEADER), transfer->all,
+		 &transfer->attempt);
 }
 
-/* It is called again if a connection that was reused closes with no answer. */
+/* curl gives each time from its own start, and they are not new on a connection that is reused. */
+static void read_connection_times(CURL *handle, struct attempt *attempt)
+{
+	curl_off_t dns_us = 0, connected_us = 0, secured_us = 0;
+	long connects = 0;
+
+	curl.easy_getinfo(handle, CURLINFO_NUM_CONNECTS, &connects);
+	curl.easy_getinfo(handle, CURLINFO_NAMELOOKUP_TIME_T, &dns_us);
+	curl.easy_getinfo(handle, CURLINFO_CONNECT_TIME_T, &connected_us);
+	curl.easy_getinfo(handle, CURLINFO_APPCONNECT_TIME_T, &secured_us);
+	attempt->is_on_reused_connection = !connects && known(attempt->sent_ns);
+	if (connects && connected_us) {
+		attempt->dns_ns = dns_us * NS_PER_US;
+		attempt->connect_ns = (connected_us - dns_us) * NS_PER_US;
+	}
+	if (connects && secured_us)
+		attempt->tls_ns = (secured_us - connected_us) * NS_PER_US;
+}
+
+/* It is called for each attempt, once there is a connection. */
 /* NOLINTNEXTLINE(readability-non-const-parameter): curl's type */
 static int on_sending(void *context, char *far, char *near, int far_port, int near_port)
 {
@@ -122,12 +195,14 @@ static int on_sending(void *context, char *far, char *near, int far_port, int ne
 		all->told_of_proxy = true;
 		send_note(all, NOTE_BENCH_PROXY);
 	}
-	transfer->now_ns = clock_now_ns();
-	if (transfer->is_sent) {
-		send_event(transfer, (struct event){ EVENT_END, .end = { ENDING_CUT } });
-		number(transfer);
+	if (known(transfer->attempt.sent_ns)) {
+		transfer->is_resent = true;
+		begin_attempt(transfer);
 	}
-	send_request(transfer, transfer->now_ns);
+	transfer->attempt.sent_ns = clock_now_ns();
+	read_connection_times(transfer->handle, &transfer->attempt);
+	/* For the next attempt, since the other idle connections may be closing too. */
+	curl.easy_setopt(transfer->handle, CURLOPT_FRESH_CONNECT, 1L);
 	return CURL_PREREQFUNC_OK;
 }
 
@@ -137,6 +212,7 @@ static void on_reply_event(void *context, const struct event *event)
 
 	transfer->verdict.has_event |= event->kind != EVENT_IDENTITY;
 	transfer->verdict.failed |= event->kind == EVENT_ERROR;
+	transfer->has_last_event |= event->kind == EVENT_FINISH && !known(event->finish.choice);
 	if (event->kind == EVENT_USAGE)
 		transfer->verdict.prompt_tokens =
 			MAX(transfer->verdict.prompt_tokens, event->usage.prompt_tokens);
@@ -157,7 +233,7 @@ static size_t on_header(char *line, size_t one, size_t size, void *context)
 
 	(void)one;
 	/* A proxy's answer to CONNECT comes before the request is sent. */
-	if (!transfer->is_sent || transfer->is_answered || size > strlen("\r\n") ||
+	if (!known(transfer->attempt.sent_ns) || transfer->is_answered || size > strlen("\r\n") ||
 	    (*line != '\r' && *line != '\n'))
 		return size;
 	curl.easy_getinfo(transfer->handle, CURLINFO_RESPONSE_CODE, status);
@@ -170,6 +246,7 @@ static size_t on_header(char *line, size_t one, size_t size, void *context)
 	transfer->is_answered = true;
 	transfer->verdict.is_whole = *status < 300 && type && strcasestr(type, "application/json");
 	transfer->now_ns = clock_now_ns();
+	send_held_events(transfer);
 	send_event(transfer,
 		   (struct event){ EVENT_REPLY,
 				   .reply = { *status, transfer->verdict.is_whole ? 0 : UNKNOWN,
@@ -194,6 +271,24 @@ static size_t on_data(char *data, size_t one, size_t size, void *context)
 	return size;
 }
 
+/* Keeps the socket, which will show whether the server read the request or reset it unread. */
+static void note_closing(CURL *handle, curl_socket_t fd)
+{
+	char *private = NULL;
+
+	curl.easy_getinfo(handle, CURLINFO_PRIVATE, &private);
+
+	struct transfer *transfer = (struct transfer *)private;
+
+	if (!transfer || transfer->is_answered || transfer->is_resent ||
+	    transfer->unanswered.fd >= 0 || !transfer->attempt.is_on_reused_connection ||
+	    clock_now_ns() - transfer->attempt.sent_ns < LEAST_DROP_NS)
+		return;
+	transfer->unanswered.attempt = transfer->attempt;
+	transfer->unanswered.closed_ns = clock_now_ns();
+	transfer->unanswered.fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+}
+
 static int on_socket(CURL *handle, curl_socket_t fd, int wanted, void *context, void *own)
 {
 	const struct transfers *all = context;
@@ -201,11 +296,13 @@ static int on_socket(CURL *handle, curl_socket_t fd, int wanted, void *context, 
 					     (wanted & CURL_POLL_OUT ? EPOLLOUT : 0),
 				     .data.fd = fd };
 
-	(void)handle, (void)own;
-	if (wanted == CURL_POLL_REMOVE)
+	(void)own;
+	if (wanted == CURL_POLL_REMOVE) {
 		epoll_ctl(all->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
-	else if (epoll_ctl(all->epoll_fd, EPOLL_CTL_MOD, fd, &event))
+		note_closing(handle, fd);
+	} else if (epoll_ctl(all->epoll_fd, EPOLL_CTL_MOD, fd, &event)) {
 		epoll_ctl(all->epoll_fd, EPOLL_CTL_ADD, fd, &event);
+	}
 	return 0;
 }
 
@@ -255,6 +352,8 @@ static void drop(struct transfer *transfer)
 	all->tally.open--;
 	curl.multi_remove_handle(all->multi, transfer->handle);
 	curl.easy_cleanup(transfer->handle);
+	if (transfer->unanswered.fd >= 0)
+		close(transfer->unanswered.fd);
 	json_object_put(transfer->order.body);
 	body_free(transfer->body);
 	free(transfer);
@@ -264,8 +363,12 @@ void transfers_free(struct transfers *transfers)
 {
 	struct transfer *transfer, *next;
 
-	DL_FOREACH_SAFE (transfers->open, transfer, next)
+	DL_FOREACH_SAFE (transfers->open, transfer, next) {
+		transfer->now_ns = clock_now_ns();
+		if (known(transfer->attempt.sent_ns) && !transfer->is_answered)
+			send_held_events(transfer);
 		drop(transfer);
+	}
 	curl.multi_cleanup(transfers->multi);
 	close(transfers->epoll_fd);
 	free(transfers);
@@ -277,8 +380,13 @@ static void end(struct transfer *transfer, CURLcode code)
 	struct verdict *verdict = &transfer->verdict;
 
 	transfer->now_ns = clock_now_ns();
-	if (!transfer->is_sent)
-		send_request(transfer, UNKNOWN);
+	if (!known(transfer->attempt.sent_ns))
+		read_connection_times(transfer->handle, &transfer->attempt);
+	if (!transfer->is_answered)
+		send_held_events(transfer);
+	/* Some servers close after the stream's last event, and never end the HTTP body. */
+	if (transfer->has_last_event && (code == CURLE_PARTIAL_FILE || code == CURLE_RECV_ERROR))
+		code = CURLE_OK;
 	if (transfer->body && !code && !transfer->is_unreadable)
 		body_finish(transfer->body);
 	send_event(transfer, (struct event){ EVENT_END, .end = { code ? ENDING_CUT :
@@ -294,6 +402,20 @@ static void end(struct transfer *transfer, CURLcode code)
 	drop(transfer);
 }
 
+/* curl resends by itself if it finds the connection closed by reading, but not by writing. */
+static bool needs_resending(const struct transfer *transfer, CURLcode code)
+{
+	return code == CURLE_SEND_ERROR && transfer->attempt.is_on_reused_connection &&
+	       !transfer->is_answered;
+}
+
+static void resend(struct transfer *transfer)
+{
+	transfer->attempt.is_on_reused_connection = false;
+	curl.multi_remove_handle(transfer->all->multi, transfer->handle);
+	curl.multi_add_handle(transfer->all->multi, transfer->handle);
+}
+
 static void act(struct transfers *all, curl_socket_t fd, int happened)
 {
 	int count;
@@ -303,7 +425,10 @@ static void act(struct transfers *all, curl_socket_t fd, int happened)
 		char *transfer;
 
 		curl.easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
-		end((struct transfer *)transfer, message->data.result);
+		if (needs_resending((struct transfer *)transfer, message->data.result))
+			resend((struct transfer *)transfer);
+		else
+			end((struct transfer *)transfer, message->data.result);
 	}
 }
 
@@ -328,10 +453,11 @@ void transfers_start(struct transfers *transfers, const struct order *order)
 				       handle,
 				       *order,
 				       { transfer->id_line, endpoint->headers },
-				       .bytes = (int64_t)size };
+				       .bytes = (int64_t)size,
+				       .unanswered.fd = -1 };
 	transfer->verdict.prompt_tokens = UNKNOWN;
 	transfer->reader = (struct reply_reader){ endpoint->dialect, { on_reply_event, transfer } };
-	number(transfer);
+	begin_attempt(transfer);
 	endpoint_configure(endpoint, handle);
 	curl.easy_setopt(handle, CURLOPT_HTTPHEADER,
 			 endpoint->gives_ids ? endpoint->headers : &transfer->id_header);
@@ -361,7 +487,8 @@ static void note_stall(struct transfers *all, int64_t took_ns)
 	send_note(all, NOTE_BENCH_BUSY);
 	for (struct transfer *transfer = all->open; transfer; transfer = transfer->next) {
 		transfer->now_ns = clock_now_ns();
-		if (transfer->is_sent)
+		transfer->attempt.was_stalled |= known(transfer->attempt.sent_ns);
+		if (transfer->is_answered)
 			send_event(transfer, (struct event){ EVENT_STALLED });
 	}
 }

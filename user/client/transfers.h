@@ -27,6 +27,7 @@ struct tally {
 	size_t open, most_open; /* the second is what the limit on descriptors allows */
 	int64_t ended, failed;
 	int64_t recorded, sent_late; /* of those, how many went out well after their time */
+	int64_t resent;		     /* and how many had to go out again, on a new connection */
 	struct verdict last, first_failure;
 };
 
@@ -35,7 +36,7 @@ struct transfers;
 /* A wait ends early if stop_fd is readable. */
 struct transfers *transfers_new(const struct endpoint *endpoint, struct event_sink sink,
 				int stop_fd);
-/* Those that are still open give no more events. */
+/* Those that are still open are left unfinished. */
 void transfers_free(struct transfers *transfers);
 void transfers_start(struct transfers *transfers, const struct order *order);
 /* Works until something has happened, or until that time. False if it is to stop. */
