@@ -278,6 +278,42 @@ def test_a_server_that_closes_after_each_stream_fails_nothing(tmp_path, recorder
         assert late["ttft_ms"] < 150 < late["backlog_ms"]
 
 
+BREAK_THIRD_BODY = """
+#define _GNU_SOURCE
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+ssize_t send(int fd, const void *data, size_t size, int flags)
+{
+    static int posts, has_failed;
+    if (size > 4 && !memcmp(data, "POST", 4))
+        posts++;
+    else if (posts == 3 && !has_failed++)
+        return errno = EPIPE, -1;
+    return sendto(fd, data, size, flags, 0, 0);
+}
+"""
+
+
+def test_a_reused_connection_that_breaks_while_a_long_body_is_sent_fails_nothing(tmp_path):
+    build = ["cc", "-xc", "-shared", "-fPIC", "-o", tmp_path / "break.so", "-"]
+    subprocess.run(build, input=BREAK_THIRD_BODY, text=True, check=True)
+    (tmp_path / "prompts").write_text(json.dumps("words " * 50_000))
+    options = ["--prompts", tmp_path / "prompts", "--warmup", 0, "--requests", 3]
+    how = {"binary": ttft.BINARY, "env": {"LD_PRELOAD": str(tmp_path / "break.so")}}
+    with paced.serve(tmp_path, 5, 1) as running:
+        results, log = bench(f"127.0.0.1:{running.port}", *options, **how)
+    assert [record["outcome"] for record in results["requests"]] == ["ok"] * 3
+    assert "1 of 3 requests went out again" in log
+
+
+@pytest.mark.parametrize(("ahead_s", "kept"), [(-600, 2), (600, 0), (20 * 3600, 0)])
+def test_a_live_time_of_day_is_ahead_unless_it_has_just_passed(recorder, ahead_s, kept):
+    since = time.strftime("%H:%M:%S", time.gmtime(time.time() + ahead_s))
+    results, _ = bench(recorder.url, *SHORT, "--requests", 2, "--since", since)
+    assert len(results["requests"]) == kept
+
+
 def test_a_stream_that_is_closed_after_its_last_event_has_not_failed(recorder):
     recorder.RequestHandlerClass, recorder.ends_body, recorder.closes_after_s = Closer, False, 0
     results, log = bench(recorder.url, "--model", "a", *SHORT, "--requests", 3)
