@@ -281,6 +281,12 @@ static __always_inline void on_call(struct called called, const struct call *cal
 		return;
 	if (!state->announced && state->tcp && state->mode == MODE_HTTP)
 		watch_port_of(sk, process->server);
+	/* A connection from before the trace can have lost its client while it lay unread. */
+	if (!state->announced && state->tcp && state->mode == MODE_HTTP && !call->write &&
+	    SOCKET_FIELD(called, sk_shutdown) & RCV_SHUTDOWN) {
+		announce(sk, state);
+		emit_kind(state, RECORD_PEER_LEFT);
+	}
 	announce(sk, state);
 	record->head = (struct socket_record){
 		.time_ns = now_ns,

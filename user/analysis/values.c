@@ -21,7 +21,7 @@ static const struct {
 	[F_MATCH] = { matches, ARRAY_SIZE(matches) },
 };
 
-_Static_assert(CAUSES <= MAX_FIELD_VALUES, "the largest set must fit");
+_Static_assert(CAUSES <= MAX_FIELD_VALUES && UNSPLIT_REASONS <= MAX_FIELD_VALUES, "the largest set must fit");
 
 size_t field_values(enum field field, const char *values[MAX_FIELD_VALUES])
 {
@@ -29,6 +29,8 @@ size_t field_values(enum field field, const char *values[MAX_FIELD_VALUES])
 
 	for (; field == F_ENGINE && engines[count]; count++)
 		values[count] = engines[count]->name;
+	for (; field == F_UNSPLIT_REASON && count + 1 < UNSPLIT_REASONS; count++)
+		values[count] = unsplit_reasons[count + 1].name;
 	for (size_t i = 0; i < sets[field].count; i++)
 		if (sets[field].names[i])
 			values[count++] = sets[field].names[i];

@@ -29,12 +29,24 @@ static void put_waterfall(FILE *file, const struct record *record)
 
 static void put_step(FILE *file, const struct story_step *step)
 {
+	static const char *const names[STEP_COUNTS] = {
+		[STEP_DEFERRED] = "deferred", [STEP_PREEMPTED] = "preempted",
+		[STEP_FETCH_WAITING] = "kv_fetch_waiting", [STEP_FETCHING] = "kv_fetching",
+		[STEP_FETCHED] = "kv_fetched", [STEP_DRAFTED] = "drafted_tokens",
+		[STEP_ACCEPTED] = "accepted_tokens",
+	};
+	const struct step_details *details = &step->details;
+
 	put_times(file, step->from_us, step->until_us);
 	number_member(file, ',', "own", KIND_FLAG, step->is_own);
 	number_member(file, ',', "running", KIND_COUNT, step->running);
 	number_member(file, ',', "waiting", KIND_COUNT, step->waiting);
 	real_member(file, ',', "kv_cache_usage",
 		    known(step->kv_usage_ppm) ? (double)step->kv_usage_ppm / 1e6 : NAN);
+	for (size_t i = 0; i < STEP_COUNTS; i++)
+		number_member(file, ',', names[i], KIND_COUNT, step_detail(details->counts[i]));
+	number_member(file, ',', "prompt_tokens", KIND_COUNT, step_detail(details->prompt_tokens));
+	number_member(file, ',', "decode_tokens", KIND_COUNT, step_detail(details->decode_tokens));
 	fputc('}', file);
 }
 

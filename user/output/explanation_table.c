@@ -97,12 +97,16 @@ static void put_identity(const struct output *output, const struct explanation *
 	put_text(file, ", role ", record_is_half(record) ? record->text[F_ROLE] : NULL, 16);
 	put_count(file, number[F_PROMPT_TOKENS], "prompt tokens");
 	put_count(file, number[F_CACHED_TOKENS], "cached");
+	if (number[F_EXTERNAL_CACHED_TOKENS] > 0)
+		put_count(file, number[F_EXTERNAL_CACHED_TOKENS], "fetched");
 	put_count(file, number[F_OUTPUT_TOKENS], "out");
 	if (number[F_PREEMPTIONS] > 0)
 		put_count(file, number[F_PREEMPTIONS],
 			  number[F_PREEMPTIONS] == 1 ? "preemption" : "preemptions");
 	put_text(file, "\nX-Request-Id ", record->text[F_REQUEST_ID], 80);
 	put_text(file, "\nTrace ", record->text[F_TRACE_ID], 80);
+	if (record->unsplit_reason > UNSPLIT_NO_TOKEN)
+		fprintf(file, "\nNot split: %s.", unsplit_reasons[record->unsplit_reason].why);
 	fputc('\n', file);
 }
 
@@ -153,6 +157,23 @@ static void put_step_row(struct chart *chart, const struct story_step *first, si
 	if (known(kv_ppm))
 		sprintf(label + used, ", KV %" PRId64 "%%", kv_ppm / 10000);
 	put_row(chart, label, false, first->from_us, until_us, until_us - first->from_us, '-');
+}
+
+/* The most requests that the scheduler passed over in any one step, and why, if the engine says. */
+static void put_deferred(struct chart *chart, const struct story *story)
+{
+	int32_t deferred = 0, fetching = 0;
+
+	FOR_EACH_ITEM (const struct story_step, step, &story->steps) {
+		deferred = MAX(deferred, step->details.counts[STEP_DEFERRED]);
+		fetching = MAX(fetching, step->details.counts[STEP_FETCHING]);
+	}
+	if (!deferred)
+		return;
+	fprintf(chart->output->file, "  The scheduler passed over up to %d of those waiting", deferred);
+	if (fetching)
+		fprintf(chart->output->file, "; it was fetching the KV cache of %d", fetching);
+	fputs(".\n", chart->output->file);
 }
 
 /* Many steps share a row, but one that took long ends its row. */
@@ -249,6 +270,7 @@ static void put_half(const struct output *output, const struct explanation *expl
 	}
 	put_waterfall(&chart, record);
 	put_steps(&chart, explanation->story);
+	put_deferred(&chart, explanation->story);
 	put_blockers(&chart, explanation->story);
 	fputs(chart.has_estimate ? "~ Estimated.\n\n" : "\n", output->file);
 	if (record->blame.cause) {

@@ -267,7 +267,7 @@ static void put_summary(FILE *file, const struct summary *summary)
 	number_member(file, ',', "untimed", KIND_COUNT, summary->untimed);
 	number_member(file, ',', "without_token", KIND_COUNT, summary->waiters);
 	number_member(file, ',', "longest_waited_ms", KIND_DURATION,
-		      summary->waiters ? summary->longest_wait_us : UNKNOWN);
+		      summary->longest_wait_us ?: UNKNOWN);
 	number_member(file, ',', "from_loopback", KIND_COUNT, summary->from_loopback);
 	number_member(file, ',', "without_http", KIND_COUNT, summary->without_http);
 	fputs(",\"caveats\":[", file);

@@ -159,6 +159,13 @@ void record_clear(struct record *record);
 void record_keep(struct record *kept, const struct record *record);
 bool record_is_null(const struct record *record, enum field field);
 
+/* One that arrived before the trace has no waited_ms, as nobody knows how long it waited. */
+static inline bool record_got_no_token(const struct record *record)
+{
+	return known(record->number[F_WAITED]) || record->outcome == OUTCOME_NO_TOKEN ||
+	       (record->outcome != OUTCOME_OK && record->unsplit_reason == UNSPLIT_NO_TOKEN);
+}
+
 static inline enum record_class record_class_of(const struct record *record)
 {
 	if (record->side == SIDE_CLIENT)

@@ -137,12 +137,15 @@ struct dialect {
 	const struct shape *shape;
 	bool exact;
 	bool streams_by_default;
+	bool is_shared; /* it serves other requests too, and the body tells which this is */
 };
 
 /* The first match counts. */
 static const struct dialect dialects[] = {
 	{ "/completions", &llama_cpp, .exact = true },
 	{ "/completions", &openai },
+	{ "/chat/completions/batch", &openai },
+	{ "/invocations", .is_shared = true },
 	{ "/responses", &responses },
 	{ "/v1/messages", &anthropic },
 	{ "/completion", &llama_cpp },
@@ -176,8 +179,16 @@ static bool has_any(struct json value, paths_t paths)
 	return *paths;
 }
 
-bool dialect_is_generation(struct json body)
+bool dialect_is_shared(const struct dialect *dialect)
 {
+	return dialect->is_shared;
+}
+
+bool dialect_is_generation(const struct dialect *dialect, struct json body)
+{
+	/* An embedding can be asked for with messages too. */
+	if (dialect->is_shared && has_any(body, PATHS("messages", "prompt")))
+		return !has_any(body, PATHS("encoding_format", "dimensions", "task"));
 	return has_any(body,
 		       PATHS("messages", "prompt", "input", "inputs", "text", "text_input")) &&
 	       has_any(body, PATHS("stream", "max_tokens", "max_completion_tokens",

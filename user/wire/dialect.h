@@ -13,8 +13,10 @@ struct dialect;
 const struct dialect *dialect_for_path(const char *path);
 /* For a request whose path is not known. Each event of its reply is read by its look. */
 const struct dialect *dialect_unnamed(void);
-/* Whether a request's body is evidently a generation's. */
-bool dialect_is_generation(struct json body);
+/* Whether its path serves other kinds of request too. */
+bool dialect_is_shared(const struct dialect *dialect);
+/* For that, or for an unnamed one: whether a request's body is evidently a generation's. */
+bool dialect_is_generation(const struct dialect *dialect, struct json body);
 /* The well-known endpoint that another path ends in, or NULL. The rest of it may be a secret. */
 const char *dialect_other_endpoint(const char *path);
 /* Whether a request to it streams when it does not say. */

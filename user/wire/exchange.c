@@ -84,9 +84,11 @@ static struct json on_request_value(void *context, const struct body_value *valu
 	struct exchange *exchange = context;
 	int64_t stream = json_flag(json_get(value->json, "stream"));
 
-	if (exchange->unnamed && dialect_is_generation(value->json)) {
-		exchange_begin(exchange, exchange->unnamed, NULL, NULL);
+	if (exchange->unnamed && dialect_is_generation(exchange->reply.dialect, value->json)) {
+		exchange_begin(exchange, exchange->unnamed,
+			       exchange->kept_head ? head_path(exchange->kept_head) : NULL, NULL);
 		exchange->unnamed = NULL;
+		exchange->call.kind = 0;
 	}
 	exchange->read.read.model = json_string(json_get(value->json, "model"), exchange->model);
 	exchange->read.read.request_id =
@@ -104,11 +106,16 @@ void exchange_request_head(struct exchange *exchange, struct head *head, bool is
 	const char *path = head_path(head);
 
 	exchange->reply.dialect = is_post ? dialect_for_path(path) : NULL;
-	if (exchange->reply.dialect) {
+	if (exchange->reply.dialect && dialect_is_shared(exchange->reply.dialect)) {
+		exchange->kept_head = share_allocate(&connection->socket->share, sizeof(*head));
+		*exchange->kept_head = *head;
+		exchange->unnamed = exchange->kept_head;
+	} else if (exchange->reply.dialect) {
 		exchange_begin(exchange, head, path, NULL);
-		exchange->request_body =
-			open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
-	} else if (!connection->socket->is_client) {
+	}
+	if (exchange->reply.dialect)
+		exchange->request_body = open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
+	if (!exchange->number && !connection->socket->is_client) {
 		exchange->call = (struct event){ EVENT_OTHER_CALL, .pid = connection->record->pid,
 						 .hindrance = { connection->now_ns,
 								dialect_other_endpoint(path) } };
@@ -242,5 +249,8 @@ void exchange_end(struct exchange *exchange, enum ending ending)
 	}
 	drop_body(&exchange->request_body);
 	drop_body(&exchange->reply_body);
+	if (exchange->kept_head)
+		share_free(&connection->socket->share, exchange->kept_head, sizeof(struct head));
+	exchange->unnamed = exchange->kept_head = NULL;
 	exchange_send(exchange, (struct event){ EVENT_END, .end = { ending } });
 }

@@ -11,6 +11,7 @@ struct exchange {
 	int64_t number; /* 0 for one that gets no events */
 	struct sighting first;
 	const struct head *unnamed; /* the request's, until its body shows a generation */
+	struct head *kept_head;	    /* a copy for that, if the path is a shared one */
 	bool has_token;
 	bool unreadable; /* for all that is known: HTTP/2 can hide the reply's encoding */
 	struct body *request_body, *reply_body;

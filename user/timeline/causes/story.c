@@ -104,7 +104,8 @@ static int64_t add_steps(struct story *story, const struct record *record,
 			step->running,
 			step->waiting,
 			step->kv_usage_ppm,
-			is_own
+			is_own,
+			step->details
 		};
 
 		buffer_append(&story->steps, &told, sizeof(told));

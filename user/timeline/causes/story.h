@@ -2,6 +2,7 @@
 #pragma once
 
 #include "timeline/record.h"
+#include "timeline/steps.h"
 
 #define MAX_BLOCKERS 4096
 
@@ -41,6 +42,7 @@ struct story_step {
 	int64_t from_us, until_us;		/* the first is cut at the request's submission */
 	int64_t running, waiting, kv_usage_ppm; /* as it left them */
 	bool is_own;
+	struct step_details details;
 };
 
 /* All zeros is empty. */
