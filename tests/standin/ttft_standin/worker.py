@@ -6,8 +6,8 @@ import subprocess
 import time
 
 import torch
+from vllm.v1 import executor, outputs
 from vllm.v1 import kv_cache_interface as kv
-from vllm.v1 import outputs
 from vllm.v1.executor.multiproc_executor import WorkerProc, set_process_title
 from vllm.v1.worker import worker_base
 
@@ -18,6 +18,9 @@ from ttft_standin.runner import Collective, Runner
 from ttft_standin.sequence import Sequence, extra_arguments
 
 SAMPLES_IN_EXECUTE = not hasattr(worker_base.WorkerBase, "sample_tokens")  # as 0.10.2 does
+# Releases before 0.21 use the first model runner, and when they are sync they must be given
+# a step's output itself, not a promise of it.
+HAS_FIRST_RUNNER = SAMPLES_IN_EXECUTE or not hasattr(executor.uniproc_executor, "AsyncOutputFuture")
 STEP_S = 0.010
 TOKEN_S = 0.0001
 
@@ -95,17 +98,19 @@ class Worker(worker_base.WorkerBase):
     init_device = load_model = initialize_cache = initialize_from_config = nothing
     execute_dummy_batch = reset_encoder_cache = get_kv_connector_handshake_metadata = nothing
 
+    def hand_over(self, step):
+        is_awaited = HAS_FIRST_RUNNER and not self.scheduler_config.async_scheduling
+        return step.get_output() if is_awaited else step
+
     def execute_model(self, scheduler_output):
         step = self.run(scheduler_output)
-        if SAMPLES_IN_EXECUTE:
-            return step if self.scheduler_config.async_scheduling else step.get_output()
-        if self.is_pooling or not scheduler_output.total_num_scheduled_tokens:
-            return step
+        if SAMPLES_IN_EXECUTE or self.is_pooling or not scheduler_output.total_num_scheduled_tokens:
+            return self.hand_over(step)
         self.unsampled = step
         return None
 
     def sample_tokens(self, grammar_output):
-        return self.unsampled
+        return self.hand_over(self.unsampled)
 
 
 def computed_tokens(scheduler_output):
@@ -153,7 +158,7 @@ class SleepingWorker(Worker):
     def start_gpu(self):
         size = self.parallel_config.tensor_parallel_size
         collective = Collective(self.dp_rank, self.rank, size) if size > 1 else None
-        return Runner(Cuda(), "v1" if SAMPLES_IN_EXECUTE else "v2", collective=collective)
+        return Runner(Cuda(), "v1" if HAS_FIRST_RUNNER else "v2", collective=collective)
 
     def follow_transfers(self, scheduler_output):
         now = time.monotonic()
