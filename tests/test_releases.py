@@ -6,8 +6,11 @@ import sys
 import pytest
 
 from support import releases, server
-from support.releases import NOT_READ, READ, Actual
+from support.releases import MAY_BE_NOISE, NOT_READ, READ, Actual
 
+SIMULATED = dataclasses.replace(
+    releases.ENGINES["vllm"], start=lambda release, folder: server.simulator(folder)
+)
 TRACING = "ttft: tracing vLLM 9.9.9 (pid 1).\n"
 RIGHT = {
     "outcome": "ok",
@@ -24,7 +27,7 @@ def verdict(wrong=1, log=TRACING, lost=0, **fields):
     """Of ten requests, the first few have these fields."""
     records = [{**RIGHT, "response_id": str(i), **(fields if i < wrong else {})} for i in range(10)]
     actual = Actual(16, lambda record: {"prefill": abs(record["prefill_ms"] - 20)})
-    return releases.verdict(records[lost:], log, {str(i): actual for i in range(10)}, 80)
+    return releases.verdict(records[lost:], log, {str(i): actual for i in range(10)})
 
 
 def test_a_release_is_read_in_spite_of_a_few_noisy_times():
@@ -42,7 +45,7 @@ def test_a_release_is_read_in_spite_of_a_few_noisy_times():
         ({"unattributed_ms": 3}, "1 of 10 requests are not split"),
         ({"cached_tokens": None}, "1 of 10 requests have wrong token counts"),
         ({"output_tokens": 1}, "1 of 10 requests have wrong token counts"),
-        ({"wrong": 3, "prefill_ms": 30}, "'prefill' is 10.0 ms out at p80"),
+        ({"wrong": 3, "prefill_ms": 30}, f"'prefill' is 10.0 ms out at p80{MAY_BE_NOISE}"),
         ({"log": TRACING + "ttft: a field has moved.\n"}, "ttft: a field has moved."),
     ],
 )
@@ -83,13 +86,22 @@ def test_a_mock_worker_that_fails_is_not_laid_to_ttft(root, capsys, monkeypatch)
     assert capsys.readouterr().out.startswith(expected)
 
 
+NOISY, UNSPLIT = f"{NOT_READ}: late{MAY_BE_NOISE}", f"{NOT_READ}: not split"
+
+
+@pytest.mark.parametrize(
+    ("tries", "expected"),
+    [([NOISY, READ], READ), ([UNSPLIT, READ], UNSPLIT), ([NOISY] * 3 + [READ], NOISY)],
+)
+def test_only_wrong_times_get_more_tries(tmp_path, monkeypatch, tries, expected):
+    found = iter(tries)
+    monkeypatch.setattr(releases, "trace_load", lambda *_: next(found))
+    assert releases.try_out(SIMULATED, "simulator", tmp_path) == expected
+
+
 @pytest.mark.usefixtures("_bpf")
 def test_it_succeeds_only_if_every_engine_is_read(root, capsys, monkeypatch):
-    def start(release, folder):
-        return server.simulator(folder)
-
-    engine = dataclasses.replace(releases.ENGINES["vllm"], start=start)
-    monkeypatch.setitem(releases.ENGINES, "vllm", engine)
+    monkeypatch.setitem(releases.ENGINES, "vllm", SIMULATED)
     assert releases.main(root / "out", "vllm") == 0
     assert capsys.readouterr().out == "vllm 9.9.9: ttft reads it\n"
     monkeypatch.setattr(releases, "try_out", lambda *_: READ)

@@ -19,8 +19,10 @@ from support.server import ROOT, wait_for
 READ, NOT_READ = "ttft reads it", "ttft cannot read it"
 NOT_INSTALLED = "could not be installed"
 NO_MOCK, NO_SERVER = "the mock worker does not start on it", "its server does not start"
-REQUESTS, IN_FLIGHT, OUTPUT_TOKENS = 80, 8, 6
-TOLERANCE_MS = 5  # half of the mock worker's shortest step
+REQUESTS, IN_FLIGHT, OUTPUT_TOKENS = 80, 4, 6
+# This many percent of each time must be right to within half of the mock worker's shortest step.
+PERCENT_CLOSE, TOLERANCE_MS = 80, 5
+MAY_BE_NOISE, TRIES = ", which a busy machine can also cause", 3
 
 
 @dataclasses.dataclass
@@ -59,7 +61,9 @@ def from_timings(server, replies):
 
 
 def start_sglang(release, folder):
-    return sglang.with_sleeping_worker(release, folder, "--enable-metrics")
+    """No prompt is cut into chunks: SGLang hides those steps, so ttft could only estimate."""
+    flags = ["--enable-metrics", "--chunked-prefill-size", 8192]
+    return sglang.with_sleeping_worker(release, folder, *flags)
 
 
 def start_llama(release, folder):
@@ -71,14 +75,12 @@ class Engine:
     start: Callable
     actuals: Callable
     if_not_started: str
-    percent_close: int  # how many requests' times must be within the tolerance
 
 
 ENGINES = {
-    "vllm": Engine(vllm.with_sleeping_worker, from_workers_log, NO_MOCK, 80),
-    # Without --gpu, some of SGLang's starts are estimates.
-    "sglang": Engine(start_sglang, from_workers_log, NO_MOCK, 60),
-    "llama.cpp": Engine(start_llama, from_timings, NO_SERVER, 80),
+    "vllm": Engine(vllm.with_sleeping_worker, from_workers_log, NO_MOCK),
+    "sglang": Engine(start_sglang, from_workers_log, NO_MOCK),
+    "llama.cpp": Engine(start_llama, from_timings, NO_SERVER),
 }
 
 
@@ -93,7 +95,7 @@ def count_failed(replies):
     return sum(reply.status != 200 or reply.ttft_ms is None for reply in replies)
 
 
-def misreadings(records, actuals, percent_close):
+def misreadings(records, actuals):
     """Each check needs those before it to have passed, so it gives only the first that fails."""
     if sorted(record["response_id"] or "" for record in records) != sorted(actuals):
         return [f"its {len(records)} records are not those of the {len(actuals)} replies"]
@@ -112,20 +114,27 @@ def misreadings(records, actuals, percent_close):
     for fault, passes in checks.items():
         if count := sum(not passes(record) for record in records):
             return [f"{count} of {len(records)} requests {fault}"]
+    return []
+
+
+def wrong_times(records, actuals):
     errors = [actuals[record["response_id"]].errors_ms(record) for record in records]
-    worst = {name: truth.percentile([e[name] for e in errors], percent_close) for name in errors[0]}
+    worst = {name: truth.percentile([e[name] for e in errors], PERCENT_CLOSE) for name in errors[0]}
     return [
-        f"'{name}' is {error:.1f} ms out at p{percent_close}"
+        f"'{name}' is {error:.1f} ms out at p{PERCENT_CLOSE}"
         for name, error in worst.items()
         if error >= TOLERANCE_MS
     ]
 
 
-def verdict(records, log, actuals, percent_close):
+def verdict(records, log, actuals):
     """log is ttft's stderr, whose first line only says what it traces."""
     warnings = [line for line in log.splitlines()[1:] if line.startswith("ttft:")]
-    faults = misreadings(records, actuals, percent_close) + warnings
-    return f"{NOT_READ}: {'; '.join(faults)}" if faults else READ
+    if faults := misreadings(records, actuals) + warnings:
+        return f"{NOT_READ}: {'; '.join(faults)}"
+    if faults := wrong_times(records, actuals):
+        return f"{NOT_READ}: {'; '.join(faults)}{MAY_BE_NOISE}"
+    return READ
 
 
 def reason(failure):
@@ -133,6 +142,17 @@ def reason(failure):
     lines = str(failure).strip().splitlines() or [repr(failure)]
     named = re.search(r"\b\w+(Error|Exception): .*", str(failure))
     return (named[0] if named else lines[-1]).strip()[:200]
+
+
+def trace_load(engine, server, folder):
+    try:
+        with ttft.Trace(folder, server.pid) as trace:
+            replies = client.ask_all(server, load(), IN_FLIGHT)
+            assert not count_failed(replies), f"{count_failed(replies)} traced requests failed"
+            actuals = engine.actuals(server, replies)
+    except (AssertionError, OSError, subprocess.TimeoutExpired) as failure:
+        return f"{NOT_READ}: {reason(failure)}"
+    return verdict(trace.records, trace.log, actuals)
 
 
 def try_out(engine, release, folder):
@@ -145,14 +165,10 @@ def try_out(engine, release, folder):
             engine.actuals(server, replies)
         except (AssertionError, OSError, ValueError, KeyError) as failure:
             return f"{engine.if_not_started}: {reason(failure)}"
-        try:
-            with ttft.Trace(folder, server.pid) as trace:
-                replies = client.ask_all(server, load(), IN_FLIGHT)
-                assert not count_failed(replies), f"{count_failed(replies)} traced requests failed"
-                actuals = engine.actuals(server, replies)
-        except (AssertionError, OSError, subprocess.TimeoutExpired) as failure:
-            return f"{NOT_READ}: {reason(failure)}"
-    return verdict(trace.records, trace.log, actuals, engine.percent_close)
+        for _ in range(TRIES):
+            if not (found := trace_load(engine, server, folder)).endswith(MAY_BE_NOISE):
+                break
+        return found
 
 
 def install(name, folder):

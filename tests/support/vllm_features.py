@@ -1,6 +1,6 @@
 """Real vLLM with its optional features on, and the requests that use them.
 
-There are three servers, since a model pools, or sees images, or speaks gpt-oss's Harmony format.
+It takes three servers: a model either pools or generates, and only gpt-oss streams built-in tools.
 """
 
 import base64
