@@ -130,6 +130,7 @@ def server_seeds() -> Iterator[bytes]:
     yield b"\1" + (BUILD / "seed.so").read_bytes()
     files = [
         "async-scheduling: true\ntensor_parallel_size: 2\ndisable_overlap_scheduler: false\n",
+        "a: &a {tp-size: 0x2, pp_size: '2'}\n<<: [*a, {async-scheduling: no}]\n",
         "0.10.2+cpu",
         "1000-2000 r-xp 00001000 fe:00 12 /lib/libc.so.6 (deleted)\n",
         f"0::/kubepods/pod{'a' * 32}/crio-{'b' * 64}.scope\n",

@@ -69,6 +69,7 @@ need_group() {
 		need_group demo
 		need libcmocka-dev has_header cmocka.h
 		need python3-pytest has_module pytest
+		need python3-yaml has_module yaml
 		need python3-mpi4py has_module mpi4py
 		need openmpi-bin command -v mpirun
 		need g++ command -v g++

@@ -13,6 +13,7 @@
 #include "probe/agent.h"
 #include "probe/container.h"
 #include "probe/libraries.h"
+#include "probe/ports.h"
 #include "probe/profile/cfi.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -64,7 +65,7 @@ static void read_agent(const char *data, size_t size)
 static void read_library(const char *data, size_t size)
 {
 	static bool has_libdw;
-	struct library *library = library_open_file(fuzz_file(data, size));
+	struct library *library = library_from_file(open(fuzz_file(data, size), O_RDONLY));
 
 	has_libdw = has_libdw || cfi_load();
 	if (!library)
@@ -91,6 +92,11 @@ static void read_texts(const char *data, size_t size)
 
 	for (size_t at = 0, count = 0; at < size && count < MAX_ARGUMENTS; at += strlen(text) + 1)
 		argv[count++] = text = copy + at;
+
+	struct config *config = config_parse(text, strlen(text));
+	struct port_list ports = { 2, { 80, 81 } };
+
+	ports_narrow_by_flags(&ports, argv);
 	for (const struct engine *const *engine = engines; *engine; engine++) {
 		if (!(*engine)->role(argv) || !(*engine)->package)
 			continue;
@@ -99,9 +105,10 @@ static void read_texts(const char *data, size_t size)
 		if ((*engine)->port)
 			(*engine)->port(argv);
 		(*engine)->config_path(argv);
-		(*engine)->scheduling(argv, text, size % 2 ? text : NULL);
-		parallel_sizes(argv, text);
+		(*engine)->scheduling(argv, config, size % 2 ? text : NULL);
+		parallel_sizes(argv, config);
 	}
+	config_free(config);
 
 	char *cgroups = xstrdup(text);
 

@@ -112,9 +112,14 @@ TEST(sglangs_command_lines)
 	assert_int_equal(sglang_role(ARGV("sglang::detokenizer_router")), ROLE_NONE);
 	assert_int_equal(sglang_rank(ARGV("sglang::scheduler_DP3_TP7")), 3);
 	assert_int_equal(sglang_rank(ARGV("sglang::scheduler_MOE_DP1_TP1")), UNKNOWN);
-	assert_int_equal(
-		sglang_scheduling(ARGV("sglang", "serve"), "disable_overlap_schedule: true", NULL),
-		SCHEDULING_SYNC);
+
+	static const char text[] = "disable_overlap_schedule: true";
+	struct config *config = config_parse(text, strlen(text));
+
+	assert_int_equal(sglang_scheduling(ARGV("sglang", "serve"), config, NULL), SCHEDULING_SYNC);
+	config_free(config);
+	assert_int_equal(sglang_scheduling(ARGV("sglang", "serve", "--config", "gone"), NULL, NULL),
+			 UNKNOWN);
 	assert_int_equal(sglang_scheduling(ARGV("sglang", "serve", "--pp-size=2"), NULL, NULL),
 			 SCHEDULING_DEEP);
 }

@@ -186,6 +186,8 @@ TEST(processes_are_known_by_their_command_lines)
 	assert_int_equal(vllm_role(ARGV(NULL)), ROLE_NONE);
 }
 
+#define API_SERVER ARGV("python3", "-m", "vllm.entrypoints.openai.api_server")
+
 TEST(scheduling_comes_from_flags_then_the_config_then_the_version)
 {
 	const struct {
@@ -201,20 +203,40 @@ TEST(scheduling_comes_from_flags_then_the_config_then_the_version)
 		{ SERVE("--async_scheduling"), NULL, "0.10.2", SCHEDULING_ASYNC },
 		{ SERVE("--no-async-scheduling"), "async-scheduling: true", "0.35.0",
 		  SCHEDULING_SYNC },
-		{ SERVE("m"), "a: 1\r\n\"async_scheduling\" : False\r\n", "0.35.0",
-		  SCHEDULING_SYNC },
+		{ SERVE("--no-async-scheduling", "--async-scheduling"), NULL, "0.35.0",
+		  SCHEDULING_ASYNC },
+		{ SERVE("m"), "a: 1\r\n\"async_scheduling\" : True\r\n", "0.10.2",
+		  SCHEDULING_ASYNC },
+		/* Only the api_server module reads a false key, and only in this spelling. */
+		{ SERVE("m"), "async-scheduling: false", "0.36.0", SCHEDULING_ASYNC },
+		{ SERVE("m"), "async-scheduling: false", "0.10.2", SCHEDULING_SYNC },
+		{ SERVE("m"), "async-scheduling: false", "0.37.0", UNKNOWN },
+		{ API_SERVER, "async-scheduling: false", "0.36.0", SCHEDULING_SYNC },
+		{ API_SERVER, "async_scheduling: false", "0.36.0", SCHEDULING_ASYNC },
+		{ API_SERVER, "async-scheduling: false", "0.27.1", SCHEDULING_ASYNC },
+		{ SERVE("m"), "no-async-scheduling: false", "0.36.0", SCHEDULING_ASYNC },
+		{ SERVE("m"), "distributed-executor-backend: ray", "0.36.0", UNKNOWN },
+		{ SERVE("--distributed-executor-backend=mp"), NULL, "0.36.0", SCHEDULING_ASYNC },
+		{ SERVE("--speculative-config.method", "ngram"), NULL, "0.32.0", UNKNOWN },
+		{ SERVE("m"), "speculative-config: {method: ngram}", "0.32.0", UNKNOWN },
+		{ SERVE("m"), "speculative-config: {method: ngram}", "0.33.0", SCHEDULING_ASYNC },
 		{ SERVE("m"), "\xef\xbb\xbfno-async-scheduling: yes", "0.35.0", SCHEDULING_SYNC },
 		{ SERVE("m"), "# async-scheduling: false\n", "0.35.0", SCHEDULING_ASYNC },
-		{ SERVE("--config=gone.yaml"), NULL, "0.35.0", UNKNOWN },
+		{ SERVE("--config", "gone.yaml"), NULL, "0.35.0", UNKNOWN },
+		{ SERVE("--config=never-read.yaml"), NULL, "0.35.0", SCHEDULING_ASYNC },
 		{ SERVE("-pp", "2"), NULL, "0.35.0", SCHEDULING_DEEP },
 		{ SERVE("--async-scheduling-depth=3"), NULL, "0.35.0", SCHEDULING_DEEP },
 		{ ARGV("python", "embeds.py"), NULL, "0.35.0", UNKNOWN },
 	};
 
-	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
-		if (vllm_scheduling(cases[i].argv, cases[i].config, cases[i].version) !=
-		    cases[i].expected)
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		const char *text = cases[i].config;
+		struct config *config = text ? config_parse(text, strlen(text)) : NULL;
+
+		if (vllm_scheduling(cases[i].argv, config, cases[i].version) != cases[i].expected)
 			fail_msg("case %zu", i);
+		config_free(config);
+	}
 }
 
 static void keep_deferral(void *context, const struct event *event)

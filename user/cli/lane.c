@@ -49,18 +49,19 @@ static bool take_record(void *context, const struct record *record, const struct
 }
 
 int lane_open(struct results *results, struct exports *exports, const char *capture_path,
-	      struct lane **lane)
+	      bool is_main, struct lane **lane)
 {
 	const struct options *options = results->options;
 	struct lane *new = xzalloc(sizeof(*new));
 
 	new->results = results;
 	new->exports = exports;
+	new->capture_path = xstrdup(capture_path);
 
-	int error = capture_path ? recorder_open(capture_path, options->rotation,
-						 options->all ? CLASH_FAIL : CLASH_KEEP_OLD,
-						 &new->capture) :
-				   0;
+	int error = capture_path ?
+			    recorder_open(capture_path, options->rotation,
+					  is_main ? CLASH_KEEP_OLD : CLASH_FAIL, &new->capture) :
+			    0;
 
 	if (error) {
 		lane_free(new);
@@ -68,7 +69,7 @@ int lane_open(struct results *results, struct exports *exports, const char *capt
 	}
 	new->timeline = timeline_new(take_record, new);
 	/* A watcher follows one server's events at a time. */
-	if (!options->all)
+	if (is_main)
 		timeline_watch(new->timeline, results_watcher(results));
 	new->merger = merger_new((struct event_sink){ take_event, new });
 	new->input = merger_input(new->merger);
@@ -111,7 +112,7 @@ static void tell_notes(struct lane *lane)
 {
 	const struct run *run = timeline_run(lane->timeline);
 
-	log_notes(run, lane->results->options->all, &lane->notes_told);
+	log_notes(run, lane->names_pid, &lane->notes_told);
 }
 
 void lane_advance(struct lane *lane, int64_t time_ns)
@@ -137,5 +138,6 @@ void lane_end(struct lane *lane, int64_t end_ns)
 void lane_free(struct lane *lane)
 {
 	timeline_free(lane->timeline);
+	free(lane->capture_path);
 	free(lane);
 }

@@ -12,7 +12,9 @@
 struct lane {
 	struct event_sink input;
 	struct timeline *timeline;
-	int error; /* of its capture, which has been logged */
+	int error;	    /* of its capture, which has been logged */
+	char *capture_path; /* or NULL */
+	bool names_pid;	    /* in its warnings, as there are other servers */
 	struct lane *prev, *next;
 
 	struct results *results;
@@ -24,9 +26,12 @@ struct lane {
 	uint64_t notes_told;
 };
 
-/* capture_path may be NULL. Errors are logged. */
+/*
+ * capture_path may be NULL. The main lane is that of the target that the user gave, and its capture
+ * has the name that they gave. Errors are logged.
+ */
 int lane_open(struct results *results, struct exports *exports, const char *capture_path,
-	      struct lane **lane);
+	      bool is_main, struct lane **lane);
 /* Sends the first events of a run: this host, its clock and the labels. */
 void lane_describe(struct lane *lane, const char *probes, int64_t time_ns);
 /* No event before that time is still to come. */

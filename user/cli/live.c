@@ -35,10 +35,9 @@ static struct warden *new_warden(const struct session_start *start, int socket)
 {
 	const struct options *options = start->options;
 	const struct launch *launch = start->launch;
-	bool names_captures = options->all || options->rotation.piece_bytes;
 	struct warden_options limits = {
 		.root = start->root,
-		.capture_path = names_captures ? options->capture_path : NULL,
+		.capture_path = options_can_name_captures(options) ? options->capture_path : NULL,
 		.deletes = options->rotation.keep,
 		.following = { options->port, options->no_uprobes, options->profile, launch,
 			       launch && launch->preloaded, options->gpu_window_ns },

@@ -13,37 +13,45 @@
 
 #define MAX_ENDED_LANES 16
 
-/* Where runs must not share a name: from host.ttft to host-20260131T120000Z-4121.ttft. */
-static const char *name_capture(char to[PATH_MAX + 1], const struct options *options, int pid)
+/*
+ * Where runs must not share a name: from host.ttft to host-20260131T120000Z-4121.ttft. pid is 0 for
+ * the main lane. Gives NULL for no capture.
+ */
+static const char *name_capture(char to[PATH_MAX + 1], const struct pipeline *pipeline, int pid)
 {
+	const struct options *options = pipeline->results.options;
 	char suffix[64];
 	time_t now = time(NULL);
 	size_t size =
 		strftime(suffix, sizeof(suffix), "-%Y%m%dT%H%M%SZ", gmtime_r(&now, &(struct tm){}));
 
-	if (!options->capture_path || (!options->all && !options->rotation.piece_bytes))
+	if (!pid && !options->rotation.piece_bytes)
 		return options->capture_path;
-	if (options->all)
+	if (!pipeline->can_name_captures)
+		return NULL;
+	if (pid)
 		snprintf(suffix + size, sizeof(suffix) - size, "-%d", pid);
 	return file_add_to_name(to, PATH_MAX + 1, options->capture_path, suffix);
 }
 
 struct lane *pipeline_add_lane(struct pipeline *pipeline, int pid)
 {
-	char path[PATH_MAX + 1];
+	char name[PATH_MAX + 1];
+	const char *path = name_capture(name, pipeline, pid);
 	struct lane *lane = NULL;
-	int error = lane_open(&pipeline->results, &pipeline->exports,
-			      name_capture(path, pipeline->results.options, pid), &lane);
+	int error = lane_open(&pipeline->results, &pipeline->exports, path, !pid, &lane);
 
-	if (lane)
-		DL_APPEND(pipeline->lanes, lane);
 	pipeline->error = pipeline->error ?: error;
+	if (!lane)
+		return NULL;
+	DL_APPEND(pipeline->lanes, lane);
+	lane->names_pid = pipeline->lanes->names_pid = pid;
 	return lane;
 }
 
 int pipeline_open(struct pipeline *pipeline, const struct options *options)
 {
-	*pipeline = (struct pipeline){};
+	*pipeline = (struct pipeline){ .can_name_captures = options_can_name_captures(options) };
 
 	/* First, so that a port that is taken leaves the last run's results alone. */
 	int error = exports_open(&pipeline->exports, options) ?:

@@ -1,5 +1,6 @@
 #include "cli/server.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -41,7 +42,7 @@ static void take_parsed(void *context, const struct event *event)
 
 	/* A server's own calls, for a model or its telemetry, are nobody's concern. */
 	if (event->kind == EVENT_NOTE && event->note.code == NOTE_CLIENT_TLS &&
-	    (status->engine || known(status->port)))
+	    (status->engine || status->ports.count))
 		return;
 	if (event->kind == EVENT_REQUEST || event->kind == EVENT_SUBMIT)
 		note_requester(&server->requesters, event);
@@ -136,6 +137,8 @@ void server_announce(struct server *server, const char *program)
 	const struct run *run = timeline_run(server->lane->timeline);
 	const struct options *options = server->options;
 	char title[256], gpu[256] = "GPU kernels are off: add --gpu.";
+	const struct port_list *ports = &server->news.status.ports;
+	char list[PORTS_TEXT_BYTES], several[PORTS_TEXT_BYTES + 32] = "";
 	const char *caveat = "";
 
 	if (program)
@@ -146,22 +149,31 @@ void server_announce(struct server *server, const char *program)
 	if (options->no_probes)
 		caveat = " No request is seen.";
 	else if (!program && !run->engine)
-		caveat = known(run->port) ?
-				 " Its engine is unknown, so that time is unattributed." :
-				 " Requests that it sends are timed as a client's.";
+		caveat = ports->count ? " Its engine is unknown, so that time is unattributed." :
+					" Requests that it sends are timed as a client's.";
+	server->is_announced = true;
+	server->owes_port = !program && ports->count > 1;
+	if (server->owes_port)
+		snprintf(several, sizeof(several), " It listens on %s.", ports_text(list, ports));
 	if (options->gpu_window_ns)
 		describe_gpu(server, gpu, sizeof(gpu));
 	if (options->gpu_window_ns || (!*caveat && !options->all))
-		log_line("tracing %s.%s %s", title, caveat, gpu);
+		log_line("tracing %s.%s%s %s", title, several, caveat, gpu);
 	else
-		log_line("tracing %s.%s", title, caveat);
+		log_line("tracing %s.%s%s", title, several, caveat);
 }
 
 void server_follow(struct server *server, int64_t now_ns)
 {
 	const struct agents_census *agents = &server->news.status.agents;
+	const struct run *run = timeline_run(server->lane->timeline);
 	char text[256];
 
+	if (server->owes_port && known(run->port)) {
+		log_line("pid %" PRId64 " takes its requests on port %" PRId64 ".", run->pid,
+			 run->port);
+		server->owes_port = false;
+	}
 	remote_ask(server->remote,
 		   &(struct query){ QUERY_FOLLOW, server->slot, now_ns, { server->requesters } },
 		   NULL);

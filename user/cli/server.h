@@ -17,7 +17,9 @@ struct server {
 	struct tls *tls; /* the first stage for its sockets' records */
 	struct requesters requesters;
 	int64_t drained_ns;
-	bool told_of_gpu;
+	bool is_announced, told_of_gpu;
+	bool owes_port; /* it was announced with several, and no request has shown which is its own
+			 */
 };
 
 /* -ESRCH if root has exited, -EEXIST if it is traced, and -ENOSPC if too many are. */
@@ -30,7 +32,7 @@ void server_free(struct server *server);
 void server_take(struct server *server, const struct socket_record *record, const char *data);
 /* All of its records before that time have been taken, but for that many that were lost. */
 void server_drained(struct server *server, int64_t time_ns, int64_t lost);
-/* Looks at it again if that is due, and says so once its GPU is traced. */
+/* Looks at it again if that is due, and says when its port or its GPU becomes known. */
 void server_follow(struct server *server, int64_t now_ns);
 /* Prints the "ttft: tracing" line. program names a command that has yet to start, or is NULL. */
 void server_announce(struct server *server, const char *program);

@@ -35,7 +35,7 @@ struct session {
 	struct ring *ring; /* NULL with --probes none */
 	const char *probes;
 	struct pipeline pipeline;
-	struct server *servers; /* without --all, just one */
+	struct server *servers; /* without --all, the first is the user's target */
 	struct server *by_slot[MAX_SERVERS];
 	bool told_of_crowd;
 	int64_t start_ns, last_record_ns, search_due_ns;
@@ -136,15 +136,13 @@ static void await_agents(struct session *session, const struct server *server, i
 	}
 }
 
-static void start_server(struct session *session, struct server *server, struct lane *lane,
-			 const char *program)
+static void start_server(struct session *session, struct server *server, struct lane *lane)
 {
 	server_start(server, lane, session->probes);
 	if (server->news.status.awaits_agents) {
 		await_agents(session, server, AGENT_START_WAIT_NS);
 		remote_order(&session->remote, QUERY_EXPECT_AGENTS, server->slot, 0);
 	}
-	server_announce(server, program);
 }
 
 static void take_on(struct session *session, int root)
@@ -164,9 +162,44 @@ static void take_on(struct session *session, int root)
 	struct lane *lane = pipeline_add_lane(&session->pipeline, root);
 
 	if (lane)
-		start_server(session, server, lane, NULL);
+		start_server(session, server, lane);
 	else
 		remove_server(session, server);
+}
+
+static void tell_of_capture(const struct server *server, int pid)
+{
+	if (server->lane->capture_path)
+		log_line("a capture holds one server, so pid %d goes to %s", pid,
+			 server->lane->capture_path);
+	else
+		log_line("a capture holds one server, so pid %d is in none; give -w a file, and it "
+			 "gets one beside that",
+			 pid);
+}
+
+/*
+ * Starts on each server that has been found under another's root. Only then are the new ones
+ * announced, so that the first line means that all the probes are live.
+ */
+static void finish_adding(struct session *session, const char *program)
+{
+	const struct options *options = session->options;
+	struct server *server;
+
+	LL_FOREACH(session->servers, server)
+	while (server->news.status.other_server && pipeline_wants_more(&session->pipeline))
+		take_on(session, server->news.status.other_server);
+	LL_FOREACH(session->servers, server)
+	{
+		bool is_first = server == session->servers;
+
+		if (server->is_announced)
+			continue;
+		server_announce(server, is_first ? program : NULL);
+		if (!is_first && !options->all && options->capture_path)
+			tell_of_capture(server, server->news.status.root);
+	}
 }
 
 static void search(struct session *session)
@@ -196,9 +229,9 @@ static bool begin(struct session *session, const struct launch *launch)
 			"stop.");
 		search(session);
 	} else {
-		start_server(session, session->servers, session->pipeline.lanes,
-			     launch ? launch->program : NULL);
+		start_server(session, session->servers, session->pipeline.lanes);
 	}
+	finish_adding(session, launch ? launch->program : NULL);
 	return !launch || write(launch->gate, "", 1) == 1;
 }
 
@@ -248,14 +281,19 @@ static void trace(struct session *session, int stop_fd)
 		pipeline_advance(&session->pipeline, now_ns - WATERMARK_LAG_NS);
 		if (options->all && now_ns >= session->search_due_ns)
 			search(session);
+		finish_adding(session, NULL);
 	}
 }
 
 static void take_the_rest(struct session *session)
 {
+	struct server *server;
+
 	if (session->options->gpu_window_ns) {
-		remote_order(&session->remote, QUERY_STOP_AGENTS, session->servers->slot, 0);
-		await_agents(session, session->servers, AGENT_STOP_WAIT_NS);
+		LL_FOREACH(session->servers, server)
+		remote_order(&session->remote, QUERY_STOP_AGENTS, server->slot, 0);
+		LL_FOREACH(session->servers, server)
+		await_agents(session, server, AGENT_STOP_WAIT_NS);
 	}
 	drain(session);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "capture/event.h"
+#include "engine/config.h"
 #include "engine/ledger.h"
 #include "wire/sockets.h"
 #include "wire/zmtp.h"
@@ -100,9 +101,13 @@ struct engine {
 	int64_t (*port)(char *const *argv);
 	/* The path of a file with more options, or NULL. */
 	const char *(*config_path)(char *const *argv);
-	/* An enum scheduling, or UNKNOWN. config is that file's text; it and version may be NULL.
+	/* An enum scheduling, or UNKNOWN. config is that file; it and version may be NULL. */
+	int64_t (*scheduling)(char *const *argv, const struct config *config, const char *version);
+	/*
+	 * Whether a launcher is only part of another server. outer is the command line of the
+	 * launcher of this engine above it, or is empty.
 	 */
-	int64_t (*scheduling)(char *const *argv, const char *config, const char *version);
+	bool (*is_dependent)(char *const *argv, char *const *outer);
 
 	/* Links are read in the front end: it writes requests and reads outputs. */
 	bool (*recognise)(bool write, const struct zmtp_message *message, bool whole);

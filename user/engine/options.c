@@ -1,7 +1,5 @@
 #include "engine/options.h"
 
-#include <ctype.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,61 +29,102 @@ static const char *after_name(const char *text, const char *name)
 	return text;
 }
 
+bool is_same_name(const char *text, const char *name)
+{
+	const char *rest = after_name(text, name);
+
+	return rest && !*rest;
+}
+
+static bool is_any_flag(const char *argument, const char *const *flags)
+{
+	for (; *flags; flags++) {
+		const char *rest = after_name(argument, *flags);
+
+		if (rest && (!*rest || *rest == '='))
+			return true;
+	}
+	return false;
+}
+
+char *const *find_flag(char *const *argv, const char *const *flags)
+{
+	char *const *found = NULL;
+
+	for (; *argv; argv++)
+		if (is_any_flag(*argv, flags))
+			found = argv;
+	return found;
+}
+
+const char *value_of_flag(char *const *flag)
+{
+	const char *equals = strchr(*flag, '=');
+
+	return equals ? equals + 1 : flag[1] ?: "";
+}
+
 const char *flag_value(char *const *argv, const char *flag)
 {
-	const char *value = NULL;
+	char *const *found = find_flag(argv, FLAGS(flag));
 
-	for (; *argv; argv++) {
-		const char *rest = after_name(*argv, flag);
-
-		if (rest && *rest == '=')
-			value = rest + 1;
-		else if (rest && !*rest)
-			value = argv[1] ?: "";
-	}
-	return value;
+	return found ? value_of_flag(found) : NULL;
 }
 
-const char *config_value(const char *config, const char *key)
+int64_t find_key(const struct config *config, const char *const *flags)
 {
-	for (const char *line = config; line && *line; line += strspn(line, "\r\n")) {
-		const char *rest = after_name(line + strspn(line, "\xef\xbb\xbf\"'"), key);
+	int64_t found = UNKNOWN;
 
-		if (rest && rest[strspn(rest, "\"' ")] == ':')
-			return rest + strspn(rest, "\"' :\t");
-		line += strcspn(line, "\r\n");
-	}
-	return NULL;
+	for (size_t i = 0; config_key(config, i); i++)
+		for (const char *const *flag = flags; *flag; flag++)
+			if (starts_with(*flag, "--") &&
+			    is_same_name(config_key(config, i), *flag + 2))
+				found = (int64_t)i;
+	return found;
 }
 
-long number_option(char *const *argv, const char *config, const char *flag)
+int64_t number_option(char *const *argv, const struct config *config, const char *const *flags,
+		      int64_t by_default)
 {
-	return strtol(flag_value(argv, flag) ?: config_value(config, flag + 2) ?: "0", NULL, 10);
+	char *const *flag = find_flag(argv, flags);
+	int64_t key = find_key(config, flags);
+	char *end;
+
+	if (!flag)
+		return known(key) ? config_integer(config, key) : by_default;
+
+	int64_t number = strtoll(value_of_flag(flag), &end, 10);
+
+	return *value_of_flag(flag) && !*end ? number : UNKNOWN;
 }
 
-bool yaml_is_true(const char *value)
+bool is_switched_on(char *const *argv, const struct config *config, const char *flag)
 {
-	return value &&
-	       (tolower(*value) == 't' || tolower(*value) == 'y' || !strncasecmp(value, "on", 2));
+	int64_t key = find_key(config, FLAGS(flag));
+
+	return flag_value(argv, flag) || (known(key) && config_boolean(config, key) == 1);
 }
 
-static int64_t parallel_size(char *const *argv, const char *config, const char *kind)
+static int64_t parallel_size(char *const *argv, const struct config *config,
+			     const char *const *flags)
 {
-	static const char *const forms[] = { "--%.1sp-size", "--%.1sp", "-%.1sp",
-					     "--%s-parallel-size" };
-	long size = 0;
-	char flag[32];
+	int64_t size = number_option(argv, config, flags, 1);
 
-	for (size_t i = 0; i < ARRAY_SIZE(forms) && size < 1; i++) {
-		snprintf(flag, sizeof(flag), forms[i], kind);
-		size = number_option(argv, flag[1] == '-' ? config : NULL, flag);
-	}
-	return MIN(MAX(size, 1), INT32_MAX);
+	return size >= 1 && size <= INT32_MAX ? size : UNKNOWN;
 }
 
-struct parallel parallel_sizes(char *const *argv, const char *config)
+/* argparse also takes the start of a flag, and these two are common. */
+#define SIZE_FLAGS(letter, kind) \
+	FLAGS("-" letter "p", "--" letter "p-size", "--" kind "-parallel-size", "--" letter "p", \
+	      "--" kind "-parallel")
+
+struct parallel parallel_sizes(char *const *argv, const struct config *config)
 {
-	return (struct parallel){ parallel_size(argv, config, "tensor"),
-				  parallel_size(argv, config, "pipeline"),
-				  parallel_size(argv, config, "data") };
+	struct parallel sizes = { parallel_size(argv, config, SIZE_FLAGS("t", "tensor")),
+				  parallel_size(argv, config, SIZE_FLAGS("p", "pipeline")),
+				  parallel_size(argv, config, SIZE_FLAGS("d", "data")) };
+
+	return known(sizes.tensor) && known(sizes.pipeline) && known(sizes.data) ?
+		       sizes :
+		       (struct parallel){ UNKNOWN, UNKNOWN, UNKNOWN };
 }

@@ -1,21 +1,35 @@
-/* What a server's command line and its YAML file of options say. argv ends with NULL. */
+/* What a server's command line and its config file say. argv ends with NULL. */
 #pragma once
 
 #include "capture/event.h"
+#include "engine/config.h"
 
 /* path may be NULL. */
 bool is_program(const char *path, const char *name);
 /* Steps past a Python and its own options, to its script or module. Otherwise it gives argv. */
 char *const *skip_python(char *const *argv);
 
-/* In these, '_' and '-' are alike within a name, and config may be NULL. */
-/* The value after a flag's last use ("" if there is none), or NULL. */
+/* All the names of one option. */
+#define FLAGS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
+/*
+ * In these, '_' and '-' are alike within a name, and config may be NULL. Its key for --NAME is
+ * NAME. An option's last use wins, and the command line wins over the file.
+ */
+
+bool is_same_name(const char *text, const char *name);
+/* An option's place in argv, or NULL. */
+char *const *find_flag(char *const *argv, const char *const *flags);
+/* Its index in config, or UNKNOWN. */
+int64_t find_key(const struct config *config, const char *const *flags);
+/* The value of the flag at that place in argv, or "" if it has none. */
+const char *value_of_flag(char *const *flag);
+/* The same by its name, or NULL if it is not given. */
 const char *flag_value(char *const *argv, const char *flag);
-/* The same, for a top-level key. The value runs on to the end of the text. */
-const char *config_value(const char *config, const char *key);
-/* From --KEY, or else the key; 0 if there is neither. */
-long number_option(char *const *argv, const char *config, const char *flag);
-/* value may be NULL. */
-bool yaml_is_true(const char *value);
+/* UNKNOWN if its value is not a whole number. */
+int64_t number_option(char *const *argv, const struct config *config, const char *const *flags,
+		      int64_t by_default);
+/* Whether the flag is given, or its key is true. */
+bool is_switched_on(char *const *argv, const struct config *config, const char *flag);
 /* The sizes that a launcher was given, under any name that a known engine has for them. */
-struct parallel parallel_sizes(char *const *argv, const char *config);
+struct parallel parallel_sizes(char *const *argv, const struct config *config);

@@ -53,7 +53,7 @@ void put_estimated(FILE *file, const struct record *record, const char *quote,
 char *describe_server(char *to, size_t capacity, const struct run *run)
 {
 	const struct engine *engine = engine_named(run->engine);
-	char port[40] = "no TCP port yet", text[256];
+	char port[40] = "port not known yet", text[256];
 	const char *scheduling = run->scheduling == SCHEDULING_SYNC  ? ", sync scheduling" :
 				 run->scheduling == SCHEDULING_ASYNC ? ", async scheduling" :
 								       "";

@@ -73,7 +73,9 @@ struct server_status {
 	int root;
 	uint32_t tag;
 	const struct engine *engine;
-	int64_t port, scheduling;
+	struct port_list ports; /* those that may take its requests */
+	int64_t scheduling;
+	int other_server; /* one under its root that QUERY_ADD may add now, or 0 */
 	bool has_exited;
 	bool awaits_agents; /* they were started along with it */
 	struct agents_census agents;

@@ -12,6 +12,7 @@
 #include "privilege/messages.h"
 #include "privilege/socket.h"
 #include "probe/discovery.h"
+#include "probe/procfs.h"
 
 /* After this, a pid that a search found may be a stranger's. */
 #define ROOT_LIFE_NS (5 * NS_PER_S)
@@ -27,7 +28,8 @@ struct warden {
 	struct warden_options options;
 	struct tracer *tracer;
 	int socket;
-	struct buffer roots; /* int: those that it may yet add */
+	struct buffer roots;   /* int: those that it may yet add */
+	struct buffer orphans; /* int: what is left of the servers that have exited */
 	int64_t searched_ns;
 	struct ledger deletable; /* the captures that it has made, with --keep */
 	struct ward wards[MAX_SERVERS];
@@ -70,10 +72,16 @@ static void put_status(struct warden *warden, const struct ward *ward)
 {
 	const struct follower *follower = ward->follower;
 	const struct target *target = &follower->target;
-	struct server_status status = { target->root,	    target->tag,
-					target->engine,	    target->port,
-					target->scheduling, follower->has_exited,
-					ward->awaits_agents };
+	struct server_status status = {
+		.root = target->root,
+		.tag = target->tag,
+		.engine = target->engine,
+		.ports = target->request_ports,
+		.scheduling = target->scheduling,
+		.other_server = follower_other_server(follower),
+		.has_exited = follower->has_exited,
+		.awaits_agents = ward->awaits_agents,
+	};
 
 	if (follower->agents)
 		status.agents = agents_count(follower->agents);
@@ -90,6 +98,16 @@ struct warden *warden_new(const struct warden_options *options, struct tracer *t
 	if (options->root)
 		buffer_append(&warden->roots, &options->root, sizeof(options->root));
 	return warden;
+}
+
+static void list_processes(const struct ward *ward, struct buffer *pids)
+{
+	if (!ward->follower)
+		return;
+	FOR_EACH_ITEM (const struct member, member, &ward->follower->target.members)
+		buffer_append(pids, &member->pid, sizeof(member->pid));
+	if (ward->warden->tracer)
+		tracer_list_processes(ward->warden->tracer, ward->follower->target.tag, pids);
 }
 
 static void vacate(struct ward *ward)
@@ -113,6 +131,7 @@ void warden_free(struct warden *warden)
 	close(warden->socket);
 	ledger_free(&warden->deletable);
 	buffer_free(&warden->roots);
+	buffer_free(&warden->orphans);
 	buffer_free(&warden->parts);
 	buffer_free(&warden->scratch);
 	free(warden);
@@ -125,7 +144,7 @@ static bool is_traced(const struct warden *warden, int pid)
 		if (warden->wards[slot].follower &&
 		    warden->wards[slot].follower->target.root == pid)
 			return true;
-	return warden->tracer && tracer_has(warden->tracer, pid);
+	return warden->tracer && tracer_tag_of(warden->tracer, pid);
 }
 
 /* Each counts once, as its pid may be a stranger's later. */
@@ -139,16 +158,48 @@ static bool take_root(struct warden *warden, int64_t pid)
 	return false;
 }
 
-static int64_t add(struct warden *warden, int64_t root)
+/* Whether it is a server that was found under a traced one's root. It is offered only once. */
+static bool take_other_server(struct warden *warden, int64_t pid)
 {
-	uint32_t slot = 0;
+	for (size_t slot = 0; pid && slot < MAX_SERVERS; slot++) {
+		struct follower *follower = warden->wards[slot].follower;
 
+		if (follower && follower_other_server(follower) == pid) {
+			follower_hand_over(follower, (int)pid);
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool has_own_follower(const struct warden *warden, int server)
+{
+	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
+		if (warden->wards[slot].follower &&
+		    warden->wards[slot].follower->target.server == server)
+			return true;
+	return false;
+}
+
+/* Gives 0, REFUSED or a negative errno. */
+static int64_t check_root(struct warden *warden, int64_t root)
+{
+	if (take_other_server(warden, root))
+		return has_own_follower(warden, (int)root) ? -EEXIST : 0;
 	if (!take_root(warden, root))
 		return REFUSED;
 	if (!warden->options.root && clock_now_ns() - warden->searched_ns > ROOT_LIFE_NS)
 		return -ESRCH;
-	if (is_traced(warden, (int)root))
-		return -EEXIST;
+	return is_traced(warden, (int)root) ? -EEXIST : 0;
+}
+
+static int64_t add(struct warden *warden, int64_t root)
+{
+	int64_t error = check_root(warden, root);
+	uint32_t slot = 0;
+
+	if (error)
+		return error;
 	while (slot < MAX_SERVERS && warden->wards[slot].follower)
 		slot++;
 	if (slot == MAX_SERVERS)
@@ -165,8 +216,17 @@ static int64_t search(struct warden *warden)
 {
 	if (warden->options.root)
 		return REFUSED;
+
+	struct buffer traced = {};
+
+	pids_drop_exited(&warden->orphans);
+	FOR_EACH_ITEM (const int, pid, &warden->orphans)
+		buffer_append(&traced, pid, sizeof(*pid));
+	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
+		list_processes(&warden->wards[slot], &traced);
 	warden->roots.size = 0;
-	discover_all(&warden->roots);
+	discover_all(&traced, &warden->roots);
+	buffer_free(&traced);
 	warden->searched_ns = clock_now_ns();
 	put(warden, PART_DATA, 0, warden->roots.data, warden->roots.size);
 	return 0;
@@ -230,6 +290,8 @@ static int64_t answer_of_server(struct ward *ward, const struct query *query)
 	if (!follower)
 		return REFUSED;
 	if (query->kind == QUERY_REMOVE) {
+		if (!ward->warden->options.root)
+			list_processes(ward, &ward->warden->orphans);
 		vacate(ward);
 	} else if (ward->is_started == (query->kind == QUERY_START)) {
 		return REFUSED;

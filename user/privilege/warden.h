@@ -5,7 +5,7 @@
 
 /* All that the parser can have done is within these. */
 struct warden_options {
-	int root;		  /* 0 for any server of a known engine */
+	int root; /* with any servers under it; 0 for any server of a known engine */
 	const char *capture_path; /* from which the names of captures are made, or NULL */
 	bool deletes;		  /* those that it has made */
 	struct follower_options following;

@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "capture/work.h"
 #include "probe/procfs.h"
+#include "probe/server_file.h"
 
 /* So that the agent can reuse slots while a long backlog is being read. */
 #define RELEASE_SLOTS 1024
@@ -51,7 +52,7 @@ static int map_memory(int fd, struct agent_memory **shared)
 int agent_open(int pid, int64_t rank, struct event_sink sink, struct agent **agent)
 {
 	int theirs = procfs_find_memfd(pid, AGENT_MEMORY_NAME);
-	int fd = theirs < 0 ? -1 : procfs_open_memfd(pid, theirs);
+	int fd = theirs < 0 ? -1 : server_file_open_memfd(pid, theirs);
 	struct agent_memory *shared;
 	int error = fd < 0 ? -ENOENT : map_memory(fd, &shared);
 

@@ -21,6 +21,7 @@
 #include "cupti/records.h"
 #include "probe/divert.h"
 #include "probe/procfs.h"
+#include "probe/server_file.h"
 
 #define VARIABLE "CUDA_INJECTION64_PATH"
 #define SAFE_POINT_WAIT_NS (2 * NS_PER_S)
@@ -137,7 +138,7 @@ static int hand_over(int pid, const struct library *libc)
 	     !error && theirs < 0 && clock_now_ns() < due_ns; usleep(RETRY_US))
 		theirs = procfs_find_memfd(pid, name);
 
-	int fd = error || theirs < 0 ? -1 : procfs_open_memfd(pid, theirs);
+	int fd = error || theirs < 0 ? -1 : server_file_open_memfd(pid, theirs);
 
 	if (fd < 0)
 		return error ?: -EIO;

@@ -1,6 +1,5 @@
 #include "probe/ciphers.h"
 
-#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,13 +9,13 @@
 #include "base/text.h"
 #include "probe/libraries.h"
 #include "probe/procfs.h"
+#include "probe/server_file.h"
 
 #define MAX_PROBED 256
 #define MAX_PROBED_AHEAD 16 /* where the engine is not known: each takes a while to remove */
 #define MAX_FILES 16	    /* looked into, in each process */
 /* How soon a new connection has its process searched for libraries again. */
 #define SEARCH_PAUSE_NS (5 * NS_PER_S)
-#define SYSTEM_LIBRARIES "/proc/%d/root/usr/{lib/*-linux-gnu,lib64,lib}/libcrypto.so.[0-9]*"
 #define MAX_HOOKS 5
 
 struct hook {
@@ -182,19 +181,27 @@ static void probe_mapped(struct ciphers *ciphers, struct probed *probed)
 /* A probe on a file takes effect when the process maps it, even after an exec. */
 static void probe_system(struct ciphers *ciphers, struct probed *probed)
 {
-	char pattern[sizeof(SYSTEM_LIBRARIES) + 16];
-	glob_t found = {};
+	static const char *const folders[] = { "/usr/lib/x86_64-linux-gnu",
+					       "/usr/lib/aarch64-linux-gnu", "/usr/lib64",
+					       "/usr/lib" };
+	struct buffer names = {};
+	char path[PATH_MAX];
 
-	snprintf(pattern, sizeof(pattern), SYSTEM_LIBRARIES, probed->pid);
-	glob(pattern, GLOB_BRACE, NULL, &found);
-	for (size_t i = 0; i < found.gl_pathc; i++) {
-		struct library *library = library_open_file(found.gl_pathv[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
+		names.size = 0;
+		server_folder_list(probed->pid, folders[i], "libcrypto.so.", &names);
+		for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
+			snprintf(path, sizeof(path), "%s/%s", folders[i], names.data + at);
 
-		if (library)
-			probe_file(ciphers, probed, library);
-		library_close(library);
+			struct library *library =
+				library_from_file(server_file_open(probed->pid, path));
+
+			if (library)
+				probe_file(ciphers, probed, library);
+			library_close(library);
+		}
 	}
-	globfree(&found);
+	buffer_free(&names);
 }
 
 static bool has_tls_argument(int pid, bool may_call)
@@ -217,12 +224,13 @@ static bool looks_set(const struct ciphers *ciphers, const struct target *target
 		       (member->role == ROLE_LAUNCHER || member->role == ROLE_FRONT_END);
 	/* What listens on no port is taken for a client. */
 	return ITEM_COUNT(struct probed, &ciphers->all) < MAX_PROBED_AHEAD &&
-	       (is_named || (!known(target->port) && procfs_has_mapped(member->pid, "/libssl")));
+	       (is_named ||
+		(!target->request_ports.count && procfs_has_mapped(member->pid, "/libssl")));
 }
 
 void ciphers_follow(struct ciphers *ciphers, const struct target *target)
 {
-	bool is_named = has_tls_argument(target->root, !target->engine);
+	bool is_named = has_tls_argument(target_pid(target), !target->engine);
 	struct probed *probed;
 
 	FOR_EACH_ITEM (const struct member, member, &target->members) {
@@ -233,11 +241,11 @@ void ciphers_follow(struct ciphers *ciphers, const struct target *target)
 		if (!known(probed->since_ns) && member->pid == target->root)
 			probe_system(ciphers, probed);
 	}
-	/* The record of an exit can be lost. */
+	/* The record of an exit can be lost, and a process can pass to another server. */
 	for (size_t i = ITEM_COUNT(struct probed, &ciphers->all); i--;) {
 		int pid = ((struct probed *)ciphers->all.data)[i].pid;
 
-		if (!tracer_has(ciphers->tracer, pid))
+		if (tracer_tag_of(ciphers->tracer, pid) != target->tag)
 			ciphers_forget(ciphers, pid);
 	}
 }
@@ -250,10 +258,10 @@ int64_t ciphers_probe(struct ciphers *ciphers, int pid)
 	if (!probed || now_ns < probed->search_due_ns)
 		return probed ? probed->since_ns : UNKNOWN;
 	probed->search_due_ns = now_ns + SEARCH_PAUSE_NS;
-	if (tracer_has(ciphers->tracer, pid))
+	if (tracer_tag_of(ciphers->tracer, pid))
 		probe_mapped(ciphers, probed);
 	/* A short call can be over, and its process gone, by now. */
-	if (!known(probed->since_ns) && !tracer_has(ciphers->tracer, pid))
+	if (!known(probed->since_ns) && !tracer_tag_of(ciphers->tracer, pid))
 		probed->since_ns = now_ns;
 	if (probed->since_ns >= now_ns)
 		event_send(&ciphers->sink,

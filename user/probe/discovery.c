@@ -25,14 +25,14 @@ static int parent_of(const struct buffer *list, int pid)
 static int root_of(const struct buffer *list, int pid)
 {
 	int root = pid;
-	bool spawned = false; /* root is a server's child, so something embeds the engine */
+	int child = 0; /* the last one up, if it is a process that an engine starts */
 
 	for (int i = 0; pid && i < MAX_ANCESTORS; i++, pid = parent_of(list, pid)) {
-		enum process_role role = target_role_of(pid, NULL);
+		enum process_role role = process_role_of(pid, NULL);
 
-		if (role || (spawned && procfs_is_python(pid)))
+		if (role || (child && process_embeds(pid, child)))
 			root = pid;
-		spawned = role > ROLE_LAUNCHER;
+		child = role > ROLE_LAUNCHER ? pid : 0;
 	}
 	return root;
 }
@@ -78,9 +78,9 @@ static int several_found(const int *roots, size_t count, struct discovery_failur
 		target_scan(&target);
 		used += snprintf(text + used, sizeof(text) - used, "%s%s pid %d", i ? ", " : "",
 				 target.engine ? target.engine->title : "server", target.root);
-		if (known(target.port))
+		if (known(target_port(&target)))
 			used += snprintf(text + used, sizeof(text) - used, " on port %d",
-					 (int)target.port);
+					 (int)target_port(&target));
 		target_free(&target);
 	}
 	return fail(failure, "choose one with 'ttft attach PID', or add --all",
@@ -91,12 +91,14 @@ static int several_found(const int *roots, size_t count, struct discovery_failur
 static bool leads_to_server(int pid)
 {
 	const struct engine *engine = NULL;
-	enum process_role role = target_role_of(pid, &engine);
+	enum process_role role = process_role_of(pid, &engine);
 
 	return role && (role != ROLE_BACK_END || !engine_has_probed_peer(engine));
 }
 
-static void find_roots(const struct buffer *list, int port, struct buffer *roots)
+/* traced is as for discover_all(). */
+static void find_roots(const struct buffer *list, int port, const struct buffer *traced,
+		       struct buffer *roots)
 {
 	FOR_EACH_ITEM (const struct process, process, list) {
 		if (port ? !procfs_listens_on(process->pid, port) : !leads_to_server(process->pid))
@@ -104,20 +106,30 @@ static void find_roots(const struct buffer *list, int port, struct buffer *roots
 
 		int root = port ? listener_root(list, process->pid, port) :
 				  root_of(list, process->pid);
-		bool is_new = true;
+		bool is_adopted = pids_have(traced, process->pid) && !pids_have(traced, root);
 
-		FOR_EACH_ITEM (const int, other, roots)
-			is_new &= *other != root;
-		if (is_new)
+		if (!is_adopted && !pids_have(roots, root))
 			buffer_append(roots, &root, sizeof(root));
 	}
 }
 
+/* A root that is only a worker has lost its server, or works for one that is elsewhere. */
+static bool is_lone_worker(int root)
+{
+	return process_role_of(root, NULL) > ROLE_FRONT_END;
+}
+
 static int search(const struct buffer *list, int port, struct discovery_failure *failure)
 {
-	struct buffer found = {};
+	struct buffer all = {}, found = {};
 
-	find_roots(list, port, &found);
+	find_roots(list, port, &(struct buffer){}, &all);
+	FOR_EACH_ITEM (const int, root, &all)
+		if (!is_lone_worker(*root))
+			buffer_append(&found, root, sizeof(*root));
+	if (!found.size && all.size)
+		buffer_append(&found, all.data, all.size);
+	buffer_free(&all);
 
 	const int *roots = (const int *)found.data;
 	size_t count = MIN(ITEM_COUNT(int, &found), MAX_LISTED);
@@ -169,16 +181,15 @@ static bool is_above_any(const struct buffer *list, int pid, const struct buffer
 	return false;
 }
 
-void discover_all(struct buffer *roots)
+void discover_all(const struct buffer *traced, struct buffer *roots)
 {
 	struct buffer list = {}, found = {};
 
 	procfs_list(&list);
-	find_roots(&list, 0, &found);
+	find_roots(&list, 0, traced, &found);
 	/* A back end can outlive its server, and be adopted by what started other servers too. */
 	FOR_EACH_ITEM (const int, root, &found)
-		if (target_role_of(*root, NULL) != ROLE_BACK_END &&
-		    !is_above_any(&list, *root, &found))
+		if (!is_lone_worker(*root) && !is_above_any(&list, *root, &found))
 			buffer_append(roots, root, sizeof(*root));
 	buffer_free(&found);
 	buffer_free(&list);

@@ -12,5 +12,9 @@ struct discovery_failure {
 int discover_quietly(int pid, int port, struct discovery_failure *failure);
 /* The same, but a failure is logged. */
 int discover_server(int pid, int port);
-/* Appends an int for the root of each server of a known engine. None is within another. */
-void discover_all(struct buffer *roots);
+/*
+ * Appends an int for the root of each server of a known engine. None is within another. traced
+ * holds the pids that are or were part of a traced server: whoever adopts one of those is no new
+ * server.
+ */
+void discover_all(const struct buffer *traced, struct buffer *roots);

@@ -35,7 +35,10 @@ struct follower {
 	bool is_up;	   /* no port will come to show that the server has started */
 	bool is_settled;   /* it has been looked at since its first request */
 	bool has_newcomer; /* a process born since the last scan is serving */
-	int64_t scanned_ns, first_request_ns;
+	bool is_launched;
+	int64_t scanned_ns, look_due_ns, first_request_ns;
+	struct buffer engine_pids; /* int: its processes that had a role at the last look */
+	struct buffer handed_over; /* int: the other servers that have their own follower */
 };
 
 /* NULL if root has exited. */
@@ -54,3 +57,7 @@ void follower_poll(struct follower *follower);
 /* That process has taken a request, and the server took its first at first_ns. */
 void follower_take_request(struct follower *follower, int pid, int64_t first_ns);
 void follower_scan_if_due(struct follower *follower, int64_t now_ns);
+/* Another server under its root that needs a follower of its own, or 0. */
+int follower_other_server(const struct follower *follower);
+/* That server is not given again. */
+void follower_hand_over(struct follower *follower, int pid);

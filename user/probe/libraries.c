@@ -1,6 +1,5 @@
 #include "probe/libraries.h"
 
-#include <fcntl.h>
 #include <gelf.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -11,8 +10,10 @@
 
 #include "base/text.h"
 #include "probe/procfs.h"
+#include "probe/server_file.h"
 
-#define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
+/* libelf reads a whole table at once, and a sparse file can claim any size. */
+#define MAX_TABLE_BYTES (256 * MIB)
 
 struct library {
 	int fd;
@@ -39,16 +40,17 @@ bool mapping_next(char **maps, struct mapping *mapping)
 
 int mapping_open(int pid, const struct mapping *mapping)
 {
-	char path[PATH_MAX];
+	char link[64];
 
 	/* This is the very file, even after an upgrade has replaced it, but it takes root. */
-	snprintf(path, sizeof(path), "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid, mapping->start,
+	snprintf(link, sizeof(link), "map_files/%" PRIx64 "-%" PRIx64, mapping->start,
 		 mapping->end);
 
-	int fd = open(path, OPEN_FLAGS);
+	int fd = server_file_open_link(pid, link);
 
-	snprintf(path, sizeof(path), "/proc/%d/root%s", pid, mapping->path);
-	return fd >= 0 || ends_with(mapping->path, " (deleted)") ? fd : open(path, OPEN_FLAGS);
+	if (fd >= 0 || *mapping->path != '/' || ends_with(mapping->path, " (deleted)"))
+		return fd;
+	return server_file_open(pid, mapping->path);
 }
 
 static bool read_segments(struct library *library, const struct mapping *code)
@@ -88,9 +90,9 @@ static struct library *open_library(int pid, const struct mapping *code)
 	return read_library(mapping_open(pid, code), code);
 }
 
-struct library *library_open_file(const char *path)
+struct library *library_from_file(int fd)
 {
-	return read_library(open(path, OPEN_FLAGS), &(struct mapping){});
+	return read_library(fd, &(struct mapping){});
 }
 
 struct library *library_open(int pid, const char *name)
@@ -158,14 +160,24 @@ static bool is_named(const char *symbol, const char *name)
 					  !strcmp(symbol, name));
 }
 
+bool is_symbol_table(Elf *elf, Elf_Scn *section, GElf_Shdr *header)
+{
+	GElf_Shdr names;
+
+	return gelf_getshdr(section, header) &&
+	       (header->sh_type == SHT_DYNSYM || header->sh_type == SHT_SYMTAB) &&
+	       gelf_getshdr(elf_getscn(elf, header->sh_link), &names) &&
+	       !((header->sh_flags | names.sh_flags) & SHF_COMPRESSED) &&
+	       MAX(header->sh_size, names.sh_size) <= MAX_TABLE_BYTES;
+}
+
 uint64_t library_function(const struct library *library, const char *name)
 {
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(library->elf, section));) {
 		GElf_Shdr header;
 		GElf_Sym symbol;
 
-		if (!gelf_getshdr(section, &header) ||
-		    (header.sh_type != SHT_DYNSYM && header.sh_type != SHT_SYMTAB))
+		if (!is_symbol_table(library->elf, section, &header))
 			continue;
 
 		Elf_Data *symbols = elf_getdata(section, NULL);
@@ -191,6 +203,9 @@ uint64_t library_probe_offset(const struct library *library, const char *name)
 
 uint64_t library_find_code(const struct library *library, const void *bytes, size_t size)
 {
+	if (library->code.p_filesz > MAX_TABLE_BYTES)
+		return 0;
+
 	Elf_Data *code = elf_getdata_rawchunk(library->elf, (int64_t)library->code.p_offset,
 					      library->code.p_filesz, ELF_T_BYTE);
 	const char *found = code ? memmem(code->d_buf, code->d_size, bytes, size) : NULL;

@@ -1,6 +1,8 @@
 /* The shared libraries that another process has loaded. Addresses are that process's, or 0. */
 #pragma once
 
+#include <gelf.h>
+
 #include "base/buffer.h"
 
 struct mapping {
@@ -14,6 +16,9 @@ bool mapping_next(char **maps, struct mapping *mapping);
 /* A descriptor for its file, in whichever mount namespace that is, or -1. */
 int mapping_open(int pid, const struct mapping *mapping);
 
+/* Whether the section is a table of symbols that is small enough to read. It fills in header. */
+bool is_symbol_table(Elf *elf, Elf_Scn *section, GElf_Shdr *header);
+
 struct library;
 
 /* The first whose file name starts like that, or NULL. */
@@ -22,8 +27,9 @@ struct library *library_open(int pid, const char *name);
 void libraries_open_all(int pid, const char *name, struct buffer *libraries);
 /* The same, for any of several names. */
 void libraries_open_any(int pid, const char *const *names, size_t count, struct buffer *libraries);
-/* One that need not be loaded, and so has only offsets. NULL if it is not a library. */
-struct library *library_open_file(const char *path);
+/* One that need not be loaded, and so has only offsets. It takes over fd. NULL if it is no library.
+ */
+struct library *library_from_file(int fd);
 void library_close(struct library *library);
 int library_fd(const struct library *library);
 /* A C name must match whole. Of a mangled one the start is enough, as parameters change. */

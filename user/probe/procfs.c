@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "probe/server_file.h"
 
 #define MAX_FILE_BYTES (16 * MIB)
 #define TARGET_BYTES 64
@@ -28,8 +29,7 @@ static PRINTF_LIKE(2) char *read_file(size_t *size, const char *format, ...)
 	vsnprintf(path, sizeof(path), format, arguments);
 	va_end(arguments);
 
-	/* The path may be a server's word for it, and a FIFO. */
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
 	ssize_t got;
 
 	if (fd < 0)
@@ -64,6 +64,24 @@ void procfs_list(struct buffer *list)
 	}
 	if (folder)
 		closedir(folder);
+}
+
+bool pids_have(const struct buffer *pids, int pid)
+{
+	FOR_EACH_ITEM (const int, each, pids)
+		if (*each == pid)
+			return true;
+	return false;
+}
+
+void pids_drop_exited(struct buffer *pids)
+{
+	size_t count = 0;
+
+	FOR_EACH_ITEM (const int, pid, pids)
+		if (procfs_process_of(*pid) >= 0)
+			((int *)pids->data)[count++] = *pid;
+	pids->size = count * sizeof(int);
 }
 
 int procfs_process_of(int id)
@@ -124,30 +142,21 @@ char **procfs_argv(int pid)
 	return argv;
 }
 
-char *procfs_read_as(int pid, const char *path)
-{
-	return read_file(NULL, "/proc/%d/%s/%s", pid, *path == '/' ? "root" : "cwd", path);
-}
-
 /* Looks in a folder of packages for PACKAGE-VERSION.dist-info. */
 static char *version_in(int pid, const char *start, const char *end, const char *package)
 {
-	char path[PATH_MAX], *version = NULL;
-	size_t skip = strlen(package) + 1;
+	char path[PATH_MAX], prefix[NAME_MAX], *version = NULL;
+	size_t skip = snprintf(prefix, sizeof(prefix), "%s-", package);
+	struct buffer names = {};
 
-	snprintf(path, sizeof(path), "/proc/%d/root%.*s", pid, (int)(end - start), start);
+	server_folder_list(pid, text_copy(path, sizeof(path), start, end - start), prefix, &names);
+	for (size_t at = 0; at < names.size && !version; at += strlen(names.data + at) + 1) {
+		const char *rest = names.data + at + skip;
 
-	DIR *folder = opendir(path);
-
-	for (const struct dirent *entry; folder && !version && (entry = readdir(folder));) {
-		const char *name = entry->d_name;
-
-		if (starts_with(name, package) && name[skip - 1] == '-' &&
-		    ends_with(name + skip, ".dist-info"))
-			version = strndup(name + skip, strlen(name + skip) - strlen(".dist-info"));
+		if (ends_with(rest, ".dist-info"))
+			version = strndup(rest, strlen(rest) - strlen(".dist-info"));
 	}
-	if (folder)
-		closedir(folder);
+	buffer_free(&names);
 	return version;
 }
 
@@ -224,29 +233,6 @@ int procfs_find_memfd(int pid, const char *name)
 		if (found < 0 && !strcmp(target, wanted))
 			found = fd;
 	return found;
-}
-
-int procfs_open_memfd(int pid, int fd)
-{
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", pid, fd);
-
-	/* The number may by now name anything, so it is opened only once it is seen to be a memfd.
-	 */
-	int handle = open(path, O_PATH | O_CLOEXEC), opened = -1;
-	char target[TARGET_BYTES] = "";
-	struct stat status;
-
-	if (handle < 0)
-		return -1;
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
-	if (readlink(path, target, sizeof(target) - 1) > 0 && starts_with(target, "/memfd:") &&
-	    !fstat(handle, &status) && S_ISREG(status.st_mode) && !status.st_nlink)
-		opened =
-			open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK); /* or a lease could stall us */
-	close(handle);
-	return opened;
 }
 
 static void list_socket_inodes(int pid, struct buffer *inodes)

@@ -12,6 +12,9 @@ struct process {
 
 /* Fills list with a struct process for each live one, but for ttft itself. */
 void procfs_list(struct buffer *list);
+/* For a buffer of ints. */
+bool pids_have(const struct buffer *pids, int pid);
+void pids_drop_exited(struct buffer *pids);
 /* The process that a process or thread id belongs to, or -ESRCH. */
 int procfs_process_of(int id);
 
@@ -28,13 +31,9 @@ bool procfs_is_hidden(int pid);
 bool procfs_hides_descriptors(int pid);
 /* Its descriptor for the memfd of that name, or -1. */
 int procfs_find_memfd(int pid, const char *name);
-/* Opens that memfd to read and write, or gives -1. */
-int procfs_open_memfd(int pid, int fd);
 
 /* Ends with NULL, and is empty if the process has gone. One free() releases it. */
 char **procfs_argv(int pid);
-/* A text file as that process would open it, or NULL. The caller frees it. */
-char *procfs_read_as(int pid, const char *path);
 /* The version of a Python package that lies beside those it has loaded, or NULL. Free it. */
 char *procfs_python_version(int pid, const char *package);
 

@@ -93,7 +93,7 @@ static void describe(struct profiler *profiler, struct sampled_process *process,
 	if (parent && parent->duty == DUTY_ENGINE) {
 		process->duty = DUTY_ENGINE;
 		process->rank = MAX(process->rank, parent->rank);
-	} else if (engine && !process->duty && (role = target_role_of(process->pid, NULL))) {
+	} else if (engine && !process->duty && (role = process_role_of(process->pid, NULL))) {
 		char **argv = procfs_argv(process->pid);
 
 		process->duty = duty_of(role);

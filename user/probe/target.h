@@ -1,15 +1,20 @@
-/* What a traced server is made of. */
+/*
+ * What a traced server is made of. Its root may be a shell or a supervisor that starts several
+ * servers. The first is then the target's own, along with the processes that are part of none.
+ * Each other one is left out, and is listed so that it can become a target too.
+ */
 #pragma once
 
-#include "base/buffer.h"
-#include "engine/engine.h"
 #include "probe/container.h"
+#include "probe/ports.h"
+#include "probe/tree.h"
 
 struct member {
 	int pid;
 	enum process_role role;
-	int64_t rank;  /* data-parallel, or UNKNOWN */
-	int front_end; /* for which its calls are probed, or 0 */
+	int64_t rank;	   /* data-parallel, or UNKNOWN */
+	int front_end;	   /* for which its calls are probed, or 0 */
+	bool is_in_server; /* and not just beside it, as its shell or a proxy is */
 	bool listens;
 	bool has_back_end; /* among its children */
 };
@@ -22,18 +27,39 @@ struct target {
 	char *version;
 	int64_t scheduling;
 	struct parallel parallel;
-	int64_t port; /* the one to show */
+	struct port_list request_ports; /* those that may take its requests */
 	int64_t clock_offset_ns;
 	struct container container;
-	struct buffer members; /* struct member: root, its descendants, and its link's peer */
+	struct buffer members; /* struct member: its processes, and its link's peer */
 	struct buffer ports;   /* struct port_key: all on which they listen */
+
+	int server;		     /* the top process of its own server, or 0 */
+	struct buffer other_servers; /* int: the top process of each other server under root */
+
+	/* Its owner may set these between scans. */
+	bool has_served;	   /* so no new server can take the place of its own */
+	struct buffer descendants; /* as tree_read() takes them */
 };
 
-/* If it has a role, its engine is put in *found, which may be NULL. */
-enum process_role target_role_of(int pid, const struct engine **found);
 void target_scan(struct target *target);
 bool target_has(const struct target *target, int pid);
+/* Until the next scan, shows the port that the user named, if it is this server's. 0 is none. */
+void target_show_port(struct target *target, int port);
 void target_free(struct target *target);
+/* The file that a launcher's command line names, or NULL if it names none or that is unreadable. */
+struct config *target_read_config(const struct target *target, int launcher, char *const *argv);
+
+/* The pid to show: that of its root, unless it shares that with other servers. */
+static inline int target_pid(const struct target *target)
+{
+	return target->server && target->other_servers.size ? target->server : target->root;
+}
+
+/* The port that takes its requests, or UNKNOWN. */
+static inline int64_t target_port(const struct target *target)
+{
+	return target->request_ports.count == 1 ? target->request_ports.ports[0] : UNKNOWN;
+}
 
 static inline size_t target_size(const struct target *target)
 {

@@ -1,6 +1,5 @@
 #include "probe/throttle.h"
 
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +8,7 @@
 
 #include "base/text.h"
 #include "probe/procfs.h"
+#include "probe/server_file.h"
 
 #define CGROUPS "/sys/fs/cgroup"
 #define LOOK_NS (100 * NS_PER_MS)
@@ -16,12 +16,12 @@
 #define FIND_NS (5 * NS_PER_S)
 #define STAT_BYTES 1024
 
-static int open_in(const char *folder, const char *name)
+static int open_in(int pid, const char *folder, const char *name)
 {
 	char path[PATH_MAX + NAME_MAX];
 
 	snprintf(path, sizeof(path), "%s/%s", folder, name);
-	return open(path, O_RDONLY | O_CLOEXEC);
+	return server_file_open(pid, path);
 }
 
 /* Gives "" if it cannot be read. Returns text. */
@@ -33,9 +33,9 @@ static char *read_text(int fd, char text[STAT_BYTES])
 	return text;
 }
 
-static char *read_in(const char *folder, const char *name, char text[STAT_BYTES])
+static char *read_in(int pid, const char *folder, const char *name, char text[STAT_BYTES])
 {
-	int fd = open_in(folder, name);
+	int fd = open_in(pid, folder, name);
 
 	read_text(fd, text);
 	if (fd >= 0)
@@ -61,21 +61,24 @@ static void read_counters(struct cpu_limit *limit)
 			      number_after(text, "throttled_usec ") * NS_PER_US;
 }
 
-static void add_limit(struct throttle *throttle, const char *folder)
+/* The folder is as that process sees it. */
+static void add_limit(struct throttle *throttle, int pid, const char *folder)
 {
 	struct cpu_limit *limit = &throttle->limits[throttle->count];
 	char text[STAT_BYTES], *rest;
 
-	limit->quota_ns = strtoll(read_in(folder, "cpu.max", text), &rest, 10) * NS_PER_US;
+	limit->quota_ns = strtoll(read_in(pid, folder, "cpu.max", text), &rest, 10) * NS_PER_US;
 	limit->period_ns = strtoll(rest, NULL, 10) * NS_PER_US;
 	if (!*text) {
 		limit->quota_ns =
-			strtoll(read_in(folder, "cpu.cfs_quota_us", text), NULL, 10) * NS_PER_US;
+			strtoll(read_in(pid, folder, "cpu.cfs_quota_us", text), NULL, 10) *
+			NS_PER_US;
 		limit->period_ns =
-			strtoll(read_in(folder, "cpu.cfs_period_us", text), NULL, 10) * NS_PER_US;
+			strtoll(read_in(pid, folder, "cpu.cfs_period_us", text), NULL, 10) *
+			NS_PER_US;
 	}
 	if (limit->quota_ns <= 0 || limit->period_ns <= 0 ||
-	    (limit->fd = open_in(folder, "cpu.stat")) < 0)
+	    (limit->fd = open_in(pid, folder, "cpu.stat")) < 0)
 		return;
 	read_counters(limit);
 	throttle->count++;
@@ -117,13 +120,12 @@ static void find_limits(struct throttle *throttle)
 	/* From another container it is out of our sight, and at the top of the server's own mount.
 	 */
 	if (length >= (int)sizeof(folder) || strstr(path, "/..") || access(folder, F_OK)) {
-		snprintf(folder, sizeof(folder), "/proc/%d/root%s", throttle->pid, mount);
-		add_limit(throttle, folder);
+		add_limit(throttle, throttle->pid, mount);
 		return;
 	}
 	for (size_t top = strlen(mount); throttle->count < MAX_CPU_LIMITS;) {
 		if (!ends_with(folder, "/"))
-			add_limit(throttle, folder);
+			add_limit(throttle, getpid(), folder);
 		if (strlen(folder) <= top)
 			break;
 		*strrchr(folder, '/') = '\0';

@@ -168,31 +168,52 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 		struct process_state state = { target->tag };
 
 		bpf_map_lookup_elem(tracer->processes, &member->pid, &state);
+
+		/* A process is born with its parent's tag, even if it is to be another server. */
+		bool changes_server = member->is_in_server && state.server != target->tag;
+
+		if (changes_server)
+			state.server = target->tag;
 		state.is_engine = member->role;
-		state.front_end =
-			member->role ? member->role != ROLE_BACK_END : member->has_back_end;
 		/* Any other becomes a front end in the kernel, by reading a request. */
+		state.front_end = member->role ? member->role != ROLE_BACK_END :
+						 state.front_end || member->has_back_end;
 		bpf_map_update_elem(tracer->processes, &member->pid, &state,
-				    member->role || state.front_end ? BPF_ANY : BPF_NOEXIST);
+				    member->role || member->has_back_end || changes_server ?
+					    BPF_ANY :
+					    BPF_NOEXIST);
 		/* If it exited since the scan, nothing else would free its pid for a stranger. */
 		if (procfs_process_of(member->pid) < 0)
 			bpf_map_delete_elem(tracer->processes, &member->pid);
 	}
 }
 
-/* For a map whose values begin with a tag. Deleting during the walk would start it afresh. */
-static void delete_tagged(int map, uint32_t tag, int most_entries)
+/* Appends the keys that have that tag, of a map whose values begin with one. */
+static void list_tagged(int map, size_t key_bytes, uint32_t tag, int most_entries,
+			struct buffer *keys)
 {
-	struct buffer keys = {};
 	struct process_state value;
 	uint64_t key = 0;
 
 	for (int i = 0; i < most_entries && !bpf_map_get_next_key(map, i ? &key : NULL, &key); i++)
 		if (!bpf_map_lookup_elem(map, &key, &value) && value.server == tag)
-			buffer_append(&keys, &key, sizeof(key));
+			buffer_append(keys, &key, key_bytes);
+}
+
+/* Deleting during the walk would start it afresh. */
+static void delete_tagged(int map, uint32_t tag, int most_entries)
+{
+	struct buffer keys = {};
+
+	list_tagged(map, sizeof(uint64_t), tag, most_entries, &keys);
 	FOR_EACH_ITEM (const uint64_t, tagged, &keys)
 		bpf_map_delete_elem(map, tagged);
 	buffer_free(&keys);
+}
+
+void tracer_list_processes(const struct tracer *tracer, uint32_t tag, struct buffer *pids)
+{
+	list_tagged(tracer->processes, sizeof(int), tag, 2 * MAX_PROCESSES, pids);
 }
 
 void tracer_forget(struct tracer *tracer, const struct target *target)
@@ -201,11 +222,11 @@ void tracer_forget(struct tracer *tracer, const struct target *target)
 	delete_tagged(tracer->ports, target->tag, 2 * MAX_PORTS);
 }
 
-bool tracer_has(const struct tracer *tracer, int pid)
+uint32_t tracer_tag_of(const struct tracer *tracer, int pid)
 {
 	struct process_state state;
 
-	return !bpf_map_lookup_elem(tracer->processes, &pid, &state);
+	return bpf_map_lookup_elem(tracer->processes, &pid, &state) ? 0 : state.server;
 }
 
 void tracer_mute(struct tracer *tracer, uint64_t socket)

@@ -28,8 +28,10 @@ const char *tracer_probes(const struct tracer *tracer);
 void tracer_follow(struct tracer *tracer, const struct target *target);
 /* Stops tracing what is left of it. */
 void tracer_forget(struct tracer *tracer, const struct target *target);
-/* Whether that process is traced, as part of any server. */
-bool tracer_has(const struct tracer *tracer, int pid);
+/* The tag of the server that the process is traced as part of, or 0 if it is not traced. */
+uint32_t tracer_tag_of(const struct tracer *tracer, int pid);
+/* Appends an int for each process that has the tag. */
+void tracer_list_processes(const struct tracer *tracer, uint32_t tag, struct buffer *pids);
 void tracer_mute(struct tracer *tracer, uint64_t socket);
 
 struct bpf_link;

@@ -49,6 +49,14 @@ enum process_role llama_role(char *const *argv)
 	return is_program(argv[0], "llama-server") ? ROLE_LAUNCHER : ROLE_NONE;
 }
 
+/* A llama-server that is given no model is a router, and starts one of its own for each model. */
+bool llama_is_dependent(char *const *argv, char *const *outer)
+{
+	(void)argv;
+	return *outer && !find_flag(outer, FLAGS("-m", "--model", "-mu", "--model-url", "-hf",
+						 "-hfr", "--hf-repo", "-dr", "--docker-repo"));
+}
+
 static void send_event(const struct call *call, int64_t task, struct event event)
 {
 	char id[48];

@@ -4,4 +4,5 @@
 #include "engine/engine.h"
 
 enum process_role llama_role(char *const *argv);
+bool llama_is_dependent(char *const *argv, char *const *outer);
 extern const struct call_reader llama_calls;

@@ -41,13 +41,14 @@ const char *sglang_config_path(char *const *argv)
 	return flag_value(argv, "--config");
 }
 
-int64_t sglang_scheduling(char *const *argv, const char *config, const char *version)
+int64_t sglang_scheduling(char *const *argv, const struct config *config, const char *version)
 {
 	(void)version;
 	if (parallel_sizes(argv, config).pipeline > 1)
 		return SCHEDULING_DEEP;
-	if (flag_value(argv, "--disable-overlap-schedule") ||
-	    yaml_is_true(config_value(config, "disable-overlap-schedule")))
+	if (is_switched_on(argv, config, "--disable-overlap-schedule"))
 		return SCHEDULING_SYNC;
-	return sglang_role(argv) == ROLE_LAUNCHER ? SCHEDULING_ASYNC : UNKNOWN;
+	if (sglang_role(argv) != ROLE_LAUNCHER || (sglang_config_path(argv) && !config))
+		return UNKNOWN;
+	return SCHEDULING_ASYNC;
 }

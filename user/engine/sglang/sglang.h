@@ -6,7 +6,7 @@
 enum process_role sglang_role(char *const *argv);
 int64_t sglang_rank(char *const *argv);
 const char *sglang_config_path(char *const *argv);
-int64_t sglang_scheduling(char *const *argv, const char *config, const char *version);
+int64_t sglang_scheduling(char *const *argv, const struct config *config, const char *version);
 
 bool sglang_recognise(bool write, const struct zmtp_message *message, bool whole);
 int sglang_decode(bool write, const struct zmtp_message *message, const struct origin *origin);

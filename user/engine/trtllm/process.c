@@ -35,17 +35,16 @@ const char *trtllm_config_path(char *const *argv)
 	return flag_value(argv, "--config") ?: flag_value(argv, "--extra-llm-api-options");
 }
 
-int64_t trtllm_scheduling(char *const *argv, const char *config, const char *version)
+int64_t trtllm_scheduling(char *const *argv, const struct config *config, const char *version)
 {
 	(void)version;
 	/* With these, the first worker's calls do not show which step each answer is of. */
 	if (parallel_sizes(argv, config).pipeline > 1 ||
-	    flag_value(argv, "--enable-attention-dp") ||
-	    yaml_is_true(config_value(config, "enable-attention-dp")) ||
-	    yaml_is_true(config_value(config, "enable-early-first-token-response")))
+	    is_switched_on(argv, config, "--enable-attention-dp") ||
+	    is_switched_on(argv, config, "--enable-early-first-token-response"))
 		return SCHEDULING_DEEP;
 	if (trtllm_role(argv) != ROLE_LAUNCHER || (trtllm_config_path(argv) && !config))
 		return UNKNOWN;
-	return yaml_is_true(config_value(config, "disable-overlap-scheduler")) ? SCHEDULING_SYNC :
-										 SCHEDULING_ASYNC;
+	return is_switched_on(argv, config, "--disable-overlap-scheduler") ? SCHEDULING_SYNC :
+									     SCHEDULING_ASYNC;
 }

@@ -6,7 +6,7 @@
 enum process_role trtllm_role(char *const *argv);
 int64_t trtllm_port(char *const *argv);
 const char *trtllm_config_path(char *const *argv);
-int64_t trtllm_scheduling(char *const *argv, const char *config, const char *version);
+int64_t trtllm_scheduling(char *const *argv, const struct config *config, const char *version);
 
 bool trtllm_recognise(bool write, const struct zmtp_message *message, bool whole);
 int trtllm_decode(bool write, const struct zmtp_message *message, const struct origin *origin);

@@ -7,8 +7,11 @@
 #include "engine/options.h"
 #include "engine/vllm/vllm.h"
 
-/* The release 0.N from which async scheduling is the default. */
-#define ASYNC_BY_DEFAULT_MINOR 14
+/* Each is the N of a release 0.N. */
+#define ASYNC_BY_DEFAULT_SINCE 14
+#define MODULE_READS_FALSE_SINCE 28
+#define ASYNC_WITH_ANY_DRAFTER_SINCE 33
+#define SERVE_IGNORES_FALSE_UNTIL 36 /* the newest that was checked */
 
 static bool is_serve(char *const *argv)
 {
@@ -51,31 +54,112 @@ int64_t vllm_rank(char *const *argv)
 	return rank && isdigit((unsigned char)rank[3]) ? strtol(rank + 3, NULL, 10) : UNKNOWN;
 }
 
+/* A headless vLLM runs engines for another's front end. */
+bool vllm_is_dependent(char *const *argv, char *const *outer)
+{
+	(void)outer;
+	return flag_value(argv, "--headless");
+}
+
+/* vLLM accepts --config=FILE too, but then does not read the file. */
 const char *vllm_config_path(char *const *argv)
 {
-	return flag_value(argv, "--config");
+	for (; *argv; argv++)
+		if (!strcmp(*argv, "--config"))
+			return argv[1];
+	return NULL;
 }
 
-static int64_t is_async(char *const *argv, const char *config, const char *version)
+/* The N of release 0.N, INT64_MAX from 1.0 on, or UNKNOWN. */
+static int64_t release_of(const char *version)
 {
-	const char *on = config_value(config, "async-scheduling");
-	const char *off = config_value(config, "no-async-scheduling");
 	char *rest;
 
-	if (flag_value(argv, "--no-async-scheduling") || (version && strstr(version, "+cpu")))
-		return false;
-	if (flag_value(argv, "--async-scheduling"))
-		return true;
-	if (on || yaml_is_true(off))
-		return yaml_is_true(on);
 	/* A build with no tag calls itself 0.1.devN. */
-	if (!version || starts_with(version, "0.1.dev") || (vllm_config_path(argv) && !config))
+	if (!version || starts_with(version, "0.1.dev"))
 		return UNKNOWN;
-	return strtol(version, &rest, 10) > 0 ||
-	       (*rest == '.' && strtol(rest + 1, NULL, 10) >= ASYNC_BY_DEFAULT_MINOR);
+	if (strtol(version, &rest, 10) > 0)
+		return INT64_MAX;
+	return *rest == '.' ? strtol(rest + 1, NULL, 10) : UNKNOWN;
 }
 
-int64_t vllm_scheduling(char *const *argv, const char *config, const char *version)
+static bool has_drafter(char *const *argv, const struct config *config)
+{
+	const char *const *flags =
+		FLAGS("--speculative-config", "-sc", "--spec-method", "--spec-model");
+
+	for (char *const *argument = argv; *argument; argument++)
+		if (starts_with(*argument, "--speculative") || starts_with(*argument, "-sc."))
+			return true;
+	return find_flag(argv, flags) || known(find_key(config, flags));
+}
+
+static bool has_other_executor(char *const *argv, const struct config *config)
+{
+	static const char flag[] = "--distributed-executor-backend";
+	int64_t key = find_key(config, FLAGS(flag));
+	const char *name = flag_value(argv, flag) ?: known(key) ? config_text(config, key) : NULL;
+
+	return name && strcmp(name, "mp") != 0 && strcmp(name, "uni") != 0;
+}
+
+/* vLLM falls back to sync for some executors and drafters, and each release has its own list. */
+static int64_t is_async_by_default(char *const *argv, const struct config *config, int64_t release)
+{
+	if (!known(release))
+		return UNKNOWN;
+	if (release < ASYNC_BY_DEFAULT_SINCE)
+		return false;
+	if (has_other_executor(argv, config) ||
+	    (release < ASYNC_WITH_ANY_DRAFTER_SINCE && has_drafter(argv, config)))
+		return UNKNOWN;
+	return true;
+}
+
+/*
+ * vLLM turns a false key into --no-KEY only if the parser that loads the file has that flag. The
+ * parser of 'vllm serve' has none, as they belong to its subcommand. That of api_server has them.
+ */
+static int64_t reads_false(char *const *argv, int64_t release)
+{
+	char *const *program = skip_python(argv);
+
+	if (!known(release) || !*program)
+		return UNKNOWN;
+	if (release < MODULE_READS_FALSE_SINCE)
+		return false;
+	if (is_serve(program + 1))
+		return release <= SERVE_IGNORES_FALSE_UNTIL ? false : UNKNOWN;
+	return ends_with(*program, "api_server") ? true : UNKNOWN;
+}
+
+static int64_t is_async(char *const *argv, const struct config *config, const char *version)
+{
+	char *const *flag = find_flag(argv, FLAGS("--async-scheduling", "--no-async-scheduling"));
+	int64_t release = release_of(version), async = is_async_by_default(argv, config, release);
+	const char *key;
+
+	if (version && strstr(version, "+cpu"))
+		return false;
+	if (flag)
+		return !starts_with(*flag, "--no");
+	if (vllm_config_path(argv) && !config)
+		return UNKNOWN;
+	for (size_t i = 0; (key = config_key(config, i)); i++) {
+		int64_t value = config_boolean(config, i);
+
+		if (value == true && is_same_name(key, "async-scheduling"))
+			async = true;
+		else if (value == true && is_same_name(key, "no-async-scheduling"))
+			async = false;
+		else if (!value && async && !strcmp(key, "async-scheduling") &&
+			 reads_false(argv, release))
+			async = known(reads_false(argv, release)) ? false : UNKNOWN;
+	}
+	return async;
+}
+
+int64_t vllm_scheduling(char *const *argv, const struct config *config, const char *version)
 {
 	/* A program that embeds the engine sets its options where they cannot be seen. */
 	if (vllm_role(argv) != ROLE_LAUNCHER)
@@ -84,7 +168,7 @@ int64_t vllm_scheduling(char *const *argv, const char *config, const char *versi
 	int64_t async = is_async(argv, config, version);
 
 	if (parallel_sizes(argv, config).pipeline > 1 ||
-	    (async && number_option(argv, config, "--async-scheduling-depth") > 2))
+	    (async && number_option(argv, config, FLAGS("--async-scheduling-depth"), 2) > 2))
 		return SCHEDULING_DEEP;
 	return !known(async) ? UNKNOWN : async ? SCHEDULING_ASYNC : SCHEDULING_SYNC;
 }

@@ -4,9 +4,10 @@
 #include "engine/engine.h"
 
 enum process_role vllm_role(char *const *argv);
+bool vllm_is_dependent(char *const *argv, char *const *outer);
 int64_t vllm_rank(char *const *argv);
 const char *vllm_config_path(char *const *argv);
-int64_t vllm_scheduling(char *const *argv, const char *config, const char *version);
+int64_t vllm_scheduling(char *const *argv, const struct config *config, const char *version);
 
 bool vllm_recognise(bool write, const struct zmtp_message *message, bool whole);
 int vllm_decode(bool write, const struct zmtp_message *message, const struct origin *origin);

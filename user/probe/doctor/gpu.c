@@ -12,6 +12,7 @@
 #include "probe/doctor/checks.h"
 #include "probe/procfs.h"
 #include "probe/seccomp.h"
+#include "probe/server_file.h"
 
 #define USE_RUN "start the server with 'ttft run --gpu'"
 #define CUPTI_FILE "/libcupti.so."
@@ -99,15 +100,6 @@ static bool status_has(int pid, const char *text)
 	return found;
 }
 
-static bool has_own_proc(int pid)
-{
-	char *version = procfs_read_as(pid, "/proc/version");
-	bool found = version;
-
-	free(version);
-	return found;
-}
-
 static bool comes_to_safe_point(int pid)
 {
 	for (int i = 0; i < SAFE_POINT_LOOKS; i++, usleep(LOOK_PAUSE_US))
@@ -123,7 +115,7 @@ static const char *obstacle_in(int pid)
 		return "does not use glibc";
 	if (status_has(pid, DIVERT_SHADOW_STACK))
 		return "has a shadow stack";
-	if (!has_own_proc(pid))
+	if (!server_file_exists(pid, "/proc/version"))
 		return "has no /proc to load the agent from";
 	if (!comes_to_safe_point(pid))
 		return "has no thread that waits where the agent can safely be loaded";

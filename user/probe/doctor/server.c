@@ -23,22 +23,27 @@ static bool is_any_hidden(const struct target *target)
 static void describe(struct check *check, const struct target *target)
 {
 	const struct engine *engine = target->engine;
-	bool may_listen = known(target->port) || is_any_hidden(target);
-	char port[32] = "", container[32] = "";
+	bool may_listen = target->request_ports.count || is_any_hidden(target);
+	char ports[PORTS_TEXT_BYTES], port[PORTS_TEXT_BYTES + 2] = "", others[64] = "",
+							      container[32] = "";
 
-	if (known(target->port))
-		snprintf(port, sizeof(port), ", port %d", (int)target->port);
+	if (target->request_ports.count)
+		snprintf(port, sizeof(port), ", %s", ports_text(ports, &target->request_ports));
+	if (target->other_servers.size)
+		snprintf(others, sizeof(others), ", beside %zu more that attach would trace too",
+			 ITEM_COUNT(int, &target->other_servers));
 	if (*target->container.id)
 		snprintf(container, sizeof(container), ", container %.*s", SHORT_ID_DIGITS,
 			 target->container.id);
 	conclude(check, may_listen ? VERDICT_OK : VERDICT_WARN,
 		 may_listen ? NULL :
 			      "wait for it to start, unless it is a client or has a unix socket",
-		 "%s%s%.40s (pid %d%s, %zu process%s%s%s)%s", engine ? engine->title : "a program",
-		 target->version ? " " : "", target->version ?: "", target->root, port,
-		 target_size(target), target_size(target) == 1 ? "" : "es", container,
+		 "%s%s%.40s (pid %d%s, %zu process%s%s%s)%s%s",
+		 engine ? engine->title : "a program", target->version ? " " : "",
+		 target->version ?: "", target_pid(target), port, target_size(target),
+		 target_size(target) == 1 ? "" : "es", container,
 		 *target->container.pod ? " of a pod" : "",
-		 may_listen ? "" : " listens on no TCP port");
+		 may_listen ? "" : " listens on no TCP port", others);
 }
 
 static enum verdict check_access(struct check *check, const struct target *target)
@@ -58,13 +63,13 @@ static int64_t has_option(const struct target *target, const char *flag)
 			continue;
 
 		char **argv = procfs_argv(member->pid);
-		const char *path = target->engine->config_path(argv);
-		char *config = path ? procfs_read_as(member->pid, path) : NULL;
-		bool is_given = flag_value(argv, flag) ||
-				yaml_is_true(config_value(config, flag + strlen("--")));
-		int64_t answer = is_given || config || !path ? is_given : UNKNOWN;
+		struct config *config = target_read_config(target, member->pid, argv);
+		bool is_given = is_switched_on(argv, config, flag);
+		int64_t answer = is_given || config || !target->engine->config_path(argv) ?
+					 is_given :
+					 UNKNOWN;
 
-		free(config);
+		config_free(config);
 		free(argv);
 		return answer;
 	}
@@ -186,8 +191,7 @@ void check_server(struct checkup *checkup, const struct host *host, int pid, int
 	}
 	target->root = root;
 	target_scan(target);
-	if (port)
-		target->port = port;
+	target_show_port(target, port);
 	describe(check, target);
 	check_access(check_begin(checkup, "access"), target);
 	check_parts(check_begin(checkup, "parts"), host, target);

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/demangle.h"
@@ -16,7 +15,6 @@
 #define MAX_FILES 192
 #define MAX_SITES 131072
 
-#define MAX_TABLE_BYTES (256 * MIB)
 #define MANGLED_BYTES 4096
 
 struct function {
@@ -79,15 +77,14 @@ static void read_file(struct code_file *file)
 {
 	Elf_Scn *table = NULL;
 	GElf_Shdr header, table_header;
-	struct stat status;
 
-	if (fstat(file->fd, &status) || !S_ISREG(status.st_mode))
+	if (file->fd < 0)
 		return;
 	elf_version(EV_CURRENT);
 	file->elf = elf_begin(file->fd, ELF_C_READ, NULL);
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
-		if (gelf_getshdr(section, &header) && header.sh_size <= MAX_TABLE_BYTES &&
-		    (header.sh_type == SHT_SYMTAB || (header.sh_type == SHT_DYNSYM && !table))) {
+		if (is_symbol_table(file->elf, section, &header) &&
+		    (header.sh_type == SHT_SYMTAB || !table)) {
 			table = section;
 			table_header = header;
 		}
