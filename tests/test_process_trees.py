@@ -190,6 +190,37 @@ def test_a_launcher_that_served_nothing_leaves_the_capture_to_the_next(tmp_path)
     assert ttft.report(trace.capture)["requests"][0]["engine"] == "vllm"
 
 
+@pytest.mark.parametrize(
+    ("outer", "inner", "count"),
+    [
+        ("llama-server --models-dir models", "llama-server --model a", 1),
+        ("llama-server --model b", "llama-server --model a", 2),
+        ("vllm-rs serve a", "vllm serve a --headless", 1),
+        ("vllm serve a", "vllm serve a", 1),  # a fork
+        ("vllm serve a", "vllm serve b", 2),
+    ],
+)
+def test_a_launcher_under_another_is_a_server_unless_it_works_for_that_one(
+    tmp_path, outer, inner, count
+):
+    # Whatever its arguments are, it starts $INNER below itself and waits.
+    source = """
+        #include <stdlib.h>
+        #include <unistd.h>
+        int main(void) { char c; return system(getenv("INNER")) + read(0, &c, 1); }
+    """
+    program = tmp_path / "vllm"
+    subprocess.run(["cc", "-xc", "-o", program, "-"], input=source, text=True, check=True)
+    for name in "llama-server", "vllm-rs":
+        (tmp_path / name).symlink_to(program)
+    env = {"PATH": f"{tmp_path}:/usr/bin", "INNER": f"INNER=echo exec {inner}"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(outer.split(), env=env, **pipes) as process:
+        process.stdout.readline()
+        result = ttft.run("attach", process.pid, "--duration", "1ms", "-f", "json")
+    assert len(json.loads(result.stdout)["runs"]) == count
+
+
 def test_a_capture_on_a_pipe_holds_the_first_server_and_says_so(tmp_path):
     script = "timeout 2 {} & timeout 2 {}; wait".format(
         *(mock(tmp_path, "vllm").line for _ in range(2))
@@ -264,12 +295,20 @@ def outlive_the_server(folder, is_seen_to_exit):
 def test_a_python_that_adopts_an_engine_is_no_server(tmp_path, imports, is_seen_to_exit):
     script = f"import pathlib, {imports}, {__name__} as tests\n"
     script += f"tests.outlive_the_server(pathlib.Path(sys.argv[1]), {is_seen_to_exit})"
-    subprocess.run([*OWN_PIDS, sys.executable, "-c", script, tmp_path], check=True, cwd=TESTS, timeout=120)
+    subprocess.run(
+        [*OWN_PIDS, sys.executable, "-c", script, tmp_path], check=True, cwd=TESTS, timeout=120
+    )
 
 
 def test_a_python_that_embeds_an_engine_is_a_server_even_as_pid_1(tmp_path):
     with server.simulator(tmp_path, prefix=OWN_PIDS) as running:
-        enter = ["nsenter", "--mount", f"--pid=/proc/{running.pid}/ns/pid_for_children", "--target", running.pid]
+        enter = [
+            "nsenter",
+            "--mount",
+            f"--pid=/proc/{running.pid}/ns/pid_for_children",
+            "--target",
+            running.pid,
+        ]
         result = ttft.run("attach", "--all", "--duration", "0.1", prefix=map(str, enter))
         os.killpg(running.pid, signal.SIGKILL)
     assert f"tracing vLLM (pid 1, port {running.port}, 2 processes" in result.stderr

@@ -106,7 +106,11 @@ def test_a_config_is_read_as_pyyaml_reads_it(tmp_path, name):
     ("engine", "text", "mode"),
     [
         ("vllm", "  {no-async-scheduling: &on On}", "sync"),
-        ("vllm", "no-async-scheduling: yes\nno-async-scheduling: no\nasync-scheduling:\n yes", "async"),
+        (
+            "vllm",
+            "no-async-scheduling: yes\nno-async-scheduling: no\nasync-scheduling:\n yes",
+            "async",
+        ),
         ("sglang", "<<: {disable-overlap-schedule: true}", "sync"),
         ("sglang", "disable-overlap-schedule: true\ndisable-overlap-schedule: false", "async"),
         ("tensorrt-llm", "a: &a true\ndisable_overlap_scheduler: *a", "sync"),

@@ -92,6 +92,7 @@ static const yaml_node_t *node_at(struct config *config, int id)
 	return yaml_document_get_node(&config->document, id);
 }
 
+/* NOLINTBEGIN(misc-no-recursion): MAX_DEPTH bounds it */
 static bool add_mapping(struct config *config, const yaml_node_t *mapping, int depth);
 
 /* The value of a merge key is a mapping, or a list of mappings in which the earlier ones win. */
@@ -132,6 +133,8 @@ static bool add_mapping(struct config *config, const yaml_node_t *mapping, int d
 	}
 	return true;
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 static bool is_at_end(yaml_parser_t *parser)
 {

@@ -20,6 +20,14 @@ char *const *skip_python(char *const *argv)
 	return argv;
 }
 
+const char *word_after(char *const *argv, const char *word)
+{
+	for (; *argv; argv++)
+		if (!strcmp(*argv, word))
+			return argv[1];
+	return NULL;
+}
+
 /* What follows name at the start of text, or NULL if it is not there. */
 static const char *after_name(const char *text, const char *name)
 {

@@ -8,6 +8,9 @@
 bool is_program(const char *path, const char *name);
 /* Steps past a Python and its own options, to its script or module. Otherwise it gives argv. */
 char *const *skip_python(char *const *argv);
+/* What follows that exact word, or NULL. vLLM and SGLang find --config so, and ignore
+ * --config=FILE. */
+const char *word_after(char *const *argv, const char *word);
 
 /* All the names of one option. */
 #define FLAGS(...) ((const char *const[]){ __VA_ARGS__, NULL })

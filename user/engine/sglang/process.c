@@ -38,7 +38,7 @@ int64_t sglang_rank(char *const *argv)
 
 const char *sglang_config_path(char *const *argv)
 {
-	return flag_value(argv, "--config");
+	return word_after(argv, "--config");
 }
 
 int64_t sglang_scheduling(char *const *argv, const struct config *config, const char *version)

@@ -61,13 +61,9 @@ bool vllm_is_dependent(char *const *argv, char *const *outer)
 	return flag_value(argv, "--headless");
 }
 
-/* vLLM accepts --config=FILE too, but then does not read the file. */
 const char *vllm_config_path(char *const *argv)
 {
-	for (; *argv; argv++)
-		if (!strcmp(*argv, "--config"))
-			return argv[1];
-	return NULL;
+	return word_after(argv, "--config");
 }
 
 /* The N of release 0.N, INT64_MAX from 1.0 on, or UNKNOWN. */
