@@ -280,7 +280,7 @@ static void check_release(const struct fixture *fixture)
 		assert_unknown(i, F_UNSPLIT_REASON);
 		assert_text(i, F_ADAPTER, i == 2 ? "sql" : "(null)");
 	}
-	assert_number(0, F_EXTERNAL_CACHED_TOKENS, fixture->minor >= 16 ? 16 : UNKNOWN);
+	assert_number(0, F_EXTERNAL_CACHED_TOKENS, fixture->minor >= 20 ? 16 : UNKNOWN);
 	assert_text(3, F_JOIN, "exact");
 	assert_text(3, F_ROLE, "decode");
 	assert_text(3, F_UNSPLIT_REASON, "no_token");
@@ -393,6 +393,9 @@ static void check_change(const struct fixture *fixture, struct change change,
 	    __builtin_popcountll(rig.notes & warnings) > 1 ||
 	    (!has_all && !strstr(rig.warnings, fixture->release)))
 		fail_msg("%s: the warnings are '%s'", what, rig.warnings);
+	/* A new optional field is the commonest change of all. */
+	if (!has_all && change.kind == INSERT && !change.other && fixture->minor >= 20)
+		fail_msg("%s: a nil was enough to lose a figure", what);
 	tally.right += has_all;
 	tally.refused += !has_all;
 }
@@ -435,6 +438,5 @@ TEST(a_changed_layout_gives_the_right_figures_or_null_and_one_warning)
 {
 	for_each_release(check_changes);
 	print_message("%d changes were read, and %d gave a warning\n", tally.right, tally.refused);
-	assert_true(tally.right > 10 * tally.refused);
 	assert_true(tally.refused > 0);
 }

@@ -32,7 +32,7 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_SERVER] = KIND(INT(pid), TEXT(server.engine), TEXT(server.version), INT(server.port),
 		INT(server.processes), INT(server.scheduling), INT(server.clock_offset_ns),
 		INT(server.parallel.tensor), INT(server.parallel.pipeline), INT(server.parallel.data),
-		TEXT(server.container), TEXT(server.pod)),
+		TEXT(server.container), TEXT(server.pod), INT(server.scheduling_is_hint)),
 	[EVENT_WATERMARK] = KIND(),
 	[EVENT_LOST] = KIND(INT(lost.count), INT(lost.until_ns)),
 	[EVENT_NOTE] = KIND(INT(note.code), INT(note.detail), TEXT(note.subject)),

@@ -198,6 +198,8 @@ struct event {
 			int64_t port, processes, scheduling, clock_offset_ns;
 			struct parallel parallel;
 			const char *container, *pod;
+			/* Null in captures from before the mode was observed. */
+			int64_t scheduling_is_hint;
 		} server;
 		struct load load;
 		struct piece piece;

@@ -126,7 +126,8 @@ static void describe(const struct follower *follower, int64_t time_ns)
 			    target_port(target), (int64_t)target_size(target), target->scheduling,
 			    target->clock_offset_ns, target->parallel,
 			    *target->container.id ? target->container.id : NULL,
-			    *target->container.pod ? target->container.pod : NULL }
+			    *target->container.pod ? target->container.pod : NULL,
+			    .scheduling_is_hint = true }
 	};
 
 	event_send(&follower->sink, &event);

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "timeline/join.h"
+
 /* The server can be preempted between reading its clock and reaching a probe. */
 #define SLACK_NS (50 * NS_PER_MS)
 #define SLACK_ONE_IN 5
@@ -131,6 +133,18 @@ static void check_link(struct request *request, const struct jobs *jobs)
 			prompt_agrees(request, &totals) ? 0 : reading->prompt_misreads + 1;
 }
 
+/* On an engine that takes request ids, a reply's id always names its job. */
+static void check_ids(struct request *request, const struct jobs *jobs)
+{
+	struct reading_check *reading = &request->front_end->reading;
+
+	if (!request->front_end->engine->takes_request_ids || !request->response_id)
+		return;
+	reading->ids_have_matched |= join_named_groups(request, jobs) != NULL;
+	request->is_misread |= !reading->ids_have_matched && is_witness(request) &&
+			       request->join == JOIN_AMBIGUOUS;
+}
+
 void check_reading(struct request *request, const struct jobs *jobs)
 {
 	const struct front_end *front_end = request->front_end;
@@ -142,6 +156,7 @@ void check_reading(struct request *request, const struct jobs *jobs)
 		check_probes(request);
 	else
 		check_link(request, jobs);
+	check_ids(request, jobs);
 	request->is_misread |= front_end->reading.is_misread;
 	request->prompt_is_misread = front_end->reading.prompt_misreads;
 	if (!request->group || !request->is_misread)

@@ -20,6 +20,7 @@ struct reading_check {
 	int misreads, prompt_misreads; /* replies in a row that it was wrong about */
 	bool is_misread;	       /* too many: it is believed no more */
 	bool has_outputs;	       /* some job that was seen submitted has had a token */
+	bool ids_have_matched;	       /* some reply's id has named a job */
 };
 
 struct front_end {

@@ -25,13 +25,14 @@ static int64_t believed(const struct scheduling_evidence *evidence)
 		       SCHEDULING_ASYNC;
 }
 
-void scheduling_set_hint(struct steps *steps, int64_t hint)
+void scheduling_set_hint(struct steps *steps, int64_t hint, bool is_trusted)
 {
+	steps->evidence.trusts_hint = is_trusted;
 	steps->evidence.hint = hint >= 0 && hint <= SCHEDULING_DEEP ? hint : UNKNOWN;
 	steps->scheduling = believed(&steps->evidence);
 }
 
-bool scheduling_is_sure(const struct steps *steps)
+static bool is_confirmed(const struct steps *steps, bool trusts_hint)
 {
 	const struct scheduling_evidence *evidence = &steps->evidence;
 	int64_t sync = evidence->next_step_tokens + evidence->long_next_steps;
@@ -39,7 +40,17 @@ bool scheduling_is_sure(const struct steps *steps)
 	int64_t against = steps_are_sync(steps) ? evidence->async : sync;
 
 	return signs >= OVERRULING_SIGNS ||
-	       (signs && !against && steps->scheduling == evidence->hint);
+	       ((signs || trusts_hint) && !against && known(evidence->hint) && steps->scheduling == evidence->hint);
+}
+
+bool scheduling_is_observed(const struct steps *steps)
+{
+	return is_confirmed(steps, false);
+}
+
+bool scheduling_is_sure(const struct steps *steps)
+{
+	return is_confirmed(steps, steps->evidence.trusts_hint);
 }
 
 /*

@@ -21,9 +21,14 @@ struct first_token {
 	int64_t uncached_tokens; /* or UNKNOWN */
 };
 
-/* Each of these two sets steps->scheduling. hint is an enum scheduling, or UNKNOWN. */
-void scheduling_set_hint(struct steps *steps, int64_t hint);
+/*
+ * Each of these two sets steps->scheduling. hint is an enum scheduling, or UNKNOWN. It is trusted in
+ * a capture whose live run went by the options alone, so that the capture gives the same records.
+ */
+void scheduling_set_hint(struct steps *steps, int64_t hint, bool is_trusted);
 /* Call it once all the steps up to that token have been added. */
 void scheduling_learn(struct steps *steps, const struct first_token *job);
 /* Whether the engine has shown that steps->scheduling is right. */
+bool scheduling_is_observed(const struct steps *steps);
+/* That, or the hint is trusted and the engine has shown nothing against it. */
 bool scheduling_is_sure(const struct steps *steps);

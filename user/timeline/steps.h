@@ -39,6 +39,7 @@ struct engine_totals {
 /* scheduling.c's own. */
 struct scheduling_evidence {
 	int64_t hint;
+	bool trusts_hint;
 	int64_t next_step_tokens, long_next_steps; /* how many jobs have given each sign of sync */
 	int64_t async;				   /* and any sign of async */
 	int64_t one_ahead, deep; /* those of the last that showed how many steps were in flight */

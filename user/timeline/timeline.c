@@ -47,7 +47,7 @@ struct timeline *timeline_new(record_handler *handler, void *context)
 	timeline->context = context;
 	timeline->limit = INT64_MAX;
 	timeline->start_ns = timeline->wall_offset_ns = UNKNOWN;
-	scheduling_set_hint(&timeline->jobs.steps, UNKNOWN);
+	scheduling_set_hint(&timeline->jobs.steps, UNKNOWN, false);
 	run->pid = run->port = run->processes = run->scheduling = run->start_unix_ns = UNKNOWN;
 	run->cpus = run->gpus = UNKNOWN;
 	run->parallel = (struct parallel){ UNKNOWN, UNKNOWN, UNKNOWN };
@@ -115,7 +115,7 @@ static void follow_scheduling(struct timeline *timeline)
 	struct run *run = &timeline->run;
 	int64_t hint = steps->evidence.hint;
 
-	run->scheduling_is_observed = scheduling_is_sure(steps);
+	run->scheduling_is_observed = scheduling_is_observed(steps);
 	run->scheduling = run->scheduling_is_observed ? steps->scheduling : hint;
 	if (known(hint) && run->scheduling != hint && !notes_has(&run->notes, NOTE_SCHEDULING))
 		notes_add_about(&run->notes, NOTE_SCHEDULING, scheduling_names[run->scheduling]);
@@ -315,7 +315,7 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 			run->port = event->server.port;
 		run->processes = event->server.processes;
 		run->parallel = event->server.parallel;
-		scheduling_set_hint(&timeline->jobs.steps, event->server.scheduling);
+		scheduling_set_hint(&timeline->jobs.steps, event->server.scheduling, !known(event->server.scheduling_is_hint));
 		follow_scheduling(timeline);
 		if (known(event->server.clock_offset_ns))
 			timeline->jobs.steps.clock_offset_ns = event->server.clock_offset_ns;

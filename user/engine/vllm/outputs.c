@@ -189,11 +189,11 @@ static const char *finish_reason(const struct output_layout *layout, const struc
 }
 
 /*
- * Nothing tells one bare count from another, so these are read only in the exact shapes that the
- * old releases have. Those end with: cached; cached, NaNs; cached, experts, NaNs; or cached,
- * external, experts, NaNs.
+ * Nothing tells one bare count from another, so the cached tokens are read only in the exact shapes
+ * that the old releases have. Those end with: cached; cached, NaNs; cached, experts, NaNs; or
+ * cached, external, experts, NaNs. No reply could confirm the external count, so it is left.
  */
-static void read_bare_counts(const struct fields *fields, const struct shapes *shapes,
+static void read_bare_count(const struct fields *fields, const struct shapes *shapes,
 			     struct job_output_message *output)
 {
 	static const positions_t endings[] = { 0x1, 0x3, 0x5, 0xb };
@@ -205,14 +205,7 @@ static void read_bare_counts(const struct fields *fields, const struct shapes *s
 	    shapes->events & ~bit(BARE_EVENTS_AT) ||
 	    (extra && fields->at[fields->count - 1].integer))
 		return;
-
-	int64_t cached = shape_count(fields->at[BARE_CACHED_AT]);
-	int64_t external = extra == 3 ? shape_count(fields->at[BARE_CACHED_AT + 1]) : UNKNOWN;
-
-	if (external > cached)
-		return;
-	output->cached_tokens = cached;
-	output->external_cached_tokens = external;
+	output->cached_tokens = shape_count(fields->at[BARE_CACHED_AT]);
 }
 
 bool vllm_read_output(struct output_layout *layout, struct ledger *ledger,
@@ -238,6 +231,6 @@ bool vllm_read_output(struct output_layout *layout, struct ledger *ledger,
 		learn_finish(layout, fields, &shapes, progress, output->tokens);
 	output->finish_reason = finish_reason(layout, fields, &shapes);
 	if (!known(output->cached_tokens))
-		read_bare_counts(fields, &shapes, output);
+		read_bare_count(fields, &shapes, output);
 	return true;
 }

@@ -24,7 +24,10 @@ static bool extends(const char *id, const char *external)
 	return !*id || (*id == '-' && !id[1 + strspn(id + 1, ALPHANUMERIC)]);
 }
 
-/* From 0.14 on, a request has its id both with and without a random part. */
+/*
+ * From 0.14 on, a request has its id both with and without a random part. That part can be turned
+ * off, but two equal strings can also be a user's.
+ */
 static bool find_both_ids(const struct fields *fields, struct ids *ids)
 {
 	for (size_t i = 0; i < fields->count; i++) {
@@ -32,7 +35,8 @@ static bool find_both_ids(const struct fields *fields, struct ids *ids)
 			continue;
 		for (size_t other = 0; other < fields->count; other++)
 			if (other != i && shape_id(fields->at[other], ids->external) &&
-			    extends(ids->id, ids->external))
+			    extends(ids->id, ids->external) &&
+			    (strcmp(ids->id, ids->external) != 0 || vllm_is_generation_id(ids->id)))
 				return true;
 	}
 	*ids->external = '\0';
