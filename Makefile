@@ -197,7 +197,7 @@ lint:
 	@USER_FLAGS='$(subst ',,$(filter-out $(TUNING),$(USER_FLAGS))) -isystem $(CUPTI)/13.1/include -DREAL_CUPTI_PATH=""' \
 		BPF_FLAGS='$(BPF_FLAGS)' scripts/lint.sh
 
-BENCHES ?= sends collector vllm calls tls profile agent report client
+BENCHES ?= sends collector vllm calls tls profile agent report joins client
 bench:
 	@scripts/setup.sh install test bench
 	@scripts/install-cupti.sh

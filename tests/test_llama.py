@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -31,10 +32,6 @@ def running(_bpf, model):
         yield started
 
 
-def timings_of(reply):
-    text = reply.raw.decode()
-    return json.JSONDecoder().raw_decode(text[text.rindex('"timings":') + len('"timings":') :])[0]
-
 
 def trace_load(folder, running, count):
     """Half of the prompts are the same as others, so that token counts could tell nothing."""
@@ -45,7 +42,7 @@ def trace_load(folder, running, count):
     with ttft.Trace(folder, running.pid) as trace:
         replies = {reply.id: reply for reply in client.ask_all(running, requests, 32)}
     assert len(trace.records) == len(replies) == count
-    return trace, [(record, timings_of(replies[record["response_id"]])) for record in trace.records]
+    return trace, [(record, llama.timings_of(replies[record["response_id"]])) for record in trace.records]
 
 
 def errors_ms(pairs):
@@ -148,7 +145,7 @@ def test_killing_ttft_leaves_it_serving(tmp_path, running):
         sock.sendall(client.chat_request(max_tokens=1500))
         time.sleep(0.05)
         trace.process.kill()
-        assert timings_of(client.read_reply(sock))["predicted_n"] == 1500
+        assert llama.timings_of(client.read_reply(sock))["predicted_n"] == 1500
     trace.process.wait()
 
 
@@ -225,3 +222,17 @@ def test_a_binary_that_cannot_be_read_gives_the_socket_parts(tmp_path, model, ch
         assert None not in (record["socket_wait_ms"], record["network_ms"])
         assert record["unattributed_ms"] > timings["prompt_ms"]
         assert record["cached_tokens"] == timings["cache_n"]
+
+
+def test_a_backlog_whose_clients_left_before_the_trace_is_abandoned(tmp_path, model):
+    """The server is stopped, so the requests lie unread in the kernel until ttft has attached."""
+    with llama.serve(model, tmp_path) as stopped:
+        stopped.process.send_signal(signal.SIGSTOP)
+        for _ in range(5):
+            client.abandon(stopped, client.chat_request(1300, max_tokens=200), 0)
+        with ttft.Trace(tmp_path, stopped.pid) as trace:
+            stopped.process.send_signal(signal.SIGCONT)
+            trace.await_records(5)
+    assert [record["outcome"] for record in trace.records] == ["abandoned"] * 5
+    summary = ttft.report(trace.capture)["summary"]
+    assert (summary["without_token"], summary["untimed"]) == (5, 0)

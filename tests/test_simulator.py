@@ -20,7 +20,7 @@ def trace_load(folder, running, count=40):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--async-scheduling", "--layout 0.10.2", "--tcp-link --async-scheduling"]
+    "flags", ["--async-scheduling", "--layout 0.10.2", "--layout shifted", "--tcp-link --async-scheduling"]
 )
 def test_marks_match_the_engines_log(tmp_path, flags):
     with server.simulator(tmp_path, *flags.split()) as running:
@@ -45,14 +45,14 @@ def test_without_statistics_queue_and_prefill_are_unattributed(tmp_path):
     assert "--disable-log-stats" in trace.log
 
 
-@pytest.mark.parametrize("layout", ["shifted", "map"])
-def test_an_unknown_layout_costs_the_engines_parts_and_warns_once(tmp_path, layout):
-    with server.simulator(tmp_path, "--layout", layout) as running:
+def test_an_unknown_layout_costs_the_engines_parts_and_warns_once(tmp_path):
+    with server.simulator(tmp_path, "--layout", "map") as running:
         trace = trace_load(tmp_path, running)
     for record in trace.records:
         assert [record[f"{n}_ms"] for n in ("engine_wait", "prefill", "postprocess")] == [None] * 3
         assert record["unattributed_ms"] > 10
         assert record["output_tokens"] > 1
+        assert record["unsplit_reason"] == "link_unread"
     assert trace.log.count("link was not understood") == 1
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from support import client, gpu_truth, truth, ttft
 from support import vllm as real
-from support.server import Setup, wait_for
+from support.server import TESTS, Setup, read_jsonl, wait_for
 
 CURRENT, OLD = "vllm", "vllm-0.10.2"
 FULL = pytest.mark.full
@@ -17,6 +17,10 @@ FULL = pytest.mark.full
 
 ASYNC, SYNC = Setup(CURRENT), Setup(CURRENT, "--no-async-scheduling")
 OLD_SYNC, OLD_ASYNC = Setup(OLD), Setup(OLD, "--async-scheduling")
+BETWEEN = [Setup("vllm-0.19.1"), Setup("vllm-0.31.0")]
+# vLLM ignores this key in a file, and runs async.
+IGNORED_CONFIG = Setup(CURRENT, f"--config {TESTS}/data/vllm/not-async.yaml")
+ALL_SETUPS = [ASYNC, SYNC, OLD_SYNC, OLD_ASYNC, *BETWEEN, IGNORED_CONFIG]
 
 
 def with_gpu(setup, flags=""):
@@ -65,23 +69,43 @@ def trace_load(folder, server, requests, in_flight=32, options=()):
     return trace
 
 
-@on(ASYNC, SYNC, OLD_SYNC, OLD_ASYNC)
+def is_async(setup):
+    return setup not in (SYNC, OLD_SYNC)
+
+
+def varied_requests(count):
+    """Every second one has an X-Request-Id, and every fifth asks for two choices."""
+
+    def vary(index):
+        headers = {"X-Request-Id": f"mine-{client.letters(8)}"} if index % 2 else None
+        return {"headers": headers, "n": 1 if index % 5 else 2}
+
+    return client.mixed_requests(count, vary=vary)
+
+
+@on(*ALL_SETUPS)
 def test_every_request_is_joined_and_split(tmp_path, vllm):
-    trace = trace_load(tmp_path, vllm, client.mixed_requests(200))
+    trace = trace_load(tmp_path, vllm, varied_requests(200))
     truth.check_marks(trace.records, settled_truth(vllm, trace.records))
-    assert {record["unattributed_ms"] for record in trace.records} == {0}
-    assert not any("queue_ms" in record["estimated"] for record in trace.records)
-    mode = "async" if vllm.setup in (ASYNC, OLD_ASYNC) else "sync"
-    assert f", {mode} scheduling)" in trace.log.splitlines()[0]
+    assert {(r["unattributed_ms"], r["unsplit_reason"]) for r in trace.records} == {(0, None)}
+    # Only those that end before the engine has shown its mode are estimates.
+    in_order_given = read_jsonl(trace.output)
+    assert not any("queue_ms" in record["estimated"] for record in in_order_given[10:])
+    mode = "async" if is_async(vllm.setup) else "sync"
+    (line,) = trace.log.splitlines()
+    assert f", {mode} scheduling)" in line
+    run = ttft.report(trace.capture)["runs"][0]
+    assert (run["scheduling"], run["scheduling_observed"]) == (mode, True)
 
 
-@on(ASYNC, SYNC, OLD_SYNC, OLD_ASYNC, marks=FULL)
+@on(*ALL_SETUPS, marks=FULL)
 def test_marks_are_right_to_the_millisecond(tmp_path, vllm):
-    records = trace_load(tmp_path, vllm, client.mixed_requests(400)).records
+    records = trace_load(tmp_path, vllm, varied_requests(400)).records
     errors = truth.errors_ms(records, settled_truth(vllm, records))
     p95 = {name: round(truth.percentile(values, 95), 2) for name, values in errors.items()}
     print(f"\n{vllm.setup}: error at p95, in ms: {p95}")
-    assert max(p95.values()) <= (1.5 if vllm.setup in (ASYNC, OLD_ASYNC) else 1.0)
+    assert {len(values) for values in errors.values()} == {400}
+    assert max(p95.values()) <= (1.5 if is_async(vllm.setup) else 1.0)
 
 
 @on(ASYNC, SYNC, OLD_SYNC, OLD_ASYNC, marks=FULL)
@@ -145,7 +169,7 @@ def completion(prompt, **fields):
     return client.post("/v1/completions", document)
 
 
-@on(ASYNC, SYNC, OLD_SYNC, OLD_ASYNC)
+@on(ASYNC, SYNC, OLD_SYNC, OLD_ASYNC, *BETWEEN)
 def test_each_kind_of_request(tmp_path, vllm):
     long, message = client.letters(1400), [{"role": "user", "content": client.letters(20)}]
     streamed = {"model": "tiny", "stream": True}
@@ -175,7 +199,7 @@ def test_each_kind_of_request(tmp_path, vllm):
     assert chunked["prefill_ms"] > 160 > cached["prefill_ms"]
 
 
-@on(ASYNC, SYNC, OLD_SYNC, OLD_ASYNC)
+@on(ASYNC, SYNC, OLD_SYNC, OLD_ASYNC, *BETWEEN)
 def test_requests_that_end_badly(tmp_path, vllm):
     with ttft.Trace(tmp_path, vllm.pid) as trace:
         client.abandon(vllm, client.chat_request(12000), 0.7)

@@ -117,7 +117,7 @@ void groups_add(struct groups *groups, const struct record *record)
 
 	group->requests++;
 	group->ok += record->outcome == OUTCOME_OK;
-	group->without_token += record_got_no_token(record);
+	group->without_token += record->got_no_token;
 	group->judged += judgement != JUDGED_NOT;
 	group->good += judgement == JUDGED_GOOD;
 	group->causes[record->blame.cause]++;

@@ -80,7 +80,7 @@ void summary_add(struct summary *summary, const struct record *record)
 		add_sample(summary,
 			   number[F_STREAM] == 1 ? &summary->streamed : &summary->not_streamed,
 			   record);
-	} else if (record_got_no_token(record)) {
+	} else if (record->got_no_token) {
 		summary->waiters++;
 		summary->longest_wait_us = MAX(summary->longest_wait_us, number[F_WAITED]);
 	} else {

@@ -147,6 +147,7 @@ struct record {
 	enum job_role role;    /* or 0 */
 	enum unsplit_reason unsplit_reason;
 	bool has_no_http, is_from_loopback;
+	bool got_no_token; /* its waited_ms is unknown if it arrived before the trace */
 	int64_t start_ns;	 /* start_time, on the clock of the events */
 	int64_t exchange, group; /* as holds name it, or 0 */
 	struct blame blame;
@@ -158,13 +159,6 @@ void record_clear(struct record *record);
 /* Replaces a copy, or all zeros, with one that has its own text and no scene. NULL frees it. */
 void record_keep(struct record *kept, const struct record *record);
 bool record_is_null(const struct record *record, enum field field);
-
-/* One that arrived before the trace has no waited_ms, as nobody knows how long it waited. */
-static inline bool record_got_no_token(const struct record *record)
-{
-	return known(record->number[F_WAITED]) || record->outcome == OUTCOME_NO_TOKEN ||
-	       (record->outcome != OUTCOME_OK && record->unsplit_reason == UNSPLIT_NO_TOKEN);
-}
 
 static inline enum record_class record_class_of(const struct record *record)
 {

@@ -75,12 +75,15 @@ bool request_has_scattered_choices(const struct request *request)
 	       (request->choices_seen > 1 && engine && engine->scatters_choices);
 }
 
+static bool uses_responses_api(const struct request *request)
+{
+	return request->path && ends_with(request->path, "/responses");
+}
+
 int64_t request_cached_tokens(const struct request *request)
 {
 	/* The Responses API must give a number, so a server that does not report them gives 0. */
-	bool may_be_filler = request->path && ends_with(request->path, "/responses");
-
-	return may_be_filler && !request->cached_tokens ? UNKNOWN : request->cached_tokens;
+	return uses_responses_api(request) && !request->cached_tokens ? UNKNOWN : request->cached_tokens;
 }
 
 /*
@@ -106,12 +109,21 @@ static void weigh_withheld(struct request *request, const struct job *job)
 		since_ns = request->preamble_ns; /* it answered the first output, with no token */
 	else
 		since_ns = UNKNOWN;
-	/* vLLM answers each first output, so its silence is a stall. A probed engine's need not be.
+
+	/*
+	 * Most APIs answer a first output at once, so their silence is a stall. A probed engine need
+	 * not, and the Responses API says nothing until its parser knows what the tokens are.
 	 */
-	request->may_have_withheld = !known(since_ns) && engine_has_calls_only(engine) &&
-				     job->last.seen_ns - job->first.seen_ns >= MIN_WITHHELD_NS;
-	if (!known(since_ns) || job->last.seen_ns - since_ns < MIN_WITHHELD_NS)
+	bool may_keep_silent = uses_responses_api(request) || (engine_has_calls_only(engine) && !known(since_ns));
+
+	if (!known(since_ns) || job->last.seen_ns - since_ns < MIN_WITHHELD_NS) {
+		request->may_have_withheld =
+			may_keep_silent &&
+			job->last.seen_ns - job->first.seen_ns >= MIN_WITHHELD_NS;
 		return;
+	}
+	if (uses_responses_api(request))
+		since_ns = job->first.seen_ns;
 	request->withheld_ns = job->last.seen_ns - since_ns;
 	request->withheld_tokens = job->last.tokens_before;
 }

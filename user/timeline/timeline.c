@@ -20,6 +20,11 @@
 #define TRANSMIT_WAIT_NS (10 * NS_PER_S)
 /* How long one that names no job waits for the ends of those that it could be taken for. */
 #define RIVALS_WAIT_NS (100 * NS_PER_MS)
+/*
+ * A watermark looks at no more than this many ended requests that are not yet due. When thousands
+ * of clients leave together, those behind them wait their turn.
+ */
+#define MAX_EARLY_LOOKS 1024
 /* How the tests' GPU names itself. */
 #define STAND_IN_DEVICE "Stand-in"
 
@@ -180,9 +185,30 @@ static int64_t due_ns(const struct request *request, const struct jobs *jobs)
 	return request->ended_ns;
 }
 
+static bool is_due(const struct timeline *timeline, const struct request *request, int64_t final_ns)
+{
+	return due_ns(request, &timeline->jobs) <= final_ns &&
+	       (!timeline->gpu || !request->group ||
+		group_last_output_ns(request->group) <= final_ns);
+}
+
+static void finalise_due(struct timeline *timeline, int64_t final_ns)
+{
+	struct request *end = timeline->closing;
+
+	for (int early = 0; end && early < MAX_EARLY_LOOKS; end = end->next) {
+		join_tell_of_leaving(end, &timeline->jobs);
+		early += !is_due(timeline, end, final_ns);
+	}
+	for (struct request *request = timeline->closing, *next; request != end; request = next) {
+		next = request->next;
+		if (is_due(timeline, request, final_ns))
+			finalise(timeline, request);
+	}
+}
+
 static void take_watermark(struct timeline *timeline, int64_t time_ns)
 {
-	struct request *request, *next;
 
 	timeline->watermark_ns = time_ns;
 	jobs_settle_older(&timeline->jobs, time_ns);
@@ -191,7 +217,7 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 	 * end. */
 	int64_t final_ns = timeline->gpu ? gpu_advance(timeline->gpu, time_ns) : time_ns;
 
-	for (request = timeline->has_embedded ? timeline->open : NULL; request;
+	for (struct request *request = timeline->has_embedded ? timeline->open : NULL; request;
 	     request = request->hh.next) {
 		if (request->prev || !request_has_no_http(request))
 			continue;
@@ -199,13 +225,7 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 		if (known(request->ended_ns))
 			DL_APPEND(timeline->closing, request);
 	}
-	DL_FOREACH (timeline->closing, request)
-		join_tell_of_leaving(request, &timeline->jobs);
-	DL_FOREACH_SAFE (timeline->closing, request, next)
-		if (due_ns(request, &timeline->jobs) <= final_ns &&
-		    (!timeline->gpu || !request->group ||
-		     group_last_output_ns(request->group) <= final_ns))
-			finalise(timeline, request);
+	finalise_due(timeline, final_ns);
 	jobs_release_older(&timeline->jobs, timeline->open ? timeline->open->seen_ns : time_ns);
 	if (timeline->jobs.has_run_unseen_requests)
 		notes_add(&timeline->run.notes, NOTE_UNMATCHED);
