@@ -43,7 +43,9 @@ def sources_of(release: str) -> Path:
             wanted = f"vllm=={release}"
             pip("download", "-q", "--no-deps", "--only-binary", ":all:", "-d", downloads, wanted)
             with zipfile.ZipFile(next(Path(downloads).glob("*.whl"))) as wheel:
-                wheel.extractall(folder, [name for name in wheel.namelist() if name.endswith(".py")])
+                wheel.extractall(
+                    folder, [name for name in wheel.namelist() if name.endswith(".py")]
+                )
     return folder
 
 

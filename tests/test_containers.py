@@ -31,7 +31,7 @@ from support.fleet import Metrics, TraceAll, in_own_pids, within
 from support.server import wait_for
 from test_agent import STANDIN
 from test_doctor import doctor, says
-from test_llama import errors_ms, timings_of
+from test_llama import errors_ms
 
 pytestmark = pytest.mark.usefixtures("_bpf")
 
@@ -105,7 +105,7 @@ def test_uprobes_in_real_llama_server(tmp_path, place):
     with started(server.Server(command, port, tmp_path, None, container(tmp_path))) as running:
         requests = [client.chat_request(100 + 20 * i) for i in range(20)]
         trace = trace_from(place, tmp_path, running, requests)
-    timings = {reply.id: timings_of(reply) for reply in trace.replies}
+    timings = {reply.id: llama.timings_of(reply) for reply in trace.replies}
     pairs = [(record, timings[record["response_id"]]) for record in trace.records]
     assert truth.percentile(errors_ms(pairs), 80) < 5
 

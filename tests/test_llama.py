@@ -1,6 +1,5 @@
 """Real llama-server, held against the timings in its own replies."""
 
-import json
 import random
 import re
 import shutil
@@ -32,7 +31,6 @@ def running(_bpf, model):
         yield started
 
 
-
 def trace_load(folder, running, count):
     """Half of the prompts are the same as others, so that token counts could tell nothing."""
     rng = random.Random(1)
@@ -42,7 +40,9 @@ def trace_load(folder, running, count):
     with ttft.Trace(folder, running.pid) as trace:
         replies = {reply.id: reply for reply in client.ask_all(running, requests, 32)}
     assert len(trace.records) == len(replies) == count
-    return trace, [(record, llama.timings_of(replies[record["response_id"]])) for record in trace.records]
+    return trace, [
+        (record, llama.timings_of(replies[record["response_id"]])) for record in trace.records
+    ]
 
 
 def errors_ms(pairs):

@@ -20,7 +20,8 @@ def trace_load(folder, running, count=40):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--async-scheduling", "--layout 0.10.2", "--layout shifted", "--tcp-link --async-scheduling"]
+    "flags",
+    ["--async-scheduling", "--layout 0.10.2", "--layout shifted", "--tcp-link --async-scheduling"],
 )
 def test_marks_match_the_engines_log(tmp_path, flags):
     with server.simulator(tmp_path, *flags.split()) as running:

@@ -11,7 +11,9 @@ from support.server import Setup
 
 pytestmark = pytest.mark.usefixtures("_bpf")
 SPLIT = {"outcome": "ok", "join": "exact", "unattributed_ms": 0, "unsplit_reason": None}
-generating = pytest.mark.parametrize("vllm", [Setup("vllm", "with features")], indirect=True, ids=str)
+generating = pytest.mark.parametrize(
+    "vllm", [Setup("vllm", "with features")], indirect=True, ids=str
+)
 
 
 @pytest.fixture(scope="module")

@@ -85,4 +85,7 @@ def mixed_requests(count, seed=1, vary=lambda index: {}):
     """Mostly short prompts, with some that take several steps. vary gives each more fields."""
     rng = random.Random(seed)
     sizes = rng.choices([16, 60, 200, 700, 1500], [8, 6, 4, 2, 1], k=count)
-    return [chat_request(size, max_tokens=rng.randint(2, 24), **vary(index)) for index, size in enumerate(sizes)]
+    return [
+        chat_request(size, max_tokens=rng.randint(2, 24), **vary(index))
+        for index, size in enumerate(sizes)
+    ]

@@ -197,7 +197,9 @@ def frame(data, more):
 def main(path):
     encoded = b""
     for tag, message in messages():
-        parts = [tag] * bool(tag) + [bytes(part) for part in serial.MsgpackEncoder().encode(message)]
+        parts = [tag] * bool(tag) + [
+            bytes(part) for part in serial.MsgpackEncoder().encode(message)
+        ]
         encoded += b"".join(frame(part, i + 1 < len(parts)) for i, part in enumerate(parts))
     Path(path).write_bytes(encoded)
 

@@ -146,6 +146,27 @@ TEST(steps_before_the_first_write_are_withheld_only_with_evidence)
 	}
 }
 
+TEST(silence_on_the_responses_api_is_not_taken_for_a_stall)
+{
+	for (int has_event = 0; has_event < 2; has_event++) {
+		start(SCHEDULING_SYNC);
+		rig_connect(0);
+		rig_post(0, "/v1/responses", "X-Request-Id: a\r\n", STREAM);
+		rig_write(0, STREAM_HEAD);
+		submit(1, "resp_a");
+		first_output(20, "resp_a", 5);
+		output(40, "resp_a");
+		if (has_event)
+			rig_chunk(41, "data: {\"type\":\"response.output_item.added\"}\n\n");
+		output(60, "resp_a");
+		rig_chunk(62,
+			  "data: {\"type\":\"response.output_text.delta\",\"delta\":\"a\"}\n\n");
+		rig_finish(100);
+		assert_ms(0, F_WITHHELD, has_event ? 40 : 0);
+		assert_true(rig.records[0].estimated[F_POSTPROCESS]);
+	}
+}
+
 TEST(serving_others_is_evidence_only_if_they_are_up_to_date)
 {
 	for (int lagging = 0; lagging < 2; lagging++) {
@@ -243,6 +264,18 @@ TEST(clients_that_came_together_are_told_apart_by_their_aborts_or_not_at_all)
 			assert_text(i, F_ENGINE_REQUEST_ID, together ? "(null)" : i ? "x" : "y");
 		}
 	}
+}
+
+TEST(a_client_id_that_ends_like_a_batchs_index_still_joins)
+{
+	start(SCHEDULING_SYNC);
+	request(0, "X-Request-Id: job_1\r\n");
+	submit(1, "chatcmpl-job_1");
+	first_output(20, "chatcmpl-job_1", 5);
+	answer(21, "chatcmpl-job_1");
+	rig_finish(100);
+	assert_text(0, F_JOIN, "exact");
+	assert_ms(0, F_PREFILL, 15);
 }
 
 TEST(a_request_id_joins_a_client_that_left_and_a_retry_keeps_its_own_job)

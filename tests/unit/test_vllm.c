@@ -157,6 +157,7 @@ TEST(engine_ids_lead_back_to_their_replies)
 		{ "2_cmpl-x-1-0badf00d", "cmpl-x-1", "cmpl-x", 1, 2 },
 		{ "resp_ab_0-0badf00d", "resp_ab_0", "resp_ab" },
 		{ "7_own-0badf00d", "7_own", "7_own" },
+		{ "chatcmpl-ab_2-0badf00d", "chatcmpl-ab_2", "chatcmpl-ab", 2 },
 	};
 	struct job_name name;
 

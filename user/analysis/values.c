@@ -21,7 +21,8 @@ static const struct {
 	[F_MATCH] = { matches, ARRAY_SIZE(matches) },
 };
 
-_Static_assert(CAUSES <= MAX_FIELD_VALUES && UNSPLIT_REASONS <= MAX_FIELD_VALUES, "the largest set must fit");
+_Static_assert(CAUSES <= MAX_FIELD_VALUES && UNSPLIT_REASONS <= MAX_FIELD_VALUES,
+	       "the largest set must fit");
 
 size_t field_values(enum field field, const char *values[MAX_FIELD_VALUES])
 {

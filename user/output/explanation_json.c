@@ -30,9 +30,12 @@ static void put_waterfall(FILE *file, const struct record *record)
 static void put_step(FILE *file, const struct story_step *step)
 {
 	static const char *const names[STEP_COUNTS] = {
-		[STEP_DEFERRED] = "deferred", [STEP_PREEMPTED] = "preempted",
-		[STEP_FETCH_WAITING] = "kv_fetch_waiting", [STEP_FETCHING] = "kv_fetching",
-		[STEP_FETCHED] = "kv_fetched", [STEP_DRAFTED] = "drafted_tokens",
+		[STEP_DEFERRED] = "deferred",
+		[STEP_PREEMPTED] = "preempted",
+		[STEP_FETCH_WAITING] = "kv_fetch_waiting",
+		[STEP_FETCHING] = "kv_fetching",
+		[STEP_FETCHED] = "kv_fetched",
+		[STEP_DRAFTED] = "drafted_tokens",
 		[STEP_ACCEPTED] = "accepted_tokens",
 	};
 	const struct step_details *details = &step->details;

@@ -170,7 +170,8 @@ static void put_deferred(struct chart *chart, const struct story *story)
 	}
 	if (!deferred)
 		return;
-	fprintf(chart->output->file, "  The scheduler passed over up to %d of those waiting", deferred);
+	fprintf(chart->output->file, "  The scheduler passed over up to %d of those waiting",
+		deferred);
 	if (fetching)
 		fprintf(chart->output->file, "; it was fetching the KV cache of %d", fetching);
 	fputs(".\n", chart->output->file);

@@ -311,7 +311,8 @@ void table_summary(const struct output *output, const struct totals *totals)
 	if (summary->waiters || summary->untimed)
 		fputc('\n', file);
 	if (summary->waiters)
-		fprintf(file, "Outside the percentiles: %" PRId64 " got no token", summary->waiters);
+		fprintf(file, "Outside the percentiles: %" PRId64 " got no token",
+			summary->waiters);
 	if (summary->longest_wait_us)
 		fprintf(file, ", after waiting up to %.1f ms", ms(summary->longest_wait_us));
 	if (summary->waiters)

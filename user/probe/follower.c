@@ -120,15 +120,14 @@ void follower_take_request(struct follower *follower, int pid, int64_t first_ns)
 static void describe(const struct follower *follower, int64_t time_ns)
 {
 	const struct target *target = &follower->target;
-	struct event event = {
-		EVENT_SERVER, time_ns, .pid = target_pid(target),
-		.server = { target->engine ? target->engine->name : NULL, target->version,
-			    target_port(target), (int64_t)target_size(target), target->scheduling,
-			    target->clock_offset_ns, target->parallel,
-			    *target->container.id ? target->container.id : NULL,
-			    *target->container.pod ? target->container.pod : NULL,
-			    .scheduling_is_hint = true }
-	};
+	struct event event = { EVENT_SERVER, time_ns, .pid = target_pid(target),
+			       .server = { target->engine ? target->engine->name : NULL,
+					   target->version, target_port(target),
+					   (int64_t)target_size(target), target->scheduling,
+					   target->clock_offset_ns, target->parallel,
+					   *target->container.id ? target->container.id : NULL,
+					   *target->container.pod ? target->container.pod : NULL,
+					   .scheduling_is_hint = true } };
 
 	event_send(&follower->sink, &event);
 }

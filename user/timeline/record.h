@@ -147,7 +147,7 @@ struct record {
 	enum job_role role;    /* or 0 */
 	enum unsplit_reason unsplit_reason;
 	bool has_no_http, is_from_loopback;
-	bool got_no_token; /* its waited_ms is unknown if it arrived before the trace */
+	bool got_no_token;	 /* its waited_ms is unknown if it arrived before the trace */
 	int64_t start_ns;	 /* start_time, on the clock of the events */
 	int64_t exchange, group; /* as holds name it, or 0 */
 	struct blame blame;

@@ -40,7 +40,8 @@ static bool is_confirmed(const struct steps *steps, bool trusts_hint)
 	int64_t against = steps_are_sync(steps) ? evidence->async : sync;
 
 	return signs >= OVERRULING_SIGNS ||
-	       ((signs || trusts_hint) && !against && known(evidence->hint) && steps->scheduling == evidence->hint);
+	       ((signs || trusts_hint) && !against && known(evidence->hint) &&
+		steps->scheduling == evidence->hint);
 }
 
 bool scheduling_is_observed(const struct steps *steps)

@@ -22,8 +22,9 @@ struct first_token {
 };
 
 /*
- * Each of these two sets steps->scheduling. hint is an enum scheduling, or UNKNOWN. It is trusted in
- * a capture whose live run went by the options alone, so that the capture gives the same records.
+ * Each of these two sets steps->scheduling. hint is an enum scheduling, or UNKNOWN. It is trusted
+ * in a capture whose live run went by the options alone, so that the capture gives the same
+ * records.
  */
 void scheduling_set_hint(struct steps *steps, int64_t hint, bool is_trusted);
 /* Call it once all the steps up to that token have been added. */

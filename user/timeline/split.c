@@ -385,8 +385,9 @@ static void fill_waits(const struct split *split, int64_t now_ns)
 	number[F_TOTAL] = span(arrived, to_us(end_ns));
 	if (record->outcome != OUTCOME_OK && !known(number[F_TTFT]))
 		number[F_WAITED] = span(arrived, to_us(known(end_ns) ? end_ns : now_ns));
-	record->got_no_token = known(number[F_WAITED]) ||
-			       (record->outcome != OUTCOME_OK && !known(arrived) && !known(request->written_ns));
+	record->got_no_token =
+		known(number[F_WAITED]) ||
+		(record->outcome != OUTCOME_OK && !known(arrived) && !known(request->written_ns));
 }
 
 static void fill_description(const struct split *split)

@@ -335,7 +335,8 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 			run->port = event->server.port;
 		run->processes = event->server.processes;
 		run->parallel = event->server.parallel;
-		scheduling_set_hint(&timeline->jobs.steps, event->server.scheduling, !known(event->server.scheduling_is_hint));
+		scheduling_set_hint(&timeline->jobs.steps, event->server.scheduling,
+				    !known(event->server.scheduling_is_hint));
 		follow_scheduling(timeline);
 		if (known(event->server.clock_offset_ns))
 			timeline->jobs.steps.clock_offset_ns = event->server.clock_offset_ns;

@@ -114,7 +114,8 @@ void exchange_request_head(struct exchange *exchange, struct head *head, bool is
 		exchange_begin(exchange, head, path, NULL);
 	}
 	if (exchange->reply.dialect)
-		exchange->request_body = open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
+		exchange->request_body =
+			open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
 	if (!exchange->number && !connection->socket->is_client) {
 		exchange->call = (struct event){ EVENT_OTHER_CALL, .pid = connection->record->pid,
 						 .hindrance = { connection->now_ns,

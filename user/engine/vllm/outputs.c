@@ -194,7 +194,7 @@ static const char *finish_reason(const struct output_layout *layout, const struc
  * cached, external, experts, NaNs. No reply could confirm the external count, so it is left.
  */
 static void read_bare_count(const struct fields *fields, const struct shapes *shapes,
-			     struct job_output_message *output)
+			    struct job_output_message *output)
 {
 	static const positions_t endings[] = { 0x1, 0x3, 0x5, 0xb };
 	size_t extra = fields->count - BARE_CACHED_AT - 1;

@@ -1,0 +1,105 @@
+/* Each engine's link is held against its replies, and a request that is not split says why. */
+#include "engine/engine.h"
+#include "tests/unit/scene.h"
+
+static void start_engine(const char *name)
+{
+	rig_start();
+	skew_ns = 0;
+	rig_event(0, (struct event){ EVENT_SERVER,
+				     .server = { name, "9.9.9", .scheduling = SCHEDULING_SYNC } });
+	rig_event(0, (struct event){ EVENT_LINK, .link = { name } });
+}
+
+/* The link shows one token, and the reply says that it ran to its length with this many. */
+static void serve(double from_ms, const char *id, int output_tokens)
+{
+	char usage[256];
+
+	request(from_ms, "");
+	submit(from_ms + 1, id);
+	step(from_ms + 20, 1, 0);
+	mark(from_ms + 20, id, MARK_SCHEDULED, from_ms + 5);
+	rig_event(from_ms + 20,
+		  (struct event){ EVENT_OUTPUT,
+				  .output = { id, "length", 0, AT(from_ms + 20), 1, 0 } });
+	write_choice(from_ms + 21, id, 0, "a");
+	snprintf(usage, sizeof(usage),
+		 "data: {\"choices\":[{\"index\":0,\"finish_reason\":\"length\"}],"
+		 "\"usage\":{\"prompt_tokens\":10,\"completion_tokens\":%d}}\n\n",
+		 output_tokens);
+	rig_chunk(from_ms + 21, usage);
+	rig_chunk(from_ms + 21, "");
+}
+
+TEST(a_link_that_disagrees_with_a_reply_gives_null_and_names_the_release)
+{
+	for (const struct engine *const *engine = engines; *engine; engine++) {
+		char release[64];
+
+		if (!(*engine)->decode)
+			continue;
+		start_engine((*engine)->name);
+		serve(0, "1", 1);
+		serve(100, "2", 5);
+		rig_finish(400);
+		assert_ms(0, F_PREFILL, 15);
+		assert_unknown(0, F_UNSPLIT_REASON);
+		assert_unknown(1, F_PREFILL);
+		assert_number(1, F_OUTPUT_TOKENS, 5);
+		assert_text(1, F_UNSPLIT_REASON, "misread");
+		assert_int_equal(rig.notes, UINT64_C(1) << NOTE_LINK_MISREAD);
+		snprintf(release, sizeof(release), "%s 9.9.9", (*engine)->title);
+		assert_non_null(strstr(rig.warnings, release));
+	}
+}
+
+TEST(a_beam_search_is_joined_and_says_why_it_is_not_split)
+{
+	static const char *const ids[] = {
+		"chatcmpl-mine-0123456789abcdef0123456789abcdef-beam-0",
+		"chatcmpl-mine-fedcba9876543210fedcba9876543210-beam-0",
+		"chatcmpl-mine-fedcba9876543210fedcba9876543210-beam-1",
+	};
+
+	start(SCHEDULING_SYNC);
+	request(0, "");
+	for (int i = 0; i < 3; i++) {
+		submit(20 * i + 1, ids[i]);
+		first_output(20 * i + 20, ids[i], 20 * i + 2);
+	}
+	answer(61, "chatcmpl-mine");
+	rig_finish(400);
+	assert_text(0, F_JOIN, "exact");
+	assert_unknown(0, F_PREFILL);
+	assert_text(0, F_UNSPLIT_REASON, "several_choices");
+}
+
+TEST(a_job_of_an_api_that_gets_no_record_is_told_of_and_given_to_nobody)
+{
+	start(SCHEDULING_SYNC);
+	request(0, "");
+	submit(1, "transcribe-1");
+	leave(50);
+	rig_play(3000);
+	rig_finish(3000);
+	assert_unknown(0, F_ENGINE_REQUEST_ID);
+	assert_int_equal(rig.notes, UINT64_C(1) << NOTE_UNMATCHED);
+}
+
+TEST(an_invocation_gets_a_record_only_if_it_generates)
+{
+	static const char *const bodies[] = { "{\"messages\":[]}", "{\"prompt\":\"a\"}",
+					      "{\"input\":\"a\"}",
+					      "{\"messages\":[],\"encoding_format\":\"float\"}" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(bodies); i++) {
+		start(SCHEDULING_SYNC);
+		rig_connect(0);
+		rig_post(0, "/invocations", "", bodies[i]);
+		rig_write(1, STREAM_HEAD);
+		answer(2, "a");
+		rig_finish(400);
+		assert_int_equal(rig.count, i < 2);
+	}
+}
