@@ -186,7 +186,7 @@ def test_the_rest_of_a_prompts_line_is_sent_as_written(tmp_path, recorder):
     usual = {"model": "first", "messages": messages, "stream": True, "top_k": 5}
     usual["stream_options"] = {"include_usage": True}
     bodies, records, _ = send_lines(tmp_path, recorder, lines, "--extra-body", '{"top_k": 5}')
-    assert bodies == [usual | lines[0], usual | lines[1], usual | {"max_tokens": 1, "stop": ["\n"]}]
+    assert bodies == [usual | lines[0], usual | lines[1] | {"max_tokens": 1}, usual | {"max_tokens": 1, "stop": ["\n"]}]
     assert [record["model"] for record in records] == ["first", "second", "first"]
 
 
@@ -198,10 +198,25 @@ def test_the_model_option_replaces_a_lines_model_and_says_so(tmp_path, recorder)
     assert (log.count("--model replaces"), "at line 2;" in log) == (1, True)
 
 
-def test_a_limit_in_the_extra_body_is_the_only_limit(recorder):
-    bench(recorder.url, *SHORT, "--requests", 1, "--extra-body", '{"max_completion_tokens": 7}')
-    body = recorder.seen[-1][2]
-    assert (body["max_completion_tokens"], "max_tokens" in body) == (7, False)
+def test_a_limit_in_the_extra_body_is_the_only_limit(tmp_path, recorder):
+    lines, options = ["a", {"prompt": "b", "max_tokens": 3}], ["--extra-body", '{"max_completion_tokens": 7}']
+    for body in send_lines(tmp_path, recorder, lines, *options)[0]:
+        assert (body["max_completion_tokens"], "max_tokens" in body) == (7, False)
+    bodies, _, _ = send_lines(tmp_path, recorder, lines, *options, "--api", "completions")
+    assert [body["max_tokens"] for body in bodies] == [1, 3]
+
+
+def test_a_line_that_is_not_a_stream_is_sent_as_one_with_a_warning(tmp_path, recorder):
+    lines = [{"prompt": "a", "stream": None}, *[{"prompt": "b", "stream": False}] * 2]
+    bodies, _, log = send_lines(tmp_path, recorder, lines)
+    assert [body["stream"] for body in bodies] == [True] * 3
+    assert (log.count('"stream": false'), "false at line 2;" in log) == (1, True)
+
+
+def test_a_list_of_lengths_that_could_be_one_number_is_sent_with_a_warning(recorder):
+    results, log = bench(recorder.url, "--prompt-tokens", "8,128", "--requests", 1)
+    assert [record["asked_prompt_tokens"] for record in results["requests"]] == [8, 128]
+    assert "for one, write 8128" in log
 
 
 @pytest.mark.parametrize(
@@ -210,7 +225,7 @@ def test_a_limit_in_the_extra_body_is_the_only_limit(recorder):
         (b'"a"\n{"prompt": "b", "max_tokens": "12"}', '"max_tokens": "12" at line 2'),
         (b'{"prompt": "b", "max_completion_tokens": 1.5}', '_tokens": 1.5 at line 1'),
         (b'{"prompt": "b", "max_tokens": 0}', '"max_tokens": 0 at line 1'),
-        (b'\n{"prompt": "b", "stream": false}', '"stream": false at line 2'),
+        (b'\n{"prompt": "b", "max_new_tokens": 9}', '"max_new_tokens" at line 2, which this API'),
         (b'{"prompt": ["a", "b"]}', "a list for its prompt at line 1; use --api completions"),
         (b'[\n"a",\n{"question": "b"}\n]', "no prompt at item 2 of the list at line 1"),
         ('"a"\n"café"\n"c"\n'.encode("cp1252"), "not UTF-8 text at line 2"),
@@ -380,6 +395,7 @@ def test_a_server_that_counts_no_tokens(recorder):
         (["URL", "--prompt-tokens", "16,384"], 2, "or '16, 384' for two"),
         (["URL", "--prompt-tokens", "100,000"], 2, "write 100000 for one length"),
         (["URL", "--prompt-tokens", "2.048"], 2, "--prompt-tokens cannot be"),
+        (["URL", "--extra-body", '{"user": "caf\udce9"}'], 2, "no JSON object in UTF-8"),
         (["URL", "--requests", "1,000"], 2, "--requests cannot be"),
         (["URL", "--rate", "1,5"], 2, "--rate cannot be"),
         (["URL", "--timeout", "1,5s"], 2, "--timeout cannot be"),

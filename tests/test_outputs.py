@@ -57,8 +57,10 @@ def test_results_do_not_replace_what_is_read_from_standard_input(tmp_path):
 @bpf
 def test_a_trace_that_cannot_start_changes_no_file(tmp_path, quick):
     files = {"out": EARLIER, "a.ttft": "a capture", "a.ttft.old": "an older one", "text": ""}
+    files["moved"] = "#!/no/such/python\n"
     for name, text in files.items():
         (tmp_path / name).write_text(text)
+    (tmp_path / "moved").chmod(0o755)
     for arguments, code in [
         (["attach", quick.pid, "-o", "out", "-w", "no/a.ttft"], 1),
         (["attach", quick.pid, "-o", "out", "-w", "no/a.ttft", "--rotate", "1M"], 1),
@@ -67,13 +69,15 @@ def test_a_trace_that_cannot_start_changes_no_file(tmp_path, quick):
         (["run", "-o", "out", "-w", "no/a.ttft", "--", "true"], 125),
         (["run", "-o", "out", "-w", "a.ttft", "--", "no-such-program"], 127),
         (["run", "-o", "out", "-w", "a.ttft", "--", "./text"], 126),
+        (["run", "-o", "out", "-w", "a.ttft", "--", "./moved"], 127),
+        (["run", "-o", "out", "--", "sh", "./out"], 125),
     ]:
         assert ttft.run(*arguments, cwd=tmp_path, timeout=20).returncode == code, arguments
         assert {name: (tmp_path / name).read_text() for name in files} == files, arguments
 
 
 @bpf
-def test_a_trace_that_starts_replaces_the_results_and_keeps_every_capture(tmp_path):
+def test_a_trace_that_starts_replaces_the_results_and_keeps_the_last_capture(tmp_path):
     for number in range(4):
         (tmp_path / "out").write_text(EARLIER)
         options = ["-f", "json", "-o", "out", "-w", "a.ttft", "--label", f"run={number}"]
@@ -81,5 +85,5 @@ def test_a_trace_that_starts_replaces_the_results_and_keeps_every_capture(tmp_pa
         result = ttft.run("run", *options, "--", "true", cwd=tmp_path, binary=ttft.BINARY)
         assert result.returncode == 0, result.stderr
         assert json.loads((tmp_path / "out").read_text())["summary"]["requests"] == 0
-    captures = [tmp_path / f"a.ttft{ending}" for ending in (".old.1", ".old.2", ".old", "")]
-    assert [ttft.report(path)["runs"][0]["labels"]["run"] for path in captures] == list("0123")
+    captures = sorted(tmp_path.glob("a.ttft*"))
+    assert [ttft.report(path)["runs"][0]["labels"]["run"] for path in captures] == ["3", "2"]

@@ -47,6 +47,25 @@ TEST(a_split_is_right_or_an_estimate_whatever_the_options_say)
 	}
 }
 
+TEST(a_short_prompt_that_decodes_crowd_out_of_a_step_is_no_sign_of_async)
+{
+	start(SCHEDULING_SYNC);
+	for (int i = 0; i < REQUESTS; i++) {
+		char id[] = { (char)('a' + i), 0 };
+		double from_ms = 100 * i;
+
+		request(from_ms, "");
+		submit(from_ms + 2, id);
+		step(from_ms + 10, 60, 60);
+		step(from_ms + 30, 60, 61);
+		first_output(from_ms + 50, id, from_ms + 10.5);
+		answer(from_ms + 51, id);
+	}
+	rig_finish(100 * REQUESTS);
+	assert_ms(REQUESTS - 1, F_PREFILL, 39.5);
+	assert_int_equal(rig.notes, 0);
+}
+
 TEST(the_options_alone_leave_a_split_an_estimate)
 {
 	for (int is_old_capture = 0; is_old_capture < 2; is_old_capture++) {

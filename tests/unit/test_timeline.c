@@ -151,8 +151,9 @@ TEST(silence_on_the_responses_api_is_not_taken_for_a_stall)
 	for (int has_event = 0; has_event < 2; has_event++) {
 		start(SCHEDULING_SYNC);
 		rig_connect(0);
-		rig_post(0, "/v1/responses", "X-Request-Id: a\r\n", STREAM);
+		rig_post(0, "/v1/responses", "", STREAM);
 		rig_write(0, STREAM_HEAD);
+		rig_chunk(0, "data: {\"type\":\"response.created\",\"response\":{\"id\":\"resp_a\"}}\n\n");
 		submit(1, "resp_a");
 		first_output(20, "resp_a", 5);
 		output(40, "resp_a");
@@ -276,6 +277,19 @@ TEST(a_client_id_that_ends_like_a_batchs_index_still_joins)
 	rig_finish(100);
 	assert_text(0, F_JOIN, "exact");
 	assert_ms(0, F_PREFILL, 15);
+}
+
+TEST(a_request_id_that_the_responses_api_ignores_costs_no_join)
+{
+	start(SCHEDULING_SYNC);
+	rig_connect(0);
+	rig_post(0, "/v1/responses", "X-Request-Id: mine\r\n", STREAM);
+	submit(1, "resp_random");
+	leave(50);
+	abort_job(51, "resp_random");
+	rig_finish(2000);
+	assert_text(0, F_JOIN, "inferred");
+	assert_text(0, F_REQUEST_ID, "mine");
 }
 
 TEST(a_request_id_joins_a_client_that_left_and_a_retry_keeps_its_own_job)

@@ -54,6 +54,44 @@ TEST(a_link_that_disagrees_with_a_reply_gives_null_and_names_the_release)
 	}
 }
 
+TEST(stray_disagreements_among_replies_with_no_usage_cost_only_their_own_splits)
+{
+	start_engine("vllm");
+	for (int i = 0; i < 8; i++) {
+		char id[] = { (char)('a' + i), 0 };
+		double ms = 100 * i;
+
+		request(ms, "");
+		submit(ms + 1, id);
+		first_output(ms + 20, id, ms + 5);
+		write_choice(ms + 21, id, 0, "a");
+		/* The link has not said that this one ended. */
+		if (i % 2 == 0)
+			rig_chunk(ms + 21, "data: {\"choices\":[{\"finish_reason\":\"length\"}]}\n\n");
+		rig_chunk(ms + 21, "");
+	}
+	rig_finish(1000);
+	for (size_t i = 0; i < 8; i++)
+		assert_text(i, F_UNSPLIT_REASON, i % 2 ? "(null)" : "misread");
+}
+
+TEST(a_proxy_beside_the_engine_is_not_taken_for_an_unread_link)
+{
+	start_engine("vllm");
+	serve(0, "1", 1);
+	rig_event(0, (struct event){ EVENT_REQUEST, .exchange = 99, .pid = RIG_PID + 1,
+				     .request = { .arrived_ns = AT(0), AT(0) } });
+	rig_event(0, (struct event){ EVENT_READ, .exchange = 99, .read = { AT(0), 0, 100, 1 } });
+	rig_event(22, (struct event){ EVENT_REPLY, .exchange = 99, .reply = { 200, 1, AT(22) } });
+	rig_event(22, (struct event){ EVENT_CHUNK, .exchange = 99, .chunk = { 0, CONTENT_ANSWER } });
+	rig_event(23, (struct event){ EVENT_END, .exchange = 99, .end = { ENDING_COMPLETE } });
+	rig_finish(400);
+	assert_unknown(0, F_UNSPLIT_REASON);
+	assert_unknown(1, F_JOIN);
+	assert_text(1, F_UNSPLIT_REASON, "proxied");
+	assert_int_equal(rig.notes, 0);
+}
+
 TEST(a_beam_search_is_joined_and_says_why_it_is_not_split)
 {
 	static const char *const ids[] = {

@@ -35,6 +35,7 @@ struct change {
 	}
 static const struct bytes new_values[] = {
 	VALUE("\xc0"),
+	VALUE("\x80"), /* as trace headers are, when tracing is on and a request has none */
 	VALUE("\x00"),
 	VALUE("\x01"),
 	VALUE("\x07"),
@@ -394,8 +395,9 @@ static void check_change(const struct fixture *fixture, struct change change,
 	    (!has_all && !strstr(rig.warnings, fixture->release)))
 		fail_msg("%s: the warnings are '%s'", what, rig.warnings);
 	/* A new optional field is the commonest change of all. */
-	if (!has_all && change.kind == INSERT && !change.other && fixture->minor >= 20)
-		fail_msg("%s: a nil was enough to lose a figure", what);
+	if (change.kind == INSERT && change.other < 2 && fixture->minor >= 20 &&
+	    (!has_all || rig.notes != UINT64_C(1) << NOTE_POOLING))
+		fail_msg("%s: an empty field was enough to change what was read", what);
 	tally.right += has_all;
 	tally.refused += !has_all;
 }

@@ -30,21 +30,6 @@ static void give_to_sudo_user(int fd, const char *path)
 		log_line("%s stays root's: %s; read it with sudo", path, strerror(errno));
 }
 
-/* Moves it, if it is there, to the first of PATH.1, PATH.2 and so on that is free. */
-static int move_to_numbered(const char *path)
-{
-	char numbered[PATH_MAX + 32];
-	struct stat status;
-	unsigned int number = 0;
-
-	if (lstat(path, &status))
-		return 0;
-	do
-		snprintf(numbered, sizeof(numbered), "%s.%u", path, ++number);
-	while (!lstat(numbered, &status));
-	return rename(path, numbered);
-}
-
 static int set_aside(const char *path)
 {
 	char old[PATH_MAX + sizeof(".old")];
@@ -55,7 +40,7 @@ static int set_aside(const char *path)
 	if (!status.st_size)
 		return unlink(path);
 	snprintf(old, sizeof(old), "%s.old", path);
-	if (move_to_numbered(old) || rename(path, old))
+	if (rename(path, old))
 		return -1;
 	log_line("kept the earlier %s as %s", path, old);
 	return 0;
@@ -163,19 +148,34 @@ static int check_executable(const char *path)
 	return S_ISREG(status.st_mode) ? 0 : -EACCES;
 }
 
+/* A script also needs its interpreter, which a virtual environment that was moved has lost. */
+static int check_runnable(const char *path)
+{
+	char line[PATH_MAX] = "", interpreter[PATH_MAX];
+	int error = check_executable(path);
+	FILE *file = error ? NULL : fopen(path, "re");
+
+	if (!file)
+		return error;
+	if (fgets(line, sizeof(line), file) && sscanf(line, "#! %4095[^ \t\n]", interpreter) == 1)
+		error = check_executable(interpreter);
+	fclose(file);
+	return error;
+}
+
 int file_check_program(const char *name)
 {
 	char path[PATH_MAX];
 	int error = -ENOENT;
 
 	if (!*name || strchr(name, '/'))
-		return check_executable(name);
+		return check_runnable(name);
 	for (const char *folder = getenv("PATH") ?: "/bin:/usr/bin";; folder++) {
 		int size = (int)strcspn(folder, ":");
 
 		snprintf(path, sizeof(path), "%.*s%s%s", size, folder, size ? "/" : "", name);
 
-		int found = check_executable(path);
+		int found = check_runnable(path);
 
 		if (!found || found == -EACCES)
 			error = found;

@@ -8,7 +8,7 @@
 /* What to do about a file that is already there. */
 enum clash {
 	CLASH_OVERWRITE, /* it keeps its contents until the caller truncates it */
-	/* If it holds something it becomes PATH.old, and an earlier PATH.old gets a number. */
+	/* If it holds something it becomes PATH.old. The new one is sure to have the mode. */
 	CLASH_KEEP_OLD,
 	CLASH_FAIL, /* for a name that ttft made up, where a stranger could have put a link */
 };

@@ -82,8 +82,8 @@ static void check_comma(const char *left, const char *right, bool are_whole_list
 	int64_t joined = first * 1000 + second;
 	bool is_power_of_2 = !(joined & (joined - 1));
 
-	/* As in 2,048 and 1,500 and 16,384. Lists like 64,128 are as common as numbers. */
-	if (second < 100 || first < 10 || is_power_of_2)
+	/* As in 2,048 and 16,384. Lists like 8,128 are as common as numbers like 1,500. */
+	if (second < 100 || is_power_of_2)
 		exit(log_error(EXIT_USAGE,
 			       "--prompt-tokens takes a list, so '%s,%s' is unclear; write %" PRId64
 			       " for one length, or '%" PRId64 ", %" PRId64 "' for two",
@@ -298,6 +298,7 @@ int command_bench(int argc, char **argv)
 	int code = endpoint_init(&endpoint, &bench.server) ? EXIT_USAGE : EXIT_DONE;
 	struct prompts prompts = { bench.plan.load.seed,
 				   !code && endpoint_takes_messages(&endpoint),
+				   !code && endpoint_takes_completion_limit(&endpoint),
 				   bench.server.model };
 
 	if (!code && ((bench.prompts_path && prompts_read(&prompts, bench.prompts_path)) ||

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -31,6 +32,19 @@ static int cannot_run(const char *program, int error)
 	return log_error(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE,
 			 "cannot run %s: %s; give its full path, as sudo resets PATH", program,
 			 strerror(error));
+}
+
+/* The command's own files, such as its script, are inputs. */
+static int check_output(const struct options *options)
+{
+	struct stat status;
+
+	if (!strcmp(options->output_path, "-") || stat(options->output_path, &status) || !S_ISREG(status.st_mode))
+		return 0;
+	for (int i = 0; i < options->argument_count; i++)
+		if (file_is_same(options->arguments[i], options->output_path))
+			return log_error(-EINVAL, "-o would overwrite %s, which the command names; give another file", options->arguments[i]);
+	return 0;
 }
 
 /* The child waits at the gate until the probes are live, and gives up if ttft does. */
@@ -87,6 +101,8 @@ int command_run(int argc, char **argv)
 
 	if (error)
 		return cannot_run(options.arguments[0], -error);
+	if (check_output(&options))
+		return EXIT_RUN_FAILED;
 	signal(SIGCHLD, SIG_DFL);
 
 	/* If that fails, the agent is loaded as attach loads it. */

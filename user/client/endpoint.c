@@ -143,12 +143,24 @@ static int add_headers(struct endpoint *endpoint)
 	return 0;
 }
 
+/* NULL if it is not JSON in UTF-8. */
+static struct json_object *parse_utf8(const char *text)
+{
+	struct json_tokener *parser = json_tokener_new();
+
+	json_tokener_set_flags(parser, JSON_TOKENER_VALIDATE_UTF8);
+
+	struct json_object *value = json_tokener_parse_ex(parser, text, -1);
+
+	json_tokener_free(parser);
+	return value;
+}
+
 int endpoint_init(struct endpoint *endpoint, const struct endpoint_options *options)
 {
 	CURLU *url = curl.url();
 
-	*endpoint = (struct endpoint){ options,
-				       .extra = json_tokener_parse(options->extra_body ?: "{}") };
+	*endpoint = (struct endpoint){ options, .extra = parse_utf8(options->extra_body ?: "{}") };
 
 	int error = locate(endpoint, url) ?: add_headers(endpoint);
 
@@ -161,7 +173,7 @@ int endpoint_init(struct endpoint *endpoint, const struct endpoint_options *opti
 	if (!error && !json_object_is_type(endpoint->extra, json_type_object))
 		return log_error(
 			-EINVAL,
-			"--extra-body is no JSON object; write it like '{\"temperature\": 0}'");
+			"--extra-body is no JSON object in UTF-8; write it like '{\"temperature\": 0}'");
 	if (!error && document_at(endpoint->extra, "stream"))
 		return log_error(
 			-EINVAL,
@@ -245,6 +257,11 @@ bool endpoint_takes_messages(const struct endpoint *endpoint)
 	return endpoint->api->has_messages;
 }
 
+bool endpoint_takes_completion_limit(const struct endpoint *endpoint)
+{
+	return endpoint->api->has_messages && !endpoint->api->is_anthropic;
+}
+
 static struct json_object *as_messages(struct json_object *prompt)
 {
 	if (!document_text(prompt))
@@ -258,9 +275,17 @@ static struct json_object *as_messages(struct json_object *prompt)
 	return messages;
 }
 
-static bool has_member(struct json_object *object, const char *name)
+/* Given both limits, a server refuses the request or picks one. So each replaces the other. */
+static void set_members(const struct endpoint *endpoint, struct json_object *body,
+			struct json_object *members)
 {
-	return json_object_object_get_ex(object, name, NULL);
+	if (endpoint_takes_completion_limit(endpoint) &&
+	    (document_at(members, "max_tokens") || document_at(members, "max_completion_tokens"))) {
+		json_object_object_del(body, "max_tokens");
+		json_object_object_del(body, "max_completion_tokens");
+	}
+	json_object_object_foreach(members, name, member)
+		json_object_object_add(body, name, json_object_get(member));
 }
 
 struct json_object *endpoint_body(const struct endpoint *endpoint, struct json_object *prompt,
@@ -273,25 +298,17 @@ struct json_object *endpoint_body(const struct endpoint *endpoint, struct json_o
 		json_object_object_add(body, "messages", as_messages(prompt));
 	else
 		json_object_object_add(body, "prompt", prompt);
-	/* Given both, a server refuses the request or picks one. */
-	if (!has_member(members, "max_completion_tokens") &&
-	    !document_at(endpoint->extra, "max_completion_tokens"))
-		json_object_object_add(body, "max_tokens", json_object_new_int64(max_tokens));
+	json_object_object_add(body, "max_tokens", json_object_new_int64(max_tokens));
 	json_object_object_add(body, "stream", json_object_new_boolean(true));
 	if (!endpoint->api->is_anthropic)
 		json_object_object_add(body, "stream_options",
 				       json_tokener_parse("{\"include_usage\":true}"));
-	if (members) {
-		json_object_object_foreach(members, name, member)
-			json_object_object_add(body, name, json_object_get(member));
-	}
+	if (members)
+		set_members(endpoint, body, members);
+	set_members(endpoint, body, endpoint->extra);
 	json_object_object_foreach(endpoint->extra, key, value)
-	{
-		if (value)
-			json_object_object_add(body, key, json_object_get(value));
-		else
+		if (!value)
 			json_object_object_del(body, key);
-	}
 	return body;
 }
 

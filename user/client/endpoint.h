@@ -33,6 +33,8 @@ int endpoint_find_model(struct endpoint *endpoint);
 void endpoint_free(struct endpoint *endpoint);
 
 bool endpoint_takes_messages(const struct endpoint *endpoint);
+/* Whether its API has max_completion_tokens beside max_tokens. */
+bool endpoint_takes_completion_limit(const struct endpoint *endpoint);
 /*
  * prompt is a string or a list, and is taken over. members is an object or NULL: its members
  * replace bench's own, and those of --extra-body replace both.

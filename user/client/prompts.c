@@ -24,7 +24,7 @@ static const char vocabulary[] =
 struct file_reader {
 	struct prompts *prompts;
 	const char *name;
-	bool told_of_model;
+	bool told_of_model, told_of_stream;
 };
 
 /* Seeds that are near each other would give erand48() like first numbers, so they are mixed. */
@@ -95,29 +95,45 @@ static int check_content(const struct file_reader *reader, struct json_object *c
 	return 0;
 }
 
-static int check_members(const struct file_reader *reader, struct json_object *members,
-			 const char *place)
+/* A null limit leaves --max-tokens in force. */
+static int check_limits(const struct file_reader *reader, struct json_object *members,
+			const char *place)
 {
-	static const char *const limits[] = { "max_tokens", "max_completion_tokens" };
-	struct json_object *stream;
+	static const char *const names[] = { "max_tokens", "max_completion_tokens",
+					     "max_output_tokens", "max_new_tokens" };
+	size_t taken_by_api = reader->prompts->takes_completion_limit ? 2 : 1;
 
-	for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
-		struct json_object *limit = document_at(members, limits[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		struct json_object *limit = document_at(members, names[i]);
 		double number = document_number(limit);
 
-		if (limit && !(number >= 1 && number <= INT32_MAX && number == (int32_t)number))
+		if (!limit)
+			json_object_object_del(members, names[i]);
+		else if (i >= taken_by_api)
+			return log_error(
+				-EINVAL,
+				"%s has \"%s\" at %s, which this API does not read; write \"max_tokens\"",
+				reader->name, names[i], place);
+		else if (!(number >= 1 && number <= INT32_MAX && number == (int32_t)number))
 			return log_error(
 				-EINVAL,
 				"%s has \"%s\": %.40s at %s; give a whole number from 1, without quotes",
-				reader->name, limits[i], json_object_to_json_string(limit), place);
+				reader->name, names[i], json_object_to_json_string(limit), place);
 	}
-	if (json_object_object_get_ex(members, "stream", &stream) &&
-	    strcmp(json_object_to_json_string(stream), "true") != 0)
-		return log_error(
-			-EINVAL,
-			"%s has \"stream\": %.40s at %s; leave it out, as only a stream shows its first token",
-			reader->name, json_object_to_json_string(stream), place);
 	return 0;
+}
+
+static void drop_stream(struct file_reader *reader, struct json_object *members, const char *place)
+{
+	struct json_object *stream = document_at(members, "stream");
+
+	if (stream && !reader->told_of_stream && strcmp(json_object_to_json_string(stream), "true") != 0) {
+		log_line(
+			"%s has \"stream\": %.40s at %s; every line is sent as a stream, since only that shows a first token",
+			reader->name, json_object_to_json_string(stream), place);
+		reader->told_of_stream = true;
+	}
+	json_object_object_del(members, "stream");
 }
 
 /* --model lets requests that were saved from one server be sent to another. */
@@ -145,12 +161,13 @@ static int take_prompt(void *context, struct json_object *value, const char *pla
 					  json_object_get(value) };
 		if (reader->prompts->model)
 			drop_model(reader, value, place);
+		drop_stream(reader, value, place);
 	} else if (document_text(value)) {
 		prompt.content = json_object_get(value);
 	}
 	buffer_append(&reader->prompts->lines, &prompt, sizeof(prompt));
 	return check_content(reader, prompt.content, is_messages, place) ?:
-		       check_members(reader, prompt.members, place);
+		       (prompt.members ? check_limits(reader, prompt.members, place) : 0);
 }
 
 int prompts_read(struct prompts *prompts, const char *path)

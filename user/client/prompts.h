@@ -9,10 +9,11 @@ struct prompt {
 	struct json_object *members; /* an object with the rest of its line, or NULL */
 };
 
-/* Set the first three, and leave the rest zero. */
+/* Set the first four, and leave the rest zero. */
 struct prompts {
 	int64_t seed;
 	bool takes_messages;
+	bool takes_completion_limit; /* max_completion_tokens */
 	const char *model;   /* from --model, or NULL */
 	size_t shared_words; /* with which every prompt begins */
 	uint32_t made;

@@ -82,21 +82,27 @@ static bool says_length(const char *reason)
 	return reason && (!strcmp(reason, "length") || !strcmp(reason, "max_tokens"));
 }
 
-static bool outputs_agree(const struct request *request, const struct totals *totals,
-			  const struct jobs *jobs)
+static bool ran_out(const struct request *request, const struct totals *totals)
 {
-	bool ran_out = totals->jobs == 1 && says_length(request->finish_reason);
+	return totals->jobs == 1 && says_length(request->finish_reason);
+}
 
-	if (totals->lacks_scheduled_mark || (ran_out && !totals->all_ran_out))
+static bool events_agree(const struct request *request, const struct totals *totals,
+			 const struct jobs *jobs)
+{
+	const struct front_end *front_end = request->front_end;
+
+	if (totals->lacks_scheduled_mark || (ran_out(request, totals) && !totals->all_ran_out))
 		return false;
-	if (request->front_end->engine->marks_come_with_steps && request->front_end->sends_marks &&
-	    !jobs->steps.rank_count)
-		return false;
-	/* After a stop string the engine runs on, and a stop word is left out of the reply's count.
-	 */
-	return !known(request->output_tokens) ||
-	       (ran_out ? request->output_tokens == totals->output_tokens :
-			  request->output_tokens <= totals->output_tokens);
+	return !front_end->engine->marks_come_with_steps || !front_end->sends_marks ||
+	       jobs->steps.rank_count;
+}
+
+/* After a stop string the engine runs on, and a stop word is left out of the reply's count. */
+static bool output_counts_agree(const struct request *request, const struct totals *totals)
+{
+	return ran_out(request, totals) ? request->output_tokens == totals->output_tokens :
+					  request->output_tokens <= totals->output_tokens;
 }
 
 static bool differ(int64_t a, int64_t b)
@@ -112,7 +118,7 @@ static bool prompt_agrees(const struct request *request, const struct totals *to
 		!differ(request_cached_tokens(request), totals->cached_tokens));
 }
 
-/* A reply with no usage can show a misreading, but cannot show that there is none. */
+/* A reply with no usage shows nothing of the counts, for or against. */
 static void check_link(struct request *request, const struct jobs *jobs)
 {
 	struct reading_check *reading = &request->front_end->reading;
@@ -124,10 +130,14 @@ static void check_link(struct request *request, const struct jobs *jobs)
 
 	if (!totals.is_whole || totals.jobs != __builtin_popcountll(request->choices_seen))
 		return;
-	request->is_misread = !outputs_agree(request, &totals, jobs);
-	if (request->is_misread || known(request->output_tokens))
-		reading->misreads = request->is_misread ? reading->misreads + 1 : 0;
-	reading->is_misread = reading->misreads >= MISREADS_IN_A_ROW;
+	reading->misreads = events_agree(request, &totals, jobs) ? 0 : reading->misreads + 1;
+	request->is_misread = reading->misreads;
+	if (known(request->output_tokens)) {
+		reading->count_misreads =
+			output_counts_agree(request, &totals) ? 0 : reading->count_misreads + 1;
+		request->is_misread |= reading->count_misreads > 0;
+	}
+	reading->is_misread = MAX(reading->misreads, reading->count_misreads) >= MISREADS_IN_A_ROW;
 	if (known(request->prompt_tokens))
 		reading->prompt_misreads =
 			prompt_agrees(request, &totals) ? 0 : reading->prompt_misreads + 1;

@@ -17,7 +17,8 @@
 
 /* How what ttft read of a front end's engine has held up against its replies. */
 struct reading_check {
-	int misreads, prompt_misreads; /* replies in a row that it was wrong about */
+	/* How many replies in a row it was wrong about: their ends, output tokens and prompts. */
+	int misreads, count_misreads, prompt_misreads;
 	bool is_misread;	       /* too many: it is believed no more */
 	bool has_outputs;	       /* some job that was seen submitted has had a token */
 	bool ids_have_matched;	       /* some reply's id has named a job */

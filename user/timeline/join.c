@@ -22,9 +22,15 @@ struct id_use {
 	int64_t given_up_ns; /* when one with this id last became final without a job, or 0 */
 };
 
+/* vLLM's Responses API takes an id only from the body. */
+static const char *header_id(const struct request *request)
+{
+	return request_uses_responses_api(request) ? NULL : request->header_id;
+}
+
 static const char *client_id(const struct request *request)
 {
-	return request->header_id ?: request->body_id;
+	return header_id(request) ?: request->body_id;
 }
 
 static struct id_use *use_of(struct jobs *jobs, const char *id)
@@ -156,7 +162,7 @@ struct group *join_named_groups(const struct request *request, const struct jobs
 		return jobs_with_key(jobs, engine->key_of_response(request->response_id));
 	if (engine && !engine->takes_request_ids)
 		return NULL;
-	if (request->header_id)
+	if (header_id(request))
 		groups = jobs_with_key(jobs, request->header_id);
 	return groups || !request->body_id ? groups : jobs_with_key(jobs, request->body_id);
 }
@@ -257,6 +263,8 @@ static struct group *find_by_counting(const struct request *request, struct jobs
 /* Whether some group that nobody has claimed could be its own. */
 static bool has_candidates(const struct request *request, const struct jobs *jobs)
 {
+	if (!request->front_end->runs_jobs)
+		return false;
 	if (cohort_is_sure(&request->front_end->cohorts, request->cohort)) {
 		const struct group *oldest = request->cohort->groups;
 

@@ -75,7 +75,7 @@ bool request_has_scattered_choices(const struct request *request)
 	       (request->choices_seen > 1 && engine && engine->scatters_choices);
 }
 
-static bool uses_responses_api(const struct request *request)
+bool request_uses_responses_api(const struct request *request)
 {
 	return request->path && ends_with(request->path, "/responses");
 }
@@ -83,7 +83,7 @@ static bool uses_responses_api(const struct request *request)
 int64_t request_cached_tokens(const struct request *request)
 {
 	/* The Responses API must give a number, so a server that does not report them gives 0. */
-	return uses_responses_api(request) && !request->cached_tokens ? UNKNOWN :
+	return request_uses_responses_api(request) && !request->cached_tokens ? UNKNOWN :
 									request->cached_tokens;
 }
 
@@ -116,7 +116,7 @@ static void weigh_withheld(struct request *request, const struct job *job)
 	 * need not, and the Responses API says nothing until its parser knows what the tokens are.
 	 */
 	bool may_keep_silent =
-		uses_responses_api(request) || (engine_has_calls_only(engine) && !known(since_ns));
+		request_uses_responses_api(request) || (engine_has_calls_only(engine) && !known(since_ns));
 
 	if (!known(since_ns) || job->last.seen_ns - since_ns < MIN_WITHHELD_NS) {
 		request->may_have_withheld =
@@ -124,7 +124,7 @@ static void weigh_withheld(struct request *request, const struct job *job)
 			job->last.seen_ns - job->first.seen_ns >= MIN_WITHHELD_NS;
 		return;
 	}
-	if (uses_responses_api(request))
+	if (request_uses_responses_api(request))
 		since_ns = job->first.seen_ns;
 	request->withheld_ns = job->last.seen_ns - since_ns;
 	request->withheld_tokens = job->last.tokens_before;

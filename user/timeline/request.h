@@ -62,6 +62,7 @@ void request_take(struct request *request, const struct event *event, struct job
 bool request_has_unseen_choices(const struct request *request);
 /* Whether the jobs that it has are not known to be those of its choices, one for one. */
 bool request_has_scattered_choices(const struct request *request);
+bool request_uses_responses_api(const struct request *request);
 /* As its reply gives them, or UNKNOWN. */
 int64_t request_cached_tokens(const struct request *request);
 

@@ -4,8 +4,8 @@
 #define OVERRULING_SIGNS 3
 /* A token from the very next step is much the hardest sign to give by accident. */
 #define NEXT_STEP_TOKEN_WEIGHT 4
-/* No engine is set to cut a prompt as short as this. */
-#define NEVER_CUT_TOKENS 32
+/* No engine has a smaller budget of tokens for a step. */
+#define LEAST_BUDGET_TOKENS 32
 
 const char *const scheduling_names[] = { "sync", "async", "deep" };
 
@@ -85,9 +85,10 @@ static void weigh_late_token(struct steps *steps, const struct first_token *job,
 	struct scheduling_evidence *evidence = &steps->evidence;
 	bool is_alone = before->running <= before->outputs && !next->has_prefill &&
 			next->running <= next->outputs + 1;
+	int64_t decode_tokens = before->running + MAX(next->details.counts[STEP_DRAFTED], 0);
 	bool fits_a_step = known(job->uncached_tokens) &&
-			   job->uncached_tokens <=
-				   MAX(evidence->largest_chunk - before->running, NEVER_CUT_TOKENS);
+			   job->uncached_tokens + decode_tokens <=
+				   MAX(evidence->largest_chunk, LEAST_BUDGET_TOKENS);
 	int64_t by_lengths = is_alone ? mode_by_lengths(steps, job->rank, before, next) : UNKNOWN;
 
 	if (by_lengths == SCHEDULING_SYNC || !fits_a_step) {

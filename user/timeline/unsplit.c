@@ -7,6 +7,7 @@
 const struct unsplit_info unsplit_reasons[UNSPLIT_REASONS] = {
 	[UNSPLIT_NO_TOKEN] = { "no_token", "the engine was not seen to make a token" },
 	[UNSPLIT_UNKNOWN_ENGINE] = { "unknown_engine", "no engine that ttft knows was found in this server" },
+	[UNSPLIT_PROXIED] = { "proxied", "its process runs no engine, and another of this server's does" },
 	[UNSPLIT_LINK_UNREAD] = { "link_unread", "the engine's messages were not seen, or not understood" },
 	[UNSPLIT_MISREAD] = { "misread", "what ttft read of the engine disagrees with the replies" },
 	[UNSPLIT_NOT_PROBED] = { "not_probed", "the engine's functions were not probed, or did not show the request" },
@@ -19,6 +20,16 @@ const struct unsplit_info unsplit_reasons[UNSPLIT_REASONS] = {
 	[UNSPLIT_SEVERAL_CHOICES] = { "several_choices", "the engine does not show which of its requests gave each choice or beam" },
 };
 /* clang-format on */
+
+static bool is_proxy(const struct front_end *front_end, const struct jobs *jobs)
+{
+	if (front_end->runs_jobs)
+		return false;
+	for (const struct front_end *other = jobs->front_ends; other; other = other->hh.next)
+		if (other->serves && other->reading.has_outputs)
+			return true;
+	return false;
+}
 
 static enum unsplit_reason without_job(const struct request *request, const struct record *record,
 				       const struct engine *engine, const struct run *run)
@@ -61,6 +72,8 @@ static enum unsplit_reason reason_of(const struct request *request, const struct
 		return record->outcome == OUTCOME_LOST ? UNSPLIT_EVENTS_LOST : UNSPLIT_NO_TOKEN;
 	if (!engine)
 		return UNSPLIT_UNKNOWN_ENGINE;
+	if (is_proxy(request->front_end, jobs))
+		return UNSPLIT_PROXIED;
 	if (request->is_misread)
 		return UNSPLIT_MISREAD;
 	if (request_has_scattered_choices(request) || (!job && request->group))

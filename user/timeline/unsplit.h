@@ -5,6 +5,7 @@ enum unsplit_reason {
 	UNSPLIT_NOT, /* it is split, or it is a client's record */
 	UNSPLIT_NO_TOKEN,
 	UNSPLIT_UNKNOWN_ENGINE,
+	UNSPLIT_PROXIED,
 	UNSPLIT_LINK_UNREAD,
 	UNSPLIT_MISREAD,
 	UNSPLIT_NOT_PROBED,

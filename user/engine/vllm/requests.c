@@ -98,7 +98,7 @@ static const char *find_adapter(const struct fields *fields, char to[MAX_ID_BYTE
 	return NULL;
 }
 
-/* The sampling parameters are a map. So are the trace headers, whose values are all strings. */
+/* The sampling parameters are a map. So are the trace headers, which hold only strings, if any. */
 static bool may_be_sampling(struct msgpack map)
 {
 	if (map.type != MSGPACK_MAP)
@@ -113,7 +113,7 @@ static bool may_be_sampling(struct msgpack map)
 			return true;
 		key = msgpack_next(value);
 	}
-	return !map.size;
+	return false;
 }
 
 static bool has_sampling(const struct fields *fields)
