@@ -200,6 +200,9 @@ static struct group *find_by_id(const struct request *request, struct jobs *jobs
 			return NULL;
 		found = may_own(request, group) ? group : found;
 	}
+	/* A refusal that came from the engine would have ended the job. */
+	if (found && submission_of(request) == NEVER_SUBMITTED && !job_has_ended(found->jobs))
+		return NULL;
 	/* One that has no token may never have been submitted, and the group be its retry's. */
 	if (found && !request_had_token(request) && has_namesake(request, jobs, group_key(found)))
 		return NULL;
