@@ -186,7 +186,11 @@ def test_the_rest_of_a_prompts_line_is_sent_as_written(tmp_path, recorder):
     usual = {"model": "first", "messages": messages, "stream": True, "top_k": 5}
     usual["stream_options"] = {"include_usage": True}
     bodies, records, _ = send_lines(tmp_path, recorder, lines, "--extra-body", '{"top_k": 5}')
-    assert bodies == [usual | lines[0], usual | lines[1] | {"max_tokens": 1}, usual | {"max_tokens": 1, "stop": ["\n"]}]
+    assert bodies == [
+        usual | lines[0],
+        usual | lines[1] | {"max_tokens": 1},
+        usual | {"max_tokens": 1, "stop": ["\n"]},
+    ]
     assert [record["model"] for record in records] == ["first", "second", "first"]
 
 
@@ -199,7 +203,10 @@ def test_the_model_option_replaces_a_lines_model_and_says_so(tmp_path, recorder)
 
 
 def test_a_limit_in_the_extra_body_is_the_only_limit(tmp_path, recorder):
-    lines, options = ["a", {"prompt": "b", "max_tokens": 3}], ["--extra-body", '{"max_completion_tokens": 7}']
+    lines, options = (
+        ["a", {"prompt": "b", "max_tokens": 3}],
+        ["--extra-body", '{"max_completion_tokens": 7}'],
+    )
     for body in send_lines(tmp_path, recorder, lines, *options)[0]:
         assert (body["max_completion_tokens"], "max_tokens" in body) == (7, False)
     bodies, _, _ = send_lines(tmp_path, recorder, lines, *options, "--api", "completions")

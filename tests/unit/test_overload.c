@@ -312,7 +312,8 @@ TEST(under_any_overload_a_join_is_right_or_ambiguous)
 {
 	for (unsigned int seed = 1; seed <= RUNS; seed++)
 		play(seed);
-	/* In these a request is refused, just as one from before the trace is submitted under its id. */
+	/* In these a request is refused, just as one from before the trace is submitted under its
+	 * id. */
 	play(4674);
 	play(4934);
 	print_message("%d exact, %d inferred (%d with no token), %d ambiguous\n", tally.exact,

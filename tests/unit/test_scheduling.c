@@ -66,6 +66,21 @@ TEST(a_short_prompt_that_decodes_crowd_out_of_a_step_is_no_sign_of_async)
 	assert_int_equal(rig.notes, 0);
 }
 
+TEST(a_long_prompt_on_an_engine_that_has_just_gone_idle_needs_no_mode)
+{
+	start(SCHEDULING_SYNC);
+	request(0, "");
+	step(10, 1, 1);
+	step(20, 1, 0);
+	rig_event(22, (struct event){ EVENT_SUBMIT, .submit = { "a", NULL, 1000 } });
+	step(80, 0, 1);
+	first_output(140, "a", 23);
+	answer(141, "a");
+	rig_finish(200);
+	assert_ms(0, F_ENGINE_WAIT, 1);
+	assert_false(rig.records[0].estimated[F_ENGINE_WAIT]);
+}
+
 TEST(the_options_alone_leave_a_split_an_estimate)
 {
 	for (int is_old_capture = 0; is_old_capture < 2; is_old_capture++) {

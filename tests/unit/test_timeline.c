@@ -153,7 +153,9 @@ TEST(silence_on_the_responses_api_is_not_taken_for_a_stall)
 		rig_connect(0);
 		rig_post(0, "/v1/responses", "", STREAM);
 		rig_write(0, STREAM_HEAD);
-		rig_chunk(0, "data: {\"type\":\"response.created\",\"response\":{\"id\":\"resp_a\"}}\n\n");
+		rig_chunk(
+			0,
+			"data: {\"type\":\"response.created\",\"response\":{\"id\":\"resp_a\"}}\n\n");
 		submit(1, "resp_a");
 		first_output(20, "resp_a", 5);
 		output(40, "resp_a");

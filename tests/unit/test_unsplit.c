@@ -67,7 +67,8 @@ TEST(stray_disagreements_among_replies_with_no_usage_cost_only_their_own_splits)
 		write_choice(ms + 21, id, 0, "a");
 		/* The link has not said that this one ended. */
 		if (i % 2 == 0)
-			rig_chunk(ms + 21, "data: {\"choices\":[{\"finish_reason\":\"length\"}]}\n\n");
+			rig_chunk(ms + 21,
+				  "data: {\"choices\":[{\"finish_reason\":\"length\"}]}\n\n");
 		rig_chunk(ms + 21, "");
 	}
 	rig_finish(1000);
@@ -83,7 +84,8 @@ TEST(a_proxy_beside_the_engine_is_not_taken_for_an_unread_link)
 				     .request = { .arrived_ns = AT(0), AT(0) } });
 	rig_event(0, (struct event){ EVENT_READ, .exchange = 99, .read = { AT(0), 0, 100, 1 } });
 	rig_event(22, (struct event){ EVENT_REPLY, .exchange = 99, .reply = { 200, 1, AT(22) } });
-	rig_event(22, (struct event){ EVENT_CHUNK, .exchange = 99, .chunk = { 0, CONTENT_ANSWER } });
+	rig_event(22,
+		  (struct event){ EVENT_CHUNK, .exchange = 99, .chunk = { 0, CONTENT_ANSWER } });
 	rig_event(23, (struct event){ EVENT_END, .exchange = 99, .end = { ENDING_COMPLETE } });
 	rig_finish(400);
 	assert_unknown(0, F_UNSPLIT_REASON);

@@ -39,11 +39,15 @@ static int check_output(const struct options *options)
 {
 	struct stat status;
 
-	if (!strcmp(options->output_path, "-") || stat(options->output_path, &status) || !S_ISREG(status.st_mode))
+	if (!strcmp(options->output_path, "-") || stat(options->output_path, &status) ||
+	    !S_ISREG(status.st_mode))
 		return 0;
 	for (int i = 0; i < options->argument_count; i++)
 		if (file_is_same(options->arguments[i], options->output_path))
-			return log_error(-EINVAL, "-o would overwrite %s, which the command names; give another file", options->arguments[i]);
+			return log_error(
+				-EINVAL,
+				"-o would overwrite %s, which the command names; give another file",
+				options->arguments[i]);
 	return 0;
 }
 

@@ -306,9 +306,8 @@ struct json_object *endpoint_body(const struct endpoint *endpoint, struct json_o
 	if (members)
 		set_members(endpoint, body, members);
 	set_members(endpoint, body, endpoint->extra);
-	json_object_object_foreach(endpoint->extra, key, value)
-		if (!value)
-			json_object_object_del(body, key);
+	json_object_object_foreach(endpoint->extra, key, value) if (!value)
+		json_object_object_del(body, key);
 	return body;
 }
 

@@ -127,7 +127,8 @@ static void drop_stream(struct file_reader *reader, struct json_object *members,
 {
 	struct json_object *stream = document_at(members, "stream");
 
-	if (stream && !reader->told_of_stream && strcmp(json_object_to_json_string(stream), "true") != 0) {
+	if (stream && !reader->told_of_stream &&
+	    strcmp(json_object_to_json_string(stream), "true") != 0) {
 		log_line(
 			"%s has \"stream\": %.40s at %s; every line is sent as a stream, since only that shows a first token",
 			reader->name, json_object_to_json_string(stream), place);

@@ -14,8 +14,8 @@ struct prompts {
 	int64_t seed;
 	bool takes_messages;
 	bool takes_completion_limit; /* max_completion_tokens */
-	const char *model;   /* from --model, or NULL */
-	size_t shared_words; /* with which every prompt begins */
+	const char *model;	     /* from --model, or NULL */
+	size_t shared_words;	     /* with which every prompt begins */
 	uint32_t made;
 	struct buffer lines; /* struct prompt */
 };

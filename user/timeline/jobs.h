@@ -19,9 +19,9 @@
 struct reading_check {
 	/* How many replies in a row it was wrong about: their ends, output tokens and prompts. */
 	int misreads, count_misreads, prompt_misreads;
-	bool is_misread;	       /* too many: it is believed no more */
-	bool has_outputs;	       /* some job that was seen submitted has had a token */
-	bool ids_have_matched;	       /* some reply's id has named a job */
+	bool is_misread;       /* too many: it is believed no more */
+	bool has_outputs;      /* some job that was seen submitted has had a token */
+	bool ids_have_matched; /* some reply's id has named a job */
 };
 
 struct front_end {

@@ -83,8 +83,9 @@ bool request_uses_responses_api(const struct request *request)
 int64_t request_cached_tokens(const struct request *request)
 {
 	/* The Responses API must give a number, so a server that does not report them gives 0. */
-	return request_uses_responses_api(request) && !request->cached_tokens ? UNKNOWN :
-									request->cached_tokens;
+	return request_uses_responses_api(request) && !request->cached_tokens ?
+		       UNKNOWN :
+		       request->cached_tokens;
 }
 
 /*
@@ -115,8 +116,8 @@ static void weigh_withheld(struct request *request, const struct job *job)
 	 * Most APIs answer a first output at once, so their silence is a stall. A probed engine
 	 * need not, and the Responses API says nothing until its parser knows what the tokens are.
 	 */
-	bool may_keep_silent =
-		request_uses_responses_api(request) || (engine_has_calls_only(engine) && !known(since_ns));
+	bool may_keep_silent = request_uses_responses_api(request) ||
+			       (engine_has_calls_only(engine) && !known(since_ns));
 
 	if (!known(since_ns) || job->last.seen_ns - since_ns < MIN_WITHHELD_NS) {
 		request->may_have_withheld =

@@ -281,6 +281,22 @@ static int64_t dispatched_ns(const struct step *before, int64_t decided_ns, int6
 	return decided_ns + MIN(bound_ns / 2, MAX_DISPATCH_NS);
 }
 
+/*
+ * After a step that left nothing running, an async engine has at most a leftover in flight, for the
+ * jobs that have just ended. Returns whether the step at that index is too long to be one.
+ */
+static bool outlasts_a_leftover(struct history *history, uint64_t index)
+{
+	if (index < oldest(history) + 2)
+		return false;
+
+	const struct step *before = step_at(history, index - 1);
+
+	return !before->running &&
+	       step_at(history, index)->stamp_ns - before->stamp_ns >
+		       2 * (before->stamp_ns - step_at(history, index - 2)->stamp_ns);
+}
+
 int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t decided_ns,
 			   int64_t sampled_ns, struct doubts *doubts)
 {
@@ -306,6 +322,9 @@ int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t deci
 	/* Whether an async engine would have had a step in flight. */
 	doubts->depends_on_mode = (before && (before->gave_tokens || before->running)) ||
 				  step_at(history, next)->first_scheduled_ns < decided_ns;
+	if (steps_are_sync(steps) && step_at(history, next)->first_scheduled_ns >= decided_ns &&
+	    outlasts_a_leftover(history, next))
+		doubts->depends_on_mode = false;
 	if (!doubts->depends_on_mode || steps_are_sync(steps))
 		return dispatched_ns(before, decided_ns, sampled_ns);
 	return step_at(history, next)->stamp_ns;
