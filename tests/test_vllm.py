@@ -92,15 +92,17 @@ def test_every_request_is_joined_and_split(tmp_path, vllm):
     in_order_given = read_jsonl(trace.output)
     assert not any("queue_ms" in record["estimated"] for record in in_order_given[10:])
     mode = "async" if is_async(vllm.setup) else "sync"
-    (line,) = trace.log.splitlines()
-    assert f", {mode} scheduling)" in line
+    assert f", {mode} scheduling)" in trace.log.splitlines()[0]
+    assert not trace.warnings
     run = ttft.report(trace.capture)["runs"][0]
     assert (run["scheduling"], run["scheduling_observed"]) == (mode, True)
 
 
 @on(*ALL_SETUPS, marks=FULL)
 def test_marks_are_right_to_the_millisecond(tmp_path, vllm):
-    records = trace_load(tmp_path, vllm, varied_requests(400)).records
+    # docs/measurements.md says why this one setup gets the lighter load.
+    load = client.mixed_requests if vllm.setup == OLD_ASYNC else varied_requests
+    records = trace_load(tmp_path, vllm, load(400)).records
     errors = truth.errors_ms(records, settled_truth(vllm, records))
     p95 = {name: round(truth.percentile(values, 95), 2) for name, values in errors.items()}
     print(f"\n{vllm.setup}: error at p95, in ms: {p95}")

@@ -113,7 +113,7 @@ def test_pooling_gets_one_line_and_no_records(tmp_path):
     with features.pooling_server("vllm", tmp_path) as server:
         trace = trace_each(tmp_path, server, requests)
     assert not trace.records
-    (line,) = trace.log.splitlines()[1:]
+    (line,) = trace.warnings
     assert "pooling requests" in line
 
 

@@ -102,6 +102,11 @@ class Trace:
         return self.errors.read_text()
 
     @property
+    def warnings(self):
+        """Its messages, but for the first, which says what it traces."""
+        return [line for line in self.log.splitlines()[1:] if line.startswith("ttft:")]
+
+    @property
     def all_bytes(self):
         """All that it wrote anywhere, with the capture unpacked."""
         events = zlib.decompress(self.capture.read_bytes()[8:])

@@ -110,6 +110,22 @@ TEST(time_preempted_before_the_first_token_is_queue)
 	assert_number(0, F_PREEMPTIONS, 2);
 }
 
+TEST(each_of_many_preemptions_counts)
+{
+	start(SCHEDULING_SYNC);
+	request(0, "");
+	submit(1, "a");
+	for (int i = 0; i < 20; i++) {
+		mark(220, "a", MARK_SCHEDULED, 10 * i + 2);
+		mark(220, "a", MARK_PREEMPTED, 10 * i + 5);
+	}
+	first_output(220, "a", 202);
+	answer(221, "a");
+	rig_finish(300);
+	assert_ms(0, F_PREFILL, 20 * 3 + 18);
+	assert_false(rig.records[0].estimated[F_ENGINE_WAIT]);
+}
+
 TEST(the_marks_follow_the_choice_that_was_written_first)
 {
 	static const char *const ids[] = { "0_cmpl-x-0", "1_cmpl-x-0", "0_cmpl-x-1", "1_cmpl-x-1" };

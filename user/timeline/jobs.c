@@ -12,6 +12,8 @@
 /* A job is matched against this many of the newest groups that have its key. */
 #define MAX_FORMING_GROUPS 16
 
+#define MARKS_AT_ONCE 4
+
 struct keyed {
 	struct group *groups; /* the newest first */
 	UT_hash_handle hh;
@@ -122,6 +124,7 @@ static void free_orphan(struct jobs *jobs, struct group *group)
 		free(job->id);
 		free(job->finish_reason);
 		free(job->adapter);
+		free(job->marks);
 		free(job);
 		jobs->count--;
 	}
@@ -379,8 +382,10 @@ static void take_mark(struct jobs *jobs, struct job *job, const struct event *ev
 		job->start_estimated = true;
 		return;
 	}
-	job->marks[job->mark_count].type = event->mark.type;
-	job->marks[job->mark_count++].stamp_ns = event->mark.stamp_ns;
+	if (job->mark_count % MARKS_AT_ONCE == 0)
+		job->marks = xrealloc(job->marks,
+				      (job->mark_count + MARKS_AT_ONCE) * sizeof(*job->marks));
+	job->marks[job->mark_count++] = (struct job_mark){ event->mark.type, event->mark.stamp_ns };
 }
 
 /* After a preemption, the prompt and all its tokens so far are computed again. */

@@ -13,7 +13,7 @@
 
 #define MAX_JOBS 65536
 #define MAX_FRONT_ENDS 1024
-#define MAX_JOB_MARKS 12 /* before its first token */
+#define MAX_JOB_MARKS 256 /* before its first token; each preemption makes two */
 
 /* How what ttft read of a front end's engine has held up against its replies. */
 struct reading_check {
@@ -69,9 +69,9 @@ struct job {
 	bool has_twin; /* another job ran under the same id at the same time */
 	bool first_is_undated, some_are_undated;
 
-	struct {
+	struct job_mark {
 		int64_t type, stamp_ns;
-	} marks[MAX_JOB_MARKS];
+	} * marks;
 	size_t mark_count;
 
 	/* From the marks, once it is settled. */
