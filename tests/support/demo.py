@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import client, llama, server, vllm
+from support import client, llama, model, server, vllm
 
 STORY = "the rain fell on a quiet town and every road led down to the sea"
 
@@ -31,10 +31,10 @@ def send_load(running, count, rate, sizes):
 def main(engine, *attach):
     with tempfile.TemporaryDirectory() as folder:
         if engine == "vllm":
-            say(f"Starting vLLM with {vllm.MODEL}, run by PyTorch on the CPU (about a minute).")
+            say(f"Starting vLLM with {model.NAME}, run by PyTorch on the CPU (about a minute).")
             starting, load = vllm.with_real_model(Path(folder)), (40, 0.8, [20, 100, 700])
         elif engine == "llama.cpp":
-            say(f"Starting llama-server with {vllm.MODEL} (a 270 MB download, the first time).")
+            say(f"Starting llama-server with {model.NAME} (a 270 MB download, the first time).")
             starting = llama.serve(llama.real_model(), Path(folder), slots=4, threads=-1)
             load = 40, 0.8, [10, 40, 250]
         else:

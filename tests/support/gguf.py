@@ -1,10 +1,8 @@
 """Writes GGUF models for llama-server, with nothing but the standard library."""
 
 import json
-import os
 import random
 import struct
-import urllib.request
 
 U32, I32, F32, BOOL, TEXT, LIST = 4, 5, 6, 7, 8, 9
 F32_TENSOR, BF16_TENSOR = 0, 30
@@ -128,16 +126,12 @@ def convert_tensor(name, shape, data, head_size):
     return name, shape[::-1], BF16_TENSOR, data
 
 
-def write_smollm(path, repository):
-    def download(name):
-        hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
-        with urllib.request.urlopen(f"{hub}/{repository}/resolve/main/{name}", timeout=300) as file:
-            return file.read()
-
+def write_smollm(path, folder):
     config, settings, vocabulary = (
-        json.loads(download(f"{name}.json")) for name in ("config", "tokenizer_config", "tokenizer")
+        json.loads((folder / f"{name}.json").read_bytes())
+        for name in ("config", "tokenizer_config", "tokenizer")
     )
-    weights = download("model.safetensors")
+    weights = (folder / "model.safetensors").read_bytes()
     start = 8 + int.from_bytes(weights[:8], "little")
     head_size, tensors = config["hidden_size"] // config["num_attention_heads"], []
     for name, about in json.loads(weights[8:start]).items():

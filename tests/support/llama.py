@@ -2,7 +2,8 @@
 
 import json
 
-from support import gguf, vllm
+from support import gguf
+from support import model as small_model
 from support.server import ROOT, Server, free_port
 
 FOLDER = ROOT / ".engines/llama.cpp"
@@ -29,5 +30,5 @@ def timings_of(reply):
 
 
 def real_model():
-    path = FOLDER / f"{vllm.MODEL.split('/')[1]}.gguf"
-    return path if path.exists() else gguf.write_smollm(path, vllm.MODEL)
+    path = FOLDER / f"{small_model.NAME.split('/')[1]}.gguf"
+    return path if path.exists() else gguf.write_smollm(path, small_model.download())

@@ -2,9 +2,9 @@
 
 import json
 
+from support import model as real_model
 from support.server import ROOT, TESTS, Server, free_port
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONNECTOR = {
     "kv_connector": "TimedConnector",
     "kv_connector_module_path": "ttft_standin.connector",
@@ -91,7 +91,13 @@ def with_sleeping_worker(release, folder, *flags, env=None, own_network=False, m
 
 
 def with_real_model(folder):
-    flags = ["--served-model-name", "tiny", MODEL, "--max-model-len", 2048]
+    flags = ["--served-model-name", "tiny", real_model.NAME, "--max-model-len", 2048]
     flags += ["--max-num-batched-tokens", 512, "--max-num-seqs", 4]
     flags += ["--no-enable-prefix-caching", "--no-async-scheduling"]
-    return serve("vllm", MODEL, folder, flags, {"STANDIN_WORKER": "model"})
+    return serve(
+        "vllm",
+        real_model.download(),
+        folder,
+        flags,
+        {"STANDIN_WORKER": "model", "HF_HUB_OFFLINE": "1"},
+    )
