@@ -135,7 +135,7 @@ static void cut_into_pieces(const struct fixture *fixture, size_t counts[TARGETS
 	for (size_t i = 0; i < fixture->count; i++) {
 		const struct message *message = &fixture->messages[i];
 		struct pieces *cut = &pieces[i];
-		struct bytes outputs[REQUESTS];
+		struct bytes outputs[REQUESTS] = {};
 
 		cut->count = split_array((struct bytes){ message->body.data, message->body.size },
 					 cut->fields);

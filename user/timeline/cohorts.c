@@ -98,7 +98,7 @@ struct cohort *cohorts_add_group(struct cohorts *cohorts, int64_t now_ns)
 	struct cohort *cohort = hold(cohorts->open);
 
 	count_down(cohorts);
-	return cohort;
+	return cohort; /* NOLINT(clang-analyzer-unix.Malloc): the hold above keeps it */
 }
 
 static void stop_waiting(struct cohorts *cohorts, int64_t now_ns)

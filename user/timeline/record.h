@@ -137,17 +137,17 @@ extern const char *const class_names[CLASSES];
 struct record {
 	int64_t number[FIELDS];
 	const char *text[FIELDS];
-	bool estimated[FIELDS];
 	enum outcome outcome;
 	enum side side;
+	bool estimated[FIELDS];
 
 	/* These are in no JSON or CSV. */
+	bool has_no_http, is_from_loopback;
+	bool got_no_token;     /* its waited_ms is unknown if it arrived before the trace */
 	const char *parent_id; /* from its traceparent: 16 hex digits, a dash and the flags */
 	const char *shared_id; /* what a prefill server and a decode server would both know it by */
 	enum job_role role;    /* or 0 */
 	enum unsplit_reason unsplit_reason;
-	bool has_no_http, is_from_loopback;
-	bool got_no_token;	 /* its waited_ms is unknown if it arrived before the trace */
 	int64_t start_ns;	 /* start_time, on the clock of the events */
 	int64_t exchange, group; /* as holds name it, or 0 */
 	struct blame blame;

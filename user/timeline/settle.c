@@ -42,6 +42,7 @@ static void settle(struct jobs *jobs, struct job *job)
 			     .tokens = (double)(MAX(job->prompt_tokens, 0) -
 						MAX(job->cached_tokens, 0)) };
 
+	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	DL_DELETE(jobs->unsettled, job);
 	job->prev = NULL;
 	for (size_t i = 0; i < job->mark_count; i++) {
