@@ -314,6 +314,29 @@ def test_a_python_that_embeds_an_engine_is_a_server_even_as_pid_1(tmp_path):
     assert f"tracing vLLM (pid 1, port {running.port}, 2 processes" in result.stderr
 
 
+def test_the_port_is_found_after_an_engine_loads_what_its_parent_has_not(tmp_path):
+    (tmp_path / "libtorch.so").write_text("a library")
+    (tmp_path / "engine.py").write_text(
+        "import mmap, sys, time\n"
+        "time.sleep(1.5)\n"  # so that its parent is first taken for a server
+        "with open('libtorch.so', 'r+') as file, mmap.mmap(file.fileno(), 0):\n"
+        "    print(flush=True)\n"
+        "    sys.stdin.read()\n"
+    )
+    port = free_port()
+    script = f"""if True:
+        import socket, subprocess, sys, time
+        engine = subprocess.Popen(
+            ["VLLM::EngineCore", "engine.py"], executable=sys.executable,
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={{"PYTHONHOME": sys.base_prefix}})
+        engine.stdout.readline()
+        with socket.create_server(("127.0.0.1", {port})):
+            time.sleep(2)
+        engine.communicate()"""
+    result = ttft.run("run", "--", sys.executable, "-c", script, cwd=tmp_path)
+    assert f"port {port}, 2 processes" in result.stdout + result.stderr
+
+
 @pytest.mark.parametrize(("port", "side_port"), [(8001, 8002), (8002, 8001)])
 @pytest.mark.parametrize(
     "flags",

@@ -70,6 +70,9 @@ static void choose_server(struct target *target, const struct buffer *nodes)
 	if (own) {
 		target->server = own->pid;
 		target->engine = own->engine;
+	} else if (!target->has_served) {
+		/* It has exited, or no longer looks like a server, so any member's port may do. */
+		target->server = 0;
 	}
 	target->other_servers.size = 0;
 	FOR_EACH_ITEM (const struct tree_node, node, nodes) {
