@@ -186,6 +186,28 @@ TEST(silence_on_the_responses_api_is_not_taken_for_a_stall)
 	}
 }
 
+TEST(a_slow_front_ends_pause_between_two_events_is_not_withheld)
+{
+	for (int is_slow = 0; is_slow < 2; is_slow++) {
+		start(SCHEDULING_SYNC);
+		rig_connect(0);
+		rig_post(0, "/v1/responses", "", STREAM);
+		rig_write(0, STREAM_HEAD);
+		rig_chunk(
+			0,
+			"data: {\"type\":\"response.created\",\"response\":{\"id\":\"resp_a\"}}\n\n");
+		submit(1, "resp_a");
+		first_output(20, "resp_a", 5);
+		rig_chunk(is_slow ? 38 : 22, "data: {\"type\":\"response.output_item.added\"}\n\n");
+		output(40, "resp_a");
+		rig_chunk(41,
+			  "data: {\"type\":\"response.output_text.delta\",\"delta\":\"a\"}\n\n");
+		rig_finish(100);
+		assert_ms(0, F_WITHHELD, is_slow ? 0 : 20);
+		assert_true(rig.records[0].estimated[F_POSTPROCESS]);
+	}
+}
+
 TEST(serving_others_is_evidence_only_if_they_are_up_to_date)
 {
 	for (int lagging = 0; lagging < 2; lagging++) {

@@ -125,6 +125,12 @@ static void weigh_withheld(struct request *request, const struct job *job)
 			job->last.seen_ns - job->first.seen_ns >= MIN_WITHHELD_NS;
 		return;
 	}
+	/* A front end that was slower than this to write that event may still be on its output. */
+	if (since_ns == request->preamble_ns &&
+	    job->last.seen_ns - since_ns < request->preamble_lag_ns) {
+		request->may_have_withheld = true;
+		return;
+	}
 	if (request_uses_responses_api(request))
 		since_ns = job->first.seen_ns;
 	request->withheld_ns = job->last.seen_ns - since_ns;
@@ -135,9 +141,12 @@ static void weigh_withheld(struct request *request, const struct job *job)
 static void note_preamble(struct request *request, int64_t now_ns, const struct jobs *jobs)
 {
 	const struct group *group = request->group ?: join_named_groups(request, jobs);
+	const struct job *job = group ? group_job(group, UNKNOWN) : NULL;
 
-	if (group && group_job(group, UNKNOWN)->outputs)
-		request->preamble_ns = now_ns;
+	if (!job || !job->outputs)
+		return;
+	request->preamble_ns = now_ns;
+	request->preamble_lag_ns = now_ns - job->last.seen_ns;
 }
 
 static uint64_t choice_bit(int64_t choice)

@@ -21,6 +21,7 @@ struct request {
 
 	int64_t seen_ns, first_read_ns, arrived_ns, received_ns, held_back_ns, read_ns;
 	int64_t first_byte_ns, preamble_ns, written_ns, transmitted_ns, rtt_ns, first_answer_ns;
+	int64_t preamble_lag_ns; /* how long the preamble came after the output that it answered */
 	int64_t finished_ns, left_ns, ended_ns, ending;
 	bool awaits_transmit, held_by_nagle, failed, done;
 	bool told_of_leaving; /* its jobs know that they run for nobody, if they ever can */
