@@ -11,10 +11,10 @@
 #define MESSAGE_SPREAD_NS (2 * NS_PER_MS)
 
 struct history {
-	uint64_t count;
+	uint64_t count, capacity;
 	int64_t largest_batch;
 	int64_t early_stamp_ns, early_outputs; /* of messages that came before their step's own */
-	struct step ring[MAX_STEPS];
+	struct step ring[];		       /* grows to MAX_STEPS, and only then wraps */
 };
 
 static struct step *step_at(struct history *history, uint64_t index)
@@ -73,6 +73,14 @@ static void add_other_message(struct history *history, const struct event *messa
 	history->early_outputs += message->step.outputs;
 }
 
+static struct history *with_room_for_a_step(struct history *history)
+{
+	if (history->count < history->capacity || history->capacity == MAX_STEPS)
+		return history;
+	history->capacity = MIN(MAX(2 * history->capacity, 64), MAX_STEPS);
+	return xrealloc(history, sizeof(*history) + history->capacity * sizeof(struct step));
+}
+
 void steps_add(struct steps *steps, const struct event *step)
 {
 	int64_t rank = step->step.rank;
@@ -88,7 +96,7 @@ void steps_add(struct steps *steps, const struct event *step)
 		steps->last_new_rank = rank;
 	}
 
-	struct history *history = steps->ranks[rank];
+	struct history *history = steps->ranks[rank] = with_room_for_a_step(steps->ranks[rank]);
 	uint64_t at = history->count++;
 
 	for (; at > oldest(history) && step_at(history, at - 1)->stamp_ns > step->step.stamp_ns;
