@@ -486,6 +486,7 @@ def test_a_token_that_waited_for_bench_has_an_estimated_ttft(tmp_path):
         paced.serve(tmp_path, 200, 1) as running,
         started(f"127.0.0.1:{running.port}", "--requests", 2) as (process, _),
     ):
+        time.sleep(0.05)  # so that the second request has been sent
         process.send_signal(signal.SIGSTOP)
         time.sleep(0.6)
         process.send_signal(signal.SIGCONT)

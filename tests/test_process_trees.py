@@ -229,6 +229,7 @@ def test_a_capture_on_a_pipe_holds_the_first_server_and_says_so(tmp_path):
     assert (result.returncode, result.stderr.count(b"is in none")) == (0, 1), result.stderr
 
 
+@pytest.mark.full
 @pytest.mark.engine("vllm")
 @pytest.mark.parametrize("command", ["run", "attach"])
 @pytest.mark.parametrize("real", [server.Setup("llama.cpp")], ids=str)

@@ -215,6 +215,7 @@ def test_a_cgroup_file_that_is_a_fifo_is_never_opened(tmp_path, fifo):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.full
 @pytest.mark.engine("vllm")
 @pytest.mark.parametrize(
     ("text", "mode"),
