@@ -172,6 +172,8 @@ def fuzz(name: str, seconds: int) -> bool:
     length = [f"-max_total_time={seconds}", corpus] if seconds else ["-seed=1", f"-runs={runs}"]
     command = [BUILD / name, *limits, f"-artifact_prefix={BUILD}/{name}-", *length, seeds]
     environment = {**os.environ, "UBSAN_OPTIONS": "print_stacktrace=1"}
+    # Up to LLVM 16 and GCC 13, that interceptor can crash the leak check after a dlopen().
+    environment["ASAN_OPTIONS"] = "intercept_tls_get_addr=0"
     result = subprocess.run(
         list(map(str, command)), env=environment, stderr=subprocess.PIPE, errors="replace"
     )

@@ -6,6 +6,8 @@ pytest.register_assert_rewrite("support")
 
 from support import fleet, server, ttft  # noqa: E402
 
+os.environ.setdefault("ASAN_OPTIONS", "intercept_tls_get_addr=0")  # scripts/fuzz.py says why
+
 
 def pytest_addoption(parser):
     parser.addoption("--engines", default="", help="real servers to test, by their install names")
