@@ -48,6 +48,7 @@ static void doubt(struct cohorts *cohorts, int64_t now_ns)
 {
 	cohorts->is_in_doubt = true;
 	cohorts->doubted_ns = now_ns;
+	cohorts->surplus = 0;
 }
 
 static void end_doubt(struct cohorts *cohorts, int64_t since_ns)
@@ -65,6 +66,14 @@ void cohorts_miscount(struct cohorts *cohorts, int64_t now_ns)
 
 	cohorts->void_until_ns = now_ns + (is_unseen ? UNSEEN_LASTS_NS : 0);
 	doubt(cohorts, now_ns);
+}
+
+void cohorts_explain_surplus(struct cohorts *cohorts, int64_t groups, int64_t now_ns)
+{
+	if (!cohorts->is_in_doubt || cohorts->surplus != groups)
+		return;
+	cohorts->is_in_doubt = false;
+	cohorts->sure_since_ns = cohorts->void_until_ns = now_ns;
 }
 
 void cohorts_miss_events(struct cohorts *cohorts, int64_t now_ns)
@@ -91,7 +100,12 @@ struct cohort *cohorts_add_request(struct cohorts *cohorts, int64_t now_ns)
 struct cohort *cohorts_add_group(struct cohorts *cohorts, int64_t now_ns)
 {
 	if (!cohorts->open) {
+		bool has_other_reason =
+			cohorts->is_in_doubt ? !cohorts->surplus : cohorts->void_until_ns > now_ns;
+		int64_t before = cohorts->is_in_doubt ? cohorts->surplus : 0;
+
 		cohorts_miscount(cohorts, now_ns);
+		cohorts->surplus = has_other_reason ? 0 : before + 1;
 		return NULL;
 	}
 

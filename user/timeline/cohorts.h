@@ -34,6 +34,7 @@ struct cohorts {
 	struct cohort *open; /* NULL while nothing is unsubmitted */
 	int64_t unsubmitted;
 	int64_t waiting; /* open requests that are not joined */
+	int64_t surplus; /* groups that no request was left for; 0 if the doubt has other reasons */
 	bool is_in_doubt, has_been_confirmed;
 	int64_t doubted_ns, sure_since_ns;
 	int64_t void_until_ns; /* the count proved wrong, so no cohort that opened by then is
@@ -58,6 +59,8 @@ void cohorts_give_up(struct cohorts *cohorts, struct cohort *cohort, enum submis
 
 /* Something has shown that the count was wrong. */
 void cohorts_miscount(struct cohorts *cohorts, int64_t now_ns);
+/* A request has turned out to have had that many groups besides its first. */
+void cohorts_explain_surplus(struct cohorts *cohorts, int64_t groups, int64_t now_ns);
 /* Requests or groups may have gone unseen. */
 void cohorts_miss_events(struct cohorts *cohorts, int64_t now_ns);
 

@@ -133,6 +133,8 @@ void join_forget(struct request *request, struct jobs *jobs)
 {
 	struct id_use *use = request->cohort ? use_of(jobs, client_id(request)) : NULL;
 	enum submission submission = submission_of(request);
+	const struct engine *engine = request->cohort ? request->front_end->engine : NULL;
+	int choices = __builtin_popcountll(request->choices_seen);
 
 	if (request->cohort && !request->group) {
 		if (submission == NEVER_SUBMITTED)
@@ -140,6 +142,9 @@ void join_forget(struct request *request, struct jobs *jobs)
 		cohorts_give_up(&request->front_end->cohorts, request->cohort, submission,
 				jobs->now_ns);
 	}
+	/* SGLang submits a job that fills the cache, and then one for each choice. */
+	if (engine && engine->scatters_choices && choices > 1)
+		cohorts_explain_surplus(&request->front_end->cohorts, choices, jobs->now_ns);
 	cohort_release(request->cohort);
 	if (!use)
 		return;
