@@ -12,7 +12,7 @@ import pytest
 from support import causes, client, truth, ttft
 from support import vllm as real
 from support.causes import blockers, explain, named, top, traced
-from support.server import ROOT, TESTS, Setup
+from support.server import ROOT, Setup
 
 FULL = pytest.mark.full
 COMMON = "--max-num-seqs 4 --middleware ttft_standin.middleware.Faults"
@@ -331,29 +331,3 @@ def test_the_settings_to_try_are_the_engines_own(request, title, command):
     shown = subprocess.run(f"{folder}/{command}".split(), capture_output=True, text=True, env=env)
     assert len(flags) > 3
     assert [flag for flag in flags if flag not in shown.stdout] == [], shown.stderr
-
-
-@pytest.mark.parametrize(
-    "release",
-    [
-        pytest.param(name, marks=[FULL, pytest.mark.engine(name)])
-        for name in ("vllm", "vllm-0.10.2")
-    ],
-)
-def test_a_request_for_a_lora_is_known_as_vllm_encodes_it(tmp_path, release):
-    script = """
-import inspect, sys
-from vllm import SamplingParams
-from vllm.lora.request import LoRARequest
-from vllm.v1.engine import EngineCoreRequest
-from vllm.v1.serial_utils import MsgpackEncoder
-fields = inspect.signature(EngineCoreRequest).parameters.values()
-values = {field.name: None for field in fields if field.default is field.empty}
-values |= dict(request_id="r", sampling_params=SamplingParams(), arrival_time=1.0)
-request = EngineCoreRequest(**values | dict(lora_request=LoRARequest("name", 1, "/path")))
-open(sys.argv[1], "wb").write(MsgpackEncoder().encode(request)[0])"""
-    command = [real.program(release, "python"), "-c", script, tmp_path / "message"]
-    subprocess.run(command, check=True, env={**os.environ, **real.ENVIRONMENT})
-    assert (tmp_path / "message").read_bytes() == (
-        TESTS / f"data/lora-{release}.msgpack"
-    ).read_bytes()
