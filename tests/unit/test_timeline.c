@@ -162,18 +162,22 @@ TEST(steps_before_the_first_write_are_withheld_only_with_evidence)
 	}
 }
 
+/* A request to the Responses API, up to the engine's first output at 20. */
+static void begin_response(void)
+{
+	start(SCHEDULING_SYNC);
+	rig_connect(0);
+	rig_post(0, "/v1/responses", "", STREAM);
+	rig_write(0, STREAM_HEAD);
+	rig_chunk(0, "data: {\"type\":\"response.created\",\"response\":{\"id\":\"resp_a\"}}\n\n");
+	submit(1, "resp_a");
+	first_output(20, "resp_a", 5);
+}
+
 TEST(silence_on_the_responses_api_is_not_taken_for_a_stall)
 {
 	for (int has_event = 0; has_event < 2; has_event++) {
-		start(SCHEDULING_SYNC);
-		rig_connect(0);
-		rig_post(0, "/v1/responses", "", STREAM);
-		rig_write(0, STREAM_HEAD);
-		rig_chunk(
-			0,
-			"data: {\"type\":\"response.created\",\"response\":{\"id\":\"resp_a\"}}\n\n");
-		submit(1, "resp_a");
-		first_output(20, "resp_a", 5);
+		begin_response();
 		output(40, "resp_a");
 		if (has_event)
 			rig_chunk(41, "data: {\"type\":\"response.output_item.added\"}\n\n");
@@ -189,15 +193,7 @@ TEST(silence_on_the_responses_api_is_not_taken_for_a_stall)
 TEST(a_slow_front_ends_pause_between_two_events_is_not_withheld)
 {
 	for (int is_slow = 0; is_slow < 2; is_slow++) {
-		start(SCHEDULING_SYNC);
-		rig_connect(0);
-		rig_post(0, "/v1/responses", "", STREAM);
-		rig_write(0, STREAM_HEAD);
-		rig_chunk(
-			0,
-			"data: {\"type\":\"response.created\",\"response\":{\"id\":\"resp_a\"}}\n\n");
-		submit(1, "resp_a");
-		first_output(20, "resp_a", 5);
+		begin_response();
 		rig_chunk(is_slow ? 38 : 22, "data: {\"type\":\"response.output_item.added\"}\n\n");
 		output(40, "resp_a");
 		rig_chunk(41,

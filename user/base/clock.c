@@ -21,6 +21,11 @@ static int64_t read_clock(clockid_t clock)
 	return now.tv_sec * NS_PER_S + now.tv_nsec;
 }
 
+int64_t clock_thread_cpu_ns(void)
+{
+	return read_clock(CLOCK_THREAD_CPUTIME_ID);
+}
+
 int64_t clock_now_ns(void)
 {
 	static int64_t offset_ns = UNKNOWN;

@@ -7,6 +7,8 @@
 /* The least change of the wall clock that counts as a step. */
 #define WALL_CLOCK_STEP_NS NS_PER_MS
 
+/* The CPU time that the calling thread has used. */
+int64_t clock_thread_cpu_ns(void);
 /* The host's CLOCK_MONOTONIC, which BPF stamps with, even from inside a time namespace. */
 int64_t clock_now_ns(void);
 /* What to add to that clock to get Unix time. */

@@ -41,13 +41,10 @@ static void send_note(const struct course *course, enum note note)
 
 static void watch_own_load(struct course *course, int64_t now_ns)
 {
-	struct timespec used;
-
 	if (now_ns - course->sampled_ns < NS_PER_S)
 		return;
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
 
-	int64_t cpu_ns = used.tv_sec * NS_PER_S + used.tv_nsec;
+	int64_t cpu_ns = clock_thread_cpu_ns();
 
 	if ((double)(cpu_ns - course->sampled_cpu_ns) >
 	    BUSY_SHARE * (double)(now_ns - course->sampled_ns))

@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -44,14 +43,6 @@ static bool may_start_servers(const struct follower *follower)
 	       (follower->is_launched || follower->target.server != follower->target.root);
 }
 
-static int64_t cpu_time_ns(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-	return time.tv_sec * NS_PER_S + time.tv_nsec;
-}
-
 static void list_descendants(struct follower *follower)
 {
 	struct target *target = &follower->target;
@@ -67,7 +58,7 @@ static bool has_new_engine_process(struct follower *follower, int64_t now_ns)
 	if (!may_start_servers(follower) || now_ns < follower->look_due_ns)
 		return false;
 
-	int64_t start_ns = cpu_time_ns();
+	int64_t start_ns = clock_thread_cpu_ns();
 	struct buffer found = {};
 	bool has_new = false;
 
@@ -83,7 +74,7 @@ static bool has_new_engine_process(struct follower *follower, int64_t now_ns)
 	buffer_free(&follower->engine_pids);
 	follower->engine_pids = found;
 	follower->look_due_ns =
-		now_ns + MIN((cpu_time_ns() - start_ns) * LOOK_PAUSE_FACTOR, SELDOM_NS);
+		now_ns + MIN((clock_thread_cpu_ns() - start_ns) * LOOK_PAUSE_FACTOR, SELDOM_NS);
 	return has_new;
 }
 
