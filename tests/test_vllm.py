@@ -100,9 +100,7 @@ def test_every_request_is_joined_and_split(tmp_path, vllm):
 
 @on(*ALL_SETUPS, marks=FULL)
 def test_marks_are_right_to_the_millisecond(tmp_path, vllm):
-    # docs/measurements.md says why this one setup gets the lighter load.
-    load = client.mixed_requests if vllm.setup == OLD_ASYNC else varied_requests
-    records = trace_load(tmp_path, vllm, load(400)).records
+    records = trace_load(tmp_path, vllm, varied_requests(400)).records
     errors = truth.errors_ms(records, settled_truth(vllm, records))
     p95 = {name: round(truth.percentile(values, 95), 2) for name, values in errors.items()}
     print(f"\n{vllm.setup}: error at p95, in ms: {p95}")
