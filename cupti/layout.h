@@ -1,6 +1,7 @@
 /*
  * Where CUPTI's records keep what the agent reads. Each release renames and extends the structs,
- * but these have stayed put. tests/gpu/layout.c holds them against the oldest and newest headers.
+ * but these have stayed put. tests/fakes/gpu/layout.c holds them against the oldest and newest
+ * headers.
  */
 #pragma once
 

@@ -69,7 +69,7 @@ def bodies(path: Path) -> Iterator[bytes]:
 
 
 def trtllm_messages() -> Iterator[bytes]:
-    sys.path.insert(0, str(ROOT / "tests/trtllm"))
+    sys.path.insert(0, str(ROOT / "tests/fakes/trtllm"))
     classes: Any = __import__("tensorrt_llm.messages").messages
     request = classes.GenerationRequest([1, 2], classes.SamplingParams(max_tokens=2), True, 5)
     result = classes.LlmResult(1, False, classes.PyResult(True), 0)

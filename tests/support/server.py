@@ -15,7 +15,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TESTS = ROOT / "tests"
-PYTHONPATH = f"{TESTS}:{TESTS / 'standin'}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
+FAKES = TESTS / "fakes"
+ENGINE_PLUGIN = FAKES / "engine_plugin"
+PYTHONPATH = f"{TESTS}:{ENGINE_PLUGIN}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
 CLONE_NEWNET = 0x40000000
 OWN_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 
@@ -143,7 +145,7 @@ def uses_cupti(running):
 def simulator_command(port, *flags):
     if not any(str(flag).endswith("async-scheduling") for flag in flags):
         flags = [*flags, "--no-async-scheduling"]
-    return [sys.executable, "-m", "simulator", "--port", port, *flags]
+    return [sys.executable, "-m", "fakes.simulator", "--port", port, *flags]
 
 
 def simulator(folder, *flags, prefix=(), own_network=False):

@@ -1,9 +1,8 @@
-"""Starts a real SGLang that scripts/install-engine.sh installed, on the plugin in tests/standin."""
+"""Starts a real SGLang that scripts/install-engine.sh installed, with a mock GPU."""
 
-from support.server import TESTS, Server, free_port
+from support.server import ENGINE_PLUGIN, Server, free_port
 from support.vllm import program, write_model
 
-STANDIN = TESTS / "standin"
 ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "DO_NOT_TRACK": "1",
@@ -44,7 +43,9 @@ def with_sleeping_worker(release, folder, *flags, env=None, as_module=False):
         port,
     ]
     command += [word for pair in DEFAULTS.items() if pair[0] not in flags for word in pair]
-    path = f"{STANDIN}:{STANDIN / 'sglang_0_5'}" if release == "sglang-0.5.10" else str(STANDIN)
+    path = str(ENGINE_PLUGIN)
+    if release == "sglang-0.5.10":
+        path += f":{ENGINE_PLUGIN}/sglang_0_5"
     env = {**ENVIRONMENT, "PYTHONPATH": path, **(env or {})}
     # torch.distributed's store listens on every address.
     return Server([*command, *flags], port, folder, env, own_network=True)

@@ -1,4 +1,4 @@
-"""Starts the stand-in TensorRT-LLM of tests/trtllm. Real mpi4py and Open MPI spawn its workers."""
+"""Starts the stand-in TensorRT-LLM. Real mpi4py and Open MPI spawn its workers."""
 
 import sys
 
@@ -6,7 +6,7 @@ from support.server import PYTHONPATH, TESTS, Server, free_port
 
 # Open MPI listens on every address, so the server gets a network of its own.
 ENVIRONMENT = {
-    "PYTHONPATH": f"{TESTS / 'trtllm'}:{PYTHONPATH}",
+    "PYTHONPATH": f"{TESTS / 'fakes/trtllm'}:{PYTHONPATH}",
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -25,7 +25,7 @@ def command(folder, port, *flags, config=None):
     if config:
         (folder / "options.yml").write_text(config)
         flags = [*flags, "--extra_llm_api_options", folder / "options.yml"]
-    return [sys.executable, TESTS / "trtllm/trtllm-serve", "tiny", "--port", port, *flags]
+    return [sys.executable, TESTS / "fakes/trtllm/trtllm-serve", "tiny", "--port", port, *flags]
 
 
 def environment(**settings):

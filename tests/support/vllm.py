@@ -1,9 +1,9 @@
-"""Starts a real vLLM that scripts/install-engine.sh installed, on the plugin in tests/standin."""
+"""Starts a real vLLM that scripts/install-engine.sh installed, with a mock GPU."""
 
 import json
 
 from support import model as real_model
-from support.server import ROOT, TESTS, Server, free_port
+from support.server import ENGINE_PLUGIN, ROOT, Server, free_port
 
 CONNECTOR = {
     "kv_connector": "TimedConnector",
@@ -12,7 +12,7 @@ CONNECTOR = {
 }
 WITH_CONNECTOR = "--kv-transfer-config " + json.dumps(CONNECTOR, separators=",:")
 ENVIRONMENT = {
-    "PYTHONPATH": str(TESTS / "standin"),
+    "PYTHONPATH": str(ENGINE_PLUGIN),
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",

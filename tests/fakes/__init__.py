@@ -1,0 +1,1 @@
+"""Mock servers and devices for ttft to trace."""

@@ -1,0 +1,71 @@
+/* Activity records as the release whose headers are in use writes them. */
+#pragma once
+
+#include <string.h>
+
+#include <cupti_activity.h>
+#include <cupti_version.h>
+
+#include "tests/fakes/gpu/standin.h"
+
+#if CUPTI_API_VERSION < 130000
+#define STRUCTS(X) X(Kernel9, Memcpy5, Memset4, MemcpyPtoP4)
+#elif CUPTI_API_VERSION < 130500
+#define STRUCTS(X) X(Kernel11, Memcpy6, Memset4, MemcpyPtoP4)
+#else
+#define STRUCTS(X) X(Kernel13, Memcpy7, Memset5, MemcpyPtoP5)
+#endif
+
+#define AS_MEMBERS(a, b, c, d) \
+	CUpti_Activity##a kernel; \
+	CUpti_Activity##b copy; \
+	CUpti_Activity##c set; \
+	CUpti_Activity##d peer;
+
+union record {
+	STRUCTS(AS_MEMBERS)
+};
+
+static inline CUpti_ActivityKind activity_kind(const struct operation *operation)
+{
+	return operation->kind == KERNEL       ? CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL :
+	       operation->kind == MEMSET       ? CUPTI_ACTIVITY_KIND_MEMSET :
+	       operation->kind == COPY_TO_PEER ? CUPTI_ACTIVITY_KIND_MEMCPY2 :
+						 CUPTI_ACTIVITY_KIND_MEMCPY;
+}
+
+/* Returns its size. All other fields hold rubbish, which a wrong offset would pick up. */
+static inline size_t write_record(void *to, const struct operation *operation, uint32_t correlation,
+				  uint64_t start, uint64_t end)
+{
+	union record *record = to;
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): they are member names */
+#define FILL(member, amount_field) \
+	(memset(to, 0xee, sizeof(record->member)), record->member.kind = activity_kind(operation), \
+	 record->member.start = start, record->member.end = end, \
+	 record->member.deviceId = operation->device, record->member.streamId = operation->stream, \
+	 record->member.correlationId = correlation, \
+	 record->member.amount_field = operation->amount)
+	/* NOLINTEND(bugprone-macro-parentheses) */
+
+	switch (operation->kind) {
+	case KERNEL:
+		FILL(kernel, gridX);
+		record->kernel.name = operation->name;
+		return sizeof(record->kernel);
+	case MEMSET:
+		FILL(set, bytes);
+		return sizeof(record->set);
+	case COPY_TO_PEER:
+		FILL(peer, bytes);
+		record->peer.copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_PTOP;
+		return sizeof(record->peer);
+	default:
+		FILL(copy, bytes);
+		record->copy.copyKind = operation->kind == COPY_TO_HOST ?
+						CUPTI_ACTIVITY_MEMCPY_KIND_DTOH :
+						CUPTI_ACTIVITY_MEMCPY_KIND_HTOD;
+		return sizeof(record->copy);
+	}
+}

@@ -1,0 +1,197 @@
+"""Real SGLang, with the device of tests/fakes/engine_plugin. --engines says which releases."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support import client, gpu_truth, truth, ttft
+from support import sglang as real
+from support.server import Setup, wait_for
+from support.wall_clock import WallClock
+
+METRICS, FULL = "--enable-metrics", pytest.mark.full
+GPU, MSGPACK = (("STANDIN_GPU", "1"),), (("SGLANG_USE_PICKLE_IPC", "0"),)
+OVERLAP, OLD = Setup("sglang", METRICS, GPU), Setup("sglang-0.5.10", METRICS, GPU)
+IN_TURN = Setup("sglang", f"{METRICS} --disable-overlap-schedule", GPU + MSGPACK)
+NO_METRICS = Setup("sglang", "", MSGPACK)
+
+
+def on(*setups, marks=()):
+    parameters = [pytest.param(setup, id=str(setup), marks=marks) for setup in setups]
+    return pytest.mark.parametrize("real_server", parameters, indirect=True)
+
+
+@pytest.fixture(scope="module")
+def real_server(request, _bpf, tmp_path_factory):
+    setup, folder = request.param, tmp_path_factory.mktemp("sglang")
+    options = {"env": dict(setup.env), "as_module": setup == NO_METRICS}
+    with real.with_sleeping_worker(
+        setup.release, folder, *setup.flags.split(), **options
+    ) as server:
+        server.setup = setup
+        client.ask_all(server, client.mixed_requests(16), 8)  # the first ones import modules
+        yield server
+
+
+def trace_load(folder, server, count, *options):
+    with ttft.Trace(folder, server.pid, *options) as trace:
+        replies = client.ask_all(server, client.mixed_requests(count), 32)
+        trace.await_records(count)
+    assert sorted(r["engine_request_id"] for r in trace.records) == sorted(r.id for r in replies)
+    prompts = truth.prompt_tokens(server.truth())
+    for record in trace.records:
+        assert (record["engine"], record["outcome"], record["join"]) == ("sglang", "ok", "exact")
+        computed = record["prompt_tokens"] - record["cached_tokens"]
+        assert computed == prompts[record["engine_request_id"]]
+        assert "output_tokens" not in record["estimated"]
+    return trace
+
+
+@on(OVERLAP, IN_TURN, OLD)
+def test_every_request_is_joined_and_split(tmp_path, real_server):
+    trace, log = trace_load(tmp_path, real_server, 200), real_server.truth()
+    mode = "sync" if real_server.setup == IN_TURN else "async"
+    assert trace.log.startswith("ttft: tracing SGLang ")
+    assert f", {mode} scheduling)" in trace.log
+    assert trace.log.count("ttft:") == 1
+    assert {record["unattributed_ms"] for record in trace.records} == {0}
+    errors = truth.errors_ms(trace.records, log)
+    assert max(truth.percentile(each, 60) for each in errors.values()) < 5
+    # A start that is a whole chunk out must be marked.
+    for record, error in zip(trace.records, errors["started"], strict=True):
+        assert error < 50 or "queue_ms" in record["estimated"]
+
+
+@on(OVERLAP, IN_TURN, OLD)
+def test_the_gpu_dates_each_start_and_parts_off_the_first_sample(tmp_path, real_server):
+    records = trace_load(tmp_path, real_server, 100, "--gpu").records
+    truth.check_marks(records, real_server.truth())
+    errors = gpu_truth.component_errors_ms(records, real_server.truth(), percent=90)
+    assert errors["prefill"] < 1
+    assert not any("queue_ms" in record["estimated"] for record in records)
+    assert {record["gpu_prefill_ms"] for record in records} == {None}
+
+
+@on(OVERLAP, IN_TURN, OLD, marks=FULL)
+def test_components_are_right_to_the_millisecond(tmp_path, real_server):
+    for options in [], ["--gpu"]:
+        records = trace_load(tmp_path, real_server, 400, *options).records
+        p95 = gpu_truth.component_errors_ms(records, real_server.truth())
+        print(f"\n{real_server.setup} {options}: at p95: {p95}")
+    assert max(p95.values()) <= 1
+
+
+@on(OVERLAP, marks=FULL)
+def test_a_prompt_that_outlasts_its_gpu_records_is_not_dated_by_them(tmp_path, real_server):
+    """It is first told of at its 50th token, and prompts go before decode."""
+    others = [client.chat_request(16000, max_tokens=1) for _ in range(7)]
+    with ttft.Trace(tmp_path, real_server.pid, "--gpu") as trace, ThreadPoolExecutor(1) as thread:
+        thread.submit(client.ask, real_server, client.chat_request(stream=False, max_tokens=49))
+        time.sleep(0.1)
+        client.ask_all(real_server, others, 7)
+    first = trace.records[0]
+    assert (first["total_ms"] > 11_000, first["first_sample_ms"]) == (True, None)
+    truth.check_marks([first], real_server.truth())
+
+
+@on(NO_METRICS)
+def test_without_metrics(tmp_path, real_server):
+    trace = trace_load(tmp_path, real_server, 100)
+    truth.check_marks(trace.records, real_server.truth(), ["submitted", "sampled"])
+    assert trace.log.count("start SGLang with --enable-metrics") == 1
+
+
+@on(OVERLAP, NO_METRICS, OLD)
+def test_a_reply_that_is_not_streamed(tmp_path, real_server):
+    """The link first tells of it at its 50th token, which is not when the first came."""
+    with ttft.Trace(tmp_path, real_server.pid) as trace:
+        client.ask(real_server, client.chat_request(stream=False, max_tokens=60))
+    record = trace.record
+    assert (record["join"], record["output_tokens"]) == ("exact", 60)
+    if real_server.setup == NO_METRICS:
+        assert (record["ttft_ms"], record["tpot_ms"]) == (None, None)
+    else:
+        assert 12 <= record["prefill_ms"] <= record["ttft_ms"] < record["total_ms"] - 500
+        assert "queue_ms" not in record["estimated"]
+
+
+@on(OVERLAP)
+def test_a_first_token_that_may_begin_a_stop_string_is_withheld(tmp_path, real_server):
+    """The device counts through the alphabet, from the prompt's length."""
+    request = client.chat_request(26, stop=["abcd!"], max_tokens=9)
+    with ttft.Trace(tmp_path, real_server.pid) as trace:
+        client.ask(real_server, request)
+    assert truth.about(trace.record["withheld_ms"], 40)
+    assert "tpot_ms" in trace.record["estimated"]
+
+
+@on(OVERLAP)
+def test_a_client_that_leaves_a_reply_that_is_not_streamed(tmp_path, real_server):
+    with ttft.Trace(tmp_path, real_server.pid) as trace:
+        client.abandon(real_server, client.chat_request(stream=False, max_tokens=400), 0.2)
+        trace.await_records(1)
+    assert (trace.record["outcome"], trace.record["output_tokens"]) == ("abandoned", None)
+    wait_for(lambda: real_server.truth()[-1].get("end", 0) < time.monotonic() - 0.5, "quiet")
+
+
+@on(OVERLAP)
+def test_its_other_apis_and_a_client_that_leaves(tmp_path, real_server):
+    common = {"model": "tiny", "stream": True}
+    messages = [{"role": "user", "content": "secret words"}]
+    requests = [
+        client.post("/generate", {"text": "abc", "stream": True}),
+        client.post("/v1/completions", {**common, "prompt": "abc"}),
+        client.post("/v1/responses", {**common, "input": "abc", "max_output_tokens": 8}),
+        client.post("/v1/messages", {**common, "messages": messages, "max_tokens": 4}),
+        client.chat_request(n=2),
+    ]
+    with ttft.Trace(tmp_path, real_server.pid, binary=ttft.SANITIZED) as trace:
+        client.ask_all(real_server, requests, 1)
+        assert real_server.healthy()  # it runs a request of its own
+        client.abandon(real_server, client.chat_request(9000), 0.3)
+        time.sleep(1.5)
+    *single, two, left = trace.records
+    assert [record["join"] for record in single] == ["exact"] * 3 + ["inferred"]
+    truth.check_marks(single, real_server.truth())
+    assert (two["outcome"], two["prefill_ms"], two["preprocess_ms"]) == ("ok", None, None)
+    assert (left["outcome"], left["prompt_tokens"]) == ("abandoned", 9000)
+    assert b"secret" not in trace.all_bytes
+
+
+@pytest.mark.engine("sglang")
+@pytest.mark.usefixtures("_bpf")
+def test_stamps_are_not_trusted_across_a_step_of_the_wall_clock(tmp_path):
+    """The step is small, so that a stamp that it has moved is still plausible."""
+    clock, requests = WallClock(tmp_path), [client.chat_request(12000) for _ in range(3)]
+    with (
+        real.with_sleeping_worker("sglang", tmp_path, METRICS, env=clock.env) as server,
+        ttft.Trace(tmp_path, server.pid, prefix=clock.prefix) as trace,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        client.ask(server, requests[0])
+        steps = len(server.truth())
+        asking = thread.submit(client.ask, server, requests[1])
+        wait_for(lambda: any("batch" in entry for entry in server.truth()[steps:]), "its prefill")
+        clock.set_ahead(-0.2)
+        asking.result()
+        client.ask(server, requests[2])
+    before, across, after = trace.records
+    assert (across["engine_wait_ms"], across["prefill_ms"]) == (None, None)
+    assert across["unattributed_ms"] > 1200
+    for record in before, after:
+        assert (record["prefill_ms"] > 1100, record["unattributed_ms"]) == (True, 0)
+
+
+@on(
+    Setup("sglang", f"{METRICS} --tokenizer-worker-num 2"),
+    Setup("sglang", f"{METRICS} --dp-size 2", MSGPACK),
+    Setup("sglang", f"{METRICS} --tp-size 2"),
+    marks=FULL,
+)
+def test_other_shapes_of_server(tmp_path, real_server):
+    records, log = trace_load(tmp_path, real_server, 100).records, real_server.truth()
+    assert truth.percentile(truth.errors_ms(records, log)["sampled"], 80) < 5
+    marks = truth.true_marks(log)
+    assert all(r["dp_rank"] == marks[r["engine_request_id"]]["dp_rank"] for r in records)
+    assert {record["unattributed_ms"] for record in records} == {0}
