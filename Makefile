@@ -85,9 +85,9 @@ $(BUILD)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | packages
 	@echo " BPF $<"
 	@$(CLANG) $(BPF_FLAGS) -c -o $@ $<
 
-$(BUILD)/obj/user/probe/tracer.o: $(BUILD)/sockets.bpf.o
+$(BUILD)/obj/user/probe/attach/tracer.o: $(BUILD)/sockets.bpf.o
 $(BUILD)/obj/user/probe/profile/sampler.o: $(BUILD)/profile.bpf.o
-$(BUILD)/obj/user/output/html.o: $(wildcard user/output/page/*)
+$(BUILD)/obj/user/output/html/html.o: $(wildcard user/output/html/page/*)
 
 # Before glibc 2.34, dlopen() and threads were in libraries of their own.
 $(BUILD)/agent.so: $(wildcard cupti/*) Makefile | packages
@@ -102,7 +102,7 @@ $(BUILD)/agent.bin: $(AGENT)
 	@$(if $(AGENT),$(OBJCOPY) --strip-debug $< $@,: >$@; echo "No CUPTI headers were found, so --gpu \
 	will not work. For it, run scripts/install-cupti.sh and then make." >&2)
 
-$(BUILD)/obj/user/probe/agent_image.o: $(BUILD)/agent.bin
+$(BUILD)/obj/user/probe/inject/agent_image.o: $(BUILD)/agent.bin
 
 -include $(patsubst %.c,$(BUILD)/obj/%.d,$(SOURCES))
 

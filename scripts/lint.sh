@@ -17,7 +17,7 @@ if [ ! -x "$BIOME/bin/biome" ] && conda=$(command -v micromamba || command -v ma
 	"$conda" create -q -y -p "$BIOME" --override-channels -c conda-forge biome=2.4.10 >&2
 fi
 if [ -x "$BIOME/bin/biome" ]; then
-	(cd user/output/page && "$BIOME/bin/biome" check --error-on-warnings)
+	(cd user/output/html/page && "$BIOME/bin/biome" check --error-on-warnings)
 else
 	echo "The page's scripts are not linted: Biome comes from conda-forge, so install micromamba." >&2
 	[ "${CI:-}" != true ] || exit 1

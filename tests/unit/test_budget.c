@@ -2,10 +2,10 @@
 #include <zlib.h>
 
 #include "tests/unit/frames.h"
-#include "wire/hpack.h"
-#include "wire/http2.h"
-#include "wire/inflater.h"
-#include "wire/tls/channel.h"
+#include "wire/http/hpack.h"
+#include "wire/http/http2.h"
+#include "wire/codec/inflater.h"
+#include "wire/tls/session.h"
 #include "wire/tls/tls.h"
 
 #define HOGS 20

@@ -1,7 +1,7 @@
 /* Causes from events made by hand: above all, those that must not be named. */
 #include "tests/unit/scene.h"
-#include "timeline/holds.h"
-#include "wire/repeats.h"
+#include "timeline/history/intervals.h"
+#include "wire/api/repeats.h"
 
 static void other_call(double from_ms, double until_ms)
 {

@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "probe/container.h"
+#include "probe/discover/container.h"
 
 #define ID "0123456789abcdef0123456789abcdef00112233445566778899aabbccddeeff"
 #define NODE "ffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff"

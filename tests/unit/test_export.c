@@ -2,8 +2,8 @@
 
 #include "bpf/records.h"
 #include "engine/engine.h"
-#include "output/metrics.h"
-#include "output/otlp_spans.h"
+#include "output/export/metrics.h"
+#include "output/export/otlp_spans.h"
 
 #define HOUR_NS (3600 * NS_PER_S)
 

@@ -1,5 +1,5 @@
 /* GPU attribution, on agent events made by hand. */
-#include "capture/work.h"
+#include "capture/gpu_work.h"
 #include "tests/unit/scene.h"
 
 #define CUPTI_AHEAD_NS (1700000000 * NS_PER_S)

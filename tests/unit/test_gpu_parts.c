@@ -2,8 +2,8 @@
 #include "tests/unit/unit.h"
 
 #include "analysis/kernels.h"
-#include "timeline/gpu/clock.h"
-#include "timeline/gpu/cover.h"
+#include "gpu/clock.h"
+#include "gpu/interval_set.h"
 
 TEST(a_cover_agrees_with_counting)
 {

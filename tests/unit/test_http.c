@@ -2,7 +2,7 @@
 #include <zlib.h>
 
 #include "tests/unit/rig.h"
-#include "wire/http.h"
+#include "wire/http/http1.h"
 
 #define HEAD "POST " CHAT " HTTP/1.1\r\nContent-Length: 15\r\n\r\n"
 

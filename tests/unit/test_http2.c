@@ -1,5 +1,5 @@
 #include "tests/unit/frames.h"
-#include "wire/http2.h"
+#include "wire/http/http2.h"
 
 #define MIDWAY_NOTE (UINT64_C(1) << NOTE_HTTP2_MIDWAY)
 #define EVENTS HEADERS_OF(":status", "200", "content-type", "text/event-stream")

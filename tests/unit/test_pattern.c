@@ -1,7 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include "capture/codec.h"
-#include "wire/dialect.h"
+#include "wire/api/dialect.h"
 
 struct reading {
 	struct reply_reader reader;

@@ -1,7 +1,7 @@
 /* The pickle reader, and the tree that it shares with MessagePack. */
 #include "tests/unit/unit.h"
-#include "wire/msgpack.h"
-#include "wire/pickle.h"
+#include "wire/codec/msgpack.h"
+#include "wire/codec/pickle.h"
 
 #define READ(tree, text) pickle_read(tree, text, sizeof(text) - 1)
 

@@ -14,7 +14,7 @@
 #include "base/log.h"
 #include "privilege/confine.h"
 #include "privilege/messages.h"
-#include "privilege/warden.h"
+#include "privilege/helper.h"
 #include "probe/capability.h"
 
 enum deed { READ_FILE, WRITE_FILE, USE_IP, USE_UNIX, SIGNAL, EXECUTE, TYPE, USE_BPF, DEEDS };

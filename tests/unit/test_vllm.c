@@ -1,7 +1,7 @@
 /* The vLLM adapter, on bytes recorded from vLLM 0.10.2 and on its command lines. */
 #include "engine/vllm/vllm.h"
 #include "tests/unit/unit.h"
-#include "wire/json.h"
+#include "wire/codec/json.h"
 
 #define SAMPLES "tests/data/vllm-0.10.2/"
 

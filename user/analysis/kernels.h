@@ -1,7 +1,7 @@
 /* Which kernels took a run's GPU time, by phase. */
 #pragma once
 
-#include "timeline/gpu/usage.h"
+#include "gpu/usage.h"
 
 /* The phases, and then the time that is in none of them. */
 #define GPU_SHARES (PHASES + 1)

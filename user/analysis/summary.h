@@ -1,7 +1,7 @@
 /* Statistics over records. All zeros is an empty summary. */
 #pragma once
 
-#include "analysis/findings.h"
+#include "diagnose/findings.h"
 #include "analysis/handovers.h"
 #include "analysis/statistics.h"
 #include "analysis/workload.h"

@@ -1,7 +1,7 @@
 #include "analysis/values.h"
 
 #include "engine/engine.h"
-#include "timeline/causes/scene.h"
+#include "timeline/request_context.h"
 #include "timeline/request.h"
 
 static const char *const sides[] = { "server", "client" };

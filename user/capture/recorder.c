@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "capture/capture.h"
-#include "capture/recap.h"
+#include "capture/checkpoint.h"
 
 struct recorder {
 	char *path;

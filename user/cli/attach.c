@@ -8,10 +8,10 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/live.h"
-#include "cli/pipeline.h"
-#include "probe/discovery.h"
-#include "probe/tracer.h"
+#include "session/live.h"
+#include "session/pipelines.h"
+#include "probe/discover/discovery.h"
+#include "probe/attach/tracer.h"
 
 static bool is_length(const char *text)
 {

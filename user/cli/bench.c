@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/pipeline.h"
+#include "session/pipelines.h"
 #include "client/load.h"
 
 #define DEFAULT_REQUESTS 20

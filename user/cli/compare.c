@@ -6,8 +6,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/replay.h"
-#include "cli/results.h"
+#include "session/replay.h"
+#include "session/results.h"
 #include "client/tools.h"
 #include "output/comparison.h"
 

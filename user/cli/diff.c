@@ -3,8 +3,8 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/replay.h"
-#include "cli/results.h"
+#include "session/replay.h"
+#include "session/results.h"
 #include "output/difference.h"
 
 struct input {

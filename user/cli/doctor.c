@@ -1,6 +1,6 @@
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/results.h"
+#include "session/results.h"
 #include "output/checkup.h"
 
 int command_doctor(int argc, char **argv)

@@ -6,8 +6,8 @@
 #include "analysis/waterfall.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "cli/replay.h"
-#include "cli/results.h"
+#include "session/replay.h"
+#include "session/results.h"
 #include "output/explanation.h"
 
 struct input {

@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "capture/capture.h"
-#include "cli/replay.h"
+#include "session/replay.h"
 
 #define DEFAULT_BUFFER_BYTES (16 * MIB)
 #define LEAST_BUFFER_BYTES (64 * KIB)

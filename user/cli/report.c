@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/replay.h"
-#include "cli/results.h"
+#include "session/replay.h"
+#include "session/results.h"
 
 /* Returns a negative errno, or an exit code. */
 static int report(const struct options *options, struct replay *inputs)

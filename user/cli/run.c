@@ -11,10 +11,10 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/live.h"
-#include "cli/pipeline.h"
-#include "probe/agent_image.h"
-#include "probe/tracer.h"
+#include "session/live.h"
+#include "session/pipelines.h"
+#include "probe/inject/agent_image.h"
+#include "probe/attach/tracer.h"
 
 /* As shells give them. */
 enum { EXIT_CANNOT_EXECUTE = 126, EXIT_NOT_FOUND, EXIT_SIGNAL_BASE };

@@ -3,9 +3,9 @@
 
 #include "capture/event.h"
 #include "engine/config.h"
-#include "engine/ledger.h"
+#include "base/lru_map.h"
 #include "wire/sockets.h"
-#include "wire/zmtp.h"
+#include "wire/codec/zmtp.h"
 
 #define MAX_ID_BYTES 320
 #define MAX_STAMP_S 4e9

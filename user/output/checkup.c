@@ -1,7 +1,7 @@
 #include "output/checkup.h"
 
-#include "output/members.h"
-#include "output/table.h"
+#include "output/json/members.h"
+#include "output/text/table.h"
 
 #define VERDICT_COLUMNS 9
 #define NAME_COLUMNS 12

@@ -6,8 +6,8 @@
 
 #include "base/clock.h"
 #include "output/conditions.h"
-#include "output/members.h"
-#include "output/table.h"
+#include "output/json/members.h"
+#include "output/text/table.h"
 
 #define PAIR_FORMAT "%-12.12s %6s %9s %9s %9s %7s %9s %9s  %s"
 

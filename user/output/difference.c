@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "output/conditions.h"
-#include "output/members.h"
-#include "output/table.h"
+#include "output/json/members.h"
+#include "output/text/table.h"
 
 #define WARNING_BYTES 256
 /* By how much two runs' loads may differ, and still be alike. */

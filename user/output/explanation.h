@@ -2,7 +2,7 @@
 #pragma once
 
 #include "output/output.h"
-#include "timeline/causes/story.h"
+#include "diagnose/explanation.h"
 
 struct explanation {
 	const struct record *record;

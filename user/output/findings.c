@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "output/members.h"
-#include "output/table.h"
+#include "output/json/members.h"
+#include "output/text/table.h"
 
 #define INDENT "   "
 

@@ -6,8 +6,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "output/members.h"
-#include "output/table.h"
+#include "output/json/members.h"
+#include "output/text/table.h"
 
 #define LEAST_LABEL_WIDTH 12
 #define MOST_LABEL_WIDTH 24

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "output/members.h"
-#include "output/table.h"
+#include "output/json/members.h"
+#include "output/text/table.h"
 
 const char *leg_label(enum leg leg)
 {

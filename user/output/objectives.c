@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "output/groups.h"
-#include "output/members.h"
+#include "output/json/members.h"
 
 struct goodput {
 	int64_t good, judged;

@@ -3,9 +3,9 @@
 
 #include "analysis/profile/hot.h"
 #include "base/text.h"
-#include "output/members.h"
-#include "output/names.h"
-#include "output/table.h"
+#include "output/json/members.h"
+#include "output/text/names.h"
+#include "output/text/table.h"
 
 #define TOP_FUNCTIONS 3
 #define NAME_COLUMNS 58

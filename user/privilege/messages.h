@@ -7,7 +7,7 @@
 
 #include <limits.h>
 
-#include "probe/agents.h"
+#include "probe/inject/agents.h"
 
 /* Of those that took requests in one tick. */
 #define MAX_REQUESTERS 8

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "privilege/messages.h"
-#include "probe/follower.h"
+#include "probe/attach/follower.h"
 
 /* Where the news of one server goes. */
 struct remote_server {

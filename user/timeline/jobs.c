@@ -4,7 +4,7 @@
 #include <utlist.h>
 
 #include "base/text.h"
-#include "timeline/tenures.h"
+#include "timeline/history/job_intervals.h"
 
 /* Some engines never say that a job has ended. */
 #define ORPHAN_SILENCE_NS (60 * NS_PER_S)

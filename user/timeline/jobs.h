@@ -9,7 +9,7 @@
 #include "timeline/batches.h"
 #include "timeline/cohorts.h"
 #include "timeline/departures.h"
-#include "timeline/holds.h"
+#include "timeline/history/intervals.h"
 
 #define MAX_JOBS 65536
 #define MAX_FRONT_ENDS 1024

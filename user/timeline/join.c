@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "timeline/join_tokens.h"
-#include "timeline/tenures.h"
+#include "timeline/history/job_intervals.h"
 
 /* Past this many groups with one key, the key tells nothing. */
 #define MAX_NAMESAKES 64

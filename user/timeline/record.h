@@ -2,7 +2,7 @@
 #pragma once
 
 #include "capture/event.h"
-#include "timeline/causes/blame.h"
+#include "diagnose/blame.h"
 #include "timeline/unsplit.h"
 
 enum field_kind {

@@ -1,7 +1,7 @@
 /* All that is known of one open HTTP request, and the steps from that to its record. */
 #pragma once
 
-#include "timeline/causes/scene.h"
+#include "timeline/request_context.h"
 #include "timeline/record.h"
 
 enum join { JOIN_NONE, JOIN_EXACT, JOIN_INFERRED, JOIN_AMBIGUOUS, JOINS };

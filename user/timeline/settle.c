@@ -4,7 +4,7 @@
 
 #include "timeline/scheduling.h"
 #include "timeline/starts.h"
-#include "timeline/tenures.h"
+#include "timeline/history/job_intervals.h"
 
 /* Several front ends receive the messages of one step at slightly different times. */
 #define SETTLE_DELAY_NS (20 * NS_PER_MS)

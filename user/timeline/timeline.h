@@ -5,8 +5,8 @@
 #pragma once
 
 #include "capture/event.h"
-#include "timeline/gpu/usage.h"
-#include "timeline/notes.h"
+#include "gpu/usage.h"
+#include "timeline/warnings.h"
 #include "timeline/record.h"
 #include "timeline/steps.h"
 

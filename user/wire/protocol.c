@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <string.h>
 
-#include "wire/frames.h"
-#include "wire/http.h"
-#include "wire/http2.h"
+#include "wire/http/frames.h"
+#include "wire/http/http1.h"
+#include "wire/http/http2.h"
 
 #define TLS_HANDSHAKE "\x16\x03"
 #define TLS_DATA "\x17\x03"

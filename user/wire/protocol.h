@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/table.h"
-#include "wire/connection.h"
+#include "wire/http/connection.h"
 #include "wire/sockets.h"
 
 /* What all sockets share. */

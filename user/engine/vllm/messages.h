@@ -10,7 +10,7 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "wire/msgpack.h"
+#include "wire/codec/msgpack.h"
 
 /* Fields past this many are not looked at. */
 #define MAX_FIELDS 64

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "probe/target.h"
+#include "probe/discover/target.h"
 
 #define MAX_CHECKS 16
 #define CHECK_TEXT_BYTES 640

@@ -14,7 +14,7 @@
 #include "probe/procfs.h"
 #include "probe/profile/cfi.h"
 #include "probe/profile/sampler.h"
-#include "probe/tracer.h"
+#include "probe/attach/tracer.h"
 
 #define KERNEL_BTF "/sys/kernel/btf/vmlinux"
 #define LOCKDOWN "/sys/kernel/security/lockdown"

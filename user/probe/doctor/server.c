@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "engine/options.h"
-#include "probe/discovery.h"
+#include "probe/discover/discovery.h"
 #include "probe/doctor/checks.h"
 #include "probe/libraries.h"
 #include "probe/procfs.h"

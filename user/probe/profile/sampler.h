@@ -5,7 +5,7 @@
 #pragma once
 
 #include "bpf/profile.h"
-#include "probe/target.h"
+#include "probe/discover/target.h"
 
 /* 99 a second, so as not to keep step with anything periodic. */
 #define SAMPLE_PERIOD_NS (10100 * NS_PER_US)

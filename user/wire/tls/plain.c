@@ -1,6 +1,6 @@
 #include "wire/tls/plain.h"
 
-#include "wire/http.h"
+#include "wire/http/http1.h"
 
 struct held_record {
 	uint32_t last_offset; /* on the socket */

@@ -3,7 +3,7 @@
 #include <utlist.h>
 
 #include "wire/budget.h"
-#include "wire/tls/channel.h"
+#include "wire/tls/session.h"
 
 /* A stalled server can read a request long after its client reset the connection. */
 #define LINGER_NS (60 * NS_PER_S)

@@ -1,0 +1,301 @@
+#include "diagnose/explanation.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "diagnose/rivals.h"
+
+#define LEAST_HELD_NS NS_PER_MS
+#define LEAST_PREPROCESS_US 20000
+#define LARGER_TIMES 4
+
+const char *const role_names[BLOCKER_ROLES] = {
+	"throttle",  "compiler", "http_call",	   "front_end", "stall",	 "preprocess",
+	"abandoned", "prefill",	 "shared_prefill", "decode",	"shared_decode",
+};
+
+static int64_t offset_us(const struct record *record, int64_t time_ns)
+{
+	return (time_ns - record->start_ns) / NS_PER_US;
+}
+
+static struct blocker *add(struct story *story, const struct record *record, enum role role,
+			   int64_t from_ns, int64_t until_ns, int64_t held_ns)
+{
+	struct blocker blocker = { role,
+				   offset_us(record, from_ns),
+				   offset_us(record, until_ns),
+				   held_ns / NS_PER_US,
+				   .sequences = UNKNOWN,
+				   .tokens = UNKNOWN,
+				   .bytes = UNKNOWN };
+	size_t count = ITEM_COUNT(struct blocker, &story->blockers);
+
+	if (held_ns < LEAST_HELD_NS || count == MAX_BLOCKERS)
+		return NULL;
+	buffer_append(&story->blockers, &blocker, sizeof(blocker));
+	return (struct blocker *)story->blockers.data + count;
+}
+
+/* A job that came later, and overtook it while it was deferred, did not hold it up. */
+static void gather_job(struct buffer *jobs, const struct scene *scene, const struct hold *job,
+		       bool had_no_place)
+{
+	bool only_overtook = known(scene->deferred_from_ns) &&
+			     job->job.submitted_ns > scene->marks[SUBMITTED] && !had_no_place &&
+			     scene_overlap_ns(scene, STARTED, SAMPLED, job->from_ns,
+					      job->until_ns) < LEAST_HELD_NS;
+
+	if (scene_has_rival(scene, job) && !only_overtook)
+		buffer_append(jobs, job, sizeof(*job));
+}
+
+/* A rival that was decoding held it up only if it waited for more than the steps in flight. */
+static void add_rival(struct story *story, const struct record *record, const struct rival *rival,
+		      bool had_no_place)
+{
+	const struct presence *presence = &rival->running, *prefilling = &rival->prefilling;
+	int64_t waited_ns = presence->in_wait_ns, held_ns = presence->in_prefill_ns;
+	int64_t prefill_ns = prefilling->in_wait_ns + prefilling->in_prefill_ns;
+	enum role role = AS_SHARED_DECODE;
+
+	if (had_no_place && rival->abandoned.in_wait_ns > waited_ns / 2) {
+		role = AS_ABANDONED;
+		presence = &rival->abandoned;
+		held_ns = presence->in_wait_ns;
+	} else if (prefill_ns >=
+		   (had_no_place ? MAX(waited_ns / 4, LEAST_HELD_NS) : LEAST_HELD_NS)) {
+		role = prefilling->in_wait_ns >= LEAST_HELD_NS ? AS_PREFILL : AS_SHARED_PREFILL;
+		presence = prefilling;
+		held_ns = prefill_ns;
+	} else if (had_no_place && waited_ns >= LEAST_HELD_NS) {
+		role = AS_DECODE;
+		held_ns = waited_ns;
+	}
+
+	struct blocker *blocker =
+		add(story, record, role, presence->from_ns, presence->until_ns, held_ns);
+
+	if (!blocker)
+		return;
+	blocker->group = rival->group;
+	blocker->sequences = presence->jobs;
+	blocker->tokens = rival->tokens_are_guess ? UNKNOWN : presence->tokens;
+	blocker->is_estimate = rival->start_is_guess;
+}
+
+/* Returns how many it waited through, and was not deferred. */
+static int64_t add_steps(struct story *story, const struct record *record,
+			 const struct scene *scene)
+{
+	int64_t from_ns = scene->marks[SUBMITTED], waited = 0;
+	/* With GPU records it starts a little before the step ahead of it is reported. */
+	int64_t last_ahead_ns = scene->marks[STARTED];
+
+	if (known(scene->job->started_stamp_ns))
+		last_ahead_ns = MAX(last_ahead_ns, scene->job->started_stamp_ns + scene->shift_ns);
+
+	FOR_EACH_STEP (step, scene, from_ns, scene->marks[SAMPLED]) {
+		int64_t end_ns = scene_step_end_ns(scene, step);
+		bool is_own = end_ns > last_ahead_ns + NS_PER_US;
+		struct story_step told = {
+			offset_us(record, is_own ? MAX(from_ns, scene->marks[STARTED]) : from_ns),
+			offset_us(record, end_ns),
+			step->running,
+			step->waiting,
+			step->kv_usage_ppm,
+			is_own,
+			step->details
+		};
+
+		buffer_append(&story->steps, &told, sizeof(told));
+		waited += !is_own && scene_waited_ns(scene, from_ns, end_ns) > 0;
+		from_ns = end_ns;
+	}
+	return waited;
+}
+
+static void tell_of_engine(struct story *story, const struct record *record,
+			   const struct scene *scene)
+{
+	const struct steps *steps = &scene->jobs->steps;
+	bool had_no_place = scene_had_no_place(scene, add_steps(story, record, scene)) ||
+			    steps->has_gaps || !steps->rank_count;
+	struct buffer jobs = {};
+	struct hold sharer;
+
+	FOR_EACH_RUNNING (job, &scene->jobs->tenures, scene->marks[SUBMITTED],
+			  scene->marks[SAMPLED])
+		gather_job(&jobs, scene, job, had_no_place);
+	if (scene->job->outputs && scene_silent_sharer(scene, &sharer))
+		gather_job(&jobs, scene, &sharer, had_no_place);
+
+	struct buffer rivals = rivals_of(scene, &jobs);
+
+	FOR_EACH_ITEM (const struct rival, rival, &rivals)
+		add_rival(story, record, rival, had_no_place);
+	buffer_free(&rivals);
+}
+
+static void add_silence(struct story *story, const struct record *record, const struct scene *scene,
+			const struct hold *hold)
+{
+	int64_t since_ns = hold->silence.since_ns;
+	int64_t held_ns = scene_unserved_ns(scene, hold->from_ns, hold->until_ns);
+	int64_t culprit_ns = scene_unserved_ns(scene, since_ns, hold->until_ns);
+	struct blocker *blocker;
+
+	/* A front end is silent until a request comes, and takes a moment to wake. */
+	if (held_ns < LEAST_PREPROCESS_US * NS_PER_US)
+		return;
+	if (!scene_has_culprit(scene, hold)) {
+		add(story, record, AS_STALL, MAX(hold->from_ns, hold->until_ns - held_ns),
+		    hold->until_ns, held_ns);
+	} else if ((blocker =
+			    add(story, record, hold->silence.exchange ? AS_FRONT_END : AS_HTTP_CALL,
+				since_ns, hold->until_ns, culprit_ns))) {
+		blocker->exchange = hold->silence.exchange;
+		blocker->bytes = blocker->exchange ? hold->silence.bytes : UNKNOWN;
+		memcpy(blocker->name, hold->silence.call, sizeof(blocker->name));
+	}
+}
+
+static void tell_of_host(struct story *story, const struct record *record,
+			 const struct scene *scene, int64_t end_ns)
+{
+	int64_t first_ns = INT64_MAX, last_ns = UNKNOWN;
+	struct blocker *blocker;
+	double stopped_ns = 0;
+
+	FOR_EACH_HOLD (hold, &scene->jobs->hindrances, record->start_ns, end_ns) {
+		int64_t ns = overlap_ns(record->start_ns, end_ns, hold->from_ns, hold->until_ns);
+
+		if (hold->kind == HOLD_SILENCE && hold->place == record->number[F_PID])
+			add_silence(story, record, scene, hold);
+		if (hold->kind == HOLD_COMPILER &&
+		    (blocker = add(story, record, AS_COMPILER, hold->from_ns, hold->until_ns, ns)))
+			memcpy(blocker->name, hold->compiler, sizeof(blocker->name));
+		if (hold->kind == HOLD_THROTTLE && ns) {
+			stopped_ns += hold->throttle.share * (double)ns;
+			first_ns = MIN(first_ns, hold->from_ns);
+			last_ns = hold->until_ns;
+		}
+	}
+	if (stopped_ns > 0 &&
+	    (blocker = add(story, record, AS_THROTTLE, first_ns, last_ns, (int64_t)stopped_ns)))
+		blocker->is_estimate = true;
+}
+
+void story_tell(struct story *story, const struct record *record)
+{
+	int64_t wait_us = MAX(record->number[F_SERVER_TTFT], record->number[F_WAITED]);
+	struct scene scene = *record->scene;
+
+	story_free(story);
+	if (record->side == SIDE_CLIENT || !known(wait_us))
+		return;
+
+	int64_t end_ns = record->start_ns + wait_us * NS_PER_US;
+
+	/* It never said whether it had started, so all of its time is told of as a wait. */
+	if (scene.job && !scene.job->outputs && scene.jobs->steps.rank_count <= 1) {
+		scene.rank = steps_only_rank(&scene.jobs->steps);
+		scene.shift_ns = -scene.jobs->steps.clock_offset_ns;
+		scene.marks[STARTED] = scene.marks[SAMPLED] = end_ns;
+	}
+	tell_of_host(story, record, &scene, end_ns);
+	if (scene_has_engine(&scene))
+		tell_of_engine(story, record, &scene);
+}
+
+/* From its being read to its reaching the engine, or to its being refused. */
+static void preprocess_of(const struct record *record, int64_t *from_ns, int64_t *until_ns)
+{
+	const int64_t *number = record->number;
+
+	*from_ns = record->start_ns +
+		   (MAX(number[F_UPLOAD], 0) + MAX(number[F_SOCKET_WAIT], 0)) * NS_PER_US;
+	if (known(number[F_PREPROCESS]))
+		*until_ns = *from_ns + number[F_PREPROCESS] * NS_PER_US;
+	else if (number[F_HTTP_STATUS] >= 400 && known(number[F_FIRST_BYTE]))
+		*until_ns = record->start_ns + number[F_FIRST_BYTE] * NS_PER_US;
+	else
+		*until_ns = UNKNOWN;
+}
+
+/* A far larger request that was being prepared for most of the time that this one was. */
+static void meet_in_preprocess(struct story *story, const struct record *record,
+			       const struct record *other)
+{
+	int64_t from_ns, until_ns, other_from_ns, other_until_ns,
+		own_us = record->number[F_PREPROCESS];
+
+	if (own_us < LEAST_PREPROCESS_US || other->side != record->side ||
+	    other->number[F_PID] != record->number[F_PID] ||
+	    other->number[F_REQUEST_BYTES] / LARGER_TIMES <=
+		    MAX(record->number[F_REQUEST_BYTES], 0))
+		return;
+	preprocess_of(record, &from_ns, &until_ns);
+	preprocess_of(other, &other_from_ns, &other_until_ns);
+
+	int64_t held_ns = overlap_ns(from_ns, until_ns, other_from_ns, other_until_ns);
+	struct blocker *blocker =
+		held_ns > own_us * NS_PER_US / 2 ?
+			add(story, record, AS_PREPROCESS, other_from_ns, other_until_ns, held_ns) :
+			NULL;
+
+	if (blocker) {
+		blocker->exchange = other->exchange;
+		blocker->bytes = other->number[F_REQUEST_BYTES];
+	}
+}
+
+void story_meet(struct story *story, const struct record *record, const struct record *other)
+{
+	const int64_t *number = other->number;
+
+	meet_in_preprocess(story, record, other);
+	FOR_EACH_ITEM (struct blocker, blocker, &story->blockers) {
+		if (blocker->group ? blocker->group != other->group :
+				     blocker->exchange != other->exchange)
+			continue;
+		replace_string(&blocker->id, other->text[F_ID]);
+		replace_string(&blocker->request_id, other->text[F_REQUEST_ID]);
+		if (!known(blocker->tokens) && known(number[F_PROMPT_TOKENS]))
+			blocker->tokens = number[F_PROMPT_TOKENS] - MAX(number[F_CACHED_TOKENS], 0);
+	}
+}
+
+/* A decoding job is one of many in its step, so it comes after all that had a thing to itself. */
+static int by_weight(const void *a, const void *b)
+{
+	const struct blocker *left = a, *right = b;
+	int order =
+		(int)MAX(left->role, AS_SHARED_PREFILL) - (int)MAX(right->role, AS_SHARED_PREFILL);
+	const int64_t keys[][2] = { { right->held_us / 1000, left->held_us / 1000 },
+				    { left->role, right->role },
+				    { right->tokens, left->tokens },
+				    { left->from_us, right->from_us },
+				    { left->group, right->group } };
+
+	for (size_t i = 0; i < ARRAY_SIZE(keys) && !order; i++)
+		order = (keys[i][0] > keys[i][1]) - (keys[i][0] < keys[i][1]);
+	return order;
+}
+
+void story_sort(struct story *story)
+{
+	if (story->blockers.size)
+		qsort(story->blockers.data, ITEM_COUNT(struct blocker, &story->blockers),
+		      sizeof(struct blocker), by_weight);
+}
+
+void story_free(struct story *story)
+{
+	FOR_EACH_ITEM (struct blocker, blocker, &story->blockers) {
+		free(blocker->id);
+		free(blocker->request_id);
+	}
+	buffer_free(&story->steps);
+	buffer_free(&story->blockers);
+}

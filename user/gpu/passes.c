@@ -1,0 +1,174 @@
+#include "gpu/passes.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+/* A step's tokens are far smaller than this. */
+#define KV_COPY_BYTES MIB
+
+static bool same_thread(uint32_t a, uint32_t b)
+{
+	return a == b || !a || !b;
+}
+
+bool work_is_aside(const struct work *work, const struct pass *pass)
+{
+	bool is_cut = pass->end_ns;
+
+	if (work->kind != WORK_COPY_TO_HOST)
+		return work->kind != WORK_KERNEL && !same_thread(work->thread, pass->thread);
+	return !same_thread(work->thread, pass->thread) || work->amount > KV_COPY_BYTES ||
+	       (is_cut && work->stream != pass->stream && work->stream != pass->copy_stream);
+}
+
+static void find_split(struct pass *pass)
+{
+	const struct work *works = (const struct work *)pass->works.data;
+	size_t count = ITEM_COUNT(struct work, &pass->works), at = count, sampler = count;
+
+	/* Back from the end, past the last sampler, to the model's kernel before it. */
+	for (; pass->has_sampler && at; at--) {
+		enum kernel_role role = works[at - 1].kernel->role;
+
+		if (role == KERNEL_MODEL && sampler < count)
+			break;
+		if (role == KERNEL_SAMPLER)
+			sampler = at - 1;
+	}
+	/* With no such kernel, all before the sampler is the model's. */
+	pass->has_sampler = at < count && (at || sampler);
+	pass->forward_count = !pass->has_sampler ? count - 1 : at ?: sampler;
+}
+
+static void read_forward(struct pass *pass)
+{
+	const struct work *works = (const struct work *)pass->works.data;
+	bool is_before_batch = pass->has_rows;
+
+	for (size_t i = 0; i < pass->forward_count; i++) {
+		const struct work *work = &works[i];
+		enum kernel_role role = work->kernel->role;
+
+		pass->has_draft |= role == KERNEL_SAMPLER;
+		if (is_before_batch && (role == KERNEL_MODEL || role == KERNEL_SAMPLER ||
+					work->kind == WORK_COPY_TO_HOST))
+			pass->first_own = i + 1;
+		is_before_batch &= role != KERNEL_BATCH;
+		if (work->kind != WORK_KERNEL || !same_thread(work->thread, pass->thread))
+			continue;
+		if (!pass->has_rows)
+			pass->launched_ns = work->launched_ns;
+		if (work->end_ns > pass->forward_end_ns) {
+			pass->forward_end_ns = work->end_ns;
+			pass->stream = work->stream;
+			pass->device = work->device;
+		}
+	}
+}
+
+static void cut(struct passes *passes, const struct work *copy)
+{
+	struct pass *pass = xzalloc(sizeof(*pass));
+
+	*pass = passes->open;
+	pass->end_ns = copy->end_ns;
+	pass->copy_stream = copy->stream;
+	find_split(pass);
+	read_forward(pass);
+	if (!pass->forward_end_ns) {
+		pass->launched_ns = copy->launched_ns;
+		pass->forward_end_ns = copy->start_ns;
+		pass->device = copy->device;
+	}
+	DL_APPEND(passes->closed, pass);
+	passes->open = (struct pass){};
+	passes->open_has_kernel = false;
+	passes->in_tail = true;
+}
+
+static bool add_to_tail(struct passes *passes, const struct work *work)
+{
+	struct pass *last = passes->in_tail && passes->closed ? passes->closed->prev : NULL;
+
+	if (!last || work->thread != last->thread || work_is_aside(work, last))
+		return false;
+	passes->in_tail = work->kind == WORK_COPY_TO_HOST || work->kernel->role == KERNEL_TAIL;
+	if (passes->in_tail)
+		buffer_append(&last->works, work, sizeof(*work));
+	if (work->kind == WORK_COPY_TO_HOST)
+		last->end_ns = MAX(last->end_ns, work->end_ns);
+	return passes->in_tail;
+}
+
+void passes_add(struct passes *passes, const struct work *work)
+{
+	struct pass *open = &passes->open;
+
+	passes->work_count++;
+	if (add_to_tail(passes, work))
+		return;
+	passes->in_tail &= work->kind != WORK_KERNEL;
+	buffer_append(&open->works, work, sizeof(*work));
+	if (work->kernel->role == KERNEL_SAMPLER ||
+	    (work->kind == WORK_KERNEL && !open->has_sampler))
+		open->thread = work->thread;
+	passes->open_has_kernel |= work->kind == WORK_KERNEL;
+	if (work->kernel->role == KERNEL_BATCH) {
+		open->has_rows = passes->knows_rows = true;
+		open->rows = (int64_t)work->amount - 1;
+		open->launched_ns = work->launched_ns;
+		open->has_sampler = false;
+	}
+	open->has_sampler |= work->kernel->role == KERNEL_SAMPLER;
+	passes->knows_sampler |= open->has_sampler;
+	/* Models copy other things to the host too, and a draft model samples as well. */
+	if (work->kind == WORK_COPY_TO_HOST && !work_is_aside(work, open) &&
+	    open->has_rows == passes->knows_rows &&
+	    (passes->knows_sampler ? open->has_sampler : passes->open_has_kernel))
+		cut(passes, work);
+}
+
+static void drop_closed(struct passes *passes, struct pass *pass)
+{
+	DL_DELETE(passes->closed, pass);
+	buffer_free(&pass->works);
+	free(pass);
+}
+
+void passes_join(struct passes *passes)
+{
+	struct pass *first = passes->closed, *second = first->next;
+	struct buffer works = first->works;
+
+	second->forward_count += ITEM_COUNT(struct work, &works);
+	buffer_append(&works, second->works.data, second->works.size);
+	first->works = second->works;
+	second->works = works;
+	drop_closed(passes, first);
+}
+
+void passes_drop(struct passes *passes)
+{
+	struct pass *pass = passes->closed ?: &passes->open;
+
+	passes->work_count -= ITEM_COUNT(struct work, &pass->works);
+	if (passes->closed) {
+		drop_closed(passes, pass);
+		return;
+	}
+	buffer_free(&pass->works);
+	*pass = (struct pass){};
+	passes->open_has_kernel = false;
+}
+
+const struct work *passes_oldest_work(const struct passes *passes)
+{
+	return (const struct work *)(passes->closed ?: &passes->open)->works.data;
+}
+
+void passes_free(struct passes *passes)
+{
+	while (passes->closed)
+		passes_drop(passes);
+	passes_drop(passes);
+}

@@ -1,0 +1,52 @@
+/*
+ * One process's GPU records. They come late and in any order, so each is held with its launch until
+ * no more can be expected, and is then passed on in launch order.
+ */
+#pragma once
+
+#include "gpu/clock.h"
+#include "gpu/interval_set.h"
+#include "gpu/passes.h"
+
+struct lane {
+	struct gpu_device *totals;
+	struct cover busy, attributed;
+};
+
+struct source {
+	int64_t pid, rank, cupti_version;
+	enum gpu_state state;
+	int64_t started_ns, stopped_ns;
+	struct gpu_usage *usage;
+	struct gpu_clock clock;
+	struct kernel *names[AGENT_MAX_NAMES + 1];
+	struct lane lanes[AGENT_MAX_DEVICES];
+
+	struct buffer launches; /* by correlation id */
+	size_t held_count, last_found;
+	uint32_t last_passed; /* the correlation id, if passed_ns is known */
+	int64_t passed_ns;
+
+	struct cover spoiled; /* times at which work may have been launched unseen */
+	struct passes passes;
+	int64_t forgotten_ns; /* the launch of the last that was dropped for its age */
+	bool has_passes;
+	size_t least_works; /* of any pass that has been paired */
+	bool in_step;	    /* its oldest pass is known to be the next step's */
+	struct source *next;
+};
+
+struct source *source_new(int64_t pid, struct gpu_usage *usage);
+void source_free(struct source *source);
+/* Takes an event from EVENT_GPU_STATE on. */
+void source_take(struct source *source, const struct event *event);
+/* Passes on what is ready, and whatever it holds past most_works. */
+void source_order(struct source *source, int64_t now_ns, size_t most_works);
+/* Drops the passes that ended before keep_ns, and the oldest past most_works. */
+void source_forget(struct source *source, int64_t keep_ns, size_t most_works);
+
+/* All that it launched before then has been passed on. */
+int64_t source_frontier_ns(const struct source *source);
+void source_spoil(struct source *source, int64_t from_ns, int64_t until_ns);
+/* Whether all that it launched between those times was seen. */
+bool source_saw_all(const struct source *source, int64_t from_ns, int64_t until_ns);

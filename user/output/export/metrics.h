@@ -1,0 +1,48 @@
+/* Histograms and counts of records, and their text in Prometheus's format. The names are public. */
+#pragma once
+
+#include <stdio.h>
+
+#include "probe/discover/container.h"
+#include "timeline/timeline.h"
+
+#define MAX_SERIES 128
+#define MAX_BUCKETS 20
+#define MODEL_LABEL_BYTES 128
+#define WORD_LABEL_BYTES 32
+
+struct health {
+	int64_t servers, open_requests;
+	int64_t events_lost, events_late, over_limit, spans_sent, spans_dropped;
+};
+
+/* The buckets' upper bounds, up to a zero. */
+extern const int64_t wait_bounds_us[MAX_BUCKETS + 1], pace_bounds_us[], duration_bounds_us[];
+
+struct histogram {
+	int64_t buckets[MAX_BUCKETS]; /* not cumulative, and with none for +Inf */
+	int64_t count, sum_us;
+};
+
+/* The requests that have the same labels. */
+struct series {
+	struct series_labels {
+		char provider[WORD_LABEL_BYTES], operation[WORD_LABEL_BYTES];
+		char model[MODEL_LABEL_BYTES], port[8], stream[8];
+		char container[CONTAINER_ID_DIGITS + 1], pod[POD_UID_CHARACTERS + 1];
+	} labels;
+	int64_t used_ns;
+	struct histogram ttft, tpot, waited, durations[OUTCOMES], components[SPLIT_ROWS];
+	int64_t outcomes[OUTCOMES], causes[CAUSES], estimates[SPLIT_ROWS];
+};
+
+/* All zeros is none. It points to nothing that changes, so a copy of it is a snapshot. */
+struct metrics {
+	const char *version;
+	struct health health;
+	size_t series_count;
+	struct series series[MAX_SERIES];
+};
+
+void metrics_add(struct metrics *metrics, const struct record *record, const struct run *run);
+void metrics_write(FILE *file, const struct metrics *metrics);

@@ -1,0 +1,260 @@
+#include "output/export/otlp.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "output/export/otlp_collector.h"
+#include "output/export/otlp_spans.h"
+#include "output/output.h"
+
+#define PARCEL_BYTES (512 * KIB)
+#define MAX_PARCELS 8
+#define PARCEL_WAIT_NS NS_PER_S
+#define MAX_TRIES 4
+#define FIRST_RETRY_NS NS_PER_S
+#define MOST_RETRY_NS (30 * NS_PER_S)
+#define STOP_WAIT_NS (2 * NS_PER_S)
+#define WARNING_GAP_NS (60 * NS_PER_S)
+
+static const struct sampler {
+	const char *name;
+	double root_share; /* of the requests that have no parent; NAN if a variable gives it */
+	bool takes_unsampled;
+} samplers[] = {
+	{ "parentbased_always_on", 1 },
+	{ "parentbased_always_off", 0 },
+	{ "parentbased_traceidratio", NAN },
+	{ "always_on", 1, true },
+};
+
+/* The spans of one POST. */
+struct parcel {
+	struct buffer spans;
+	int64_t count;
+};
+
+struct otlp {
+	struct sampler sampler;
+	struct collector *collector;
+	pthread_t sender;
+	bool has_sender;
+	_Atomic int64_t give_up_ns; /* INT64_MAX until it is stopped */
+	struct buffer encoded;
+	int64_t next_warning_ns;
+
+	pthread_mutex_t lock; /* for all below; it is never held over a POST */
+	pthread_cond_t news;
+	struct parcel queue[MAX_PARCELS]; /* the oldest first */
+	size_t queued;
+	struct span_counts counts;
+	char trouble[TROUBLE_BYTES]; /* not yet told */
+};
+
+static bool is_stopping(const struct otlp *otlp)
+{
+	return otlp->give_up_ns != INT64_MAX;
+}
+
+/* With the lock held. A stop ends it, and so, if wanted, does a full parcel. */
+static void pause_for(struct otlp *otlp, int64_t length_ns, bool until_full)
+{
+	struct timespec due;
+
+	clock_gettime(CLOCK_MONOTONIC, &due);
+	length_ns += due.tv_nsec;
+	due = (struct timespec){ due.tv_sec + length_ns / NS_PER_S, length_ns % NS_PER_S };
+	while (!is_stopping(otlp) && !(until_full && otlp->queued > 1))
+		if (pthread_cond_clockwait(&otlp->news, &otlp->lock, CLOCK_MONOTONIC, &due))
+			break;
+}
+
+/* With the lock held. Gives how many of its spans the collector took. */
+static int64_t deliver(struct otlp *otlp, const struct parcel *parcel)
+{
+	for (int try = 0; clock_now_ns() < otlp->give_up_ns; try++) {
+		bool is_last = try + 1 == MAX_TRIES || is_stopping(otlp);
+
+		pthread_mutex_unlock(&otlp->lock);
+
+		struct delivery delivery = collector_post(otlp->collector, &parcel->spans);
+
+		pthread_mutex_lock(&otlp->lock);
+		if (*delivery.trouble)
+			memcpy(otlp->trouble, delivery.trouble, TROUBLE_BYTES);
+		if (delivery.is_accepted)
+			return MAX(parcel->count - delivery.rejected, 0);
+		if (is_last || !delivery.may_retry)
+			break;
+		pause_for(otlp,
+			  MIN(MAX(FIRST_RETRY_NS << try, delivery.retry_after_ns), MOST_RETRY_NS),
+			  false);
+	}
+	return 0;
+}
+
+static void *send_all(void *context)
+{
+	struct otlp *otlp = context;
+
+	pthread_mutex_lock(&otlp->lock);
+	while (otlp->queued || !is_stopping(otlp)) {
+		pause_for(otlp, PARCEL_WAIT_NS, true);
+		if (!otlp->queued)
+			continue;
+
+		struct parcel parcel = otlp->queue[0];
+
+		memmove(otlp->queue, otlp->queue + 1, --otlp->queued * sizeof(parcel));
+
+		int64_t sent = deliver(otlp, &parcel);
+
+		otlp->counts.sent += sent;
+		otlp->counts.dropped += parcel.count - sent;
+		buffer_free(&parcel.spans);
+	}
+	pthread_mutex_unlock(&otlp->lock);
+	return NULL;
+}
+
+static int choose_sampler(struct sampler *sampler)
+{
+	const char *name = otel_variable("OTEL_TRACES_SAMPLER") ?: samplers->name;
+	const char *share = otel_variable("OTEL_TRACES_SAMPLER_ARG") ?: "1";
+	char *rest = "";
+
+	for (size_t i = 0; i < ARRAY_SIZE(samplers); i++)
+		if (!strcmp(name, samplers[i].name))
+			*sampler = samplers[i];
+	if (!sampler->name)
+		return log_error(
+			-EDESTADDRREQ,
+			"OTEL_TRACES_SAMPLER cannot be '%s'; give always_on, or parentbased_ "
+			"and always_on, always_off or traceidratio",
+			name);
+	if (isnan(sampler->root_share))
+		sampler->root_share = strtod(share, &rest);
+	if (*rest || !(sampler->root_share >= 0 && sampler->root_share <= 1))
+		return log_error(-EDESTADDRREQ,
+				 "OTEL_TRACES_SAMPLER_ARG cannot be '%s'; give a share from 0 to 1",
+				 share);
+	return 0;
+}
+
+int otlp_open(const char *url, const char *version, struct otlp **otlp)
+{
+	struct otlp *new = xzalloc(sizeof(*new));
+	int error = choose_sampler(&new->sampler) ?:
+			    collector_open(url, version, &new->give_up_ns, &new->collector);
+
+	if (error) {
+		free(new);
+		return error;
+	}
+	new->give_up_ns = INT64_MAX;
+	pthread_mutex_init(&new->lock, NULL);
+	pthread_cond_init(&new->news, NULL);
+	*otlp = new;
+	return 0;
+}
+
+int otlp_start(struct otlp *otlp)
+{
+	sigset_t all, before;
+
+	/* Signals are the main thread's. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
+
+	int error = pthread_create(&otlp->sender, NULL, send_all, otlp);
+
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	otlp->has_sender = !error;
+	if (error)
+		return log_error(-error, "cannot start a thread: %s; check ulimit -a",
+				 strerror(error));
+	return 0;
+}
+
+static bool is_sampled(const struct sampler *sampler, const struct record *record)
+{
+	if (!record->parent_id)
+		return drand48() < sampler->root_share;
+	return sampler->takes_unsampled || strtol(strchr(record->parent_id, '-') + 1, NULL, 16) & 1;
+}
+
+void otlp_take(struct otlp *otlp, const struct record *record, const struct run *run)
+{
+	if (!is_sampled(&otlp->sampler, record) || !known(record->number[F_START_TIME]))
+		return;
+	otlp->encoded.size = 0;
+
+	int64_t count = spans_append(&otlp->encoded, record, run);
+
+	pthread_mutex_lock(&otlp->lock);
+
+	struct parcel *parcel = otlp->queued ? &otlp->queue[otlp->queued - 1] : NULL;
+
+	if (!parcel || parcel->spans.size + otlp->encoded.size > PARCEL_BYTES) {
+		parcel = otlp->queued < MAX_PARCELS ? &otlp->queue[otlp->queued++] : NULL;
+		if (parcel)
+			*parcel = (struct parcel){};
+		pthread_cond_signal(&otlp->news);
+	}
+	if (parcel) {
+		buffer_append(&parcel->spans, otlp->encoded.data, otlp->encoded.size);
+		parcel->count += count;
+	} else {
+		otlp->counts.dropped += count;
+		if (!*otlp->trouble)
+			snprintf(otlp->trouble, TROUBLE_BYTES, "it does not keep up");
+	}
+	pthread_mutex_unlock(&otlp->lock);
+}
+
+struct span_counts otlp_poll(struct otlp *otlp)
+{
+	char trouble[TROUBLE_BYTES];
+
+	pthread_mutex_lock(&otlp->lock);
+
+	struct span_counts counts = otlp->counts;
+
+	memcpy(trouble, otlp->trouble, TROUBLE_BYTES);
+	*otlp->trouble = '\0';
+	pthread_mutex_unlock(&otlp->lock);
+	if (*trouble && clock_now_ns() >= otlp->next_warning_ns) {
+		otlp->next_warning_ns = clock_now_ns() + WARNING_GAP_NS;
+		log_line("cannot send spans to %s: %s; check the collector's OTLP/HTTP receiver",
+			 collector_name(otlp->collector), trouble);
+	}
+	return counts;
+}
+
+void otlp_stop(struct otlp *otlp)
+{
+	if (!otlp)
+		return;
+	pthread_mutex_lock(&otlp->lock);
+	otlp->give_up_ns = clock_now_ns() + STOP_WAIT_NS;
+	pthread_cond_signal(&otlp->news);
+	pthread_mutex_unlock(&otlp->lock);
+	if (otlp->has_sender)
+		pthread_join(otlp->sender, NULL);
+
+	struct span_counts counts = otlp_poll(otlp);
+
+	if (counts.sent || counts.dropped)
+		log_line("sent %" PRId64 " span%s to %s, and dropped %" PRId64 ".", counts.sent,
+			 plural(counts.sent), collector_name(otlp->collector), counts.dropped);
+	collector_close(otlp->collector);
+	buffer_free(&otlp->encoded);
+	free(otlp);
+}

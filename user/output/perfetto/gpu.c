@@ -1,0 +1,155 @@
+/* A track for each process's use of a GPU, and under it one for each stream. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "analysis/kernels.h"
+#include "base/demangle.h"
+#include "output/perfetto/perfetto.h"
+
+/* Work on further devices, or further streams, shares one row. */
+#define MAX_DEVICES 1024
+#define MAX_STREAMS 4096
+
+struct device {
+	int64_t pid, index;
+	char name[64];
+	uint64_t group;
+};
+
+struct stream {
+	struct stream_key {
+		int64_t pid;
+		uint32_t device, stream;
+	} key;
+	struct row row;
+	UT_hash_handle hh;
+};
+
+/* The timeline gives at most MAX_KERNELS names, and one for the rest. */
+struct name {
+	uint64_t id;
+	UT_hash_handle hh;
+	char mangled[];
+};
+
+struct streams {
+	struct buffer devices;
+	struct stream *streams;
+	struct row others;
+	struct name *names;
+};
+
+static struct streams *streams_of(struct sheet *sheet)
+{
+	if (!sheet->streams)
+		sheet->streams = xzalloc(sizeof(struct streams));
+	return sheet->streams;
+}
+
+/* NULL past the limit. It lasts until the next call. */
+static struct device *device_of(struct streams *streams, int64_t pid, int64_t index)
+{
+	size_t count = ITEM_COUNT(struct device, &streams->devices);
+
+	FOR_EACH_ITEM (struct device, device, &streams->devices)
+		if (device->pid == pid && device->index == index)
+			return device;
+	if (count == MAX_DEVICES)
+		return NULL;
+	buffer_append(&streams->devices, &(struct device){ pid, index }, sizeof(struct device));
+	return (struct device *)streams->devices.data + count;
+}
+
+void streams_take_device(struct sheet *sheet, const struct event *event)
+{
+	struct device *device = device_of(streams_of(sheet), event->pid, event->gpu_device.index);
+
+	if (device)
+		snprintf(device->name, sizeof(device->name), ": %s", event->gpu_device.name);
+}
+
+static struct row *row_of(struct sheet *sheet, struct stream_key key)
+{
+	struct streams *streams = streams_of(sheet);
+	struct stream *stream;
+
+	HASH_FIND(hh, streams->streams, &key, sizeof(key), stream);
+	if (stream)
+		return &stream->row;
+
+	struct device *device = device_of(streams, key.pid, key.device);
+	char name[TRACK_NAME_BYTES];
+
+	if (!device || HASH_COUNT(streams->streams) == MAX_STREAMS) {
+		streams->others = (struct row){ sheet_group(sheet), ORDER_GPUS + AGENT_MAX_DEVICES,
+						"other GPU streams", streams->others.lanes };
+		return &streams->others;
+	}
+	snprintf(name, sizeof(name), "GPU %" PRIu32 " of pid %" PRId64 "%s", key.device, key.pid,
+		 device->name);
+	if (!device->group)
+		device->group = track_new(sheet->tracks, sheet_group(sheet),
+					  ORDER_GPUS + (int)key.device, name);
+	stream = xzalloc(sizeof(*stream));
+	*stream = (struct stream){ key, { device->group, (int)MIN(key.stream, INT32_MAX) } };
+	snprintf(stream->row.name, sizeof(stream->row.name), "stream %" PRIu32, key.stream);
+	HASH_ADD(hh, streams->streams, key, sizeof(key), stream);
+	return &stream->row;
+}
+
+static uint64_t name_of(struct sheet *sheet, const char *mangled)
+{
+	struct streams *streams = streams_of(sheet);
+	size_t size = strlen(mangled) + 1;
+	char title[KERNEL_NAME_BYTES];
+	struct name *name;
+
+	HASH_FIND_STR(streams->names, mangled, name);
+	if (name)
+		return name->id;
+	name = xzalloc(sizeof(*name) + size);
+	memcpy(name->mangled, mangled, size);
+	name->id = tracks_intern(sheet->tracks,
+				 demangle(title, sizeof(title), mangled) ? title : mangled);
+	HASH_ADD_STR(streams->names, mangled, name);
+	return name->id;
+}
+
+void streams_take_work(struct sheet *sheet, int64_t pid, const struct gpu_work *work,
+		       const char *name)
+{
+	if (!sheet_shows(sheet, work->start_ns, work->end_ns))
+		return;
+
+	struct row *row = row_of(sheet, (struct stream_key){ pid, work->device, work->stream });
+	uint64_t id = name_of(sheet, name);
+
+	argument_count(sheet->tracks, work->kind == WORK_KERNEL ? "grid" : "bytes",
+		       (int64_t)work->amount);
+	slice_put_interned(sheet->tracks, row, work->start_ns, work->end_ns, id);
+}
+
+void streams_free(struct streams *streams)
+{
+	if (!streams)
+		return;
+
+	struct stream *stream = streams->streams;
+	struct name *name = streams->names;
+
+	HASH_CLEAR(hh, streams->streams);
+	HASH_CLEAR(hh, streams->names);
+	for (struct stream *next; stream; stream = next) {
+		next = stream->hh.next;
+		buffer_free(&stream->row.lanes);
+		free(stream);
+	}
+	for (struct name *next; name; name = next) {
+		next = name->hh.next;
+		free(name);
+	}
+	buffer_free(&streams->others.lanes);
+	buffer_free(&streams->devices);
+	free(streams);
+}

@@ -1,0 +1,301 @@
+/* A trace for ui.perfetto.dev, written as the events and records come. */
+#include "output/perfetto/perfetto.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "analysis/filter.h"
+#include "analysis/waterfall.h"
+#include "base/clock.h"
+#include "engine/engine.h"
+#include "output/conditions.h"
+#include "output/text/table.h"
+
+struct trace {
+	struct tracks tracks;
+	bool has_started;
+
+	/* These are of the capture that is being read. */
+	struct sheet sheet;
+	struct row requests[SIDES], hindrances;
+	char host[80];
+	int64_t start_ns;
+	bool has_clock;
+};
+
+static void close_sheet(struct trace *trace)
+{
+	ranks_free(trace->sheet.ranks);
+	streams_free(trace->sheet.streams);
+	for (enum side side = 0; side < SIDES; side++)
+		buffer_free(&trace->requests[side].lanes);
+	buffer_free(&trace->hindrances.lanes);
+}
+
+static void open_sheet(struct trace *trace, const char *host, int64_t start_ns)
+{
+	*trace = (struct trace){
+		trace->tracks,
+		trace->has_started,
+		{ &trace->tracks, .since_ns = INT64_MIN, INT64_MAX },
+		{ { 0, ORDER_REQUESTS, "requests" }, { 0, ORDER_SENT, "requests sent" } },
+		{ 0, ORDER_HINDRANCES, "hindrances" },
+		.start_ns = start_ns,
+	};
+	trace->tracks.offset_ns = 0;
+	snprintf(trace->host, sizeof(trace->host), "%s", host ?: "an unknown host");
+	snprintf(trace->sheet.title, sizeof(trace->sheet.title), "%s", trace->host);
+}
+
+static struct trace *trace_of(struct output *output)
+{
+	if (!output->state) {
+		struct trace *trace = output->state = xzalloc(sizeof(*trace));
+
+		trace->tracks.file = output->file;
+		open_sheet(trace, NULL, 0);
+	}
+	return output->state;
+}
+
+/* Steps and kernels have no fields to filter by, but for their time. */
+static void narrow_sheet(struct trace *trace, const struct filter *filter)
+{
+	struct sheet *sheet = &trace->sheet;
+
+	for (size_t i = 0; filter && i < filter->count; i++) {
+		const struct condition *bound = &filter->conditions[i];
+		int64_t at_ns = bound->number + (bound->from_run_start ? trace->start_ns :
+									 -trace->tracks.offset_ns);
+
+		if (bound->field != F_START_TIME || bound->is_null)
+			continue;
+		if (bound->comparison == AT_LEAST || bound->comparison == ABOVE)
+			sheet->since_ns = MAX(sheet->since_ns, at_ns);
+		else if (bound->comparison == BELOW || bound->comparison == AT_MOST)
+			sheet->until_ns = MIN(sheet->until_ns, at_ns);
+	}
+}
+
+/* Unix time lines several captures up. Later steps of that clock would bend slices. */
+static void take_clock(struct trace *trace, const struct output *output, const struct event *event)
+{
+	if (trace->has_clock || !known(event->clock.wall_offset_ns))
+		return;
+	trace->has_clock = true;
+	trace->tracks.offset_ns = event->clock.wall_offset_ns;
+	narrow_sheet(trace, output->filter);
+	if (!trace->has_started)
+		tracks_start(&trace->tracks, event->time_ns + trace->tracks.offset_ns);
+	trace->has_started = true;
+}
+
+static void put_hindrance(struct trace *trace, int64_t since_ns, int64_t until_ns, const char *kind,
+			  const char *subject)
+{
+	char name[TRACK_NAME_BYTES];
+
+	if (!known(since_ns) || since_ns > until_ns ||
+	    !sheet_shows(&trace->sheet, since_ns, until_ns))
+		return;
+	snprintf(name, sizeof(name), "%s%s%s", kind, subject ? ": " : "", subject ?: "");
+	trace->hindrances.parent = sheet_group(&trace->sheet);
+	slice_put(&trace->tracks, &trace->hindrances, since_ns, until_ns, name);
+}
+
+static void take_event(void *output, const struct event *event)
+{
+	struct trace *trace = trace_of(output);
+	struct sheet *sheet = &trace->sheet;
+	const struct engine *engine;
+
+	switch (event->kind) {
+	case EVENT_RUN:
+		ranks_flush(sheet);
+		close_sheet(trace);
+		open_sheet(trace, event->run.host, event->time_ns);
+		break;
+	case EVENT_CLOCK:
+		take_clock(trace, output, event);
+		break;
+	case EVENT_SERVER:
+		engine = engine_named(event->server.engine);
+		snprintf(sheet->title, sizeof(sheet->title), "%s on %s, pid %" PRId64,
+			 engine ? engine->title : "a process", trace->host, event->pid);
+		break;
+	case EVENT_LOAD:
+		snprintf(sheet->title, sizeof(sheet->title), "ttft bench on %s", trace->host);
+		break;
+	case EVENT_GPU_DEVICE:
+		streams_take_device(sheet, event);
+		break;
+	case EVENT_LOST:
+	case EVENT_LINK_LOST:
+	case EVENT_GPU_LOST:
+		put_hindrance(trace, event->time_ns, event->time_ns, "events lost", NULL);
+		break;
+	case EVENT_OTHER_CALL:
+	case EVENT_COMPILER:
+		put_hindrance(trace, event->hindrance.since_ns, event->time_ns,
+			      event->kind == EVENT_COMPILER ? "compiler" : "other HTTP call",
+			      event->hindrance.name);
+		break;
+	case EVENT_THROTTLED:
+		put_hindrance(trace, event->throttled.since_ns, event->time_ns,
+			      "CPU throttled in this span", NULL);
+		break;
+	default:
+		break;
+	}
+	ranks_take(sheet, event);
+}
+
+static void take_gpu_work(void *output, int64_t pid, const struct gpu_work *work, const char *name)
+{
+	streams_take_work(&trace_of(output)->sheet, pid, work, name);
+}
+
+static void put_fields(struct tracks *tracks, const struct record *record)
+{
+	char time[TIME_TEXT_BYTES], estimated[1024] = "";
+	FILE *names = fmemopen(estimated, sizeof(estimated) - 1, "w");
+
+	if (names) {
+		put_estimated(names, record, "", " ");
+		fclose(names);
+	}
+	for (enum field field = 0; field < REQUEST_FIELDS; field++) {
+		enum field_kind kind = fields[field].kind;
+		const char *key = fields[field].name;
+		int64_t number = record->number[field];
+
+		if (record_is_null(record, field))
+			continue;
+		if (kind == KIND_COUNT)
+			argument_count(tracks, key, number);
+		else if (kind == KIND_FLAG)
+			argument_flag(tracks, key, number);
+		else if (kind == KIND_DURATION)
+			argument_real(tracks, key, (double)number / 1000);
+		else if (kind == KIND_TIME)
+			argument_text(tracks, key, format_time(time, number));
+		else
+			argument_text(tracks, key,
+				      kind == KIND_NAMES ? estimated : record->text[field]);
+	}
+}
+
+static void begin_field(struct tracks *tracks, uint64_t track, int64_t time_ns,
+			const struct record *record, enum field field)
+{
+	char label[32], name[40];
+
+	snprintf(name, sizeof(name), "%s%s", label_of(label, field, false),
+		 record->estimated[field] ? " ~" : "");
+	slice_begin(tracks, track, time_ns, name);
+}
+
+static void put_stretches(struct tracks *tracks, uint64_t track, const struct record *record)
+{
+	struct stretch stretches[MAX_STRETCHES];
+	size_t count = waterfall_of(record, stretches);
+
+	for (size_t i = 0; i < count; i++) {
+		const struct stretch *stretch = &stretches[i];
+		int64_t from_ns = record->start_ns + stretch->from_us * NS_PER_US;
+		int64_t until_ns = from_ns + stretch->length_us * NS_PER_US;
+
+		if (!i || stretch[-1].component != stretch->component)
+			begin_field(tracks, track, from_ns, record, stretch->component);
+		if (stretch->field != stretch->component) {
+			begin_field(tracks, track, from_ns, record, stretch->field);
+			slice_end(tracks, track, until_ns);
+		}
+		if (i + 1 == count || stretch[1].component != stretch->component)
+			slice_end(tracks, track, until_ns);
+	}
+}
+
+static void put_request(struct output *output, const struct record *record)
+{
+	struct trace *trace = trace_of(output);
+	struct tracks *tracks = &trace->tracks;
+	struct row *row = &trace->requests[record->side];
+	int64_t wait_us = MAX(record_wait_us(record), 0);
+	int64_t token_ns = record->start_ns + wait_us * NS_PER_US;
+	int64_t end_ns = record->start_ns + MAX(record->number[F_TOTAL], wait_us) * NS_PER_US;
+	bool has_token = known(record->number[F_TTFT]);
+	char name[TRACK_NAME_BYTES];
+
+	row->parent = sheet_group(&trace->sheet);
+
+	uint64_t track = row_take(tracks, row, record->start_ns, end_ns);
+
+	snprintf(name, sizeof(name), "%s%s%s%s", record->text[F_ID], record->outcome ? ", " : "",
+		 record->outcome ? outcome_names[record->outcome] : "",
+		 known(record->number[F_WAITED]) ? ", with no token" : "");
+	put_fields(tracks, record);
+	slice_begin(tracks, track, record->start_ns, name);
+	put_stretches(tracks, track, record);
+	if (has_token && end_ns > token_ns) {
+		slice_begin(tracks, track, token_ns, "rest of the reply");
+		slice_end(tracks, track, end_ns);
+	}
+	slice_end(tracks, track, end_ns);
+}
+
+static void put_run(struct tracks *tracks, struct row *row, const struct run *run,
+		    const struct workload *workload)
+{
+	char text[NOTE_TEXT_BYTES], key[TRACK_NAME_BYTES];
+	int warnings = 0;
+
+	argument_text(tracks, "host", run->host);
+	for (enum condition_kind kind = 0; kind < CONDITIONS; kind++)
+		argument_text(tracks, condition_names[kind],
+			      condition_text(text, kind, run, workload));
+	for (size_t i = 0; i < run->label_count; i++) {
+		snprintf(key, sizeof(key), "label %s", run->labels[i].key);
+		argument_text(tracks, key, run->labels[i].value);
+	}
+	for (enum note note = 0; note < NOTES; note++) {
+		if (notes_text(&run->notes, note, text)) {
+			snprintf(key, sizeof(key), "warning %d", ++warnings);
+			argument_text(tracks, key, text);
+		}
+	}
+	argument_count(tracks, "events lost", run->events_lost);
+	slice_put(tracks, row, run->start_unix_ns, run->start_unix_ns,
+		  warnings ? "conditions and warnings" : "conditions");
+}
+
+static void discard(struct output *output)
+{
+	struct trace *trace = output->state;
+
+	if (trace) {
+		close_sheet(trace);
+		tracks_free(&trace->tracks);
+	}
+	free(trace);
+	output->state = NULL;
+}
+
+static void end(struct output *output, const struct totals *totals)
+{
+	struct trace *trace = trace_of(output);
+	struct row row = { .name = "runs" };
+
+	ranks_flush(&trace->sheet);
+	trace->tracks.offset_ns = 0;
+	for (size_t i = 0; i < totals->run_count; i++)
+		put_run(&trace->tracks, &row, totals->runs[i], summary_workload(totals->summary));
+	buffer_free(&row.lanes);
+	discard(output);
+}
+
+const struct format perfetto_format = {
+	"perfetto",	  false, put_request, end, { take_event, take_gpu_work }, discard,
+	.is_binary = true
+};

@@ -1,0 +1,329 @@
+/* One request as a waterfall, with its steps and its blockers on the same axis. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "analysis/waterfall.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "engine/engine.h"
+#include "output/explanation.h"
+#include "output/findings.h"
+#include "output/handovers.h"
+#include "output/text/table.h"
+
+#define LABEL_WIDTH 48
+#define AXIS_WIDTH 32
+#define TEXT_BYTES 160
+#define MOST_STEP_ROWS 5 /* for its wait, and again for its prefill */
+#define MOST_BLOCKER_ROWS 8
+
+struct chart {
+	const struct output *output;
+	int64_t length_us;
+	bool has_estimate;
+};
+
+static void put_heading(const struct chart *chart, const char *title, const char *columns)
+{
+	fprintf(chart->output->file, "\n%s%-*s%s%s\n", style(chart->output, "\033[1m"),
+		*columns ? LABEL_WIDTH : 0, title, columns, style(chart->output, "\033[0m"));
+}
+
+static int column_of(const struct chart *chart, int64_t us)
+{
+	return (int)((double)MIN(MAX(us, 0), chart->length_us) / (double)chart->length_us *
+			     AXIS_WIDTH +
+		     0.5);
+}
+
+static void put_row(struct chart *chart, const char *label, bool is_estimate, int64_t from_us,
+		    int64_t until_us, int64_t length_us, char ink)
+{
+	int from = MIN(column_of(chart, from_us), AXIS_WIDTH - 1),
+	    width = column_of(chart, until_us) - from;
+	char marked[TEXT_BYTES + 2], bar[AXIS_WIDTH + 1] = "|", cells[2][CELL_BYTES];
+
+	chart->has_estimate |= is_estimate;
+	snprintf(marked, sizeof(marked), "%s%s", label, is_estimate ? " ~" : "");
+	if (width > 0 && (double)(until_us - from_us) * AXIS_WIDTH * 2 >= (double)chart->length_us)
+		memset(bar, ink, width);
+	fprintf(chart->output->file, "  %-*s%9s%9s  %*s%s%s%s\n", LABEL_WIDTH - 2, marked,
+		time_cell(cells[0], from_us), time_cell(cells[1], length_us), from, "",
+		style(chart->output, ink == '#' ? "\033[36m" :
+				     ink == '=' ? "\033[33m" :
+						  "\033[2m"),
+		bar, style(chart->output, "\033[0m"));
+}
+
+static void put_text(FILE *file, const char *before, const char *text, int most_bytes)
+{
+	char safe[TEXT_BYTES];
+
+	if (text)
+		fprintf(file, "%s%s", before, text_for_terminal(safe, most_bytes, text));
+}
+
+static void put_count(FILE *file, int64_t count, const char *what)
+{
+	if (known(count))
+		fprintf(file, ", %" PRId64 " %s", count, what);
+}
+
+static void put_identity(const struct output *output, const struct explanation *explanation)
+{
+	const struct record *record = explanation->record;
+	const int64_t *number = record->number;
+	FILE *file = output->file;
+	char time[TIME_TEXT_BYTES];
+
+	fprintf(file, "%sRequest %s%s: %s", style(output, "\033[1m"), record->text[F_ID],
+		style(output, "\033[0m"), record->text[F_OUTCOME]);
+	if (known(record_wait_us(record)))
+		fprintf(file, ", %s %.1f ms", known(number[F_TTFT]) ? "TTFT" : "no token after",
+			(double)record_wait_us(record) / 1000);
+	if (known(record_wait_us(record)) && explanation->slower)
+		fprintf(file, "; %" PRId64 " of %" PRId64 " waited longer", explanation->slower,
+			explanation->others);
+	else if (known(record_wait_us(record)) && explanation->others)
+		fprintf(file, ", the longest wait of %" PRId64, explanation->others);
+	fprintf(file, "\n%s",
+		known(number[F_START_TIME]) ? format_time(time, number[F_START_TIME]) :
+					      "At an unknown time");
+	put_text(file, record->side == SIDE_CLIENT ? ", to " : ", from ", record->text[F_PEER], 48);
+	put_text(file, ", ", record->text[F_PATH], 48);
+	put_text(file, ", ", record->has_no_http ? "with no HTTP in front" : NULL, 48);
+	fputs(number[F_STREAM] ? "\n" : ", not streamed\n", file);
+	put_text(file, "Model ", record->text[F_MODEL] ?: "unknown", 40);
+	put_text(file, ", role ", record_is_half(record) ? record->text[F_ROLE] : NULL, 16);
+	put_count(file, number[F_PROMPT_TOKENS], "prompt tokens");
+	put_count(file, number[F_CACHED_TOKENS], "cached");
+	if (number[F_EXTERNAL_CACHED_TOKENS] > 0)
+		put_count(file, number[F_EXTERNAL_CACHED_TOKENS], "fetched");
+	put_count(file, number[F_OUTPUT_TOKENS], "out");
+	if (number[F_PREEMPTIONS] > 0)
+		put_count(file, number[F_PREEMPTIONS],
+			  number[F_PREEMPTIONS] == 1 ? "preemption" : "preemptions");
+	put_text(file, "\nX-Request-Id ", record->text[F_REQUEST_ID], 80);
+	put_text(file, "\nTrace ", record->text[F_TRACE_ID], 80);
+	if (record->unsplit_reason > UNSPLIT_NO_TOKEN)
+		fprintf(file, "\nNot split: %s.", unsplit_reasons[record->unsplit_reason].why);
+	fputc('\n', file);
+}
+
+static void put_waterfall(struct chart *chart, const struct record *record)
+{
+	struct stretch stretches[MAX_STRETCHES];
+	size_t count = waterfall_of(record, stretches);
+	char name[32], label[TEXT_BYTES];
+
+	put_heading(chart, "Where the time went", "  from ms   for ms");
+	for (const struct stretch *stretch = stretches; stretch < stretches + count; stretch++) {
+		bool is_deferred = stretch->field == F_DEFERRED;
+
+		snprintf(label, sizeof(label), "%s%s%s", label_of(name, stretch->field, false),
+			 is_deferred ? ": " : "",
+			 is_deferred ? record->text[F_DEFERRED_REASON] : "");
+		put_row(chart, label, record->estimated[stretch->field], stretch->from_us,
+			stretch->from_us + stretch->length_us, stretch->length_us, '#');
+		for (enum field part = F_PREFILL_OWN;
+		     stretch->field == F_PREFILL && part <= F_PREFILL_IDLE; part++) {
+			if (!known(record->number[part]))
+				continue;
+			snprintf(label, sizeof(label), "%s%s", label_of(name, part, true),
+				 record->estimated[part] ? " ~" : "");
+			fprintf(chart->output->file, "  %-*s%18s\n", LABEL_WIDTH - 2, label,
+				time_cell(name, record->number[part]));
+		}
+	}
+}
+
+static void put_step_row(struct chart *chart, const struct story_step *first, size_t count)
+{
+	int64_t running = UNKNOWN, waiting = UNKNOWN, kv_ppm = UNKNOWN,
+		until_us = first[count - 1].until_us;
+	char label[TEXT_BYTES];
+
+	for (const struct story_step *step = first; step < first + count; step++) {
+		running = MAX(running, step->running);
+		waiting = MAX(waiting, step->waiting);
+		kv_ppm = MAX(kv_ppm, step->kv_usage_ppm);
+	}
+
+	int used = sprintf(label, "%zu %s: %" PRId64 " running", count,
+			   first->is_own ? "own" : "before", running);
+
+	if (known(waiting))
+		used += sprintf(label + used, ", %" PRId64 " waiting", waiting);
+	if (known(kv_ppm))
+		sprintf(label + used, ", KV %" PRId64 "%%", kv_ppm / 10000);
+	put_row(chart, label, false, first->from_us, until_us, until_us - first->from_us, '-');
+}
+
+/* The most requests that the scheduler passed over in any one step, and why, if the engine says. */
+static void put_deferred(struct chart *chart, const struct story *story)
+{
+	int32_t deferred = 0, fetching = 0;
+
+	FOR_EACH_ITEM (const struct story_step, step, &story->steps) {
+		deferred = MAX(deferred, step->details.counts[STEP_DEFERRED]);
+		fetching = MAX(fetching, step->details.counts[STEP_FETCHING]);
+	}
+	if (!deferred)
+		return;
+	fprintf(chart->output->file, "  The scheduler passed over up to %d of those waiting",
+		deferred);
+	if (fetching)
+		fprintf(chart->output->file, "; it was fetching the KV cache of %d", fetching);
+	fputs(".\n", chart->output->file);
+}
+
+/* Many steps share a row, but one that took long ends its row. */
+static void put_step_rows(struct chart *chart, const struct story_step *steps, size_t count)
+{
+	int64_t row_us = count > MOST_STEP_ROWS ?
+				 (steps[count - 1].until_us - steps[0].from_us) / MOST_STEP_ROWS :
+				 0;
+
+	for (size_t first = 0, end = 1; end <= count; end++) {
+		if (end < count && steps[end - 1].until_us - steps[first].from_us < row_us &&
+		    steps[end].until_us - steps[end].from_us < row_us)
+			continue;
+		put_step_row(chart, steps + first, end - first);
+		first = end;
+	}
+}
+
+static void put_steps(struct chart *chart, const struct story *story)
+{
+	const struct story_step *steps = (const struct story_step *)story->steps.data;
+	size_t count = ITEM_COUNT(struct story_step, &story->steps), waited = 0;
+
+	if (!count)
+		return;
+	while (waited < count && !steps[waited].is_own)
+		waited++;
+	put_heading(chart, "The engine's steps, and the most that each left", "");
+	put_step_rows(chart, steps, waited);
+	put_step_rows(chart, steps + waited, count - waited);
+}
+
+static void label_blocker(char to[TEXT_BYTES], const struct blocker *blocker)
+{
+	static const char *const deeds[BLOCKER_ROLES] = {
+		[AS_THROTTLE] = "the cgroup's CPU limit",    [AS_COMPILER] = "the compiler ",
+		[AS_HTTP_CALL] = "an HTTP call to ",	     [AS_FRONT_END] = "held the front end",
+		[AS_STALL] = "a stall of the front end",     [AS_PREPROCESS] = "was being prepared",
+		[AS_ABANDONED] = "ran with no client",	     [AS_PREFILL] = "prefilled",
+		[AS_SHARED_PREFILL] = "shared its steps",    [AS_DECODE] = "decoded",
+		[AS_SHARED_DECODE] = "decoded in its steps",
+	};
+	bool is_request = blocker->group || blocker->exchange;
+	int used = is_request ? sprintf(to, "%.31s ", blocker->id ?: "a request") : 0;
+
+	if (blocker->sequences > 1)
+		used += sprintf(to + used, "x%" PRId64 " ", blocker->sequences);
+	used += sprintf(to + used, "%s%s", deeds[blocker->role], blocker->name);
+	if (known(blocker->bytes))
+		sprintf(to + used, ", %" PRId64 " bytes", blocker->bytes);
+	else if (known(blocker->tokens) &&
+		 (blocker->role == AS_PREFILL || blocker->role == AS_SHARED_PREFILL))
+		sprintf(to + used, "%s %" PRId64 " tokens", blocker->role == AS_PREFILL ? "" : ",",
+			blocker->tokens);
+}
+
+static void put_blockers(struct chart *chart, const struct story *story)
+{
+	int64_t rows = 0, riders = 0;
+	char label[TEXT_BYTES];
+
+	FOR_EACH_ITEM (const struct blocker, blocker, &story->blockers) {
+		riders += blocker->role == AS_SHARED_DECODE;
+		if (blocker->role == AS_SHARED_DECODE || rows++ >= MOST_BLOCKER_ROWS)
+			continue;
+		if (rows == 1)
+			put_heading(chart, "What held it up", "");
+		label_blocker(label, blocker);
+		put_row(chart, label, blocker->is_estimate, blocker->from_us, blocker->until_us,
+			blocker->held_us, '=');
+	}
+	if (rows > MOST_BLOCKER_ROWS)
+		fprintf(chart->output->file, "  and %" PRId64 " more, which --format json lists\n",
+			rows - MOST_BLOCKER_ROWS);
+	if (riders)
+		fprintf(chart->output->file,
+			"%s  %" PRId64 " more request%s only decoded in its steps.\n",
+			rows ? "" : "\n", riders, plural(riders));
+}
+
+static void put_half(const struct output *output, const struct explanation *explanation)
+{
+	const struct record *record = explanation->record;
+	struct chart chart = { output, record_wait_us(record) };
+	struct told_finding told;
+
+	table_run(output->file, explanation->run);
+	fputc('\n', output->file);
+	put_identity(output, explanation);
+	if (chart.length_us <= 0) {
+		fputs("\nIt showed no first token and no wait, so there is nothing to split.\n",
+		      output->file);
+		return;
+	}
+	put_waterfall(&chart, record);
+	put_steps(&chart, explanation->story);
+	put_deferred(&chart, explanation->story);
+	put_blockers(&chart, explanation->story);
+	fputs(chart.has_estimate ? "~ Estimated.\n\n" : "\n", output->file);
+	if (record->blame.cause) {
+		blame_tell(&record->blame, "It", engine_named(record->text[F_ENGINE]), &told);
+		table_finding(output, "Cause:", &told);
+	} else if (record->side == SIDE_CLIENT) {
+		fputs("This is the client's view. 'ttft compare' joins it to the server's capture.\n",
+		      output->file);
+	} else {
+		fputs("No cause is named: none has evidence, and a large enough part of this wait.\n",
+		      output->file);
+	}
+}
+
+/* The legs lie end to end by their lengths, and by neither host's clock. */
+static void put_legs(const struct output *output, const int64_t legs_us[LEGS])
+{
+	struct chart chart = { output, legs_us[LEG_TOGETHER] };
+	int64_t at_us = 0;
+
+	if (chart.length_us <= 0)
+		return;
+	fprintf(output->file,
+		"%sOne request on two servers%s: %.1f ms, without the proxy's time between them\n",
+		style(output, "\033[1m"), style(output, "\033[0m"), (double)chart.length_us / 1000);
+	put_heading(&chart, "Together", "  from ms   for ms");
+	for (enum leg leg = 0; leg < LEG_TOGETHER; leg++) {
+		if (!known(legs_us[leg]))
+			continue;
+		put_row(&chart, leg_label(leg), leg_is_estimate(leg), at_us, at_us + legs_us[leg],
+			legs_us[leg], '#');
+		at_us += legs_us[leg];
+	}
+	fputc('\n', output->file);
+}
+
+void table_explanation(const struct output *output, const struct explanation *explanation)
+{
+	const struct explanation *halves[2];
+	enum job_role role = explanation->record->role;
+	int64_t legs_us[LEGS];
+
+	if (explanation_halves(explanation, halves, legs_us)) {
+		put_legs(output, legs_us);
+		put_half(output, halves[0]);
+		fputc('\n', output->file);
+		put_half(output, halves[1]);
+		return;
+	}
+	put_half(output, explanation);
+	if (record_is_half(explanation->record))
+		fprintf(output->file,
+			"This leaves out the %s, which no other capture given has under its id.\n",
+			role == JOB_DECODE ? "prefill" : "hand-over and decode");
+}

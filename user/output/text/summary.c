@@ -1,0 +1,331 @@
+/* The summary, for people, within 100 columns. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "output/conditions.h"
+#include "output/findings.h"
+#include "output/groups.h"
+#include "output/handovers.h"
+#include "output/text/table.h"
+
+#define BAR_WIDTH 25
+#define LABEL_FORMAT "%-16s"
+/* The network's parts are shown once it has taken this long. */
+#define NOTABLE_US 1000
+
+/* Completes "spent 71% of their TTFT ...". */
+static const char *const places[FIELDS] = {
+	[F_UPLOAD] = "uploading the request",
+	[F_TRANSMIT] = "with the first token held by TCP",
+	[F_RTT] = "on the network's round trip",
+	[F_SOCKET_WAIT] = "unread in the server's socket",
+	[F_ENGINE_WAIT] = "waiting for the engine",
+	[F_DEFERRED] = "passed over by the engine",
+	[F_PREPROCESS] = "in the front end, before the engine",
+	[F_POSTPROCESS] = "in the front end, after the engine",
+	[F_PREFILL] = "in prefill",
+	[F_FIRST_SAMPLE] = "sampling the first token",
+	[F_WITHHELD] = "on tokens that the client never saw",
+	[F_UNATTRIBUTED] = "where ttft could not see",
+};
+
+static double ms(int64_t us)
+{
+	return (double)us / 1000;
+}
+
+void table_run(FILE *file, const struct run *run)
+{
+	char server[256], safe[256], time[TIME_TEXT_BYTES];
+
+	if (!known(run->pid) && !run->is_bench)
+		return;
+	snprintf(server, sizeof(server), "ttft bench (seed %" PRId64 ")", run->load.seed);
+	fprintf(file, "%s on %s\n",
+		run->is_bench ? server : describe_server(server, sizeof(server), run),
+		text_for_terminal(safe, sizeof(safe), run->host ?: "an unknown host"));
+	format_time(time, run->start_unix_ns);
+	fprintf(file, "%.1f s from %.10s %.8s UTC", (double)run->duration_ns / NS_PER_S, time,
+		time + strlen("2026-01-31T"));
+	for (size_t i = 0; i < run->label_count; i++) {
+		fprintf(file, ", %s=", text_for_terminal(safe, sizeof(safe), run->labels[i].key));
+		fputs(text_for_terminal(safe, sizeof(safe), run->labels[i].value), file);
+	}
+	fputc('\n', file);
+}
+
+static void put_engine_totals(FILE *file, const struct engine_totals *totals)
+{
+	if (totals->iterations)
+		fprintf(file,
+			"  engine: %" PRId64 " iterations, of %" PRId64 " prompt and %" PRId64
+			" decode tokens",
+			totals->iterations, totals->prompt_tokens, totals->decode_tokens);
+	if (totals->timed_iterations)
+		fprintf(file, "; %.1f ms each on the GPU",
+			ms(totals->gpu_ns / totals->timed_iterations / NS_PER_US));
+	if (totals->iterations)
+		fputc('\n', file);
+	if (totals->drafted_tokens)
+		fprintf(file,
+			"  speculative decoding: %" PRId64 " of %" PRId64
+			" drafted tokens accepted\n",
+			totals->accepted_tokens, totals->drafted_tokens);
+}
+
+static void put_counts(FILE *file, const struct totals *totals)
+{
+	static const char *const names[OUTCOMES] = { "ok",	  "with no token", "failed",
+						     "abandoned", "unfinished",	   "lost" };
+	const struct summary *summary = totals->summary;
+	int64_t sent = summary->workloads[SIDE_CLIENT].starts_us.count;
+	int64_t lost = 0, late = 0, over_limit = 0;
+	const char *separator = ": ";
+
+	for (size_t i = 0; i < totals->run_count; i++) {
+		table_run(file, totals->runs[i]);
+		put_engine_totals(file, &totals->runs[i]->totals);
+		lost += totals->runs[i]->events_lost;
+		late += totals->runs[i]->events_late;
+		over_limit += totals->runs[i]->over_limit;
+	}
+	if (summary->requests)
+		table_conditions(file, totals);
+	fprintf(file, "%" PRId64 " request%s", summary->requests, plural(summary->requests));
+	if (sent && sent < summary->requests)
+		fprintf(file, ", of which it sent %" PRId64 " itself", sent);
+	for (size_t i = 0; i < OUTCOMES; i++) {
+		if (summary->outcomes[i]) {
+			fprintf(file, "%s%" PRId64 " %s", separator, summary->outcomes[i],
+				names[i]);
+			separator = ", ";
+		}
+	}
+	fprintf(file, "; %" PRId64 " event%s lost%s", lost, plural(lost),
+		lost ? " (try a larger --buffer)" : "");
+	if (late)
+		fprintf(file, ", %" PRId64 " too late to use", late);
+	if (over_limit)
+		fprintf(file, ", %" PRId64 " over a table's limit", over_limit);
+	fputc('\n', file);
+}
+
+static bool is_shown(const struct population *population, size_t row)
+{
+	const struct split_row *split = &split_rows[row];
+
+	if (!population->rows[row].count)
+		return false;
+	if (split->field == F_WITHHELD || split->field == F_UNATTRIBUTED)
+		return population->rows[row].max_us;
+	return split->component != F_NETWORK || split->field == F_NETWORK ||
+	       population->rows[0].percentile_us[PERCENTILES - 1] >= NOTABLE_US;
+}
+
+void put_figures(FILE *file, const char *label, const struct distribution *distribution)
+{
+	char marked[32];
+
+	snprintf(marked, sizeof(marked), "%s%s", label, distribution->estimates ? " ~" : "");
+	fprintf(file, LABEL_FORMAT, marked);
+	for (size_t i = 0; i < PERCENTILES; i++) {
+		if (known(distribution->percentile_us[i]))
+			fprintf(file, " %9.1f", ms(distribution->percentile_us[i]));
+		else
+			fprintf(file, " %9s", "-");
+	}
+}
+
+void put_pace(FILE *file, const struct distribution *tpot)
+{
+	if (tpot->percentile_us[0] > 0)
+		fprintf(file, "   %.1f tokens/s a request at p50",
+			1000 / ms(tpot->percentile_us[0]));
+}
+
+const char *label_of(char to[32], enum field field, bool indent)
+{
+	const char *name = fields[field].name;
+
+	if (indent && starts_with(name, "prefill_"))
+		name += strlen("prefill_");
+	snprintf(to, 32, "%s%.*s", indent ? "  " : "", (int)(strlen(name) - strlen("_ms")), name);
+	for (char *at = to; (at = strchr(at, '_'));)
+		*at = ' ';
+	return to;
+}
+
+static void put_row(const struct output *output, const struct population *population, size_t row)
+{
+	const struct distribution *distribution = &population->rows[row];
+	bool is_part = split_rows[row].field != split_rows[row].component;
+	double share = isnan(distribution->slow_share) ? 0 : distribution->slow_share;
+	int width = is_part ? 0 : (int)(MIN(share, 1) * BAR_WIDTH + 0.5);
+	char label[32];
+
+	fputs(style(output, is_part ? "\033[2m" : ""), output->file);
+	put_figures(output->file, label_of(label, split_rows[row].field, is_part), distribution);
+	fprintf(output->file, "   %3.0f%%%s%s%.*s%s\n", share * 100, width ? " " : "",
+		style(output, "\033[36m"), width, "#########################",
+		style(output, "\033[0m"));
+}
+
+static void put_verdict(FILE *file, const struct population *population)
+{
+	size_t top = SPLIT_ROWS;
+	double most = 0;
+
+	for (size_t row = 0; row < SPLIT_ROWS; row++) {
+		if (places[split_rows[row].field] && population->rows[row].slow_share > most) {
+			most = population->rows[row].slow_share;
+			top = row;
+		}
+	}
+	if (top == SPLIT_ROWS)
+		return;
+	fprintf(file, "\nThe slowest %" PRId64 " (%.0f ms and up) spent %.0f%% of that time %s.\n",
+		population->slow_count, ms(population->slow_from_us), most * 100,
+		places[split_rows[top].field]);
+}
+
+static bool counts_match(const struct distribution *a, const struct distribution *b)
+{
+	return a->estimates == b->estimates && a->count == b->count;
+}
+
+/* Says how many values "~" stands for, where that is not all of them. */
+static void put_partial_estimates(FILE *file, const struct population *population)
+{
+	const struct distribution *rows = population->rows;
+	bool told[SUMMARY_ROWS] = {};
+	char label[32];
+
+	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
+		if (told[row] || !rows[row].estimates || rows[row].estimates == rows[row].count)
+			continue;
+		fputs("  In", file);
+		for (size_t like = row, count = 0; like < SUMMARY_ROWS && count < 4; like++) {
+			if (told[like] || !counts_match(&rows[like], &rows[row]))
+				continue;
+			fprintf(file, " %s,", label_of(label, summary_field(like), false));
+			told[like] = ++count;
+		}
+		fprintf(file, " only %" PRId64 " of %" PRId64 " values.\n", rows[row].estimates,
+			rows[row].count);
+	}
+}
+
+/* Says what "~" means. */
+static void put_estimates(FILE *file, const struct population *population)
+{
+	static const char *const reasons[FIELDS] = {
+		[F_RTT] = "The round trip is the connection's least.",
+		[F_PREFILL] = "Prefill includes sampling the first token.",
+		[F_GPU_PREFILL] = "A mixed step's GPU time is shared by tokens.",
+	};
+	const struct distribution *sample = population->rows;
+	int column = 0;
+
+	while (summary_field(sample - population->rows) != F_FIRST_SAMPLE)
+		sample++;
+
+	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
+		const char *reason = reasons[summary_field(row)];
+
+		/* Its start can be an estimate too. */
+		if (summary_field(row) == F_PREFILL &&
+		    population->rows[row].count == sample->count && !sample->estimates)
+			reason = NULL;
+
+		if (!population->rows[row].estimates)
+			continue;
+		if (!column)
+			column = fprintf(file, "~ Estimated.");
+		if (reason && column + strlen(reason) >= COLUMNS)
+			column = fprintf(file, "\n ");
+		if (reason)
+			column += fprintf(file, " %s", reason);
+	}
+	if (column)
+		fputc('\n', file);
+	put_partial_estimates(file, population);
+}
+
+static void put_population(const struct output *output, const struct population *population,
+			   const char *kind)
+{
+	const struct distribution *tpot = &population->rows[ROW_TPOT];
+	FILE *file = output->file;
+	char title[48];
+
+	if (!population->count)
+		return;
+	snprintf(title, sizeof(title), "%" PRId64 " %s", population->count, kind);
+	fprintf(file, "\n%s%-19s p50 ms %9s %9s   share of the slowest 5%%%s\n",
+		style(output, "\033[1m"), title, "p95", "p99", style(output, "\033[0m"));
+	for (size_t row = 0; row < SPLIT_ROWS; row++)
+		if (is_shown(population, row))
+			put_row(output, population, row);
+	fputs(style(output, "\033[1m"), file);
+	put_figures(file, "TTFT", &population->rows[ROW_TTFT]);
+	fprintf(file, "%s\n", style(output, "\033[0m"));
+	if (tpot->count) {
+		put_figures(file, "TPOT", tpot);
+		put_pace(file, tpot);
+		fputc('\n', file);
+	}
+	for (size_t row = ROW_GPU_PREFILL; row <= ROW_GPU_DECODE; row++) {
+		if (!population->rows[row].count)
+			continue;
+		put_figures(file, label_of(title, summary_field(row), false),
+			    &population->rows[row]);
+		if (population->rows[row].count < population->count)
+			fprintf(file, "   of %" PRId64 " request%s", population->rows[row].count,
+				plural(population->rows[row].count));
+		fputc('\n', file);
+	}
+	put_verdict(file, population);
+	put_estimates(file, population);
+	if (population->sampled)
+		fprintf(file, "Percentiles and shares are from a uniform sample of %d requests.\n",
+			MAX_SAMPLES);
+}
+
+void table_summary(const struct output *output, const struct totals *totals)
+{
+	const struct summary *summary = totals->summary;
+	FILE *file = output->file;
+	char caveats[MAX_CAVEATS][CAVEAT_BYTES];
+	size_t caveat_count = caveats_tell(summary, caveats);
+
+	put_counts(file, totals);
+	put_population(output, &summary->streamed, "streamed");
+	put_population(output, &summary->not_streamed, "not streamed");
+	for (size_t i = 0; i < caveat_count; i++)
+		fprintf(file, "%s\n", caveats[i]);
+	table_handovers(output, summary);
+	table_client(output, summary);
+	if (summary->waiters || summary->untimed)
+		fputc('\n', file);
+	if (summary->waiters)
+		fprintf(file, "Outside the percentiles: %" PRId64 " got no token",
+			summary->waiters);
+	if (summary->longest_wait_us)
+		fprintf(file, ", after waiting up to %.1f ms", ms(summary->longest_wait_us));
+	if (summary->waiters)
+		fputs(".\n", file);
+	if (summary->untimed)
+		fprintf(file,
+			"Outside the percentiles: %" PRId64 " showed no TTFT (not streamed, or "
+			"sent before the trace).\n",
+			summary->untimed);
+	for (size_t i = 0; i < totals->run_count; i++)
+		table_gpu(output, &totals->runs[i]->gpu);
+	table_profile(output, totals->profile);
+	table_groups(output, totals);
+	table_findings(output, totals);
+	table_objectives(output, totals);
+}

@@ -1,0 +1,201 @@
+#include "output/text/view.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "output/text/table.h"
+
+#define WINDOW_S 60
+#define MAX_RECENT 8192
+#define REDRAW_NS (500 * NS_PER_MS)
+#define BAR_WIDTH 25
+#define ROWS (GROUP_ROWS - 1) /* TTFT and its components */
+#define MOST_LINES (ROWS + 4)
+#define LEAST_WIDTH 60
+
+struct recent {
+	int64_t final_ns, us[ROWS];
+	enum record_class kind;
+	enum cause cause;
+	bool has_no_token, estimated[ROWS];
+};
+
+struct view {
+	const struct output *output;
+	bool is_shown;
+	int64_t began_ns, now_ns, counted_ns;
+	size_t count;
+	struct recent recent[MAX_RECENT];
+
+	/* Of the window, when it was last counted. Each holds the commonest class of request. */
+	int64_t requests, without_token, causes[CAUSES];
+	enum record_class kind;
+	struct distribution rows[ROWS];
+	double sums_us[ROWS], seconds;
+};
+
+struct view *view_new(const struct output *output)
+{
+	const char *terminal = getenv("TERM");
+
+	if (!isatty(fileno(output->file)) || !terminal || !*terminal || !strcmp(terminal, "dumb"))
+		return NULL;
+
+	struct view *view = xzalloc(sizeof(*view));
+
+	view->output = output;
+	return view;
+}
+
+void view_free(struct view *view)
+{
+	view_wipe(view);
+	free(view);
+}
+
+void view_add(struct view *view, const struct record *record)
+{
+	if (!view)
+		return;
+
+	struct recent *recent = &view->recent[view->count++ % MAX_RECENT];
+
+	*recent = (struct recent){ view->now_ns, .kind = record_class_of(record),
+				   record->blame.cause, record->got_no_token };
+	for (size_t row = 0; row < ROWS; row++) {
+		recent->us[row] =
+			known(record->number[F_TTFT]) ? record->number[group_fields[row]] : UNKNOWN;
+		recent->estimated[row] = record->estimated[group_fields[row]];
+	}
+}
+
+void view_wipe(void *context)
+{
+	struct view *view = context;
+
+	if (!view || !view->is_shown)
+		return;
+	fputs("\r\033[J", view->output->file);
+	fflush(view->output->file);
+	view->is_shown = false;
+}
+
+static bool is_in_window(const struct view *view, const struct recent *recent)
+{
+	return view->now_ns - recent->final_ns < WINDOW_S * NS_PER_S;
+}
+
+static void count_row(struct view *view, size_t row, struct buffer *values)
+{
+	values->size = 0;
+	view->rows[row] = (struct distribution){};
+	view->sums_us[row] = 0;
+	for (const struct recent *recent = view->recent;
+	     recent < view->recent + MIN(view->count, MAX_RECENT); recent++) {
+		if (!is_in_window(view, recent) || recent->kind != view->kind ||
+		    !known(recent->us[row]))
+			continue;
+		buffer_append(values, &recent->us[row], sizeof(int64_t));
+		view->rows[row].estimates += recent->estimated[row];
+		view->sums_us[row] += (double)recent->us[row];
+	}
+	sort_values(values);
+	distribution_rank(&view->rows[row], values);
+}
+
+static void count(struct view *view)
+{
+	int64_t kinds[CLASSES] = {},
+		from_ns = MAX(view->now_ns - WINDOW_S * NS_PER_S, view->began_ns);
+	struct buffer values = {};
+
+	view->counted_ns = view->now_ns;
+	view->without_token = 0;
+	view->kind = CLASS_STREAMED;
+	memset(view->causes, 0, sizeof(view->causes));
+	for (const struct recent *recent = view->recent;
+	     recent < view->recent + MIN(view->count, MAX_RECENT); recent++) {
+		if (!is_in_window(view, recent))
+			continue;
+		if (++kinds[recent->kind] > kinds[view->kind])
+			view->kind = recent->kind;
+		view->without_token += recent->has_no_token;
+		view->causes[recent->cause]++;
+	}
+	if (view->count > MAX_RECENT)
+		from_ns = MAX(from_ns, view->recent[view->count % MAX_RECENT].final_ns);
+	view->seconds = (double)(view->now_ns - from_ns) / NS_PER_S;
+	view->requests = kinds[view->kind];
+	for (size_t row = 0; row < ROWS; row++)
+		count_row(view, row, &values);
+	buffer_free(&values);
+}
+
+/* Returns how many lines it began. */
+static int put_lines(const struct view *view)
+{
+	static const char *const kinds[CLASSES] = { "streamed", "not streamed", "sent" };
+	const struct output *output = view->output;
+	enum cause cause = commonest_cause(view->causes);
+	FILE *file = output->file;
+	char label[32];
+	int lines = 1;
+
+	fprintf(file, "\n%sLast %.0f s: %" PRId64 " %s, %" PRId64 " with no token%s",
+		style(output, "\033[1m"), view->seconds, view->requests, kinds[view->kind],
+		view->without_token, style(output, "\033[0m"));
+	if (cause)
+		fprintf(file, "; %" PRId64 " held up by %s", view->causes[cause], cause_ids[cause]);
+	if (view->sums_us[0] <= 0)
+		return lines;
+	lines += fprintf(file, "\n%26s %9s %9s   share of all TTFT", "p50 ms", "p95", "p99") > 0;
+	for (size_t i = 1; i <= ROWS; i++) {
+		size_t row = i % ROWS; /* TTFT comes last */
+		double share = MIN(view->sums_us[row] / view->sums_us[0], 1);
+
+		if (view->sums_us[row] <= 0)
+			continue;
+		lines += fputc('\n', file) > 0;
+		put_figures(file, row ? label_of(label, group_fields[row], false) : "TTFT",
+			    &view->rows[row]);
+		if (row)
+			fprintf(file, "   %3.0f%% %s%.*s%s", share * 100, style(output, "\033[36m"),
+				(int)(share * BAR_WIDTH + 0.5), "#########################",
+				style(output, "\033[0m"));
+	}
+	return lines;
+}
+
+void view_refresh(struct view *view, int64_t now_ns)
+{
+	if (!view)
+		return;
+
+	FILE *file = view->output->file;
+	bool is_due = now_ns - view->counted_ns >= REDRAW_NS;
+	struct winsize size = {};
+
+	view->now_ns = now_ns;
+	view->began_ns = view->began_ns ?: now_ns;
+	if (!view->count || (view->is_shown && !is_due))
+		return;
+
+	pid_t foreground = tcgetpgrp(fileno(file));
+
+	/* In the background the terminal is the shell's. */
+	if ((foreground > 0 && foreground != getpgrp()) || ioctl(fileno(file), TIOCGWINSZ, &size) ||
+	    size.ws_row <= MOST_LINES || size.ws_col < LEAST_WIDTH) {
+		view->is_shown = false;
+		return;
+	}
+	if (is_due)
+		count(view);
+	/* A line that wrapped would put the way back up wrong. */
+	fputs("\r\033[J\033[?7l", file);
+	fprintf(file, "\033[?7h\033[%dA\r", put_lines(view));
+	fflush(file);
+	view->is_shown = true;
+}

@@ -1,0 +1,325 @@
+#include "probe/attach/tracer.h"
+
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "probe/capability.h"
+#include "probe/procfs.h"
+
+#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
+#define HOST_PID_NAMESPACE 0xeffffffcU
+#define MAX_PROGRAMS 8
+
+__asm__(".pushsection .rodata\n"
+	".balign 8\n"
+	"bpf_object_start: .incbin \"" BUILD_PATH "/sockets.bpf.o\"\n"
+	"bpf_object_end:\n"
+	".popsection");
+extern const char bpf_object_start[], bpf_object_end[];
+
+struct tracer {
+	struct tracer_options options;
+	bool uses_sys_exit;
+	struct bpf_object *object;
+	struct bpf_link *links[MAX_PROGRAMS];
+	int processes, ports, sockets, mutes, counters;
+	struct probe_counters counted;
+};
+
+int tracer_check(void)
+{
+	char self[32] = "";
+
+	if (!capability_is_held(CAP_SYS_ADMIN) &&
+	    !(capability_is_held(CAP_BPF) && capability_is_held(CAP_PERFMON)))
+		return log_error(-EPERM,
+				 "BPF needs root, or CAP_BPF and CAP_PERFMON; run ttft with sudo");
+	if (access(KERNEL_BTF, R_OK))
+		return log_error(-ENOENT,
+				 "this kernel shows no BTF at " KERNEL_BTF "; use one built "
+				 "with CONFIG_DEBUG_INFO_BTF, or mount the host's /sys");
+	if (readlink("/proc/self", self, sizeof(self) - 1) < 0 ||
+	    strtol(self, NULL, 10) != getpid())
+		return log_error(-ENOENT, "/proc is not that of ttft's pid namespace; mount it "
+					  "afresh (unshare --mount-proc)");
+	return 0;
+}
+
+static bool kernel_has_socket_tracepoints(void)
+{
+	struct btf *btf = btf__load_vmlinux_btf();
+	bool found = btf && btf__find_by_name_kind(btf, "btf_trace_sock_send_length",
+						   BTF_KIND_TYPEDEF) > 0;
+
+	btf__free(btf);
+	return found;
+}
+
+static int configure(struct tracer *tracer)
+{
+	struct bpf_object *object = tracer->object;
+	uint32_t pid_namespace = procfs_namespace(getpid(), "pid");
+	struct probe_settings settings = {
+		.pid_namespace = pid_namespace == HOST_PID_NAMESPACE ? 0 : pid_namespace,
+		.wake_bytes = tracer->options.ring_bytes / 4,
+	};
+
+	tracer->uses_sys_exit = tracer->options.force_sys_exit || !kernel_has_socket_tracepoints();
+	bpf_program__set_autoload(bpf_object__find_program_by_name(object, "on_sys_exit"),
+				  tracer->uses_sys_exit);
+	bpf_program__set_autoload(bpf_object__find_program_by_name(object, "on_send"),
+				  !tracer->uses_sys_exit);
+	bpf_program__set_autoload(bpf_object__find_program_by_name(object, "on_receive"),
+				  !tracer->uses_sys_exit);
+	return bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "ring"),
+					tracer->options.ring_bytes) ?:
+		       bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"),
+						  &settings, sizeof(settings));
+}
+
+static int map_fd(const struct tracer *tracer, const char *name)
+{
+	return bpf_object__find_map_fd_by_name(tracer->object, name);
+}
+
+static int load(struct tracer *tracer)
+{
+	struct bpf_program *program;
+	size_t count = 0;
+
+	tracer->object =
+		bpf_object__open_mem(bpf_object_start, bpf_object_end - bpf_object_start, NULL);
+
+	int error = tracer->object ? configure(tracer) ?: bpf_object__load(tracer->object) : -errno;
+
+	if (error)
+		return error;
+	tracer->processes = map_fd(tracer, "processes");
+	tracer->ports = map_fd(tracer, "ports");
+	tracer->sockets = map_fd(tracer, "sockets");
+	tracer->mutes = map_fd(tracer, "mutes");
+	tracer->counters = map_fd(tracer, "counters");
+	bpf_object__for_each_program (program, tracer->object)
+		if (bpf_program__autoload(program) &&
+		    bpf_program__type(program) == BPF_PROG_TYPE_TRACING &&
+		    !(tracer->links[count++] = bpf_program__attach(program)))
+			return -errno;
+	return 0;
+}
+
+static int print_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+	return level == LIBBPF_DEBUG ? 0 : vfprintf(stderr, format, arguments);
+}
+
+int tracer_start(const struct tracer_options *options, struct tracer **tracer)
+{
+	struct tracer *new = xzalloc(sizeof(*new));
+
+	new->options = *options;
+	libbpf_set_print(options->verbose ? print_libbpf : NULL);
+
+	int error = load(new);
+
+	if (!error) {
+		*tracer = new;
+		return 0;
+	}
+	tracer_free(new);
+	if (error == -EPERM || error == -ENOSYS)
+		return log_error(error, "BPF is not allowed here (a container's limits, seccomp or "
+					"lockdown); run ttft as root on the host");
+	return log_error(error,
+			 "the kernel refused the probes: %s; ttft needs Linux 5.15 or later, and "
+			 "--verbose shows more",
+			 strerror(-error));
+}
+
+void tracer_free(struct tracer *tracer)
+{
+	if (!tracer)
+		return;
+	for (size_t i = 0; i < MAX_PROGRAMS; i++)
+		bpf_link__destroy(tracer->links[i]);
+	bpf_object__close(tracer->object);
+	free(tracer);
+}
+
+const char *tracer_probes(const struct tracer *tracer)
+{
+	return tracer->uses_sys_exit ? "sys_exit" : "tracepoint";
+}
+
+void tracer_follow(struct tracer *tracer, const struct target *target)
+{
+	const struct port_key *ports = (const struct port_key *)target->ports.data;
+
+	/* Ports first: a request must not be read before its arrival can be seen. */
+	for (size_t i = 0; i < target->ports.size / sizeof(*ports); i++)
+		bpf_map_update_elem(tracer->ports, &ports[i], &target->tag, BPF_ANY);
+	for (size_t i = 0; i < target_size(target); i++) {
+		const struct member *member = target_member(target, i);
+		struct process_state state = { target->tag };
+
+		bpf_map_lookup_elem(tracer->processes, &member->pid, &state);
+
+		/* A process is born with its parent's tag, even if it is to be another server. */
+		bool changes_server = member->is_in_server && state.server != target->tag;
+
+		if (changes_server)
+			state.server = target->tag;
+		state.is_engine = member->role;
+		/* Any other becomes a front end in the kernel, by reading a request. */
+		state.front_end = member->role ? member->role != ROLE_BACK_END :
+						 state.front_end || member->has_back_end;
+		bpf_map_update_elem(tracer->processes, &member->pid, &state,
+				    member->role || member->has_back_end || changes_server ?
+					    BPF_ANY :
+					    BPF_NOEXIST);
+		/* If it exited since the scan, nothing else would free its pid for a stranger. */
+		if (procfs_process_of(member->pid) < 0)
+			bpf_map_delete_elem(tracer->processes, &member->pid);
+	}
+}
+
+/* Appends the keys that have that tag, of a map whose values begin with one. */
+static void list_tagged(int map, size_t key_bytes, uint32_t tag, int most_entries,
+			struct buffer *keys)
+{
+	struct process_state value;
+	uint64_t key = 0;
+
+	for (int i = 0; i < most_entries && !bpf_map_get_next_key(map, i ? &key : NULL, &key); i++)
+		if (!bpf_map_lookup_elem(map, &key, &value) && value.server == tag)
+			buffer_append(keys, &key, key_bytes);
+}
+
+/* Deleting during the walk would start it afresh. */
+static void delete_tagged(int map, uint32_t tag, int most_entries)
+{
+	struct buffer keys = {};
+
+	list_tagged(map, sizeof(uint64_t), tag, most_entries, &keys);
+	FOR_EACH_ITEM (const uint64_t, tagged, &keys)
+		bpf_map_delete_elem(map, tagged);
+	buffer_free(&keys);
+}
+
+void tracer_list_processes(const struct tracer *tracer, uint32_t tag, struct buffer *pids)
+{
+	list_tagged(tracer->processes, sizeof(int), tag, 2 * MAX_PROCESSES, pids);
+}
+
+void tracer_forget(struct tracer *tracer, const struct target *target)
+{
+	delete_tagged(tracer->processes, target->tag, 2 * MAX_PROCESSES);
+	delete_tagged(tracer->ports, target->tag, 2 * MAX_PORTS);
+}
+
+uint32_t tracer_tag_of(const struct tracer *tracer, int pid)
+{
+	struct process_state state;
+
+	return bpf_map_lookup_elem(tracer->processes, &pid, &state) ? 0 : state.server;
+}
+
+void tracer_mute(struct tracer *tracer, uint64_t socket)
+{
+	uint32_t yes = 1;
+
+	bpf_map_update_elem(tracer->mutes, &socket, &yes, BPF_ANY);
+}
+
+static struct bpf_link *attach_uprobe(struct tracer *tracer, const char *program, int pid, int fd,
+				      uint64_t offset, uint32_t cookie)
+{
+	LIBBPF_OPTS(bpf_uprobe_opts, options, .bpf_cookie = cookie);
+	char path[64];
+
+	/* By descriptor, since the file's name means something only in the server's mount
+	 * namespace. */
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	return bpf_program__attach_uprobe_opts(
+		bpf_object__find_program_by_name(tracer->object, program), pid, path, offset,
+		&options);
+}
+
+struct bpf_link *tracer_probe(struct tracer *tracer, int pid, int fd, uint64_t offset,
+			      uint32_t index, const struct recipe *recipe)
+{
+	if (bpf_map_update_elem(map_fd(tracer, "recipes"), &index, recipe, BPF_ANY))
+		return NULL;
+	return attach_uprobe(tracer, "on_entry", pid, fd, offset, index);
+}
+
+struct bpf_link *tracer_probe_with(struct tracer *tracer, const char *program, int pid, int fd,
+				   uint64_t offset)
+{
+	return attach_uprobe(tracer, program, pid, fd, offset, 0);
+}
+
+void tracer_unprobe(struct bpf_link *link)
+{
+	bpf_link__destroy(link);
+}
+
+int tracer_ring_map(const struct tracer *tracer)
+{
+	return map_fd(tracer, "ring");
+}
+
+void tracer_count_losses(struct tracer *tracer, struct losses *losses)
+{
+	struct probe_counters counters = {};
+	struct bpf_program *program;
+	uint32_t zero = 0;
+
+	bpf_map_lookup_elem(tracer->counters, &zero, &counters);
+	/*
+	 * The kernel skips a program that is already running on that CPU. A skipped segment is any
+	 * of the host's, and costs at most one arrival, which is then null.
+	 */
+	bpf_object__for_each_program (program, tracer->object) {
+		struct bpf_prog_info info = {};
+		uint32_t size = sizeof(info);
+
+		if (bpf_program__autoload(program) &&
+		    strcmp(bpf_program__name(program), "on_segment") != 0 &&
+		    !bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &size))
+			counters.lost += info.recursion_misses;
+	}
+
+	int64_t unplaced = (int64_t)(counters.lost - tracer->counted.lost);
+
+	losses->total = unplaced;
+	for (size_t i = 0; i < MAX_SERVERS; i++) {
+		int64_t own = (int64_t)(counters.lost_by_slot[i] - tracer->counted.lost_by_slot[i]);
+
+		losses->by_slot[i] = own + unplaced;
+		losses->total += own;
+	}
+	tracer->counted = counters;
+}
+
+void tracer_list_dropped(const struct tracer *tracer, struct buffer *names)
+{
+	struct socket_state state;
+	struct socket_name name;
+	uint64_t key;
+
+	for (int i = 0;
+	     i < MAX_SOCKETS && !bpf_map_get_next_key(tracer->sockets, i ? &key : NULL, &key); i++)
+		if (!bpf_map_lookup_elem(tracer->sockets, &key, &state) && state.dropped)
+			buffer_append(names, &(struct socket_name){ state.id, state.server },
+				      sizeof(name));
+	for (int i = 0; i < MAX_SOCKETS &&
+			!bpf_map_lookup_and_delete_elem(map_fd(tracer, "vanished"), NULL, &name);
+	     i++)
+		buffer_append(names, &name, sizeof(name));
+}

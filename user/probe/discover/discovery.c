@@ -1,0 +1,196 @@
+#include "probe/discover/discovery.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "probe/procfs.h"
+#include "probe/discover/target.h"
+
+#define MAX_ANCESTORS 64
+#define MAX_LISTED 8
+
+static int parent_of(const struct buffer *list, int pid)
+{
+	FOR_EACH_ITEM (const struct process, process, list)
+		if (process->pid == pid)
+			return process->parent;
+	return 0;
+}
+
+/* The top of the known server that the process is part of, or else the process itself. */
+static int root_of(const struct buffer *list, int pid)
+{
+	int root = pid;
+	int child = 0; /* the last one up, if it is a process that an engine starts */
+
+	for (int i = 0; pid && i < MAX_ANCESTORS; i++, pid = parent_of(list, pid)) {
+		enum process_role role = process_role_of(pid, NULL);
+
+		if (role || (child && process_embeds(pid, child)))
+			root = pid;
+		child = role > ROLE_LAUNCHER ? pid : 0;
+	}
+	return root;
+}
+
+static bool is_same_program(int pid, int other)
+{
+	char program[PATH_MAX], others[PATH_MAX];
+
+	return !strcmp(procfs_program(pid, program), procfs_program(other, others));
+}
+
+/*
+ * A pre-forking server's workers share its listening socket. So does systemd, but in a container
+ * pid 1 can be the server.
+ */
+static int listener_root(const struct buffer *list, int pid, int port)
+{
+	for (int parent; (parent = parent_of(list, pid)) && procfs_listens_on(parent, port) &&
+			 (parent > 1 || is_same_program(pid, parent));)
+		pid = parent;
+	return root_of(list, pid);
+}
+
+static PRINTF_LIKE(3) int fail(struct discovery_failure *failure, const char *cure,
+			       const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(failure->cause, sizeof(failure->cause), format, arguments);
+	va_end(arguments);
+	failure->cure = cure;
+	return -ESRCH;
+}
+
+static int several_found(const int *roots, size_t count, struct discovery_failure *failure)
+{
+	char text[MAX_LISTED * 64] = "";
+
+	for (size_t i = 0, used = 0; i < count; i++) {
+		struct target target = { roots[i] };
+
+		target_scan(&target);
+		used += snprintf(text + used, sizeof(text) - used, "%s%s pid %d", i ? ", " : "",
+				 target.engine ? target.engine->title : "server", target.root);
+		if (known(target_port(&target)))
+			used += snprintf(text + used, sizeof(text) - used, " on port %d",
+					 (int)target_port(&target));
+		target_free(&target);
+	}
+	return fail(failure, "choose one with 'ttft attach PID', or add --all",
+		    "found several servers (%s)", text);
+}
+
+/* A worker that mpirun started is no child of its server. */
+static bool leads_to_server(int pid)
+{
+	const struct engine *engine = NULL;
+	enum process_role role = process_role_of(pid, &engine);
+
+	return role && (role != ROLE_BACK_END || !engine_has_probed_peer(engine));
+}
+
+/* traced is as for discover_all(). */
+static void find_roots(const struct buffer *list, int port, const struct buffer *traced,
+		       struct buffer *roots)
+{
+	FOR_EACH_ITEM (const struct process, process, list) {
+		if (port ? !procfs_listens_on(process->pid, port) : !leads_to_server(process->pid))
+			continue;
+
+		int root = port ? listener_root(list, process->pid, port) :
+				  root_of(list, process->pid);
+		bool is_adopted = pids_have(traced, process->pid) && !pids_have(traced, root);
+
+		if (!is_adopted && !pids_have(roots, root))
+			buffer_append(roots, &root, sizeof(root));
+	}
+}
+
+/* A root that is only a worker has lost its server, or works for one that is elsewhere. */
+static bool is_lone_worker(int root)
+{
+	return process_role_of(root, NULL) > ROLE_FRONT_END;
+}
+
+static int search(const struct buffer *list, int port, struct discovery_failure *failure)
+{
+	struct buffer all = {}, found = {};
+
+	find_roots(list, port, &(struct buffer){}, &all);
+	FOR_EACH_ITEM (const int, root, &all)
+		if (!is_lone_worker(*root))
+			buffer_append(&found, root, sizeof(*root));
+	if (!found.size && all.size)
+		buffer_append(&found, all.data, all.size);
+	buffer_free(&all);
+
+	const int *roots = (const int *)found.data;
+	size_t count = MIN(ITEM_COUNT(int, &found), MAX_LISTED);
+	int root = count > 1 ? several_found(roots, count, failure) : count ? roots[0] : 0;
+
+	buffer_free(&found);
+	if (root)
+		return root;
+	if (port)
+		return fail(failure,
+			    "check with 'ss -ltnp', and run ttft as root if it is another user's",
+			    "no process listens on port %d", port);
+	return fail(
+		failure,
+		"start one, name a server with PID or --port, or in a container share the server's pid namespace",
+		"found no vLLM, TensorRT-LLM, SGLang or llama.cpp");
+}
+
+int discover_quietly(int pid, int port, struct discovery_failure *failure)
+{
+	struct buffer list = {};
+	int process = pid ? procfs_process_of(pid) : 0;
+
+	if (process < 0 || process == getpid())
+		return fail(failure, "check the pid, or leave it out to search",
+			    "there is no process %d", pid);
+	procfs_list(&list);
+
+	int root = process ? root_of(&list, process) : search(&list, port, failure);
+
+	buffer_free(&list);
+	return root;
+}
+
+int discover_server(int pid, int port)
+{
+	struct discovery_failure failure = {};
+	int root = discover_quietly(pid, port, &failure);
+
+	return root < 0 ? log_error(root, "%s; %s", failure.cause, failure.cure) : root;
+}
+
+static bool is_above_any(const struct buffer *list, int pid, const struct buffer *roots)
+{
+	FOR_EACH_ITEM (const int, root, roots)
+		for (int i = 0, above = *root; above && i < MAX_ANCESTORS; i++)
+			if ((above = parent_of(list, above)) == pid)
+				return true;
+	return false;
+}
+
+void discover_all(const struct buffer *traced, struct buffer *roots)
+{
+	struct buffer list = {}, found = {};
+
+	procfs_list(&list);
+	find_roots(&list, 0, traced, &found);
+	/* A back end can outlive its server, and be adopted by what started other servers too. */
+	FOR_EACH_ITEM (const int, root, &found)
+		if (!is_lone_worker(*root) && !is_above_any(&list, *root, &found))
+			buffer_append(roots, root, sizeof(*root));
+	buffer_free(&found);
+	buffer_free(&list);
+}

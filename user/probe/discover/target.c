@@ -1,0 +1,280 @@
+#include "probe/discover/target.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "engine/options.h"
+#include "probe/procfs.h"
+#include "probe/server_file.h"
+
+static struct member *find_member(const struct target *target, int pid)
+{
+	FOR_EACH_ITEM (struct member, member, &target->members)
+		if (member->pid == pid)
+			return member;
+	return NULL;
+}
+
+/* parent is NULL if that is no member. */
+static void add_member(struct target *target, const struct tree_node *node, struct member *parent)
+{
+	const struct engine *engine = target->engine;
+	struct member member = { node->pid, node->engine == engine ? node->role : ROLE_NONE,
+				 UNKNOWN, .is_in_server = node->server };
+	size_t ports_size = target->ports.size;
+
+	/* Such a worker forks helpers, which look just like it. */
+	if (parent && parent->role == ROLE_BACK_END && engine_has_probed_peer(engine))
+		member.role = ROLE_NONE;
+	if (member.role == ROLE_BACK_END && engine->rank) {
+		char **argv = procfs_argv(member.pid);
+
+		member.rank = engine->rank(argv);
+		free(argv);
+	}
+	if (member.role && engine_has_calls_only(engine))
+		member.front_end = member.pid;
+	if (parent) {
+		parent->has_back_end |= member.role == ROLE_BACK_END;
+		member.rank = known(parent->rank) ? parent->rank : member.rank;
+	}
+	procfs_ports(member.pid, PORT_LISTENED, &target->ports);
+	member.listens = target->ports.size > ports_size;
+	buffer_append(&target->members, &member, sizeof(member));
+	if (member.role == ROLE_BACK_END && engine->has_own_clock)
+		target->clock_offset_ns = clock_namespace_offset_ns(member.pid);
+}
+
+/*
+ * One timeline holds one server's steps. So once the target has served, a launcher that comes later
+ * is another server. A program that starts its engine only at its first request is not.
+ */
+static bool may_become_own(const struct target *target, const struct tree_node *top)
+{
+	return !pids_have(&target->other_servers, top->pid) &&
+	       (!target->has_served || (!target->server && top->role != ROLE_LAUNCHER));
+}
+
+/* Settles which server is the target's own, and so its engine. */
+static void choose_server(struct target *target, const struct buffer *nodes)
+{
+	const struct tree_node *own = NULL;
+
+	FOR_EACH_ITEM (const struct tree_node, node, nodes)
+		if (node->server == node->pid &&
+		    (node->pid == target->server || (!own && may_become_own(target, node))))
+			own = node;
+	if (own && own->pid != target->server)
+		replace_string(&target->version, NULL);
+	if (own) {
+		target->server = own->pid;
+		target->engine = own->engine;
+	} else if (!target->has_served) {
+		/* It has exited, or no longer looks like a server, so any member's port may do. */
+		target->server = 0;
+	}
+	target->other_servers.size = 0;
+	FOR_EACH_ITEM (const struct tree_node, node, nodes) {
+		if (node->server == node->pid && node != own)
+			buffer_append(&target->other_servers, &node->pid, sizeof(node->pid));
+		/* It may be only the workers of a server that is elsewhere. */
+		if (!target->engine && !node->server)
+			target->engine = node->engine;
+	}
+}
+
+static void add_members(struct target *target, const struct buffer *nodes)
+{
+	const struct tree_node *first = (const struct tree_node *)nodes->data;
+
+	FOR_EACH_ITEM (const struct tree_node, node, nodes)
+		if (!node->server || node->server == target->server)
+			add_member(target, node,
+				   node->parent < 0 ? NULL :
+						      find_member(target, first[node->parent].pid));
+}
+
+/* The member that it has called, or 0. MPI's ports, which any rank calls, are on all addresses. */
+static int linked_member(const struct target *target, int pid)
+{
+	struct buffer called = {}, ports = {};
+	int found = 0;
+
+	procfs_ports(pid, PORT_CALLED_LOCALLY, &called);
+	FOR_EACH_ITEM (const struct member, member, &target->members) {
+		ports.size = 0;
+		if (called.size && member->listens && member->role != ROLE_BACK_END &&
+		    (member->role || procfs_is_python(member->pid)))
+			procfs_ports(member->pid, PORT_LISTENED_LOCALLY, &ports);
+		FOR_EACH_ITEM (const struct port_key, port, &ports)
+			FOR_EACH_ITEM (const struct port_key, other, &called)
+				if (!memcmp(port, other, sizeof(*port)))
+					found = member->pid;
+	}
+	buffer_free(&called);
+	buffer_free(&ports);
+	return found;
+}
+
+/* Of the workers, only the first has a link to the front end. It need not be a descendant. */
+static void find_peers(struct target *target, const struct buffer *list)
+{
+	bool has_peer = false;
+
+	FOR_EACH_ITEM (struct member, member, &target->members) {
+		if (member->role == ROLE_BACK_END)
+			member->front_end = linked_member(target, member->pid);
+		has_peer |= member->front_end;
+	}
+	FOR_EACH_ITEM (const struct process, process, list) {
+		if (has_peer || process_role_of(process->pid, NULL) != ROLE_BACK_END ||
+		    process_role_of(process->parent, NULL) == ROLE_BACK_END ||
+		    target_has(target, process->pid))
+			continue;
+
+		int front_end = linked_member(target, process->pid);
+
+		if (!front_end)
+			continue;
+		add_member(target,
+			   &(struct tree_node){ process->pid, -1, ROLE_BACK_END, target->engine,
+						target->server },
+			   NULL);
+		((struct member *)target->members.data)[target_size(target) - 1].front_end =
+			front_end;
+		has_peer = true;
+	}
+}
+
+/* A proxy beside the server is passed over, and so are the engine's workers. */
+static bool may_take_requests(const struct target *target, const struct member *member)
+{
+	return member->listens && member->role != ROLE_BACK_END &&
+	       (member->is_in_server || !target->server);
+}
+
+static void find_request_ports(struct target *target)
+{
+	struct port_list *list = &target->request_ports;
+	struct buffer keys = {};
+
+	*list = (struct port_list){};
+	FOR_EACH_ITEM (const struct member, member, &target->members)
+		if (may_take_requests(target, member))
+			procfs_ports(member->pid, PORT_LISTENED, &keys);
+	FOR_EACH_ITEM (const struct port_key, key, &keys)
+		ports_add(list, (int)key->port);
+	buffer_free(&keys);
+	FOR_EACH_ITEM (const struct member, member, &target->members) {
+		if (list->count < 2 ||
+		    (member->pid != target->server && !may_take_requests(target, member)))
+			continue;
+
+		char **argv = procfs_argv(member->pid);
+
+		ports_narrow_by_flags(list, argv);
+		free(argv);
+	}
+}
+
+struct config *target_read_config(const struct target *target, int launcher, char *const *argv)
+{
+	const char *path = target->engine->config_path(argv);
+	struct buffer text = {};
+	struct config *config = path && server_file_read(launcher, path, MAX_CONFIG_BYTES, &text) ?
+					config_parse(text.data, text.size) :
+					NULL;
+
+	buffer_free(&text);
+	return config;
+}
+
+static void describe_engine(struct target *target)
+{
+	const struct engine *engine = target->engine;
+	int launcher = 0;
+
+	for (size_t i = target_size(target); i--;) {
+		const struct member *member = target_member(target, i);
+
+		if (member->role == ROLE_LAUNCHER && (member->is_in_server || !target->server))
+			launcher = member->pid;
+		if (member->role && !target->version)
+			target->version = procfs_python_version(member->pid, engine->package);
+	}
+	launcher = launcher ?: target->server ?: target->root;
+
+	char **argv = procfs_argv(launcher);
+	struct config *config = target_read_config(target, launcher, argv);
+	int64_t port = engine->port ? engine->port(argv) : UNKNOWN;
+
+	target->scheduling = engine->scheduling(argv, config, target->version);
+	if (engine->role(argv) == ROLE_LAUNCHER && (config || !engine->config_path(argv)))
+		target->parallel = parallel_sizes(argv, config);
+	if (known(port))
+		target->request_ports =
+			(struct port_list){ procfs_listens_on(launcher, (int)port), { (int)port } };
+	ports_keep_only(&target->request_ports,
+			number_option(argv, config, FLAGS("--port"), UNKNOWN));
+	config_free(config);
+	free(argv);
+}
+
+/* The root may be only what started the container. One that has exited leaves its name standing. */
+static void find_container(struct target *target)
+{
+	int pid = target->root;
+
+	for (size_t i = target_size(target); i--;)
+		if (target_member(target, i)->role || target_member(target, i)->listens)
+			pid = target_member(target, i)->pid;
+
+	struct container container = container_of(pid);
+
+	if (*container.id || *container.pod)
+		target->container = container;
+}
+
+void target_scan(struct target *target)
+{
+	struct buffer list = {}, nodes = {};
+
+	procfs_list(&list);
+	tree_read(&list, target->root, &target->descendants, &nodes);
+	target->members.size = target->ports.size = 0;
+	target->scheduling = UNKNOWN;
+	target->parallel = (struct parallel){ UNKNOWN, UNKNOWN, UNKNOWN };
+	choose_server(target, &nodes);
+	add_members(target, &nodes);
+	if (engine_has_probed_peer(target->engine))
+		find_peers(target, &list);
+	buffer_free(&nodes);
+	buffer_free(&list);
+	find_container(target);
+	find_request_ports(target);
+	if (target->engine && target->engine->package)
+		describe_engine(target);
+	ports_narrow_by_defaults(&target->request_ports);
+}
+
+bool target_has(const struct target *target, int pid)
+{
+	return find_member(target, pid);
+}
+
+void target_show_port(struct target *target, int port)
+{
+	FOR_EACH_ITEM (const struct port_key, key, &target->ports)
+		if (key->port == (uint32_t)port)
+			target->request_ports = (struct port_list){ 1, { port } };
+}
+
+void target_free(struct target *target)
+{
+	free(target->version);
+	buffer_free(&target->members);
+	buffer_free(&target->ports);
+	buffer_free(&target->other_servers);
+	buffer_free(&target->descendants);
+}

@@ -1,0 +1,143 @@
+#include "probe/discover/tree.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/options.h"
+#include "probe/procfs.h"
+
+enum process_role process_role_of(int pid, const struct engine **found)
+{
+	char **argv = procfs_argv(pid);
+	enum process_role role = ROLE_NONE;
+
+	for (const struct engine *const *engine = engines; *engine && !role; engine++) {
+		role = (*engine)->role(argv);
+		if (role == ROLE_BACK_END && engine_has_probed_peer(*engine) &&
+		    !procfs_has_mapped(pid, (*engine)->calls->library))
+			role = ROLE_NONE;
+		if (role && found)
+			*found = *engine;
+	}
+	free(argv);
+	return role;
+}
+
+/*
+ * An orphan goes to pid 1 or to a subreaper, either of which may be a Python too. But a program
+ * that embeds an engine has imported it, and with it the libraries that the engine's children use.
+ */
+bool process_embeds(int parent, int child)
+{
+	static const char *const libraries[] = { "/zmq/", "/libtorch" };
+
+	if (!procfs_is_python(parent))
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(libraries); i++)
+		if (!procfs_has_mapped(parent, libraries[i]) &&
+		    procfs_has_mapped(child, libraries[i]))
+			return false;
+	return true;
+}
+
+static struct tree_node *node_at(const struct buffer *nodes, size_t index)
+{
+	return (struct tree_node *)nodes->data + index;
+}
+
+static struct tree_node *find_node(const struct buffer *nodes, int pid)
+{
+	FOR_EACH_ITEM (struct tree_node, node, nodes)
+		if (node->pid == pid)
+			return node;
+	return NULL;
+}
+
+static void add_node(struct buffer *nodes, int pid, int parent)
+{
+	struct tree_node node = { pid, parent };
+
+	if (ITEM_COUNT(node, nodes) == MAX_PROCESSES || find_node(nodes, pid))
+		return;
+	node.role = process_role_of(pid, &node.engine);
+	buffer_append(nodes, &node, sizeof(node));
+}
+
+static void add_subtree(struct buffer *nodes, const struct buffer *processes, int top)
+{
+	size_t index = ITEM_COUNT(struct tree_node, nodes);
+
+	add_node(nodes, top, -1);
+	for (; index < ITEM_COUNT(struct tree_node, nodes); index++)
+		FOR_EACH_ITEM (const struct process, process, processes)
+			if (process->parent == node_at(nodes, index)->pid)
+				add_node(nodes, process->pid, (int)index);
+}
+
+static void find_embedders(struct buffer *nodes)
+{
+	FOR_EACH_ITEM (const struct tree_node, node, nodes) {
+		struct tree_node *parent = node->parent < 0 ? NULL : node_at(nodes, node->parent);
+
+		if (parent && !parent->engine && node->role > ROLE_LAUNCHER &&
+		    process_embeds(parent->pid, node->pid))
+			parent->engine = node->engine;
+	}
+}
+
+/* A launcher's forks look like it, and so do the copies that it starts with "python -m". */
+static bool has_same_arguments(char *const *argv, char *const *other)
+{
+	argv = skip_python(argv);
+	other = skip_python(other);
+	if (!*argv || !*other)
+		return false;
+	do {
+		argv++;
+		other++;
+	} while (*argv && *other && !strcmp(*argv, *other));
+	return !*argv && !*other;
+}
+
+/* outer is the top of the server of the same engine that it lies under, or NULL. */
+static bool launches_own_server(const struct tree_node *node, const struct tree_node *outer)
+{
+	static char *const none[] = { NULL };
+	char **argv = procfs_argv(node->pid), **above = outer ? procfs_argv(outer->pid) : NULL;
+	const struct engine *engine = node->engine;
+	/* A fork may have run another program since its role was read. */
+	bool is_own = engine->role(argv) == ROLE_LAUNCHER &&
+		      !has_same_arguments(argv, above ?: none) &&
+		      !(engine->is_dependent && engine->is_dependent(argv, above ?: none));
+
+	free(argv);
+	free(above);
+	return is_own;
+}
+
+static bool is_top(const struct tree_node *node, const struct tree_node *outer)
+{
+	if (!node->engine || node->role > ROLE_FRONT_END)
+		return false;
+	if (outer && outer->engine != node->engine)
+		outer = NULL;
+	if (node->role != ROLE_LAUNCHER)
+		return !outer;
+	return !(outer && outer->role == ROLE_FRONT_END) && launches_own_server(node, outer);
+}
+
+void tree_read(const struct buffer *processes, int root, const struct buffer *descendants,
+	       struct buffer *nodes)
+{
+	add_subtree(nodes, processes, root);
+	FOR_EACH_ITEM (const struct process, process, processes)
+		if (pids_have(descendants, process->pid) &&
+		    !pids_have(descendants, process->parent))
+			add_subtree(nodes, processes, process->pid);
+	find_embedders(nodes);
+	FOR_EACH_ITEM (struct tree_node, node, nodes) {
+		int outer = node->parent < 0 ? 0 : node_at(nodes, node->parent)->server;
+
+		node->server = is_top(node, find_node(nodes, outer)) ? node->pid : outer;
+	}
+}

@@ -1,0 +1,286 @@
+#include "probe/inject/agent.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "capture/gpu_work.h"
+#include "probe/procfs.h"
+#include "probe/server_file.h"
+
+/* So that the agent can reuse slots while a long backlog is being read. */
+#define RELEASE_SLOTS 1024
+
+struct agent {
+	int pid, fd, exit_fd;
+	int64_t rank, clock_offset_ns;
+	struct event_sink sink;
+	struct agent_memory *shared;
+	uint32_t session, forks;
+	uint64_t tail, dropped;
+	enum gpu_state state;
+	bool is_over;
+	int64_t now_ns, first_work_ns;
+	struct buffer batch, text;
+	struct work_base base;
+	char device[64];
+};
+
+static int map_memory(int fd, struct agent_memory **shared)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+
+	/* Until it is sealed, the agent is still making it. */
+	if (seals < 0 || !(seals & F_SEAL_SHRINK))
+		return -ENOENT;
+	if (flock(fd, LOCK_EX | LOCK_NB))
+		return -EBUSY;
+	if (lseek(fd, 0, SEEK_END) != sizeof(**shared))
+		return -EINVAL;
+	*shared = mmap(NULL, sizeof(**shared), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	return *shared == MAP_FAILED ? -EINVAL : 0;
+}
+
+int agent_open(int pid, int64_t rank, struct event_sink sink, struct agent **agent)
+{
+	int theirs = procfs_find_memfd(pid, AGENT_MEMORY_NAME);
+	int fd = theirs < 0 ? -1 : server_file_open_memfd(pid, theirs);
+	struct agent_memory *shared;
+	int error = fd < 0 ? -ENOENT : map_memory(fd, &shared);
+
+	if (error) {
+		if (fd >= 0)
+			close(fd);
+		return error;
+	}
+	*agent = xzalloc(sizeof(**agent));
+	**agent = (struct agent){
+		.pid = pid,
+		.fd = fd,
+		.exit_fd = (int)syscall(SYS_pidfd_open, pid, 0),
+		.rank = rank,
+		.clock_offset_ns = clock_namespace_offset_ns(pid),
+		.sink = sink,
+		.shared = shared,
+		.forks = shared->forks,
+		.session = ++shared->session,
+		.first_work_ns = UNKNOWN,
+	};
+	agent_wake(shared);
+	return 0;
+}
+
+void agent_stop(struct agent *agent)
+{
+	agent->shared->stopped_session = agent->session;
+	agent_wake(agent->shared);
+}
+
+void agent_close(struct agent *agent)
+{
+	if (!agent)
+		return;
+	agent_stop(agent);
+	munmap(agent->shared, sizeof(*agent->shared));
+	close(agent->fd);
+	if (agent->exit_fd >= 0)
+		close(agent->exit_fd);
+	buffer_free(&agent->batch);
+	buffer_free(&agent->text);
+	free(agent);
+}
+
+static void send_event(const struct agent *agent, struct event event)
+{
+	event.time_ns = agent->now_ns;
+	event.pid = agent->pid;
+	event_send(&agent->sink, &event);
+}
+
+static void send_note(const struct agent *agent, enum note note)
+{
+	send_event(agent, (struct event){ EVENT_NOTE, .note = { note, agent->shared->error } });
+}
+
+static void send_batch(struct agent *agent)
+{
+	if (agent->batch.size)
+		send_event(agent,
+			   (struct event){ EVENT_GPU_WORK,
+					   .gpu_work = { agent->batch.data, agent->batch.size } });
+	agent->batch.size = 0;
+	agent->base = (struct work_base){};
+}
+
+static void send_device(struct agent *agent, uint32_t index, char *text)
+{
+	const char *bus_id = strsep(&text, " "), *name = text ?: "";
+
+	if (!*agent->device)
+		text_copy(agent->device, sizeof(agent->device), name, strlen(name));
+	send_event(agent,
+		   (struct event){ EVENT_GPU_DEVICE, .gpu_device = { index, bus_id, name } });
+}
+
+static void take_text(struct agent *agent, const struct agent_slot *slot)
+{
+	struct buffer *text = &agent->text;
+
+	if (text->size < AGENT_MAX_TEXT_BYTES)
+		buffer_append(text, slot->text.bytes, AGENT_SLOT_TEXT_BYTES);
+	if (!memchr(slot->text.bytes, '\0', AGENT_SLOT_TEXT_BYTES))
+		return;
+	buffer_append_byte(text, '\0');
+	send_batch(agent);
+	if (slot->text.kind == SLOT_DEVICE)
+		send_device(agent, slot->text.id, text->data);
+	else
+		send_event(agent, (struct event){ EVENT_GPU_NAME,
+						  .gpu_name = { slot->text.id, text->data } });
+	text->size = 0;
+}
+
+static void take_slot(struct agent *agent, struct agent_slot *slot)
+{
+	struct gpu_work *work = &slot->work;
+
+	if (work->kind == SLOT_NAME || work->kind == SLOT_DEVICE) {
+		take_text(agent, slot);
+	} else if (work->kind == SLOT_CLOCK) {
+		send_batch(agent);
+		/* A capture holds no larger number, and no clock gives one. */
+		if (!(((uint64_t)work->start_ns | (uint64_t)work->end_ns) >> 62))
+			send_event(
+				agent,
+				(struct event){
+					EVENT_GPU_CLOCK,
+					.gpu_clock = { work->start_ns,
+						       work->end_ns - agent->clock_offset_ns } });
+	} else if (work->kind && work->kind < WORK_KINDS) {
+		if (work_is_launch(work))
+			work->start_ns -= agent->clock_offset_ns;
+		if (!known(agent->first_work_ns))
+			agent->first_work_ns = agent->now_ns;
+		work_pack(&agent->batch, &agent->base, work);
+		if (agent->batch.size >= WORK_BATCH_BYTES)
+			send_batch(agent);
+	}
+}
+
+static void drain(struct agent *agent)
+{
+	struct agent_memory *shared = agent->shared;
+	uint64_t waiting = MIN(shared->head - agent->tail, AGENT_SLOTS);
+
+	/* After the head is read, so that all this work was finished by then. */
+	agent->now_ns = clock_now_ns();
+	for (; waiting; waiting--) {
+		struct agent_slot *slot = &shared->slots[agent->tail % AGENT_SLOTS], copy;
+
+		if (slot->sequence != agent->tail + 1)
+			break;
+		memcpy(&copy, slot, sizeof(copy));
+		take_slot(agent, &copy);
+		if (++agent->tail % RELEASE_SLOTS == 0)
+			shared->tail = agent->tail;
+	}
+	shared->tail = agent->tail;
+	send_batch(agent);
+
+	uint32_t dropped = shared->dropped - agent->dropped;
+
+	agent->dropped += dropped;
+	if (dropped)
+		send_event(agent, (struct event){ EVENT_GPU_LOST, .lost = { dropped } });
+}
+
+/* since_ns is on the agent's clock, or 0 for now. */
+static void set_state(struct agent *agent, enum gpu_state state, int64_t since_ns)
+{
+	since_ns = since_ns > 0 ? MIN(since_ns - agent->clock_offset_ns, agent->now_ns) :
+				  agent->now_ns;
+	if (state != agent->state)
+		send_event(agent, (struct event){ EVENT_GPU_STATE,
+						  .gpu_state = { state, since_ns, agent->rank,
+								 agent->shared->cupti_version } });
+	agent->state = state;
+}
+
+static void begin(struct agent *agent)
+{
+	struct agent_memory *shared = agent->shared;
+
+	agent->tail = shared->tail;
+	set_state(agent, GPU_TRACING, shared->started_ns);
+	if (shared->cupti_version < CUPTI_SAFE_TO_STOP)
+		send_note(agent, NOTE_GPU_FRAGILE);
+	if (shared->cupti_version < CUPTI_SAFE_TO_RESTART && shared->starts > 1)
+		send_note(agent, NOTE_GPU_RESTARTED);
+	if (shared->had_user)
+		send_note(agent, NOTE_GPU_HAD_USER);
+}
+
+static void end(struct agent *agent, uint32_t why)
+{
+	static const enum note notes[] = {
+		[AGENT_LAPSED] = NOTE_GPU_LAPSED,   [AGENT_NO_CUPTI] = NOTE_GPU_NO_CUPTI,
+		[AGENT_TAKEN] = NOTE_GPU_TAKEN,	    [AGENT_REFUSED] = NOTE_GPU_REFUSED,
+		[AGENT_OVERRUN] = NOTE_GPU_OVERRUN,
+	};
+	bool failed = why > AGENT_STOPPED && why < ARRAY_SIZE(notes);
+
+	if (failed)
+		send_note(agent, notes[why]);
+	if (agent->state == GPU_TRACING)
+		set_state(agent, GPU_STOPPED, agent->shared->stopped_ns);
+	else if (failed)
+		set_state(agent, GPU_BLIND, 0);
+	agent->is_over = true;
+}
+
+enum gpu_state agent_poll(struct agent *agent)
+{
+	struct agent_memory *shared = agent->shared;
+	bool has_exited = poll(&(struct pollfd){ agent->exit_fd, POLLIN }, 1, 0) > 0;
+	uint32_t state = shared->served == agent->session ? shared->state : 0;
+
+	if (agent->is_over)
+		return agent->state;
+	shared->heartbeat++;
+	agent->now_ns = clock_now_ns();
+	if (state == AGENT_WAITING)
+		set_state(agent, GPU_WAITING, 0);
+	else if (state && shared->started_ns && agent->state != GPU_TRACING)
+		begin(agent);
+	if (agent->state == GPU_TRACING)
+		drain(agent);
+	if (agent->forks != shared->forks && agent->state == GPU_TRACING)
+		send_note(agent, NOTE_GPU_FORK);
+	agent->forks = shared->forks;
+	if (state > AGENT_TRACING || has_exited)
+		end(agent, state);
+	return agent->state;
+}
+
+bool agent_is_over(const struct agent *agent)
+{
+	return agent->is_over;
+}
+
+int64_t agent_first_work_ns(const struct agent *agent)
+{
+	return agent->first_work_ns;
+}
+
+const char *agent_device(const struct agent *agent)
+{
+	return agent->device;
+}

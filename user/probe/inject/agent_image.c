@@ -1,0 +1,220 @@
+#include "probe/inject/agent_image.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "cupti/records.h"
+#include "probe/inject/ptrace_inject.h"
+#include "probe/procfs.h"
+#include "probe/server_file.h"
+
+#define VARIABLE "CUDA_INJECTION64_PATH"
+#define SAFE_POINT_WAIT_NS (2 * NS_PER_S)
+#define RETRY_US 5000
+#define CHILD_LIMIT_S 10
+
+__asm__(".pushsection .rodata\n"
+	"agent_start: .incbin \"" BUILD_PATH "/agent.bin\"\n"
+	"agent_end:\n"
+	".popsection");
+extern const char agent_start[], agent_end[];
+
+static size_t agent_bytes(void)
+{
+	return (uintptr_t)agent_end - (uintptr_t)agent_start;
+}
+
+bool agent_is_built(void)
+{
+	return agent_bytes();
+}
+
+/* Whether only we and root can change what lies at that path, which has no links in it. */
+static bool is_ours_alone(const char *folder)
+{
+	char path[PATH_MAX + 1];
+	struct stat status;
+
+	snprintf(path, sizeof(path), "%s/", folder);
+	for (char *slash; (slash = strrchr(path, '/')); *slash = '\0') {
+		slash[1] = '\0';
+		if (stat(path, &status) || (status.st_uid && status.st_uid != geteuid()) ||
+		    (status.st_mode & 022 && !(status.st_mode & S_ISVTX)))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * The variable outlives ttft in the server's children. So the file is never removed, and lies where
+ * no other user could put another in its place.
+ */
+static bool save_in(const char *cache)
+{
+	char parent[PATH_MAX], folder[PATH_MAX + 8], path[2 * PATH_MAX], draft[2 * PATH_MAX];
+	struct stat status;
+
+	mkdir(cache, 0755);
+	if (!realpath(cache, parent) || !is_ours_alone(parent))
+		return false;
+	snprintf(folder, sizeof(folder), "%s/ttft", parent);
+	snprintf(path, sizeof(path), "%s/" AGENT_LIBRARY_NAME "-%08lx.so", folder,
+		 crc32(0, (const Bytef *)agent_start, agent_bytes()));
+	snprintf(draft, sizeof(draft), "%s/draft-XXXXXX", folder);
+	if (!mkdir(folder, 0755))
+		chmod(folder, 0755);
+	if (lstat(folder, &status) || status.st_uid != geteuid() || status.st_mode & 022)
+		return false;
+
+	int fd = mkostemp(draft, O_CLOEXEC);
+
+	if (fd < 0)
+		return false;
+
+	bool written = !file_write_all(fd, agent_start, agent_bytes()) && !fchmod(fd, 0644);
+
+	if (!close(fd) && written && !rename(draft, path))
+		return !setenv(VARIABLE, path, 1);
+	unlink(draft);
+	return false;
+}
+
+bool agent_preload(void)
+{
+	const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+	const char *other = getenv(VARIABLE);
+	char own[PATH_MAX / 4];
+
+	/* Another tool's library keeps its place. */
+	if (other && *other && !strstr(other, "/ttft-agent-"))
+		return false;
+	snprintf(own, sizeof(own), "%s/.cache", home ?: "");
+	return (cache && *cache == '/' && save_in(cache)) ||
+	       save_in(geteuid() ? own : "/var/cache");
+}
+
+static int call(int pid, const struct library *libc, uint64_t function, const char *text,
+		uint64_t number)
+{
+	int64_t due_ns = clock_now_ns() + SAFE_POINT_WAIT_NS;
+	int error;
+
+	while ((error = divert(pid, libc, function, text, number)) == -EAGAIN &&
+	       clock_now_ns() < due_ns)
+		usleep(RETRY_US);
+	return error;
+}
+
+/* Gives the process's descriptor for a memfd that holds the agent. */
+static int hand_over(int pid, const struct library *libc)
+{
+	char name[32];
+
+	/* A forked child needs a copy of its own: its parent's is loaded there, with no thread. */
+	snprintf(name, sizeof(name), AGENT_LIBRARY_NAME "-%d", pid);
+
+	/* A ttft that was killed may have left one, empty or whole. */
+	int theirs = procfs_find_memfd(pid, name), error = 0;
+
+	if (theirs < 0)
+		error = call(pid, libc, library_function(libc, "memfd_create"), name,
+			     MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	for (int64_t due_ns = clock_now_ns() + SAFE_POINT_WAIT_NS;
+	     !error && theirs < 0 && clock_now_ns() < due_ns; usleep(RETRY_US))
+		theirs = procfs_find_memfd(pid, name);
+
+	int fd = error || theirs < 0 ? -1 : server_file_open_memfd(pid, theirs);
+
+	if (fd < 0)
+		return error ?: -EIO;
+	/* It may be mapped already, and the seals keep even another ttft from writing to it then.
+	 */
+	flock(fd, LOCK_EX);
+	if (!(fcntl(fd, F_GET_SEALS) & F_SEAL_WRITE) &&
+	    (file_write_all(fd, agent_start, agent_bytes()) ||
+	     fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW)))
+		theirs = -EIO;
+	close(fd);
+	return theirs;
+}
+
+static int load(int pid)
+{
+	struct library *libc = library_open(pid, "libc.so.6") ?: library_open(pid, "libc-2.");
+	struct library *libdl = library_open(pid, "libdl-2.") ?: library_open(pid, "libdl.so.2");
+	uint64_t open_library = libc ? library_function(libc, "dlopen") : 0;
+	char path[64];
+
+	if (!open_library && libdl) /* before glibc 2.34 */
+		open_library = library_function(libdl, "dlopen");
+
+	int fd = libc && open_library ? hand_over(pid, libc) : -ENOTSUP;
+
+	/* glibc knows a library by its path, so this is spelled as no server would spell its own.
+	 */
+	snprintf(path, sizeof(path), "/proc/self/fd/./%d", fd);
+
+	int error = fd < 0 ? fd : call(pid, libc, open_library, path, RTLD_NOW);
+
+	library_close(libc);
+	library_close(libdl);
+	return error;
+}
+
+static enum note refusal_of(int error)
+{
+	switch (error) {
+	case 0:
+		return NOTES;
+	case -EPERM:
+		return NOTE_GPU_PTRACE;
+	case -EAGAIN:
+		return NOTE_GPU_NO_SAFE_POINT;
+	case -EACCES:
+		return NOTE_GPU_SECCOMP;
+	case -ENOTSUP:
+		return NOTE_GPU_UNSUPPORTED;
+	default:
+		return NOTE_GPU_NOT_LOADED;
+	}
+}
+
+/* A child's exit lets go of any thread that it holds, whatever state that is in. */
+int agent_inject(int pid)
+{
+	pid_t parent = getpid(), child = fork();
+
+	if (child)
+		return child;
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	/* Out of the terminal's reach: Ctrl-Z must not stop it while it holds a thread. */
+	setpgid(0, 0);
+	alarm(CHILD_LIMIT_S);
+	_exit(refusal_of(getppid() != parent   ? -ESRCH :
+			 procfs_is_hidden(pid) ? -EPERM :
+						 load(pid)));
+}
+
+bool agent_injection_is_over(int child, enum note *refusal)
+{
+	int status;
+	pid_t ended = waitpid(child, &status, WNOHANG);
+
+	*refusal = ended > 0 && WIFEXITED(status) ? MIN(WEXITSTATUS(status), NOTES) : NOTES;
+	return ended;
+}

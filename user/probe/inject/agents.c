@@ -1,0 +1,221 @@
+#include "probe/inject/agents.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "cupti/records.h"
+#include "probe/inject/agent.h"
+#include "probe/inject/agent_image.h"
+#include "probe/procfs.h"
+
+#define MAX_AGENTS 256
+#define LOAD_WAIT_NS (5 * NS_PER_S)
+
+struct entry {
+	int pid;
+	int64_t rank;
+	int injector;	/* our child, while it runs */
+	int64_t due_ns; /* for the agent to show itself */
+	struct agent *agent;
+	enum gpu_state state;
+	bool failed;
+};
+
+struct agents {
+	struct agents_options options;
+	bool stopping, has_looked, has_traced, was_refused, has_complained;
+	size_t count;
+	struct entry entries[MAX_AGENTS];
+};
+
+static void send_note(const struct agents *agents, enum note note)
+{
+	event_send(&agents->options.sink,
+		   &(struct event){ EVENT_NOTE, clock_now_ns(), .note = { note } });
+}
+
+struct agents *agents_new(const struct agents_options *options)
+{
+	struct agents *agents = xzalloc(sizeof(*agents));
+
+	agents->options = *options;
+	agents->stopping = agents->was_refused = !agent_is_built();
+	if (agents->was_refused)
+		send_note(agents, NOTE_GPU_NOT_BUILT);
+	return agents;
+}
+
+static void end_injector(struct entry *entry)
+{
+	if (entry->injector > 0 && !kill(entry->injector, SIGKILL))
+		waitpid(entry->injector, NULL, 0);
+	entry->injector = 0;
+}
+
+void agents_free(struct agents *agents)
+{
+	for (size_t i = 0; agents && i < agents->count; i++) {
+		end_injector(&agents->entries[i]);
+		agent_close(agents->entries[i].agent);
+	}
+	free(agents);
+}
+
+static void fail(const struct agents *agents, struct entry *entry, enum note why)
+{
+	entry->failed = true;
+	send_note(agents, why);
+}
+
+/* False if the process has no agent yet. */
+static bool try_to_open(const struct agents *agents, struct entry *entry)
+{
+	int error = agent_open(entry->pid, entry->rank, agents->options.sink, &entry->agent);
+
+	if (error && error != -ENOENT)
+		fail(agents, entry, error == -EBUSY ? NOTE_GPU_IN_USE : NOTE_GPU_NOT_LOADED);
+	return error != -ENOENT;
+}
+
+static void add(struct agents *agents, const struct member *member)
+{
+	struct entry *entry = &agents->entries[agents->count++];
+	int64_t now_ns = clock_now_ns();
+
+	*entry = (struct entry){ member->pid, member->rank, .due_ns = now_ns + LOAD_WAIT_NS };
+	event_send(&agents->options.sink,
+		   &(struct event){ EVENT_GPU_STATE, now_ns, .pid = entry->pid,
+				    .gpu_state = { GPU_BLIND, now_ns, entry->rank, UNKNOWN } });
+	if (!try_to_open(agents, entry) && !agents->options.preloaded)
+		entry->injector = agent_inject(entry->pid);
+}
+
+/* A known server's model runs in its last back ends. Of a stranger's processes, any may run it. */
+bool agents_may_serve(const struct target *target, const struct member *member)
+{
+	if (engine_has_probed_peer(target->engine))
+		return member->role == ROLE_BACK_END;
+	return !target->engine ||
+	       ((member->role == ROLE_LAUNCHER || member->role == ROLE_BACK_END) &&
+		!member->has_back_end);
+}
+
+static bool has_entry(const struct agents *agents, int pid)
+{
+	for (size_t i = 0; i < agents->count; i++)
+		if (agents->entries[i].pid == pid)
+			return true;
+	return false;
+}
+
+void agents_follow(struct agents *agents, const struct target *target)
+{
+	const char *sign = agents->options.preloaded ? AGENT_MEMORY_NAME : "/libcuda.so";
+
+	agents->has_looked = true;
+	for (size_t i = 0; i < target_size(target) && !agents->stopping; i++) {
+		const struct member *member = target_member(target, i);
+
+		if (agents->count == MAX_AGENTS || !agents_may_serve(target, member) ||
+		    has_entry(agents, member->pid))
+			continue;
+		if (procfs_has_mapped(member->pid, sign)) {
+			add(agents, member);
+		} else if (!agents->was_refused && procfs_is_hidden(member->pid)) {
+			agents->was_refused = true;
+			send_note(agents, NOTE_GPU_PTRACE);
+		}
+	}
+}
+
+static void await_agent(const struct agents *agents, struct entry *entry)
+{
+	enum note refusal;
+
+	if (entry->injector > 0) {
+		if (!agent_injection_is_over(entry->injector, &refusal))
+			return;
+		entry->injector = 0;
+		entry->due_ns = clock_now_ns() + LOAD_WAIT_NS;
+		if (refusal != NOTES) {
+			fail(agents, entry, refusal);
+			return;
+		}
+	}
+	if (!try_to_open(agents, entry) && clock_now_ns() >= entry->due_ns)
+		fail(agents, entry, NOTE_GPU_NOT_LOADED);
+}
+
+void agents_poll(struct agents *agents, int64_t first_request_ns)
+{
+	int64_t start_ns = INT64_MAX;
+
+	for (struct entry *entry = agents->entries; entry < agents->entries + agents->count;
+	     entry++) {
+		if (!entry->agent && !entry->failed && !agents->stopping)
+			await_agent(agents, entry);
+		if (!entry->agent)
+			continue;
+		entry->state = agent_poll(entry->agent);
+		entry->failed = entry->state == GPU_BLIND && agent_is_over(entry->agent);
+		agents->has_traced |= entry->state >= GPU_TRACING;
+		if (known(agent_first_work_ns(entry->agent)))
+			start_ns = MIN(start_ns, agent_first_work_ns(entry->agent));
+	}
+	if (first_request_ns && clock_now_ns() - first_request_ns > LOAD_WAIT_NS)
+		agents_expect_some(agents);
+	start_ns = first_request_ns ?: start_ns;
+	if (!agents->stopping && clock_now_ns() - start_ns >= agents->options.window_ns) {
+		if (agents_count(agents).tracing)
+			send_note(agents, NOTE_GPU_WINDOW_OVER);
+		agents_stop(agents);
+	}
+}
+
+void agents_expect_some(struct agents *agents)
+{
+	struct agents_census census = agents_count(agents);
+
+	if (agents->has_traced || census.starting || census.failed)
+		return;
+	agents->has_complained = true;
+	send_note(agents, !agents->has_looked	    ? NOTE_GPU_NEVER_SERVED :
+			  agents->options.preloaded ? NOTE_GPU_NO_AGENT :
+						      NOTE_GPU_NO_CUDA);
+}
+
+void agents_stop(struct agents *agents)
+{
+	if (agents->stopping)
+		return;
+	agents_expect_some(agents);
+	agents->stopping = true;
+	for (struct entry *entry = agents->entries; entry < agents->entries + agents->count;
+	     entry++) {
+		end_injector(entry);
+		if (entry->agent)
+			agent_stop(entry->agent);
+	}
+	if (agents_count(agents).tracing)
+		send_note(agents, NOTE_GPU_STAYS);
+}
+
+struct agents_census agents_count(const struct agents *agents)
+{
+	struct agents_census census = { .failed = agents->was_refused + agents->has_complained,
+					.window_is_over = agents->stopping };
+
+	for (const struct entry *entry = agents->entries; entry < agents->entries + agents->count;
+	     entry++) {
+		census.failed += entry->failed;
+		census.starting += entry->state == GPU_BLIND && !entry->failed;
+		if (entry->state == GPU_TRACING && !census.tracing++)
+			snprintf(census.device, sizeof(census.device), "%s",
+				 agent_device(entry->agent));
+	}
+	return census;
+}

@@ -1,0 +1,54 @@
+#include "session/exports.h"
+
+#include "cli/commands.h"
+
+int exports_open(struct exports *exports, const struct options *options)
+{
+	int error = 0;
+
+	*exports = (struct exports){};
+	if (options->prometheus)
+		error = prometheus_open(options->prometheus, TTFT_VERSION, &exports->prometheus);
+	if (options->otlp && !error)
+		error = otlp_open(options->otlp, TTFT_VERSION, &exports->otlp);
+	if (error)
+		exports_close(exports);
+	return error;
+}
+
+int exports_start(struct exports *exports)
+{
+	int error = exports->prometheus ? prometheus_start(exports->prometheus) : 0;
+
+	return exports->otlp && !error ? otlp_start(exports->otlp) : error;
+}
+
+void exports_take(struct exports *exports, const struct record *record, const struct run *run)
+{
+	/* The names that they give say that a server measured it. */
+	if (record->side != SIDE_SERVER)
+		return;
+	if (exports->prometheus)
+		prometheus_take(exports->prometheus, record, run);
+	if (exports->otlp)
+		otlp_take(exports->otlp, record, run);
+}
+
+void exports_refresh(struct exports *exports, struct health health)
+{
+	if (exports->otlp) {
+		struct span_counts spans = otlp_poll(exports->otlp);
+
+		health.spans_sent = spans.sent;
+		health.spans_dropped = spans.dropped;
+	}
+	if (exports->prometheus)
+		prometheus_set_health(exports->prometheus, &health);
+}
+
+void exports_close(struct exports *exports)
+{
+	otlp_stop(exports->otlp);
+	prometheus_stop(exports->prometheus);
+	*exports = (struct exports){};
+}

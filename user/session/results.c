@@ -1,0 +1,231 @@
+#include "session/results.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "output/groups.h"
+#include "output/text/table.h"
+
+static bool wants_colour(int fd)
+{
+	const char *no_colour = getenv("NO_COLOR"), *terminal = getenv("TERM");
+
+	return isatty(fd) && !(no_colour && *no_colour) && !(terminal && !strcmp(terminal, "dumb"));
+}
+
+static void check(struct results *results, bool failed)
+{
+	const char *path = results->options->output_path;
+
+	if (!failed || results->error)
+		return;
+	results->error = errno ? -errno : -EIO;
+	log_line("cannot write %s: %s; %s", strcmp(path, "-") ? path : "the results",
+		 strerror(-results->error), write_cure(-results->error));
+}
+
+void results_begin(struct results *results)
+{
+	if (!results->has_earlier || results->error)
+		return;
+	results->has_earlier = false;
+	check(results, ftruncate(fileno(results->output.file), 0));
+}
+
+void results_keep_earlier(struct results *results, int error)
+{
+	if (results->has_earlier)
+		results->error = error;
+}
+
+int results_open(struct results *results, const struct options *options, bool live)
+{
+	/* A failed write must come back as an error, so that the capture can be finished. */
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+
+	int fd = file_create(options->output_path, 0666, CLASH_OVERWRITE);
+	struct stat status;
+
+	*results = (struct results){ options, live };
+	results->groups = (struct groups){ &options->grouping, &options->objectives };
+	results->attainment.objectives = &options->objectives;
+	if (fd < 0)
+		return fd;
+	if (options->format->is_binary && isatty(fd)) {
+		close(fd);
+		return log_error(-ENOTTY, "%s is binary, and not for a terminal; give -o a file",
+				 options->format->name);
+	}
+	results->output.file = fdopen(fd, "w");
+	if (!results->output.file)
+		return log_error(-EBADF, "standard output is not open for writing; give -o a file");
+	results->output.colour = wants_colour(fd);
+	results->output.filter = &options->filter;
+	results->output.listing = options->quiet	? LIST_NONE :
+				  live || options->list ? LIST_ALL :
+							  LIST_SLOWEST;
+	/* These have one kind of row, so the groups take the records' place. */
+	if (grouping_is_on(&options->grouping) && !options->format->has_summary)
+		results->output.listing = LIST_NONE;
+	if (options->has_terminal && options->format == &table_format) {
+		results->view = view_new(&results->output);
+		log_before_lines(view_wipe, results->view);
+	}
+	results->has_earlier = strcmp(options->output_path, "-") != 0 && !fstat(fd, &status) &&
+			       S_ISREG(status.st_mode) && status.st_size;
+	if (!live)
+		results_begin(results);
+	return 0;
+}
+
+static void watch_event(void *context, const struct event *event)
+{
+	struct results *results = context;
+	const struct watcher *watcher = &results->options->format->watcher;
+
+	profile_take_event(&results->profile, event);
+	if (watcher->event)
+		results_begin(results);
+	if (watcher->event && !results->error)
+		watcher->event(&results->output, event);
+}
+
+static void watch_gpu_work(void *context, int64_t pid, const struct gpu_work *work,
+			   const char *name)
+{
+	struct results *results = context;
+
+	if (!results->error)
+		results->options->format->watcher.gpu_work(&results->output, pid, work, name);
+}
+
+struct watcher results_watcher(struct results *results)
+{
+	return (struct watcher){ watch_event,
+				 results->options->format->watcher.gpu_work ? watch_gpu_work : NULL,
+				 results };
+}
+
+void results_refresh(struct results *results, int64_t now_ns)
+{
+	view_refresh(results->view, now_ns);
+}
+
+bool results_want_more(const struct results *results)
+{
+	int64_t count = results->options->count;
+
+	return !results->error && (!count || results->summary.requests < count);
+}
+
+bool results_take(void *context, const struct record *record, const struct run *run)
+{
+	struct results *results = context;
+	FILE *file = results->output.file;
+
+	results_begin(results);
+	if (!filter_passes(&results->options->filter, record, run)) {
+		results->filtered_out++;
+		return true;
+	}
+	summary_add(&results->summary, record);
+	groups_add(&results->groups, record);
+	attainment_add(&results->attainment, record);
+	view_add(results->view, record);
+	profile_take_record(results->profile, record);
+	if (results->output.listing != LIST_NONE && !results->error) {
+		view_wipe(results->view);
+		results->options->format->record(&results->output, record);
+		check(results, (results->live && fflush(file)) || ferror(file));
+	}
+	/* A capture keeps every request, even when nothing more can be shown. */
+	return results->error ? results->live : results_want_more(results);
+}
+
+void log_notes(const struct run *run, bool names_pid, uint64_t *told)
+{
+	uint64_t news = run->notes.seen & ~*told;
+	char text[NOTE_TEXT_BYTES];
+
+	for (enum note note = 0; news && note < NOTES; note++)
+		if (news >> note & 1 && names_pid)
+			log_line("pid %" PRId64 ": %s", run->pid,
+				 notes_text(&run->notes, note, text));
+		else if (news >> note & 1)
+			log_line("%s", notes_text(&run->notes, note, text));
+	*told |= news;
+}
+
+static enum exit_code verdict_of(const struct attainment *attainment)
+{
+	enum exit_code verdict = EXIT_DONE;
+
+	for (size_t i = 0; i < attainment->objectives->count; i++) {
+		if (attainment_of(attainment, i) == JUDGED_BAD)
+			return EXIT_SLO_MISSED;
+		if (attainment_of(attainment, i) == JUDGED_NOT)
+			verdict = EXIT_SLO_UNJUDGED;
+	}
+	return verdict;
+}
+
+static struct totals finish(struct results *results, const struct run *const *runs,
+			    size_t run_count)
+{
+	const struct options *options = results->options;
+
+	summary_finish(&results->summary);
+	summary_note_runs(&results->summary, runs, run_count);
+	groups_finish(&results->groups);
+	attainment_finish(&results->attainment);
+	profile_finish(results->profile);
+	results->verdict = verdict_of(&results->attainment);
+	return (struct totals){ &results->summary,
+				runs,
+				run_count,
+				results->profile,
+				grouping_is_on(&options->grouping) ? &results->groups : NULL,
+				options->objectives.count ? &results->attainment : NULL,
+				!results->live || options->capture_path };
+}
+
+int results_close(struct results *results, const struct run *const *runs, size_t run_count)
+{
+	const struct format *format = results->options->format;
+	const struct totals totals = finish(results, runs, run_count);
+	const struct output aside = { stderr, wants_colour(STDERR_FILENO) };
+
+	log_before_lines(NULL, NULL);
+	view_free(results->view);
+	if (run_count)
+		results_begin(results);
+	if (results->filtered_out && !results->summary.requests)
+		log_line(
+			"the filters kept none of the %" PRId64
+			" request%s; check --where, --since and --until against what --format csv shows",
+			results->filtered_out, plural(results->filtered_out));
+	if (run_count && !results->error && format->end)
+		format->end(&results->output, &totals);
+	else if (format->discard)
+		format->discard(&results->output);
+	check(results, fflush(results->output.file) || ferror(results->output.file));
+	check(results, fclose(results->output.file));
+	if (run_count && !results->error && !format->has_summary &&
+	    (results->live || results->options->quiet))
+		table_summary(&aside, &totals);
+	else if (run_count && !results->error && format != &table_format && format != &json_format)
+		table_objectives(&aside, &totals);
+	summary_free(&results->summary);
+	groups_free(&results->groups);
+	attainment_free(&results->attainment);
+	profile_free(results->profile);
+	return results->error;
+}

@@ -1,0 +1,333 @@
+#include "session/session.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "session/pipelines.h"
+#include "session/server.h"
+#include "privilege/confine.h"
+#include "privilege/ring.h"
+#include "probe/discover/hardware.h"
+
+#define POLL_MS 20
+/* An agent's ring cannot wake us as it fills. */
+#define AGENT_POLL_MS 5
+/* How long an event may take from its probe to the merger. */
+#define WATERMARK_LAG_NS (50 * NS_PER_MS)
+#define AGENT_START_WAIT_NS (8 * NS_PER_S)
+#define AGENT_STOP_WAIT_NS (2 * NS_PER_S)
+/* A search reads every process's command line. On a crowded host it is spaced out, to 1% of a core.
+ */
+#define SEARCH_PAUSE_FACTOR 100
+#define LEAST_SEARCH_PAUSE_NS NS_PER_S
+#define MOST_SEARCH_PAUSE_NS (15 * NS_PER_S)
+#define MAPPED_TABLE_BYTES (256 * KIB)
+
+struct session {
+	const struct options *options;
+	struct remote remote;
+	struct ring *ring; /* NULL with --probes none */
+	const char *probes;
+	struct pipeline pipeline;
+	struct server *servers; /* without --all, the first is the user's target */
+	struct server *by_slot[MAX_SERVERS];
+	bool told_of_crowd;
+	int64_t start_ns, last_record_ns, search_due_ns;
+};
+
+static void take_record(void *context, const struct socket_record *record, const char *data)
+{
+	struct session *session = context;
+	struct server *owner = session->by_slot[SLOT_OF(record->server)];
+
+	session->last_record_ns = (int64_t)record->time_ns;
+	if (record->kind == RECORD_CALL) {
+		for (struct server *server = session->servers; server; server = server->next)
+			server_take(server, record, data);
+	} else if (owner && owner->news.status.tag == record->server) {
+		server_take(owner, record, data);
+	}
+}
+
+/* Errors are as server_add()'s. */
+static int add_server(struct session *session, int root, struct server **server)
+{
+	int error = server_add(session->options, &session->remote, root, server);
+
+	if (error)
+		return error;
+	LL_APPEND(session->servers, *server);
+	session->by_slot[(*server)->slot] = *server;
+	return 0;
+}
+
+static void remove_server(struct session *session, struct server *server)
+{
+	session->by_slot[server->slot] = NULL;
+	LL_DELETE(session->servers, server);
+	server_free(server);
+}
+
+static void unload(struct session *session)
+{
+	while (session->servers)
+		remove_server(session, session->servers);
+	remote_order(&session->remote, QUERY_UNLOAD, 0, 0);
+	ring_free(session->ring);
+}
+
+static int open_all(struct session *session, const struct session_start *start)
+{
+	const struct options *options = session->options;
+	struct ring_options reading = { &session->remote, options->buffer_bytes, take_record,
+					session };
+	struct server *server;
+	int error = start->tracer ? ring_open(start->tracer, &reading, &session->ring) : 0;
+
+	session->probes = start->tracer ? tracer_probes(start->tracer) : "none";
+	tracer_free(start->tracer);
+	/* From the first piece on, since the warden deletes only what it has made. */
+	remote_take_over_files(&session->remote);
+	if (!error && !options->all && add_server(session, start->root, &server))
+		error = log_error(-ESRCH, "process %d has just exited; start it again",
+				  start->root);
+	return error ?: pipeline_open(&session->pipeline, options);
+}
+
+/* Until this, it has read nothing of a stranger's. */
+static int give_up_privilege(struct session *session, struct confinement needs)
+{
+	/* Each reads /proc at its first call. */
+	hardware_of_host();
+	clock_now_ns();
+	return confine(needs) ?: exports_start(&session->pipeline.exports);
+}
+
+/* Returns a time before which every record has been taken. */
+static int64_t drain(struct session *session)
+{
+	int64_t now_ns = clock_now_ns();
+	struct losses losses = {};
+
+	remote_order(&session->remote, QUERY_POLL, 0, 0);
+	if (session->ring && !ring_drain(session->ring, &losses))
+		now_ns = session->last_record_ns;
+	session->pipeline.events_lost += losses.total;
+	for (struct server *server = session->servers; server; server = server->next)
+		server_drained(server, now_ns, losses.by_slot[server->slot]);
+	return now_ns;
+}
+
+/* Goes on draining while agents are starting, and if they are to stop, until they have. */
+static void await_agents(struct session *session, const struct server *server, int64_t wait_ns)
+{
+	const struct agents_census *agents = &server->news.status.agents;
+
+	for (int64_t due_ns = clock_now_ns() + wait_ns; drain(session) < due_ns;) {
+		if (!(agents->window_is_over ? agents->tracing : agents->starting))
+			return;
+		poll(NULL, 0, AGENT_POLL_MS);
+	}
+}
+
+static void start_server(struct session *session, struct server *server, struct lane *lane)
+{
+	server_start(server, lane, session->probes);
+	if (server->news.status.awaits_agents) {
+		await_agents(session, server, AGENT_START_WAIT_NS);
+		remote_order(&session->remote, QUERY_EXPECT_AGENTS, server->slot, 0);
+	}
+}
+
+static void take_on(struct session *session, int root)
+{
+	struct server *server;
+	int error = add_server(session, root, &server);
+
+	if (error == -ENOSPC && !session->told_of_crowd) {
+		log_line("%d servers are traced, so pid %d and any others must wait; give them a "
+			 "ttft of their own",
+			 MAX_SERVERS, root);
+		session->told_of_crowd = true;
+	}
+	if (error)
+		return;
+
+	struct lane *lane = pipeline_add_lane(&session->pipeline, root);
+
+	if (lane)
+		start_server(session, server, lane);
+	else
+		remove_server(session, server);
+}
+
+static void tell_of_capture(const struct server *server, int pid)
+{
+	if (server->lane->capture_path)
+		log_line("a capture holds one server, so pid %d goes to %s", pid,
+			 server->lane->capture_path);
+	else
+		log_line("a capture holds one server, so pid %d is in none; give -w a file, and it "
+			 "gets one beside that",
+			 pid);
+}
+
+/*
+ * Starts on each server that has been found under another's root. Only then are the new ones
+ * announced, so that the first line means that all the probes are live.
+ */
+static void finish_adding(struct session *session, const char *program)
+{
+	const struct options *options = session->options;
+	struct server *server;
+
+	LL_FOREACH(session->servers, server)
+	while (server->news.status.other_server && pipeline_wants_more(&session->pipeline))
+		take_on(session, server->news.status.other_server);
+	LL_FOREACH(session->servers, server)
+	{
+		bool is_first = server == session->servers;
+
+		if (server->is_announced)
+			continue;
+		server_announce(server, is_first ? program : NULL);
+		if (!is_first && !options->all && options->capture_path)
+			tell_of_capture(server, server->news.status.root);
+	}
+}
+
+static void search(struct session *session)
+{
+	int64_t start_ns = clock_now_ns();
+	struct buffer roots = {};
+
+	remote_ask(&session->remote, &(struct query){ QUERY_SEARCH }, &roots);
+
+	int64_t pause_ns = (clock_now_ns() - start_ns) * SEARCH_PAUSE_FACTOR;
+
+	session->search_due_ns =
+		start_ns + MIN(MAX(pause_ns, LEAST_SEARCH_PAUSE_NS), MOST_SEARCH_PAUSE_NS);
+	FOR_EACH_ITEM (const int, root, &roots)
+		if (pipeline_wants_more(&session->pipeline))
+			take_on(session, *root);
+	buffer_free(&roots);
+}
+
+/* False if a launched command can no longer start. */
+static bool begin(struct session *session, const struct launch *launch)
+{
+	session->start_ns = clock_now_ns();
+	if (session->options->all) {
+		log_line(
+			"tracing every vLLM, TensorRT-LLM, SGLang and llama.cpp, as they start and "
+			"stop.");
+		search(session);
+	} else {
+		start_server(session, session->servers, session->pipeline.lanes);
+	}
+	finish_adding(session, launch ? launch->program : NULL);
+	return !launch || write(launch->gate, "", 1) == 1;
+}
+
+static void see_off(struct session *session, struct server *server)
+{
+	struct lane *lane = server->lane;
+	char title[256];
+
+	drain(session);
+	remove_server(session, server);
+	pipeline_end_lane(&session->pipeline, lane, clock_now_ns());
+	log_line("%s has exited.",
+		 describe_server(title, sizeof(title), timeline_run(lane->timeline)));
+}
+
+/* Waits for a tick, a filling ring, or stop_fd, which gives false. */
+static bool await_work(struct session *session, int stop_fd)
+{
+	struct pollfd fds[] = { { stop_fd, POLLIN },
+				{ session->ring ? ring_fd(session->ring) : -1, POLLIN } };
+	int wait_ms = POLL_MS;
+
+	for (struct server *server = session->servers; server; server = server->next)
+		wait_ms = server->news.status.agents.tracing ? AGENT_POLL_MS : wait_ms;
+	poll(fds, ARRAY_SIZE(fds), wait_ms);
+	return !fds[0].revents;
+}
+
+static void trace(struct session *session, int stop_fd)
+{
+	const struct options *options = session->options;
+
+	while (pipeline_wants_more(&session->pipeline) && await_work(session, stop_fd)) {
+		int64_t now_ns = drain(session);
+		struct server *each, *next;
+
+		if (!options->all && session->servers->news.status.has_exited)
+			break;
+		LL_FOREACH_SAFE (session->servers, each, next)
+			if (each->news.status.has_exited)
+				see_off(session, each);
+		if (options->duration_ns &&
+		    clock_now_ns() - session->start_ns >= options->duration_ns)
+			break;
+		for (struct server *server = session->servers; server; server = server->next)
+			server_follow(server, now_ns);
+		pipeline_advance(&session->pipeline, now_ns - WATERMARK_LAG_NS);
+		if (options->all && now_ns >= session->search_due_ns)
+			search(session);
+		finish_adding(session, NULL);
+	}
+}
+
+static void take_the_rest(struct session *session)
+{
+	struct server *server;
+
+	if (session->options->gpu_window_ns) {
+		LL_FOREACH(session->servers, server)
+		remote_order(&session->remote, QUERY_STOP_AGENTS, server->slot, 0);
+		LL_FOREACH(session->servers, server)
+		await_agents(session, server, AGENT_STOP_WAIT_NS);
+	}
+	drain(session);
+}
+
+int session_run(const struct session_start *start)
+{
+	struct session session = { start->options, { start->socket } };
+	struct confinement needs = { start->options->prometheus, start->options->otlp };
+
+	/* Or, once one server's large tables were freed, the next one's would be resident in full.
+	 */
+	if (start->options->all)
+		mallopt(M_MMAP_THRESHOLD, MAPPED_TABLE_BYTES);
+	confine_list_inherited(&needs.inherited);
+
+	int error = open_all(&session, start);
+
+	if (!error && give_up_privilege(&session, needs))
+		_exit(EXIT_FAILED);
+	buffer_free(&needs.inherited);
+	if (error) {
+		unload(&session);
+		return error == -EDESTADDRREQ ? EXIT_USAGE : EXIT_FAILED;
+	}
+	results_begin(&session.pipeline.results);
+	if (begin(&session, start->launch))
+		trace(&session, start->stop_fd);
+	take_the_rest(&session);
+
+	int64_t end_ns = clock_now_ns();
+
+	unload(&session);
+
+	int verdict = pipeline_close(&session.pipeline, end_ns);
+
+	return verdict < 0 ? EXIT_FAILED : verdict;
+}

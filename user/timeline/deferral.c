@@ -1,0 +1,160 @@
+/*
+ * A scheduler passes over a request that waits for a remote KV cache, a grammar or a LoRA slot, and
+ * says nothing of it. What shows is that the request had such a need, and the engine had room.
+ */
+#include <stdlib.h>
+
+#include "timeline/request_context.h"
+
+/* From a request's sending to the scheduler's seeing it, and from a step's end to the next. */
+#define HAND_OVER_NS (2 * NS_PER_MS)
+#define LEAST_DEFERRED_NS (5 * NS_PER_MS)
+#define MOST_UNSURE_STEPS 8
+
+const char *const deferral_names[DEFERRALS] = { NULL, "remote_kv", "grammar", "lora" };
+
+/* passes has the times at which it was passed over. */
+static void pass_over(struct buffer *passes, int64_t time_ns)
+{
+	buffer_append(passes, &time_ns, sizeof(time_ns));
+}
+
+/* Returns when the last job that was ahead of it in the queue, and had no such need, started. */
+static int64_t find_overtakers(const struct scene *scene, struct buffer *passes)
+{
+	int64_t submitted_ns = scene->marks[SUBMITTED], started_ns = scene->marks[STARTED];
+	int64_t ahead_ns = submitted_ns;
+
+	FOR_EACH_HOLD (other, &scene->jobs->tenures, submitted_ns, started_ns) {
+		if (!scene_has_rival(scene, other) || other->job.start_is_guess ||
+		    other->from_ns > started_ns + HAND_OVER_NS)
+			continue;
+		if (other->job.submitted_ns <= submitted_ns + HAND_OVER_NS &&
+		    !other->job.is_deferrable)
+			ahead_ns = MAX(ahead_ns, other->from_ns);
+		else if (other->job.submitted_ns > submitted_ns + HAND_OVER_NS &&
+			 other->from_ns < started_ns - HAND_OVER_NS)
+			pass_over(passes, other->from_ns);
+	}
+	return ahead_ns;
+}
+
+/* Whether the scheduler left it out, of its own choice, between two steps. Either may be NULL. */
+static bool is_pass(const struct scene *scene, const struct step *before, const struct step *next,
+		    int64_t decided_ns)
+{
+	bool is_in_wait = next && scene_step_end_ns(scene, next) <= decided_ns + NS_PER_US;
+
+	if (!before || !before->running)
+		return !is_in_wait || !(next->running || next->outputs);
+	return is_in_wait && before->kv_usage_ppm < TIGHT_KV_PPM &&
+	       steps_had_room(&scene->jobs->steps, scene->rank, next, before);
+}
+
+static void find_room(const struct scene *scene, int64_t from_ns, int64_t decided_ns,
+		      struct buffer *passes)
+{
+	const struct steps *steps = &scene->jobs->steps;
+	const struct step *before =
+		steps_before(steps, scene->rank, from_ns - scene->shift_ns + NS_PER_US);
+
+	if ((!before || !before->running) && from_ns < decided_ns - HAND_OVER_NS &&
+	    is_pass(scene, before, scene_step_after(scene, from_ns), decided_ns))
+		pass_over(passes, from_ns);
+	FOR_EACH_STEP (step, scene, from_ns, decided_ns - HAND_OVER_NS)
+		if (is_pass(scene, step, steps_next(steps, scene->rank, step), decided_ns))
+			pass_over(passes, scene_step_end_ns(scene, step));
+}
+
+/* Steps in which others come and go do not show room for sure, but are of a piece with those that
+ * do. */
+static int64_t begin_ns(const struct scene *scene, int64_t ahead_ns, int64_t first_pass_ns)
+{
+	const struct steps *steps = &scene->jobs->steps;
+
+	for (int i = 0; i < MOST_UNSURE_STEPS; i++) {
+		const struct step *step =
+			steps_before(steps, scene->rank, first_pass_ns - scene->shift_ns);
+
+		if (!step || scene_step_end_ns(scene, step) < ahead_ns ||
+		    step->kv_usage_ppm >= TIGHT_KV_PPM ||
+		    step->running >= steps_largest_batch(steps, scene->rank))
+			break;
+		first_pass_ns = scene_step_end_ns(scene, step);
+	}
+	return MAX(first_pass_ns, scene->marks[SUBMITTED]);
+}
+
+/* When it was next considered, after the last time that it was passed over. */
+static int64_t end_ns(const struct scene *scene, int64_t last_pass_ns, int64_t decided_ns)
+{
+	const struct steps *steps = &scene->jobs->steps;
+
+	int64_t last_pass = last_pass_ns - scene->shift_ns, decided = decided_ns - scene->shift_ns;
+
+	/* From then on something else kept it. */
+	if (steps_between(steps, scene->rank, last_pass, decided) > MOST_UNSURE_STEPS)
+		return scene_step_end_ns(scene, steps_after(steps, scene->rank, last_pass));
+	if (scene->job->deferral != DEFERRAL_REMOTE_KV)
+		return decided_ns;
+
+	/* A worker finds that the cache has come as it launches a step, and tells with its output.
+	 */
+	const struct step *step = steps_before(steps, scene->rank, decided + HAND_OVER_NS);
+
+	for (int depth = steps_are_sync(steps) ? 1 : 2; step && step->outputs && depth--;) {
+		step = steps_before(steps, scene->rank, step->stamp_ns);
+		if (step && step->running)
+			decided_ns = scene_step_end_ns(scene, step);
+	}
+	return decided_ns;
+}
+
+static int earlier_first(const void *a, const void *b)
+{
+	return (*(const int64_t *)a > *(const int64_t *)b) -
+	       (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+/* Takes the longest run of passes that have few steps between them. */
+static void take_longest_run(struct scene *scene, struct buffer *passes, int64_t ahead_ns,
+			     int64_t decided_ns)
+{
+	int64_t *times_ns = (int64_t *)passes->data, longest_ns = LEAST_DEFERRED_NS;
+	size_t count = ITEM_COUNT(int64_t, passes);
+
+	qsort(times_ns, count, sizeof(*times_ns), earlier_first);
+	for (size_t first = 0, last = 0; last < count; last++) {
+		if (last + 1 < count &&
+		    steps_between(&scene->jobs->steps, scene->rank,
+				  times_ns[last] - scene->shift_ns,
+				  times_ns[last + 1] - scene->shift_ns) <= MOST_UNSURE_STEPS)
+			continue;
+
+		int64_t from_ns = begin_ns(scene, ahead_ns, times_ns[first]),
+			until_ns = MIN(end_ns(scene, times_ns[last], decided_ns), decided_ns);
+
+		if (until_ns - from_ns >= longest_ns) {
+			longest_ns = until_ns - from_ns;
+			scene->deferred_from_ns = from_ns;
+			scene->deferred_until_ns = until_ns;
+		}
+		first = last + 1;
+	}
+}
+
+void scene_find_deferral(struct scene *scene)
+{
+	if (!scene_has_engine(scene) || !scene->job->deferral || !scene_is_remembered(scene))
+		return;
+
+	struct buffer passes = {};
+	int64_t decided_ns = MIN(job_mark_ns(scene->job, MARK_SCHEDULED) + scene->shift_ns,
+				 scene->marks[STARTED]);
+	int64_t ahead_ns = find_overtakers(scene, &passes);
+
+	find_room(scene, ahead_ns, decided_ns, &passes);
+	if (passes.size)
+		take_longest_run(scene, &passes, ahead_ns, decided_ns);
+	buffer_free(&passes);
+}

@@ -1,0 +1,28 @@
+#include "wire/api/repeats.h"
+
+#include <zlib.h>
+
+#define FIRST_CHECK_BYTES 512
+#define MOST_BYTES ((int64_t)MIB)
+
+void repeat_feed(struct repeats *repeats, struct repeat *repeat, const char *data, size_t size)
+{
+	repeat->next_check = repeat->next_check ?: FIRST_CHECK_BYTES;
+	while (size && repeat->next_check <= MOST_BYTES) {
+		size_t piece = MIN(size, (size_t)(repeat->next_check - repeat->bytes));
+
+		repeat->checksum = crc32(repeat->checksum, (const Bytef *)data, piece);
+		repeat->bytes += (int64_t)piece;
+		data += piece;
+		size -= piece;
+		if (repeat->bytes < repeat->next_check)
+			return;
+
+		uint32_t *slot = &repeats->checksums[repeat->checksum % REPEAT_SLOTS];
+
+		if (*slot == repeat->checksum)
+			repeat->repeated_bytes = repeat->bytes;
+		*slot = repeat->checksum;
+		repeat->next_check += repeat->next_check / 8;
+	}
+}

@@ -1,0 +1,313 @@
+#include "wire/api/triton.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/table.h"
+#include "base/text.h"
+#include "wire/http/grpc.h"
+#include "wire/api/triton_messages.h"
+
+#define SERVICE "/inference.GRPCInferenceService/"
+
+/* An id that responses may still come for. */
+struct claim {
+	char id[MAX_FIELD_BYTES + 1];
+	int64_t requests;	  /* with that id, and no final response yet */
+	struct exchange exchange; /* its number is 0 unless the responses are surely its own */
+	int64_t stream, first_byte_ns, last_response_ns;
+	bool is_told_of_end;
+	UT_hash_handle hh;
+};
+
+struct triton {
+	struct connection *connection;
+	struct head *head;
+	enum triton_method method;
+	struct grpc requests, responses;
+	struct sighting request_began;
+	int64_t response_began_ns;
+	struct inference_request request;
+	struct inference_response response;
+	char model[MAX_FIELD_BYTES + 1]; /* of the last request */
+
+	struct claim *claims; /* by id, and oldest first */
+	int64_t request_count, http_status, grpc_status;
+	bool has_strangers; /* requests may be open that have no claim */
+	bool sends_finals, has_nameless_error;
+};
+
+enum triton_method triton_method_of(const char *path)
+{
+	if (ends_with(path, SERVICE "ModelStreamInfer"))
+		return TRITON_STREAM;
+	return ends_with(path, SERVICE "ModelInfer") ? TRITON_UNARY : TRITON_NONE;
+}
+
+struct triton *triton_new(struct connection *connection, struct head *head,
+			  enum triton_method method)
+{
+	struct triton *triton = share_allocate(&connection->socket->share, sizeof(*triton));
+
+	triton->connection = connection;
+	triton->head = head;
+	triton->method = method;
+	triton->requests.protobuf =
+		(struct protobuf){ &inference_request_handler, &triton->request };
+	triton->responses.protobuf =
+		(struct protobuf){ &inference_response_handler, &triton->response };
+	triton->requests.share = triton->responses.share = &connection->socket->share;
+	triton->http_status = triton->grpc_status = UNKNOWN;
+	triton->has_strangers = method == TRITON_JOINED;
+	return triton;
+}
+
+static void end_exchange(struct claim *claim, enum ending ending, int64_t ended_ns)
+{
+	exchange_send(&claim->exchange, (struct event){ EVENT_END, .end = { ending, ended_ns } });
+	claim->exchange.number = 0;
+}
+
+static struct claim *find_claim(const struct triton *triton, const char *id)
+{
+	struct claim *claim;
+
+	HASH_FIND_STR(triton->claims, id, claim);
+	return claim;
+}
+
+static void drop_claim(struct triton *triton, struct claim *claim)
+{
+	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
+	HASH_DEL(triton->claims, claim);
+	triton->connection->triton_requests--;
+	share_free(&triton->connection->socket->share, claim, sizeof(*claim));
+}
+
+static struct claim *add_claim(struct triton *triton, const char *id)
+{
+	struct claim *claim = share_allocate(&triton->connection->socket->share, sizeof(*claim));
+
+	if (triton->connection->triton_requests >= MAX_TRITON_REQUESTS && triton->claims) {
+		connection_send(triton->connection,
+				(struct event){ EVENT_NOTE, .note = { NOTE_LIMIT } });
+		end_exchange(triton->claims, ENDING_LOST, UNKNOWN);
+		drop_claim(triton, triton->claims);
+		triton->has_strangers = true;
+	}
+	text_copy(claim->id, sizeof(claim->id), id, strlen(id));
+	claim->first_byte_ns = claim->last_response_ns = UNKNOWN;
+	HASH_ADD_STR(triton->claims, id, claim);
+	triton->connection->triton_requests++;
+	return claim;
+}
+
+/* Embedding models take the same inputs, so it needs more than those. */
+static bool is_generation(const struct triton *triton, const struct inference_request *request)
+{
+	return ((request->has_text || request->has_token_ids) && request->asks_for_tokens) ||
+	       (request->has_text && triton->method == TRITON_STREAM);
+}
+
+static void begin_exchange(struct triton *triton, struct claim *claim, const char *end)
+{
+	const struct inference_request *request = &triton->request;
+	struct exchange *exchange = &claim->exchange;
+	const char *path = head_path(triton->head);
+
+	claim->stream = triton->method == TRITON_UNARY ? 0 : request->stream;
+	claim->is_told_of_end = request->is_told_of_end;
+	exchange_init(exchange, triton->connection, triton->request_began);
+	exchange_begin(exchange, triton->head, *path ? path : NULL, *claim->id ? claim->id : NULL);
+	exchange->read.read.model = triton->model;
+	exchange->read.read.stream = claim->stream;
+	exchange->read.read.bytes = triton->requests.length;
+	exchange_request_end(exchange, end);
+	if (known(request->prompt_tokens))
+		exchange_send(exchange, (struct event){ EVENT_USAGE,
+							.usage = { request->prompt_tokens, UNKNOWN,
+								   UNKNOWN, UNKNOWN } });
+}
+
+static void take_request(struct triton *triton, const char *end)
+{
+	const struct inference_request *request = &triton->request;
+	struct claim *claim = find_claim(triton, request->id);
+	bool is_ambiguous = claim || (triton->has_strangers && !*request->id);
+
+	memcpy(triton->model, request->model, sizeof(triton->model));
+	triton->request_count++;
+	claim = claim ?: add_claim(triton, request->id);
+	claim->requests++;
+	if (request->stops)
+		exchange_left(&claim->exchange, sighting_ns(triton->request_began));
+	end_exchange(claim, request->stops ? ENDING_CUT : ENDING_LOST, UNKNOWN);
+	if (!request->stops && is_generation(triton, request))
+		begin_exchange(triton, claim, end);
+	if (is_ambiguous)
+		end_exchange(claim, ENDING_LOST, UNKNOWN);
+}
+
+static void send_reply(const struct triton *triton, struct claim *claim)
+{
+	exchange_send(&claim->exchange,
+		      (struct event){ EVENT_REPLY, .reply = { triton->http_status, claim->stream,
+							      claim->first_byte_ns } });
+}
+
+static void pass_response(struct triton *triton, struct claim *claim, const char *end)
+{
+	const struct inference_response *response = &triton->response;
+	struct exchange *exchange = &claim->exchange;
+	bool is_first = !known(claim->first_byte_ns);
+	/* FasterTransformer has no flag for it, so a second token is what shows a stream. */
+	bool shows_stream = !known(claim->stream) && response->has_token && exchange->has_token;
+
+	if (is_first)
+		claim->first_byte_ns = triton->response_began_ns;
+	if (shows_stream || response->is_bare)
+		claim->stream = !response->is_bare;
+	if (is_first || shows_stream)
+		send_reply(triton, claim);
+	claim->last_response_ns = triton->connection->now_ns;
+	triton->connection->span_end = end;
+	if (response->has_error)
+		exchange_send(exchange, (struct event){ EVENT_ERROR });
+	else if (response->has_token)
+		exchange_send(exchange,
+			      (struct event){ EVENT_CHUNK, .chunk = { 0, CONTENT_ANSWER } });
+}
+
+static void take_response(struct triton *triton, const char *end)
+{
+	const struct inference_response *response = &triton->response;
+	struct claim *claim = find_claim(triton, response->id);
+	/* A request that Triton refuses gets an error with no flag. */
+	bool is_last = response->is_bare ||
+		       (known(response->is_final) ? response->is_final : response->has_error);
+
+	triton->sends_finals |= response->is_final == 1;
+	/* Older releases leave the id out of an error. */
+	if (!claim && response->has_error && !*response->id) {
+		if (HASH_COUNT(triton->claims) != 1 || triton->has_strangers) {
+			triton->has_nameless_error = true;
+			return;
+		}
+		claim = triton->claims;
+	}
+	if (!claim && is_last)
+		return;
+	if (!claim) {
+		add_claim(triton, response->id)->requests = 1;
+		return;
+	}
+	pass_response(triton, claim, end);
+	if (is_last || response->has_error)
+		end_exchange(claim, ENDING_COMPLETE, UNKNOWN);
+	if (is_last && !--claim->requests)
+		drop_claim(triton, claim);
+}
+
+void triton_frame_begins(struct triton *triton, bool is_request)
+{
+	(is_request ? &triton->requests : &triton->responses)->is_skipping = false;
+}
+
+void triton_request_bytes(struct triton *triton, const char *at, size_t size)
+{
+	for (const char *end = at + size; at < end;) {
+		if (!triton->requests.prefix_bytes) {
+			triton->request_began = connection_sight(triton->connection, at);
+			triton->request = (struct inference_request){ .stream = UNKNOWN,
+								      .prompt_tokens = UNKNOWN };
+		}
+
+		enum grpc_step step = grpc_read(&triton->requests, &at, end);
+
+		if (step == GRPC_MESSAGE && *triton->request.model)
+			take_request(triton, at);
+		else if (step != GRPC_WANTS_MORE)
+			triton->has_strangers = true;
+	}
+}
+
+void triton_reply_bytes(struct triton *triton, const char *at, size_t size)
+{
+	for (const char *end = at + size; at < end;) {
+		if (!triton->responses.prefix_bytes) {
+			triton->response_began_ns = triton->connection->now_ns;
+			triton->response = (struct inference_response){
+				.is_bare = triton->method == TRITON_UNARY,
+				.bare_model =
+					triton->method == TRITON_UNNAMED ? triton->model : NULL,
+				.is_final = UNKNOWN,
+			};
+		}
+
+		enum grpc_step step = grpc_read(&triton->responses, &at, end);
+
+		if (step == GRPC_MESSAGE && triton->response.is_present)
+			take_response(triton, at);
+		else if (step != GRPC_WANTS_MORE)
+			triton_missed_reply(triton);
+	}
+}
+
+void triton_reply_head(struct triton *triton, const struct head *head)
+{
+	triton->http_status = MAX(triton->http_status, head_number(head, HEADER_STATUS));
+	triton->grpc_status = head_number(head, HEADER_GRPC_STATUS);
+}
+
+void triton_missed_reply(struct triton *triton)
+{
+	for (struct claim *claim = triton->claims; claim; claim = claim->hh.next)
+		end_exchange(claim, ENDING_LOST, UNKNOWN);
+}
+
+/* Unless it is asked to, Triton need not mark the end of one request among a call's many. */
+static bool may_have_ended(const struct triton *triton, const struct claim *claim)
+{
+	return triton->has_nameless_error ||
+	       (claim->exchange.has_token && !claim->is_told_of_end && !triton->sends_finals &&
+		(triton->request_count > 1 || triton->has_strangers));
+}
+
+void triton_left(struct triton *triton, int64_t left_ns)
+{
+	for (struct claim *claim = triton->claims; claim; claim = claim->hh.next)
+		if (may_have_ended(triton, claim))
+			end_exchange(claim, ENDING_LOST, UNKNOWN);
+		else
+			exchange_left(&claim->exchange, left_ns);
+}
+
+static void close_claim(struct triton *triton, struct claim *claim, enum ending ending)
+{
+	bool has_failed =
+		ending == ENDING_CUT || triton->grpc_status > 0 || triton->http_status >= 300;
+	bool has_succeeded = ending == ENDING_COMPLETE && triton->grpc_status == 0 &&
+			     !triton->has_nameless_error && !triton->responses.prefix_bytes;
+
+	if (!known(claim->first_byte_ns) && known(triton->http_status))
+		send_reply(triton, claim);
+	/* The call can outlast a request by days, so that ends with its last response. */
+	if (has_succeeded)
+		end_exchange(claim, ENDING_COMPLETE, claim->last_response_ns);
+	else if (has_failed && !may_have_ended(triton, claim))
+		end_exchange(claim, ENDING_CUT, UNKNOWN);
+	else
+		end_exchange(claim, ENDING_LOST, UNKNOWN);
+}
+
+void triton_close(struct triton *triton, enum ending ending)
+{
+	while (triton->claims) {
+		/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
+		close_claim(triton, triton->claims, ending);
+		drop_claim(triton, triton->claims);
+	}
+	grpc_reset(&triton->requests);
+	grpc_reset(&triton->responses);
+	share_free(&triton->connection->socket->share, triton, sizeof(*triton));
+}

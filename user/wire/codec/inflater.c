@@ -1,0 +1,101 @@
+#include "wire/codec/inflater.h"
+
+#include <errno.h>
+#include <zlib.h>
+
+/* Has zlib take gzip's header, or its own. */
+#define AUTO_HEADER_WINDOW_BITS (15 + 32)
+#define ZLIB_STATE_BYTES (40 * KIB)
+#define CREDIT_NS_PER_BYTE (NS_PER_S / (int64_t)CREDIT_BYTES_PER_S)
+
+struct inflater {
+	struct share *share;
+	z_stream zlib;
+	size_t plain_bytes;
+	size_t allowed_bytes; /* free, or paid for */
+	bool is_whole;
+};
+
+struct inflater *inflater_new(struct share *share)
+{
+	struct inflater *inflater = share_allocate(share, sizeof(*inflater));
+
+	inflater->share = share;
+	share_resize(share, 0, ZLIB_STATE_BYTES);
+	inflateInit2(&inflater->zlib, AUTO_HEADER_WINDOW_BITS);
+	return inflater;
+}
+
+void inflater_free(struct inflater *inflater)
+{
+	if (!inflater)
+		return;
+	inflateEnd(&inflater->zlib);
+	share_resize(inflater->share, ZLIB_STATE_BYTES, 0);
+	share_free(inflater->share, inflater, sizeof(*inflater));
+}
+
+/* How much more it may give. */
+static size_t room_of(const struct inflater *inflater)
+{
+	const struct budget *budget = inflater->share ? inflater->share->budget : NULL;
+	size_t most_bytes = MAX_INFLATED_BYTES;
+
+	if (budget) {
+		int64_t credit_ns = CREDIT_S * NS_PER_S - MAX(budget->paid_ns - budget->now_ns, 0);
+
+		most_bytes =
+			MIN(most_bytes, inflater->allowed_bytes + credit_ns / CREDIT_NS_PER_BYTE);
+	}
+	return most_bytes > inflater->plain_bytes ? most_bytes - inflater->plain_bytes : 0;
+}
+
+static void pay_for(struct inflater *inflater, size_t bytes)
+{
+	inflater->plain_bytes += bytes;
+	if (!inflater->share || inflater->plain_bytes <= inflater->allowed_bytes)
+		return;
+
+	struct budget *budget = inflater->share->budget;
+	int64_t owed_bytes = (int64_t)(inflater->plain_bytes - inflater->allowed_bytes);
+
+	budget->paid_ns = MAX(budget->paid_ns, budget->now_ns) + owed_bytes * CREDIT_NS_PER_BYTE;
+	inflater->allowed_bytes = inflater->plain_bytes;
+}
+
+int inflater_feed(struct inflater *inflater, const char *data, size_t size,
+		  int (*take)(void *context, const char *plain, size_t size), void *context)
+{
+	z_stream *zlib = &inflater->zlib;
+	char plain[16 * KIB];
+	int error = 0;
+
+	inflater->allowed_bytes += size * FREE_INFLATION;
+	zlib->next_in = (unsigned char *)data;
+	zlib->avail_in = size;
+	for (bool has_more = size; has_more && !error;) {
+		/* One more byte shows whether it needs more. */
+		size_t room = room_of(inflater), asked_bytes = MIN(room + 1, sizeof(plain));
+
+		zlib->next_out = (unsigned char *)plain;
+		zlib->avail_out = asked_bytes;
+
+		int status = inflate(zlib, Z_SYNC_FLUSH);
+		size_t plain_bytes = asked_bytes - zlib->avail_out;
+
+		pay_for(inflater, MIN(plain_bytes, room));
+		if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR)
+			return -EINVAL;
+		error = plain_bytes <= room ? take(context, plain, plain_bytes) : -E2BIG;
+		inflater->is_whole = status == Z_STREAM_END;
+		has_more = zlib->avail_in || (!zlib->avail_out && !inflater->is_whole);
+		if (inflater->is_whole)
+			inflateReset(zlib);
+	}
+	return error;
+}
+
+bool inflater_is_whole(const struct inflater *inflater)
+{
+	return inflater->is_whole;
+}

@@ -1,0 +1,41 @@
+/* Looking things up in a condensed JSON value. A lookup in nothing gives nothing. */
+#pragma once
+
+#define JSMN_STRICT
+#define JSMN_PARENT_LINKS
+#ifndef COMPILE_JSMN
+#define JSMN_HEADER
+#endif
+#include <jsmn.h>
+
+#include "base/buffer.h"
+#include "wire/codec/condense.h"
+
+/* Room for any string that the condenser lets through. */
+#define JSON_STRING_BYTES (MAX_STRING_BYTES + 8)
+
+struct json {
+	const char *text;
+	const jsmntok_t *token; /* NULL for nothing */
+	const jsmntok_t *end;
+};
+
+/* Gives nothing if text is not JSON. The result lasts as long as text and until the next parse. */
+struct json json_parse(const struct buffer *text);
+
+/* The path is keys and single-digit indexes with dots between, such as "choices.0.text". */
+struct json json_get(struct json value, const char *path);
+struct json json_item(struct json array, int index);
+
+bool json_is_object(struct json value);
+bool json_is_string(struct json value);
+/* True for a string, array or object with something in it. */
+bool json_has_content(struct json value);
+/* Returns to, unescaped, or NULL if the value is not a string or is empty. */
+const char *json_string(struct json value, char to[JSON_STRING_BYTES]);
+/* A whole number that is not negative, or UNKNOWN. */
+int64_t json_count(struct json value);
+/* Gives nanoseconds, or UNKNOWN. */
+int64_t json_milliseconds(struct json value);
+/* 1, 0 or UNKNOWN. */
+int64_t json_flag(struct json value);

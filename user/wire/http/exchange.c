@@ -1,0 +1,257 @@
+#include "wire/http/exchange.h"
+
+#include <errno.h>
+#include <string.h>
+#include <strings.h>
+
+/* A call that gets no record is told of if it took this long. */
+#define SLOW_CALL_NS (50 * NS_PER_MS)
+
+void exchange_send(struct exchange *exchange, struct event event)
+{
+	if (!exchange->number)
+		return;
+	event.exchange = exchange->number;
+	connection_send(exchange->connection, event);
+	if (event.kind != EVENT_CHUNK || event.chunk.content == CONTENT_NONE || exchange->has_token)
+		return;
+	exchange->has_token = true;
+	connection_follow_token(exchange->connection, exchange->number);
+}
+
+static void on_reply_event(void *context, const struct event *event)
+{
+	exchange_send(context, *event);
+}
+
+void exchange_init(struct exchange *exchange, struct connection *connection, struct sighting first)
+{
+	*exchange = (struct exchange){
+		.connection = connection,
+		.first = first,
+		.reply.sink = { on_reply_event, exchange },
+		.read = { EVENT_READ, .read.stream = UNKNOWN,
+			  .read.thread = connection->record->thread },
+	};
+}
+
+void exchange_begin(struct exchange *exchange, const struct head *head, const char *path,
+		    const char *request_id)
+{
+	struct http_socket *socket = exchange->connection->socket;
+	char trace_id[33], parent_id[20];
+	struct event event = { EVENT_REQUEST, .pid = exchange->connection->record->pid };
+
+	exchange->number = ++*socket->last_exchange;
+	event.request.peer = *socket->peer ? socket->peer : NULL;
+	event.request.path = path;
+	event.request.request_id = request_id ?: head_value(head, HEADER_REQUEST_ID);
+	event.request.trace_id = head_trace_id(head, trace_id);
+	event.request.parent_id = head_parent_id(head, parent_id);
+	event.request.tcp = socket->tcp;
+	event.request.port = socket->port && !socket->is_client ? socket->port : UNKNOWN;
+	event.request.is_client = socket->is_client;
+	event.request.arrived_ns =
+		socket->is_client ? exchange->first.call_ns : exchange->first.arrival.time_ns;
+	event.request.first_read_ns = exchange->first.call_ns;
+	exchange_send(exchange, event);
+	/* It left while the request lay unread. This is dated now, to follow the request. */
+	if (known(socket->left_ns) && !socket->is_client)
+		exchange_send(exchange, (struct event){ EVENT_LEFT, .left = { socket->left_ns } });
+}
+
+/* Gives no body if its encoding is one that ttft cannot undo. */
+static struct body *open_body(const struct head *head, unsigned int depth, body_handler *handler,
+			      struct exchange *exchange)
+{
+	const char *encoding = head_value(head, HEADER_CONTENT_ENCODING) ?: "identity";
+	bool compressed = !strcasecmp(encoding, "gzip") || !strcasecmp(encoding, "x-gzip") ||
+			  !strcasecmp(encoding, "deflate");
+
+	if (!compressed && strcasecmp(encoding, "identity") != 0)
+		return NULL;
+	return body_new(&exchange->connection->socket->share, depth, compressed, handler, exchange);
+}
+
+static void drop_body(struct body **body)
+{
+	body_free(*body);
+	*body = NULL;
+}
+
+static struct json on_request_value(void *context, const struct body_value *value)
+{
+	struct exchange *exchange = context;
+	int64_t stream = json_flag(json_get(value->json, "stream"));
+
+	if (exchange->unnamed && dialect_is_generation(exchange->reply.dialect, value->json)) {
+		exchange_begin(exchange, exchange->unnamed,
+			       exchange->kept_head ? head_path(exchange->kept_head) : NULL, NULL);
+		exchange->unnamed = NULL;
+		exchange->call.kind = 0;
+	}
+	exchange->read.read.model = json_string(json_get(value->json, "model"), exchange->model);
+	exchange->read.read.request_id =
+		json_string(json_get(value->json, "request_id"), exchange->request_id);
+	if (json_is_object(value->json))
+		exchange->read.read.stream =
+			known(stream) ? stream :
+					dialect_streams_by_default(exchange->reply.dialect);
+	return (struct json){};
+}
+
+void exchange_request_head(struct exchange *exchange, struct head *head, bool is_post)
+{
+	const struct connection *connection = exchange->connection;
+	const char *path = head_path(head);
+
+	exchange->reply.dialect = is_post ? dialect_for_path(path) : NULL;
+	if (exchange->reply.dialect && dialect_is_shared(exchange->reply.dialect)) {
+		exchange->kept_head = share_allocate(&connection->socket->share, sizeof(*head));
+		*exchange->kept_head = *head;
+		exchange->unnamed = exchange->kept_head;
+	} else if (exchange->reply.dialect) {
+		exchange_begin(exchange, head, path, NULL);
+	}
+	if (exchange->reply.dialect)
+		exchange->request_body =
+			open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
+	if (!exchange->number && !connection->socket->is_client) {
+		exchange->call = (struct event){ EVENT_OTHER_CALL, .pid = connection->record->pid,
+						 .hindrance = { connection->now_ns,
+								dialect_other_endpoint(path) } };
+	}
+}
+
+void exchange_request_unnamed(struct exchange *exchange, const struct head *head)
+{
+	exchange->unnamed = head;
+	exchange->reply.dialect = dialect_unnamed();
+	exchange->request_body = open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
+}
+
+void exchange_request_bytes(struct exchange *exchange, const char *at, size_t size)
+{
+	const struct http_socket *socket = exchange->connection->socket;
+
+	exchange->read.read.bytes += (int64_t)size;
+	if (exchange->reply.dialect && !socket->is_client)
+		repeat_feed(socket->repeats, &exchange->repeat, at, size);
+	/* Dropping it costs only the model's name and the stream flag. */
+	if (exchange->request_body && body_feed(exchange->request_body, at, size))
+		drop_body(&exchange->request_body);
+}
+
+void exchange_request_end(struct exchange *exchange, const char *end)
+{
+	struct arrival last = connection_sight(exchange->connection, end - 1).arrival;
+
+	drop_body(&exchange->request_body);
+	exchange->read.read.repeated_bytes = exchange->repeat.repeated_bytes;
+	exchange->read.read.received_ns = last.time_ns;
+	if (known(last.time_ns))
+		exchange->read.read.held_back_ns +=
+			last.closed_ns - exchange->first.arrival.closed_ns;
+	exchange_send(exchange, exchange->read);
+}
+
+void exchange_continue(struct exchange *exchange)
+{
+	int64_t arrived_ns = exchange->first.arrival.time_ns;
+
+	if (!exchange->read.read.bytes && known(arrived_ns))
+		exchange->read.read.held_back_ns = exchange->connection->now_ns - arrived_ns;
+}
+
+static struct json on_reply_value(void *context, const struct body_value *value)
+{
+	struct exchange *exchange = context;
+	struct connection *connection = exchange->connection;
+	const char *span_end = connection->span_end;
+
+	if (value->json.token)
+		exchange->unreadable = false;
+	if (span_end)
+		connection->span_end -= value->unread_bytes;
+
+	struct json output = reply_read(
+		&exchange->reply, value,
+		&(struct event){ .time_ns = connection->now_ns, .exchange = exchange->number });
+
+	connection->span_end = span_end;
+	return output;
+}
+
+/* What the headers say of streaming. They outrank the request: a server may ignore its wish. */
+static int64_t reply_streams(const struct head *head, int64_t status, bool has_length)
+{
+	const char *type = head_value(head, HEADER_CONTENT_TYPE) ?: "";
+
+	if (strcasestr(type, "event-stream") || strcasestr(type, "ndjson") ||
+	    strcasestr(type, "jsonl"))
+		return 1;
+	return status / 100 == 2 && has_length && strcasestr(type, "json") ? 0 : UNKNOWN;
+}
+
+void exchange_reply_head(struct exchange *exchange, const struct head *head, int64_t status,
+			 bool has_length, int64_t began_ns)
+{
+	exchange_send(exchange,
+		      (struct event){ EVENT_REPLY,
+				      .reply = { status, reply_streams(head, status, has_length),
+						 began_ns } });
+	exchange->unnamed = NULL;
+	exchange->unreadable = !known(status);
+	if (exchange->number && status / 100 == 2) {
+		exchange->reply_body = open_body(head, REPLY_JSON_DEPTH, on_reply_value, exchange);
+		exchange->unreadable = !exchange->reply_body || head->has_gaps;
+	}
+}
+
+void exchange_reply_bytes(struct exchange *exchange, const char *at, size_t size)
+{
+	exchange->connection->span_end = at + size;
+
+	int error = exchange->reply_body ? body_feed(exchange->reply_body, at, size) : 0;
+
+	if (error == -E2BIG)
+		connection_send(exchange->connection,
+				(struct event){ EVENT_NOTE, .note = { NOTE_LIMIT } });
+	if (error) {
+		drop_body(&exchange->reply_body);
+		exchange->unreadable = true;
+	}
+}
+
+void exchange_left(struct exchange *exchange, int64_t left_ns)
+{
+	/* One that was never begun may have no connection. */
+	if (!exchange->number)
+		return;
+	exchange_send(exchange,
+		      (struct event){ EVENT_LEFT, MAX(exchange->connection->now_ns, left_ns),
+				      .left = { left_ns } });
+}
+
+void exchange_end(struct exchange *exchange, enum ending ending)
+{
+	struct connection *connection = exchange->connection;
+
+	if (ending == ENDING_COMPLETE) {
+		connection->span_end =
+			connection->record ? connection->data + connection->record->length : NULL;
+		if (exchange->reply_body)
+			body_finish(exchange->reply_body);
+		if (exchange->call.kind &&
+		    connection->now_ns - exchange->call.hindrance.since_ns >= SLOW_CALL_NS)
+			connection_send(connection, exchange->call);
+		if (exchange->unreadable)
+			ending = ENDING_LOST;
+	}
+	drop_body(&exchange->request_body);
+	drop_body(&exchange->reply_body);
+	if (exchange->kept_head)
+		share_free(&connection->socket->share, exchange->kept_head, sizeof(struct head));
+	exchange->unnamed = exchange->kept_head = NULL;
+	exchange_send(exchange, (struct event){ EVENT_END, .end = { ending } });
+}

@@ -1,0 +1,13 @@
+/* HTTP/1: cuts one side of a connection into its exchanges. */
+#pragma once
+
+#include "wire/http/connection.h"
+
+/* Requests that one connection may have open at once. */
+#define MAX_PIPELINED 64
+
+/* True if the bytes could be the start of a request. */
+bool http_starts_request(const char *data, size_t size);
+
+/* Made at the start of a request. The other way, bytes are passed over until a reply starts. */
+struct connection *http_new(struct http_socket *socket);

@@ -1,0 +1,119 @@
+#include "wire/http/stream.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "wire/api/triton.h"
+
+static void become_triton(struct stream *stream, enum triton_method method)
+{
+	stream->kind = STREAM_TRITON;
+	stream->triton = triton_new(stream->connection, &stream->head, method);
+}
+
+void stream_open(struct stream *stream, const struct head *head, struct sighting first)
+{
+	stream->head = *head;
+	exchange_init(&stream->exchange, stream->connection, first);
+
+	const char *path = head_path(&stream->head);
+	bool is_post = !strcmp(head_value(head, HEADER_METHOD), "POST");
+	enum triton_method method = triton_method_of(path);
+
+	if (!*path) {
+		stream->kind = is_post ? STREAM_UNNAMED : STREAM_IGNORED;
+	} else if (method) {
+		become_triton(stream, method);
+	} else if (!starts_with(head_value(head, HEADER_CONTENT_TYPE) ?: "", "application/grpc")) {
+		stream->kind = STREAM_EXCHANGE;
+		exchange_request_head(&stream->exchange, &stream->head, is_post);
+	}
+}
+
+/* Any other request that began unseen has no arrival, and so nothing to measure. */
+void stream_join(struct stream *stream)
+{
+	become_triton(stream, TRITON_JOINED);
+}
+
+void stream_frame_begins(struct stream *stream, bool is_request)
+{
+	if (stream->kind == STREAM_TRITON)
+		triton_frame_begins(stream->triton, is_request);
+}
+
+void stream_request_bytes(struct stream *stream, const char *at, size_t size)
+{
+	if (stream->request_has_ended)
+		return;
+	/* A gRPC message begins by saying whether it is compressed. */
+	if (stream->kind == STREAM_UNNAMED && (*at == 0 || *at == 1)) {
+		become_triton(stream, TRITON_UNNAMED);
+	} else if (stream->kind == STREAM_UNNAMED) {
+		stream->kind = STREAM_EXCHANGE;
+		exchange_request_unnamed(&stream->exchange, &stream->head);
+	}
+	if (stream->kind == STREAM_TRITON)
+		triton_request_bytes(stream->triton, at, size);
+	else if (stream->kind == STREAM_EXCHANGE)
+		exchange_request_bytes(&stream->exchange, at, size);
+}
+
+void stream_request_end(struct stream *stream, const char *end)
+{
+	if (stream->kind == STREAM_EXCHANGE && !stream->request_has_ended)
+		exchange_request_end(&stream->exchange, end);
+	stream->request_has_ended = true;
+}
+
+void stream_reply_head(struct stream *stream, const struct head *head, int64_t began_ns)
+{
+	int64_t status = head_number(head, HEADER_STATUS);
+
+	if (stream->kind == STREAM_TRITON) {
+		triton_reply_head(stream->triton, head);
+	} else if (stream->kind == STREAM_EXCHANGE && status == 100) {
+		exchange_continue(&stream->exchange);
+	} else if (stream->kind == STREAM_EXCHANGE && status / 100 != 1 && !stream->has_reply) {
+		stream->has_reply = true;
+		exchange_reply_head(&stream->exchange, head, status,
+				    head_value(head, HEADER_CONTENT_LENGTH), began_ns);
+	}
+}
+
+void stream_reply_bytes(struct stream *stream, const char *at, size_t size)
+{
+	if (stream->kind == STREAM_TRITON)
+		triton_reply_bytes(stream->triton, at, size);
+	else if (stream->kind == STREAM_EXCHANGE && stream->has_reply)
+		exchange_reply_bytes(&stream->exchange, at, size);
+	else
+		stream_missed_reply(stream);
+}
+
+void stream_missed_reply(struct stream *stream)
+{
+	if (stream->kind == STREAM_TRITON)
+		triton_missed_reply(stream->triton);
+	else
+		stream_end(stream, ENDING_LOST);
+}
+
+void stream_left(struct stream *stream, int64_t left_ns)
+{
+	if (stream->kind == STREAM_TRITON)
+		triton_left(stream->triton, left_ns);
+	else if (stream->kind == STREAM_EXCHANGE)
+		exchange_left(&stream->exchange, left_ns);
+}
+
+void stream_end(struct stream *stream, enum ending ending)
+{
+	if (stream->kind == STREAM_TRITON)
+		triton_close(stream->triton, ending);
+	else if (stream->kind == STREAM_EXCHANGE)
+		exchange_end(&stream->exchange, ending == ENDING_COMPLETE && !stream->has_reply ?
+							ENDING_LOST :
+							ending);
+	stream->kind = STREAM_IGNORED;
+}
