@@ -1,7 +1,7 @@
 #!/bin/sh
 # Puts NVIDIA's CUPTI headers and libraries from PyPI into .tools/cupti/VERSION (a 50 MB download).
 #   12.1  the oldest that the agent serves
-#   13.1  the newest whose library answers without a driver, for the stand-in to call
+#   13.1  the newest whose library answers without a driver, for the mock to call
 #   13.5  the newest, for its headers
 set -eu
 cd "$(dirname "$0")/.."

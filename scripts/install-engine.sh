@@ -38,7 +38,7 @@ print(*("llama.cpp=%s=cpu*" % p["version"] for p in plan["LINK"] if p["name"] ==
 }
 
 case ${1:-} in
-# Pinned, because the stand-in worker follows vLLM's internals. Raise it with each release.
+# Pinned, because the mock worker follows vLLM's internals. Raise it with each release.
 vllm) packages="vllm==0.36.0" ;;
 vllm-0.31.0) packages="vllm==0.31.0" ;;
 vllm-0.19.1) packages="vllm==0.19.1" ;;

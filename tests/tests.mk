@@ -6,7 +6,8 @@ SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-o
 UNIT_SOURCES := $(wildcard tests/unit/*.c)
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/obj/%.o)
 
-.PHONY: standin trtllm-standin demo test test-full check-releases fuzz lint bench gpu-check gpu-kit
+.PHONY: mocks mock-gpu mock-trtllm demo test test-full check-releases fuzz lint bench \
+	gpu-check gpu-kit
 
 $(BUILD)/units: $(UNIT_OBJECTS) $(filter-out %/cli/main.o,$(OBJECTS))
 	@echo "  LD $@"
@@ -18,32 +19,33 @@ $(FUZZERS): build/fuzz/%: $(addprefix $(BUILD)/obj/tests/fuzz/,%.o fuzz.o) \
 	@echo "  LD $@"
 	@$(CC) $(CFLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBRARIES) $(GLIBC)
 
-STANDIN := build/standin
-standin: $(addprefix $(STANDIN)/,libcupti.so.12 libcupti.so.13 layout.checked victim bench)
+MOCKS := build/mocks
+mocks: mock-gpu mock-trtllm
+mock-gpu: $(addprefix $(MOCKS)/,libcupti.so.12 libcupti.so.13 layout.checked victim bench)
 
 TRTLLM_new :=
 TRTLLM_old := -DFIRST_MANAGER_ONLY
 TRTLLM_moved := -DMOVED_FIELDS
 TRTLLM_stripped := -fvisibility=hidden -s
-trtllm-standin: $(patsubst %,$(STANDIN)/trtllm-%/libtensorrt_llm.so,new old moved stripped)
+mock-trtllm: $(patsubst %,$(MOCKS)/trtllm-%/libtensorrt_llm.so,new old moved stripped)
 
-$(STANDIN)/trtllm-%/libtensorrt_llm.so: tests/fakes/trtllm/library.cpp
+$(MOCKS)/trtllm-%/libtensorrt_llm.so: tests/fakes/trtllm/library.cpp
 	@mkdir -p $(@D)
 	@g++ -std=c++17 -O2 -Wall -Wextra -fPIC -shared $(TRTLLM_$*) -o $@ $<
 
-$(STANDIN)/libcuda.so.1: tests/fakes/gpu/driver.c tests/fakes/gpu/standin.h
+$(MOCKS)/libcuda.so.1: tests/fakes/gpu/driver.c tests/fakes/gpu/mock.h
 	@mkdir -p $(@D)
 	@$(CC) $(LOADED_FLAGS) -isystem $(CUPTI)/12.1/include -shared -Wl,-soname,$(@F) -o $@ $<
 
-$(STANDIN)/libcupti.so.%: tests/fakes/gpu/cupti.c $(wildcard tests/fakes/gpu/*.h) $(STANDIN)/libcuda.so.1
+$(MOCKS)/libcupti.so.%: tests/fakes/gpu/cupti.c $(wildcard tests/fakes/gpu/*.h) $(MOCKS)/libcuda.so.1
 	@$(CC) $(LOADED_FLAGS) -isystem $(CUPTI)/$*.1/include -shared -Wl,-soname,$(@F),-Bsymbolic \
 		-DREAL_CUPTI_PATH='"$(CURDIR)/$(CUPTI)/$*.1/libcupti.so"' -o $@ $< $(@D)/libcuda.so.1
 
-$(STANDIN)/%: tests/fakes/gpu/%.c $(STANDIN)/libcupti.so.13
+$(MOCKS)/%: tests/fakes/gpu/%.c $(MOCKS)/libcupti.so.13
 	@$(CC) $(LOADED_FLAGS) -isystem $(CUPTI)/13.1/include -o $@ $< -Wl,-rpath,'$$ORIGIN',--no-as-needed \
 		$(@D)/libcuda.so.1 $(@D)/libcupti.so.13
 
-$(STANDIN)/layout.checked: tests/fakes/gpu/layout.c tests/fakes/gpu/records.h cupti/layout.h
+$(MOCKS)/layout.checked: tests/fakes/gpu/layout.c tests/fakes/gpu/records.h cupti/layout.h
 	@mkdir -p $(@D)
 	@for headers in $(CUPTI)/*/include; do \
 		$(CC) $(LOADED_FLAGS) -isystem $$headers -fsyntax-only $< || exit; done
@@ -57,8 +59,8 @@ build/bench/%: tests/bench/%.c tests/bench/load.h
 
 demo:
 	@scripts/setup.sh install demo
-	@scripts/install-cupti.sh || echo "Going on without the stand-in GPU." >&2
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all $$([ -e $(CUPTI)/installed ] && echo standin)
+	@scripts/install-cupti.sh || echo "Going on without the mock GPU." >&2
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all $$([ -e $(CUPTI)/installed ] && echo mock-gpu)
 	@PYTHON=$(PYTHON) scripts/demo.sh $(ENGINE)
 
 test-full: ENGINES ?= vllm vllm-0.31.0 vllm-0.19.1 vllm-0.10.2 sglang sglang-0.5.10 llama.cpp \
@@ -69,7 +71,7 @@ test test-full:
 	@scripts/install-checkers.sh
 	@scripts/install-triton-client.sh
 	@for engine in $(ENGINES); do scripts/install-engine.sh $$engine || exit; done
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all standin trtllm-standin build/units
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all mocks build/units
 	@$(MAKE) --no-print-directory -s -j$$(nproc) BUILD=build/sanitized CFLAGS="$(SANITIZE)" \
 		build/sanitized/ttft build/sanitized/units
 	build/units
@@ -101,7 +103,7 @@ bench:
 	@scripts/setup.sh install test bench
 	@scripts/install-cupti.sh
 	@$(if $(filter vllm,$(BENCHES)),scripts/install-engine.sh vllm)
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all standin trtllm-standin build/bench/sends \
+	@$(MAKE) --no-print-directory -s -j$$(nproc) all mocks build/bench/sends \
 		build/bench/streams
 	@for name in $(BENCHES); do \
 		PYTHONPATH=tests TTFT_BINARY=$(abspath $(BUILD))/ttft $(PYTHON) -m bench.$$name || exit; done
@@ -113,7 +115,7 @@ KIT := build/gpu-kit
 gpu-check:
 	@if [ -x $(KIT)/ttft ] && ! scripts/setup.sh check 2>/dev/null; then ttft=$(KIT)/ttft; \
 	else ttft=$(BUILD)/ttft; \
-		$(MAKE) --no-print-directory -s -j$$(nproc) all $(if $(TWIN),standin) || exit; fi; \
+		$(MAKE) --no-print-directory -s -j$$(nproc) all $(if $(TWIN),mock-gpu) || exit; fi; \
 	export PYTHONPATH=tests; \
 	$(GPU_PYTHON) -c 'import zmq, fakes.simulator.packing' 2>/dev/null || \
 		PYTHONPATH=tests:$(CURDIR)/$(KIT)/python; \

@@ -1,4 +1,4 @@
-"""What the GPU agent costs a process, on the stand-in GPU, with a real ttft reading its ring."""
+"""What the GPU agent costs a process, on the mock GPU, with a real ttft reading its ring."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from bench.common import ROUNDS, memory_mib, show
 from support import ttft
 from support.server import ROOT
 
-TARGET = ROOT / "build/standin/bench"
+TARGET = ROOT / "build/mocks/bench"
 FLOOD_RATE = 2_050_000
 
 
@@ -71,7 +71,7 @@ def one_round() -> dict[tuple[str, str], float]:
 
 def main() -> None:
     rounds = [one_round() for _ in range(ROUNDS)]
-    print(f"The GPU agent, on the stand-in GPU: median and range of {ROUNDS} rounds")
+    print(f"The GPU agent, on the mock GPU: median and range of {ROUNDS} rounds")
     for name, unit in rounds[0]:
         show(name, [figures[name, unit] for figures in rounds], unit)
 

@@ -29,11 +29,11 @@ def flood(streams, requests, tokens, rate, burst=1):
             return process
 
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=streams))
-        link, far_end = map(stack.enter_context, socket.socketpair())
+        channel, far_end = map(stack.enter_context, socket.socketpair())
         start("cat", stdin=far_end, stdout=DEVNULL)
         engine = start("cat", stdin=PIPE, stdout=far_end).stdin
         fcntl.fcntl(engine, fcntl.F_SETPIPE_SZ, 1 << 20)
-        fds = [each.fileno() for each in (listener, link, engine)]
+        fds = [each.fileno() for each in (listener, channel, engine)]
         command = [PROGRAMS / "streams", "serve", streams, *fds, requests, tokens, rate, burst]
         # The shell outlasts it, so that ttft does too.
         server = start(

@@ -1,8 +1,8 @@
 /*
  * A server with vLLM's traffic and none of its work, and a client that keeps it full.
- *   streams serve STREAMS LISTENER LINK ENGINE REQUESTS TOKENS RATE BURST
+ *   streams serve STREAMS LISTENER CHANNEL ENGINE REQUESTS TOKENS RATE BURST
  *   streams ask STREAMS PORT PAUSE_US
- * What the server writes to the descriptor ENGINE must come back on LINK. Replies have TOKENS on
+ * What the server writes to the descriptor ENGINE must come back on CHANNEL. Replies have TOKENS on
  * average, and BURST come in each step and each send. It writes up to RATE a second, and at the end
  * prints how many, and in how many seconds.
  */
@@ -81,7 +81,7 @@ static void fill_chunks(struct stream *stream, const char *finish)
 	stream->chunk_bytes = size + token_chunk(stream->chunks + size, stream->request, finish);
 }
 
-static void submit(struct stream *stream, int link)
+static void submit(struct stream *stream, int channel)
 {
 	snprintf(stream->id, sizeof(stream->id), ID_FORMAT, stream->request);
 	fill_chunks(stream, "null");
@@ -96,7 +96,7 @@ static void submit(struct stream *stream, int link)
 	PUT("\x98"
 	    "12345678\xc0\x80\xc0");
 	end_frame(start);
-	send_all(link, message, message_bytes);
+	send_all(channel, message, message_bytes);
 	send_all(stream->fd, STREAM_HEAD, strlen(STREAM_HEAD));
 }
 
@@ -119,7 +119,7 @@ static void put_output(struct stream *stream, int64_t start_ns)
 	stream->is_new = false;
 }
 
-static void run_step(int link, int engine, uint16_t members)
+static void run_step(int channel, int engine, uint16_t members)
 {
 	int64_t start_ns = now_ns();
 	size_t start = (message_bytes = 0, begin_frame());
@@ -134,8 +134,8 @@ static void run_step(int link, int engine, uint16_t members)
 	put_stamp(now_ns());
 	end_frame(start);
 	if (write(engine, message, message_bytes) != (ssize_t)message_bytes ||
-	    recv(link, message, message_bytes, MSG_WAITALL) != (ssize_t)message_bytes)
-		err(1, "the link");
+	    recv(channel, message, message_bytes, MSG_WAITALL) != (ssize_t)message_bytes)
+		err(1, "the channel");
 }
 
 static void send_tokens(struct stream *stream)
@@ -149,7 +149,7 @@ static void send_tokens(struct stream *stream)
 
 static void serve(const long *numbers)
 {
-	int listener = (int)numbers[0], link = (int)numbers[1], engine = (int)numbers[2];
+	int listener = (int)numbers[0], channel = (int)numbers[1], engine = (int)numbers[2];
 	long requests = numbers[3], steps = numbers[4] / burst, rate = numbers[5];
 	long long taken = 0, sent = 0;
 	char request[1024];
@@ -169,12 +169,12 @@ static void serve(const long *numbers)
 				stream->request = ++taken;
 				stream->steps_left = (long)(steps - steps / 2 +
 							    taken * 7919 % (steps / 2 * 2 + 1));
-				submit(stream, link);
+				submit(stream, channel);
 			}
 			members += stream->steps_left > 0;
 		}
 		if (members)
-			run_step(link, engine, members);
+			run_step(channel, engine, members);
 		for (struct stream *stream = streams; stream < streams + stream_count; stream++)
 			if (stream->steps_left)
 				send_tokens(stream);

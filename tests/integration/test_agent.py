@@ -21,7 +21,7 @@ from support.server import ROOT, read_each, uses_cupti, wait_for
 
 pytestmark = pytest.mark.usefixtures("_bpf")
 
-STANDIN = ROOT / "build/standin"
+MOCKS = ROOT / "build/mocks"
 PTRACE_SEIZE = 0x4206
 
 
@@ -147,7 +147,7 @@ def test_run_loads_it_at_start_up_with_no_ptrace(tmp_path):
                 False,
             )
     gpu_truth.check_records([trace.record], running.truth())
-    assert "stand-in CUPTI:" not in trace.log
+    assert "mock CUPTI:" not in trace.log
 
 
 @pytest.mark.parametrize(
@@ -267,12 +267,12 @@ def victim(*command):
     ],
 )
 def test_a_thread_gets_all_its_state_back_or_is_left_alone(mode, result):
-    with victim(STANDIN / "victim", mode) as process:
+    with victim(MOCKS / "victim", mode) as process:
         assert result in inject(process.pid)
 
 
 def test_a_worker_forked_from_a_parent_that_has_the_agent():
-    with victim(STANDIN / "victim", "forking") as process:
+    with victim(MOCKS / "victim", "forking") as process:
         assert "has started CUDA" in inject(process.pid)
         assert stage_of(process.pid) == "loaded"
         os.write(process.stdin.fileno(), b"\n")
@@ -281,20 +281,20 @@ def test_a_worker_forked_from_a_parent_that_has_the_agent():
 
 
 def test_a_server_may_exit_while_it_is_traced(tmp_path):
-    with victim(STANDIN / "victim") as process:
+    with victim(MOCKS / "victim") as process:
         trace = ttft.Trace(tmp_path, process.pid, "--gpu", "--probes", "none").__enter__()
     assert trace.process.wait(10) == 0
 
 
 def test_a_container_with_a_read_only_root_and_no_rights():
     inside = "mount -o remount,bind,ro / && exec setpriv --reuid 65534 --no-new-privs $0 filtered"
-    # The stand-in is copied to where any user can read it.
+    # The mock is copied to where any user can read it.
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
         for name in "victim", "libcuda.so.1", "libcupti.so.13":
-            shutil.copy(STANDIN / name, folder)
+            shutil.copy(MOCKS / name, folder)
         shutil.copy(ROOT / ".tools/cupti/13.1/libcupti.so", f"{folder}/real.so")
-        container = ["env", f"STANDIN_REAL_CUPTI={folder}/real.so", "unshare", "--pid", "--fork"]
+        container = ["env", f"MOCK_REAL_CUPTI={folder}/real.so", "unshare", "--pid", "--fork"]
         with victim(*container, "--mount-proc", "sh", "-c", inside, f"{folder}/victim") as process:
             assert "GPU kernels are on" in inject(process.pid)
 

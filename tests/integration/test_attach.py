@@ -21,7 +21,7 @@ def one_line(result, code, *words):
     assert result.returncode == code, result.stderr
     (line,) = [line for line in result.stderr.splitlines() if not line.startswith("ttft: tracing")]
     assert line.startswith("ttft: ")
-    assert "; " in line, "a cause and a cure"
+    assert "; " in line, "a cause and a hint"
     assert all(word in line for word in words), line
 
 
@@ -187,9 +187,9 @@ def test_a_closed_pipe_still_finishes_the_capture(tmp_path, simulator):
     assert (json.loads(result.stdout)["outcome"], result.stderr) == ("ok", "")
 
 
-@pytest.mark.parametrize("link", [[], ["--tcp-link"]], ids=["unix", "tcp"])
-def test_run_follows_a_server_from_its_birth_and_passes_signals_on(tmp_path, link):
-    with ttft.simulator_under_run(tmp_path, [], "--async-scheduling", *link) as (trace, running):
+@pytest.mark.parametrize("channel", [[], ["--tcp-channel"]], ids=["unix", "tcp"])
+def test_run_follows_a_server_from_its_birth_and_passes_signals_on(tmp_path, channel):
+    with ttft.simulator_under_run(tmp_path, [], "--async-scheduling", *channel) as (trace, running):
         client.ask(running, client.chat_request(1000))
     assert (trace.record["join"], trace.record["unattributed_ms"]) == ("exact", 0)
     run = ttft.report(trace.capture)["runs"][0]

@@ -249,7 +249,7 @@ def test_a_prompt_that_cannot_be_sent_as_written_is_refused(tmp_path, recorder, 
 
 
 @pytest.mark.parametrize(
-    ("lengths", "asked", "is_noted"),
+    ("lengths", "asked", "warns"),
     [
         ("64,128", [64, 128], True),
         ("128,256,512", [128, 256, 512], False),
@@ -257,10 +257,12 @@ def test_a_prompt_that_cannot_be_sent_as_written_is_refused(tmp_path, recorder, 
         ("16, 384", [16, 384], False),
     ],
 )
-def test_a_list_of_lengths_is_noted_if_it_could_be_one_number(recorder, lengths, asked, is_noted):
+def test_a_list_of_lengths_gets_a_warning_if_it_could_be_one_number(
+    recorder, lengths, asked, warns
+):
     results, log = bench(recorder.url, "--prompt-tokens", lengths, "--requests", 1)
     assert [record["asked_prompt_tokens"] for record in results["requests"]] == asked
-    assert ("taken as two lengths; for one, write 64128" in log) == is_noted
+    assert ("taken as two lengths; for one, write 64128" in log) == warns
 
 
 class Closer(Recorder):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from integration import test_profile
-from integration.test_agent import STANDIN
+from integration.test_agent import MOCKS
 from integration.test_doctor import doctor, says
 from integration.test_llama import errors_ms
 from support import (
@@ -284,7 +284,7 @@ def test_least_capabilities_for_the_agent(tmp_path, mode, needed):
     if mode == "own" and yama.exists() and int(yama.read_text()):
         needed = ["SYS_PTRACE"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([*prefix, STANDIN / "victim", mode], **pipes) as victim:
+    with subprocess.Popen([*prefix, MOCKS / "victim", mode], **pipes) as victim:
         assert victim.stdout.readline() == b"ready\n"
 
         def works(rights):

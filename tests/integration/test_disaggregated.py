@@ -134,7 +134,7 @@ def test_an_engine_with_no_http_in_front(tmp_path, release):
             time.sleep(leave_s) if leave_s else sock.recv(1)
 
     port, model = free_port(), real.write_model(tmp_path / "model")
-    command = [real.program(release, "python"), "-m", "ttft_standin.embedding", model, port]
+    command = [real.program(release, "python"), "-m", "ttft_mock.embedding", model, port]
     with Server(command, port, tmp_path, {**real.ENVIRONMENT, "HF_HUB_OFFLINE": "1"}) as engine:
         send("warm", 20)
         with ttft.Trace(tmp_path, engine.pid) as trace, ThreadPoolExecutor(12) as threads:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from integration.test_agent import PTRACE_SEIZE, STANDIN, engine_of, inject, stage_of, victim
+from integration.test_agent import MOCKS, PTRACE_SEIZE, engine_of, inject, stage_of, victim
 from integration.test_attach import one_line
 from support import fleet, gguf, llama, server, trtllm, ttft
 from support.containers import after_mounting, refusing, with_only
@@ -225,7 +225,7 @@ def test_real_llama_server(tmp_path):
 )
 def test_a_worker_that_the_agent_does_not_suit(tmp_path, healthy, file, old, new, name, pattern):
     path = Path(f"/proc/{engine_of(healthy)}/{file}")
-    text = re.sub(r".*/libcupti\.so\n", "", path.read_text())  # NVIDIA's, which the stand-in loads
+    text = re.sub(r".*/libcupti\.so\n", "", path.read_text())  # NVIDIA's, which the mock loads
     prefix = showing(tmp_path, path, text.replace(old, new))
     says(doctor(healthy.pid, prefix=prefix), name, pattern)
 
@@ -241,7 +241,7 @@ print("ready", flush=True), sys.stdin.read()"""
 
 
 def test_a_worker_with_a_seccomp_filter_and_then_the_agent():
-    with victim(STANDIN / "victim", "filtered") as process:
+    with victim(MOCKS / "victim", "filtered") as process:
         says(doctor(process.pid), "ptrace", "unknown: .*has a seccomp filter")
         for prefix in with_only("SYS_PTRACE"), refusing("bpf", errno.EPERM):
             says(doctor(process.pid, prefix=prefix), "ptrace", "warn: .*may not read.*SYS_ADMIN")
@@ -257,7 +257,7 @@ def test_a_worker_with_a_seccomp_filter_and_then_the_agent():
     ],
 )
 def test_a_worker_that_cannot_load_the_agent(prefix, mode, pattern):
-    with victim(*prefix, "env", f"LD_LIBRARY_PATH={STANDIN}", STANDIN / "victim", mode) as process:
+    with victim(*prefix, "env", f"LD_LIBRARY_PATH={MOCKS}", MOCKS / "victim", mode) as process:
         says(doctor(process.pid), "ptrace", pattern)
 
 

@@ -140,7 +140,7 @@ def test_a_request_that_hangs_is_in_view(tmp_path, quick):
         wait_for(lambda: Metrics(trace.port).sum("ttft_open_requests") == 0, "its record")
 
 
-def test_a_stranger_cannot_grow_the_labels(tmp_path, simulator):
+def test_untrusted_input_cannot_grow_the_labels(tmp_path, simulator):
     with exporting(tmp_path, simulator) as trace:
         client.ask(simulator, client.chat_request("", model="refused"))
         client.ask(simulator, client.chat_request())

@@ -129,7 +129,7 @@ def test_the_server_is_killed_with_requests_open(tmp_path, victim):
 
 
 @in_own_pids
-def test_a_restarted_worker_is_traced_and_a_stranger_with_its_pid_is_not(tmp_path):
+def test_a_restarted_worker_is_traced_and_a_process_that_reuses_its_pid_is_not(tmp_path):
     def serve(listener):
         if pid := os.fork():
             return pid
@@ -157,7 +157,7 @@ def test_a_restarted_worker_is_traced_and_a_stranger_with_its_pid_is_not(tmp_pat
         with open("/proc/sys/kernel/ns_last_pid", "w") as last:
             last.write(str(worker - 1))
         assert serve(theirs) == worker
-        ask(theirs, "stranger")
+        ask(theirs, "unrelated")
         ask(ours, "after")
         trace.await_records(2)
     seen = [(record["request_id"], record["outcome"]) for record in trace.records]

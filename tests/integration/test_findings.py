@@ -1,4 +1,4 @@
-"""Each finding, in a scene that real vLLM plays with the worker of tests/fakes/engine_plugin."""
+"""Each finding, provoked on real vLLM with the mock worker."""
 
 import os
 import re
@@ -15,10 +15,10 @@ from support.causes import blockers, explain, named, top, traced
 from support.server import ROOT, Setup
 
 FULL = pytest.mark.full
-COMMON = "--max-num-seqs 4 --middleware ttft_standin.middleware.Faults"
+COMMON = "--max-num-seqs 4 --middleware ttft_mock.middleware.Faults"
 REMOTE = real.WITH_CONNECTOR
 TIGHT = "--max-model-len 2048 --num-gpu-blocks-override 140 --no-enable-prefix-caching"
-GPU = (("STANDIN_GPU", "1"),)
+GPU = (("MOCK_GPU", "1"),)
 
 
 def shape(name, release, flags, env=(), marks=()):

@@ -176,7 +176,7 @@ def test_with_no_server_there_is_still_a_summary(tmp_path):
 
 @in_own_pids
 def test_what_all_cannot_go_with(tmp_path):
-    for options, cure in [
+    for options, hint in [
         (["1"], "one target"),
         (["--port", "1"], "one target"),
         (["--gpu"], "--gpu PID"),
@@ -184,7 +184,7 @@ def test_what_all_cannot_go_with(tmp_path):
         (["--format", "folded"], "add -w"),
         (["-w", "-", "-o", tmp_path / "out"], "for each server"),
     ]:
-        one_line(ttft.run("attach", "--all", *options), 2, cure)
+        one_line(ttft.run("attach", "--all", *options), 2, hint)
     one_line(ttft.run("attach", "--all", "-w", tmp_path / "no/a.ttft"), 1, "cannot write")
 
 

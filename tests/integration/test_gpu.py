@@ -1,4 +1,4 @@
-"""GPU time, from the real agent in the simulator on the stand-in GPU."""
+"""GPU time, from the real agent in the simulator on the mock GPU."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -76,7 +76,7 @@ def test_a_short_launch_and_a_long_kernel(tmp_path, gpu_server):
     assert about(record["first_sample_ms"], 1)
 
 
-def test_the_report_names_the_top_kernels_and_the_stand_in(tmp_path, gpu_server):
+def test_the_report_names_the_top_kernels_and_the_mock(tmp_path, gpu_server):
     trace = trace_requests(tmp_path, gpu_server, client.chat_request(300))
     kernels = trace.gpu["kernels"]
     assert kernels["prefill"][0]["name"].startswith("nvjet_tst_256x128")

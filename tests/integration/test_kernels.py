@@ -24,8 +24,8 @@ ip link set lo up
 echo "KERNEL $(uname -r)"
 """
 LOAD_THE_AGENT = """
-mkfifo /input; LD_LIBRARY_PATH=/standin STANDIN_REAL_CUPTI=/standin/real.so \\
-    /standin/victim filtered </input >/ready & exec 3>/input
+mkfifo /input; LD_LIBRARY_PATH=/mock MOCK_REAL_CUPTI=/mock/real.so \\
+    /mock/victim filtered </input >/ready & exec 3>/input
 until [ -s /ready ]; do sleep 1; done
 ttft attach $! --gpu --probes none --duration 1s 3>&-; exec 3>&-; wait $!; echo "VICTIM $?"
 """
@@ -56,8 +56,8 @@ def add_amd64(root):
     libraries = re.findall(r"(/\S+) \(", output(f"ldd {ttft.BINARY} {REAL_CUPTI}", text=True))
     output(f"cp --parents -L {' '.join(libraries)} {root}")
     for name in "victim", "libcuda.so.1", "libcupti.so.13":
-        shutil.copy(ROOT / "build/standin" / name, root / "standin")
-    shutil.copy(REAL_CUPTI, root / "standin/real.so")
+        shutil.copy(ROOT / "build/mocks" / name, root / "mock")
+    shutil.copy(REAL_CUPTI, root / "mock/real.so")
     shutil.copy(ttft.BINARY, root / "bin/ttft")
 
 
@@ -71,7 +71,7 @@ def add_arm64(root):
 def boot(folder, suite, architecture, script):
     """Gives the kernel's version, and all that the script printed."""
     system, root = debians(suite, architecture, folder / "packages"), folder / "root"
-    for name in "proc", "sys", "dev", "bin", "lib", "standin":
+    for name in "proc", "sys", "dev", "bin", "lib", "mock":
         (root / name).mkdir(parents=True)
     {"amd64": add_amd64, "arm64": add_arm64}[architecture](root)
     shutil.copy(system / "busybox", root / "bin")

@@ -10,7 +10,7 @@ from support.make import make
 from support.server import ROOT
 
 
-def test_a_missing_package_is_named_with_its_cure():
+def test_a_missing_package_is_named_with_a_hint():
     result = make("CLANG=no-such-clang")
     assert result.returncode
     assert "sudo apt-get install clang" in result.stderr

@@ -144,7 +144,7 @@ def test_captures_share_a_trace_and_keep_their_own_tracks(trace):
     assert len({each.track[0] for each in together} - {"runs"}) == 2
 
 
-def test_more_requests_at_once_than_lanes_still_nest(trace):
+def test_more_requests_at_once_than_tracks_still_nest(trace):
     capture = Capture()
     for index in range(1100):
         capture.abandon(index, 10 * MS)

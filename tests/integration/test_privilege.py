@@ -82,7 +82,7 @@ def test_a_launched_server_outlives_the_parser(tmp_path):
 
 
 @pytest.mark.parametrize("prefix", [[], ONLY_BPF])
-def test_the_parser_ends_with_its_warden(tmp_path, quick, prefix):
+def test_the_parser_ends_with_the_privileged_helper(tmp_path, quick, prefix):
     trace = ttft.Trace(tmp_path, quick.pid, prefix=prefix).__enter__()
     parser = ttft.parser_of(trace.process.pid)
     trace.process.kill()

@@ -31,7 +31,7 @@ class Started(Server):
 
     def __init__(self, folder, command_for, env=()):
         super().__init__(None, free_port(), within(folder))
-        env = {"PYTHONPATH": PYTHONPATH, **dict(env), "STANDIN_TRUTH": self.truth_file}
+        env = {"PYTHONPATH": PYTHONPATH, **dict(env), "MOCK_TRUTH": self.truth_file}
         words = ["env", *(f"{key}={value}" for key, value in env.items())]
         words += command_for(self.log.parent, self.port)
         self.line = f"{shlex.join(map(str, words))} >{self.log} 2>&1"

@@ -11,7 +11,7 @@ from support.server import Setup, wait_for
 from support.wall_clock import WallClock
 
 METRICS, FULL = "--enable-metrics", pytest.mark.full
-GPU, MSGPACK = (("STANDIN_GPU", "1"),), (("SGLANG_USE_PICKLE_IPC", "0"),)
+GPU, MSGPACK = (("MOCK_GPU", "1"),), (("SGLANG_USE_PICKLE_IPC", "0"),)
 OVERLAP, OLD = Setup("sglang", METRICS, GPU), Setup("sglang-0.5.10", METRICS, GPU)
 IN_TURN = Setup("sglang", f"{METRICS} --disable-overlap-schedule", GPU + MSGPACK)
 NO_METRICS = Setup("sglang", "", MSGPACK)
@@ -104,7 +104,7 @@ def test_without_metrics(tmp_path, real_server):
 
 @on(OVERLAP, NO_METRICS, OLD)
 def test_a_reply_that_is_not_streamed(tmp_path, real_server):
-    """The link first tells of it at its 50th token, which is not when the first came."""
+    """The channel first tells of it at its 50th token, which is not when the first came."""
     with ttft.Trace(tmp_path, real_server.pid) as trace:
         client.ask(real_server, client.chat_request(stream=False, max_tokens=60))
     record = trace.record

@@ -21,7 +21,12 @@ def trace_load(folder, running, count=40):
 
 @pytest.mark.parametrize(
     "flags",
-    ["--async-scheduling", "--layout 0.10.2", "--layout shifted", "--tcp-link --async-scheduling"],
+    [
+        "--async-scheduling",
+        "--layout 0.10.2",
+        "--layout shifted",
+        "--tcp-channel --async-scheduling",
+    ],
 )
 def test_marks_match_the_engines_log(tmp_path, flags):
     with server.simulator(tmp_path, *flags.split()) as running:
@@ -33,7 +38,7 @@ def test_marks_match_the_engines_log(tmp_path, flags):
 
 
 def test_an_engine_on_another_host_is_estimated(tmp_path):
-    with server.simulator(tmp_path, "--tcp-link", "--clock-skew", 86400) as running:
+    with server.simulator(tmp_path, "--tcp-channel", "--clock-skew", 86400) as running:
         trace = trace_load(tmp_path, running)
     truth.check_marks(trace.records, running.truth())
     assert all("queue_ms" in record["estimated"] for record in trace.records)
@@ -77,7 +82,7 @@ def test_ttft_is_what_the_client_felt(tmp_path, simulator):
     assert statistics.median(gaps) < 5
 
 
-def test_joining_a_busy_link_midway(tmp_path, simulator):
+def test_joining_a_busy_channel_midway(tmp_path, simulator):
     with ThreadPoolExecutor() as threads:
         threads.submit(client.ask, simulator, client.chat_request(max_tokens=150))
         time.sleep(0.1)

@@ -58,7 +58,7 @@ def test_a_50_mb_image_and_a_million_ids(tmp_path, make):
 
 
 @pytest.mark.parametrize("layout", ["current", "0.10.2"])
-def test_a_million_tokens_on_the_engines_link(tmp_path, layout):
+def test_a_million_tokens_on_the_engine_channel(tmp_path, layout):
     request = client.chat_request("a" * 1_000_000, fault={"device_s": 0.01})
     flags = ["--layout", layout, "--max-num-batched-tokens", 1 << 20]
     with (

@@ -1,4 +1,4 @@
-"""TensorRT-LLM, as the stand-in of tests/fakes/trtllm plays each of its releases."""
+"""TensorRT-LLM, as the mock of tests/fakes/trtllm plays each of its releases."""
 
 import os
 import random

@@ -24,7 +24,7 @@ ALL_SETUPS = [ASYNC, SYNC, OLD_SYNC, OLD_ASYNC, *BETWEEN, IGNORED_CONFIG]
 
 
 def with_gpu(setup, flags=""):
-    return Setup(setup.release, f"{setup.flags} {flags}".strip(), (("STANDIN_GPU", "1"),))
+    return Setup(setup.release, f"{setup.flags} {flags}".strip(), (("MOCK_GPU", "1"),))
 
 
 def on(*setups, marks=()):
@@ -255,7 +255,7 @@ for _ in openai.OpenAI(base_url="{url}/v1", api_key="SECRET").chat.completions.c
     ]
     with ttft.Trace(tmp_path, vllm.pid) as trace:
         for command in commands:
-            env = {**real.ENVIRONMENT, "STANDIN_TRUTH": "/dev/null", "PATH": "/usr/bin"}
+            env = {**real.ENVIRONMENT, "MOCK_TRUTH": "/dev/null", "PATH": "/usr/bin"}
             subprocess.run(command, check=True, timeout=400, env=env)
     assert len(trace.records) >= 23
     assert b"SECRET" not in trace.all_bytes

@@ -91,7 +91,7 @@ def on_llama(*requests):
     """Each has its arrival, its body's size, its prompt, what was cached, its start and its end."""
     capture = Capture()
     capture.add(0, kinds.SERVER, PID, "llama.cpp")
-    capture.add(0, kinds.LINK, PID, "llama.cpp")
+    capture.add(0, kinds.CHANNEL, PID, "llama.cpp")
     for exchange, (at_ms, size, prompt, cached, started_ms, sampled_ms) in enumerate(requests, 1):
         at_ns = at_ms * MS
         capture.add(

@@ -12,7 +12,7 @@ WALL_OFFSET_NS = 1_800_000_000 * 1000 * MS
 # The numbers of user/capture/event.h.
 RUN, LABEL, CLOCK, SERVER, WATERMARK, LOST = range(1, 7)
 REQUEST, READ, REPLY, IDENTITY, CHUNK, TRANSMITTED, USAGE, FINISH, _, LEFT, END = range(16, 27)
-LINK, _, SUBMIT, ABORT, STEP, MARK, OUTPUT = range(32, 39)
+CHANNEL, _, SUBMIT, ABORT, STEP, MARK, OUTPUT = range(32, 39)
 GPU_STATE, GPU_DEVICE, GPU_NAME, GPU_CLOCK, GPU_WORK = range(48, 53)
 COMPILER = 66
 
@@ -60,7 +60,7 @@ class Capture:
         self.add(0, RUN, "0", host, "6.1", "none")
         self.add(0, CLOCK, WALL_OFFSET_NS)
         self.add(0, SERVER, PID, "vllm", "0.35.0", 8000, 2, 0, 0)
-        self.add(0, LINK, PID, "vllm")
+        self.add(0, CHANNEL, PID, "vllm")
 
     def add(self, time_ns, kind, *values):
         self.events.append((START_NS + time_ns, kind, b"".join(map(field, values))))

@@ -1,4 +1,4 @@
-"""Scenes in which requests are held up, and what ttft makes of them."""
+"""Loads that delay requests in known ways, and the causes that ttft gives for them."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""An OTLP/HTTP receiver on OpenTelemetry's own protobuf classes. It stands in for a collector.
+"""An OTLP/HTTP receiver on OpenTelemetry's own protobuf classes. It is a mock collector.
 
 The first part of a URL's path picks its manner: "hangs", "refuses", "busy" (once), "picky" (it
 rejects two spans of each request), or any other for a sound one.
@@ -77,7 +77,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         response = service.ExportTraceServiceResponse()
         if manner == "picky":
             response.partial_success.rejected_spans, spans = 2, spans[2:]
-        with open(os.environ["STANDIN_TRUTH"], "a") as truth:
+        with open(os.environ["MOCK_TRUTH"], "a") as truth:
             for span in spans:
                 print(
                     json.dumps({**span, "path": self.path, "headers": dict(self.headers)}),

@@ -39,7 +39,7 @@ done
 mount --bind "$work" "$root$work"
 cd "$root" && PATH=$PATH:/sbin pivot_root . old && cd / && umount -l /old
 mount -o remount,bind,ro /
-export HOME=/tmp TMPDIR=/tmp STANDIN_REAL_CUPTI="$checkout/.tools/cupti/13.1/libcupti.so"
+export HOME=/tmp TMPDIR=/tmp MOCK_REAL_CUPTI="$checkout/.tools/cupti/13.1/libcupti.so"
 exec setpriv --reuid {HOST_UID} --regid {HOST_UID} --clear-groups \\
     unshare --map-root-user --net --uts --ipc --cgroup --time --monotonic {CLOCK_AHEAD_S} \\
     --pid --fork --mount-proc --kill-child sh -c 'ip link set lo up && exec "$@"' - "$@"

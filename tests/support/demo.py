@@ -40,7 +40,7 @@ def main(engine, *attach):
         else:
             say("Starting the simulator, which speaks vLLM's protocols and has no model.")
             flags = []
-            if (server.ROOT / "build/standin/libcupti.so.13").exists():
+            if (server.ROOT / "build/mocks/libcupti.so.13").exists():
                 flags = ["--gpu", "v2", "--async-scheduling", "--tensor-parallel-size", 2]
                 attach = [*attach, "--gpu"]
             starting, load = server.simulator(Path(folder), *flags), (40, 12, [10, 80, 700])

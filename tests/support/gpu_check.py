@@ -211,7 +211,7 @@ def check_all(page, twin):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the captures and results.md")
-    parser.add_argument("--twin", action="store_true", help="use the CPU and the stand-in GPU")
+    parser.add_argument("--twin", action="store_true", help="use the CPU and the mock GPU")
     arguments = parser.parse_args()
     if problem := lacking(arguments.twin):
         sys.exit(f"gpu-check: {problem}")

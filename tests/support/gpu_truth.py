@@ -1,4 +1,4 @@
-"""Holds ttft's GPU figures against the stand-in GPU's log of each launch."""
+"""Holds ttft's GPU figures against the mock GPU's log of each launch."""
 
 import collections
 import dataclasses

@@ -155,7 +155,7 @@ class Paced:
                 heapq.heappush(self.schedule, (due + self.step_s, order, stream))
 
     def log(self):
-        with open(os.environ.get("STANDIN_TRUTH", os.devnull), "a") as file:
+        with open(os.environ.get("MOCK_TRUTH", os.devnull), "a") as file:
             file.writelines(json.dumps(entry) + "\n" for entry in self.unlogged)
         self.unlogged.clear()
 

@@ -83,5 +83,5 @@ if __name__ == "__main__":
     parser.add_argument("port", type=int)
     parser.add_argument("--ssl-certfile")
     parser.add_argument("--cipher")
-    with open(os.environ["STANDIN_TRUTH"], "a") as log:
+    with open(os.environ["MOCK_TRUTH"], "a") as log:
         asyncio.run(main(parser.parse_args(), log))

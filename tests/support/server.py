@@ -69,7 +69,7 @@ class Server:
         self.truth_file.touch()
         if not command:  # someone else starts it
             return
-        env = {**os.environ, "STANDIN_TRUTH": str(self.truth_file), **(env or {})}
+        env = {**os.environ, "MOCK_TRUTH": str(self.truth_file), **(env or {})}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [*(OWN_NETWORK if own_network is True else own_network or []), *map(str, command)],
@@ -137,7 +137,7 @@ class Server:
 
 
 def uses_cupti(running):
-    """Whether the stand-in CUPTI of any of its processes has a subscriber, or anything enabled."""
+    """Whether the mock CUPTI of any of its processes has a subscriber, or anything enabled."""
     latest = {entry["cupti"]: entry for entry in running.truth() if "cupti" in entry}
     return any(entry["subscribed"] or entry["enabled"] for entry in latest.values())
 

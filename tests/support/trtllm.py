@@ -1,4 +1,4 @@
-"""Starts the stand-in TensorRT-LLM. Real mpi4py and Open MPI spawn its workers."""
+"""Starts the mock TensorRT-LLM. Real mpi4py and Open MPI spawn its workers."""
 
 import sys
 
@@ -29,11 +29,11 @@ def command(folder, port, *flags, config=None):
 
 
 def environment(**settings):
-    return ENVIRONMENT | {f"STANDIN_{name.upper()}": str(value) for name, value in settings.items()}
+    return ENVIRONMENT | {f"MOCK_{name.upper()}": str(value) for name, value in settings.items()}
 
 
 def serve(folder, *flags, config=None, own_network=True, **settings):
-    """Each setting is a STANDIN_ variable."""
+    """Each setting is a MOCK_ variable."""
     port = free_port()
     argv = command(folder, port, *flags, config=config)
     return Server(argv, port, folder, environment(**settings), own_network)

@@ -1,4 +1,4 @@
-"""Holds ttft's records against the log of the stand-in worker or the simulator."""
+"""Holds ttft's records against the log of the mock worker or the simulator."""
 
 import collections
 import datetime

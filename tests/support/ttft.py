@@ -136,7 +136,7 @@ def simulator_under_run(folder, options, *flags):
     command = ["--", *server.simulator_command(port, *flags)]
     running = server.Server(None, port, folder)
     prefix = ["env", f"PYTHONPATH={server.PYTHONPATH}", f"XDG_CACHE_HOME={folder}"]
-    prefix.append(f"STANDIN_TRUTH={running.truth_file}")
+    prefix.append(f"MOCK_TRUTH={running.truth_file}")
     with Trace(folder, *options, *command, command="run", prefix=prefix) as trace:
         running.process, running.log = trace.process, trace.errors
         wait_for(running.healthy, "the server", timeout_s=120)

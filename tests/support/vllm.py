@@ -7,7 +7,7 @@ from support.server import ENGINE_PLUGIN, ROOT, Server, free_port
 
 CONNECTOR = {
     "kv_connector": "TimedConnector",
-    "kv_connector_module_path": "ttft_standin.connector",
+    "kv_connector_module_path": "ttft_mock.connector",
     "kv_role": "kv_both",
 }
 WITH_CONNECTOR = "--kv-transfer-config " + json.dumps(CONNECTOR, separators=",:")
@@ -99,5 +99,5 @@ def with_real_model(folder):
         real_model.download(),
         folder,
         flags,
-        {"STANDIN_WORKER": "model", "HF_HUB_OFFLINE": "1"},
+        {"MOCK_WORKER": "model", "HF_HUB_OFFLINE": "1"},
     )

@@ -101,7 +101,7 @@ def built_in_tool_server(release, folder, *flags):
     """Takes only built_in_tool_request(). The MCP server is its attribute 'tool'."""
     (folder / "tool").mkdir()
     port = free_port()
-    command = [vllm.program(release, "python"), "-m", "ttft_standin.tool_server", port, TOOL_S]
+    command = [vllm.program(release, "python"), "-m", "ttft_mock.tool_server", port, TOOL_S]
     flags = ["--tool-server", f"127.0.0.1:{port}", *flags]
     model = write_harmony_model(folder / "model")
     with (

@@ -1,5 +1,5 @@
 /*
- * Launches on the stand-in GPU for tests/bench/agent.py. It answers each line of its input:
+ * Launches on the mock GPU for tests/bench/agent.py. It answers each line of its input:
  *   launch    the median nanoseconds of a launch
  *   listen    nothing; from now on a callback that does nothing is subscribed, and records are made
  *   leave     nothing; that subscription ends
@@ -14,7 +14,7 @@
 #include <cupti_activity.h>
 #include <cupti_driver_cbid.h>
 
-#include "tests/fakes/gpu/standin.h"
+#include "tests/fakes/gpu/mock.h"
 
 #define BATCHES 201
 #define BATCH_LAUNCHES 200
@@ -38,12 +38,11 @@ static double time_launches(void)
 	double took_ns[BATCHES];
 
 	for (int i = 0; i < BATCHES; i++) {
-		int64_t start_ns = standin_clock_ns(CLOCK_MONOTONIC);
+		int64_t start_ns = mock_clock_ns(CLOCK_MONOTONIC);
 
 		for (int j = 0; j < BATCH_LAUNCHES; j++)
-			standin_launch("cuLaunchKernel", &kernel, 1);
-		took_ns[i] =
-			(double)(standin_clock_ns(CLOCK_MONOTONIC) - start_ns) / BATCH_LAUNCHES;
+			mock_launch("cuLaunchKernel", &kernel, 1);
+		took_ns[i] = (double)(mock_clock_ns(CLOCK_MONOTONIC) - start_ns) / BATCH_LAUNCHES;
 		usleep(1000);
 	}
 	qsort(took_ns, BATCHES, sizeof(*took_ns), ascending);
@@ -54,20 +53,20 @@ static double flood(double rate)
 {
 	static const char *const names[] = { "norm", "product", "attention", "activation" };
 	static struct operation graph[GRAPH_NODES], copy = { COPY_TO_HOST, .duration_ns = 200 };
-	int64_t start_ns = standin_clock_ns(CLOCK_MONOTONIC), records = 0;
+	int64_t start_ns = mock_clock_ns(CLOCK_MONOTONIC), records = 0;
 	double took_ns;
 
 	/* Over all the streams, or the device could not finish them so fast. */
 	for (int i = 0; i < GRAPH_NODES; i++)
 		graph[i] =
 			(struct operation){ KERNEL, 0, i % 8, 1, names[i % 4], .duration_ns = 200 };
-	while ((took_ns = (double)(standin_clock_ns(CLOCK_MONOTONIC) - start_ns)) < FLOOD_NS) {
+	while ((took_ns = (double)(mock_clock_ns(CLOCK_MONOTONIC) - start_ns)) < FLOOD_NS) {
 		if ((double)records > rate * took_ns / 1e9) {
 			usleep(200);
 			continue;
 		}
-		standin_launch("cuGraphLaunch", graph, GRAPH_NODES);
-		standin_launch("cuMemcpyDtoHAsync_v2", &copy, 1);
+		mock_launch("cuGraphLaunch", graph, GRAPH_NODES);
+		mock_launch("cuMemcpyDtoHAsync_v2", &copy, 1);
 		records += GRAPH_NODES + 1;
 	}
 	return (double)records / took_ns * 1e9;
@@ -112,7 +111,7 @@ int main(void)
 {
 	char line[64];
 
-	standin_set_version(CUDA_VERSION);
+	mock_set_version(CUDA_VERSION);
 	cuInit(0);
 	while (poll(&(struct pollfd){ STDIN_FILENO, POLLIN }, 1, -1) > 0 &&
 	       fgets(line, sizeof(line), stdin)) {

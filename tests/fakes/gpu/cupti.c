@@ -1,5 +1,5 @@
 /*
- * The stand-in libcupti. It writes NVIDIA's own structs, and the real library steps through them.
+ * The mock libcupti. It writes NVIDIA's own structs, and the real library steps through them.
  * It is as awkward as the real one is reported to be, and aborts on whatever is known to hurt.
  */
 #include <dlfcn.h>
@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "tests/fakes/gpu/records.h"
-#include "tests/fakes/gpu/standin.h"
+#include "tests/fakes/gpu/mock.h"
 
 #define MS INT64_C(1000000)
 #define CALLBACK_IDS 2048
@@ -61,14 +61,13 @@ static void demand(bool condition, const char *otherwise)
 {
 	if (condition)
 		return;
-	fprintf(stderr, "stand-in CUPTI: %s\n", otherwise);
+	fprintf(stderr, "mock CUPTI: %s\n", otherwise);
 	abort();
 }
 
 static void enter(void)
 {
-	demand(standin_is_initialised(),
-	       "called before CUDA was initialised, or in a forked child");
+	demand(mock_is_initialised(), "called before CUDA was initialised, or in a forked child");
 	demand(!has_exited, "called after its state was freed at exit");
 	demand(place != IN_CALLBACK, "called from a callback that may not call it");
 }
@@ -76,7 +75,7 @@ static void enter(void)
 /* The window leaves out a launch that began just after the caller looked. */
 static void enter_fragile(void)
 {
-	int64_t now_ns = standin_clock_ns(CLOCK_MONOTONIC);
+	int64_t now_ns = mock_clock_ns(CLOCK_MONOTONIC);
 	bool is_launching = now_ns - launched_ns[0] <= 20 * MS &&
 			    now_ns - launched_ns[1] <= 60 * MS &&
 			    now_ns - launched_ns[1] >= 10 * MS;
@@ -89,7 +88,7 @@ static void enter_fragile(void)
 
 static void log_state(void)
 {
-	const char *path = getenv("STANDIN_TRUTH");
+	const char *path = getenv("MOCK_TRUTH");
 	int fd = path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
 
 	if (fd < 0)
@@ -146,7 +145,7 @@ static void hand_back(struct held *held, int64_t now_ns)
 /* Newest first. A buffer with any unfinished work stays, unless the flush is forced. */
 static void deliver(bool only_full, bool forced)
 {
-	int64_t now_ns = standin_clock_ns(CLOCK_MONOTONIC);
+	int64_t now_ns = mock_clock_ns(CLOCK_MONOTONIC);
 	struct held *ready = NULL, **end = &ready;
 
 	pthread_mutex_lock(&delivering);
@@ -224,7 +223,7 @@ static void call_back(uint32_t id, uint32_t correlation, CUpti_ApiCallbackSite s
 static void observe(uint32_t id, uint32_t correlation, const struct operation *operations,
 		    size_t count)
 {
-	int64_t now_ns = standin_clock_ns(CLOCK_MONOTONIC);
+	int64_t now_ns = mock_clock_ns(CLOCK_MONOTONIC);
 
 	/* The latest launch, and one from a little earlier. */
 	if (now_ns - launched_ns[1] > 40 * MS)
@@ -241,21 +240,21 @@ static void observe(uint32_t id, uint32_t correlation, const struct operation *o
 static void free_state(void)
 {
 	has_exited = true;
-	if (subscribed && standin_is_initialised())
+	if (subscribed && mock_is_initialised())
 		usleep(150 * 1000); /* long enough for a careless thread to call */
 }
 
 static __attribute__((constructor)) void load(void)
 {
-	real = dlopen(getenv("STANDIN_REAL_CUPTI") ?: REAL_CUPTI_PATH, RTLD_LAZY);
+	real = dlopen(getenv("MOCK_REAL_CUPTI") ?: REAL_CUPTI_PATH, RTLD_LAZY);
 	demand(real, "NVIDIA's library is missing; run scripts/install-cupti.sh");
 	real_next_record = dlsym(real, "cuptiActivityGetNextRecord");
-	offset_ns = standin_clock_ns(CLOCK_REALTIME) - standin_clock_ns(CLOCK_MONOTONIC);
-	standin_observer = observe;
+	offset_ns = mock_clock_ns(CLOCK_REALTIME) - mock_clock_ns(CLOCK_MONOTONIC);
+	mock_observer = observe;
 	atexit(free_state);
 }
 
-void standin_fault(const char *name)
+void mock_fault(const char *name)
 {
 	for (int fault = 0; fault < FAULTS; fault++) {
 		if (strcmp(fault_names[fault], name) != 0)
@@ -297,7 +296,7 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream
 CUptiResult cuptiGetTimestamp(uint64_t *timestamp)
 {
 	enter();
-	*timestamp = to_clock(standin_clock_ns(CLOCK_MONOTONIC));
+	*timestamp = to_clock(mock_clock_ns(CLOCK_MONOTONIC));
 	return CUPTI_SUCCESS;
 }
 

@@ -1,4 +1,4 @@
-/* The stand-in libcuda.so.1. Each stream runs its operations in order, in no real time. */
+/* The mock libcuda.so.1. Each stream runs its operations in order, in no real time. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 #include <cuda.h>
 #include <cupti_driver_cbid.h>
 
-#include "tests/fakes/gpu/standin.h"
+#include "tests/fakes/gpu/mock.h"
 
 #define DEVICES 2
 #define STREAMS 8
@@ -31,19 +31,19 @@ static const struct {
 	CALL(cuLaunchGridAsync), /* which the agent does not listen to */
 };
 
-void (*standin_observer)(uint32_t, uint32_t, const struct operation *, size_t);
+void (*mock_observer)(uint32_t, uint32_t, const struct operation *, size_t);
 static _Atomic pid_t initialised_in; /* a forked child cannot use what its parent began */
 static int version = CUDA_VERSION;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int64_t free_ns[DEVICES][STREAMS];
 static uint32_t correlation = UINT32_MAX - 5000; /* so that it soon wraps */
 
-void standin_set_version(int driver_version)
+void mock_set_version(int driver_version)
 {
 	version = driver_version;
 }
 
-bool standin_is_initialised(void)
+bool mock_is_initialised(void)
 {
 	return initialised_in == getpid();
 }
@@ -69,7 +69,7 @@ CUresult cuDriverGetVersion(int *driverVersion)
 CUresult cuDeviceGetCount(int *count)
 {
 	*count = DEVICES;
-	return standin_is_initialised() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+	return mock_is_initialised() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal)
@@ -90,9 +90,9 @@ CUresult cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev)
 	return CUDA_SUCCESS;
 }
 
-void standin_launch(const char *call, struct operation *operations, size_t count)
+void mock_launch(const char *call, struct operation *operations, size_t count)
 {
-	int64_t ready_ns = standin_clock_ns(CLOCK_MONOTONIC) + LAUNCH_LATENCY_NS;
+	int64_t ready_ns = mock_clock_ns(CLOCK_MONOTONIC) + LAUNCH_LATENCY_NS;
 	size_t at = 0;
 
 	while (strcmp(calls[at].name, call) != 0)
@@ -110,6 +110,6 @@ void standin_launch(const char *call, struct operation *operations, size_t count
 	uint32_t id = correlation += 3;
 
 	pthread_mutex_unlock(&lock);
-	if (standin_observer)
-		standin_observer(calls[at].id, id, operations, count);
+	if (mock_observer)
+		mock_observer(calls[at].id, id, operations, count);
 }

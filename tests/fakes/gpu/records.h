@@ -6,7 +6,7 @@
 #include <cupti_activity.h>
 #include <cupti_version.h>
 
-#include "tests/fakes/gpu/standin.h"
+#include "tests/fakes/gpu/mock.h"
 
 #if CUPTI_API_VERSION < 130000
 #define STRUCTS(X) X(Kernel9, Memcpy5, Memset4, MemcpyPtoP4)

@@ -26,7 +26,7 @@
 
 #include <cuda.h>
 
-#include "tests/fakes/gpu/standin.h"
+#include "tests/fakes/gpu/mock.h"
 
 #define ROUND_TO_ZERO 0x7f80
 
@@ -115,7 +115,7 @@ int main(int argc, char **argv)
 	pthread_t thread;
 	char byte;
 
-	standin_set_version(CUDA_VERSION);
+	mock_set_version(CUDA_VERSION);
 	if (!strcmp(mode, "forking"))
 		fork_when_told();
 	cuInit(0);

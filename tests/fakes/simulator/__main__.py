@@ -7,7 +7,7 @@ import signal
 import tempfile
 
 from fakes.simulator import api, devices, engine
-from ttft_standin import kernels
+from ttft_mock import kernels
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--port", type=int, required=True)
@@ -16,10 +16,10 @@ parser.add_argument("--disable-log-stats", action="store_true")
 parser.add_argument("--max-num-seqs", type=int, default=8)
 parser.add_argument("--max-num-batched-tokens", type=int, default=512)
 parser.add_argument("--layout", choices=engine.LAYOUTS, default="current")
-parser.add_argument("--tcp-link", action="store_true", help="as to an engine on another host")
+parser.add_argument("--tcp-channel", action="store_true", help="as to an engine on another host")
 parser.add_argument("--clock-skew", type=float, default=0, help="of that host, in seconds")
-parser.add_argument("--gpu", choices=kernels.SAMPLERS, help="the stand-in, as this runner uses it")
-parser.add_argument("--cuda", type=int, help="the stand-in's major version")
+parser.add_argument("--gpu", choices=kernels.SAMPLERS, help="the mock, as this runner uses it")
+parser.add_argument("--cuda", type=int, help="the mock's major version")
 parser.add_argument("--lacks", choices=["init", "cupti"], help="what the worker never loads")
 parser.add_argument("--offload", action="store_true", help="another thread copies KV blocks")
 parser.add_argument("--enforce-eager", action="store_true", help="no CUDA graphs")
@@ -36,7 +36,7 @@ elif options.engine_of:
 else:
     with tempfile.TemporaryDirectory() as folder:
         server = api.Server(options, folder)
-        child = devices.spawn("VLLM::EngineCore", "--engine-of", *server.links)
+        child = devices.spawn("VLLM::EngineCore", "--engine-of", *server.channels)
         signal.signal(signal.SIGCHLD, lambda *_: child.poll() is None or os._exit(1))
         try:
             asyncio.run(server.serve())

@@ -28,7 +28,7 @@ import zmq
 import zmq.asyncio
 
 from fakes.simulator.packing import pack, unpack
-from ttft_standin import log_truth
+from ttft_mock import log_truth
 
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked"
 
@@ -62,11 +62,11 @@ class Server:
         self.options, self.queues = options, {}
         context = zmq.asyncio.Context()
         self.requests, self.outputs = context.socket(zmq.ROUTER), context.socket(zmq.PULL)
-        self.links = []
-        for name, link in ("in", self.requests), ("out", self.outputs):
-            link.linger = 0
-            link.bind("tcp://127.0.0.1:*" if options.tcp_link else f"ipc://{folder}/{name}")
-            self.links.append(link.last_endpoint.decode())
+        self.channels = []
+        for name, channel in ("in", self.requests), ("out", self.outputs):
+            channel.linger = 0
+            channel.bind("tcp://127.0.0.1:*" if options.tcp_channel else f"ipc://{folder}/{name}")
+            self.channels.append(channel.last_endpoint.decode())
 
     async def serve(self):
         self.engine, _ = await self.requests.recv_multipart()

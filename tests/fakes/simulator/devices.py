@@ -8,8 +8,8 @@ import sys
 import threading
 import time
 
-from ttft_standin import cuda, log_truth
-from ttft_standin.runner import Collective, Runner
+from ttft_mock import cuda, log_truth
+from ttft_mock.runner import Collective, Runner
 
 STEP_S = 0.010
 TOKEN_S = 0.0001
@@ -40,7 +40,7 @@ class Timer:
         return max(time.monotonic(), self.busy_until) + duration_s
 
 
-class StandIn(Timer):
+class MockGpu(Timer):
     def __init__(self, options, collective=None):
         self.cuda = cuda.Cuda(
             options.cuda, initialise=options.lacks != "init", cupti=options.lacks != "cupti"
@@ -94,7 +94,7 @@ class Parallel(Timer):
 
 
 def work(options):
-    device = StandIn(options, Collective("ranks", options.worker, options.tensor_parallel_size))
+    device = MockGpu(options, Collective("ranks", options.worker, options.tensor_parallel_size))
     print("ready", flush=True)
     with open(0, "rb", buffering=0) as steps:
         pending = b""
@@ -113,4 +113,4 @@ def choose(options):
         return transformer.Device(options)
     if not options.gpu:
         return Timer()
-    return Parallel(options) if options.tensor_parallel_size > 1 else StandIn(options)
+    return Parallel(options) if options.tensor_parallel_size > 1 else MockGpu(options)

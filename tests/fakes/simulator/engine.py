@@ -9,7 +9,7 @@ import zmq
 
 from fakes.simulator import devices
 from fakes.simulator.packing import pack, unpack
-from ttft_standin import log_truth
+from ttft_mock import log_truth
 
 QUEUED, SCHEDULED = 1, 2
 FINISHED_BY_LENGTH = 1

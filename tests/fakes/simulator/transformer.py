@@ -5,7 +5,7 @@ import time
 import torch
 from torch.nn import functional
 
-from ttft_standin import log_truth
+from ttft_mock import log_truth
 
 BUCKETS = 8, 64, 512
 

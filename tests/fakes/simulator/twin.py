@@ -1,11 +1,11 @@
-"""Runs transformer.py on the CPU, and launches each of its operators on the stand-in GPU."""
+"""Runs transformer.py on the CPU, and launches each of its operators on the mock GPU."""
 
 import time
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ttft_standin import cuda, kernels
+from ttft_mock import cuda, kernels
 
 NAMES = {"mm": kernels.WIDE_PRODUCT, "argmax": kernels.ARGMAX}
 

@@ -1,5 +1,5 @@
 /*
- * A stand-in for libtensorrt_llm.so: the functions that ttft probes, with the real namespaces and
+ * A mock for libtensorrt_llm.so: the functions that ttft probes, with the real namespaces and
  * parameters, so that the compiler gives them the real names and registers. They do nothing.
  */
 #include <cstdint>

@@ -1,4 +1,4 @@
-"""What crosses the link, with the real names and shapes. STANDIN_RELEASE says whose."""
+"""What crosses the channel, with the real names and shapes. MOCK_RELEASE says whose."""
 
 import array
 import collections
@@ -9,7 +9,7 @@ import pickle
 import struct
 from typing import Any, NamedTuple
 
-RELEASE = tuple(map(int, os.environ.get("STANDIN_RELEASE", "1.4").split(".")))
+RELEASE = tuple(map(int, os.environ.get("MOCK_RELEASE", "1.4").split(".")))
 KEY = b"a key that ttft never has"
 
 

@@ -16,7 +16,7 @@ import zmq
 from fakes.simulator.api import STREAM_HEAD, chunk, serve_connection, whole_reply
 from tensorrt_llm import messages, worker
 from tensorrt_llm.messages import RELEASE
-from ttft_standin import log_truth
+from ttft_mock import log_truth
 
 
 def read_options():
@@ -35,7 +35,7 @@ def read_options():
 
 
 def start_workers(plan):
-    if path := os.environ.get("STANDIN_PLAN"):
+    if path := os.environ.get("MOCK_PLAN"):
         Path(f"{path}.new").write_text(json.dumps(plan))
         return os.rename(f"{path}.new", path)
     from mpi4py.futures import MPIPoolExecutor
@@ -50,9 +50,9 @@ class FrontEnd:
         self.requests = zmq.Context().socket(zmq.PAIR)
         kind = zmq.PULL if plan["num_postprocess_workers"] else zmq.PAIR
         self.results, status = zmq.Context().socket(kind), zmq.Context().socket(zmq.ROUTER)
-        for name, link in {"in": self.requests, "out": self.results, "status": status}.items():
-            link.bind("tcp://127.0.0.1:*")
-            plan[name] = link.last_endpoint.decode()
+        for name, channel in {"in": self.requests, "out": self.results, "status": status}.items():
+            channel.bind("tcp://127.0.0.1:*")
+            plan[name] = channel.last_endpoint.decode()
         self.workers = start_workers(plan)
         status.recv_multipart()
         self.status = status

@@ -15,8 +15,8 @@ import zmq
 from fakes.simulator.devices import STEP_S, TOKEN_S
 from tensorrt_llm import messages
 from tensorrt_llm.messages import RELEASE
-from ttft_standin import cuda, log_truth
-from ttft_standin.runner import Collective, Runner
+from ttft_mock import cuda, log_truth
+from ttft_mock.runner import Collective, Runner
 
 MAX_BATCH_SIZE, MAX_NUM_TOKENS, MAX_INPUT_LEN = 16, 512, 8000
 PADDING_ID = 2**64 - 1
@@ -52,7 +52,7 @@ class Sequence:
 class Device:
     def __init__(self, plan, rank):
         self.due, self.runner = 0.0, None
-        if os.environ.get("STANDIN_GPU"):
+        if os.environ.get("MOCK_GPU"):
             ranks = Collective("ranks", rank, plan["tp_size"]) if plan["tp_size"] > 1 else None
             self.runner = Runner(cuda.Cuda(), "v1", collective=ranks)
 
@@ -69,14 +69,14 @@ class Device:
         return launched[0], self.due
 
 
-def link(kind, address, binds=False):
+def zmq_socket(kind, address, binds=False):
     socket = zmq.Context().socket(kind)
     (socket.bind if binds else socket.connect)(address)
     return socket
 
 
 def postprocess(source, sink):
-    source, sink = link(zmq.PAIR, source), link(zmq.PUSH, sink)
+    source, sink = zmq_socket(zmq.PAIR, source), zmq_socket(zmq.PUSH, sink)
     while True:
         outputs = [
             messages.PostprocWorker.Output(
@@ -93,22 +93,24 @@ class Executor:
         self.ids = itertools.count(MAX_BATCH_SIZE)
         self.commands, self.responses = queue.SimpleQueue(), queue.SimpleQueue()
         self.waiting, self.active = collections.deque(), []
-        lanes = [f"ipc://@{plan['server']}-{i}" for i in range(plan["num_postprocess_workers"])]
-        for lane in lanes:
+        outputs = [f"ipc://@{plan['server']}-{i}" for i in range(plan["num_postprocess_workers"])]
+        for output in outputs:
             if not os.fork():
                 end_with(plan["server"])
-                postprocess(lane, plan["out"])
-        self.lanes = [link(zmq.PAIR, lane, True) for lane in lanes] or [link(zmq.PAIR, plan["out"])]
+                postprocess(output, plan["out"])
+        self.outputs = [zmq_socket(zmq.PAIR, output, True) for output in outputs] or [
+            zmq_socket(zmq.PAIR, plan["out"])
+        ]
         self.device = Device(plan, 0)
         self.others = [
-            link(zmq.PUSH, f"ipc://@{plan['server']}-rank{rank}", True)
+            zmq_socket(zmq.PUSH, f"ipc://@{plan['server']}-rank{rank}", True)
             for rank in range(1, plan["tp_size"])
         ]
         for work in self.read_commands, self.send_responses:
             threading.Thread(target=work, daemon=True).start()
 
     def read_commands(self):
-        commands = link(zmq.PAIR, self.plan["in"])
+        commands = zmq_socket(zmq.PAIR, self.plan["in"])
         while True:
             command = messages.load(commands.recv())
             if len(getattr(command, "prompt_token_ids", "")) > MAX_INPUT_LEN:
@@ -121,9 +123,11 @@ class Executor:
             responses = self.responses.get()
             while not self.responses.empty():
                 responses += self.responses.get()
-            for index, lane in enumerate(self.lanes):
-                if own := [each for each in responses if each.client_id % len(self.lanes) == index]:
-                    messages.send(lane, own)
+            for index, output in enumerate(self.outputs):
+                if own := [
+                    each for each in responses if each.client_id % len(self.outputs) == index
+                ]:
+                    messages.send(output, own)
 
     def time_calls(self, request, count):
         members = [(Sequence(next(self.ids), request, [], None), 1) for _ in range(count)]
@@ -175,7 +179,7 @@ class Executor:
         second_manager = self.plan.get("use_kv_cache_manager_v2")
         for each, _ in [] if second_manager else decodes:
             self.library.add_token(ctypes.c_uint64(each.id))
-        for _ in range(int(os.environ.get("STANDIN_LISTINGS", 1))):
+        for _ in range(int(os.environ.get("MOCK_LISTINGS", 1))):
             if second_manager:
                 self.library.get_copy_index(array, len(ids), len(prompts))
             else:
@@ -192,8 +196,8 @@ class Executor:
         for other in self.others:
             other.send_json(members)
         launched = self.device.forward(members)
-        if prompts and "STANDIN_LAUNCH_S" in os.environ:
-            time.sleep(float(os.environ["STANDIN_LAUNCH_S"]))
+        if prompts and "MOCK_LAUNCH_S" in os.environ:
+            time.sleep(float(os.environ["MOCK_LAUNCH_S"]))
         return [each for each, _ in prompts + decodes], members, launched
 
     @staticmethod
@@ -252,7 +256,10 @@ def end_with(server):
 
 
 def follow(plan, rank):
-    batches, device = link(zmq.PULL, f"ipc://@{plan['server']}-rank{rank}"), Device(plan, rank)
+    batches, device = (
+        zmq_socket(zmq.PULL, f"ipc://@{plan['server']}-rank{rank}"),
+        Device(plan, rank),
+    )
     while True:
         members = batches.recv_json()
         device.sample(members, device.forward(members))
@@ -263,15 +270,15 @@ def main(plan, rank=None):
         from mpi4py import MPI
 
         rank = MPI.COMM_WORLD.rank
-    build = os.environ.get("STANDIN_BUILD", "new" if RELEASE >= (1, 4) else "old")
+    build = os.environ.get("MOCK_BUILD", "new" if RELEASE >= (1, 4) else "old")
     library = ctypes.PyDLL(str(cuda.LIBRARIES / f"trtllm-{build}/libtensorrt_llm.so"))
     end_with(plan["server"])
     if rank:
         follow(plan, rank)
-    time.sleep(float(os.environ.get("STANDIN_LOAD_S", 0)))
+    time.sleep(float(os.environ.get("MOCK_LOAD_S", 0)))
     executor = Executor(plan, library)
-    status = link(zmq.DEALER, plan["status"])
+    status = zmq_socket(zmq.DEALER, plan["status"])
     messages.send(status, (b"READY", None))
-    if plan.get("disable_overlap_scheduler") or os.environ.get("STANDIN_NO_OVERLAP"):
+    if plan.get("disable_overlap_scheduler") or os.environ.get("MOCK_NO_OVERLAP"):
         executor.run_in_turn()
     executor.run_overlapped()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tensorrt_llm import worker
 
-plan = Path(os.environ["STANDIN_PLAN"])
+plan = Path(os.environ["MOCK_PLAN"])
 while not plan.exists():
     time.sleep(0.05)
 worker.main(json.loads(plan.read_text()), rank=0)

@@ -10,7 +10,7 @@ import time
 from mcp.server.mcpserver import MCPServer
 from starlette.responses import Response
 
-from ttft_standin import log_truth
+from ttft_mock import log_truth
 
 server = MCPServer("python", instructions="Gives a fixed answer.")
 

@@ -6,24 +6,24 @@ import torch
 from vllm.platforms.interface import Platform, PlatformEnum
 
 
-class StandInPlatform(Platform):
+class MockPlatform(Platform):
     _enum = PlatformEnum.OOT
     device_name = "cpu"
     device_type = "cpu"
     dispatch_key = "CPU"
     dist_backend = "gloo"
-    device_control_env_var = "STANDIN_VISIBLE_DEVICES"
+    device_control_env_var = "MOCK_VISIBLE_DEVICES"
 
     @classmethod
     def check_and_update_config(cls, vllm_config):
-        real_model = os.environ.get("STANDIN_WORKER") == "model"
+        real_model = os.environ.get("MOCK_WORKER") == "model"
         worker = "model_worker.ModelWorker" if real_model else "worker.SleepingWorker"
-        vllm_config.parallel_config.worker_cls = f"ttft_standin.{worker}"
+        vllm_config.parallel_config.worker_cls = f"ttft_mock.{worker}"
         vllm_config.cache_config.block_size = 16
 
     @classmethod
     def get_device_name(cls, device_id=0):
-        return "stand-in"
+        return "mock"
 
     @classmethod
     def get_device_total_memory(cls, device_id=0):

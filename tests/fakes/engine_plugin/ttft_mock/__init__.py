@@ -1,6 +1,6 @@
 """A vLLM plugin that runs the real server and scheduler without a GPU, and logs the truth.
 
-STANDIN_TRUTH names the log: JSON lines with CLOCK_MONOTONIC seconds.
+MOCK_TRUTH names the log: JSON lines with CLOCK_MONOTONIC seconds.
 """
 
 import functools
@@ -11,16 +11,16 @@ import time
 
 @functools.cache
 def _truth_file():
-    return os.open(os.environ["STANDIN_TRUTH"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+    return os.open(os.environ["MOCK_TRUTH"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
 
 
 def log_truth(**entry):
-    if "STANDIN_TRUTH" in os.environ:
+    if "MOCK_TRUTH" in os.environ:
         os.write(_truth_file(), json.dumps(entry).encode() + b"\n")
 
 
 def platform():
-    return "ttft_standin.platform.StandInPlatform"
+    return "ttft_mock.platform.MockPlatform"
 
 
 @functools.cache

@@ -11,11 +11,11 @@ from vllm.v1 import kv_cache_interface as kv
 from vllm.v1.executor.multiproc_executor import WorkerProc, set_process_title
 from vllm.v1.worker import worker_base
 
-from ttft_standin import iterations, log_truth
-from ttft_standin.connector import TRANSFER_S
-from ttft_standin.cuda import Cuda
-from ttft_standin.runner import Collective, Runner
-from ttft_standin.sequence import Sequence, extra_arguments
+from ttft_mock import iterations, log_truth
+from ttft_mock.connector import TRANSFER_S
+from ttft_mock.cuda import Cuda
+from ttft_mock.runner import Collective, Runner
+from ttft_mock.sequence import Sequence, extra_arguments
 
 SAMPLES_IN_EXECUTE = not hasattr(worker_base.WorkerBase, "sample_tokens")  # as 0.10.2 does
 # Releases before 0.21 use the first model runner, and when they are sync they must be given
@@ -144,7 +144,7 @@ class SleepingWorker(Worker):
         self.transfers = {}  # when each KV cache was asked for
         self.sequences, self.last_ids = {}, []
         self.busy_until, self.last_step = 0.0, None
-        self.runner = self.start_gpu() if os.environ.get("STANDIN_GPU") else None
+        self.runner = self.start_gpu() if os.environ.get("MOCK_GPU") else None
         if SAMPLES_IN_EXECUTE:  # that release asks process groups, which we lack, for its title
             WorkerProc.setup_proc_title_and_log_prefix = lambda *_, **__: set_process_title(
                 "Worker"

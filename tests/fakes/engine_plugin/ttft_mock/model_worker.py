@@ -7,7 +7,7 @@ scheduling.
 import torch
 from transformers import AutoModelForCausalLM, DynamicCache
 
-from ttft_standin.worker import Step, Worker, computed_tokens, runner_output
+from ttft_mock.worker import Step, Worker, computed_tokens, runner_output
 
 
 class ModelWorker(Worker):

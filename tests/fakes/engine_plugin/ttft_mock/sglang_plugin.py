@@ -9,8 +9,8 @@ from unittest import mock
 import torch
 import zmq.asyncio
 
-from ttft_standin import cuda, log_truth
-from ttft_standin.runner import Runner
+from ttft_mock import cuda, log_truth
+from ttft_mock.runner import Runner
 
 STEP_S = 0.010
 TOKEN_S = 0.0001
@@ -18,8 +18,8 @@ FIRST_LETTER = 3 + ord("a")  # in the byte tokenizer of tests/support/vllm.py
 
 
 @functools.cache
-def stand_in_gpu():
-    return Runner(cuda.Cuda(), "v1") if os.environ.get("STANDIN_GPU") else None
+def mock_gpu():
+    return Runner(cuda.Cuda(), "v1") if os.environ.get("MOCK_GPU") else None
 
 
 class Device:
@@ -30,7 +30,7 @@ class Device:
     @classmethod
     def launch(cls, step):
         duration_s = STEP_S + TOKEN_S * sum(member["n"] for member in step)
-        runner = stand_in_gpu()
+        runner = mock_gpu()
         start = max(time.monotonic(), cls.busy_until)
         cls.busy_until = runner.launch(step, duration_s) if runner else start + duration_s
         return {"start": start, "end": cls.busy_until}

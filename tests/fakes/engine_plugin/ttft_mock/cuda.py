@@ -1,10 +1,10 @@
-"""Loads the stand-in CUDA and CUPTI of tests/fakes/gpu, and launches work through them."""
+"""Loads the mock CUDA and CUPTI of tests/fakes/gpu, and launches work through them."""
 
 import ctypes
 import functools
 from pathlib import Path
 
-LIBRARIES = Path(__file__).resolve().parents[4] / "build/standin"
+LIBRARIES = Path(__file__).resolve().parents[4] / "build/mocks"
 KERNEL, COPY_TO_DEVICE, COPY_TO_HOST, MEMSET, COPY_TO_PEER = range(5)
 CALLS = {
     KERNEL: "cuLaunchKernel",
@@ -40,7 +40,7 @@ class Cuda:
         major = major or (12 if "libcupti.so.13" in Path("/proc/self/maps").read_text() else 13)
         # PyDLL keeps the interpreter's lock through a launch, as a short call into C does.
         self.driver = ctypes.PyDLL(str(LIBRARIES / "libcuda.so.1"))
-        self.driver.standin_set_version(major * 1000 + 10)
+        self.driver.mock_set_version(major * 1000 + 10)
         if cupti:
             self.cupti = ctypes.PyDLL(str(LIBRARIES / f"libcupti.so.{major}"))
         if initialise:
@@ -50,8 +50,8 @@ class Cuda:
         """Several operations are a graph. Returns their starts and ends, in nanoseconds."""
         call = call or ("cuGraphLaunch" if len(operations) > 1 else CALLS[operations[0].kind])
         queued = (Operation * len(operations))(*operations)
-        self.driver.standin_launch(lasting(call), queued, ctypes.c_size_t(len(queued)))
+        self.driver.mock_launch(lasting(call), queued, ctypes.c_size_t(len(queued)))
         return [(done.start_ns, done.end_ns) for done in queued]
 
     def fault(self, name):
-        self.cupti.standin_fault(lasting(name))
+        self.cupti.mock_fault(lasting(name))

@@ -1,4 +1,4 @@
-"""Launches a step on the stand-in GPU in the order that vLLM's model runners do, and logs it."""
+"""Launches a step on the mock GPU in the order that vLLM's model runners do, and logs it."""
 
 import dataclasses
 import mmap
@@ -6,8 +6,8 @@ import os
 import struct
 import time
 
-from ttft_standin import kernels, log_truth
-from ttft_standin.cuda import COPY_TO_DEVICE, COPY_TO_HOST, MEMSET, operation
+from ttft_mock import kernels, log_truth
+from ttft_mock.cuda import COPY_TO_DEVICE, COPY_TO_HOST, MEMSET, operation
 
 LAYERS = 4
 SMALL_NS = 4000
@@ -23,7 +23,7 @@ class Collective:
 
     def __init__(self, name, rank, size):
         self.rank, self.size, self.step = rank, size, 0
-        with open(f"{os.environ['STANDIN_TRUTH']}.{name}", "a+b") as file:
+        with open(f"{os.environ['MOCK_TRUTH']}.{name}", "a+b") as file:
             file.truncate(mmap.PAGESIZE)
             self.memory = mmap.mmap(file.fileno(), mmap.PAGESIZE)
 
