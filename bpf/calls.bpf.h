@@ -8,10 +8,10 @@
 #include "bpf/maps.bpf.h"
 
 /* By each probe's cookie. */
-MAP(recipes, BPF_MAP_TYPE_ARRAY, __u32, struct recipe, MAX_RECIPES);
+MAP(specs, BPF_MAP_TYPE_ARRAY, __u32, struct uprobe_spec, MAX_UPROBE_SPECS);
 
 static __always_inline void read_arguments(const struct pt_regs *regs,
-					   __u64 arguments[RECIPE_ARGUMENTS])
+					   __u64 arguments[UPROBE_ARGUMENTS])
 {
 #if defined(__TARGET_ARCH_x86)
 	arguments[0] = BPF_CORE_READ(regs, di);
@@ -19,7 +19,7 @@ static __always_inline void read_arguments(const struct pt_regs *regs,
 	arguments[2] = BPF_CORE_READ(regs, dx);
 	arguments[3] = BPF_CORE_READ(regs, cx);
 #else
-	bpf_core_read(arguments, RECIPE_ARGUMENTS * sizeof(*arguments), &regs->regs);
+	bpf_core_read(arguments, UPROBE_ARGUMENTS * sizeof(*arguments), &regs->regs);
 #endif
 }
 
@@ -32,23 +32,23 @@ static __always_inline __u64 fifth_argument(const struct pt_regs *regs)
 #endif
 }
 
-static __always_inline __s64 read_value(const struct recipe_value *recipe, __u64 value)
+static __always_inline __s64 read_value(const struct uprobe_value *spec, __u64 value)
 {
-	for (int hop = 0; hop < RECIPE_HOPS && hop < recipe->hops; hop++) {
-		const void *from = (const void *)(value + recipe->offsets[hop]);
-		bool is_short = hop + 1 == recipe->hops && recipe->bytes == sizeof(__s32);
+	for (int hop = 0; hop < UPROBE_HOPS && hop < spec->hops; hop++) {
+		const void *from = (const void *)(value + spec->offsets[hop]);
+		bool is_short = hop + 1 == spec->hops && spec->bytes == sizeof(__s32);
 
 		value = 0;
 		if (is_short ? bpf_probe_read_user(&value, sizeof(__s32), from) :
 			       bpf_probe_read_user(&value, sizeof(value), from))
 			return VALUE_UNREADABLE;
 	}
-	return recipe->bytes == sizeof(__s32) ? (__s32)value : (__s64)value;
+	return spec->bytes == sizeof(__s32) ? (__s32)value : (__s64)value;
 }
 
 struct call_record {
 	struct socket_record head;
-	__s64 values[RECIPE_VALUES];
+	__s64 values[UPROBE_VALUES];
 };
 
 /* A std::vector begins with pointers to its first item, and past its last. */
@@ -62,10 +62,10 @@ static __always_inline long push_with_vector(const struct call_record *call, __u
 
 	__u64 size = bounds[1] - bounds[0];
 
-	if (size > RECIPE_ITEMS * sizeof(__s64))
-		size = RECIPE_ITEMS * sizeof(__s64);
+	if (size > UPROBE_ITEMS * sizeof(__s64))
+		size = UPROBE_ITEMS * sizeof(__s64);
 	barrier_var(size);
-	if (!record || size > RECIPE_ITEMS * sizeof(__s64))
+	if (!record || size > UPROBE_ITEMS * sizeof(__s64))
 		return -1;
 	*record = *call;
 	if (bpf_probe_read_user(record + 1, size, (const void *)bounds[0]))
@@ -79,11 +79,11 @@ int on_entry(struct pt_regs *regs)
 {
 	__u32 index = bpf_get_attach_cookie(regs), pid;
 	struct process_state *process = current_process(&pid);
-	const struct recipe *recipe = bpf_map_lookup_elem(&recipes, &index);
-	__u64 arguments[RECIPE_ARGUMENTS];
+	const struct uprobe_spec *spec = bpf_map_lookup_elem(&specs, &index);
+	__u64 arguments[UPROBE_ARGUMENTS];
 	struct call_record record;
 
-	if (!process || !recipe)
+	if (!process || !spec)
 		return 0;
 	__builtin_memset(&record, 0, sizeof(record));
 	record.head.time_ns = bpf_ktime_get_ns();
@@ -94,14 +94,13 @@ int on_entry(struct pt_regs *regs)
 	record.head.thread = (__u32)bpf_get_current_pid_tgid();
 	record.head.flags = process->dropped_call ? FLAG_AFTER_DROP : 0;
 	read_arguments(regs, arguments);
-	for (int i = 0; i < RECIPE_VALUES; i++)
-		if (recipe->values[i].bytes)
-			record.values[i] = read_value(
-				&recipe->values[i],
-				arguments[recipe->values[i].argument % RECIPE_ARGUMENTS]);
-	if (recipe->has_vector ?
-		    push_with_vector(&record,
-				     arguments[recipe->vector_argument % RECIPE_ARGUMENTS]) :
+	for (int i = 0; i < UPROBE_VALUES; i++)
+		if (spec->values[i].bytes)
+			record.values[i] =
+				read_value(&spec->values[i],
+					   arguments[spec->values[i].argument % UPROBE_ARGUMENTS]);
+	if (spec->has_vector ?
+		    push_with_vector(&record, arguments[spec->vector_argument % UPROBE_ARGUMENTS]) :
 		    push(&record, sizeof(record))) {
 		process->dropped_call = true;
 		count_lost();

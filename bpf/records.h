@@ -10,11 +10,11 @@
 #define MAX_SOCKETS 65536
 #define MAX_COPY_BYTES 16384
 #define PROGRAM_NAME_BYTES 16
-#define MAX_RECIPES 32 /* of all engines */
-#define RECIPE_VALUES 3
-#define RECIPE_ARGUMENTS 4
-#define RECIPE_HOPS 2
-#define RECIPE_ITEMS (MAX_COPY_BYTES / 8 - RECIPE_VALUES)
+#define MAX_UPROBE_SPECS 32 /* of all engines */
+#define UPROBE_VALUES 3
+#define UPROBE_ARGUMENTS 4
+#define UPROBE_HOPS 2
+#define UPROBE_ITEMS (MAX_COPY_BYTES / 8 - UPROBE_VALUES)
 #define TLS_APPLICATION_DATA 23
 #define TLS_TAG_BYTES 16
 #define TLS_MAX_PAYLOAD_BYTES (16384 + 256)
@@ -49,13 +49,13 @@ struct process_state {
 
 /* What to read at a function's entry. Each value is an argument, or what pointers lead to from it.
  */
-struct recipe {
-	struct recipe_value {
+struct uprobe_spec {
+	struct uprobe_value {
 		__u8 argument;
 		__u8 bytes; /* 4 or 8, signed; 0 for no value */
 		__u8 hops;
-		__s32 offsets[RECIPE_HOPS];
-	} values[RECIPE_VALUES];
+		__s32 offsets[UPROBE_HOPS];
+	} values[UPROBE_VALUES];
 	__u8 has_vector; /* of 8-byte items, which follow the values */
 	__u8 vector_argument;
 };

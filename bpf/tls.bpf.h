@@ -162,7 +162,7 @@ static __always_inline void push_text(const struct cipher_call *call, enum recor
 /* Takes the arguments of an update: context, output, its length, input, its length. */
 static __always_inline struct cipher_call *begin_call(const struct pt_regs *regs, bool encrypts)
 {
-	__u64 arguments[RECIPE_ARGUMENTS];
+	__u64 arguments[UPROBE_ARGUMENTS];
 	__u32 pid, bytes = fifth_argument(regs);
 
 	read_arguments(regs, arguments);
@@ -222,7 +222,7 @@ SEC("uprobe")
 int on_update(struct pt_regs *regs)
 {
 	struct cipher_context context = {};
-	__u64 arguments[RECIPE_ARGUMENTS];
+	__u64 arguments[UPROBE_ARGUMENTS];
 
 	read_arguments(regs, arguments);
 	bpf_probe_read_user(&context, sizeof(context), (const void *)arguments[0]);
@@ -234,7 +234,7 @@ SEC("uprobe")
 int on_encrypted(struct pt_regs *regs)
 {
 	struct cipher_call *call = thread_call(false);
-	__u64 arguments[RECIPE_ARGUMENTS];
+	__u64 arguments[UPROBE_ARGUMENTS];
 
 	if (!call || !call->payload || !call->encrypts)
 		return 0;

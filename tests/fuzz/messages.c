@@ -8,7 +8,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct bytes input = { (const char *)data, size }, step;
 	struct event_sink sink = fuzz_start_timeline();
-	struct ledger ledger = {};
+	struct lru_map remembered = {};
 
 	for (struct step_head head; fuzz_next_step(&input, &head, &step); free((char *)step.data)) {
 		struct zmtp_message message = { head.flags - 1, step.data, step.size,
@@ -16,19 +16,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		bool write = head.kind == RECORD_WRITE;
 
 		for (int i = 0; engines[i] && step.size; i++) {
-			struct origin origin = { &sink, &ledger, i + 1, message.time_ns };
+			struct origin origin = { &sink, &remembered, i + 1, message.time_ns };
 
 			if (!engines[i]->decode)
 				continue;
 			if (engines[i]->recognise(write, &message, false) &&
 			    engines[i]->recognise(write, &message, true))
-				origin_send(
-					&origin,
-					(struct event){ EVENT_LINK, .link = { engines[i]->name } });
+				origin_send(&origin,
+					    (struct event){ EVENT_CHANNEL,
+							    .channel = { engines[i]->name } });
 			engines[i]->decode(write, &message, &origin);
 		}
 	}
-	ledger_free(&ledger);
+	lru_map_free(&remembered);
 	fuzz_finish_timeline();
 	return 0;
 }

@@ -98,7 +98,7 @@ static void read_texts(const char *data, size_t size)
 
 	ports_narrow_by_flags(&ports, argv);
 	for (const struct engine *const *engine = engines; *engine; engine++) {
-		if (!(*engine)->role(argv) || !(*engine)->package)
+		if (!(*engine)->kind(argv) || !(*engine)->package)
 			continue;
 		if ((*engine)->rank)
 			(*engine)->rank(argv);

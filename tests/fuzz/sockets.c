@@ -62,9 +62,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct bytes input = { (const char *)data, size }, step;
 	struct offsets offsets[SCRIPT_SOCKETS] = {};
-	struct ledger ledger = {};
+	struct lru_map remembered = {};
 	struct tls *tls = tls_new(&(struct tls_options){
-		{ fuzz_start_timeline(), engine_links(&ledger), mute }, probe });
+		{ fuzz_start_timeline(), engine_channels(&remembered), mute }, probe });
 
 	for (struct step_head head; fuzz_next_step(&input, &head, &step); free((char *)step.data)) {
 		int64_t time_ns = SCRIPT_START_NS + head.ticks * SCRIPT_TICK_NS;
@@ -82,7 +82,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	}
 	tls_expire(tls, 2 * SCRIPT_START_NS, size % 2);
 	tls_free(tls);
-	ledger_free(&ledger);
+	lru_map_free(&remembered);
 	fuzz_finish_timeline();
 	return 0;
 }

@@ -11,7 +11,7 @@ struct rig rig;
 static struct timeline *timeline;
 static struct merger *merger;
 static struct sockets *sockets;
-static struct ledger ledger;
+static struct lru_map remembered;
 static uint64_t connection;
 static uint32_t arrived_offset, read_offset, write_offset, sent_offset;
 
@@ -46,23 +46,24 @@ void rig_start(void)
 		for (enum field field = 0; field < FIELDS; field++)
 			free((char *)rig.records[i].text[field]);
 	rig = (struct rig){};
-	ledger_free(&ledger);
+	lru_map_free(&remembered);
 	timeline = timeline_new(keep_record, NULL);
 	merger = merger_new((struct event_sink){ take_event, timeline });
-	sockets = sockets_new(&(struct sockets_options){ merger_input(merger),
-							 engine_links(&ledger), count_mute });
+	sockets = sockets_new(&(struct sockets_options){
+		merger_input(merger), engine_channels(&remembered), count_mute });
 }
 
 static void keep_totals(const struct run *run)
 {
 	const struct gpu_device *device = run->gpu.devices;
-	char text[NOTE_TEXT_BYTES];
+	char text[WARNING_TEXT_BYTES];
 
-	rig.notes = run->notes.seen;
-	for (enum note note = 0; note < NOTES; note++)
-		if (notes_text(&run->notes, note, text))
-			text_copy(strchr(rig.warnings, '\0'),
-				  sizeof(rig.warnings) - strlen(rig.warnings), text, strlen(text));
+	rig.warnings = run->warnings.seen;
+	for (enum warning warning = 0; warning < WARNING_CODES; warning++)
+		if (warnings_text(&run->warnings, warning, text))
+			text_copy(strchr(rig.warning_texts, '\0'),
+				  sizeof(rig.warning_texts) - strlen(rig.warning_texts), text,
+				  strlen(text));
 	rig.steps = run->gpu.steps;
 	rig.steps_attributed = run->gpu.steps_attributed;
 	rig.gpu_lost = run->gpu.lost;

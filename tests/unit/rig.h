@@ -17,8 +17,8 @@ extern struct rig {
 	uint16_t port;	    /* of the server, or 0 */
 	size_t count, mutes;
 	struct record records[16];
-	uint64_t notes;
-	char warnings[1024]; /* their texts, run together */
+	uint64_t warnings;
+	char warning_texts[1024]; /* their texts, run together */
 	int64_t steps, steps_attributed, gpu_lost;
 	struct gpu_device devices[4]; /* without their names */
 } rig;

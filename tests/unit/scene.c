@@ -8,7 +8,7 @@ void start(int64_t scheduling)
 	skew_ns = 0;
 	rig_event(0,
 		  (struct event){ EVENT_SERVER, .server = { "vllm", .scheduling = scheduling } });
-	rig_event(0, (struct event){ EVENT_LINK, .link = { "vllm" } });
+	rig_event(0, (struct event){ EVENT_CHANNEL, .channel = { "vllm" } });
 }
 
 void request(double ms, const char *headers)

@@ -43,7 +43,7 @@ TEST(the_connections_that_hold_most_are_given_up_and_no_other)
 		assert_text(record_named("modest"), F_OUTCOME, "ok");
 		assert_text(!record_named("modest"), F_OUTCOME,
 			    hogs == HOGS ? "lost" : "unfinished");
-		assert_int_equal(rig.notes, hogs == HOGS ? 1 << NOTE_LIMIT : 0);
+		assert_int_equal(rig.warnings, hogs == HOGS ? 1 << WARNING_LIMIT : 0);
 	}
 }
 
@@ -85,7 +85,7 @@ static void read_secured_request(struct tls *tls, uint64_t socket)
 TEST(the_tls_connections_that_hold_most_forget_their_arrivals_and_no_other)
 {
 	const uint64_t modest = 1,
-		       fitting = MAX_CHANNELS_BYTES / MAX_ARRIVALS / sizeof(struct arrival);
+		       fitting = MAX_SESSIONS_BYTES / MAX_ARRIVALS / sizeof(struct arrival);
 
 	for (uint64_t last = fitting; last <= fitting + 1; last++) {
 		int64_t arrived_ns;

@@ -6,13 +6,12 @@
 static void other_call(double from_ms, double until_ms)
 {
 	rig_event(until_ms,
-		  (struct event){ EVENT_OTHER_CALL, .hindrance = { AT(from_ms), "/embeddings" } });
+		  (struct event){ EVENT_OTHER_CALL, .stall = { AT(from_ms), "/embeddings" } });
 }
 
 static void compiler(double from_ms, double until_ms)
 {
-	rig_event(until_ms,
-		  (struct event){ EVENT_COMPILER, .hindrance = { AT(from_ms), "ptxas" } });
+	rig_event(until_ms, (struct event){ EVENT_COMPILER, .stall = { AT(from_ms), "ptxas" } });
 }
 
 /* A request that arrives at 1000 ms, and lies unread for 300. */
@@ -126,20 +125,21 @@ TEST(only_a_request_with_a_need_and_an_engine_with_room_make_a_deferral)
 
 TEST(holds_are_found_by_time_after_the_ring_has_turned)
 {
-	struct holds holds = {};
-	int64_t count = 3 * MAX_HOLDS / 2, found = 0;
+	struct interval_log interval_log = {};
+	int64_t count = 3 * MAX_INTERVALS / 2, found = 0;
 
 	for (int64_t i = 1; i <= count; i++)
-		holds_add(&holds,
-			  (struct hold){ HOLD_JOB, 10 * i - (i == count ? 100000 : 5), 10 * i });
-	FOR_EACH_HOLD (hold, &holds, 10 * (count - 9000), 10 * (count - 8990))
-		found += overlap_ns(hold->from_ns, hold->until_ns, 10 * (count - 9000),
+		interval_log_add(&interval_log,
+				 (struct interval){ INTERVAL_JOB,
+						    10 * i - (i == count ? 100000 : 5), 10 * i });
+	FOR_EACH_INTERVAL (interval, &interval_log, 10 * (count - 9000), 10 * (count - 8990))
+		found += overlap_ns(interval->from_ns, interval->until_ns, 10 * (count - 9000),
 				    10 * (count - 8990)) > 0;
 	assert_int_equal(found, 11);
-	assert_null(holds_at(&holds, count - MAX_HOLDS));
-	assert_int_equal(holds_at(&holds, count - MAX_HOLDS + 1)->until_ns,
-			 10 * (count - MAX_HOLDS + 1));
-	buffer_free(&holds.ring);
+	assert_null(interval_log_at(&interval_log, count - MAX_INTERVALS));
+	assert_int_equal(interval_log_at(&interval_log, count - MAX_INTERVALS + 1)->until_ns,
+			 10 * (count - MAX_INTERVALS + 1));
+	buffer_free(&interval_log.ring);
 }
 
 static int64_t repeated_bytes(struct repeats *repeats, const char *body, size_t size, size_t piece)

@@ -89,5 +89,5 @@ TEST(the_recipes_of_all_engines_fit_in_the_kernels_table)
 
 	for (const struct engine *const *engine = engines; *engine; engine++)
 		count += (*engine)->calls ? (*engine)->calls->probe_count : 0;
-	assert_in_range(count, 1, MAX_RECIPES);
+	assert_in_range(count, 1, MAX_UPROBE_SPECS);
 }

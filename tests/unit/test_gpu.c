@@ -601,7 +601,7 @@ TEST(a_phase_that_is_not_wholly_in_the_window_is_null)
 	assert_unknown(0, F_GPU_DECODE);
 }
 
-enum mishap { MISSING, NO_TIMES, BACKWARDS, DROPPED, LINK_LOST, VERY_LATE, MISHAPS };
+enum mishap { MISSING, NO_TIMES, BACKWARDS, DROPPED, CHANNEL_LOST, VERY_LATE, MISHAPS };
 
 TEST(a_step_with_anything_missing_is_null_and_the_next_is_whole)
 {
@@ -617,15 +617,15 @@ TEST(a_step_with_anything_missing_is_null_and_the_next_is_whole)
 			send_work(100, (struct gpu_work){ WORK_KERNEL, next.correlation });
 		if (mishap == DROPPED)
 			agent_event(100, (struct event){ EVENT_GPU_LOST, .lost = { 1 } });
-		if (mishap == LINK_LOST)
-			rig_event(20, (struct event){ EVENT_LINK_LOST });
+		if (mishap == CHANNEL_LOST)
+			rig_event(20, (struct event){ EVENT_CHANNEL_LOST });
 		pass(10, 15, 30);
 		lone_request(200, "b", 231);
 		pass(200, 200, 230);
 		finish();
 		assert_no_gpu_time(0);
 		assert_ms(1, F_GPU_PREFILL, 30);
-		assert_int_equal(rig.gpu_lost > 0, mishap != LINK_LOST);
+		assert_int_equal(rig.gpu_lost > 0, mishap != CHANNEL_LOST);
 	}
 }
 

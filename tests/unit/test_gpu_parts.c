@@ -8,7 +8,7 @@
 TEST(a_cover_agrees_with_counting)
 {
 	unsigned short seed[3] = { 1 };
-	struct cover cover = {};
+	struct interval_set interval_set = {};
 	bool covered[4200] = {};
 
 	for (int i = 0; i < 2000; i++) {
@@ -19,10 +19,11 @@ TEST(a_cover_agrees_with_counting)
 			already += covered[at];
 			covered[at] = true;
 		}
-		assert_int_equal(cover_within(&cover, from, until), already);
-		assert_int_equal(cover_add(&cover, from, until), until - from - already);
+		assert_int_equal(interval_set_within(&interval_set, from, until), already);
+		assert_int_equal(interval_set_add(&interval_set, from, until),
+				 until - from - already);
 	}
-	cover_free(&cover);
+	interval_set_free(&interval_set);
 }
 
 TEST(a_clock_is_followed_through_a_step_and_when_it_counts_cycles)

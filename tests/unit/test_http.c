@@ -296,7 +296,7 @@ TEST(other_protocols_are_muted_and_named)
 	rig_receive(0, "POST \x01\x02 nonsense");
 	rig_finish(100);
 	assert_int_equal(rig.mutes, 3);
-	assert_int_equal(rig.notes, 1U << NOTE_TLS);
+	assert_int_equal(rig.warnings, 1U << WARNING_TLS);
 	assert_int_equal(rig.count, 0);
 }
 
@@ -349,7 +349,7 @@ TEST(too_deep_a_pipeline_costs_its_connection)
 		rig_post(0, CHAT, "", STREAM);
 	rig_finish(100);
 	assert_text(0, F_OUTCOME, "lost");
-	assert_int_equal(rig.notes, 1U << NOTE_LIMIT);
+	assert_int_equal(rig.warnings, 1U << WARNING_LIMIT);
 }
 
 TEST(damaged_bytes_never_break_the_sums_or_the_next_connection)

@@ -1,7 +1,7 @@
 #include "tests/unit/frames.h"
 #include "wire/http/http2.h"
 
-#define MIDWAY_NOTE (UINT64_C(1) << NOTE_HTTP2_MIDWAY)
+#define MIDWAY_WARNING (UINT64_C(1) << WARNING_HTTP2_MIDWAY)
 #define EVENTS HEADERS_OF(":status", "200", "content-type", "text/event-stream")
 
 static void ask(double ms, uint32_t stream, const char *id)
@@ -59,7 +59,7 @@ TEST(http2_is_read_however_it_is_framed_and_cut)
 		assert_ms(1, F_FIRST_BYTE, 7);
 		assert_ms(1, F_SERVER_TTFT, 30);
 		assert_ms(1, F_TOTAL, 40);
-		assert_int_equal(rig.notes | rig.mutes, 0);
+		assert_int_equal(rig.warnings | rig.mutes, 0);
 	}
 }
 
@@ -114,7 +114,7 @@ TEST(http2_joined_midway_knows_only_the_headers_that_it_saw)
 	}
 	h2_finish(100);
 	assert_int_equal(rig.count, 3);
-	assert_int_equal(rig.notes, MIDWAY_NOTE);
+	assert_int_equal(rig.warnings, MIDWAY_WARNING);
 	/* The name of that header is in the part of the table that was missed. */
 	for (int i = 0; i < 3; i++) {
 		assert_unknown(i, F_REQUEST_ID);
@@ -198,7 +198,7 @@ TEST(http2_is_joined_again_after_a_loss)
 	assert_text(0, F_OUTCOME, "lost");
 	assert_unknown(0, F_TTFT);
 	assert_ms(1, F_SERVER_TTFT, 5);
-	assert_int_equal(rig.notes | rig.mutes, 0);
+	assert_int_equal(rig.warnings | rig.mutes, 0);
 }
 
 TEST(http2_streams_are_bounded)
@@ -212,7 +212,7 @@ TEST(http2_streams_are_bounded)
 	h2_finish(100);
 	assert_int_equal(rig.count, 1);
 	assert_text(0, F_OUTCOME, "ok");
-	assert_int_equal(rig.notes, 1U << NOTE_LIMIT);
+	assert_int_equal(rig.warnings, 1U << WARNING_LIMIT);
 }
 
 TEST(a_likeness_of_a_frame_does_not_hide_http1)
@@ -224,7 +224,7 @@ TEST(a_likeness_of_a_frame_does_not_hide_http1)
 	rig_chunk(15, TOKEN);
 	h2_finish(100);
 	assert_ms(0, F_SERVER_TTFT, 5);
-	assert_int_equal(rig.notes | rig.mutes, 0);
+	assert_int_equal(rig.warnings | rig.mutes, 0);
 }
 
 TEST(a_likeness_of_a_frame_does_not_hide_an_engine_link)
@@ -240,6 +240,6 @@ TEST(a_likeness_of_a_frame_does_not_hide_an_engine_link)
 	h2_finish(100);
 	buffer_free(&outputs);
 	assert_text(0, F_ENGINE, "vllm");
-	assert_int_equal(rig.notes & MIDWAY_NOTE, 0);
+	assert_int_equal(rig.warnings & MIDWAY_WARNING, 0);
 	assert_int_equal(rig.mutes, 0);
 }

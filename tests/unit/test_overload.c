@@ -65,7 +65,7 @@ static void send_event(struct event event)
 {
 	event.time_ns = world.now_ns += NS_PER_US;
 	event.pid = PID;
-	if (world.now_ms >= world.conditions.trace_from_ms || event.kind == EVENT_LINK)
+	if (world.now_ms >= world.conditions.trace_from_ms || event.kind == EVENT_CHANNEL)
 		timeline_take(world.timeline, &event);
 }
 
@@ -291,7 +291,7 @@ static void play(unsigned int seed)
 		.seed = seed, seed, timeline_new(check_record, NULL), .now_ns = MS(999)
 	};
 	world.conditions = draw_conditions();
-	send_event((struct event){ EVENT_LINK, .link = { "vllm" } });
+	send_event((struct event){ EVENT_CHANNEL, .channel = { "vllm" } });
 	for (int i = 0; i < CLIENTS; i++)
 		add_call(1 + draw(world.conditions.spread_ms), draw(MOST_TRIES), NULL);
 	for (; world.now_ms < RUN_MS; world.now_ms++) {

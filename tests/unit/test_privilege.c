@@ -86,17 +86,17 @@ static int answer_all(const char *capture_path, const struct query *queries, siz
 
 	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
 
-	struct warden *warden =
-		warden_new(&(struct warden_options){ getpid(), capture_path, true }, NULL, ends[0]);
+	struct helper *helper =
+		helper_new(&(struct helper_options){ getpid(), capture_path, true }, NULL, ends[0]);
 
 	log_mute(true);
 	for (size_t i = 0; i < count; i++) {
 		assert_int_equal(error, 0);
 		assert_int_equal(write(ends[1], &queries[i], sizeof(*queries)), sizeof(*queries));
-		error = warden_answer(warden);
+		error = helper_answer(helper);
 	}
 	log_mute(false);
-	warden_free(warden);
+	helper_free(helper);
 	close(ends[1]);
 	return error;
 }
@@ -105,7 +105,7 @@ static int answer_all(const char *capture_path, const struct query *queries, siz
 	answer_all(path, (const struct query[]){ __VA_ARGS__ }, \
 		   sizeof((const struct query[]){ __VA_ARGS__ }) / sizeof(struct query))
 
-TEST(the_warden_traces_only_what_it_was_started_for)
+TEST(the_helper_traces_only_what_it_was_started_for)
 {
 	const struct query add = { QUERY_ADD, .number = getpid() }, start = { QUERY_START };
 
@@ -122,7 +122,7 @@ TEST(the_warden_traces_only_what_it_was_started_for)
 	assert_int_equal(ANSWER(NULL, { QUERY_MUTE }), -EPERM);
 }
 
-TEST(the_warden_touches_only_files_that_are_named_for_the_capture)
+TEST(the_helper_touches_only_files_that_are_named_for_the_capture)
 {
 	static const char model[] = "build/a.ttft";
 	static const char *const strangers[] = {

@@ -42,7 +42,8 @@ TEST(a_split_is_right_or_an_estimate_whatever_the_options_say)
 					assert_ms(i, F_ENGINE_WAIT,
 						  mode == SCHEDULING_ASYNC ? 28 : 8.5);
 			assert_false(rig.records[REQUESTS - 1].estimated[F_ENGINE_WAIT]);
-			assert_int_equal(rig.notes, is_wrong ? UINT64_C(1) << NOTE_SCHEDULING : 0);
+			assert_int_equal(rig.warnings,
+					 is_wrong ? UINT64_C(1) << WARNING_SCHEDULING : 0);
 		}
 	}
 }
@@ -63,7 +64,7 @@ TEST(a_short_prompt_that_decodes_crowd_out_of_a_step_is_no_sign_of_async)
 	}
 	rig_finish(100 * REQUESTS);
 	assert_ms(REQUESTS - 1, F_PREFILL, 39.5);
-	assert_int_equal(rig.notes, 0);
+	assert_int_equal(rig.warnings, 0);
 }
 
 TEST(a_long_prompt_on_an_engine_that_has_just_gone_idle_needs_no_mode)

@@ -42,7 +42,7 @@ static void describe(void *context, const struct event *event)
 			event->output.id, event->output.tokens, sample_ms(event->output.stamp_ns),
 			event->output.cached_tokens, MAX(event->output.rank, -1),
 			event->output.finish_reason ?: "-");
-	else if (event->kind == EVENT_LINK_LOST)
+	else if (event->kind == EVENT_CHANNEL_LOST)
 		fprintf(context, "lost; ");
 }
 
@@ -52,25 +52,25 @@ static char *decode(const char *sample, size_t piece_bytes, unsigned int seed)
 	char *text, path[128];
 	size_t size;
 	struct event_sink sink = { describe, open_memstream(&text, &size) };
-	struct ledger ledger = {};
-	struct link_reader links = engine_links(&ledger);
+	struct lru_map remembered = {};
+	struct channel_reader channels = engine_channels(&remembered);
 
 	for (int write = 2; write--;) {
 		snprintf(path, sizeof(path), "tests/data/sglang/%s.%s", sample,
 			 write ? "requests" : "outputs");
 
 		struct buffer bytes = unit_read_file(path);
-		void *link = links.open(links.context, &sink, write);
+		void *channel = channels.open(channels.context, &sink, write);
 
 		for (int i = 0; seed && i < 2; i++)
 			bytes.data[rand_r(&seed) % MIN(bytes.size, 2000)] = (char)rand_r(&seed);
 		for (size_t at = 0; at < bytes.size; at += piece_bytes)
-			links.feed(link, write, bytes.data + at, MIN(piece_bytes, bytes.size - at),
-				   ARRIVAL_NS);
-		links.close(link);
+			channels.feed(channel, write, bytes.data + at,
+				      MIN(piece_bytes, bytes.size - at), ARRIVAL_NS);
+		channels.close(channel);
 		buffer_free(&bytes);
 	}
-	ledger_free(&ledger);
+	lru_map_free(&remembered);
 	fclose(sink.context);
 	return text;
 }
@@ -106,10 +106,11 @@ TEST(damaged_sglang_messages_leak_no_prompt)
 
 TEST(sglangs_command_lines)
 {
-	assert_int_equal(sglang_role(ARGV("python3", "-u", "-m", "sglang.launch_server")),
-			 ROLE_LAUNCHER);
-	assert_int_equal(sglang_role(ARGV("python3", "/bin/sglang", "generate")), ROLE_NONE);
-	assert_int_equal(sglang_role(ARGV("sglang::detokenizer_router")), ROLE_NONE);
+	assert_int_equal(sglang_process_kind(ARGV("python3", "-u", "-m", "sglang.launch_server")),
+			 PROCESS_LAUNCHER);
+	assert_int_equal(sglang_process_kind(ARGV("python3", "/bin/sglang", "generate")),
+			 PROCESS_NONE);
+	assert_int_equal(sglang_process_kind(ARGV("sglang::detokenizer_router")), PROCESS_NONE);
 	assert_int_equal(sglang_rank(ARGV("sglang::scheduler_DP3_TP7")), 3);
 	assert_int_equal(sglang_rank(ARGV("sglang::scheduler_MOE_DP1_TP1")), UNKNOWN);
 

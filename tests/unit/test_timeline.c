@@ -255,14 +255,14 @@ TEST(after_a_gap_in_the_link_an_output_may_not_be_the_first)
 	start(SCHEDULING_SYNC);
 	request(0, "");
 	submit(1, "a");
-	rig_event(30, (struct event){ EVENT_LINK_LOST });
+	rig_event(30, (struct event){ EVENT_CHANNEL_LOST });
 	output(30, "a");
 	answer(31, "a");
 	rig_finish(100);
 	assert_unknown(0, F_POSTPROCESS);
 	assert_number(0, F_EVENTS_LOST, true);
 	assert_true(rig.records[0].estimated[F_OUTPUT_TOKENS]);
-	assert_int_equal(rig.notes, 0);
+	assert_int_equal(rig.warnings, 0);
 }
 
 TEST(clients_that_leave_are_joined_by_order_when_that_is_sure)
@@ -406,7 +406,7 @@ TEST(a_first_output_without_its_marks_is_a_later_one)
 	answer(151, "b");
 	rig_finish(200);
 	assert_unknown(1, F_POSTPROCESS);
-	assert_int_equal(rig.notes, 0);
+	assert_int_equal(rig.warnings, 0);
 }
 
 TEST(an_unstreamed_request_has_a_ttft_if_the_engine_had_a_token_before_it_left)

@@ -218,7 +218,7 @@ TEST(triton_requests_are_bounded)
 	}
 	h2_finish(100);
 	assert_text(0, F_OUTCOME, "lost");
-	assert_int_equal(rig.notes, 1U << NOTE_LIMIT);
+	assert_int_equal(rig.warnings, 1U << WARNING_LIMIT);
 }
 
 TEST(damaged_frames_and_messages_never_break_the_sums_or_the_next_connection)

@@ -8,7 +8,7 @@ static void start_engine(const char *name)
 	skew_ns = 0;
 	rig_event(0, (struct event){ EVENT_SERVER,
 				     .server = { name, "9.9.9", .scheduling = SCHEDULING_SYNC } });
-	rig_event(0, (struct event){ EVENT_LINK, .link = { name } });
+	rig_event(0, (struct event){ EVENT_CHANNEL, .channel = { name } });
 }
 
 /* The link shows one token, and the reply says that it ran to its length with this many. */
@@ -48,9 +48,9 @@ TEST(a_link_that_disagrees_with_a_reply_gives_null_and_names_the_release)
 		assert_unknown(1, F_PREFILL);
 		assert_number(1, F_OUTPUT_TOKENS, 5);
 		assert_text(1, F_UNSPLIT_REASON, "misread");
-		assert_int_equal(rig.notes, UINT64_C(1) << NOTE_LINK_MISREAD);
+		assert_int_equal(rig.warnings, UINT64_C(1) << WARNING_CHANNEL_MISREAD);
 		snprintf(release, sizeof(release), "%s 9.9.9", (*engine)->title);
-		assert_non_null(strstr(rig.warnings, release));
+		assert_non_null(strstr(rig.warning_texts, release));
 	}
 }
 
@@ -91,7 +91,7 @@ TEST(a_proxy_beside_the_engine_is_not_taken_for_an_unread_link)
 	assert_unknown(0, F_UNSPLIT_REASON);
 	assert_unknown(1, F_JOIN);
 	assert_text(1, F_UNSPLIT_REASON, "proxied");
-	assert_int_equal(rig.notes, 0);
+	assert_int_equal(rig.warnings, 0);
 }
 
 TEST(a_beam_search_is_joined_and_says_why_it_is_not_split)
@@ -124,7 +124,7 @@ TEST(a_job_of_an_api_that_gets_no_record_is_told_of_and_given_to_nobody)
 	rig_play(3000);
 	rig_finish(3000);
 	assert_unknown(0, F_ENGINE_REQUEST_ID);
-	assert_int_equal(rig.notes, UINT64_C(1) << NOTE_UNMATCHED);
+	assert_int_equal(rig.warnings, UINT64_C(1) << WARNING_UNMATCHED);
 }
 
 TEST(an_invocation_gets_a_record_only_if_it_generates)

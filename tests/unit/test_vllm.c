@@ -31,14 +31,14 @@ static struct seen decode(bool write, const char *data, size_t size, size_t piec
 {
 	struct seen seen = {};
 	struct event_sink sink = { watch, &seen };
-	struct ledger ledger = {};
-	struct link_reader links = engine_links(&ledger);
-	void *link = links.open(links.context, &sink, 1);
+	struct lru_map remembered = {};
+	struct channel_reader channels = engine_channels(&remembered);
+	void *channel = channels.open(channels.context, &sink, 1);
 
 	for (size_t at = 0; at < size; at += piece_bytes)
-		links.feed(link, write, data + at, MIN(piece_bytes, size - at), 1);
-	links.close(link);
-	ledger_free(&ledger);
+		channels.feed(channel, write, data + at, MIN(piece_bytes, size - at), 1);
+	channels.close(channel);
+	lru_map_free(&remembered);
 	buffer_append_byte(&seen.members, '\0');
 	return seen;
 }
@@ -81,7 +81,7 @@ TEST(recorded_outputs_give_the_members_of_each_true_step)
 
 		assert_string_equal(seen.members.data, truth.data);
 		assert_int_equal(seen.counts[EVENT_STEP], 142 - 3);
-		assert_int_equal(seen.counts[EVENT_LINK_LOST], 0);
+		assert_int_equal(seen.counts[EVENT_CHANNEL_LOST], 0);
 		assert_true(seen.cached_tokens > 0);
 		buffer_free(&seen.members);
 	}
@@ -99,7 +99,7 @@ TEST(a_link_joined_at_any_byte_gives_the_steps_that_follow)
 
 		assert_string_equal(seen.members.data, truth.data + truth.size - seen.members.size);
 		assert_in_range(steps - seen.counts[EVENT_STEP], 0, 1);
-		assert_int_equal(seen.counts[EVENT_LINK_LOST], 0);
+		assert_int_equal(seen.counts[EVENT_CHANNEL_LOST], 0);
 		steps = seen.counts[EVENT_STEP];
 		buffer_free(&seen.members);
 	}
@@ -174,19 +174,20 @@ TEST(engine_ids_lead_back_to_their_replies)
 
 TEST(processes_are_known_by_their_command_lines)
 {
-	assert_int_equal(vllm_role((char *[]){ "python3", "-m", "dynamo.vllm", NULL }),
-			 ROLE_LAUNCHER);
-	assert_int_equal(vllm_role(SERVE("m")), ROLE_LAUNCHER);
+	assert_int_equal(vllm_process_kind((char *[]){ "python3", "-m", "dynamo.vllm", NULL }),
+			 PROCESS_LAUNCHER);
+	assert_int_equal(vllm_process_kind(SERVE("m")), PROCESS_LAUNCHER);
 	assert_int_equal(
-		vllm_role(ARGV("python", "-u", "-m", "vllm.entrypoints.openai.api_server")),
-		ROLE_LAUNCHER);
-	assert_int_equal(vllm_role(ARGV("VLLM::APIServer_1")), ROLE_FRONT_END);
-	assert_int_equal(vllm_role(ARGV("VLLM::Worker_TP0")), ROLE_BACK_END);
-	assert_int_equal(vllm_role(ARGV("mine::EngineCore_DP1")), ROLE_BACK_END);
-	assert_int_equal(vllm_role(ARGV("python", "/bin/vllm", "bench", "serve")), ROLE_NONE);
-	assert_int_equal(vllm_role(ARGV("sudo", "vllm", "serve")), ROLE_NONE);
-	assert_int_equal(vllm_role(ARGV("python")), ROLE_NONE);
-	assert_int_equal(vllm_role(ARGV(NULL)), ROLE_NONE);
+		vllm_process_kind(ARGV("python", "-u", "-m", "vllm.entrypoints.openai.api_server")),
+		PROCESS_LAUNCHER);
+	assert_int_equal(vllm_process_kind(ARGV("VLLM::APIServer_1")), PROCESS_FRONT_END);
+	assert_int_equal(vllm_process_kind(ARGV("VLLM::Worker_TP0")), PROCESS_BACK_END);
+	assert_int_equal(vllm_process_kind(ARGV("mine::EngineCore_DP1")), PROCESS_BACK_END);
+	assert_int_equal(vllm_process_kind(ARGV("python", "/bin/vllm", "bench", "serve")),
+			 PROCESS_NONE);
+	assert_int_equal(vllm_process_kind(ARGV("sudo", "vllm", "serve")), PROCESS_NONE);
+	assert_int_equal(vllm_process_kind(ARGV("python")), PROCESS_NONE);
+	assert_int_equal(vllm_process_kind(ARGV(NULL)), PROCESS_NONE);
 }
 
 #define API_SERVER ARGV("python3", "-m", "vllm.entrypoints.openai.api_server")

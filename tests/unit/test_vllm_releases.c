@@ -187,7 +187,7 @@ static struct buffer changed_body(int tag, const struct pieces *cut, const struc
 	return body;
 }
 
-static void play_link(const struct fixture *fixture, const struct change *change)
+static void play_channel(const struct fixture *fixture, const struct change *change)
 {
 	static const double times_ms[] = { 2, 2, 2, 2, 2, 2, 30.1, 50.1, 55.1, 70.1, 90.1, 96 };
 	uint32_t offsets[2] = {};
@@ -247,7 +247,7 @@ static void play(const struct fixture *fixture, const struct change *change, boo
 	rig_start();
 	rig_event(0, (struct event){ EVENT_SERVER, .server = { "vllm", fixture->release,
 							       .scheduling = SCHEDULING_SYNC } });
-	play_link(fixture, change);
+	play_channel(fixture, change);
 	play_reply("chatcmpl-a", 31, 1, "length", has_usage ? USAGE(300, 48, 3) : "");
 	play_reply("cmpl-b", 51, 2, "length", has_usage ? USAGE(5, 0, 4) : "");
 	play_reply("chatcmpl-c", 51, 1, "stop", has_usage ? USAGE(40, 16, 5) : "");
@@ -285,7 +285,7 @@ static void check_release(const struct fixture *fixture)
 	assert_text(3, F_JOIN, "exact");
 	assert_text(3, F_ROLE, "decode");
 	assert_text(3, F_UNSPLIT_REASON, "no_token");
-	assert_int_equal(rig.notes, UINT64_C(1) << NOTE_POOLING);
+	assert_int_equal(rig.warnings, UINT64_C(1) << WARNING_POOLING);
 }
 
 TEST(every_vllm_release_gives_the_same_records)
@@ -315,7 +315,7 @@ static void check_statistics(const struct fixture *fixture)
 	char *text, expected[256];
 	size_t size;
 	struct event_sink sink = { describe, open_memstream(&text, &size) };
-	struct ledger ledger = {};
+	struct lru_map remembered = {};
 
 	for (const struct message *each = fixture->messages;
 	     each < fixture->messages + fixture->count; each++)
@@ -323,7 +323,7 @@ static void check_statistics(const struct fixture *fixture)
 					 each->tag >= 0,
 					 &(struct zmtp_message){ each->tag, each->body.data,
 								 each->body.size },
-					 &(struct origin){ &sink, &ledger }),
+					 &(struct origin){ &sink, &remembered }),
 				 0);
 	fclose(sink.context);
 	snprintf(expected, sizeof(expected),
@@ -334,7 +334,7 @@ static void check_statistics(const struct fixture *fixture)
 					"");
 	if (strcmp(text, expected) != 0)
 		fail_msg("%s gives '%s', not '%s'", fixture->release, text, expected);
-	ledger_free(&ledger);
+	lru_map_free(&remembered);
 	free(text);
 }
 
@@ -380,8 +380,9 @@ static struct {
 static void check_change(const struct fixture *fixture, struct change change,
 			 const struct record *right, bool has_usage)
 {
-	uint64_t warnings = UINT64_C(1) << NOTE_LINK_UNKNOWN | UINT64_C(1) << NOTE_LINK_MISREAD |
-			    UINT64_C(1) << NOTE_LINK_PARTLY_READ;
+	uint64_t warning_texts = UINT64_C(1) << WARNING_CHANNEL_UNKNOWN |
+				 UINT64_C(1) << WARNING_CHANNEL_MISREAD |
+				 UINT64_C(1) << WARNING_CHANNEL_PARTLY_READ;
 	bool has_all = true;
 	char what[128];
 
@@ -390,13 +391,13 @@ static void check_change(const struct fixture *fixture, struct change change,
 	play(fixture, &change, has_usage);
 	for (size_t i = 0; i < REQUESTS; i++)
 		has_all &= is_whole(&rig.records[i], &right[i], what);
-	if (rig.notes & ~warnings & ~(UINT64_C(1) << NOTE_POOLING) ||
-	    __builtin_popcountll(rig.notes & warnings) > 1 ||
-	    (!has_all && !strstr(rig.warnings, fixture->release)))
-		fail_msg("%s: the warnings are '%s'", what, rig.warnings);
+	if (rig.warnings & ~warning_texts & ~(UINT64_C(1) << WARNING_POOLING) ||
+	    __builtin_popcountll(rig.warnings & warning_texts) > 1 ||
+	    (!has_all && !strstr(rig.warning_texts, fixture->release)))
+		fail_msg("%s: the warnings are '%s'", what, rig.warning_texts);
 	/* A new optional field is the commonest change of all. */
 	if (change.kind == INSERT && change.other < 2 && fixture->minor >= 20 &&
-	    (!has_all || rig.notes != UINT64_C(1) << NOTE_POOLING))
+	    (!has_all || rig.warnings != UINT64_C(1) << WARNING_POOLING))
 		fail_msg("%s: an empty field was enough to change what was read", what);
 	tally.right += has_all;
 	tally.refused += !has_all;

@@ -4,7 +4,7 @@
 
 #define MOST_RUNNING 3
 
-enum { REQUEST_LINK = TRAFFIC_REQUESTS, OUTPUT_LINK, SOCKETS };
+enum { REQUEST_CHANNEL = TRAFFIC_REQUESTS, OUTPUT_CHANNEL, SOCKETS };
 
 struct traffic_call {
 	struct socket_record record;
@@ -22,7 +22,7 @@ static void add(struct traffic *traffic, int socket, enum record_kind kind, int6
 {
 	struct traffic_call call = { { time_ns, socket + 1, .pid = RIG_PID, .length = size,
 				       .rtt_us = 200, .kind = kind,
-				       .flags = socket < REQUEST_LINK ? FLAG_TCP : 0 },
+				       .flags = socket < REQUEST_CHANNEL ? FLAG_TCP : 0 },
 				     .order = traffic->calls.size };
 
 	if (kind == RECORD_OPEN)
@@ -61,11 +61,11 @@ static void put_stamp(struct buffer *to, int64_t time_ns)
 }
 
 /* One ZMTP frame, after the one that tags a request. */
-static void send_message(struct traffic *traffic, int link, int64_t time_ns, struct buffer *body)
+static void send_message(struct traffic *traffic, int channel, int64_t time_ns, struct buffer *body)
 {
 	struct buffer frames = {};
 
-	if (link == REQUEST_LINK)
+	if (channel == REQUEST_CHANNEL)
 		buffer_append(&frames, "\1\1", 3);
 	buffer_append_byte(&frames, body->size > UINT8_MAX ? 2 : 0);
 	if (body->size > UINT8_MAX)
@@ -73,8 +73,8 @@ static void send_message(struct traffic *traffic, int link, int64_t time_ns, str
 	else
 		buffer_append_byte(&frames, (char)body->size);
 	buffer_append(&frames, body->data, body->size);
-	add(traffic, link, link == REQUEST_LINK ? RECORD_WRITE : RECORD_READ, time_ns, frames.data,
-	    frames.size);
+	add(traffic, channel, channel == REQUEST_CHANNEL ? RECORD_WRITE : RECORD_READ, time_ns,
+	    frames.data, frames.size);
 	buffer_free(&frames);
 	buffer_free(body);
 }
@@ -106,7 +106,7 @@ static void arrive(struct traffic *traffic, int index, int64_t time_ns, unsigned
 		      "max_tokens");
 	buffer_append_byte(&message, (char)job->output_tokens);
 	put(&message, "\xc0");
-	send_message(traffic, REQUEST_LINK, job->submitted_ns, &message);
+	send_message(traffic, REQUEST_CHANNEL, job->submitted_ns, &message);
 }
 
 static void give_token(struct traffic *traffic, int index, int64_t stamp_ns, struct buffer *step)
@@ -162,7 +162,7 @@ static int run_step(struct traffic *traffic, int64_t start_ns, int64_t end_ns)
 		   "num_running_reqs");
 	buffer_append_byte(&step, (char)(members - finished));
 	put_stamp(&step, end_ns);
-	send_message(traffic, OUTPUT_LINK, end_ns + MS(0.05), &step);
+	send_message(traffic, OUTPUT_CHANNEL, end_ns + MS(0.05), &step);
 	buffer_free(&outputs);
 	return finished;
 }

@@ -187,7 +187,7 @@ void summary_finish(struct summary *summary)
 		workload_finish(&summary->workloads[side]);
 }
 
-void summary_note_runs(struct summary *summary, const struct run *const *runs, size_t count)
+void summary_add_runs(struct summary *summary, const struct run *const *runs, size_t count)
 {
 	int64_t last_start_ns = UNKNOWN, first_end_ns = INT64_MAX;
 

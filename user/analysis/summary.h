@@ -61,7 +61,7 @@ void summary_add(struct summary *summary, const struct record *record);
 /* Works out the percentiles and shares. */
 void summary_finish(struct summary *summary);
 /* Tells it of which runs its records were. */
-void summary_note_runs(struct summary *summary, const struct run *const *runs, size_t count);
+void summary_add_runs(struct summary *summary, const struct run *const *runs, size_t count);
 void summary_free(struct summary *summary);
 /* The server's, if there are records of both sides. */
 const struct workload *summary_workload(const struct summary *summary);

@@ -8,7 +8,7 @@
 static void *checked(void *memory)
 {
 	if (!memory) {
-		log_divert(NULL, NULL);
+		log_redirect(NULL, NULL);
 		log_line("out of memory; raise the process's memory limit");
 		exit(EXIT_FAILURE);
 	}

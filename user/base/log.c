@@ -8,7 +8,7 @@
 
 static int status_width;
 static bool muted;
-static void (*diversion)(void *context, const char *line), *diversion_context;
+static void (*redirection)(void *context, const char *line), *redirection_context;
 /* Only the thread that draws may wipe. */
 static _Thread_local void (*before_line)(void *context), *before_context;
 
@@ -23,10 +23,10 @@ void log_mute(bool is_muted)
 	muted = is_muted;
 }
 
-void log_divert(void (*take)(void *context, const char *line), void *context)
+void log_redirect(void (*take)(void *context, const char *line), void *context)
 {
-	diversion = take;
-	diversion_context = context;
+	redirection = take;
+	redirection_context = context;
 }
 
 void log_status_end(void)
@@ -57,8 +57,8 @@ void log_line(const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(message, sizeof(message), format, arguments);
 	va_end(arguments);
-	if (diversion) {
-		diversion(diversion_context, message);
+	if (redirection) {
+		redirection(redirection_context, message);
 		return;
 	}
 	log_status_end();

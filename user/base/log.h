@@ -9,7 +9,7 @@ void log_line(const char *format, ...) PRINTF_LIKE(1);
 /* While it is muted, lines are dropped. */
 void log_mute(bool is_muted);
 /* Has lines given to take, as they are, and not printed. NULL ends that. */
-void log_divert(void (*take)(void *context, const char *line), void *context);
+void log_redirect(void (*take)(void *context, const char *line), void *context);
 
 /* For a terminal: a line that the next replaces. */
 void log_status(const char *format, ...) PRINTF_LIKE(1);

@@ -4,75 +4,75 @@
 
 #include "base/table.h"
 
-struct ledger_entry {
+struct lru_map_entry {
 	UT_hash_handle hh;
 	size_t bytes;
 	max_align_t data[]; /* and after it the name */
 };
 
-static void drop(struct ledger *ledger, struct ledger_entry *entry)
+static void drop(struct lru_map *map, struct lru_map_entry *entry)
 {
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
-	HASH_DEL(ledger->entries, entry);
+	HASH_DEL(map->entries, entry);
 	free(entry);
 }
 
-static void *put_last(struct ledger *ledger, struct ledger_entry *entry)
+static void *put_last(struct lru_map *map, struct lru_map_entry *entry)
 {
 	const char *name = (const char *)entry->data + entry->bytes;
 
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
-	HASH_ADD_KEYPTR(hh, ledger->entries, name, strlen(name), entry);
+	HASH_ADD_KEYPTR(hh, map->entries, name, strlen(name), entry);
 	return entry->data;
 }
 
-static struct ledger_entry *entry_named(const struct ledger *ledger, const char *name)
+static struct lru_map_entry *entry_named(const struct lru_map *map, const char *name)
 {
-	struct ledger_entry *entry;
+	struct lru_map_entry *entry;
 
-	HASH_FIND_STR(ledger->entries, name, entry);
+	HASH_FIND_STR(map->entries, name, entry);
 	return entry;
 }
 
-void *ledger_find(struct ledger *ledger, const char *name, size_t bytes)
+void *lru_map_find(struct lru_map *map, const char *name, size_t bytes)
 {
-	struct ledger_entry *entry = entry_named(ledger, name);
+	struct lru_map_entry *entry = entry_named(map, name);
 
 	if (!entry || entry->bytes != bytes)
 		return NULL;
 	if (!entry->hh.next)
 		return entry->data;
-	HASH_DEL(ledger->entries, entry);
-	return put_last(ledger, entry);
+	HASH_DEL(map->entries, entry);
+	return put_last(map, entry);
 }
 
-void *ledger_add(struct ledger *ledger, const char *name, size_t bytes)
+void *lru_map_add(struct lru_map *map, const char *name, size_t bytes)
 {
 	size_t name_bytes = strlen(name) + 1;
-	struct ledger_entry *entry = xzalloc(sizeof(*entry) + bytes + name_bytes);
+	struct lru_map_entry *entry = xzalloc(sizeof(*entry) + bytes + name_bytes);
 
-	ledger_remove(ledger, name);
-	if (HASH_COUNT(ledger->entries) == MAX_LEDGER_ENTRIES)
-		drop(ledger, ledger->entries);
+	lru_map_remove(map, name);
+	if (HASH_COUNT(map->entries) == MAX_LRU_ENTRIES)
+		drop(map, map->entries);
 	entry->bytes = bytes;
 	memcpy((char *)entry->data + bytes, name, name_bytes);
-	return put_last(ledger, entry);
+	return put_last(map, entry);
 }
 
-void ledger_remove(struct ledger *ledger, const char *name)
+void lru_map_remove(struct lru_map *map, const char *name)
 {
-	struct ledger_entry *entry = entry_named(ledger, name);
+	struct lru_map_entry *entry = entry_named(map, name);
 
 	if (entry)
-		drop(ledger, entry);
+		drop(map, entry);
 }
 
-void ledger_free(struct ledger *ledger)
+void lru_map_free(struct lru_map *map)
 {
-	struct ledger_entry *entry = ledger->entries;
+	struct lru_map_entry *entry = map->entries;
 
-	HASH_CLEAR(hh, ledger->entries);
-	for (struct ledger_entry *next; entry; entry = next) {
+	HASH_CLEAR(hh, map->entries);
+	for (struct lru_map_entry *next; entry; entry = next) {
 		next = entry->hh.next;
 		free(entry);
 	}

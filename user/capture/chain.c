@@ -97,7 +97,7 @@ static int open_next(struct chain_reader *reader)
 			capture_read(reader->file, &event);
 
 	if (status > 0 && event.kind == EVENT_PIECE)
-		capture_skip(reader->file, event.piece.retold);
+		capture_skip(reader->file, event.piece.checkpoint_events);
 	return status;
 }
 

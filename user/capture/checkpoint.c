@@ -15,21 +15,21 @@ struct fact {
 
 /* An event replaces the one of its kind and pid that has the same id. UNKNOWN if it does not last.
  */
-static int64_t id_of(const struct recap *recap, const struct event *event)
+static int64_t id_of(const struct checkpoint *checkpoint, const struct event *event)
 {
 	switch (event->kind) {
 	case EVENT_RUN:
 	case EVENT_CLOCK:
 	case EVENT_SERVER:
-	case EVENT_LINK:
+	case EVENT_CHANNEL:
 	case EVENT_GPU_STATE:
 	case EVENT_GPU_CLOCK:
 	case EVENT_PROFILE_START:
 		return 0;
 	case EVENT_LABEL:
-		return HASH_COUNT(recap->by_kind[EVENT_LABEL]);
-	case EVENT_NOTE:
-		return event->note.code;
+		return HASH_COUNT(checkpoint->by_kind[EVENT_LABEL]);
+	case EVENT_WARNING:
+		return event->warning.code;
 	case EVENT_GPU_DEVICE:
 		return event->gpu_device.index;
 	case EVENT_GPU_NAME:
@@ -45,35 +45,37 @@ static int64_t id_of(const struct recap *recap, const struct event *event)
 	}
 }
 
-void recap_take(struct recap *recap, const struct event *event)
+void checkpoint_take(struct checkpoint *checkpoint, const struct event *event)
 {
-	struct topic topic = { event->pid, id_of(recap, event) };
+	struct topic topic = { event->pid, id_of(checkpoint, event) };
 	struct fact *fact;
 
 	if (!known(topic.id))
 		return;
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
-	HASH_FIND(hh, recap->by_kind[event->kind], &topic, sizeof(topic), fact);
-	if (!fact && recap->bytes >= MAX_RECAP_BYTES)
+	HASH_FIND(hh, checkpoint->by_kind[event->kind], &topic, sizeof(topic), fact);
+	if (!fact && checkpoint->bytes >= MAX_CHECKPOINT_BYTES)
 		return;
 	if (!fact) {
 		fact = xzalloc(sizeof(*fact));
 		fact->topic = topic;
-		HASH_ADD(hh, recap->by_kind[event->kind], topic, sizeof(topic), fact);
-		recap->count++;
-		recap->bytes += sizeof(*fact);
+		HASH_ADD(hh, checkpoint->by_kind[event->kind], topic, sizeof(topic), fact);
+		checkpoint->count++;
+		checkpoint->bytes += sizeof(*fact);
 	}
-	recap->bytes -= fact->encoded.capacity;
+	checkpoint->bytes -= fact->encoded.capacity;
 	fact->encoded.size = 0;
 	event_encode(&fact->encoded, event, &(int64_t){ 0 });
-	recap->bytes += fact->encoded.capacity;
+	checkpoint->bytes += fact->encoded.capacity;
 }
 
-void recap_tell(const struct recap *recap, int64_t time_ns, const struct event_sink *sink)
+void checkpoint_send(const struct checkpoint *checkpoint, int64_t time_ns,
+		     const struct event_sink *sink)
 {
 	/* In the order of the kinds, a name comes before the frames that use it. */
 	for (enum event_kind kind = 0; kind < EVENT_KINDS; kind++) {
-		for (const struct fact *fact = recap->by_kind[kind]; fact; fact = fact->hh.next) {
+		for (const struct fact *fact = checkpoint->by_kind[kind]; fact;
+		     fact = fact->hh.next) {
 			struct event event;
 
 			event_decode(fact->encoded.data, fact->encoded.size, &event,
@@ -88,17 +90,17 @@ void recap_tell(const struct recap *recap, int64_t time_ns, const struct event_s
 	}
 }
 
-void recap_free(struct recap *recap)
+void checkpoint_free(struct checkpoint *checkpoint)
 {
 	for (enum event_kind kind = 0; kind < EVENT_KINDS; kind++) {
-		struct fact *fact = recap->by_kind[kind];
+		struct fact *fact = checkpoint->by_kind[kind];
 
-		HASH_CLEAR(hh, recap->by_kind[kind]);
+		HASH_CLEAR(hh, checkpoint->by_kind[kind]);
 		for (struct fact *next; fact; fact = next) {
 			next = fact->hh.next;
 			buffer_free(&fact->encoded);
 			free(fact);
 		}
 	}
-	*recap = (struct recap){};
+	*checkpoint = (struct checkpoint){};
 }

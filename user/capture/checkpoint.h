@@ -6,16 +6,17 @@
 
 #include "capture/event.h"
 
-#define MAX_RECAP_BYTES (64 * MIB)
+#define MAX_CHECKPOINT_BYTES (64 * MIB)
 
 /* All zeros is empty. */
-struct recap {
+struct checkpoint {
 	struct fact *by_kind[EVENT_KINDS];
 	size_t count, bytes;
 };
 
 /* Takes any event. */
-void recap_take(struct recap *recap, const struct event *event);
+void checkpoint_take(struct checkpoint *checkpoint, const struct event *event);
 /* Sends count events, as a trace that began at that time would have had them. */
-void recap_tell(const struct recap *recap, int64_t time_ns, const struct event_sink *sink);
-void recap_free(struct recap *recap);
+void checkpoint_send(const struct checkpoint *checkpoint, int64_t time_ns,
+		     const struct event_sink *sink);
+void checkpoint_free(struct checkpoint *checkpoint);

@@ -35,11 +35,11 @@ static const struct field *const layouts[EVENT_KINDS] = {
 		TEXT(server.container), TEXT(server.pod), INT(server.scheduling_is_hint)),
 	[EVENT_WATERMARK] = KIND(),
 	[EVENT_LOST] = KIND(INT(lost.count), INT(lost.until_ns)),
-	[EVENT_NOTE] = KIND(INT(note.code), INT(note.detail), TEXT(note.subject)),
+	[EVENT_WARNING] = KIND(INT(warning.code), INT(warning.detail), TEXT(warning.subject)),
 	[EVENT_LIMIT] = KIND(INT(limit.records)),
 	[EVENT_LOAD] = KIND(INT(load.concurrency), INT(load.mean_gap_ns), INT(load.warm_up),
 		INT(load.shared_prefix_tokens), INT(load.seed)),
-	[EVENT_PIECE] = KIND(INT(piece.series), INT(piece.number), INT(piece.retold)),
+	[EVENT_PIECE] = KIND(INT(piece.series), INT(piece.number), INT(piece.checkpoint_events)),
 
 	[EVENT_REQUEST] = KIND(INT(exchange), INT(pid), TEXT(request.peer), TEXT(request.path),
 		TEXT(request.request_id), TEXT(request.trace_id), INT(request.tcp),
@@ -64,8 +64,8 @@ static const struct field *const layouts[EVENT_KINDS] = {
 		INT(set_up.connect_ns), INT(set_up.tls_ns), INT(set_up.asked_prompt_tokens)),
 	[EVENT_STALLED] = KIND(INT(exchange)),
 
-	[EVENT_LINK] = KIND(INT(pid), NAME(link.engine)),
-	[EVENT_LINK_LOST] = KIND(INT(pid)),
+	[EVENT_CHANNEL] = KIND(INT(pid), NAME(channel.engine)),
+	[EVENT_CHANNEL_LOST] = KIND(INT(pid)),
 	[EVENT_SUBMIT] = KIND(INT(pid), NAME(submit.id), TEXT(submit.external_id),
 		INT(submit.prompt_tokens), INT(submit.thread), INT(submit.deferral),
 		INT(submit.role), TEXT(submit.adapter)),
@@ -94,10 +94,10 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_GPU_WORK] = KIND(INT(pid), BYTES(gpu_work)),
 	[EVENT_GPU_LOST] = KIND(INT(pid), INT(lost.count)),
 
-	[EVENT_OTHER_CALL] = KIND(INT(pid), INT(hindrance.since_ns), TEXT(hindrance.name)),
+	[EVENT_OTHER_CALL] = KIND(INT(pid), INT(stall.since_ns), TEXT(stall.name)),
 	[EVENT_THROTTLED] = KIND(INT(throttled.since_ns), INT(throttled.periods),
 		INT(throttled.throttled_ns), INT(throttled.quota_ns), INT(throttled.period_ns)),
-	[EVENT_COMPILER] = KIND(INT(pid), INT(hindrance.since_ns), TEXT(hindrance.name)),
+	[EVENT_COMPILER] = KIND(INT(pid), INT(stall.since_ns), TEXT(stall.name)),
 
 	[EVENT_PROFILE_START] = KIND(INT(pid)),
 	[EVENT_PROFILE_PROCESS] = KIND(INT(pid), INT(process.pid), INT(process.duty),

@@ -15,7 +15,7 @@ enum event_kind {
 	EVENT_SERVER,
 	EVENT_WATERMARK, /* all that is older has been given */
 	EVENT_LOST,
-	EVENT_NOTE,
+	EVENT_WARNING,
 	EVENT_LIMIT,
 	EVENT_LOAD,  /* what ttft bench was asked to send */
 	EVENT_PIECE, /* the first in each file of a rotated capture */
@@ -39,8 +39,8 @@ enum event_kind {
 	EVENT_STALLED, /* it stood still, and the first token may have been waiting */
 
 	/* These name the pid of the process whose engine link, or calls, showed them. */
-	EVENT_LINK = 32,
-	EVENT_LINK_LOST, /* some messages were not seen, or not understood */
+	EVENT_CHANNEL = 32,
+	EVENT_CHANNEL_LOST, /* some messages were not seen, or not understood */
 	EVENT_SUBMIT,
 	EVENT_ABORT,
 	EVENT_STEP,
@@ -86,7 +86,7 @@ enum mark_type {
 	MARK_UNCOUNTED, /* its outputs do not say how many tokens they hold */
 };
 enum deferral { DEFERRAL_NONE, DEFERRAL_REMOTE_KV, DEFERRAL_GRAMMAR, DEFERRAL_LORA, DEFERRALS };
-enum job_role { JOB_BOTH = 1, JOB_PREFILL, JOB_DECODE, JOB_ROLES };
+enum serving_role { JOB_BOTH = 1, JOB_PREFILL, JOB_DECODE, SERVING_ROLES };
 enum scheduling { SCHEDULING_SYNC, SCHEDULING_ASYNC, SCHEDULING_DEEP };
 enum step_count {
 	STEP_DEFERRED,	    /* waiting requests that the scheduler passes over for now */
@@ -105,55 +105,55 @@ enum gpu_state {
 	GPU_STOPPED,
 };
 enum duty { DUTY_OWN_REQUESTS, DUTY_RELAY, DUTY_ENGINE };
-enum note {
-	NOTE_TLS,
-	NOTE_BYPASSED,
-	NOTE_HTTP2,
-	NOTE_LINK_UNKNOWN,
-	NOTE_LIMIT,
-	NOTE_NO_MARKS,
-	NOTE_GPU_NOT_BUILT,
-	NOTE_GPU_NO_CUDA,
-	NOTE_GPU_NO_AGENT,
-	NOTE_GPU_PTRACE,
-	NOTE_GPU_NO_SAFE_POINT,
-	NOTE_GPU_SECCOMP,
-	NOTE_GPU_UNSUPPORTED,
-	NOTE_GPU_NOT_LOADED,
-	NOTE_GPU_IN_USE,
-	NOTE_GPU_NO_CUPTI,
-	NOTE_GPU_TAKEN,
-	NOTE_GPU_REFUSED,
-	NOTE_GPU_LAPSED,
-	NOTE_GPU_OVERRUN,
-	NOTE_GPU_FORK,
-	NOTE_GPU_FRAGILE,
-	NOTE_GPU_RESTARTED,
-	NOTE_GPU_STAND_IN,
-	NOTE_GPU_PIPELINE,
-	NOTE_GPU_WINDOW_OVER,
-	NOTE_GPU_STAYS,
-	NOTE_GPU_HAD_USER,
-	NOTE_GPU_NEVER_SERVED,
-	NOTE_PROBE_MISSING,
-	NOTE_PROBE_REFUSED,
-	NOTE_PROBE_WRONG,
-	NOTE_PROBE_NO_PEER,
-	NOTE_BENCH_BUSY,
-	NOTE_BENCH_UNCOUNTED,
-	NOTE_BENCH_PROXY,
-	NOTE_CLIENT_TLS,
-	NOTE_PROFILE_REFUSED,
-	NOTE_PROFILE_PARTIAL,
-	NOTE_PROFILE_NO_LIBDW,
-	NOTE_HTTP2_MIDWAY,
-	NOTE_TLS_LATE,
-	NOTE_LINK_MISREAD,
-	NOTE_LINK_PARTLY_READ,
-	NOTE_POOLING,
-	NOTE_UNMATCHED,
-	NOTE_SCHEDULING,
-	NOTES
+enum warning {
+	WARNING_TLS,
+	WARNING_BYPASSED,
+	WARNING_HTTP2,
+	WARNING_CHANNEL_UNKNOWN,
+	WARNING_LIMIT,
+	WARNING_NO_MARKS,
+	WARNING_GPU_NOT_BUILT,
+	WARNING_GPU_NO_CUDA,
+	WARNING_GPU_NO_AGENT,
+	WARNING_GPU_PTRACE,
+	WARNING_GPU_NO_SAFE_POINT,
+	WARNING_GPU_SECCOMP,
+	WARNING_GPU_UNSUPPORTED,
+	WARNING_GPU_NOT_LOADED,
+	WARNING_GPU_IN_USE,
+	WARNING_GPU_NO_CUPTI,
+	WARNING_GPU_TAKEN,
+	WARNING_GPU_REFUSED,
+	WARNING_GPU_LAPSED,
+	WARNING_GPU_OVERRUN,
+	WARNING_GPU_FORK,
+	WARNING_GPU_FRAGILE,
+	WARNING_GPU_RESTARTED,
+	WARNING_GPU_MOCK,
+	WARNING_GPU_PIPELINE,
+	WARNING_GPU_WINDOW_OVER,
+	WARNING_GPU_STAYS,
+	WARNING_GPU_HAD_USER,
+	WARNING_GPU_NEVER_SERVED,
+	WARNING_PROBE_MISSING,
+	WARNING_PROBE_REFUSED,
+	WARNING_PROBE_WRONG,
+	WARNING_PROBE_NO_PEER,
+	WARNING_BENCH_BUSY,
+	WARNING_BENCH_UNCOUNTED,
+	WARNING_BENCH_PROXY,
+	WARNING_CLIENT_TLS,
+	WARNING_PROFILE_REFUSED,
+	WARNING_PROFILE_PARTIAL,
+	WARNING_PROFILE_NO_LIBDW,
+	WARNING_HTTP2_MIDWAY,
+	WARNING_TLS_LATE,
+	WARNING_CHANNEL_MISREAD,
+	WARNING_CHANNEL_PARTLY_READ,
+	WARNING_POOLING,
+	WARNING_UNMATCHED,
+	WARNING_SCHEDULING,
+	WARNING_CODES
 };
 
 struct parallel {
@@ -166,9 +166,10 @@ struct load {
 };
 
 struct piece {
-	int64_t series; /* the same in all the pieces of one capture */
-	int64_t number; /* from 1 */
-	int64_t retold; /* this many of the next events repeat what earlier pieces said */
+	int64_t series;		   /* the same in all the pieces of one capture */
+	int64_t number;		   /* from 1 */
+	int64_t checkpoint_events; /* this many of the next events repeat what earlier pieces said
+				    */
 };
 
 struct bytes {
@@ -214,7 +215,7 @@ struct event {
 		struct {
 			int64_t code, detail;
 			const char *subject;
-		} note;
+		} warning;
 		struct {
 			int64_t records; /* the live run stopped after this many */
 		} limit;
@@ -261,7 +262,7 @@ struct event {
 		} end;
 		struct {
 			const char *engine;
-		} link;
+		} channel;
 		struct {
 			const char *id, *external_id;
 			int64_t prompt_tokens, thread;
@@ -314,7 +315,7 @@ struct event {
 		struct {
 			int64_t since_ns;
 			const char *name; /* of a well-known endpoint or program, or NULL */
-		} hindrance;
+		} stall;
 		struct {
 			/* Since the last look. The time adds up over CPUs. */
 			int64_t since_ns, periods, throttled_ns, quota_ns, period_ns;

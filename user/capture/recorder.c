@@ -14,7 +14,7 @@ struct recorder {
 	struct capture_writer *writer;
 	int error;
 
-	struct recap recap;
+	struct checkpoint checkpoint;
 	int64_t series, number;
 	size_t full_bytes; /* the size at which this piece has had enough */
 	int64_t cut_ns;	   /* of the watermark that ends it, or UNKNOWN */
@@ -68,8 +68,8 @@ static void begin_piece(struct recorder *recorder, int64_t time_ns)
 {
 	put(recorder, &(struct event){ EVENT_PIECE, time_ns,
 				       .piece = { recorder->series, recorder->number,
-						  (int64_t)recorder->recap.count } });
-	recap_tell(&recorder->recap, time_ns, &(struct event_sink){ put, recorder });
+						  (int64_t)recorder->checkpoint.count } });
+	checkpoint_send(&recorder->checkpoint, time_ns, &(struct event_sink){ put, recorder });
 	recorder->error = capture_flush(recorder->writer);
 	recorder->full_bytes = capture_size(recorder->writer) + recorder->rotation.piece_bytes;
 }
@@ -108,7 +108,7 @@ int recorder_write(struct recorder *recorder, const struct event *event)
 		rotate(recorder);
 	if (recorder->error)
 		return recorder->error;
-	recap_take(&recorder->recap, event);
+	checkpoint_take(&recorder->checkpoint, event);
 	put(recorder, event);
 	if (event->kind == EVENT_WATERMARK &&
 	    capture_size(recorder->writer) >= recorder->full_bytes)
@@ -123,7 +123,7 @@ int recorder_close(struct recorder *recorder)
 
 	int error = capture_close(recorder->writer) ?: recorder->error;
 
-	recap_free(&recorder->recap);
+	checkpoint_free(&recorder->checkpoint);
 	free(recorder->path);
 	free(recorder);
 	return error;

@@ -62,7 +62,7 @@ struct bench {
 	struct endpoint_options server;
 	struct plan plan;
 	const char *prompts_path;
-	struct pipeline pipeline;
+	struct pipelines pipelines;
 	bool has_bar;
 	int64_t drawn_ns;
 };
@@ -231,41 +231,41 @@ static bool tick(void *context, const struct progress *progress, int64_t now_ns)
 	struct bench *bench = context;
 	int filled = (int)(progress->ended * BAR_WIDTH / progress->total);
 
-	pipeline_advance(&bench->pipeline, now_ns);
+	pipelines_advance(&bench->pipelines, now_ns);
 	if (bench->has_bar && now_ns - bench->drawn_ns >= BAR_EVERY_NS) {
 		bench->drawn_ns = now_ns;
 		log_status("[%-*.*s] %" PRId64 "/%" PRId64 " %s", BAR_WIDTH, filled,
 			   "##############################", progress->ended, progress->total,
 			   progress->stage);
 	}
-	return pipeline_wants_more(&bench->pipeline);
+	return pipelines_wants_more(&bench->pipelines);
 }
 
 static int run(struct bench *bench, const struct options *options, const struct endpoint *endpoint,
 	       struct prompts *prompts)
 {
-	struct pipeline *pipeline = &bench->pipeline;
+	struct pipelines *pipelines = &bench->pipelines;
 	/* A run that cannot start leaves the last one's results alone. */
-	int error = load_check(endpoint, prompts) ?: pipeline_open(pipeline, options);
+	int error = load_check(endpoint, prompts) ?: pipelines_open(pipelines, options);
 	int64_t start_ns = clock_now_ns();
 
 	if (error)
 		return error;
 	if (options->format == &table_format && !options->list)
-		pipeline->results.output.listing = LIST_NONE;
+		pipelines->results.output.listing = LIST_NONE;
 	/* Rows on the same terminal would break into it. */
-	bench->has_bar = isatty(STDERR_FILENO) && (pipeline->results.output.listing == LIST_NONE ||
-						   !isatty(fileno(pipeline->results.output.file)));
-	pipeline_describe(pipeline, "none", start_ns);
-	event_send(&pipeline->input,
+	bench->has_bar = isatty(STDERR_FILENO) && (pipelines->results.output.listing == LIST_NONE ||
+						   !isatty(fileno(pipelines->results.output.file)));
+	pipelines_describe(pipelines, "none", start_ns);
+	event_send(&pipelines->input,
 		   &(struct event){ EVENT_LOAD, start_ns, .load = bench->plan.load });
 	error = load_run(&bench->plan, endpoint, prompts,
-			 &(struct load_hooks){ pipeline->input, tick, bench, stop_signals_fd() });
+			 &(struct load_hooks){ pipelines->input, tick, bench, stop_signals_fd() });
 	log_status_end();
 	if (error == -ENODATA)
-		results_keep_earlier(&pipeline->results, error);
+		results_keep_earlier(&pipelines->results, error);
 
-	int verdict = pipeline_close(pipeline, clock_now_ns());
+	int verdict = pipelines_close(pipelines, clock_now_ns());
 
 	return error ?: verdict;
 }

@@ -89,7 +89,7 @@ static int read_client(struct compare *compare)
 	} else if (compare->runs[0]->is_bench) {
 		compare->comparison.client = "ttft bench";
 		compare->comparison.is_quick_client =
-			!notes_has(&compare->runs[0]->notes, NOTE_BENCH_BUSY);
+			!warnings_has(&compare->runs[0]->warnings, WARNING_BENCH_BUSY);
 	}
 	return 0;
 }
@@ -181,7 +181,7 @@ static int write_all(struct compare *compare)
 	results.output.columns = pair_columns;
 	for (size_t i = 0; i < options->input_count; i++)
 		if (compare->runs[i])
-			log_notes(compare->runs[i], false, &results.notes_told);
+			log_warnings(compare->runs[i], false, &results.warnings_logged);
 	FOR_EACH_ITEM (const struct sighting, client, &compare->pairs.sides[SIDE_CLIENT]) {
 		put_pair(compare, &results.output, client, client->partner);
 		has_pair |= client->match;
@@ -190,7 +190,7 @@ static int write_all(struct compare *compare)
 		if (!server->partner)
 			put_pair(compare, &results.output, NULL, server);
 	gap_finish(&compare->gap);
-	summary_note_runs(&compare->servers, compare->runs + 1, options->input_count - 1);
+	summary_add_runs(&compare->servers, compare->runs + 1, options->input_count - 1);
 	tell_doubts(compare);
 	comparison->gap = &compare->gap;
 	comparison->servers =

@@ -47,7 +47,7 @@ static int diff(const struct options *options, struct input inputs[2])
 	if (error)
 		return error;
 	for (int i = 0; i < 2; i++)
-		log_notes(difference.runs[i], false, &results.notes_told);
+		log_warnings(difference.runs[i], false, &results.warnings_logged);
 	(options->format == &json_format ? json_difference : table_difference)(&results.output,
 									       &difference);
 	return results_close(&results, NULL, 0);

@@ -21,8 +21,8 @@ struct half {
 	struct input *input;
 	int64_t matches;
 	struct record record;
-	struct story story;
 	struct explanation explanation;
+	struct explained_request explained;
 };
 
 struct explain {
@@ -51,7 +51,7 @@ static void keep(struct explain *explain, struct half *half, const struct record
 {
 	half->input = explain->reading;
 	record_keep(&half->record, record);
-	story_tell(&half->story, record);
+	explanation_build(&half->explanation, record);
 }
 
 /* A server's record comes before a client's, which knows no more than its length. */
@@ -92,15 +92,14 @@ static bool meet(void *context, const struct record *other, const struct run *ru
 	struct half *chosen = &explain->chosen, *partner = &explain->partner;
 
 	if (explain->reading == chosen->input)
-		story_meet(&chosen->story, &chosen->record, other);
+		explanation_take_other(&chosen->explanation, &chosen->record, other);
 	if (explain->reading == partner->input)
-		story_meet(&partner->story, &partner->record, other);
+		explanation_take_other(&partner->explanation, &partner->record, other);
 	if (other->side == chosen->record.side &&
 	    (!record_is_half(other) || other->role == chosen->record.role) &&
 	    filter_passes(&explain->options->filter, other, run)) {
-		chosen->explanation.others++;
-		chosen->explanation.slower +=
-			record_wait_us(other) > record_wait_us(&chosen->record);
+		chosen->explained.others++;
+		chosen->explained.slower += record_wait_us(other) > record_wait_us(&chosen->record);
 	}
 	return true;
 }
@@ -144,14 +143,14 @@ static int read_again(struct explain *explain)
 		       0;
 }
 
-static struct explanation *complete(struct half *half, struct results *results)
+static struct explained_request *complete(struct half *half, struct results *results)
 {
-	story_sort(&half->story);
-	half->explanation.record = &half->record;
-	half->explanation.story = &half->story;
-	half->explanation.run = timeline_run(half->input->replay.timeline);
-	log_notes(half->explanation.run, false, &results->notes_told);
-	return &half->explanation;
+	explanation_sort(&half->explanation);
+	half->explained.record = &half->record;
+	half->explained.explanation = &half->explanation;
+	half->explained.run = timeline_run(half->input->replay.timeline);
+	log_warnings(half->explained.run, false, &results->warnings_logged);
+	return &half->explained;
 }
 
 static int run(struct explain *explain)
@@ -174,22 +173,22 @@ static int run(struct explain *explain)
 	if ((error = read_again(explain) ?: results_open(&results, options, false)))
 		return error;
 
-	struct explanation *explanation = complete(&explain->chosen, &results);
+	struct explained_request *explained = complete(&explain->chosen, &results);
 
 	if (explain->twins == 1 && explain->partner.matches == 1)
-		explanation->partner = complete(&explain->partner, &results);
-	if (explain->id && explain->chosen.matches > 1 + !!explanation->partner)
+		explained->partner = complete(&explain->partner, &results);
+	if (explain->id && explain->chosen.matches > 1 + !!explained->partner)
 		log_line("%" PRId64 " requests have that id, and this is the slowest",
 			 explain->chosen.matches);
 	(options->format == &json_format ? json_explanation : table_explanation)(&results.output,
-										 explanation);
+										 explained);
 	return results_close(&results, NULL, 0);
 }
 
 static void half_free(struct half *half)
 {
 	record_keep(&half->record, NULL);
-	story_free(&half->story);
+	explanation_free(&half->explanation);
 }
 
 int command_explain(int argc, char **argv)

@@ -24,7 +24,7 @@ static int report(const struct options *options, struct replay *inputs)
 		inputs[i].watcher = results_watcher(&results);
 		error = replay_run(&inputs[i], results_take, &results, &results.error) ?: error;
 		runs[i] = timeline_run(inputs[i].timeline);
-		log_notes(runs[i], false, &results.notes_told);
+		log_warnings(runs[i], false, &results.warnings_logged);
 	}
 	error = results_close(&results, runs, count) ?: error;
 	free(runs);

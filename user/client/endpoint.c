@@ -311,7 +311,7 @@ struct json_object *endpoint_body(const struct endpoint *endpoint, struct json_o
 	return body;
 }
 
-static const char *cure_of(CURLcode code, long status)
+static const char *hint_of(CURLcode code, long status)
 {
 	if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
 		return "give its authority's certificate with --cacert, or use --insecure";
@@ -371,10 +371,10 @@ void endpoint_explain(const struct endpoint *endpoint, const char *what, CURLcod
 
 	if (code)
 		log_line("%s failed at %s: %s; %s", what, endpoint->peer, curl.easy_strerror(code),
-			 cure_of(code, status));
+			 hint_of(code, status));
 	else
 		log_line("%s failed at %s, with status %ld%s%.300s; %s", what, endpoint->peer,
-			 status, *safe ? ": " : "", safe, cure_of(code, status));
+			 status, *safe ? ": " : "", safe, hint_of(code, status));
 	free(safe);
 	json_object_put(document);
 }

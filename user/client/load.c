@@ -33,10 +33,10 @@ struct course {
 	int64_t ticked_ns, sampled_ns, sampled_cpu_ns;
 };
 
-static void send_note(const struct course *course, enum note note)
+static void send_warning(const struct course *course, enum warning warning)
 {
 	event_send(&course->hooks->sink,
-		   &(struct event){ EVENT_NOTE, clock_now_ns(), .note = { note } });
+		   &(struct event){ EVENT_WARNING, clock_now_ns(), .warning = { warning } });
 }
 
 static void watch_own_load(struct course *course, int64_t now_ns)
@@ -48,7 +48,7 @@ static void watch_own_load(struct course *course, int64_t now_ns)
 
 	if ((double)(cpu_ns - course->sampled_cpu_ns) >
 	    BUSY_SHARE * (double)(now_ns - course->sampled_ns))
-		send_note(course, NOTE_BENCH_BUSY);
+		send_warning(course, WARNING_BENCH_BUSY);
 	course->sampled_ns = now_ns;
 	course->sampled_cpu_ns = cpu_ns;
 }
@@ -116,7 +116,7 @@ static int calibrate(struct course *course)
 		course->word_tokens = (double)(more - few) / (LONGER_WORDS - SHORT_WORDS);
 		course->overhead_tokens = (double)few - SHORT_WORDS * course->word_tokens;
 	} else {
-		send_note(course, NOTE_BENCH_UNCOUNTED);
+		send_warning(course, WARNING_BENCH_UNCOUNTED);
 	}
 	course->prompts->shared_words = (size_t)((double)course->plan->load.shared_prefix_tokens /
 						 (course->word_tokens ?: 1));
@@ -264,7 +264,7 @@ int load_run(const struct plan *plan, const struct endpoint *endpoint, struct pr
 	for (size_t i = 0; is_reachable && i < plan->length_count && !course.is_stopped; i++)
 		error = run_length(&course, plan->lengths[i]) ?: error;
 	if (tally->sent_late * LATE_ONE_IN > tally->recorded)
-		send_note(&course, NOTE_BENCH_BUSY);
+		send_warning(&course, WARNING_BENCH_BUSY);
 	if (tally->resent)
 		log_line(
 			"%" PRId64 " of %" PRId64

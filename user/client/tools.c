@@ -273,5 +273,5 @@ int tools_read(const char *path, const char *name, sighting_handler *handler, vo
 	if (error || reader.count)
 		return error;
 	return log_error(-ENODATA, "%s is %s's, and has nothing on each request; %s", name,
-			 reader.tool->name, reader.tool->cure);
+			 reader.tool->name, reader.tool->hint);
 }

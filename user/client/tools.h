@@ -8,7 +8,7 @@
 struct tool {
 	const char *name;
 	const char *caveat;    /* how its TTFT differs from ttft's */
-	const char *cure;      /* how to make it write each request */
+	const char *hint;      /* how to make it write each request */
 	bool numbers_requests; /* its request ids are a prefix and the place in its file */
 };
 

@@ -147,9 +147,10 @@ static void send_held_events(struct transfer *transfer)
 	transfer->all->tally.resent += transfer->is_resent && transfer->order.is_recorded;
 }
 
-static void send_note(const struct transfers *all, enum note note)
+static void send_warning(const struct transfers *all, enum warning warning)
 {
-	event_send(&all->sink, &(struct event){ EVENT_NOTE, clock_now_ns(), .note = { note } });
+	event_send(&all->sink,
+		   &(struct event){ EVENT_WARNING, clock_now_ns(), .warning = { warning } });
 }
 
 /* Each has an id of its own, as the server may have seen the one before. */
@@ -193,7 +194,7 @@ static int on_sending(void *context, char *far, char *near, int far_port, int ne
 	if (!all->told_of_proxy &&
 	    far_port != strtol(strrchr(all->endpoint->peer, ':') + 1, NULL, 10)) {
 		all->told_of_proxy = true;
-		send_note(all, NOTE_BENCH_PROXY);
+		send_warning(all, WARNING_BENCH_PROXY);
 	}
 	if (known(transfer->attempt.sent_ns)) {
 		transfer->is_resent = true;
@@ -484,7 +485,7 @@ static void note_stall(struct transfers *all, int64_t took_ns)
 {
 	if (took_ns < STALL_NS || !all->open || !all->open->order.is_recorded)
 		return;
-	send_note(all, NOTE_BENCH_BUSY);
+	send_warning(all, WARNING_BENCH_BUSY);
 	for (struct transfer *transfer = all->open; transfer; transfer = transfer->next) {
 		transfer->now_ns = clock_now_ns();
 		transfer->attempt.was_stalled |= known(transfer->attempt.sent_ns);

@@ -46,32 +46,33 @@ static void name(struct blame *blame, const char *text)
 	memccpy(blame->name, text, '\0', sizeof(blame->name) - 1);
 }
 
-static void blame_front_end(const struct scene *scene, const struct record *record,
+static void blame_front_end(const struct request_context *context, const struct record *record,
 			    struct blame blames[CAUSES])
 {
 	struct blame *stall = &blames[CAUSE_FRONT_END_STALL];
 	int64_t longest_ns = 0;
 
-	FOR_EACH_HOLD (hold, &scene->jobs->hindrances, scene->marks[ARRIVED],
-		       MAX(scene->marks[READ], scene->marks[WRITTEN])) {
-		if (hold->kind != HOLD_SILENCE || hold->place != record->number[F_PID])
+	FOR_EACH_INTERVAL (interval, &context->jobs->stalls, context->marks[ARRIVED],
+			   MAX(context->marks[READ], context->marks[WRITTEN])) {
+		if (interval->kind != INTERVAL_SILENCE || interval->place != record->number[F_PID])
 			continue;
 
-		int64_t ns = scene_unserved_ns(scene, hold->from_ns, hold->until_ns);
+		int64_t ns = context_unserved_ns(context, interval->from_ns, interval->until_ns);
 
 		stall->ns += ns;
 		if (ns <= longest_ns)
 			continue;
 		longest_ns = ns;
-		stall->episode = hold->until_ns;
+		stall->episode = interval->until_ns;
 
-		bool has_culprit = scene_has_culprit(scene, hold);
+		bool has_culprit = context_has_culprit(context, interval);
 
-		name(stall, has_culprit ? hold->silence.call : "");
-		stall->blocker_bytes =
-			has_culprit && hold->silence.exchange ? hold->silence.bytes : UNKNOWN;
+		name(stall, has_culprit ? interval->silence.call : "");
+		stall->blocker_bytes = has_culprit && interval->silence.exchange ?
+					       interval->silence.bytes :
+					       UNKNOWN;
 	}
-	blames[CAUSE_FRONT_END_BUSY].ns = scene_unserved_ns(scene, 0, INT64_MAX) - stall->ns;
+	blames[CAUSE_FRONT_END_BUSY].ns = context_unserved_ns(context, 0, INT64_MAX) - stall->ns;
 	/* The tokens may have been kept back. */
 	if (record->estimated[F_POSTPROCESS] && !part_ns(record, F_WITHHELD)) {
 		stall->ns = MIN(stall->ns, part_ns(record, F_SOCKET_WAIT));
@@ -83,8 +84,8 @@ static void blame_front_end(const struct scene *scene, const struct record *reco
 }
 
 /* A low hit rate is no fault if the prompts are new. These had been sent before. */
-static void blame_cache(const struct scene *scene, const struct record *record, int64_t prefill_ns,
-			struct blame *blame)
+static void blame_cache(const struct request_context *context, const struct record *record,
+			int64_t prefill_ns, struct blame *blame)
 {
 	const int64_t *number = record->number;
 	int64_t tokens = number[F_PROMPT_TOKENS], cached = number[F_CACHED_TOKENS],
@@ -95,7 +96,7 @@ static void blame_cache(const struct scene *scene, const struct record *record, 
 	blame->prompt_tokens = tokens;
 	blame->cached_tokens = cached;
 	blame->repeated_tokens =
-		(int64_t)((double)tokens * (double)MIN(scene->repeated_bytes, bytes) /
+		(int64_t)((double)tokens * (double)MIN(context->repeated_bytes, bytes) /
 			  (double)bytes);
 	if (blame->repeated_tokens - cached >= MAX(LEAST_MISSED_TOKENS, blame->repeated_tokens / 2))
 		blame->ns =
@@ -104,42 +105,43 @@ static void blame_cache(const struct scene *scene, const struct record *record, 
 }
 
 /* A compiler that ran while steps went by held nothing up. */
-static void blame_compilers(const struct scene *scene, const struct record *record,
+static void blame_compilers(const struct request_context *context, const struct record *record,
 			    struct blame *blame)
 {
-	const struct steps *steps = &scene->jobs->steps;
-	int64_t rank = scene->rank, from_ns = INT64_MAX, until_ns = UNKNOWN, ran_ns = 0,
+	const struct steps *steps = &context->jobs->steps;
+	int64_t rank = context->rank, from_ns = INT64_MAX, until_ns = UNKNOWN, ran_ns = 0,
 		longest_ns = 0;
 
-	FOR_EACH_HOLD (hold, &scene->jobs->hindrances, scene->marks[SUBMITTED],
-		       scene->marks[SAMPLED]) {
-		int64_t ns =
-			scene_overlap_ns(scene, SUBMITTED, SAMPLED, hold->from_ns, hold->until_ns);
+	FOR_EACH_INTERVAL (interval, &context->jobs->stalls, context->marks[SUBMITTED],
+			   context->marks[SAMPLED]) {
+		int64_t ns = context_overlap_ns(context, SUBMITTED, SAMPLED, interval->from_ns,
+						interval->until_ns);
 
-		if (hold->kind != HOLD_COMPILER || !ns ||
-		    steps_between(steps, rank, hold->from_ns - scene->shift_ns,
-				  hold->until_ns - scene->shift_ns) > 1 ||
-		    hold->until_ns > scene->marks[SAMPLED])
+		if (interval->kind != INTERVAL_COMPILER || !ns ||
+		    steps_between(steps, rank, interval->from_ns - context->shift_ns,
+				  interval->until_ns - context->shift_ns) > 1 ||
+		    interval->until_ns > context->marks[SAMPLED])
 			continue;
 		ran_ns += ns;
-		from_ns = MIN(from_ns, hold->from_ns);
-		until_ns = MAX(until_ns, hold->until_ns);
+		from_ns = MIN(from_ns, interval->from_ns);
+		until_ns = MAX(until_ns, interval->until_ns);
 		if (ns > longest_ns) {
 			longest_ns = ns;
-			name(blame, hold->compiler);
+			name(blame, interval->compiler);
 		}
 	}
 	if (!ran_ns)
 		return;
 
-	const struct step *before = steps_before(steps, rank, from_ns - scene->shift_ns),
-			  *after = scene_step_after(scene, until_ns);
-	int64_t step_ns = after ? scene_overlap_ns(scene, SUBMITTED, SAMPLED,
-						   before ? scene_step_end_ns(scene, before) : 0,
-						   scene_step_end_ns(scene, after)) :
-				  0;
+	const struct step *before = steps_before(steps, rank, from_ns - context->shift_ns),
+			  *after = context_step_after(context, until_ns);
+	int64_t step_ns =
+		after ? context_overlap_ns(context, SUBMITTED, SAMPLED,
+					   before ? context_step_end_ns(context, before) : 0,
+					   context_step_end_ns(context, after)) :
+			0;
 
-	ran_ns = MIN(ran_ns, scene_overlap_ns(scene, SUBMITTED, SAMPLED, from_ns, until_ns));
+	ran_ns = MIN(ran_ns, context_overlap_ns(context, SUBMITTED, SAMPLED, from_ns, until_ns));
 	blame->ns = ran_ns >= step_ns / COMPILER_ONE_IN ? MAX(step_ns, ran_ns) : ran_ns;
 	blame->episode = until_ns;
 	if (known(record->number[F_PREFILL_IDLE]))
@@ -148,41 +150,43 @@ static void blame_compilers(const struct scene *scene, const struct record *reco
 						   part_ns(record, F_FIRST_SAMPLE));
 }
 
-static void blame_engine(const struct scene *scene, const struct record *record,
+static void blame_engine(const struct request_context *context, const struct record *record,
 			 struct blame blames[CAUSES])
 {
 	int64_t own_ns =
 		part_ns(record, known(record->number[F_PREFILL_OWN]) ? F_PREFILL_OWN : F_PREFILL);
 
-	scene_blame_engine(scene, record, blames);
+	context_blame_engine(context, record, blames);
 	blames[CAUSE_DEFERRED].ns = part_ns(record, F_DEFERRED);
 	name(&blames[CAUSE_DEFERRED], record->text[F_DEFERRED_REASON] ?: "");
 	blames[CAUSE_GPU_IDLE].ns = part_ns(record, F_PREFILL_IDLE);
-	blame_cache(scene, record, own_ns, &blames[CAUSE_CACHE_MISSES]);
-	blame_compilers(scene, record, &blames[CAUSE_COMPILING]);
+	blame_cache(context, record, own_ns, &blames[CAUSE_CACHE_MISSES]);
+	blame_compilers(context, record, &blames[CAUSE_COMPILING]);
 	/* It is the deeper cause of what it overlaps. */
 	for (enum cause cause = CAUSE_SATURATED; cause < CAUSE_COMPILING; cause++)
 		blames[cause].ns -= blames[CAUSE_COMPILING].ns;
 }
 
 /* A throttled server is slow at everything, so that share is taken from all the other causes. */
-static void blame_throttle(const struct scene *scene, struct blame blames[CAUSES])
+static void blame_throttle(const struct request_context *context, struct blame blames[CAUSES])
 {
 	struct blame *blame = &blames[CAUSE_THROTTLED];
-	enum mark last = known(scene->marks[WRITTEN]) ? WRITTEN : SAMPLED;
-	int64_t length_ns = scene_overlap_ns(scene, ARRIVED, last, 0, INT64_MAX);
+	enum mark last = known(context->marks[WRITTEN]) ? WRITTEN : SAMPLED;
+	int64_t length_ns = context_overlap_ns(context, ARRIVED, last, 0, INT64_MAX);
 	double stopped_ns = 0;
 
-	FOR_EACH_HOLD (hold, &scene->jobs->hindrances, scene->marks[ARRIVED], scene->marks[last]) {
-		if (hold->kind != HOLD_THROTTLE)
+	FOR_EACH_INTERVAL (interval, &context->jobs->stalls, context->marks[ARRIVED],
+			   context->marks[last]) {
+		if (interval->kind != INTERVAL_THROTTLE)
 			continue;
-		stopped_ns += hold->throttle.share * (double)scene_overlap_ns(scene, ARRIVED, last,
-									      hold->from_ns,
-									      hold->until_ns);
-		blame->cpu_limit_percent = (int64_t)MIN(
-			100 * (double)hold->throttle.quota_ns / (double)hold->throttle.period_ns +
-				0.5,
-			1e9);
+		stopped_ns += interval->throttle.share *
+			      (double)context_overlap_ns(context, ARRIVED, last, interval->from_ns,
+							 interval->until_ns);
+		blame->cpu_limit_percent =
+			(int64_t)MIN(100 * (double)interval->throttle.quota_ns /
+						     (double)interval->throttle.period_ns +
+					     0.5,
+				     1e9);
 	}
 	if (stopped_ns <= 0)
 		return;
@@ -193,7 +197,7 @@ static void blame_throttle(const struct scene *scene, struct blame blames[CAUSES
 	blame->ns = (int64_t)stopped_ns;
 }
 
-void blame_find(const struct scene *scene, struct record *record)
+void blame_find(const struct request_context *context, struct record *record)
 {
 	int64_t wait_ns = part_ns(record, F_TTFT);
 	struct blame blames[CAUSES];
@@ -205,13 +209,13 @@ void blame_find(const struct scene *scene, struct record *record)
 #define AS_UNKNOWN(figure) .figure = UNKNOWN,
 	for (enum cause cause = 0; cause < CAUSES; cause++)
 		blames[cause] = (struct blame){ cause, BLAME_FIGURES(AS_UNKNOWN) };
-	blames[CAUSE_NAGLE].ns = scene->held_by_nagle ? part_ns(record, F_TRANSMIT) : 0;
+	blames[CAUSE_NAGLE].ns = context->held_by_nagle ? part_ns(record, F_TRANSMIT) : 0;
 	if (wait_ns >= LEAST_NS) {
-		blame_front_end(scene, record, blames);
-		if (scene_is_remembered(scene))
-			blame_engine(scene, record, blames);
+		blame_front_end(context, record, blames);
+		if (context_is_remembered(context))
+			blame_engine(context, record, blames);
 	}
-	blame_throttle(scene, blames);
+	blame_throttle(context, blames);
 	for (const struct blame *blame = blames; blame < blames + CAUSES; blame++) {
 		int64_t least_ns = blame->cause == CAUSE_NAGLE	   ? LEAST_NAGLE_NS :
 				   blame->cause == CAUSE_THROTTLED ? LEAST_THROTTLED_NS :

@@ -53,12 +53,13 @@ struct blame {
 	int64_t ns;	 /* an estimate of what it cost */
 	int64_t episode; /* the same for all victims of one stall, long prompt or compilation; or 0
 			  */
-	char name[HOLD_NAME_BYTES]; /* of a compiler, an HTTP call or a reason to defer; or "" */
+	char name[INTERVAL_NAME_BYTES]; /* of a compiler, an HTTP call or a reason to defer; or ""
+					 */
 	BLAME_FIGURES(AS_BLAME_MEMBER)
 };
 
 struct record;
-struct scene;
+struct request_context;
 
 /* Fills in the record's blame and its cause. */
-void blame_find(const struct scene *scene, struct record *record);
+void blame_find(const struct request_context *context, struct record *record);

@@ -9,7 +9,7 @@
 #define LEAST_PREPROCESS_US 20000
 #define LARGER_TIMES 4
 
-const char *const role_names[BLOCKER_ROLES] = {
+const char *const blocker_kind_names[BLOCKER_KINDS] = {
 	"throttle",  "compiler", "http_call",	   "front_end", "stall",	 "preprocess",
 	"abandoned", "prefill",	 "shared_prefill", "decode",	"shared_decode",
 };
@@ -19,62 +19,63 @@ static int64_t offset_us(const struct record *record, int64_t time_ns)
 	return (time_ns - record->start_ns) / NS_PER_US;
 }
 
-static struct blocker *add(struct story *story, const struct record *record, enum role role,
-			   int64_t from_ns, int64_t until_ns, int64_t held_ns)
+static struct blocker *add(struct explanation *explanation, const struct record *record,
+			   enum blocker_kind kind, int64_t from_ns, int64_t until_ns,
+			   int64_t held_ns)
 {
-	struct blocker blocker = { role,
+	struct blocker blocker = { kind,
 				   offset_us(record, from_ns),
 				   offset_us(record, until_ns),
 				   held_ns / NS_PER_US,
 				   .sequences = UNKNOWN,
 				   .tokens = UNKNOWN,
 				   .bytes = UNKNOWN };
-	size_t count = ITEM_COUNT(struct blocker, &story->blockers);
+	size_t count = ITEM_COUNT(struct blocker, &explanation->blockers);
 
 	if (held_ns < LEAST_HELD_NS || count == MAX_BLOCKERS)
 		return NULL;
-	buffer_append(&story->blockers, &blocker, sizeof(blocker));
-	return (struct blocker *)story->blockers.data + count;
+	buffer_append(&explanation->blockers, &blocker, sizeof(blocker));
+	return (struct blocker *)explanation->blockers.data + count;
 }
 
 /* A job that came later, and overtook it while it was deferred, did not hold it up. */
-static void gather_job(struct buffer *jobs, const struct scene *scene, const struct hold *job,
-		       bool had_no_place)
+static void gather_job(struct buffer *jobs, const struct request_context *context,
+		       const struct interval *job, bool had_no_place)
 {
-	bool only_overtook = known(scene->deferred_from_ns) &&
-			     job->job.submitted_ns > scene->marks[SUBMITTED] && !had_no_place &&
-			     scene_overlap_ns(scene, STARTED, SAMPLED, job->from_ns,
-					      job->until_ns) < LEAST_HELD_NS;
+	bool only_overtook = known(context->deferred_from_ns) &&
+			     job->job.submitted_ns > context->marks[SUBMITTED] && !had_no_place &&
+			     context_overlap_ns(context, STARTED, SAMPLED, job->from_ns,
+						job->until_ns) < LEAST_HELD_NS;
 
-	if (scene_has_rival(scene, job) && !only_overtook)
+	if (context_has_rival(context, job) && !only_overtook)
 		buffer_append(jobs, job, sizeof(*job));
 }
 
 /* A rival that was decoding held it up only if it waited for more than the steps in flight. */
-static void add_rival(struct story *story, const struct record *record, const struct rival *rival,
-		      bool had_no_place)
+static void add_rival(struct explanation *explanation, const struct record *record,
+		      const struct rival *rival, bool had_no_place)
 {
 	const struct presence *presence = &rival->running, *prefilling = &rival->prefilling;
 	int64_t waited_ns = presence->in_wait_ns, held_ns = presence->in_prefill_ns;
 	int64_t prefill_ns = prefilling->in_wait_ns + prefilling->in_prefill_ns;
-	enum role role = AS_SHARED_DECODE;
+	enum blocker_kind kind = AS_SHARED_DECODE;
 
 	if (had_no_place && rival->abandoned.in_wait_ns > waited_ns / 2) {
-		role = AS_ABANDONED;
+		kind = AS_ABANDONED;
 		presence = &rival->abandoned;
 		held_ns = presence->in_wait_ns;
 	} else if (prefill_ns >=
 		   (had_no_place ? MAX(waited_ns / 4, LEAST_HELD_NS) : LEAST_HELD_NS)) {
-		role = prefilling->in_wait_ns >= LEAST_HELD_NS ? AS_PREFILL : AS_SHARED_PREFILL;
+		kind = prefilling->in_wait_ns >= LEAST_HELD_NS ? AS_PREFILL : AS_SHARED_PREFILL;
 		presence = prefilling;
 		held_ns = prefill_ns;
 	} else if (had_no_place && waited_ns >= LEAST_HELD_NS) {
-		role = AS_DECODE;
+		kind = AS_DECODE;
 		held_ns = waited_ns;
 	}
 
 	struct blocker *blocker =
-		add(story, record, role, presence->from_ns, presence->until_ns, held_ns);
+		add(explanation, record, kind, presence->from_ns, presence->until_ns, held_ns);
 
 	if (!blocker)
 		return;
@@ -85,21 +86,22 @@ static void add_rival(struct story *story, const struct record *record, const st
 }
 
 /* Returns how many it waited through, and was not deferred. */
-static int64_t add_steps(struct story *story, const struct record *record,
-			 const struct scene *scene)
+static int64_t add_steps(struct explanation *explanation, const struct record *record,
+			 const struct request_context *context)
 {
-	int64_t from_ns = scene->marks[SUBMITTED], waited = 0;
+	int64_t from_ns = context->marks[SUBMITTED], waited = 0;
 	/* With GPU records it starts a little before the step ahead of it is reported. */
-	int64_t last_ahead_ns = scene->marks[STARTED];
+	int64_t last_ahead_ns = context->marks[STARTED];
 
-	if (known(scene->job->started_stamp_ns))
-		last_ahead_ns = MAX(last_ahead_ns, scene->job->started_stamp_ns + scene->shift_ns);
+	if (known(context->job->started_stamp_ns))
+		last_ahead_ns =
+			MAX(last_ahead_ns, context->job->started_stamp_ns + context->shift_ns);
 
-	FOR_EACH_STEP (step, scene, from_ns, scene->marks[SAMPLED]) {
-		int64_t end_ns = scene_step_end_ns(scene, step);
+	FOR_EACH_STEP (step, context, from_ns, context->marks[SAMPLED]) {
+		int64_t end_ns = context_step_end_ns(context, step);
 		bool is_own = end_ns > last_ahead_ns + NS_PER_US;
-		struct story_step told = {
-			offset_us(record, is_own ? MAX(from_ns, scene->marks[STARTED]) : from_ns),
+		struct explanation_step told = {
+			offset_us(record, is_own ? MAX(from_ns, context->marks[STARTED]) : from_ns),
 			offset_us(record, end_ns),
 			step->running,
 			step->waiting,
@@ -108,104 +110,108 @@ static int64_t add_steps(struct story *story, const struct record *record,
 			step->details
 		};
 
-		buffer_append(&story->steps, &told, sizeof(told));
-		waited += !is_own && scene_waited_ns(scene, from_ns, end_ns) > 0;
+		buffer_append(&explanation->steps, &told, sizeof(told));
+		waited += !is_own && context_waited_ns(context, from_ns, end_ns) > 0;
 		from_ns = end_ns;
 	}
 	return waited;
 }
 
-static void tell_of_engine(struct story *story, const struct record *record,
-			   const struct scene *scene)
+static void tell_of_engine(struct explanation *explanation, const struct record *record,
+			   const struct request_context *context)
 {
-	const struct steps *steps = &scene->jobs->steps;
-	bool had_no_place = scene_had_no_place(scene, add_steps(story, record, scene)) ||
-			    steps->has_gaps || !steps->rank_count;
+	const struct steps *steps = &context->jobs->steps;
+	bool had_no_place =
+		context_had_no_place(context, add_steps(explanation, record, context)) ||
+		steps->has_gaps || !steps->rank_count;
 	struct buffer jobs = {};
-	struct hold sharer;
+	struct interval sharer;
 
-	FOR_EACH_RUNNING (job, &scene->jobs->tenures, scene->marks[SUBMITTED],
-			  scene->marks[SAMPLED])
-		gather_job(&jobs, scene, job, had_no_place);
-	if (scene->job->outputs && scene_silent_sharer(scene, &sharer))
-		gather_job(&jobs, scene, &sharer, had_no_place);
+	FOR_EACH_RUNNING (job, &context->jobs->job_intervals, context->marks[SUBMITTED],
+			  context->marks[SAMPLED])
+		gather_job(&jobs, context, job, had_no_place);
+	if (context->job->outputs && context_silent_sharer(context, &sharer))
+		gather_job(&jobs, context, &sharer, had_no_place);
 
-	struct buffer rivals = rivals_of(scene, &jobs);
+	struct buffer rivals = rivals_of(context, &jobs);
 
 	FOR_EACH_ITEM (const struct rival, rival, &rivals)
-		add_rival(story, record, rival, had_no_place);
+		add_rival(explanation, record, rival, had_no_place);
 	buffer_free(&rivals);
 }
 
-static void add_silence(struct story *story, const struct record *record, const struct scene *scene,
-			const struct hold *hold)
+static void add_silence(struct explanation *explanation, const struct record *record,
+			const struct request_context *context, const struct interval *interval)
 {
-	int64_t since_ns = hold->silence.since_ns;
-	int64_t held_ns = scene_unserved_ns(scene, hold->from_ns, hold->until_ns);
-	int64_t culprit_ns = scene_unserved_ns(scene, since_ns, hold->until_ns);
+	int64_t since_ns = interval->silence.since_ns;
+	int64_t held_ns = context_unserved_ns(context, interval->from_ns, interval->until_ns);
+	int64_t culprit_ns = context_unserved_ns(context, since_ns, interval->until_ns);
 	struct blocker *blocker;
 
 	/* A front end is silent until a request comes, and takes a moment to wake. */
 	if (held_ns < LEAST_PREPROCESS_US * NS_PER_US)
 		return;
-	if (!scene_has_culprit(scene, hold)) {
-		add(story, record, AS_STALL, MAX(hold->from_ns, hold->until_ns - held_ns),
-		    hold->until_ns, held_ns);
-	} else if ((blocker =
-			    add(story, record, hold->silence.exchange ? AS_FRONT_END : AS_HTTP_CALL,
-				since_ns, hold->until_ns, culprit_ns))) {
-		blocker->exchange = hold->silence.exchange;
-		blocker->bytes = blocker->exchange ? hold->silence.bytes : UNKNOWN;
-		memcpy(blocker->name, hold->silence.call, sizeof(blocker->name));
+	if (!context_has_culprit(context, interval)) {
+		add(explanation, record, AS_STALL,
+		    MAX(interval->from_ns, interval->until_ns - held_ns), interval->until_ns,
+		    held_ns);
+	} else if ((blocker = add(explanation, record,
+				  interval->silence.exchange ? AS_FRONT_END : AS_HTTP_CALL,
+				  since_ns, interval->until_ns, culprit_ns))) {
+		blocker->exchange = interval->silence.exchange;
+		blocker->bytes = blocker->exchange ? interval->silence.bytes : UNKNOWN;
+		memcpy(blocker->name, interval->silence.call, sizeof(blocker->name));
 	}
 }
 
-static void tell_of_host(struct story *story, const struct record *record,
-			 const struct scene *scene, int64_t end_ns)
+static void tell_of_host(struct explanation *explanation, const struct record *record,
+			 const struct request_context *context, int64_t end_ns)
 {
 	int64_t first_ns = INT64_MAX, last_ns = UNKNOWN;
 	struct blocker *blocker;
 	double stopped_ns = 0;
 
-	FOR_EACH_HOLD (hold, &scene->jobs->hindrances, record->start_ns, end_ns) {
-		int64_t ns = overlap_ns(record->start_ns, end_ns, hold->from_ns, hold->until_ns);
+	FOR_EACH_INTERVAL (interval, &context->jobs->stalls, record->start_ns, end_ns) {
+		int64_t ns =
+			overlap_ns(record->start_ns, end_ns, interval->from_ns, interval->until_ns);
 
-		if (hold->kind == HOLD_SILENCE && hold->place == record->number[F_PID])
-			add_silence(story, record, scene, hold);
-		if (hold->kind == HOLD_COMPILER &&
-		    (blocker = add(story, record, AS_COMPILER, hold->from_ns, hold->until_ns, ns)))
-			memcpy(blocker->name, hold->compiler, sizeof(blocker->name));
-		if (hold->kind == HOLD_THROTTLE && ns) {
-			stopped_ns += hold->throttle.share * (double)ns;
-			first_ns = MIN(first_ns, hold->from_ns);
-			last_ns = hold->until_ns;
+		if (interval->kind == INTERVAL_SILENCE && interval->place == record->number[F_PID])
+			add_silence(explanation, record, context, interval);
+		if (interval->kind == INTERVAL_COMPILER &&
+		    (blocker = add(explanation, record, AS_COMPILER, interval->from_ns,
+				   interval->until_ns, ns)))
+			memcpy(blocker->name, interval->compiler, sizeof(blocker->name));
+		if (interval->kind == INTERVAL_THROTTLE && ns) {
+			stopped_ns += interval->throttle.share * (double)ns;
+			first_ns = MIN(first_ns, interval->from_ns);
+			last_ns = interval->until_ns;
 		}
 	}
-	if (stopped_ns > 0 &&
-	    (blocker = add(story, record, AS_THROTTLE, first_ns, last_ns, (int64_t)stopped_ns)))
+	if (stopped_ns > 0 && (blocker = add(explanation, record, AS_THROTTLE, first_ns, last_ns,
+					     (int64_t)stopped_ns)))
 		blocker->is_estimate = true;
 }
 
-void story_tell(struct story *story, const struct record *record)
+void explanation_build(struct explanation *explanation, const struct record *record)
 {
 	int64_t wait_us = MAX(record->number[F_SERVER_TTFT], record->number[F_WAITED]);
-	struct scene scene = *record->scene;
+	struct request_context context = *record->context;
 
-	story_free(story);
+	explanation_free(explanation);
 	if (record->side == SIDE_CLIENT || !known(wait_us))
 		return;
 
 	int64_t end_ns = record->start_ns + wait_us * NS_PER_US;
 
 	/* It never said whether it had started, so all of its time is told of as a wait. */
-	if (scene.job && !scene.job->outputs && scene.jobs->steps.rank_count <= 1) {
-		scene.rank = steps_only_rank(&scene.jobs->steps);
-		scene.shift_ns = -scene.jobs->steps.clock_offset_ns;
-		scene.marks[STARTED] = scene.marks[SAMPLED] = end_ns;
+	if (context.job && !context.job->outputs && context.jobs->steps.rank_count <= 1) {
+		context.rank = steps_only_rank(&context.jobs->steps);
+		context.shift_ns = -context.jobs->steps.clock_offset_ns;
+		context.marks[STARTED] = context.marks[SAMPLED] = end_ns;
 	}
-	tell_of_host(story, record, &scene, end_ns);
-	if (scene_has_engine(&scene))
-		tell_of_engine(story, record, &scene);
+	tell_of_host(explanation, record, &context, end_ns);
+	if (context_has_engine(&context))
+		tell_of_engine(explanation, record, &context);
 }
 
 /* From its being read to its reaching the engine, or to its being refused. */
@@ -224,7 +230,7 @@ static void preprocess_of(const struct record *record, int64_t *from_ns, int64_t
 }
 
 /* A far larger request that was being prepared for most of the time that this one was. */
-static void meet_in_preprocess(struct story *story, const struct record *record,
+static void meet_in_preprocess(struct explanation *explanation, const struct record *record,
 			       const struct record *other)
 {
 	int64_t from_ns, until_ns, other_from_ns, other_until_ns,
@@ -239,10 +245,10 @@ static void meet_in_preprocess(struct story *story, const struct record *record,
 	preprocess_of(other, &other_from_ns, &other_until_ns);
 
 	int64_t held_ns = overlap_ns(from_ns, until_ns, other_from_ns, other_until_ns);
-	struct blocker *blocker =
-		held_ns > own_us * NS_PER_US / 2 ?
-			add(story, record, AS_PREPROCESS, other_from_ns, other_until_ns, held_ns) :
-			NULL;
+	struct blocker *blocker = held_ns > own_us * NS_PER_US / 2 ?
+					  add(explanation, record, AS_PREPROCESS, other_from_ns,
+					      other_until_ns, held_ns) :
+					  NULL;
 
 	if (blocker) {
 		blocker->exchange = other->exchange;
@@ -250,12 +256,13 @@ static void meet_in_preprocess(struct story *story, const struct record *record,
 	}
 }
 
-void story_meet(struct story *story, const struct record *record, const struct record *other)
+void explanation_take_other(struct explanation *explanation, const struct record *record,
+			    const struct record *other)
 {
 	const int64_t *number = other->number;
 
-	meet_in_preprocess(story, record, other);
-	FOR_EACH_ITEM (struct blocker, blocker, &story->blockers) {
+	meet_in_preprocess(explanation, record, other);
+	FOR_EACH_ITEM (struct blocker, blocker, &explanation->blockers) {
 		if (blocker->group ? blocker->group != other->group :
 				     blocker->exchange != other->exchange)
 			continue;
@@ -271,9 +278,9 @@ static int by_weight(const void *a, const void *b)
 {
 	const struct blocker *left = a, *right = b;
 	int order =
-		(int)MAX(left->role, AS_SHARED_PREFILL) - (int)MAX(right->role, AS_SHARED_PREFILL);
+		(int)MAX(left->kind, AS_SHARED_PREFILL) - (int)MAX(right->kind, AS_SHARED_PREFILL);
 	const int64_t keys[][2] = { { right->held_us / 1000, left->held_us / 1000 },
-				    { left->role, right->role },
+				    { left->kind, right->kind },
 				    { right->tokens, left->tokens },
 				    { left->from_us, right->from_us },
 				    { left->group, right->group } };
@@ -283,19 +290,20 @@ static int by_weight(const void *a, const void *b)
 	return order;
 }
 
-void story_sort(struct story *story)
+void explanation_sort(struct explanation *explanation)
 {
-	if (story->blockers.size)
-		qsort(story->blockers.data, ITEM_COUNT(struct blocker, &story->blockers),
-		      sizeof(struct blocker), by_weight);
+	if (explanation->blockers.size)
+		qsort(explanation->blockers.data,
+		      ITEM_COUNT(struct blocker, &explanation->blockers), sizeof(struct blocker),
+		      by_weight);
 }
 
-void story_free(struct story *story)
+void explanation_free(struct explanation *explanation)
 {
-	FOR_EACH_ITEM (struct blocker, blocker, &story->blockers) {
+	FOR_EACH_ITEM (struct blocker, blocker, &explanation->blockers) {
 		free(blocker->id);
 		free(blocker->request_id);
 	}
-	buffer_free(&story->steps);
-	buffer_free(&story->blockers);
+	buffer_free(&explanation->steps);
+	buffer_free(&explanation->blockers);
 }

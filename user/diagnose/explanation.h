@@ -7,7 +7,7 @@
 #define MAX_BLOCKERS 4096
 
 /* The most telling first. */
-enum role {
+enum blocker_kind {
 	AS_THROTTLE,
 	AS_COMPILER,
 	AS_HTTP_CALL,
@@ -19,26 +19,26 @@ enum role {
 	AS_SHARED_PREFILL,
 	AS_DECODE,
 	AS_SHARED_DECODE,
-	BLOCKER_ROLES
+	BLOCKER_KINDS
 };
 
 /* These are public. */
-extern const char *const role_names[BLOCKER_ROLES];
+extern const char *const blocker_kind_names[BLOCKER_KINDS];
 
 /* Times count from the request's start_time. */
 struct blocker {
-	enum role role;
+	enum blocker_kind kind;
 	int64_t from_us, until_us;
 	int64_t held_us;	 /* for how much of the request's wait it was there */
 	int64_t exchange, group; /* as a record has them, or 0 */
 	int64_t tokens, bytes;	 /* of its prompt that were computed, and of its body; or UNKNOWN */
 	int64_t sequences;	 /* its jobs in that role: several with n>1 or a list; or UNKNOWN */
 	bool is_estimate;
-	char name[HOLD_NAME_BYTES];
+	char name[INTERVAL_NAME_BYTES];
 	char *id, *request_id; /* once its record has been met */
 };
 
-struct story_step {
+struct explanation_step {
 	int64_t from_us, until_us;		/* the first is cut at the request's submission */
 	int64_t running, waiting, kv_usage_ppm; /* as it left them */
 	bool is_own;
@@ -46,14 +46,15 @@ struct story_step {
 };
 
 /* All zeros is empty. */
-struct story {
+struct explanation {
 	struct buffer steps, blockers;
 };
 
 /* Replaces it with that of a record that a handler has just been given. */
-void story_tell(struct story *story, const struct record *record);
+void explanation_build(struct explanation *explanation, const struct record *record);
 /* Learns what it can from another record of the same capture. */
-void story_meet(struct story *story, const struct record *record, const struct record *other);
+void explanation_take_other(struct explanation *explanation, const struct record *record,
+			    const struct record *other);
 /* Puts the blockers that matter most first. */
-void story_sort(struct story *story);
-void story_free(struct story *story);
+void explanation_sort(struct explanation *explanation);
+void explanation_free(struct explanation *explanation);

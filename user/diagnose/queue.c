@@ -27,28 +27,29 @@ struct wait {
 	double running_ns;			/* summed over jobs */
 };
 
-bool scene_silent_sharer(const struct scene *scene, struct hold *sharer)
+bool context_silent_sharer(const struct request_context *context, struct interval *sharer)
 {
-	const struct job *other = tenure_oldest_silent(scene->jobs);
-	const struct step *step = scene_step_after(scene, scene->marks[SAMPLED] - 2 * NS_PER_US);
+	const struct job *other = job_interval_oldest_silent(context->jobs);
+	const struct step *step =
+		context_step_after(context, context->marks[SAMPLED] - 2 * NS_PER_US);
 
-	if (!other || other->group == scene->job->group ||
-	    other->submitted_ns >= job_mark_ns(scene->job, MARK_SCHEDULED) + scene->shift_ns)
+	if (!other || other->group == context->job->group ||
+	    other->submitted_ns >= job_mark_ns(context->job, MARK_SCHEDULED) + context->shift_ns)
 		return false;
-	*sharer = tenure_of(other, scene->marks[STARTED], scene->marks[SAMPLED]);
-	sharer->place = scene->rank;
+	*sharer = job_interval_of(other, context->marks[STARTED], context->marks[SAMPLED]);
+	sharer->place = context->rank;
 	/* Some engines say at once when they start a job. */
 	if (known(job_mark_ns(other, MARK_SCHEDULED)))
 		return true;
 	return step && known(step->waiting) &&
-	       (other->submitted_ns < scene->job->submitted_ns || !step->waiting ||
+	       (other->submitted_ns < context->job->submitted_ns || !step->waiting ||
 		step->running > step->outputs);
 }
 
-static void gather_long_prompt(struct buffer *jobs, const struct scene *scene,
-			       const struct hold *other, int64_t own_tokens)
+static void gather_long_prompt(struct buffer *jobs, const struct request_context *context,
+			       const struct interval *other, int64_t own_tokens)
 {
-	if (scene_has_rival(scene, other) &&
+	if (context_has_rival(context, other) &&
 	    other->job.tokens >= MAX(LONG_PROMPT_TOKENS, LONG_PROMPT_TIMES * own_tokens))
 		buffer_append(jobs, other, sizeof(*other));
 }
@@ -71,24 +72,25 @@ static void add_long_prompt(const struct rival *rival, struct blame *blame, int6
 }
 
 /* Returns the part of it that lay in the wait. */
-static int64_t blame_long_prompts(const struct scene *scene, const struct record *record,
-				  struct blame *blame)
+static int64_t blame_long_prompts(const struct request_context *context,
+				  const struct record *record, struct blame *blame)
 {
 	const int64_t *number = record->number;
 	int64_t shared_ns = 0;
 	struct buffer jobs = {};
-	struct hold sharer;
+	struct interval sharer;
 
 	if (!known(number[F_PROMPT_TOKENS]))
 		return 0;
 	blame->prompt_tokens = number[F_PROMPT_TOKENS] - MAX(number[F_CACHED_TOKENS], 0);
 	blame->blockers = 0;
-	FOR_EACH_HOLD (other, &scene->jobs->tenures, scene->marks[SUBMITTED], scene->marks[SAMPLED])
-		gather_long_prompt(&jobs, scene, other, blame->prompt_tokens);
-	if (scene_silent_sharer(scene, &sharer))
-		gather_long_prompt(&jobs, scene, &sharer, blame->prompt_tokens);
+	FOR_EACH_INTERVAL (other, &context->jobs->job_intervals, context->marks[SUBMITTED],
+			   context->marks[SAMPLED])
+		gather_long_prompt(&jobs, context, other, blame->prompt_tokens);
+	if (context_silent_sharer(context, &sharer))
+		gather_long_prompt(&jobs, context, &sharer, blame->prompt_tokens);
 
-	struct buffer rivals = rivals_of(scene, &jobs);
+	struct buffer rivals = rivals_of(context, &jobs);
 
 	FOR_EACH_ITEM (const struct rival, rival, &rivals)
 		add_long_prompt(rival, blame, &shared_ns);
@@ -106,11 +108,12 @@ static int64_t blame_long_prompts(const struct scene *scene, const struct record
 }
 
 /* On any rank, since those of an MoE model step together. */
-static bool others_prefilled(const struct scene *scene, int64_t from_ns, int64_t until_ns)
+static bool others_prefilled(const struct request_context *context, int64_t from_ns,
+			     int64_t until_ns)
 {
-	const struct job *silent = tenure_oldest_silent(scene->jobs);
+	const struct job *silent = job_interval_oldest_silent(context->jobs);
 
-	FOR_EACH_HOLD (other, &scene->jobs->tenures, from_ns, until_ns)
+	FOR_EACH_INTERVAL (other, &context->jobs->job_intervals, from_ns, until_ns)
 		if (overlap_ns(other->from_ns, other->until_ns, from_ns, until_ns) >
 		    (until_ns - from_ns) / 10)
 			return true;
@@ -118,9 +121,10 @@ static bool others_prefilled(const struct scene *scene, int64_t from_ns, int64_t
 }
 
 /* A step that took far longer than the one before it, and held no job that that one lacked. */
-static bool is_stall(const struct scene *scene, const struct step *step, const struct step *before)
+static bool is_stall(const struct request_context *context, const struct step *step,
+		     const struct step *before)
 {
-	const struct steps *steps = &scene->jobs->steps;
+	const struct steps *steps = &context->jobs->steps;
 	int64_t length_ns = step->stamp_ns - before->stamp_ns;
 
 	if (length_ns < LEAST_STALL_NS || !known(step->waiting) || !step->outputs ||
@@ -129,27 +133,27 @@ static bool is_stall(const struct scene *scene, const struct step *step, const s
 				     before->running > before->outputs))
 		return false;
 
-	const struct step *earlier = steps_before(steps, scene->rank, before->stamp_ns);
+	const struct step *earlier = steps_before(steps, context->rank, before->stamp_ns);
 
 	return earlier && length_ns >= STALL_TIMES * (before->stamp_ns - earlier->stamp_ns) &&
-	       !others_prefilled(scene, scene_step_end_ns(scene, before),
-				 scene_step_end_ns(scene, step));
+	       !others_prefilled(context, context_step_end_ns(context, before),
+				 context_step_end_ns(context, step));
 }
 
-static struct wait walk_steps(const struct scene *scene, struct blame *stall)
+static struct wait walk_steps(const struct request_context *context, struct blame *stall)
 {
-	const struct steps *steps = &scene->jobs->steps;
-	int64_t rank = scene->rank, from_ns = scene->marks[SUBMITTED];
-	const struct step *before = steps_before(steps, rank, from_ns - scene->shift_ns);
-	const struct step *own = scene_step_after(scene, scene->marks[STARTED]);
+	const struct steps *steps = &context->jobs->steps;
+	int64_t rank = context->rank, from_ns = context->marks[SUBMITTED];
+	const struct step *before = steps_before(steps, rank, from_ns - context->shift_ns);
+	const struct step *own = context_step_after(context, context->marks[STARTED]);
 	struct wait wait = { .running = UNKNOWN, .waiting = UNKNOWN, .kv_usage_ppm = UNKNOWN };
 
-	FOR_EACH_STEP (step, scene, scene->marks[SUBMITTED], scene->marks[STARTED]) {
-		int64_t end_ns = scene_step_end_ns(scene, step),
-			waited_ns = scene_waited_ns(scene, from_ns, end_ns);
+	FOR_EACH_STEP (step, context, context->marks[SUBMITTED], context->marks[STARTED]) {
+		int64_t end_ns = context_step_end_ns(context, step),
+			waited_ns = context_waited_ns(context, from_ns, end_ns);
 		int64_t batch = MAX(MAX(step->running, step->outputs), step->members);
 
-		if (before && is_stall(scene, step, before)) {
+		if (before && is_stall(context, step, before)) {
 			stall->ns += waited_ns;
 			stall->episode = end_ns;
 			stall->running = before->running;
@@ -170,44 +174,44 @@ static struct wait walk_steps(const struct scene *scene, struct blame *stall)
 	}
 	/* It had nothing to do, and still did not start. */
 	if (!known(wait.running) && own && known(own->waiting) && (!before || !before->running) &&
-	    !others_prefilled(scene, from_ns, scene->marks[STARTED])) {
-		stall->ns = scene_waited_ns(scene, from_ns, scene->marks[STARTED]);
-		stall->episode = scene->marks[STARTED];
+	    !others_prefilled(context, from_ns, context->marks[STARTED])) {
+		stall->ns = context_waited_ns(context, from_ns, context->marks[STARTED]);
+		stall->episode = context->marks[STARTED];
 		stall->running = 0;
 	}
 	return wait;
 }
 
-static void blame_abandoned(const struct scene *scene, const struct wait *wait,
+static void blame_abandoned(const struct request_context *context, const struct wait *wait,
 			    struct blame *abandoned)
 {
-	int64_t from_ns = scene->marks[SUBMITTED], until_ns = scene->marks[STARTED];
+	int64_t from_ns = context->marks[SUBMITTED], until_ns = context->marks[STARTED];
 	double all_ns = 0, wasted_ns = 0, prefill_ns = 0;
 	struct buffer jobs = {};
 
-	FOR_EACH_RUNNING (other, &scene->jobs->tenures, from_ns, until_ns) {
-		if (!scene_has_rival(scene, other))
+	FOR_EACH_RUNNING (other, &context->jobs->job_intervals, from_ns, until_ns) {
+		if (!context_has_rival(context, other))
 			continue;
-		all_ns += (double)scene_waited_ns(scene, other->from_ns, other->job.ended_ns);
+		all_ns += (double)context_waited_ns(context, other->from_ns, other->job.ended_ns);
 		if (!known(other->job.left_ns))
 			continue;
 
 		int64_t since_ns = MAX(other->from_ns, other->job.left_ns);
-		int64_t ns = scene_waited_ns(scene, since_ns, other->job.ended_ns);
+		int64_t ns = context_waited_ns(context, since_ns, other->job.ended_ns);
 
 		if (ns > 0)
 			buffer_append(&jobs, other, sizeof(*other));
 		wasted_ns += (double)ns;
-		prefill_ns += (double)scene_waited_ns(scene, since_ns, other->until_ns);
+		prefill_ns += (double)context_waited_ns(context, since_ns, other->until_ns);
 	}
 
-	struct buffer rivals = rivals_of(scene, &jobs);
+	struct buffer rivals = rivals_of(context, &jobs);
 
 	abandoned->blockers = (int64_t)ITEM_COUNT(struct rival, &rivals);
 	buffer_free(&rivals);
 
 	/* A decoding job costs its share of the batch, and a prompt all of its time. */
-	double length_ns = (double)scene_waited_ns(scene, from_ns, until_ns);
+	double length_ns = (double)context_waited_ns(context, from_ns, until_ns);
 
 	if (wasted_ns > 0)
 		abandoned->ns = (int64_t)MIN(
@@ -216,15 +220,16 @@ static void blame_abandoned(const struct scene *scene, const struct wait *wait,
 }
 
 /* The jobs of one request that were prefilled in the same step count as one prompt. */
-static bool has_queue_ahead(const struct scene *scene)
+static bool has_queue_ahead(const struct request_context *context)
 {
-	const struct hold *ahead[LEAST_QUEUE];
+	const struct interval *ahead[LEAST_QUEUE];
 	size_t count = 0;
 
-	FOR_EACH_HOLD (other, &scene->jobs->tenures, scene->marks[SUBMITTED],
-		       scene->marks[STARTED]) {
-		bool is_new = scene_has_rival(scene, other) &&
-			      scene_waited_ns(scene, other->from_ns, other->until_ns) >= NS_PER_MS;
+	FOR_EACH_INTERVAL (other, &context->jobs->job_intervals, context->marks[SUBMITTED],
+			   context->marks[STARTED]) {
+		bool is_new =
+			context_has_rival(context, other) &&
+			context_waited_ns(context, other->from_ns, other->until_ns) >= NS_PER_MS;
 
 		for (size_t i = 0; i < count && is_new; i++)
 			is_new = ahead[i]->job.group != other->job.group ||
@@ -238,30 +243,31 @@ static bool has_queue_ahead(const struct scene *scene)
 }
 
 /* Where steps are not seen: it started as another ended, which had decoded for most of its wait. */
-static bool took_a_place(const struct scene *scene, int64_t length_ns)
+static bool took_a_place(const struct request_context *context, int64_t length_ns)
 {
-	int64_t started_ns = scene->marks[STARTED];
+	int64_t started_ns = context->marks[STARTED];
 
-	FOR_EACH_RUNNING (other, &scene->jobs->tenures, started_ns - SUCCESSION_NS, started_ns)
-		if (scene_has_rival(scene, other) &&
+	FOR_EACH_RUNNING (other, &context->jobs->job_intervals, started_ns - SUCCESSION_NS,
+			  started_ns)
+		if (context_has_rival(context, other) &&
 		    other->job.ended_ns > started_ns - SUCCESSION_NS &&
-		    other->job.ended_ns < scene->marks[SAMPLED] - NS_PER_MS &&
-		    scene_waited_ns(scene, other->until_ns, other->job.ended_ns) >
+		    other->job.ended_ns < context->marks[SAMPLED] - NS_PER_MS &&
+		    context_waited_ns(context, other->until_ns, other->job.ended_ns) >
 			    MIN(length_ns / 2, SUCCESSION_NS))
 			return true;
 	return false;
 }
 
 /* Another rank that had no queue, and at most half the batch, all through its wait. */
-static bool find_light_rank(const struct scene *scene, struct blame *blame)
+static bool find_light_rank(const struct request_context *context, struct blame *blame)
 {
-	const struct steps *steps = &scene->jobs->steps;
-	int64_t from_ns = scene->marks[SUBMITTED] - scene->shift_ns,
-		length_ns = scene->marks[STARTED] - scene->marks[SUBMITTED];
+	const struct steps *steps = &context->jobs->steps;
+	int64_t from_ns = context->marks[SUBMITTED] - context->shift_ns,
+		length_ns = context->marks[STARTED] - context->marks[SUBMITTED];
 
 	for (int64_t rank = 0, seen = 0; seen < steps->rank_count && steps->rank_count > 1;
 	     rank++) {
-		bool is_light = steps->ranks[rank] && rank != scene->rank;
+		bool is_light = steps->ranks[rank] && rank != context->rank;
 		int64_t running = 0;
 
 		seen += !!steps->ranks[rank];
@@ -281,52 +287,56 @@ static bool find_light_rank(const struct scene *scene, struct blame *blame)
 	return false;
 }
 
-static int64_t count_preemptions(const struct scene *scene)
+static int64_t count_preemptions(const struct request_context *context)
 {
 	/* One is told of with the job's next token, which comes before those of the jobs behind it.
 	 */
-	int64_t from_ns = scene->marks[SUBMITTED], until_ns = scene->job->first.seen_ns, count = 0;
+	int64_t from_ns = context->marks[SUBMITTED], until_ns = context->job->first.seen_ns,
+		count = 0;
 
-	FOR_EACH_HOLD (hold, &scene->jobs->hindrances, from_ns, until_ns)
-		count += hold->kind == HOLD_PREEMPTION && hold->until_ns <= until_ns &&
-			 (hold->place == scene->rank || !known(hold->place));
+	FOR_EACH_INTERVAL (interval, &context->jobs->stalls, from_ns, until_ns)
+		count += interval->kind == INTERVAL_PREEMPTION && interval->until_ns <= until_ns &&
+			 (interval->place == context->rank || !known(interval->place));
 	return count;
 }
 
-static struct scene end_of_wait(const struct scene *whole)
+static struct request_context end_of_wait(const struct request_context *whole)
 {
-	const struct holds *tenures = &whole->jobs->tenures;
-	const struct hold *job =
-		holds_at(tenures, holds_first_from(tenures, whole->marks[STARTED]) - MOST_JOBS);
+	const struct interval_log *job_intervals = &whole->jobs->job_intervals;
+	const struct interval *job = interval_log_at(
+		job_intervals,
+		interval_log_first_from(job_intervals, whole->marks[STARTED]) - MOST_JOBS);
 	int64_t step_ns = steps_back_ns(&whole->jobs->steps, whole->rank,
 					whole->marks[STARTED] - whole->shift_ns, MOST_STEPS);
 	int64_t from_ns = MAX(job ? job->key_ns : UNKNOWN,
 			      known(step_ns) ? step_ns + whole->shift_ns : UNKNOWN);
-	struct scene scene = *whole;
+	struct request_context context = *whole;
 
-	if (from_ns > scene.marks[SUBMITTED] && from_ns < scene.marks[STARTED] &&
-	    from_ns > scene.deferred_until_ns) {
-		scene.marks[SUBMITTED] = from_ns;
-		scene.deferred_from_ns = scene.deferred_until_ns = UNKNOWN;
+	if (from_ns > context.marks[SUBMITTED] && from_ns < context.marks[STARTED] &&
+	    from_ns > context.deferred_until_ns) {
+		context.marks[SUBMITTED] = from_ns;
+		context.deferred_from_ns = context.deferred_until_ns = UNKNOWN;
 	}
-	return scene;
+	return context;
 }
 
-void scene_blame_engine(const struct scene *whole, const struct record *record,
-			struct blame blames[CAUSES])
+void context_blame_engine(const struct request_context *whole, const struct record *record,
+			  struct blame blames[CAUSES])
 {
-	const struct scene part = end_of_wait(whole), *scene = &part;
-	const struct steps *steps = &scene->jobs->steps;
-	int64_t length_ns = scene_waited_ns(scene, scene->marks[SUBMITTED], scene->marks[STARTED]);
-	int64_t whole_ns = scene_waited_ns(whole, whole->marks[SUBMITTED], whole->marks[STARTED]);
-	int64_t rest_ns = whole_ns - blame_long_prompts(scene, record, &blames[CAUSE_LONG_PROMPTS]);
-	struct wait wait = walk_steps(scene, &blames[CAUSE_ENGINE_STALL]);
+	const struct request_context part = end_of_wait(whole), *context = &part;
+	const struct steps *steps = &context->jobs->steps;
+	int64_t length_ns =
+		context_waited_ns(context, context->marks[SUBMITTED], context->marks[STARTED]);
+	int64_t whole_ns = context_waited_ns(whole, whole->marks[SUBMITTED], whole->marks[STARTED]);
+	int64_t rest_ns =
+		whole_ns - blame_long_prompts(context, record, &blames[CAUSE_LONG_PROMPTS]);
+	struct wait wait = walk_steps(context, &blames[CAUSE_ENGINE_STALL]);
 	bool was_passed_over =
-		scene_had_no_place(scene, wait.decode_steps) || has_queue_ahead(scene) ||
-		((steps->has_gaps || !steps->rank_count) && took_a_place(scene, length_ns));
+		context_had_no_place(context, wait.decode_steps) || has_queue_ahead(context) ||
+		((steps->has_gaps || !steps->rank_count) && took_a_place(context, length_ns));
 
-	if (scene->jobs->abandoned_until_ns > scene->marks[SUBMITTED] && length_ns > 0) {
-		blame_abandoned(scene, &wait, &blames[CAUSE_ABANDONED]);
+	if (context->jobs->abandoned_until_ns > context->marks[SUBMITTED] && length_ns > 0) {
+		blame_abandoned(context, &wait, &blames[CAUSE_ABANDONED]);
 		blames[CAUSE_ABANDONED].ns = (int64_t)((double)blames[CAUSE_ABANDONED].ns *
 						       (double)whole_ns / (double)length_ns);
 	}
@@ -336,13 +346,13 @@ void scene_blame_engine(const struct scene *whole, const struct record *record,
 
 	struct blame queue = blames[CAUSE_SATURATED];
 
-	queue.ns = (was_passed_over ? MAX(rest_ns, 0) : 0) + scene->job->preempted_ns;
-	queue.rank = steps->rank_count > 1 ? scene->rank : UNKNOWN;
+	queue.ns = (was_passed_over ? MAX(rest_ns, 0) : 0) + context->job->preempted_ns;
+	queue.rank = steps->rank_count > 1 ? context->rank : UNKNOWN;
 	queue.running = wait.running;
 	queue.waiting = wait.waiting;
 	queue.kv_cache_percent = known(wait.kv_usage_ppm) ? wait.kv_usage_ppm / 10000 : UNKNOWN;
-	queue.preemptions = count_preemptions(scene) ?: UNKNOWN;
-	if (find_light_rank(scene, &queue))
+	queue.preemptions = count_preemptions(context) ?: UNKNOWN;
+	if (find_light_rank(context, &queue))
 		queue.cause = CAUSE_RANK;
 	else if (queue.preemptions > 0 || wait.short_of_kv_ns > length_ns / 2)
 		queue.cause = CAUSE_KV_CACHE;

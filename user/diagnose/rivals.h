@@ -21,4 +21,4 @@ struct rival {
 };
 
 /* Takes a buffer of the holds of jobs, and frees it. Gives a buffer of struct rival. */
-struct buffer rivals_of(const struct scene *scene, struct buffer *jobs);
+struct buffer rivals_of(const struct request_context *context, struct buffer *jobs);

@@ -5,11 +5,11 @@
 
 struct entry {
 	struct caller caller;
-	uint32_t first_recipe;
+	uint32_t first_spec;
 	void *state;
 };
 
-uint32_t first_recipe_of(const struct call_reader *reader)
+uint32_t first_spec_of(const struct call_reader *reader)
 {
 	uint32_t first = 0;
 
@@ -38,7 +38,7 @@ void callers_update(void *context, const struct caller *caller)
 	}
 	if (caller->reader)
 		buffer_append(&callers->all,
-			      &(struct entry){ *caller, first_recipe_of(caller->reader),
+			      &(struct entry){ *caller, first_spec_of(caller->reader),
 					       xzalloc(caller->reader->state_bytes) },
 			      sizeof(struct entry));
 }
@@ -48,24 +48,24 @@ void callers_take(struct callers *callers, const struct socket_record *record, c
 {
 	struct entry *entry = find(callers, (int)record->pid);
 
-	if (!entry || record->offset - entry->first_recipe >= entry->caller.reader->probe_count)
+	if (!entry || record->offset - entry->first_spec >= entry->caller.reader->probe_count)
 		return;
 
 	struct caller *caller = &entry->caller;
-	struct origin origin = { &callers->sink, callers->ledger, caller->front_end,
+	struct origin origin = { &callers->sink, callers->remembered, caller->front_end,
 				 (int64_t)record->time_ns };
 	const int64_t *values = (const int64_t *)data;
 
 	if (record->flags & FLAG_AFTER_DROP) {
 		memset(entry->state, 0, caller->reader->state_bytes);
 		caller->since_ns = origin.time_ns;
-		origin_send(&origin, (struct event){ EVENT_LINK_LOST });
+		origin_send(&origin, (struct event){ EVENT_CHANNEL_LOST });
 	}
 	caller->reader->take(entry->state,
-			     &(struct call){ origin, record->offset - entry->first_recipe,
+			     &(struct call){ origin, record->offset - entry->first_spec,
 					     record->thread, caller->since_ns, scheduling, values,
-					     values + RECIPE_VALUES,
-					     record->length / sizeof(*values) - RECIPE_VALUES });
+					     values + UPROBE_VALUES,
+					     record->length / sizeof(*values) - UPROBE_VALUES });
 }
 
 void callers_free(struct callers *callers)

@@ -18,12 +18,12 @@ struct caller_sink {
 /* Its owner sets the first two. */
 struct callers {
 	struct event_sink sink;
-	struct ledger *ledger;
+	struct lru_map *remembered;
 	struct buffer all;
 };
 
 /* The kernel has one table of recipes, in which each engine's follow those of the one before. */
-uint32_t first_recipe_of(const struct call_reader *reader);
+uint32_t first_spec_of(const struct call_reader *reader);
 
 /* For a struct caller_sink, whose context is a struct callers. */
 void callers_update(void *context, const struct caller *caller);

@@ -6,29 +6,30 @@
 
 struct direction {
 	struct zmtp stream;
-	struct link *link;
+	struct channel *channel;
 	bool write;
 	bool interrupted; /* it was being followed, and has not been joined again */
 };
 
-struct link {
+struct channel {
 	const struct event_sink *sink;
-	struct ledger *ledger;
+	struct lru_map *remembered;
 	const struct engine *engine;
 	int pid;
 	bool warned;
 	struct direction directions[2];
 };
 
-static void send_lost(const struct link *link, int64_t time_ns)
+static void send_lost(const struct channel *channel, int64_t time_ns)
 {
-	event_send(link->sink, &(struct event){ EVENT_LINK_LOST, time_ns, .pid = link->pid });
+	event_send(channel->sink,
+		   &(struct event){ EVENT_CHANNEL_LOST, time_ns, .pid = channel->pid });
 }
 
 static bool recognise(void *context, const struct zmtp_message *message, bool whole)
 {
 	struct direction *direction = context;
-	struct link *link = direction->link;
+	struct channel *channel = direction->channel;
 	const struct engine *const *engine = engines;
 
 	while (*engine &&
@@ -36,14 +37,14 @@ static bool recognise(void *context, const struct zmtp_message *message, bool wh
 		engine++;
 	if (!*engine || !whole)
 		return *engine;
-	if (link->engine != *engine)
-		event_send(link->sink,
-			   &(struct event){ EVENT_LINK, message->time_ns, .pid = link->pid,
-					    .link = { (*engine)->name } });
-	link->engine = *engine;
+	if (channel->engine != *engine)
+		event_send(channel->sink,
+			   &(struct event){ EVENT_CHANNEL, message->time_ns, .pid = channel->pid,
+					    .channel = { (*engine)->name } });
+	channel->engine = *engine;
 	/* Requests submitted since the gap began may have had outputs in it too. */
 	if (direction->interrupted)
-		send_lost(link, message->time_ns);
+		send_lost(channel, message->time_ns);
 	direction->interrupted = false;
 	return true;
 }
@@ -51,19 +52,21 @@ static bool recognise(void *context, const struct zmtp_message *message, bool wh
 static void take(void *context, const struct zmtp_message *message)
 {
 	const struct direction *direction = context;
-	struct link *link = direction->link;
-	struct origin origin = { link->sink, link->ledger, link->pid, message->time_ns };
-	int error = link->engine->decode(direction->write, message, &origin);
+	struct channel *channel = direction->channel;
+	struct origin origin = { channel->sink, channel->remembered, channel->pid,
+				 message->time_ns };
+	int error = channel->engine->decode(direction->write, message, &origin);
 
 	if (!error)
 		return;
-	send_lost(link, message->time_ns);
-	if (!link->warned)
-		event_send(link->sink,
-			   &(struct event){
-				   EVENT_NOTE, message->time_ns,
-				   .note = { error == -E2BIG ? NOTE_LIMIT : NOTE_LINK_UNKNOWN } });
-	link->warned = true;
+	send_lost(channel, message->time_ns);
+	if (!channel->warned)
+		event_send(channel->sink,
+			   &(struct event){ EVENT_WARNING, message->time_ns,
+					    .warning = { error == -E2BIG ?
+								 WARNING_LIMIT :
+								 WARNING_CHANNEL_UNKNOWN } });
+	channel->warned = true;
 }
 
 static void missed(void *context, int64_t time_ns)
@@ -71,64 +74,63 @@ static void missed(void *context, int64_t time_ns)
 	struct direction *direction = context;
 
 	direction->interrupted = !direction->stream.joined;
-	send_lost(direction->link, time_ns);
+	send_lost(direction->channel, time_ns);
 }
 
-static void *open_link(void *ledger, const struct event_sink *sink, int pid)
+static void *open_channel(void *remembered, const struct event_sink *sink, int pid)
 {
 	static const struct zmtp_handler handler = { recognise, take, missed };
-	struct link *link = xzalloc(sizeof(*link));
+	struct channel *channel = xzalloc(sizeof(*channel));
 
-	link->sink = sink;
-	link->ledger = ledger;
-	link->pid = pid;
+	channel->sink = sink;
+	channel->remembered = remembered;
+	channel->pid = pid;
 	for (int write = 0; write < 2; write++) {
-		struct direction *direction = &link->directions[write];
+		struct direction *direction = &channel->directions[write];
 
-		*direction = (struct direction){ { &handler, direction }, link, write };
+		*direction = (struct direction){ { &handler, direction }, channel, write };
 	}
-	return link;
+	return channel;
 }
 
-static bool feed_link(void *context, bool write, const char *data, size_t size, int64_t time_ns)
+static bool feed_channel(void *context, bool write, const char *data, size_t size, int64_t time_ns)
 {
-	struct link *link = context;
+	struct channel *channel = context;
 
-	zmtp_feed(&link->directions[write].stream, data, size, time_ns);
-	return link->engine;
+	zmtp_feed(&channel->directions[write].stream, data, size, time_ns);
+	return channel->engine;
 }
 
 static void skip_gap(void *context, int64_t time_ns)
 {
-	struct link *link = context;
+	struct channel *channel = context;
 
 	for (int write = 0; write < 2; write++) {
-		link->directions[write].interrupted = true;
-		zmtp_reset(&link->directions[write].stream);
+		channel->directions[write].interrupted = true;
+		zmtp_reset(&channel->directions[write].stream);
 	}
-	if (link->engine)
-		send_lost(link, time_ns);
+	if (channel->engine)
+		send_lost(channel, time_ns);
 }
 
-static void close_link(void *context)
+static void close_channel(void *context)
 {
-	struct link *link = context;
+	struct channel *channel = context;
 
 	for (int write = 0; write < 2; write++)
-		zmtp_reset(&link->directions[write].stream);
-	free(link);
+		zmtp_reset(&channel->directions[write].stream);
+	free(channel);
 }
 
 static size_t held_bytes(const void *context)
 {
-	const struct direction *directions = ((const struct link *)context)->directions;
+	const struct direction *directions = ((const struct channel *)context)->directions;
 
 	return directions[0].stream.pending.capacity + directions[1].stream.pending.capacity;
 }
 
-struct link_reader engine_links(struct ledger *ledger)
+struct channel_reader engine_channels(struct lru_map *remembered)
 {
-	return (struct link_reader){
-		ledger, open_link, feed_link, skip_gap, close_link, held_bytes
-	};
+	return (struct channel_reader){ remembered, open_channel,  feed_channel,
+					skip_gap,   close_channel, held_bytes };
 }

@@ -21,9 +21,9 @@ void origin_mark(const struct origin *origin, const char *id, int64_t type, int6
 	origin_send(origin, (struct event){ EVENT_MARK, .mark = { id, type, stamp_ns } });
 }
 
-void origin_note(const struct origin *origin, enum note note)
+void origin_warn(const struct origin *origin, enum warning warning)
 {
-	origin_send(origin, (struct event){ EVENT_NOTE, .note = { note } });
+	origin_send(origin, (struct event){ EVENT_WARNING, .warning = { warning } });
 }
 
 static void name_job_by_id(const char *id, const char *external_id, struct job_name *name)
@@ -42,7 +42,7 @@ static const struct engine vllm = {
 	.name = "vllm",
 	.title = "vLLM",
 	.package = "vllm",
-	.role = vllm_role,
+	.kind = vllm_process_kind,
 	.rank = vllm_rank,
 	.config_path = vllm_config_path,
 	.scheduling = vllm_scheduling,
@@ -51,7 +51,7 @@ static const struct engine vllm = {
 	.decode = vllm_decode,
 	.name_job = vllm_name_job,
 	.key_of_response = vllm_key_of_response,
-	.marks_cure = "start vLLM without --disable-log-stats",
+	.marks_hint = "start vLLM without --disable-log-stats",
 	.marks_flag = "--disable-log-stats",
 	.marks_come_with_steps = true,
 	.counts_prompts = true,
@@ -74,7 +74,7 @@ static const struct engine trtllm = {
 	.name = "tensorrt-llm",
 	.title = "TensorRT-LLM",
 	.package = "tensorrt_llm",
-	.role = trtllm_role,
+	.kind = trtllm_process_kind,
 	.port = trtllm_port,
 	.config_path = trtllm_config_path,
 	.scheduling = trtllm_scheduling,
@@ -99,7 +99,7 @@ static const struct engine sglang = {
 	.name = "sglang",
 	.title = "SGLang",
 	.package = "sglang",
-	.role = sglang_role,
+	.kind = sglang_process_kind,
 	.rank = sglang_rank,
 	.config_path = sglang_config_path,
 	.scheduling = sglang_scheduling,
@@ -107,7 +107,7 @@ static const struct engine sglang = {
 	.decode = sglang_decode,
 	.name_job = name_job_by_id,
 	.key_of_response = same_id,
-	.marks_cure = "start SGLang with --enable-metrics",
+	.marks_hint = "start SGLang with --enable-metrics",
 	.marks_flag = "--enable-metrics",
 	.marks_need_flag = true,
 	.hides_steps = true,
@@ -126,7 +126,7 @@ static const struct engine sglang = {
 static const struct engine llama = {
 	.name = "llama.cpp",
 	.title = "llama.cpp",
-	.role = llama_role,
+	.kind = llama_process_kind,
 	.is_dependent = llama_is_dependent,
 	.name_job = name_job_by_id,
 	.calls = &llama_calls,

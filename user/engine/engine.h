@@ -10,12 +10,12 @@
 #define MAX_ID_BYTES 320
 #define MAX_STAMP_S 4e9
 
-enum process_role {
-	ROLE_NONE,
-	ROLE_LAUNCHER,	/* the command that the user ran, which may serve HTTP itself */
-	ROLE_FRONT_END, /* a child that serves HTTP */
-	ROLE_RELAY,	/* a child through which outputs pass, and whose links are read too */
-	ROLE_BACK_END,
+enum process_kind {
+	PROCESS_NONE,
+	PROCESS_LAUNCHER,  /* the command that the user ran, which may serve HTTP itself */
+	PROCESS_FRONT_END, /* a child that serves HTTP */
+	PROCESS_RELAY,	   /* a child through which outputs pass, and whose links are read too */
+	PROCESS_BACK_END,
 };
 
 /* Where an engine's request belongs. */
@@ -32,7 +32,7 @@ struct job_name {
 /* Where and when a message or a call was seen. */
 struct origin {
 	const struct event_sink *sink; /* NULL to check a layout only */
-	struct ledger *ledger;
+	struct lru_map *remembered;
 	int pid;
 	int64_t time_ns;
 };
@@ -40,13 +40,13 @@ struct origin {
 /* Sends the event with its pid and time. */
 void origin_send(const struct origin *origin, struct event event);
 void origin_mark(const struct origin *origin, const char *id, int64_t type, int64_t stamp_ns);
-void origin_note(const struct origin *origin, enum note note);
+void origin_warn(const struct origin *origin, enum warning warning);
 
 /* A function to probe at its entry. */
 struct call_probe {
 	const char *symbol; /* or the start of a mangled one */
 	const char *title;
-	struct recipe recipe;
+	struct uprobe_spec spec;
 	bool is_optional; /* only some releases have it */
 };
 
@@ -97,7 +97,7 @@ struct engine {
 	const char *title; /* for people */
 
 	/* argv is a process's command line, and ends with NULL. */
-	enum process_role (*role)(char *const *argv);
+	enum process_kind (*kind)(char *const *argv);
 	void (*name_job)(const char *id, const char *external_id, struct job_name *name);
 
 	const char *package; /* the Python package whose version is the engine's */
@@ -123,7 +123,7 @@ struct engine {
 	/* The key of the jobs behind a reply with that id. */
 	const char *(*key_of_response)(const char *response_id);
 	const char *settings[SETTINGS]; /* each completes "Try: ...", or is NULL */
-	const char *marks_cure;		/* what to do if its link does not say when it schedules */
+	const char *marks_hint;		/* what to do if its link does not say when it schedules */
 	const char *marks_flag;		/* the option on which that depends */
 	bool marks_need_flag;		/* or else they need it left out */
 	bool marks_come_with_steps;	/* one option turns on both, so one alone is a misreading */
@@ -157,4 +157,4 @@ static inline bool engine_has_calls_only(const struct engine *engine)
 }
 
 /* Reads a link with whichever engine recognises it. */
-struct link_reader engine_links(struct ledger *ledger);
+struct channel_reader engine_channels(struct lru_map *remembered);

@@ -12,10 +12,10 @@
 #include "gpu/prompts.h"
 
 /* For a step's other messages, and for its jobs to settle. */
-#define LINK_WAIT_NS (50 * NS_PER_MS)
+#define CHANNEL_WAIT_NS (50 * NS_PER_MS)
 #define RECORDS_WAIT_NS (5 * NS_PER_S)
 /* For the first token of a job that may have been in it. */
-#define RIDER_WAIT_NS (30 * NS_PER_S)
+#define MEMBER_WAIT_NS (30 * NS_PER_S)
 /* A pass or an output waits this long for its step. */
 #define STEP_WAIT_NS (10 * NS_PER_S)
 /* The most that an engine takes between reporting a step and scheduling another. */
@@ -70,7 +70,7 @@ void gpu_free(struct gpu *gpu)
 		return;
 	LL_FOREACH_SAFE (gpu->sources, source, next)
 		source_free(source);
-	buffer_free(&gpu->batch.riders);
+	buffer_free(&gpu->batch.members);
 	free(gpu);
 }
 
@@ -158,17 +158,17 @@ static bool is_ready(const struct turn *turn, int64_t now_ns)
 		if (!has_records(turn, turn->pairings[i].source) &&
 		    seen_ns > now_ns - RECORDS_WAIT_NS)
 			return false;
-	return seen_ns < now_ns - LINK_WAIT_NS;
+	return seen_ns < now_ns - CHANNEL_WAIT_NS;
 }
 
-static bool awaits_rider(const struct turn *turn, int64_t now_ns)
+static bool awaits_member(const struct turn *turn, int64_t now_ns)
 {
 	/* An estimate for this step is better than no room for the next ones. */
 	for (size_t i = 0; i < turn->count; i++)
 		if (turn->pairings[i].source->passes.work_count > most_works(turn->gpu) / 2)
 			return false;
 	return turn->gpu->batch.hidden &&
-	       to_host_ns(turn->gpu, turn->step->seen_ns) > now_ns - RIDER_WAIT_NS &&
+	       to_host_ns(turn->gpu, turn->step->seen_ns) > now_ns - MEMBER_WAIT_NS &&
 	       jobs_any_silent(turn->gpu->jobs, turn->step->stamp_ns);
 }
 
@@ -181,7 +181,7 @@ static int64_t earliest_dispatch_ns(const struct turn *turn)
 	if (known(turn->step->scheduled_ns))
 		return to_host_ns(gpu, turn->step->scheduled_ns);
 	/* An async engine dispatches a step as soon as it has reported the last but one. */
-	if (bound && !turn->is_sync && (bound->running || !gpu->batch.riders.size))
+	if (bound && !turn->is_sync && (bound->running || !gpu->batch.members.size))
 		bound = steps_before(&gpu->jobs->steps, turn->rank, bound->stamp_ns);
 	return MAX(
 		gpu->ranks[turn->rank].dispatched_ns,
@@ -343,7 +343,7 @@ static bool settle(struct turn *turn, int64_t now_ns)
 		return true;
 	}
 	batches_gather(&gpu->jobs->batches, steps, turn->rank, turn->step, &gpu->batch);
-	if (awaits_rider(turn, now_ns))
+	if (awaits_member(turn, now_ns))
 		return false;
 	turn->before = steps_before(steps, turn->rank, turn->step->stamp_ns);
 	turn->is_sync = steps_are_sync(steps);
@@ -355,15 +355,15 @@ static bool settle(struct turn *turn, int64_t now_ns)
 
 	int64_t end_ns = candidate_end_ns(turn);
 	/* With no rider it is a clean-up that ran nothing, or work for jobs that are gone. */
-	bool ran_for_nobody = !gpu->batch.riders.size && known(end_ns);
+	bool ran_for_nobody = !gpu->batch.members.size && known(end_ns);
 
 	if (ran_for_nobody) {
 		set_in_step(turn, false);
 		rank->precedent.end_ns = end_ns;
-	} else if (gpu->batch.riders.size && is_clean_up(turn, rank, known(end_ns))) {
+	} else if (gpu->batch.members.size && is_clean_up(turn, rank, known(end_ns))) {
 		batches_skip(&gpu->batch, turn->step);
 		set_in_step(turn, true);
-	} else if (gpu->batch.riders.size) {
+	} else if (gpu->batch.members.size) {
 		attribute(turn, rank);
 	}
 	rank->ran_for_nobody = ran_for_nobody;

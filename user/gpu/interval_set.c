@@ -5,31 +5,31 @@
 /* One that is further out of order is counted, but not kept. */
 #define MAX_DISORDER 16384
 
-struct interval {
+struct range {
 	int64_t from_ns, until_ns;
 };
 
-static struct interval *all_of(const struct cover *cover)
+static struct range *all_of(const struct interval_set *interval_set)
 {
-	return (struct interval *)cover->intervals.data;
+	return (struct range *)interval_set->ranges.data;
 }
 
-static size_t count_of(const struct cover *cover)
+static size_t count_of(const struct interval_set *interval_set)
 {
-	return ITEM_COUNT(struct interval, &cover->intervals);
+	return ITEM_COUNT(struct range, &interval_set->ranges);
 }
 
 /* The first that ends at or after that time. */
-static size_t first_reaching(const struct cover *cover, int64_t time_ns)
+static size_t first_reaching(const struct interval_set *interval_set, int64_t time_ns)
 {
-	size_t low = 0, high = count_of(cover);
+	size_t low = 0, high = count_of(interval_set);
 
-	if (!high || all_of(cover)[high - 1].until_ns < time_ns)
+	if (!high || all_of(interval_set)[high - 1].until_ns < time_ns)
 		return high;
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
 
-		if (all_of(cover)[middle].until_ns >= time_ns)
+		if (all_of(interval_set)[middle].until_ns >= time_ns)
 			high = middle;
 		else
 			low = middle + 1;
@@ -37,20 +37,21 @@ static size_t first_reaching(const struct cover *cover, int64_t time_ns)
 	return low;
 }
 
-int64_t cover_add(struct cover *cover, int64_t from_ns, int64_t until_ns)
+int64_t interval_set_add(struct interval_set *interval_set, int64_t from_ns, int64_t until_ns)
 {
 	if (until_ns <= from_ns)
 		return 0;
 
-	size_t first = first_reaching(cover, from_ns), end = first, count = count_of(cover);
-	struct interval joined = { from_ns, until_ns };
+	size_t first = first_reaching(interval_set, from_ns), end = first,
+	       count = count_of(interval_set);
+	struct range joined = { from_ns, until_ns };
 	int64_t before_ns = 0;
 
 	if (count - first > MAX_DISORDER)
-		return until_ns - from_ns - cover_within(cover, from_ns, until_ns);
-	buffer_reserve(&cover->intervals, sizeof(joined));
+		return until_ns - from_ns - interval_set_within(interval_set, from_ns, until_ns);
+	buffer_reserve(&interval_set->ranges, sizeof(joined));
 
-	struct interval *all = all_of(cover);
+	struct range *all = all_of(interval_set);
 
 	for (; end < count && all[end].from_ns <= until_ns; end++) {
 		before_ns += all[end].until_ns - all[end].from_ns;
@@ -59,31 +60,32 @@ int64_t cover_add(struct cover *cover, int64_t from_ns, int64_t until_ns)
 	}
 	memmove(&all[first + 1], &all[end], (count - end) * sizeof(joined));
 	all[first] = joined;
-	cover->intervals.size = (count + 1 - (end - first)) * sizeof(joined);
+	interval_set->ranges.size = (count + 1 - (end - first)) * sizeof(joined);
 	return joined.until_ns - joined.from_ns - before_ns;
 }
 
-int64_t cover_within(const struct cover *cover, int64_t from_ns, int64_t until_ns)
+int64_t interval_set_within(const struct interval_set *interval_set, int64_t from_ns,
+			    int64_t until_ns)
 {
-	const struct interval *all = all_of(cover);
+	const struct range *all = all_of(interval_set);
 	int64_t sum_ns = 0;
 
-	for (size_t i = first_reaching(cover, from_ns);
-	     from_ns < until_ns && i < count_of(cover) && all[i].from_ns < until_ns; i++)
+	for (size_t i = first_reaching(interval_set, from_ns);
+	     from_ns < until_ns && i < count_of(interval_set) && all[i].from_ns < until_ns; i++)
 		sum_ns += MIN(all[i].until_ns, until_ns) - MAX(all[i].from_ns, from_ns);
 	return sum_ns;
 }
 
-void cover_forget(struct cover *cover, int64_t before_ns)
+void interval_set_forget(struct interval_set *interval_set, int64_t before_ns)
 {
-	size_t old = first_reaching(cover, before_ns);
+	size_t old = first_reaching(interval_set, before_ns);
 
 	/* Only in bulk, as the rest has to move. */
-	if (old > count_of(cover) / 2)
-		buffer_drop_front(&cover->intervals, old * sizeof(struct interval));
+	if (old > count_of(interval_set) / 2)
+		buffer_drop_front(&interval_set->ranges, old * sizeof(struct range));
 }
 
-void cover_free(struct cover *cover)
+void interval_set_free(struct interval_set *interval_set)
 {
-	buffer_free(&cover->intervals);
+	buffer_free(&interval_set->ranges);
 }

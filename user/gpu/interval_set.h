@@ -3,13 +3,14 @@
 
 #include "base/buffer.h"
 
-struct cover {
-	struct buffer intervals;
+struct interval_set {
+	struct buffer ranges;
 };
 
 /* Returns how much of it was not covered before. */
-int64_t cover_add(struct cover *cover, int64_t from_ns, int64_t until_ns);
-int64_t cover_within(const struct cover *cover, int64_t from_ns, int64_t until_ns);
+int64_t interval_set_add(struct interval_set *interval_set, int64_t from_ns, int64_t until_ns);
+int64_t interval_set_within(const struct interval_set *interval_set, int64_t from_ns,
+			    int64_t until_ns);
 /* It may drop what ended before then. */
-void cover_forget(struct cover *cover, int64_t before_ns);
-void cover_free(struct cover *cover);
+void interval_set_forget(struct interval_set *interval_set, int64_t before_ns);
+void interval_set_free(struct interval_set *interval_set);

@@ -28,11 +28,11 @@ static void find_split(struct pass *pass)
 
 	/* Back from the end, past the last sampler, to the model's kernel before it. */
 	for (; pass->has_sampler && at; at--) {
-		enum kernel_role role = works[at - 1].kernel->role;
+		enum kernel_stage stage = works[at - 1].kernel->stage;
 
-		if (role == KERNEL_MODEL && sampler < count)
+		if (stage == KERNEL_MODEL && sampler < count)
 			break;
-		if (role == KERNEL_SAMPLER)
+		if (stage == KERNEL_SAMPLER)
 			sampler = at - 1;
 	}
 	/* With no such kernel, all before the sampler is the model's. */
@@ -47,13 +47,13 @@ static void read_forward(struct pass *pass)
 
 	for (size_t i = 0; i < pass->forward_count; i++) {
 		const struct work *work = &works[i];
-		enum kernel_role role = work->kernel->role;
+		enum kernel_stage stage = work->kernel->stage;
 
-		pass->has_draft |= role == KERNEL_SAMPLER;
-		if (is_before_batch && (role == KERNEL_MODEL || role == KERNEL_SAMPLER ||
+		pass->has_draft |= stage == KERNEL_SAMPLER;
+		if (is_before_batch && (stage == KERNEL_MODEL || stage == KERNEL_SAMPLER ||
 					work->kind == WORK_COPY_TO_HOST))
 			pass->first_own = i + 1;
-		is_before_batch &= role != KERNEL_BATCH;
+		is_before_batch &= stage != KERNEL_BATCH;
 		if (work->kind != WORK_KERNEL || !same_thread(work->thread, pass->thread))
 			continue;
 		if (!pass->has_rows)
@@ -92,7 +92,7 @@ static bool add_to_tail(struct passes *passes, const struct work *work)
 
 	if (!last || work->thread != last->thread || work_is_aside(work, last))
 		return false;
-	passes->in_tail = work->kind == WORK_COPY_TO_HOST || work->kernel->role == KERNEL_TAIL;
+	passes->in_tail = work->kind == WORK_COPY_TO_HOST || work->kernel->stage == KERNEL_TAIL;
 	if (passes->in_tail)
 		buffer_append(&last->works, work, sizeof(*work));
 	if (work->kind == WORK_COPY_TO_HOST)
@@ -109,17 +109,17 @@ void passes_add(struct passes *passes, const struct work *work)
 		return;
 	passes->in_tail &= work->kind != WORK_KERNEL;
 	buffer_append(&open->works, work, sizeof(*work));
-	if (work->kernel->role == KERNEL_SAMPLER ||
+	if (work->kernel->stage == KERNEL_SAMPLER ||
 	    (work->kind == WORK_KERNEL && !open->has_sampler))
 		open->thread = work->thread;
 	passes->open_has_kernel |= work->kind == WORK_KERNEL;
-	if (work->kernel->role == KERNEL_BATCH) {
+	if (work->kernel->stage == KERNEL_BATCH) {
 		open->has_rows = passes->knows_rows = true;
 		open->rows = (int64_t)work->amount - 1;
 		open->launched_ns = work->launched_ns;
 		open->has_sampler = false;
 	}
-	open->has_sampler |= work->kernel->role == KERNEL_SAMPLER;
+	open->has_sampler |= work->kernel->stage == KERNEL_SAMPLER;
 	passes->knows_sampler |= open->has_sampler;
 	/* Models copy other things to the host too, and a draft model samples as well. */
 	if (work->kind == WORK_COPY_TO_HOST && !work_is_aside(work, open) &&

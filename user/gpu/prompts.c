@@ -66,8 +66,8 @@ void prompt_date(const struct span *span, const struct pairing *pairings, size_t
 			return;
 	if (!known(dates.prefilled_ns))
 		return;
-	span->account->started_ns = dates.started_ns;
-	span->account->prefilled_ns = dates.prefilled_ns;
-	span->account->prefilled_is_guess = dates.is_guess;
-	span->account->is_dated_only = true;
+	span->gpu_time->started_ns = dates.started_ns;
+	span->gpu_time->prefilled_ns = dates.prefilled_ns;
+	span->gpu_time->prefilled_is_guess = dates.is_guess;
+	span->gpu_time->is_dated_only = true;
 }

@@ -28,16 +28,17 @@ static enum part part_of(const struct pass *pass, const struct work *work)
 	return pass->has_sampler && index >= pass->forward_count ? SAMPLING : FORWARD;
 }
 
-static enum phase phase_of(const struct rider *rider, enum part part)
+static enum phase phase_of(const struct batch_member *member, enum part part)
 {
-	if (!rider->span || rider->span->phase == PHASE_DECODE)
+	if (!member->span || member->span->phase == PHASE_DECODE)
 		return PHASE_DECODE;
-	return part == SAMPLING && rider->gets_token ? PHASE_SAMPLE : PHASE_PREFILL;
+	return part == SAMPLING && member->gets_token ? PHASE_SAMPLE : PHASE_PREFILL;
 }
 
-static double share_of(const struct division *division, const struct rider *rider, enum part part)
+static double share_of(const struct division *division, const struct batch_member *member,
+		       enum part part)
 {
-	return part == FORWARD ? rider->tokens / division->tokens : 1 / division->rows;
+	return part == FORWARD ? member->tokens / division->tokens : 1 / division->rows;
 }
 
 /* Roughly: it is needed before the overlaps are known. */
@@ -55,17 +56,17 @@ static void weigh(struct division *division, struct precedent *precedent)
 {
 	const struct batch *batch = division->step->batch;
 	const struct pass *pass = division->slowest->pass;
-	int64_t riders = (int64_t)ITEM_COUNT(struct rider, &batch->riders);
+	int64_t members = (int64_t)ITEM_COUNT(struct batch_member, &batch->members);
 	/* With the batch's size known, a hidden job may turn out to be in the next step only. */
-	int64_t unknown = pass->has_rows ? MAX(pass->rows - riders, 0) : batch->hidden;
+	int64_t unknown = pass->has_rows ? MAX(pass->rows - members, 0) : batch->hidden;
 	double took_ns = forward_ns(division->step, pass);
 
-	division->rows = (double)(riders + unknown);
+	division->rows = (double)(members + unknown);
 	division->tokens = (double)unknown;
 	division->is_mixed = division->rows > 1 || pass->has_draft ||
 			     (!pass->has_rows && division->step->may_run_on);
-	FOR_EACH_RIDER (rider, batch)
-		division->tokens += rider->tokens;
+	FOR_EACH_MEMBER (member, batch)
+		division->tokens += member->tokens;
 	/* A hidden job may be deep in a long prompt, which the others should not pay for. */
 	if (!unknown && (division->tokens == division->rows || !precedent->token_ns))
 		precedent->token_ns = took_ns / division->tokens;
@@ -82,16 +83,17 @@ static void count_pass(struct division *division, const struct pairing *pairing,
 		if (!is_own(division->step, pass, work))
 			continue;
 
-		struct lane *lane = &pairing->source->lanes[work->device];
+		struct device_time *device_time = &pairing->source->device_times[work->device];
 		enum part part = part_of(pass, work);
-		double new_ns = (double)cover_add(&lane->attributed, work->start_ns, work->end_ns);
+		double new_ns = (double)interval_set_add(&device_time->attributed, work->start_ns,
+							 work->end_ns);
 
 		division->first_ns = MIN(division->first_ns, work->start_ns);
 		division->ns[part] += new_ns;
 		if (pairing == division->slowest && work->device == pass->device)
 			division->slowest_ns[part] += new_ns;
 		for (enum phase phase = 0; phase < PHASES; phase++) {
-			lane->totals->phase_ns[phase] += new_ns * shares[part][phase];
+			device_time->totals->phase_ns[phase] += new_ns * shares[part][phase];
 			work->kernel->phase_ns[phase] +=
 				(double)(work->end_ns - work->start_ns) * shares[part][phase];
 		}
@@ -114,45 +116,47 @@ static int64_t start_of(const struct division *division, const struct span *span
 		return from_ns;
 	if (known(end_ns) && end_ns < division->first_ns + OVERLAP_NS)
 		return MIN(from_ns, MAX(scheduled_ns, end_ns));
-	span->account->start_is_guess |= division->first_ns < from_ns - OVERLAP_NS;
+	span->gpu_time->start_is_guess |= division->first_ns < from_ns - OVERLAP_NS;
 	return MIN(from_ns, MAX(scheduled_ns, division->first_ns));
 }
 
 /* Follows a prompt along the wall clock, on the device that held each step up. */
-static void follow_prefill(const struct division *division, const struct rider *rider,
+static void follow_prefill(const struct division *division, const struct batch_member *member,
 			   const struct precedent *precedent)
 {
 	const struct pass *pass = division->slowest->pass;
-	const struct lane *lane = &division->slowest->source->lanes[pass->device];
-	struct account *account = rider->account;
-	int64_t until_ns = rider->gets_token ? pass->forward_end_ns : pass->end_ns;
+	const struct device_time *device_time =
+		&division->slowest->source->device_times[pass->device];
+	struct gpu_time *gpu_time = member->gpu_time;
+	int64_t until_ns = member->gets_token ? pass->forward_end_ns : pass->end_ns;
 
-	if (rider->opens_span)
-		account->counted_until_ns = start_of(division, rider->span, precedent->end_ns);
-	if (rider->opens_span && rider->span->is_first)
-		account->started_ns = account->counted_until_ns;
-	account->busy_ns += cover_within(&lane->busy, account->counted_until_ns, until_ns);
-	account->counted_until_ns = until_ns;
+	if (member->opens_span)
+		gpu_time->counted_until_ns = start_of(division, member->span, precedent->end_ns);
+	if (member->opens_span && member->span->is_first)
+		gpu_time->started_ns = gpu_time->counted_until_ns;
+	gpu_time->busy_ns +=
+		interval_set_within(&device_time->busy, gpu_time->counted_until_ns, until_ns);
+	gpu_time->counted_until_ns = until_ns;
 	for (enum part part = 0; part < PARTS; part++)
-		if (phase_of(rider, part) == PHASE_PREFILL)
-			account->own_ns +=
-				division->slowest_ns[part] * share_of(division, rider, part);
-	if (rider->gets_token) {
-		account->prefilled_ns = until_ns;
-		account->prefilled_is_guess = !division->is_split;
+		if (phase_of(member, part) == PHASE_PREFILL)
+			gpu_time->own_ns +=
+				division->slowest_ns[part] * share_of(division, member, part);
+	if (member->gets_token) {
+		gpu_time->prefilled_ns = until_ns;
+		gpu_time->prefilled_is_guess = !division->is_split;
 	}
 }
 
-static void pay(const struct division *division, const struct rider *rider)
+static void pay(const struct division *division, const struct batch_member *member)
 {
-	struct account *account = rider->account;
+	struct gpu_time *gpu_time = member->gpu_time;
 
-	account->steps_paid[phase_of(rider, FORWARD)]++;
+	gpu_time->steps_paid[phase_of(member, FORWARD)]++;
 	for (enum part part = 0; part < PARTS; part++) {
-		enum phase phase = phase_of(rider, part);
+		enum phase phase = phase_of(member, part);
 
-		account->gpu_ns[phase] += division->ns[part] * share_of(division, rider, part);
-		account->estimated[phase] |= division->is_mixed || !division->is_split;
+		gpu_time->gpu_ns[phase] += division->ns[part] * share_of(division, member, part);
+		gpu_time->estimated[phase] |= division->is_mixed || !division->is_split;
 	}
 }
 
@@ -171,17 +175,17 @@ void shares_pay(const struct paired_step *step, struct precedent *precedent)
 		end_ns = MAX(end_ns, pairing->pass->end_ns);
 	}
 	weigh(&division, precedent);
-	FOR_EACH_RIDER (rider, step->batch)
-		for (enum part part = 0; rider->account && part < PARTS; part++)
-			shares[part][phase_of(rider, part)] += share_of(&division, rider, part);
+	FOR_EACH_MEMBER (member, step->batch)
+		for (enum part part = 0; member->gpu_time && part < PARTS; part++)
+			shares[part][phase_of(member, part)] += share_of(&division, member, part);
 	for (const struct pairing *pairing = step->pairings; pairing < end; pairing++)
 		count_pass(&division, pairing, shares);
-	FOR_EACH_RIDER (rider, step->batch) {
-		if (!rider->account)
+	FOR_EACH_MEMBER (member, step->batch) {
+		if (!member->gpu_time)
 			continue;
-		pay(&division, rider);
-		if (phase_of(rider, FORWARD) == PHASE_PREFILL)
-			follow_prefill(&division, rider, precedent);
+		pay(&division, member);
+		if (phase_of(member, FORWARD) == PHASE_PREFILL)
+			follow_prefill(&division, member, precedent);
 	}
 	precedent->end_ns = end_ns;
 }

@@ -44,24 +44,24 @@ void source_free(struct source *source)
 	FOR_EACH_ITEM (struct launch, launch, &source->launches)
 		free(launch->records);
 	for (size_t i = 0; i < AGENT_MAX_DEVICES; i++) {
-		cover_free(&source->lanes[i].busy);
-		cover_free(&source->lanes[i].attributed);
+		interval_set_free(&source->device_times[i].busy);
+		interval_set_free(&source->device_times[i].attributed);
 	}
 	buffer_free(&source->launches);
-	cover_free(&source->spoiled);
+	interval_set_free(&source->spoiled);
 	passes_free(&source->passes);
 	free(source);
 }
 
 void source_spoil(struct source *source, int64_t from_ns, int64_t until_ns)
 {
-	cover_add(&source->spoiled, MAX(from_ns, 0), MAX(until_ns, 0) + 1);
+	interval_set_add(&source->spoiled, MAX(from_ns, 0), MAX(until_ns, 0) + 1);
 }
 
 bool source_saw_all(const struct source *source, int64_t from_ns, int64_t until_ns)
 {
 	return from_ns >= source->started_ns && until_ns < source->stopped_ns &&
-	       !cover_within(&source->spoiled, from_ns, until_ns + 1);
+	       !interval_set_within(&source->spoiled, from_ns, until_ns + 1);
 }
 
 int64_t source_frontier_ns(const struct source *source)
@@ -75,7 +75,7 @@ int64_t source_frontier_ns(const struct source *source)
 
 static struct gpu_device *device_at(struct source *source, size_t index)
 {
-	struct gpu_device **device = &source->lanes[index].totals;
+	struct gpu_device **device = &source->device_times[index].totals;
 
 	if (!*device) {
 		*device = usage_add_device(source->usage);
@@ -126,8 +126,8 @@ static bool count_record(struct source *source, const struct launch *launch,
 		device->first_ns = work->start_ns;
 	device->first_ns = MIN(device->first_ns, work->start_ns);
 	device->last_ns = MAX(device->last_ns, work->end_ns);
-	device->busy_ns +=
-		cover_add(&source->lanes[work->device].busy, work->start_ns, work->end_ns);
+	device->busy_ns += interval_set_add(&source->device_times[work->device].busy,
+					    work->start_ns, work->end_ns);
 	work->kernel->calls++;
 	work->kernel->total_ns += work->end_ns - work->start_ns;
 	show_work(source, launch->correlation, work);
@@ -220,16 +220,17 @@ void source_forget(struct source *source, int64_t keep_ns, size_t most_works)
 	const struct work *oldest = passes_oldest_work(passes);
 	int64_t traced_ns = MIN(gpu_clock_last_ns(&source->clock), source->stopped_ns);
 
-	for (struct lane *lane = source->lanes; lane < source->lanes + AGENT_MAX_DEVICES; lane++) {
+	for (struct device_time *device_time = source->device_times;
+	     device_time < source->device_times + AGENT_MAX_DEVICES; device_time++) {
 		int64_t before_ns =
 			(oldest ? oldest->start_ns : MAX(source->passed_ns, 0)) - NS_PER_S;
 
-		if (lane->totals)
-			lane->totals->last_ns = MAX(lane->totals->last_ns, traced_ns);
-		cover_forget(&lane->busy, before_ns);
-		cover_forget(&lane->attributed, before_ns);
+		if (device_time->totals)
+			device_time->totals->last_ns = MAX(device_time->totals->last_ns, traced_ns);
+		interval_set_forget(&device_time->busy, before_ns);
+		interval_set_forget(&device_time->attributed, before_ns);
 	}
-	cover_forget(&source->spoiled, keep_ns - FORGOTTEN_NS);
+	interval_set_forget(&source->spoiled, keep_ns - FORGOTTEN_NS);
 }
 
 /* The ids wrap around. */

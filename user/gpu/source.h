@@ -8,9 +8,9 @@
 #include "gpu/interval_set.h"
 #include "gpu/passes.h"
 
-struct lane {
+struct device_time {
 	struct gpu_device *totals;
-	struct cover busy, attributed;
+	struct interval_set busy, attributed;
 };
 
 struct source {
@@ -20,14 +20,14 @@ struct source {
 	struct gpu_usage *usage;
 	struct gpu_clock clock;
 	struct kernel *names[AGENT_MAX_NAMES + 1];
-	struct lane lanes[AGENT_MAX_DEVICES];
+	struct device_time device_times[AGENT_MAX_DEVICES];
 
 	struct buffer launches; /* by correlation id */
 	size_t held_count, last_found;
 	uint32_t last_passed; /* the correlation id, if passed_ns is known */
 	int64_t passed_ns;
 
-	struct cover spoiled; /* times at which work may have been launched unseen */
+	struct interval_set spoiled; /* times at which work may have been launched unseen */
 	struct passes passes;
 	int64_t forgotten_ns; /* the launch of the last that was dropped for its age */
 	bool has_passes;

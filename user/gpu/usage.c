@@ -11,7 +11,7 @@
  */
 static const struct {
 	const char *text;
-	enum kernel_role role;
+	enum kernel_stage stage;
 } rules[] = {
 	/* vLLM's Model Runner V2 */
 	{ "_prepare_pos_seq_lens_kernel", KERNEL_BATCH },
@@ -42,11 +42,11 @@ static const struct {
 	{ "ncclKernel", KERNEL_MODEL },
 };
 
-static enum kernel_role role_of(const char *name)
+static enum kernel_stage stage_of(const char *name)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(rules); i++)
 		if (strstr(name, rules[i].text))
-			return rules[i].role;
+			return rules[i].stage;
 	return KERNEL_PLAIN;
 }
 
@@ -66,7 +66,7 @@ struct kernel *usage_kernel(struct gpu_usage *usage, const char *name)
 
 	kernel = xzalloc(sizeof(*kernel) + size);
 	memcpy(kernel->name, name, size);
-	kernel->role = role_of(name);
+	kernel->stage = stage_of(name);
 	HASH_ADD_STR(usage->kernels, name, kernel);
 	return kernel;
 }

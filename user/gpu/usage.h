@@ -9,7 +9,7 @@
 #define MAX_KERNELS 16384
 
 /* What a kernel's name says of its place in a step. */
-enum kernel_role {
+enum kernel_stage {
 	KERNEL_PLAIN,
 	KERNEL_BATCH,	/* it runs once a step, and its grid is the batch's size plus one */
 	KERNEL_MODEL,	/* the last of these before the sampler ends the forward pass */
@@ -19,7 +19,7 @@ enum kernel_role {
 
 /* Copies and memsets count as kernels, with names in square brackets. */
 struct kernel {
-	enum kernel_role role;
+	enum kernel_stage stage;
 	int64_t calls, total_ns; /* its own durations, whatever ran beside it */
 	double phase_ns[PHASES];
 	UT_hash_handle hh;

@@ -26,9 +26,9 @@ void table_checkup(const struct output *output, const struct checkup *checkup, c
 			VERDICT_COLUMNS, verdicts[check->verdict].name, style(output, "\033[0m"),
 			NAME_COLUMNS, check->name);
 		put_words(file, TEXT_COLUMN, TEXT_COLUMN, check->finding);
-		if (check->cure)
+		if (check->hint)
 			put_words(file, fprintf(file, "%*sTry: ", TEXT_COLUMN, ""), TEXT_COLUMN,
-				  check->cure);
+				  check->hint);
 	}
 	fprintf(file, "\nttft %s %s.\n", version,
 		checkup_passes(checkup) ? "can attach" :
@@ -49,7 +49,7 @@ void json_checkup(const struct output *output, const struct checkup *checkup, co
 		text_member(file, '{', "name", check->name);
 		text_member(file, ',', "verdict", verdicts[check->verdict].name);
 		text_member(file, ',', "finding", check->finding);
-		text_member(file, ',', "cure", check->cure);
+		text_member(file, ',', "cure", check->hint);
 		fputc('}', file);
 	}
 	fputs("\n]}\n", file);

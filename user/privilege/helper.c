@@ -19,19 +19,19 @@
 #define REFUSED (UNKNOWN + 1)
 
 struct ward {
-	struct warden *warden;
+	struct helper *helper;
 	struct follower *follower; /* NULL while its slot is free */
 	bool is_started, awaits_agents;
 };
 
-struct warden {
-	struct warden_options options;
+struct helper {
+	struct helper_options options;
 	struct tracer *tracer;
 	int socket;
 	struct buffer roots;   /* int: those that it may yet add */
 	struct buffer orphans; /* int: what is left of the servers that have exited */
 	int64_t searched_ns;
-	struct ledger deletable; /* the captures that it has made, with --keep */
+	struct lru_map deletable; /* the captures that it has made, with --keep */
 	struct ward wards[MAX_SERVERS];
 	uint32_t servers_seen;
 
@@ -39,36 +39,36 @@ struct warden {
 	int reply_fd;
 };
 
-static void put(struct warden *warden, enum part_kind kind, size_t slot, const void *data,
+static void put(struct helper *helper, enum part_kind kind, size_t slot, const void *data,
 		size_t bytes)
 {
-	buffer_append(&warden->parts, &(struct part){ kind, slot, bytes }, sizeof(struct part));
-	buffer_append(&warden->parts, data, bytes);
+	buffer_append(&helper->parts, &(struct part){ kind, slot, bytes }, sizeof(struct part));
+	buffer_append(&helper->parts, data, bytes);
 }
 
-static void put_line(void *warden, const char *line)
+static void put_line(void *helper, const char *line)
 {
-	put(warden, PART_LINE, 0, line, strlen(line) + 1);
+	put(helper, PART_LINE, 0, line, strlen(line) + 1);
 }
 
 static void put_event(void *context, const struct event *event)
 {
 	struct ward *ward = context;
-	struct warden *warden = ward->warden;
+	struct helper *helper = ward->helper;
 
-	warden->scratch.size = 0;
-	event_encode(&warden->scratch, event, &(int64_t){ 0 });
-	put(warden, PART_EVENT, ward - warden->wards, warden->scratch.data, warden->scratch.size);
+	helper->scratch.size = 0;
+	event_encode(&helper->scratch, event, &(int64_t){ 0 });
+	put(helper, PART_EVENT, ward - helper->wards, helper->scratch.data, helper->scratch.size);
 }
 
 static void put_caller(void *context, const struct caller *caller)
 {
 	struct ward *ward = context;
 
-	put(ward->warden, PART_CALLER, ward - ward->warden->wards, caller, sizeof(*caller));
+	put(ward->helper, PART_CALLER, ward - ward->helper->wards, caller, sizeof(*caller));
 }
 
-static void put_status(struct warden *warden, const struct ward *ward)
+static void put_status(struct helper *helper, const struct ward *ward)
 {
 	const struct follower *follower = ward->follower;
 	const struct target *target = &follower->target;
@@ -85,19 +85,19 @@ static void put_status(struct warden *warden, const struct ward *ward)
 
 	if (follower->agents)
 		status.agents = agents_count(follower->agents);
-	put(warden, PART_STATUS, ward - warden->wards, &status, sizeof(status));
+	put(helper, PART_STATUS, ward - helper->wards, &status, sizeof(status));
 }
 
-struct warden *warden_new(const struct warden_options *options, struct tracer *tracer, int socket)
+struct helper *helper_new(const struct helper_options *options, struct tracer *tracer, int socket)
 {
-	struct warden *warden = xzalloc(sizeof(*warden));
+	struct helper *helper = xzalloc(sizeof(*helper));
 
-	warden->options = *options;
-	warden->tracer = tracer;
-	warden->socket = socket;
+	helper->options = *options;
+	helper->tracer = tracer;
+	helper->socket = socket;
 	if (options->root)
-		buffer_append(&warden->roots, &options->root, sizeof(options->root));
-	return warden;
+		buffer_append(&helper->roots, &options->root, sizeof(options->root));
+	return helper;
 }
 
 static void list_processes(const struct ward *ward, struct buffer *pids)
@@ -106,8 +106,8 @@ static void list_processes(const struct ward *ward, struct buffer *pids)
 		return;
 	FOR_EACH_ITEM (const struct member, member, &ward->follower->target.members)
 		buffer_append(pids, &member->pid, sizeof(member->pid));
-	if (ward->warden->tracer)
-		tracer_list_processes(ward->warden->tracer, ward->follower->target.tag, pids);
+	if (ward->helper->tracer)
+		tracer_list_processes(ward->helper->tracer, ward->follower->target.tag, pids);
 }
 
 static void vacate(struct ward *ward)
@@ -116,41 +116,41 @@ static void vacate(struct ward *ward)
 	*ward = (struct ward){};
 }
 
-static void unload(struct warden *warden)
+static void unload(struct helper *helper)
 {
 	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
-		vacate(&warden->wards[slot]);
-	tracer_free(warden->tracer);
-	warden->tracer = NULL;
-	warden->roots.size = 0;
+		vacate(&helper->wards[slot]);
+	tracer_free(helper->tracer);
+	helper->tracer = NULL;
+	helper->roots.size = 0;
 }
 
-void warden_free(struct warden *warden)
+void helper_free(struct helper *helper)
 {
-	unload(warden);
-	close(warden->socket);
-	ledger_free(&warden->deletable);
-	buffer_free(&warden->roots);
-	buffer_free(&warden->orphans);
-	buffer_free(&warden->parts);
-	buffer_free(&warden->scratch);
-	free(warden);
+	unload(helper);
+	close(helper->socket);
+	lru_map_free(&helper->deletable);
+	buffer_free(&helper->roots);
+	buffer_free(&helper->orphans);
+	buffer_free(&helper->parts);
+	buffer_free(&helper->scratch);
+	free(helper);
 }
 
-static bool is_traced(const struct warden *warden, int pid)
+static bool is_traced(const struct helper *helper, int pid)
 {
 	/* The kernel forgets a root as it exits, which /proc and its descriptor show later. */
 	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
-		if (warden->wards[slot].follower &&
-		    warden->wards[slot].follower->target.root == pid)
+		if (helper->wards[slot].follower &&
+		    helper->wards[slot].follower->target.root == pid)
 			return true;
-	return warden->tracer && tracer_tag_of(warden->tracer, pid);
+	return helper->tracer && tracer_tag_of(helper->tracer, pid);
 }
 
 /* Each counts once, as its pid may be a stranger's later. */
-static bool take_root(struct warden *warden, int64_t pid)
+static bool take_root(struct helper *helper, int64_t pid)
 {
-	FOR_EACH_ITEM (int, root, &warden->roots)
+	FOR_EACH_ITEM (int, root, &helper->roots)
 		if (*root && *root == pid) {
 			*root = 0;
 			return true;
@@ -159,10 +159,10 @@ static bool take_root(struct warden *warden, int64_t pid)
 }
 
 /* Whether it is a server that was found under a traced one's root. It is offered only once. */
-static bool take_other_server(struct warden *warden, int64_t pid)
+static bool take_other_server(struct helper *helper, int64_t pid)
 {
 	for (size_t slot = 0; pid && slot < MAX_SERVERS; slot++) {
-		struct follower *follower = warden->wards[slot].follower;
+		struct follower *follower = helper->wards[slot].follower;
 
 		if (follower && follower_other_server(follower) == pid) {
 			follower_hand_over(follower, (int)pid);
@@ -172,104 +172,104 @@ static bool take_other_server(struct warden *warden, int64_t pid)
 	return false;
 }
 
-static bool has_own_follower(const struct warden *warden, int server)
+static bool has_own_follower(const struct helper *helper, int server)
 {
 	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
-		if (warden->wards[slot].follower &&
-		    warden->wards[slot].follower->target.server == server)
+		if (helper->wards[slot].follower &&
+		    helper->wards[slot].follower->target.server == server)
 			return true;
 	return false;
 }
 
 /* Gives 0, REFUSED or a negative errno. */
-static int64_t check_root(struct warden *warden, int64_t root)
+static int64_t check_root(struct helper *helper, int64_t root)
 {
-	if (take_other_server(warden, root))
-		return has_own_follower(warden, (int)root) ? -EEXIST : 0;
-	if (!take_root(warden, root))
+	if (take_other_server(helper, root))
+		return has_own_follower(helper, (int)root) ? -EEXIST : 0;
+	if (!take_root(helper, root))
 		return REFUSED;
-	if (!warden->options.root && clock_now_ns() - warden->searched_ns > ROOT_LIFE_NS)
+	if (!helper->options.root && clock_now_ns() - helper->searched_ns > ROOT_LIFE_NS)
 		return -ESRCH;
-	return is_traced(warden, (int)root) ? -EEXIST : 0;
+	return is_traced(helper, (int)root) ? -EEXIST : 0;
 }
 
-static int64_t add(struct warden *warden, int64_t root)
+static int64_t add(struct helper *helper, int64_t root)
 {
-	int64_t error = check_root(warden, root);
+	int64_t error = check_root(helper, root);
 	uint32_t slot = 0;
 
 	if (error)
 		return error;
-	while (slot < MAX_SERVERS && warden->wards[slot].follower)
+	while (slot < MAX_SERVERS && helper->wards[slot].follower)
 		slot++;
 	if (slot == MAX_SERVERS)
 		return -ENOSPC;
 
 	struct follower *follower =
-		follower_new((int)root, ++warden->servers_seen * MAX_SERVERS + slot);
+		follower_new((int)root, ++helper->servers_seen * MAX_SERVERS + slot);
 
-	warden->wards[slot] = (struct ward){ warden, follower };
+	helper->wards[slot] = (struct ward){ helper, follower };
 	return follower ? (int64_t)slot : -ESRCH;
 }
 
-static int64_t search(struct warden *warden)
+static int64_t search(struct helper *helper)
 {
-	if (warden->options.root)
+	if (helper->options.root)
 		return REFUSED;
 
 	struct buffer traced = {};
 
-	pids_drop_exited(&warden->orphans);
-	FOR_EACH_ITEM (const int, pid, &warden->orphans)
+	pids_drop_exited(&helper->orphans);
+	FOR_EACH_ITEM (const int, pid, &helper->orphans)
 		buffer_append(&traced, pid, sizeof(*pid));
 	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
-		list_processes(&warden->wards[slot], &traced);
-	warden->roots.size = 0;
-	discover_all(&traced, &warden->roots);
+		list_processes(&helper->wards[slot], &traced);
+	helper->roots.size = 0;
+	discover_all(&traced, &helper->roots);
 	buffer_free(&traced);
-	warden->searched_ns = clock_now_ns();
-	put(warden, PART_DATA, 0, warden->roots.data, warden->roots.size);
+	helper->searched_ns = clock_now_ns();
+	put(helper, PART_DATA, 0, helper->roots.data, helper->roots.size);
 	return 0;
 }
 
-static int64_t answer_of_ring(struct warden *warden, const struct query *query)
+static int64_t answer_of_ring(struct helper *helper, const struct query *query)
 {
 	struct losses losses;
 
-	if (!warden->tracer)
+	if (!helper->tracer)
 		return REFUSED;
 	if (query->kind == QUERY_MUTE) {
-		tracer_mute(warden->tracer, query->number);
+		tracer_mute(helper->tracer, query->number);
 	} else if (query->kind == QUERY_LOSSES) {
-		tracer_count_losses(warden->tracer, &losses);
-		put(warden, PART_DATA, 0, &losses, sizeof(losses));
+		tracer_count_losses(helper->tracer, &losses);
+		put(helper, PART_DATA, 0, &losses, sizeof(losses));
 	} else {
-		warden->scratch.size = 0;
-		tracer_list_dropped(warden->tracer, &warden->scratch);
-		put(warden, PART_DATA, 0, warden->scratch.data, warden->scratch.size);
+		helper->scratch.size = 0;
+		tracer_list_dropped(helper->tracer, &helper->scratch);
+		put(helper, PART_DATA, 0, helper->scratch.data, helper->scratch.size);
 	}
 	return 0;
 }
 
-static int64_t answer_of_file(struct warden *warden, const struct query *query)
+static int64_t answer_of_file(struct helper *helper, const struct query *query)
 {
-	const char *model = warden->options.capture_path;
+	const char *model = helper->options.capture_path;
 
 	if (!model || !memchr(query->path, '\0', sizeof(query->path)) ||
 	    !file_is_numbered(query->path, model))
 		return REFUSED;
 	if (query->kind == QUERY_CREATE) {
-		warden->reply_fd = file_create(query->path, 0600, CLASH_FAIL);
-		if (warden->reply_fd >= 0 && warden->options.deletes)
-			ledger_add(&warden->deletable, query->path, 0);
-		return warden->reply_fd;
+		helper->reply_fd = file_create(query->path, 0600, CLASH_FAIL);
+		if (helper->reply_fd >= 0 && helper->options.deletes)
+			lru_map_add(&helper->deletable, query->path, 0);
+		return helper->reply_fd;
 	}
-	if (!ledger_find(&warden->deletable, query->path, 0))
+	if (!lru_map_find(&helper->deletable, query->path, 0))
 		return log_error(
 			-EPERM,
 			"%s is not among the last pieces that were made, so it stays; delete it yourself",
 			query->path);
-	ledger_remove(&warden->deletable, query->path);
+	lru_map_remove(&helper->deletable, query->path);
 	return file_delete(query->path);
 }
 
@@ -278,8 +278,8 @@ static void start(struct ward *ward, int64_t start_ns)
 	struct follower_sinks sinks = { { put_event, ward }, { put_caller, ward } };
 
 	ward->is_started = true;
-	ward->awaits_agents = follower_start(ward->follower, &ward->warden->options.following,
-					     ward->warden->tracer, sinks, start_ns);
+	ward->awaits_agents = follower_start(ward->follower, &ward->helper->options.following,
+					     ward->helper->tracer, sinks, start_ns);
 }
 
 static int64_t answer_of_server(struct ward *ward, const struct query *query)
@@ -290,8 +290,8 @@ static int64_t answer_of_server(struct ward *ward, const struct query *query)
 	if (!follower)
 		return REFUSED;
 	if (query->kind == QUERY_REMOVE) {
-		if (!ward->warden->options.root)
-			list_processes(ward, &ward->warden->orphans);
+		if (!ward->helper->options.root)
+			list_processes(ward, &ward->helper->orphans);
 		vacate(ward);
 	} else if (ward->is_started == (query->kind == QUERY_START)) {
 		return REFUSED;
@@ -314,61 +314,61 @@ static int64_t answer_of_server(struct ward *ward, const struct query *query)
 	return 0;
 }
 
-static int64_t answer(struct warden *warden, const struct query *query)
+static int64_t answer(struct helper *helper, const struct query *query)
 {
 	switch (query->kind) {
 	case QUERY_POLL:
 		for (size_t slot = 0; slot < MAX_SERVERS; slot++)
-			if (warden->wards[slot].is_started)
-				follower_poll(warden->wards[slot].follower);
+			if (helper->wards[slot].is_started)
+				follower_poll(helper->wards[slot].follower);
 		return 0;
 	case QUERY_LOSSES:
 	case QUERY_DROPPED:
 	case QUERY_MUTE:
-		return answer_of_ring(warden, query);
+		return answer_of_ring(helper, query);
 	case QUERY_SEARCH:
-		return search(warden);
+		return search(helper);
 	case QUERY_ADD:
-		return add(warden, query->number);
+		return add(helper, query->number);
 	case QUERY_CREATE:
 	case QUERY_DELETE:
-		return answer_of_file(warden, query);
+		return answer_of_file(helper, query);
 	case QUERY_UNLOAD:
-		unload(warden);
+		unload(helper);
 		return 0;
 	default:
 		if (query->kind >= QUERY_KINDS || query->slot >= MAX_SERVERS)
 			return REFUSED;
-		return answer_of_server(&warden->wards[query->slot], query);
+		return answer_of_server(&helper->wards[query->slot], query);
 	}
 }
 
-int warden_answer(struct warden *warden)
+int helper_answer(struct helper *helper)
 {
 	struct query query;
 
-	if (!socket_receive(warden->socket, &query, sizeof(query), NULL))
+	if (!socket_receive(helper->socket, &query, sizeof(query), NULL))
 		return -EPIPE;
-	warden->parts.size = 0;
-	warden->reply_fd = -1;
+	helper->parts.size = 0;
+	helper->reply_fd = -1;
 	/* Only the parser knows what is drawn on the terminal. */
-	log_divert(put_line, warden);
+	log_redirect(put_line, helper);
 
-	struct reply reply = { answer(warden, &query) };
+	struct reply reply = { answer(helper, &query) };
 
-	log_divert(NULL, NULL);
+	log_redirect(NULL, NULL);
 	if (reply.result == REFUSED)
 		return log_error(-EPERM, "the parser asked for what it may not have, so the trace "
 					 "ends; report this, as it may have been attacked");
 	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
-		if (warden->wards[slot].follower)
-			put_status(warden, &warden->wards[slot]);
-	reply.bytes = warden->parts.size;
+		if (helper->wards[slot].follower)
+			put_status(helper, &helper->wards[slot]);
+	reply.bytes = helper->parts.size;
 
-	struct iovec pieces[] = { { &reply, sizeof(reply) }, { warden->parts.data, reply.bytes } };
-	bool is_sent = socket_send(warden->socket, pieces, ARRAY_SIZE(pieces), warden->reply_fd);
+	struct iovec pieces[] = { { &reply, sizeof(reply) }, { helper->parts.data, reply.bytes } };
+	bool is_sent = socket_send(helper->socket, pieces, ARRAY_SIZE(pieces), helper->reply_fd);
 
-	if (warden->reply_fd >= 0)
-		close(warden->reply_fd);
+	if (helper->reply_fd >= 0)
+		close(helper->reply_fd);
 	return is_sent ? 0 : -EPIPE;
 }

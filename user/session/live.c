@@ -31,11 +31,11 @@ void pass_signal_on(int signals, pid_t child)
 		kill(child, (int)info.ssi_signo);
 }
 
-static struct warden *new_warden(const struct session_start *start, int socket)
+static struct helper *new_helper(const struct session_start *start, int socket)
 {
 	const struct options *options = start->options;
 	const struct launch *launch = start->launch;
-	struct warden_options limits = {
+	struct helper_options limits = {
 		.root = start->root,
 		.capture_path = options_can_name_captures(options) ? options->capture_path : NULL,
 		.deletes = options->rotation.keep,
@@ -43,7 +43,7 @@ static struct warden *new_warden(const struct session_start *start, int socket)
 			       launch && launch->preloaded, options->gpu_window_ns },
 	};
 
-	return warden_new(&limits, start->tracer, socket);
+	return helper_new(&limits, start->tracer, socket);
 }
 
 static bool is_running(pid_t child)
@@ -67,10 +67,10 @@ static int take_signal(const struct session_start *start, int signals, int64_t *
 	return clock_now_ns() - *asked_ns >= STOP_GRACE_S * NS_PER_S ? -EINTR : 0;
 }
 
-/* Returns as take_signal() or warden_answer() has failed. */
-static int be_warden(const struct session_start *start, int socket, int signals)
+/* Returns as take_signal() or helper_answer() has failed. */
+static int run_helper(const struct session_start *start, int socket, int signals)
 {
-	struct warden *warden = new_warden(start, socket);
+	struct helper *helper = new_helper(start, socket);
 	struct pollfd fds[] = { { socket, POLLIN }, { signals, POLLIN } };
 	int64_t asked_ns = UNKNOWN;
 	int error = 0;
@@ -81,9 +81,9 @@ static int be_warden(const struct session_start *start, int socket, int signals)
 		if (fds[1].revents)
 			error = take_signal(start, signals, &asked_ns);
 		if (fds[0].revents && !error)
-			error = warden_answer(warden);
+			error = helper_answer(helper);
 	}
-	warden_free(warden);
+	helper_free(helper);
 	return error;
 }
 
@@ -137,7 +137,7 @@ int live_trace(const struct options *options, int root, const struct launch *lau
 	}
 	close(ends[1]);
 
-	int error = be_warden(&start, ends[0], signals);
+	int error = run_helper(&start, ends[0], signals);
 
 	close(start.stop_fd);
 	if (error == -EPIPE)

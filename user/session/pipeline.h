@@ -9,13 +9,13 @@
 #include "session/exports.h"
 #include "session/results.h"
 
-struct lane {
+struct pipeline {
 	struct event_sink input;
 	struct timeline *timeline;
 	int error;	    /* of its capture, which has been logged */
 	char *capture_path; /* or NULL */
 	bool names_pid;	    /* in its warnings, as there are other servers */
-	struct lane *prev, *next;
+	struct pipeline *prev, *next;
 
 	struct results *results;
 	struct exports *exports;
@@ -23,20 +23,20 @@ struct lane {
 	struct recorder *capture;
 	bool at_limit;
 	int64_t wall_offset_ns;
-	uint64_t notes_told;
+	uint64_t warnings_logged;
 };
 
 /*
  * capture_path may be NULL. The main lane is that of the target that the user gave, and its capture
  * has the name that they gave. Errors are logged.
  */
-int lane_open(struct results *results, struct exports *exports, const char *capture_path,
-	      bool is_main, struct lane **lane);
+int pipeline_open(struct results *results, struct exports *exports, const char *capture_path,
+		  bool is_main, struct pipeline **pipeline);
 /* Sends the first events of a run: this host, its clock and the labels. */
-void lane_describe(struct lane *lane, const char *probes, int64_t time_ns);
+void pipeline_describe(struct pipeline *pipeline, const char *probes, int64_t time_ns);
 /* No event before that time is still to come. */
-void lane_advance(struct lane *lane, int64_t time_ns);
+void pipeline_advance(struct pipeline *pipeline, int64_t time_ns);
 /* Gives the last records, and finishes the capture. Only its timeline's run is of use afterwards.
  */
-void lane_end(struct lane *lane, int64_t end_ns);
-void lane_free(struct lane *lane);
+void pipeline_end(struct pipeline *pipeline, int64_t end_ns);
+void pipeline_free(struct pipeline *pipeline);

@@ -11,15 +11,15 @@
 #include "base/file.h"
 #include "base/log.h"
 
-#define MAX_ENDED_LANES 16
+#define MAX_ENDED_PIPELINES 16
 
 /*
  * Where runs must not share a name: from host.ttft to host-20260131T120000Z-4121.ttft. pid is 0 for
  * the main lane. Gives NULL for no capture.
  */
-static const char *name_capture(char to[PATH_MAX + 1], const struct pipeline *pipeline, int pid)
+static const char *name_capture(char to[PATH_MAX + 1], const struct pipelines *pipelines, int pid)
 {
-	const struct options *options = pipeline->results.options;
+	const struct options *options = pipelines->results.options;
 	char suffix[64];
 	time_t now = time(NULL);
 	size_t size =
@@ -27,130 +27,131 @@ static const char *name_capture(char to[PATH_MAX + 1], const struct pipeline *pi
 
 	if (!pid && !options->rotation.piece_bytes)
 		return options->capture_path;
-	if (!pipeline->can_name_captures)
+	if (!pipelines->can_name_captures)
 		return NULL;
 	if (pid)
 		snprintf(suffix + size, sizeof(suffix) - size, "-%d", pid);
 	return file_add_to_name(to, PATH_MAX + 1, options->capture_path, suffix);
 }
 
-struct lane *pipeline_add_lane(struct pipeline *pipeline, int pid)
+struct pipeline *pipelines_add(struct pipelines *pipelines, int pid)
 {
 	char name[PATH_MAX + 1];
-	const char *path = name_capture(name, pipeline, pid);
-	struct lane *lane = NULL;
-	int error = lane_open(&pipeline->results, &pipeline->exports, path, !pid, &lane);
+	const char *path = name_capture(name, pipelines, pid);
+	struct pipeline *pipeline = NULL;
+	int error = pipeline_open(&pipelines->results, &pipelines->exports, path, !pid, &pipeline);
 
-	pipeline->error = pipeline->error ?: error;
-	if (!lane)
+	pipelines->error = pipelines->error ?: error;
+	if (!pipeline)
 		return NULL;
-	DL_APPEND(pipeline->lanes, lane);
-	lane->names_pid = pipeline->lanes->names_pid = pid;
-	return lane;
+	DL_APPEND(pipelines->running, pipeline);
+	pipeline->names_pid = pipelines->running->names_pid = pid;
+	return pipeline;
 }
 
-int pipeline_open(struct pipeline *pipeline, const struct options *options)
+int pipelines_open(struct pipelines *pipelines, const struct options *options)
 {
-	*pipeline = (struct pipeline){ .can_name_captures = options_can_name_captures(options) };
+	*pipelines = (struct pipelines){ .can_name_captures = options_can_name_captures(options) };
 
 	/* First, so that a port that is taken leaves the last run's results alone. */
-	int error = exports_open(&pipeline->exports, options) ?:
-			    results_open(&pipeline->results, options, true);
+	int error = exports_open(&pipelines->exports, options) ?:
+			    results_open(&pipelines->results, options, true);
 
 	if (!error && !options->all) {
 		/* Two spellings of one new file can be told only once it exists. */
-		pipeline->error = options_check_outputs(options);
-		if (!pipeline->error && pipeline_add_lane(pipeline, 0))
-			pipeline->input = pipeline->lanes->input;
+		pipelines->error = options_check_outputs(options);
+		if (!pipelines->error && pipelines_add(pipelines, 0))
+			pipelines->input = pipelines->running->input;
 		else
-			results_close(&pipeline->results, NULL, 0);
-		error = pipeline->error;
+			results_close(&pipelines->results, NULL, 0);
+		error = pipelines->error;
 	}
 	if (error)
-		exports_close(&pipeline->exports);
+		exports_close(&pipelines->exports);
 	return error;
 }
 
-void pipeline_describe(struct pipeline *pipeline, const char *probes, int64_t time_ns)
+void pipelines_describe(struct pipelines *pipelines, const char *probes, int64_t time_ns)
 {
-	lane_describe(pipeline->lanes, probes, time_ns);
+	pipeline_describe(pipelines->running, probes, time_ns);
 }
 
-static void forget_oldest(struct pipeline *pipeline)
+static void forget_oldest(struct pipelines *pipelines)
 {
-	struct lane *oldest = pipeline->ended;
+	struct pipeline *oldest = pipelines->ended;
 	const struct run *run = timeline_run(oldest->timeline);
 
-	pipeline->forgotten.lanes++;
-	pipeline->forgotten.events_lost += run->events_lost;
-	pipeline->forgotten.events_late += run->events_late;
-	pipeline->forgotten.over_limit += run->over_limit;
-	DL_DELETE(pipeline->ended, oldest);
-	lane_free(oldest);
+	pipelines->forgotten.running++;
+	pipelines->forgotten.events_lost += run->events_lost;
+	pipelines->forgotten.events_late += run->events_late;
+	pipelines->forgotten.over_limit += run->over_limit;
+	DL_DELETE(pipelines->ended, oldest);
+	pipeline_free(oldest);
 }
 
-static void end_lane(struct pipeline *pipeline, struct lane *lane, int64_t end_ns)
+static void end_pipeline(struct pipelines *pipelines, struct pipeline *pipeline, int64_t end_ns)
 {
-	lane_end(lane, end_ns);
-	pipeline->error = pipeline->error ?: lane->error;
-	DL_DELETE(pipeline->lanes, lane);
-	DL_APPEND(pipeline->ended, lane);
+	pipeline_end(pipeline, end_ns);
+	pipelines->error = pipelines->error ?: pipeline->error;
+	DL_DELETE(pipelines->running, pipeline);
+	DL_APPEND(pipelines->ended, pipeline);
 }
 
-void pipeline_end_lane(struct pipeline *pipeline, struct lane *lane, int64_t end_ns)
+void pipelines_end(struct pipelines *pipelines, struct pipeline *pipeline, int64_t end_ns)
 {
 	size_t count;
 
-	end_lane(pipeline, lane, end_ns);
-	DL_COUNT(pipeline->ended, lane, count);
-	if (count > MAX_ENDED_LANES)
-		forget_oldest(pipeline);
+	end_pipeline(pipelines, pipeline, end_ns);
+	DL_COUNT(pipelines->ended, pipeline, count);
+	if (count > MAX_ENDED_PIPELINES)
+		forget_oldest(pipelines);
 }
 
-static void add_misses(struct health *health, const struct lane *lanes)
+static void add_misses(struct health *health, const struct pipeline *running)
 {
-	for (const struct lane *lane = lanes; lane; lane = lane->next) {
-		health->events_late += timeline_run(lane->timeline)->events_late;
-		health->over_limit += timeline_run(lane->timeline)->over_limit;
+	for (const struct pipeline *pipeline = running; pipeline; pipeline = pipeline->next) {
+		health->events_late += timeline_run(pipeline->timeline)->events_late;
+		health->over_limit += timeline_run(pipeline->timeline)->over_limit;
 	}
 }
 
-void pipeline_advance(struct pipeline *pipeline, int64_t time_ns)
+void pipelines_advance(struct pipelines *pipelines, int64_t time_ns)
 {
-	struct health health = { .events_lost = pipeline->events_lost,
-				 .events_late = pipeline->forgotten.events_late,
-				 .over_limit = pipeline->forgotten.over_limit };
+	struct health health = { .events_lost = pipelines->events_lost,
+				 .events_late = pipelines->forgotten.events_late,
+				 .over_limit = pipelines->forgotten.over_limit };
 
-	for (struct lane *lane = pipeline->lanes; lane; lane = lane->next) {
-		lane_advance(lane, time_ns);
-		pipeline->error = pipeline->error ?: lane->error;
+	for (struct pipeline *pipeline = pipelines->running; pipeline; pipeline = pipeline->next) {
+		pipeline_advance(pipeline, time_ns);
+		pipelines->error = pipelines->error ?: pipeline->error;
 		health.servers++;
-		health.open_requests += timeline_open_count(lane->timeline);
+		health.open_requests += timeline_open_count(pipeline->timeline);
 	}
-	add_misses(&health, pipeline->lanes);
-	add_misses(&health, pipeline->ended);
-	exports_refresh(&pipeline->exports, health);
-	results_refresh(&pipeline->results, time_ns);
+	add_misses(&health, pipelines->running);
+	add_misses(&health, pipelines->ended);
+	exports_refresh(&pipelines->exports, health);
+	results_refresh(&pipelines->results, time_ns);
 }
 
-bool pipeline_wants_more(const struct pipeline *pipeline)
+bool pipelines_wants_more(const struct pipelines *pipelines)
 {
-	return !pipeline->error && results_want_more(&pipeline->results);
+	return !pipelines->error && results_want_more(&pipelines->results);
 }
 
-static int close_results(struct pipeline *pipeline)
+static int close_results(struct pipelines *pipelines)
 {
 	/* With no server to show, there is still a summary, which says that nothing came. */
 	struct timeline *blank = timeline_new(NULL, NULL);
 	struct buffer runs = {};
 
-	for (const struct lane *lane = pipeline->ended; lane; lane = lane->next)
-		buffer_append(&runs, &(const struct run *){ timeline_run(lane->timeline) },
+	for (const struct pipeline *pipeline = pipelines->ended; pipeline;
+	     pipeline = pipeline->next)
+		buffer_append(&runs, &(const struct run *){ timeline_run(pipeline->timeline) },
 			      sizeof(void *));
 	if (!runs.size)
 		buffer_append(&runs, &(const struct run *){ timeline_run(blank) }, sizeof(void *));
 
-	int error = results_close(&pipeline->results, (const struct run **)runs.data,
+	int error = results_close(&pipelines->results, (const struct run **)runs.data,
 				  ITEM_COUNT(void *, &runs));
 
 	buffer_free(&runs);
@@ -158,22 +159,23 @@ static int close_results(struct pipeline *pipeline)
 	return error;
 }
 
-int pipeline_close(struct pipeline *pipeline, int64_t end_ns)
+int pipelines_close(struct pipelines *pipelines, int64_t end_ns)
 {
-	while (pipeline->lanes)
-		end_lane(pipeline, pipeline->lanes, end_ns);
+	while (pipelines->running)
+		end_pipeline(pipelines, pipelines->running, end_ns);
 
-	int error = close_results(pipeline) ?: pipeline->error;
+	int error = close_results(pipelines) ?: pipelines->error;
 
-	if (pipeline->forgotten.lanes)
+	if (pipelines->forgotten.running)
 		log_line("the summary has every request, but does not list the first %" PRId64
 			 " server%s, which lost %" PRId64 " event%s",
-			 pipeline->forgotten.lanes, plural(pipeline->forgotten.lanes),
-			 pipeline->forgotten.events_lost, plural(pipeline->forgotten.events_lost));
-	exports_close(&pipeline->exports);
-	while (pipeline->ended)
-		forget_oldest(pipeline);
-	return error ?: (int)pipeline->results.verdict;
+			 pipelines->forgotten.running, plural(pipelines->forgotten.running),
+			 pipelines->forgotten.events_lost,
+			 plural(pipelines->forgotten.events_lost));
+	exports_close(&pipelines->exports);
+	while (pipelines->ended)
+		forget_oldest(pipelines);
+	return error ?: (int)pipelines->results.verdict;
 }
 
 int stop_signals_fd(void)

@@ -150,17 +150,17 @@ bool results_take(void *context, const struct record *record, const struct run *
 	return results->error ? results->live : results_want_more(results);
 }
 
-void log_notes(const struct run *run, bool names_pid, uint64_t *told)
+void log_warnings(const struct run *run, bool names_pid, uint64_t *told)
 {
-	uint64_t news = run->notes.seen & ~*told;
-	char text[NOTE_TEXT_BYTES];
+	uint64_t news = run->warnings.seen & ~*told;
+	char text[WARNING_TEXT_BYTES];
 
-	for (enum note note = 0; news && note < NOTES; note++)
-		if (news >> note & 1 && names_pid)
+	for (enum warning warning = 0; news && warning < WARNING_CODES; warning++)
+		if (news >> warning & 1 && names_pid)
 			log_line("pid %" PRId64 ": %s", run->pid,
-				 notes_text(&run->notes, note, text));
-		else if (news >> note & 1)
-			log_line("%s", notes_text(&run->notes, note, text));
+				 warnings_text(&run->warnings, warning, text));
+		else if (news >> warning & 1)
+			log_line("%s", warnings_text(&run->warnings, warning, text));
 	*told |= news;
 }
 
@@ -183,7 +183,7 @@ static struct totals finish(struct results *results, const struct run *const *ru
 	const struct options *options = results->options;
 
 	summary_finish(&results->summary);
-	summary_note_runs(&results->summary, runs, run_count);
+	summary_add_runs(&results->summary, runs, run_count);
 	groups_finish(&results->groups);
 	attainment_finish(&results->attainment);
 	profile_finish(results->profile);

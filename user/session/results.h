@@ -16,9 +16,9 @@ struct results {
 	struct profile *profile;
 	struct view *view;
 	int64_t filtered_out;
-	uint64_t notes_told;	/* for log_notes() */
-	enum exit_code verdict; /* of the SLOs, once it is closed */
-	int error;		/* of the first write that failed, which has been logged */
+	uint64_t warnings_logged; /* for log_warnings() */
+	enum exit_code verdict;	  /* of the SLOs, once it is closed */
+	int error;		  /* of the first write that failed, which has been logged */
 };
 
 /* A live run can still fail to start, so its file is not emptied yet. */
@@ -38,4 +38,4 @@ bool results_want_more(const struct results *results);
 int results_close(struct results *results, const struct run *const *runs, size_t run_count);
 
 /* Warns of those of the run's notes that have no bit in told yet. */
-void log_notes(const struct run *run, bool names_pid, uint64_t *told);
+void log_warnings(const struct run *run, bool names_pid, uint64_t *told);

@@ -41,12 +41,12 @@ static void take_parsed(void *context, const struct event *event)
 	const struct server_status *status = &server->news.status;
 
 	/* A server's own calls, for a model or its telemetry, are nobody's concern. */
-	if (event->kind == EVENT_NOTE && event->note.code == NOTE_CLIENT_TLS &&
+	if (event->kind == EVENT_WARNING && event->warning.code == WARNING_CLIENT_TLS &&
 	    (status->engine || status->ports.count))
 		return;
 	if (event->kind == EVENT_REQUEST || event->kind == EVENT_SUBMIT)
 		note_requester(&server->requesters, event);
-	event_send(&server->lane->input, event);
+	event_send(&server->pipeline->input, event);
 }
 
 static int64_t probe_ciphers(void *context, int pid, bool is_client)
@@ -64,23 +64,23 @@ static void mute(void *server, uint64_t socket)
 	order(server, QUERY_MUTE, (int64_t)socket);
 }
 
-void server_start(struct server *server, struct lane *lane, const char *probes)
+void server_start(struct server *server, struct pipeline *pipeline, const char *probes)
 {
 	int64_t start_ns = clock_now_ns();
 
-	server->lane = lane;
+	server->pipeline = pipeline;
 	server->drained_ns = start_ns;
 	server->tls = tls_new(&(struct tls_options){
-		{ { take_parsed, server }, engine_links(&server->ledger), mute, server },
+		{ { take_parsed, server }, engine_channels(&server->remembered), mute, server },
 		probe_ciphers,
 		server });
-	server->callers = (struct callers){ lane->input, &server->ledger };
+	server->callers = (struct callers){ pipeline->input, &server->remembered };
 	server->news.sinks =
-		(struct follower_sinks){ lane->input, { callers_update, &server->callers } };
+		(struct follower_sinks){ pipeline->input, { callers_update, &server->callers } };
 	server->remote->servers[server->slot] = &server->news;
-	lane_describe(lane, probes, start_ns);
+	pipeline_describe(pipeline, probes, start_ns);
 	order(server, QUERY_START, start_ns);
-	merger_release(lane->merger, start_ns);
+	merger_release(pipeline->merger, start_ns);
 }
 
 void server_free(struct server *server)
@@ -89,7 +89,7 @@ void server_free(struct server *server)
 	order(server, QUERY_REMOVE, 0);
 	server->remote->servers[server->slot] = NULL;
 	callers_free(&server->callers);
-	ledger_free(&server->ledger);
+	lru_map_free(&server->remembered);
 	free(server);
 }
 
@@ -97,7 +97,7 @@ void server_take(struct server *server, const struct socket_record *record, cons
 {
 	if (record->kind == RECORD_EXIT) {
 		order(server, QUERY_FORGET_TLS, record->pid);
-		compilers_take(&server->lane->input, record, data);
+		compilers_take(&server->pipeline->input, record, data);
 	} else if (record->kind == RECORD_CALL) {
 		callers_take(&server->callers, record, data, server->news.status.scheduling);
 	} else {
@@ -109,7 +109,7 @@ void server_drained(struct server *server, int64_t time_ns, int64_t lost)
 {
 	/* Dated early, so that it comes before the end of any request that it touched. */
 	if (lost)
-		event_send(&server->lane->input,
+		event_send(&server->pipeline->input,
 			   &(struct event){ EVENT_LOST, server->drained_ns,
 					    .lost = { lost, clock_now_ns() } });
 	server->drained_ns = MAX(server->drained_ns, time_ns);
@@ -134,7 +134,7 @@ static void describe_gpu(struct server *server, char *to, size_t capacity)
 
 void server_announce(struct server *server, const char *program)
 {
-	const struct run *run = timeline_run(server->lane->timeline);
+	const struct run *run = timeline_run(server->pipeline->timeline);
 	const struct options *options = server->options;
 	char title[256], gpu[256] = "GPU kernels are off: add --gpu.";
 	const struct port_list *ports = &server->news.status.ports;
@@ -166,7 +166,7 @@ void server_announce(struct server *server, const char *program)
 void server_follow(struct server *server, int64_t now_ns)
 {
 	const struct agents_census *agents = &server->news.status.agents;
-	const struct run *run = timeline_run(server->lane->timeline);
+	const struct run *run = timeline_run(server->pipeline->timeline);
 	char text[256];
 
 	if (server->owes_port && known(run->port)) {

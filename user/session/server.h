@@ -6,13 +6,13 @@
 
 struct server {
 	struct remote_server news;
-	struct lane *lane;
+	struct pipeline *pipeline;
 	struct server *next;
 
 	const struct options *options;
 	struct remote *remote;
 	size_t slot;
-	struct ledger ledger;
+	struct lru_map remembered;
 	struct callers callers;
 	struct tls *tls; /* the first stage for its sockets' records */
 	struct requesters requesters;
@@ -26,7 +26,7 @@ struct server {
 int server_add(const struct options *options, struct remote *remote, int root,
 	       struct server **server);
 /* Makes the probes live on it. */
-void server_start(struct server *server, struct lane *lane, const char *probes);
+void server_start(struct server *server, struct pipeline *pipeline, const char *probes);
 void server_free(struct server *server);
 
 void server_take(struct server *server, const struct socket_record *record, const char *data);

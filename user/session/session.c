@@ -34,7 +34,7 @@ struct session {
 	struct remote remote;
 	struct ring *ring; /* NULL with --probes none */
 	const char *probes;
-	struct pipeline pipeline;
+	struct pipelines pipelines;
 	struct server *servers; /* without --all, the first is the user's target */
 	struct server *by_slot[MAX_SERVERS];
 	bool told_of_crowd;
@@ -97,7 +97,7 @@ static int open_all(struct session *session, const struct session_start *start)
 	if (!error && !options->all && add_server(session, start->root, &server))
 		error = log_error(-ESRCH, "process %d has just exited; start it again",
 				  start->root);
-	return error ?: pipeline_open(&session->pipeline, options);
+	return error ?: pipelines_open(&session->pipelines, options);
 }
 
 /* Until this, it has read nothing of a stranger's. */
@@ -106,7 +106,7 @@ static int give_up_privilege(struct session *session, struct confinement needs)
 	/* Each reads /proc at its first call. */
 	hardware_of_host();
 	clock_now_ns();
-	return confine(needs) ?: exports_start(&session->pipeline.exports);
+	return confine(needs) ?: exports_start(&session->pipelines.exports);
 }
 
 /* Returns a time before which every record has been taken. */
@@ -118,7 +118,7 @@ static int64_t drain(struct session *session)
 	remote_order(&session->remote, QUERY_POLL, 0, 0);
 	if (session->ring && !ring_drain(session->ring, &losses))
 		now_ns = session->last_record_ns;
-	session->pipeline.events_lost += losses.total;
+	session->pipelines.events_lost += losses.total;
 	for (struct server *server = session->servers; server; server = server->next)
 		server_drained(server, now_ns, losses.by_slot[server->slot]);
 	return now_ns;
@@ -136,9 +136,9 @@ static void await_agents(struct session *session, const struct server *server, i
 	}
 }
 
-static void start_server(struct session *session, struct server *server, struct lane *lane)
+static void start_server(struct session *session, struct server *server, struct pipeline *pipeline)
 {
-	server_start(server, lane, session->probes);
+	server_start(server, pipeline, session->probes);
 	if (server->news.status.awaits_agents) {
 		await_agents(session, server, AGENT_START_WAIT_NS);
 		remote_order(&session->remote, QUERY_EXPECT_AGENTS, server->slot, 0);
@@ -159,19 +159,19 @@ static void take_on(struct session *session, int root)
 	if (error)
 		return;
 
-	struct lane *lane = pipeline_add_lane(&session->pipeline, root);
+	struct pipeline *pipeline = pipelines_add(&session->pipelines, root);
 
-	if (lane)
-		start_server(session, server, lane);
+	if (pipeline)
+		start_server(session, server, pipeline);
 	else
 		remove_server(session, server);
 }
 
 static void tell_of_capture(const struct server *server, int pid)
 {
-	if (server->lane->capture_path)
+	if (server->pipeline->capture_path)
 		log_line("a capture holds one server, so pid %d goes to %s", pid,
-			 server->lane->capture_path);
+			 server->pipeline->capture_path);
 	else
 		log_line("a capture holds one server, so pid %d is in none; give -w a file, and it "
 			 "gets one beside that",
@@ -188,7 +188,7 @@ static void finish_adding(struct session *session, const char *program)
 	struct server *server;
 
 	LL_FOREACH(session->servers, server)
-	while (server->news.status.other_server && pipeline_wants_more(&session->pipeline))
+	while (server->news.status.other_server && pipelines_wants_more(&session->pipelines))
 		take_on(session, server->news.status.other_server);
 	LL_FOREACH(session->servers, server)
 	{
@@ -214,7 +214,7 @@ static void search(struct session *session)
 	session->search_due_ns =
 		start_ns + MIN(MAX(pause_ns, LEAST_SEARCH_PAUSE_NS), MOST_SEARCH_PAUSE_NS);
 	FOR_EACH_ITEM (const int, root, &roots)
-		if (pipeline_wants_more(&session->pipeline))
+		if (pipelines_wants_more(&session->pipelines))
 			take_on(session, *root);
 	buffer_free(&roots);
 }
@@ -229,7 +229,7 @@ static bool begin(struct session *session, const struct launch *launch)
 			"stop.");
 		search(session);
 	} else {
-		start_server(session, session->servers, session->pipeline.lanes);
+		start_server(session, session->servers, session->pipelines.running);
 	}
 	finish_adding(session, launch ? launch->program : NULL);
 	return !launch || write(launch->gate, "", 1) == 1;
@@ -237,14 +237,14 @@ static bool begin(struct session *session, const struct launch *launch)
 
 static void see_off(struct session *session, struct server *server)
 {
-	struct lane *lane = server->lane;
+	struct pipeline *pipeline = server->pipeline;
 	char title[256];
 
 	drain(session);
 	remove_server(session, server);
-	pipeline_end_lane(&session->pipeline, lane, clock_now_ns());
+	pipelines_end(&session->pipelines, pipeline, clock_now_ns());
 	log_line("%s has exited.",
-		 describe_server(title, sizeof(title), timeline_run(lane->timeline)));
+		 describe_server(title, sizeof(title), timeline_run(pipeline->timeline)));
 }
 
 /* Waits for a tick, a filling ring, or stop_fd, which gives false. */
@@ -264,7 +264,7 @@ static void trace(struct session *session, int stop_fd)
 {
 	const struct options *options = session->options;
 
-	while (pipeline_wants_more(&session->pipeline) && await_work(session, stop_fd)) {
+	while (pipelines_wants_more(&session->pipelines) && await_work(session, stop_fd)) {
 		int64_t now_ns = drain(session);
 		struct server *each, *next;
 
@@ -278,7 +278,7 @@ static void trace(struct session *session, int stop_fd)
 			break;
 		for (struct server *server = session->servers; server; server = server->next)
 			server_follow(server, now_ns);
-		pipeline_advance(&session->pipeline, now_ns - WATERMARK_LAG_NS);
+		pipelines_advance(&session->pipelines, now_ns - WATERMARK_LAG_NS);
 		if (options->all && now_ns >= session->search_due_ns)
 			search(session);
 		finish_adding(session, NULL);
@@ -318,7 +318,7 @@ int session_run(const struct session_start *start)
 		unload(&session);
 		return error == -EDESTADDRREQ ? EXIT_USAGE : EXIT_FAILED;
 	}
-	results_begin(&session.pipeline.results);
+	results_begin(&session.pipelines.results);
 	if (begin(&session, start->launch))
 		trace(&session, start->stop_fd);
 	take_the_rest(&session);
@@ -327,7 +327,7 @@ int session_run(const struct session_start *start)
 
 	unload(&session);
 
-	int verdict = pipeline_close(&session.pipeline, end_ns);
+	int verdict = pipelines_close(&session.pipelines, end_ns);
 
 	return verdict < 0 ? EXIT_FAILED : verdict;
 }

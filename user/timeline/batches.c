@@ -5,36 +5,36 @@
 
 struct output {
 	int64_t stamp_ns;
-	struct account *account;
+	struct gpu_time *gpu_time;
 	bool is_first, is_last;
 };
 
-struct account *account_new(void)
+struct gpu_time *gpu_time_new(void)
 {
-	struct account *account = xzalloc(sizeof(*account));
+	struct gpu_time *gpu_time = xzalloc(sizeof(*gpu_time));
 
-	account->holders = 1;
-	account->started_ns = account->prefilled_ns = UNKNOWN;
-	return account;
+	gpu_time->holders = 1;
+	gpu_time->started_ns = gpu_time->prefilled_ns = UNKNOWN;
+	return gpu_time;
 }
 
-static struct account *hold(struct account *account)
+static struct gpu_time *hold(struct gpu_time *gpu_time)
 {
-	if (account)
-		account->holders++;
-	return account;
+	if (gpu_time)
+		gpu_time->holders++;
+	return gpu_time;
 }
 
-void account_release(struct account *account)
+void gpu_time_release(struct gpu_time *gpu_time)
 {
-	if (account && !--account->holders)
-		free(account);
+	if (gpu_time && !--gpu_time->holders)
+		free(gpu_time);
 }
 
 static void drop_span(struct batches *batches, struct span *span)
 {
 	DL_DELETE(batches->spans, span);
-	account_release(span->account);
+	gpu_time_release(span->gpu_time);
 	free(span);
 }
 
@@ -44,13 +44,13 @@ void batches_free(struct batches *batches)
 		drop_span(batches, batches->spans);
 	for (size_t rank = 0; rank < MAX_RANKS; rank++) {
 		FOR_EACH_ITEM (struct output, output, &batches->outputs[rank])
-			account_release(output->account);
+			gpu_time_release(output->gpu_time);
 		buffer_free(&batches->outputs[rank]);
 	}
 }
 
 void batches_add_output(struct batches *batches, const struct event *output,
-			struct account *account, bool is_first)
+			struct gpu_time *gpu_time, bool is_first)
 {
 	int64_t rank = output->output.rank;
 
@@ -59,7 +59,7 @@ void batches_add_output(struct batches *batches, const struct event *output,
 		return;
 
 	struct buffer *outputs = &batches->outputs[rank];
-	struct output new = { output->output.stamp_ns, hold(account), is_first,
+	struct output new = { output->output.stamp_ns, hold(gpu_time), is_first,
 			      output->output.finish_reason };
 
 	buffer_append(outputs, &new, sizeof(new));
@@ -93,7 +93,7 @@ bool batches_any_abort(const struct batches *batches, int64_t from_ns, int64_t u
 
 void batches_add_span(struct batches *batches, const struct steps *steps, struct span span)
 {
-	if (!span.account || span.rank < 0 || span.rank >= MAX_RANKS)
+	if (!span.gpu_time || span.rank < 0 || span.rank >= MAX_RANKS)
 		return;
 	if (span.gives_token && !steps->has_gaps)
 		span.until_ns = steps_stamp_of(steps, span.rank, span.until_ns);
@@ -106,19 +106,19 @@ void batches_add_span(struct batches *batches, const struct steps *steps, struct
 	struct span *new = xzalloc(sizeof(*new));
 
 	/* A later token's own step is due already. */
-	span.account->steps_due[span.phase] += count - (span.phase == PHASE_DECODE);
+	span.gpu_time->steps_due[span.phase] += count - (span.phase == PHASE_DECODE);
 	*new = span;
-	new->account = hold(span.account);
+	new->gpu_time = hold(span.gpu_time);
 	new->steps = count;
 	DL_APPEND(batches->spans, new);
 }
 
-static bool rides_by_span(const struct batch *batch, size_t spans, const struct account *account)
+static bool rides_by_span(const struct batch *batch, size_t spans, const struct gpu_time *gpu_time)
 {
-	const struct rider *riders = (const struct rider *)batch->riders.data;
+	const struct batch_member *members = (const struct batch_member *)batch->members.data;
 
 	for (size_t i = 0; i < spans; i++)
-		if (riders[i].account == account)
+		if (members[i].gpu_time == gpu_time)
 			return true;
 	return false;
 }
@@ -129,7 +129,7 @@ void batches_gather(const struct batches *batches, const struct steps *steps, in
 	const struct step *before = steps_before(steps, rank, step->stamp_ns);
 	int64_t stamp_ns = step->stamp_ns, shown = 0;
 
-	batch->riders.size = batch->outputs = batch->last_outputs = 0;
+	batch->members.size = batch->outputs = batch->last_outputs = 0;
 	batch->scheduled_ns = UNKNOWN;
 	for (struct span *span = batches->spans; span; span = span->next) {
 		if (span->rank != rank)
@@ -141,22 +141,22 @@ void batches_gather(const struct batches *batches, const struct steps *steps, in
 		if (stamp_ns <= span->from_ns || stamp_ns > span->until_ns)
 			continue;
 
-		struct rider rider = { span->account, span,
-				       MAX(span->tokens / (double)span->steps, 1),
-				       !before || before->stamp_ns <=
-							  MAX(span->from_ns, span->skipped_ns),
-				       span->gives_token && stamp_ns == span->until_ns };
+		struct batch_member member = {
+			span->gpu_time, span, MAX(span->tokens / (double)span->steps, 1),
+			!before || before->stamp_ns <= MAX(span->from_ns, span->skipped_ns),
+			span->gives_token && stamp_ns == span->until_ns
+		};
 
-		buffer_append(&batch->riders, &rider, sizeof(rider));
+		buffer_append(&batch->members, &member, sizeof(member));
 		batch->scheduled_ns = MAX(batch->scheduled_ns, span->scheduled_ns);
 	}
 
-	size_t spans = ITEM_COUNT(struct rider, &batch->riders);
+	size_t spans = ITEM_COUNT(struct batch_member, &batch->members);
 
 	FOR_EACH_ITEM (const struct output, output, &batches->outputs[rank]) {
 		int64_t of_ns = steps_stamp_of(steps, rank, output->stamp_ns);
-		struct rider rider = { output->is_first ? NULL : output->account, NULL, 1, false,
-				       true };
+		struct batch_member member = { output->is_first ? NULL : output->gpu_time, NULL, 1,
+					       false, true };
 
 		if (of_ns > stamp_ns)
 			break;
@@ -164,12 +164,13 @@ void batches_gather(const struct batches *batches, const struct steps *steps, in
 			continue;
 		batch->outputs++;
 		batch->last_outputs += output->is_last;
-		if (!rides_by_span(batch, spans, output->account))
-			buffer_append(&batch->riders, &rider, sizeof(rider));
+		if (!rides_by_span(batch, spans, output->gpu_time))
+			buffer_append(&batch->members, &member, sizeof(member));
 	}
 	if (known(step->members))
-		batch->hidden =
-			MAX(step->members - (int64_t)ITEM_COUNT(struct rider, &batch->riders), 0);
+		batch->hidden = MAX(
+			step->members - (int64_t)ITEM_COUNT(struct batch_member, &batch->members),
+			0);
 	else
 		batch->hidden =
 			MAX(step->running - shown - (batch->outputs - batch->last_outputs), 0);
@@ -177,10 +178,10 @@ void batches_gather(const struct batches *batches, const struct steps *steps, in
 
 void batches_skip(const struct batch *batch, const struct step *step)
 {
-	FOR_EACH_RIDER (rider, batch) {
-		rider->span->skipped_ns = step->stamp_ns;
-		rider->span->steps = MAX(rider->span->steps - 1, 1);
-		rider->account->steps_due[rider->span->phase]--;
+	FOR_EACH_MEMBER (member, batch) {
+		member->span->skipped_ns = step->stamp_ns;
+		member->span->steps = MAX(member->span->steps - 1, 1);
+		member->gpu_time->steps_due[member->span->phase]--;
 	}
 }
 
@@ -196,7 +197,7 @@ void batches_forget(struct batches *batches, const struct steps *steps, int64_t 
 	FOR_EACH_ITEM (struct output, output, &batches->outputs[rank]) {
 		if (steps_stamp_of(steps, rank, output->stamp_ns) > stamp_ns)
 			break;
-		account_release(output->account);
+		gpu_time_release(output->gpu_time);
 		count++;
 	}
 	buffer_drop_front(&batches->outputs[rank], count * sizeof(struct output));

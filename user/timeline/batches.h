@@ -12,7 +12,7 @@
 enum phase { PHASE_PREFILL, PHASE_SAMPLE, PHASE_DECODE, PHASES };
 
 /* One job's part of the GPU. It lasts as long as the job, or any step that has yet to pay in. */
-struct account {
+struct gpu_time {
 	int holders;
 	double gpu_ns[PHASES]; /* summed over devices */
 	bool estimated[PHASES];
@@ -26,12 +26,12 @@ struct account {
 	int64_t busy_ns;
 };
 
-struct account *account_new(void);
-void account_release(struct account *account);
+struct gpu_time *gpu_time_new(void);
+void gpu_time_release(struct gpu_time *gpu_time);
 
 /* Steps in a row in which a job's prompt was computed. */
 struct span {
-	struct account *account;
+	struct gpu_time *gpu_time;
 	int64_t rank, scheduled_ns;
 	int64_t from_ns, until_ns; /* those steps ended after the one, and up to the other */
 	int64_t steps, skipped_ns; /* the stamp of one that turned out to be empty */
@@ -41,21 +41,22 @@ struct span {
 	struct span *prev, *next;
 };
 
-struct rider {
-	struct account *account; /* NULL for a job that ttft does not know */
-	struct span *span;	 /* NULL for a plain decode */
+struct batch_member {
+	struct gpu_time *gpu_time; /* NULL for a job that ttft does not know */
+	struct span *span;	   /* NULL for a plain decode */
 	double tokens;
 	bool opens_span, gets_token;
 };
 
 struct batch {
-	struct buffer riders; /* struct rider */
+	struct buffer members; /* struct rider */
 	int64_t outputs, last_outputs;
 	int64_t hidden;	      /* jobs that the engine counted as running, and none has shown */
 	int64_t scheduled_ns; /* the latest at which a rider was, or UNKNOWN */
 };
 
-#define FOR_EACH_RIDER(rider, batch) FOR_EACH_ITEM (const struct rider, rider, &(batch)->riders)
+#define FOR_EACH_MEMBER(member, batch) \
+	FOR_EACH_ITEM (const struct batch_member, member, &(batch)->members)
 
 /* All zeros. Nothing is kept until it is enabled. */
 struct batches {
@@ -69,7 +70,7 @@ struct batches {
 void batches_free(struct batches *batches);
 /* An output that holds a token. account may be NULL. */
 void batches_add_output(struct batches *batches, const struct event *output,
-			struct account *account, bool is_first);
+			struct gpu_time *gpu_time, bool is_first);
 void batches_add_abort(struct batches *batches, int64_t time_ns);
 /* An aborted job is dropped before its last step is reported, so it is not counted as running. */
 bool batches_any_abort(const struct batches *batches, int64_t from_ns, int64_t until_ns);

@@ -14,7 +14,7 @@ static bool is_witness(const struct request *request)
 {
 	return request->ending == ENDING_COMPLETE && request->status == 200 && !request->failed &&
 	       !known(request->left_ns) && !request_has_unseen_choices(request) &&
-	       request->link_losses == request->front_end->link_losses;
+	       request->channel_losses == request->front_end->channel_losses;
 }
 
 static bool probes_agree(const struct request *request, const struct job *job)
@@ -35,7 +35,7 @@ static void check_probes(struct request *request)
 	struct reading_check *reading = &request->front_end->reading;
 
 	if (!is_witness(request) || request->output_tokens <= 0 ||
-	    request->read_ns <= request->front_end->linked_ns)
+	    request->read_ns <= request->front_end->channel_found_ns)
 		return;
 	request->is_misread =
 		!probes_agree(request, request->group ? group_job(request->group, UNKNOWN) : NULL);
@@ -119,7 +119,7 @@ static bool prompt_agrees(const struct request *request, const struct totals *to
 }
 
 /* A reply with no usage shows nothing of the counts, for or against. */
-static void check_link(struct request *request, const struct jobs *jobs)
+static void check_channel(struct request *request, const struct jobs *jobs)
 {
 	struct reading_check *reading = &request->front_end->reading;
 
@@ -165,7 +165,7 @@ void check_reading(struct request *request, const struct jobs *jobs)
 	if (engine_has_calls_only(front_end->engine))
 		check_probes(request);
 	else
-		check_link(request, jobs);
+		check_channel(request, jobs);
 	check_ids(request, jobs);
 	request->is_misread |= front_end->reading.is_misread;
 	request->prompt_is_misread = front_end->reading.prompt_misreads;

@@ -20,13 +20,13 @@ static void pass_over(struct buffer *passes, int64_t time_ns)
 }
 
 /* Returns when the last job that was ahead of it in the queue, and had no such need, started. */
-static int64_t find_overtakers(const struct scene *scene, struct buffer *passes)
+static int64_t find_overtakers(const struct request_context *context, struct buffer *passes)
 {
-	int64_t submitted_ns = scene->marks[SUBMITTED], started_ns = scene->marks[STARTED];
+	int64_t submitted_ns = context->marks[SUBMITTED], started_ns = context->marks[STARTED];
 	int64_t ahead_ns = submitted_ns;
 
-	FOR_EACH_HOLD (other, &scene->jobs->tenures, submitted_ns, started_ns) {
-		if (!scene_has_rival(scene, other) || other->job.start_is_guess ||
+	FOR_EACH_INTERVAL (other, &context->jobs->job_intervals, submitted_ns, started_ns) {
+		if (!context_has_rival(context, other) || other->job.start_is_guess ||
 		    other->from_ns > started_ns + HAND_OVER_NS)
 			continue;
 		if (other->job.submitted_ns <= submitted_ns + HAND_OVER_NS &&
@@ -40,72 +40,75 @@ static int64_t find_overtakers(const struct scene *scene, struct buffer *passes)
 }
 
 /* Whether the scheduler left it out, of its own choice, between two steps. Either may be NULL. */
-static bool is_pass(const struct scene *scene, const struct step *before, const struct step *next,
-		    int64_t decided_ns)
+static bool is_pass(const struct request_context *context, const struct step *before,
+		    const struct step *next, int64_t decided_ns)
 {
-	bool is_in_wait = next && scene_step_end_ns(scene, next) <= decided_ns + NS_PER_US;
+	bool is_in_wait = next && context_step_end_ns(context, next) <= decided_ns + NS_PER_US;
 
 	if (!before || !before->running)
 		return !is_in_wait || !(next->running || next->outputs);
 	return is_in_wait && before->kv_usage_ppm < TIGHT_KV_PPM &&
-	       steps_had_room(&scene->jobs->steps, scene->rank, next, before);
+	       steps_had_room(&context->jobs->steps, context->rank, next, before);
 }
 
-static void find_room(const struct scene *scene, int64_t from_ns, int64_t decided_ns,
+static void find_room(const struct request_context *context, int64_t from_ns, int64_t decided_ns,
 		      struct buffer *passes)
 {
-	const struct steps *steps = &scene->jobs->steps;
+	const struct steps *steps = &context->jobs->steps;
 	const struct step *before =
-		steps_before(steps, scene->rank, from_ns - scene->shift_ns + NS_PER_US);
+		steps_before(steps, context->rank, from_ns - context->shift_ns + NS_PER_US);
 
 	if ((!before || !before->running) && from_ns < decided_ns - HAND_OVER_NS &&
-	    is_pass(scene, before, scene_step_after(scene, from_ns), decided_ns))
+	    is_pass(context, before, context_step_after(context, from_ns), decided_ns))
 		pass_over(passes, from_ns);
-	FOR_EACH_STEP (step, scene, from_ns, decided_ns - HAND_OVER_NS)
-		if (is_pass(scene, step, steps_next(steps, scene->rank, step), decided_ns))
-			pass_over(passes, scene_step_end_ns(scene, step));
+	FOR_EACH_STEP (step, context, from_ns, decided_ns - HAND_OVER_NS)
+		if (is_pass(context, step, steps_next(steps, context->rank, step), decided_ns))
+			pass_over(passes, context_step_end_ns(context, step));
 }
 
 /* Steps in which others come and go do not show room for sure, but are of a piece with those that
  * do. */
-static int64_t begin_ns(const struct scene *scene, int64_t ahead_ns, int64_t first_pass_ns)
+static int64_t begin_ns(const struct request_context *context, int64_t ahead_ns,
+			int64_t first_pass_ns)
 {
-	const struct steps *steps = &scene->jobs->steps;
+	const struct steps *steps = &context->jobs->steps;
 
 	for (int i = 0; i < MOST_UNSURE_STEPS; i++) {
 		const struct step *step =
-			steps_before(steps, scene->rank, first_pass_ns - scene->shift_ns);
+			steps_before(steps, context->rank, first_pass_ns - context->shift_ns);
 
-		if (!step || scene_step_end_ns(scene, step) < ahead_ns ||
+		if (!step || context_step_end_ns(context, step) < ahead_ns ||
 		    step->kv_usage_ppm >= TIGHT_KV_PPM ||
-		    step->running >= steps_largest_batch(steps, scene->rank))
+		    step->running >= steps_largest_batch(steps, context->rank))
 			break;
-		first_pass_ns = scene_step_end_ns(scene, step);
+		first_pass_ns = context_step_end_ns(context, step);
 	}
-	return MAX(first_pass_ns, scene->marks[SUBMITTED]);
+	return MAX(first_pass_ns, context->marks[SUBMITTED]);
 }
 
 /* When it was next considered, after the last time that it was passed over. */
-static int64_t end_ns(const struct scene *scene, int64_t last_pass_ns, int64_t decided_ns)
+static int64_t end_ns(const struct request_context *context, int64_t last_pass_ns,
+		      int64_t decided_ns)
 {
-	const struct steps *steps = &scene->jobs->steps;
+	const struct steps *steps = &context->jobs->steps;
 
-	int64_t last_pass = last_pass_ns - scene->shift_ns, decided = decided_ns - scene->shift_ns;
+	int64_t last_pass = last_pass_ns - context->shift_ns,
+		decided = decided_ns - context->shift_ns;
 
 	/* From then on something else kept it. */
-	if (steps_between(steps, scene->rank, last_pass, decided) > MOST_UNSURE_STEPS)
-		return scene_step_end_ns(scene, steps_after(steps, scene->rank, last_pass));
-	if (scene->job->deferral != DEFERRAL_REMOTE_KV)
+	if (steps_between(steps, context->rank, last_pass, decided) > MOST_UNSURE_STEPS)
+		return context_step_end_ns(context, steps_after(steps, context->rank, last_pass));
+	if (context->job->deferral != DEFERRAL_REMOTE_KV)
 		return decided_ns;
 
 	/* A worker finds that the cache has come as it launches a step, and tells with its output.
 	 */
-	const struct step *step = steps_before(steps, scene->rank, decided + HAND_OVER_NS);
+	const struct step *step = steps_before(steps, context->rank, decided + HAND_OVER_NS);
 
 	for (int depth = steps_are_sync(steps) ? 1 : 2; step && step->outputs && depth--;) {
-		step = steps_before(steps, scene->rank, step->stamp_ns);
+		step = steps_before(steps, context->rank, step->stamp_ns);
 		if (step && step->running)
-			decided_ns = scene_step_end_ns(scene, step);
+			decided_ns = context_step_end_ns(context, step);
 	}
 	return decided_ns;
 }
@@ -117,8 +120,8 @@ static int earlier_first(const void *a, const void *b)
 }
 
 /* Takes the longest run of passes that have few steps between them. */
-static void take_longest_run(struct scene *scene, struct buffer *passes, int64_t ahead_ns,
-			     int64_t decided_ns)
+static void take_longest_run(struct request_context *context, struct buffer *passes,
+			     int64_t ahead_ns, int64_t decided_ns)
 {
 	int64_t *times_ns = (int64_t *)passes->data, longest_ns = LEAST_DEFERRED_NS;
 	size_t count = ITEM_COUNT(int64_t, passes);
@@ -126,35 +129,36 @@ static void take_longest_run(struct scene *scene, struct buffer *passes, int64_t
 	qsort(times_ns, count, sizeof(*times_ns), earlier_first);
 	for (size_t first = 0, last = 0; last < count; last++) {
 		if (last + 1 < count &&
-		    steps_between(&scene->jobs->steps, scene->rank,
-				  times_ns[last] - scene->shift_ns,
-				  times_ns[last + 1] - scene->shift_ns) <= MOST_UNSURE_STEPS)
+		    steps_between(&context->jobs->steps, context->rank,
+				  times_ns[last] - context->shift_ns,
+				  times_ns[last + 1] - context->shift_ns) <= MOST_UNSURE_STEPS)
 			continue;
 
-		int64_t from_ns = begin_ns(scene, ahead_ns, times_ns[first]),
-			until_ns = MIN(end_ns(scene, times_ns[last], decided_ns), decided_ns);
+		int64_t from_ns = begin_ns(context, ahead_ns, times_ns[first]),
+			until_ns = MIN(end_ns(context, times_ns[last], decided_ns), decided_ns);
 
 		if (until_ns - from_ns >= longest_ns) {
 			longest_ns = until_ns - from_ns;
-			scene->deferred_from_ns = from_ns;
-			scene->deferred_until_ns = until_ns;
+			context->deferred_from_ns = from_ns;
+			context->deferred_until_ns = until_ns;
 		}
 		first = last + 1;
 	}
 }
 
-void scene_find_deferral(struct scene *scene)
+void context_find_deferral(struct request_context *context)
 {
-	if (!scene_has_engine(scene) || !scene->job->deferral || !scene_is_remembered(scene))
+	if (!context_has_engine(context) || !context->job->deferral ||
+	    !context_is_remembered(context))
 		return;
 
 	struct buffer passes = {};
-	int64_t decided_ns = MIN(job_mark_ns(scene->job, MARK_SCHEDULED) + scene->shift_ns,
-				 scene->marks[STARTED]);
-	int64_t ahead_ns = find_overtakers(scene, &passes);
+	int64_t decided_ns = MIN(job_mark_ns(context->job, MARK_SCHEDULED) + context->shift_ns,
+				 context->marks[STARTED]);
+	int64_t ahead_ns = find_overtakers(context, &passes);
 
-	find_room(scene, ahead_ns, decided_ns, &passes);
+	find_room(context, ahead_ns, decided_ns, &passes);
 	if (passes.size)
-		take_longest_run(scene, &passes, ahead_ns, decided_ns);
+		take_longest_run(context, &passes, ahead_ns, decided_ns);
 	buffer_free(&passes);
 }

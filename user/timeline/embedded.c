@@ -33,7 +33,7 @@ void embedded_check(struct request *request)
 
 	for (const struct job *job = request->group->jobs; job; job = job->next_in_group) {
 		if (!job_has_ended(job) &&
-		    request->link_losses != request->front_end->link_losses) {
+		    request->channel_losses != request->front_end->channel_losses) {
 			request->ended_ns = MAX(request->seen_ns, job->last.seen_ns);
 			request->ending = ENDING_LOST;
 		}

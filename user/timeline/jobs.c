@@ -120,7 +120,7 @@ static void free_orphan(struct jobs *jobs, struct group *group)
 		unindex(jobs, job);
 		if (job->prev)
 			DL_DELETE(jobs->unsettled, job);
-		account_release(job->account);
+		gpu_time_release(job->gpu_time);
 		free(job->id);
 		free(job->finish_reason);
 		free(job->adapter);
@@ -136,7 +136,8 @@ static bool may_run_for_nobody(const struct group *group, int64_t now_ns)
 	for (const struct job *job = group->jobs; job && known(group->left_ns);
 	     job = job->next_in_group)
 		if (job->prev ||
-		    (!job_has_ended(job) && job->link_losses == group->front_end->link_losses &&
+		    (!job_has_ended(job) &&
+		     job->channel_losses == group->front_end->channel_losses &&
 		     now_ns - MAX(group->left_ns, job->last.seen_ns) < ORPHAN_SILENCE_NS))
 			return true;
 	return false;
@@ -157,15 +158,15 @@ void jobs_free(struct jobs *jobs)
 		orphan(jobs, jobs->by_key->groups);
 	while (jobs->orphans)
 		free_orphan(jobs, jobs->orphans);
-	buffer_free(&jobs->tenures.ring);
-	buffer_free(&jobs->hindrances.ring);
+	buffer_free(&jobs->job_intervals.ring);
+	buffer_free(&jobs->stalls.ring);
 	HASH_CLEAR(hh, jobs->front_ends);
 	for (struct front_end *next; front_end; front_end = next) {
 		next = front_end->hh.next;
 		cohorts_free(&front_end->cohorts);
 		free(front_end);
 	}
-	ledger_free(&jobs->client_ids);
+	lru_map_free(&jobs->client_ids);
 	batches_free(&jobs->batches);
 	steps_free(&jobs->steps);
 }
@@ -331,13 +332,13 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 		.external_cached_tokens = UNKNOWN,
 		.assumed_scheduling = UNKNOWN,
 		.rank = UNKNOWN,
-		.role = event->submit.role > 0 && event->submit.role < JOB_ROLES ?
+		.role = event->submit.role > 0 && event->submit.role < SERVING_ROLES ?
 				event->submit.role :
 				0,
 		.deferral = event->submit.deferral > 0 && event->submit.deferral < DEFERRALS ?
 				    event->submit.deferral :
 				    DEFERRAL_NONE,
-		.link_losses = front_end->link_losses,
+		.channel_losses = front_end->channel_losses,
 		.started_stamp_ns = UNKNOWN,
 		.resumed_ns = UNKNOWN,
 		.indexed = true,
@@ -359,8 +360,9 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 static void take_mark(struct jobs *jobs, struct job *job, const struct event *event)
 {
 	if (event->mark.type == MARK_PREEMPTED)
-		holds_add(&jobs->hindrances, (struct hold){ HOLD_PREEMPTION, event->time_ns,
-							    event->time_ns, job->rank });
+		interval_log_add(&jobs->stalls,
+				 (struct interval){ INTERVAL_PREEMPTION, event->time_ns,
+						    event->time_ns, job->rank });
 	job->group->front_end->sends_marks |= known(event->mark.stamp_ns);
 	job->preemptions += event->mark.type == MARK_PREEMPTED;
 	job->missed_some |= event->mark.type == MARK_UNCOUNTED;
@@ -395,7 +397,7 @@ static void resume(struct jobs *jobs, struct job *job)
 
 	batches_add_span(
 		&jobs->batches, &jobs->steps,
-		(struct span){ job->account, job->rank, job->resumed_ns,
+		(struct span){ job->gpu_time, job->rank, job->resumed_ns,
 			       steps_effective_ns(&jobs->steps, job->rank, job->resumed_ns,
 						  job->last.stamp_ns, &doubts),
 			       job->last.stamp_ns,
@@ -420,13 +422,13 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 	bool has_token = event->output.tokens > 0 && known(event->output.stamp_ns);
 
 	if (has_token && job && !job->outputs && jobs->batches.enabled && !job_is_orphan(job))
-		job->account = account_new();
+		job->gpu_time = gpu_time_new();
 	if (has_token)
-		batches_add_output(&jobs->batches, event, job ? job->account : NULL,
+		batches_add_output(&jobs->batches, event, job ? job->gpu_time : NULL,
 				   job && !job->outputs);
 	if (!job)
 		return;
-	job->missed_some |= job->link_losses != job->group->front_end->link_losses;
+	job->missed_some |= job->channel_losses != job->group->front_end->channel_losses;
 	job->rank = event->output.rank;
 	if (event->output.finish_reason) {
 		replace_string(&job->finish_reason, event->output.finish_reason);
@@ -439,7 +441,7 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 		return;
 	job->last = (struct job_output){ event->time_ns, event->output.stamp_ns, job->tokens };
 	job->tokens += event->output.tokens;
-	tenure_prolong(jobs, job);
+	job_interval_prolong(jobs, job);
 	if (known(job->resumed_ns))
 		resume(jobs, job);
 	if (job->outputs == 1)
@@ -457,7 +459,7 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 		job->prompt_tokens = event->output.prompt_tokens;
 	for (size_t i = 0; i < job->mark_count; i++)
 		if (job->marks[i].type == MARK_SCHEDULED)
-			steps_note_scheduled(&jobs->steps, job->rank, job->marks[i].stamp_ns);
+			steps_mark_scheduled(&jobs->steps, job->rank, job->marks[i].stamp_ns);
 	if (!job->missed_first && !job->first_is_undated)
 		DL_APPEND(jobs->unsettled, job);
 }
@@ -473,16 +475,16 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 	}
 	front_end->runs_jobs |= event->kind >= EVENT_SUBMIT;
 	switch (event->kind) {
-	case EVENT_LINK:
-		front_end->engine = engine_named(event->link.engine);
-		front_end->linked_ns = event->time_ns;
+	case EVENT_CHANNEL:
+		front_end->engine = engine_named(event->channel.engine);
+		front_end->channel_found_ns = event->time_ns;
 		jobs->steps.has_gaps |= front_end->engine && front_end->engine->hides_steps;
 		break;
-	case EVENT_LINK_LOST:
+	case EVENT_CHANNEL_LOST:
 		for (struct front_end *each = jobs->front_ends; each; each = each->hh.next) {
 			if (each != front_end && front_end->serves)
 				continue;
-			each->link_losses++;
+			each->channel_losses++;
 			cohorts_miss_events(&each->cohorts, event->time_ns);
 		}
 		break;
@@ -494,7 +496,7 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		batches_add_abort(&jobs->batches, event->time_ns);
 		if (!(job = jobs_find(jobs, event->abort.id)))
 			break;
-		tenure_abort(jobs, job);
+		job_interval_abort(jobs, job);
 		job->aborted_ns = event->time_ns;
 		break;
 	case EVENT_STEP:

@@ -27,7 +27,7 @@ struct reading_check {
 struct front_end {
 	int64_t pid;
 	const struct engine *engine; /* once a link of its has been recognised */
-	int64_t linked_ns, link_losses;
+	int64_t channel_found_ns, channel_losses;
 	bool serves; /* if not, it relays outputs to those that do */
 	bool runs_jobs, sends_marks;
 	struct reading_check reading;
@@ -59,12 +59,12 @@ struct job {
 	int64_t tokens, outputs, preemptions, rank;
 	char *finish_reason, *adapter;
 	enum deferral deferral;
-	enum job_role role;	       /* or 0 */
-	int64_t tenure;		       /* the index of its hold, or 0 */
+	enum serving_role role;	       /* or 0 */
+	int64_t job_interval;	       /* the index of its hold, or 0 */
 	struct job_output first, last; /* of those with tokens */
 	int64_t second_seen_ns;
 
-	int64_t link_losses; /* its front end's, when it was submitted */
+	int64_t channel_losses; /* its front end's, when it was submitted */
 	bool missed_first, missed_some;
 	bool has_twin; /* another job ran under the same id at the same time */
 	bool first_is_undated, some_are_undated;
@@ -81,8 +81,8 @@ struct job {
 	bool has_shown_scheduling;  /* the steps have learnt from it */
 	bool start_needs_gpu;	    /* it is an estimate, unless GPU records show it */
 
-	struct account *account; /* from its first token, if the GPU is traced */
-	int64_t resumed_ns;	 /* when it was scheduled again, since its last output */
+	struct gpu_time *gpu_time; /* from its first token, if the GPU is traced */
+	int64_t resumed_ns;	   /* when it was scheduled again, since its last output */
 
 	struct job *next_in_group;
 	struct job *prev, *next; /* among the unsettled */
@@ -121,15 +121,15 @@ struct jobs {
 	struct keyed *by_key;
 	struct group *unclaimed;
 	struct group *with_tokens; /* the unclaimed that have had a token, in that order */
-	struct ledger client_ids;  /* join.c counts the requests that have each */
+	struct lru_map client_ids; /* join.c counts the requests that have each */
 	struct group *orphans;	   /* their records are final, and they may be running for nobody */
 	size_t count;
 	int64_t lost_until_ns; /* the end of the latest loss of records, on any socket */
 	int64_t first_ns, now_ns, over_limit, groups;
 	bool has_run_unseen_requests; /* an unexpected group was never claimed */
 
-	struct holds tenures, hindrances; /* jobs, and all the rest */
-	int64_t abandoned_until_ns;	  /* the last output for a client that had left */
+	struct interval_log job_intervals, stalls; /* jobs, and all the rest */
+	int64_t abandoned_until_ns;		   /* the last output for a client that had left */
 };
 
 void jobs_free(struct jobs *jobs);
@@ -140,7 +140,7 @@ bool jobs_has_client_id(struct jobs *jobs, const char *id);
 /* Some records were lost between those times, on any socket. */
 void jobs_miss_events(struct jobs *jobs, int64_t from_ns, int64_t until_ns);
 
-/* Takes an event from EVENT_LINK on. */
+/* Takes an event from EVENT_CHANNEL on. */
 void jobs_take(struct jobs *jobs, const struct event *event);
 /* Releases the unclaimed groups that are older than any open request, and spent orphans. */
 void jobs_release_older(struct jobs *jobs, int64_t oldest_request_ns);

@@ -35,7 +35,7 @@ static const char *client_id(const struct request *request)
 
 static struct id_use *use_of(struct jobs *jobs, const char *id)
 {
-	return id ? ledger_find(&jobs->client_ids, id, sizeof(struct id_use)) : NULL;
+	return id ? lru_map_find(&jobs->client_ids, id, sizeof(struct id_use)) : NULL;
 }
 
 bool jobs_has_client_id(struct jobs *jobs, const char *id)
@@ -43,19 +43,19 @@ bool jobs_has_client_id(struct jobs *jobs, const char *id)
 	return use_of(jobs, id);
 }
 
-void join_note_read(struct request *request, struct jobs *jobs)
+void join_on_read(struct request *request, struct jobs *jobs)
 {
 	const char *id = client_id(request);
 
 	request->cohort = cohorts_add_request(&request->front_end->cohorts, request->read_ns);
 	if (id) {
 		struct id_use *use =
-			use_of(jobs, id) ?: ledger_add(&jobs->client_ids, id, sizeof(*use));
+			use_of(jobs, id) ?: lru_map_add(&jobs->client_ids, id, sizeof(*use));
 
 		use->open++;
 		use->unjoined++;
 	}
-	join_note_left(request, jobs);
+	join_on_left(request, jobs);
 }
 
 static void stop_staying(struct request *request)
@@ -64,7 +64,7 @@ static void stop_staying(struct request *request)
 	request->has_stopped_staying = true;
 }
 
-void join_note_left(struct request *request, const struct jobs *jobs)
+void join_on_left(struct request *request, const struct jobs *jobs)
 {
 	if (!known(request->left_ns) || !request->cohort || request->has_stopped_staying)
 		return;
@@ -73,7 +73,7 @@ void join_note_left(struct request *request, const struct jobs *jobs)
 	departures_add(&request->front_end->departures, request->exchange, jobs->now_ns);
 }
 
-void join_note_abort(struct request *all, struct jobs *jobs, const struct event *abort)
+void join_on_abort(struct request *all, struct jobs *jobs, const struct event *abort)
 {
 	const struct job *job = jobs_find(jobs, abort->abort.id);
 	struct group *group = job ? job->group : NULL;
@@ -153,7 +153,7 @@ void join_forget(struct request *request, struct jobs *jobs)
 		use->given_up_ns = jobs->now_ns;
 	if (--use->open <= 0 &&
 	    (!use->given_up_ns || jobs->now_ns - use->given_up_ns > LATE_JOB_NS))
-		ledger_remove(&jobs->client_ids, client_id(request));
+		lru_map_remove(&jobs->client_ids, client_id(request));
 }
 
 struct group *join_named_groups(const struct request *request, const struct jobs *jobs)
@@ -291,7 +291,7 @@ static bool can_be_joined(const struct request *request)
 /* After a loss, its own group may be one that was not seen. */
 static bool has_seen_all_groups(const struct request *request)
 {
-	return request->link_losses == request->front_end->link_losses;
+	return request->channel_losses == request->front_end->channel_losses;
 }
 
 static bool join_by_id(struct request *request, struct jobs *jobs, struct group *named)
@@ -370,7 +370,7 @@ static void disown(struct jobs *jobs, struct group *group, int64_t left_ns)
 {
 	group->left_ns = left_ns;
 	for (const struct job *job = group->jobs; job; job = job->next_in_group)
-		tenure_prolong(jobs, job);
+		job_interval_prolong(jobs, job);
 }
 
 void join_tell_of_leaving(struct request *request, struct jobs *jobs)

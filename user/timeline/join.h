@@ -15,11 +15,11 @@
 #include "timeline/request.h"
 
 /* A server has read the request. Call it once for each that a server reads. */
-void join_note_read(struct request *request, struct jobs *jobs);
+void join_on_read(struct request *request, struct jobs *jobs);
 /* Its client may have left. */
-void join_note_left(struct request *request, const struct jobs *jobs);
+void join_on_left(struct request *request, const struct jobs *jobs);
 /* Takes an EVENT_ABORT that the jobs have taken. all is the table of open requests. */
-void join_note_abort(struct request *all, struct jobs *jobs, const struct event *abort);
+void join_on_abort(struct request *all, struct jobs *jobs, const struct event *abort);
 /* The request is about to be freed. */
 void join_forget(struct request *request, struct jobs *jobs);
 

@@ -146,12 +146,12 @@ struct record {
 	bool got_no_token;     /* its waited_ms is unknown if it arrived before the trace */
 	const char *parent_id; /* from its traceparent: 16 hex digits, a dash and the flags */
 	const char *shared_id; /* what a prefill server and a decode server would both know it by */
-	enum job_role role;    /* or 0 */
+	enum serving_role role; /* or 0 */
 	enum unsplit_reason unsplit_reason;
 	int64_t start_ns;	 /* start_time, on the clock of the events */
 	int64_t exchange, group; /* as holds name it, or 0 */
 	struct blame blame;
-	const struct scene *scene; /* for story_tell(), or NULL */
+	const struct request_context *context; /* for explanation_build(), or NULL */
 };
 
 /* Makes every field null. */

@@ -26,7 +26,7 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 		.seen_ns = event->time_ns,
 		.first_read_ns = event->request.first_read_ns,
 		.arrived_ns = event->request.arrived_ns,
-		.link_losses = front_end->link_losses,
+		.channel_losses = front_end->channel_losses,
 	};
 	request->stream = request->bytes = request->status = request->ending = UNKNOWN;
 	request->prompt_tokens = request->cached_tokens = request->output_tokens = UNKNOWN;
@@ -243,7 +243,7 @@ void request_take(struct request *request, const struct event *event, struct job
 		replace_string(&request->model, event->read.model);
 		replace_string(&request->body_id, event->read.request_id);
 		if (!request->is_client)
-			join_note_read(request, jobs);
+			join_on_read(request, jobs);
 		break;
 	case EVENT_REPLY:
 		request->status = event->reply.status;
@@ -285,7 +285,7 @@ void request_take(struct request *request, const struct event *event, struct job
 		    !known(request->ended_ns))
 			request->left_ns =
 				known(event->left.left_ns) ? event->left.left_ns : event->time_ns;
-		join_note_left(request, jobs);
+		join_on_left(request, jobs);
 		break;
 	case EVENT_SET_UP:
 		request->planned_ns = event->set_up.planned_ns;

@@ -7,7 +7,7 @@
 enum join { JOIN_NONE, JOIN_EXACT, JOIN_INFERRED, JOIN_AMBIGUOUS, JOINS };
 
 /* As records spell them. */
-extern const char *const join_names[JOINS], *const role_words[JOB_ROLES];
+extern const char *const join_names[JOINS], *const role_words[SERVING_ROLES];
 
 struct request {
 	int64_t exchange;
@@ -34,7 +34,7 @@ struct request {
 	/* From ttft bench. */
 	int64_t planned_ns, dns_ns, connect_ns, tls_ns, asked_prompt_tokens;
 
-	int64_t link_losses;
+	int64_t channel_losses;
 	int64_t wall_offset_ns; /* as it was then: the wall clock may step later */
 	struct group *group;
 	enum join join;
@@ -69,7 +69,7 @@ int64_t request_cached_tokens(const struct request *request);
 
 /* Fills in all of the record but its id, time, place and cause, and sets the scene for that. */
 void request_split(const struct request *request, struct jobs *jobs, int64_t now_ns,
-		   struct record *record, struct scene *scene);
+		   struct record *record, struct request_context *context);
 /* Whether the stream has said that it is over, even if its body has not ended. */
 bool request_is_finished(const struct request *request);
 /* It stands for jobs that a program gave to an engine, and is numbered by their group. */

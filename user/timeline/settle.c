@@ -38,7 +38,7 @@ static int64_t start_of(struct jobs *jobs, struct job *job, int64_t scheduled_ns
 static void settle(struct jobs *jobs, struct job *job)
 {
 	int64_t sampled_ns = job->first.stamp_ns, paused_ns = UNKNOWN;
-	struct span span = { job->account, job->rank, .from_ns = UNKNOWN,
+	struct span span = { job->gpu_time, job->rank, .from_ns = UNKNOWN,
 			     .tokens = (double)(MAX(job->prompt_tokens, 0) -
 						MAX(job->cached_tokens, 0)) };
 
@@ -77,7 +77,7 @@ static void settle(struct jobs *jobs, struct job *job)
 	span.gives_token = true;
 	if (known(span.from_ns))
 		batches_add_span(&jobs->batches, &jobs->steps, span);
-	tenure_begin(jobs, job);
+	job_interval_begin(jobs, job);
 }
 
 static void learn_scheduling(struct jobs *jobs, struct job *job)

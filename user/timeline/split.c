@@ -21,7 +21,7 @@ struct split {
 
 const char *const join_names[JOINS] = { NULL, "exact", "inferred", "ambiguous" };
 
-const char *const role_words[JOB_ROLES] = { NULL, "both", "prefill", "decode" };
+const char *const role_words[SERVING_ROLES] = { NULL, "both", "prefill", "decode" };
 
 static int64_t to_us(int64_t ns)
 {
@@ -107,14 +107,14 @@ static void place_engine_marks(struct split *split, struct jobs *jobs)
 	if (known(job->prefilled_stamp_ns))
 		split->marks[PREFILLED] =
 			MIN(job->prefilled_stamp_ns, job->first.stamp_ns) + shift_ns;
-	if (!job->account || !known(job->account->prefilled_ns) || split->foreign_clock)
+	if (!job->gpu_time || !known(job->gpu_time->prefilled_ns) || split->foreign_clock)
 		return;
-	split->prefilled_is_guess = job->account->prefilled_is_guess;
-	split->marks[PREFILLED] = MIN(job->account->prefilled_ns, split->marks[SAMPLED]);
-	if (!known(job->account->started_ns))
+	split->prefilled_is_guess = job->gpu_time->prefilled_is_guess;
+	split->marks[PREFILLED] = MIN(job->gpu_time->prefilled_ns, split->marks[SAMPLED]);
+	if (!known(job->gpu_time->started_ns))
 		return;
-	split->marks[STARTED] = job->account->started_ns;
-	split->start_is_guess = split->marks_are_guess || job->account->start_is_guess;
+	split->marks[STARTED] = job->gpu_time->started_ns;
+	split->start_is_guess = split->marks_are_guess || job->gpu_time->start_is_guess;
 }
 
 static void put_in_order(int64_t marks[MARKS], enum mark last)
@@ -141,25 +141,27 @@ static void move(struct record *record, enum field from, enum field to, int64_t 
 	add(&record->number[to], us);
 }
 
-static void set_scene(const struct split *split, const struct jobs *jobs, struct scene *scene)
+static void set_context(const struct split *split, const struct jobs *jobs,
+			struct request_context *context)
 {
-	*scene = (struct scene){ jobs,
-				 split->job,
-				 split->job ? split->job->rank : UNKNOWN,
-				 .shift_ns = split->shift_ns,
-				 .deferred_from_ns = UNKNOWN,
-				 .deferred_until_ns = UNKNOWN,
-				 .repeated_bytes = split->request->repeated_bytes,
-				 .withheld_ns = split->request->withheld_ns,
-				 .held_by_nagle = split->request->held_by_nagle,
-				 .shows_submissions = split->request->front_end->runs_jobs };
+	*context = (struct request_context){ jobs,
+					     split->job,
+					     split->job ? split->job->rank : UNKNOWN,
+					     .shift_ns = split->shift_ns,
+					     .deferred_from_ns = UNKNOWN,
+					     .deferred_until_ns = UNKNOWN,
+					     .repeated_bytes = split->request->repeated_bytes,
+					     .withheld_ns = split->request->withheld_ns,
+					     .held_by_nagle = split->request->held_by_nagle,
+					     .shows_submissions =
+						     split->request->front_end->runs_jobs };
 	for (enum mark mark = 0; mark < MARKS; mark++)
-		scene->marks[mark] =
+		context->marks[mark] =
 			known(split->marks[mark]) ? split->marks[mark] * NS_PER_US : UNKNOWN;
-	scene_find_deferral(scene);
+	context_find_deferral(context);
 }
 
-static void fill_parts(const struct split *split, const struct scene *scene)
+static void fill_parts(const struct split *split, const struct request_context *context)
 {
 	const struct request *request = split->request;
 	const int64_t *marks = split->marks;
@@ -180,10 +182,10 @@ static void fill_parts(const struct split *split, const struct scene *scene)
 		number[F_RTT] = to_us(request->rtt_ns);
 	move(record, F_UPLOAD, F_SOCKET_WAIT, request->held_back_ns);
 	move(record, F_POSTPROCESS, F_WITHHELD, request->withheld_ns);
-	if (known(scene->deferred_from_ns)) {
+	if (known(context->deferred_from_ns)) {
 		move(record, F_ENGINE_WAIT, F_DEFERRED,
-		     scene->deferred_until_ns - scene->deferred_from_ns);
-		record->text[F_DEFERRED_REASON] = deferral_names[scene->job->deferral];
+		     context->deferred_until_ns - context->deferred_from_ns);
+		record->text[F_DEFERRED_REASON] = deferral_names[context->job->deferral];
 	}
 	if (split->job)
 		move(record, F_PREFILL, F_ENGINE_WAIT, split->job->preempted_ns);
@@ -229,7 +231,7 @@ static void fill_ttft(const struct split *split, enum mark last)
 static bool counts_hold(const struct job *job)
 {
 	return !job->missed_some &&
-	       (job->finish_reason || job->link_losses == job->group->front_end->link_losses);
+	       (job->finish_reason || job->channel_losses == job->group->front_end->channel_losses);
 }
 
 /* Each prompt counts once, as in the reply's usage, and the outputs of all choices add up. */
@@ -282,19 +284,20 @@ static void fill_counts(const struct split *split)
 
 static bool is_paid(const struct job *job, enum phase phase)
 {
-	const struct account *account = job->account;
+	const struct gpu_time *gpu_time = job->gpu_time;
 
-	if (account->is_dated_only)
+	if (gpu_time->is_dated_only)
 		return false;
 	if (phase == PHASE_DECODE)
 		return (job->finish_reason || known(job->aborted_ns)) && !job->some_are_undated &&
 		       counts_hold(job) &&
-		       account->steps_paid[phase] == account->steps_due[phase] + job->outputs - 1 &&
-		       (job->outputs > 1 || known(account->prefilled_ns));
+		       gpu_time->steps_paid[phase] ==
+			       gpu_time->steps_due[phase] + job->outputs - 1 &&
+		       (job->outputs > 1 || known(gpu_time->prefilled_ns));
 	if (phase == PHASE_SAMPLE)
-		return known(account->prefilled_ns) && !account->prefilled_is_guess;
-	return known(account->prefilled_ns) && known(account->started_ns) &&
-	       account->steps_paid[phase] == account->steps_due[phase];
+		return known(gpu_time->prefilled_ns) && !gpu_time->prefilled_is_guess;
+	return known(gpu_time->prefilled_ns) && known(gpu_time->started_ns) &&
+	       gpu_time->steps_paid[phase] == gpu_time->steps_due[phase];
 }
 
 /* The choices of a request add up, so one that was not wholly seen makes the sum unknown. */
@@ -303,11 +306,11 @@ static void fill_gpu_time(const struct split *split, enum phase phase, enum fiel
 	double sum_ns = 0;
 
 	for (const struct job *job = split->job->group->jobs; job; job = job->next_in_group) {
-		if (!job->account || !is_paid(job, phase))
+		if (!job->gpu_time || !is_paid(job, phase))
 			return;
-		sum_ns += job->account->gpu_ns[phase];
+		sum_ns += job->gpu_time->gpu_ns[phase];
 		split->record->estimated[field] |=
-			job->account->estimated[phase] ||
+			job->gpu_time->estimated[phase] ||
 			(phase == PHASE_PREFILL && job_start_is_estimate(split->jobs, job));
 	}
 	split->record->number[field] = to_us((int64_t)sum_ns);
@@ -315,11 +318,11 @@ static void fill_gpu_time(const struct split *split, enum phase phase, enum fiel
 
 static void fill_gpu(const struct split *split)
 {
-	const struct account *account = split->job ? split->job->account : NULL;
+	const struct gpu_time *gpu_time = split->job ? split->job->gpu_time : NULL;
 	int64_t *number = split->record->number;
 	bool *estimated = split->record->estimated;
 
-	if (!account)
+	if (!gpu_time)
 		return;
 	fill_gpu_time(split, PHASE_PREFILL, F_GPU_PREFILL);
 	fill_gpu_time(split, PHASE_SAMPLE, F_GPU_SAMPLE);
@@ -327,10 +330,10 @@ static void fill_gpu(const struct split *split)
 	if (!known(split->marks[PREFILLED]) || !is_paid(split->job, PHASE_PREFILL))
 		return;
 	number[F_PREFILL_IDLE] = number[F_PREFILL];
-	move(split->record, F_PREFILL_IDLE, F_PREFILL_OTHERS, account->busy_ns);
-	move(split->record, F_PREFILL_OTHERS, F_PREFILL_OWN, (int64_t)account->own_ns);
+	move(split->record, F_PREFILL_IDLE, F_PREFILL_OTHERS, gpu_time->busy_ns);
+	move(split->record, F_PREFILL_OTHERS, F_PREFILL_OWN, (int64_t)gpu_time->own_ns);
 	estimated[F_PREFILL_OWN] = estimated[F_PREFILL_OTHERS] =
-		account->estimated[PHASE_PREFILL] || estimated[F_PREFILL];
+		gpu_time->estimated[PHASE_PREFILL] || estimated[F_PREFILL];
 	estimated[F_PREFILL_IDLE] = estimated[F_PREFILL];
 }
 
@@ -426,7 +429,7 @@ static void fill_description(const struct split *split)
 	number[F_REQUEST_BYTES] = request->bytes;
 	number[F_HTTP_STATUS] = request->status;
 	number[F_EVENTS_LOST] = request->ending == ENDING_LOST || request->may_have_had_http ||
-				request->link_losses != request->front_end->link_losses;
+				request->channel_losses != request->front_end->channel_losses;
 }
 
 /* A client sees nothing of what lies between its first byte and the token's arrival. */
@@ -453,7 +456,7 @@ static void fill_client(const struct split *split)
 }
 
 void request_split(const struct request *request, struct jobs *jobs, int64_t now_ns,
-		   struct record *record, struct scene *scene)
+		   struct record *record, struct request_context *context)
 {
 	bool streamed = request->stream == 1;
 	struct split split = {
@@ -483,12 +486,12 @@ void request_split(const struct request *request, struct jobs *jobs, int64_t now
 		!streamed && in_time && record->outcome != OUTCOME_ERROR ? SAMPLED : WRITTEN;
 
 	put_in_order(split.marks, last);
-	set_scene(&split, jobs, scene);
+	set_context(&split, jobs, context);
 	fill_description(&split);
 	if (request->is_client) {
 		fill_client(&split);
 	} else {
-		fill_parts(&split, scene);
+		fill_parts(&split, context);
 		fill_gpu(&split);
 		fill_ttft(&split, last);
 	}

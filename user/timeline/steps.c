@@ -257,7 +257,7 @@ bool steps_had_room(const struct steps *steps, int64_t rank, const struct step *
 		before->running == step->running && before->outputs == step->outputs);
 }
 
-void steps_note_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_ns)
+void steps_mark_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_ns)
 {
 	struct history *history = history_of(steps, rank);
 	uint64_t next = history ? first_after(history, scheduled_ns) : 0;
@@ -267,7 +267,7 @@ void steps_note_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_n
 			MIN(step_at(history, next)->first_scheduled_ns, scheduled_ns);
 }
 
-void steps_note_prefill(struct steps *steps, int64_t rank, int64_t from_ns, int64_t until_ns)
+void steps_mark_prefill(struct steps *steps, int64_t rank, int64_t from_ns, int64_t until_ns)
 {
 	struct history *history = history_of(steps, rank);
 

@@ -91,10 +91,10 @@ static inline bool steps_are_sync(const struct steps *steps)
 }
 
 /* Tells that a step was dispatched then. */
-void steps_note_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_ns);
+void steps_mark_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_ns);
 /* Tells that a prompt was computed in the steps that ended after the one time, and up to the other.
  */
-void steps_note_prefill(struct steps *steps, int64_t rank, int64_t from_ns, int64_t until_ns);
+void steps_mark_prefill(struct steps *steps, int64_t rank, int64_t from_ns, int64_t until_ns);
 
 struct doubts {
 	bool depends_on_mode; /* a sync engine and an async one would give different answers */

@@ -26,7 +26,7 @@
  */
 #define MAX_EARLY_LOOKS 1024
 /* How the tests' GPU names itself. */
-#define STAND_IN_DEVICE "Stand-in"
+#define MOCK_DEVICE "Stand-in"
 
 struct timeline {
 	record_handler *handler;
@@ -101,17 +101,18 @@ void timeline_free(struct timeline *timeline)
 	free(timeline);
 }
 
-void run_warn_of_link(struct run *run, enum note note)
+void run_warn_of_channel(struct run *run, enum warning warning)
 {
 	const struct engine *engine = engine_named(run->engine);
 	char release[64];
 
-	if (notes_has(&run->notes, note) || notes_has(&run->notes, NOTE_LINK_UNKNOWN) ||
-	    notes_has(&run->notes, NOTE_LINK_MISREAD))
+	if (warnings_has(&run->warnings, warning) ||
+	    warnings_has(&run->warnings, WARNING_CHANNEL_UNKNOWN) ||
+	    warnings_has(&run->warnings, WARNING_CHANNEL_MISREAD))
 		return;
 	snprintf(release, sizeof(release), "%s %s", engine ? engine->title : "an engine",
 		 run->engine_version ?: "of unknown release");
-	notes_add_about(&run->notes, note, release);
+	warnings_add_about(&run->warnings, warning, release);
 }
 
 static void follow_scheduling(struct timeline *timeline)
@@ -122,8 +123,10 @@ static void follow_scheduling(struct timeline *timeline)
 
 	run->scheduling_is_observed = scheduling_is_observed(steps);
 	run->scheduling = run->scheduling_is_observed ? steps->scheduling : hint;
-	if (known(hint) && run->scheduling != hint && !notes_has(&run->notes, NOTE_SCHEDULING))
-		notes_add_about(&run->notes, NOTE_SCHEDULING, scheduling_names[run->scheduling]);
+	if (known(hint) && run->scheduling != hint &&
+	    !warnings_has(&run->warnings, WARNING_SCHEDULING))
+		warnings_add_about(&run->warnings, WARNING_SCHEDULING,
+				   scheduling_names[run->scheduling]);
 }
 
 static void finalise(struct timeline *timeline, struct request *request)
@@ -131,7 +134,7 @@ static void finalise(struct timeline *timeline, struct request *request)
 	const struct engine *engine = request->front_end->engine;
 	int64_t start_ns = request_start_ns(request);
 	struct record record;
-	struct scene scene;
+	struct request_context context;
 	char id[32];
 
 	/* It had HTTP in front after all, and was read just before the trace. */
@@ -146,8 +149,8 @@ static void finalise(struct timeline *timeline, struct request *request)
 	if (request->group)
 		jobs_doubt_ends(&timeline->jobs, request->group);
 	check_reading(request, &timeline->jobs);
-	request_split(request, &timeline->jobs, timeline->now_ns, &record, &scene);
-	record.scene = &scene;
+	request_split(request, &timeline->jobs, timeline->now_ns, &record, &context);
+	record.context = &context;
 	record.exchange = request->exchange;
 	record.group = request->group ? request->group->serial : 0;
 	record.text[F_ID] = id;
@@ -163,7 +166,7 @@ static void finalise(struct timeline *timeline, struct request *request)
 	record.start_ns = known(start_ns) ? start_ns : request->seen_ns;
 	if (known(request->wall_offset_ns))
 		record.number[F_START_TIME] = record.start_ns + request->wall_offset_ns;
-	blame_find(&scene, &record);
+	blame_find(&context, &record);
 	unsplit_explain(&record, request, &timeline->jobs, &timeline->run);
 	follow_scheduling(timeline);
 	if (timeline->count < timeline->limit) {
@@ -228,7 +231,7 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 	finalise_due(timeline, final_ns);
 	jobs_release_older(&timeline->jobs, timeline->open ? timeline->open->seen_ns : time_ns);
 	if (timeline->jobs.has_run_unseen_requests)
-		notes_add(&timeline->run.notes, NOTE_UNMATCHED);
+		warnings_add(&timeline->run.warnings, WARNING_UNMATCHED);
 }
 
 static void add_request(struct timeline *timeline, struct request *request)
@@ -260,7 +263,7 @@ static void open_request(struct timeline *timeline, const struct event *event)
 	struct request *request = request_new(event, front_end);
 
 	if (!request->is_client)
-		hindrances_note_activity(&timeline->jobs, front_end, event);
+		stalls_take_activity(&timeline->jobs, front_end, event);
 	add_request(timeline, request);
 }
 
@@ -273,7 +276,7 @@ static void take_exchange_event(struct timeline *timeline, const struct event *e
 	HASH_FIND(hh, timeline->open, &event->exchange, sizeof(event->exchange), request);
 	if (request) {
 		if (!request->is_client && event->kind <= EVENT_CHUNK)
-			hindrances_note_activity(&timeline->jobs, request->front_end, event);
+			stalls_take_activity(&timeline->jobs, request->front_end, event);
 		request_take(request, event, &timeline->jobs);
 		if (!request->prev && (known(request->left_ns) || known(request->ended_ns)))
 			DL_APPEND(timeline->closing, request);
@@ -348,11 +351,11 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 		run->events_lost += MAX(event->lost.count, 0);
 		jobs_miss_events(&timeline->jobs, event->time_ns, event->lost.until_ns);
 		break;
-	case EVENT_NOTE:
-		if (event->note.code == NOTE_LINK_UNKNOWN)
-			run_warn_of_link(run, NOTE_LINK_UNKNOWN);
+	case EVENT_WARNING:
+		if (event->warning.code == WARNING_CHANNEL_UNKNOWN)
+			run_warn_of_channel(run, WARNING_CHANNEL_UNKNOWN);
 		else
-			notes_take(&run->notes, event);
+			warnings_take(&run->warnings, event);
 		break;
 	case EVENT_LOAD:
 		run->is_bench = true;
@@ -372,14 +375,14 @@ static void take_engine_event(struct timeline *timeline, const struct event *eve
 		event->kind == EVENT_SUBMIT ? jobs_front_end(&timeline->jobs, event->pid) : NULL;
 
 	if (front_end)
-		hindrances_note_activity(&timeline->jobs, front_end, event);
-	if (event->kind == EVENT_LINK_LOST && timeline->gpu)
+		stalls_take_activity(&timeline->jobs, front_end, event);
+	if (event->kind == EVENT_CHANNEL_LOST && timeline->gpu)
 		gpu_miss_steps(timeline->gpu, event->time_ns);
 	jobs_take(&timeline->jobs, event);
 	if (event->kind == EVENT_SUBMIT && event->submit.thread > 0)
 		join_by_thread(timeline->open, &timeline->jobs, event);
 	if (event->kind == EVENT_ABORT)
-		join_note_abort(timeline->open, &timeline->jobs, event);
+		join_on_abort(timeline->open, &timeline->jobs, event);
 	if (event->kind >= EVENT_STEP_COUNTS)
 		timeline->run.totals = timeline->jobs.steps.totals;
 
@@ -396,10 +399,10 @@ static void take_gpu_event(struct timeline *timeline, const struct event *event)
 
 	if (!timeline->gpu)
 		timeline->gpu = gpu_new(&timeline->jobs, &run->gpu);
-	if (event->kind == EVENT_GPU_DEVICE && starts_with(event->gpu_device.name, STAND_IN_DEVICE))
-		notes_add(&run->notes, NOTE_GPU_STAND_IN);
+	if (event->kind == EVENT_GPU_DEVICE && starts_with(event->gpu_device.name, MOCK_DEVICE))
+		warnings_add(&run->warnings, WARNING_GPU_MOCK);
 	if (event->kind == EVENT_GPU_WORK && run->scheduling == SCHEDULING_DEEP)
-		notes_add(&run->notes, NOTE_GPU_PIPELINE);
+		warnings_add(&run->warnings, WARNING_GPU_PIPELINE);
 	gpu_take(timeline->gpu, event);
 }
 
@@ -414,10 +417,10 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 	timeline->jobs.now_ns = timeline->now_ns = MAX(timeline->now_ns, event->time_ns);
 	timeline->run.duration_ns = timeline->now_ns - timeline->start_ns;
 	if (event->kind >= EVENT_OTHER_CALL)
-		hindrances_take(&timeline->jobs, event);
+		stalls_take(&timeline->jobs, event);
 	else if (event->kind >= EVENT_GPU_STATE)
 		take_gpu_event(timeline, event);
-	else if (event->kind >= EVENT_LINK)
+	else if (event->kind >= EVENT_CHANNEL)
 		take_engine_event(timeline, event);
 	else if (event->kind >= EVENT_REQUEST)
 		take_exchange_event(timeline, event);

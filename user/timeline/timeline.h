@@ -28,7 +28,7 @@ struct run {
 	int64_t events_lost;
 	int64_t events_late; /* came after their request's record was final */
 	int64_t over_limit;  /* requests and jobs for which a table had no room */
-	struct notes notes;
+	struct warnings warnings;
 	struct gpu_usage gpu;
 	size_t label_count;
 	struct {
@@ -36,8 +36,9 @@ struct run {
 	} labels[MAX_LABELS];
 };
 
-/* Gives one of the NOTE_LINK_ warnings, with the engine's release, unless another says as much. */
-void run_warn_of_link(struct run *run, enum note note);
+/* Gives one of the WARNING_LINK_ warnings, with the engine's release, unless another says as much.
+ */
+void run_warn_of_channel(struct run *run, enum warning warning);
 
 /* The record and its strings last only for the call. Returning false stops further records. */
 typedef bool record_handler(void *context, const struct record *record, const struct run *run);

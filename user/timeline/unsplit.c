@@ -8,7 +8,7 @@ const struct unsplit_info unsplit_reasons[UNSPLIT_REASONS] = {
 	[UNSPLIT_NO_TOKEN] = { "no_token", "the engine was not seen to make a token" },
 	[UNSPLIT_UNKNOWN_ENGINE] = { "unknown_engine", "no engine that ttft knows was found in this server" },
 	[UNSPLIT_PROXIED] = { "proxied", "its process runs no engine, and another of this server's does" },
-	[UNSPLIT_LINK_UNREAD] = { "link_unread", "the engine's messages were not seen, or not understood" },
+	[UNSPLIT_CHANNEL_UNREAD] = { "link_unread", "the engine's messages were not seen, or not understood" },
 	[UNSPLIT_MISREAD] = { "misread", "what ttft read of the engine disagrees with the replies" },
 	[UNSPLIT_NOT_PROBED] = { "not_probed", "the engine's functions were not probed, or did not show the request" },
 	[UNSPLIT_NO_MARKS] = { "no_marks", "the engine did not say when it scheduled the request" },
@@ -36,14 +36,14 @@ static enum unsplit_reason without_job(const struct request *request, const stru
 {
 	bool is_linked = request->front_end->reading.has_outputs;
 
-	if (!is_linked && notes_has(&run->notes, NOTE_LINK_UNKNOWN))
-		return UNSPLIT_LINK_UNREAD;
+	if (!is_linked && warnings_has(&run->warnings, WARNING_CHANNEL_UNKNOWN))
+		return UNSPLIT_CHANNEL_UNREAD;
 	if (record->number[F_EVENTS_LOST] || (!is_linked && run->events_lost))
 		return UNSPLIT_EVENTS_LOST;
 	if (engine_has_calls_only(engine))
 		return UNSPLIT_NOT_PROBED;
 	if (!is_linked)
-		return UNSPLIT_LINK_UNREAD;
+		return UNSPLIT_CHANNEL_UNREAD;
 	if (request->join == JOIN_AMBIGUOUS)
 		return UNSPLIT_AMBIGUOUS;
 	return run->events_lost ? UNSPLIT_EVENTS_LOST : UNSPLIT_NO_MATCH;
@@ -56,7 +56,8 @@ static enum unsplit_reason without_mark(const struct request *request, const str
 		return UNSPLIT_NOT_PROBED;
 	/* It would be false to blame the option that turns off both. */
 	if (engine->marks_come_with_steps && jobs->steps.rank_count)
-		return request->front_end->sends_marks ? UNSPLIT_EVENTS_LOST : UNSPLIT_LINK_UNREAD;
+		return request->front_end->sends_marks ? UNSPLIT_EVENTS_LOST :
+							 UNSPLIT_CHANNEL_UNREAD;
 	return UNSPLIT_NO_MARKS;
 }
 
@@ -64,7 +65,7 @@ static enum unsplit_reason reason_of(const struct request *request, const struct
 				     const struct jobs *jobs, const struct run *run)
 {
 	const struct engine *engine = engine_named(record->text[F_ENGINE]);
-	const struct job *job = record->scene->job;
+	const struct job *job = record->context->job;
 
 	if (request->is_client || known(record->number[F_PREFILL]))
 		return UNSPLIT_NOT;
@@ -108,16 +109,16 @@ void unsplit_explain(struct record *record, const struct request *request, const
 	record->unsplit_reason = reason;
 	record->text[F_UNSPLIT_REASON] = unsplit_reasons[reason].name;
 	if (engine_has_calls_only(engine) && request->front_end->reading.is_misread)
-		notes_add(&run->notes, NOTE_PROBE_WRONG);
+		warnings_add(&run->warnings, WARNING_PROBE_WRONG);
 	if (!engine || engine_has_calls_only(engine) || record->outcome != OUTCOME_OK)
 		return;
 	if (reason == UNSPLIT_MISREAD)
-		run_warn_of_link(run, NOTE_LINK_MISREAD);
-	else if (reason == UNSPLIT_LINK_UNREAD)
-		run_warn_of_link(run, NOTE_LINK_UNKNOWN);
+		run_warn_of_channel(run, WARNING_CHANNEL_MISREAD);
+	else if (reason == UNSPLIT_CHANNEL_UNREAD)
+		run_warn_of_channel(run, WARNING_CHANNEL_UNKNOWN);
 	else if (reason == UNSPLIT_NO_MARKS && !request->front_end->sends_marks &&
-		 engine->marks_cure)
-		notes_add_about(&run->notes, NOTE_NO_MARKS, engine->marks_cure);
-	else if (lacks_counts(request, record->scene->job))
-		run_warn_of_link(run, NOTE_LINK_PARTLY_READ);
+		 engine->marks_hint)
+		warnings_add_about(&run->warnings, WARNING_NO_MARKS, engine->marks_hint);
+	else if (lacks_counts(request, record->context->job))
+		run_warn_of_channel(run, WARNING_CHANNEL_PARTLY_READ);
 }

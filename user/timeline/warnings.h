@@ -3,25 +3,26 @@
 
 #include "capture/event.h"
 
-#define NOTE_TEXT_BYTES 256
+#define WARNING_TEXT_BYTES 256
 
-_Static_assert(NOTES <= 64, "each note has a bit");
+_Static_assert(WARNING_CODES <= 64, "each note has a bit");
 
 /* All zeros is none. */
-struct notes {
-	uint64_t seen;		  /* a bit for each enum note */
-	char subjects[NOTES][48]; /* what a message names */
+struct warnings {
+	uint64_t seen;			  /* a bit for each enum note */
+	char subjects[WARNING_CODES][48]; /* what a message names */
 };
 
-void notes_add(struct notes *notes, enum note note);
-void notes_add_about(struct notes *notes, enum note note, const char *subject);
-/* Takes an EVENT_NOTE. */
-void notes_take(struct notes *notes, const struct event *event);
+void warnings_add(struct warnings *warnings, enum warning warning);
+void warnings_add_about(struct warnings *warnings, enum warning warning, const char *subject);
+/* Takes an EVENT_WARNING. */
+void warnings_take(struct warnings *warnings, const struct event *event);
 
-static inline bool notes_has(const struct notes *notes, enum note note)
+static inline bool warnings_has(const struct warnings *warnings, enum warning warning)
 {
-	return notes->seen >> note & 1;
+	return warnings->seen >> warning & 1;
 }
 
 /* NULL if it has not been seen. */
-const char *notes_text(const struct notes *notes, enum note note, char text[NOTE_TEXT_BYTES]);
+const char *warnings_text(const struct warnings *warnings, enum warning warning,
+			  char text[WARNING_TEXT_BYTES]);

@@ -11,11 +11,11 @@
 #define TLS_DATA "\x17\x03"
 #define ZMTP_SIGNATURE "\xff"
 
-void protocols_note(struct protocols *protocols, enum note code, int64_t time_ns)
+void protocols_warn(struct protocols *protocols, enum warning code, int64_t time_ns)
 {
 	if (!protocols->noted[code])
 		event_send(&protocols->options.sink,
-			   &(struct event){ EVENT_NOTE, time_ns, .note = { code } });
+			   &(struct event){ EVENT_WARNING, time_ns, .warning = { code } });
 	protocols->noted[code] = true;
 }
 
@@ -26,25 +26,25 @@ void protocol_close_http(struct socket *socket, enum ending ending, int64_t time
 	socket->http = NULL;
 }
 
-static void close_link(struct socket *socket)
+static void close_channel(struct socket *socket)
 {
-	if (socket->link)
-		socket->protocols->options.links.close(socket->link);
-	socket->link = NULL;
-	socket->link_has_read = false;
+	if (socket->channel)
+		socket->protocols->options.channels.close(socket->channel);
+	socket->channel = NULL;
+	socket->channel_has_read = false;
 }
 
 void protocol_free(struct socket *socket)
 {
 	connection_free(socket->http);
-	close_link(socket);
+	close_channel(socket);
 }
 
 void protocol_lose_bytes(struct socket *socket, int64_t time_ns)
 {
 	protocol_close_http(socket, ENDING_LOST, time_ns);
-	if (socket->link)
-		socket->protocols->options.links.gap(socket->link, time_ns);
+	if (socket->channel)
+		socket->protocols->options.channels.gap(socket->channel, time_ns);
 	socket->is_fresh = socket->unread = false;
 	socket->offset_known[0] = socket->offset_known[1] = false;
 	arrivals_clear(&socket->base.arrivals);
@@ -53,7 +53,7 @@ void protocol_lose_bytes(struct socket *socket, int64_t time_ns)
 void protocol_give_up(struct socket *socket, int64_t time_ns)
 {
 	protocol_lose_bytes(socket, time_ns);
-	close_link(socket);
+	close_channel(socket);
 }
 
 static void mute(struct socket *socket, int64_t time_ns)
@@ -78,20 +78,20 @@ static bool begins(const char *data, size_t size, const char *prefix)
 /* Takes bytes that are not part of an HTTP exchange. */
 static void take_other(struct socket *socket, const struct socket_record *record, const char *data)
 {
-	const struct link_reader *links = &socket->protocols->options.links;
+	const struct channel_reader *channels = &socket->protocols->options.channels;
 	int64_t time_ns = (int64_t)record->time_ns;
 
 	if (socket->unread && record->kind == RECORD_READ &&
 	    !begins(data, record->length, ZMTP_SIGNATURE)) {
 		if (begins(data, record->length, TLS_HANDSHAKE))
-			protocols_note(socket->protocols, NOTE_TLS, time_ns);
+			protocols_warn(socket->protocols, WARNING_TLS, time_ns);
 		mute(socket, time_ns);
 		return;
 	}
 	if (socket->base.is_client && !socket->was_http) {
 		if (begins(data, record->length, TLS_HANDSHAKE) ||
 		    begins(data, record->length, TLS_DATA))
-			protocols_note(socket->protocols, NOTE_CLIENT_TLS, time_ns);
+			protocols_warn(socket->protocols, WARNING_CLIENT_TLS, time_ns);
 		mute(socket, time_ns);
 	}
 	if (socket->was_http2) {
@@ -103,20 +103,20 @@ static void take_other(struct socket *socket, const struct socket_record *record
 	/* What a client sends must never pass for the engine's word. */
 	if (socket->was_http || socket->base.is_client)
 		return;
-	if (!socket->link && isset(socket->protocols->http_ports, (uint16_t)socket->base.port)) {
+	if (!socket->channel && isset(socket->protocols->http_ports, (uint16_t)socket->base.port)) {
 		count_unrecognised(socket, record);
 		return;
 	}
-	if (!socket->link) {
-		socket->link = links->open(links->context, &socket->protocols->options.sink,
-					   (int)record->pid);
+	if (!socket->channel) {
+		socket->channel = channels->open(
+			channels->context, &socket->protocols->options.sink, (int)record->pid);
 		if (socket->has_lost_records)
-			links->gap(socket->link, time_ns);
+			channels->gap(socket->channel, time_ns);
 	}
-	socket->link_has_read |= record->kind == RECORD_READ;
-	socket->is_link |= links->feed(socket->link, record->kind == RECORD_WRITE, data,
-				       record->length, time_ns);
-	if (!socket->is_link)
+	socket->channel_has_read |= record->kind == RECORD_READ;
+	socket->is_channel |= channels->feed(socket->channel, record->kind == RECORD_WRITE, data,
+					     record->length, time_ns);
+	if (!socket->is_channel)
 		count_unrecognised(socket, record);
 }
 
@@ -132,7 +132,7 @@ static void start_http(struct socket *socket, const struct socket_record *record
 	bool is_free = !socket->http || is_on_trial(socket);
 	size_t seen_bytes = socket->after_lone_p, size = record->length;
 
-	if (socket->link_has_read && size < strlen("POST"))
+	if (socket->channel_has_read && size < strlen("POST"))
 		is_request = false;
 	if (is_request)
 		socket->after_lone_p = !socket->http && size == 1 && *data == 'P';
@@ -148,7 +148,7 @@ static void start_http(struct socket *socket, const struct socket_record *record
 		socket->http = http_new(&socket->base);
 		socket->read_as = AS_HTTP1;
 		socket->was_http |= socket->unread || size >= strlen("POST /");
-		close_link(socket);
+		close_channel(socket);
 	} else if (!socket->http && frames_could_start(data, size) &&
 		   (socket->was_http2 ||
 		    (socket->base.tcp && !socket->is_fresh && !socket->was_http))) {
@@ -164,15 +164,15 @@ static void weigh_http2(struct socket *socket, const struct socket_record *recor
 
 	if (http2_is_sure(socket->http)) {
 		if (is_on_trial(socket))
-			protocols_note(socket->protocols, NOTE_HTTP2_MIDWAY, time_ns);
+			protocols_warn(socket->protocols, WARNING_HTTP2_MIDWAY, time_ns);
 		socket->was_http = socket->was_http2 = true;
 		socket->unrecognised_bytes = 0;
-		close_link(socket);
+		close_channel(socket);
 	} else if (is_on_trial(socket) && record->flags & (FLAG_FRAMES | FLAG_CLIENT)) {
 		count_unrecognised(socket, record);
 	} else if (is_on_trial(socket)) {
 		take_other(socket, record, data);
-		if (socket->is_link)
+		if (socket->is_channel)
 			protocol_close_http(socket, ENDING_LOST, time_ns);
 	}
 }
@@ -183,7 +183,7 @@ static void take_http(struct socket *socket, const struct socket_record *record,
 	int error = connection_feed(socket->http, record, data);
 
 	if (error == -E2BIG)
-		protocols_note(socket->protocols, NOTE_LIMIT, time_ns);
+		protocols_warn(socket->protocols, WARNING_LIMIT, time_ns);
 	/* The kernel wakes a muted socket for HTTP/1 only, so HTTP/2 is joined again from here. */
 	if (error && socket->was_http && !socket->was_http2)
 		mute(socket, time_ns);
@@ -211,7 +211,7 @@ void protocol_take_bytes(struct socket *socket, struct socket_record record, con
 	socket->offset_known[write] = true;
 	socket->next_offset[write] = record.offset + record.length;
 	socket->base.is_client |= record.flags & FLAG_CLIENT;
-	if (!socket->is_link)
+	if (!socket->is_channel)
 		start_http(socket, &record, data);
 	if (socket->http)
 		take_http(socket, &record, data);

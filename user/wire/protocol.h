@@ -8,7 +8,7 @@
 /* What all sockets share. */
 struct protocols {
 	struct sockets_options options;
-	bool noted[NOTES];
+	bool noted[WARNING_CODES];
 	uint8_t http_ports[(UINT16_MAX + 1) / NBBY]; /* a bit for each that has been served on */
 };
 
@@ -18,12 +18,12 @@ struct socket {
 	struct http_socket base;
 	struct connection *http;
 	enum { AS_HTTP1, AS_HTTP2, AS_HTTP2_MIDWAY } read_as; /* while there is an http */
-	void *link;
-	bool is_link, was_http, was_http2;
-	bool is_fresh;	    /* all of it has been seen */
-	bool unread;	    /* it opened under the trace, and its first bytes are still to come */
-	bool after_lone_p;  /* which may begin POST, or HTTP/2's preface */
-	bool link_has_read; /* a scrap of what follows may look like the start of a method */
+	void *channel;
+	bool is_channel, was_http, was_http2;
+	bool is_fresh;	   /* all of it has been seen */
+	bool unread;	   /* it opened under the trace, and its first bytes are still to come */
+	bool after_lone_p; /* which may begin POST, or HTTP/2's preface */
+	bool channel_has_read; /* a scrap of what follows may look like the start of a method */
 	bool has_lost_records; /* unlike bytes that were passed over, they may have been a link's */
 	bool offset_known[2];
 	uint32_t next_offset[2]; /* for reads, and for writes */
@@ -38,7 +38,7 @@ struct socket {
 };
 
 /* Sends each note only once. */
-void protocols_note(struct protocols *protocols, enum note code, int64_t time_ns);
+void protocols_warn(struct protocols *protocols, enum warning code, int64_t time_ns);
 
 /* Takes a RECORD_READ or RECORD_WRITE. */
 void protocol_take_bytes(struct socket *socket, struct socket_record record, const char *data);

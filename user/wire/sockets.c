@@ -88,7 +88,7 @@ static struct socket *find_or_add(struct sockets *sockets, const struct socket_r
 		struct socket *oldest = sockets->closed ?: sockets->open;
 
 		if (oldest->http && !sockets->closed)
-			protocols_note(&sockets->protocols, NOTE_LIMIT, time_ns);
+			protocols_warn(&sockets->protocols, WARNING_LIMIT, time_ns);
 		protocol_lose_bytes(oldest, time_ns);
 		forget(sockets, oldest);
 	}
@@ -143,10 +143,10 @@ static void take_open(struct socket *socket, const struct socket_record *record,
 /* An engine's link is left out: it is no stranger, and must not be given up. */
 static void recount(struct socket *socket)
 {
-	size_t bytes = socket->is_link ? 0 : socket->base.arrivals.list.capacity;
+	size_t bytes = socket->is_channel ? 0 : socket->base.arrivals.list.capacity;
 
-	if (socket->link && !socket->is_link)
-		bytes += socket->protocols->options.links.held_bytes(socket->link);
+	if (socket->channel && !socket->is_channel)
+		bytes += socket->protocols->options.channels.held_bytes(socket->channel);
 	share_resize(&socket->base.share, socket->counted_bytes, bytes);
 	socket->counted_bytes = bytes;
 }
@@ -156,7 +156,7 @@ static void shed(struct sockets *sockets, int64_t time_ns)
 {
 	const size_t *held_bytes = &sockets->budget.held_bytes, enough = MAX_HELD_BYTES / 4 * 3;
 
-	protocols_note(&sockets->protocols, NOTE_LIMIT, time_ns);
+	protocols_warn(&sockets->protocols, WARNING_LIMIT, time_ns);
 	for (size_t least = MAX_HELD_BYTES; least && *held_bytes > enough; least /= 2)
 		for (struct socket *socket = sockets->by_id; socket && *held_bytes > enough;
 		     socket = socket->hh.next) {
@@ -212,7 +212,7 @@ void sockets_take(struct sockets *sockets, const struct socket_record *record, c
 			connection_shut(socket->http, time_ns);
 		break;
 	case RECORD_BYPASSED:
-		protocols_note(&sockets->protocols, NOTE_BYPASSED, time_ns);
+		protocols_warn(&sockets->protocols, WARNING_BYPASSED, time_ns);
 		protocol_lose_bytes(socket, time_ns);
 		break;
 	default:

@@ -11,19 +11,19 @@
 #define MAX_UNRECOGNISED_BYTES (32 * MIB)
 
 /* Reads what may be an engine link: any socket of a front end that is not HTTP. */
-struct link_reader {
+struct channel_reader {
 	void *context;
 	void *(*open)(void *context, const struct event_sink *sink, int pid);
 	/* Returns whether the socket has been understood. */
-	bool (*feed)(void *link, bool write, const char *data, size_t size, int64_t time_ns);
-	void (*gap)(void *link, int64_t time_ns);
-	void (*close)(void *link);
-	size_t (*held_bytes)(const void *link);
+	bool (*feed)(void *channel, bool write, const char *data, size_t size, int64_t time_ns);
+	void (*gap)(void *channel, int64_t time_ns);
+	void (*close)(void *channel);
+	size_t (*held_bytes)(const void *channel);
 };
 
 struct sockets_options {
 	struct event_sink sink;
-	struct link_reader links;
+	struct channel_reader channels;
 	/* Asks the kernel to copy no more from that socket. */
 	void (*mute)(void *context, uint64_t socket);
 	void *mute_context;

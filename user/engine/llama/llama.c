@@ -44,9 +44,9 @@ struct server {
 	struct slot slots[MAX_SLOTS];
 };
 
-enum process_role llama_role(char *const *argv)
+enum process_kind llama_process_kind(char *const *argv)
 {
-	return is_program(argv[0], "llama-server") ? ROLE_LAUNCHER : ROLE_NONE;
+	return is_program(argv[0], "llama-server") ? PROCESS_LAUNCHER : PROCESS_NONE;
 }
 
 /* A llama-server that is given no model is a router, and starts one of its own for each model. */

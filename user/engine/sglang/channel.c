@@ -35,7 +35,7 @@ struct batch {
 	struct value stats;
 	struct value prompts, cached, retractions, times, scheduled; /* before 1.0 */
 	struct tree wrapped;					     /* the times' own pickle */
-	struct ledger *ledger;
+	struct lru_map *remembered;
 	int64_t wall_offset_ns;
 };
 
@@ -80,7 +80,7 @@ static bool decode_request(const struct origin *origin, struct value request)
 	if (starts_with(id, HEALTH_CHECK_ID))
 		return true;
 
-	struct progress *progress = ledger_add(origin->ledger, id, sizeof(*progress));
+	struct progress *progress = lru_map_add(origin->remembered, id, sizeof(*progress));
 
 	progress->submitted_ns = origin->time_ns;
 	origin_send(origin,
@@ -165,7 +165,7 @@ static bool spans_clock_step(const struct batch *batch, const char *id)
 	if (!known(clock_wall_stepped_ns()))
 		return false;
 
-	const struct progress *progress = ledger_find(batch->ledger, id, sizeof(*progress));
+	const struct progress *progress = lru_map_find(batch->remembered, id, sizeof(*progress));
 
 	return !progress || progress->submitted_ns <= clock_wall_stepped_ns();
 }
@@ -234,7 +234,7 @@ static bool read_step(const struct batch *batch, int64_t time_ns, struct event *
 static void send_member(const struct origin *origin, const struct member *member,
 			struct value finish, const struct event *step)
 {
-	struct progress *progress = ledger_find(origin->ledger, member->id, sizeof(*progress));
+	struct progress *progress = lru_map_find(origin->remembered, member->id, sizeof(*progress));
 	struct event output = {
 		EVENT_OUTPUT, .output = { member->id, NULL, step->step.rank, member->sampled_ns, 1,
 					  member->cached_tokens, member->prompt_tokens, UNKNOWN }
@@ -262,7 +262,7 @@ static void send_member(const struct origin *origin, const struct member *member
 	if (finish.type == VALUE_MAP) {
 		output.output.finish_reason =
 			value_text(value_get(finish, "type"), reason, sizeof(reason)) ?: "other";
-		ledger_remove(origin->ledger, member->id);
+		lru_map_remove(origin->remembered, member->id);
 	}
 	origin_send(origin, output);
 }
@@ -274,7 +274,7 @@ static bool decode_outputs(const struct origin *origin, struct value message)
 	struct event step;
 
 	open_batch(message, &batch);
-	batch.ledger = origin->ledger;
+	batch.remembered = origin->remembered;
 	batch.wall_offset_ns = clock_wall_offset_ns();
 
 	bool is_sound = read_step(&batch, origin->time_ns, &step);
@@ -334,7 +334,7 @@ int sglang_decode(bool write, const struct zmtp_message *message, const struct o
 
 	/* With several front ends, the launcher reads their requests and passes them on. */
 	snprintf(relay, sizeof(relay), "\n%d relays", origin->pid);
-	if (write && ledger_find(origin->ledger, relay, 0))
+	if (write && lru_map_find(origin->remembered, relay, 0))
 		return 0;
 
 	bool is_sound = read_message(&tree, message);
@@ -342,7 +342,7 @@ int sglang_decode(bool write, const struct zmtp_message *message, const struct o
 	if (is_sound && write)
 		is_sound = decode_written(origin, tree.root);
 	else if (is_sound && holds_requests(tree.root))
-		ledger_add(origin->ledger, relay, 0);
+		lru_map_add(origin->remembered, relay, 0);
 	else if (is_sound && is_class(tree.root, OUTPUTS))
 		is_sound = decode_outputs(origin, tree.root);
 

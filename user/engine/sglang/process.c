@@ -9,24 +9,24 @@
 
 #define RANKED_TITLE "sglang::scheduler_DP"
 
-enum process_role sglang_role(char *const *argv)
+enum process_kind sglang_process_kind(char *const *argv)
 {
 	if (!argv[0])
-		return ROLE_NONE;
+		return PROCESS_NONE;
 	if (starts_with(argv[0], "sglang::tokenizer_worker"))
-		return ROLE_FRONT_END;
+		return PROCESS_FRONT_END;
 	/* The scheduler's own sockets also carry what its ranks and its KV cache exchange. */
 	if (!strcmp(argv[0], "sglang::detokenizer"))
-		return ROLE_RELAY;
+		return PROCESS_RELAY;
 	if (starts_with(argv[0], "sglang::scheduler") ||
 	    starts_with(argv[0], "sglang::data_parallel_controller"))
-		return ROLE_BACK_END;
+		return PROCESS_BACK_END;
 	argv = skip_python(argv);
 	if (argv[0] && !strcmp(argv[0], "sglang.launch_server"))
-		return ROLE_LAUNCHER;
+		return PROCESS_LAUNCHER;
 	return is_program(argv[0], "sglang") && argv[1] && !strcmp(argv[1], "serve") ?
-		       ROLE_LAUNCHER :
-		       ROLE_NONE;
+		       PROCESS_LAUNCHER :
+		       PROCESS_NONE;
 }
 
 int64_t sglang_rank(char *const *argv)
@@ -48,7 +48,7 @@ int64_t sglang_scheduling(char *const *argv, const struct config *config, const 
 		return SCHEDULING_DEEP;
 	if (is_switched_on(argv, config, "--disable-overlap-schedule"))
 		return SCHEDULING_SYNC;
-	if (sglang_role(argv) != ROLE_LAUNCHER || (sglang_config_path(argv) && !config))
+	if (sglang_process_kind(argv) != PROCESS_LAUNCHER || (sglang_config_path(argv) && !config))
 		return UNKNOWN;
 	return SCHEDULING_ASYNC;
 }

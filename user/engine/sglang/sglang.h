@@ -3,7 +3,7 @@
 
 #include "engine/engine.h"
 
-enum process_role sglang_role(char *const *argv);
+enum process_kind sglang_process_kind(char *const *argv);
 int64_t sglang_rank(char *const *argv);
 const char *sglang_config_path(char *const *argv);
 int64_t sglang_scheduling(char *const *argv, const struct config *config, const char *version);

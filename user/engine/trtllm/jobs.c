@@ -25,8 +25,8 @@ void trtllm_submit(const struct origin *origin, const struct command *command)
 {
 	char id[ID_BYTES];
 	int64_t *extra_samples =
-		ledger_find(origin->ledger, id_of(id, origin, UNKNOWN), sizeof(*extra_samples)) ?:
-			ledger_add(origin->ledger, id, sizeof(*extra_samples));
+		lru_map_find(origin->remembered, id_of(id, origin, UNKNOWN), sizeof(*extra_samples)) ?:
+			lru_map_add(origin->remembered, id, sizeof(*extra_samples));
 	struct submission new = {
 		.submitted_ns = origin->time_ns,
 		.place = command->client_id + *extra_samples,
@@ -38,7 +38,7 @@ void trtllm_submit(const struct origin *origin, const struct command *command)
 
 	*extra_samples += command->samples - 1;
 	id_of(id, origin, command->client_id);
-	*(struct submission *)ledger_add(origin->ledger, id, sizeof(new)) = new;
+	*(struct submission *)lru_map_add(origin->remembered, id, sizeof(new)) = new;
 	origin_send(origin, (struct event){ EVENT_SUBMIT,
 					    .submit = { id, NULL, new.prompt_tokens, UNKNOWN } });
 }
@@ -104,7 +104,7 @@ static void count_misread(struct worker *worker, const struct origin *origin)
 	if (++worker->misreads < MISREADS_IN_A_ROW)
 		return;
 	worker->is_misread = true;
-	origin_note(origin, NOTE_PROBE_WRONG);
+	origin_warn(origin, WARNING_PROBE_WRONG);
 }
 
 /*
@@ -215,8 +215,8 @@ static void spread(const struct origin *origin, const struct worker *worker,
 void trtllm_respond(const struct origin *origin, const struct response *response)
 {
 	char id[ID_BYTES];
-	struct submission *submission = ledger_find(
-		origin->ledger, id_of(id, origin, response->client_id), sizeof(*submission));
+	struct submission *submission = lru_map_find(
+		origin->remembered, id_of(id, origin, response->client_id), sizeof(*submission));
 	struct event output = { EVENT_OUTPUT, .output = { id, NULL, 0, origin->time_ns,
 							  response->tokens, response->cached_tokens,
 							  .external_cached_tokens = UNKNOWN } };
@@ -253,7 +253,7 @@ void trtllm_respond(const struct origin *origin, const struct response *response
 		submission->has_token |= output.output.tokens > 0;
 	}
 	if (response->is_final) {
-		ledger_remove(origin->ledger, id);
+		lru_map_remove(origin->remembered, id);
 		if (known(engine_id))
 			sequence_forget(origin, engine_id);
 	}

@@ -8,24 +8,24 @@
 
 #define DEFAULT_PORT "8000"
 
-enum process_role trtllm_role(char *const *argv)
+enum process_kind trtllm_process_kind(char *const *argv)
 {
 	argv = skip_python(argv);
 	if (!argv[0])
-		return ROLE_NONE;
+		return PROCESS_NONE;
 	if (!strcmp(argv[0], "mpi4py.futures.server") ||
 	    starts_with(argv[0], "tensorrt_llm.llmapi.mgmn_"))
-		return ROLE_BACK_END;
+		return PROCESS_BACK_END;
 	if (!is_program(argv[0], "trtllm-serve") &&
 	    strcmp(argv[0], "tensorrt_llm.commands.serve") != 0)
-		return ROLE_NONE;
+		return PROCESS_NONE;
 	/* That command is a proxy in front of other servers. */
-	return argv[1] && !strcmp(argv[1], "disaggregated") ? ROLE_NONE : ROLE_LAUNCHER;
+	return argv[1] && !strcmp(argv[1], "disaggregated") ? PROCESS_NONE : PROCESS_LAUNCHER;
 }
 
 int64_t trtllm_port(char *const *argv)
 {
-	if (trtllm_role(argv) != ROLE_LAUNCHER)
+	if (trtllm_process_kind(argv) != PROCESS_LAUNCHER)
 		return UNKNOWN;
 	return strtol(flag_value(argv, "--port") ?: DEFAULT_PORT, NULL, 10) ?: UNKNOWN;
 }
@@ -43,7 +43,7 @@ int64_t trtllm_scheduling(char *const *argv, const struct config *config, const 
 	    is_switched_on(argv, config, "--enable-attention-dp") ||
 	    is_switched_on(argv, config, "--enable-early-first-token-response"))
 		return SCHEDULING_DEEP;
-	if (trtllm_role(argv) != ROLE_LAUNCHER || (trtllm_config_path(argv) && !config))
+	if (trtllm_process_kind(argv) != PROCESS_LAUNCHER || (trtllm_config_path(argv) && !config))
 		return UNKNOWN;
 	return is_switched_on(argv, config, "--disable-overlap-scheduler") ? SCHEDULING_SYNC :
 									     SCHEDULING_ASYNC;

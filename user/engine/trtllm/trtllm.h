@@ -3,7 +3,7 @@
 
 #include "engine/engine.h"
 
-enum process_role trtllm_role(char *const *argv);
+enum process_kind trtllm_process_kind(char *const *argv);
 int64_t trtllm_port(char *const *argv);
 const char *trtllm_config_path(char *const *argv);
 int64_t trtllm_scheduling(char *const *argv, const struct config *config, const char *version);

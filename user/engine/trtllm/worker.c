@@ -25,21 +25,22 @@ struct worker *worker_of(const struct origin *origin)
 {
 	char name[NAME_BYTES];
 
-	return ledger_find(origin->ledger, name_of(name, origin, UNKNOWN), sizeof(struct worker));
+	return lru_map_find(origin->remembered, name_of(name, origin, UNKNOWN),
+			    sizeof(struct worker));
 }
 
 struct sequence *sequence_of(const struct origin *origin, int64_t id)
 {
 	char name[NAME_BYTES];
 
-	return ledger_find(origin->ledger, name_of(name, origin, id), sizeof(struct sequence));
+	return lru_map_find(origin->remembered, name_of(name, origin, id), sizeof(struct sequence));
 }
 
 void sequence_forget(const struct origin *origin, int64_t id)
 {
 	char name[NAME_BYTES];
 
-	ledger_remove(origin->ledger, name_of(name, origin, id));
+	lru_map_remove(origin->remembered, name_of(name, origin, id));
 }
 
 struct sequence *sequence_find_or_add(const struct origin *origin, int64_t id)
@@ -49,7 +50,7 @@ struct sequence *sequence_find_or_add(const struct origin *origin, int64_t id)
 
 	if (sequence || id <= 0)
 		return sequence;
-	sequence = ledger_add(origin->ledger, name_of(name, origin, id), sizeof(*sequence));
+	sequence = lru_map_add(origin->remembered, name_of(name, origin, id), sizeof(*sequence));
 	*sequence = (struct sequence){ id, UNKNOWN, origin->time_ns, UNKNOWN, UNKNOWN, UNKNOWN };
 	return sequence;
 }
@@ -308,8 +309,8 @@ struct worker *worker_find_or_add(const struct call *call)
 
 	if (worker && worker->probed_ns == call->probed_ns)
 		return worker;
-	worker = ledger_add(call->origin.ledger, name_of(name, &call->origin, UNKNOWN),
-			    sizeof(*worker));
+	worker = lru_map_add(call->origin.remembered, name_of(name, &call->origin, UNKNOWN),
+			     sizeof(*worker));
 	worker->probed_ns = call->probed_ns;
 	worker->scheduling = call->scheduling;
 	worker->decode_step_ns = DEFAULT_DECODE_STEP_NS;

@@ -55,8 +55,8 @@ static struct output_layout *layout_of(const struct origin *origin)
 	char name[32];
 
 	snprintf(name, sizeof(name), "\n%d layout", origin->pid);
-	return ledger_find(origin->ledger, name, sizeof(struct output_layout)) ?:
-		       ledger_add(origin->ledger, name, sizeof(struct output_layout));
+	return lru_map_find(origin->remembered, name, sizeof(struct output_layout)) ?:
+		       lru_map_add(origin->remembered, name, sizeof(struct output_layout));
 }
 
 int vllm_decode(bool write, const struct zmtp_message *message, const struct origin *origin)

@@ -79,7 +79,7 @@ struct job_output_message {
 };
 
 /* ledger may be NULL. */
-bool vllm_read_output(struct output_layout *layout, struct ledger *ledger,
+bool vllm_read_output(struct output_layout *layout, struct lru_map *remembered,
 		      const struct fields *fields, struct job_output_message *output);
 
 /* Whether an id starts as those of the generation APIs do. */

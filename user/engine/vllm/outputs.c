@@ -105,7 +105,7 @@ static struct shapes find_shapes(const struct fields *fields, struct job_output_
 }
 
 /* The id is the string that a request was submitted under. Any other could be a user's text. */
-static struct job_progress *find_id(struct output_layout *layout, struct ledger *ledger,
+static struct job_progress *find_id(struct output_layout *layout, struct lru_map *remembered,
 				    const struct fields *fields, struct job_output_message *output)
 {
 	positions_t left = ~layout->not_id;
@@ -113,9 +113,9 @@ static struct job_progress *find_id(struct output_layout *layout, struct ledger 
 
 	if (layout->id_is_proven || left == bit(0))
 		output->id = first_at(fields, left);
-	for (; left && ledger && !layout_is_proven(layout); left &= left - 1) {
-		struct job_progress *progress = ledger_find(
-			ledger, shape_id(first_at(fields, left), id), sizeof(*progress));
+	for (; left && remembered && !layout_is_proven(layout); left &= left - 1) {
+		struct job_progress *progress = lru_map_find(
+			remembered, shape_id(first_at(fields, left), id), sizeof(*progress));
 
 		if (!progress)
 			continue;
@@ -208,7 +208,7 @@ static void read_bare_count(const struct fields *fields, const struct shapes *sh
 	output->cached_tokens = shape_count(fields->at[BARE_CACHED_AT]);
 }
 
-bool vllm_read_output(struct output_layout *layout, struct ledger *ledger,
+bool vllm_read_output(struct output_layout *layout, struct lru_map *remembered,
 		      const struct fields *fields, struct job_output_message *output)
 {
 	*output = (struct job_output_message){ .prompt_tokens = UNKNOWN,
@@ -225,7 +225,7 @@ bool vllm_read_output(struct output_layout *layout, struct ledger *ledger,
 	    (shapes.events && !is_single(shapes.events)))
 		return false;
 
-	struct job_progress *progress = find_id(layout, ledger, fields, output);
+	struct job_progress *progress = find_id(layout, remembered, fields, output);
 
 	if (progress && !layout->finish_is_proven)
 		learn_finish(layout, fields, &shapes, progress, output->tokens);

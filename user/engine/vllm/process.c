@@ -30,19 +30,19 @@ static bool is_launcher(char *const *argv)
 	return is_program(*argv, "vllm") && is_serve(argv + 1);
 }
 
-enum process_role vllm_role(char *const *argv)
+enum process_kind vllm_process_kind(char *const *argv)
 {
 	/* A title is PREFIX::NAME, and users can change the prefix. */
 	const char *title = argv[0] ? strstr(argv[0], "::") : NULL;
 
 	if (title && starts_with(title, "::APIServer"))
-		return ROLE_FRONT_END;
+		return PROCESS_FRONT_END;
 	if (title && (starts_with(argv[0], "VLLM::") || starts_with(title, "::EngineCore") ||
 		      starts_with(title, "::DPCoordinator")))
-		return ROLE_BACK_END;
+		return PROCESS_BACK_END;
 	if (argv[0] && is_launcher(argv))
-		return ROLE_LAUNCHER;
-	return is_program(argv[0], "vllm-rs") ? ROLE_FRONT_END : ROLE_NONE;
+		return PROCESS_LAUNCHER;
+	return is_program(argv[0], "vllm-rs") ? PROCESS_FRONT_END : PROCESS_NONE;
 }
 
 /* As in VLLM::EngineCore_DP1 and VLLM::Worker_DP1_TP0. */
@@ -158,7 +158,7 @@ static int64_t is_async(char *const *argv, const struct config *config, const ch
 int64_t vllm_scheduling(char *const *argv, const struct config *config, const char *version)
 {
 	/* A program that embeds the engine sets its options where they cannot be seen. */
-	if (vllm_role(argv) != ROLE_LAUNCHER)
+	if (vllm_process_kind(argv) != PROCESS_LAUNCHER)
 		version = NULL;
 
 	int64_t async = is_async(argv, config, version);

@@ -134,7 +134,7 @@ static struct msgpack parameter(const struct fields *fields, const char *name)
 	return value;
 }
 
-static enum job_role role_of(const struct fields *fields)
+static enum serving_role serving_role_of(const struct fields *fields)
 {
 	struct msgpack transfer =
 		msgpack_member(parameter(fields, "extra_args"), "kv_transfer_params");
@@ -169,19 +169,19 @@ bool vllm_read_request(const struct origin *origin, const struct output_layout *
 	event.submit.prompt_tokens = prompt_length(&fields);
 	if (!has_sampling(&fields) && !vllm_is_generation_id(ids.id)) {
 		if (known(event.submit.prompt_tokens))
-			origin_note(origin, NOTE_POOLING);
+			origin_warn(origin, WARNING_POOLING);
 		return known(event.submit.prompt_tokens);
 	}
 	event.submit.id = ids.id;
 	event.submit.external_id = *ids.external ? ids.external : NULL;
 	event.submit.thread = UNKNOWN;
 	event.submit.adapter = find_adapter(&fields, adapter);
-	event.submit.role = role_of(&fields);
+	event.submit.role = serving_role_of(&fields);
 	event.submit.deferral = deferral_of(&fields, &event);
 	origin_send(origin, event);
-	if (origin->ledger && !layout_is_proven(layout)) {
+	if (origin->remembered && !layout_is_proven(layout)) {
 		struct job_progress *progress =
-			ledger_add(origin->ledger, ids.id, sizeof(*progress));
+			lru_map_add(origin->remembered, ids.id, sizeof(*progress));
 
 		progress->max_tokens = shape_count(parameter(&fields, "max_tokens"));
 	}
@@ -199,8 +199,8 @@ bool vllm_read_aborts(const struct origin *origin, struct msgpack ids)
 	item = msgpack_first(ids);
 	for (uint32_t i = 0; i < ids.size; i++, item = msgpack_next(item)) {
 		origin_send(origin, (struct event){ EVENT_ABORT, .abort = { shape_id(item, id) } });
-		if (origin->ledger)
-			ledger_remove(origin->ledger, id);
+		if (origin->remembered)
+			lru_map_remove(origin->remembered, id);
 	}
 	return true;
 }

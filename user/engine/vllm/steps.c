@@ -230,8 +230,8 @@ static void send_output(const struct origin *origin, const struct output_layout 
 						step->stamp_ns, output->tokens,
 						output->cached_tokens, output->prompt_tokens,
 						output->external_cached_tokens } });
-	if (output->finish_reason && layout->finish_is_proven && origin->ledger)
-		ledger_remove(origin->ledger, id);
+	if (output->finish_reason && layout->finish_is_proven && origin->remembered)
+		lru_map_remove(origin->remembered, id);
 }
 
 bool vllm_read_step(const struct origin *origin, struct output_layout *layout,
@@ -251,7 +251,7 @@ bool vllm_read_step(const struct origin *origin, struct output_layout *layout,
 		struct fields fields;
 
 		next = fields_read(&fields, next);
-		is_read = vllm_read_output(layout, origin->ledger, &fields, &output);
+		is_read = vllm_read_output(layout, origin->remembered, &fields, &output);
 		buffer_append(&outputs, &output, sizeof(output));
 	}
 	if (is_read) {

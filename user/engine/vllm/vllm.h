@@ -3,7 +3,7 @@
 
 #include "engine/engine.h"
 
-enum process_role vllm_role(char *const *argv);
+enum process_kind vllm_process_kind(char *const *argv);
 bool vllm_is_dependent(char *const *argv, char *const *outer);
 int64_t vllm_rank(char *const *argv);
 const char *vllm_config_path(char *const *argv);

@@ -27,7 +27,7 @@ static void put_waterfall(FILE *file, const struct record *record)
 	}
 }
 
-static void put_step(FILE *file, const struct story_step *step)
+static void put_step(FILE *file, const struct explanation_step *step)
 {
 	static const char *const names[STEP_COUNTS] = {
 		[STEP_DEFERRED] = "deferred",
@@ -56,7 +56,7 @@ static void put_step(FILE *file, const struct story_step *step)
 static void put_blocker(FILE *file, const struct blocker *blocker)
 {
 	put_times(file, blocker->from_us, blocker->until_us);
-	text_member(file, ',', "role", role_names[blocker->role]);
+	text_member(file, ',', "role", blocker_kind_names[blocker->kind]);
 	number_member(file, ',', "held_ms", KIND_DURATION, blocker->held_us);
 	number_member(file, ',', "estimated", KIND_FLAG, blocker->is_estimate);
 	text_member(file, ',', "id", blocker->id);
@@ -69,9 +69,9 @@ static void put_blocker(FILE *file, const struct blocker *blocker)
 }
 
 /* Leaves its object open. */
-static void put_half(const struct output *output, const struct explanation *explanation)
+static void put_half(const struct output *output, const struct explained_request *explained)
 {
-	const struct record *record = explanation->record;
+	const struct record *record = explained->record;
 	const char *separator = "";
 	FILE *file = output->file;
 	struct told_finding told;
@@ -87,35 +87,35 @@ static void put_half(const struct output *output, const struct explanation *expl
 	fputs(",\n\"waterfall\":[", file);
 	put_waterfall(file, record);
 	fputs("],\n\"steps\":[", file);
-	FOR_EACH_ITEM (const struct story_step, step, &explanation->story->steps) {
+	FOR_EACH_ITEM (const struct explanation_step, step, &explained->explanation->steps) {
 		fputs(separator, file);
 		put_step(file, step);
 		separator = ",\n";
 	}
 	fputs("],\n\"blockers\":[", file);
 	separator = "";
-	FOR_EACH_ITEM (const struct blocker, blocker, &explanation->story->blockers) {
+	FOR_EACH_ITEM (const struct blocker, blocker, &explained->explanation->blockers) {
 		fputs(separator, file);
 		put_blocker(file, blocker);
 		separator = ",\n";
 	}
 	fputs("],\n\"run\":", file);
-	json_put_run(file, explanation->run);
+	json_put_run(file, explained->run);
 }
 
-void json_explanation(const struct output *output, const struct explanation *explanation)
+void json_explanation(const struct output *output, const struct explained_request *explained)
 {
-	const struct explanation *halves[2];
+	const struct explained_request *halves[2];
 	FILE *file = output->file;
 	int64_t legs_us[LEGS];
 
-	put_half(output, explanation);
-	if (!explanation_halves(explanation, halves, legs_us)) {
+	put_half(output, explained);
+	if (!explained_halves(explained, halves, legs_us)) {
 		fputs(",\n\"partner\":null,\"handover\":null}\n", file);
 		return;
 	}
 	fputs(",\n\"partner\":", file);
-	put_half(output, explanation->partner);
+	put_half(output, explained->partner);
 	fputs("},\n\"handover\":", file);
 	json_put_legs(file, halves[0]->record->text[F_ID], halves[1]->record->text[F_ID], legs_us);
 	fputs("}}\n", file);

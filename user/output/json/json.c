@@ -151,7 +151,7 @@ static void totals_members(FILE *file, const struct engine_totals *totals)
 void json_put_run(FILE *file, const struct run *run)
 {
 	const char *separator = "";
-	char text[NOTE_TEXT_BYTES];
+	char text[WARNING_TEXT_BYTES];
 
 	text_member(file, '{', "ttft_version", run->ttft_version);
 	text_member(file, ',', "host", run->host);
@@ -178,8 +178,8 @@ void json_put_run(FILE *file, const struct run *run)
 		put_string(file, run->labels[i].value);
 	}
 	fputs("},\"warnings\":[", file);
-	for (enum note note = 0; note < NOTES; note++) {
-		if (notes_text(&run->notes, note, text)) {
+	for (enum warning warning = 0; warning < WARNING_CODES; warning++) {
+		if (warnings_text(&run->warnings, warning, text)) {
 			fputs(separator, file);
 			put_string(file, text);
 			separator = ",";

@@ -83,7 +83,7 @@ static struct row *row_of(struct sheet *sheet, struct stream_key key)
 
 	if (!device || HASH_COUNT(streams->streams) == MAX_STREAMS) {
 		streams->others = (struct row){ sheet_group(sheet), ORDER_GPUS + AGENT_MAX_DEVICES,
-						"other GPU streams", streams->others.lanes };
+						"other GPU streams", streams->others.subtracks };
 		return &streams->others;
 	}
 	snprintf(name, sizeof(name), "GPU %" PRIu32 " of pid %" PRId64 "%s", key.device, key.pid,
@@ -142,14 +142,14 @@ void streams_free(struct streams *streams)
 	HASH_CLEAR(hh, streams->names);
 	for (struct stream *next; stream; stream = next) {
 		next = stream->hh.next;
-		buffer_free(&stream->row.lanes);
+		buffer_free(&stream->row.subtracks);
 		free(stream);
 	}
 	for (struct name *next; name; name = next) {
 		next = name->hh.next;
 		free(name);
 	}
-	buffer_free(&streams->others.lanes);
+	buffer_free(&streams->others.subtracks);
 	buffer_free(&streams->devices);
 	free(streams);
 }

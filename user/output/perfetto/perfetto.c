@@ -18,7 +18,7 @@ struct trace {
 
 	/* These are of the capture that is being read. */
 	struct sheet sheet;
-	struct row requests[SIDES], hindrances;
+	struct row requests[SIDES], stalls;
 	char host[80];
 	int64_t start_ns;
 	bool has_clock;
@@ -29,8 +29,8 @@ static void close_sheet(struct trace *trace)
 	ranks_free(trace->sheet.ranks);
 	streams_free(trace->sheet.streams);
 	for (enum side side = 0; side < SIDES; side++)
-		buffer_free(&trace->requests[side].lanes);
-	buffer_free(&trace->hindrances.lanes);
+		buffer_free(&trace->requests[side].subtracks);
+	buffer_free(&trace->stalls.subtracks);
 }
 
 static void open_sheet(struct trace *trace, const char *host, int64_t start_ns)
@@ -40,7 +40,7 @@ static void open_sheet(struct trace *trace, const char *host, int64_t start_ns)
 		trace->has_started,
 		{ &trace->tracks, .since_ns = INT64_MIN, INT64_MAX },
 		{ { 0, ORDER_REQUESTS, "requests" }, { 0, ORDER_SENT, "requests sent" } },
-		{ 0, ORDER_HINDRANCES, "hindrances" },
+		{ 0, ORDER_STALLS, "hindrances" },
 		.start_ns = start_ns,
 	};
 	trace->tracks.offset_ns = 0;
@@ -91,8 +91,8 @@ static void take_clock(struct trace *trace, const struct output *output, const s
 	trace->has_started = true;
 }
 
-static void put_hindrance(struct trace *trace, int64_t since_ns, int64_t until_ns, const char *kind,
-			  const char *subject)
+static void put_stall(struct trace *trace, int64_t since_ns, int64_t until_ns, const char *kind,
+		      const char *subject)
 {
 	char name[TRACK_NAME_BYTES];
 
@@ -100,8 +100,8 @@ static void put_hindrance(struct trace *trace, int64_t since_ns, int64_t until_n
 	    !sheet_shows(&trace->sheet, since_ns, until_ns))
 		return;
 	snprintf(name, sizeof(name), "%s%s%s", kind, subject ? ": " : "", subject ?: "");
-	trace->hindrances.parent = sheet_group(&trace->sheet);
-	slice_put(&trace->tracks, &trace->hindrances, since_ns, until_ns, name);
+	trace->stalls.parent = sheet_group(&trace->sheet);
+	slice_put(&trace->tracks, &trace->stalls, since_ns, until_ns, name);
 }
 
 static void take_event(void *output, const struct event *event)
@@ -131,19 +131,19 @@ static void take_event(void *output, const struct event *event)
 		streams_take_device(sheet, event);
 		break;
 	case EVENT_LOST:
-	case EVENT_LINK_LOST:
+	case EVENT_CHANNEL_LOST:
 	case EVENT_GPU_LOST:
-		put_hindrance(trace, event->time_ns, event->time_ns, "events lost", NULL);
+		put_stall(trace, event->time_ns, event->time_ns, "events lost", NULL);
 		break;
 	case EVENT_OTHER_CALL:
 	case EVENT_COMPILER:
-		put_hindrance(trace, event->hindrance.since_ns, event->time_ns,
-			      event->kind == EVENT_COMPILER ? "compiler" : "other HTTP call",
-			      event->hindrance.name);
+		put_stall(trace, event->stall.since_ns, event->time_ns,
+			  event->kind == EVENT_COMPILER ? "compiler" : "other HTTP call",
+			  event->stall.name);
 		break;
 	case EVENT_THROTTLED:
-		put_hindrance(trace, event->throttled.since_ns, event->time_ns,
-			      "CPU throttled in this span", NULL);
+		put_stall(trace, event->throttled.since_ns, event->time_ns,
+			  "CPU throttled in this span", NULL);
 		break;
 	default:
 		break;
@@ -248,7 +248,7 @@ static void put_request(struct output *output, const struct record *record)
 static void put_run(struct tracks *tracks, struct row *row, const struct run *run,
 		    const struct workload *workload)
 {
-	char text[NOTE_TEXT_BYTES], key[TRACK_NAME_BYTES];
+	char text[WARNING_TEXT_BYTES], key[TRACK_NAME_BYTES];
 	int warnings = 0;
 
 	argument_text(tracks, "host", run->host);
@@ -259,8 +259,8 @@ static void put_run(struct tracks *tracks, struct row *row, const struct run *ru
 		snprintf(key, sizeof(key), "label %s", run->labels[i].key);
 		argument_text(tracks, key, run->labels[i].value);
 	}
-	for (enum note note = 0; note < NOTES; note++) {
-		if (notes_text(&run->notes, note, text)) {
+	for (enum warning warning = 0; warning < WARNING_CODES; warning++) {
+		if (warnings_text(&run->warnings, warning, text)) {
 			snprintf(key, sizeof(key), "warning %d", ++warnings);
 			argument_text(tracks, key, text);
 		}
@@ -291,7 +291,7 @@ static void end(struct output *output, const struct totals *totals)
 	trace->tracks.offset_ns = 0;
 	for (size_t i = 0; i < totals->run_count; i++)
 		put_run(&trace->tracks, &row, totals->runs[i], summary_workload(totals->summary));
-	buffer_free(&row.lanes);
+	buffer_free(&row.subtracks);
 	discard(output);
 }
 

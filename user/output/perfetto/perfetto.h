@@ -6,7 +6,7 @@
 #include "output/perfetto/tracks.h"
 
 /* The order of a capture's tracks. Requests come last, as many at once make a tall row. */
-enum { ORDER_HINDRANCES, ORDER_RANKS, ORDER_GPUS = 10000, ORDER_REQUESTS = 20000, ORDER_SENT };
+enum { ORDER_STALLS, ORDER_RANKS, ORDER_GPUS = 10000, ORDER_REQUESTS = 20000, ORDER_SENT };
 
 /* The capture that is being drawn. */
 struct sheet {

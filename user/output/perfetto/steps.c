@@ -179,8 +179,8 @@ void ranks_take(struct sheet *sheet, const struct event *event)
 		if (known(event->server.clock_offset_ns))
 			ranks->clock_offset_ns = event->server.clock_offset_ns;
 		break;
-	case EVENT_LINK:
-		engine = engine_named(event->link.engine);
+	case EVENT_CHANNEL:
+		engine = engine_named(event->channel.engine);
 		ranks->hides_steps = engine && engine->hides_steps;
 		break;
 	case EVENT_STEP:
@@ -204,7 +204,7 @@ void ranks_free(struct ranks *ranks)
 {
 	for (size_t i = 0; ranks && i < ranks->count; i++) {
 		if (ranks->ranks[i])
-			buffer_free(&ranks->ranks[i]->steps.lanes);
+			buffer_free(&ranks->ranks[i]->steps.subtracks);
 		free(ranks->ranks[i]);
 	}
 	free(ranks);

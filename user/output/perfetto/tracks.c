@@ -30,7 +30,7 @@ enum { FLAG_STATE_CLEARED = 1, FLAG_NEEDS_STATE = 2 };
 enum { CLOCK_OF_UNIX = 1, CLOCK_OF_TRACE = 6 };
 enum { ORDERING_EXPLICIT = 3 };
 
-struct lane {
+struct subtrack {
 	uint64_t track;
 	int64_t free_from_ns;
 };
@@ -102,18 +102,19 @@ uint64_t track_new_counter(struct tracks *tracks, uint64_t parent, int order, co
 
 uint64_t row_take(struct tracks *tracks, struct row *row, int64_t from_ns, int64_t until_ns)
 {
-	FOR_EACH_ITEM (struct lane, lane, &row->lanes) {
-		if (lane->free_from_ns <= from_ns) {
-			lane->free_from_ns = until_ns;
-			return lane->track;
+	FOR_EACH_ITEM (struct subtrack, subtrack, &row->subtracks) {
+		if (subtrack->free_from_ns <= from_ns) {
+			subtrack->free_from_ns = until_ns;
+			return subtrack->track;
 		}
 	}
 
-	struct lane lane = { track_new(tracks, row->parent, row->order, row->name), until_ns };
+	struct subtrack subtrack = { track_new(tracks, row->parent, row->order, row->name),
+				     until_ns };
 
-	if (ITEM_COUNT(struct lane, &row->lanes) < MAX_LANES)
-		buffer_append(&row->lanes, &lane, sizeof(lane));
-	return lane.track;
+	if (ITEM_COUNT(struct subtrack, &row->subtracks) < MAX_SUBTRACKS)
+		buffer_append(&row->subtracks, &subtrack, sizeof(subtrack));
+	return subtrack.track;
 }
 
 /* Its value is in scratch. */

@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 
 #define TRACK_NAME_BYTES 160
-#define MAX_LANES 1024 /* for each row; past that, a slice gets a track of its own */
+#define MAX_SUBTRACKS 1024 /* for each row; past that, a slice gets a track of its own */
 
 /* Set the file, and leave the rest zero. */
 struct tracks {
@@ -21,7 +21,7 @@ struct row {
 	uint64_t parent;
 	int order;
 	char name[TRACK_NAME_BYTES];
-	struct buffer lanes;
+	struct buffer subtracks;
 };
 
 /* The first packet. The trace's clock is Unix time. */

@@ -69,9 +69,9 @@ static void put_count(FILE *file, int64_t count, const char *what)
 		fprintf(file, ", %" PRId64 " %s", count, what);
 }
 
-static void put_identity(const struct output *output, const struct explanation *explanation)
+static void put_identity(const struct output *output, const struct explained_request *explained)
 {
-	const struct record *record = explanation->record;
+	const struct record *record = explained->record;
 	const int64_t *number = record->number;
 	FILE *file = output->file;
 	char time[TIME_TEXT_BYTES];
@@ -81,11 +81,11 @@ static void put_identity(const struct output *output, const struct explanation *
 	if (known(record_wait_us(record)))
 		fprintf(file, ", %s %.1f ms", known(number[F_TTFT]) ? "TTFT" : "no token after",
 			(double)record_wait_us(record) / 1000);
-	if (known(record_wait_us(record)) && explanation->slower)
-		fprintf(file, "; %" PRId64 " of %" PRId64 " waited longer", explanation->slower,
-			explanation->others);
-	else if (known(record_wait_us(record)) && explanation->others)
-		fprintf(file, ", the longest wait of %" PRId64, explanation->others);
+	if (known(record_wait_us(record)) && explained->slower)
+		fprintf(file, "; %" PRId64 " of %" PRId64 " waited longer", explained->slower,
+			explained->others);
+	else if (known(record_wait_us(record)) && explained->others)
+		fprintf(file, ", the longest wait of %" PRId64, explained->others);
 	fprintf(file, "\n%s",
 		known(number[F_START_TIME]) ? format_time(time, number[F_START_TIME]) :
 					      "At an unknown time");
@@ -137,13 +137,13 @@ static void put_waterfall(struct chart *chart, const struct record *record)
 	}
 }
 
-static void put_step_row(struct chart *chart, const struct story_step *first, size_t count)
+static void put_step_row(struct chart *chart, const struct explanation_step *first, size_t count)
 {
 	int64_t running = UNKNOWN, waiting = UNKNOWN, kv_ppm = UNKNOWN,
 		until_us = first[count - 1].until_us;
 	char label[TEXT_BYTES];
 
-	for (const struct story_step *step = first; step < first + count; step++) {
+	for (const struct explanation_step *step = first; step < first + count; step++) {
 		running = MAX(running, step->running);
 		waiting = MAX(waiting, step->waiting);
 		kv_ppm = MAX(kv_ppm, step->kv_usage_ppm);
@@ -160,11 +160,11 @@ static void put_step_row(struct chart *chart, const struct story_step *first, si
 }
 
 /* The most requests that the scheduler passed over in any one step, and why, if the engine says. */
-static void put_deferred(struct chart *chart, const struct story *story)
+static void put_deferred(struct chart *chart, const struct explanation *explanation)
 {
 	int32_t deferred = 0, fetching = 0;
 
-	FOR_EACH_ITEM (const struct story_step, step, &story->steps) {
+	FOR_EACH_ITEM (const struct explanation_step, step, &explanation->steps) {
 		deferred = MAX(deferred, step->details.counts[STEP_DEFERRED]);
 		fetching = MAX(fetching, step->details.counts[STEP_FETCHING]);
 	}
@@ -178,7 +178,7 @@ static void put_deferred(struct chart *chart, const struct story *story)
 }
 
 /* Many steps share a row, but one that took long ends its row. */
-static void put_step_rows(struct chart *chart, const struct story_step *steps, size_t count)
+static void put_step_rows(struct chart *chart, const struct explanation_step *steps, size_t count)
 {
 	int64_t row_us = count > MOST_STEP_ROWS ?
 				 (steps[count - 1].until_us - steps[0].from_us) / MOST_STEP_ROWS :
@@ -193,10 +193,11 @@ static void put_step_rows(struct chart *chart, const struct story_step *steps, s
 	}
 }
 
-static void put_steps(struct chart *chart, const struct story *story)
+static void put_steps(struct chart *chart, const struct explanation *explanation)
 {
-	const struct story_step *steps = (const struct story_step *)story->steps.data;
-	size_t count = ITEM_COUNT(struct story_step, &story->steps), waited = 0;
+	const struct explanation_step *steps =
+		(const struct explanation_step *)explanation->steps.data;
+	size_t count = ITEM_COUNT(struct explanation_step, &explanation->steps), waited = 0;
 
 	if (!count)
 		return;
@@ -209,7 +210,7 @@ static void put_steps(struct chart *chart, const struct story *story)
 
 static void label_blocker(char to[TEXT_BYTES], const struct blocker *blocker)
 {
-	static const char *const deeds[BLOCKER_ROLES] = {
+	static const char *const deeds[BLOCKER_KINDS] = {
 		[AS_THROTTLE] = "the cgroup's CPU limit",    [AS_COMPILER] = "the compiler ",
 		[AS_HTTP_CALL] = "an HTTP call to ",	     [AS_FRONT_END] = "held the front end",
 		[AS_STALL] = "a stall of the front end",     [AS_PREPROCESS] = "was being prepared",
@@ -222,23 +223,23 @@ static void label_blocker(char to[TEXT_BYTES], const struct blocker *blocker)
 
 	if (blocker->sequences > 1)
 		used += sprintf(to + used, "x%" PRId64 " ", blocker->sequences);
-	used += sprintf(to + used, "%s%s", deeds[blocker->role], blocker->name);
+	used += sprintf(to + used, "%s%s", deeds[blocker->kind], blocker->name);
 	if (known(blocker->bytes))
 		sprintf(to + used, ", %" PRId64 " bytes", blocker->bytes);
 	else if (known(blocker->tokens) &&
-		 (blocker->role == AS_PREFILL || blocker->role == AS_SHARED_PREFILL))
-		sprintf(to + used, "%s %" PRId64 " tokens", blocker->role == AS_PREFILL ? "" : ",",
+		 (blocker->kind == AS_PREFILL || blocker->kind == AS_SHARED_PREFILL))
+		sprintf(to + used, "%s %" PRId64 " tokens", blocker->kind == AS_PREFILL ? "" : ",",
 			blocker->tokens);
 }
 
-static void put_blockers(struct chart *chart, const struct story *story)
+static void put_blockers(struct chart *chart, const struct explanation *explanation)
 {
-	int64_t rows = 0, riders = 0;
+	int64_t rows = 0, members = 0;
 	char label[TEXT_BYTES];
 
-	FOR_EACH_ITEM (const struct blocker, blocker, &story->blockers) {
-		riders += blocker->role == AS_SHARED_DECODE;
-		if (blocker->role == AS_SHARED_DECODE || rows++ >= MOST_BLOCKER_ROWS)
+	FOR_EACH_ITEM (const struct blocker, blocker, &explanation->blockers) {
+		members += blocker->kind == AS_SHARED_DECODE;
+		if (blocker->kind == AS_SHARED_DECODE || rows++ >= MOST_BLOCKER_ROWS)
 			continue;
 		if (rows == 1)
 			put_heading(chart, "What held it up", "");
@@ -249,30 +250,30 @@ static void put_blockers(struct chart *chart, const struct story *story)
 	if (rows > MOST_BLOCKER_ROWS)
 		fprintf(chart->output->file, "  and %" PRId64 " more, which --format json lists\n",
 			rows - MOST_BLOCKER_ROWS);
-	if (riders)
+	if (members)
 		fprintf(chart->output->file,
 			"%s  %" PRId64 " more request%s only decoded in its steps.\n",
-			rows ? "" : "\n", riders, plural(riders));
+			rows ? "" : "\n", members, plural(members));
 }
 
-static void put_half(const struct output *output, const struct explanation *explanation)
+static void put_half(const struct output *output, const struct explained_request *explained)
 {
-	const struct record *record = explanation->record;
+	const struct record *record = explained->record;
 	struct chart chart = { output, record_wait_us(record) };
 	struct told_finding told;
 
-	table_run(output->file, explanation->run);
+	table_run(output->file, explained->run);
 	fputc('\n', output->file);
-	put_identity(output, explanation);
+	put_identity(output, explained);
 	if (chart.length_us <= 0) {
 		fputs("\nIt showed no first token and no wait, so there is nothing to split.\n",
 		      output->file);
 		return;
 	}
 	put_waterfall(&chart, record);
-	put_steps(&chart, explanation->story);
-	put_deferred(&chart, explanation->story);
-	put_blockers(&chart, explanation->story);
+	put_steps(&chart, explained->explanation);
+	put_deferred(&chart, explained->explanation);
+	put_blockers(&chart, explained->explanation);
 	fputs(chart.has_estimate ? "~ Estimated.\n\n" : "\n", output->file);
 	if (record->blame.cause) {
 		blame_tell(&record->blame, "It", engine_named(record->text[F_ENGINE]), &told);
@@ -308,22 +309,22 @@ static void put_legs(const struct output *output, const int64_t legs_us[LEGS])
 	fputc('\n', output->file);
 }
 
-void table_explanation(const struct output *output, const struct explanation *explanation)
+void table_explanation(const struct output *output, const struct explained_request *explained)
 {
-	const struct explanation *halves[2];
-	enum job_role role = explanation->record->role;
+	const struct explained_request *halves[2];
+	enum serving_role kind = explained->record->role;
 	int64_t legs_us[LEGS];
 
-	if (explanation_halves(explanation, halves, legs_us)) {
+	if (explained_halves(explained, halves, legs_us)) {
 		put_legs(output, legs_us);
 		put_half(output, halves[0]);
 		fputc('\n', output->file);
 		put_half(output, halves[1]);
 		return;
 	}
-	put_half(output, explanation);
-	if (record_is_half(explanation->record))
+	put_half(output, explained);
+	if (record_is_half(explained->record))
 		fprintf(output->file,
 			"This leaves out the %s, which no other capture given has under its id.\n",
-			role == JOB_DECODE ? "prefill" : "hand-over and decode");
+			kind == JOB_DECODE ? "prefill" : "hand-over and decode");
 }

@@ -221,7 +221,7 @@ static bool looks_set(const struct ciphers *ciphers, const struct target *target
 {
 	if (target->engine)
 		return is_named &&
-		       (member->role == ROLE_LAUNCHER || member->role == ROLE_FRONT_END);
+		       (member->kind == PROCESS_LAUNCHER || member->kind == PROCESS_FRONT_END);
 	/* What listens on no port is taken for a client. */
 	return ITEM_COUNT(struct probed, &ciphers->all) < MAX_PROBED_AHEAD &&
 	       (is_named ||
@@ -264,7 +264,7 @@ int64_t ciphers_probe(struct ciphers *ciphers, int pid)
 	if (!known(probed->since_ns) && !tracer_tag_of(ciphers->tracer, pid))
 		probed->since_ns = now_ns;
 	if (probed->since_ns >= now_ns)
-		event_send(&ciphers->sink,
-			   &(struct event){ EVENT_NOTE, now_ns, .note = { NOTE_TLS_LATE } });
+		event_send(&ciphers->sink, &(struct event){ EVENT_WARNING, now_ns,
+							    .warning = { WARNING_TLS_LATE } });
 	return probed->since_ns;
 }

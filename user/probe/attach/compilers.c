@@ -15,6 +15,6 @@ void compilers_take(const struct event_sink *sink, const struct socket_record *r
 		if (!strncmp(data, compilers[i], PROGRAM_NAME_BYTES))
 			event_send(sink, &(struct event){ EVENT_COMPILER, (int64_t)record->time_ns,
 							  .pid = record->pid,
-							  .hindrance = { (int64_t)record->sent_ns,
-									 compilers[i] } });
+							  .stall = { (int64_t)record->sent_ns,
+								     compilers[i] } });
 }

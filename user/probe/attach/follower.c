@@ -66,7 +66,7 @@ static bool has_new_engine_process(struct follower *follower, int64_t now_ns)
 	FOR_EACH_ITEM (const int, pid, &follower->target.descendants) {
 		bool is_old = pids_have(&follower->engine_pids, *pid);
 
-		if (!is_old && !process_role_of(*pid, NULL))
+		if (!is_old && !process_kind_of(*pid, NULL))
 			continue;
 		has_new |= !is_old;
 		buffer_append(&found, pid, sizeof(*pid));

@@ -174,12 +174,12 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 
 		if (changes_server)
 			state.server = target->tag;
-		state.is_engine = member->role;
+		state.is_engine = member->kind;
 		/* Any other becomes a front end in the kernel, by reading a request. */
-		state.front_end = member->role ? member->role != ROLE_BACK_END :
+		state.front_end = member->kind ? member->kind != PROCESS_BACK_END :
 						 state.front_end || member->has_back_end;
 		bpf_map_update_elem(tracer->processes, &member->pid, &state,
-				    member->role || member->has_back_end || changes_server ?
+				    member->kind || member->has_back_end || changes_server ?
 					    BPF_ANY :
 					    BPF_NOEXIST);
 		/* If it exited since the scan, nothing else would free its pid for a stranger. */
@@ -251,9 +251,9 @@ static struct bpf_link *attach_uprobe(struct tracer *tracer, const char *program
 }
 
 struct bpf_link *tracer_probe(struct tracer *tracer, int pid, int fd, uint64_t offset,
-			      uint32_t index, const struct recipe *recipe)
+			      uint32_t index, const struct uprobe_spec *spec)
 {
-	if (bpf_map_update_elem(map_fd(tracer, "recipes"), &index, recipe, BPF_ANY))
+	if (bpf_map_update_elem(map_fd(tracer, "specs"), &index, spec, BPF_ANY))
 		return NULL;
 	return attach_uprobe(tracer, "on_entry", pid, fd, offset, index);
 }

@@ -37,7 +37,7 @@ void tracer_mute(struct tracer *tracer, uint64_t socket);
 struct bpf_link;
 /* Probes the function at that offset of a file, in one process. NULL if the kernel refuses. */
 struct bpf_link *tracer_probe(struct tracer *tracer, int pid, int fd, uint64_t offset,
-			      uint32_t index, const struct recipe *recipe);
+			      uint32_t index, const struct uprobe_spec *spec);
 /* The same, with a program of its own in place of a recipe. */
 struct bpf_link *tracer_probe_with(struct tracer *tracer, const char *program, int pid, int fd,
 				   uint64_t offset);

@@ -10,7 +10,7 @@
 
 struct probed {
 	int pid;
-	struct bpf_link *links[MAX_RECIPES];
+	struct bpf_link *links[MAX_UPROBE_SPECS];
 };
 
 struct uprobes {
@@ -39,7 +39,7 @@ struct uprobes *uprobes_new(struct tracer *tracer, struct event_sink sink,
 
 static void release(struct probed *probed)
 {
-	for (size_t i = 0; i < MAX_RECIPES; i++)
+	for (size_t i = 0; i < MAX_UPROBE_SPECS; i++)
 		tracer_unprobe(probed->links[i]);
 	*probed = (struct probed){ probed->pid };
 }
@@ -77,10 +77,10 @@ static const struct call_probe *find_sites(const struct call_reader *reader,
 	return NULL;
 }
 
-static void send_note(const struct uprobes *uprobes, enum note note, const char *subject)
+static void send_warning(const struct uprobes *uprobes, enum warning warning, const char *subject)
 {
-	event_send(&uprobes->sink, &(struct event){ EVENT_NOTE, clock_now_ns(),
-						    .note = { note, .subject = subject } });
+	event_send(&uprobes->sink, &(struct event){ EVENT_WARNING, clock_now_ns(),
+						    .warning = { warning, .subject = subject } });
 }
 
 /* The first probe opens a request, so it goes in last: what it opens is then seen whole. */
@@ -92,12 +92,12 @@ static void attach(struct uprobes *uprobes, struct probed *probed, int front_end
 	for (size_t i = reader->probe_count; i--;) {
 		if (!sites[i].offset)
 			continue;
-		probed->links[i] = tracer_probe(
-			uprobes->tracer, probed->pid, library_fd(sites[i].library), sites[i].offset,
-			first_recipe_of(reader) + i, &reader->probes[i].recipe);
+		probed->links[i] = tracer_probe(uprobes->tracer, probed->pid,
+						library_fd(sites[i].library), sites[i].offset,
+						first_spec_of(reader) + i, &reader->probes[i].spec);
 		if (!probed->links[i]) {
 			release(probed);
-			send_note(uprobes, NOTE_PROBE_REFUSED, NULL);
+			send_warning(uprobes, WARNING_PROBE_REFUSED, NULL);
 			return;
 		}
 	}
@@ -105,15 +105,15 @@ static void attach(struct uprobes *uprobes, struct probed *probed, int front_end
 	struct caller caller = { probed->pid, front_end, reader, clock_now_ns() };
 
 	uprobes->callers.take(uprobes->callers.context, &caller);
-	event_send(&uprobes->sink, &(struct event){ EVENT_LINK, caller.since_ns, .pid = front_end,
-						    .link = { engine->name } });
+	event_send(&uprobes->sink, &(struct event){ EVENT_CHANNEL, caller.since_ns,
+						    .pid = front_end, .channel = { engine->name } });
 }
 
 static void follow(struct uprobes *uprobes, const struct member *member,
 		   const struct engine *engine, bool is_up)
 {
 	int pid = member->pid;
-	struct site sites[MAX_RECIPES];
+	struct site sites[MAX_UPROBE_SPECS];
 	struct buffer libraries = {};
 
 	libraries_open_all(pid, engine->calls->library, &libraries);
@@ -127,9 +127,9 @@ static void follow(struct uprobes *uprobes, const struct member *member,
 		if (!missing)
 			attach(uprobes, probed, member->front_end, engine, sites);
 		else if (procfs_is_hidden(pid))
-			send_note(uprobes, NOTE_PROBE_REFUSED, NULL);
+			send_warning(uprobes, WARNING_PROBE_REFUSED, NULL);
 		else if (libraries.size) /* or it has exited */
-			send_note(uprobes, NOTE_PROBE_MISSING, missing->title);
+			send_warning(uprobes, WARNING_PROBE_MISSING, missing->title);
 	}
 	FOR_EACH_ITEM (struct library *, library, &libraries)
 		library_close(*library);
@@ -153,5 +153,5 @@ void uprobes_follow(struct uprobes *uprobes, const struct target *target, bool i
 			       member->listens || member->front_end != member->pid ||
 				       (is_up && member->pid == target->root));
 	if (is_up && !uprobes->count && engine_has_probed_peer(target->engine))
-		send_note(uprobes, NOTE_PROBE_NO_PEER, NULL);
+		send_warning(uprobes, WARNING_PROBE_NO_PEER, NULL);
 }

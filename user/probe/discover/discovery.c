@@ -28,11 +28,11 @@ static int root_of(const struct buffer *list, int pid)
 	int child = 0; /* the last one up, if it is a process that an engine starts */
 
 	for (int i = 0; pid && i < MAX_ANCESTORS; i++, pid = parent_of(list, pid)) {
-		enum process_role role = process_role_of(pid, NULL);
+		enum process_kind kind = process_kind_of(pid, NULL);
 
-		if (role || (child && process_embeds(pid, child)))
+		if (kind || (child && process_embeds(pid, child)))
 			root = pid;
-		child = role > ROLE_LAUNCHER ? pid : 0;
+		child = kind > PROCESS_LAUNCHER ? pid : 0;
 	}
 	return root;
 }
@@ -56,7 +56,7 @@ static int listener_root(const struct buffer *list, int pid, int port)
 	return root_of(list, pid);
 }
 
-static PRINTF_LIKE(3) int fail(struct discovery_failure *failure, const char *cure,
+static PRINTF_LIKE(3) int fail(struct discovery_failure *failure, const char *hint,
 			       const char *format, ...)
 {
 	va_list arguments;
@@ -64,7 +64,7 @@ static PRINTF_LIKE(3) int fail(struct discovery_failure *failure, const char *cu
 	va_start(arguments, format);
 	vsnprintf(failure->cause, sizeof(failure->cause), format, arguments);
 	va_end(arguments);
-	failure->cure = cure;
+	failure->hint = hint;
 	return -ESRCH;
 }
 
@@ -91,9 +91,9 @@ static int several_found(const int *roots, size_t count, struct discovery_failur
 static bool leads_to_server(int pid)
 {
 	const struct engine *engine = NULL;
-	enum process_role role = process_role_of(pid, &engine);
+	enum process_kind kind = process_kind_of(pid, &engine);
 
-	return role && (role != ROLE_BACK_END || !engine_has_probed_peer(engine));
+	return kind && (kind != PROCESS_BACK_END || !engine_has_probed_peer(engine));
 }
 
 /* traced is as for discover_all(). */
@@ -116,7 +116,7 @@ static void find_roots(const struct buffer *list, int port, const struct buffer 
 /* A root that is only a worker has lost its server, or works for one that is elsewhere. */
 static bool is_lone_worker(int root)
 {
-	return process_role_of(root, NULL) > ROLE_FRONT_END;
+	return process_kind_of(root, NULL) > PROCESS_FRONT_END;
 }
 
 static int search(const struct buffer *list, int port, struct discovery_failure *failure)
@@ -169,7 +169,7 @@ int discover_server(int pid, int port)
 	struct discovery_failure failure = {};
 	int root = discover_quietly(pid, port, &failure);
 
-	return root < 0 ? log_error(root, "%s; %s", failure.cause, failure.cure) : root;
+	return root < 0 ? log_error(root, "%s; %s", failure.cause, failure.hint) : root;
 }
 
 static bool is_above_any(const struct buffer *list, int pid, const struct buffer *roots)

@@ -5,7 +5,7 @@
 
 struct discovery_failure {
 	char cause[576];
-	const char *cure;
+	const char *hint;
 };
 
 /* Gives the root of the server that has that process, else that port, else of the only one. */

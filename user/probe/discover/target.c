@@ -20,29 +20,29 @@ static struct member *find_member(const struct target *target, int pid)
 static void add_member(struct target *target, const struct tree_node *node, struct member *parent)
 {
 	const struct engine *engine = target->engine;
-	struct member member = { node->pid, node->engine == engine ? node->role : ROLE_NONE,
+	struct member member = { node->pid, node->engine == engine ? node->kind : PROCESS_NONE,
 				 UNKNOWN, .is_in_server = node->server };
 	size_t ports_size = target->ports.size;
 
 	/* Such a worker forks helpers, which look just like it. */
-	if (parent && parent->role == ROLE_BACK_END && engine_has_probed_peer(engine))
-		member.role = ROLE_NONE;
-	if (member.role == ROLE_BACK_END && engine->rank) {
+	if (parent && parent->kind == PROCESS_BACK_END && engine_has_probed_peer(engine))
+		member.kind = PROCESS_NONE;
+	if (member.kind == PROCESS_BACK_END && engine->rank) {
 		char **argv = procfs_argv(member.pid);
 
 		member.rank = engine->rank(argv);
 		free(argv);
 	}
-	if (member.role && engine_has_calls_only(engine))
+	if (member.kind && engine_has_calls_only(engine))
 		member.front_end = member.pid;
 	if (parent) {
-		parent->has_back_end |= member.role == ROLE_BACK_END;
+		parent->has_back_end |= member.kind == PROCESS_BACK_END;
 		member.rank = known(parent->rank) ? parent->rank : member.rank;
 	}
 	procfs_ports(member.pid, PORT_LISTENED, &target->ports);
 	member.listens = target->ports.size > ports_size;
 	buffer_append(&target->members, &member, sizeof(member));
-	if (member.role == ROLE_BACK_END && engine->has_own_clock)
+	if (member.kind == PROCESS_BACK_END && engine->has_own_clock)
 		target->clock_offset_ns = clock_namespace_offset_ns(member.pid);
 }
 
@@ -53,7 +53,7 @@ static void add_member(struct target *target, const struct tree_node *node, stru
 static bool may_become_own(const struct target *target, const struct tree_node *top)
 {
 	return !pids_have(&target->other_servers, top->pid) &&
-	       (!target->has_served || (!target->server && top->role != ROLE_LAUNCHER));
+	       (!target->has_served || (!target->server && top->kind != PROCESS_LAUNCHER));
 }
 
 /* Settles which server is the target's own, and so its engine. */
@@ -104,8 +104,8 @@ static int linked_member(const struct target *target, int pid)
 	procfs_ports(pid, PORT_CALLED_LOCALLY, &called);
 	FOR_EACH_ITEM (const struct member, member, &target->members) {
 		ports.size = 0;
-		if (called.size && member->listens && member->role != ROLE_BACK_END &&
-		    (member->role || procfs_is_python(member->pid)))
+		if (called.size && member->listens && member->kind != PROCESS_BACK_END &&
+		    (member->kind || procfs_is_python(member->pid)))
 			procfs_ports(member->pid, PORT_LISTENED_LOCALLY, &ports);
 		FOR_EACH_ITEM (const struct port_key, port, &ports)
 			FOR_EACH_ITEM (const struct port_key, other, &called)
@@ -123,13 +123,13 @@ static void find_peers(struct target *target, const struct buffer *list)
 	bool has_peer = false;
 
 	FOR_EACH_ITEM (struct member, member, &target->members) {
-		if (member->role == ROLE_BACK_END)
+		if (member->kind == PROCESS_BACK_END)
 			member->front_end = linked_member(target, member->pid);
 		has_peer |= member->front_end;
 	}
 	FOR_EACH_ITEM (const struct process, process, list) {
-		if (has_peer || process_role_of(process->pid, NULL) != ROLE_BACK_END ||
-		    process_role_of(process->parent, NULL) == ROLE_BACK_END ||
+		if (has_peer || process_kind_of(process->pid, NULL) != PROCESS_BACK_END ||
+		    process_kind_of(process->parent, NULL) == PROCESS_BACK_END ||
 		    target_has(target, process->pid))
 			continue;
 
@@ -138,7 +138,7 @@ static void find_peers(struct target *target, const struct buffer *list)
 		if (!front_end)
 			continue;
 		add_member(target,
-			   &(struct tree_node){ process->pid, -1, ROLE_BACK_END, target->engine,
+			   &(struct tree_node){ process->pid, -1, PROCESS_BACK_END, target->engine,
 						target->server },
 			   NULL);
 		((struct member *)target->members.data)[target_size(target) - 1].front_end =
@@ -150,7 +150,7 @@ static void find_peers(struct target *target, const struct buffer *list)
 /* A proxy beside the server is passed over, and so are the engine's workers. */
 static bool may_take_requests(const struct target *target, const struct member *member)
 {
-	return member->listens && member->role != ROLE_BACK_END &&
+	return member->listens && member->kind != PROCESS_BACK_END &&
 	       (member->is_in_server || !target->server);
 }
 
@@ -198,9 +198,9 @@ static void describe_engine(struct target *target)
 	for (size_t i = target_size(target); i--;) {
 		const struct member *member = target_member(target, i);
 
-		if (member->role == ROLE_LAUNCHER && (member->is_in_server || !target->server))
+		if (member->kind == PROCESS_LAUNCHER && (member->is_in_server || !target->server))
 			launcher = member->pid;
-		if (member->role && !target->version)
+		if (member->kind && !target->version)
 			target->version = procfs_python_version(member->pid, engine->package);
 	}
 	launcher = launcher ?: target->server ?: target->root;
@@ -210,7 +210,7 @@ static void describe_engine(struct target *target)
 	int64_t port = engine->port ? engine->port(argv) : UNKNOWN;
 
 	target->scheduling = engine->scheduling(argv, config, target->version);
-	if (engine->role(argv) == ROLE_LAUNCHER && (config || !engine->config_path(argv)))
+	if (engine->kind(argv) == PROCESS_LAUNCHER && (config || !engine->config_path(argv)))
 		target->parallel = parallel_sizes(argv, config);
 	if (known(port))
 		target->request_ports =
@@ -227,7 +227,7 @@ static void find_container(struct target *target)
 	int pid = target->root;
 
 	for (size_t i = target_size(target); i--;)
-		if (target_member(target, i)->role || target_member(target, i)->listens)
+		if (target_member(target, i)->kind || target_member(target, i)->listens)
 			pid = target_member(target, i)->pid;
 
 	struct container container = container_of(pid);

@@ -11,7 +11,7 @@
 
 struct member {
 	int pid;
-	enum process_role role;
+	enum process_kind kind;
 	int64_t rank;	   /* data-parallel, or UNKNOWN */
 	int front_end;	   /* for which its calls are probed, or 0 */
 	bool is_in_server; /* and not just beside it, as its shell or a proxy is */

@@ -6,21 +6,21 @@
 #include "engine/options.h"
 #include "probe/procfs.h"
 
-enum process_role process_role_of(int pid, const struct engine **found)
+enum process_kind process_kind_of(int pid, const struct engine **found)
 {
 	char **argv = procfs_argv(pid);
-	enum process_role role = ROLE_NONE;
+	enum process_kind kind = PROCESS_NONE;
 
-	for (const struct engine *const *engine = engines; *engine && !role; engine++) {
-		role = (*engine)->role(argv);
-		if (role == ROLE_BACK_END && engine_has_probed_peer(*engine) &&
+	for (const struct engine *const *engine = engines; *engine && !kind; engine++) {
+		kind = (*engine)->kind(argv);
+		if (kind == PROCESS_BACK_END && engine_has_probed_peer(*engine) &&
 		    !procfs_has_mapped(pid, (*engine)->calls->library))
-			role = ROLE_NONE;
-		if (role && found)
+			kind = PROCESS_NONE;
+		if (kind && found)
 			*found = *engine;
 	}
 	free(argv);
-	return role;
+	return kind;
 }
 
 /*
@@ -59,7 +59,7 @@ static void add_node(struct buffer *nodes, int pid, int parent)
 
 	if (ITEM_COUNT(node, nodes) == MAX_PROCESSES || find_node(nodes, pid))
 		return;
-	node.role = process_role_of(pid, &node.engine);
+	node.kind = process_kind_of(pid, &node.engine);
 	buffer_append(nodes, &node, sizeof(node));
 }
 
@@ -79,7 +79,7 @@ static void find_embedders(struct buffer *nodes)
 	FOR_EACH_ITEM (const struct tree_node, node, nodes) {
 		struct tree_node *parent = node->parent < 0 ? NULL : node_at(nodes, node->parent);
 
-		if (parent && !parent->engine && node->role > ROLE_LAUNCHER &&
+		if (parent && !parent->engine && node->kind > PROCESS_LAUNCHER &&
 		    process_embeds(parent->pid, node->pid))
 			parent->engine = node->engine;
 	}
@@ -106,7 +106,7 @@ static bool launches_own_server(const struct tree_node *node, const struct tree_
 	char **argv = procfs_argv(node->pid), **above = outer ? procfs_argv(outer->pid) : NULL;
 	const struct engine *engine = node->engine;
 	/* A fork may have run another program since its role was read. */
-	bool is_own = engine->role(argv) == ROLE_LAUNCHER &&
+	bool is_own = engine->kind(argv) == PROCESS_LAUNCHER &&
 		      !has_same_arguments(argv, above ?: none) &&
 		      !(engine->is_dependent && engine->is_dependent(argv, above ?: none));
 
@@ -117,13 +117,13 @@ static bool launches_own_server(const struct tree_node *node, const struct tree_
 
 static bool is_top(const struct tree_node *node, const struct tree_node *outer)
 {
-	if (!node->engine || node->role > ROLE_FRONT_END)
+	if (!node->engine || node->kind > PROCESS_FRONT_END)
 		return false;
 	if (outer && outer->engine != node->engine)
 		outer = NULL;
-	if (node->role != ROLE_LAUNCHER)
+	if (node->kind != PROCESS_LAUNCHER)
 		return !outer;
-	return !(outer && outer->role == ROLE_FRONT_END) && launches_own_server(node, outer);
+	return !(outer && outer->kind == PROCESS_FRONT_END) && launches_own_server(node, outer);
 }
 
 void tree_read(const struct buffer *processes, int root, const struct buffer *descendants,

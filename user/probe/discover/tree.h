@@ -10,13 +10,13 @@
 struct tree_node {
 	int pid;
 	int parent;		     /* an index, or -1 */
-	enum process_role role;	     /* by its command line */
+	enum process_kind kind;	     /* by its command line */
 	const struct engine *engine; /* that of its role, or the one that it embeds, or NULL */
 	int server;		     /* the pid of its server's top, or 0 */
 };
 
 /* If it has a role, its engine is put in *found, which may be NULL. */
-enum process_role process_role_of(int pid, const struct engine **found);
+enum process_kind process_kind_of(int pid, const struct engine **found);
 /* Whether a parent with no role started that process of an engine, and did not just adopt it. */
 bool process_embeds(int parent, int child);
 

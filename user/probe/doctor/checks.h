@@ -6,7 +6,7 @@
 /* Names the check that the next call of conclude() is for. */
 struct check *check_begin(struct checkup *checkup, const char *name);
 /* cure must outlive the checkup. Returns the verdict. */
-enum verdict conclude(struct check *check, enum verdict verdict, const char *cure,
+enum verdict conclude(struct check *check, enum verdict verdict, const char *hint,
 		      const char *format, ...) PRINTF_LIKE(4);
 
 /* What the later checks need to know of the host. */

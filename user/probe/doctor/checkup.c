@@ -15,7 +15,7 @@ struct check *check_begin(struct checkup *checkup, const char *name)
 	return check;
 }
 
-enum verdict conclude(struct check *check, enum verdict verdict, const char *cure,
+enum verdict conclude(struct check *check, enum verdict verdict, const char *hint,
 		      const char *format, ...)
 {
 	char text[CHECK_TEXT_BYTES];
@@ -25,7 +25,7 @@ enum verdict conclude(struct check *check, enum verdict verdict, const char *cur
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
 	text_for_terminal(check->finding, sizeof(check->finding), text);
-	check->cure = cure;
+	check->hint = hint;
 	return check->verdict = verdict;
 }
 

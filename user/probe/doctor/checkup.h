@@ -21,7 +21,7 @@ struct check {
 	const char *name;
 	enum verdict verdict;
 	char finding[CHECK_TEXT_BYTES];
-	const char *cure; /* NULL if it is ok */
+	const char *hint; /* NULL if it is ok */
 };
 
 /* All zeros at first. */

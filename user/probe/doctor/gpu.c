@@ -103,7 +103,7 @@ static bool status_has(int pid, const char *text)
 static bool comes_to_safe_point(int pid)
 {
 	for (int i = 0; i < SAFE_POINT_LOOKS; i++, usleep(LOOK_PAUSE_US))
-		if (divert_has_waiting_thread(pid))
+		if (ptrace_inject_has_waiting_thread(pid))
 			return true;
 	return false;
 }
@@ -113,7 +113,7 @@ static const char *obstacle_in(int pid)
 {
 	if (!procfs_has_mapped(pid, "/libc.so.6") && !procfs_has_mapped(pid, "/libc-2."))
 		return "does not use glibc";
-	if (status_has(pid, DIVERT_SHADOW_STACK))
+	if (status_has(pid, SHADOW_STACK_STATUS))
 		return "has a shadow stack";
 	if (!server_file_exists(pid, "/proc/version"))
 		return "has no /proc to load the agent from";
@@ -154,7 +154,7 @@ static enum verdict check_ptrace(struct check *check, int pid)
 		return conclude(
 			check, VERDICT_UNKNOWN, "name a server that uses CUDA",
 			"only --gpu needs it, and there is no process to load the agent into");
-	if (!divert_is_allowed(pid) || procfs_hides_descriptors(pid))
+	if (!ptrace_inject_is_allowed(pid) || procfs_hides_descriptors(pid))
 		return conclude(
 			check, VERDICT_WARN,
 			"run ttft as root, or give it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",

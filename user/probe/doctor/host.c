@@ -165,7 +165,7 @@ static bool can_probe_self(struct tracer *tracer)
 		if (address >= code.start && address < code.end)
 			link = tracer_probe(tracer, getpid(), fd,
 					    address - code.start + code.offset, 0,
-					    &(struct recipe){});
+					    &(struct uprobe_spec){});
 	tracer_unprobe(link);
 	if (fd >= 0)
 		close(fd);

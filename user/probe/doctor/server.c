@@ -59,7 +59,7 @@ static enum verdict check_access(struct check *check, const struct target *targe
 static int64_t has_option(const struct target *target, const char *flag)
 {
 	FOR_EACH_ITEM (const struct member, member, &target->members) {
-		if (member->role != ROLE_LAUNCHER)
+		if (member->kind != PROCESS_LAUNCHER)
 			continue;
 
 		char **argv = procfs_argv(member->pid);
@@ -98,10 +98,10 @@ static const char *missing_function(int pid, const struct call_reader *reader)
 
 /* The engine's own time is in doubt. The rest needs only the sockets. */
 static enum verdict only_outside(struct check *check, const struct engine *engine,
-				 enum verdict verdict, const char *cure, const char *why,
+				 enum verdict verdict, const char *hint, const char *why,
 				 const char *subject)
 {
-	return conclude(check, verdict, cure, "%s, %s the engine's queue and prefill: %s%s",
+	return conclude(check, verdict, hint, "%s, %s the engine's queue and prefill: %s%s",
 			engine && engine->decode ? "network, socket wait and frontend" :
 						   "network and socket wait",
 			verdict == VERDICT_UNKNOWN ? "and perhaps" : "but not", why, subject ?: "");
@@ -151,7 +151,7 @@ static enum verdict check_switches(struct check *check, const struct target *tar
 				    "attach, which says if they are missing",
 				    "its options cannot be seen", NULL);
 	if (is_given != engine->marks_need_flag)
-		return only_outside(check, engine, VERDICT_WARN, engine->marks_cure,
+		return only_outside(check, engine, VERDICT_WARN, engine->marks_hint,
 				    "it does not say when it schedules", NULL);
 	return VERDICT_OK;
 }
@@ -186,7 +186,7 @@ void check_server(struct checkup *checkup, const struct host *host, int pid, int
 	int root = discover_quietly(pid, port, &failure);
 
 	if (root < 0) {
-		conclude(check, VERDICT_FAIL, failure.cure, "%s", failure.cause);
+		conclude(check, VERDICT_FAIL, failure.hint, "%s", failure.cause);
 		return;
 	}
 	target->root = root;

@@ -105,9 +105,10 @@ static void send_event(const struct agent *agent, struct event event)
 	event_send(&agent->sink, &event);
 }
 
-static void send_note(const struct agent *agent, enum note note)
+static void send_warning(const struct agent *agent, enum warning warning)
 {
-	send_event(agent, (struct event){ EVENT_NOTE, .note = { note, agent->shared->error } });
+	send_event(agent,
+		   (struct event){ EVENT_WARNING, .warning = { warning, agent->shared->error } });
 }
 
 static void send_batch(struct agent *agent)
@@ -221,24 +222,24 @@ static void begin(struct agent *agent)
 	agent->tail = shared->tail;
 	set_state(agent, GPU_TRACING, shared->started_ns);
 	if (shared->cupti_version < CUPTI_SAFE_TO_STOP)
-		send_note(agent, NOTE_GPU_FRAGILE);
+		send_warning(agent, WARNING_GPU_FRAGILE);
 	if (shared->cupti_version < CUPTI_SAFE_TO_RESTART && shared->starts > 1)
-		send_note(agent, NOTE_GPU_RESTARTED);
+		send_warning(agent, WARNING_GPU_RESTARTED);
 	if (shared->had_user)
-		send_note(agent, NOTE_GPU_HAD_USER);
+		send_warning(agent, WARNING_GPU_HAD_USER);
 }
 
 static void end(struct agent *agent, uint32_t why)
 {
-	static const enum note notes[] = {
-		[AGENT_LAPSED] = NOTE_GPU_LAPSED,   [AGENT_NO_CUPTI] = NOTE_GPU_NO_CUPTI,
-		[AGENT_TAKEN] = NOTE_GPU_TAKEN,	    [AGENT_REFUSED] = NOTE_GPU_REFUSED,
-		[AGENT_OVERRUN] = NOTE_GPU_OVERRUN,
+	static const enum warning warnings[] = {
+		[AGENT_LAPSED] = WARNING_GPU_LAPSED,   [AGENT_NO_CUPTI] = WARNING_GPU_NO_CUPTI,
+		[AGENT_TAKEN] = WARNING_GPU_TAKEN,     [AGENT_REFUSED] = WARNING_GPU_REFUSED,
+		[AGENT_OVERRUN] = WARNING_GPU_OVERRUN,
 	};
-	bool failed = why > AGENT_STOPPED && why < ARRAY_SIZE(notes);
+	bool failed = why > AGENT_STOPPED && why < ARRAY_SIZE(warnings);
 
 	if (failed)
-		send_note(agent, notes[why]);
+		send_warning(agent, warnings[why]);
 	if (agent->state == GPU_TRACING)
 		set_state(agent, GPU_STOPPED, agent->shared->stopped_ns);
 	else if (failed)
@@ -263,7 +264,7 @@ enum gpu_state agent_poll(struct agent *agent)
 	if (agent->state == GPU_TRACING)
 		drain(agent);
 	if (agent->forks != shared->forks && agent->state == GPU_TRACING)
-		send_note(agent, NOTE_GPU_FORK);
+		send_warning(agent, WARNING_GPU_FORK);
 	agent->forks = shared->forks;
 	if (state > AGENT_TRACING || has_exited)
 		end(agent, state);

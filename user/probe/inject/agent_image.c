@@ -114,7 +114,7 @@ static int call(int pid, const struct library *libc, uint64_t function, const ch
 	int64_t due_ns = clock_now_ns() + SAFE_POINT_WAIT_NS;
 	int error;
 
-	while ((error = divert(pid, libc, function, text, number)) == -EAGAIN &&
+	while ((error = ptrace_inject(pid, libc, function, text, number)) == -EAGAIN &&
 	       clock_now_ns() < due_ns)
 		usleep(RETRY_US);
 	return error;
@@ -176,21 +176,21 @@ static int load(int pid)
 	return error;
 }
 
-static enum note refusal_of(int error)
+static enum warning refusal_of(int error)
 {
 	switch (error) {
 	case 0:
-		return NOTES;
+		return WARNING_CODES;
 	case -EPERM:
-		return NOTE_GPU_PTRACE;
+		return WARNING_GPU_PTRACE;
 	case -EAGAIN:
-		return NOTE_GPU_NO_SAFE_POINT;
+		return WARNING_GPU_NO_SAFE_POINT;
 	case -EACCES:
-		return NOTE_GPU_SECCOMP;
+		return WARNING_GPU_SECCOMP;
 	case -ENOTSUP:
-		return NOTE_GPU_UNSUPPORTED;
+		return WARNING_GPU_UNSUPPORTED;
 	default:
-		return NOTE_GPU_NOT_LOADED;
+		return WARNING_GPU_NOT_LOADED;
 	}
 }
 
@@ -210,11 +210,12 @@ int agent_inject(int pid)
 						 load(pid)));
 }
 
-bool agent_injection_is_over(int child, enum note *refusal)
+bool agent_injection_is_over(int child, enum warning *refusal)
 {
 	int status;
 	pid_t ended = waitpid(child, &status, WNOHANG);
 
-	*refusal = ended > 0 && WIFEXITED(status) ? MIN(WEXITSTATUS(status), NOTES) : NOTES;
+	*refusal = ended > 0 && WIFEXITED(status) ? MIN(WEXITSTATUS(status), WARNING_CODES) :
+						    WARNING_CODES;
 	return ended;
 }

@@ -13,4 +13,4 @@ bool agent_preload(void);
 int agent_inject(int pid);
 /* False while that child runs. Then *refusal is why it failed, or NOTES if the load is under way.
  */
-bool agent_injection_is_over(int child, enum note *refusal);
+bool agent_injection_is_over(int child, enum warning *refusal);

@@ -32,10 +32,10 @@ struct agents {
 	struct entry entries[MAX_AGENTS];
 };
 
-static void send_note(const struct agents *agents, enum note note)
+static void send_warning(const struct agents *agents, enum warning warning)
 {
 	event_send(&agents->options.sink,
-		   &(struct event){ EVENT_NOTE, clock_now_ns(), .note = { note } });
+		   &(struct event){ EVENT_WARNING, clock_now_ns(), .warning = { warning } });
 }
 
 struct agents *agents_new(const struct agents_options *options)
@@ -45,7 +45,7 @@ struct agents *agents_new(const struct agents_options *options)
 	agents->options = *options;
 	agents->stopping = agents->was_refused = !agent_is_built();
 	if (agents->was_refused)
-		send_note(agents, NOTE_GPU_NOT_BUILT);
+		send_warning(agents, WARNING_GPU_NOT_BUILT);
 	return agents;
 }
 
@@ -65,10 +65,10 @@ void agents_free(struct agents *agents)
 	free(agents);
 }
 
-static void fail(const struct agents *agents, struct entry *entry, enum note why)
+static void fail(const struct agents *agents, struct entry *entry, enum warning why)
 {
 	entry->failed = true;
-	send_note(agents, why);
+	send_warning(agents, why);
 }
 
 /* False if the process has no agent yet. */
@@ -77,7 +77,7 @@ static bool try_to_open(const struct agents *agents, struct entry *entry)
 	int error = agent_open(entry->pid, entry->rank, agents->options.sink, &entry->agent);
 
 	if (error && error != -ENOENT)
-		fail(agents, entry, error == -EBUSY ? NOTE_GPU_IN_USE : NOTE_GPU_NOT_LOADED);
+		fail(agents, entry, error == -EBUSY ? WARNING_GPU_IN_USE : WARNING_GPU_NOT_LOADED);
 	return error != -ENOENT;
 }
 
@@ -98,9 +98,9 @@ static void add(struct agents *agents, const struct member *member)
 bool agents_may_serve(const struct target *target, const struct member *member)
 {
 	if (engine_has_probed_peer(target->engine))
-		return member->role == ROLE_BACK_END;
+		return member->kind == PROCESS_BACK_END;
 	return !target->engine ||
-	       ((member->role == ROLE_LAUNCHER || member->role == ROLE_BACK_END) &&
+	       ((member->kind == PROCESS_LAUNCHER || member->kind == PROCESS_BACK_END) &&
 		!member->has_back_end);
 }
 
@@ -127,27 +127,27 @@ void agents_follow(struct agents *agents, const struct target *target)
 			add(agents, member);
 		} else if (!agents->was_refused && procfs_is_hidden(member->pid)) {
 			agents->was_refused = true;
-			send_note(agents, NOTE_GPU_PTRACE);
+			send_warning(agents, WARNING_GPU_PTRACE);
 		}
 	}
 }
 
 static void await_agent(const struct agents *agents, struct entry *entry)
 {
-	enum note refusal;
+	enum warning refusal;
 
 	if (entry->injector > 0) {
 		if (!agent_injection_is_over(entry->injector, &refusal))
 			return;
 		entry->injector = 0;
 		entry->due_ns = clock_now_ns() + LOAD_WAIT_NS;
-		if (refusal != NOTES) {
+		if (refusal != WARNING_CODES) {
 			fail(agents, entry, refusal);
 			return;
 		}
 	}
 	if (!try_to_open(agents, entry) && clock_now_ns() >= entry->due_ns)
-		fail(agents, entry, NOTE_GPU_NOT_LOADED);
+		fail(agents, entry, WARNING_GPU_NOT_LOADED);
 }
 
 void agents_poll(struct agents *agents, int64_t first_request_ns)
@@ -171,7 +171,7 @@ void agents_poll(struct agents *agents, int64_t first_request_ns)
 	start_ns = first_request_ns ?: start_ns;
 	if (!agents->stopping && clock_now_ns() - start_ns >= agents->options.window_ns) {
 		if (agents_count(agents).tracing)
-			send_note(agents, NOTE_GPU_WINDOW_OVER);
+			send_warning(agents, WARNING_GPU_WINDOW_OVER);
 		agents_stop(agents);
 	}
 }
@@ -183,9 +183,9 @@ void agents_expect_some(struct agents *agents)
 	if (agents->has_traced || census.starting || census.failed)
 		return;
 	agents->has_complained = true;
-	send_note(agents, !agents->has_looked	    ? NOTE_GPU_NEVER_SERVED :
-			  agents->options.preloaded ? NOTE_GPU_NO_AGENT :
-						      NOTE_GPU_NO_CUDA);
+	send_warning(agents, !agents->has_looked       ? WARNING_GPU_NEVER_SERVED :
+			     agents->options.preloaded ? WARNING_GPU_NO_AGENT :
+							 WARNING_GPU_NO_CUDA);
 }
 
 void agents_stop(struct agents *agents)
@@ -201,7 +201,7 @@ void agents_stop(struct agents *agents)
 			agent_stop(entry->agent);
 	}
 	if (agents_count(agents).tracing)
-		send_note(agents, NOTE_GPU_STAYS);
+		send_warning(agents, WARNING_GPU_STAYS);
 }
 
 struct agents_census agents_count(const struct agents *agents)

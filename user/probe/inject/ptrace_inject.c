@@ -6,7 +6,7 @@
 #include "probe/procfs.h"
 
 /* The kernel asks the same of this file's reader as of ptrace. */
-bool divert_is_allowed(int pid)
+bool ptrace_inject_is_allowed(int pid)
 {
 	char *call = procfs_read(pid, "syscall");
 	bool is_allowed = call && *call;
@@ -162,7 +162,7 @@ static int check_guards(int pid, int thread)
 	char *status = read_thread_file(pid, thread, "status");
 	int error = status ? 0 : -EAGAIN;
 
-	if (status && strstr(status, DIVERT_SHADOW_STACK))
+	if (status && strstr(status, SHADOW_STACK_STATUS))
 		error = -ENOTSUP;
 	else if (seccomp_is_filtered(thread) &&
 		 !seccomp_tolerates(thread, AUDIT_ARCH_X86_64, needed_calls,
@@ -326,21 +326,21 @@ static int try_threads(int pid, int rating, const struct call *call)
 	return error;
 }
 
-bool divert_has_waiting_thread(int pid)
+bool ptrace_inject_has_waiting_thread(int pid)
 {
 	return !try_threads(pid, 3, NULL) || !try_threads(pid, 2, NULL) ||
 	       !try_threads(pid, 1, NULL);
 }
 
-int divert(int pid, const struct library *libc, uint64_t function, const char *text,
-	   uint64_t number)
+int ptrace_inject(int pid, const struct library *libc, uint64_t function, const char *text,
+		  uint64_t number)
 {
 	/* mov $SYS_rt_sigreturn, %rax; syscall: where glibc's signal handlers return to. */
 	static const unsigned char way_back[] = { 0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05 };
 	const struct call call = { libc, function,
 				   library_find_code(libc, way_back, sizeof(way_back)), number,
 				   text };
-	int error = divert_is_allowed(pid) ? -EAGAIN : -EPERM;
+	int error = ptrace_inject_is_allowed(pid) ? -EAGAIN : -EPERM;
 
 	if (!call.function || !call.way_back)
 		return -ENOTSUP;
@@ -349,14 +349,14 @@ int divert(int pid, const struct library *libc, uint64_t function, const char *t
 	return error;
 }
 #else
-bool divert_has_waiting_thread(int pid)
+bool ptrace_inject_has_waiting_thread(int pid)
 {
 	(void)pid;
 	return false;
 }
 
-int divert(int pid, const struct library *libc, uint64_t function, const char *text,
-	   uint64_t number)
+int ptrace_inject(int pid, const struct library *libc, uint64_t function, const char *text,
+		  uint64_t number)
 {
 	(void)pid, (void)libc, (void)function, (void)text, (void)number;
 	return -ENOTSUP;

@@ -8,7 +8,7 @@
 #include "probe/libraries.h"
 
 /* In the status of a thread that has one. */
-#define DIVERT_SHADOW_STACK "\nx86_Thread_features:\tshstk"
+#define SHADOW_STACK_STATUS "\nx86_Thread_features:\tshstk"
 
 /*
  * Starts function(text, number) on a thread that is waiting in poll, epoll, select or a sleep, and
@@ -18,9 +18,9 @@
  *   -EACCES   a seccomp filter might kill the process for loading a library
  *   -ENOTSUP  the processor, the C library or a shadow stack rules it out
  */
-int divert(int pid, const struct library *libc, uint64_t function, const char *text,
-	   uint64_t number);
+int ptrace_inject(int pid, const struct library *libc, uint64_t function, const char *text,
+		  uint64_t number);
 
 /* These only read /proc. */
-bool divert_is_allowed(int pid);
-bool divert_has_waiting_thread(int pid);
+bool ptrace_inject_is_allowed(int pid);
+bool ptrace_inject_has_waiting_thread(int pid);

@@ -40,10 +40,11 @@ static void emit(const struct profiler *profiler, struct event event)
 	event_send(&profiler->sink, &event);
 }
 
-static void emit_note(const struct profiler *profiler, enum note note, int error)
+static void emit_warning(const struct profiler *profiler, enum warning warning, int error)
 {
-	emit(profiler, (struct event){ EVENT_NOTE,
-				       .note = { note, -error, error ? strerror(-error) : NULL } });
+	emit(profiler,
+	     (struct event){ EVENT_WARNING,
+			     .warning = { warning, -error, error ? strerror(-error) : NULL } });
 }
 
 static void drop_process(struct profiler *profiler, struct sampled_process *process)
@@ -69,11 +70,11 @@ static struct sampled_process *process_of(struct profiler *profiler, int pid)
 	return process;
 }
 
-static enum duty duty_of(enum process_role role)
+static enum duty duty_of(enum process_kind kind)
 {
-	return role == ROLE_BACK_END ? DUTY_ENGINE :
-	       role == ROLE_RELAY    ? DUTY_RELAY :
-				       DUTY_OWN_REQUESTS;
+	return kind == PROCESS_BACK_END ? DUTY_ENGINE :
+	       kind == PROCESS_RELAY	? DUTY_RELAY :
+					  DUTY_OWN_REQUESTS;
 }
 
 static void emit_process(const struct profiler *profiler, const struct sampled_process *process)
@@ -87,18 +88,18 @@ static void describe(struct profiler *profiler, struct sampled_process *process,
 {
 	const struct engine *engine = profiler->engine;
 	const struct sampled_process *parent;
-	enum process_role role;
+	enum process_kind kind;
 
 	HASH_FIND_INT(profiler->processes, &parent_pid, parent);
 	if (parent && parent->duty == DUTY_ENGINE) {
 		process->duty = DUTY_ENGINE;
 		process->rank = MAX(process->rank, parent->rank);
-	} else if (engine && !process->duty && (role = process_role_of(process->pid, NULL))) {
+	} else if (engine && !process->duty && (kind = process_kind_of(process->pid, NULL))) {
 		char **argv = procfs_argv(process->pid);
 
-		process->duty = duty_of(role);
+		process->duty = duty_of(kind);
 		process->rank =
-			role == ROLE_BACK_END && engine->rank ? engine->rank(argv) : UNKNOWN;
+			kind == PROCESS_BACK_END && engine->rank ? engine->rank(argv) : UNKNOWN;
 		free(argv);
 	}
 	process->described_ns = profiler->now_ns;
@@ -176,12 +177,12 @@ static int start(struct profiler *profiler, const struct target *target)
 	if (error && !(profiler->sampler && sampler_has_threads(profiler->sampler))) {
 		sampler_free(profiler->sampler);
 		profiler->sampler = NULL;
-		emit_note(profiler, NOTE_PROFILE_REFUSED, error);
+		emit_warning(profiler, WARNING_PROFILE_REFUSED, error);
 		return error;
 	}
 	emit(profiler, (struct event){ EVENT_PROFILE_START });
 	if (!cfi_load())
-		emit_note(profiler, NOTE_PROFILE_NO_LIBDW, 0);
+		emit_warning(profiler, WARNING_PROFILE_NO_LIBDW, 0);
 	return error;
 }
 
@@ -197,12 +198,12 @@ void profiler_follow(struct profiler *profiler, const struct target *target)
 	if (!profiler->sampler)
 		return;
 	if (error && !profiler->told_of_gaps)
-		emit_note(profiler, NOTE_PROFILE_PARTIAL, error);
+		emit_warning(profiler, WARNING_PROFILE_PARTIAL, error);
 	profiler->told_of_gaps |= error != 0;
 	FOR_EACH_ITEM (const struct member, member, &target->members) {
 		struct sampled_process *process = process_of(profiler, member->pid);
 
-		process->duty = duty_of(member->role) ?: process->duty;
+		process->duty = duty_of(member->kind) ?: process->duty;
 		process->rank = MAX(process->rank, member->rank);
 		emit_process(profiler, process);
 	}

@@ -1,39 +1,42 @@
 #include "timeline/history/intervals.h"
 
-int64_t holds_add(struct holds *holds, struct hold hold)
+int64_t interval_log_add(struct interval_log *interval_log, struct interval interval)
 {
-	const struct hold *last = holds_at(holds, holds->count);
+	const struct interval *last = interval_log_at(interval_log, interval_log->count);
 
-	hold.key_ns = MAX(hold.until_ns, last ? last->key_ns : UNKNOWN);
-	holds->most_before_ns = MAX(holds->most_before_ns, hold.key_ns - hold.from_ns);
-	if (holds->count++ < MAX_HOLDS)
-		buffer_append(&holds->ring, &hold, sizeof(hold));
+	interval.key_ns = MAX(interval.until_ns, last ? last->key_ns : UNKNOWN);
+	interval_log->most_before_ns =
+		MAX(interval_log->most_before_ns, interval.key_ns - interval.from_ns);
+	if (interval_log->count++ < MAX_INTERVALS)
+		buffer_append(&interval_log->ring, &interval, sizeof(interval));
 	else
-		*holds_at(holds, holds->count) = hold;
-	return holds->count;
+		*interval_log_at(interval_log, interval_log->count) = interval;
+	return interval_log->count;
 }
 
-struct hold *holds_at(const struct holds *holds, int64_t index)
+struct interval *interval_log_at(const struct interval_log *interval_log, int64_t index)
 {
-	if (index < 1 || index > holds->count || index <= holds->count - MAX_HOLDS)
+	if (index < 1 || index > interval_log->count ||
+	    index <= interval_log->count - MAX_INTERVALS)
 		return NULL;
-	return (struct hold *)holds->ring.data + (index - 1) % MAX_HOLDS;
+	return (struct interval *)interval_log->ring.data + (index - 1) % MAX_INTERVALS;
 }
 
-void holds_prolong(struct holds *holds, struct hold *job, int64_t ended_ns)
+void interval_log_prolong(struct interval_log *interval_log, struct interval *job, int64_t ended_ns)
 {
 	job->job.ended_ns = MAX(job->job.ended_ns, ended_ns);
-	holds->most_after_ns = MAX(holds->most_after_ns, ended_ns - job->key_ns);
+	interval_log->most_after_ns = MAX(interval_log->most_after_ns, ended_ns - job->key_ns);
 }
 
-int64_t holds_first_from(const struct holds *holds, int64_t key_ns)
+int64_t interval_log_first_from(const struct interval_log *interval_log, int64_t key_ns)
 {
-	int64_t low = MAX(holds->count - MAX_HOLDS, 0) + 1, high = holds->count + 1;
+	int64_t low = MAX(interval_log->count - MAX_INTERVALS, 0) + 1,
+		high = interval_log->count + 1;
 
 	while (low < high) {
 		int64_t middle = low + (high - low) / 2;
 
-		if (holds_at(holds, middle)->key_ns >= key_ns)
+		if (interval_log_at(interval_log, middle)->key_ns >= key_ns)
 			high = middle;
 		else
 			low = middle + 1;

@@ -3,7 +3,7 @@
 /* For an engine that does not show a prompt's length before the reply's end. */
 #define BYTES_PER_TOKEN 4
 
-struct hold tenure_of(const struct job *job, int64_t from_ns, int64_t until_ns)
+struct interval job_interval_of(const struct job *job, int64_t from_ns, int64_t until_ns)
 {
 	const struct group *group = job->group;
 	int64_t tokens = known(job->prompt_tokens) ? job->prompt_tokens :
@@ -12,8 +12,8 @@ struct hold tenure_of(const struct job *job, int64_t from_ns, int64_t until_ns)
 	/* What is left of a guess when most of it is cached says nothing. */
 	if (!known(job->prompt_tokens) && job->cached_tokens > tokens / 2)
 		tokens = 0;
-	return (struct hold){
-		HOLD_JOB,
+	return (struct interval){
+		INTERVAL_JOB,
 		from_ns,
 		until_ns,
 		job->rank,
@@ -24,7 +24,7 @@ struct hold tenure_of(const struct job *job, int64_t from_ns, int64_t until_ns)
 	};
 }
 
-void tenure_begin(struct jobs *jobs, struct job *job)
+void job_interval_begin(struct jobs *jobs, struct job *job)
 {
 	int64_t sampled_ns = job->first.stamp_ns - jobs->steps.clock_offset_ns;
 
@@ -36,54 +36,56 @@ void tenure_begin(struct jobs *jobs, struct job *job)
 
 	int64_t started_ns = sampled_ns - (job->first.stamp_ns - job->started_stamp_ns);
 
-	steps_note_prefill(&jobs->steps, job->rank, job->started_stamp_ns,
+	steps_mark_prefill(&jobs->steps, job->rank, job->started_stamp_ns,
 			   steps_stamp_of(&jobs->steps, job->rank, job->first.stamp_ns));
-	job->tenure = holds_add(
-		&jobs->tenures,
-		tenure_of(job, MIN(MAX(started_ns, job->submitted_ns), sampled_ns), sampled_ns));
-	tenure_prolong(jobs, job);
+	job->job_interval = interval_log_add(
+		&jobs->job_intervals,
+		job_interval_of(job, MIN(MAX(started_ns, job->submitted_ns), sampled_ns),
+				sampled_ns));
+	job_interval_prolong(jobs, job);
 }
 
-void tenure_prolong(struct jobs *jobs, const struct job *job)
+void job_interval_prolong(struct jobs *jobs, const struct job *job)
 {
-	struct hold *hold = holds_at(&jobs->tenures, job->tenure);
+	struct interval *interval = interval_log_at(&jobs->job_intervals, job->job_interval);
 
-	if (!hold)
+	if (!interval)
 		return;
-	holds_prolong(&jobs->tenures, hold,
-		      hold->until_ns + job->last.stamp_ns - job->first.stamp_ns);
-	hold->job.left_ns = job->group->left_ns;
-	if (known(hold->job.left_ns))
-		jobs->abandoned_until_ns = MAX(jobs->abandoned_until_ns, hold->job.ended_ns);
+	interval_log_prolong(&jobs->job_intervals, interval,
+			     interval->until_ns + job->last.stamp_ns - job->first.stamp_ns);
+	interval->job.left_ns = job->group->left_ns;
+	if (known(interval->job.left_ns))
+		jobs->abandoned_until_ns = MAX(jobs->abandoned_until_ns, interval->job.ended_ns);
 }
 
-const struct job *tenure_oldest_silent(const struct jobs *jobs)
+const struct job *job_interval_oldest_silent(const struct jobs *jobs)
 {
 	const struct job *job = jobs->first_silent;
 
-	return job && job->link_losses == job->group->front_end->link_losses &&
+	return job && job->channel_losses == job->group->front_end->channel_losses &&
 			       jobs->steps.rank_count <= 1 ?
 		       job :
 		       NULL;
 }
 
-void tenure_abort(struct jobs *jobs, const struct job *job)
+void job_interval_abort(struct jobs *jobs, const struct job *job)
 {
 	int64_t rank = steps_only_rank(&jobs->steps), aborted_ns = jobs->now_ns;
 	const struct step *last = steps_before(&jobs->steps, rank, INT64_MAX);
-	const struct hold *before = holds_at(&jobs->tenures, jobs->tenures.count);
+	const struct interval *before =
+		interval_log_at(&jobs->job_intervals, jobs->job_intervals.count);
 
 	/* A job that is running and got no token is in prefill. */
 	if (job->outputs || !last || !known(last->waiting) || last->running <= last->outputs ||
-	    job != tenure_oldest_silent(jobs))
+	    job != job_interval_oldest_silent(jobs))
 		return;
 
-	struct hold hold = tenure_of(
+	struct interval interval = job_interval_of(
 		job, MIN(MAX(job->submitted_ns, before ? before->until_ns : UNKNOWN), aborted_ns),
 		aborted_ns);
 
-	hold.place = rank;
-	steps_note_prefill(&jobs->steps, rank, hold.from_ns + jobs->steps.clock_offset_ns,
+	interval.place = rank;
+	steps_mark_prefill(&jobs->steps, rank, interval.from_ns + jobs->steps.clock_offset_ns,
 			   INT64_MAX);
-	holds_add(&jobs->tenures, hold);
+	interval_log_add(&jobs->job_intervals, interval);
 }

@@ -4,12 +4,12 @@
 #include "timeline/jobs.h"
 
 /* For a job that has just been settled. */
-void tenure_begin(struct jobs *jobs, struct job *job);
+void job_interval_begin(struct jobs *jobs, struct job *job);
 /* After each of its outputs. */
-void tenure_prolong(struct jobs *jobs, const struct job *job);
+void job_interval_prolong(struct jobs *jobs, const struct job *job);
 /* For one that has been aborted with no output, and so never said whether it had started. */
-void tenure_abort(struct jobs *jobs, const struct job *job);
+void job_interval_abort(struct jobs *jobs, const struct job *job);
 /* The job that an engine which takes them in order is prefilling, if it is prefilling any. */
-const struct job *tenure_oldest_silent(const struct jobs *jobs);
+const struct job *job_interval_oldest_silent(const struct jobs *jobs);
 /* A hold for it, from and until those times. */
-struct hold tenure_of(const struct job *job, int64_t from_ns, int64_t until_ns);
+struct interval job_interval_of(const struct job *job, int64_t from_ns, int64_t until_ns);

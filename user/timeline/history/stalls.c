@@ -6,24 +6,23 @@
 /* An event loop does a few other things between taking up a task and being blocked by it. */
 #define TURN_NS (25 * NS_PER_MS)
 
-void hindrances_note_activity(struct jobs *jobs, struct front_end *front_end,
-			      const struct event *event)
+void stalls_take_activity(struct jobs *jobs, struct front_end *front_end, const struct event *event)
 {
 	int64_t now_ns = event->time_ns, since_ns = front_end->active_ns;
 
 	if (!front_end->cohorts.unsubmitted)
 		front_end->in_hand.read_ns = 0;
 	if (now_ns - since_ns >= LEAST_SILENCE_NS) {
-		struct hold hold = { HOLD_SILENCE, since_ns, now_ns, front_end->pid,
-				     .silence = { UNKNOWN } };
+		struct interval interval = { INTERVAL_SILENCE, since_ns, now_ns, front_end->pid,
+					     .silence = { UNKNOWN } };
 
 		if (front_end->in_hand.read_ns &&
 		    since_ns - front_end->in_hand.read_ns <= TURN_NS) {
-			hold.silence.since_ns = since_ns;
-			hold.silence.exchange = front_end->in_hand.exchange;
-			hold.silence.bytes = front_end->in_hand.bytes;
+			interval.silence.since_ns = since_ns;
+			interval.silence.exchange = front_end->in_hand.exchange;
+			interval.silence.bytes = front_end->in_hand.bytes;
 		}
-		front_end->last_silence = holds_add(&jobs->hindrances, hold);
+		front_end->last_silence = interval_log_add(&jobs->stalls, interval);
 	}
 	front_end->active_ns = MAX(since_ns, now_ns);
 	if (event->kind == EVENT_READ && (now_ns - front_end->in_hand.read_ns > TURN_NS ||
@@ -38,22 +37,23 @@ void hindrances_note_activity(struct jobs *jobs, struct front_end *front_end,
 static void take_call(struct jobs *jobs, const struct event *event)
 {
 	struct front_end *front_end = jobs_front_end(jobs, event->pid);
-	int64_t since_ns = event->hindrance.since_ns;
+	int64_t since_ns = event->stall.since_ns;
 
 	if (!front_end || !known(since_ns))
 		return;
-	hindrances_note_activity(jobs, front_end, event);
+	stalls_take_activity(jobs, front_end, event);
 
-	struct hold *hold = holds_at(&jobs->hindrances, front_end->last_silence);
+	struct interval *interval = interval_log_at(&jobs->stalls, front_end->last_silence);
 
-	if (!hold || event->time_ns - hold->until_ns > TURN_NS ||
-	    hold->from_ns - since_ns > TURN_NS || hold->until_ns - since_ns < LEAST_SILENCE_NS ||
-	    (known(hold->silence.since_ns) && since_ns <= hold->silence.since_ns))
+	if (!interval || event->time_ns - interval->until_ns > TURN_NS ||
+	    interval->from_ns - since_ns > TURN_NS ||
+	    interval->until_ns - since_ns < LEAST_SILENCE_NS ||
+	    (known(interval->silence.since_ns) && since_ns <= interval->silence.since_ns))
 		return;
-	hold->silence.since_ns = since_ns;
-	hold->silence.exchange = 0;
-	text_for_terminal(hold->silence.call, HOLD_NAME_BYTES,
-			  event->hindrance.name ?: "another path");
+	interval->silence.since_ns = since_ns;
+	interval->silence.exchange = 0;
+	text_for_terminal(interval->silence.call, INTERVAL_NAME_BYTES,
+			  event->stall.name ?: "another path");
 }
 
 /*
@@ -75,23 +75,25 @@ static void take_throttled(struct jobs *jobs, const struct event *event)
 	int64_t from_ns = seen->since_ns - seen->period_ns / 2,
 		until_ns = event->time_ns - seen->period_ns / 2;
 
-	holds_add(&jobs->hindrances,
-		  (struct hold){ HOLD_THROTTLE, from_ns, until_ns,
-				 .throttle = { MIN(stopped_ns / (double)(until_ns - from_ns), 1),
-					       seen->quota_ns, seen->period_ns } });
+	interval_log_add(
+		&jobs->stalls,
+		(struct interval){ INTERVAL_THROTTLE, from_ns, until_ns,
+				   .throttle = { MIN(stopped_ns / (double)(until_ns - from_ns), 1),
+						 seen->quota_ns, seen->period_ns } });
 }
 
-void hindrances_take(struct jobs *jobs, const struct event *event)
+void stalls_take(struct jobs *jobs, const struct event *event)
 {
 	if (event->kind == EVENT_OTHER_CALL) {
 		take_call(jobs, event);
 	} else if (event->kind == EVENT_THROTTLED) {
 		take_throttled(jobs, event);
-	} else if (event->kind == EVENT_COMPILER && known(event->hindrance.since_ns)) {
-		struct hold hold = { HOLD_COMPILER, event->hindrance.since_ns, event->time_ns };
+	} else if (event->kind == EVENT_COMPILER && known(event->stall.since_ns)) {
+		struct interval interval = { INTERVAL_COMPILER, event->stall.since_ns,
+					     event->time_ns };
 
-		text_for_terminal(hold.compiler, HOLD_NAME_BYTES,
-				  event->hindrance.name ?: "a compiler");
-		holds_add(&jobs->hindrances, hold);
+		text_for_terminal(interval.compiler, INTERVAL_NAME_BYTES,
+				  event->stall.name ?: "a compiler");
+		interval_log_add(&jobs->stalls, interval);
 	}
 }

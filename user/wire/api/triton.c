@@ -90,7 +90,7 @@ static struct claim *add_claim(struct triton *triton, const char *id)
 
 	if (triton->connection->triton_requests >= MAX_TRITON_REQUESTS && triton->claims) {
 		connection_send(triton->connection,
-				(struct event){ EVENT_NOTE, .note = { NOTE_LIMIT } });
+				(struct event){ EVENT_WARNING, .warning = { WARNING_LIMIT } });
 		end_exchange(triton->claims, ENDING_LOST, UNKNOWN);
 		drop_claim(triton, triton->claims);
 		triton->has_strangers = true;

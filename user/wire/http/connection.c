@@ -102,16 +102,16 @@ void connection_transmitted(struct connection *connection, const struct socket_r
 	struct event event = { EVENT_TRANSMITTED, MAX(connection->now_ns, (int64_t)record->time_ns),
 			       .transmitted.sent_ns = (int64_t)record->sent_ns };
 
-	for (struct held_token **link = &connection->held, *token; (token = *link);) {
+	for (struct held_token **channel = &connection->held, *token; (token = *channel);) {
 		if (token->offset - record->offset >= record->length) {
-			link = &token->next;
+			channel = &token->next;
 			continue;
 		}
 		event.exchange = token->exchange;
 		event.transmitted.rtt_ns = token->rtt_ns;
 		event.transmitted.by_nagle = token->by_nagle;
 		connection_send(connection, event);
-		*link = token->next;
+		*channel = token->next;
 		connection->held_count--;
 		free(token);
 	}

@@ -118,8 +118,8 @@ void exchange_request_head(struct exchange *exchange, struct head *head, bool is
 			open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
 	if (!exchange->number && !connection->socket->is_client) {
 		exchange->call = (struct event){ EVENT_OTHER_CALL, .pid = connection->record->pid,
-						 .hindrance = { connection->now_ns,
-								dialect_other_endpoint(path) } };
+						 .stall = { connection->now_ns,
+							    dialect_other_endpoint(path) } };
 	}
 }
 
@@ -216,7 +216,7 @@ void exchange_reply_bytes(struct exchange *exchange, const char *at, size_t size
 
 	if (error == -E2BIG)
 		connection_send(exchange->connection,
-				(struct event){ EVENT_NOTE, .note = { NOTE_LIMIT } });
+				(struct event){ EVENT_WARNING, .warning = { WARNING_LIMIT } });
 	if (error) {
 		drop_body(&exchange->reply_body);
 		exchange->unreadable = true;
@@ -243,7 +243,7 @@ void exchange_end(struct exchange *exchange, enum ending ending)
 		if (exchange->reply_body)
 			body_finish(exchange->reply_body);
 		if (exchange->call.kind &&
-		    connection->now_ns - exchange->call.hindrance.since_ns >= SLOW_CALL_NS)
+		    connection->now_ns - exchange->call.stall.since_ns >= SLOW_CALL_NS)
 			connection_send(connection, exchange->call);
 		if (exchange->unreadable)
 			ending = ENDING_LOST;

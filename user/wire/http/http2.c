@@ -41,7 +41,7 @@ static struct stream *add_stream(struct http2 *http2, uint32_t id)
 {
 	if (HASH_COUNT(http2->streams) == MAX_STREAMS) {
 		connection_send(&http2->connection,
-				(struct event){ EVENT_NOTE, .note = { NOTE_LIMIT } });
+				(struct event){ EVENT_WARNING, .warning = { WARNING_LIMIT } });
 		return NULL;
 	}
 

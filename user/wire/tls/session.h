@@ -5,7 +5,7 @@
 #include "wire/tls/plain.h"
 
 /* Its owner sets up the first three, and leaves the rest zero. */
-struct channel {
+struct tls_session {
 	struct plain plain;
 	struct halves *halves;
 	int64_t probed_ns; /* since when its process's ciphers are; UNKNOWN if they are not */
@@ -27,12 +27,13 @@ struct channel {
 };
 
 /* Takes a record of its socket. */
-void channel_take(struct channel *channel, const struct socket_record *record, const char *data);
+void tls_session_take(struct tls_session *session, const struct socket_record *record,
+		      const char *data);
 /* Takes a RECORD_DECRYPTED, with the half that it left when it read that record. */
-void channel_decrypted(struct channel *channel, const struct half *wire, struct socket_record call,
-		       struct bytes text);
+void tls_session_decrypted(struct tls_session *session, const struct half *wire,
+			   struct socket_record call, struct bytes text);
 /* Some record was lost. A gap shows at the next one, but that may have been its last. */
-void channel_suspect_loss(struct channel *channel, int64_t now_ns);
+void tls_session_suspect_loss(struct tls_session *session, int64_t now_ns);
 /* What it holds to date segments that are unread or unsent. It can go on without them. */
-size_t channel_held_bytes(const struct channel *channel);
-void channel_clear(struct channel *channel);
+size_t tls_session_held_bytes(const struct tls_session *session);
+void tls_session_clear(struct tls_session *session);

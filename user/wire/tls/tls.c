@@ -11,7 +11,7 @@
 struct entry {
 	uint64_t id;
 	bool has_tls; /* or it was open before the trace, and its first call will tell */
-	struct channel channel;
+	struct tls_session session;
 	struct share share;
 	struct entry *prev, *next;
 	UT_hash_handle hh;
@@ -42,7 +42,7 @@ static void mute(void *context, uint64_t socket)
 	struct entry *entry = find(tls, socket);
 
 	if (entry)
-		entry->channel.plain.is_muted = true;
+		entry->session.plain.is_muted = true;
 	else
 		tls->options.sockets.mute(tls->options.sockets.mute_context, socket);
 }
@@ -63,29 +63,30 @@ static void forget(struct tls *tls, struct entry *entry)
 {
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	HASH_DEL(tls->by_id, entry);
-	if (entry->channel.closed_ns)
+	if (entry->session.closed_ns)
 		DL_DELETE(tls->closed, entry);
-	channel_clear(&entry->channel);
+	tls_session_clear(&entry->session);
 	share_resize(&entry->share, entry->share.held_bytes, 0);
 	free(entry);
 }
 
 static void recount(struct entry *entry)
 {
-	share_resize(&entry->share, entry->share.held_bytes, channel_held_bytes(&entry->channel));
+	share_resize(&entry->share, entry->share.held_bytes,
+		     tls_session_held_bytes(&entry->session));
 }
 
 /* Clears the channels that hold the most, until a quarter of the limit is free. */
 static void shed(struct tls *tls)
 {
-	const size_t *held_bytes = &tls->budget.held_bytes, enough = MAX_CHANNELS_BYTES / 4 * 3;
+	const size_t *held_bytes = &tls->budget.held_bytes, enough = MAX_SESSIONS_BYTES / 4 * 3;
 
-	for (size_t least = MAX_CHANNELS_BYTES; least && *held_bytes > enough; least /= 2)
+	for (size_t least = MAX_SESSIONS_BYTES; least && *held_bytes > enough; least /= 2)
 		for (struct entry *entry = tls->by_id; entry && *held_bytes > enough;
 		     entry = entry->hh.next) {
 			if (entry->share.held_bytes < least)
 				continue;
-			channel_clear(&entry->channel);
+			tls_session_clear(&entry->session);
 			recount(entry);
 		}
 }
@@ -93,9 +94,9 @@ static void shed(struct tls *tls)
 static void feed(struct tls *tls, struct entry *entry, const struct socket_record *record,
 		 const char *data)
 {
-	channel_take(&entry->channel, record, data);
+	tls_session_take(&entry->session, record, data);
 	recount(entry);
-	if (tls->budget.held_bytes > MAX_CHANNELS_BYTES)
+	if (tls->budget.held_bytes > MAX_SESSIONS_BYTES)
 		shed(tls);
 }
 
@@ -117,14 +118,14 @@ static struct entry *add(struct tls *tls, const struct socket_record *record)
 
 	if (HASH_COUNT(tls->by_id) == MAX_SOCKETS) {
 		if (!tls->closed)
-			plain_tell(&tls->by_id->channel.plain, RECORD_DROPPED,
+			plain_tell(&tls->by_id->session.plain, RECORD_DROPPED,
 				   (int64_t)record->time_ns);
 		forget(tls, tls->closed ?: tls->by_id);
 	}
 	entry->id = record->socket;
 	entry->share.budget = &tls->budget;
-	entry->channel.plain = (struct plain){ tls->sockets, { .socket = record->socket } };
-	entry->channel.halves = &tls->halves;
+	entry->session.plain = (struct plain){ tls->sockets, { .socket = record->socket } };
+	entry->session.halves = &tls->halves;
 	HASH_ADD(hh, tls->by_id, id, sizeof(entry->id), entry);
 	return entry;
 }
@@ -146,7 +147,7 @@ static void take_cipher(struct tls *tls, const struct socket_record *record, con
 				   half);
 	} else if ((half = halves_take(&tls->halves, half_key_of(data, record->pid, HALF_READ)))) {
 		if ((entry = find(tls, half->socket)))
-			channel_decrypted(&entry->channel, half, *record, text);
+			tls_session_decrypted(&entry->session, half, *record, text);
 		free(half);
 	}
 }
@@ -154,26 +155,26 @@ static void take_cipher(struct tls *tls, const struct socket_record *record, con
 static void take_secured(struct tls *tls, struct entry *entry, const struct socket_record *record,
 			 const char *data)
 {
-	struct channel *channel = &entry->channel;
-	bool was_closed = channel->closed_ns;
+	struct tls_session *session = &entry->session;
+	bool was_closed = session->closed_ns;
 
 	if (!entry->has_tls)
-		channel->plain.base.flags = record->flags & (FLAG_TCP | FLAG_CLIENT);
+		session->plain.base.flags = record->flags & (FLAG_TCP | FLAG_CLIENT);
 	entry->has_tls = true;
 
-	bool is_client = channel->plain.base.flags & FLAG_CLIENT;
+	bool is_client = session->plain.base.flags & FLAG_CLIENT;
 
-	if (!channel->probed_ns && (record->kind == RECORD_READ || record->kind == RECORD_WRITE)) {
-		channel->probed_ns =
+	if (!session->probed_ns && (record->kind == RECORD_READ || record->kind == RECORD_WRITE)) {
+		session->probed_ns =
 			tls->options.probe(tls->options.probe_context, (int)record->pid, is_client);
-		channel->is_unreadable = !known(channel->probed_ns);
-		if (channel->is_unreadable)
+		session->is_unreadable = !known(session->probed_ns);
+		if (session->is_unreadable)
 			tls->options.sockets.mute(tls->options.sockets.mute_context, entry->id);
 	}
 	feed(tls, entry, record, data);
-	tls->unreadable[is_client] |= channel->is_unreadable;
-	channel->is_unreadable = false;
-	if (channel->closed_ns && !was_closed)
+	tls->unreadable[is_client] |= session->is_unreadable;
+	session->is_unreadable = false;
+	if (session->closed_ns && !was_closed)
 		DL_APPEND(tls->closed, entry);
 }
 
@@ -208,23 +209,24 @@ void tls_expire(struct tls *tls, int64_t now_ns, bool had_loss)
 	if (had_loss) {
 		tls->loss_ns = now_ns;
 		for (struct entry *entry = tls->by_id; entry; entry = entry->hh.next)
-			channel_suspect_loss(&entry->channel, now_ns);
+			tls_session_suspect_loss(&entry->session, now_ns);
 	}
 	for (int at_client = 0; at_client < 2; at_client++) {
-		struct event note = { EVENT_NOTE, now_ns,
-				      .note = { at_client ? NOTE_CLIENT_TLS : NOTE_TLS } };
+		struct event warning = { EVENT_WARNING, now_ns,
+					 .warning = { at_client ? WARNING_CLIENT_TLS :
+								  WARNING_TLS } };
 
 		/* Just after a loss, missing plaintext says nothing of the library. */
 		if (tls->unreadable[at_client] && !tls->noted[at_client] &&
 		    now_ns - tls->loss_ns > NS_PER_S) {
-			event_send(&tls->options.sockets.sink, &note);
+			event_send(&tls->options.sockets.sink, &warning);
 			tls->noted[at_client] = true;
 		}
 		tls->unreadable[at_client] = false;
 	}
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
-	while (tls->closed && now_ns - tls->closed->channel.closed_ns > LINGER_NS) {
-		plain_tell(&tls->closed->channel.plain, RECORD_CLOSED, now_ns);
+	while (tls->closed && now_ns - tls->closed->session.closed_ns > LINGER_NS) {
+		plain_tell(&tls->closed->session.plain, RECORD_CLOSED, now_ns);
 		forget(tls, tls->closed);
 	}
 	halves_expire(&tls->halves, now_ns);

@@ -6,8 +6,8 @@
 
 #include "wire/sockets.h"
 
-/* Of all connections' channel_held_bytes(). Past it, those that hold most go without. */
-#define MAX_CHANNELS_BYTES (64 * MIB)
+/* Of all connections' tls_session_held_bytes(). Past it, those that hold most go without. */
+#define MAX_SESSIONS_BYTES (64 * MIB)
 
 struct tls_options {
 	struct sockets_options sockets;
