@@ -4,7 +4,7 @@ CLANG ?= clang
 CFLAGS ?= -O2 -g -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
 OBJCOPY ?= objcopy
 
-VERSION := $(shell sed -n 's/.*define TTFT_VERSION "\(.*\)"/\1/p' user/cli/commands.h)
+VERSION := $(shell sed -n 's/.*define TTFT_VERSION "\(.*\)"/\1/p' user/base/version.h)
 MACHINE := $(subst -unknown-,-,$(subst -pc-,-,$(shell $(CC) -dumpmachine 2>/dev/null)))
 # Where the headers and libraries of another architecture are.
 SYSROOT :=

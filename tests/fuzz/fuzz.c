@@ -9,6 +9,7 @@
 #include "capture/merger.h"
 #include "tests/sums.h"
 #include "timeline/timeline.h"
+#include "analysis/stages.h"
 
 static struct timeline *timeline;
 static struct merger *merger;
@@ -60,7 +61,7 @@ struct event_sink fuzz_start_timeline(void)
 {
 	/* It is large, and each run leaves it empty. */
 	merger = merger ?: merger_new((struct event_sink){ take_event });
-	timeline = timeline_new(check_record, NULL);
+	timeline = timeline_with_stages(check_record, NULL);
 	return merger_input(merger);
 }
 

@@ -5,6 +5,8 @@
 #include "engine/engine.h"
 #include "tests/sums.h"
 #include "tests/unit/seeds.h"
+#include "gpu/usage.h"
+#include "analysis/stages.h"
 
 struct rig rig;
 
@@ -24,6 +26,10 @@ static bool keep_record(void *context, const struct record *record, const struct
 	struct record *copy = &rig.records[rig.count++];
 
 	*copy = *record;
+	if (record->blame) {
+		rig.blames[rig.count - 1] = *record->blame;
+		copy->blame = &rig.blames[rig.count - 1];
+	}
 	for (enum field field = 0; field < FIELDS; field++)
 		copy->text[field] = xstrdup(record->text[field]);
 	return true;
@@ -47,7 +53,7 @@ void rig_start(void)
 			free((char *)rig.records[i].text[field]);
 	rig = (struct rig){};
 	lru_map_free(&remembered);
-	timeline = timeline_new(keep_record, NULL);
+	timeline = timeline_with_stages(keep_record, NULL);
 	merger = merger_new((struct event_sink){ take_event, timeline });
 	sockets = sockets_new(&(struct sockets_options){
 		merger_input(merger), engine_channels(&remembered), count_mute });
@@ -55,7 +61,7 @@ void rig_start(void)
 
 static void keep_totals(const struct run *run)
 {
-	const struct gpu_device *device = run->gpu.devices;
+	const struct gpu_device *device = run->gpu->devices;
 	char text[WARNING_TEXT_BYTES];
 
 	rig.warnings = run->warnings.seen;
@@ -64,9 +70,9 @@ static void keep_totals(const struct run *run)
 			text_copy(strchr(rig.warning_texts, '\0'),
 				  sizeof(rig.warning_texts) - strlen(rig.warning_texts), text,
 				  strlen(text));
-	rig.steps = run->gpu.steps;
-	rig.steps_attributed = run->gpu.steps_attributed;
-	rig.gpu_lost = run->gpu.lost;
+	rig.steps = run->gpu->steps;
+	rig.steps_attributed = run->gpu->steps_attributed;
+	rig.gpu_lost = run->gpu->lost;
 	for (size_t i = 0; device && i < ARRAY_SIZE(rig.devices); i++, device = device->next)
 		rig.devices[i] = *device;
 }

@@ -1,6 +1,8 @@
 /* The whole pipeline after the kernel, fed by hand. There is one rig, and times are in ms. */
 #pragma once
 
+#include "diagnose/blame.h"
+#include "gpu/usage.h"
 #include "tests/unit/unit.h"
 #include "timeline/timeline.h"
 #include "wire/sockets.h"
@@ -17,6 +19,7 @@ extern struct rig {
 	uint16_t port;	    /* of the server, or 0 */
 	size_t count, mutes;
 	struct record records[16];
+	struct blame blames[16]; /* of those records */
 	uint64_t warnings;
 	char warning_texts[1024]; /* their texts, run together */
 	int64_t steps, steps_attributed, gpu_lost;

@@ -8,6 +8,7 @@
 #include "capture/merger.h"
 #include "tests/unit/unit.h"
 #include "timeline/timeline.h"
+#include "analysis/stages.h"
 
 #define EVENT_COUNT 300
 
@@ -118,7 +119,7 @@ TEST(damaged_events_are_refused_or_harmless)
 		event_encode(&bytes, &event, &clock_ns);
 	capture_reader_free(reader);
 	for (int round = 0; bytes.size && round < 2000; round++) {
-		struct timeline *timeline = timeline_new(count_record, &records);
+		struct timeline *timeline = timeline_with_stages(count_record, &records);
 		struct buffer damaged = {};
 
 		buffer_append(&damaged, bytes.data, bytes.size);

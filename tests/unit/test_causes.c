@@ -35,7 +35,7 @@ TEST(a_call_that_only_waited_through_a_stall_is_not_blamed_for_it)
 		other_call(blocks ? 960 : 500, 1299);
 		unread_request();
 		assert_text(0, F_CAUSE, "frontend_stalled");
-		assert_string_equal(rig.records[0].blame.name, blocks ? "/embeddings" : "");
+		assert_string_equal(rig.blames[0].name, blocks ? "/embeddings" : "");
 	}
 }
 
@@ -57,7 +57,7 @@ TEST(a_compiler_is_blamed_only_for_a_step_that_waited_for_it)
 	compiler(300, 390);
 	prefill_in(1);
 	assert_text(0, F_CAUSE, "compiling");
-	assert_int_equal(rig.records[0].blame.ns, MS(401));
+	assert_int_equal(rig.blames[0].ns, MS(401));
 
 	start(SCHEDULING_SYNC);
 	compiler(10, 390);
@@ -88,8 +88,8 @@ TEST(throttled_time_is_not_counted_once_for_each_cpu)
 	assert_unknown(0, F_CAUSE);
 	throttle(16, 400);
 	assert_text(0, F_CAUSE, "cpu_throttled");
-	assert_int_equal(rig.records[0].blame.ns, MS(0.75 * 350));
-	assert_int_equal(rig.records[0].blame.cpu_limit_percent, 400);
+	assert_int_equal(rig.blames[0].ns, MS(0.75 * 350));
+	assert_int_equal(rig.blames[0].cpu_limit_percent, 400);
 }
 
 /* It waits 300 ms, while the engine leaves that many running in each step of 10. */

@@ -3,6 +3,7 @@
 
 #include "tests/unit/unit.h"
 #include "timeline/timeline.h"
+#include "analysis/stages.h"
 
 #define RUNS 400
 #define PID 7
@@ -288,7 +289,7 @@ static struct conditions draw_conditions(void)
 static void play(unsigned int seed)
 {
 	world = (struct world){
-		.seed = seed, seed, timeline_new(check_record, NULL), .now_ns = MS(999)
+		.seed = seed, seed, timeline_with_stages(check_record, NULL), .now_ns = MS(999)
 	};
 	world.conditions = draw_conditions();
 	send_event((struct event){ EVENT_CHANNEL, .channel = { "vllm" } });

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "diagnose/blame.h"
 
 #define LEAST_SAMPLES 256
 #define MAX_KEY_BYTES 320
@@ -120,7 +121,7 @@ void groups_add(struct groups *groups, const struct record *record)
 	group->without_token += record->got_no_token;
 	group->judged += judgement != JUDGED_NOT;
 	group->good += judgement == JUDGED_GOOD;
-	group->causes[record->blame.cause]++;
+	group->causes[record_cause(record)]++;
 	if (!known(record->number[F_TTFT]))
 		return;
 	for (size_t row = 0; row < GROUP_ROWS; row++) {

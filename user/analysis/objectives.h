@@ -2,6 +2,7 @@
 #pragma once
 
 #include "timeline/record.h"
+#include "base/buffer.h"
 
 #define MAX_OBJECTIVES 16
 #define WHOLE_PPM 1000000

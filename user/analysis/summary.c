@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "diagnose/blame.h"
+
 #define SLOW_PERCENT 5
 
 const int percentiles[PERCENTILES] = { 50, 95, 99 };
@@ -49,8 +51,9 @@ void distribution_count(struct distribution *distribution, const struct record *
 static void add_sample(struct summary *summary, struct population *population,
 		       const struct record *record)
 {
-	struct sample sample = { .cause_time = pack(record->blame.ns / NS_PER_US),
-				 record->blame.cause };
+	struct sample sample = { .cause_time =
+					 pack(record->blame ? record->blame->ns / NS_PER_US : 0),
+				 record_cause(record) };
 
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
 		sample.times[row] = pack(record->number[summary_field(row)]);

@@ -3,6 +3,7 @@
 #include "engine/engine.h"
 #include "timeline/request_context.h"
 #include "timeline/request.h"
+#include "diagnose/blame.h"
 
 static const char *const sides[] = { "server", "client" };
 static const char *const matches[] = { "exact", "inferred" };

@@ -12,6 +12,7 @@
 #include "session/pipelines.h"
 #include "probe/discover/discovery.h"
 #include "probe/attach/tracer.h"
+#include "cli/options.h"
 
 static bool is_length(const char *text)
 {

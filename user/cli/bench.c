@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "session/pipelines.h"
 #include "client/load.h"
+#include "cli/options.h"
 
 #define DEFAULT_REQUESTS 20
 #define DEFAULT_WARM_UP 2

@@ -1,16 +1,8 @@
 /* The commands. Each takes the arguments from its own name on, and returns the exit code. */
 #pragma once
 
-#define TTFT_VERSION "0.1.0"
-
-enum exit_code {
-	EXIT_DONE,
-	EXIT_FAILED,
-	EXIT_USAGE,
-	EXIT_SLO_MISSED,
-	EXIT_SLO_UNJUDGED,
-	EXIT_RUN_FAILED = 125
-};
+#include "base/version.h"
+#include "session/exit_code.h"
 
 int command_attach(int argc, char **argv);
 int command_run(int argc, char **argv);

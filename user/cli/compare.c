@@ -10,6 +10,7 @@
 #include "session/results.h"
 #include "client/tools.h"
 #include "output/comparison.h"
+#include "cli/options.h"
 
 #define MOST_SKEW_S 60
 

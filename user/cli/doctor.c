@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "session/results.h"
 #include "output/checkup.h"
+#include "cli/options.h"
 
 int command_doctor(int argc, char **argv)
 {

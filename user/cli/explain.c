@@ -9,6 +9,7 @@
 #include "session/replay.h"
 #include "session/results.h"
 #include "output/explanation.h"
+#include "cli/options.h"
 
 struct input {
 	struct chain capture;

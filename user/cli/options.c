@@ -371,15 +371,6 @@ int options_gather_inputs(struct options *options)
 	return 0;
 }
 
-bool options_can_name_captures(const struct options *options)
-{
-	const char *path = options->capture_path;
-	struct stat status;
-
-	return path && strcmp(path, "-") != 0 && !ends_with(path, "/") &&
-	       (stat(path, &status) || S_ISREG(status.st_mode));
-}
-
 static void check_rotation(const struct options *options)
 {
 	if (options->rotation.keep && !options->rotation.piece_bytes)
@@ -402,21 +393,6 @@ static void check_output_spares_captures(const struct options *options)
 	snprintf(old, sizeof(old), "%s.old", options->capture_path ?: "");
 	if (options->capture_path && file_is_same(path, old))
 		FAIL("-w keeps the earlier capture as %s; give -o another file", old);
-}
-
-int options_check_outputs(const struct options *options)
-{
-	if (!options->capture_path)
-		return 0;
-	if (file_is_same(options->capture_path, options->output_path))
-		return log_error(
-			-EINVAL,
-			"the capture and the results cannot both go to '%s'; give -o another file",
-			options->output_path);
-	if (!strcmp(options->capture_path, "-") && isatty(STDOUT_FILENO))
-		return log_error(-EINVAL,
-				 "a capture is not text for a terminal; give -w a file, or a pipe");
-	return 0;
 }
 
 void options_parse(const struct usage *usage, int argc, char **argv, struct options *options)

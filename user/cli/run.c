@@ -15,6 +15,7 @@
 #include "session/pipelines.h"
 #include "probe/inject/agent_image.h"
 #include "probe/attach/tracer.h"
+#include "cli/options.h"
 
 /* As shells give them. */
 enum { EXIT_CANNOT_EXECUTE = 126, EXIT_NOT_FOUND, EXIT_SIGNAL_BASE };

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "timeline/request_context.h"
+#include "diagnose/queue.h"
 
 /* A cause is named if it took this part of the wait, and long enough to be felt. */
 #define LEAST_ONE_IN 4
@@ -197,15 +197,16 @@ static void blame_throttle(const struct request_context *context, struct blame b
 	blame->ns = (int64_t)stopped_ns;
 }
 
-void blame_find(const struct request_context *context, struct record *record)
+struct blame blame_find(const struct record *record)
 {
+	const struct request_context *context = record->context;
 	int64_t wait_ns = part_ns(record, F_TTFT);
-	struct blame blames[CAUSES];
+	struct blame blames[CAUSES], worst = {};
 
 	/* A loss may have taken the evidence of the true cause. */
 	if (record->side == SIDE_CLIENT || wait_ns < LEAST_NAGLE_NS ||
 	    record->number[F_EVENTS_LOST])
-		return;
+		return worst;
 #define AS_UNKNOWN(figure) .figure = UNKNOWN,
 	for (enum cause cause = 0; cause < CAUSES; cause++)
 		blames[cause] = (struct blame){ cause, BLAME_FIGURES(AS_UNKNOWN) };
@@ -221,10 +222,9 @@ void blame_find(const struct request_context *context, struct record *record)
 				   blame->cause == CAUSE_THROTTLED ? LEAST_THROTTLED_NS :
 								     LEAST_NS;
 
-		if (blame->ns >= MAX(least_ns, wait_ns / LEAST_ONE_IN) &&
-		    blame->ns > record->blame.ns)
-			record->blame = *blame;
+		if (blame->ns >= MAX(least_ns, wait_ns / LEAST_ONE_IN) && blame->ns > worst.ns)
+			worst = *blame;
 	}
-	record->blame.ns = MIN(record->blame.ns, wait_ns);
-	record->text[F_CAUSE] = cause_ids[record->blame.cause];
+	worst.ns = MIN(worst.ns, wait_ns);
+	return worst;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "timeline/history/intervals.h"
+#include "timeline/record.h"
 
 enum cause {
 	CAUSE_NONE,
@@ -58,8 +59,10 @@ struct blame {
 	BLAME_FIGURES(AS_BLAME_MEMBER)
 };
 
-struct record;
-struct request_context;
+/* For a record that still has its context. The cause is CAUSE_NONE if nothing stands out. */
+struct blame blame_find(const struct record *record);
 
-/* Fills in the record's blame and its cause. */
-void blame_find(const struct request_context *context, struct record *record);
+static inline enum cause record_cause(const struct record *record)
+{
+	return record->blame ? record->blame->cause : CAUSE_NONE;
+}

@@ -198,6 +198,7 @@ void explanation_build(struct explanation *explanation, const struct record *rec
 	struct request_context context = *record->context;
 
 	explanation_free(explanation);
+	explanation->blame = record->blame ? *record->blame : (struct blame){};
 	if (record->side == SIDE_CLIENT || !known(wait_us))
 		return;
 

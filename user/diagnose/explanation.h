@@ -3,6 +3,7 @@
 
 #include "timeline/record.h"
 #include "timeline/steps.h"
+#include "diagnose/blame.h"
 
 #define MAX_BLOCKERS 4096
 
@@ -47,6 +48,7 @@ struct explanation_step {
 
 /* All zeros is empty. */
 struct explanation {
+	struct blame blame;
 	struct buffer steps, blockers;
 };
 

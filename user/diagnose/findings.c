@@ -22,11 +22,11 @@ static void add_episode(struct buffer *episodes, int64_t episode)
 
 void findings_add(struct findings *findings, const struct record *record)
 {
-	const struct blame *blame = &record->blame;
-	struct finding *finding = &findings->by_cause[blame->cause];
+	const struct blame *blame = record->blame;
+	struct finding *finding = &findings->by_cause[record_cause(record)];
 
 	findings->requests += record->side == SIDE_SERVER && known(record->number[F_TTFT]);
-	if (!blame->cause)
+	if (!blame)
 		return;
 	finding->cause = blame->cause;
 	finding->requests++;

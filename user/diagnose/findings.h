@@ -2,6 +2,7 @@
 #pragma once
 
 #include "timeline/record.h"
+#include "diagnose/blame.h"
 
 #define MAX_EPISODES 1024
 

@@ -1,6 +1,7 @@
 /* The causes of a wait for the engine, and of a prefill that others made long. */
 #include "diagnose/rivals.h"
 #include "timeline/history/job_intervals.h"
+#include "diagnose/queue.h"
 
 #define LONG_PROMPT_TOKENS 1000
 #define LONG_PROMPT_TIMES 4 /* those of the request that it holds up */

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "engine/engine.h"
+#include "gpu/usage.h"
 
 const char *const condition_names[CONDITIONS] = {
 	"model",	 "engine",	  "parallelism", "CPU",	     "GPU",	    "warm-up",
@@ -31,8 +32,8 @@ static void put_gpus(FILE *file, const struct run *run)
 {
 	if (run->gpu_model && known(run->gpus))
 		fprintf(file, "%" PRId64 " x %s", run->gpus, run->gpu_model);
-	else if (run->gpu.devices && run->gpu.devices->name)
-		fputs(run->gpu.devices->name, file);
+	else if (run->gpu->devices && run->gpu->devices->name)
+		fputs(run->gpu->devices->name, file);
 }
 
 /* ttft bench knows only the host that it runs on, which is not the one that matters. */

@@ -8,6 +8,7 @@
 #include "output/conditions.h"
 #include "output/json/members.h"
 #include "output/text/table.h"
+#include "gpu/usage.h"
 
 #define WARNING_BYTES 256
 /* By how much two runs' loads may differ, and still be alike. */
@@ -77,7 +78,7 @@ static const char *warning_text(char to[WARNING_BYTES], const struct difference 
 		return fabs(shares[0] - shares[1]) > FAILURE_SPREAD ? to : NULL;
 	}
 	if (warning == WARNING_SAMPLING)
-		return !difference->runs[0]->gpu.devices != !difference->runs[1]->gpu.devices ?
+		return !difference->runs[0]->gpu->devices != !difference->runs[1]->gpu->devices ?
 			       "--gpu: only one run had it, and in the other prefill includes the first sample" :
 			       NULL;
 	if (!condition_text(before, warning, difference->runs[0], a) ||

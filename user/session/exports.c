@@ -1,6 +1,7 @@
 #include "session/exports.h"
 
-#include "cli/commands.h"
+#include "session/exit_code.h"
+#include "base/version.h"
 
 int exports_open(struct exports *exports, const struct options *options)
 {

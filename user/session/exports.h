@@ -1,7 +1,7 @@
 /* Where a live run's records go besides the results: --prometheus and --otlp. */
 #pragma once
 
-#include "cli/options.h"
+#include "session/options.h"
 #include "output/export/otlp.h"
 #include "output/export/prometheus.h"
 

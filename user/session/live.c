@@ -15,7 +15,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "cli/commands.h"
+#include "session/exit_code.h"
 #include "session/session.h"
 #include "privilege/helper.h"
 

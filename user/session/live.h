@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "cli/options.h"
+#include "session/options.h"
 
 /* A command that ttft has forked, and that waits for the probes. */
 struct launch {

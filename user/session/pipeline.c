@@ -6,6 +6,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "probe/discover/hardware.h"
+#include "analysis/stages.h"
+#include "base/version.h"
 
 static void save(struct pipeline *pipeline, const struct event *event)
 {
@@ -68,7 +70,7 @@ int pipeline_open(struct results *results, struct exports *exports, const char *
 		pipeline_free(new);
 		return error;
 	}
-	new->timeline = timeline_new(take_record, new);
+	new->timeline = timeline_with_stages(take_record, new);
 	/* A watcher follows one server's events at a time. */
 	if (is_main)
 		timeline_watch(new->timeline, results_watcher(results));

@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "analysis/stages.h"
 
 #define MAX_ENDED_PIPELINES 16
 
@@ -141,7 +142,7 @@ bool pipelines_wants_more(const struct pipelines *pipelines)
 static int close_results(struct pipelines *pipelines)
 {
 	/* With no server to show, there is still a summary, which says that nothing came. */
-	struct timeline *blank = timeline_new(NULL, NULL);
+	struct timeline *blank = timeline_with_stages(NULL, NULL);
 	struct buffer runs = {};
 
 	for (const struct pipeline *pipeline = pipelines->ended; pipeline;

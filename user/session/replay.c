@@ -1,6 +1,7 @@
 #include "session/replay.h"
 
 #include "base/log.h"
+#include "analysis/stages.h"
 
 int replay_open(struct replay *replay, struct chain capture)
 {
@@ -12,7 +13,7 @@ int replay_run(struct replay *replay, record_handler *handler, void *context, co
 	struct event event;
 	int status = 0;
 
-	replay->timeline = timeline_new(handler, context);
+	replay->timeline = timeline_with_stages(handler, context);
 	timeline_watch(replay->timeline, replay->watcher);
 	while (!(stop && *stop) && (status = chain_read(&replay->reader, &event)) > 0)
 		timeline_take(replay->timeline, &event);

@@ -1,8 +1,8 @@
 /* The end of the pipeline, live or replayed: records are filtered, counted and written. */
 #pragma once
 
-#include "cli/commands.h"
-#include "cli/options.h"
+#include "session/exit_code.h"
+#include "session/options.h"
 #include "output/text/view.h"
 
 struct results {

@@ -54,6 +54,7 @@ void record_keep(struct record *kept, const struct record *record)
 	*kept = record ? *record : (struct record){};
 	kept->parent_id = NULL;
 	kept->shared_id = xstrdup(kept->shared_id);
+	kept->blame = NULL;
 	kept->context = NULL;
 	for (enum field field = 0; field < FIELDS; field++)
 		kept->text[field] = xstrdup(kept->text[field]);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "capture/event.h"
-#include "diagnose/blame.h"
 #include "timeline/unsplit.h"
 
 enum field_kind {
@@ -148,15 +147,16 @@ struct record {
 	const char *shared_id; /* what a prefill server and a decode server would both know it by */
 	enum serving_role role; /* or 0 */
 	enum unsplit_reason unsplit_reason;
-	int64_t start_ns;	 /* start_time, on the clock of the events */
-	int64_t exchange, group; /* as holds name it, or 0 */
-	struct blame blame;
+	int64_t start_ns;		       /* start_time, on the clock of the events */
+	int64_t exchange, group;	       /* as holds name it, or 0 */
+	const struct blame *blame;	       /* what delayed it most, or NULL */
 	const struct request_context *context; /* for explanation_build(), or NULL */
 };
 
 /* Makes every field null. */
 void record_clear(struct record *record);
-/* Replaces a copy, or all zeros, with one that has its own text and no scene. NULL frees it. */
+/* Replaces a copy, or all zeros, with one that has its own text, and no blame or context. NULL
+ * frees it. */
 void record_keep(struct record *kept, const struct record *record);
 bool record_is_null(const struct record *record, enum field field);
 

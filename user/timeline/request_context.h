@@ -123,6 +123,3 @@ void context_find_deferral(struct request_context *context);
 extern const char *const deferral_names[DEFERRALS];
 /* A job that has no token yet, and was most likely prefilled in the same steps. False if none. */
 bool context_silent_sharer(const struct request_context *context, struct interval *sharer);
-/* Fills in the causes that lie in the engine's queue and batches. */
-void context_blame_engine(const struct request_context *whole, const struct record *record,
-			  struct blame blames[CAUSES]);

@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "timeline/check.h"
 #include "timeline/embedded.h"
-#include "gpu/gpu.h"
 #include "timeline/history/stalls.h"
 #include "timeline/join.h"
 #include "timeline/scheduling.h"
@@ -33,7 +32,9 @@ struct timeline {
 	void *context;
 	struct run run;
 	struct jobs jobs;
-	struct gpu *gpu;	 /* once there has been an agent */
+	struct timeline_stages stages;
+	struct watcher watcher;
+	bool has_gpu;		 /* there has been a GPU event */
 	struct request *open;	 /* by exchange, and in the order of their first events */
 	struct request *closing; /* those that have ended, or whose client has left */
 	int64_t start_ns, now_ns, watermark_ns, wall_offset_ns;
@@ -43,13 +44,15 @@ struct timeline {
 	bool port_is_sure; /* a request came to it: servers listen on other ports too */
 };
 
-struct timeline *timeline_new(record_handler *handler, void *context)
+struct timeline *timeline_new(record_handler *handler, void *context, struct timeline_stages stages)
 {
 	struct timeline *timeline = xzalloc(sizeof(*timeline));
 	struct run *run = &timeline->run;
 
 	timeline->handler = handler;
 	timeline->context = context;
+	timeline->stages = stages;
+	run->gpu = stages.gpu_usage;
 	timeline->limit = INT64_MAX;
 	timeline->start_ns = timeline->wall_offset_ns = UNKNOWN;
 	scheduling_set_hint(&timeline->jobs.steps, UNKNOWN, false);
@@ -62,7 +65,7 @@ struct timeline *timeline_new(record_handler *handler, void *context)
 
 void timeline_watch(struct timeline *timeline, struct watcher watcher)
 {
-	timeline->run.gpu.watcher = watcher;
+	timeline->watcher = watcher;
 }
 
 static void drop_request(struct timeline *timeline, struct request *request)
@@ -89,8 +92,7 @@ void timeline_free(struct timeline *timeline)
 
 	while (timeline->open)
 		drop_request(timeline, timeline->open);
-	gpu_free(timeline->gpu);
-	usage_free(&run->gpu);
+	timeline->stages.free(timeline->stages.state);
 	jobs_free(&timeline->jobs);
 	for (size_t i = 0; i < ARRAY_SIZE(strings); i++)
 		free(strings[i]);
@@ -166,7 +168,7 @@ static void finalise(struct timeline *timeline, struct request *request)
 	record.start_ns = known(start_ns) ? start_ns : request->seen_ns;
 	if (known(request->wall_offset_ns))
 		record.number[F_START_TIME] = record.start_ns + request->wall_offset_ns;
-	blame_find(&context, &record);
+	timeline->stages.diagnose(timeline->stages.state, &record);
 	unsplit_explain(&record, request, &timeline->jobs, &timeline->run);
 	follow_scheduling(timeline);
 	if (timeline->count < timeline->limit) {
@@ -191,7 +193,7 @@ static int64_t due_ns(const struct request *request, const struct jobs *jobs)
 static bool is_due(const struct timeline *timeline, const struct request *request, int64_t final_ns)
 {
 	return due_ns(request, &timeline->jobs) <= final_ns &&
-	       (!timeline->gpu || !request->group ||
+	       (!timeline->has_gpu || !request->group ||
 		group_last_output_ns(request->group) <= final_ns);
 }
 
@@ -218,7 +220,9 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 
 	/* A record waits for the GPU's account of its steps. After a stop string, one follows its
 	 * end. */
-	int64_t final_ns = timeline->gpu ? gpu_advance(timeline->gpu, time_ns) : time_ns;
+	int64_t final_ns = timeline->has_gpu ?
+				   timeline->stages.gpu_advance(timeline->stages.state, time_ns) :
+				   time_ns;
 
 	for (struct request *request = timeline->has_embedded ? timeline->open : NULL; request;
 	     request = request->hh.next) {
@@ -376,8 +380,8 @@ static void take_engine_event(struct timeline *timeline, const struct event *eve
 
 	if (front_end)
 		stalls_take_activity(&timeline->jobs, front_end, event);
-	if (event->kind == EVENT_CHANNEL_LOST && timeline->gpu)
-		gpu_miss_steps(timeline->gpu, event->time_ns);
+	if (event->kind == EVENT_CHANNEL_LOST && timeline->has_gpu)
+		timeline->stages.gpu_miss_steps(timeline->stages.state, event->time_ns);
 	jobs_take(&timeline->jobs, event);
 	if (event->kind == EVENT_SUBMIT && event->submit.thread > 0)
 		join_by_thread(timeline->open, &timeline->jobs, event);
@@ -397,18 +401,20 @@ static void take_gpu_event(struct timeline *timeline, const struct event *event)
 {
 	struct run *run = &timeline->run;
 
-	if (!timeline->gpu)
-		timeline->gpu = gpu_new(&timeline->jobs, &run->gpu);
+	if (!timeline->has_gpu)
+		timeline->stages.gpu_start(timeline->stages.state, &timeline->jobs,
+					   timeline->watcher);
+	timeline->has_gpu = true;
 	if (event->kind == EVENT_GPU_DEVICE && starts_with(event->gpu_device.name, MOCK_DEVICE))
 		warnings_add(&run->warnings, WARNING_GPU_MOCK);
 	if (event->kind == EVENT_GPU_WORK && run->scheduling == SCHEDULING_DEEP)
 		warnings_add(&run->warnings, WARNING_GPU_PIPELINE);
-	gpu_take(timeline->gpu, event);
+	timeline->stages.gpu_take(timeline->stages.state, event);
 }
 
 void timeline_take(struct timeline *timeline, const struct event *event)
 {
-	const struct watcher *watcher = &timeline->run.gpu.watcher;
+	const struct watcher *watcher = &timeline->watcher;
 
 	if (watcher->event)
 		watcher->event(watcher->context, event);
@@ -431,9 +437,9 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 
 void timeline_finish(struct timeline *timeline)
 {
-	if (timeline->gpu) {
+	if (timeline->has_gpu) {
 		jobs_settle_older(&timeline->jobs, INT64_MAX);
-		gpu_advance(timeline->gpu, INT64_MAX);
+		timeline->stages.gpu_advance(timeline->stages.state, INT64_MAX);
 	}
 	while (timeline->open)
 		finalise(timeline, timeline->closing ?: timeline->open);

@@ -5,9 +5,9 @@
 #pragma once
 
 #include "capture/event.h"
-#include "gpu/usage.h"
 #include "timeline/warnings.h"
 #include "timeline/record.h"
+#include "timeline/stages.h"
 #include "timeline/steps.h"
 
 #define MAX_OPEN_REQUESTS 65536
@@ -29,7 +29,7 @@ struct run {
 	int64_t events_late; /* came after their request's record was final */
 	int64_t over_limit;  /* requests and jobs for which a table had no room */
 	struct warnings warnings;
-	struct gpu_usage gpu;
+	const struct gpu_usage *gpu;
 	size_t label_count;
 	struct {
 		char *key, *value;
@@ -45,7 +45,8 @@ typedef bool record_handler(void *context, const struct record *record, const st
 
 struct timeline;
 
-struct timeline *timeline_new(record_handler *handler, void *context);
+struct timeline *timeline_new(record_handler *handler, void *context,
+			      struct timeline_stages stages);
 /* Before the first event. */
 void timeline_watch(struct timeline *timeline, struct watcher watcher);
 void timeline_free(struct timeline *timeline);

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "output/export/conventions.h"
+#include "diagnose/blame.h"
 
 #define OTHER "_OTHER"
 /* The rest are kept for requests whose model is OTHER, and the very last for all that is left. */
@@ -109,7 +110,7 @@ void metrics_add(struct metrics *metrics, const struct record *record, const str
 
 	series->used_ns = MAX(series->used_ns, record->start_ns);
 	series->outcomes[record->outcome]++;
-	series->causes[record->blame.cause]++;
+	series->causes[record_cause(record)]++;
 	observe(&series->ttft, wait_bounds_us, number[F_TTFT]);
 	observe(&series->waited, wait_bounds_us, number[F_WAITED]);
 	observe(&series->tpot, pace_bounds_us, number[F_TPOT]);

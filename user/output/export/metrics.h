@@ -5,6 +5,7 @@
 
 #include "probe/discover/container.h"
 #include "timeline/timeline.h"
+#include "diagnose/blame.h"
 
 #define MAX_SERIES 128
 #define MAX_BUCKETS 20

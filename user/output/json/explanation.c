@@ -79,11 +79,12 @@ static void put_half(const struct output *output, const struct explained_request
 	put_key(file, '{', "request");
 	json_put_record(output, record);
 	fputs(",\n\"cause\":", file);
-	if (record->blame.cause) {
-		blame_tell(&record->blame, "It", engine_named(record->text[F_ENGINE]), &told);
-		json_put_blame(file, &record->blame, &told);
+	if (explained->explanation->blame.cause) {
+		blame_tell(&explained->explanation->blame, "It",
+			   engine_named(record->text[F_ENGINE]), &told);
+		json_put_blame(file, &explained->explanation->blame, &told);
 	}
-	fputs(record->blame.cause ? "}" : "null", file);
+	fputs(explained->explanation->blame.cause ? "}" : "null", file);
 	fputs(",\n\"waterfall\":[", file);
 	put_waterfall(file, record);
 	fputs("],\n\"steps\":[", file);

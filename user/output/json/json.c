@@ -187,7 +187,7 @@ void json_put_run(FILE *file, const struct run *run)
 	}
 	fputc(']', file);
 	totals_members(file, &run->totals);
-	gpu_member(file, &run->gpu);
+	gpu_member(file, run->gpu);
 	put_setting(file, run);
 	fputc('}', file);
 }

@@ -275,8 +275,9 @@ static void put_half(const struct output *output, const struct explained_request
 	put_deferred(&chart, explained->explanation);
 	put_blockers(&chart, explained->explanation);
 	fputs(chart.has_estimate ? "~ Estimated.\n\n" : "\n", output->file);
-	if (record->blame.cause) {
-		blame_tell(&record->blame, "It", engine_named(record->text[F_ENGINE]), &told);
+	if (explained->explanation->blame.cause) {
+		blame_tell(&explained->explanation->blame, "It",
+			   engine_named(record->text[F_ENGINE]), &told);
 		table_finding(output, "Cause:", &told);
 	} else if (record->side == SIDE_CLIENT) {
 		fputs("This is the client's view. 'ttft compare' joins it to the server's capture.\n",

@@ -323,7 +323,7 @@ void table_summary(const struct output *output, const struct totals *totals)
 			"sent before the trace).\n",
 			summary->untimed);
 	for (size_t i = 0; i < totals->run_count; i++)
-		table_gpu(output, &totals->runs[i]->gpu);
+		table_gpu(output, totals->runs[i]->gpu);
 	table_profile(output, totals->profile);
 	table_groups(output, totals);
 	table_findings(output, totals);

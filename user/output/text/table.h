@@ -2,6 +2,7 @@
 #pragma once
 
 #include "output/output.h"
+#include "gpu/usage.h"
 
 /* The part of the table that follows the records. */
 void table_summary(const struct output *output, const struct totals *totals);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "output/text/table.h"
+#include "diagnose/blame.h"
 
 #define WINDOW_S 60
 #define MAX_RECENT 8192
@@ -64,7 +65,7 @@ void view_add(struct view *view, const struct record *record)
 	struct recent *recent = &view->recent[view->count++ % MAX_RECENT];
 
 	*recent = (struct recent){ view->now_ns, .kind = record_class_of(record),
-				   record->blame.cause, record->got_no_token };
+				   record_cause(record), record->got_no_token };
 	for (size_t row = 0; row < ROWS; row++) {
 		recent->us[row] =
 			known(record->number[F_TTFT]) ? record->number[group_fields[row]] : UNKNOWN;

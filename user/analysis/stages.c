@@ -1,0 +1,64 @@
+/* Connects the timeline's stage table to gpu/ and diagnose/. */
+#include "analysis/stages.h"
+
+#include <stdlib.h>
+
+#include "diagnose/blame.h"
+#include "gpu/gpu.h"
+
+struct stages {
+	struct gpu *gpu; /* NULL until the first GPU event */
+	struct gpu_usage usage;
+	struct blame blame; /* of the record that is being handed out */
+};
+
+static void start_gpu(void *state, struct jobs *jobs, struct watcher watcher)
+{
+	struct stages *stages = state;
+
+	stages->usage.watcher = watcher;
+	stages->gpu = gpu_new(jobs, &stages->usage);
+}
+
+static void take_gpu_event(void *state, const struct event *event)
+{
+	gpu_take(((struct stages *)state)->gpu, event);
+}
+
+static void miss_steps(void *state, int64_t time_ns)
+{
+	gpu_miss_steps(((struct stages *)state)->gpu, time_ns);
+}
+
+static int64_t advance_gpu(void *state, int64_t now_ns)
+{
+	return gpu_advance(((struct stages *)state)->gpu, now_ns);
+}
+
+static void diagnose(void *state, struct record *record)
+{
+	struct blame *blame = &((struct stages *)state)->blame;
+
+	*blame = blame_find(record);
+	record->blame = blame->cause ? blame : NULL;
+	record->text[F_CAUSE] = cause_ids[blame->cause];
+}
+
+static void free_stages(void *state)
+{
+	struct stages *stages = state;
+
+	gpu_free(stages->gpu);
+	usage_free(&stages->usage);
+	free(stages);
+}
+
+struct timeline *timeline_with_stages(record_handler *handler, void *context)
+{
+	struct stages *stages = xzalloc(sizeof(*stages));
+
+	return timeline_new(handler, context,
+			    (struct timeline_stages){ stages, &stages->usage, start_gpu,
+						      take_gpu_event, miss_steps, advance_gpu,
+						      diagnose, free_stages });
+}
