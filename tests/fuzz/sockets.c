@@ -4,7 +4,7 @@
 
 #include "engine/engine.h"
 #include "tests/fuzz/fuzz.h"
-#include "wire/tls/tls.h"
+#include "wire/sockets.h"
 
 struct offsets {
 	uint32_t arrived, read, written, sent;
@@ -63,8 +63,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct bytes input = { (const char *)data, size }, step;
 	struct offsets offsets[SCRIPT_SOCKETS] = {};
 	struct lru_map remembered = {};
-	struct tls *tls = tls_new(&(struct tls_options){
-		{ fuzz_start_timeline(), engine_channels(&remembered), mute }, probe });
+	struct sockets *sockets = sockets_new(&(struct sockets_options){
+		fuzz_start_timeline(), engine_channels(&remembered), mute, probe });
 
 	for (struct step_head head; fuzz_next_step(&input, &head, &step); free((char *)step.data)) {
 		int64_t time_ns = SCRIPT_START_NS + head.ticks * SCRIPT_TICK_NS;
@@ -78,10 +78,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 						.flags = head.flags };
 
 		if (place(&record, &offsets[record.socket - 1], head.habits))
-			tls_take(tls, &record, step.data);
+			sockets_take(sockets, &record, step.data);
 	}
-	tls_expire(tls, 2 * SCRIPT_START_NS, size % 2);
-	tls_free(tls);
+	sockets_expire(sockets, 2 * SCRIPT_START_NS, size % 2);
+	sockets_free(sockets);
 	lru_map_free(&remembered);
 	fuzz_finish_timeline();
 	return 0;

@@ -86,7 +86,7 @@ void rig_play(double ms)
 void rig_finish(double ms)
 {
 	seeds_save();
-	sockets_expire(sockets, AT(ms));
+	sockets_expire(sockets, AT(ms), false);
 	merger_release(merger, AT(ms));
 	timeline_finish(timeline);
 	keep_totals(timeline_run(timeline));

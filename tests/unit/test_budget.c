@@ -59,15 +59,15 @@ static void keep_arrival(void *arrived_ns, const struct event *event)
 		*(int64_t *)arrived_ns = event->request.arrived_ns;
 }
 
-static void take_secured(struct tls *tls, struct socket_record record, const char *data)
+static void take_secured(struct sockets *sockets, struct socket_record record, const char *data)
 {
 	record.pid = RIG_PID;
 	record.flags = FLAG_TCP | FLAG_TLS;
-	tls_take(tls, &record, data);
+	sockets_take(sockets, &record, data);
 }
 
 /* A TLS 1.3 record whose ciphertext and tag are zeros. */
-static void read_secured_request(struct tls *tls, uint64_t socket)
+static void read_secured_request(struct sockets *sockets, uint64_t socket)
 {
 	static const char text[] = "POST " CHAT " HTTP/1.1\r\nContent-Length: 0\r\n\r\n\x17";
 	char plain[TLS_TAG_BYTES + sizeof(text) - 1] = {};
@@ -76,10 +76,10 @@ static void read_secured_request(struct tls *tls, uint64_t socket)
 					.kind = RECORD_READ };
 
 	memcpy(plain + TLS_TAG_BYTES, text, sizeof(text) - 1);
-	take_secured(tls, record, wire);
+	take_secured(sockets, record, wire);
 	record.kind = RECORD_DECRYPTED;
 	record.length = sizeof(plain);
-	take_secured(tls, record, plain);
+	take_secured(sockets, record, plain);
 }
 
 TEST(the_tls_connections_that_hold_most_forget_their_arrivals_and_no_other)
@@ -89,23 +89,23 @@ TEST(the_tls_connections_that_hold_most_forget_their_arrivals_and_no_other)
 
 	for (uint64_t last = fitting; last <= fitting + 1; last++) {
 		int64_t arrived_ns;
-		struct tls *tls = tls_new(
-			&(struct tls_options){ { { keep_arrival, &arrived_ns } }, always_probed });
+		struct sockets *sockets = sockets_new(&(struct sockets_options){
+			.sink = { keep_arrival, &arrived_ns }, .probe_tls = always_probed });
 
 		for (uint64_t socket = modest; socket <= last; socket++)
 			for (uint32_t at = 0; at < (socket == modest ? 200 : MAX_ARRIVALS); at++)
-				take_secured(tls,
+				take_secured(sockets,
 					     (struct socket_record){ AT(1), socket, .offset = at,
 								     .length = 1,
 								     .kind = RECORD_SEGMENT },
 					     NULL);
 		for (uint64_t socket = modest; socket <= modest + 1; socket++) {
 			arrived_ns = 0;
-			read_secured_request(tls, socket);
+			read_secured_request(sockets, socket);
 			assert_int_equal(arrived_ns,
 					 socket == modest || last == fitting ? AT(1) : UNKNOWN);
 		}
-		tls_free(tls);
+		sockets_free(sockets);
 	}
 }
 

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "probe/attach/compilers.h"
-#include "wire/tls/tls.h"
+#include "wire/sockets.h"
 
 int server_add(const struct options *options, struct remote *remote, int root,
 	       struct server **server)
@@ -70,10 +70,13 @@ void server_start(struct server *server, struct pipeline *pipeline, const char *
 
 	server->pipeline = pipeline;
 	server->drained_ns = start_ns;
-	server->tls = tls_new(&(struct tls_options){
-		{ { take_parsed, server }, engine_channels(&server->remembered), mute, server },
-		probe_ciphers,
-		server });
+	server->sockets = sockets_new(&(struct sockets_options){
+		.sink = { take_parsed, server },
+		.channels = engine_channels(&server->remembered),
+		.mute = mute,
+		.probe_tls = probe_ciphers,
+		.context = server,
+	});
 	server->callers = (struct callers){ pipeline->input, &server->remembered };
 	server->news.sinks =
 		(struct follower_sinks){ pipeline->input, { callers_update, &server->callers } };
@@ -85,7 +88,7 @@ void server_start(struct server *server, struct pipeline *pipeline, const char *
 
 void server_free(struct server *server)
 {
-	tls_free(server->tls);
+	sockets_free(server->sockets);
 	order(server, QUERY_REMOVE, 0);
 	server->remote->servers[server->slot] = NULL;
 	callers_free(&server->callers);
@@ -101,7 +104,7 @@ void server_take(struct server *server, const struct socket_record *record, cons
 	} else if (record->kind == RECORD_CALL) {
 		callers_take(&server->callers, record, data, server->news.status.scheduling);
 	} else {
-		tls_take(server->tls, record, data);
+		sockets_take(server->sockets, record, data);
 	}
 }
 
@@ -113,7 +116,7 @@ void server_drained(struct server *server, int64_t time_ns, int64_t lost)
 			   &(struct event){ EVENT_LOST, server->drained_ns,
 					    .lost = { lost, clock_now_ns() } });
 	server->drained_ns = MAX(server->drained_ns, time_ns);
-	tls_expire(server->tls, time_ns, lost);
+	sockets_expire(server->sockets, time_ns, lost);
 }
 
 static void describe_gpu(struct server *server, char *to, size_t capacity)

@@ -14,7 +14,7 @@ struct server {
 	size_t slot;
 	struct lru_map remembered;
 	struct callers callers;
-	struct tls *tls; /* the first stage for its sockets' records */
+	struct sockets *sockets;
 	struct requesters requesters;
 	int64_t drained_ns;
 	bool is_announced, told_of_gpu;

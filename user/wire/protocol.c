@@ -6,9 +6,10 @@
 #include "wire/http/frames.h"
 #include "wire/http/http1.h"
 #include "wire/http/http2.h"
+#include "wire/tls/tls.h"
 
-#define TLS_HANDSHAKE "\x16\x03"
-#define TLS_DATA "\x17\x03"
+#define TLS_HANDSHAKE_PREFIX "\x16\x03"
+#define TLS_DATA_PREFIX "\x17\x03"
 #define ZMTP_SIGNATURE "\xff"
 
 void protocols_warn(struct protocols *protocols, enum warning code, int64_t time_ns)
@@ -58,9 +59,12 @@ void protocol_give_up(struct socket *socket, int64_t time_ns)
 
 static void mute(struct socket *socket, int64_t time_ns)
 {
+	const struct protocols *protocols = socket->protocols;
+
 	protocol_give_up(socket, time_ns);
 	socket->unrecognised_bytes = 0;
-	socket->protocols->options.mute(socket->protocols->options.mute_context, socket->id);
+	if (!tls_mute(protocols->tls, socket->id))
+		protocols->options.mute(protocols->options.context, socket->id);
 }
 
 static void count_unrecognised(struct socket *socket, const struct socket_record *record)
@@ -83,14 +87,14 @@ static void take_other(struct socket *socket, const struct socket_record *record
 
 	if (socket->unread && record->kind == RECORD_READ &&
 	    !begins(data, record->length, ZMTP_SIGNATURE)) {
-		if (begins(data, record->length, TLS_HANDSHAKE))
+		if (begins(data, record->length, TLS_HANDSHAKE_PREFIX))
 			protocols_warn(socket->protocols, WARNING_TLS, time_ns);
 		mute(socket, time_ns);
 		return;
 	}
 	if (socket->base.is_client && !socket->was_http) {
-		if (begins(data, record->length, TLS_HANDSHAKE) ||
-		    begins(data, record->length, TLS_DATA))
+		if (begins(data, record->length, TLS_HANDSHAKE_PREFIX) ||
+		    begins(data, record->length, TLS_DATA_PREFIX))
 			protocols_warn(socket->protocols, WARNING_CLIENT_TLS, time_ns);
 		mute(socket, time_ns);
 	}

@@ -8,6 +8,7 @@
 /* What all sockets share. */
 struct protocols {
 	struct sockets_options options;
+	struct tls *tls;
 	bool noted[WARNING_CODES];
 	uint8_t http_ports[(UINT16_MAX + 1) / NBBY]; /* a bit for each that has been served on */
 };

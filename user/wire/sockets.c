@@ -6,6 +6,7 @@
 #include <utlist.h>
 
 #include "wire/protocol.h"
+#include "wire/tls/tls.h"
 
 /* The probe of a last send can follow the close that the send provoked. */
 #define LINGER_NS (200 * NS_PER_MS)
@@ -21,14 +22,6 @@ struct sockets {
 	struct repeats repeats;
 	struct budget budget;
 };
-
-struct sockets *sockets_new(const struct sockets_options *options)
-{
-	struct sockets *sockets = xzalloc(sizeof(*sockets));
-
-	sockets->protocols.options = *options;
-	return sockets;
-}
 
 static void unlist(struct sockets *sockets, struct socket *socket)
 {
@@ -53,19 +46,6 @@ static void forget(struct sockets *sockets, struct socket *socket)
 	arrivals_clear(&socket->base.arrivals);
 	share_resize(&socket->base.share, socket->counted_bytes, 0);
 	free(socket);
-}
-
-size_t sockets_free(struct sockets *sockets)
-{
-	if (!sockets)
-		return 0;
-	while (sockets->by_id)
-		forget(sockets, sockets->by_id);
-
-	size_t held_bytes = sockets->budget.held_bytes;
-
-	free(sockets);
-	return held_bytes;
 }
 
 static struct socket *find_or_add(struct sockets *sockets, const struct socket_record *record)
@@ -167,8 +147,10 @@ static void shed(struct sockets *sockets, int64_t time_ns)
 		}
 }
 
-void sockets_take(struct sockets *sockets, const struct socket_record *record, const char *data)
+/* Takes a record of a socket without TLS, or a record that the TLS filter has made. */
+static void take_plaintext(void *context, const struct socket_record *record, const char *data)
 {
+	struct sockets *sockets = context;
 	struct socket *socket = find_or_add(sockets, record);
 	int64_t time_ns = (int64_t)record->time_ns;
 
@@ -227,8 +209,43 @@ void sockets_take(struct sockets *sockets, const struct socket_record *record, c
 		shed(sockets, time_ns);
 }
 
-void sockets_expire(struct sockets *sockets, int64_t now_ns)
+struct sockets *sockets_new(const struct sockets_options *options)
 {
+	struct sockets *sockets = xzalloc(sizeof(*sockets));
+
+	sockets->protocols.tls =
+		tls_new(&(struct tls_options){ .plaintext = { take_plaintext, sockets },
+					       .warnings = options->sink,
+					       .mute = options->mute,
+					       .probe = options->probe_tls,
+					       .context = options->context });
+	sockets->protocols.options = *options;
+	return sockets;
+}
+
+size_t sockets_free(struct sockets *sockets)
+{
+	if (!sockets)
+		return 0;
+	tls_free(sockets->protocols.tls);
+	while (sockets->by_id)
+		forget(sockets, sockets->by_id);
+
+	size_t held_bytes = sockets->budget.held_bytes;
+
+	free(sockets);
+	return held_bytes;
+}
+
+void sockets_take(struct sockets *sockets, const struct socket_record *record, const char *data)
+{
+	if (!tls_filter(sockets->protocols.tls, record, data))
+		take_plaintext(sockets, record, data);
+}
+
+void sockets_expire(struct sockets *sockets, int64_t now_ns, bool had_loss)
+{
+	tls_expire(sockets->protocols.tls, now_ns, had_loss);
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	while (sockets->closed && now_ns - sockets->closed->closed_ns > LINGER_NS) {
 		struct socket *socket = sockets->closed;

@@ -26,7 +26,12 @@ struct sockets_options {
 	struct channel_reader channels;
 	/* Asks the kernel to copy no more from that socket. */
 	void (*mute)(void *context, uint64_t socket);
-	void *mute_context;
+	/*
+	 * Called for each new TLS connection, to put probes on the ciphers of its process. Returns
+	 * the time since which they have been there, or UNKNOWN to have the connection muted.
+	 */
+	int64_t (*probe_tls)(void *context, int pid, bool is_client);
+	void *context; /* of mute and probe_tls */
 };
 
 struct sockets;
@@ -34,6 +39,10 @@ struct sockets;
 struct sockets *sockets_new(const struct sockets_options *options);
 /* Returns what its budget still counts as held, which is 0 unless that has a bug. */
 size_t sockets_free(struct sockets *sockets);
+/* Takes a record of a socket, with or without TLS, or of a cipher's probe. */
 void sockets_take(struct sockets *sockets, const struct socket_record *record, const char *data);
-/* Lets go of closed sockets. All records older than now_ns must have been taken. */
-void sockets_expire(struct sockets *sockets, int64_t now_ns);
+/*
+ * Forgets sockets that closed a while ago. All records older than now_ns must have been taken.
+ * had_loss says whether the kernel lost any record since the last call.
+ */
+void sockets_expire(struct sockets *sockets, int64_t now_ns, bool had_loss);

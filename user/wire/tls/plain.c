@@ -7,6 +7,11 @@ struct held_record {
 	uint32_t offset, length;
 };
 
+static void emit(const struct plain *plain, const struct socket_record *record, const char *data)
+{
+	plain->sink.take(plain->sink.context, record, data);
+}
+
 static struct socket_record record_of(const struct plain *plain, enum record_kind kind,
 				      int64_t time_ns)
 {
@@ -21,7 +26,7 @@ void plain_tell(struct plain *plain, enum record_kind kind, int64_t time_ns)
 {
 	struct socket_record record = record_of(plain, kind, time_ns);
 
-	sockets_take(plain->sockets, &record, NULL);
+	emit(plain, &record, NULL);
 }
 
 void plain_open(struct plain *plain, const struct socket_record *open, const char *peer)
@@ -32,7 +37,7 @@ void plain_open(struct plain *plain, const struct socket_record *open, const cha
 	plain_tell(plain, RECORD_DROPPED, (int64_t)open->time_ns);
 	record.flags |= open->flags & FLAG_FRESH;
 	record.length = open->length;
-	sockets_take(plain->sockets, &record, peer);
+	emit(plain, &record, peer);
 }
 
 static bool is_wanted(struct plain *plain, bool write, struct bytes text)
@@ -64,9 +69,9 @@ static void send_segment(struct plain *plain, const struct arrival *arrival, uin
 
 		closing.time_ns = (read_opened ? plain->read_ns : arrival->time_ns) - closed_ns;
 		closing.flags |= FLAG_WINDOW_CLOSED;
-		sockets_take(plain->sockets, &closing, NULL);
+		emit(plain, &closing, NULL);
 	}
-	sockets_take(plain->sockets, &record, NULL);
+	emit(plain, &record, NULL);
 }
 
 static struct socket_record call_of(struct plain *plain, const struct socket_record *call,
@@ -97,7 +102,7 @@ void plain_read(struct plain *plain, const struct socket_record *call, const str
 	send_segment(plain, &wire->first, record.offset, first_bytes);
 	send_segment(plain, &wire->last, record.offset + first_bytes, record.length - first_bytes);
 	plain->read_ns = (int64_t)record.time_ns;
-	sockets_take(plain->sockets, &record, text.data);
+	emit(plain, &record, text.data);
 }
 
 void plain_write(struct plain *plain, const struct socket_record *call, uint32_t last_offset,
@@ -115,7 +120,7 @@ void plain_write(struct plain *plain, const struct socket_record *call, uint32_t
 	record.sent_offset = record.offset + (is_held ? 0 : record.length);
 	if (is_held && ITEM_COUNT(held, &plain->held) < MAX_HELD_RECORDS)
 		buffer_append(&plain->held, &held, sizeof(held));
-	sockets_take(plain->sockets, &record, text.data);
+	emit(plain, &record, text.data);
 }
 
 void plain_transmitted(struct plain *plain, const struct socket_record *sent)
@@ -131,7 +136,7 @@ void plain_transmitted(struct plain *plain, const struct socket_record *sent)
 		}
 		record.offset = held->offset;
 		record.length = held->length;
-		sockets_take(plain->sockets, &record, NULL);
+		emit(plain, &record, NULL);
 	}
 	plain->held.size = kept * sizeof(struct held_record);
 }

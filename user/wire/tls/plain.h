@@ -5,14 +5,14 @@
 #pragma once
 
 #include "wire/tls/halves.h"
-#include "wire/sockets.h"
+#include "wire/tls/tls.h"
 
 /* Records that TCP is holding back. A token in a later one gets no time of departure. */
 #define MAX_HELD_RECORDS 1024
 
 /* Its owner sets the first two, and leaves the rest zero. */
 struct plain {
-	struct sockets *sockets;
+	struct plaintext_sink sink;
 	struct socket_record base; /* what all of its records share */
 	bool is_muted;		   /* as in the kernel: until a call starts like a request */
 	uint32_t offsets[2];	   /* of the next read, and write */

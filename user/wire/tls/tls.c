@@ -19,7 +19,6 @@ struct entry {
 
 struct tls {
 	struct tls_options options;
-	struct sockets *sockets;
 	struct entry *by_id, *closed;
 	struct halves halves;
 	struct budget budget; /* of the channels alone */
@@ -35,27 +34,20 @@ static struct entry *find(const struct tls *tls, uint64_t id)
 	return entry;
 }
 
-/* The kernel could not tell when to wake a TLS socket, so that is muted here. */
-static void mute(void *context, uint64_t socket)
+bool tls_mute(struct tls *tls, uint64_t socket)
 {
-	struct tls *tls = context;
 	struct entry *entry = find(tls, socket);
 
 	if (entry)
 		entry->session.plain.is_muted = true;
-	else
-		tls->options.sockets.mute(tls->options.sockets.mute_context, socket);
+	return entry;
 }
 
 struct tls *tls_new(const struct tls_options *options)
 {
 	struct tls *tls = xzalloc(sizeof(*tls));
-	struct sockets_options inner = options->sockets;
 
-	inner.mute = mute;
-	inner.mute_context = tls;
 	tls->options = *options;
-	tls->sockets = sockets_new(&inner);
 	return tls;
 }
 
@@ -108,7 +100,6 @@ void tls_free(struct tls *tls)
 		/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 		forget(tls, tls->by_id);
 	halves_expire(&tls->halves, INT64_MAX);
-	sockets_free(tls->sockets);
 	free(tls);
 }
 
@@ -124,7 +115,8 @@ static struct entry *add(struct tls *tls, const struct socket_record *record)
 	}
 	entry->id = record->socket;
 	entry->share.budget = &tls->budget;
-	entry->session.plain = (struct plain){ tls->sockets, { .socket = record->socket } };
+	entry->session.plain =
+		(struct plain){ tls->options.plaintext, { .socket = record->socket } };
 	entry->session.halves = &tls->halves;
 	HASH_ADD(hh, tls->by_id, id, sizeof(entry->id), entry);
 	return entry;
@@ -166,10 +158,10 @@ static void take_secured(struct tls *tls, struct entry *entry, const struct sock
 
 	if (!session->probed_ns && (record->kind == RECORD_READ || record->kind == RECORD_WRITE)) {
 		session->probed_ns =
-			tls->options.probe(tls->options.probe_context, (int)record->pid, is_client);
+			tls->options.probe(tls->options.context, (int)record->pid, is_client);
 		session->is_unreadable = !known(session->probed_ns);
 		if (session->is_unreadable)
-			tls->options.sockets.mute(tls->options.sockets.mute_context, entry->id);
+			tls->options.mute(tls->options.context, entry->id);
 	}
 	feed(tls, entry, record, data);
 	tls->unreadable[is_client] |= session->is_unreadable;
@@ -189,7 +181,7 @@ static void take_undecided(struct tls *tls, struct entry *entry, const struct so
 		forget(tls, entry);
 }
 
-void tls_take(struct tls *tls, const struct socket_record *record, const char *data)
+bool tls_filter(struct tls *tls, const struct socket_record *record, const char *data)
 {
 	struct entry *entry = find(tls, record->socket);
 
@@ -200,8 +192,9 @@ void tls_take(struct tls *tls, const struct socket_record *record, const char *d
 		take_secured(tls, entry ?: add(tls, record), record, data);
 	} else {
 		take_undecided(tls, entry, record);
-		sockets_take(tls->sockets, record, data);
+		return false;
 	}
+	return true;
 }
 
 void tls_expire(struct tls *tls, int64_t now_ns, bool had_loss)
@@ -219,7 +212,7 @@ void tls_expire(struct tls *tls, int64_t now_ns, bool had_loss)
 		/* Just after a loss, missing plaintext says nothing of the library. */
 		if (tls->unreadable[at_client] && !tls->noted[at_client] &&
 		    now_ns - tls->loss_ns > NS_PER_S) {
-			event_send(&tls->options.sockets.sink, &warning);
+			event_send(&tls->options.warnings, &warning);
 			tls->noted[at_client] = true;
 		}
 		tls->unreadable[at_client] = false;
@@ -230,5 +223,4 @@ void tls_expire(struct tls *tls, int64_t now_ns, bool had_loss)
 		forget(tls, tls->closed);
 	}
 	halves_expire(&tls->halves, now_ns);
-	sockets_expire(tls->sockets, now_ns);
 }
