@@ -322,7 +322,8 @@ def test_one_rank_has_all_the_waiting_requests(tmp_path, vllm):
     ],
 )
 def test_the_settings_to_try_are_the_engines_own(request, title, command):
-    table = (ROOT / "user/engine/engine.c").read_text().split(f'.title = "{title}"')[1]
+    sources = "".join(path.read_text() for path in ROOT.glob("user/engine/*/*.c"))
+    table = sources.split(f'.title = "{title}"')[1]
     flags = re.findall(
         r"--[a-z-]+", " ".join(re.findall(r"SETTING_.*?\",\n", table.split("};")[0], re.S))
     )

@@ -3,12 +3,14 @@
 
 #include "capture/event.h"
 #include "engine/config.h"
+#include "engine/kernels.h"
 #include "base/lru_map.h"
 #include "wire/sockets.h"
 #include "wire/codec/zmtp.h"
 
 #define MAX_ID_BYTES 320
 #define MAX_STAMP_S 4e9
+#define ENGINE_TITLES_BYTES 256
 
 enum process_kind {
 	PROCESS_NONE,
@@ -28,6 +30,9 @@ struct job_name {
 	bool is_of_other_api;  /* its request gets no record, as a transcription does not */
 	bool is_beam;	       /* one of the many short jobs of a beam search */
 };
+
+/* A name_job() for an engine whose job ids are keys as they stand. */
+void job_name_from_id(const char *id, const char *external_id, struct job_name *name);
 
 /* Where and when a message or a call was seen. */
 struct origin {
@@ -93,8 +98,9 @@ enum setting {
 
 /* All but the first two names, role() and name_job() may be NULL, a group at a time. */
 struct engine {
-	const char *name;  /* in records */
-	const char *title; /* for people */
+	const char *name;	     /* in records */
+	const char *title;	     /* for people */
+	const char *example_command; /* starts a server */
 
 	/* argv is a process's command line, and ends with NULL. */
 	enum process_kind (*kind)(char *const *argv);
@@ -122,11 +128,15 @@ struct engine {
 	int (*decode)(bool write, const struct zmtp_message *message, const struct origin *origin);
 	/* The key of the jobs behind a reply with that id. */
 	const char *(*key_of_response)(const char *response_id);
-	const char *settings[SETTINGS]; /* each completes "Try: ...", or is NULL */
-	const char *marks_hint;		/* what to do if its link does not say when it schedules */
-	const char *marks_flag;		/* the option on which that depends */
-	bool marks_need_flag;		/* or else they need it left out */
-	bool marks_come_with_steps;	/* one option turns on both, so one alone is a misreading */
+	/* The default port for metrics of the engine's router, whose process title hides its flags.
+	 */
+	int router_metrics_port;	   /* or 0 */
+	const struct kernel_rule *kernels; /* the GPU kernels that only this engine has */
+	const char *settings[SETTINGS];	   /* each completes "Try: ...", or is NULL */
+	const char *marks_hint;	    /* what to do if its link does not say when it schedules */
+	const char *marks_flag;	    /* the option on which that depends */
+	bool marks_need_flag;	    /* or else they need it left out */
+	bool marks_come_with_steps; /* one option turns on both, so one alone is a misreading */
 	bool counts_prompts; /* its link always gives the length of a prompt, and what was cached */
 	bool has_own_clock;  /* its stamps are its back ends' CLOCK_MONOTONIC, and not the host's */
 	bool hides_steps;    /* a step that streams no token sends nothing */
@@ -145,6 +155,12 @@ struct engine {
 /* Ends with NULL. */
 extern const struct engine *const engines[];
 const struct engine *engine_named(const char *name);
+/* Lists the engines for a message. The conjunction "or" gives "A, B or C". Returns to. */
+char *engine_titles(char to[ENGINE_TITLES_BYTES], const char *conjunction);
+/* The same, for the engines whose requests cannot be split without uprobes. */
+char *engine_titles_needing_uprobes(char to[ENGINE_TITLES_BYTES], const char *conjunction);
+/* A command line that starts a server, for help and hints. */
+const char *engine_example_command(void);
 
 static inline bool engine_has_probed_peer(const struct engine *engine)
 {

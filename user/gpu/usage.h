@@ -3,19 +3,11 @@
 
 #include "base/table.h"
 #include "cupti/records.h"
+#include "engine/kernels.h"
 #include "timeline/batches.h"
 #include "timeline/watcher.h"
 
 #define MAX_KERNELS 16384
-
-/* What a kernel's name says of its place in a step. */
-enum kernel_stage {
-	KERNEL_PLAIN,
-	KERNEL_BATCH,	/* it runs once a step, and its grid is the batch's size plus one */
-	KERNEL_MODEL,	/* the last of these before the sampler ends the forward pass */
-	KERNEL_SAMPLER, /* the next copy to the host ends the step */
-	KERNEL_TAIL,	/* it follows that copy, and still belongs to the step */
-};
 
 /* Copies and memsets count as kernels, with names in square brackets. */
 struct kernel {

@@ -44,13 +44,13 @@ struct server {
 	struct slot slots[MAX_SLOTS];
 };
 
-enum process_kind llama_process_kind(char *const *argv)
+static enum process_kind llama_process_kind(char *const *argv)
 {
 	return is_program(argv[0], "llama-server") ? PROCESS_LAUNCHER : PROCESS_NONE;
 }
 
 /* A llama-server that is given no model is a router, and starts one of its own for each model. */
-bool llama_is_dependent(char *const *argv, char *const *outer)
+static bool llama_is_dependent(char *const *argv, char *const *outer)
 {
 	(void)argv;
 	return *outer && !find_flag(outer, FLAGS("-m", "--model", "-mu", "--model-url", "-hf",
@@ -130,10 +130,26 @@ static void take_call(void *state, const struct call *call)
 		take_token(call, server, slot);
 }
 
-const struct call_reader llama_calls = {
+static const struct call_reader llama_calls = {
 	.library = "libllama",
 	.probes = probes,
 	.probe_count = ARRAY_SIZE(probes),
 	.state_bytes = sizeof(struct server),
 	.take = take_call,
+};
+
+const struct engine llama_engine = {
+	.name = "llama.cpp",
+	.title = "llama.cpp",
+	.example_command = "llama-server -m MODEL",
+	.kind = llama_process_kind,
+	.is_dependent = llama_is_dependent,
+	.name_job = job_name_from_id,
+	.calls = &llama_calls,
+	.settings = {
+		[SETTING_BATCH] = "raise --parallel, and --ctx-size with it",
+		[SETTING_CHUNKS] = "lower --batch-size",
+		[SETTING_PREFIX_CACHE] = "set --cache-prompt, and raise --cache-ram",
+		[SETTING_FRONT_ENDS] = "raise --threads-http",
+	},
 };

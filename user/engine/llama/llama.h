@@ -3,6 +3,4 @@
 
 #include "engine/engine.h"
 
-enum process_kind llama_process_kind(char *const *argv);
-bool llama_is_dependent(char *const *argv, char *const *outer);
-extern const struct call_reader llama_calls;
+extern const struct engine llama_engine;

@@ -3,6 +3,8 @@
 
 #include "engine/engine.h"
 
+extern const struct engine sglang_engine;
+
 enum process_kind sglang_process_kind(char *const *argv);
 int64_t sglang_rank(char *const *argv);
 const char *sglang_config_path(char *const *argv);

@@ -3,6 +3,8 @@
 
 #include "engine/engine.h"
 
+extern const struct engine trtllm_engine;
+
 enum process_kind trtllm_process_kind(char *const *argv);
 int64_t trtllm_port(char *const *argv);
 const char *trtllm_config_path(char *const *argv);

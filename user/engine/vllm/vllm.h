@@ -3,6 +3,8 @@
 
 #include "engine/engine.h"
 
+extern const struct engine vllm_engine;
+
 enum process_kind vllm_process_kind(char *const *argv);
 bool vllm_is_dependent(char *const *argv, char *const *outer);
 int64_t vllm_rank(char *const *argv);

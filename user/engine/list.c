@@ -1,0 +1,62 @@
+/* The list of engines, and look-ups in it. A new engine needs one row here. */
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/engine.h"
+#include "engine/llama/llama.h"
+#include "engine/sglang/sglang.h"
+#include "engine/trtllm/trtllm.h"
+#include "engine/vllm/vllm.h"
+
+/* clang-format off */
+const struct engine *const engines[] = {
+	&vllm_engine,
+	&trtllm_engine,
+	&sglang_engine,
+	&llama_engine,
+	NULL,
+};
+/* clang-format on */
+
+const struct engine *engine_named(const char *name)
+{
+	for (const struct engine *const *engine = engines; name && *engine; engine++)
+		if (!strcmp((*engine)->name, name))
+			return *engine;
+	return NULL;
+}
+
+static char *join_titles(char to[ENGINE_TITLES_BYTES], const char *conjunction, bool only_probed)
+{
+	const char *titles[ARRAY_SIZE(engines)];
+	size_t count = 0;
+
+	for (const struct engine *const *engine = engines; *engine; engine++)
+		if (!only_probed || (*engine)->calls)
+			titles[count++] = (*engine)->title;
+	*to = '\0';
+	for (size_t i = 0; i < count; i++) {
+		size_t used = strlen(to), room = ENGINE_TITLES_BYTES - used;
+
+		if (i && i + 1 == count)
+			snprintf(to + used, room, " %s %s", conjunction, titles[i]);
+		else
+			snprintf(to + used, room, "%s%s", i ? ", " : "", titles[i]);
+	}
+	return to;
+}
+
+char *engine_titles(char to[ENGINE_TITLES_BYTES], const char *conjunction)
+{
+	return join_titles(to, conjunction, false);
+}
+
+char *engine_titles_needing_uprobes(char to[ENGINE_TITLES_BYTES], const char *conjunction)
+{
+	return join_titles(to, conjunction, true);
+}
+
+const char *engine_example_command(void)
+{
+	return engines[0]->example_command;
+}

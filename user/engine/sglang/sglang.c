@@ -1,0 +1,37 @@
+/* Describes SGLang to the rest of ttft. */
+#include "engine/sglang/sglang.h"
+
+static const char *key_of_response(const char *response_id)
+{
+	return response_id;
+}
+
+const struct engine sglang_engine = {
+	.name = "sglang",
+	.title = "SGLang",
+	.example_command = "sglang serve --model-path MODEL --enable-metrics",
+	.package = "sglang",
+	.kind = sglang_process_kind,
+	.rank = sglang_rank,
+	.config_path = sglang_config_path,
+	.scheduling = sglang_scheduling,
+	.recognise = sglang_recognise,
+	.decode = sglang_decode,
+	.name_job = job_name_from_id,
+	.key_of_response = key_of_response,
+	.marks_hint = "start SGLang with --enable-metrics",
+	.marks_flag = "--enable-metrics",
+	.marks_need_flag = true,
+	.hides_steps = true,
+	.router_metrics_port = 29000,
+	.settings = {
+		[SETTING_BATCH] = "raise --max-running-requests",
+		[SETTING_BALANCE] = "change --load-balance-method",
+		[SETTING_KV_CACHE] = "raise --mem-fraction-static",
+		[SETTING_CHUNKS] = "lower --chunked-prefill-size",
+		[SETTING_PREFIX_CACHE] = "drop --disable-radix-cache, or set --enable-hierarchical-cache",
+		[SETTING_FRONT_ENDS] = "raise --tokenizer-worker-num",
+	},
+	.scatters_choices = true,
+	.saves_up_tokens = true,
+};

@@ -1,0 +1,36 @@
+/* Describes TensorRT-LLM to the rest of ttft. */
+#include "engine/trtllm/trtllm.h"
+
+static const struct kernel_rule kernels[] = {
+	{ "fusedSamplingKernel", KERNEL_SAMPLER },
+	{ "topKStage2Sampling", KERNEL_SAMPLER },
+	{ "airTopPSampling", KERNEL_SAMPLER },
+	{},
+};
+
+const struct engine trtllm_engine = {
+	.name = "tensorrt-llm",
+	.title = "TensorRT-LLM",
+	.example_command = "trtllm-serve MODEL",
+	.package = "tensorrt_llm",
+	.kind = trtllm_process_kind,
+	.port = trtllm_port,
+	.config_path = trtllm_config_path,
+	.scheduling = trtllm_scheduling,
+	.recognise = trtllm_recognise,
+	.decode = trtllm_decode,
+	.name_job = trtllm_name_job,
+	.key_of_response = trtllm_key_of_response,
+	.scatters_choices = true,
+	.saves_up_tokens = true,
+	.calls = &trtllm_calls,
+	.kernels = kernels,
+	.settings = {
+		[SETTING_BATCH] = "raise --max_batch_size or --max_num_tokens",
+		[SETTING_CHUNKS] = "set --enable_chunked_prefill, and lower --max_num_tokens",
+		[SETTING_KV_CACHE] = "raise kv_cache_config.free_gpu_memory_fraction",
+		[SETTING_PREFIX_CACHE] = "set kv_cache_config.enable_block_reuse",
+		[SETTING_GRAPHS] = "set cuda_graph_config",
+		[SETTING_FRONT_ENDS] = "raise --num_postprocess_workers",
+	},
+};

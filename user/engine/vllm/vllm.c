@@ -1,0 +1,50 @@
+/* Describes vLLM to the rest of ttft. */
+#include "engine/vllm/vllm.h"
+
+static const struct kernel_rule kernels[] = {
+	/* Model Runner V2 */
+	{ "_prepare_pos_seq_lens_kernel", KERNEL_BATCH },
+	{ "_gumbel_sample_kernel", KERNEL_SAMPLER },
+	{ "_argmax_partial", KERNEL_SAMPLER },
+	{ "_get_num_sampled_and_rejected_kernel", KERNEL_SAMPLER },
+	{ "_post_update_kernel", KERNEL_TAIL },
+	/* Speculative decoding */
+	{ "rejection_greedy_sample_kernel", KERNEL_SAMPLER },
+	{ "rejection_random_sample_kernel", KERNEL_SAMPLER },
+	{},
+};
+
+const struct engine vllm_engine = {
+	.name = "vllm",
+	.title = "vLLM",
+	.example_command = "vllm serve MODEL",
+	.package = "vllm",
+	.kind = vllm_process_kind,
+	.rank = vllm_rank,
+	.config_path = vllm_config_path,
+	.scheduling = vllm_scheduling,
+	.is_dependent = vllm_is_dependent,
+	.recognise = vllm_recognise,
+	.decode = vllm_decode,
+	.name_job = vllm_name_job,
+	.key_of_response = vllm_key_of_response,
+	.marks_hint = "start vLLM without --disable-log-stats",
+	.marks_flag = "--disable-log-stats",
+	.marks_come_with_steps = true,
+	.counts_prompts = true,
+	.has_own_clock = true,
+	.runs_without_http = true,
+	.takes_request_ids = true,
+	.router_metrics_port = 29000, /* vllm-router */
+	.kernels = kernels,
+	.settings = {
+		[SETTING_BATCH] = "raise --max-num-seqs or --max-num-batched-tokens",
+		[SETTING_BALANCE] = "stop pinning requests with X-data-parallel-rank",
+		[SETTING_KV_CACHE] = "raise --gpu-memory-utilization, set --kv-cache-dtype fp8, or lower --max-num-seqs",
+		[SETTING_CHUNKS] = "set --long-prefill-token-threshold below --max-num-batched-tokens, and lower both",
+		[SETTING_PREFIX_CACHE] = "set --enable-prefix-caching, and raise --gpu-memory-utilization if it is on",
+		[SETTING_GRAPHS] = "drop --enforce-eager",
+		[SETTING_LORAS] = "raise --max-loras",
+		[SETTING_FRONT_ENDS] = "raise --api-server-count",
+	},
+};
