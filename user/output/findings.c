@@ -8,76 +8,47 @@
 
 #define INDENT "   "
 
-static void tell(const struct finding *finding, struct told_finding *told)
-{
-	int64_t episodes = finding_episodes(finding);
-	char subject[64], times[64] = "", whose[32] = "all";
-
-	snprintf(subject, sizeof(subject), finding->requests > 1 ? "The worst, %s," : "Request %s",
-		 finding->worst_id);
-	blame_tell(&finding->worst, subject, finding->engine, told);
-	if (known(episodes))
-		snprintf(times, sizeof(times), ", on %s%" PRId64 " occasion%s",
-			 episodes == MAX_EPISODES ? "at least " : "", episodes, plural(episodes));
-	if (finding->slowest_percent < 100)
-		snprintf(whose, sizeof(whose), "the slowest %d%%", finding->slowest_percent);
-	snprintf(told->cost, sizeof(told->cost),
-		 "It held up %" PRId64 " request%s%s, and was about %.0f%% of the TTFT of %s.",
-		 finding->requests, plural(finding->requests), times, finding->share * 100, whose);
-}
-
-size_t findings_tell(const struct totals *totals, struct told_finding told[MAX_FINDINGS])
-{
-	const struct finding *ranked[CAUSES];
-	size_t count = findings_rank(&totals->summary->findings, ranked);
-
-	_Static_assert(CAUSES - 1 <= MAX_FINDINGS, "each cause can be a finding");
-	for (size_t i = 0; i < count; i++)
-		tell(ranked[i], &told[i]);
-	return count;
-}
-
 static void put_wrapped(FILE *file, const char *start, const char *text)
 {
 	put_words(file, fprintf(file, INDENT "%s", start), strlen(INDENT), text);
 }
 
-void table_finding(const struct output *output, const char *label, const struct told_finding *told)
+void table_finding(const struct output *output, const char *label, const struct cause_text *text)
 {
 	char both[2 * SENTENCE_BYTES];
 
-	fprintf(output->file, "%s%s %s%s (%s)\n", style(output, "\033[1m"), label, told->title,
-		style(output, "\033[0m"), told->id);
-	snprintf(both, sizeof(both), "%s%s%s", told->cost, *told->cost ? " " : "", told->evidence);
+	fprintf(output->file, "%s%s %s%s (%s)\n", style(output, "\033[1m"), label, text->title,
+		style(output, "\033[0m"), text->id);
+	snprintf(both, sizeof(both), "%s%s%s", text->cost, *text->cost ? " " : "", text->evidence);
 	put_wrapped(output->file, "", both);
-	put_wrapped(output->file, "Try: ", told->advice);
+	put_wrapped(output->file, "Try: ", text->advice);
 }
 
 void table_findings(const struct output *output, const struct totals *totals)
 {
 	const struct finding *ranked[CAUSES];
 	size_t count = findings_rank(&totals->summary->findings, ranked);
-	struct told_finding told;
+	struct cause_text text;
 	char label[24];
 
 	for (size_t i = 0; i < count; i++) {
 		fputs(i ? "" : "\nFindings:\n", output->file);
-		tell(ranked[i], &told);
+		finding_describe(ranked[i], &text);
 		snprintf(label, sizeof(label), "%zu.", i + 1);
-		table_finding(output, label, &told);
+		table_finding(output, label, &text);
 	}
 	if (count)
 		fprintf(output->file, "Next: ttft explain CAPTURE --id %s%s\n", ranked[0]->worst_id,
 			totals->has_capture ? "" : ", after a run with -w CAPTURE");
 }
 
-void json_put_blame(FILE *file, const struct blame *blame, const struct told_finding *told)
+void json_put_blame(FILE *file, const struct blame *blame, const struct cause_text *text)
 {
-	text_member(file, '{', "id", told->id);
-	text_member(file, ',', "title", told->title);
-	text_member(file, ',', "advice", told->advice);
+	text_member(file, '{', "id", text->id);
+	text_member(file, ',', "title", text->title);
+	text_member(file, ',', "advice", text->advice);
 	put_key(file, ',', "evidence");
-	text_member(file, '{', "text", told->evidence);
+	text_member(file, '{', "text", text->evidence);
 	number_member(file, ',', "cost_ms", KIND_DURATION, blame->ns / NS_PER_US);
 	text_member(file, ',', "name", *blame->name ? blame->name : NULL);
 #define AS_MEMBER(figure) number_member(file, ',', #figure, KIND_COUNT, blame->figure);
@@ -89,13 +60,13 @@ void json_put_findings(FILE *file, const struct totals *totals)
 {
 	const struct finding *ranked[CAUSES];
 	size_t count = findings_rank(&totals->summary->findings, ranked);
-	struct told_finding told;
+	struct cause_text text;
 
 	fputc('[', file);
 	for (size_t i = 0; i < count; i++) {
 		fputs(i ? ",\n" : "", file);
-		tell(ranked[i], &told);
-		json_put_blame(file, &ranked[i]->worst, &told);
+		finding_describe(ranked[i], &text);
+		json_put_blame(file, &ranked[i]->worst, &text);
 		text_member(file, ',', "worst_id", ranked[i]->worst_id);
 		number_member(file, ',', "requests", KIND_COUNT, ranked[i]->requests);
 		number_member(file, ',', "occasions", KIND_COUNT, finding_episodes(ranked[i]));

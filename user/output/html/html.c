@@ -104,8 +104,8 @@ static void put_conditions(FILE *file, const struct totals *totals)
 
 static void put_report(FILE *file, const struct totals *totals)
 {
-	struct told_finding told[MAX_FINDINGS];
-	size_t count = findings_tell(totals, told);
+	struct cause_text texts[CAUSES];
+	size_t count = findings_describe(&totals->summary->findings, texts);
 	struct lines lines;
 
 	if (lines_open(&lines))
@@ -115,11 +115,11 @@ static void put_report(FILE *file, const struct totals *totals)
 	fputs(",\n\"findings\":[", file);
 	for (size_t i = 0; i < count; i++) {
 		fputs(i ? ",\n" : "", file);
-		text_member(file, '{', "id", told[i].id);
-		text_member(file, ',', "title", told[i].title);
-		text_member(file, ',', "cost", told[i].cost);
-		text_member(file, ',', "evidence", told[i].evidence);
-		text_member(file, ',', "advice", told[i].advice);
+		text_member(file, '{', "id", texts[i].id);
+		text_member(file, ',', "title", texts[i].title);
+		text_member(file, ',', "cost", texts[i].cost);
+		text_member(file, ',', "evidence", texts[i].evidence);
+		text_member(file, ',', "advice", texts[i].advice);
 		fputc('}', file);
 	}
 	fputs("],\n\"document\":", file);

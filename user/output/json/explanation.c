@@ -74,15 +74,15 @@ static void put_half(const struct output *output, const struct explained_request
 	const struct record *record = explained->record;
 	const char *separator = "";
 	FILE *file = output->file;
-	struct told_finding told;
+	struct cause_text text;
 
 	put_key(file, '{', "request");
 	json_put_record(output, record);
 	fputs(",\n\"cause\":", file);
 	if (explained->explanation->blame.cause) {
-		blame_tell(&explained->explanation->blame, "It",
-			   engine_named(record->text[F_ENGINE]), &told);
-		json_put_blame(file, &explained->explanation->blame, &told);
+		blame_describe(&explained->explanation->blame, "It",
+			       engine_named(record->text[F_ENGINE]), &text);
+		json_put_blame(file, &explained->explanation->blame, &text);
 	}
 	fputs(explained->explanation->blame.cause ? "}" : "null", file);
 	fputs(",\n\"waterfall\":[", file);

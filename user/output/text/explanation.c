@@ -260,7 +260,7 @@ static void put_half(const struct output *output, const struct explained_request
 {
 	const struct record *record = explained->record;
 	struct chart chart = { output, record_wait_us(record) };
-	struct told_finding told;
+	struct cause_text text;
 
 	table_run(output->file, explained->run);
 	fputc('\n', output->file);
@@ -276,9 +276,9 @@ static void put_half(const struct output *output, const struct explained_request
 	put_blockers(&chart, explained->explanation);
 	fputs(chart.has_estimate ? "~ Estimated.\n\n" : "\n", output->file);
 	if (explained->explanation->blame.cause) {
-		blame_tell(&explained->explanation->blame, "It",
-			   engine_named(record->text[F_ENGINE]), &told);
-		table_finding(output, "Cause:", &told);
+		blame_describe(&explained->explanation->blame, "It",
+			       engine_named(record->text[F_ENGINE]), &text);
+		table_finding(output, "Cause:", &text);
 	} else if (record->side == SIDE_CLIENT) {
 		fputs("This is the client's view. 'ttft compare' joins it to the server's capture.\n",
 		      output->file);

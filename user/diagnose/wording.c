@@ -1,10 +1,12 @@
-/* A cause in words. */
+/* Puts causes and findings into words. */
+#include "diagnose/wording.h"
+
 #include <inttypes.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "engine/engine.h"
-#include "output/findings.h"
 
 /* clang-format off */
 static const struct {
@@ -46,6 +48,11 @@ static const struct {
 		"set TCP_NODELAY on the server's sockets" },
 };
 /* clang-format on */
+
+static const char *plural(int64_t count)
+{
+	return count == 1 ? "" : "s";
+}
 
 static PRINTF_LIKE(2) void say(char to[SENTENCE_BYTES], const char *format, ...)
 {
@@ -152,16 +159,16 @@ static void say_evidence(char to[SENTENCE_BYTES], const struct blame *blame,
 	}
 }
 
-void blame_tell(const struct blame *blame, const char *subject, const struct engine *engine,
-		struct told_finding *told)
+void blame_describe(const struct blame *blame, const char *subject, const struct engine *engine,
+		    struct cause_text *text)
 {
 	enum setting setting = words[blame->cause].setting;
 	const char *advice = words[blame->cause].advice;
 
-	*told = (struct told_finding){ cause_ids[blame->cause], words[blame->cause].title };
-	say(told->evidence, "%s lost about %.0f ms ", subject, (double)blame->ns / NS_PER_MS);
-	say_evidence(told->evidence, blame, engine);
-	say(told->evidence, ".");
+	*text = (struct cause_text){ cause_ids[blame->cause], words[blame->cause].title };
+	say(text->evidence, "%s lost about %.0f ms ", subject, (double)blame->ns / NS_PER_MS);
+	say_evidence(text->evidence, blame, engine);
+	say(text->evidence, ".");
 	if (blame->cause == CAUSE_DEFERRED && !strcmp(blame->name, "grammar"))
 		advice =
 			"reuse schemas, so that their grammars are cached, and send each once at start-up";
@@ -172,6 +179,34 @@ void blame_tell(const struct blame *blame, const char *subject, const struct eng
 	if (blame->cause == CAUSE_FRONT_END_STALL && *blame->name)
 		advice = "make that call less often, or on another replica";
 	if (engine && engine->settings[setting])
-		say(told->advice, "%s; or ", engine->settings[setting]);
-	say(told->advice, "%s.", advice);
+		say(text->advice, "%s; or ", engine->settings[setting]);
+	say(text->advice, "%s.", advice);
+}
+
+void finding_describe(const struct finding *finding, struct cause_text *text)
+{
+	int64_t episodes = finding_episodes(finding);
+	char subject[64], times[64] = "", whose[32] = "all";
+
+	snprintf(subject, sizeof(subject), finding->requests > 1 ? "The worst, %s," : "Request %s",
+		 finding->worst_id);
+	blame_describe(&finding->worst, subject, finding->engine, text);
+	if (known(episodes))
+		snprintf(times, sizeof(times), ", on %s%" PRId64 " occasion%s",
+			 episodes == MAX_EPISODES ? "at least " : "", episodes, plural(episodes));
+	if (finding->slowest_percent < 100)
+		snprintf(whose, sizeof(whose), "the slowest %d%%", finding->slowest_percent);
+	snprintf(text->cost, sizeof(text->cost),
+		 "It held up %" PRId64 " request%s%s, and was about %.0f%% of the TTFT of %s.",
+		 finding->requests, plural(finding->requests), times, finding->share * 100, whose);
+}
+
+size_t findings_describe(const struct findings *findings, struct cause_text texts[CAUSES])
+{
+	const struct finding *ranked[CAUSES];
+	size_t count = findings_rank(findings, ranked);
+
+	for (size_t i = 0; i < count; i++)
+		finding_describe(ranked[i], &texts[i]);
+	return count;
 }
