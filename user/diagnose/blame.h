@@ -28,6 +28,11 @@ enum cause {
 /* These are public. That of CAUSE_NONE is NULL. */
 extern const char *const cause_ids[CAUSES];
 
+static inline const char *cause_id(enum cause cause)
+{
+	return cause_ids[cause];
+}
+
 /* A figure of the evidence is UNKNOWN where it was not seen, or has no bearing on the cause. */
 #define BLAME_FIGURES(X) \
 	X(rank) \

@@ -9,6 +9,22 @@
 #define LEAST_PREPROCESS_US 20000
 #define LARGER_TIMES 4
 
+/* clang-format off */
+const struct blocker_kind_row blocker_kinds[BLOCKER_KINDS] = {
+	[AS_THROTTLE] = { "throttle", "the cgroup's CPU limit", .tier = 1, .priority = 10 },
+	[AS_COMPILER] = { "compiler", "the compiler ", .tier = 1, .priority = 20 },
+	[AS_HTTP_CALL] = { "http_call", "an HTTP call to ", .tier = 1, .priority = 30 },
+	[AS_FRONT_END] = { "front_end", "held the front end", .tier = 1, .priority = 40 },
+	[AS_STALL] = { "stall", "a stall of the front end", .tier = 1, .priority = 50 },
+	[AS_PREPROCESS] = { "preprocess", "was being prepared", .tier = 1, .priority = 60 },
+	[AS_ABANDONED] = { "abandoned", "ran with no client", .tier = 1, .priority = 70 },
+	[AS_PREFILL] = { "prefill", "prefilled", .tier = 1, .priority = 80 },
+	[AS_SHARED_PREFILL] = { "shared_prefill", "shared its steps", .tier = 1, .priority = 90 },
+	[AS_DECODE] = { "decode", "decoded", .tier = 2, .priority = 100 },
+	[AS_SHARED_DECODE] = { "shared_decode", "decoded in its steps", .tier = 3, .priority = 110 },
+};
+/* clang-format on */
+
 const char *const blocker_kind_names[BLOCKER_KINDS] = {
 	"throttle",  "compiler", "http_call",	   "front_end", "stall",	 "preprocess",
 	"abandoned", "prefill",	 "shared_prefill", "decode",	"shared_decode",
@@ -274,14 +290,14 @@ void explanation_take_other(struct explanation *explanation, const struct record
 	}
 }
 
-/* A decoding job is one of many in its step, so it comes after all that had a thing to itself. */
 static int by_weight(const void *a, const void *b)
 {
 	const struct blocker *left = a, *right = b;
-	int order =
-		(int)MAX(left->kind, AS_SHARED_PREFILL) - (int)MAX(right->kind, AS_SHARED_PREFILL);
+	const struct blocker_kind_row *left_kind = &blocker_kinds[left->kind],
+				      *right_kind = &blocker_kinds[right->kind];
+	int order = left_kind->tier - right_kind->tier;
 	const int64_t keys[][2] = { { right->held_us / 1000, left->held_us / 1000 },
-				    { left->kind, right->kind },
+				    { left_kind->priority, right_kind->priority },
 				    { right->tokens, left->tokens },
 				    { left->from_us, right->from_us },
 				    { left->group, right->group } };

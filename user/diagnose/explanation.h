@@ -7,7 +7,7 @@
 
 #define MAX_BLOCKERS 4096
 
-/* The most telling first. */
+/* How a blocker delayed the request. Each kind has a row in blocker_kinds. */
 enum blocker_kind {
 	AS_THROTTLE,
 	AS_COMPILER,
@@ -23,7 +23,19 @@ enum blocker_kind {
 	BLOCKER_KINDS
 };
 
-/* These are public. */
+struct blocker_kind_row {
+	const char *role; /* in JSON, so it must not change */
+	/* For people. It follows the blocker's id, or comes before the blocker's name. */
+	const char *phrase;
+	/*
+	 * Blockers are listed by tier, the lowest first. A decoding request is only one of many in
+	 * its step, so it comes after every blocker that had a resource to itself.
+	 */
+	int tier;
+	int priority; /* of two in a tier that delayed the request equally, the lower comes first */
+};
+
+extern const struct blocker_kind_row blocker_kinds[BLOCKER_KINDS];
 extern const char *const blocker_kind_names[BLOCKER_KINDS];
 
 /* Times count from the request's start_time. */
