@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "session/pipelines.h"
+#include "session/pipeline_set.h"
 #include "client/load.h"
 #include "cli/options.h"
 
@@ -63,7 +63,7 @@ struct bench {
 	struct endpoint_options server;
 	struct plan plan;
 	const char *prompts_path;
-	struct pipelines pipelines;
+	struct pipeline_set pipelines;
 	bool has_bar;
 	int64_t drawn_ns;
 };
@@ -232,22 +232,22 @@ static bool tick(void *context, const struct progress *progress, int64_t now_ns)
 	struct bench *bench = context;
 	int filled = (int)(progress->ended * BAR_WIDTH / progress->total);
 
-	pipelines_advance(&bench->pipelines, now_ns);
+	pipeline_set_advance(&bench->pipelines, now_ns);
 	if (bench->has_bar && now_ns - bench->drawn_ns >= BAR_EVERY_NS) {
 		bench->drawn_ns = now_ns;
 		log_status("[%-*.*s] %" PRId64 "/%" PRId64 " %s", BAR_WIDTH, filled,
 			   "##############################", progress->ended, progress->total,
 			   progress->stage);
 	}
-	return pipelines_wants_more(&bench->pipelines);
+	return pipeline_set_wants_more(&bench->pipelines);
 }
 
 static int run(struct bench *bench, const struct options *options, const struct endpoint *endpoint,
 	       struct prompts *prompts)
 {
-	struct pipelines *pipelines = &bench->pipelines;
+	struct pipeline_set *pipelines = &bench->pipelines;
 	/* A run that cannot start leaves the last one's results alone. */
-	int error = load_check(endpoint, prompts) ?: pipelines_open(pipelines, options);
+	int error = load_check(endpoint, prompts) ?: pipeline_set_open(pipelines, options);
 	int64_t start_ns = clock_now_ns();
 
 	if (error)
@@ -257,7 +257,7 @@ static int run(struct bench *bench, const struct options *options, const struct 
 	/* Rows on the same terminal would break into it. */
 	bench->has_bar = isatty(STDERR_FILENO) && (pipelines->results.output.listing == LIST_NONE ||
 						   !isatty(fileno(pipelines->results.output.file)));
-	pipelines_describe(pipelines, "none", start_ns);
+	pipeline_set_describe(pipelines, "none", start_ns);
 	event_send(&pipelines->input,
 		   &(struct event){ EVENT_LOAD, start_ns, .load = bench->plan.load });
 	error = load_run(&bench->plan, endpoint, prompts,
@@ -266,7 +266,7 @@ static int run(struct bench *bench, const struct options *options, const struct 
 	if (error == -ENODATA)
 		results_keep_earlier(&pipelines->results, error);
 
-	int verdict = pipelines_close(pipelines, clock_now_ns());
+	int verdict = pipeline_set_close(pipelines, clock_now_ns());
 
 	return error ?: verdict;
 }

@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "session/live.h"
-#include "session/pipelines.h"
+#include "session/pipeline_set.h"
 #include "probe/inject/agent_image.h"
 #include "probe/attach/tracer.h"
 #include "cli/options.h"

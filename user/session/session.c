@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "session/pipelines.h"
+#include "session/pipeline_set.h"
 #include "session/server.h"
 #include "privilege/confine.h"
 #include "privilege/ring.h"
@@ -34,7 +34,7 @@ struct session {
 	struct remote remote;
 	struct ring *ring; /* NULL with --probes none */
 	const char *probes;
-	struct pipelines pipelines;
+	struct pipeline_set pipelines;
 	struct server *servers; /* without --all, the first is the user's target */
 	struct server *by_slot[MAX_SERVERS];
 	bool told_of_crowd;
@@ -97,7 +97,7 @@ static int open_all(struct session *session, const struct session_start *start)
 	if (!error && !options->all && add_server(session, start->root, &server))
 		error = log_error(-ESRCH, "process %d has just exited; start it again",
 				  start->root);
-	return error ?: pipelines_open(&session->pipelines, options);
+	return error ?: pipeline_set_open(&session->pipelines, options);
 }
 
 /* Until this, it has read nothing of a stranger's. */
@@ -159,7 +159,7 @@ static void take_on(struct session *session, int root)
 	if (error)
 		return;
 
-	struct pipeline *pipeline = pipelines_add(&session->pipelines, root);
+	struct pipeline *pipeline = pipeline_set_add(&session->pipelines, root);
 
 	if (pipeline)
 		start_server(session, server, pipeline);
@@ -188,7 +188,7 @@ static void finish_adding(struct session *session, const char *program)
 	struct server *server;
 
 	LL_FOREACH(session->servers, server)
-	while (server->news.status.other_server && pipelines_wants_more(&session->pipelines))
+	while (server->news.status.other_server && pipeline_set_wants_more(&session->pipelines))
 		take_on(session, server->news.status.other_server);
 	LL_FOREACH(session->servers, server)
 	{
@@ -214,7 +214,7 @@ static void search(struct session *session)
 	session->search_due_ns =
 		start_ns + MIN(MAX(pause_ns, LEAST_SEARCH_PAUSE_NS), MOST_SEARCH_PAUSE_NS);
 	FOR_EACH_ITEM (const int, root, &roots)
-		if (pipelines_wants_more(&session->pipelines))
+		if (pipeline_set_wants_more(&session->pipelines))
 			take_on(session, *root);
 	buffer_free(&roots);
 }
@@ -229,7 +229,7 @@ static bool begin(struct session *session, const struct launch *launch)
 			"stop.");
 		search(session);
 	} else {
-		start_server(session, session->servers, session->pipelines.running);
+		start_server(session, session->servers, session->pipelines.active);
 	}
 	finish_adding(session, launch ? launch->program : NULL);
 	return !launch || write(launch->gate, "", 1) == 1;
@@ -242,7 +242,7 @@ static void see_off(struct session *session, struct server *server)
 
 	drain(session);
 	remove_server(session, server);
-	pipelines_end(&session->pipelines, pipeline, clock_now_ns());
+	pipeline_set_end(&session->pipelines, pipeline, clock_now_ns());
 	log_line("%s has exited.",
 		 describe_server(title, sizeof(title), timeline_run(pipeline->timeline)));
 }
@@ -264,7 +264,7 @@ static void trace(struct session *session, int stop_fd)
 {
 	const struct options *options = session->options;
 
-	while (pipelines_wants_more(&session->pipelines) && await_work(session, stop_fd)) {
+	while (pipeline_set_wants_more(&session->pipelines) && await_work(session, stop_fd)) {
 		int64_t now_ns = drain(session);
 		struct server *each, *next;
 
@@ -278,7 +278,7 @@ static void trace(struct session *session, int stop_fd)
 			break;
 		for (struct server *server = session->servers; server; server = server->next)
 			server_follow(server, now_ns);
-		pipelines_advance(&session->pipelines, now_ns - WATERMARK_LAG_NS);
+		pipeline_set_advance(&session->pipelines, now_ns - WATERMARK_LAG_NS);
 		if (options->all && now_ns >= session->search_due_ns)
 			search(session);
 		finish_adding(session, NULL);
@@ -327,7 +327,7 @@ int session_run(const struct session_start *start)
 
 	unload(&session);
 
-	int verdict = pipelines_close(&session.pipelines, end_ns);
+	int verdict = pipeline_set_close(&session.pipelines, end_ns);
 
 	return verdict < 0 ? EXIT_FAILED : verdict;
 }

@@ -4,36 +4,36 @@
 
 #include "session/pipeline.h"
 
-struct pipelines {
+struct pipeline_set {
 	struct event_sink input; /* of its main lane; with --all it starts with none */
 	struct results results;
 	struct exports exports;
-	struct pipeline *running;
+	struct pipeline *active;
 	struct pipeline *ended; /* the latest few, for the summary */
 	int64_t events_lost;	/* on the whole host, for its owner to add to */
 	struct {
-		int64_t running, events_lost, events_late, over_limit;
+		int64_t servers, events_lost, events_late, over_limit;
 	} forgotten;		/* of the lanes that ended before those */
 	bool can_name_captures; /* after the one that -w names */
 	int error;
 };
 
 /* It must not move afterwards. Errors are logged, and are as exports_open() gives them. */
-int pipelines_open(struct pipelines *pipelines, const struct options *options);
+int pipeline_set_open(struct pipeline_set *set, const struct options *options);
 /* As pipeline_describe(), for its main lane. */
-void pipelines_describe(struct pipelines *pipelines, const char *probes, int64_t time_ns);
+void pipeline_set_describe(struct pipeline_set *set, const char *probes, int64_t time_ns);
 /*
  * For a server that ttft has found by itself. If its capture cannot be made it gives NULL, and the
  * pipeline wants no more.
  */
-struct pipeline *pipelines_add(struct pipelines *pipelines, int pid);
-void pipelines_end(struct pipelines *pipelines, struct pipeline *pipeline, int64_t end_ns);
+struct pipeline *pipeline_set_add(struct pipeline_set *set, int pid);
+void pipeline_set_end(struct pipeline_set *set, struct pipeline *pipeline, int64_t end_ns);
 /* No event before that time is still to come. */
-void pipelines_advance(struct pipelines *pipelines, int64_t time_ns);
-bool pipelines_wants_more(const struct pipelines *pipelines);
+void pipeline_set_advance(struct pipeline_set *set, int64_t time_ns);
+bool pipeline_set_wants_more(const struct pipeline_set *set);
 /* Gives the last records and the summary, frees it, and returns the first error of any write, which
  * is negative, or else the exit code that the SLOs give. */
-int pipelines_close(struct pipelines *pipelines, int64_t end_ns);
+int pipeline_set_close(struct pipeline_set *set, int64_t end_ns);
 
 /* SIGINT, SIGTERM and SIGHUP are blocked from here on, and can be read from this descriptor. */
 int stop_signals_fd(void);

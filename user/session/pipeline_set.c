@@ -1,0 +1,193 @@
+#include "session/pipeline_set.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <time.h>
+#include <utlist.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "analysis/stages.h"
+
+#define MAX_ENDED_PIPELINES 16
+
+/*
+ * Where runs must not share a name: from host.ttft to host-20260131T120000Z-4121.ttft. pid is 0 for
+ * the main lane. Gives NULL for no capture.
+ */
+static const char *name_capture(char to[PATH_MAX + 1], const struct pipeline_set *set, int pid)
+{
+	const struct options *options = set->results.options;
+	char suffix[64];
+	time_t now = time(NULL);
+	size_t size =
+		strftime(suffix, sizeof(suffix), "-%Y%m%dT%H%M%SZ", gmtime_r(&now, &(struct tm){}));
+
+	if (!pid && !options->rotation.piece_bytes)
+		return options->capture_path;
+	if (!set->can_name_captures)
+		return NULL;
+	if (pid)
+		snprintf(suffix + size, sizeof(suffix) - size, "-%d", pid);
+	return file_add_to_name(to, PATH_MAX + 1, options->capture_path, suffix);
+}
+
+struct pipeline *pipeline_set_add(struct pipeline_set *set, int pid)
+{
+	char name[PATH_MAX + 1];
+	const char *path = name_capture(name, set, pid);
+	struct pipeline *pipeline = NULL;
+	int error = pipeline_open(&set->results, &set->exports, path, !pid, &pipeline);
+
+	set->error = set->error ?: error;
+	if (!pipeline)
+		return NULL;
+	DL_APPEND(set->active, pipeline);
+	pipeline->names_pid = set->active->names_pid = pid;
+	return pipeline;
+}
+
+int pipeline_set_open(struct pipeline_set *set, const struct options *options)
+{
+	*set = (struct pipeline_set){ .can_name_captures = options_can_name_captures(options) };
+
+	/* First, so that a port that is taken leaves the last run's results alone. */
+	int error =
+		exports_open(&set->exports, options) ?: results_open(&set->results, options, true);
+
+	if (!error && !options->all) {
+		/* Two spellings of one new file can be told only once it exists. */
+		set->error = options_check_outputs(options);
+		if (!set->error && pipeline_set_add(set, 0))
+			set->input = set->active->input;
+		else
+			results_close(&set->results, NULL, 0);
+		error = set->error;
+	}
+	if (error)
+		exports_close(&set->exports);
+	return error;
+}
+
+void pipeline_set_describe(struct pipeline_set *set, const char *probes, int64_t time_ns)
+{
+	pipeline_describe(set->active, probes, time_ns);
+}
+
+static void forget_oldest(struct pipeline_set *set)
+{
+	struct pipeline *oldest = set->ended;
+	const struct run *run = timeline_run(oldest->timeline);
+
+	set->forgotten.servers++;
+	set->forgotten.events_lost += run->events_lost;
+	set->forgotten.events_late += run->events_late;
+	set->forgotten.over_limit += run->over_limit;
+	DL_DELETE(set->ended, oldest);
+	pipeline_free(oldest);
+}
+
+static void end_pipeline(struct pipeline_set *set, struct pipeline *pipeline, int64_t end_ns)
+{
+	pipeline_end(pipeline, end_ns);
+	set->error = set->error ?: pipeline->error;
+	DL_DELETE(set->active, pipeline);
+	DL_APPEND(set->ended, pipeline);
+}
+
+void pipeline_set_end(struct pipeline_set *set, struct pipeline *pipeline, int64_t end_ns)
+{
+	size_t count;
+
+	end_pipeline(set, pipeline, end_ns);
+	DL_COUNT(set->ended, pipeline, count);
+	if (count > MAX_ENDED_PIPELINES)
+		forget_oldest(set);
+}
+
+static void add_misses(struct health *health, const struct pipeline *list)
+{
+	for (const struct pipeline *pipeline = list; pipeline; pipeline = pipeline->next) {
+		health->events_late += timeline_run(pipeline->timeline)->events_late;
+		health->over_limit += timeline_run(pipeline->timeline)->over_limit;
+	}
+}
+
+void pipeline_set_advance(struct pipeline_set *set, int64_t time_ns)
+{
+	struct health health = { .events_lost = set->events_lost,
+				 .events_late = set->forgotten.events_late,
+				 .over_limit = set->forgotten.over_limit };
+
+	for (struct pipeline *pipeline = set->active; pipeline; pipeline = pipeline->next) {
+		pipeline_advance(pipeline, time_ns);
+		set->error = set->error ?: pipeline->error;
+		health.servers++;
+		health.open_requests += timeline_open_count(pipeline->timeline);
+	}
+	add_misses(&health, set->active);
+	add_misses(&health, set->ended);
+	exports_refresh(&set->exports, health);
+	results_refresh(&set->results, time_ns);
+}
+
+bool pipeline_set_wants_more(const struct pipeline_set *set)
+{
+	return !set->error && results_want_more(&set->results);
+}
+
+static int close_results(struct pipeline_set *set)
+{
+	/* With no server to show, there is still a summary, which says that nothing came. */
+	struct timeline *blank = timeline_with_stages(NULL, NULL);
+	struct buffer runs = {};
+
+	for (const struct pipeline *pipeline = set->ended; pipeline; pipeline = pipeline->next)
+		buffer_append(&runs, &(const struct run *){ timeline_run(pipeline->timeline) },
+			      sizeof(void *));
+	if (!runs.size)
+		buffer_append(&runs, &(const struct run *){ timeline_run(blank) }, sizeof(void *));
+
+	int error = results_close(&set->results, (const struct run **)runs.data,
+				  ITEM_COUNT(void *, &runs));
+
+	buffer_free(&runs);
+	timeline_free(blank);
+	return error;
+}
+
+int pipeline_set_close(struct pipeline_set *set, int64_t end_ns)
+{
+	while (set->active)
+		end_pipeline(set, set->active, end_ns);
+
+	int error = close_results(set) ?: set->error;
+
+	if (set->forgotten.servers)
+		log_line("the summary has every request, but does not list the first %" PRId64
+			 " server%s, which lost %" PRId64 " event%s",
+			 set->forgotten.servers, plural(set->forgotten.servers),
+			 set->forgotten.events_lost, plural(set->forgotten.events_lost));
+	exports_close(&set->exports);
+	while (set->ended)
+		forget_oldest(set);
+	return error ?: (int)set->results.verdict;
+}
+
+int stop_signals_fd(void)
+{
+	struct sigaction hangup;
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	/* A blocked signal is delivered even if it is ignored, which would undo nohup. */
+	if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
+		sigaddset(&signals, SIGHUP);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	return signalfd(-1, &signals, SFD_CLOEXEC);
+}
