@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "session/live.h"
-#include "session/pipeline_set.h"
+#include "session/signals.h"
 #include "probe/discover/discovery.h"
 #include "probe/attach/tracer.h"
 #include "cli/options.h"

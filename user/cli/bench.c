@@ -1,12 +1,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "session/pipeline_set.h"
+#include "session/bench_session.h"
 #include "client/load.h"
 #include "cli/options.h"
 
@@ -14,8 +13,6 @@
 #define DEFAULT_WARM_UP 2
 #define DEFAULT_TIMEOUT_NS (600 * NS_PER_S)
 #define MAX_PROMPT_TOKENS 10000000
-#define BAR_WIDTH 30
-#define BAR_EVERY_NS (100 * NS_PER_MS)
 
 enum {
 	KEY_API = FIRST_OWN_KEY,
@@ -63,9 +60,6 @@ struct bench {
 	struct endpoint_options server;
 	struct plan plan;
 	const char *prompts_path;
-	struct pipeline_set pipelines;
-	bool has_bar;
-	int64_t drawn_ns;
 };
 
 static int64_t count_from_0(const char *option, const char *text, int64_t most)
@@ -227,50 +221,6 @@ static int complete_plan(struct bench *bench, const struct options *options)
 	return 0;
 }
 
-static bool tick(void *context, const struct progress *progress, int64_t now_ns)
-{
-	struct bench *bench = context;
-	int filled = (int)(progress->ended * BAR_WIDTH / progress->total);
-
-	pipeline_set_advance(&bench->pipelines, now_ns);
-	if (bench->has_bar && now_ns - bench->drawn_ns >= BAR_EVERY_NS) {
-		bench->drawn_ns = now_ns;
-		log_status("[%-*.*s] %" PRId64 "/%" PRId64 " %s", BAR_WIDTH, filled,
-			   "##############################", progress->ended, progress->total,
-			   progress->stage);
-	}
-	return pipeline_set_wants_more(&bench->pipelines);
-}
-
-static int run(struct bench *bench, const struct options *options, const struct endpoint *endpoint,
-	       struct prompts *prompts)
-{
-	struct pipeline_set *pipelines = &bench->pipelines;
-	/* A run that cannot start leaves the last one's results alone. */
-	int error = load_check(endpoint, prompts) ?: pipeline_set_open(pipelines, options);
-	int64_t start_ns = clock_now_ns();
-
-	if (error)
-		return error;
-	if (options->format == &table_format && !options->list)
-		pipelines->results.output.listing = LIST_NONE;
-	/* Rows on the same terminal would break into it. */
-	bench->has_bar = isatty(STDERR_FILENO) && (pipelines->results.output.listing == LIST_NONE ||
-						   !isatty(fileno(pipelines->results.output.file)));
-	pipeline_set_describe(pipelines, "none", start_ns);
-	event_send(&pipelines->input,
-		   &(struct event){ EVENT_LOAD, start_ns, .load = bench->plan.load });
-	error = load_run(&bench->plan, endpoint, prompts,
-			 &(struct load_hooks){ pipelines->input, tick, bench, stop_signals_fd() });
-	log_status_end();
-	if (error == -ENODATA)
-		results_keep_earlier(&pipelines->results, error);
-
-	int verdict = pipeline_set_close(pipelines, clock_now_ns());
-
-	return error ?: verdict;
-}
-
 int command_bench(int argc, char **argv)
 {
 	struct bench bench = {
@@ -308,7 +258,7 @@ int command_bench(int argc, char **argv)
 	if (!bench.plan.requests)
 		bench.plan.requests =
 			(int64_t)(prompts.lines.size / sizeof(struct prompt)) ?: DEFAULT_REQUESTS;
-	if (!code && (code = run(&bench, &options, &endpoint, &prompts)) < 0)
+	if (!code && (code = bench_session_run(&options, &bench.plan, &endpoint, &prompts)) < 0)
 		code = EXIT_FAILED;
 	prompts_free(&prompts);
 	endpoint_free(&endpoint);

@@ -1,195 +1,14 @@
-#include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "analysis/waterfall.h"
-#include "base/file.h"
 #include "base/log.h"
-#include "session/replay.h"
-#include "session/results.h"
-#include "output/explanation.h"
+#include "cli/commands.h"
 #include "cli/options.h"
-
-struct input {
-	struct chain capture;
-	char copy[FILE_COPY_NAME_BYTES];
-	struct replay replay;
-};
-
-/* A request, or its half on one server. */
-struct half {
-	struct input *input;
-	int64_t matches;
-	struct record record;
-	struct explanation explanation;
-	struct explained_request explained;
-};
-
-struct explain {
-	const struct options *options;
-	const char *id;
-	struct input *inputs, *reading;
-	struct half chosen, partner;
-	int64_t twins; /* that have the chosen one's role and shared id */
-};
+#include "session/explain_request.h"
 
 static void take_option(void *context, int key, char *value)
 {
 	(void)key;
-	((struct explain *)context)->id = value;
-}
-
-static bool has_id(const struct record *record, const char *id)
-{
-	for (enum field field = F_ID; field <= F_TRACE_ID; field++)
-		if (record->text[field] && !strcmp(record->text[field], id))
-			return true;
-	return false;
-}
-
-static void keep(struct explain *explain, struct half *half, const struct record *record)
-{
-	half->input = explain->reading;
-	record_keep(&half->record, record);
-	explanation_build(&half->explanation, record);
-}
-
-/* A server's record comes before a client's, which knows no more than its length. */
-static bool choose(void *context, const struct record *record, const struct run *run)
-{
-	struct explain *explain = context;
-	const struct record *best = &explain->chosen.record;
-
-	if (!filter_passes(&explain->options->filter, record, run) ||
-	    (explain->id && !has_id(record, explain->id)))
-		return true;
-	if (!explain->chosen.matches++ ||
-	    (record->side != best->side ? record->side == SIDE_SERVER :
-					  record_wait_us(record) > record_wait_us(best)))
-		keep(explain, &explain->chosen, record);
-	return true;
-}
-
-static bool find_partner(void *context, const struct record *other, const struct run *run)
-{
-	struct explain *explain = context;
-	const struct record *record = &explain->chosen.record;
-
-	(void)run;
-	if (!record_is_half(other) || !other->shared_id ||
-	    strcmp(other->shared_id, record->shared_id) != 0)
-		return true;
-	if (other->role == record->role)
-		explain->twins++;
-	else if (!explain->partner.matches++)
-		keep(explain, &explain->partner, other);
-	return true;
-}
-
-static bool meet(void *context, const struct record *other, const struct run *run)
-{
-	struct explain *explain = context;
-	struct half *chosen = &explain->chosen, *partner = &explain->partner;
-
-	if (explain->reading == chosen->input)
-		explanation_take_other(&chosen->explanation, &chosen->record, other);
-	if (explain->reading == partner->input)
-		explanation_take_other(&partner->explanation, &partner->record, other);
-	if (other->side == chosen->record.side &&
-	    (!record_is_half(other) || other->role == chosen->record.role) &&
-	    filter_passes(&explain->options->filter, other, run)) {
-		chosen->explained.others++;
-		chosen->explained.slower += record_wait_us(other) > record_wait_us(&chosen->record);
-	}
-	return true;
-}
-
-static int read_all(struct explain *explain, record_handler *handler)
-{
-	int error = 0;
-
-	for (size_t i = 0; i < explain->options->input_count && !error; i++) {
-		struct input *input = explain->reading = &explain->inputs[i];
-
-		replay_free(&input->replay);
-		input->replay = (struct replay){};
-		if (!input->capture.path) {
-			input->capture = explain->options->inputs[i];
-			if (!(input->capture.path =
-				      file_to_reread(input->capture.path, input->copy)))
-				return -EIO;
-		}
-		error = replay_open(&input->replay, input->capture) ?:
-				replay_run(&input->replay, handler, explain, NULL);
-	}
-	return error;
-}
-
-/* Blockers are known by number until their own records are met. Any warning has been given. */
-static int read_again(struct explain *explain)
-{
-	const struct record *record = &explain->chosen.record;
-
-	log_mute(true);
-
-	int error =
-		(record_is_half(record) && record->shared_id ? read_all(explain, find_partner) : 0) ?:
-			read_all(explain, meet);
-
-	log_mute(false);
-	return error ? log_error(
-			       error,
-			       "a capture could not be read again; copy it, and explain the copy") :
-		       0;
-}
-
-static struct explained_request *complete(struct half *half, struct results *results)
-{
-	explanation_sort(&half->explanation);
-	half->explained.record = &half->record;
-	half->explained.explanation = &half->explanation;
-	half->explained.run = timeline_run(half->input->replay.timeline);
-	log_warnings(half->explained.run, false, &results->warnings_logged);
-	return &half->explained;
-}
-
-static int run(struct explain *explain)
-{
-	const struct options *options = explain->options;
-	struct results results;
-	int error = read_all(explain, choose);
-
-	if (error)
-		return error;
-	if (!explain->chosen.matches && explain->id)
-		return log_error(
-			-ENOENT,
-			"no request has the id '%s'; 'ttft report --format csv' lists their ids",
-			explain->id);
-	if (!explain->chosen.matches)
-		return log_error(-ENODATA, "there is no request to explain; %s",
-				 options->filter.count ? "loosen the filters" :
-							 "trace while the server has traffic");
-	if ((error = read_again(explain) ?: results_open(&results, options, false)))
-		return error;
-
-	struct explained_request *explained = complete(&explain->chosen, &results);
-
-	if (explain->twins == 1 && explain->partner.matches == 1)
-		explained->partner = complete(&explain->partner, &results);
-	if (explain->id && explain->chosen.matches > 1 + !!explained->partner)
-		log_line("%" PRId64 " requests have that id, and this is the slowest",
-			 explain->chosen.matches);
-	(options->format == &json_format ? json_explanation : table_explanation)(&results.output,
-										 explained);
-	return results_close(&results, NULL, 0);
-}
-
-static void half_free(struct half *half)
-{
-	record_keep(&half->record, NULL);
-	explanation_free(&half->explanation);
+	*(char **)context = value;
 }
 
 int command_explain(int argc, char **argv)
@@ -200,13 +19,13 @@ int command_explain(int argc, char **argv)
 		{},
 	};
 	struct options options;
-	struct explain explain = { &options };
+	char *id = NULL;
 	const struct usage usage = {
 		.arguments = "CAPTURE...",
 		.purpose =
 			"Show one request, by default the slowest, with the steps that it waited through and all that held it up. It needs no privilege.",
 		.failure_code = EXIT_USAGE,
-		.own = { own_options, take_option, &explain },
+		.own = { own_options, take_option, &id },
 	};
 
 	options_parse(&usage, argc, argv, &options);
@@ -220,15 +39,9 @@ int command_explain(int argc, char **argv)
 			options.format->name);
 	if (options_gather_inputs(&options))
 		return EXIT_USAGE;
-	explain.inputs = xzalloc(options.input_count * sizeof(*explain.inputs));
 
-	int error = run(&explain);
+	int error = explain_request(&options, id);
 
-	for (size_t i = 0; i < options.input_count; i++)
-		replay_free(&explain.inputs[i].replay);
-	free(explain.inputs);
 	free(options.inputs);
-	half_free(&explain.chosen);
-	half_free(&explain.partner);
 	return error ? EXIT_FAILED : EXIT_DONE;
 }

@@ -8,7 +8,6 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -18,18 +17,10 @@
 #include "session/exit_code.h"
 #include "session/session.h"
 #include "privilege/helper.h"
+#include "session/signals.h"
 
 /* timeout(1) and a double Ctrl-C send a second signal sooner, which must not cost the summary. */
 #define STOP_GRACE_S 5
-
-void pass_signal_on(int signals, pid_t child)
-{
-	struct signalfd_siginfo info;
-
-	if (read(signals, &info, sizeof(info)) == sizeof(info) && child &&
-	    info.ssi_code != SI_KERNEL && info.ssi_signo != SIGCHLD)
-		kill(child, (int)info.ssi_signo);
-}
 
 static struct helper *new_helper(const struct session_start *start, int socket)
 {
@@ -58,7 +49,7 @@ static int take_signal(const struct session_start *start, int signals, int64_t *
 {
 	pid_t heir = start->launch && is_running(start->root) ? start->root : 0;
 
-	pass_signal_on(signals, heir);
+	forward_signal(signals, heir);
 	if (heir)
 		return 0;
 	eventfd_write(start->stop_fd, 1);

@@ -18,5 +18,3 @@ struct launch {
  * What can be read from signals is passed on to a launched root. Without one, it ends the trace.
  */
 int live_trace(const struct options *options, int root, const struct launch *launch, int signals);
-/* Reads one, and passes it on to the child unless that has had it from the terminal. */
-void pass_signal_on(int signals, pid_t child);

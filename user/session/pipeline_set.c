@@ -2,9 +2,7 @@
 
 #include <inttypes.h>
 #include <limits.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/signalfd.h>
 #include <time.h>
 #include <utlist.h>
 
@@ -175,19 +173,4 @@ int pipeline_set_close(struct pipeline_set *set, int64_t end_ns)
 	while (set->ended)
 		forget_oldest(set);
 	return error ?: (int)set->results.verdict;
-}
-
-int stop_signals_fd(void)
-{
-	struct sigaction hangup;
-	sigset_t signals;
-
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGINT);
-	sigaddset(&signals, SIGTERM);
-	/* A blocked signal is delivered even if it is ignored, which would undo nohup. */
-	if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
-		sigaddset(&signals, SIGHUP);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
-	return signalfd(-1, &signals, SFD_CLOEXEC);
 }

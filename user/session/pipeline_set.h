@@ -34,6 +34,3 @@ bool pipeline_set_wants_more(const struct pipeline_set *set);
 /* Gives the last records and the summary, frees it, and returns the first error of any write, which
  * is negative, or else the exit code that the SLOs give. */
 int pipeline_set_close(struct pipeline_set *set, int64_t end_ns);
-
-/* SIGINT, SIGTERM and SIGHUP are blocked from here on, and can be read from this descriptor. */
-int stop_signals_fd(void);
