@@ -93,36 +93,21 @@ const char *condition_text(char to[CONDITION_BYTES], enum condition_kind kind,
 	return *text ? text_for_terminal(to, CONDITION_BYTES, text) : NULL;
 }
 
-static const char *agreed_text(char to[CONDITION_BYTES], enum condition_kind kind,
-			       const struct totals *totals)
+char *describe_server(char *to, size_t capacity, const struct run *run)
 {
-	const struct workload *workload = summary_workload(totals->summary);
-	const char *first = condition_text(to, kind, totals->runs[0], workload) ?: "unknown";
-	char other[CONDITION_BYTES];
+	const struct engine *engine = engine_named(run->engine);
+	char port[40] = "port not known yet", text[256];
+	const char *scheduling = run->scheduling == SCHEDULING_SYNC  ? ", sync scheduling" :
+				 run->scheduling == SCHEDULING_ASYNC ? ", async scheduling" :
+								       "";
 
-	for (size_t i = 1; i < totals->run_count; i++)
-		if (strcmp(first, condition_text(other, kind, totals->runs[i], workload) ?:
-					  "unknown") != 0)
-			return "varies";
-	return first;
-}
-
-void table_conditions(FILE *file, const struct totals *totals)
-{
-	char text[CONDITION_BYTES];
-	int column = 0;
-
-	for (enum condition_kind kind = 0; kind < CONDITIONS; kind++) {
-		const char *value = agreed_text(text, kind, totals);
-
-		if (column &&
-		    column + strlen("; : ") + strlen(condition_names[kind]) + strlen(value) >
-			    COLUMNS) {
-			fputc('\n', file);
-			column = 0;
-		}
-		column += fprintf(file, "%s%s: %s", column ? "; " : "  ", condition_names[kind],
-				  value);
-	}
-	fputc('\n', file);
+	if (known(run->port))
+		snprintf(port, sizeof(port), "port %" PRId64, run->port);
+	snprintf(text, sizeof(text), "%s%s%.40s (pid %" PRId64 ", %s, %" PRId64 " process%s%s)",
+		 engine		  ? engine->title :
+		 known(run->port) ? "an HTTP server" :
+				    "a process",
+		 run->engine_version ? " " : "", run->engine_version ?: "", run->pid, port,
+		 run->processes, run->processes == 1 ? "" : "es", scheduling);
+	return text_for_terminal(to, capacity, text);
 }

@@ -25,5 +25,5 @@ extern const char *const condition_names[CONDITIONS];
 /* Returns to, which is safe for a terminal, or NULL if it is unknown. */
 const char *condition_text(char to[CONDITION_BYTES], enum condition_kind kind,
 			   const struct run *run, const struct workload *workload);
-/* A few lines that give them all. Of several runs, only what they agree on is given. */
-void table_conditions(FILE *file, const struct totals *totals);
+/* Such as "ENGINE 0.10.2 (pid 7, port 8000, 2 processes)". Returns to. */
+char *describe_server(char *to, size_t capacity, const struct run *run);

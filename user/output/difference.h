@@ -2,13 +2,21 @@
 #pragma once
 
 #include "analysis/changes.h"
-#include "output/output.h"
+#include "output/conditions.h"
 
 struct difference {
 	struct changes changes;
 	const struct run *runs[2];
 	const struct summary *summaries[2];
 };
+
+/* Two runs can differ in each of their conditions, and in two more ways. */
+enum { MISMATCH_FAILURES = CONDITIONS, MISMATCH_GPU_TRACING, MISMATCHES };
+#define MISMATCH_BYTES 256
+
+/* Says how the runs differ in that respect. NULL if they do not differ enough to matter. */
+const char *mismatch_text(char to[MISMATCH_BYTES], const struct difference *difference,
+			  int mismatch);
 
 void table_difference(const struct output *output, const struct difference *difference);
 void json_difference(const struct output *output, const struct difference *difference);

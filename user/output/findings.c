@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "output/json/members.h"
-#include "output/text/table.h"
+#include "output/text/cells.h"
 
 #define INDENT "   "
 

@@ -6,8 +6,6 @@
 #include "analysis/groups.h"
 #include "analysis/profile.h"
 
-#define COLUMNS 100
-#define CELL_BYTES 24
 #define SLOWEST_ROWS 5
 #define TABLE_ROW_BYTES 320
 
@@ -64,19 +62,6 @@ static inline bool format_has_records(const struct format *format)
 {
 	return format == &table_format || format == &json_format || format == &jsonl_format ||
 	       format == &csv_format;
-}
-
-/* Writes a field that is not text or null, as JSON and CSV both spell it. */
-void put_number(FILE *file, enum field_kind kind, int64_t number);
-void csv_put_text(FILE *file, const char *text);
-/* Writes the names of the fields that are estimates. */
-void put_estimated(FILE *file, const struct record *record, const char *quote,
-		   const char *separator);
-/* Such as "vLLM 0.10.2 (pid 7, port 8000, 2 processes)". Returns to. */
-char *describe_server(char *to, size_t capacity, const struct run *run);
-static inline const char *style(const struct output *output, const char *code)
-{
-	return output->colour ? code : "";
 }
 
 /* FIELDS past the last. */

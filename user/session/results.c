@@ -10,8 +10,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "output/groups.h"
-#include "output/text/table.h"
+#include "output/text/sections.h"
 
 static bool wants_colour(int fd)
 {

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "probe/attach/compilers.h"
 #include "wire/sockets.h"
+#include "output/conditions.h"
 
 int server_add(const struct options *options, struct remote *remote, int root,
 	       struct server **server)

@@ -14,6 +14,7 @@
 #include "privilege/confine.h"
 #include "privilege/ring.h"
 #include "probe/discover/hardware.h"
+#include "output/conditions.h"
 
 #define POLL_MS 20
 /* An agent's ring cannot wake us as it fills. */

@@ -4,9 +4,9 @@
 #include "output/comparison.h"
 #include "output/conditions.h"
 #include "output/findings.h"
-#include "output/groups.h"
 #include "output/html/rows.h"
 #include "output/json/members.h"
+#include "output/text/sections.h"
 
 #define PAGE_MARKER "<!-- The style, the data and the scripts go here. -->"
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/text.h"
+#include "output/values.h"
 
 void put_string(FILE *file, const char *text)
 {

@@ -18,6 +18,13 @@ void json_put_record(const struct output *output, const struct record *record);
 void json_put_run(FILE *file, const struct run *run);
 void json_put_profile(FILE *file, const struct profile *profile);
 void json_put_workload(FILE *file, const struct workload *workload);
+void json_put_handovers(const struct output *output, const struct summary *summary);
+void json_put_objectives(FILE *file, const struct totals *totals);
+/* Leaves its object open. */
+void json_put_legs(FILE *file, const char *prefill_id, const char *decode_id,
+		   const int64_t legs_us[LEGS]);
+/* One flat object for each group, with the separator between them. */
+void json_put_groups(FILE *file, const struct totals *totals, const char *separator);
 /* Closes the list of records that json_format began, or begins and closes it. */
 void json_end_records(const struct output *output);
 /* The member that follows those. */

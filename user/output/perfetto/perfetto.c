@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "engine/engine.h"
 #include "output/conditions.h"
-#include "output/text/table.h"
+#include "output/values.h"
 
 struct trace {
 	struct tracks tracks;

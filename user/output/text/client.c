@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "output/output.h"
-#include "output/text/table.h"
+#include "output/text/cells.h"
+#include "output/text/sections.h"
 
 static void put_sweep(const struct output *output, const struct workload *workload)
 {

@@ -9,7 +9,9 @@
 #include "output/explanation.h"
 #include "output/findings.h"
 #include "output/handovers.h"
-#include "output/text/table.h"
+#include "output/text/cells.h"
+#include "output/text/sections.h"
+#include "output/values.h"
 
 #define LABEL_WIDTH 48
 #define AXIS_WIDTH 32

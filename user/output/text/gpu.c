@@ -4,8 +4,8 @@
 #include "analysis/kernels.h"
 #include "base/text.h"
 #include "output/text/names.h"
-#include "output/output.h"
-#include "output/text/table.h"
+#include "output/text/cells.h"
+#include "output/text/sections.h"
 
 #define TOP_KERNELS 4
 #define NAME_COLUMNS 70

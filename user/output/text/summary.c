@@ -1,18 +1,15 @@
-/* The summary, for people, within 100 columns. */
+/* The summary of a text report: the counts, the parts of TTFT, and then each other section. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/text.h"
-#include "output/conditions.h"
+#include "output/caveats.h"
 #include "output/findings.h"
-#include "output/groups.h"
-#include "output/handovers.h"
-#include "output/text/table.h"
+#include "output/text/cells.h"
+#include "output/text/sections.h"
+#include "output/values.h"
 
 #define BAR_WIDTH 25
-#define LABEL_FORMAT "%-16s"
 /* The network's parts are shown once it has taken this long. */
 #define NOTABLE_US 1000
 
@@ -35,26 +32,6 @@ static const char *const places[FIELDS] = {
 static double ms(int64_t us)
 {
 	return (double)us / 1000;
-}
-
-void table_run(FILE *file, const struct run *run)
-{
-	char server[256], safe[256], time[TIME_TEXT_BYTES];
-
-	if (!known(run->pid) && !run->is_bench)
-		return;
-	snprintf(server, sizeof(server), "ttft bench (seed %" PRId64 ")", run->load.seed);
-	fprintf(file, "%s on %s\n",
-		run->is_bench ? server : describe_server(server, sizeof(server), run),
-		text_for_terminal(safe, sizeof(safe), run->host ?: "an unknown host"));
-	format_time(time, run->start_unix_ns);
-	fprintf(file, "%.1f s from %.10s %.8s UTC", (double)run->duration_ns / NS_PER_S, time,
-		time + strlen("2026-01-31T"));
-	for (size_t i = 0; i < run->label_count; i++) {
-		fprintf(file, ", %s=", text_for_terminal(safe, sizeof(safe), run->labels[i].key));
-		fputs(text_for_terminal(safe, sizeof(safe), run->labels[i].value), file);
-	}
-	fputc('\n', file);
 }
 
 static void put_engine_totals(FILE *file, const struct engine_totals *totals)
@@ -123,39 +100,6 @@ static bool is_shown(const struct population *population, size_t row)
 		return population->rows[row].max_us;
 	return split->component != F_NETWORK || split->field == F_NETWORK ||
 	       population->rows[0].percentile_us[PERCENTILES - 1] >= NOTABLE_US;
-}
-
-void put_figures(FILE *file, const char *label, const struct distribution *distribution)
-{
-	char marked[32];
-
-	snprintf(marked, sizeof(marked), "%s%s", label, distribution->estimates ? " ~" : "");
-	fprintf(file, LABEL_FORMAT, marked);
-	for (size_t i = 0; i < PERCENTILES; i++) {
-		if (known(distribution->percentile_us[i]))
-			fprintf(file, " %9.1f", ms(distribution->percentile_us[i]));
-		else
-			fprintf(file, " %9s", "-");
-	}
-}
-
-void put_pace(FILE *file, const struct distribution *tpot)
-{
-	if (tpot->percentile_us[0] > 0)
-		fprintf(file, "   %.1f tokens/s a request at p50",
-			1000 / ms(tpot->percentile_us[0]));
-}
-
-const char *label_of(char to[32], enum field field, bool indent)
-{
-	const char *name = fields[field].name;
-
-	if (indent && starts_with(name, "prefill_"))
-		name += strlen("prefill_");
-	snprintf(to, 32, "%s%.*s", indent ? "  " : "", (int)(strlen(name) - strlen("_ms")), name);
-	for (char *at = to; (at = strchr(at, '_'));)
-		*at = ' ';
-	return to;
 }
 
 static void put_row(const struct output *output, const struct population *population, size_t row)

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "output/output.h"
-#include "output/text/table.h"
+#include "output/text/cells.h"
+#include "output/text/sections.h"
 
 #define ROW_FORMAT "%-12.12s %6s %4s %7s %7s %8s %7s %6s %7s %7s  %s"
 
@@ -13,33 +13,6 @@ static void put_header(const struct output *output)
 	fprintf(output->file, "%s" ROW_FORMAT "%s\n", style(output, "\033[1m"), "time (UTC)",
 		"prompt", "out", "network", "queue", "frontend", "prefill", "sample", "other",
 		"TTFT ms", "outcome", style(output, "\033[0m"));
-}
-
-void put_words(FILE *file, int column, int indent, const char *text)
-{
-	for (const char *gap = ""; *text; gap = " ") {
-		int size = (int)strcspn(text, " ");
-
-		if (*gap && column + 1 + size > COLUMNS) {
-			column = fprintf(file, "\n%*s", indent, "") - 1;
-			gap = "";
-		}
-		column += fprintf(file, "%s%.*s", gap, size, text);
-		text += size + strspn(text + size, " ");
-	}
-	fputc('\n', file);
-}
-
-const char *count_cell(char cell[CELL_BYTES], int64_t count)
-{
-	snprintf(cell, CELL_BYTES, "%" PRId64, count);
-	return known(count) ? cell : "-";
-}
-
-const char *time_cell(char cell[CELL_BYTES], int64_t us)
-{
-	snprintf(cell, CELL_BYTES, "%.1f", (double)us / 1000);
-	return known(us) ? cell : "-";
 }
 
 static void format_row(char row[TABLE_ROW_BYTES], const struct record *record)

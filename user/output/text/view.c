@@ -6,7 +6,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "output/text/table.h"
+#include "output/text/cells.h"
+#include "output/values.h"
 #include "diagnose/blame.h"
 
 #define WINDOW_S 60

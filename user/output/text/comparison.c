@@ -1,28 +1,26 @@
-#include "output/comparison.h"
-
+/* The text of ttft compare: the pairs of requests, and where the gap in TTFT lies. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/clock.h"
-#include "output/conditions.h"
-#include "output/json/members.h"
-#include "output/text/table.h"
+#include "output/comparison.h"
+#include "output/text/cells.h"
+#include "output/text/sections.h"
 
 #define PAIR_FORMAT "%-12.12s %6s %9s %9s %9s %7s %9s %9s  %s"
 
 static const struct {
-	const char *label, *blame, *place;
+	const char *label, *place;
 } rows[FIELDS] = {
 	[F_CLIENT_TTFT] = { "client TTFT" },
-	[F_SERVER_TTFT] = { "server TTFT", "server" },
+	[F_SERVER_TTFT] = { "server TTFT" },
 	[F_GAP] = { "gap" },
-	[F_RTT] = { "  round trip", "network", "is the network's round trip" },
-	[F_TRANSMIT] = { "  transmit", "transmit",
-			 "is spent with the first token held by the server's TCP" },
-	[F_CLIENT_DELAY] = { "  client delay", "client",
+	[F_RTT] = { "  round trip", "is the network's round trip" },
+	[F_TRANSMIT] = { "  transmit", "is spent with the first token held by the server's TCP" },
+	[F_CLIENT_DELAY] = { "  client delay",
 			     "is the client's own: the token lay unread in its socket" },
-	[F_BETWEEN] = { "  between", "between",
+	[F_BETWEEN] = { "  between",
 			"is spent between the two: in a proxy, or on the network beyond one" },
 	[F_BACKLOG] = { "backlog" },
 	[F_DNS] = { "DNS" },
@@ -142,31 +140,4 @@ void table_comparison(const struct output *output, const struct compared *compar
 	      file);
 	if (comparison->caveat)
 		fprintf(file, "%s\n", comparison->caveat);
-}
-
-void json_comparison(const struct output *output, const struct compared *comparison)
-{
-	const struct gap *gap = comparison->gap;
-	enum field blame = gap_blame(gap);
-	FILE *file = output->file;
-
-	json_end_records(output);
-	json_put_runs(file, &comparison->servers);
-	put_key(file, ',', "summary");
-	text_member(file, '{', "client", comparison->client);
-	text_member(file, ',', "caveat", comparison->caveat);
-	number_member(file, ',', "exact", KIND_COUNT, gap->matched[MATCH_ID]);
-	number_member(file, ',', "inferred", KIND_COUNT,
-		      gap->matched[MATCH_NUMBER] + gap->matched[MATCH_ORDER]);
-	number_member(file, ',', "client_only", KIND_COUNT, gap->unmatched[SIDE_CLIENT]);
-	number_member(file, ',', "server_only", KIND_COUNT, gap->unmatched[SIDE_SERVER]);
-	text_member(file, ',', "blame", blame < FIELDS ? rows[blame].blame : NULL);
-	for (size_t row = 0; row < GAP_ROWS; row++) {
-		distribution_member(file, fields[gap_fields[row]].name, &gap->rows[row]);
-		real_member(file, ',', "gap_share", gap->rows[row].slow_share);
-		fputc('}', file);
-	}
-	put_key(file, ',', "workload");
-	json_put_workload(file, summary_workload(comparison->servers.summary));
-	fputs("}}\n", file);
 }

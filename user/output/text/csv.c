@@ -2,9 +2,11 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "output/groups.h"
+#include "output/group_columns.h"
+#include "output/output.h"
+#include "output/values.h"
 
-void csv_put_text(FILE *file, const char *text)
+static void put_text(FILE *file, const char *text)
 {
 	char safe[1024];
 	bool quoted = strpbrk(text_for_terminal(safe, sizeof(safe), text), ",\";");
@@ -47,17 +49,38 @@ static void put_record(struct output *output, const struct record *record)
 		if (kind == KIND_NAMES)
 			put_estimated(output->file, record, "", " ");
 		else if (kind == KIND_TEXT && record->text[field])
-			csv_put_text(output->file, record->text[field]);
+			put_text(output->file, record->text[field]);
 		else if (!record_is_null(record, field))
 			put_number(output->file, kind, record->number[field]);
 		fputc(end_of(output, i), output->file);
 	}
 }
 
+static void put_groups(FILE *file, const struct groups *groups)
+{
+	struct group_columns columns;
+
+	group_columns_fill(&columns, groups, &(struct record_group){});
+	for (size_t i = 0; i < columns.count; i++)
+		fprintf(file, "%s%c", columns.all[i].name, i + 1 < columns.count ? ',' : '\n');
+	for (const struct record_group *group = groups->all; group; group = group->hh.next) {
+		group_columns_fill(&columns, groups, group);
+		for (size_t i = 0; i < columns.count; i++) {
+			const struct group_column *column = &columns.all[i];
+
+			if (column->text)
+				put_text(file, column->text);
+			else if (known(column->number))
+				put_number(file, column->kind, column->number);
+			fputc(i + 1 < columns.count ? ',' : '\n', file);
+		}
+	}
+}
+
 static void end(struct output *output, const struct totals *totals)
 {
 	if (totals && totals->groups)
-		csv_put_groups(output->file, totals);
+		put_groups(output->file, totals->groups);
 	else
 		put_header_once(output);
 }

@@ -1,128 +1,18 @@
-#include "output/groups.h"
-
+/* The section for --by and --interval: a row for each group of requests. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "output/json/members.h"
-#include "output/text/table.h"
+#include "output/text/cells.h"
+#include "output/text/sections.h"
+#include "output/values.h"
 
 #define LEAST_LABEL_WIDTH 12
 #define MOST_LABEL_WIDTH 24
 #define LABEL_BYTES 512
 #define ROW_FORMAT " %8s %8s %7s %7s %7s   %7s %8s %7s"
-
-/* JSON and CSV have the same columns, which this writes in one of three ways. */
-struct columns {
-	FILE *file;
-	enum { AS_JSON, AS_CSV_HEADER, AS_CSV } way;
-	int count;
-};
-
-/* Returns whether the value is still to be written. */
-static bool begin(struct columns *columns, const char *name, const char *suffix)
-{
-	bool is_first = !columns->count++;
-
-	if (columns->way == AS_JSON)
-		fprintf(columns->file, "%c\"%s%s\":", is_first ? '{' : ',', name, suffix);
-	else
-		fprintf(columns->file, "%s%s%s", is_first ? "" : ",",
-			columns->way == AS_CSV ? "" : name, columns->way == AS_CSV ? "" : suffix);
-	return columns->way != AS_CSV_HEADER;
-}
-
-static void text_column(struct columns *columns, const char *name, const char *text)
-{
-	if (!begin(columns, name, ""))
-		return;
-	if (columns->way == AS_JSON)
-		put_string(columns->file, text);
-	else if (text)
-		csv_put_text(columns->file, text);
-}
-
-static void number_column(struct columns *columns, const char *name, const char *suffix,
-			  enum field_kind kind, int64_t number)
-{
-	if (!begin(columns, name, suffix))
-		return;
-	if (known(number))
-		put_number(columns->file, kind, number);
-	else if (columns->way == AS_JSON)
-		fputs("null", columns->file);
-}
-
-static void put_keys(struct columns *columns, const struct grouping *grouping,
-		     const struct record_group *group)
-{
-	char time[TIME_TEXT_BYTES];
-
-	if (grouping->interval_ns)
-		text_column(columns, "start_time",
-			    known(group->start_unix_ns) ? format_time(time, group->start_unix_ns) :
-							  NULL);
-	for (size_t i = 0; i < grouping->count; i++) {
-		const struct field_info *info = &fields[grouping->fields[i]];
-		bool has_buckets = grouping_has_buckets(grouping->fields[i]);
-
-		if (info->kind == KIND_TEXT)
-			text_column(columns, info->name, group->keys[i].text);
-		else
-			number_column(columns, info->name, has_buckets ? "_from" : "", info->kind,
-				      group->keys[i].from);
-		if (has_buckets)
-			number_column(columns, info->name, "_below", info->kind,
-				      group->keys[i].until);
-	}
-}
-
-static void put_columns(struct columns columns, const struct groups *groups,
-			const struct record_group *group)
-{
-	bool has_objectives = groups->objectives->count;
-	char suffix[16];
-
-	put_keys(&columns, groups->grouping, group);
-	text_column(&columns, "class", class_names[group->kind]);
-	number_column(&columns, "is_rest", "", KIND_FLAG, group->is_rest);
-	number_column(&columns, "requests", "", KIND_COUNT, group->requests);
-	number_column(&columns, "ok", "", KIND_COUNT, group->ok);
-	number_column(&columns, "without_token", "", KIND_COUNT, group->without_token);
-	number_column(&columns, "judged", "", KIND_COUNT, has_objectives ? group->judged : UNKNOWN);
-	number_column(&columns, "good", "", KIND_COUNT, has_objectives ? group->good : UNKNOWN);
-	text_column(&columns, "commonest_cause", cause_ids[commonest_cause(group->causes)]);
-	for (size_t row = 0; row < GROUP_ROWS; row++) {
-		const char *name = fields[group_fields[row]].name;
-
-		for (size_t i = 0; i < PERCENTILES; i++) {
-			snprintf(suffix, sizeof(suffix), "_p%d", percentiles[i]);
-			number_column(&columns, name, suffix, KIND_DURATION,
-				      group->rows[row].percentile_us[i]);
-		}
-		number_column(&columns, name, "_estimates", KIND_COUNT, group->rows[row].estimates);
-	}
-	fputs(columns.way == AS_JSON ? "}" : "\n", columns.file);
-}
-
-void json_put_groups(FILE *file, const struct totals *totals, const char *separator)
-{
-	for (const struct record_group *group = totals->groups ? totals->groups->all : NULL; group;
-	     group = group->hh.next) {
-		put_columns((struct columns){ file, AS_JSON }, totals->groups, group);
-		fputs(group->hh.next ? separator : "\n", file);
-	}
-}
-
-void csv_put_groups(FILE *file, const struct totals *totals)
-{
-	put_columns((struct columns){ file, AS_CSV_HEADER }, totals->groups,
-		    &(struct record_group){});
-	for (const struct record_group *group = totals->groups->all; group; group = group->hh.next)
-		put_columns((struct columns){ file, AS_CSV }, totals->groups, group);
-}
 
 static void put_key_label(FILE *label, enum field field, const struct group_key *key)
 {

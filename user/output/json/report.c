@@ -3,9 +3,9 @@
 
 #include "analysis/kernels.h"
 #include "output/findings.h"
-#include "output/groups.h"
-#include "output/handovers.h"
+#include "output/caveats.h"
 #include "output/json/members.h"
+#include "output/values.h"
 #include "timeline/scheduling.h"
 
 #define TOP_KERNELS 20

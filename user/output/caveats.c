@@ -1,0 +1,43 @@
+/* Words the caveats of a summary. */
+#include "output/caveats.h"
+
+#include <inttypes.h>
+
+#include "output/handovers.h"
+
+size_t caveats_tell(const struct summary *summary, char caveats[MAX_CAVEATS][CAVEAT_BYTES])
+{
+	const int64_t *records = summary->handovers.records;
+	int64_t pairs = handover_pair_count(&summary->handovers);
+	size_t count = 0;
+
+	if (records[1])
+		snprintf(caveats[count++], CAVEAT_BYTES,
+			 "TTFT leaves out the prefill for %" PRId64 " with role decode%s.",
+			 records[1],
+			 !records[0]	    ? "; add the prefill server's capture" :
+			 pairs < records[1] ? ", not all of which share an id with a prefill" :
+					      "");
+	if (records[0] && !records[1])
+		snprintf(caveats[count++], CAVEAT_BYTES,
+			 "No client saw the token of %" PRId64
+			 " with role prefill; add the decode server's capture.",
+			 records[0]);
+	if (summary->without_http)
+		snprintf(
+			caveats[count++], CAVEAT_BYTES,
+			"%" PRId64
+			" had no HTTP in front, so TTFT is only the engine's: submitted to sampled.",
+			summary->without_http);
+	if (summary->from_loopback && 2 * summary->from_loopback > summary->served)
+		snprintf(
+			caveats[count++], CAVEAT_BYTES,
+			"%s came over loopback, as from a sidecar proxy, so network is only that hop.",
+			summary->from_loopback == summary->served ? "All" : "Most");
+	/* The summary already counts those that got no token. */
+	for (enum unsplit_reason reason = UNSPLIT_NO_TOKEN + 1; reason < UNSPLIT_REASONS; reason++)
+		if (summary->unsplit[reason])
+			snprintf(caveats[count++], CAVEAT_BYTES, "%" PRId64 " not split: %s.",
+				 summary->unsplit[reason], unsplit_reasons[reason].why);
+	return count;
+}

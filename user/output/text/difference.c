@@ -1,0 +1,104 @@
+/* The text of ttft diff: how each part of TTFT changed between two runs. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "output/difference.h"
+#include "output/text/cells.h"
+#include "output/text/sections.h"
+#include "output/values.h"
+
+static bool is_shown(const struct change *row)
+{
+	return MAX(row[0].before_us, row[0].after_us) > 0 ||
+	       MAX(row[1].before_us, row[1].after_us) > 0;
+}
+
+static void put_change(const struct output *output, const char *label, const struct change *change)
+{
+	char before[CELL_BYTES], after[CELL_BYTES];
+	FILE *file = output->file;
+
+	fprintf(file, "%s%-16s %9s %9s", style(output, change_is_sure(change) ? "\033[1m" : ""),
+		label, time_cell(before, change->before_us), time_cell(after, change->after_us));
+	if (known(change->before_us) && known(change->after_us))
+		fprintf(file, " %+9.1f", (double)(change->after_us - change->before_us) / 1000);
+	if (known(change->low_us))
+		fprintf(file, "   %+.1f to %+.1f%s", (double)change->low_us / 1000,
+			(double)change->high_us / 1000, change_is_sure(change) ? " *" : "");
+	fprintf(file, "%s\n", style(output, "\033[0m"));
+}
+
+static void put_verdict(FILE *file, const struct changes *changes)
+{
+	const struct change *ttft = changes->rows[ROW_TTFT];
+	int64_t change_us = ttft->after_us - ttft->before_us, most_us = 0;
+	const char *cause = NULL;
+	char label[32];
+
+	for (size_t row = 0; row < SPLIT_ROWS; row++) {
+		const struct change *part = changes->rows[row];
+		int64_t moved_us = change_is_sure(part) ? (part->after_us - part->before_us) *
+								  (change_us < 0 ? -1 : 1) :
+							  0;
+
+		if (split_rows[row].field == split_rows[row].component &&
+		    split_rows[row].field != F_UNATTRIBUTED && moved_us > most_us) {
+			most_us = moved_us;
+			cause = label_of(label, split_rows[row].field, false);
+		}
+	}
+	if (!known(ttft->low_us))
+		fputs("\nThere are too few requests to tell a change from chance.\n", file);
+	else if (!change_is_sure(ttft))
+		fputs("\nThe median TTFT did not change by more than chance could.\n", file);
+	else
+		fprintf(file, "\nThe median TTFT %s by %.1f ms%s%s.\n",
+			change_us < 0 ? "fell" : "rose", (double)llabs(change_us) / 1000,
+			cause ? ", most of all in " : "", cause ?: "");
+}
+
+void table_difference(const struct output *output, const struct difference *difference)
+{
+	const struct changes *changes = &difference->changes;
+	const char *heading = "\nThe runs also differ in these, which may be the cause:\n";
+	FILE *file = output->file;
+	char text[MISMATCH_BYTES];
+
+	for (size_t i = 0; i < 2; i++) {
+		fputs(i ? "After: " : "Before: ", file);
+		table_run(file, difference->runs[i]);
+		table_conditions(file, &(struct totals){ difference->summaries[i],
+							 &difference->runs[i], 1 });
+	}
+	fprintf(file, "%" PRId64 " requests before, and %" PRId64 " after (%s)\n",
+		changes->before_count, changes->after_count, changes->kind);
+	for (size_t i = 0; i < CHANGE_PERCENTILES; i++) {
+		fprintf(file, "\n%sp%d, in ms %16s %9s %9s   95%% interval%s\n",
+			style(output, "\033[1m"), percentiles[i], "before", "after", "change",
+			style(output, "\033[0m"));
+		for (size_t row = 0; row < SUMMARY_ROWS; row++) {
+			bool is_part = row < SPLIT_ROWS &&
+				       split_rows[row].field != split_rows[row].component;
+
+			if (is_shown(changes->rows[row]) &&
+			    !(is_part && split_rows[row].component == F_NETWORK))
+				put_change(output,
+					   row == ROW_TTFT ? "TTFT" :
+					   row == ROW_TPOT ? "TPOT" :
+							     label_of(text, summary_field(row),
+								      is_part),
+					   &changes->rows[row][i]);
+		}
+	}
+	put_verdict(file, changes);
+	fputs("* The interval leaves out zero. It allows for chance within a run, and not between runs.\n",
+	      file);
+	for (int mismatch = 0; mismatch < MISMATCHES; mismatch++) {
+		const char *line = mismatch_text(text, difference, mismatch);
+
+		if (line) {
+			fprintf(file, "%s  %s\n", heading, line);
+			heading = "";
+		}
+	}
+}

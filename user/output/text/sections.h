@@ -1,0 +1,19 @@
+/* The sections of a text report, each in its own file. One with no data writes nothing. */
+#pragma once
+
+#include "gpu/usage.h"
+#include "output/output.h"
+
+/* Everything that follows the list of requests. It calls the sections below. */
+void table_summary(const struct output *output, const struct totals *totals);
+
+/* Two lines that say what was traced, and when. */
+void table_run(FILE *file, const struct run *run);
+/* The model, hardware and load. A condition on which several runs differ reads "varies". */
+void table_conditions(FILE *file, const struct totals *totals);
+void table_handovers(const struct output *output, const struct summary *summary);
+void table_client(const struct output *output, const struct summary *summary);
+void table_gpu(const struct output *output, const struct gpu_usage *usage);
+void table_profile(const struct output *output, const struct profile *profile);
+void table_groups(const struct output *output, const struct totals *totals);
+void table_objectives(const struct output *output, const struct totals *totals);
