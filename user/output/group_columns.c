@@ -53,7 +53,7 @@ void group_columns_fill(struct group_columns *columns, const struct groups *grou
 	add_number(columns, "without_token", "", KIND_COUNT, group->without_token);
 	add_number(columns, "judged", "", KIND_COUNT, has_objectives ? group->judged : UNKNOWN);
 	add_number(columns, "good", "", KIND_COUNT, has_objectives ? group->good : UNKNOWN);
-	add_text(columns, "commonest_cause", cause_ids[commonest_cause(group->causes)]);
+	add_text(columns, "commonest_cause", cause_id(commonest_cause(group->causes)));
 	for (size_t row = 0; row < GROUP_ROWS; row++) {
 		const char *name = fields[group_fields[row]].name;
 

@@ -136,7 +136,7 @@ static void put_outcomes(struct line line)
 static void put_causes(struct line line)
 {
 	for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES; cause++) {
-		line.value = cause_ids[cause];
+		line.value = cause_id(cause);
 		put_count(&line, "", NULL, line.series->causes[cause]);
 	}
 }

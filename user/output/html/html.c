@@ -3,7 +3,6 @@
 
 #include "output/comparison.h"
 #include "output/conditions.h"
-#include "output/findings.h"
 #include "output/html/rows.h"
 #include "output/json/members.h"
 #include "output/text/sections.h"

@@ -3,7 +3,6 @@
 #include "analysis/waterfall.h"
 #include "engine/engine.h"
 #include "output/explanation.h"
-#include "output/findings.h"
 #include "output/handovers.h"
 #include "output/json/members.h"
 
@@ -56,7 +55,7 @@ static void put_step(FILE *file, const struct explanation_step *step)
 static void put_blocker(FILE *file, const struct blocker *blocker)
 {
 	put_times(file, blocker->from_us, blocker->until_us);
-	text_member(file, ',', "role", blocker_kind_names[blocker->kind]);
+	text_member(file, ',', "role", blocker_kinds[blocker->kind].role);
 	number_member(file, ',', "held_ms", KIND_DURATION, blocker->held_us);
 	number_member(file, ',', "estimated", KIND_FLAG, blocker->is_estimate);
 	text_member(file, ',', "id", blocker->id);

@@ -1,6 +1,7 @@
 /* The members of a JSON object. before is the "{" or "," that precedes one. */
 #pragma once
 
+#include "diagnose/wording.h"
 #include "output/output.h"
 
 /* NULL gives null. */
@@ -20,7 +21,9 @@ void json_put_profile(FILE *file, const struct profile *profile);
 void json_put_workload(FILE *file, const struct workload *workload);
 void json_put_handovers(const struct output *output, const struct summary *summary);
 void json_put_objectives(FILE *file, const struct totals *totals);
-/* Leaves its object open. */
+void json_put_findings(FILE *file, const struct totals *totals);
+/* These two leave their object open. */
+void json_put_blame(FILE *file, const struct blame *blame, const struct cause_text *text);
 void json_put_legs(FILE *file, const char *prefill_id, const char *decode_id,
 		   const int64_t legs_us[LEGS]);
 /* One flat object for each group, with the separator between them. */

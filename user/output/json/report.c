@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "analysis/kernels.h"
-#include "output/findings.h"
 #include "output/caveats.h"
 #include "output/json/members.h"
 #include "output/values.h"

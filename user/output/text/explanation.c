@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "engine/engine.h"
 #include "output/explanation.h"
-#include "output/findings.h"
 #include "output/handovers.h"
 #include "output/text/cells.h"
 #include "output/text/sections.h"
@@ -212,20 +211,12 @@ static void put_steps(struct chart *chart, const struct explanation *explanation
 
 static void label_blocker(char to[TEXT_BYTES], const struct blocker *blocker)
 {
-	static const char *const deeds[BLOCKER_KINDS] = {
-		[AS_THROTTLE] = "the cgroup's CPU limit",    [AS_COMPILER] = "the compiler ",
-		[AS_HTTP_CALL] = "an HTTP call to ",	     [AS_FRONT_END] = "held the front end",
-		[AS_STALL] = "a stall of the front end",     [AS_PREPROCESS] = "was being prepared",
-		[AS_ABANDONED] = "ran with no client",	     [AS_PREFILL] = "prefilled",
-		[AS_SHARED_PREFILL] = "shared its steps",    [AS_DECODE] = "decoded",
-		[AS_SHARED_DECODE] = "decoded in its steps",
-	};
 	bool is_request = blocker->group || blocker->exchange;
 	int used = is_request ? sprintf(to, "%.31s ", blocker->id ?: "a request") : 0;
 
 	if (blocker->sequences > 1)
 		used += sprintf(to + used, "x%" PRId64 " ", blocker->sequences);
-	used += sprintf(to + used, "%s%s", deeds[blocker->kind], blocker->name);
+	used += sprintf(to + used, "%s%s", blocker_kinds[blocker->kind].phrase, blocker->name);
 	if (known(blocker->bytes))
 		sprintf(to + used, ", %" PRId64 " bytes", blocker->bytes);
 	else if (known(blocker->tokens) &&

@@ -1,6 +1,7 @@
 /* The sections of a text report, each in its own file. One with no data writes nothing. */
 #pragma once
 
+#include "diagnose/wording.h"
 #include "gpu/usage.h"
 #include "output/output.h"
 
@@ -16,4 +17,7 @@ void table_client(const struct output *output, const struct summary *summary);
 void table_gpu(const struct output *output, const struct gpu_usage *usage);
 void table_profile(const struct output *output, const struct profile *profile);
 void table_groups(const struct output *output, const struct totals *totals);
+void table_findings(const struct output *output, const struct totals *totals);
+/* One finding: its title, its evidence and its advice. */
+void table_finding(const struct output *output, const char *label, const struct cause_text *text);
 void table_objectives(const struct output *output, const struct totals *totals);

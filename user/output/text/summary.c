@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "output/caveats.h"
-#include "output/findings.h"
 #include "output/text/cells.h"
 #include "output/text/sections.h"
 #include "output/values.h"

@@ -150,7 +150,7 @@ static int put_lines(const struct view *view)
 		style(output, "\033[1m"), view->seconds, view->requests, kinds[view->kind],
 		view->without_token, style(output, "\033[0m"));
 	if (cause)
-		fprintf(file, "; %" PRId64 " held up by %s", view->causes[cause], cause_ids[cause]);
+		fprintf(file, "; %" PRId64 " held up by %s", view->causes[cause], cause_id(cause));
 	if (view->sums_us[0] <= 0)
 		return lines;
 	lines += fprintf(file, "\n%26s %9s %9s   share of all TTFT", "p50 ms", "p95", "p99") > 0;

@@ -1,0 +1,41 @@
+/* The section of findings: what slowed requests down, the evidence, and what to try. */
+#include <string.h>
+
+#include "output/text/cells.h"
+#include "output/text/sections.h"
+
+#define INDENT "   "
+
+static void put_wrapped(FILE *file, const char *start, const char *text)
+{
+	put_words(file, fprintf(file, INDENT "%s", start), strlen(INDENT), text);
+}
+
+void table_finding(const struct output *output, const char *label, const struct cause_text *text)
+{
+	char both[2 * SENTENCE_BYTES];
+
+	fprintf(output->file, "%s%s %s%s (%s)\n", style(output, "\033[1m"), label, text->title,
+		style(output, "\033[0m"), text->id);
+	snprintf(both, sizeof(both), "%s%s%s", text->cost, *text->cost ? " " : "", text->evidence);
+	put_wrapped(output->file, "", both);
+	put_wrapped(output->file, "Try: ", text->advice);
+}
+
+void table_findings(const struct output *output, const struct totals *totals)
+{
+	const struct finding *ranked[CAUSES];
+	size_t count = findings_rank(&totals->summary->findings, ranked);
+	struct cause_text text;
+	char label[24];
+
+	for (size_t i = 0; i < count; i++) {
+		fputs(i ? "" : "\nFindings:\n", output->file);
+		finding_describe(ranked[i], &text);
+		snprintf(label, sizeof(label), "%zu.", i + 1);
+		table_finding(output, label, &text);
+	}
+	if (count)
+		fprintf(output->file, "Next: ttft explain CAPTURE --id %s%s\n", ranked[0]->worst_id,
+			totals->has_capture ? "" : ", after a run with -w CAPTURE");
+}
