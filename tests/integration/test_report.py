@@ -295,9 +295,7 @@ def test_the_docs_show_what_explain_gives_and_name_every_cause():
     manual = (ROOT / "docs/explain.md").read_text()
     shown = ttft.run("explain", ROOT / "docs/example.ttft").stdout
     assert shown[shown.index("Request ") :] in manual
-    causes = re.findall(
-        r'CAUSE_\w+\] = "(\w+)"', (ROOT / "user/diagnose/blame.c").read_text()
-    )
+    causes = re.findall(r'\.id = "(\w+)"', (ROOT / "user/diagnose/causes.c").read_text())
     assert len(causes) > 10
     assert [cause for cause in causes if f"| `{cause}` |" not in manual] == []
 

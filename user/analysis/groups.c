@@ -192,7 +192,8 @@ enum cause commonest_cause(const int64_t counts[CAUSES])
 	enum cause commonest = CAUSE_NONE;
 
 	for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES; cause++)
-		if (counts[cause] > (commonest ? counts[commonest] : 0))
+		if (counts[cause] && (!commonest || cause_outranks(cause, counts[cause], commonest,
+								   counts[commonest])))
 			commonest = cause;
 	return commonest;
 }

@@ -41,7 +41,7 @@ static void diagnose(void *state, struct record *record)
 
 	*blame = blame_find(record);
 	record->blame = blame->cause ? blame : NULL;
-	record->text[F_CAUSE] = cause_ids[blame->cause];
+	record->text[F_CAUSE] = cause_id(blame->cause);
 }
 
 static void free_stages(void *state)

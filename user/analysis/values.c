@@ -3,7 +3,7 @@
 #include "engine/engine.h"
 #include "timeline/request_context.h"
 #include "timeline/request.h"
-#include "diagnose/blame.h"
+#include "diagnose/causes.h"
 
 static const char *const sides[] = { "server", "client" };
 static const char *const matches[] = { "exact", "inferred" };
@@ -18,7 +18,6 @@ static const struct {
 	[F_OUTCOME] = { outcome_names, OUTCOMES },
 	[F_DEFERRED_REASON] = { deferral_names, DEFERRALS },
 	[F_JOIN] = { join_names, JOINS },
-	[F_CAUSE] = { cause_ids, CAUSES },
 	[F_MATCH] = { matches, ARRAY_SIZE(matches) },
 };
 
@@ -33,6 +32,8 @@ size_t field_values(enum field field, const char *values[MAX_FIELD_VALUES])
 		values[count] = engines[count]->name;
 	for (; field == F_UNSPLIT_REASON && count + 1 < UNSPLIT_REASONS; count++)
 		values[count] = unsplit_reasons[count + 1].name;
+	for (; field == F_CAUSE && count + 1 < CAUSES; count++)
+		values[count] = cause_id(count + 1);
 	for (size_t i = 0; i < sets[field].count; i++)
 		if (sets[field].names[i])
 			values[count++] = sets[field].names[i];

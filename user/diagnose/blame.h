@@ -1,39 +1,29 @@
-/* What held one request up the most, and what shows it. docs/explain.md gives the rules. */
+/*
+ * Chooses the cause that delayed one request the most. A blame is a cause, together with what the
+ * cause cost that request and the evidence for it.
+ *
+ * blame_find() goes through the table in causes.c three times:
+ *
+ * 1. Measure. Each row's function estimates how much of the TTFT the cause took. It reads the
+ *    request's record, and the timeline's history of steps, jobs and stalls during the wait.
+ * 2. Discount. One delay can show up as several causes: while a compiler holds up a step, the queue
+ *    looks saturated and the GPU idle. So the cost of compiling is subtracted from the engine's
+ *    causes. Then most causes shrink by the share of the wait in which the server was throttled.
+ * 3. Choose. The costliest cause wins, if it took a quarter of the TTFT and its row's least cost.
+ *    The rows' priorities break a tie.
+ *
+ * Often no cause wins. The prefill of a request's own long prompt, for one, is nobody's fault.
+ */
 #pragma once
 
+#include "diagnose/causes.h"
 #include "timeline/history/intervals.h"
 #include "timeline/record.h"
 
-enum cause {
-	CAUSE_NONE,
-	CAUSE_SATURATED,
-	CAUSE_RANK,
-	CAUSE_KV_CACHE,
-	CAUSE_LONG_PROMPTS,
-	CAUSE_ABANDONED,
-	CAUSE_DEFERRED,
-	CAUSE_ENGINE_STALL,
-	CAUSE_CACHE_MISSES,
-	CAUSE_GPU_IDLE,
-	CAUSE_COMPILING,
-	CAUSE_THROTTLED,
-	CAUSE_FRONT_END_STALL,
-	CAUSE_FRONT_END_BUSY,
-	CAUSE_PREPROCESS,
-	CAUSE_WITHHELD,
-	CAUSE_NAGLE,
-	CAUSES
-};
-
-/* These are public. That of CAUSE_NONE is NULL. */
-extern const char *const cause_ids[CAUSES];
-
-static inline const char *cause_id(enum cause cause)
-{
-	return cause_ids[cause];
-}
-
-/* A figure of the evidence is UNKNOWN where it was not seen, or has no bearing on the cause. */
+/*
+ * The numbers in the evidence, under the names that they have in JSON. Each is UNKNOWN if it was
+ * not seen, or has no bearing on the cause.
+ */
 #define BLAME_FIGURES(X) \
 	X(rank) \
 	X(running) \
@@ -56,15 +46,17 @@ static inline const char *cause_id(enum cause cause)
 
 struct blame {
 	enum cause cause;
-	int64_t ns;	 /* an estimate of what it cost */
-	int64_t episode; /* the same for all victims of one stall, long prompt or compilation; or 0
-			  */
-	char name[INTERVAL_NAME_BYTES]; /* of a compiler, an HTTP call or a reason to defer; or ""
-					 */
+	int64_t ns; /* an estimate of what the cause cost the request */
+	/* The same for all requests that one stall, long prompt or compilation delayed; or 0. */
+	int64_t occasion;
+	/* The compiler, the path of the HTTP call, or the reason for the deferral; or "". */
+	char name[INTERVAL_NAME_BYTES];
 	BLAME_FIGURES(AS_BLAME_MEMBER)
+	bool blocker_tokens_are_guess; /* estimated from the size of the request's body */
+	double throttled_share;	       /* of the wait. Only CAUSE_THROTTLED sets this. */
 };
 
-/* For a record that still has its context. The cause is CAUSE_NONE if nothing stands out. */
+/* The record must still have its context. The cause is CAUSE_NONE if no cause stands out. */
 struct blame blame_find(const struct record *record);
 
 static inline enum cause record_cause(const struct record *record)

@@ -1,12 +1,17 @@
+/* Collects the steps and the blockers of one request's wait. */
 #include "diagnose/explanation.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "diagnose/rivals.h"
+#include "diagnose/neighbours.h"
+#include "diagnose/waiting.h"
 
+/* A blocker that delayed the request by less is left out. */
 #define LEAST_HELD_NS NS_PER_MS
-#define LEAST_PREPROCESS_US 20000
+/* The same for a stall of the front end, and for a slow preprocess. */
+#define LEAST_FRONT_END_US 20000
+/* To be blamed for a slow preprocess, another body must be this many times as large. */
 #define LARGER_TIMES 4
 
 /* clang-format off */
@@ -35,9 +40,10 @@ static int64_t offset_us(const struct record *record, int64_t time_ns)
 	return (time_ns - record->start_ns) / NS_PER_US;
 }
 
-static struct blocker *add(struct explanation *explanation, const struct record *record,
-			   enum blocker_kind kind, int64_t from_ns, int64_t until_ns,
-			   int64_t held_ns)
+/* Returns NULL if the delay is too short to show, or the list is full. */
+static struct blocker *add_blocker(struct explanation *explanation, const struct record *record,
+				   enum blocker_kind kind, int64_t from_ns, int64_t until_ns,
+				   int64_t held_ns)
 {
 	struct blocker blocker = { kind,
 				   offset_us(record, from_ns),
@@ -54,12 +60,12 @@ static struct blocker *add(struct explanation *explanation, const struct record 
 	return (struct blocker *)explanation->blockers.data + count;
 }
 
-/* A job that came later, and overtook it while it was deferred, did not hold it up. */
+/* A job that arrived later, and overtook the request while it was deferred, is no blocker. */
 static void gather_job(struct buffer *jobs, const struct request_context *context,
-		       const struct interval *job, bool had_no_place)
+		       const struct interval *job, bool had_no_room)
 {
 	bool only_overtook = known(context->deferred_from_ns) &&
-			     job->job.submitted_ns > context->marks[SUBMITTED] && !had_no_place &&
+			     job->job.submitted_ns > context->marks[SUBMITTED] && !had_no_room &&
 			     context_overlap_ns(context, STARTED, SAMPLED, job->from_ns,
 						job->until_ns) < LEAST_HELD_NS;
 
@@ -67,46 +73,46 @@ static void gather_job(struct buffer *jobs, const struct request_context *contex
 		buffer_append(jobs, job, sizeof(*job));
 }
 
-/* A rival that was decoding held it up only if it waited for more than the steps in flight. */
-static void add_rival(struct explanation *explanation, const struct record *record,
-		      const struct rival *rival, bool had_no_place)
+/* A decoding neighbour counts as a delay in the queue only if the batch had no room. */
+static void add_neighbour(struct explanation *explanation, const struct record *record,
+			  const struct neighbour *neighbour, bool had_no_room)
 {
-	const struct presence *presence = &rival->running, *prefilling = &rival->prefilling;
+	const struct presence *presence = &neighbour->running, *prefilling = &neighbour->prefilling;
 	int64_t waited_ns = presence->in_wait_ns, held_ns = presence->in_prefill_ns;
 	int64_t prefill_ns = prefilling->in_wait_ns + prefilling->in_prefill_ns;
 	enum blocker_kind kind = AS_SHARED_DECODE;
 
-	if (had_no_place && rival->abandoned.in_wait_ns > waited_ns / 2) {
+	if (had_no_room && neighbour->abandoned.in_wait_ns > waited_ns / 2) {
 		kind = AS_ABANDONED;
-		presence = &rival->abandoned;
+		presence = &neighbour->abandoned;
 		held_ns = presence->in_wait_ns;
 	} else if (prefill_ns >=
-		   (had_no_place ? MAX(waited_ns / 4, LEAST_HELD_NS) : LEAST_HELD_NS)) {
+		   (had_no_room ? MAX(waited_ns / 4, LEAST_HELD_NS) : LEAST_HELD_NS)) {
 		kind = prefilling->in_wait_ns >= LEAST_HELD_NS ? AS_PREFILL : AS_SHARED_PREFILL;
 		presence = prefilling;
 		held_ns = prefill_ns;
-	} else if (had_no_place && waited_ns >= LEAST_HELD_NS) {
+	} else if (had_no_room && waited_ns >= LEAST_HELD_NS) {
 		kind = AS_DECODE;
 		held_ns = waited_ns;
 	}
 
-	struct blocker *blocker =
-		add(explanation, record, kind, presence->from_ns, presence->until_ns, held_ns);
+	struct blocker *blocker = add_blocker(explanation, record, kind, presence->from_ns,
+					      presence->until_ns, held_ns);
 
 	if (!blocker)
 		return;
-	blocker->group = rival->group;
+	blocker->group = neighbour->group;
 	blocker->sequences = presence->jobs;
-	blocker->tokens = rival->tokens_are_guess ? UNKNOWN : presence->tokens;
-	blocker->is_estimate = rival->start_is_guess;
+	blocker->tokens = neighbour->tokens_are_guess ? UNKNOWN : presence->tokens;
+	blocker->is_estimate = neighbour->start_is_guess;
 }
 
-/* Returns how many it waited through, and was not deferred. */
+/* Returns how many steps the request waited through, without those in which it was deferred. */
 static int64_t add_steps(struct explanation *explanation, const struct record *record,
 			 const struct request_context *context)
 {
 	int64_t from_ns = context->marks[SUBMITTED], waited = 0;
-	/* With GPU records it starts a little before the step ahead of it is reported. */
+	/* With GPU records, a request can start a little before the step ahead is reported. */
 	int64_t last_ahead_ns = context->marks[STARTED];
 
 	if (known(context->job->started_stamp_ns))
@@ -116,7 +122,7 @@ static int64_t add_steps(struct explanation *explanation, const struct record *r
 	FOR_EACH_STEP (step, context, from_ns, context->marks[SAMPLED]) {
 		int64_t end_ns = context_step_end_ns(context, step);
 		bool is_own = end_ns > last_ahead_ns + NS_PER_US;
-		struct explanation_step told = {
+		struct explanation_step shown = {
 			offset_us(record, is_own ? MAX(from_ns, context->marks[STARTED]) : from_ns),
 			offset_us(record, end_ns),
 			step->running,
@@ -126,62 +132,62 @@ static int64_t add_steps(struct explanation *explanation, const struct record *r
 			step->details
 		};
 
-		buffer_append(&explanation->steps, &told, sizeof(told));
+		buffer_append(&explanation->steps, &shown, sizeof(shown));
 		waited += !is_own && context_waited_ns(context, from_ns, end_ns) > 0;
 		from_ns = end_ns;
 	}
 	return waited;
 }
 
-static void tell_of_engine(struct explanation *explanation, const struct record *record,
-			   const struct request_context *context)
+static void add_engine_blockers(struct explanation *explanation, const struct record *record,
+				const struct request_context *context)
 {
 	const struct steps *steps = &context->jobs->steps;
-	bool had_no_place =
-		context_had_no_place(context, add_steps(explanation, record, context)) ||
-		steps->has_gaps || !steps->rank_count;
+	bool had_no_room = waited_for_room(context, add_steps(explanation, record, context)) ||
+			   steps->has_gaps || !steps->rank_count;
 	struct buffer jobs = {};
-	struct interval sharer;
+	struct interval unfinished;
 
 	FOR_EACH_RUNNING (job, &context->jobs->job_intervals, context->marks[SUBMITTED],
 			  context->marks[SAMPLED])
-		gather_job(&jobs, context, job, had_no_place);
-	if (context->job->outputs && context_silent_sharer(context, &sharer))
-		gather_job(&jobs, context, &sharer, had_no_place);
+		gather_job(&jobs, context, job, had_no_room);
+	if (context->job->outputs && find_unfinished_prefill(context, &unfinished))
+		gather_job(&jobs, context, &unfinished, had_no_room);
 
-	struct buffer rivals = rivals_of(context, &jobs);
+	struct buffer neighbours = neighbours_of(context, &jobs);
 
-	FOR_EACH_ITEM (const struct rival, rival, &rivals)
-		add_rival(explanation, record, rival, had_no_place);
-	buffer_free(&rivals);
+	FOR_EACH_ITEM (const struct neighbour, neighbour, &neighbours)
+		add_neighbour(explanation, record, neighbour, had_no_room);
+	buffer_free(&neighbours);
 }
 
-static void add_silence(struct explanation *explanation, const struct record *record,
-			const struct request_context *context, const struct interval *interval)
+static void add_front_end_stall(struct explanation *explanation, const struct record *record,
+				const struct request_context *context,
+				const struct interval *interval)
 {
 	int64_t since_ns = interval->silence.since_ns;
-	int64_t held_ns = context_unserved_ns(context, interval->from_ns, interval->until_ns);
-	int64_t culprit_ns = context_unserved_ns(context, since_ns, interval->until_ns);
+	int64_t held_ns = front_end_wait_ns(context, interval->from_ns, interval->until_ns);
+	int64_t culprit_ns = front_end_wait_ns(context, since_ns, interval->until_ns);
 	struct blocker *blocker;
 
-	/* A front end is silent until a request comes, and takes a moment to wake. */
-	if (held_ns < LEAST_PREPROCESS_US * NS_PER_US)
+	/* An idle front end takes a moment to wake, which is no stall. */
+	if (held_ns < LEAST_FRONT_END_US * NS_PER_US)
 		return;
-	if (!context_has_culprit(context, interval)) {
-		add(explanation, record, AS_STALL,
-		    MAX(interval->from_ns, interval->until_ns - held_ns), interval->until_ns,
-		    held_ns);
-	} else if ((blocker = add(explanation, record,
-				  interval->silence.exchange ? AS_FRONT_END : AS_HTTP_CALL,
-				  since_ns, interval->until_ns, culprit_ns))) {
+	if (!stall_has_culprit(context, interval)) {
+		add_blocker(explanation, record, AS_STALL,
+			    MAX(interval->from_ns, interval->until_ns - held_ns),
+			    interval->until_ns, held_ns);
+	} else if ((blocker = add_blocker(explanation, record,
+					  interval->silence.exchange ? AS_FRONT_END : AS_HTTP_CALL,
+					  since_ns, interval->until_ns, culprit_ns))) {
 		blocker->exchange = interval->silence.exchange;
 		blocker->bytes = blocker->exchange ? interval->silence.bytes : UNKNOWN;
 		memcpy(blocker->name, interval->silence.call, sizeof(blocker->name));
 	}
 }
 
-static void tell_of_host(struct explanation *explanation, const struct record *record,
-			 const struct request_context *context, int64_t end_ns)
+static void add_host_blockers(struct explanation *explanation, const struct record *record,
+			      const struct request_context *context, int64_t end_ns)
 {
 	int64_t first_ns = INT64_MAX, last_ns = UNKNOWN;
 	struct blocker *blocker;
@@ -192,10 +198,10 @@ static void tell_of_host(struct explanation *explanation, const struct record *r
 			overlap_ns(record->start_ns, end_ns, interval->from_ns, interval->until_ns);
 
 		if (interval->kind == INTERVAL_SILENCE && interval->place == record->number[F_PID])
-			add_silence(explanation, record, context, interval);
+			add_front_end_stall(explanation, record, context, interval);
 		if (interval->kind == INTERVAL_COMPILER &&
-		    (blocker = add(explanation, record, AS_COMPILER, interval->from_ns,
-				   interval->until_ns, ns)))
+		    (blocker = add_blocker(explanation, record, AS_COMPILER, interval->from_ns,
+					   interval->until_ns, ns)))
 			memcpy(blocker->name, interval->compiler, sizeof(blocker->name));
 		if (interval->kind == INTERVAL_THROTTLE && ns) {
 			stopped_ns += interval->throttle.share * (double)ns;
@@ -203,8 +209,8 @@ static void tell_of_host(struct explanation *explanation, const struct record *r
 			last_ns = interval->until_ns;
 		}
 	}
-	if (stopped_ns > 0 && (blocker = add(explanation, record, AS_THROTTLE, first_ns, last_ns,
-					     (int64_t)stopped_ns)))
+	if (stopped_ns > 0 && (blocker = add_blocker(explanation, record, AS_THROTTLE, first_ns,
+						     last_ns, (int64_t)stopped_ns)))
 		blocker->is_estimate = true;
 }
 
@@ -220,18 +226,18 @@ void explanation_build(struct explanation *explanation, const struct record *rec
 
 	int64_t end_ns = record->start_ns + wait_us * NS_PER_US;
 
-	/* It never said whether it had started, so all of its time is told of as a wait. */
+	/* A job with no output never reported its start, so all its time counts as a wait. */
 	if (context.job && !context.job->outputs && context.jobs->steps.rank_count <= 1) {
 		context.rank = steps_only_rank(&context.jobs->steps);
 		context.shift_ns = -context.jobs->steps.clock_offset_ns;
 		context.marks[STARTED] = context.marks[SAMPLED] = end_ns;
 	}
-	tell_of_host(explanation, record, &context, end_ns);
+	add_host_blockers(explanation, record, &context, end_ns);
 	if (context_has_engine(&context))
-		tell_of_engine(explanation, record, &context);
+		add_engine_blockers(explanation, record, &context);
 }
 
-/* From its being read to its reaching the engine, or to its being refused. */
+/* From when the request was read until it was submitted to the engine, or refused. */
 static void preprocess_of(const struct record *record, int64_t *from_ns, int64_t *until_ns)
 {
 	const int64_t *number = record->number;
@@ -246,14 +252,14 @@ static void preprocess_of(const struct record *record, int64_t *from_ns, int64_t
 		*until_ns = UNKNOWN;
 }
 
-/* A far larger request that was being prepared for most of the time that this one was. */
-static void meet_in_preprocess(struct explanation *explanation, const struct record *record,
-			       const struct record *other)
+/* Adds the other request if it is far larger, and overlapped most of this request's preprocess. */
+static void add_preprocess_blocker(struct explanation *explanation, const struct record *record,
+				   const struct record *other)
 {
 	int64_t from_ns, until_ns, other_from_ns, other_until_ns,
 		own_us = record->number[F_PREPROCESS];
 
-	if (own_us < LEAST_PREPROCESS_US || other->side != record->side ||
+	if (own_us < LEAST_FRONT_END_US || other->side != record->side ||
 	    other->number[F_PID] != record->number[F_PID] ||
 	    other->number[F_REQUEST_BYTES] / LARGER_TIMES <=
 		    MAX(record->number[F_REQUEST_BYTES], 0))
@@ -263,8 +269,8 @@ static void meet_in_preprocess(struct explanation *explanation, const struct rec
 
 	int64_t held_ns = overlap_ns(from_ns, until_ns, other_from_ns, other_until_ns);
 	struct blocker *blocker = held_ns > own_us * NS_PER_US / 2 ?
-					  add(explanation, record, AS_PREPROCESS, other_from_ns,
-					      other_until_ns, held_ns) :
+					  add_blocker(explanation, record, AS_PREPROCESS,
+						      other_from_ns, other_until_ns, held_ns) :
 					  NULL;
 
 	if (blocker) {
@@ -278,7 +284,7 @@ void explanation_take_other(struct explanation *explanation, const struct record
 {
 	const int64_t *number = other->number;
 
-	meet_in_preprocess(explanation, record, other);
+	add_preprocess_blocker(explanation, record, other);
 	FOR_EACH_ITEM (struct blocker, blocker, &explanation->blockers) {
 		if (blocker->group ? blocker->group != other->group :
 				     blocker->exchange != other->exchange)
@@ -290,7 +296,7 @@ void explanation_take_other(struct explanation *explanation, const struct record
 	}
 }
 
-static int by_weight(const void *a, const void *b)
+static int by_importance(const void *a, const void *b)
 {
 	const struct blocker *left = a, *right = b;
 	const struct blocker_kind_row *left_kind = &blocker_kinds[left->kind],
@@ -312,7 +318,7 @@ void explanation_sort(struct explanation *explanation)
 	if (explanation->blockers.size)
 		qsort(explanation->blockers.data,
 		      ITEM_COUNT(struct blocker, &explanation->blockers), sizeof(struct blocker),
-		      by_weight);
+		      by_importance);
 }
 
 void explanation_free(struct explanation *explanation)

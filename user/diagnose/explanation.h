@@ -1,4 +1,8 @@
-/* All that one request waited through, and who and what else was there. */
+/*
+ * What `ttft explain` shows of one request: the engine's steps that it waited through, and its
+ * blockers. A blocker is another request, or an event on the host, that overlapped the wait and may
+ * have added to it. Blockers overlap each other, so their times do not add up.
+ */
 #pragma once
 
 #include "timeline/record.h"
@@ -12,14 +16,14 @@ enum blocker_kind {
 	AS_THROTTLE,
 	AS_COMPILER,
 	AS_HTTP_CALL,
-	AS_FRONT_END, /* the front end had it in hand, and did nothing else */
-	AS_STALL,
+	AS_FRONT_END, /* a request that the front end handled while it served no other */
+	AS_STALL,     /* the same, with no known culprit */
 	AS_PREPROCESS,
 	AS_ABANDONED,
-	AS_PREFILL,
-	AS_SHARED_PREFILL,
-	AS_DECODE,
-	AS_SHARED_DECODE,
+	AS_PREFILL,	   /* prefilled while the request waited */
+	AS_SHARED_PREFILL, /* prefilled in the request's own steps */
+	AS_DECODE,	   /* held a slot while the batch had no room */
+	AS_SHARED_DECODE,  /* decoded in the request's own steps */
 	BLOCKER_KINDS
 };
 
@@ -38,35 +42,35 @@ struct blocker_kind_row {
 extern const struct blocker_kind_row blocker_kinds[BLOCKER_KINDS];
 extern const char *const blocker_kind_names[BLOCKER_KINDS];
 
-/* Times count from the request's start_time. */
+/* Times count from the start_time of the request that is explained. */
 struct blocker {
 	enum blocker_kind kind;
 	int64_t from_us, until_us;
-	int64_t held_us;	 /* for how much of the request's wait it was there */
-	int64_t exchange, group; /* as a record has them, or 0 */
-	int64_t tokens, bytes;	 /* of its prompt that were computed, and of its body; or UNKNOWN */
-	int64_t sequences;	 /* its jobs in that role: several with n>1 or a list; or UNKNOWN */
+	int64_t held_us;	 /* how much of the request's wait it overlapped */
+	int64_t exchange, group; /* these identify the blocker's record, or are 0 */
+	int64_t tokens, bytes;	 /* its uncached prompt tokens and body size, or UNKNOWN */
+	int64_t sequences;	 /* its jobs in this role, or UNKNOWN */
 	bool is_estimate;
-	char name[INTERVAL_NAME_BYTES];
-	char *id, *request_id; /* once its record has been met */
+	char name[INTERVAL_NAME_BYTES]; /* of a compiler or an HTTP call */
+	char *id, *request_id; /* NULL until explanation_take_other() is given its record */
 };
 
 struct explanation_step {
-	int64_t from_us, until_us;		/* the first is cut at the request's submission */
-	int64_t running, waiting, kv_usage_ppm; /* as it left them */
-	bool is_own;
+	int64_t from_us, until_us;		/* cut to begin at the request's submission */
+	int64_t running, waiting, kv_usage_ppm; /* at the end of the step */
+	bool is_own;				/* the request's prompt was computed in this step */
 	struct step_details details;
 };
 
 /* All zeros is empty. */
 struct explanation {
 	struct blame blame;
-	struct buffer steps, blockers;
+	struct buffer steps, blockers; /* of struct explanation_step, and of struct blocker */
 };
 
-/* Replaces it with that of a record that a handler has just been given. */
+/* Replaces the explanation. The record must still have its context. */
 void explanation_build(struct explanation *explanation, const struct record *record);
-/* Learns what it can from another record of the same capture. */
+/* Takes another record of the same capture, which may name a blocker or be a blocker itself. */
 void explanation_take_other(struct explanation *explanation, const struct record *record,
 			    const struct record *other);
 /* Puts the blockers that matter most first. */

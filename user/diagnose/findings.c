@@ -1,23 +1,24 @@
+/* Sums up the causes of all requests, and ranks them. */
 #include "diagnose/findings.h"
 
 #include <stdio.h>
 
 #include "engine/engine.h"
 
-/* Of the TTFT of the slowest. Those can be long prompts, so holding up many will do too. */
+/* The two thresholds that findings.h explains. */
 #define LEAST_SHARE 0.15
 #define LEAST_ONE_IN 10
 
-static void add_episode(struct buffer *episodes, int64_t episode)
+static void add_occasion(struct buffer *occasions, int64_t occasion)
 {
-	size_t count = ITEM_COUNT(int64_t, episodes);
+	size_t count = ITEM_COUNT(int64_t, occasions);
 
-	if (!episode || count == MAX_EPISODES)
+	if (!occasion || count == MAX_OCCASIONS)
 		return;
 	while (count--)
-		if (((int64_t *)episodes->data)[count] == episode)
+		if (((int64_t *)occasions->data)[count] == occasion)
 			return;
-	buffer_append(episodes, &episode, sizeof(episode));
+	buffer_append(occasions, &occasion, sizeof(occasion));
 }
 
 void findings_add(struct findings *findings, const struct record *record)
@@ -31,7 +32,7 @@ void findings_add(struct findings *findings, const struct record *record)
 	finding->cause = blame->cause;
 	finding->requests++;
 	finding->total_us += blame->ns / NS_PER_US;
-	add_episode(&finding->episodes, blame->episode);
+	add_occasion(&finding->occasions, blame->occasion);
 	if (blame->ns <= finding->worst.ns)
 		return;
 	finding->worst = *blame;
@@ -64,7 +65,9 @@ size_t findings_rank(const struct findings *findings, const struct finding *rank
 
 		size_t at = count++;
 
-		for (; at && ranked[at - 1]->total_us < finding->total_us; at--)
+		for (; at && cause_outranks(finding->cause, finding->total_us,
+					    ranked[at - 1]->cause, ranked[at - 1]->total_us);
+		     at--)
 			ranked[at] = ranked[at - 1];
 		ranked[at] = finding;
 	}
@@ -74,5 +77,5 @@ size_t findings_rank(const struct findings *findings, const struct finding *rank
 void findings_free(struct findings *findings)
 {
 	for (enum cause cause = 0; cause < CAUSES; cause++)
-		buffer_free(&findings->by_cause[cause].episodes);
+		buffer_free(&findings->by_cause[cause].occasions);
 }

@@ -1,38 +1,53 @@
-/* The causes that matter to a whole run. All zeros has none. */
+/*
+ * A finding is a cause that matters to a whole run.
+ *
+ * Each request adds its own cause, if it has one. A cause becomes a finding in one of two ways:
+ * - It makes up 15% of the summed TTFT of the slowest 1% of the requests, of the slowest 5%, or of
+ *   all. So one spike, a long tail and a delay to every request are all caught.
+ * - It is the cause of more than a tenth of the requests. This is needed because the slowest
+ *   requests may only have long prompts, and so hide what delayed the others.
+ *
+ * Findings are ranked by their total cost to all requests.
+ */
 #pragma once
 
-#include "timeline/record.h"
 #include "diagnose/blame.h"
+#include "timeline/record.h"
 
-#define MAX_EPISODES 1024
+#define MAX_OCCASIONS 1024
 
 struct finding {
 	enum cause cause;
-	int64_t requests, total_us; /* that had it as their cause, and what it cost them */
-	struct buffer episodes;
-	/* The largest share that it has of the summed TTFT of some slowest part of the requests. */
+	int64_t requests, total_us; /* the requests with this cause, and their summed cost */
+	struct buffer occasions;    /* int64_t: the distinct values of blame.occasion */
+	/* The cause's largest share of the summed TTFT, and of which slowest part of the requests.
+	 */
 	double share;
 	int slowest_percent;
 
+	/* The request that the cause cost the most. */
 	struct blame worst;
 	char worst_id[32];
-	const struct engine *engine; /* of that request, or NULL */
+	const struct engine *engine; /* or NULL */
 };
 
+/* All zeros is empty. */
 struct findings {
-	int64_t requests; /* that a server timed */
+	int64_t requests; /* the server's records that have a TTFT */
 	struct finding by_cause[CAUSES];
 };
 
 void findings_add(struct findings *findings, const struct record *record);
-/* Takes what each cause cost the slowest part of some requests, and their summed TTFT. */
+/* Takes what each cause cost the slowest `slowest_percent` of the requests, and their summed TTFT.
+ */
 void findings_weigh(struct findings *findings, int slowest_percent, const double cost_us[CAUSES],
 		    double ttft_us);
-/* Those worth telling of, the costliest first. Returns how many. */
+/* Lists the causes that count as findings, the costliest first. Returns how many. */
 size_t findings_rank(const struct findings *findings, const struct finding *ranked[CAUSES]);
 void findings_free(struct findings *findings);
 
+/* How many stalls, long prompts or compilations were behind it. UNKNOWN for other causes. */
 static inline int64_t finding_episodes(const struct finding *finding)
 {
-	return (int64_t)ITEM_COUNT(int64_t, &finding->episodes) ?: UNKNOWN;
+	return (int64_t)ITEM_COUNT(int64_t, &finding->occasions) ?: UNKNOWN;
 }

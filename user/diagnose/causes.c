@@ -1,0 +1,321 @@
+/* The table of causes, and the functions that put each cause's evidence into words. */
+#include "diagnose/causes.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "diagnose/cause_table.h"
+
+/* A delay that a user can feel. */
+#define NOTICEABLE_NS (100 * NS_PER_MS)
+
+static void add_if_known(char to[SENTENCE_BYTES], const char *before, int64_t figure,
+			 const char *after)
+{
+	if (known(figure))
+		sentence_add(to, "%s%" PRId64 "%s", before, figure, after);
+}
+
+static void word_queue(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	sentence_add(to, "waiting for a place");
+	add_if_known(to, " on rank ", blame->rank, "");
+	add_if_known(to, ", with up to ", blame->running, " running");
+	add_if_known(to, ", ", blame->waiting, " waiting");
+	add_if_known(to, ", and ", blame->kv_cache_percent, "% of the KV cache in use");
+	add_if_known(to, ". Meanwhile there came ", blame->preemptions,
+		     blame->preemptions == 1 ? " preemption" : " preemptions");
+	add_if_known(to, ". Rank ", blame->other_rank, " had no queue");
+	add_if_known(to, ", and ", blame->other_rank_running, " running at the most");
+}
+
+static void word_long_prompts(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	const char *qualifier = blame->blockers > 1 ? "up to " : "";
+
+	sentence_add(to,
+		     "to %" PRId64 " prompt%s of %s%" PRId64
+		     " uncached tokens, against its own %" PRId64,
+		     blame->blockers, blame->blockers == 1 ? "" : "s",
+		     blame->blocker_tokens_are_guess ? "roughly " : qualifier,
+		     blame->blocker_tokens, blame->prompt_tokens);
+}
+
+static void word_abandoned(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	sentence_add(to, "to %" PRId64 " request%s that went on running with no client",
+		     blame->blockers, blame->blockers == 1 ? "" : "s");
+}
+
+static void word_deferred(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	const char *awaited = !strcmp(blame->name, "lora")    ? "a LoRA slot" :
+			      !strcmp(blame->name, "grammar") ? "its grammar" :
+								"a remote KV cache";
+
+	sentence_add(to, "waiting for %s, while the engine had room", awaited);
+}
+
+static void advise_deferred(struct advice *advice, const struct blame *blame)
+{
+	if (!strcmp(blame->name, "grammar"))
+		advice->text =
+			"reuse schemas, so that their grammars are cached, and send each once at start-up";
+	else if (!strcmp(blame->name, "lora"))
+		*advice =
+			(struct advice){ SETTING_LORAS, "route each adapter to its own replicas" };
+}
+
+static void word_engine_stall(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	if (blame->running)
+		sentence_add(
+			to,
+			"to a step that only decoded, and took many times as long as the one before");
+	else
+		sentence_add(to, "before an idle engine took it up");
+}
+
+static void word_cache_misses(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	sentence_add(to,
+		     "computing a prefix again: about %" PRId64 " of its %" PRId64
+		     " tokens had been sent before, and %" PRId64 " were cached",
+		     blame->repeated_tokens, blame->prompt_tokens, blame->cached_tokens);
+}
+
+static void word_compiling(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	sentence_add(to, "to a step in which the server ran %s", blame->name);
+}
+
+static void word_throttled(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	sentence_add(to, "while the kernel throttled the server's cgroup, whose limit is %g CPUs",
+		     (double)blame->cpu_limit_percent / 100);
+}
+
+static void word_front_end_stall(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	sentence_add(to, "while the front end read and wrote nothing for any request");
+	add_if_known(to, ". It had just read one of ", blame->blocker_bytes,
+		     " bytes, and had yet to submit it");
+	if (*blame->name)
+		sentence_add(to, ". It was answering a call to %s", blame->name);
+}
+
+static void advise_front_end_stall(struct advice *advice, const struct blame *blame)
+{
+	if (*blame->name)
+		advice->text = "make that call less often, or on another replica";
+}
+
+static void word_preprocess(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	sentence_add(to, "between being read and being submitted");
+	add_if_known(to, ". Its body had ", blame->request_bytes, " bytes");
+}
+
+/* clang-format off */
+const struct cause_row cause_table[CAUSES] = {
+	[CAUSE_SATURATED] = {
+		.id = "engine_saturated",
+		.title = "The engine was saturated",
+		.priority = 10,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.measure = measure_queue,
+		.needs_engine = true,
+		.word_evidence = word_queue,
+		.advice = { SETTING_BATCH, "add replicas, or shed load" },
+	},
+	[CAUSE_RANK] = { /* measure_queue() measures this cause */
+		.id = "rank_overloaded",
+		.title = "One data-parallel rank had the queue",
+		.priority = 20,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.word_evidence = word_queue,
+		.advice = { SETTING_BALANCE, "check how requests are routed to ranks" },
+	},
+	[CAUSE_KV_CACHE] = { /* measure_queue() measures this cause */
+		.id = "kv_cache_full",
+		.title = "The KV cache was full",
+		.priority = 30,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.word_evidence = word_queue,
+		.advice = { SETTING_KV_CACHE, "add replicas, or cap the context length" },
+	},
+	[CAUSE_LONG_PROMPTS] = { /* measure_queue() measures this cause */
+		.id = "long_prompts",
+		.title = "Long prompts blocked short ones",
+		.priority = 40,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.word_evidence = word_long_prompts,
+		.advice = { SETTING_CHUNKS, "send long prompts to replicas of their own" },
+	},
+	[CAUSE_ABANDONED] = { /* measure_queue() measures this cause */
+		.id = "abandoned_work",
+		.title = "The engine ran requests whose clients had left",
+		.priority = 50,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.word_evidence = word_abandoned,
+		.advice = { SETTING_NONE,
+			"find the middleware that hides a disconnect from the server, so that it aborts them" },
+	},
+	[CAUSE_DEFERRED] = {
+		.id = "deferred",
+		.title = "The engine passed requests over",
+		.priority = 60,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.measure = measure_deferred,
+		.needs_engine = true,
+		.word_evidence = word_deferred,
+		.advice = { SETTING_NONE,
+			"look at the prefill server, and at the network that carries the KV cache" },
+		.refine_advice = advise_deferred,
+	},
+	[CAUSE_ENGINE_STALL] = { /* measure_queue() measures this cause */
+		.id = "engine_stalled",
+		.title = "The engine stood still",
+		.priority = 70,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.word_evidence = word_engine_stall,
+		.advice = { SETTING_NONE,
+			"attach with --profile and --gpu, to see whether it was the CPU or a worker" },
+	},
+	[CAUSE_CACHE_MISSES] = {
+		.id = "cache_misses",
+		.title = "Repeated prompts missed the prefix cache",
+		.priority = 80,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.measure = measure_cache_misses,
+		.needs_engine = true,
+		.word_evidence = word_cache_misses,
+		.advice = { SETTING_PREFIX_CACHE,
+			"give the cache more room, or this replica fewer prefixes" },
+	},
+	[CAUSE_GPU_IDLE] = {
+		.id = "gpu_idle",
+		.title = "The GPU was idle in prefill",
+		.priority = 90,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.measure = measure_gpu_idle,
+		.needs_engine = true,
+		.evidence = "of its prefill with nothing running on the GPU",
+		.advice = { SETTING_GRAPHS,
+			"attach with --profile, to see what kept the worker from launching" },
+	},
+	[CAUSE_COMPILING] = {
+		.id = "compiling",
+		.title = "The server compiled code while serving",
+		.priority = 100,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_THROTTLING,
+		.measure = measure_compiling,
+		.needs_engine = true,
+		.word_evidence = word_compiling,
+		.advice = { SETTING_NONE,
+			"warm it up with requests of this shape, and keep its compile caches across restarts" },
+	},
+	[CAUSE_THROTTLED] = {
+		.id = "cpu_throttled",
+		.title = "The server hit its CPU limit",
+		.priority = 110,
+		.least_ns = 50 * NS_PER_MS, /* it comes in small doses, and the kernel confirms it */
+		.measure = measure_throttling,
+		.word_evidence = word_throttled,
+		.advice = { SETTING_NONE,
+			"raise or remove the limit (resources.limits.cpu, --cpus or CPUQuota)" },
+	},
+	[CAUSE_FRONT_END_STALL] = {
+		.id = "frontend_stalled",
+		.title = "The front end stalled",
+		.priority = 120,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_THROTTLING,
+		.measure = measure_front_end,
+		.word_evidence = word_front_end_stall,
+		.advice = { SETTING_FRONT_ENDS, "attach with --profile, to see what it was doing" },
+		.refine_advice = advise_front_end_stall,
+	},
+	[CAUSE_FRONT_END_BUSY] = { /* measure_front_end() measures this cause */
+		.id = "frontend_busy",
+		.title = "The front end could not keep up",
+		.priority = 130,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_THROTTLING,
+		.evidence = "unread, or with its token unwritten, while the front end served others",
+		.advice = { SETTING_FRONT_ENDS, "give it more CPU or more HTTP workers" },
+	},
+	[CAUSE_PREPROCESS] = {
+		.id = "slow_preprocess",
+		.title = "Requests took long to reach the engine",
+		.priority = 140,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_THROTTLING,
+		.measure = measure_preprocess,
+		.word_evidence = word_preprocess,
+		.advice = { SETTING_FRONT_ENDS,
+			"attach with --profile, to tell tokenising from the chat template and media" },
+	},
+	[CAUSE_WITHHELD] = {
+		.id = "tokens_withheld",
+		.title = "The first tokens were kept from the client",
+		.priority = 150,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_THROTTLING,
+		.measure = measure_withheld,
+		.evidence = "to decode steps whose tokens the front end did not send",
+		.advice = { SETTING_NONE,
+			"shorten the stop strings, stream the reasoning, or check the tool parser" },
+	},
+	[CAUSE_NAGLE] = {
+		.id = "nagle",
+		.title = "Nagle's algorithm held the first token",
+		.priority = 160,
+		.least_ns = 20 * NS_PER_MS, /* it comes in small doses, and the kernel confirms it */
+		.measure = measure_nagle,
+		.evidence = "in the kernel, waiting for an ACK, on a socket with no TCP_NODELAY",
+		.advice = { SETTING_NONE, "set TCP_NODELAY on the server's sockets" },
+	},
+};
+/* clang-format on */
+
+const char *cause_id(enum cause cause)
+{
+	return cause_table[cause].id;
+}
+
+bool cause_outranks(enum cause cause, int64_t amount, enum cause other, int64_t other_amount)
+{
+	if (amount != other_amount)
+		return amount > other_amount;
+	return cause_table[cause].priority < cause_table[other].priority;
+}
+
+const char *const cause_ids[CAUSES] = {
+	[CAUSE_SATURATED] = "engine_saturated",
+	[CAUSE_RANK] = "rank_overloaded",
+	[CAUSE_KV_CACHE] = "kv_cache_full",
+	[CAUSE_LONG_PROMPTS] = "long_prompts",
+	[CAUSE_ABANDONED] = "abandoned_work",
+	[CAUSE_DEFERRED] = "deferred",
+	[CAUSE_ENGINE_STALL] = "engine_stalled",
+	[CAUSE_CACHE_MISSES] = "cache_misses",
+	[CAUSE_GPU_IDLE] = "gpu_idle",
+	[CAUSE_COMPILING] = "compiling",
+	[CAUSE_THROTTLED] = "cpu_throttled",
+	[CAUSE_FRONT_END_STALL] = "frontend_stalled",
+	[CAUSE_FRONT_END_BUSY] = "frontend_busy",
+	[CAUSE_PREPROCESS] = "slow_preprocess",
+	[CAUSE_WITHHELD] = "tokens_withheld",
+	[CAUSE_NAGLE] = "nagle",
+};

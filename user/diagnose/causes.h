@@ -1,0 +1,37 @@
+/*
+ * The causes of a slow request that ttft can name. All that is known about a cause is in its row of
+ * the table in causes.c. To add a cause, add a member here, a row there, and a function in
+ * measure/.
+ */
+#pragma once
+
+#include "base/base.h"
+
+/* Metrics and help list the causes in this order. No decision depends on the order. */
+enum cause {
+	CAUSE_NONE,
+	CAUSE_SATURATED,
+	CAUSE_RANK,
+	CAUSE_KV_CACHE,
+	CAUSE_LONG_PROMPTS,
+	CAUSE_ABANDONED,
+	CAUSE_DEFERRED,
+	CAUSE_ENGINE_STALL,
+	CAUSE_CACHE_MISSES,
+	CAUSE_GPU_IDLE,
+	CAUSE_COMPILING,
+	CAUSE_THROTTLED,
+	CAUSE_FRONT_END_STALL,
+	CAUSE_FRONT_END_BUSY,
+	CAUSE_PREPROCESS,
+	CAUSE_WITHHELD,
+	CAUSE_NAGLE,
+	CAUSES
+};
+
+/* The name that records, findings and metrics give the cause. NULL for CAUSE_NONE. */
+const char *cause_id(enum cause cause);
+/* Whether `cause` ranks above `other`: by cost or count, and in a tie by priority. */
+bool cause_outranks(enum cause cause, int64_t amount, enum cause other, int64_t other_amount);
+
+extern const char *const cause_ids[CAUSES];

@@ -1,0 +1,42 @@
+/* Questions about a request's wait that both its cause and its explanation depend on. */
+#pragma once
+
+#include "timeline/request_context.h"
+
+/*
+ * For how much of that time the request waited for the front end: its bytes had arrived but were
+ * not read, or its first token was ready but not written.
+ */
+static inline int64_t front_end_wait_ns(const struct request_context *context, int64_t from_ns,
+					int64_t until_ns)
+{
+	int64_t released_ns = known(context->marks[SAMPLED]) ?
+				      context->marks[SAMPLED] + context->withheld_ns :
+				      UNKNOWN;
+
+	return context_overlap_ns(context, RECEIVED, READ, from_ns, until_ns) +
+	       overlap_ns(released_ns, context->marks[WRITTEN], from_ns, until_ns);
+}
+
+/*
+ * A stall of the front end records the request or HTTP call that the front end was handling. That
+ * one is the culprit if it was being handled for most of the time that the stall cost this request.
+ */
+static inline bool stall_has_culprit(const struct request_context *context,
+				     const struct interval *stall)
+{
+	return (context->shows_submissions || !stall->silence.exchange) &&
+	       front_end_wait_ns(context, stall->silence.since_ns, stall->until_ns) >
+		       front_end_wait_ns(context, stall->from_ns, stall->until_ns) / 2;
+}
+
+/*
+ * Whether waiting through that many steps shows that the batch had no room for the request. Every
+ * request waits for the steps that are in flight, and a deferred request does so a second time.
+ */
+static inline bool waited_for_room(const struct request_context *context, int64_t steps_waited)
+{
+	int64_t in_flight = steps_are_sync(&context->jobs->steps) ? 1 : 2;
+
+	return steps_waited > (known(context->deferred_from_ns) ? 2 * in_flight + 2 : in_flight);
+}
