@@ -162,7 +162,7 @@ TEST(engine_ids_lead_back_to_their_replies)
 	struct job_name name;
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-		vllm_name_job(cases[i].id, cases[i].external_id, &name);
+		engine_name_job(&vllm_engine, cases[i].id, cases[i].external_id, &name);
 		assert_string_equal(name.key, vllm_key_of_response(cases[i].response_id));
 		assert_int_equal(name.prompt, cases[i].prompt);
 		assert_int_equal(name.sample, cases[i].sample);

@@ -23,9 +23,12 @@ void origin_warn(const struct origin *origin, enum warning warning)
 	origin_send(origin, (struct event){ EVENT_WARNING, .warning = { warning } });
 }
 
-void job_name_from_id(const char *id, const char *external_id, struct job_name *name)
+void engine_name_job(const struct engine *engine, const char *id, const char *external_id,
+		     struct job_name *name)
 {
-	(void)external_id;
 	*name = (struct job_name){};
-	text_copy(name->key, sizeof(name->key), id, strlen(id));
+	if (engine->traits.name_job)
+		engine->traits.name_job(id, external_id, name);
+	else
+		text_copy(name->key, sizeof(name->key), id, strlen(id));
 }

@@ -4,11 +4,11 @@
 #include "capture/event.h"
 #include "engine/config.h"
 #include "engine/kernels.h"
+#include "engine/traits.h"
 #include "base/lru_map.h"
 #include "wire/sockets.h"
 #include "wire/codec/zmtp.h"
 
-#define MAX_ID_BYTES 320
 #define MAX_STAMP_S 4e9
 #define ENGINE_TITLES_BYTES 256
 
@@ -19,20 +19,6 @@ enum process_kind {
 	PROCESS_RELAY,	   /* a child through which outputs pass, and whose links are read too */
 	PROCESS_BACK_END,
 };
-
-/* Where an engine's request belongs. */
-struct job_name {
-	char key[MAX_ID_BYTES]; /* the same for all jobs of one HTTP request */
-	int prompt, sample;
-	/* If a client gave this very id, then it is the key, and its end numbers no prompt. */
-	char whole_key[MAX_ID_BYTES];
-	const char *parent_id; /* the end of its id that the samples of one prompt share, or NULL */
-	bool is_of_other_api;  /* its request gets no record, as a transcription does not */
-	bool is_beam;	       /* one of the many short jobs of a beam search */
-};
-
-/* A name_job() for an engine whose job ids are keys as they stand. */
-void job_name_from_id(const char *id, const char *external_id, struct job_name *name);
 
 /* Where and when a message or a call was seen. */
 struct origin {
@@ -104,7 +90,7 @@ struct engine {
 
 	/* argv is a process's command line, and ends with NULL. */
 	enum process_kind (*kind)(char *const *argv);
-	void (*name_job)(const char *id, const char *external_id, struct job_name *name);
+	struct engine_traits traits;
 
 	const char *package; /* the Python package whose version is the engine's */
 	/* The data-parallel rank that a back end works for, or UNKNOWN. */
@@ -126,24 +112,16 @@ struct engine {
 	/* Sends nothing and returns -EINVAL if any of the message has a layout it does not know, or
 	 * -E2BIG if it is past a limit. */
 	int (*decode)(bool write, const struct zmtp_message *message, const struct origin *origin);
-	/* The key of the jobs behind a reply with that id. */
-	const char *(*key_of_response)(const char *response_id);
 	/* The default port for metrics of the engine's router, whose process title hides its flags.
 	 */
 	int router_metrics_port;	   /* or 0 */
 	const struct kernel_rule *kernels; /* the GPU kernels that only this engine has */
 	const char *settings[SETTINGS];	   /* each completes "Try: ...", or is NULL */
-	const char *marks_hint;	    /* what to do if its link does not say when it schedules */
-	const char *marks_flag;	    /* the option on which that depends */
-	bool marks_need_flag;	    /* or else they need it left out */
-	bool marks_come_with_steps; /* one option turns on both, so one alone is a misreading */
-	bool counts_prompts; /* its link always gives the length of a prompt, and what was cached */
-	bool has_own_clock;  /* its stamps are its back ends' CLOCK_MONOTONIC, and not the host's */
-	bool hides_steps;    /* a step that streams no token sends nothing */
-	bool scatters_choices;	/* the jobs of a reply with several have no key in common */
-	bool saves_up_tokens;	/* those of a reply that is not streamed come late */
-	bool runs_without_http; /* programs embed it, and give it requests of their own */
-	bool takes_request_ids; /* a client's own request id is a key */
+	const char *marks_hint; /* what to do if its link does not say when it schedules */
+	const char *marks_flag; /* the option on which that depends */
+	bool marks_need_flag;	/* or else they need it left out */
+	bool has_own_clock; /* its stamps are its back ends' CLOCK_MONOTONIC, and not the host's */
+	bool hides_steps;   /* as in traits, which replaces this */
 
 	/*
 	 * With no link, a job belongs to the request that its thread has just read. With one, the
@@ -155,6 +133,16 @@ struct engine {
 /* Ends with NULL. */
 extern const struct engine *const engines[];
 const struct engine *engine_named(const char *name);
+/* Like engine_named(), but in place of NULL it gives an engine with no name and default traits. */
+const struct engine *engine_or_default(const char *name);
+/*
+ * Whether an id in a request's header can become the key of its jobs. All engines are asked,
+ * because a server's first request is read before its engine is recognised. path may be NULL.
+ */
+bool engines_use_id_header(const char *path);
+/* Parses a job's id by the engine's rule. */
+void engine_name_job(const struct engine *engine, const char *id, const char *external_id,
+		     struct job_name *name);
 /* Lists the engines for a message. The conjunction "or" gives "A, B or C". Returns to. */
 char *engine_titles(char to[ENGINE_TITLES_BYTES], const char *conjunction);
 /* The same, for the engines whose requests cannot be split without uprobes. */

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "engine/engine.h"
 #include "engine/llama/llama.h"
 #include "engine/sglang/sglang.h"
@@ -24,6 +25,24 @@ const struct engine *engine_named(const char *name)
 		if (!strcmp((*engine)->name, name))
 			return *engine;
 	return NULL;
+}
+
+const struct engine *engine_or_default(const char *name)
+{
+	static const struct engine unknown = { .title = "an engine" };
+
+	return engine_named(name) ?: &unknown;
+}
+
+bool engines_use_id_header(const char *path)
+{
+	for (const struct engine *const *engine = engines; path && *engine; engine++) {
+		const char *ending = (*engine)->traits.path_ignoring_id_header;
+
+		if (ending && ends_with(path, ending))
+			return false;
+	}
+	return true;
 }
 
 static char *join_titles(char to[ENGINE_TITLES_BYTES], const char *conjunction, bool only_probed)

@@ -94,7 +94,7 @@ static bool events_agree(const struct request *request, const struct totals *tot
 
 	if (totals->lacks_scheduled_mark || (ran_out(request, totals) && !totals->all_ran_out))
 		return false;
-	return !front_end->engine->marks_come_with_steps || !front_end->sends_marks ||
+	return !front_end->engine->traits.marks_come_with_steps || !front_end->sends_marks ||
 	       jobs->steps.rank_count;
 }
 
@@ -148,7 +148,7 @@ static void check_ids(struct request *request, const struct jobs *jobs)
 {
 	struct reading_check *reading = &request->front_end->reading;
 
-	if (!request->front_end->engine->takes_request_ids || !request->response_id)
+	if (!request_traits(request)->uses_client_ids || !request->response_id)
 		return;
 	reading->ids_have_matched |= join_named_groups(request, jobs) != NULL;
 	request->is_misread |= !reading->ids_have_matched && is_witness(request) &&
@@ -160,9 +160,9 @@ void check_reading(struct request *request, const struct jobs *jobs)
 	const struct front_end *front_end = request->front_end;
 
 	/* A router has the engine's functions, and never calls them. */
-	if (!front_end->runs_jobs || !front_end->engine)
+	if (!front_end->runs_jobs || !front_end->engine->name)
 		return;
-	if (engine_has_calls_only(front_end->engine))
+	if (request_traits(request)->job_source == FROM_UPROBES)
 		check_probes(request);
 	else
 		check_channel(request, jobs);

@@ -8,8 +8,8 @@ struct request *embedded_open(struct jobs *jobs, const struct event *submit)
 	struct job *job = jobs_find(jobs, submit->submit.id);
 	struct group *group = job ? job->group : NULL;
 
-	if (!group || group->claimed || group->front_end->serves || !group->front_end->engine ||
-	    !group->front_end->engine->runs_without_http)
+	if (!group || group->claimed || group->front_end->serves ||
+	    !group->front_end->engine->traits.runs_without_http)
 		return NULL;
 
 	struct event opening = { EVENT_REQUEST, submit->time_ns, -group->serial,

@@ -32,6 +32,7 @@ struct front_end *jobs_front_end(struct jobs *jobs, int64_t pid)
 		return NULL;
 	front_end = xzalloc(sizeof(*front_end));
 	front_end->pid = pid;
+	front_end->engine = engine_or_default(NULL);
 	front_end->caught_up_ns = UNKNOWN;
 	HASH_ADD(hh, jobs->front_ends, pid, sizeof(pid), front_end);
 	return front_end;
@@ -252,7 +253,7 @@ static bool is_unexpected(const struct jobs *jobs, const struct front_end *front
 			  int64_t time_ns)
 {
 	return !front_end->cohorts.open && !front_end->cohorts.is_in_doubt &&
-	       !front_end->engine->scatters_choices &&
+	       !front_end->engine->traits.choices_have_own_keys &&
 	       time_ns - jobs->first_ns > LONG_PREPROCESS_NS;
 }
 
@@ -311,7 +312,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 
 	struct job *twin = jobs_find(jobs, event->submit.id), *job = xzalloc(sizeof(*job));
 
-	front_end->engine->name_job(event->submit.id, event->submit.external_id, &name);
+	engine_name_job(front_end->engine, event->submit.id, event->submit.external_id, &name);
 	if (*name.whole_key && jobs_has_client_id(jobs, name.whole_key)) {
 		memcpy(name.key, name.whole_key, sizeof(name.key));
 		name.prompt = 0;
@@ -476,9 +477,9 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 	front_end->runs_jobs |= event->kind >= EVENT_SUBMIT;
 	switch (event->kind) {
 	case EVENT_CHANNEL:
-		front_end->engine = engine_named(event->channel.engine);
+		front_end->engine = engine_or_default(event->channel.engine);
 		front_end->channel_found_ns = event->time_ns;
-		jobs->steps.has_gaps |= front_end->engine && front_end->engine->hides_steps;
+		jobs->steps.has_gaps |= front_end->engine->traits.hides_steps;
 		break;
 	case EVENT_CHANNEL_LOST:
 		for (struct front_end *each = jobs->front_ends; each; each = each->hh.next) {
@@ -489,7 +490,7 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		}
 		break;
 	case EVENT_SUBMIT:
-		if (front_end->engine)
+		if (front_end->engine->name)
 			submit(jobs, front_end, event);
 		break;
 	case EVENT_ABORT:

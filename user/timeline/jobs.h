@@ -26,7 +26,7 @@ struct reading_check {
 
 struct front_end {
 	int64_t pid;
-	const struct engine *engine; /* once a link of its has been recognised */
+	const struct engine *engine; /* never NULL, but with no name until it is recognised */
 	int64_t channel_found_ns, channel_losses;
 	bool serves; /* if not, it relays outputs to those that do */
 	bool runs_jobs, sends_marks;

@@ -22,10 +22,9 @@ struct id_use {
 	int64_t given_up_ns; /* when one with this id last became final without a job, or 0 */
 };
 
-/* vLLM's Responses API takes an id only from the body. */
 static const char *header_id(const struct request *request)
 {
-	return request_uses_responses_api(request) ? NULL : request->header_id;
+	return request->header_id_is_used ? request->header_id : NULL;
 }
 
 static const char *client_id(const struct request *request)
@@ -133,7 +132,7 @@ void join_forget(struct request *request, struct jobs *jobs)
 {
 	struct id_use *use = request->cohort ? use_of(jobs, client_id(request)) : NULL;
 	enum submission submission = submission_of(request);
-	const struct engine *engine = request->cohort ? request->front_end->engine : NULL;
+	const struct engine_traits *traits = request_traits(request);
 	int choices = __builtin_popcountll(request->choices_seen);
 
 	if (request->cohort && !request->group) {
@@ -142,9 +141,9 @@ void join_forget(struct request *request, struct jobs *jobs)
 		cohorts_give_up(&request->front_end->cohorts, request->cohort, submission,
 				jobs->now_ns);
 	}
-	/* SGLang submits a job that fills the cache, and then one for each choice. */
-	if (engine && engine->scatters_choices && choices > 1)
-		cohorts_explain_surplus(&request->front_end->cohorts, choices, jobs->now_ns);
+	if (request->cohort && traits->choices_have_own_keys && choices > 1)
+		cohorts_explain_surplus(&request->front_end->cohorts,
+					choices - 1 + traits->extra_jobs, jobs->now_ns);
 	cohort_release(request->cohort);
 	if (!use)
 		return;
@@ -158,14 +157,12 @@ void join_forget(struct request *request, struct jobs *jobs)
 
 struct group *join_named_groups(const struct request *request, const struct jobs *jobs)
 {
-	const struct engine *engine = request->front_end->engine;
+	const struct engine_traits *traits = request_traits(request);
 	struct group *groups = NULL;
 
-	if (engine && !engine->key_of_response)
-		return NULL;
-	if (engine && request->response_id)
-		return jobs_with_key(jobs, engine->key_of_response(request->response_id));
-	if (engine && !engine->takes_request_ids)
+	if (traits->key_of_response && request->response_id)
+		return jobs_with_key(jobs, traits->key_of_response(request->response_id));
+	if (!traits->uses_client_ids)
 		return NULL;
 	if (header_id(request))
 		groups = jobs_with_key(jobs, request->header_id);
@@ -283,9 +280,7 @@ static bool has_candidates(const struct request *request, const struct jobs *job
 
 static bool can_be_joined(const struct request *request)
 {
-	const struct engine *engine = request->front_end->engine;
-
-	return !request->group && request->cohort && (!engine || engine->key_of_response);
+	return !request->group && request->cohort && !request_traits(request)->joins_by_thread;
 }
 
 /* After a loss, its own group may be one that was not seen. */
@@ -336,10 +331,9 @@ void join_at_end(struct request *request, struct jobs *jobs, const struct reques
 		return;
 
 	struct group *named = join_named_groups(request, jobs);
-	const struct engine *engine = request->front_end->engine;
 	/* Its job would have had its id. */
-	bool has_no_job = !named && client_id(request) && !request_had_token(request) && engine &&
-			  engine->takes_request_ids;
+	bool has_no_job = !named && client_id(request) && !request_had_token(request) &&
+			  request_traits(request)->uses_client_ids;
 
 	if (!join_by_id(request, jobs, named) && !has_no_job && request->status < 300 &&
 	    has_seen_all_groups(request))

@@ -23,6 +23,7 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 		.parent_id = xstrdup(event->request.parent_id),
 		.tcp = event->request.tcp == 1,
 		.is_client = event->request.is_client == 1,
+		.header_id_is_used = engines_use_id_header(event->request.path),
 		.seen_ns = event->time_ns,
 		.first_read_ns = event->request.first_read_ns,
 		.arrived_ns = event->request.arrived_ns,
@@ -61,21 +62,17 @@ int64_t request_start_ns(const struct request *request)
 
 bool request_has_unseen_choices(const struct request *request)
 {
-	const struct engine *engine = request->front_end->engine;
-
 	return request->choices_seen > 1 &&
-	       (known(request->prompt_ns) || engine_has_calls_only(engine));
+	       (known(request->prompt_ns) || request_traits(request)->shows_one_choice);
 }
 
 bool request_has_scattered_choices(const struct request *request)
 {
-	const struct engine *engine = request->front_end->engine;
-
 	return (request->group && request->group->is_scattered) ||
-	       (request->choices_seen > 1 && engine && engine->scatters_choices);
+	       (request->choices_seen > 1 && request_traits(request)->choices_have_own_keys);
 }
 
-bool request_uses_responses_api(const struct request *request)
+static bool request_uses_responses_api(const struct request *request)
 {
 	return request->path && ends_with(request->path, "/responses");
 }
@@ -94,13 +91,12 @@ int64_t request_cached_tokens(const struct request *request)
  */
 static void weigh_withheld(struct request *request, const struct job *job)
 {
-	const struct engine *engine = request->front_end->engine;
 	int64_t since_ns;
 
 	if (job->outputs < 2 || job->missed_some)
 		return;
 	/* The engine itself kept them, and sent them with the first. */
-	if (engine && engine->hides_steps && job->last.seen_ns == job->first.seen_ns) {
+	if (request_traits(request)->hides_steps && job->last.seen_ns == job->first.seen_ns) {
 		request->withheld_ns = job->last.stamp_ns - job->first.stamp_ns;
 		request->withheld_tokens = job->tokens - 1;
 		return;
@@ -116,8 +112,9 @@ static void weigh_withheld(struct request *request, const struct job *job)
 	 * Most APIs answer a first output at once, so their silence is a stall. A probed engine
 	 * need not, and the Responses API says nothing until its parser knows what the tokens are.
 	 */
-	bool may_keep_silent = request_uses_responses_api(request) ||
-			       (engine_has_calls_only(engine) && !known(since_ns));
+	bool may_keep_silent =
+		request_uses_responses_api(request) ||
+		(request_traits(request)->may_skip_empty_outputs && !known(since_ns));
 
 	if (!known(since_ns) || job->last.seen_ns - since_ns < MIN_WITHHELD_NS) {
 		request->may_have_withheld =

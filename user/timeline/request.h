@@ -15,6 +15,7 @@ struct request {
 	char *peer, *path, *header_id, *body_id, *trace_id, *response_id, *model, *finish_reason;
 	char *parent_id;
 	bool tcp, is_client, was_stalled;
+	bool header_id_is_used; /* the engine may make header_id the key of its jobs */
 	int64_t thread, stream, bytes, repeated_bytes, status;
 	int64_t prompt_tokens, cached_tokens, output_tokens,
 		prompt_ns; /* by the reply's own count */
@@ -59,11 +60,15 @@ void request_free(struct request *request);
 /* Takes a later event of its exchange. */
 void request_take(struct request *request, const struct event *event, struct jobs *jobs);
 
+static inline const struct engine_traits *request_traits(const struct request *request)
+{
+	return &request->front_end->engine->traits;
+}
+
 /* Whether it has choices beyond the first, of which probes and a reply's timings tell nothing. */
 bool request_has_unseen_choices(const struct request *request);
 /* Whether the jobs that it has are not known to be those of its choices, one for one. */
 bool request_has_scattered_choices(const struct request *request);
-bool request_uses_responses_api(const struct request *request);
 /* As its reply gives them, or UNKNOWN. */
 int64_t request_cached_tokens(const struct request *request);
 

@@ -237,8 +237,8 @@ static bool counts_hold(const struct job *job)
 /* Each prompt counts once, as in the reply's usage, and the outputs of all choices add up. */
 static void count_engine_tokens(const struct request *request, int64_t *number)
 {
-	const struct engine *engine = request->front_end->engine;
-	bool whole = true, lags = engine && engine->saves_up_tokens && request->stream != 1;
+	bool whole = true,
+	     lags = request_traits(request)->delays_unstreamed_outputs && request->stream != 1;
 
 	for (const struct job *job = request->group->jobs; job; job = job->next_in_group) {
 		whole &= counts_hold(job) && (job->outputs || !known(request->written_ns)) &&

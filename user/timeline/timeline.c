@@ -105,14 +105,13 @@ void timeline_free(struct timeline *timeline)
 
 void run_warn_of_channel(struct run *run, enum warning warning)
 {
-	const struct engine *engine = engine_named(run->engine);
 	char release[64];
 
 	if (warnings_has(&run->warnings, warning) ||
 	    warnings_has(&run->warnings, WARNING_CHANNEL_UNKNOWN) ||
 	    warnings_has(&run->warnings, WARNING_CHANNEL_MISREAD))
 		return;
-	snprintf(release, sizeof(release), "%s %s", engine ? engine->title : "an engine",
+	snprintf(release, sizeof(release), "%s %s", engine_or_default(run->engine)->title,
 		 run->engine_version ?: "of unknown release");
 	warnings_add_about(&run->warnings, warning, release);
 }
@@ -133,7 +132,6 @@ static void follow_scheduling(struct timeline *timeline)
 
 static void finalise(struct timeline *timeline, struct request *request)
 {
-	const struct engine *engine = request->front_end->engine;
 	int64_t start_ns = request_start_ns(request);
 	struct record record;
 	struct request_context context;
@@ -162,7 +160,7 @@ static void finalise(struct timeline *timeline, struct request *request)
 	record.text[F_CONTAINER] = timeline->run.container;
 	record.text[F_POD] = timeline->run.pod;
 	if (!request->is_client)
-		record.text[F_ENGINE] = engine ? engine->name : timeline->run.engine;
+		record.text[F_ENGINE] = request->front_end->engine->name ?: timeline->run.engine;
 	record.estimated[F_START_TIME] =
 		!known(request->arrived_ns) && known(request->wall_offset_ns);
 	record.start_ns = known(start_ns) ? start_ns : request->seen_ns;

@@ -32,7 +32,7 @@ static bool is_proxy(const struct front_end *front_end, const struct jobs *jobs)
 }
 
 static enum unsplit_reason without_job(const struct request *request, const struct record *record,
-				       const struct engine *engine, const struct run *run)
+				       const struct engine_traits *traits, const struct run *run)
 {
 	bool is_linked = request->front_end->reading.has_outputs;
 
@@ -40,7 +40,7 @@ static enum unsplit_reason without_job(const struct request *request, const stru
 		return UNSPLIT_CHANNEL_UNREAD;
 	if (record->number[F_EVENTS_LOST] || (!is_linked && run->events_lost))
 		return UNSPLIT_EVENTS_LOST;
-	if (engine_has_calls_only(engine))
+	if (traits->job_source == FROM_UPROBES)
 		return UNSPLIT_NOT_PROBED;
 	if (!is_linked)
 		return UNSPLIT_CHANNEL_UNREAD;
@@ -50,28 +50,28 @@ static enum unsplit_reason without_job(const struct request *request, const stru
 }
 
 static enum unsplit_reason without_mark(const struct request *request, const struct jobs *jobs,
-					const struct engine *engine)
+					const struct engine_traits *traits)
 {
-	if (engine->calls)
+	if (traits->mark_source == FROM_UPROBES)
 		return UNSPLIT_NOT_PROBED;
 	/* It would be false to blame the option that turns off both. */
-	if (engine->marks_come_with_steps && jobs->steps.rank_count)
+	if (traits->marks_come_with_steps && jobs->steps.rank_count)
 		return request->front_end->sends_marks ? UNSPLIT_EVENTS_LOST :
 							 UNSPLIT_CHANNEL_UNREAD;
 	return UNSPLIT_NO_MARKS;
 }
 
 static enum unsplit_reason reason_of(const struct request *request, const struct record *record,
-				     const struct jobs *jobs, const struct run *run)
+				     const struct engine *engine, const struct jobs *jobs,
+				     const struct run *run)
 {
-	const struct engine *engine = engine_named(record->text[F_ENGINE]);
 	const struct job *job = record->context->job;
 
 	if (request->is_client || known(record->number[F_PREFILL]))
 		return UNSPLIT_NOT;
 	if (!request_had_token(request) && !(job && job->outputs))
 		return record->outcome == OUTCOME_LOST ? UNSPLIT_EVENTS_LOST : UNSPLIT_NO_TOKEN;
-	if (!engine)
+	if (!engine->name)
 		return UNSPLIT_UNKNOWN_ENGINE;
 	if (is_proxy(request->front_end, jobs))
 		return UNSPLIT_PROXIED;
@@ -82,35 +82,35 @@ static enum unsplit_reason reason_of(const struct request *request, const struct
 	if (job && job->has_twin)
 		return UNSPLIT_REUSED_ID;
 	if (!job || !job->outputs)
-		return without_job(request, record, engine, run);
+		return without_job(request, record, &engine->traits, run);
 	if (job->missed_first)
 		return UNSPLIT_EVENTS_LOST;
 	return known(job_mark_ns(job, MARK_SCHEDULED)) && !job->first_is_undated ?
 		       UNSPLIT_BAD_STAMPS :
-		       without_mark(request, jobs, engine);
+		       without_mark(request, jobs, &engine->traits);
 }
 
 /* Whether the link has failed to give the counts of a prompt that it should. */
 static bool lacks_counts(const struct request *request, const struct job *job)
 {
-	const struct engine *engine = request->front_end->engine;
-
 	return request->prompt_is_misread ||
-	       (engine && engine->counts_prompts && job && job->outputs && !job->missed_first &&
-		(!known(job->prompt_tokens) || !known(job->cached_tokens)));
+	       (request_traits(request)->counts_prompt_tokens && job && job->outputs &&
+		!job->missed_first && (!known(job->prompt_tokens) || !known(job->cached_tokens)));
 }
 
 void unsplit_explain(struct record *record, const struct request *request, const struct jobs *jobs,
 		     struct run *run)
 {
-	const struct engine *engine = engine_named(record->text[F_ENGINE]);
-	enum unsplit_reason reason = reason_of(request, record, jobs, run);
+	/* This is the server's engine even if the front end's channel was never recognised. */
+	const struct engine *engine = engine_or_default(record->text[F_ENGINE]);
+	bool has_channel = engine->traits.job_source == FROM_CHANNEL;
+	enum unsplit_reason reason = reason_of(request, record, engine, jobs, run);
 
 	record->unsplit_reason = reason;
 	record->text[F_UNSPLIT_REASON] = unsplit_reasons[reason].name;
-	if (engine_has_calls_only(engine) && request->front_end->reading.is_misread)
+	if (!has_channel && request->front_end->reading.is_misread)
 		warnings_add(&run->warnings, WARNING_PROBE_WRONG);
-	if (!engine || engine_has_calls_only(engine) || record->outcome != OUTCOME_OK)
+	if (!engine->name || !has_channel || record->outcome != OUTCOME_OK)
 		return;
 	if (reason == UNSPLIT_MISREAD)
 		run_warn_of_channel(run, WARNING_CHANNEL_MISREAD);

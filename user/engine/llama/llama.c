@@ -144,8 +144,14 @@ const struct engine llama_engine = {
 	.example_command = "llama-server -m MODEL",
 	.kind = llama_process_kind,
 	.is_dependent = llama_is_dependent,
-	.name_job = job_name_from_id,
 	.calls = &llama_calls,
+	.traits = {
+		.job_source = FROM_UPROBES,
+		.mark_source = FROM_UPROBES,
+		.joins_by_thread = true,
+		.shows_one_choice = true,
+		.may_skip_empty_outputs = true,
+	},
 	.settings = {
 		[SETTING_BATCH] = "raise --parallel, and --ctx-size with it",
 		[SETTING_CHUNKS] = "lower --batch-size",

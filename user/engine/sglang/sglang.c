@@ -17,13 +17,18 @@ const struct engine sglang_engine = {
 	.scheduling = sglang_scheduling,
 	.recognise = sglang_recognise,
 	.decode = sglang_decode,
-	.name_job = job_name_from_id,
-	.key_of_response = key_of_response,
 	.marks_hint = "start SGLang with --enable-metrics",
 	.marks_flag = "--enable-metrics",
 	.marks_need_flag = true,
 	.hides_steps = true,
 	.router_metrics_port = 29000,
+	.traits = {
+		.key_of_response = key_of_response,
+		.choices_have_own_keys = true,
+		.extra_jobs = 1, /* the first job only fills the prefix cache */
+		.hides_steps = true,
+		.delays_unstreamed_outputs = true,
+	},
 	.settings = {
 		[SETTING_BATCH] = "raise --max-running-requests",
 		[SETTING_BALANCE] = "change --load-balance-method",
@@ -32,6 +37,4 @@ const struct engine sglang_engine = {
 		[SETTING_PREFIX_CACHE] = "drop --disable-radix-cache, or set --enable-hierarchical-cache",
 		[SETTING_FRONT_ENDS] = "raise --tokenizer-worker-num",
 	},
-	.scatters_choices = true,
-	.saves_up_tokens = true,
 };

@@ -24,7 +24,6 @@ void trtllm_name_job(const char *id, const char *external_id, struct job_name *n
 	const char *key = strchr(id, ':') ? strchr(id, ':') + 1 : id;
 
 	(void)external_id;
-	*name = (struct job_name){};
 	text_copy(name->key, sizeof(name->key), key, strlen(key));
 }
 

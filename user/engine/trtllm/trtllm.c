@@ -19,12 +19,17 @@ const struct engine trtllm_engine = {
 	.scheduling = trtllm_scheduling,
 	.recognise = trtllm_recognise,
 	.decode = trtllm_decode,
-	.name_job = trtllm_name_job,
-	.key_of_response = trtllm_key_of_response,
-	.scatters_choices = true,
-	.saves_up_tokens = true,
 	.calls = &trtllm_calls,
 	.kernels = kernels,
+	.traits = {
+		.mark_source = FROM_UPROBES,
+		.name_job = trtllm_name_job,
+		.key_of_response = trtllm_key_of_response,
+		.choices_have_own_keys = true,
+		/* Assumed, not observed. If it is wrong, joins by order only resume later. */
+		.extra_jobs = 1,
+		.delays_unstreamed_outputs = true,
+	},
 	.settings = {
 		[SETTING_BATCH] = "raise --max_batch_size or --max_num_tokens",
 		[SETTING_CHUNKS] = "set --enable_chunked_prefill, and lower --max_num_tokens",

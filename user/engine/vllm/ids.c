@@ -79,7 +79,6 @@ static bool cut_beam(char *key)
 
 void vllm_name_job(const char *id, const char *external_id, struct job_name *name)
 {
-	*name = (struct job_name){};
 	if (is_index(id, '_') && !(external_id && starts_with(id, external_id))) {
 		name->sample = (int)strtol(id, NULL, 10);
 		id = after_sample(id);
