@@ -1,5 +1,5 @@
 #include "tests/unit/unit.h"
-#include "timeline/cohorts.h"
+#include "timeline/join/cohorts.h"
 
 /* One request gets three groups. Returns whether the next request's cohort can be believed. */
 static bool is_sure_after(int64_t explained_groups, bool had_loss)

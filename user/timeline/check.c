@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "timeline/join.h"
+#include "timeline/join/join.h"
 
 /* The server can be preempted between reading its clock and reaching a probe. */
 #define SLACK_NS (50 * NS_PER_MS)

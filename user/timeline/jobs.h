@@ -7,8 +7,8 @@
 #include "base/table.h"
 #include "engine/engine.h"
 #include "timeline/batches.h"
-#include "timeline/cohorts.h"
-#include "timeline/departures.h"
+#include "timeline/join/cohorts.h"
+#include "timeline/join/departures.h"
 #include "timeline/history/intervals.h"
 
 #define MAX_JOBS 65536

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "timeline/join.h"
+#include "timeline/join/join.h"
 
 /* A front end can be preempted between a role event and the token that goes with it. */
 #define MIN_WITHHELD_NS NS_PER_MS

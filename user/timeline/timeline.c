@@ -9,7 +9,7 @@
 #include "timeline/check.h"
 #include "timeline/embedded.h"
 #include "timeline/history/stalls.h"
-#include "timeline/join.h"
+#include "timeline/join/join.h"
 #include "timeline/scheduling.h"
 #include "timeline/settle.h"
 

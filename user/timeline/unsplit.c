@@ -1,6 +1,6 @@
 #include "timeline/unsplit.h"
 
-#include "timeline/join_tokens.h"
+#include "timeline/join/by_tokens.h"
 #include "timeline/timeline.h"
 
 /* clang-format off */

@@ -1,8 +1,8 @@
-#include "timeline/join.h"
+#include "timeline/join/join.h"
 
 #include <stdlib.h>
 
-#include "timeline/join_tokens.h"
+#include "timeline/join/by_tokens.h"
 #include "timeline/history/job_intervals.h"
 
 /* Past this many groups with one key, the key tells nothing. */

@@ -1,4 +1,4 @@
-#include "timeline/cohorts.h"
+#include "timeline/join/cohorts.h"
 
 #include <stdlib.h>
 

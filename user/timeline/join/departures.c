@@ -1,4 +1,4 @@
-#include "timeline/departures.h"
+#include "timeline/join/departures.h"
 
 /* A client that left this long ago is not going to have a job aborted. */
 #define ABORT_FOLLOWS_WITHIN_NS (30 * NS_PER_S)

@@ -1,4 +1,4 @@
-#include "timeline/join_tokens.h"
+#include "timeline/join/by_tokens.h"
 
 /* Past these many groups or requests, a search gives up. */
 #define MAX_SEARCHED 4096
