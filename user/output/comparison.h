@@ -14,7 +14,7 @@ struct compared {
 
 void table_pair(struct output *output, const struct record *record);
 void table_comparison(const struct output *output, const struct compared *comparison);
-void json_comparison(const struct output *output, const struct compared *comparison);
+void json_comparison(struct output *output, const struct compared *comparison);
 /* This one follows html_format's records, in place of its end(). */
 void html_comparison(struct output *output, const struct compared *comparison);
 

@@ -1,10 +1,10 @@
 /* One page that needs no network: the files of page/, and the run as JSON for them to draw. */
 #include <string.h>
 
-#include "output/comparison.h"
+#include "diagnose/wording.h"
 #include "output/conditions.h"
 #include "output/html/rows.h"
-#include "output/json/members.h"
+#include "output/json/documents.h"
 #include "output/text/sections.h"
 
 #define PAGE_MARKER "<!-- The style, the data and the scripts go here. -->"
@@ -70,38 +70,49 @@ static bool lines_open(struct lines *lines)
 	return lines->file;
 }
 
-static void lines_member(FILE *file, const char *key, struct lines *lines)
+static void put_lines(struct json *json, const char *key, struct lines *lines)
 {
 	if (lines->file)
 		fclose(lines->file);
-	text_member(file, ',', key, lines->text);
+	json_text(json, key, lines->text);
 }
 
-static void put_conditions(FILE *file, const struct totals *totals)
+static void put_conditions(struct json *json, const struct totals *totals)
 {
 	const struct workload *workload = summary_workload(totals->summary);
 	char text[256];
 
-	fputs(",\n\"servers\":[", file);
+	json_break(json);
+	json_begin_array(json, "servers");
 	for (size_t i = 0; i < totals->run_count; i++) {
 		const struct run *run = totals->runs[i];
 
-		fputs(i ? "," : "", file);
-		put_string(file, known(run->pid) ? describe_server(text, sizeof(text), run) : NULL);
+		json_text(json, NULL,
+			  known(run->pid) ? describe_server(text, sizeof(text), run) : NULL);
 	}
-	fputs("],\n\"conditions\":", file);
+	json_end(json);
+	json_break(json);
+	json_begin_object(json, "conditions");
 	for (enum condition_kind kind = 0; kind < CONDITIONS; kind++) {
-		put_key(file, kind ? ',' : '{', condition_names[kind]);
-		for (size_t i = 0; i < totals->run_count; i++) {
-			fputc(i ? ',' : '[', file);
-			put_string(file, condition_text(text, kind, totals->runs[i], workload));
-		}
-		fputc(']', file);
+		json_begin_array(json, condition_names[kind]);
+		for (size_t i = 0; i < totals->run_count; i++)
+			json_text(json, NULL,
+				  condition_text(text, kind, totals->runs[i], workload));
+		json_end(json);
 	}
-	fputc('}', file);
+	json_end(json);
 }
 
-static void put_report(FILE *file, const struct totals *totals)
+/* Opens the same document as --format json writes. Its records are in "rows" instead. */
+static void begin_document(struct json *json)
+{
+	json_break(json);
+	json_begin_object(json, "document");
+	json_begin_array(json, "requests");
+	json_end(json);
+}
+
+static void put_report(struct json *json, const struct totals *totals)
 {
 	struct cause_text texts[CAUSES];
 	size_t count = findings_describe(&totals->summary->findings, texts);
@@ -109,34 +120,38 @@ static void put_report(FILE *file, const struct totals *totals)
 
 	if (lines_open(&lines))
 		table_objectives(&(struct output){ lines.file }, totals);
-	lines_member(file, "objectives", &lines);
-	number_member(file, ',', "lacks_capture", KIND_FLAG, !totals->has_capture);
-	fputs(",\n\"findings\":[", file);
+	put_lines(json, "objectives", &lines);
+	json_flag(json, "lacks_capture", !totals->has_capture);
+	json_break(json);
+	json_begin_lines(json, "findings");
 	for (size_t i = 0; i < count; i++) {
-		fputs(i ? ",\n" : "", file);
-		text_member(file, '{', "id", texts[i].id);
-		text_member(file, ',', "title", texts[i].title);
-		text_member(file, ',', "cost", texts[i].cost);
-		text_member(file, ',', "evidence", texts[i].evidence);
-		text_member(file, ',', "advice", texts[i].advice);
-		fputc('}', file);
+		json_begin_object(json, NULL);
+		json_text(json, "id", texts[i].id);
+		json_text(json, "title", texts[i].title);
+		json_text(json, "cost", texts[i].cost);
+		json_text(json, "evidence", texts[i].evidence);
+		json_text(json, "advice", texts[i].advice);
+		json_end(json);
 	}
-	fputs("],\n\"document\":", file);
-	json_format.end(&(struct output){ file }, totals);
+	json_end(json);
+	begin_document(json);
+	json_report_members(json, totals, false);
+	json_end(json);
 }
 
-static void put_comparison(FILE *file, const struct compared *comparison)
+static void put_comparison(struct json *json, const struct compared *comparison)
 {
 	struct lines lines;
 
 	if (lines_open(&lines))
 		put_matches(lines.file, comparison);
-	lines_member(file, "matches", &lines);
+	put_lines(json, "matches", &lines);
 	if (lines_open(&lines) && gap_row(comparison->gap, F_GAP)->count)
 		put_gap_verdict(lines.file, comparison);
-	lines_member(file, "verdict", &lines);
-	fputs(",\n\"document\":", file);
-	json_comparison(&(struct output){ file }, comparison);
+	put_lines(json, "verdict", &lines);
+	begin_document(json);
+	json_comparison_members(json, comparison);
+	json_end(json);
 }
 
 static void discard(struct output *output)
@@ -145,29 +160,38 @@ static void discard(struct output *output)
 	output->state = NULL;
 }
 
-/* comparison is NULL for a report. */
+/* comparison is NULL for a report, here and in put_page(). */
+static void put_data(const struct output *output, const struct totals *totals,
+		     const struct compared *comparison)
+{
+	struct json json = { fopencookie(output->file, "w",
+					 (cookie_io_functions_t){ .write = write_escaped }) };
+
+	if (!json.file)
+		return;
+	json_begin_object(&json, NULL);
+	html_rows_put(&json, "rows", output->state, output);
+	json_flag(&json, "is_quiet", output->listing == LIST_NONE);
+	put_conditions(&json, totals);
+	if (comparison)
+		put_comparison(&json, comparison);
+	else
+		put_report(&json, totals);
+	json_break(&json);
+	json_end_line(&json);
+	fclose(json.file);
+}
+
 static void put_page(struct output *output, const struct totals *totals,
 		     const struct compared *comparison)
 {
 	const char *marker = strstr(page_html, PAGE_MARKER);
 	FILE *file = output->file;
-	FILE *json = fopencookie(file, "w", (cookie_io_functions_t){ .write = write_escaped });
 
 	fwrite(page_html, 1, marker - page_html, file);
 	fprintf(file, "<style>\n%s</style>\n<script id=\"data\" type=\"application/json\">\n",
 		page_css);
-	if (json) {
-		put_key(json, '{', "rows");
-		html_rows_put(json, output->state, output);
-		number_member(json, ',', "is_quiet", KIND_FLAG, output->listing == LIST_NONE);
-		put_conditions(json, totals);
-		if (comparison)
-			put_comparison(json, comparison);
-		else
-			put_report(json, totals);
-		fputs("}\n", json);
-		fclose(json);
-	}
+	put_data(output, totals, comparison);
 	fputs("</script>\n<script type=\"module\">\n", file);
 	put_scripts(file);
 	fprintf(file, "</script>%s", marker + strlen(PAGE_MARKER));

@@ -4,14 +4,12 @@
  */
 #include "output/html/rows.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
 
 #include "analysis/waterfall.h"
 #include "base/text.h"
-#include "output/json/members.h"
 
 #define MAX_TEXT_BYTES 320
 #define BASE64_LINE_BYTES 3072
@@ -80,37 +78,43 @@ static bool has_value(const struct record *record, enum field field)
 	return fields[field].kind != KIND_NAMES && !record_is_null(record, field);
 }
 
-static void put_value(FILE *file, const struct record *record, enum field field)
+static void put_value(struct json *json, const struct record *record, enum field field)
 {
 	const char *text = record->text[field];
 	char cut[MAX_TEXT_BYTES];
 
-	fputc(',', file);
 	if (fields[field].kind == KIND_TEXT)
-		put_string(file, text_copy(cut, sizeof(cut), text, strlen(text)));
+		json_text(json, NULL, text_copy(cut, sizeof(cut), text, strlen(text)));
 	else
-		fprintf(file, "%" PRId64,
-			record->number[field] / (fields[field].kind == KIND_TIME ? NS_PER_US : 1));
+		json_count(json, NULL,
+			   record->number[field] /
+				   (fields[field].kind == KIND_TIME ? NS_PER_US : 1));
 }
 
-static void put_row(FILE *file, const struct output *output, const struct record *record)
+static void put_row(struct json *json, const struct output *output, const struct record *record)
 {
 	struct stretch stretches[MAX_STRETCHES];
 	size_t count = waterfall_of(record, stretches);
+	char shape[FIELDS + 1] = "";
 	enum field field;
 
-	fprintf(file, "[%d,[", view_of(output, record));
-	for (size_t i = 0; i < count; i++)
-		fprintf(file, "%s%d,%" PRId64, i ? "," : "", stretches[i].field,
-			stretches[i].length_us);
-	fputs("],\"", file);
+	json_begin_array(json, NULL);
+	json_count(json, NULL, view_of(output, record));
+	json_begin_array(json, NULL);
+	for (size_t i = 0; i < count; i++) {
+		json_count(json, NULL, stretches[i].field);
+		json_count(json, NULL, stretches[i].length_us);
+	}
+	json_end(json);
 	for (size_t i = 0; (field = column_at(output, i)) < FIELDS; i++)
-		fputc(!has_value(record, field) ? '-' : record->estimated[field] ? '~' : '=', file);
-	fputc('"', file);
+		shape[i] = (char)(!has_value(record, field) ? '-' :
+				  record->estimated[field]  ? '~' :
+							      '=');
+	json_text(json, NULL, shape);
 	for (size_t i = 0; (field = column_at(output, i)) < FIELDS; i++)
 		if (has_value(record, field))
-			put_value(file, record, field);
-	fputc(']', file);
+			put_value(json, record, field);
+	json_end(json);
 }
 
 /* The caller frees it. */
@@ -121,7 +125,7 @@ static char *row_of(const struct output *output, const struct record *record)
 	FILE *file = open_memstream(&text, &size);
 
 	if (file) {
-		put_row(file, output, record);
+		put_row(&(struct json){ file }, output, record);
 		fclose(file);
 	}
 	return text;
@@ -175,15 +179,16 @@ void html_rows_add(struct html_rows *rows, const struct output *output, const st
 }
 
 struct packer {
-	FILE *file;
+	struct json *json;
 	z_stream zlib;
 	unsigned char bytes[BASE64_LINE_BYTES];
 };
 
-static void put_base64(FILE *file, const unsigned char *bytes, size_t size)
+static void put_base64(struct json *json, const unsigned char *bytes, size_t size)
 {
 	static const char digits[] =
 		"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+	char line[BASE64_LINE_BYTES / 3 * 4 + 1], *to = line;
 
 	for (size_t at = 0; at < size; at += 3) {
 		uint32_t bits = 0;
@@ -191,8 +196,10 @@ static void put_base64(FILE *file, const unsigned char *bytes, size_t size)
 		for (size_t i = 0; i < 3; i++)
 			bits = bits << 8 | (at + i < size ? bytes[at + i] : 0);
 		for (size_t i = 0; i < 4; i++)
-			fputc(at + i <= size ? digits[bits >> (18 - 6 * i) & 63] : '=', file);
+			*to++ = (char)(at + i <= size ? digits[bits >> (18 - 6 * i) & 63] : '=');
 	}
+	*to = '\0';
+	json_text(json, NULL, line);
 }
 
 /* NULL ends the stream. Each full line becomes one string of a list. */
@@ -207,18 +214,17 @@ static void pack(struct packer *packer, const char *text)
 		status = deflate(zlib, text ? Z_NO_FLUSH : Z_FINISH);
 		if (zlib->avail_out && status == Z_OK)
 			continue;
-		fputs("\n\"", packer->file);
-		put_base64(packer->file, packer->bytes, sizeof(packer->bytes) - zlib->avail_out);
-		fputs(status == Z_OK ? "\"," : "\"", packer->file);
+		json_break(packer->json);
+		put_base64(packer->json, packer->bytes, sizeof(packer->bytes) - zlib->avail_out);
 		zlib->next_out = packer->bytes;
 		zlib->avail_out = sizeof(packer->bytes);
 	}
 }
 
 /* The sample comes first. */
-static void put_packed(FILE *file, const struct html_rows *rows)
+static void put_packed(struct json *json, const struct html_rows *rows)
 {
-	struct packer packer = { file, { .next_out = packer.bytes, BASE64_LINE_BYTES } };
+	struct packer packer = { json, { .next_out = packer.bytes, BASE64_LINE_BYTES } };
 	size_t count = 0;
 
 	if (deflateInit(&packer.zlib, Z_DEFAULT_COMPRESSION) != Z_OK)
@@ -241,23 +247,32 @@ static void put_packed(FILE *file, const struct html_rows *rows)
 	deflateEnd(&packer.zlib);
 }
 
-void html_rows_put(FILE *file, const struct html_rows *rows, const struct output *output)
+void html_rows_put(struct json *json, const char *key, const struct html_rows *rows,
+		   const struct output *output)
 {
-	number_member(file, '{', "others", KIND_COUNT, rows ? rows->others : 0);
-	number_member(file, ',', "sampled", KIND_COUNT, rows ? (int64_t)sample_count(rows) : 0);
-	number_member(file, ',', "slowest", KIND_COUNT, MAX_SLOW_ROWS);
-	fputs(",\"fields\":[", file);
+	json_begin_object(json, key);
+	json_count(json, "others", rows ? rows->others : 0);
+	json_count(json, "sampled", rows ? (int64_t)sample_count(rows) : 0);
+	json_count(json, "slowest", MAX_SLOW_ROWS);
+	json_begin_array(json, "fields");
 	for (enum field field = 0; field < FIELDS; field++)
-		fprintf(file, "%s\"%s\"", field ? "," : "", fields[field].name);
-	fputs("],\"columns\":[", file);
+		json_text(json, NULL, fields[field].name);
+	json_end(json);
+	json_begin_array(json, "columns");
 	for (size_t i = 0; column_at(output, i) < FIELDS; i++)
-		fprintf(file, "%s%d", i ? "," : "", column_at(output, i));
-	fputs("],\"split\":[", file);
-	for (size_t i = 0; i < SPLIT_ROWS; i++)
-		fprintf(file, "%s[%d,%d]", i ? "," : "", split_rows[i].field,
-			split_rows[i].component);
-	fputs("],\"packed\":[", file);
+		json_count(json, NULL, column_at(output, i));
+	json_end(json);
+	json_begin_array(json, "split");
+	for (size_t i = 0; i < SPLIT_ROWS; i++) {
+		json_begin_array(json, NULL);
+		json_count(json, NULL, split_rows[i].field);
+		json_count(json, NULL, split_rows[i].component);
+		json_end(json);
+	}
+	json_end(json);
+	json_begin_array(json, "packed");
 	if (rows)
-		put_packed(file, rows);
-	fputs("]}", file);
+		put_packed(json, rows);
+	json_end(json);
+	json_end(json);
 }

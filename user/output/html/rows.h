@@ -1,6 +1,7 @@
 /* The records that a page holds: all of them or, past a limit, the slowest and a sample. */
 #pragma once
 
+#include "output/json/writer.h"
 #include "output/output.h"
 
 #define MAX_SAMPLED_ROWS 100000
@@ -14,4 +15,5 @@ void html_rows_free(struct html_rows *rows);
 void html_rows_add(struct html_rows *rows, const struct output *output,
 		   const struct record *record);
 /* Writes the JSON object that page/records.js reads. rows may be NULL. */
-void html_rows_put(FILE *file, const struct html_rows *rows, const struct output *output);
+void html_rows_put(struct json *json, const char *key, const struct html_rows *rows,
+		   const struct output *output);

@@ -1,23 +1,27 @@
 /* The JSON document of ttft doctor. */
 #include "output/checkup.h"
-#include "output/json/members.h"
+#include "output/json/objects.h"
 
 void json_checkup(const struct output *output, const struct checkup *checkup, const char *version)
 {
-	FILE *file = output->file;
+	struct json *json = &(struct json){ output->file };
 
-	text_member(file, '{', "version", version);
-	number_member(file, ',', "can_attach", KIND_FLAG, checkup_passes(checkup));
-	put_key(file, ',', "checks");
+	json_begin_object(json, NULL);
+	json_text(json, "version", version);
+	json_flag(json, "can_attach", checkup_passes(checkup));
+	json_begin_array(json, "checks");
 	for (size_t i = 0; i < checkup->count; i++) {
 		const struct check *check = &checkup->checks[i];
 
-		fputs(i ? ",\n" : "[\n", file);
-		text_member(file, '{', "name", check->name);
-		text_member(file, ',', "verdict", verdict_name(check->verdict));
-		text_member(file, ',', "finding", check->finding);
-		text_member(file, ',', "cure", check->hint);
-		fputc('}', file);
+		json_break(json);
+		json_begin_object(json, NULL);
+		json_text(json, "name", check->name);
+		json_text(json, "verdict", verdict_name(check->verdict));
+		json_text(json, "finding", check->finding);
+		json_text(json, "cure", check->hint);
+		json_end(json);
 	}
-	fputs("\n]}\n", file);
+	json_break(json);
+	json_end(json);
+	json_end_line(json);
 }

@@ -1,57 +1,52 @@
 /* The JSON document of ttft diff. */
 #include "output/difference.h"
-#include "output/json/members.h"
+#include "output/json/objects.h"
 
-static void change_member(FILE *file, char before, int percent, const struct change *change)
+static void put_change(struct json *json, int percent, const struct change *change)
 {
 	bool has_both = known(change->before_us) && known(change->after_us);
 	char key[8];
 
 	snprintf(key, sizeof(key), "p%d", percent);
-	put_key(file, before, key);
-	number_member(file, '{', "before", KIND_DURATION, change->before_us);
-	number_member(file, ',', "after", KIND_DURATION, change->after_us);
-	number_member(file, ',', "change", KIND_DURATION,
-		      has_both ? change->after_us - change->before_us : UNKNOWN);
-	number_member(file, ',', "low", KIND_DURATION, change->low_us);
-	number_member(file, ',', "high", KIND_DURATION, change->high_us);
-	fputc('}', file);
+	json_begin_object(json, key);
+	json_duration(json, "before", change->before_us);
+	json_duration(json, "after", change->after_us);
+	json_duration(json, "change", has_both ? change->after_us - change->before_us : UNKNOWN);
+	json_duration(json, "low", change->low_us);
+	json_duration(json, "high", change->high_us);
+	json_end(json);
 }
 
 void json_difference(const struct output *output, const struct difference *difference)
 {
 	const struct changes *changes = &difference->changes;
-	const char *separator = "";
-	FILE *file = output->file;
+	struct json *json = &(struct json){ output->file };
 	char text[MISMATCH_BYTES];
 
-	text_member(file, '{', "kind", changes->kind);
+	json_begin_object(json, NULL);
+	json_text(json, "kind", changes->kind);
 	for (size_t i = 0; i < 2; i++) {
-		put_key(file, ',', i ? "after" : "before");
-		number_member(file, '{', "count", KIND_COUNT,
-			      i ? changes->after_count : changes->before_count);
-		put_key(file, ',', "run");
-		json_put_run(file, difference->runs[i]);
-		put_key(file, ',', "workload");
-		json_put_workload(file, summary_workload(difference->summaries[i]));
-		fputc('}', file);
+		json_begin_object(json, i ? "after" : "before");
+		json_count(json, "count", i ? changes->after_count : changes->before_count);
+		json_put_run(json, "run", difference->runs[i]);
+		json_put_workload(json, "workload", summary_workload(difference->summaries[i]));
+		json_end(json);
 	}
-	put_key(file, ',', "changes");
+	json_begin_object(json, "changes");
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
-		put_key(file, row ? ',' : '{', fields[summary_field(row)].name);
+		json_begin_object(json, fields[summary_field(row)].name);
 		for (size_t i = 0; i < CHANGE_PERCENTILES; i++)
-			change_member(file, i ? ',' : '{', percentiles[i], &changes->rows[row][i]);
-		fputc('}', file);
+			put_change(json, percentiles[i], &changes->rows[row][i]);
+		json_end(json);
 	}
-	fputs("},\"warnings\":[", file);
+	json_end(json);
+	json_begin_array(json, "warnings");
 	for (int mismatch = 0; mismatch < MISMATCHES; mismatch++) {
 		const char *line = mismatch_text(text, difference, mismatch);
 
-		if (line) {
-			fputs(separator, file);
-			put_string(file, line);
-			separator = ",";
-		}
+		if (line)
+			json_text(json, NULL, line);
 	}
-	fputs("]}\n", file);
+	json_end(json);
+	json_end_line(json);
 }

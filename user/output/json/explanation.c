@@ -1,32 +1,34 @@
+/* The JSON document of ttft explain. */
 #include <math.h>
 
 #include "analysis/waterfall.h"
 #include "engine/engine.h"
 #include "output/explanation.h"
-#include "output/handovers.h"
-#include "output/json/members.h"
+#include "output/json/objects.h"
 
-static void put_times(FILE *file, int64_t from_us, int64_t until_us)
+static void put_times(struct json *json, int64_t from_us, int64_t until_us)
 {
-	number_member(file, '{', "from_ms", KIND_DURATION, from_us);
-	number_member(file, ',', "until_ms", KIND_DURATION, until_us);
+	json_duration(json, "from_ms", from_us);
+	json_duration(json, "until_ms", until_us);
 }
 
-static void put_waterfall(FILE *file, const struct record *record)
+static void put_waterfall(struct json *json, const struct record *record)
 {
 	struct stretch stretches[MAX_STRETCHES];
 	size_t count = waterfall_of(record, stretches);
 
+	json_begin_array(json, "waterfall");
 	for (size_t i = 0; i < count; i++) {
-		fputs(i ? "," : "", file);
-		put_times(file, stretches[i].from_us,
+		json_begin_object(json, NULL);
+		put_times(json, stretches[i].from_us,
 			  stretches[i].from_us + stretches[i].length_us);
-		text_member(file, ',', "field", fields[stretches[i].field].name);
-		fputc('}', file);
+		json_text(json, "field", fields[stretches[i].field].name);
+		json_end(json);
 	}
+	json_end(json);
 }
 
-static void put_step(FILE *file, const struct explanation_step *step)
+static void put_step(struct json *json, const struct explanation_step *step)
 {
 	static const char *const names[STEP_COUNTS] = {
 		[STEP_DEFERRED] = "deferred",
@@ -39,84 +41,93 @@ static void put_step(FILE *file, const struct explanation_step *step)
 	};
 	const struct step_details *details = &step->details;
 
-	put_times(file, step->from_us, step->until_us);
-	number_member(file, ',', "own", KIND_FLAG, step->is_own);
-	number_member(file, ',', "running", KIND_COUNT, step->running);
-	number_member(file, ',', "waiting", KIND_COUNT, step->waiting);
-	real_member(file, ',', "kv_cache_usage",
-		    known(step->kv_usage_ppm) ? (double)step->kv_usage_ppm / 1e6 : NAN);
+	json_begin_object(json, NULL);
+	put_times(json, step->from_us, step->until_us);
+	json_flag(json, "own", step->is_own);
+	json_count(json, "running", step->running);
+	json_count(json, "waiting", step->waiting);
+	json_real(json, "kv_cache_usage",
+		  known(step->kv_usage_ppm) ? (double)step->kv_usage_ppm / 1e6 : NAN);
 	for (size_t i = 0; i < STEP_COUNTS; i++)
-		number_member(file, ',', names[i], KIND_COUNT, step_detail(details->counts[i]));
-	number_member(file, ',', "prompt_tokens", KIND_COUNT, step_detail(details->prompt_tokens));
-	number_member(file, ',', "decode_tokens", KIND_COUNT, step_detail(details->decode_tokens));
-	fputc('}', file);
+		json_count(json, names[i], step_detail(details->counts[i]));
+	json_count(json, "prompt_tokens", step_detail(details->prompt_tokens));
+	json_count(json, "decode_tokens", step_detail(details->decode_tokens));
+	json_end(json);
 }
 
-static void put_blocker(FILE *file, const struct blocker *blocker)
+static void put_blocker(struct json *json, const struct blocker *blocker)
 {
-	put_times(file, blocker->from_us, blocker->until_us);
-	text_member(file, ',', "role", blocker_kinds[blocker->kind].role);
-	number_member(file, ',', "held_ms", KIND_DURATION, blocker->held_us);
-	number_member(file, ',', "estimated", KIND_FLAG, blocker->is_estimate);
-	text_member(file, ',', "id", blocker->id);
-	text_member(file, ',', "request_id", blocker->request_id);
-	text_member(file, ',', "name", *blocker->name ? blocker->name : NULL);
-	number_member(file, ',', "uncached_tokens", KIND_COUNT, blocker->tokens);
-	number_member(file, ',', "request_bytes", KIND_COUNT, blocker->bytes);
-	number_member(file, ',', "sequences", KIND_COUNT, blocker->sequences);
-	fputc('}', file);
+	json_begin_object(json, NULL);
+	put_times(json, blocker->from_us, blocker->until_us);
+	json_text(json, "role", blocker_kinds[blocker->kind].role);
+	json_duration(json, "held_ms", blocker->held_us);
+	json_flag(json, "estimated", blocker->is_estimate);
+	json_text(json, "id", blocker->id);
+	json_text(json, "request_id", blocker->request_id);
+	json_text(json, "name", *blocker->name ? blocker->name : NULL);
+	json_count(json, "uncached_tokens", blocker->tokens);
+	json_count(json, "request_bytes", blocker->bytes);
+	json_count(json, "sequences", blocker->sequences);
+	json_end(json);
 }
 
-/* Leaves its object open. */
-static void put_half(const struct output *output, const struct explained_request *explained)
+static void put_cause(struct json *json, const struct explained_request *explained)
 {
-	const struct record *record = explained->record;
-	const char *separator = "";
-	FILE *file = output->file;
+	const struct blame *blame = &explained->explanation->blame;
 	struct cause_text text;
 
-	put_key(file, '{', "request");
-	json_put_record(output, record);
-	fputs(",\n\"cause\":", file);
-	if (explained->explanation->blame.cause) {
-		blame_describe(&explained->explanation->blame, "It",
-			       engine_named(record->text[F_ENGINE]), &text);
-		json_put_blame(file, &explained->explanation->blame, &text);
+	if (!blame->cause) {
+		json_null(json, "cause");
+		return;
 	}
-	fputs(explained->explanation->blame.cause ? "}" : "null", file);
-	fputs(",\n\"waterfall\":[", file);
-	put_waterfall(file, record);
-	fputs("],\n\"steps\":[", file);
-	FOR_EACH_ITEM (const struct explanation_step, step, &explained->explanation->steps) {
-		fputs(separator, file);
-		put_step(file, step);
-		separator = ",\n";
-	}
-	fputs("],\n\"blockers\":[", file);
-	separator = "";
-	FOR_EACH_ITEM (const struct blocker, blocker, &explained->explanation->blockers) {
-		fputs(separator, file);
-		put_blocker(file, blocker);
-		separator = ",\n";
-	}
-	fputs("],\n\"run\":", file);
-	json_put_run(file, explained->run);
+	blame_describe(blame, "It", engine_named(explained->record->text[F_ENGINE]), &text);
+	json_begin_object(json, "cause");
+	json_blame_members(json, blame, &text);
+	json_end(json);
+}
+
+/* Adds the members that describe the request on one server. */
+static void put_half(struct json *json, const struct output *output,
+		     const struct explained_request *explained)
+{
+	json_put_record(json, "request", output, explained->record);
+	json_break(json);
+	put_cause(json, explained);
+	json_break(json);
+	put_waterfall(json, explained->record);
+	json_break(json);
+	json_begin_lines(json, "steps");
+	FOR_EACH_ITEM (const struct explanation_step, step, &explained->explanation->steps)
+		put_step(json, step);
+	json_end(json);
+	json_break(json);
+	json_begin_lines(json, "blockers");
+	FOR_EACH_ITEM (const struct blocker, blocker, &explained->explanation->blockers)
+		put_blocker(json, blocker);
+	json_end(json);
+	json_break(json);
+	json_put_run(json, "run", explained->run);
 }
 
 void json_explanation(const struct output *output, const struct explained_request *explained)
 {
+	struct json *json = &(struct json){ output->file };
 	const struct explained_request *halves[2];
-	FILE *file = output->file;
 	int64_t legs_us[LEGS];
 
-	put_half(output, explained);
-	if (!explained_halves(explained, halves, legs_us)) {
-		fputs(",\n\"partner\":null,\"handover\":null}\n", file);
-		return;
+	json_begin_object(json, NULL);
+	put_half(json, output, explained);
+	json_break(json);
+	if (explained_halves(explained, halves, legs_us)) {
+		json_begin_object(json, "partner");
+		put_half(json, output, explained->partner);
+		json_end(json);
+		json_break(json);
+		json_put_legs(json, "handover", halves[0]->record->text[F_ID],
+			      halves[1]->record->text[F_ID], legs_us);
+	} else {
+		json_null(json, "partner");
+		json_null(json, "handover");
 	}
-	fputs(",\n\"partner\":", file);
-	put_half(output, explained->partner);
-	fputs("},\n\"handover\":", file);
-	json_put_legs(file, halves[0]->record->text[F_ID], halves[1]->record->text[F_ID], legs_us);
-	fputs("}}\n", file);
+	json_end_line(json);
 }

@@ -1,38 +1,38 @@
 /* The findings of a run, as JSON. */
-#include "output/json/members.h"
+#include "output/json/objects.h"
 
-void json_put_blame(FILE *file, const struct blame *blame, const struct cause_text *text)
+void json_blame_members(struct json *json, const struct blame *blame, const struct cause_text *text)
 {
-	text_member(file, '{', "id", text->id);
-	text_member(file, ',', "title", text->title);
-	text_member(file, ',', "advice", text->advice);
-	put_key(file, ',', "evidence");
-	text_member(file, '{', "text", text->evidence);
-	number_member(file, ',', "cost_ms", KIND_DURATION, blame->ns / NS_PER_US);
-	text_member(file, ',', "name", *blame->name ? blame->name : NULL);
-#define AS_MEMBER(figure) number_member(file, ',', #figure, KIND_COUNT, blame->figure);
+	json_text(json, "id", text->id);
+	json_text(json, "title", text->title);
+	json_text(json, "advice", text->advice);
+	json_begin_object(json, "evidence");
+	json_text(json, "text", text->evidence);
+	json_duration(json, "cost_ms", blame->ns / NS_PER_US);
+	json_text(json, "name", *blame->name ? blame->name : NULL);
+#define AS_MEMBER(figure) json_count(json, #figure, blame->figure);
 	BLAME_FIGURES(AS_MEMBER)
-	fputc('}', file);
+	json_end(json);
 }
 
-void json_put_findings(FILE *file, const struct totals *totals)
+void json_put_findings(struct json *json, const char *key, const struct findings *findings)
 {
 	const struct finding *ranked[CAUSES];
-	size_t count = findings_rank(&totals->summary->findings, ranked);
+	size_t count = findings_rank(findings, ranked);
 	struct cause_text text;
 
-	fputc('[', file);
+	json_begin_lines(json, key);
 	for (size_t i = 0; i < count; i++) {
-		fputs(i ? ",\n" : "", file);
 		finding_describe(ranked[i], &text);
-		json_put_blame(file, &ranked[i]->worst, &text);
-		text_member(file, ',', "worst_id", ranked[i]->worst_id);
-		number_member(file, ',', "requests", KIND_COUNT, ranked[i]->requests);
-		number_member(file, ',', "occasions", KIND_COUNT, finding_episodes(ranked[i]));
-		number_member(file, ',', "cost_ms", KIND_DURATION, ranked[i]->total_us);
-		real_member(file, ',', "share", ranked[i]->share);
-		number_member(file, ',', "slowest_percent", KIND_COUNT, ranked[i]->slowest_percent);
-		fputc('}', file);
+		json_begin_object(json, NULL);
+		json_blame_members(json, &ranked[i]->worst, &text);
+		json_text(json, "worst_id", ranked[i]->worst_id);
+		json_count(json, "requests", ranked[i]->requests);
+		json_count(json, "occasions", finding_episodes(ranked[i]));
+		json_duration(json, "cost_ms", ranked[i]->total_us);
+		json_real(json, "share", ranked[i]->share);
+		json_count(json, "slowest_percent", ranked[i]->slowest_percent);
+		json_end(json);
 	}
-	fputc(']', file);
+	json_end(json);
 }

@@ -1,23 +1,19 @@
-/* The groups of --by and --interval, as JSON. */
+/* A group of --by or --interval, as JSON. */
 #include "output/group_columns.h"
-#include "output/json/members.h"
+#include "output/json/objects.h"
 
-void json_put_groups(FILE *file, const struct totals *totals, const char *separator)
+void json_group_members(struct json *json, const struct groups *groups,
+			const struct record_group *group)
 {
 	struct group_columns columns;
 
-	for (const struct record_group *group = totals->groups ? totals->groups->all : NULL; group;
-	     group = group->hh.next) {
-		group_columns_fill(&columns, totals->groups, group);
-		for (size_t i = 0; i < columns.count; i++) {
-			const struct group_column *column = &columns.all[i];
+	group_columns_fill(&columns, groups, group);
+	for (size_t i = 0; i < columns.count; i++) {
+		const struct group_column *column = &columns.all[i];
 
-			if (column->kind == KIND_TEXT)
-				text_member(file, i ? ',' : '{', column->name, column->text);
-			else
-				number_member(file, i ? ',' : '{', column->name, column->kind,
-					      column->number);
-		}
-		fprintf(file, "}%s", group->hh.next ? separator : "\n");
+		if (column->kind == KIND_TEXT)
+			json_text(json, column->name, column->text);
+		else
+			json_number(json, column->name, column->kind, column->number);
 	}
 }

@@ -1,51 +1,51 @@
 /* The results of --slo, as JSON. */
 #include "output/goodput.h"
-#include "output/json/members.h"
+#include "output/json/objects.h"
 
-static void put_objective(FILE *file, const struct attainment *attainment, size_t index)
+static void put_objective(struct json *json, const struct attainment *attainment, size_t index)
 {
 	const struct objective *objective = &attainment->objectives->all[index];
 	enum judgement judgement = attainment_of(attainment, index);
 
-	text_member(file, '{', "field", fields[objective->field].name);
-	real_member(file, ',', "percentile", (double)objective->percentile_ppm * 100 / WHOLE_PPM);
-	number_member(file, ',', "limit_ms", KIND_DURATION, objective->limit_us);
-	number_member(file, ',', "met", KIND_FLAG,
-		      judgement == JUDGED_NOT ? UNKNOWN : judgement == JUDGED_GOOD);
+	json_begin_object(json, NULL);
+	json_text(json, "field", fields[objective->field].name);
+	json_real(json, "percentile", (double)objective->percentile_ppm * 100 / WHOLE_PPM);
+	json_duration(json, "limit_ms", objective->limit_us);
+	json_flag(json, "met", judgement == JUDGED_NOT ? UNKNOWN : judgement == JUDGED_GOOD);
 	for (enum record_class kind = 0; kind < CLASSES; kind++) {
 		const struct standing *standing = &attainment->standings[index][kind];
 
-		put_key(file, ',', class_names[kind]);
 		if (!standing->count) {
-			fputs("null", file);
+			json_null(json, class_names[kind]);
 			continue;
 		}
-		number_member(file, '{', "count", KIND_COUNT, standing->count);
-		number_member(file, ',', "over", KIND_COUNT, standing->over);
-		number_member(file, ',', "without_token", KIND_COUNT, standing->without_token);
-		number_member(file, ',', "observed_ms", KIND_DURATION, standing->observed_us);
-		fputc('}', file);
+		json_begin_object(json, class_names[kind]);
+		json_count(json, "count", standing->count);
+		json_count(json, "over", standing->over);
+		json_count(json, "without_token", standing->without_token);
+		json_duration(json, "observed_ms", standing->observed_us);
+		json_end(json);
 	}
-	fputc('}', file);
+	json_end(json);
 }
 
-void json_put_objectives(FILE *file, const struct totals *totals)
+void json_put_objectives(struct json *json, const char *key, const struct totals *totals)
 {
 	if (!totals->attainment) {
-		fputs("null", file);
+		json_null(json, key);
 		return;
 	}
 
 	struct goodput goodput = goodput_of(totals);
 
-	number_member(file, '{', "judged", KIND_COUNT, goodput.judged);
-	number_member(file, ',', "good", KIND_COUNT, goodput.good);
-	real_member(file, ',', "good_share", goodput.share);
-	real_member(file, ',', "goodput_per_s", goodput.per_s);
-	fputs(",\"objectives\":[", file);
-	for (size_t i = 0; i < totals->attainment->objectives->count; i++) {
-		fputs(i ? "," : "", file);
-		put_objective(file, totals->attainment, i);
-	}
-	fputs("]}", file);
+	json_begin_object(json, key);
+	json_count(json, "judged", goodput.judged);
+	json_count(json, "good", goodput.good);
+	json_real(json, "good_share", goodput.share);
+	json_real(json, "goodput_per_s", goodput.per_s);
+	json_begin_array(json, "objectives");
+	for (size_t i = 0; i < totals->attainment->objectives->count; i++)
+		put_objective(json, totals->attainment, i);
+	json_end(json);
+	json_end(json);
 }

@@ -1,0 +1,29 @@
+/* The objects that ttft's JSON documents are made of. Each function writes one value under a key,
+ * unless its name ends in _members: those add members to an object that the caller has opened. */
+#pragma once
+
+#include "diagnose/wording.h"
+#include "output/json/writer.h"
+#include "output/output.h"
+
+/* output gives the columns. */
+void json_put_record(struct json *json, const char *key, const struct output *output,
+		     const struct record *record);
+void json_put_run(struct json *json, const char *key, const struct run *run);
+void json_put_runs(struct json *json, const char *key, const struct totals *totals);
+void json_put_summary(struct json *json, const char *key, const struct summary *summary);
+void json_put_workload(struct json *json, const char *key, const struct workload *workload);
+/* Without lists_pairs, the "pairs" array is empty. */
+void json_put_handovers(struct json *json, const char *key, const struct handovers *handovers,
+			bool lists_pairs);
+void json_put_legs(struct json *json, const char *key, const char *prefill_id,
+		   const char *decode_id, const int64_t legs_us[LEGS]);
+void json_put_findings(struct json *json, const char *key, const struct findings *findings);
+void json_put_objectives(struct json *json, const char *key, const struct totals *totals);
+void json_put_profile(struct json *json, const char *key, const struct profile *profile);
+
+void json_distribution_members(struct json *json, const struct distribution *distribution);
+void json_blame_members(struct json *json, const struct blame *blame,
+			const struct cause_text *text);
+void json_group_members(struct json *json, const struct groups *groups,
+			const struct record_group *group);
