@@ -12,7 +12,7 @@
 #include "session/signals.h"
 #include "probe/discover/discovery.h"
 #include "probe/attach/tracer.h"
-#include "cli/options.h"
+#include "cli/options/parse.h"
 
 static bool is_length(const char *text)
 {

@@ -7,7 +7,7 @@
 #include "cli/commands.h"
 #include "session/bench_session.h"
 #include "client/load.h"
-#include "cli/options.h"
+#include "cli/options/parse.h"
 
 #define DEFAULT_REQUESTS 20
 #define DEFAULT_WARM_UP 2

@@ -4,7 +4,7 @@
 #include "analysis/pairs.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/options.h"
+#include "cli/options/parse.h"
 #include "client/tools.h"
 #include "session/compare_sides.h"
 

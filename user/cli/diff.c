@@ -6,7 +6,7 @@
 #include "session/replay.h"
 #include "session/results.h"
 #include "output/difference.h"
-#include "cli/options.h"
+#include "cli/options/parse.h"
 
 struct input {
 	const struct filter *filter;

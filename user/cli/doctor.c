@@ -2,7 +2,7 @@
 #include "cli/commands.h"
 #include "session/results.h"
 #include "output/checkup.h"
-#include "cli/options.h"
+#include "cli/options/parse.h"
 
 int command_doctor(int argc, char **argv)
 {

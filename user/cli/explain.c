@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/options.h"
+#include "cli/options/parse.h"
 #include "session/explain_request.h"
 
 static void take_option(void *context, int key, char *value)

@@ -4,7 +4,7 @@
 #include "cli/commands.h"
 #include "session/replay.h"
 #include "session/results.h"
-#include "cli/options.h"
+#include "cli/options/parse.h"
 
 /* Returns a negative errno, or an exit code. */
 static int report(const struct options *options, struct replay *inputs)

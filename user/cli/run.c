@@ -1,6 +1,6 @@
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/options.h"
+#include "cli/options/parse.h"
 #include "probe/attach/tracer.h"
 #include "session/launch.h"
 

@@ -1,4 +1,4 @@
-#include "cli/options.h"
+#include "cli/options/parse.h"
 
 #include <limits.h>
 #include <stdlib.h>
