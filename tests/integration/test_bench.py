@@ -410,7 +410,7 @@ def test_a_server_that_counts_no_tokens(recorder):
         (["URL", "--timeout", "1,5s"], 2, "--timeout cannot be"),
         (["URL", "--cacert", "FILE", "-w", "FILE"], 2, "would overwrite"),
         (["URL", "--shared-prefix", "512"], 2, "give a shorter one"),
-        (["URL", "--api-key=secret"], 2, "'--api-key' is no option"),
+        (["URL", "--api-key=secret"], 2, "'--api-key' is not an option"),
         (["URL", "--api", "grpc"], 2, "no API 'grpc'"),
         (["URL", "-H", "a secret"], 2, "'Name: value'"),
         (["URL", "--extra-body", "[1]"], 2, "no JSON object"),

@@ -238,7 +238,7 @@ def test_a_bad_file_gets_one_line(tmp_path, damage, cause):
         (["report", CAPTURE, "-o", CAPTURE], 2, "overwrite"),
         (["report", CAPTURE, "-o", "/dev/full"], 1, "No space"),
         (["report", CAPTURE, "--format", "xml"], 2, "no format 'xml'"),
-        (["report", CAPTURE, "--frobnicate"], 2, "'--frobnicate' is no option"),
+        (["report", CAPTURE, "--frobnicate"], 2, "'--frobnicate' is not an option"),
         (["report", CAPTURE, "--where"], 2, "'--where'"),
         (["report", CAPTURE, "--where", "ttft>5"], 2, "use ttft_ms"),
         (["report", CAPTURE, "--where", "ttft_ms"], 2, "not one condition"),

@@ -1,3 +1,4 @@
+/* ttft attach: traces a server that is already running. */
 #include <errno.h>
 #include <libgen.h>
 #include <limits.h>
@@ -8,11 +9,12 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/options/parse.h"
+#include "cli/options/values.h"
+#include "probe/attach/tracer.h"
+#include "probe/discover/discovery.h"
 #include "session/live.h"
 #include "session/signals.h"
-#include "probe/discover/discovery.h"
-#include "probe/attach/tracer.h"
-#include "cli/options/parse.h"
 
 static bool is_length(const char *text)
 {
@@ -59,18 +61,9 @@ static int check_all(const struct options *options)
 
 int command_attach(int argc, char **argv)
 {
-	static const struct usage usage = {
-		.arguments = "[PID]",
-		.purpose =
-			"Trace a running server, and split each request's time to first token. "
-			"Without --gpu it only watches: the server is sent nothing, and nothing is "
-			"loaded into it.",
-		.groups = OPTIONS_TARGET | OPTIONS_TRACING,
-		.failure_code = EXIT_USAGE,
-	};
 	struct options options;
 
-	options_parse(&usage, argc, argv, &options);
+	options_parse(&attach_command, argc, argv, &options, NULL);
 	if (options.argument_count + !!options.pid + !!options.port + options.all > 1)
 		return log_error(EXIT_USAGE,
 				 "more than one target; give one PID, one --port or --all");
@@ -78,7 +71,7 @@ int command_attach(int argc, char **argv)
 		return log_error(EXIT_USAGE, "'%s' is no pid; write the window as --gpu=%s",
 				 options.arguments[0], options.arguments[0]);
 	if (options.argument_count)
-		options.pid = (int)options_number("the pid", options.arguments[0], INT32_MAX);
+		options.pid = (int)option_number("the pid", options.arguments[0], INT32_MAX);
 
 	int refusal = options.all ? check_all(&options) : EXIT_DONE;
 
@@ -91,3 +84,31 @@ int command_attach(int argc, char **argv)
 
 	return root < 0 ? EXIT_FAILED : live_trace(&options, root, NULL, stop_signals_fd());
 }
+
+static const struct example examples[] = {
+	{ "Find the LLM server, and trace it until Ctrl-C.", "sudo ttft attach" },
+	{ "Trace the server on port 8000 for five minutes, and save a capture.",
+	  "sudo ttft attach --port 8000 --duration 5m -w slow.ttft" },
+	{ "Show only the requests that waited over 500 ms for a token.",
+	  "sudo ttft attach --where 'ttft_ms>500'" },
+	{ "Trace the server with pid 4121, and its GPU kernels for one minute.",
+	  "sudo ttft attach --gpu=1m 4121" },
+	{ "Serve metrics for every LLM server on this host.",
+	  "sudo ttft attach --all --quiet --prometheus 127.0.0.1:9464" },
+	{},
+};
+
+const struct command attach_command = {
+	.id = COMMAND_ATTACH,
+	.name = "attach",
+	.run = command_attach,
+	.summary = "trace a running server, and split each request's TTFT",
+	.arguments = "[PID]",
+	.argument_kind = VALUE_PID,
+	.description = "Trace a running LLM server, and show where each request's time to first "
+		       "token (TTFT) went. Ctrl-C stops the trace and prints a summary. Tracing "
+		       "needs root. Nothing is sent to the server, and only --gpu loads code into "
+		       "it.",
+	.formats = FORMAT_NAMES,
+	.examples = examples,
+};

@@ -1,3 +1,5 @@
+/* ttft bench: sends load to a server, and times it as a client. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -5,9 +7,11 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "session/bench_session.h"
-#include "client/load.h"
+#include "cli/options/inputs.h"
 #include "cli/options/parse.h"
+#include "cli/options/values.h"
+#include "client/load.h"
+#include "session/bench_session.h"
 
 #define DEFAULT_REQUESTS 20
 #define DEFAULT_WARM_UP 2
@@ -32,26 +36,42 @@ enum {
 };
 
 /* clang-format off */
-static const struct argp_option own_options[] = {
-	{ NULL, 0, NULL, 0, "The server (its key is read from TTFT_API_KEY, or else from OPENAI_API_KEY "
-		"or ANTHROPIC_API_KEY):" },
-	{ "api", KEY_API, "NAME", 0, API_NAMES " (as the URL ends, or chat)" },
-	{ "model", KEY_MODEL, "NAME", 0, "the model to ask for (the first that it lists)" },
-	{ "header", 'H', "'NAME: VALUE'", 0, "send this header too; repeat it to add more" },
-	{ "extra-body", KEY_EXTRA_BODY, "JSON", 0, "set these fields in each request; null drops one" },
-	{ "timeout", KEY_TIMEOUT, "TIME", 0, "give a request up after this long (10m)" },
-	{ "cacert", KEY_CACERT, "FILE", 0, "trust this certificate authority" },
-	{ "insecure", 'k', NULL, 0, "trust any certificate" },
-	{ NULL, 0, NULL, 0, "The load:" },
-	{ "prompt-tokens", KEY_PROMPT_TOKENS, "N,...", 0, "the lengths to try (512,2048,8192)" },
-	{ "prompts", KEY_PROMPTS, "FILE", 0, "send the prompts of a JSON lines file instead" },
-	{ "shared-prefix", KEY_SHARED_PREFIX, "N", 0, "begin every prompt with the same N tokens" },
-	{ "max-tokens", KEY_MAX_TOKENS, "N", 0, "the longest reply (1)" },
-	{ "requests", KEY_REQUESTS, "N", 0, "how many, of each length (20, or the file's)" },
-	{ "concurrency", KEY_CONCURRENCY, "N", 0, "keep N in flight (1)" },
-	{ "rate", KEY_RATE, "R", 0, "instead start R a second, at random, whatever the server does" },
-	{ "warmup", KEY_WARM_UP, "N", 0, "first send N of each length, and do not count them (2)" },
-	{ "seed", KEY_SEED, "N", 0, "repeat a run's prompts and times, which a cache may remember" },
+static const struct option_spec own_options[] = {
+	OPTION_TITLE("Server"),
+	{ KEY_API, "api", "NAME",
+		"use this API: {choices} (default: the one that ends the URL, or else chat)",
+		VALUE_CHOICE, API_NAMES },
+	{ KEY_MODEL, "model", "NAME",
+		"ask for this model (default: the first that the server lists)" },
+	{ 'H', "header", "'NAME: VALUE'", "add this HTTP header; can be repeated" },
+	{ KEY_EXTRA_BODY, "extra-body", "JSON",
+		"set these fields in each request; a null value removes its field" },
+	{ KEY_TIMEOUT, "timeout", "TIME", "give up on a request after this long (default: 10m)" },
+	{ KEY_CACERT, "cacert", "FILE", "trust the certificate authority in FILE", VALUE_FILE },
+	{ 'k', "insecure", NULL, "do not verify the server's certificate" },
+
+	OPTION_TITLE("Prompts and replies"),
+	{ KEY_PROMPT_TOKENS, "prompt-tokens", "N,...",
+		"send random prompts of each of these lengths (default: 512,2048,8192)" },
+	{ KEY_SHARED_PREFIX, "shared-prefix", "N",
+		"begin every random prompt with the same N tokens" },
+	{ KEY_PROMPTS, "prompts", "FILE",
+		"send the prompts in this JSON Lines file, not random ones", VALUE_FILE },
+	{ KEY_MAX_TOKENS, "max-tokens", "N", "limit each reply to N tokens (default: 1)" },
+
+	OPTION_TITLE("Load"),
+	{ KEY_REQUESTS, "requests", "N",
+		"send N requests of each prompt length (default: 20, or one for each prompt in the "
+		"file)" },
+	{ KEY_CONCURRENCY, "concurrency", "N",
+		"closed loop: keep N requests in flight (default: 1)" },
+	{ KEY_RATE, "rate", "R",
+		"open loop: start R requests a second at random times, without waiting for replies" },
+	{ KEY_WARM_UP, "warmup", "N",
+		"send N unmeasured requests before each prompt length (default: 2)" },
+	{ KEY_SEED, "seed", "N",
+		"repeat the prompts and start times of the run with this seed; the server may have "
+		"cached those prompts" },
 	{},
 };
 /* clang-format on */
@@ -64,7 +84,7 @@ struct bench {
 
 static int64_t count_from_0(const char *option, const char *text, int64_t most)
 {
-	return strcmp(text, "0") ? options_number(option, text, most) : 0;
+	return strcmp(text, "0") ? option_number(option, text, most) : 0;
 }
 
 /* A comma parts two lengths, but between these two it could also be a thousands separator. */
@@ -79,10 +99,9 @@ static void check_comma(const char *left, const char *right, bool are_whole_list
 
 	/* As in 2,048 and 16,384. Lists like 8,128 are as common as numbers like 1,500. */
 	if (second < 100 || is_power_of_2)
-		exit(log_error(EXIT_USAGE,
-			       "--prompt-tokens takes a list, so '%s,%s' is unclear; write %" PRId64
-			       " for one length, or '%" PRId64 ", %" PRId64 "' for two",
-			       left, right, joined, first, second));
+		USAGE_ERROR("--prompt-tokens takes a list, so '%s,%s' is unclear; write %" PRId64
+			    " for one length, or '%" PRId64 ", %" PRId64 "' for two",
+			    left, right, joined, first, second);
 	if (first < 100 || are_whole_list)
 		log_line("--prompt-tokens %s,%s is taken as two lengths; for one, write %" PRId64,
 			 left, right, joined);
@@ -93,12 +112,11 @@ static void take_lengths(struct plan *plan, char *list)
 	plan->length_count = 0;
 	for (const char *item, *previous = NULL; (item = strsep(&list, ",")); previous = item) {
 		if (plan->length_count == MAX_PLANNED_LENGTHS)
-			exit(log_error(EXIT_USAGE, "too many lengths; give at most %d",
-				       MAX_PLANNED_LENGTHS));
+			USAGE_ERROR("too many lengths; give at most %d", MAX_PLANNED_LENGTHS);
 		if (previous)
 			check_comma(previous, item, plan->length_count == 1 && !list);
 		plan->lengths[plan->length_count++] =
-			options_number("--prompt-tokens", item, MAX_PROMPT_TOKENS);
+			option_number("--prompt-tokens", item, MAX_PROMPT_TOKENS);
 	}
 }
 
@@ -108,10 +126,8 @@ static int64_t mean_gap_ns(const char *text)
 	double rate = strtod(text, &rest);
 
 	if ((*rest && strcmp(rest, "/s") != 0) || !(rate >= 0.001 && rate <= 1e6))
-		exit(log_error(
-			EXIT_USAGE,
-			"--rate cannot be '%s'; give requests a second, from 0.001 to 1000000",
-			text));
+		USAGE_ERROR("--rate cannot be '%s'; give requests a second, from 0.001 to 1000000",
+			    text);
 	return (int64_t)(NS_PER_S / rate + 0.5);
 }
 
@@ -122,7 +138,7 @@ static void add_header(struct endpoint_options *server, const char *header)
 	while (server->headers[count])
 		count++;
 	if (count == MAX_HEADERS)
-		exit(log_error(EXIT_USAGE, "too many headers; give at most %d", MAX_HEADERS));
+		USAGE_ERROR("too many headers; give at most %d", MAX_HEADERS);
 	server->headers[count] = header;
 }
 
@@ -146,7 +162,7 @@ static void take_option(void *context, int key, char *value)
 		server->extra_body = value;
 		break;
 	case KEY_TIMEOUT:
-		server->timeout_ns = options_length("--timeout", value);
+		server->timeout_ns = option_duration("--timeout", value);
 		break;
 	case KEY_CACERT:
 		server->ca_path = value;
@@ -165,13 +181,13 @@ static void take_option(void *context, int key, char *value)
 			count_from_0("--shared-prefix", value, MAX_PROMPT_TOKENS);
 		break;
 	case KEY_MAX_TOKENS:
-		plan->max_tokens = options_number("--max-tokens", value, INT32_MAX);
+		plan->max_tokens = option_number("--max-tokens", value, INT32_MAX);
 		break;
 	case KEY_REQUESTS:
-		plan->requests = options_number("--requests", value, INT32_MAX);
+		plan->requests = option_number("--requests", value, INT32_MAX);
 		break;
 	case KEY_CONCURRENCY:
-		plan->load.concurrency = options_number("--concurrency", value, MAX_TRANSFERS);
+		plan->load.concurrency = option_number("--concurrency", value, MAX_TRANSFERS);
 		break;
 	case KEY_RATE:
 		plan->load.mean_gap_ns = mean_gap_ns(value);
@@ -200,8 +216,8 @@ static int complete_plan(struct bench *bench, const struct options *options)
 		return log_error(
 			-EINVAL,
 			"--prompts are sent as they are; leave out --prompt-tokens and --shared-prefix");
-	if ((bench->prompts_path && options_check_input(options, bench->prompts_path)) ||
-	    (bench->server.ca_path && options_check_input(options, bench->server.ca_path)))
+	if ((bench->prompts_path && inputs_check_file(options, bench->prompts_path)) ||
+	    (bench->server.ca_path && inputs_check_file(options, bench->server.ca_path)))
 		return -EINVAL;
 	bench->server.url = options->arguments[0];
 	if (!known(plan->load.mean_gap_ns))
@@ -229,18 +245,10 @@ int command_bench(int argc, char **argv)
 			    clock_now_ns() / NS_PER_US % 1000000000 },
 			  .max_tokens = 1 },
 	};
-	const struct usage usage = {
-		.arguments = "URL",
-		.purpose =
-			"Send streaming requests, and time each one's first token. By default it tries three prompt lengths, one request at a time. It needs no privilege.",
-		.groups = OPTIONS_CAPTURE | OPTIONS_LIST,
-		.failure_code = EXIT_USAGE,
-		.own = { own_options, take_option, &bench },
-	};
 	struct options options;
 	struct endpoint endpoint;
 
-	options_parse(&usage, argc, argv, &options);
+	options_parse(&bench_command, argc, argv, &options, &bench);
 	if (complete_plan(&bench, &options))
 		return EXIT_USAGE;
 	if (curl_load())
@@ -264,3 +272,30 @@ int command_bench(int argc, char **argv)
 	endpoint_free(&endpoint);
 	return code;
 }
+
+static const struct example examples[] = {
+	{ "Try three prompt lengths, one request at a time.", "ttft bench http://localhost:8000" },
+	{ "Send 500 prompts of 1000 tokens, at 20 requests a second.",
+	  "ttft bench localhost:8000 --prompt-tokens 1000 --requests 500 --rate 20" },
+	{ "Keep 16 requests in flight, and save a capture for 'ttft compare'.",
+	  "ttft bench localhost:8000 --concurrency 16 --max-tokens 100 -w client.ttft" },
+	{ "Send your own prompts.", "ttft bench localhost:8000 --prompts prompts.jsonl" },
+	{},
+};
+
+const struct command bench_command = {
+	.id = COMMAND_BENCH,
+	.name = "bench",
+	.run = command_bench,
+	.summary = "send load to a server, and measure TTFT as a client",
+	.arguments = "URL",
+	.argument_kind = VALUE_OTHER,
+	.description = "Send streaming requests to an OpenAI or Anthropic API, and measure each "
+		       "request's time to first token (TTFT). The API key is read from "
+		       "TTFT_API_KEY, or else from OPENAI_API_KEY or ANTHROPIC_API_KEY. This "
+		       "command needs no privilege.",
+	.formats = FORMAT_NAMES,
+	.examples = examples,
+	.own_options = own_options,
+	.take_own_option = take_option,
+};

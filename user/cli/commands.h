@@ -1,9 +1,13 @@
-/* The commands. Each takes the arguments from its own name on, and returns the exit code. */
+/* The commands. Each has a file that describes it, and checks its arguments. */
 #pragma once
 
-#include "base/version.h"
+#include "cli/options/table.h"
 #include "session/exit_code.h"
 
+extern const struct command attach_command, run_command, report_command, explain_command,
+	bench_command, compare_command, diff_command, doctor_command;
+
+/* The run() of each. */
 int command_attach(int argc, char **argv);
 int command_run(int argc, char **argv);
 int command_report(int argc, char **argv);

@@ -1,9 +1,11 @@
+/* ttft compare: explains the gap between a client's TTFT and its servers'. */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "analysis/pairs.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/options/inputs.h"
 #include "cli/options/parse.h"
 #include "client/tools.h"
 #include "session/compare_sides.h"
@@ -26,23 +28,10 @@ static int check_fields(const struct filter *filter)
 
 int command_compare(int argc, char **argv)
 {
-	static const struct usage usage = {
-		.arguments = "CLIENT SERVER...",
-		.purpose =
-			"Join a client's requests to those in its servers' captures, and explain the gap between their TTFTs. CLIENT is a capture, or a result file of " TOOL_NAMES
-			".",
-		.groups = OPTIONS_LIST,
-		.failure_code = EXIT_USAGE,
-	};
 	struct options options;
 
-	options_parse(&usage, argc, argv, &options);
-	if (options.format == &perfetto_format || options.format == &folded_format)
-		return log_error(
-			EXIT_USAGE,
-			"compare cannot be written as %s; use table, json, jsonl, csv or html",
-			options.format->name);
-	if (check_fields(&options.filter) || options_gather_inputs(&options))
+	options_parse(&compare_command, argc, argv, &options, NULL);
+	if (check_fields(&options.filter) || inputs_gather(&options))
 		return EXIT_USAGE;
 	if (options.input_count < 2) {
 		free(options.inputs);
@@ -56,3 +45,29 @@ int command_compare(int argc, char **argv)
 	free(options.inputs);
 	return error ? EXIT_FAILED : EXIT_DONE;
 }
+
+static const struct example examples[] = {
+	{ "Compare a capture from 'ttft bench -w' with the server's capture.",
+	  "ttft compare client.ttft server.ttft" },
+	{ "Compare a load tool's results with the captures of two replicas.",
+	  "ttft compare results.json replica-1.ttft replica-2.ttft" },
+	{ "List the requests for which the gap is over 100 ms.",
+	  "ttft compare client.ttft server.ttft --list --where 'gap_ms>100'" },
+	{},
+};
+
+const struct command compare_command = {
+	.id = COMMAND_COMPARE,
+	.name = "compare",
+	.run = command_compare,
+	.summary = "explain the gap between TTFT at a client and at its servers",
+	.arguments = "CLIENT SERVER...",
+	.argument_kind = VALUE_FILE,
+	.description = "Match a client's requests with the same requests at its servers, and "
+		       "explain why the client saw a different time to first token (TTFT). CLIENT "
+		       "is a capture, or a result file of " TOOL_NAMES
+		       ". Each SERVER is a capture from the "
+		       "same run. This command needs no privilege.",
+	.formats = "table, json, jsonl, csv or html",
+	.examples = examples,
+};

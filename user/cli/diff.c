@@ -1,12 +1,14 @@
+/* ttft diff: shows what changed between two captures. */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/options/inputs.h"
+#include "cli/options/parse.h"
+#include "output/difference.h"
 #include "session/replay.h"
 #include "session/results.h"
-#include "output/difference.h"
-#include "cli/options/parse.h"
 
 struct input {
 	const struct filter *filter;
@@ -58,13 +60,13 @@ static int diff(const struct options *options, struct input inputs[2])
 static int choose_sides(struct options *options, struct input inputs[2])
 {
 	if (options->argument_count == 2) {
-		int error = options_prepare_inputs(options);
+		int error = inputs_prepare(options);
 
 		for (int i = 0; i < 2; i++)
 			inputs[i].capture.path = options->arguments[i];
 		return error;
 	}
-	if (options_gather_inputs(options))
+	if (inputs_gather(options))
 		return -EINVAL;
 	for (size_t i = 0; i < 2 && i < options->input_count; i++)
 		inputs[i].capture = options->inputs[i];
@@ -77,19 +79,10 @@ static int choose_sides(struct options *options, struct input inputs[2])
 
 int command_diff(int argc, char **argv)
 {
-	static const struct usage usage = {
-		.arguments = "BEFORE AFTER",
-		.purpose =
-			"Say what changed in each component between two captures, how sure that is, and where the runs were not alike.",
-		.failure_code = EXIT_USAGE,
-	};
 	struct options options;
 	struct input inputs[2] = { { &options.filter }, { &options.filter } };
 
-	options_parse(&usage, argc, argv, &options);
-	if (options.format != &table_format && options.format != &json_format)
-		return log_error(EXIT_USAGE, "diff cannot be written as %s; use table or json",
-				 options.format->name);
+	options_parse(&diff_command, argc, argv, &options, NULL);
 	if (choose_sides(&options, inputs))
 		return EXIT_USAGE;
 
@@ -101,3 +94,24 @@ int command_diff(int argc, char **argv)
 	}
 	return error ? EXIT_FAILED : EXIT_DONE;
 }
+
+static const struct example examples[] = {
+	{ "See what a change to the server's settings did.", "ttft diff before.ttft after.ttft" },
+	{ "Leave out the warm-up in the first second of each run.",
+	  "ttft diff before.ttft after.ttft --since 1s" },
+	{},
+};
+
+const struct command diff_command = {
+	.id = COMMAND_DIFF,
+	.name = "diff",
+	.run = command_diff,
+	.summary = "show what changed between two captures",
+	.arguments = "BEFORE AFTER",
+	.argument_kind = VALUE_FILE,
+	.description = "Show how each component of the time to first token changed between two "
+		       "captures, how certain each change is, and how the two runs differed in "
+		       "load or setup. This command needs no privilege.",
+	.formats = "table or json",
+	.examples = examples,
+};

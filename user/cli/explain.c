@@ -1,43 +1,36 @@
+/* ttft explain: shows what delayed one request. */
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/options/inputs.h"
 #include "cli/options/parse.h"
 #include "session/explain_request.h"
 
-static void take_option(void *context, int key, char *value)
+static const struct option_spec own_options[] = {
+	OPTION_TITLE("Request (by default, the slowest that passes the filters)"),
+	{ FIRST_OWN_KEY, "id", "ID",
+	  "explain the request that has this id, request_id, response_id, engine_request_id or "
+	  "trace_id" },
+	{},
+};
+
+static void take_id(void *id, int key, char *value)
 {
 	(void)key;
-	*(char **)context = value;
+	*(char **)id = value;
 }
 
 int command_explain(int argc, char **argv)
 {
-	static const struct argp_option own_options[] = {
-		{ "id", FIRST_OWN_KEY, "ID", 0,
-		  "the request that has this id, request_id, response_id, engine_request_id or trace_id" },
-		{},
-	};
 	struct options options;
 	char *id = NULL;
-	const struct usage usage = {
-		.arguments = "CAPTURE...",
-		.purpose =
-			"Show one request, by default the slowest, with the steps that it waited through and all that held it up. It needs no privilege.",
-		.failure_code = EXIT_USAGE,
-		.own = { own_options, take_option, &id },
-	};
 
-	options_parse(&usage, argc, argv, &options);
+	options_parse(&explain_command, argc, argv, &options, &id);
 	if (!options.argument_count)
 		return log_error(EXIT_USAGE,
 				 "no capture given; make one with 'ttft attach -w FILE'");
-	if (options.format != &table_format && options.format != &json_format)
-		return log_error(
-			EXIT_USAGE,
-			"explain has no %s; use table or json, or 'ttft report' with --where id=ID",
-			options.format->name);
-	if (options_gather_inputs(&options))
+	if (inputs_gather(&options))
 		return EXIT_USAGE;
 
 	int error = explain_request(&options, id);
@@ -45,3 +38,30 @@ int command_explain(int argc, char **argv)
 	free(options.inputs);
 	return error ? EXIT_FAILED : EXIT_DONE;
 }
+
+static const struct example examples[] = {
+	{ "Explain the slowest request.", "ttft explain slow.ttft" },
+	{ "Explain the request that has this id.", "ttft explain slow.ttft --id 548e1406-6" },
+	{ "Explain the slowest request that had a short prompt.",
+	  "ttft explain slow.ttft --where 'prompt_tokens<1000'" },
+	{ "Follow a request from a prefill server to a decode server.",
+	  "ttft explain prefill.ttft decode.ttft" },
+	{},
+};
+
+const struct command explain_command = {
+	.id = COMMAND_EXPLAIN,
+	.name = "explain",
+	.run = command_explain,
+	.summary = "show what one request waited for, and what delayed it",
+	.arguments = "CAPTURE...",
+	.argument_kind = VALUE_FILE,
+	.description = "Show one request from a capture: where its time went, the engine steps "
+		       "that it waited through, and the requests that delayed it. This command "
+		       "needs no privilege.",
+	.formats = "table or json",
+	.examples = examples,
+	.format_hint = ", or 'ttft report' with --where id=ID",
+	.own_options = own_options,
+	.take_own_option = take_id,
+};

@@ -1,10 +1,12 @@
+/* ttft report: summarises captures. */
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/options/inputs.h"
+#include "cli/options/parse.h"
 #include "session/replay.h"
 #include "session/results.h"
-#include "cli/options/parse.h"
 
 /* Returns a negative errno, or an exit code. */
 static int report(const struct options *options, struct replay *inputs)
@@ -34,19 +36,13 @@ static int report(const struct options *options, struct replay *inputs)
 
 int command_report(int argc, char **argv)
 {
-	static const struct usage usage = {
-		.arguments = "CAPTURE...",
-		.purpose = "Summarise captures, or list their requests. It needs no privilege.",
-		.groups = OPTIONS_LIST | OPTIONS_SUMMARY,
-		.failure_code = EXIT_USAGE,
-	};
 	struct options options;
 
-	options_parse(&usage, argc, argv, &options);
+	options_parse(&report_command, argc, argv, &options, NULL);
 	if (!options.argument_count)
 		return log_error(EXIT_USAGE,
 				 "no capture given; make one with 'ttft attach -w FILE'");
-	if (options_gather_inputs(&options))
+	if (inputs_gather(&options))
 		return EXIT_USAGE;
 
 	struct replay *inputs = xzalloc(options.input_count * sizeof(*inputs));
@@ -58,3 +54,29 @@ int command_report(int argc, char **argv)
 	free(options.inputs);
 	return error < 0 ? EXIT_FAILED : error;
 }
+
+static const struct example examples[] = {
+	{ "Show the summary and the slowest requests.", "ttft report slow.ttft" },
+	{ "List every request that waited over 500 ms for a token.",
+	  "ttft report slow.ttft --list --where 'ttft_ms>500'" },
+	{ "See how TTFT depends on the length of the prompt.",
+	  "ttft report slow.ttft --by prompt_tokens" },
+	{ "Check an objective, and show each minute apart.",
+	  "ttft report slow.ttft --slo ttft.p99=500ms --interval 1m" },
+	{ "Write a page with charts, to open in a browser.",
+	  "ttft report slow.ttft --format html -o slow.html" },
+	{},
+};
+
+const struct command report_command = {
+	.id = COMMAND_REPORT,
+	.name = "report",
+	.run = command_report,
+	.summary = "summarise captures, or list their requests",
+	.arguments = "CAPTURE...",
+	.argument_kind = VALUE_FILE,
+	.description = "Summarise one or more captures, or list their requests. 'ttft attach -w "
+		       "FILE' saves a capture. This command needs no privilege.",
+	.formats = FORMAT_NAMES,
+	.examples = examples,
+};

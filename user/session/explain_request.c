@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "analysis/waterfall.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "analysis/waterfall.h"
 #include "output/explanation.h"
 #include "session/replay.h"
 #include "session/results.h"

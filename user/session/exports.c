@@ -1,7 +1,7 @@
 #include "session/exports.h"
 
-#include "session/exit_code.h"
 #include "base/version.h"
+#include "session/exit_code.h"
 
 int exports_open(struct exports *exports, const struct options *options)
 {

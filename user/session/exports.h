@@ -1,9 +1,9 @@
 /* Where a live run's records go besides the results: --prometheus and --otlp. */
 #pragma once
 
-#include "session/options.h"
 #include "output/export/otlp.h"
 #include "output/export/prometheus.h"
+#include "session/options.h"
 
 /* Each is NULL unless it was asked for. */
 struct exports {

@@ -14,9 +14,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "privilege/helper.h"
 #include "session/exit_code.h"
 #include "session/session.h"
-#include "privilege/helper.h"
 #include "session/signals.h"
 
 /* timeout(1) and a double Ctrl-C send a second signal sooner, which must not cost the summary. */

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <sys/utsname.h>
 
+#include "analysis/stages.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "probe/discover/hardware.h"
-#include "analysis/stages.h"
 #include "base/version.h"
+#include "probe/discover/hardware.h"
 
 static void save(struct pipeline *pipeline, const struct event *event)
 {

@@ -6,9 +6,9 @@
 #include <time.h>
 #include <utlist.h>
 
+#include "analysis/stages.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "analysis/stages.h"
 
 #define MAX_ENDED_PIPELINES 16
 

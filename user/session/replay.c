@@ -1,7 +1,7 @@
 #include "session/replay.h"
 
-#include "base/log.h"
 #include "analysis/stages.h"
+#include "base/log.h"
 
 int replay_open(struct replay *replay, struct chain capture)
 {

@@ -1,9 +1,9 @@
 /* The end of the pipeline, live or replayed: records are filtered, counted and written. */
 #pragma once
 
+#include "output/text/view.h"
 #include "session/exit_code.h"
 #include "session/options.h"
-#include "output/text/view.h"
 
 struct results {
 	const struct options *options;

@@ -9,12 +9,12 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "session/pipeline_set.h"
-#include "session/server.h"
+#include "output/conditions.h"
 #include "privilege/confine.h"
 #include "privilege/ring.h"
 #include "probe/discover/hardware.h"
-#include "output/conditions.h"
+#include "session/pipeline_set.h"
+#include "session/server.h"
 
 #define POLL_MS 20
 /* An agent's ring cannot wake us as it fills. */
@@ -225,9 +225,9 @@ static bool begin(struct session *session, const struct launch *launch)
 {
 	session->start_ns = clock_now_ns();
 	if (session->options->all) {
-		log_line(
-			"tracing every vLLM, TensorRT-LLM, SGLang and llama.cpp, as they start and "
-			"stop.");
+		char titles[ENGINE_TITLES_BYTES];
+
+		log_line("tracing every %s, as they start and stop.", engine_titles(titles, "and"));
 		search(session);
 	} else {
 		start_server(session, session->servers, session->pipelines.active);

@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "session/live.h"
 #include "probe/attach/tracer.h"
+#include "session/live.h"
 
 struct session_start {
 	const struct options *options;

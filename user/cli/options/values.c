@@ -1,0 +1,66 @@
+/* Parses the numbers, durations and sizes that options take. */
+#include "cli/options/values.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/clock.h"
+#include "session/exit_code.h"
+
+static int usage_exit_code = EXIT_USAGE;
+
+void usage_set_exit_code(int code)
+{
+	usage_exit_code = code;
+}
+
+void usage_exit(void)
+{
+	exit(usage_exit_code);
+}
+
+int64_t option_number(const char *option, const char *text, int64_t most)
+{
+	char *rest;
+	int64_t number = strtoll(text, &rest, 10);
+
+	if (*rest || number < 1 || number > most)
+		USAGE_ERROR("%s cannot be '%s'; give a whole number from 1 to %lld", option, text,
+			    (long long)most);
+	return number;
+}
+
+int64_t option_duration(const char *option, const char *text)
+{
+	int64_t duration_ns;
+
+	if (!parse_duration(text, NS_PER_S, &duration_ns) || !duration_ns)
+		USAGE_ERROR("%s cannot be '%s'; give a time like 30s or 5m", option, text);
+	return duration_ns;
+}
+
+/* Returns 0 if the text is not a size. */
+static double parse_size(const char *text)
+{
+	static const char units[] = "kmg";
+	char *rest;
+	double size = strtod(text, &rest);
+	const char *unit = *rest ? strchr(units, *rest | 0x20) : NULL;
+
+	if (unit) {
+		size *= (double)(KIB << 10 * (unit - units));
+		rest++;
+	}
+	return !*rest || !strcasecmp(rest, "b") || !strcasecmp(rest, "ib") ? size : 0;
+}
+
+double option_size(const char *option, const char *text, double least, double most,
+		   const char *range)
+{
+	double size = parse_size(text);
+
+	if (!(size >= least && size <= most))
+		USAGE_ERROR("%s cannot be '%s'; give a size from %s", option, text, range);
+	return size;
+}

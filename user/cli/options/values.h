@@ -1,0 +1,19 @@
+/* Parses the values of options. A bad value logs one line, and ends the process. */
+#pragma once
+
+#include "base/log.h"
+
+/* Sets the code with which usage_exit() exits. */
+void usage_set_exit_code(int code);
+_Noreturn void usage_exit(void);
+#define USAGE_ERROR(...) (log_line(__VA_ARGS__), usage_exit())
+
+/* In each of these, option names the value in the message. */
+
+/* A whole number from 1 to most. */
+int64_t option_number(const char *option, const char *text, int64_t most);
+/* A duration above 0, in nanoseconds. A bare number is in seconds. */
+int64_t option_duration(const char *option, const char *text);
+/* A size such as 100M, in bytes. range spells the limits for the message. */
+double option_size(const char *option, const char *text, double least, double most,
+		   const char *range);
