@@ -2,6 +2,7 @@
 # Finds, or installs, the Debian and Ubuntu packages that a make target needs.
 #   setup.sh check              says what a build lacks, and how to get it
 #   setup.sh install GROUP...   installs that, and what demo, test, lint and the other groups need besides
+#   setup.sh bpftool            prints the path of a bpftool that runs; set BPFTOOL to choose one
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -24,6 +25,19 @@ has_header() {
 
 has_module() { /usr/bin/python3 -c "import $1"; }
 
+# Ubuntu's /usr/sbin/bpftool is a wrapper that fails without the tools of the running kernel.
+# A build only generates skeletons, which the bpftool of any kernel can do.
+find_bpftool() {
+	for program in "${BPFTOOL:-bpftool}" /usr/sbin/bpftool /usr/lib/linux-tools/*/bpftool; do
+		"$program" version >/dev/null 2>&1 && command -v "$program" && return
+	done
+	return 1
+}
+
+bpftool_package() {
+	if grep -qs '^ID.*ubuntu' /etc/os-release; then echo linux-tools-generic; else echo bpftool; fi
+}
+
 # unpack PACKAGE FOLDER
 unpack() {
 	mkdir -p "$2"
@@ -45,6 +59,7 @@ need_group() {
 	build)
 		need gcc command -v "${CC:-cc}"
 		need clang command -v "${CLANG:-clang}"
+		need "$(bpftool_package)" find_bpftool
 		need libc6-dev has_header stdio.h
 		need libbpf-dev has_header bpf/libbpf.h
 		need zlib1g-dev has_header zlib.h
@@ -172,6 +187,7 @@ install() {
 need_group build
 case ${1:-} in
 check) check ;;
+bpftool) find_bpftool ;;
 install) shift && install "$@" ;;
-*) echo "usage: setup.sh check | install [GROUP...]" >&2 && exit 2 ;;
+*) echo "usage: setup.sh check | bpftool | install [GROUP...]" >&2 && exit 2 ;;
 esac
