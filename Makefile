@@ -34,8 +34,8 @@ SMALL_COPIES := -mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign \
 IS_GCC := $(findstring Free Software,$(shell $(CC) --version 2>/dev/null))
 TUNING := $(if $(and $(IS_GCC),$(filter x86,$(BPF_ARCH))),$(SMALL_COPIES))
 # -fwrapv: a damaged capture can hold any number, and arithmetic on it must stay defined.
-USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -fstack-protector-strong -I. -Iuser $(LLHTTP_FLAGS) \
-	$(TUNING) $(if $(filter x86,$(BPF_ARCH)),-fstack-clash-protection) -DBUILD_PATH='"$(BUILD)"' $(WARNINGS)
+USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -fstack-protector-strong -I. -Iuser -isystem $(BUILD) \
+	$(LLHTTP_FLAGS) $(TUNING) $(if $(filter x86,$(BPF_ARCH)),-fstack-clash-protection) -DBUILD_PATH='"$(BUILD)"' $(WARNINGS)
 # Code that is loaded into a server takes no CFLAGS, since a sanitizer could not run there.
 LOADED_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -fstack-protector-strong -I. $(WARNINGS)
 BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. \
@@ -49,8 +49,10 @@ GLIBC := -lm -pthread -Wl,-z,relro,-z,now,-z,noexecstack
 
 SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(LLHTTP_OBJECTS)
+BPF_OBJECTS := $(patsubst bpf/%.c,$(BUILD)/%.o,$(wildcard bpf/*.bpf.c))
+SKELETONS := $(BPF_OBJECTS:.bpf.o=.skel.h)
 
-.PHONY: all packages install dist deb portable arm64 clean
+.PHONY: all packages skeletons install dist deb portable arm64 clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/ttft
@@ -80,13 +82,20 @@ $(BUILD)/obj/llhttp/%.o: | packages
 	@echo "  CC llhttp/$*.c"
 	@$(CC) $(LLHTTP_FLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $(LLHTTP)/llhttp/$*.c
 
-$(BUILD)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | packages
+$(BPF_OBJECTS): $(BUILD)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | packages
 	@mkdir -p $(@D)
 	@echo " BPF $<"
 	@$(CLANG) $(BPF_FLAGS) -c -o $@ $<
 
-$(BUILD)/obj/user/probe/attach/tracer.o: $(BUILD)/sockets.bpf.o
-$(BUILD)/obj/user/probe/profile/sampler.o: $(BUILD)/profile.bpf.o
+# A skeleton is a header that embeds a BPF object and has a field for each program and map.
+$(SKELETONS): $(BUILD)/%.skel.h: $(BUILD)/%.bpf.o
+	@"$$(scripts/setup.sh bpftool)" gen skeleton $< name $*_bpf >$@
+
+skeletons: $(SKELETONS)
+
+# -MMD lists neither system headers, which the skeletons count as, nor files embedded by .incbin.
+$(BUILD)/obj/user/probe/attach/tracer.o: $(BUILD)/sockets.skel.h
+$(BUILD)/obj/user/probe/profile/sampler.o: $(BUILD)/profile.skel.h
 $(BUILD)/obj/user/output/html/html.o: $(wildcard user/output/html/page/*)
 
 # Before glibc 2.34, dlopen() and threads were in libraries of their own.

@@ -19,7 +19,8 @@
 #define MAX_HOOKS 5
 
 struct hook {
-	const char *symbol, *program;
+	const char *symbol;
+	enum cipher_program program;
 	bool is_optional;
 };
 
@@ -28,19 +29,19 @@ struct hook {
  * final call, but OpenSSL 3 asks for the mode as soon as it has decrypted.
  */
 static const struct hook shared_hooks[MAX_HOOKS] = {
-	{ "BIO_write", "on_encrypted" },
-	{ "EVP_DecryptFinal_ex", "on_decrypted" },
-	{ "EVP_CIPHER_get_mode", "on_decrypted", true },
-	{ "EVP_DecryptUpdate", "on_decrypt" },
-	{ "EVP_EncryptUpdate", "on_encrypt" },
+	{ "BIO_write", ON_ENCRYPTED },
+	{ "EVP_DecryptFinal_ex", ON_DECRYPTED },
+	{ "EVP_CIPHER_get_mode", ON_DECRYPTED, true },
+	{ "EVP_DecryptUpdate", ON_DECRYPT },
+	{ "EVP_EncryptUpdate", ON_ENCRYPT },
 };
 
 /* A static build may have inlined those into their callers, whose probes cost more. */
 static const struct hook static_hooks[MAX_HOOKS] = {
-	{ "BIO_write", "on_encrypted" },
-	{ "EVP_CipherFinal_ex", "on_decrypted" },
-	{ "EVP_CIPHER_get_mode", "on_decrypted", true },
-	{ "EVP_CipherUpdate", "on_update" },
+	{ "BIO_write", ON_ENCRYPTED },
+	{ "EVP_CipherFinal_ex", ON_DECRYPTED },
+	{ "EVP_CIPHER_get_mode", ON_DECRYPTED, true },
+	{ "EVP_CipherUpdate", ON_UPDATE },
 };
 
 /* How the names of the files begin that may hold OpenSSL, besides the program itself. */
@@ -156,8 +157,8 @@ static void probe_file(struct ciphers *ciphers, struct probed *probed,
 	for (size_t i = 0; i < MAX_HOOKS; i++) {
 		if (!offsets[i])
 			continue;
-		file->links[i] = tracer_probe_with(ciphers->tracer, hooks[i].program, probed->pid,
-						   library_fd(library), offsets[i]);
+		file->links[i] = tracer_probe_cipher(ciphers->tracer, hooks[i].program, probed->pid,
+						     library_fd(library), offsets[i]);
 		if (!file->links[i]) {
 			release_file(file);
 			return;

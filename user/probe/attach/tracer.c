@@ -11,24 +11,17 @@
 #include "base/log.h"
 #include "probe/capability.h"
 #include "probe/procfs.h"
+#include "sockets.skel.h"
 
 #define KERNEL_BTF "/sys/kernel/btf/vmlinux"
 #define HOST_PID_NAMESPACE 0xeffffffcU
-#define MAX_PROGRAMS 8
 
-__asm__(".pushsection .rodata\n"
-	".balign 8\n"
-	"bpf_object_start: .incbin \"" BUILD_PATH "/sockets.bpf.o\"\n"
-	"bpf_object_end:\n"
-	".popsection");
-extern const char bpf_object_start[], bpf_object_end[];
+#define MAP_FD(tracer, name) bpf_map__fd((tracer)->bpf->maps.name)
 
 struct tracer {
 	struct tracer_options options;
 	bool uses_sys_exit;
-	struct bpf_object *object;
-	struct bpf_link *links[MAX_PROGRAMS];
-	int processes, ports, sockets, mutes, counters;
+	struct sockets_bpf *bpf;
 	struct probe_counters counted;
 };
 
@@ -63,54 +56,29 @@ static bool kernel_has_socket_tracepoints(void)
 
 static int configure(struct tracer *tracer)
 {
-	struct bpf_object *object = tracer->object;
+	struct sockets_bpf *bpf = tracer->bpf;
 	uint32_t pid_namespace = procfs_namespace(getpid(), "pid");
-	struct probe_settings settings = {
+
+	bpf->rodata->settings = (struct probe_settings){
 		.pid_namespace = pid_namespace == HOST_PID_NAMESPACE ? 0 : pid_namespace,
 		.wake_bytes = tracer->options.ring_bytes / 4,
 	};
-
 	tracer->uses_sys_exit = tracer->options.force_sys_exit || !kernel_has_socket_tracepoints();
-	bpf_program__set_autoload(bpf_object__find_program_by_name(object, "on_sys_exit"),
-				  tracer->uses_sys_exit);
-	bpf_program__set_autoload(bpf_object__find_program_by_name(object, "on_send"),
-				  !tracer->uses_sys_exit);
-	bpf_program__set_autoload(bpf_object__find_program_by_name(object, "on_receive"),
-				  !tracer->uses_sys_exit);
-	return bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "ring"),
-					tracer->options.ring_bytes) ?:
-		       bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"),
-						  &settings, sizeof(settings));
+	bpf_program__set_autoload(bpf->progs.on_sys_exit, tracer->uses_sys_exit);
+	bpf_program__set_autoload(bpf->progs.on_send, !tracer->uses_sys_exit);
+	bpf_program__set_autoload(bpf->progs.on_receive, !tracer->uses_sys_exit);
+	return bpf_map__set_max_entries(bpf->maps.ring, tracer->options.ring_bytes);
 }
 
-static int map_fd(const struct tracer *tracer, const char *name)
-{
-	return bpf_object__find_map_fd_by_name(tracer->object, name);
-}
-
+/* This attaches the tracepoints. A uprobe's program names no function, so libbpf skips it. */
 static int load(struct tracer *tracer)
 {
-	struct bpf_program *program;
-	size_t count = 0;
-
-	tracer->object =
-		bpf_object__open_mem(bpf_object_start, bpf_object_end - bpf_object_start, NULL);
-
-	int error = tracer->object ? configure(tracer) ?: bpf_object__load(tracer->object) : -errno;
-
-	if (error)
-		return error;
-	tracer->processes = map_fd(tracer, "processes");
-	tracer->ports = map_fd(tracer, "ports");
-	tracer->sockets = map_fd(tracer, "sockets");
-	tracer->mutes = map_fd(tracer, "mutes");
-	tracer->counters = map_fd(tracer, "counters");
-	bpf_object__for_each_program (program, tracer->object)
-		if (bpf_program__autoload(program) &&
-		    bpf_program__type(program) == BPF_PROG_TYPE_TRACING &&
-		    !(tracer->links[count++] = bpf_program__attach(program)))
-			return -errno;
-	return 0;
+	tracer->bpf = sockets_bpf__open();
+	if (!tracer->bpf)
+		return -errno;
+	return configure(tracer)		      ?:
+		       sockets_bpf__load(tracer->bpf) ?:
+							sockets_bpf__attach(tracer->bpf);
 }
 
 static int print_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
@@ -145,9 +113,7 @@ void tracer_free(struct tracer *tracer)
 {
 	if (!tracer)
 		return;
-	for (size_t i = 0; i < MAX_PROGRAMS; i++)
-		bpf_link__destroy(tracer->links[i]);
-	bpf_object__close(tracer->object);
+	sockets_bpf__destroy(tracer->bpf);
 	free(tracer);
 }
 
@@ -162,12 +128,12 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 
 	/* Ports first: a request must not be read before its arrival can be seen. */
 	for (size_t i = 0; i < target->ports.size / sizeof(*ports); i++)
-		bpf_map_update_elem(tracer->ports, &ports[i], &target->tag, BPF_ANY);
+		bpf_map_update_elem(MAP_FD(tracer, ports), &ports[i], &target->tag, BPF_ANY);
 	for (size_t i = 0; i < target_size(target); i++) {
 		const struct member *member = target_member(target, i);
 		struct process_state state = { target->tag };
 
-		bpf_map_lookup_elem(tracer->processes, &member->pid, &state);
+		bpf_map_lookup_elem(MAP_FD(tracer, processes), &member->pid, &state);
 
 		/* A process is born with its parent's tag, even if it is to be another server. */
 		bool changes_server = member->is_in_server && state.server != target->tag;
@@ -178,13 +144,13 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 		/* Any other becomes a front end in the kernel, by reading a request. */
 		state.front_end = member->kind ? member->kind != PROCESS_BACK_END :
 						 state.front_end || member->has_back_end;
-		bpf_map_update_elem(tracer->processes, &member->pid, &state,
+		bpf_map_update_elem(MAP_FD(tracer, processes), &member->pid, &state,
 				    member->kind || member->has_back_end || changes_server ?
 					    BPF_ANY :
 					    BPF_NOEXIST);
 		/* If it exited since the scan, nothing else would free its pid for a stranger. */
 		if (procfs_process_of(member->pid) < 0)
-			bpf_map_delete_elem(tracer->processes, &member->pid);
+			bpf_map_delete_elem(MAP_FD(tracer, processes), &member->pid);
 	}
 }
 
@@ -213,30 +179,30 @@ static void delete_tagged(int map, uint32_t tag, int most_entries)
 
 void tracer_list_processes(const struct tracer *tracer, uint32_t tag, struct buffer *pids)
 {
-	list_tagged(tracer->processes, sizeof(int), tag, 2 * MAX_PROCESSES, pids);
+	list_tagged(MAP_FD(tracer, processes), sizeof(int), tag, 2 * MAX_PROCESSES, pids);
 }
 
 void tracer_forget(struct tracer *tracer, const struct target *target)
 {
-	delete_tagged(tracer->processes, target->tag, 2 * MAX_PROCESSES);
-	delete_tagged(tracer->ports, target->tag, 2 * MAX_PORTS);
+	delete_tagged(MAP_FD(tracer, processes), target->tag, 2 * MAX_PROCESSES);
+	delete_tagged(MAP_FD(tracer, ports), target->tag, 2 * MAX_PORTS);
 }
 
 uint32_t tracer_tag_of(const struct tracer *tracer, int pid)
 {
 	struct process_state state;
 
-	return bpf_map_lookup_elem(tracer->processes, &pid, &state) ? 0 : state.server;
+	return bpf_map_lookup_elem(MAP_FD(tracer, processes), &pid, &state) ? 0 : state.server;
 }
 
 void tracer_mute(struct tracer *tracer, uint64_t socket)
 {
 	uint32_t yes = 1;
 
-	bpf_map_update_elem(tracer->mutes, &socket, &yes, BPF_ANY);
+	bpf_map_update_elem(MAP_FD(tracer, mutes), &socket, &yes, BPF_ANY);
 }
 
-static struct bpf_link *attach_uprobe(struct tracer *tracer, const char *program, int pid, int fd,
+static struct bpf_link *attach_uprobe(const struct bpf_program *program, int pid, int fd,
 				      uint64_t offset, uint32_t cookie)
 {
 	LIBBPF_OPTS(bpf_uprobe_opts, options, .bpf_cookie = cookie);
@@ -245,23 +211,28 @@ static struct bpf_link *attach_uprobe(struct tracer *tracer, const char *program
 	/* By descriptor, since the file's name means something only in the server's mount
 	 * namespace. */
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	return bpf_program__attach_uprobe_opts(
-		bpf_object__find_program_by_name(tracer->object, program), pid, path, offset,
-		&options);
+	return bpf_program__attach_uprobe_opts(program, pid, path, offset, &options);
 }
 
 struct bpf_link *tracer_probe(struct tracer *tracer, int pid, int fd, uint64_t offset,
 			      uint32_t index, const struct uprobe_spec *spec)
 {
-	if (bpf_map_update_elem(map_fd(tracer, "specs"), &index, spec, BPF_ANY))
+	if (bpf_map_update_elem(MAP_FD(tracer, specs), &index, spec, BPF_ANY))
 		return NULL;
-	return attach_uprobe(tracer, "on_entry", pid, fd, offset, index);
+	return attach_uprobe(tracer->bpf->progs.on_entry, pid, fd, offset, index);
 }
 
-struct bpf_link *tracer_probe_with(struct tracer *tracer, const char *program, int pid, int fd,
-				   uint64_t offset)
+struct bpf_link *tracer_probe_cipher(struct tracer *tracer, enum cipher_program program, int pid,
+				     int fd, uint64_t offset)
 {
-	return attach_uprobe(tracer, program, pid, fd, offset, 0);
+	const struct sockets_bpf *bpf = tracer->bpf;
+	const struct bpf_program *programs[] = {
+		[ON_ENCRYPT] = bpf->progs.on_encrypt,	  [ON_DECRYPT] = bpf->progs.on_decrypt,
+		[ON_UPDATE] = bpf->progs.on_update,	  [ON_ENCRYPTED] = bpf->progs.on_encrypted,
+		[ON_DECRYPTED] = bpf->progs.on_decrypted,
+	};
+
+	return attach_uprobe(programs[program], pid, fd, offset, 0);
 }
 
 void tracer_unprobe(struct bpf_link *link)
@@ -271,7 +242,7 @@ void tracer_unprobe(struct bpf_link *link)
 
 int tracer_ring_map(const struct tracer *tracer)
 {
-	return map_fd(tracer, "ring");
+	return MAP_FD(tracer, ring);
 }
 
 void tracer_count_losses(struct tracer *tracer, struct losses *losses)
@@ -280,17 +251,16 @@ void tracer_count_losses(struct tracer *tracer, struct losses *losses)
 	struct bpf_program *program;
 	uint32_t zero = 0;
 
-	bpf_map_lookup_elem(tracer->counters, &zero, &counters);
+	bpf_map_lookup_elem(MAP_FD(tracer, counters), &zero, &counters);
 	/*
 	 * The kernel skips a program that is already running on that CPU. A skipped segment is any
 	 * of the host's, and costs at most one arrival, which is then null.
 	 */
-	bpf_object__for_each_program (program, tracer->object) {
+	bpf_object__for_each_program (program, tracer->bpf->obj) {
 		struct bpf_prog_info info = {};
 		uint32_t size = sizeof(info);
 
-		if (bpf_program__autoload(program) &&
-		    strcmp(bpf_program__name(program), "on_segment") != 0 &&
+		if (bpf_program__autoload(program) && program != tracer->bpf->progs.on_segment &&
 		    !bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &size))
 			counters.lost += info.recursion_misses;
 	}
@@ -313,13 +283,14 @@ void tracer_list_dropped(const struct tracer *tracer, struct buffer *names)
 	struct socket_name name;
 	uint64_t key;
 
-	for (int i = 0;
-	     i < MAX_SOCKETS && !bpf_map_get_next_key(tracer->sockets, i ? &key : NULL, &key); i++)
-		if (!bpf_map_lookup_elem(tracer->sockets, &key, &state) && state.dropped)
+	for (int i = 0; i < MAX_SOCKETS &&
+			!bpf_map_get_next_key(MAP_FD(tracer, sockets), i ? &key : NULL, &key);
+	     i++)
+		if (!bpf_map_lookup_elem(MAP_FD(tracer, sockets), &key, &state) && state.dropped)
 			buffer_append(names, &(struct socket_name){ state.id, state.server },
 				      sizeof(name));
 	for (int i = 0; i < MAX_SOCKETS &&
-			!bpf_map_lookup_and_delete_elem(map_fd(tracer, "vanished"), NULL, &name);
+			!bpf_map_lookup_and_delete_elem(MAP_FD(tracer, vanished), NULL, &name);
 	     i++)
 		buffer_append(names, &name, sizeof(name));
 }

@@ -14,6 +14,9 @@ struct losses {
 	int64_t by_slot[MAX_SERVERS]; /* one whose server is not known counts in each */
 };
 
+/* The programs of bpf/tls.bpf.h. */
+enum cipher_program { ON_ENCRYPT, ON_DECRYPT, ON_UPDATE, ON_ENCRYPTED, ON_DECRYPTED };
+
 struct tracer;
 
 /* Says whether this host and this user can trace at all. */
@@ -38,9 +41,9 @@ struct bpf_link;
 /* Probes the function at that offset of a file, in one process. NULL if the kernel refuses. */
 struct bpf_link *tracer_probe(struct tracer *tracer, int pid, int fd, uint64_t offset,
 			      uint32_t index, const struct uprobe_spec *spec);
-/* The same, with a program of its own in place of a recipe. */
-struct bpf_link *tracer_probe_with(struct tracer *tracer, const char *program, int pid, int fd,
-				   uint64_t offset);
+/* The same for a function of OpenSSL, which has a program of its own and no spec. */
+struct bpf_link *tracer_probe_cipher(struct tracer *tracer, enum cipher_program program, int pid,
+				     int fd, uint64_t offset);
 void tracer_unprobe(struct bpf_link *link);
 
 /* The descriptor of the ring that their records go to. */

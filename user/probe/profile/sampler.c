@@ -14,17 +14,11 @@
 #include <unistd.h>
 
 #include "probe/procfs.h"
+#include "profile.skel.h"
 
 #define MAX_OPENED_THREADS 8192
 /* For the server's libraries, and the rest of ttft. */
 #define SPARE_DESCRIPTORS 256
-
-__asm__(".pushsection .rodata\n"
-	".balign 8\n"
-	"sampler_object_start: .incbin \"" BUILD_PATH "/profile.bpf.o\"\n"
-	"sampler_object_end:\n"
-	".popsection");
-extern const char sampler_object_start[], sampler_object_end[];
 
 /* Its events stay open after it exits, as its descendants' hang on them. */
 struct thread {
@@ -36,9 +30,8 @@ struct thread {
 struct sampler {
 	sample_handler *handler;
 	void *context;
-	struct bpf_object *object;
+	struct profile_bpf *bpf;
 	struct ring_buffer *ring;
-	int on_tick, on_switch, threads, losses;
 	struct buffer opened; /* struct thread */
 	size_t most_opened;
 	int64_t until_ns;
@@ -57,26 +50,18 @@ static int on_sample(void *context, void *data, size_t size)
 
 static int load(struct sampler *sampler)
 {
-	struct sampler_settings settings = { procfs_namespace(getpid(), "pid") };
-	struct bpf_object *object = bpf_object__open_mem(
-		sampler_object_start, sampler_object_end - sampler_object_start, NULL);
+	struct profile_bpf *bpf = profile_bpf__open();
 
-	if (!object)
+	if (!bpf)
 		return -errno;
-	sampler->object = object;
+	sampler->bpf = bpf;
+	bpf->rodata->settings.pid_namespace = procfs_namespace(getpid(), "pid");
 
-	int error =
-		bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"), &settings, sizeof(settings)) ?:
-			bpf_object__load(object);
+	int error = profile_bpf__load(bpf);
 
 	if (error)
 		return error;
-	sampler->on_tick = bpf_program__fd(bpf_object__find_program_by_name(object, "on_tick"));
-	sampler->on_switch = bpf_program__fd(bpf_object__find_program_by_name(object, "on_switch"));
-	sampler->threads = bpf_object__find_map_fd_by_name(object, "threads");
-	sampler->losses = bpf_object__find_map_fd_by_name(object, "losses");
-	sampler->ring = ring_buffer__new(bpf_object__find_map_fd_by_name(object, "ring"), on_sample,
-					 sampler, NULL);
+	sampler->ring = ring_buffer__new(bpf_map__fd(bpf->maps.ring), on_sample, sampler, NULL);
 	return sampler->ring ? 0 : -errno;
 }
 
@@ -120,11 +105,12 @@ void sampler_free(struct sampler *sampler)
 	}
 	buffer_free(&sampler->opened);
 	ring_buffer__free(sampler->ring);
-	bpf_object__close(sampler->object);
+	profile_bpf__destroy(sampler->bpf);
 	free(sampler);
 }
 
-static int open_event(uint32_t thread, uint64_t counter, uint64_t period, int program)
+static int open_event(uint32_t thread, uint64_t counter, uint64_t period,
+		      const struct bpf_program *program)
 {
 	struct perf_event_attr event = { .type = PERF_TYPE_SOFTWARE,
 					 .size = PERF_ATTR_SIZE_VER0,
@@ -136,7 +122,8 @@ static int open_event(uint32_t thread, uint64_t counter, uint64_t period, int pr
 
 	if (fd < 0)
 		return -errno;
-	if (!ioctl(fd, PERF_EVENT_IOC_SET_BPF, program) && !ioctl(fd, PERF_EVENT_IOC_ENABLE, 0))
+	if (!ioctl(fd, PERF_EVENT_IOC_SET_BPF, bpf_program__fd(program)) &&
+	    !ioctl(fd, PERF_EVENT_IOC_ENABLE, 0))
 		return fd;
 
 	int error = -errno;
@@ -149,13 +136,14 @@ static int open_thread(struct sampler *sampler, struct thread *thread)
 {
 	if (ITEM_COUNT(struct thread, &sampler->opened) == sampler->most_opened)
 		return -EMFILE;
-	thread->tick_fd =
-		open_event(thread->id, PERF_COUNT_SW_CPU_CLOCK, SAMPLE_PERIOD_NS, sampler->on_tick);
+	thread->tick_fd = open_event(thread->id, PERF_COUNT_SW_CPU_CLOCK, SAMPLE_PERIOD_NS,
+				     sampler->bpf->progs.on_tick);
 	if (thread->tick_fd < 0)
 		return thread->tick_fd;
-	bpf_map_update_elem(sampler->threads, &thread->id, &thread->state, BPF_NOEXIST);
-	thread->switch_fd =
-		open_event(thread->id, PERF_COUNT_SW_CONTEXT_SWITCHES, 1, sampler->on_switch);
+	bpf_map_update_elem(bpf_map__fd(sampler->bpf->maps.threads), &thread->id, &thread->state,
+			    BPF_NOEXIST);
+	thread->switch_fd = open_event(thread->id, PERF_COUNT_SW_CONTEXT_SWITCHES, 1,
+				       sampler->bpf->progs.on_switch);
 	if (thread->switch_fd < 0) {
 		close(thread->tick_fd);
 		return thread->switch_fd;
@@ -190,7 +178,7 @@ static bool is_bare(const struct sampler *sampler, int pid, struct thread *threa
 	free(text);
 	return !sampler_has_threads(sampler) ||
 	       ((thread->state.runs > 1 || ran_ns > 3 * SAMPLE_PERIOD_NS) &&
-		bpf_map_lookup_elem(sampler->threads, &thread->id, &unused));
+		bpf_map_lookup_elem(bpf_map__fd(sampler->bpf->maps.threads), &thread->id, &unused));
 }
 
 static void list_bare_threads(const struct sampler *sampler, int pid, struct buffer *threads)
@@ -241,6 +229,6 @@ int64_t sampler_drain(struct sampler *sampler, int64_t until_ns)
 
 	sampler->until_ns = until_ns;
 	ring_buffer__consume(sampler->ring);
-	bpf_map_lookup_elem(sampler->losses, &zero, &sampler->lost);
+	bpf_map_lookup_elem(bpf_map__fd(sampler->bpf->maps.losses), &zero, &sampler->lost);
 	return (int64_t)(sampler->lost - before);
 }
