@@ -5,6 +5,7 @@
 #include "analysis/handovers.h"
 #include "analysis/statistics.h"
 #include "analysis/workload.h"
+#include "timeline/parts.h"
 #include "timeline/timeline.h"
 
 #define PERCENTILES 3

@@ -1,21 +1,5 @@
+/* Builds a request's waterfall from the table of parts. */
 #include "analysis/waterfall.h"
-
-static const struct place {
-	enum field field, component;
-	bool is_usual; /* if it is null, a mark was missed */
-} places[] = {
-	{ F_UPLOAD, F_NETWORK },
-	{ F_SOCKET_WAIT, F_QUEUE },
-	{ F_PREPROCESS, F_FRONTEND, true },
-	{ F_ENGINE_WAIT, F_QUEUE, true },
-	{ F_DEFERRED, F_QUEUE },
-	{ F_PREFILL, F_PREFILL, true },
-	{ F_FIRST_SAMPLE, F_FIRST_SAMPLE },
-	{ F_WITHHELD, F_WITHHELD },
-	{ F_POSTPROCESS, F_FRONTEND, true },
-	{ F_TRANSMIT, F_NETWORK },
-	{ F_RTT, F_NETWORK },
-};
 
 struct layout {
 	struct stretch *stretches;
@@ -33,22 +17,29 @@ static void lay(struct layout *layout, enum field field, enum field component, i
 	layout->at_us += length_us;
 }
 
+static bool is_stretch(const struct ttft_part *part)
+{
+	return part->shape == PART_OPTIONAL || part->shape == PART_REQUIRED;
+}
+
 size_t waterfall_of(const struct record *record, struct stretch stretches[MAX_STRETCHES])
 {
 	struct layout layout = { stretches, .end_us = MAX(record_wait_us(record), 0) };
-	int64_t unseen_us = layout.end_us;
+	int64_t unattributed_us = layout.end_us;
 
-	for (size_t i = 0; i < ARRAY_SIZE(places); i++)
-		unseen_us -= MAX(record->number[places[i].field], 0);
-	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
-		int64_t length_us = record->number[places[i].field];
+	for (const struct ttft_part *part = ttft_parts; part < ttft_parts + SPLIT_ROWS; part++)
+		if (is_stretch(part))
+			unattributed_us -= MAX(record->number[part->field], 0);
+	for (const struct ttft_part *part = ttft_parts; part < ttft_parts + SPLIT_ROWS; part++) {
+		int64_t length_us = record->number[part->field];
 
-		if (places[i].is_usual && !known(length_us)) {
-			lay(&layout, F_UNATTRIBUTED, F_UNATTRIBUTED, unseen_us);
-			unseen_us = 0;
+		if (part->shape == PART_REQUIRED && !known(length_us)) {
+			lay(&layout, F_UNATTRIBUTED, F_UNATTRIBUTED, unattributed_us);
+			unattributed_us = 0;
 		}
-		lay(&layout, places[i].field, places[i].component, length_us);
+		if (is_stretch(part))
+			lay(&layout, part->field, part->component, length_us);
 	}
-	lay(&layout, F_UNATTRIBUTED, F_UNATTRIBUTED, unseen_us);
+	lay(&layout, F_UNATTRIBUTED, F_UNATTRIBUTED, unattributed_us);
 	return layout.count;
 }

@@ -7,23 +7,6 @@
 const struct field_info fields[FIELDS] = { RECORD_FIELDS(AS_FIELD_INFO)
 						   PAIR_FIELDS(AS_FIELD_INFO) };
 
-/* clang-format off */
-const struct split_row split_rows[SPLIT_ROWS] = {
-	{ F_NETWORK, F_NETWORK },
-		{ F_UPLOAD, F_NETWORK }, { F_TRANSMIT, F_NETWORK }, { F_RTT, F_NETWORK },
-	{ F_QUEUE, F_QUEUE },
-		{ F_SOCKET_WAIT, F_QUEUE }, { F_ENGINE_WAIT, F_QUEUE }, { F_DEFERRED, F_QUEUE },
-	{ F_FRONTEND, F_FRONTEND },
-		{ F_PREPROCESS, F_FRONTEND }, { F_POSTPROCESS, F_FRONTEND },
-	{ F_PREFILL, F_PREFILL },
-		{ F_PREFILL_OWN, F_PREFILL }, { F_PREFILL_OTHERS, F_PREFILL },
-		{ F_PREFILL_IDLE, F_PREFILL },
-	{ F_FIRST_SAMPLE, F_FIRST_SAMPLE },
-	{ F_WITHHELD, F_WITHHELD },
-	{ F_UNATTRIBUTED, F_UNATTRIBUTED },
-};
-/* clang-format on */
-
 const char *const outcome_names[OUTCOMES] = {
 	"ok", "no_token", "error", "abandoned", "unfinished", "lost",
 };

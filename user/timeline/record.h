@@ -108,13 +108,6 @@ extern const struct field_info fields[FIELDS];
 /* FIELDS if there is none. */
 enum field field_named(const char *name);
 
-/* The components of TTFT in the order in which they are shown, each followed by its parts. */
-#define SPLIT_ROWS 18
-extern const struct split_row {
-	enum field field;
-	enum field component; /* itself, for a component */
-} split_rows[SPLIT_ROWS];
-
 enum outcome {
 	OUTCOME_OK,
 	OUTCOME_NO_TOKEN,

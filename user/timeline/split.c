@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "timeline/settle.h"
+#include "timeline/parts.h"
 
 /* The two clocks are read at slightly different places, and a stamp is rounded. */
 #define CLOCK_SLACK_NS (50 * NS_PER_US)
@@ -197,7 +198,7 @@ static void fill_parts(const struct split *split, const struct request_context *
 		estimated[F_WITHHELD] || request->may_have_withheld || split->foreign_clock;
 	estimated[F_ENGINE_WAIT] = split->foreign_clock || split->start_is_guess;
 	estimated[F_PREFILL] = estimated[F_FIRST_SAMPLE] || estimated[F_ENGINE_WAIT];
-	for (const struct split_row *row = split_rows; row < split_rows + SPLIT_ROWS; row++) {
+	for (const struct ttft_part *row = split_rows; row < split_rows + SPLIT_ROWS; row++) {
 		if (row->field == row->component || !known(number[row->field]))
 			continue;
 		add(&number[row->component], number[row->field]);
@@ -222,7 +223,7 @@ static void fill_ttft(const struct split *split, enum mark last)
 		!split->request->tcp || (last == SAMPLED && split->foreign_clock);
 	estimated[F_TTFT] = estimated[F_SERVER_TTFT] || split->streamed;
 	number[F_UNATTRIBUTED] = number[F_TTFT];
-	for (const struct split_row *row = split_rows; row < split_rows + SPLIT_ROWS; row++)
+	for (const struct ttft_part *row = split_rows; row < split_rows + SPLIT_ROWS; row++)
 		if (row->field == row->component && row->field != F_UNATTRIBUTED)
 			number[F_UNATTRIBUTED] -= MAX(number[row->field], 0);
 }

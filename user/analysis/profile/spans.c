@@ -34,9 +34,21 @@ struct scope {
 	struct buffer places[PLACE_OTHER]; /* struct span: in order, and apart */
 };
 
-const enum field place_fields[PLACE_OTHER] = { F_SOCKET_WAIT, F_PREPROCESS,  F_ENGINE_WAIT,
-					       F_DEFERRED,    F_PREFILL,     F_FIRST_SAMPLE,
-					       F_WITHHELD,    F_POSTPROCESS, F_UNATTRIBUTED };
+static enum field profiled_fields[PLACE_OTHER];
+static unsigned int place_workers[PLACE_OTHER];
+const enum field *const place_fields = profiled_fields;
+
+static __attribute__((constructor)) void list_places(void)
+{
+	size_t place = 0;
+
+	for (const struct ttft_part *part = ttft_parts; part < ttft_parts + SPLIT_ROWS; part++) {
+		if (!part->workers)
+			continue;
+		profiled_fields[place] = part->field;
+		place_workers[place++] = part->workers;
+	}
+}
 
 static struct scope *find(const struct spans *spans, int64_t server, enum party party, int64_t id)
 {
@@ -95,16 +107,15 @@ static void add_stretch(struct spans *spans, int64_t server, const struct record
 			size_t place, struct span span)
 {
 	const struct engine *engine = engine_named(record->text[F_ENGINE]);
-	enum field field = place_fields[place];
-	bool is_front_ends =
-		field == F_SOCKET_WAIT || field == F_PREPROCESS || field == F_POSTPROCESS;
+	unsigned int workers = place_workers[place];
 
-	if (is_front_ends || field == F_UNATTRIBUTED || engine_has_calls_only(engine))
+	/* An engine that ttft reads only through its calls runs in the front end's process. */
+	if (workers & BY_FRONT_END || engine_has_calls_only(engine))
 		add(spans, (struct scope_key){ server, PARTY_PROCESS, record->number[F_PID] },
 		    place, span);
-	if (field == F_POSTPROCESS)
+	if (workers & BY_RELAY)
 		add(spans, (struct scope_key){ server, PARTY_RELAY }, place, span);
-	if (is_front_ends)
+	if (!(workers & BY_ENGINE))
 		return;
 	if (!engine)
 		add(spans, (struct scope_key){ server, PARTY_PLAIN_HELPER }, place, span);

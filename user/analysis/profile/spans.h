@@ -2,12 +2,16 @@
 #pragma once
 
 #include "capture/event.h"
-#include "timeline/record.h"
+#include "timeline/parts.h"
 
-/* Where a sample can fall. The last, which has no field, is outside all the others. */
-#define PLACES 10
-#define PLACE_OTHER (PLACES - 1)
-extern const enum field place_fields[PLACE_OTHER];
+/*
+ * A place is where a sample is counted: a part of TTFT in which some process works, or PLACE_OTHER
+ * if no request was waiting for the sampled process.
+ */
+#define PLACE_OTHER PROFILED_PARTS
+#define PLACES (PLACE_OTHER + 1)
+/* The field of each place before PLACE_OTHER. */
+extern const enum field *const place_fields;
 
 /* A process of a server. */
 struct actor {

@@ -118,7 +118,7 @@ void metrics_add(struct metrics *metrics, const struct record *record, const str
 		duration_bounds_us, number[F_TOTAL]);
 	/* Only beside a TTFT, so that their sums add up to its sum. */
 	for (size_t row = 0; row < SPLIT_ROWS && known(number[F_TTFT]); row++) {
-		if (split_rows[row].field != split_rows[row].component)
+		if (!part_is_component(&split_rows[row]))
 			continue;
 		observe(&series->components[row], wait_bounds_us, number[split_rows[row].field]);
 		series->estimates[row] += record->estimated[split_rows[row].field];

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "probe/discover/container.h"
+#include "timeline/parts.h"
 #include "timeline/timeline.h"
 #include "diagnose/blame.h"
 

@@ -219,8 +219,9 @@ int64_t spans_append(struct buffer *spans, const struct record *record, const st
 	struct stretch stretches[MAX_STRETCHES];
 	size_t count = waterfall_of(record, stretches);
 	struct ids ids = {};
+	size_t ids_size = offsetof(struct ids, stretches) + count * SPAN_ID_BYTES;
 
-	if (getrandom(&ids, sizeof(ids), 0) != sizeof(ids))
+	if (getrandom(&ids, ids_size, 0) != (ssize_t)ids_size)
 		return 0;
 	if (record->text[F_TRACE_ID])
 		read_hex(ids.trace, TRACE_ID_BYTES, record->text[F_TRACE_ID]);

@@ -41,7 +41,7 @@ static void put_verdict(FILE *file, const struct changes *changes)
 								  (change_us < 0 ? -1 : 1) :
 							  0;
 
-		if (split_rows[row].field == split_rows[row].component &&
+		if (part_is_component(&split_rows[row]) &&
 		    split_rows[row].field != F_UNATTRIBUTED && moved_us > most_us) {
 			most_us = moved_us;
 			cause = label_of(label, split_rows[row].field, false);
@@ -77,8 +77,7 @@ void table_difference(const struct output *output, const struct difference *diff
 			style(output, "\033[1m"), percentiles[i], "before", "after", "change",
 			style(output, "\033[0m"));
 		for (size_t row = 0; row < SUMMARY_ROWS; row++) {
-			bool is_part = row < SPLIT_ROWS &&
-				       split_rows[row].field != split_rows[row].component;
+			bool is_part = row < SPLIT_ROWS && !part_is_component(&split_rows[row]);
 
 			if (is_shown(changes->rows[row]) &&
 			    !(is_part && split_rows[row].component == F_NETWORK))

@@ -111,6 +111,22 @@ static void put_identity(const struct output *output, const struct explained_req
 	fputc('\n', file);
 }
 
+/* Lists the parts of a component that have a length, but no one place on the axis. */
+static void put_shares(const struct chart *chart, const struct record *record, enum field component)
+{
+	char name[32], label[TEXT_BYTES];
+
+	for (const struct ttft_part *part = ttft_parts; part < ttft_parts + SPLIT_ROWS; part++) {
+		if (part->shape != PART_SHARE || part->component != component ||
+		    !known(record->number[part->field]))
+			continue;
+		snprintf(label, sizeof(label), "%s%s", label_of(name, part->field, true),
+			 record->estimated[part->field] ? " ~" : "");
+		fprintf(chart->output->file, "  %-*s%18s\n", LABEL_WIDTH - 2, label,
+			time_cell(name, record->number[part->field]));
+	}
+}
+
 static void put_waterfall(struct chart *chart, const struct record *record)
 {
 	struct stretch stretches[MAX_STRETCHES];
@@ -126,15 +142,7 @@ static void put_waterfall(struct chart *chart, const struct record *record)
 			 is_deferred ? record->text[F_DEFERRED_REASON] : "");
 		put_row(chart, label, record->estimated[stretch->field], stretch->from_us,
 			stretch->from_us + stretch->length_us, stretch->length_us, '#');
-		for (enum field part = F_PREFILL_OWN;
-		     stretch->field == F_PREFILL && part <= F_PREFILL_IDLE; part++) {
-			if (!known(record->number[part]))
-				continue;
-			snprintf(label, sizeof(label), "%s%s", label_of(name, part, true),
-				 record->estimated[part] ? " ~" : "");
-			fprintf(chart->output->file, "  %-*s%18s\n", LABEL_WIDTH - 2, label,
-				time_cell(name, record->number[part]));
-		}
+		put_shares(chart, record, stretch->field);
 	}
 }
 

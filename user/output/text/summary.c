@@ -12,22 +12,6 @@
 /* The network's parts are shown once it has taken this long. */
 #define NOTABLE_US 1000
 
-/* Completes "spent 71% of their TTFT ...". */
-static const char *const places[FIELDS] = {
-	[F_UPLOAD] = "uploading the request",
-	[F_TRANSMIT] = "with the first token held by TCP",
-	[F_RTT] = "on the network's round trip",
-	[F_SOCKET_WAIT] = "unread in the server's socket",
-	[F_ENGINE_WAIT] = "waiting for the engine",
-	[F_DEFERRED] = "passed over by the engine",
-	[F_PREPROCESS] = "in the front end, before the engine",
-	[F_POSTPROCESS] = "in the front end, after the engine",
-	[F_PREFILL] = "in prefill",
-	[F_FIRST_SAMPLE] = "sampling the first token",
-	[F_WITHHELD] = "on tokens that the client never saw",
-	[F_UNATTRIBUTED] = "where ttft could not see",
-};
-
 static double ms(int64_t us)
 {
 	return (double)us / 1000;
@@ -91,7 +75,7 @@ static void put_counts(FILE *file, const struct totals *totals)
 
 static bool is_shown(const struct population *population, size_t row)
 {
-	const struct split_row *split = &split_rows[row];
+	const struct ttft_part *split = &split_rows[row];
 
 	if (!population->rows[row].count)
 		return false;
@@ -104,7 +88,7 @@ static bool is_shown(const struct population *population, size_t row)
 static void put_row(const struct output *output, const struct population *population, size_t row)
 {
 	const struct distribution *distribution = &population->rows[row];
-	bool is_part = split_rows[row].field != split_rows[row].component;
+	bool is_part = !part_is_component(&split_rows[row]);
 	double share = isnan(distribution->slow_share) ? 0 : distribution->slow_share;
 	int width = is_part ? 0 : (int)(MIN(share, 1) * BAR_WIDTH + 0.5);
 	char label[32];
@@ -122,7 +106,7 @@ static void put_verdict(FILE *file, const struct population *population)
 	double most = 0;
 
 	for (size_t row = 0; row < SPLIT_ROWS; row++) {
-		if (places[split_rows[row].field] && population->rows[row].slow_share > most) {
+		if (split_rows[row].phrase && population->rows[row].slow_share > most) {
 			most = population->rows[row].slow_share;
 			top = row;
 		}
@@ -131,7 +115,7 @@ static void put_verdict(FILE *file, const struct population *population)
 		return;
 	fprintf(file, "\nThe slowest %" PRId64 " (%.0f ms and up) spent %.0f%% of that time %s.\n",
 		population->slow_count, ms(population->slow_from_us), most * 100,
-		places[split_rows[top].field]);
+		split_rows[top].phrase);
 }
 
 static bool counts_match(const struct distribution *a, const struct distribution *b)
