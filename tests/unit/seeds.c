@@ -11,6 +11,14 @@
 
 static struct buffer script;
 
+/* NULL unless seeds are wanted. */
+static const char *folder;
+
+static __attribute__((constructor)) void find_folder(void)
+{
+	folder = getenv("FUZZ_SEEDS");
+}
+
 void seeds_take(const struct socket_record *record, const char *data)
 {
 	struct step_head head = {
@@ -23,7 +31,7 @@ void seeds_take(const struct socket_record *record, const char *data)
 	};
 	size_t size = record->kind == RECORD_OPEN ? sizeof(struct socket_peer) : record->length;
 
-	if (script.size > MAX_SEED_BYTES)
+	if (!folder || script.size > MAX_SEED_BYTES)
 		return;
 	buffer_append(&script, STEP_MARK, strlen(STEP_MARK));
 	buffer_append(&script, &head, sizeof(head));
@@ -35,7 +43,6 @@ void seeds_save(void)
 {
 	static const char *test;
 	static int run;
-	const char *folder = getenv("FUZZ_SEEDS");
 	char path[PATH_MAX];
 
 	run = test == unit_running ? run + 1 : 0;

@@ -41,6 +41,7 @@ static struct world {
 	struct call calls[MOST_CALLS];
 	int count, now_ms, busy_until_ms, running;
 	int64_t now_ns;
+	bool has_timeout[RUN_MS]; /* for each millisecond, which spares a search of the calls */
 } world;
 
 static struct {
@@ -91,6 +92,8 @@ static void add_call(int arrives_ms, int tries_left, const struct call *retried)
 			       .prompt_tokens = 10 + draw(4),
 			       .max_tokens = 2 + draw(12),
 			       .streams = !one_in(conditions->not_streamed) };
+	if (call->leaves_ms < RUN_MS)
+		world.has_timeout[call->leaves_ms] = true;
 	/* Nothing tells a retry's job from that of an earlier try that ttft did not see. */
 	if (ids == IDS_KEPT_FOR_RETRIES && retried && retried->is_traced)
 		memcpy(call->client_id, retried->client_id, sizeof(call->client_id));
@@ -297,7 +300,8 @@ static void play(unsigned int seed)
 		add_call(1 + draw(world.conditions.spread_ms), draw(MOST_TRIES), NULL);
 	for (; world.now_ms < RUN_MS; world.now_ms++) {
 		world.now_ns = MAX(world.now_ns, MS(1000 + world.now_ms));
-		time_out();
+		if (world.has_timeout[world.now_ms])
+			time_out();
 		if (world.now_ms % STEP_MS == 0)
 			run_engine();
 		if (world.now_ms >= world.busy_until_ms)
@@ -309,7 +313,7 @@ static void play(unsigned int seed)
 	timeline_free(world.timeline);
 }
 
-TEST(under_any_overload_a_join_is_right_or_ambiguous)
+SLOW_TEST(under_any_overload_a_join_is_right_or_ambiguous)
 {
 	for (unsigned int seed = 1; seed <= RUNS; seed++)
 		play(seed);

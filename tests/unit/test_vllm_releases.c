@@ -437,7 +437,7 @@ static void check_changes(const struct fixture *fixture)
 	check_changes_with(fixture, counts, fixture->minor < 20);
 }
 
-TEST(a_changed_layout_gives_the_right_figures_or_null_and_one_warning)
+SLOW_TEST(a_changed_layout_gives_the_right_figures_or_null_and_one_warning)
 {
 	for_each_release(check_changes);
 	print_message("%d changes were read, and %d gave a warning\n", tally.right, tally.refused);
