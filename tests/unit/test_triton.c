@@ -1,7 +1,7 @@
 /* What the real client and grpcio cannot be made to send. tests/test_http2.py checks the fields. */
 #include "capture/varint.h"
 #include "tests/unit/frames.h"
-#include "wire/api/triton.h"
+#include "wire/http/triton_call.h"
 
 #define CALL "/inference.GRPCInferenceService/ModelStreamInfer"
 #define NO_FLAG (-1)

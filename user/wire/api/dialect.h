@@ -2,7 +2,7 @@
 #pragma once
 
 #include "capture/event.h"
-#include "wire/http/body.h"
+#include "wire/codec/body.h"
 
 #define REQUEST_JSON_DEPTH 1
 #define REPLY_JSON_DEPTH 5

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "wire/api/triton.h"
+#include "wire/http/triton_call.h"
 
 static void become_triton(struct stream *stream, enum triton_method method)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "wire/tls/framing.h"
-#include "wire/tls/plain.h"
+#include "wire/tls/plaintext.h"
 
 /* Its owner sets up the first three, and leaves the rest zero. */
 struct tls_session {

@@ -1,4 +1,4 @@
-#include "wire/tls/plain.h"
+#include "wire/tls/plaintext.h"
 
 #include "wire/http/http1.h"
 

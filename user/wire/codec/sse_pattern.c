@@ -1,4 +1,4 @@
-#include "wire/api/pattern.h"
+#include "wire/codec/sse_pattern.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "wire/http/grpc.h"
+#include "wire/codec/grpc.h"
 
 #include <errno.h>
 

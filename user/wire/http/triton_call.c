@@ -1,11 +1,11 @@
-#include "wire/api/triton.h"
+#include "wire/http/triton_call.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/table.h"
 #include "base/text.h"
-#include "wire/http/grpc.h"
+#include "wire/codec/grpc.h"
 #include "wire/api/triton_messages.h"
 
 #define SERVICE "/inference.GRPCInferenceService/"

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "wire/tls/halves.h"
+#include "wire/tls/pending.h"
 #include "wire/tls/tls.h"
 
 /* Records that TCP is holding back. A token in a later one gets no time of departure. */

@@ -1,4 +1,4 @@
-#include "wire/tls/halves.h"
+#include "wire/tls/pending.h"
 
 struct half_key half_key_of(const void *tag, uint32_t pid, enum half_kind kind)
 {

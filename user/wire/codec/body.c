@@ -1,10 +1,10 @@
-#include "wire/http/body.h"
+#include "wire/codec/body.h"
 
 #include <errno.h>
 #include <string.h>
 
 #include "wire/codec/inflater.h"
-#include "wire/api/pattern.h"
+#include "wire/codec/sse_pattern.h"
 
 enum framing { FRAMING_UNDECIDED, FRAMING_JSON, FRAMING_SSE };
 enum sse_field { SSE_NAMING, SSE_DATA, SSE_EVENT, SSE_OTHER };
