@@ -1,7 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include "capture/codec.h"
-#include "wire/api/dialect.h"
+#include "wire/api/reply.h"
 
 struct reading {
 	struct reply_reader reader;
@@ -26,7 +26,7 @@ static void read_stream(struct reading *reading, const struct buffer *stream, si
 {
 	struct body *body = body_new(NULL, REPLY_JSON_DEPTH, false, read_value, reading);
 
-	*reading = (struct reading){ { dialect_unnamed(), { keep, reading } } };
+	*reading = (struct reading){ { route_unknown(), { keep, reading } } };
 	for (size_t at = 0; at < stream->size; at += piece_bytes)
 		assert_int_equal(
 			body_feed(body, stream->data + at, MIN(piece_bytes, stream->size - at)), 0);

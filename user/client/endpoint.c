@@ -8,7 +8,7 @@
 #include "base/buffer.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "wire/api/dialect.h"
+#include "wire/api/routes.h"
 
 #define MAX_MODELS_BYTES (4 * MIB)
 #define LEAST_SECRET_BYTES 6

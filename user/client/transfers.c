@@ -19,7 +19,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "wire/api/dialect.h"
+#include "wire/api/reply.h"
 
 #define SPARE_DESCRIPTORS 64
 #define LATE_NS (10 * NS_PER_MS)

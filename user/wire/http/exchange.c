@@ -84,7 +84,7 @@ static struct json on_request_value(void *context, const struct body_value *valu
 	struct exchange *exchange = context;
 	int64_t stream = json_flag(json_get(value->json, "stream"));
 
-	if (exchange->unnamed && dialect_is_generation(exchange->reply.dialect, value->json)) {
+	if (exchange->unnamed && route_is_generation(exchange->reply.route, value->json)) {
 		exchange_begin(exchange, exchange->unnamed,
 			       exchange->kept_head ? head_path(exchange->kept_head) : NULL, NULL);
 		exchange->unnamed = NULL;
@@ -95,8 +95,7 @@ static struct json on_request_value(void *context, const struct body_value *valu
 		json_string(json_get(value->json, "request_id"), exchange->request_id);
 	if (json_is_object(value->json))
 		exchange->read.read.stream =
-			known(stream) ? stream :
-					dialect_streams_by_default(exchange->reply.dialect);
+			known(stream) ? stream : exchange->reply.route->streams_by_default;
 	return (struct json){};
 }
 
@@ -105,28 +104,28 @@ void exchange_request_head(struct exchange *exchange, struct head *head, bool is
 	const struct connection *connection = exchange->connection;
 	const char *path = head_path(head);
 
-	exchange->reply.dialect = is_post ? dialect_for_path(path) : NULL;
-	if (exchange->reply.dialect && dialect_is_shared(exchange->reply.dialect)) {
+	exchange->reply.route = is_post ? dialect_for_path(path) : NULL;
+	if (exchange->reply.route && exchange->reply.route->is_shared) {
 		exchange->kept_head = share_allocate(&connection->socket->share, sizeof(*head));
 		*exchange->kept_head = *head;
 		exchange->unnamed = exchange->kept_head;
-	} else if (exchange->reply.dialect) {
+	} else if (exchange->reply.route) {
 		exchange_begin(exchange, head, path, NULL);
 	}
-	if (exchange->reply.dialect)
+	if (exchange->reply.route)
 		exchange->request_body =
 			open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
 	if (!exchange->number && !connection->socket->is_client) {
 		exchange->call = (struct event){ EVENT_OTHER_CALL, .pid = connection->record->pid,
 						 .stall = { connection->now_ns,
-							    dialect_other_endpoint(path) } };
+							    route_other_endpoint(path) } };
 	}
 }
 
 void exchange_request_unnamed(struct exchange *exchange, const struct head *head)
 {
 	exchange->unnamed = head;
-	exchange->reply.dialect = dialect_unnamed();
+	exchange->reply.route = route_unknown();
 	exchange->request_body = open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
 }
 
@@ -135,7 +134,7 @@ void exchange_request_bytes(struct exchange *exchange, const char *at, size_t si
 	const struct http_socket *socket = exchange->connection->socket;
 
 	exchange->read.read.bytes += (int64_t)size;
-	if (exchange->reply.dialect && !socket->is_client)
+	if (exchange->reply.route && !socket->is_client)
 		repeat_feed(socket->repeats, &exchange->repeat, at, size);
 	/* Dropping it costs only the model's name and the stream flag. */
 	if (exchange->request_body && body_feed(exchange->request_body, at, size))

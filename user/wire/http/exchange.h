@@ -2,7 +2,7 @@
 #pragma once
 
 #include "wire/http/connection.h"
-#include "wire/api/dialect.h"
+#include "wire/api/reply.h"
 #include "wire/http/headers.h"
 
 /* It must not move once it is in use. */
