@@ -9,12 +9,12 @@
 #define SCRIPT_TICK_NS (100 * NS_PER_US)
 #define SCRIPT_SOCKETS 16
 
-enum step_habit {
+enum step_option {
 	STEP_AFTER_GAP = 1 << 0, /* a byte before it was not seen */
 	STEP_HELD = 1 << 1,	 /* TCP holds what it writes */
 };
 
 struct step_head {
-	uint8_t kind, flags, socket, habits;
+	uint8_t kind, flags, socket, options;
 	uint16_t ticks;
 };

@@ -22,9 +22,9 @@ static int64_t probe(void *context, int pid, bool is_client)
 }
 
 /* Makes it a record that the kernel could give, or returns false. */
-static bool place(struct socket_record *record, struct offsets *at, int habits)
+static bool place(struct socket_record *record, struct offsets *at, int options)
 {
-	uint32_t gap = habits & STEP_AFTER_GAP;
+	uint32_t gap = options & STEP_AFTER_GAP;
 
 	switch (record->kind) {
 	case RECORD_OPEN:
@@ -41,7 +41,7 @@ static bool place(struct socket_record *record, struct offsets *at, int habits)
 	case RECORD_WRITE:
 		record->offset = at->written + gap;
 		at->written = record->offset + record->length;
-		record->sent_offset = at->sent = habits & STEP_HELD ? at->sent : at->written;
+		record->sent_offset = at->sent = options & STEP_HELD ? at->sent : at->written;
 		return record->length;
 	case RECORD_TRANSMITTED:
 		record->offset = at->sent;
@@ -77,7 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 						.kind = head.kind,
 						.flags = head.flags };
 
-		if (place(&record, &offsets[record.socket - 1], head.habits))
+		if (place(&record, &offsets[record.socket - 1], head.options))
 			sockets_take(sockets, &record, step.data);
 	}
 	sockets_expire(sockets, 2 * SCRIPT_START_NS, size % 2);

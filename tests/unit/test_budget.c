@@ -8,16 +8,16 @@
 #include "wire/tls/session.h"
 #include "wire/tls/tls.h"
 
-#define HOGS 20
+#define GREEDY_SOCKETS 20
 
 /* On a connection of its own: a generation, and then as many other streams as it may have. */
-static void hog(uint64_t socket, double ms)
+static void open_many_streams(uint64_t socket, double ms)
 {
 	static const char generation[] = "\0\0\x0c\1\4\0\0\0\1\x83\x04\x09/generate";
 	struct buffer bytes = {};
 
 	buffer_append(&bytes, NGHTTP2_CLIENT_MAGIC, NGHTTP2_CLIENT_MAGIC_LEN);
-	buffer_append(&bytes, generation, socket % HOGS ? 0 : sizeof(generation) - 1);
+	buffer_append(&bytes, generation, socket % GREEDY_SOCKETS ? 0 : sizeof(generation) - 1);
 	for (uint32_t id = 3; id < 2 * MAX_STREAMS; id += 2)
 		buffer_append(&bytes, (uint8_t[]){ 0, 0, 2, 1, 4, 0, 0, id >> 8, id, 0x82, 0x84 },
 			      11);
@@ -29,12 +29,13 @@ static void hog(uint64_t socket, double ms)
 
 TEST(the_connections_that_hold_most_are_given_up_and_no_other)
 {
-	for (int hogs = HOGS / 2; hogs <= HOGS; hogs *= 2) {
+	for (int greedy = GREEDY_SOCKETS / 2; greedy <= GREEDY_SOCKETS; greedy *= 2) {
 		rig_start();
 		rig_connect(0);
 		rig_post(0, CHAT, "X-Request-Id: modest\r\n", STREAM);
-		for (int i = 0; i < hogs; i++)
-			hog(UINT32_MAX / HOGS * HOGS + (uint64_t)i, 1);
+		for (int i = 0; i < greedy; i++)
+			open_many_streams(
+				UINT32_MAX / GREEDY_SOCKETS * GREEDY_SOCKETS + (uint64_t)i, 1);
 		rig_write(5, STREAM_HEAD);
 		rig_chunk(5, TOKEN);
 		rig_chunk(5, "");
@@ -42,8 +43,8 @@ TEST(the_connections_that_hold_most_are_given_up_and_no_other)
 		assert_int_equal(rig.count, 2);
 		assert_text(record_named("modest"), F_OUTCOME, "ok");
 		assert_text(!record_named("modest"), F_OUTCOME,
-			    hogs == HOGS ? "lost" : "unfinished");
-		assert_int_equal(rig.warnings, hogs == HOGS ? 1 << WARNING_LIMIT : 0);
+			    greedy == GREEDY_SOCKETS ? "lost" : "unfinished");
+		assert_int_equal(rig.warnings, greedy == GREEDY_SOCKETS ? 1 << WARNING_LIMIT : 0);
 	}
 }
 
@@ -59,7 +60,7 @@ static void keep_arrival(void *arrived_ns, const struct event *event)
 		*(int64_t *)arrived_ns = event->request.arrived_ns;
 }
 
-static void take_secured(struct sockets *sockets, struct socket_record record, const char *data)
+static void take_tls_record(struct sockets *sockets, struct socket_record record, const char *data)
 {
 	record.pid = RIG_PID;
 	record.flags = FLAG_TCP | FLAG_TLS;
@@ -67,7 +68,7 @@ static void take_secured(struct sockets *sockets, struct socket_record record, c
 }
 
 /* A TLS 1.3 record whose ciphertext and tag are zeros. */
-static void read_secured_request(struct sockets *sockets, uint64_t socket)
+static void read_tls_request(struct sockets *sockets, uint64_t socket)
 {
 	static const char text[] = "POST " CHAT " HTTP/1.1\r\nContent-Length: 0\r\n\r\n\x17";
 	char plain[TLS_TAG_BYTES + sizeof(text) - 1] = {};
@@ -76,10 +77,10 @@ static void read_secured_request(struct sockets *sockets, uint64_t socket)
 					.kind = RECORD_READ };
 
 	memcpy(plain + TLS_TAG_BYTES, text, sizeof(text) - 1);
-	take_secured(sockets, record, wire);
+	take_tls_record(sockets, record, wire);
 	record.kind = RECORD_DECRYPTED;
 	record.length = sizeof(plain);
-	take_secured(sockets, record, plain);
+	take_tls_record(sockets, record, plain);
 }
 
 TEST(the_tls_connections_that_hold_most_forget_their_arrivals_and_no_other)
@@ -94,14 +95,14 @@ TEST(the_tls_connections_that_hold_most_forget_their_arrivals_and_no_other)
 
 		for (uint64_t socket = modest; socket <= last; socket++)
 			for (uint32_t at = 0; at < (socket == modest ? 200 : MAX_ARRIVALS); at++)
-				take_secured(sockets,
-					     (struct socket_record){ AT(1), socket, .offset = at,
-								     .length = 1,
-								     .kind = RECORD_SEGMENT },
-					     NULL);
+				take_tls_record(sockets,
+						(struct socket_record){ AT(1), socket, .offset = at,
+									.length = 1,
+									.kind = RECORD_SEGMENT },
+						NULL);
 		for (uint64_t socket = modest; socket <= modest + 1; socket++) {
 			arrived_ns = 0;
-			read_secured_request(sockets, socket);
+			read_tls_request(sockets, socket);
 			assert_int_equal(arrived_ns,
 					 socket == modest || last == fitting ? AT(1) : UNKNOWN);
 		}
@@ -175,14 +176,14 @@ static bool reads_block(struct hpack *hpack, const char *block)
 TEST(header_blocks_that_keep_failing_are_passed_over_for_a_while)
 {
 	struct hpack hpack = {};
-	int passed_over = 0;
+	int skipped = 0;
 
 	for (int i = 0; i < MAX_HPACK_FAILURES; i++) {
 		assert_true(reads_block(&hpack, "\x83"));
 		assert_false(reads_block(&hpack, "\x80"));
 	}
-	while (passed_over <= BLOCKS_PER_FAILURE && !reads_block(&hpack, "\x83"))
-		passed_over++;
-	assert_in_range(passed_over, 1, BLOCKS_PER_FAILURE);
+	while (skipped <= BLOCKS_PER_FAILURE && !reads_block(&hpack, "\x83"))
+		skipped++;
+	assert_in_range(skipped, 1, BLOCKS_PER_FAILURE);
 	hpack_free(&hpack);
 }

@@ -18,7 +18,7 @@ static struct json read_value(void *context, const struct body_value *value)
 {
 	struct reading *reading = context;
 
-	reading->shortcuts += value->is_like_last;
+	reading->shortcuts += value->matches_pattern;
 	return reply_read(&reading->reader, value, &(struct event){});
 }
 

@@ -8,31 +8,31 @@
 /* CUTLASS's names are past the demangler's own limit, so this one bounds its stack instead. */
 #define MAX_NAME_BYTES 4096
 
-struct title {
+struct output {
 	char *at;
 	size_t room;
 	jmp_buf full;
 };
 
 /* A short name can stand for an endless one. The demangler allocates nothing, so it can be left. */
-static void add_to_title(const char *text, size_t size, void *context)
+static void add_to_output(const char *text, size_t size, void *context)
 {
-	struct title *title = context;
-	size_t taken = size < title->room ? size : title->room;
+	struct output *output = context;
+	size_t taken = size < output->room ? size : output->room;
 
-	title->at = mempcpy(title->at, text, taken);
-	*title->at = '\0';
-	title->room -= taken;
-	if (!title->room)
-		longjmp(title->full, 1);
+	output->at = mempcpy(output->at, text, taken);
+	*output->at = '\0';
+	output->room -= taken;
+	if (!output->room)
+		longjmp(output->full, 1);
 }
 
 bool demangle(char *to, size_t capacity, const char *name)
 {
-	struct title title = { to, capacity - 1 };
+	struct output output = { to, capacity - 1 };
 
-	if (setjmp(title.full))
+	if (setjmp(output.full))
 		return true;
 	return strlen(name) < MAX_NAME_BYTES &&
-	       cplus_demangle_v3_callback(name, DMGL_NO_RECURSE_LIMIT, add_to_title, &title);
+	       cplus_demangle_v3_callback(name, DMGL_NO_RECURSE_LIMIT, add_to_output, &output);
 }

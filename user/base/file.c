@@ -30,7 +30,7 @@ static void give_to_sudo_user(int fd, const char *path)
 		log_line("%s stays root's: %s; read it with sudo", path, strerror(errno));
 }
 
-static int set_aside(const char *path)
+static int move_to_old(const char *path)
 {
 	char old[PATH_MAX + sizeof(".old")];
 	struct stat status;
@@ -46,14 +46,14 @@ static int set_aside(const char *path)
 	return 0;
 }
 
-int file_create(const char *path, mode_t mode, enum clash clash)
+int file_create(const char *path, mode_t mode, enum if_exists if_exists)
 {
-	bool keep_old = clash == CLASH_KEEP_OLD;
+	bool keep_old = if_exists == CLASH_KEEP_OLD;
 	char target[PATH_MAX];
 	struct stat status;
 	int fd = -1;
 
-	if (proxy.create && clash == CLASH_FAIL)
+	if (proxy.create && if_exists == CLASH_FAIL)
 		return proxy.create(proxy.context, path);
 	/* What is set aside, and made anew, is the file behind a link and not the link. */
 	if (keep_old && strcmp(path, "-") != 0 && !lstat(path, &status) &&
@@ -62,11 +62,11 @@ int file_create(const char *path, mode_t mode, enum clash clash)
 		path = target;
 	if (!strcmp(path, "-")) {
 		fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-	} else if (!keep_old || !set_aside(path)) {
+	} else if (!keep_old || !move_to_old(path)) {
 		fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 		if (fd >= 0)
 			give_to_sudo_user(fd, path);
-		else if (errno == EEXIST && clash != CLASH_FAIL)
+		else if (errno == EEXIST && if_exists != CLASH_FAIL)
 			fd = open(path, O_WRONLY | O_CLOEXEC);
 	}
 	if (fd >= 0)

@@ -6,7 +6,7 @@
 #include "base/base.h"
 
 /* What to do about a file that is already there. */
-enum clash {
+enum if_exists {
 	CLASH_OVERWRITE, /* it keeps its contents until the caller truncates it */
 	/* If it holds something it becomes PATH.old. The new one is sure to have the mode. */
 	CLASH_KEEP_OLD,
@@ -17,7 +17,7 @@ enum clash {
  * Opens path ("-" is standard output) for writing, and returns a descriptor or a logged error.
  * A new file belongs to the user who ran sudo.
  */
-int file_create(const char *path, mode_t mode, enum clash clash);
+int file_create(const char *path, mode_t mode, enum if_exists if_exists);
 /* One that has gone already is not missed. Errors are logged. */
 int file_delete(const char *path);
 /* Returns 0 or a negative errno. */

@@ -10,7 +10,7 @@
 
 struct capture_writer;
 
-int capture_create(const char *path, enum clash clash, struct capture_writer **writer);
+int capture_create(const char *path, enum if_exists if_exists, struct capture_writer **writer);
 /* Flushes once a second of event time. After a failure it writes no more, and repeats the error. */
 int capture_write(struct capture_writer *writer, const struct event *event);
 int capture_flush(struct capture_writer *writer);

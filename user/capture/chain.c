@@ -9,8 +9,8 @@
 
 struct file {
 	char *path;
-	struct piece piece; /* number is 0 if it is none */
-	size_t place;	    /* among the arguments, of the first piece of its run to be named */
+	struct piece piece;    /* number is 0 if it is none */
+	size_t first_argument; /* among the arguments, of the first piece of its run to be named */
 };
 
 /* A pipe cannot be read twice, so it is taken for a whole capture. */
@@ -36,8 +36,8 @@ static int in_order(const void *left, const void *right)
 {
 	const struct file *a = left, *b = right;
 
-	if (a->place != b->place)
-		return a->place < b->place ? -1 : 1;
+	if (a->first_argument != b->first_argument)
+		return a->first_argument < b->first_argument ? -1 : 1;
 	return (a->piece.number > b->piece.number) - (a->piece.number < b->piece.number);
 }
 
@@ -50,13 +50,13 @@ size_t chain_gather(char **paths, size_t count, struct chain *chains)
 		struct file *file = &files[i];
 
 		*file = (struct file){ paths[i], peek(paths[i]), i };
-		for (size_t j = 0; j < i && file->piece.number && file->place == i; j++)
+		for (size_t j = 0; j < i && file->piece.number && file->first_argument == i; j++)
 			if (files[j].piece.number && files[j].piece.series == file->piece.series)
-				file->place = j;
+				file->first_argument = j;
 	}
 	qsort(files, count, sizeof(*files), in_order);
 	for (size_t i = 0; i < count; i++) {
-		int64_t step = i && files[i].place == files[i - 1].place ?
+		int64_t step = i && files[i].first_argument == files[i - 1].first_argument ?
 				       files[i].piece.number - files[i - 1].piece.number :
 				       0;
 

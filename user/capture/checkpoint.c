@@ -5,17 +5,17 @@
 #include "base/table.h"
 #include "capture/codec.h"
 
-struct fact {
-	struct topic {
+struct saved_event {
+	struct event_key {
 		int64_t pid, id;
-	} topic;
+	} key;
 	struct buffer encoded;
 	UT_hash_handle hh;
 };
 
 /* An event replaces the one of its kind and pid that has the same id. UNKNOWN if it does not last.
  */
-static int64_t id_of(const struct checkpoint *checkpoint, const struct event *event)
+static int64_t lasting_id(const struct checkpoint *checkpoint, const struct event *event)
 {
 	switch (event->kind) {
 	case EVENT_RUN:
@@ -47,26 +47,26 @@ static int64_t id_of(const struct checkpoint *checkpoint, const struct event *ev
 
 void checkpoint_take(struct checkpoint *checkpoint, const struct event *event)
 {
-	struct topic topic = { event->pid, id_of(checkpoint, event) };
-	struct fact *fact;
+	struct event_key key = { event->pid, lasting_id(checkpoint, event) };
+	struct saved_event *saved;
 
-	if (!known(topic.id))
+	if (!known(key.id))
 		return;
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
-	HASH_FIND(hh, checkpoint->by_kind[event->kind], &topic, sizeof(topic), fact);
-	if (!fact && checkpoint->bytes >= MAX_CHECKPOINT_BYTES)
+	HASH_FIND(hh, checkpoint->by_kind[event->kind], &key, sizeof(key), saved);
+	if (!saved && checkpoint->bytes >= MAX_CHECKPOINT_BYTES)
 		return;
-	if (!fact) {
-		fact = xzalloc(sizeof(*fact));
-		fact->topic = topic;
-		HASH_ADD(hh, checkpoint->by_kind[event->kind], topic, sizeof(topic), fact);
+	if (!saved) {
+		saved = xzalloc(sizeof(*saved));
+		saved->key = key;
+		HASH_ADD(hh, checkpoint->by_kind[event->kind], key, sizeof(key), saved);
 		checkpoint->count++;
-		checkpoint->bytes += sizeof(*fact);
+		checkpoint->bytes += sizeof(*saved);
 	}
-	checkpoint->bytes -= fact->encoded.capacity;
-	fact->encoded.size = 0;
-	event_encode(&fact->encoded, event, &(int64_t){ 0 });
-	checkpoint->bytes += fact->encoded.capacity;
+	checkpoint->bytes -= saved->encoded.capacity;
+	saved->encoded.size = 0;
+	event_encode(&saved->encoded, event, &(int64_t){ 0 });
+	checkpoint->bytes += saved->encoded.capacity;
 }
 
 void checkpoint_send(const struct checkpoint *checkpoint, int64_t time_ns,
@@ -74,11 +74,11 @@ void checkpoint_send(const struct checkpoint *checkpoint, int64_t time_ns,
 {
 	/* In the order of the kinds, a name comes before the frames that use it. */
 	for (enum event_kind kind = 0; kind < EVENT_KINDS; kind++) {
-		for (const struct fact *fact = checkpoint->by_kind[kind]; fact;
-		     fact = fact->hh.next) {
+		for (const struct saved_event *saved = checkpoint->by_kind[kind]; saved;
+		     saved = saved->hh.next) {
 			struct event event;
 
-			event_decode(fact->encoded.data, fact->encoded.size, &event,
+			event_decode(saved->encoded.data, saved->encoded.size, &event,
 				     &(int64_t){ 0 });
 			if (kind == EVENT_RUN)
 				event.run.began_ns = event.time_ns;
@@ -93,13 +93,13 @@ void checkpoint_send(const struct checkpoint *checkpoint, int64_t time_ns,
 void checkpoint_free(struct checkpoint *checkpoint)
 {
 	for (enum event_kind kind = 0; kind < EVENT_KINDS; kind++) {
-		struct fact *fact = checkpoint->by_kind[kind];
+		struct saved_event *saved = checkpoint->by_kind[kind];
 
 		HASH_CLEAR(hh, checkpoint->by_kind[kind]);
-		for (struct fact *next; fact; fact = next) {
-			next = fact->hh.next;
-			buffer_free(&fact->encoded);
-			free(fact);
+		for (struct saved_event *next; saved; saved = next) {
+			next = saved->hh.next;
+			buffer_free(&saved->encoded);
+			free(saved);
 		}
 	}
 	*checkpoint = (struct checkpoint){};

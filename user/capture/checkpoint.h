@@ -10,7 +10,7 @@
 
 /* All zeros is empty. */
 struct checkpoint {
-	struct fact *by_kind[EVENT_KINDS];
+	struct saved_event *by_kind[EVENT_KINDS];
 	size_t count, bytes;
 };
 

@@ -8,13 +8,13 @@
 /* Watermarks are all that an idle server's capture holds, so they are then spaced out. */
 #define IDLE_WATERMARK_NS (200 * NS_PER_MS)
 
-struct place {
+struct position {
 	int64_t time_ns;
 	uint64_t order;
 };
 
-struct straggler {
-	struct place place;
+struct late_event {
+	struct position position;
 	char *bytes;
 	size_t size;
 };
@@ -33,20 +33,21 @@ struct merger {
 	struct buffer heap, encoded;
 };
 
-static bool precedes(struct place a, struct place b)
+static bool precedes(struct position a, struct position b)
 {
 	return a.time_ns != b.time_ns ? a.time_ns < b.time_ns : a.order < b.order;
 }
 
-static struct straggler pop(struct buffer *list)
+static struct late_event pop(struct buffer *list)
 {
-	struct straggler *heap = (struct straggler *)list->data;
+	struct late_event *heap = (struct late_event *)list->data;
 	size_t count = (list->size -= sizeof(*heap)) / sizeof(*heap), at = 0;
-	struct straggler oldest = heap[0], last = heap[count];
+	struct late_event oldest = heap[0], last = heap[count];
 
 	for (size_t child = 1; child < count; at = child, child = 2 * at + 1) {
-		child += child + 1 < count && precedes(heap[child + 1].place, heap[child].place);
-		if (!precedes(heap[child].place, last.place))
+		child += child + 1 < count &&
+			 precedes(heap[child + 1].position, heap[child].position);
+		if (!precedes(heap[child].position, last.position))
 			break;
 		heap[at] = heap[child];
 	}
@@ -54,15 +55,15 @@ static struct straggler pop(struct buffer *list)
 	return oldest;
 }
 
-static void push(struct buffer *list, struct straggler new)
+static void push(struct buffer *list, struct late_event new)
 {
 	size_t at = ITEM_COUNT(new, list);
 
 	buffer_append(list, &new, sizeof(new));
 
-	struct straggler *heap = (struct straggler *)list->data;
+	struct late_event *heap = (struct late_event *)list->data;
 
-	for (; at && precedes(new.place, heap[(at - 1) / 2].place); at = (at - 1) / 2)
+	for (; at && precedes(new.position, heap[(at - 1) / 2].position); at = (at - 1) / 2)
 		heap[at] = heap[(at - 1) / 2];
 	heap[at] = new;
 }
@@ -80,17 +81,17 @@ static size_t release(struct merger *merger, const char *bytes, size_t size)
 
 static bool release_oldest(struct merger *merger, int64_t until_ns)
 {
-	const struct straggler *late = merger->heap.size ? (void *)merger->heap.data : NULL;
+	const struct late_event *late = merger->heap.size ? (void *)merger->heap.data : NULL;
 	size_t queued_bytes = merger->queue.size - merger->released_bytes;
-	struct place first = { INT64_MAX, UINT64_MAX };
+	struct position first = { INT64_MAX, UINT64_MAX };
 
 	if (queued_bytes)
 		memcpy(&first, merger->queue.data + merger->released_bytes, sizeof(first));
-	if (late && precedes(late->place, first)) {
-		if (late->place.time_ns > until_ns)
+	if (late && precedes(late->position, first)) {
+		if (late->position.time_ns > until_ns)
 			return false;
 
-		struct straggler oldest = pop(&merger->heap);
+		struct late_event oldest = pop(&merger->heap);
 
 		release(merger, oldest.bytes, oldest.size);
 		free(oldest.bytes);
@@ -111,7 +112,7 @@ static bool release_oldest(struct merger *merger, int64_t until_ns)
 static void add(void *context, const struct event *event)
 {
 	struct merger *merger = context;
-	struct place place = { event->time_ns, merger->next_order++ };
+	struct position position = { event->time_ns, merger->next_order++ };
 	struct buffer *encoded = &merger->encoded;
 
 	if (merger->count == MAX_MERGED_EVENTS)
@@ -119,15 +120,15 @@ static void add(void *context, const struct event *event)
 	merger->count++;
 	if (!merger->queue.size || event->time_ns >= merger->newest_ns) {
 		merger->newest_ns = event->time_ns;
-		buffer_append(&merger->queue, &place, sizeof(place));
+		buffer_append(&merger->queue, &position, sizeof(position));
 		event_encode(&merger->queue, event, &(int64_t){ 0 });
 		return;
 	}
 	encoded->size = 0;
 	event_encode(encoded, event, &(int64_t){ 0 });
 	push(&merger->heap,
-	     (struct straggler){
-		     place, memcpy(xrealloc(NULL, encoded->size), encoded->data, encoded->size),
+	     (struct late_event){
+		     position, memcpy(xrealloc(NULL, encoded->size), encoded->data, encoded->size),
 		     encoded->size });
 }
 
@@ -143,8 +144,8 @@ void merger_free(struct merger *merger)
 {
 	if (!merger)
 		return;
-	FOR_EACH_ITEM (struct straggler, straggler, &merger->heap)
-		free(straggler->bytes);
+	FOR_EACH_ITEM (struct late_event, late, &merger->heap)
+		free(late->bytes);
 	buffer_free(&merger->heap);
 	buffer_free(&merger->queue);
 	buffer_free(&merger->encoded);

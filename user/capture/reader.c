@@ -15,7 +15,7 @@ struct capture_reader {
 	gzFile file;
 	z_stream zlib;
 	int status; /* of the last inflate() */
-	struct buffer plain;
+	struct buffer inflated;
 	size_t used;
 	int64_t clock_ns, to_skip;
 	unsigned char packed[BLOCK_BYTES];
@@ -89,7 +89,7 @@ static int refill(struct capture_reader *reader)
 {
 	z_stream *zlib = &reader->zlib;
 
-	buffer_drop_front(&reader->plain, reader->used);
+	buffer_drop_front(&reader->inflated, reader->used);
 	reader->used = 0;
 	if (reader->status == Z_STREAM_END) {
 		if (zlib->avail_in || gzgetc(reader->file) >= 0)
@@ -97,7 +97,7 @@ static int refill(struct capture_reader *reader)
 				-EINVAL,
 				"%s goes on after its end; give captures as separate files",
 				reader->name);
-		return reader->plain.size ? damaged(reader) : 0;
+		return reader->inflated.size ? damaged(reader) : 0;
 	}
 	if (reader->status != Z_OK && reader->status != Z_BUF_ERROR)
 		return damaged(reader);
@@ -113,18 +113,18 @@ static int refill(struct capture_reader *reader)
 		zlib->next_in = reader->packed;
 		zlib->avail_in = size;
 	}
-	zlib->next_out = (unsigned char *)buffer_reserve(&reader->plain, BLOCK_BYTES);
+	zlib->next_out = (unsigned char *)buffer_reserve(&reader->inflated, BLOCK_BYTES);
 	zlib->avail_out = BLOCK_BYTES;
 	reader->status = inflate(zlib, Z_NO_FLUSH);
-	reader->plain.size += BLOCK_BYTES - zlib->avail_out;
+	reader->inflated.size += BLOCK_BYTES - zlib->avail_out;
 	return 1;
 }
 
 int capture_read(struct capture_reader *reader, struct event *event)
 {
 	for (;;) {
-		size_t left = reader->plain.size - reader->used;
-		long size = left ? event_decode(reader->plain.data + reader->used, left, event,
+		size_t left = reader->inflated.size - reader->used;
+		long size = left ? event_decode(reader->inflated.data + reader->used, left, event,
 						&reader->clock_ns) :
 				   0;
 
@@ -160,6 +160,6 @@ void capture_reader_free(struct capture_reader *reader)
 	if (reader->file)
 		gzclose(reader->file);
 	inflateEnd(&reader->zlib);
-	buffer_free(&reader->plain);
+	buffer_free(&reader->inflated);
 	free(reader);
 }

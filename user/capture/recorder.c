@@ -16,8 +16,8 @@ struct recorder {
 
 	struct checkpoint checkpoint;
 	int64_t series, number;
-	size_t full_bytes; /* the size at which this piece has had enough */
-	int64_t cut_ns;	   /* of the watermark that ends it, or UNKNOWN */
+	size_t rotate_at_bytes; /* the size at which this piece has had enough */
+	int64_t cut_ns;		/* of the watermark that ends it, or UNKNOWN */
 };
 
 static const char *name_piece(char to[PATH_MAX + 1], const struct recorder *recorder,
@@ -37,7 +37,7 @@ static int create_piece(struct recorder *recorder)
 			      &recorder->writer);
 }
 
-int recorder_open(const char *path, struct rotation rotation, enum clash clash,
+int recorder_open(const char *path, struct rotation rotation, enum if_exists if_exists,
 		  struct recorder **recorder)
 {
 	struct recorder *new = xzalloc(sizeof(*new));
@@ -47,7 +47,7 @@ int recorder_open(const char *path, struct rotation rotation, enum clash clash,
 	new->series = new->cut_ns = UNKNOWN;
 
 	int error = rotation.piece_bytes ? create_piece(new) :
-					   capture_create(path, clash, &new->writer);
+					   capture_create(path, if_exists, &new->writer);
 
 	if (error)
 		recorder_close(new);
@@ -71,7 +71,7 @@ static void begin_piece(struct recorder *recorder, int64_t time_ns)
 						  (int64_t)recorder->checkpoint.count } });
 	checkpoint_send(&recorder->checkpoint, time_ns, &(struct event_sink){ put, recorder });
 	recorder->error = capture_flush(recorder->writer);
-	recorder->full_bytes = capture_size(recorder->writer) + recorder->rotation.piece_bytes;
+	recorder->rotate_at_bytes = capture_size(recorder->writer) + recorder->rotation.piece_bytes;
 }
 
 static void drop_oldest(const struct recorder *recorder)
@@ -111,7 +111,7 @@ int recorder_write(struct recorder *recorder, const struct event *event)
 	checkpoint_take(&recorder->checkpoint, event);
 	put(recorder, event);
 	if (event->kind == EVENT_WATERMARK &&
-	    capture_size(recorder->writer) >= recorder->full_bytes)
+	    capture_size(recorder->writer) >= recorder->rotate_at_bytes)
 		recorder->cut_ns = event->time_ns;
 	return recorder->error;
 }

@@ -12,7 +12,7 @@ struct rotation {
 struct recorder;
 
 /* From host.ttft, the pieces are host-000001.ttft and so on. clash is for a whole capture. */
-int recorder_open(const char *path, struct rotation rotation, enum clash clash,
+int recorder_open(const char *path, struct rotation rotation, enum if_exists if_exists,
 		  struct recorder **recorder);
 /* After a failure it writes no more, and repeats the error. */
 int recorder_write(struct recorder *recorder, const struct event *event);

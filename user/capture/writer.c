@@ -49,10 +49,10 @@ static int compress_batch(struct capture_writer *writer, int flush)
 	return writer->error;
 }
 
-int capture_create(const char *path, enum clash clash, struct capture_writer **writer)
+int capture_create(const char *path, enum if_exists if_exists, struct capture_writer **writer)
 {
 	char header[CAPTURE_MAGIC_BYTES + 1] = CAPTURE_MAGIC;
-	int fd = file_create(path, 0600, clash);
+	int fd = file_create(path, 0600, if_exists);
 
 	if (fd < 0)
 		return fd;

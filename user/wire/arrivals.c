@@ -23,8 +23,8 @@ void arrivals_add(struct arrivals *arrivals, struct arrival new)
 		int64_t opened_ns =
 			read_ns > last->time_ns ? MIN(read_ns, new.time_ns) : new.time_ns;
 
-		new.closed_ns =
-			last->closed_ns + (last->window_closed ? opened_ns - last->time_ns : 0);
+		new.window_closed_ns = last->window_closed_ns +
+				       (last->window_closed ? opened_ns - last->time_ns : 0);
 		if (last->offset == new.offset ||
 		    count(arrivals) - arrivals->first == MAX_ARRIVALS) {
 			*last = new;

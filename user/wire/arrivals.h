@@ -11,7 +11,8 @@ struct arrival {
 	uint32_t length; /* or 0 for all up to the next */
 	bool window_closed;
 	int64_t time_ns;
-	int64_t closed_ns; /* how long the window has been closed in all, before this segment */
+	int64_t window_closed_ns; /* how long the window has been closed in all, before this segment
+				   */
 };
 
 struct arrivals {
@@ -20,7 +21,7 @@ struct arrivals {
 	int64_t last_read_ns;
 };
 
-/* It works out closed_ns. A segment at the offset of the last replaces it. */
+/* It works out window_closed_ns. A segment at the offset of the last replaces it. */
 void arrivals_add(struct arrivals *arrivals, struct arrival new);
 /* The segment that brought that byte, or NULL if it was not seen. */
 const struct arrival *arrivals_find(const struct arrivals *arrivals, uint32_t offset);

@@ -8,8 +8,8 @@
 /* All zeros at first. */
 struct budget {
 	size_t held_bytes;
-	int64_t now_ns;	 /* of the latest record */
-	int64_t paid_ns; /* when what has been inflated on credit will have been paid for */
+	int64_t now_ns;	   /* of the latest record */
+	int64_t repaid_ns; /* when what has been inflated on credit will have been paid for */
 };
 
 /* One connection's part in it. */

@@ -14,10 +14,10 @@
 
 void protocols_warn(struct protocols *protocols, enum warning code, int64_t time_ns)
 {
-	if (!protocols->noted[code])
+	if (!protocols->warned[code])
 		event_send(&protocols->options.sink,
 			   &(struct event){ EVENT_WARNING, time_ns, .warning = { code } });
-	protocols->noted[code] = true;
+	protocols->warned[code] = true;
 }
 
 void protocol_close_http(struct socket *socket, enum ending ending, int64_t time_ns)
@@ -46,7 +46,7 @@ void protocol_lose_bytes(struct socket *socket, int64_t time_ns)
 	protocol_close_http(socket, ENDING_LOST, time_ns);
 	if (socket->channel)
 		socket->protocols->options.channels.gap(socket->channel, time_ns);
-	socket->is_fresh = socket->unread = false;
+	socket->is_fresh = socket->awaits_first_bytes = false;
 	socket->offset_known[0] = socket->offset_known[1] = false;
 	arrivals_clear(&socket->base.arrivals);
 }
@@ -74,27 +74,28 @@ static void count_unrecognised(struct socket *socket, const struct socket_record
 		mute(socket, (int64_t)record->time_ns);
 }
 
-static bool begins(const char *data, size_t size, const char *prefix)
+static bool has_prefix(const char *data, size_t size, const char *prefix)
 {
 	return size >= strlen(prefix) && !memcmp(data, prefix, strlen(prefix));
 }
 
 /* Takes bytes that are not part of an HTTP exchange. */
-static void take_other(struct socket *socket, const struct socket_record *record, const char *data)
+static void take_non_http(struct socket *socket, const struct socket_record *record,
+			  const char *data)
 {
 	const struct channel_reader *channels = &socket->protocols->options.channels;
 	int64_t time_ns = (int64_t)record->time_ns;
 
-	if (socket->unread && record->kind == RECORD_READ &&
-	    !begins(data, record->length, ZMTP_SIGNATURE)) {
-		if (begins(data, record->length, TLS_HANDSHAKE_PREFIX))
+	if (socket->awaits_first_bytes && record->kind == RECORD_READ &&
+	    !has_prefix(data, record->length, ZMTP_SIGNATURE)) {
+		if (has_prefix(data, record->length, TLS_HANDSHAKE_PREFIX))
 			protocols_warn(socket->protocols, WARNING_TLS, time_ns);
 		mute(socket, time_ns);
 		return;
 	}
 	if (socket->base.is_client && !socket->was_http) {
-		if (begins(data, record->length, TLS_HANDSHAKE_PREFIX) ||
-		    begins(data, record->length, TLS_DATA_PREFIX))
+		if (has_prefix(data, record->length, TLS_HANDSHAKE_PREFIX) ||
+		    has_prefix(data, record->length, TLS_DATA_PREFIX))
 			protocols_warn(socket->protocols, WARNING_CLIENT_TLS, time_ns);
 		mute(socket, time_ns);
 	}
@@ -124,7 +125,7 @@ static void take_other(struct socket *socket, const struct socket_record *record
 		count_unrecognised(socket, record);
 }
 
-static bool is_on_trial(const struct socket *socket)
+static bool is_unconfirmed_http2(const struct socket *socket)
 {
 	return socket->http && socket->read_as == AS_HTTP2_MIDWAY && !socket->was_http2;
 }
@@ -133,25 +134,25 @@ static bool is_on_trial(const struct socket *socket)
 static void start_http(struct socket *socket, const struct socket_record *record, const char *data)
 {
 	bool is_request = (record->kind == RECORD_WRITE) == socket->base.is_client;
-	bool is_free = !socket->http || is_on_trial(socket);
+	bool is_undecided = !socket->http || is_unconfirmed_http2(socket);
 	size_t seen_bytes = socket->after_lone_p, size = record->length;
 
 	if (socket->channel_has_read && size < strlen("POST"))
 		is_request = false;
 	if (is_request)
 		socket->after_lone_p = !socket->http && size == 1 && *data == 'P';
-	if (is_request && (is_free || seen_bytes) && seen_bytes + size > 1 &&
+	if (is_request && (is_undecided || seen_bytes) && seen_bytes + size > 1 &&
 	    http2_continues_preface(data, size, seen_bytes)) {
 		protocol_close_http(socket, ENDING_LOST, (int64_t)record->time_ns);
 		socket->http = http2_new(&socket->base, seen_bytes);
 		socket->read_as = AS_HTTP2;
 	} else if (is_request &&
-		   (!socket->http || (is_on_trial(socket) && size >= strlen("POST /"))) &&
-		   !socket->was_http2 && http_starts_request(data, size)) {
+		   (!socket->http || (is_unconfirmed_http2(socket) && size >= strlen("POST /"))) &&
+		   !socket->was_http2 && http1_starts_request(data, size)) {
 		protocol_close_http(socket, ENDING_LOST, (int64_t)record->time_ns);
-		socket->http = http_new(&socket->base);
+		socket->http = http1_new(&socket->base);
 		socket->read_as = AS_HTTP1;
-		socket->was_http |= socket->unread || size >= strlen("POST /");
+		socket->was_http |= socket->awaits_first_bytes || size >= strlen("POST /");
 		close_channel(socket);
 	} else if (!socket->http && frames_could_start(data, size) &&
 		   (socket->was_http2 ||
@@ -162,20 +163,21 @@ static void start_http(struct socket *socket, const struct socket_record *record
 }
 
 /* A front end's socket that looks like HTTP/2 is read as a link too, until one of them is sure. */
-static void weigh_http2(struct socket *socket, const struct socket_record *record, const char *data)
+static void confirm_http2(struct socket *socket, const struct socket_record *record,
+			  const char *data)
 {
 	int64_t time_ns = (int64_t)record->time_ns;
 
-	if (http2_is_sure(socket->http)) {
-		if (is_on_trial(socket))
+	if (http2_is_confirmed(socket->http)) {
+		if (is_unconfirmed_http2(socket))
 			protocols_warn(socket->protocols, WARNING_HTTP2_MIDWAY, time_ns);
 		socket->was_http = socket->was_http2 = true;
 		socket->unrecognised_bytes = 0;
 		close_channel(socket);
-	} else if (is_on_trial(socket) && record->flags & (FLAG_FRAMES | FLAG_CLIENT)) {
+	} else if (is_unconfirmed_http2(socket) && record->flags & (FLAG_FRAMES | FLAG_CLIENT)) {
 		count_unrecognised(socket, record);
-	} else if (is_on_trial(socket)) {
-		take_other(socket, record, data);
+	} else if (is_unconfirmed_http2(socket)) {
+		take_non_http(socket, record, data);
 		if (socket->is_channel)
 			protocol_close_http(socket, ENDING_LOST, time_ns);
 	}
@@ -196,9 +198,9 @@ static void take_http(struct socket *socket, const struct socket_record *record,
 	if (socket->read_as == AS_HTTP1)
 		return;
 	if (error)
-		take_other(socket, record, data);
+		take_non_http(socket, record, data);
 	else
-		weigh_http2(socket, record, data);
+		confirm_http2(socket, record, data);
 }
 
 void protocol_take_bytes(struct socket *socket, struct socket_record record, const char *data)
@@ -220,10 +222,10 @@ void protocol_take_bytes(struct socket *socket, struct socket_record record, con
 	if (socket->http)
 		take_http(socket, &record, data);
 	else
-		take_other(socket, &record, data);
+		take_non_http(socket, &record, data);
 	if (socket->was_http && socket->base.port && !socket->base.is_client)
 		setbit(socket->protocols->http_ports, (uint16_t)socket->base.port);
-	socket->unread = false;
+	socket->awaits_first_bytes = false;
 	if (!write)
 		arrivals_consume(&socket->base.arrivals, socket->next_offset[write], time_ns);
 }

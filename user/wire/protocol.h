@@ -9,7 +9,7 @@
 struct protocols {
 	struct sockets_options options;
 	struct tls *tls;
-	bool noted[WARNING_CODES];
+	bool warned[WARNING_CODES];
 	uint8_t http_ports[(UINT16_MAX + 1) / NBBY]; /* a bit for each that has been served on */
 };
 
@@ -21,18 +21,19 @@ struct socket {
 	enum { AS_HTTP1, AS_HTTP2, AS_HTTP2_MIDWAY } read_as; /* while there is an http */
 	void *channel;
 	bool is_channel, was_http, was_http2;
-	bool is_fresh;	   /* all of it has been seen */
-	bool unread;	   /* it opened under the trace, and its first bytes are still to come */
-	bool after_lone_p; /* which may begin POST, or HTTP/2's preface */
-	bool channel_has_read; /* a scrap of what follows may look like the start of a method */
+	bool is_fresh;		 /* all of it has been seen */
+	bool awaits_first_bytes; /* it opened under the trace, and its first bytes are still to come
+				  */
+	bool after_lone_p;	 /* which may begin POST, or HTTP/2's preface */
+	bool channel_has_read;	 /* a scrap of what follows may look like the start of a method */
 	bool has_lost_records; /* unlike bytes that were passed over, they may have been a link's */
 	bool offset_known[2];
 	uint32_t next_offset[2]; /* for reads, and for writes */
 	size_t unrecognised_bytes;
 
 	/* The rest is the table's. */
-	int64_t closed_ns, listed_ns;
-	int lingers;
+	int64_t closed_ns, requeued_ns;
+	int linger_count;
 	size_t counted_bytes; /* of its arrivals and its link, in its share */
 	struct socket *prev, *next;
 	UT_hash_handle hh;

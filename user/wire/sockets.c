@@ -11,7 +11,7 @@
 /* The probe of a last send can follow the close that the send provoked. */
 #define LINGER_NS (200 * NS_PER_MS)
 /* A stalled server can read a request long after its client reset the connection. */
-#define UNREAD_LINGERS 300
+#define MAX_UNREAD_LINGERS 300
 
 struct sockets {
 	struct protocols protocols;
@@ -23,7 +23,7 @@ struct sockets {
 	struct budget budget;
 };
 
-static void unlist(struct sockets *sockets, struct socket *socket)
+static void remove_from_list(struct sockets *sockets, struct socket *socket)
 {
 	struct socket **list = known(socket->closed_ns) ? &sockets->closed : &sockets->open;
 
@@ -32,7 +32,7 @@ static void unlist(struct sockets *sockets, struct socket *socket)
 
 static void linger(struct sockets *sockets, struct socket *socket, int64_t from_ns)
 {
-	unlist(sockets, socket);
+	remove_from_list(sockets, socket);
 	socket->closed_ns = from_ns;
 	DL_APPEND(sockets->closed, socket);
 }
@@ -41,7 +41,7 @@ static void forget(struct sockets *sockets, struct socket *socket)
 {
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	HASH_DEL(sockets->by_id, socket);
-	unlist(sockets, socket);
+	remove_from_list(sockets, socket);
 	protocol_free(socket);
 	arrivals_clear(&socket->base.arrivals);
 	share_resize(&socket->base.share, socket->counted_bytes, 0);
@@ -57,9 +57,9 @@ static struct socket *find_or_add(struct sockets *sockets, const struct socket_r
 	HASH_FIND(hh, sockets->by_id, &id, sizeof(id), socket);
 	if (socket) {
 		/* Not at each record, as that takes two other sockets into the cache. */
-		if (!known(socket->closed_ns) && time_ns - socket->listed_ns > NS_PER_S) {
-			socket->listed_ns = time_ns;
-			unlist(sockets, socket);
+		if (!known(socket->closed_ns) && time_ns - socket->requeued_ns > NS_PER_S) {
+			socket->requeued_ns = time_ns;
+			remove_from_list(sockets, socket);
 			DL_APPEND(sockets->open, socket);
 		}
 		return socket;
@@ -74,7 +74,7 @@ static struct socket *find_or_add(struct sockets *sockets, const struct socket_r
 	}
 	socket = xzalloc(sizeof(*socket));
 	socket->id = id;
-	socket->listed_ns = time_ns;
+	socket->requeued_ns = time_ns;
 	socket->protocols = &sockets->protocols;
 	socket->base.sink = sockets->protocols.options.sink;
 	socket->base.last_exchange = &sockets->last_exchange;
@@ -113,7 +113,7 @@ static void take_open(struct socket *socket, const struct socket_record *record,
 	socket->base.port = peer.local_port;
 	if (!(record->flags & FLAG_FRESH))
 		return;
-	socket->is_fresh = socket->unread = socket->offset_known[0] = true;
+	socket->is_fresh = socket->awaits_first_bytes = socket->offset_known[0] = true;
 	socket->next_offset[0] = record->offset;
 	/* Bytes that ride on the handshake's last ACK get no record of their own. */
 	arrivals_add(&socket->base.arrivals,
@@ -132,7 +132,7 @@ static void recount(struct socket *socket)
 }
 
 /* Gives up the sockets that hold the most, until a quarter of the budget is free. */
-static void shed(struct sockets *sockets, int64_t time_ns)
+static void give_up_largest(struct sockets *sockets, int64_t time_ns)
 {
 	const size_t *held_bytes = &sockets->budget.held_bytes, enough = MAX_HELD_BYTES / 4 * 3;
 
@@ -206,7 +206,7 @@ static void take_plaintext(void *context, const struct socket_record *record, co
 		linger(sockets, socket, time_ns);
 	recount(socket);
 	if (sockets->budget.held_bytes > MAX_HELD_BYTES)
-		shed(sockets, time_ns);
+		give_up_largest(sockets, time_ns);
 }
 
 struct sockets *sockets_new(const struct sockets_options *options)
@@ -251,7 +251,7 @@ void sockets_expire(struct sockets *sockets, int64_t now_ns, bool had_loss)
 		struct socket *socket = sockets->closed;
 
 		if (arrivals_unread(&socket->base.arrivals, socket->next_offset[0]) &&
-		    socket->lingers++ < UNREAD_LINGERS) {
+		    socket->linger_count++ < MAX_UNREAD_LINGERS) {
 			linger(sockets, socket, now_ns);
 			continue;
 		}

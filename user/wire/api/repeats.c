@@ -9,12 +9,12 @@ void repeat_feed(struct repeats *repeats, struct repeat *repeat, const char *dat
 {
 	repeat->next_check = repeat->next_check ?: FIRST_CHECK_BYTES;
 	while (size && repeat->next_check <= MOST_BYTES) {
-		size_t piece = MIN(size, (size_t)(repeat->next_check - repeat->bytes));
+		size_t taken = MIN(size, (size_t)(repeat->next_check - repeat->bytes));
 
-		repeat->checksum = crc32(repeat->checksum, (const Bytef *)data, piece);
-		repeat->bytes += (int64_t)piece;
-		data += piece;
-		size -= piece;
+		repeat->checksum = crc32(repeat->checksum, (const Bytef *)data, taken);
+		repeat->bytes += (int64_t)taken;
+		data += taken;
+		size -= taken;
 		if (repeat->bytes < repeat->next_check)
 			return;
 

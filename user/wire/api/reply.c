@@ -170,7 +170,7 @@ static struct json read_value(struct reply_reader *reader, const struct body_val
 struct json reply_read(struct reply_reader *reader, const struct body_value *value,
 		       const struct event *stamp)
 {
-	if (value->is_like_last) {
+	if (value->matches_pattern) {
 		send_chunk(reader, stamp);
 		return (struct json){};
 	}

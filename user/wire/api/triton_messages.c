@@ -65,7 +65,7 @@ static enum meaning meaning_at(const struct tensors *tensors, size_t index)
 	return index < MAX_TENSORS ? tensors->meanings[index] : MEANS_NOTHING;
 }
 
-static bool enters_shared(struct tensors *tensors, uint64_t path)
+static bool enters_common(struct tensors *tensors, uint64_t path)
 {
 	tensors->count += path == TENSOR;
 	return path == PARAMETER || path == PARAMETER_VALUE || path == TENSOR ||
@@ -108,7 +108,7 @@ static bool request_enters(void *context, uint64_t path)
 {
 	struct inference_request *request = context;
 
-	return enters_shared(&request->tensors, path) || path == WANTED_OUTPUT;
+	return enters_common(&request->tensors, path) || path == WANTED_OUTPUT;
 }
 
 static void take_input(struct inference_request *request, const struct protobuf_field *field)
@@ -148,7 +148,7 @@ static void request_take(void *context, const struct protobuf_field *field)
 		request->in_final_parameter =
 			!strcmp(field->bytes, "triton_enable_empty_final_response");
 	else if (field->path == PARAMETER_FLAG && request->in_final_parameter)
-		request->is_told_of_end = field->value;
+		request->wants_final_response = field->value;
 	else if (field->path == WANTED_OUTPUT_NAME)
 		request->asks_for_tokens |= meaning_of(field->bytes) >= MEANS_OUTPUT_TEXT;
 	else
@@ -160,7 +160,7 @@ static uint64_t unwrapped(const struct inference_response *response, uint64_t pa
 {
 	int shift = 0;
 
-	if (response->is_bare)
+	if (response->is_unwrapped)
 		return path;
 	while (path >> shift > UINT8_MAX)
 		shift += 8;
@@ -171,11 +171,11 @@ static bool response_enters(void *context, uint64_t path)
 {
 	struct inference_response *response = context;
 
-	if (path == RESPONSE && !response->is_bare) {
+	if (path == RESPONSE && !response->is_unwrapped) {
 		response->is_present = true;
 		return true;
 	}
-	return enters_shared(&response->tensors, unwrapped(response, path));
+	return enters_common(&response->tensors, unwrapped(response, path));
 }
 
 static void response_take(void *context, const struct protobuf_field *field)
@@ -183,9 +183,9 @@ static void response_take(void *context, const struct protobuf_field *field)
 	struct inference_response *response = context;
 
 	if (field->path == ERROR_MESSAGE) {
-		response->is_bare |=
-			response->bare_model && !strcmp(field->bytes, response->bare_model);
-		response->has_error = !response->is_bare && field->kept_bytes;
+		response->is_unwrapped |= response->requested_model &&
+					  !strcmp(field->bytes, response->requested_model);
+		response->has_error = !response->is_unwrapped && field->kept_bytes;
 		response->is_present = true;
 	}
 

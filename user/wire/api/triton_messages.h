@@ -15,9 +15,9 @@ struct tensors {
 struct inference_request {
 	char model[MAX_FIELD_BYTES + 1], id[MAX_FIELD_BYTES + 1];
 	bool has_text, has_token_ids;
-	bool asks_for_tokens; /* it has a setting or an output that only a generation has */
-	bool stops;	      /* it cancels the earlier request with its id */
-	bool is_told_of_end;  /* it asks for a final response, even an empty one */
+	bool asks_for_tokens;	   /* it has a setting or an output that only a generation has */
+	bool stops;		   /* it cancels the earlier request with its id */
+	bool wants_final_response; /* it asks for a final response, even an empty one */
 	bool has_lengths;
 	int64_t stream, prompt_tokens;
 	struct tensors tensors;
@@ -26,9 +26,9 @@ struct inference_request {
 
 struct inference_response {
 	char id[MAX_FIELD_BYTES + 1];
-	bool is_bare; /* ModelInfer's, which no ModelStreamInferResponse wraps */
+	bool is_unwrapped; /* ModelInfer's, which no ModelStreamInferResponse wraps */
 	/* If the method is not known, the model asked for. Only a bare response begins with it. */
-	const char *bare_model;
+	const char *requested_model;
 	bool is_present, has_error, has_token;
 	int64_t is_final;
 	struct tensors tensors;

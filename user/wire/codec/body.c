@@ -7,7 +7,7 @@
 #include "wire/codec/sse_pattern.h"
 
 enum framing { FRAMING_UNDECIDED, FRAMING_JSON, FRAMING_SSE };
-enum sse_field { SSE_NAMING, SSE_DATA, SSE_EVENT, SSE_OTHER };
+enum sse_field { SSE_FIELD_NAME, SSE_DATA, SSE_EVENT, SSE_OTHER };
 
 struct word {
 	char text[48];
@@ -115,9 +115,9 @@ static const char *line_end(const char *at, const char *end)
 }
 
 /* Returns the size of the event that it has given, or 0. */
-static size_t take_like_last(struct body *body, const char *at, const char *end)
+static size_t take_by_pattern(struct body *body, const char *at, const char *end)
 {
-	if (body->field != SSE_NAMING || body->field_name.size || body->event_name.size ||
+	if (body->field != SSE_FIELD_NAME || body->field_name.size || body->event_name.size ||
 	    body->condenser.json.size)
 		return 0;
 
@@ -128,7 +128,7 @@ static size_t take_like_last(struct body *body, const char *at, const char *end)
 	body->after_cr = false;
 	body->handler(body->context,
 		      &(struct body_value){ .sse_name = "",
-					    .is_like_last = true,
+					    .matches_pattern = true,
 					    .unread_bytes = body->inflater ? 0 : end - at - size });
 	return size;
 }
@@ -136,7 +136,7 @@ static size_t take_like_last(struct body *body, const char *at, const char *end)
 static void feed_sse(struct body *body, const char *at, const char *end)
 {
 	while (at < end) {
-		size_t size = take_like_last(body, at, end);
+		size_t size = take_by_pattern(body, at, end);
 
 		at += size;
 		if (size)
@@ -149,9 +149,9 @@ static void feed_sse(struct body *body, const char *at, const char *end)
 		if (ends_crlf)
 			continue;
 		if (byte == '\r' || byte == '\n') {
-			if (body->field == SSE_NAMING && !body->field_name.size)
+			if (body->field == SSE_FIELD_NAME && !body->field_name.size)
 				deliver(body, end - at);
-			body->field = SSE_NAMING;
+			body->field = SSE_FIELD_NAME;
 			body->field_name = (struct word){};
 		} else if (body->field == SSE_DATA) {
 			const char *start = at - 1;
@@ -160,15 +160,15 @@ static void feed_sse(struct body *body, const char *at, const char *end)
 			condense(&body->condenser, start, at - start);
 		} else if (body->field == SSE_EVENT && byte != ' ') {
 			add_to_word(&body->event_name, byte);
-		} else if (body->field == SSE_NAMING && byte == ':') {
+		} else if (body->field == SSE_FIELD_NAME && byte == ':') {
 			begin_value(body);
-		} else if (body->field == SSE_NAMING) {
+		} else if (body->field == SSE_FIELD_NAME) {
 			add_to_word(&body->field_name, byte);
 		}
 	}
 }
 
-static void feed_plain(struct body *body, const char *at, const char *end)
+static void feed_text(struct body *body, const char *at, const char *end)
 {
 	static const char ignored[] = " \t\r\n\x1e\xef\xbb\xbf"; /* the last three are a BOM */
 
@@ -184,19 +184,20 @@ static void feed_plain(struct body *body, const char *at, const char *end)
 		feed_sse(body, at, end);
 }
 
-static int take_plain(void *context, const char *plain, size_t size)
+static int take_inflated(void *context, const char *inflated, size_t size)
 {
 	struct body *body = context;
 
-	feed_plain(body, plain, plain + size);
+	feed_text(body, inflated, inflated + size);
 	return body->too_big ? -E2BIG : 0;
 }
 
 int body_feed(struct body *body, const char *data, size_t size)
 {
 	size_t old_bytes = body->condenser.json.capacity;
-	int error = body->inflater ? inflater_feed(body->inflater, data, size, take_plain, body) :
-				     take_plain(body, data, size);
+	int error = body->inflater ?
+			    inflater_feed(body->inflater, data, size, take_inflated, body) :
+			    take_inflated(body, data, size);
 
 	share_resize(body->share, old_bytes, body->condenser.json.capacity);
 	return error;

@@ -12,7 +12,7 @@ struct body_value {
 	struct json json;     /* nothing, if the event's data is not JSON */
 	const char *sse_name; /* its "event" field, or "" */
 	bool is_done;	      /* its data is [DONE] */
-	bool is_like_last;    /* but for the string that its handler named; json is then nothing */
+	bool matches_pattern; /* but for the string that its handler named; json is then nothing */
 	size_t unread_bytes;  /* how many of the bytes being fed lie after it */
 };
 

@@ -72,7 +72,7 @@ static void take_structure_byte(struct condenser *condenser, char byte)
 }
 
 /* How many bytes of a string that is not being kept can be passed over at once. */
-static size_t plain_run(const char *data, size_t size)
+static size_t skippable_bytes(const char *data, size_t size)
 {
 	size = MIN(size, 256); /* so that many backslashes do not each search for one far quote */
 
@@ -91,7 +91,7 @@ size_t condense(struct condenser *condenser, const char *data, size_t size)
 			continue;
 		}
 		if ((condenser->string_cut || condenser->skip_depth) && !condenser->escape_left)
-			at += plain_run(data + at, size - at);
+			at += skippable_bytes(data + at, size - at);
 		if (at < size)
 			take_string_byte(condenser, data[at++]);
 	}

@@ -21,9 +21,9 @@ static bool begin_message(struct grpc *grpc)
 	return prefix[0] <= 1 && grpc->length && grpc->length <= INT32_MAX;
 }
 
-static int take_plain(void *protobuf, const char *plain, size_t size)
+static int take_inflated(void *protobuf, const char *inflated, size_t size)
 {
-	return protobuf_feed(protobuf, plain, size) ? 0 : -EINVAL;
+	return protobuf_feed(protobuf, inflated, size) ? 0 : -EINVAL;
 }
 
 static bool feed(struct grpc *grpc, const char **at, const char *end)
@@ -42,8 +42,8 @@ static bool feed(struct grpc *grpc, const char **at, const char *end)
 	*at += size;
 	grpc->left_bytes -= size;
 	if (grpc->inflater ?
-		    inflater_feed(grpc->inflater, data, size, take_plain, &grpc->protobuf) :
-		    take_plain(&grpc->protobuf, data, size))
+		    inflater_feed(grpc->inflater, data, size, take_inflated, &grpc->protobuf) :
+		    take_inflated(&grpc->protobuf, data, size))
 		return false;
 	return grpc->left_bytes || (protobuf_is_whole(&grpc->protobuf) &&
 				    (!grpc->inflater || inflater_is_whole(grpc->inflater)));

@@ -11,7 +11,7 @@
 struct inflater {
 	struct share *share;
 	z_stream zlib;
-	size_t plain_bytes;
+	size_t inflated_bytes;
 	size_t allowed_bytes; /* free, or paid for */
 	bool is_whole;
 };
@@ -42,32 +42,34 @@ static size_t room_of(const struct inflater *inflater)
 	size_t most_bytes = MAX_INFLATED_BYTES;
 
 	if (budget) {
-		int64_t credit_ns = CREDIT_S * NS_PER_S - MAX(budget->paid_ns - budget->now_ns, 0);
+		int64_t credit_ns =
+			CREDIT_S * NS_PER_S - MAX(budget->repaid_ns - budget->now_ns, 0);
 
 		most_bytes =
 			MIN(most_bytes, inflater->allowed_bytes + credit_ns / CREDIT_NS_PER_BYTE);
 	}
-	return most_bytes > inflater->plain_bytes ? most_bytes - inflater->plain_bytes : 0;
+	return most_bytes > inflater->inflated_bytes ? most_bytes - inflater->inflated_bytes : 0;
 }
 
 static void pay_for(struct inflater *inflater, size_t bytes)
 {
-	inflater->plain_bytes += bytes;
-	if (!inflater->share || inflater->plain_bytes <= inflater->allowed_bytes)
+	inflater->inflated_bytes += bytes;
+	if (!inflater->share || inflater->inflated_bytes <= inflater->allowed_bytes)
 		return;
 
 	struct budget *budget = inflater->share->budget;
-	int64_t owed_bytes = (int64_t)(inflater->plain_bytes - inflater->allowed_bytes);
+	int64_t owed_bytes = (int64_t)(inflater->inflated_bytes - inflater->allowed_bytes);
 
-	budget->paid_ns = MAX(budget->paid_ns, budget->now_ns) + owed_bytes * CREDIT_NS_PER_BYTE;
-	inflater->allowed_bytes = inflater->plain_bytes;
+	budget->repaid_ns =
+		MAX(budget->repaid_ns, budget->now_ns) + owed_bytes * CREDIT_NS_PER_BYTE;
+	inflater->allowed_bytes = inflater->inflated_bytes;
 }
 
 int inflater_feed(struct inflater *inflater, const char *data, size_t size,
-		  int (*take)(void *context, const char *plain, size_t size), void *context)
+		  int (*take)(void *context, const char *inflated, size_t size), void *context)
 {
 	z_stream *zlib = &inflater->zlib;
-	char plain[16 * KIB];
+	char inflated[16 * KIB];
 	int error = 0;
 
 	inflater->allowed_bytes += size * FREE_INFLATION;
@@ -75,18 +77,18 @@ int inflater_feed(struct inflater *inflater, const char *data, size_t size,
 	zlib->avail_in = size;
 	for (bool has_more = size; has_more && !error;) {
 		/* One more byte shows whether it needs more. */
-		size_t room = room_of(inflater), asked_bytes = MIN(room + 1, sizeof(plain));
+		size_t room = room_of(inflater), asked_bytes = MIN(room + 1, sizeof(inflated));
 
-		zlib->next_out = (unsigned char *)plain;
+		zlib->next_out = (unsigned char *)inflated;
 		zlib->avail_out = asked_bytes;
 
 		int status = inflate(zlib, Z_SYNC_FLUSH);
-		size_t plain_bytes = asked_bytes - zlib->avail_out;
+		size_t inflated_bytes = asked_bytes - zlib->avail_out;
 
-		pay_for(inflater, MIN(plain_bytes, room));
+		pay_for(inflater, MIN(inflated_bytes, room));
 		if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR)
 			return -EINVAL;
-		error = plain_bytes <= room ? take(context, plain, plain_bytes) : -E2BIG;
+		error = inflated_bytes <= room ? take(context, inflated, inflated_bytes) : -E2BIG;
 		inflater->is_whole = status == Z_STREAM_END;
 		has_more = zlib->avail_in || (!zlib->avail_out && !inflater->is_whole);
 		if (inflater->is_whole)

@@ -18,6 +18,6 @@ void inflater_free(struct inflater *inflater);
  * not inflate, and -E2BIG past a limit.
  */
 int inflater_feed(struct inflater *inflater, const char *data, size_t size,
-		  int (*take)(void *context, const char *plain, size_t size), void *context);
+		  int (*take)(void *context, const char *inflated, size_t size), void *context);
 /* Whether the bytes so far end where a stream does. Another may follow, as in gzip. */
 bool inflater_is_whole(const struct inflater *inflater);

@@ -98,11 +98,12 @@ static bool key_is(struct json key, const char *name, size_t size)
 {
 	const char *text = key.text + key.token->start;
 	size_t text_size = key.token->end - key.token->start;
-	char plain[JSON_STRING_BYTES];
+	char unescaped[JSON_STRING_BYTES];
 
 	if (text_size <= size || !memchr(text, '\\', text_size))
 		return text_size == size && !memcmp(text, name, size);
-	return json_string(key, plain) && strlen(plain) == size && !memcmp(plain, name, size);
+	return json_string(key, unescaped) && strlen(unescaped) == size &&
+	       !memcmp(unescaped, name, size);
 }
 
 static struct json member(struct json object, const char *name, size_t size)

@@ -101,13 +101,13 @@ bool protobuf_feed(struct protobuf *protobuf, const char *data, size_t size)
 			continue;
 		}
 
-		size_t piece = MIN((size_t)(end - at), protobuf->field_end - protobuf->offset);
-		size_t kept = MIN(piece, MAX_FIELD_BYTES - field->kept_bytes);
+		size_t taken = MIN((size_t)(end - at), protobuf->field_end - protobuf->offset);
+		size_t kept = MIN(taken, MAX_FIELD_BYTES - field->kept_bytes);
 
 		memcpy(field->bytes + field->kept_bytes, at, kept);
 		field->kept_bytes += kept;
-		at += piece;
-		protobuf->offset += piece;
+		at += taken;
+		protobuf->offset += taken;
 		if (protobuf->offset == protobuf->field_end)
 			end_field(protobuf);
 	}

@@ -70,19 +70,19 @@ static size_t step(struct zmtp *stream, const char *data, size_t size, int64_t t
 
 	struct frame frame;
 	enum parse result =
-		parse_head((const unsigned char *)data, size, !stream->in_trailer, &frame);
+		parse_head((const unsigned char *)data, size, !stream->in_extra_frames, &frame);
 	struct zmtp_message message = { frame.tag, data + frame.head_bytes, frame.size, time_ns };
 
 	if (result == PARSED && !stream->joined)
 		result = try_join(stream, &frame, message, size - frame.head_bytes);
 	if (result == INVALID && stream->joined) {
-		stream->joined = stream->in_trailer = false;
+		stream->joined = stream->in_extra_frames = false;
 		stream->handler->missed(stream->context, time_ns);
 	}
 	if (result != PARSED)
 		return result == INVALID;
 
-	bool is_body = !frame.is_command && !stream->in_trailer;
+	bool is_body = !frame.is_command && !stream->in_extra_frames;
 
 	if (is_body && frame.size > MAX_ZMTP_BODY_BYTES)
 		stream->handler->missed(stream->context, time_ns);
@@ -91,7 +91,7 @@ static size_t step(struct zmtp *stream, const char *data, size_t size, int64_t t
 	else if (is_body)
 		stream->handler->take(stream->context, &message);
 	if (!frame.is_command)
-		stream->in_trailer = frame.more;
+		stream->in_extra_frames = frame.more;
 	stream->skip_bytes = frame.size;
 	return frame.head_bytes;
 }

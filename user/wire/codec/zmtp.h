@@ -37,7 +37,7 @@ struct zmtp {
 	struct buffer pending;
 	int64_t pending_since_ns;
 	uint64_t skip_bytes;
-	bool in_trailer; /* the next frame belongs to a message that was already given */
+	bool in_extra_frames; /* the next frame belongs to a message that was already given */
 };
 
 void zmtp_feed(struct zmtp *stream, const char *data, size_t size, int64_t time_ns);

@@ -24,15 +24,15 @@ static uint32_t offset_of(const struct connection *connection, const char *byte)
 	return connection->record->offset + (uint32_t)(byte - connection->data);
 }
 
-struct sighting connection_sight(const struct connection *connection, const char *byte)
+struct byte_times connection_byte_times(const struct connection *connection, const char *byte)
 {
 	const struct http_socket *socket = connection->socket;
 	const struct arrival *arrival =
 		socket->is_client ? NULL :
 				    arrivals_find(&socket->arrivals, offset_of(connection, byte));
 
-	return (struct sighting){ arrival ? *arrival : (struct arrival){ .time_ns = UNKNOWN },
-				  connection->now_ns };
+	return (struct byte_times){ arrival ? *arrival : (struct arrival){ .time_ns = UNKNOWN },
+				    connection->now_ns };
 }
 
 static void send_transmitted(struct connection *connection, int64_t exchange, int64_t sent_ns,
@@ -102,16 +102,16 @@ void connection_transmitted(struct connection *connection, const struct socket_r
 	struct event event = { EVENT_TRANSMITTED, MAX(connection->now_ns, (int64_t)record->time_ns),
 			       .transmitted.sent_ns = (int64_t)record->sent_ns };
 
-	for (struct held_token **channel = &connection->held, *token; (token = *channel);) {
+	for (struct held_token **slot = &connection->held, *token; (token = *slot);) {
 		if (token->offset - record->offset >= record->length) {
-			channel = &token->next;
+			slot = &token->next;
 			continue;
 		}
 		event.exchange = token->exchange;
 		event.transmitted.rtt_ns = token->rtt_ns;
 		event.transmitted.by_nagle = token->by_nagle;
 		connection_send(connection, event);
-		*channel = token->next;
+		*slot = token->next;
 		connection->held_count--;
 		free(token);
 	}
@@ -121,14 +121,14 @@ void connection_transmitted(struct connection *connection, const struct socket_r
 void connection_peer_left(struct connection *connection)
 {
 	if (!connection->socket->is_client)
-		connection->version->tell_left(connection, connection->socket->left_ns);
+		connection->version->client_left(connection, connection->socket->left_ns);
 }
 
 void connection_shut(struct connection *connection, int64_t time_ns)
 {
 	advance(connection, time_ns);
 	if (connection->socket->is_client && !known(connection->socket->left_ns))
-		connection->version->tell_left(connection, time_ns);
+		connection->version->client_left(connection, time_ns);
 	connection->version->shut(connection);
 }
 

@@ -40,21 +40,21 @@ struct connection {
 struct http_version {
 	int (*feed)(struct connection *connection, bool is_request, const char *data, size_t size);
 	/* These are for every open exchange. The last also frees the connection. */
-	void (*tell_left)(struct connection *connection, int64_t left_ns);
+	void (*client_left)(struct connection *connection, int64_t left_ns);
 	void (*shut)(struct connection *connection);
 	void (*close)(struct connection *connection, enum ending ending);
 };
 
 /* When a byte of a request reached the server's kernel, if that was seen, and when a call had it.
  */
-struct sighting {
+struct byte_times {
 	struct arrival arrival;
 	int64_t call_ns;
 };
 
-static inline int64_t sighting_ns(struct sighting sighting)
+static inline int64_t earliest_time_ns(struct byte_times byte_times)
 {
-	return known(sighting.arrival.time_ns) ? sighting.arrival.time_ns : sighting.call_ns;
+	return known(byte_times.arrival.time_ns) ? byte_times.arrival.time_ns : byte_times.call_ns;
 }
 
 /*
@@ -76,6 +76,6 @@ void connection_free(struct connection *connection);
 /* The rest is for the versions and their exchanges. An event with no time is dated now. */
 void connection_send(struct connection *connection, struct event event);
 /* The byte is among those being fed. */
-struct sighting connection_sight(const struct connection *connection, const char *byte);
+struct byte_times connection_byte_times(const struct connection *connection, const char *byte);
 /* Follows a first token, which ends at span_end, onto the network. */
 void connection_follow_token(struct connection *connection, int64_t exchange);

@@ -24,7 +24,8 @@ static void on_reply_event(void *context, const struct event *event)
 	exchange_send(context, *event);
 }
 
-void exchange_init(struct exchange *exchange, struct connection *connection, struct sighting first)
+void exchange_init(struct exchange *exchange, struct connection *connection,
+		   struct byte_times first)
 {
 	*exchange = (struct exchange){
 		.connection = connection,
@@ -84,11 +85,11 @@ static struct json on_request_value(void *context, const struct body_value *valu
 	struct exchange *exchange = context;
 	int64_t stream = json_flag(json_get(value->json, "stream"));
 
-	if (exchange->unnamed && route_is_generation(exchange->reply.route, value->json)) {
-		exchange_begin(exchange, exchange->unnamed,
+	if (exchange->undecided_head && route_is_generation(exchange->reply.route, value->json)) {
+		exchange_begin(exchange, exchange->undecided_head,
 			       exchange->kept_head ? head_path(exchange->kept_head) : NULL, NULL);
-		exchange->unnamed = NULL;
-		exchange->call.kind = 0;
+		exchange->undecided_head = NULL;
+		exchange->other_call.kind = 0;
 	}
 	exchange->read.read.model = json_string(json_get(value->json, "model"), exchange->model);
 	exchange->read.read.request_id =
@@ -108,7 +109,7 @@ void exchange_request_head(struct exchange *exchange, struct head *head, bool is
 	if (exchange->reply.route && exchange->reply.route->is_shared) {
 		exchange->kept_head = share_allocate(&connection->socket->share, sizeof(*head));
 		*exchange->kept_head = *head;
-		exchange->unnamed = exchange->kept_head;
+		exchange->undecided_head = exchange->kept_head;
 	} else if (exchange->reply.route) {
 		exchange_begin(exchange, head, path, NULL);
 	}
@@ -116,15 +117,16 @@ void exchange_request_head(struct exchange *exchange, struct head *head, bool is
 		exchange->request_body =
 			open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
 	if (!exchange->number && !connection->socket->is_client) {
-		exchange->call = (struct event){ EVENT_OTHER_CALL, .pid = connection->record->pid,
-						 .stall = { connection->now_ns,
-							    route_other_endpoint(path) } };
+		exchange->other_call =
+			(struct event){ EVENT_OTHER_CALL, .pid = connection->record->pid,
+					.stall = { connection->now_ns,
+						   route_other_endpoint(path) } };
 	}
 }
 
-void exchange_request_unnamed(struct exchange *exchange, const struct head *head)
+void exchange_request_unknown_path(struct exchange *exchange, const struct head *head)
 {
-	exchange->unnamed = head;
+	exchange->undecided_head = head;
 	exchange->reply.route = route_unknown();
 	exchange->request_body = open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
 }
@@ -143,14 +145,14 @@ void exchange_request_bytes(struct exchange *exchange, const char *at, size_t si
 
 void exchange_request_end(struct exchange *exchange, const char *end)
 {
-	struct arrival last = connection_sight(exchange->connection, end - 1).arrival;
+	struct arrival last = connection_byte_times(exchange->connection, end - 1).arrival;
 
 	drop_body(&exchange->request_body);
 	exchange->read.read.repeated_bytes = exchange->repeat.repeated_bytes;
 	exchange->read.read.received_ns = last.time_ns;
 	if (known(last.time_ns))
 		exchange->read.read.held_back_ns +=
-			last.closed_ns - exchange->first.arrival.closed_ns;
+			last.window_closed_ns - exchange->first.arrival.window_closed_ns;
 	exchange_send(exchange, exchange->read);
 }
 
@@ -199,7 +201,7 @@ void exchange_reply_head(struct exchange *exchange, const struct head *head, int
 		      (struct event){ EVENT_REPLY,
 				      .reply = { status, reply_streams(head, status, has_length),
 						 began_ns } });
-	exchange->unnamed = NULL;
+	exchange->undecided_head = NULL;
 	exchange->unreadable = !known(status);
 	if (exchange->number && status / 100 == 2) {
 		exchange->reply_body = open_body(head, REPLY_JSON_DEPTH, on_reply_value, exchange);
@@ -241,9 +243,9 @@ void exchange_end(struct exchange *exchange, enum ending ending)
 			connection->record ? connection->data + connection->record->length : NULL;
 		if (exchange->reply_body)
 			body_finish(exchange->reply_body);
-		if (exchange->call.kind &&
-		    connection->now_ns - exchange->call.stall.since_ns >= SLOW_CALL_NS)
-			connection_send(connection, exchange->call);
+		if (exchange->other_call.kind &&
+		    connection->now_ns - exchange->other_call.stall.since_ns >= SLOW_CALL_NS)
+			connection_send(connection, exchange->other_call);
 		if (exchange->unreadable)
 			ending = ENDING_LOST;
 	}
@@ -251,6 +253,6 @@ void exchange_end(struct exchange *exchange, enum ending ending)
 	drop_body(&exchange->reply_body);
 	if (exchange->kept_head)
 		share_free(&connection->socket->share, exchange->kept_head, sizeof(struct head));
-	exchange->unnamed = exchange->kept_head = NULL;
+	exchange->undecided_head = exchange->kept_head = NULL;
 	exchange_send(exchange, (struct event){ EVENT_END, .end = { ending } });
 }

@@ -9,25 +9,26 @@
 struct exchange {
 	struct connection *connection;
 	int64_t number; /* 0 for one that gets no events */
-	struct sighting first;
-	const struct head *unnamed; /* the request's, until its body shows a generation */
-	struct head *kept_head;	    /* a copy for that, if the path is a shared one */
+	struct byte_times first;
+	const struct head *undecided_head; /* the request's, until its body shows a generation */
+	struct head *kept_head;		   /* a copy for that, if the path is a shared one */
 	bool has_token;
 	bool unreadable; /* for all that is known: HTTP/2 can hide the reply's encoding */
 	struct body *request_body, *reply_body;
 	struct reply_reader reply;
-	struct event call; /* for one that gets no others */
+	struct event other_call; /* for one that gets no others */
 	struct repeat repeat;
 	struct event read; /* filled in as the request's body goes by */
 	char model[JSON_STRING_BYTES], request_id[JSON_STRING_BYTES];
 };
 
-void exchange_init(struct exchange *exchange, struct connection *connection, struct sighting first);
+void exchange_init(struct exchange *exchange, struct connection *connection,
+		   struct byte_times first);
 
 /* Bytes and ends are among those that the connection is being fed. */
 void exchange_request_head(struct exchange *exchange, struct head *head, bool is_post);
 /* For a POST whose path is not known. The head must outlast the exchange. */
-void exchange_request_unnamed(struct exchange *exchange, const struct head *head);
+void exchange_request_unknown_path(struct exchange *exchange, const struct head *head);
 void exchange_request_bytes(struct exchange *exchange, const char *at, size_t size);
 void exchange_request_end(struct exchange *exchange, const char *end);
 /* The server has said 100 Continue. */

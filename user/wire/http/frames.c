@@ -88,10 +88,10 @@ static enum frame_step take_header(struct frames *frames, const char **at, const
 	if (frames->taken_bytes < FRAME_HEADER_BYTES)
 		return FRAME_WANTS_MORE;
 	*frame = decode(frames->header);
-	if (frames->doubts ? !is_usual(frame) : !is_valid(frame))
+	if (frames->unconfirmed_frames ? !is_usual(frame) : !is_valid(frame))
 		return FRAME_INVALID;
 	frame->flags &= frame->type < ARRAY_SIZE(rules) ? rules[frame->type].flags : 0;
-	frames->doubts -= frames->doubts > 0;
+	frames->unconfirmed_frames -= frames->unconfirmed_frames > 0;
 	frames->taken_bytes = frames->padding_bytes = 0;
 	frames->state = IN_PAYLOAD;
 	return FRAME_BEGUN;
@@ -143,7 +143,7 @@ enum frame_step frames_next(struct frames *frames, const char **at, const char *
 		return FRAME_SKIPPED;
 	}
 	if (frames->is_searching)
-		frames->doubts = CONVINCING_FRAMES;
+		frames->unconfirmed_frames = CONFIRMING_FRAMES;
 	frames->is_searching = false;
 	frames->taken_bytes = 0;
 	frames->state = IN_HEADER;

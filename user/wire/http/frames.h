@@ -7,7 +7,7 @@
 
 #define FRAME_HEADER_BYTES 9
 /* This many in a row, each as a real sender writes it, do not come by chance. */
-#define CONVINCING_FRAMES 4
+#define CONFIRMING_FRAMES 4
 
 struct frame {
 	uint32_t length, stream;
@@ -29,7 +29,7 @@ enum frame_step {
 /* All zeros at a frame's start. */
 struct frames {
 	bool is_searching;
-	int doubts; /* frames that must still be usual, and not only valid */
+	int unconfirmed_frames; /* frames that must still be usual, and not only valid */
 	struct frame frame;
 	enum { IN_NOTHING, IN_HEADER, IN_PAYLOAD } state;
 	uint8_t header[FRAME_HEADER_BYTES];

@@ -81,7 +81,7 @@ static void start(struct hpack *hpack)
 	hpack->has_failed =
 		nghttp2_hd_inflate_new2(&hpack->inflater, &hpack->memory) ||
 		nghttp2_hd_inflate_change_table_size(hpack->inflater, MAX_HPACK_TABLE_BYTES);
-	if (!hpack->is_blind || hpack->has_failed)
+	if (!hpack->missed_earlier || hpack->has_failed)
 		return;
 	for (int i = 0; i < NGHTTP2_DEFAULT_HEADER_TABLE_SIZE / BLANK_ENTRY_BYTES; i++)
 		inflate_bytes(hpack, NULL, BLANK_ENTRY, sizeof(BLANK_ENTRY) - 1, false);
@@ -90,7 +90,7 @@ static void start(struct hpack *hpack)
 
 void hpack_feed(struct hpack *hpack, struct head *head, const char *data, size_t size)
 {
-	if (hpack->debt_blocks > (MAX_HPACK_FAILURES - 1) * BLOCKS_PER_FAILURE) {
+	if (hpack->penalty_blocks > (MAX_HPACK_FAILURES - 1) * BLOCKS_PER_FAILURE) {
 		head->has_gaps = true;
 		return;
 	}
@@ -101,7 +101,7 @@ void hpack_feed(struct hpack *hpack, struct head *head, const char *data, size_t
 
 void hpack_end_block(struct hpack *hpack, struct head *head)
 {
-	hpack->debt_blocks -= hpack->debt_blocks > 0;
+	hpack->penalty_blocks -= hpack->penalty_blocks > 0;
 	if (!hpack->inflater)
 		return;
 	inflate_bytes(hpack, head, "", 0, true);
@@ -110,8 +110,8 @@ void hpack_end_block(struct hpack *hpack, struct head *head)
 		return;
 	head->has_gaps = true;
 	hpack_free(hpack);
-	*hpack = (struct hpack){ hpack->share, hpack->debt_blocks + BLOCKS_PER_FAILURE,
-				 .is_blind = true };
+	*hpack = (struct hpack){ hpack->share, hpack->penalty_blocks + BLOCKS_PER_FAILURE,
+				 .missed_earlier = true };
 }
 
 void hpack_free(struct hpack *hpack)

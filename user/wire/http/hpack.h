@@ -13,13 +13,13 @@
 #define MAX_HPACK_FAILURES 16
 #define BLOCKS_PER_FAILURE 64
 
-/* Set the share, and is_blind if earlier blocks were missed. */
+/* Set the share, and missed_earlier if earlier blocks were missed. */
 struct hpack {
 	struct share *share;
-	int debt_blocks;
+	int penalty_blocks;
 	nghttp2_mem memory;
 	nghttp2_hd_inflater *inflater;
-	bool is_blind, has_failed;
+	bool missed_earlier, has_failed;
 };
 
 /* A header that cannot be known is left out, and sets the head's has_gaps. */

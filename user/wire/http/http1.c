@@ -7,10 +7,10 @@
 
 #include "wire/http/exchange.h"
 
-struct turn {
+struct queued_exchange {
 	struct exchange exchange;
 	bool wants_no_body;
-	struct turn *next;
+	struct queued_exchange *next;
 };
 
 struct direction {
@@ -21,16 +21,16 @@ struct direction {
 struct http {
 	struct connection connection;
 	struct direction in, out;
-	struct turn *queue;	  /* those whose reply has not ended, oldest first */
-	struct exchange *reading; /* whose body is being read, if it is still in the queue */
+	struct queued_exchange *queue; /* those whose reply has not ended, oldest first */
+	struct exchange *reading;      /* whose body is being read, if it is still in the queue */
 	size_t queued;
 	bool between_requests, in_request_line, after_cr, reply_started;
-	struct sighting request_began;
+	struct byte_times request_began;
 	int64_t reply_began_ns;
 	int error;
 };
 
-bool http_starts_request(const char *data, size_t size)
+bool http1_starts_request(const char *data, size_t size)
 {
 	static const char *const methods[] = { "POST ",	  "GET ", "HEAD ", "OPTIONS ",
 					       "DELETE ", "PUT ", "PATCH " };
@@ -47,14 +47,14 @@ bool http_starts_request(const char *data, size_t size)
 
 static void end_oldest(struct http *http, enum ending ending)
 {
-	struct turn *turn = http->queue;
+	struct queued_exchange *queued_exchange = http->queue;
 
-	http->queue = turn->next;
+	http->queue = queued_exchange->next;
 	http->queued--;
-	if (http->reading == &turn->exchange)
+	if (http->reading == &queued_exchange->exchange)
 		http->reading = NULL;
-	exchange_end(&turn->exchange, ending);
-	share_free(&http->connection.socket->share, turn, sizeof(*turn));
+	exchange_end(&queued_exchange->exchange, ending);
+	share_free(&http->connection.socket->share, queued_exchange, sizeof(*queued_exchange));
 }
 
 static int fail(struct http *http, int error)
@@ -128,12 +128,13 @@ static int on_request_head(llhttp_t *parser)
 	if (http->queued == MAX_PIPELINED)
 		return fail(http, -E2BIG);
 
-	struct turn *turn = share_allocate(&http->connection.socket->share, sizeof(*turn));
+	struct queued_exchange *queued_exchange =
+		share_allocate(&http->connection.socket->share, sizeof(*queued_exchange));
 
-	turn->wants_no_body = parser->method == HTTP_HEAD;
-	LL_APPEND(http->queue, turn);
+	queued_exchange->wants_no_body = parser->method == HTTP_HEAD;
+	LL_APPEND(http->queue, queued_exchange);
 	http->queued++;
-	http->reading = &turn->exchange;
+	http->reading = &queued_exchange->exchange;
 	exchange_init(http->reading, &http->connection, http->request_began);
 	exchange_request_head(http->reading, head_of(parser), parser->method == HTTP_POST);
 	drop_head(parser);
@@ -166,20 +167,20 @@ static bool is_interim(const llhttp_t *parser)
 static int on_reply_head(llhttp_t *parser)
 {
 	struct http *http = parser->data;
-	struct turn *turn = http->queue;
+	struct queued_exchange *queued_exchange = http->queue;
 
-	if (!turn || parser->status_code == HTTP_STATUS_SWITCHING_PROTOCOLS)
+	if (!queued_exchange || parser->status_code == HTTP_STATUS_SWITCHING_PROTOCOLS)
 		return fail(http, -EINVAL);
 	parser->upgrade = false;
 	if (parser->status_code == HTTP_STATUS_CONTINUE && http->reading)
 		exchange_continue(http->reading);
 	if (is_interim(parser))
 		return 1;
-	exchange_reply_head(&turn->exchange, head_of(parser), parser->status_code,
+	exchange_reply_head(&queued_exchange->exchange, head_of(parser), parser->status_code,
 			    parser->flags & F_CONTENT_LENGTH, http->reply_began_ns);
 	drop_head(parser);
 	/* 1 tells llhttp that no body follows. */
-	return turn->wants_no_body || parser->status_code == HTTP_STATUS_NO_CONTENT ||
+	return queued_exchange->wants_no_body || parser->status_code == HTTP_STATUS_NO_CONTENT ||
 	       parser->status_code == HTTP_STATUS_NOT_MODIFIED;
 }
 
@@ -264,7 +265,7 @@ static int feed_requests(struct http *http, const char *at, const char *end)
 				at++;
 				continue;
 			}
-			http->request_began = connection_sight(&http->connection, at);
+			http->request_began = connection_byte_times(&http->connection, at);
 			http->between_requests = false;
 			http->in_request_line = true;
 		}
@@ -300,10 +301,11 @@ static int feed(struct connection *connection, bool is_request, const char *data
 	return is_request ? feed_requests(http, data, data + size) : feed_replies(http, data, size);
 }
 
-static void tell_left(struct connection *connection, int64_t left_ns)
+static void client_left(struct connection *connection, int64_t left_ns)
 {
-	for (struct turn *turn = ((struct http *)connection)->queue; turn; turn = turn->next)
-		exchange_left(&turn->exchange, left_ns);
+	for (struct queued_exchange *queued_exchange = ((struct http *)connection)->queue;
+	     queued_exchange; queued_exchange = queued_exchange->next)
+		exchange_left(&queued_exchange->exchange, left_ns);
 }
 
 static void shut(struct connection *connection)
@@ -328,9 +330,9 @@ static void close_http(struct connection *connection, enum ending ending)
 	share_free(&connection->socket->share, http, sizeof(*http));
 }
 
-struct connection *http_new(struct http_socket *socket)
+struct connection *http1_new(struct http_socket *socket)
 {
-	static const struct http_version version = { feed, tell_left, shut, close_http };
+	static const struct http_version version = { feed, client_left, shut, close_http };
 	struct http *http = share_allocate(&socket->share, sizeof(*http));
 
 	http->connection = (struct connection){ &version, socket };

@@ -7,7 +7,7 @@
 #define MAX_PIPELINED 64
 
 /* True if the bytes could be the start of a request. */
-bool http_starts_request(const char *data, size_t size);
+bool http1_starts_request(const char *data, size_t size);
 
 /* Made at the start of a request. The other way, bytes are passed over until a reply starts. */
-struct connection *http_new(struct http_socket *socket);
+struct connection *http1_new(struct http_socket *socket);

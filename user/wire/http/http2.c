@@ -9,12 +9,12 @@
 
 struct direction {
 	struct frames frames;
-	struct sighting frame_began;
+	struct byte_times frame_began;
 	struct hpack hpack;
 
 	/* The header block that is being read, from its first frame. Its stream is 0 if none is. */
 	struct frame block;
-	struct sighting block_began;
+	struct byte_times block_began;
 	struct head head;
 };
 
@@ -22,7 +22,7 @@ struct http2 {
 	struct connection connection;
 	struct direction requests, replies;
 	size_t preface_left_bytes;
-	int doubts; /* frames that are still to be seen before it is sure */
+	int unconfirmed_frames; /* frames that are still to be seen before it is sure */
 	struct stream *streams;
 	uint32_t first_id; /* those below it were opened before the trace */
 	uint32_t last_id;
@@ -95,8 +95,8 @@ static void open_stream(struct http2 *http2, struct direction *requests)
 		close_stream(http2, stream, ENDING_LOST);
 }
 
-static void end_half(struct http2 *http2, const struct frame *frame, bool is_request,
-		     const char *end)
+static void take_end_stream(struct http2 *http2, const struct frame *frame, bool is_request,
+			    const char *end)
 {
 	struct stream *stream = find_stream(http2, frame->stream);
 
@@ -123,7 +123,7 @@ static void end_block(struct http2 *http2, struct direction *direction, const ch
 			stream_reply_head(stream, &direction->head, direction->block_began.call_ns);
 		else if (!is_request && block->stream > MAX(http2->last_id, http2->first_id))
 			http2->early_reply_id = MAX(http2->early_reply_id, block->stream);
-		end_half(http2, block, is_request, end);
+		take_end_stream(http2, block, is_request, end);
 	}
 	block->stream = 0;
 }
@@ -134,7 +134,7 @@ static int begin_frame(struct http2 *http2, struct direction *direction)
 
 	if (direction->block.stream != (frame->type == NGHTTP2_CONTINUATION ? frame->stream : 0))
 		return -EINVAL;
-	http2->doubts -= http2->doubts > 0;
+	http2->unconfirmed_frames -= http2->unconfirmed_frames > 0;
 	if (frame->type == NGHTTP2_HEADERS || frame->type == NGHTTP2_PUSH_PROMISE) {
 		direction->block = *frame;
 		direction->block_began = direction->frame_began;
@@ -177,7 +177,7 @@ static void take_reset(struct http2 *http2, struct direction *direction)
 	if (!stream)
 		return;
 	if (direction == &http2->requests)
-		stream_left(stream, sighting_ns(direction->frame_began));
+		stream_left(stream, earliest_time_ns(direction->frame_began));
 	close_stream(http2, stream, ENDING_CUT);
 }
 
@@ -188,7 +188,7 @@ static void end_frame(struct http2 *http2, struct direction *direction, const ch
 	if (frame->flags & NGHTTP2_FLAG_END_HEADERS)
 		end_block(http2, direction, end);
 	else if (frame->type == NGHTTP2_DATA)
-		end_half(http2, frame, direction == &http2->requests, end);
+		take_end_stream(http2, frame, direction == &http2->requests, end);
 	else if (frame->type == NGHTTP2_RST_STREAM)
 		take_reset(http2, direction);
 	else if (frame->type == NGHTTP2_GOAWAY && direction == &http2->replies)
@@ -215,8 +215,8 @@ static int feed_frames(struct http2 *http2, struct direction *direction, const c
 		case FRAME_STARTS:
 			direction->frame_began =
 				direction == &http2->requests ?
-					connection_sight(connection, at) :
-					(struct sighting){ .call_ns = connection->now_ns };
+					connection_byte_times(connection, at) :
+					(struct byte_times){ .call_ns = connection->now_ns };
 			break;
 		case FRAME_BEGUN:
 			if (begin_frame(http2, direction))
@@ -255,11 +255,11 @@ static int feed(struct connection *connection, bool is_request, const char *data
 				data + preface_bytes, data + size);
 
 	if (*connection->socket->last_exchange != last_exchange)
-		http2->doubts = 0;
+		http2->unconfirmed_frames = 0;
 	return error;
 }
 
-static void tell_left(struct connection *connection, int64_t left_ns)
+static void client_left(struct connection *connection, int64_t left_ns)
 {
 	struct stream *stream, *next;
 
@@ -285,7 +285,7 @@ static void close_http2(struct connection *connection, enum ending ending)
 
 static struct http2 *allocate(struct http_socket *socket)
 {
-	static const struct http_version version = { feed, tell_left, shut, close_http2 };
+	static const struct http_version version = { feed, client_left, shut, close_http2 };
 	struct http2 *http2 = share_allocate(&socket->share, sizeof(*http2));
 
 	http2->connection = (struct connection){ &version, socket };
@@ -307,15 +307,15 @@ struct connection *http2_join(struct http_socket *socket)
 	struct http2 *http2 = allocate(socket);
 
 	http2->requests.frames.is_searching = http2->replies.frames.is_searching = true;
-	http2->requests.hpack.is_blind = http2->replies.hpack.is_blind = true;
-	http2->doubts = CONVINCING_FRAMES;
+	http2->requests.hpack.missed_earlier = http2->replies.hpack.missed_earlier = true;
+	http2->unconfirmed_frames = CONFIRMING_FRAMES;
 	http2->first_id = UINT32_MAX;
 	return &http2->connection;
 }
 
-bool http2_is_sure(const struct connection *connection)
+bool http2_is_confirmed(const struct connection *connection)
 {
 	const struct http2 *http2 = (const struct http2 *)connection;
 
-	return !http2->preface_left_bytes && !http2->doubts;
+	return !http2->preface_left_bytes && !http2->unconfirmed_frames;
 }

@@ -14,4 +14,4 @@ struct connection *http2_new(struct http_socket *socket, size_t seen_bytes);
 /* Made anywhere later, where the bytes look like a frame. */
 struct connection *http2_join(struct http_socket *socket);
 /* Whether it has shown that it is HTTP/2, and more than a likeness. */
-bool http2_is_sure(const struct connection *connection);
+bool http2_is_confirmed(const struct connection *connection);

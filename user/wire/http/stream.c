@@ -11,7 +11,7 @@ static void become_triton(struct stream *stream, enum triton_method method)
 	stream->triton = triton_new(stream->connection, &stream->head, method);
 }
 
-void stream_open(struct stream *stream, const struct head *head, struct sighting first)
+void stream_open(struct stream *stream, const struct head *head, struct byte_times first)
 {
 	stream->head = *head;
 	exchange_init(&stream->exchange, stream->connection, first);
@@ -21,7 +21,7 @@ void stream_open(struct stream *stream, const struct head *head, struct sighting
 	enum triton_method method = triton_method_of(path);
 
 	if (!*path) {
-		stream->kind = is_post ? STREAM_UNNAMED : STREAM_IGNORED;
+		stream->kind = is_post ? STREAM_UNKNOWN_PATH : STREAM_IGNORED;
 	} else if (method) {
 		become_triton(stream, method);
 	} else if (!starts_with(head_value(head, HEADER_CONTENT_TYPE) ?: "", "application/grpc")) {
@@ -47,11 +47,11 @@ void stream_request_bytes(struct stream *stream, const char *at, size_t size)
 	if (stream->request_has_ended)
 		return;
 	/* A gRPC message begins by saying whether it is compressed. */
-	if (stream->kind == STREAM_UNNAMED && (*at == 0 || *at == 1)) {
-		become_triton(stream, TRITON_UNNAMED);
-	} else if (stream->kind == STREAM_UNNAMED) {
+	if (stream->kind == STREAM_UNKNOWN_PATH && (*at == 0 || *at == 1)) {
+		become_triton(stream, TRITON_UNKNOWN_PATH);
+	} else if (stream->kind == STREAM_UNKNOWN_PATH) {
 		stream->kind = STREAM_EXCHANGE;
-		exchange_request_unnamed(&stream->exchange, &stream->head);
+		exchange_request_unknown_path(&stream->exchange, &stream->head);
 	}
 	if (stream->kind == STREAM_TRITON)
 		triton_request_bytes(stream->triton, at, size);

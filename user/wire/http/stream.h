@@ -10,7 +10,8 @@ struct stream {
 	struct connection *connection;
 	enum {
 		STREAM_IGNORED,
-		STREAM_UNNAMED, /* its path is not known, and its body has yet to show what it is */
+		STREAM_UNKNOWN_PATH, /* its path is not known, and its body has yet to show what it
+					is */
 		STREAM_EXCHANGE,
 		STREAM_TRITON,
 	} kind;
@@ -21,7 +22,7 @@ struct stream {
 	UT_hash_handle hh;
 };
 
-void stream_open(struct stream *stream, const struct head *head, struct sighting first);
+void stream_open(struct stream *stream, const struct head *head, struct byte_times first);
 /* For one that was opened before the trace. */
 void stream_join(struct stream *stream);
 

@@ -11,12 +11,12 @@
 #define SERVICE "/inference.GRPCInferenceService/"
 
 /* An id that responses may still come for. */
-struct claim {
+struct open_id {
 	char id[MAX_FIELD_BYTES + 1];
 	int64_t requests;	  /* with that id, and no final response yet */
 	struct exchange exchange; /* its number is 0 unless the responses are surely its own */
 	int64_t stream, first_byte_ns, last_response_ns;
-	bool is_told_of_end;
+	bool wants_final_response;
 	UT_hash_handle hh;
 };
 
@@ -25,16 +25,16 @@ struct triton {
 	struct head *head;
 	enum triton_method method;
 	struct grpc requests, responses;
-	struct sighting request_began;
+	struct byte_times request_began;
 	int64_t response_began_ns;
 	struct inference_request request;
 	struct inference_response response;
 	char model[MAX_FIELD_BYTES + 1]; /* of the last request */
 
-	struct claim *claims; /* by id, and oldest first */
+	struct open_id *open_ids; /* by id, and oldest first */
 	int64_t request_count, http_status, grpc_status;
-	bool has_strangers; /* requests may be open that have no claim */
-	bool sends_finals, has_nameless_error;
+	bool has_untracked; /* requests may be open that have no claim */
+	bool sends_finals, has_error_without_id;
 };
 
 enum triton_method triton_method_of(const char *path)
@@ -58,48 +58,49 @@ struct triton *triton_new(struct connection *connection, struct head *head,
 		(struct protobuf){ &inference_response_handler, &triton->response };
 	triton->requests.share = triton->responses.share = &connection->socket->share;
 	triton->http_status = triton->grpc_status = UNKNOWN;
-	triton->has_strangers = method == TRITON_JOINED;
+	triton->has_untracked = method == TRITON_JOINED;
 	return triton;
 }
 
-static void end_exchange(struct claim *claim, enum ending ending, int64_t ended_ns)
+static void end_exchange(struct open_id *open_id, enum ending ending, int64_t ended_ns)
 {
-	exchange_send(&claim->exchange, (struct event){ EVENT_END, .end = { ending, ended_ns } });
-	claim->exchange.number = 0;
+	exchange_send(&open_id->exchange, (struct event){ EVENT_END, .end = { ending, ended_ns } });
+	open_id->exchange.number = 0;
 }
 
-static struct claim *find_claim(const struct triton *triton, const char *id)
+static struct open_id *find_open_id(const struct triton *triton, const char *id)
 {
-	struct claim *claim;
+	struct open_id *open_id;
 
-	HASH_FIND_STR(triton->claims, id, claim);
-	return claim;
+	HASH_FIND_STR(triton->open_ids, id, open_id);
+	return open_id;
 }
 
-static void drop_claim(struct triton *triton, struct claim *claim)
+static void drop_open_id(struct triton *triton, struct open_id *open_id)
 {
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
-	HASH_DEL(triton->claims, claim);
+	HASH_DEL(triton->open_ids, open_id);
 	triton->connection->triton_requests--;
-	share_free(&triton->connection->socket->share, claim, sizeof(*claim));
+	share_free(&triton->connection->socket->share, open_id, sizeof(*open_id));
 }
 
-static struct claim *add_claim(struct triton *triton, const char *id)
+static struct open_id *add_open_id(struct triton *triton, const char *id)
 {
-	struct claim *claim = share_allocate(&triton->connection->socket->share, sizeof(*claim));
+	struct open_id *open_id =
+		share_allocate(&triton->connection->socket->share, sizeof(*open_id));
 
-	if (triton->connection->triton_requests >= MAX_TRITON_REQUESTS && triton->claims) {
+	if (triton->connection->triton_requests >= MAX_TRITON_REQUESTS && triton->open_ids) {
 		connection_send(triton->connection,
 				(struct event){ EVENT_WARNING, .warning = { WARNING_LIMIT } });
-		end_exchange(triton->claims, ENDING_LOST, UNKNOWN);
-		drop_claim(triton, triton->claims);
-		triton->has_strangers = true;
+		end_exchange(triton->open_ids, ENDING_LOST, UNKNOWN);
+		drop_open_id(triton, triton->open_ids);
+		triton->has_untracked = true;
 	}
-	text_copy(claim->id, sizeof(claim->id), id, strlen(id));
-	claim->first_byte_ns = claim->last_response_ns = UNKNOWN;
-	HASH_ADD_STR(triton->claims, id, claim);
+	text_copy(open_id->id, sizeof(open_id->id), id, strlen(id));
+	open_id->first_byte_ns = open_id->last_response_ns = UNKNOWN;
+	HASH_ADD_STR(triton->open_ids, id, open_id);
 	triton->connection->triton_requests++;
-	return claim;
+	return open_id;
 }
 
 /* Embedding models take the same inputs, so it needs more than those. */
@@ -109,18 +110,19 @@ static bool is_generation(const struct triton *triton, const struct inference_re
 	       (request->has_text && triton->method == TRITON_STREAM);
 }
 
-static void begin_exchange(struct triton *triton, struct claim *claim, const char *end)
+static void begin_exchange(struct triton *triton, struct open_id *open_id, const char *end)
 {
 	const struct inference_request *request = &triton->request;
-	struct exchange *exchange = &claim->exchange;
+	struct exchange *exchange = &open_id->exchange;
 	const char *path = head_path(triton->head);
 
-	claim->stream = triton->method == TRITON_UNARY ? 0 : request->stream;
-	claim->is_told_of_end = request->is_told_of_end;
+	open_id->stream = triton->method == TRITON_UNARY ? 0 : request->stream;
+	open_id->wants_final_response = request->wants_final_response;
 	exchange_init(exchange, triton->connection, triton->request_began);
-	exchange_begin(exchange, triton->head, *path ? path : NULL, *claim->id ? claim->id : NULL);
+	exchange_begin(exchange, triton->head, *path ? path : NULL,
+		       *open_id->id ? open_id->id : NULL);
 	exchange->read.read.model = triton->model;
-	exchange->read.read.stream = claim->stream;
+	exchange->read.read.stream = open_id->stream;
 	exchange->read.read.bytes = triton->requests.length;
 	exchange_request_end(exchange, end);
 	if (known(request->prompt_tokens))
@@ -132,44 +134,44 @@ static void begin_exchange(struct triton *triton, struct claim *claim, const cha
 static void take_request(struct triton *triton, const char *end)
 {
 	const struct inference_request *request = &triton->request;
-	struct claim *claim = find_claim(triton, request->id);
-	bool is_ambiguous = claim || (triton->has_strangers && !*request->id);
+	struct open_id *open_id = find_open_id(triton, request->id);
+	bool is_ambiguous = open_id || (triton->has_untracked && !*request->id);
 
 	memcpy(triton->model, request->model, sizeof(triton->model));
 	triton->request_count++;
-	claim = claim ?: add_claim(triton, request->id);
-	claim->requests++;
+	open_id = open_id ?: add_open_id(triton, request->id);
+	open_id->requests++;
 	if (request->stops)
-		exchange_left(&claim->exchange, sighting_ns(triton->request_began));
-	end_exchange(claim, request->stops ? ENDING_CUT : ENDING_LOST, UNKNOWN);
+		exchange_left(&open_id->exchange, earliest_time_ns(triton->request_began));
+	end_exchange(open_id, request->stops ? ENDING_CUT : ENDING_LOST, UNKNOWN);
 	if (!request->stops && is_generation(triton, request))
-		begin_exchange(triton, claim, end);
+		begin_exchange(triton, open_id, end);
 	if (is_ambiguous)
-		end_exchange(claim, ENDING_LOST, UNKNOWN);
+		end_exchange(open_id, ENDING_LOST, UNKNOWN);
 }
 
-static void send_reply(const struct triton *triton, struct claim *claim)
+static void send_reply(const struct triton *triton, struct open_id *open_id)
 {
-	exchange_send(&claim->exchange,
-		      (struct event){ EVENT_REPLY, .reply = { triton->http_status, claim->stream,
-							      claim->first_byte_ns } });
+	exchange_send(&open_id->exchange,
+		      (struct event){ EVENT_REPLY, .reply = { triton->http_status, open_id->stream,
+							      open_id->first_byte_ns } });
 }
 
-static void pass_response(struct triton *triton, struct claim *claim, const char *end)
+static void pass_response(struct triton *triton, struct open_id *open_id, const char *end)
 {
 	const struct inference_response *response = &triton->response;
-	struct exchange *exchange = &claim->exchange;
-	bool is_first = !known(claim->first_byte_ns);
+	struct exchange *exchange = &open_id->exchange;
+	bool is_first = !known(open_id->first_byte_ns);
 	/* FasterTransformer has no flag for it, so a second token is what shows a stream. */
-	bool shows_stream = !known(claim->stream) && response->has_token && exchange->has_token;
+	bool shows_stream = !known(open_id->stream) && response->has_token && exchange->has_token;
 
 	if (is_first)
-		claim->first_byte_ns = triton->response_began_ns;
-	if (shows_stream || response->is_bare)
-		claim->stream = !response->is_bare;
+		open_id->first_byte_ns = triton->response_began_ns;
+	if (shows_stream || response->is_unwrapped)
+		open_id->stream = !response->is_unwrapped;
 	if (is_first || shows_stream)
-		send_reply(triton, claim);
-	claim->last_response_ns = triton->connection->now_ns;
+		send_reply(triton, open_id);
+	open_id->last_response_ns = triton->connection->now_ns;
 	triton->connection->span_end = end;
 	if (response->has_error)
 		exchange_send(exchange, (struct event){ EVENT_ERROR });
@@ -181,31 +183,31 @@ static void pass_response(struct triton *triton, struct claim *claim, const char
 static void take_response(struct triton *triton, const char *end)
 {
 	const struct inference_response *response = &triton->response;
-	struct claim *claim = find_claim(triton, response->id);
+	struct open_id *open_id = find_open_id(triton, response->id);
 	/* A request that Triton refuses gets an error with no flag. */
-	bool is_last = response->is_bare ||
+	bool is_last = response->is_unwrapped ||
 		       (known(response->is_final) ? response->is_final : response->has_error);
 
 	triton->sends_finals |= response->is_final == 1;
 	/* Older releases leave the id out of an error. */
-	if (!claim && response->has_error && !*response->id) {
-		if (HASH_COUNT(triton->claims) != 1 || triton->has_strangers) {
-			triton->has_nameless_error = true;
+	if (!open_id && response->has_error && !*response->id) {
+		if (HASH_COUNT(triton->open_ids) != 1 || triton->has_untracked) {
+			triton->has_error_without_id = true;
 			return;
 		}
-		claim = triton->claims;
+		open_id = triton->open_ids;
 	}
-	if (!claim && is_last)
+	if (!open_id && is_last)
 		return;
-	if (!claim) {
-		add_claim(triton, response->id)->requests = 1;
+	if (!open_id) {
+		add_open_id(triton, response->id)->requests = 1;
 		return;
 	}
-	pass_response(triton, claim, end);
+	pass_response(triton, open_id, end);
 	if (is_last || response->has_error)
-		end_exchange(claim, ENDING_COMPLETE, UNKNOWN);
-	if (is_last && !--claim->requests)
-		drop_claim(triton, claim);
+		end_exchange(open_id, ENDING_COMPLETE, UNKNOWN);
+	if (is_last && !--open_id->requests)
+		drop_open_id(triton, open_id);
 }
 
 void triton_frame_begins(struct triton *triton, bool is_request)
@@ -217,7 +219,7 @@ void triton_request_bytes(struct triton *triton, const char *at, size_t size)
 {
 	for (const char *end = at + size; at < end;) {
 		if (!triton->requests.prefix_bytes) {
-			triton->request_began = connection_sight(triton->connection, at);
+			triton->request_began = connection_byte_times(triton->connection, at);
 			triton->request = (struct inference_request){ .stream = UNKNOWN,
 								      .prompt_tokens = UNKNOWN };
 		}
@@ -227,7 +229,7 @@ void triton_request_bytes(struct triton *triton, const char *at, size_t size)
 		if (step == GRPC_MESSAGE && *triton->request.model)
 			take_request(triton, at);
 		else if (step != GRPC_WANTS_MORE)
-			triton->has_strangers = true;
+			triton->has_untracked = true;
 	}
 }
 
@@ -237,9 +239,10 @@ void triton_reply_bytes(struct triton *triton, const char *at, size_t size)
 		if (!triton->responses.prefix_bytes) {
 			triton->response_began_ns = triton->connection->now_ns;
 			triton->response = (struct inference_response){
-				.is_bare = triton->method == TRITON_UNARY,
-				.bare_model =
-					triton->method == TRITON_UNNAMED ? triton->model : NULL,
+				.is_unwrapped = triton->method == TRITON_UNARY,
+				.requested_model = triton->method == TRITON_UNKNOWN_PATH ?
+							   triton->model :
+							   NULL,
 				.is_final = UNKNOWN,
 			};
 		}
@@ -261,51 +264,51 @@ void triton_reply_head(struct triton *triton, const struct head *head)
 
 void triton_missed_reply(struct triton *triton)
 {
-	for (struct claim *claim = triton->claims; claim; claim = claim->hh.next)
-		end_exchange(claim, ENDING_LOST, UNKNOWN);
+	for (struct open_id *open_id = triton->open_ids; open_id; open_id = open_id->hh.next)
+		end_exchange(open_id, ENDING_LOST, UNKNOWN);
 }
 
 /* Unless it is asked to, Triton need not mark the end of one request among a call's many. */
-static bool may_have_ended(const struct triton *triton, const struct claim *claim)
+static bool may_have_ended(const struct triton *triton, const struct open_id *open_id)
 {
-	return triton->has_nameless_error ||
-	       (claim->exchange.has_token && !claim->is_told_of_end && !triton->sends_finals &&
-		(triton->request_count > 1 || triton->has_strangers));
+	return triton->has_error_without_id ||
+	       (open_id->exchange.has_token && !open_id->wants_final_response &&
+		!triton->sends_finals && (triton->request_count > 1 || triton->has_untracked));
 }
 
 void triton_left(struct triton *triton, int64_t left_ns)
 {
-	for (struct claim *claim = triton->claims; claim; claim = claim->hh.next)
-		if (may_have_ended(triton, claim))
-			end_exchange(claim, ENDING_LOST, UNKNOWN);
+	for (struct open_id *open_id = triton->open_ids; open_id; open_id = open_id->hh.next)
+		if (may_have_ended(triton, open_id))
+			end_exchange(open_id, ENDING_LOST, UNKNOWN);
 		else
-			exchange_left(&claim->exchange, left_ns);
+			exchange_left(&open_id->exchange, left_ns);
 }
 
-static void close_claim(struct triton *triton, struct claim *claim, enum ending ending)
+static void close_open_id(struct triton *triton, struct open_id *open_id, enum ending ending)
 {
 	bool has_failed =
 		ending == ENDING_CUT || triton->grpc_status > 0 || triton->http_status >= 300;
 	bool has_succeeded = ending == ENDING_COMPLETE && triton->grpc_status == 0 &&
-			     !triton->has_nameless_error && !triton->responses.prefix_bytes;
+			     !triton->has_error_without_id && !triton->responses.prefix_bytes;
 
-	if (!known(claim->first_byte_ns) && known(triton->http_status))
-		send_reply(triton, claim);
+	if (!known(open_id->first_byte_ns) && known(triton->http_status))
+		send_reply(triton, open_id);
 	/* The call can outlast a request by days, so that ends with its last response. */
 	if (has_succeeded)
-		end_exchange(claim, ENDING_COMPLETE, claim->last_response_ns);
-	else if (has_failed && !may_have_ended(triton, claim))
-		end_exchange(claim, ENDING_CUT, UNKNOWN);
+		end_exchange(open_id, ENDING_COMPLETE, open_id->last_response_ns);
+	else if (has_failed && !may_have_ended(triton, open_id))
+		end_exchange(open_id, ENDING_CUT, UNKNOWN);
 	else
-		end_exchange(claim, ENDING_LOST, UNKNOWN);
+		end_exchange(open_id, ENDING_LOST, UNKNOWN);
 }
 
 void triton_close(struct triton *triton, enum ending ending)
 {
-	while (triton->claims) {
+	while (triton->open_ids) {
 		/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
-		close_claim(triton, triton->claims, ending);
-		drop_claim(triton, triton->claims);
+		close_open_id(triton, triton->open_ids, ending);
+		drop_open_id(triton, triton->open_ids);
 	}
 	grpc_reset(&triton->requests);
 	grpc_reset(&triton->responses);

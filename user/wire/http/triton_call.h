@@ -11,8 +11,8 @@ enum triton_method {
 	TRITON_NONE,
 	TRITON_STREAM,
 	TRITON_UNARY,
-	TRITON_UNNAMED, /* the path is not known, and it may not be Triton's at all */
-	TRITON_JOINED,	/* the same, and it may have requests open that were not seen */
+	TRITON_UNKNOWN_PATH, /* the path is not known, and it may not be Triton's at all */
+	TRITON_JOINED,	     /* the same, and it may have requests open that were not seen */
 };
 
 struct triton;

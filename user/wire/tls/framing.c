@@ -12,13 +12,14 @@ bool framing_is_whole(const struct framing *framing)
 
 static void keep_ends(struct framing *framing, const char *data, size_t size)
 {
-	size_t fresh = MIN(size, sizeof(framing->tail)), old = sizeof(framing->tail) - fresh;
+	size_t new_bytes = MIN(size, sizeof(framing->tail)),
+	       old_bytes = sizeof(framing->tail) - new_bytes;
 
 	if (framing->seen_bytes < sizeof(framing->head))
 		memcpy(framing->head + framing->seen_bytes, data,
 		       MIN(size, sizeof(framing->head) - framing->seen_bytes));
-	memmove(framing->tail, framing->tail + fresh, old);
-	memcpy(framing->tail + old, data + size - fresh, fresh);
+	memmove(framing->tail, framing->tail + new_bytes, old_bytes);
+	memcpy(framing->tail + old_bytes, data + size - new_bytes, new_bytes);
 	framing->seen_bytes += size;
 }
 

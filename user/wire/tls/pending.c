@@ -1,59 +1,59 @@
 #include "wire/tls/pending.h"
 
-struct half_key half_key_of(const void *tag, uint32_t pid, enum half_kind kind)
+struct pending_key pending_key_of(const void *tag, uint32_t pid, enum pending_kind kind)
 {
-	struct half_key key = { .pid = pid, .kind = kind };
+	struct pending_key key = { .pid = pid, .kind = kind };
 
 	memcpy(&key.seal, tag, sizeof(key.seal));
 	return key;
 }
 
-struct half *half_new(int64_t time_ns, const void *data, size_t size)
+struct pending *pending_new(int64_t time_ns, const void *data, size_t size)
 {
-	struct half *half = xzalloc(sizeof(*half) + size);
+	struct pending *pending = xzalloc(sizeof(*pending) + size);
 
-	half->time_ns = time_ns;
-	half->size = size;
-	memcpy(half->data, data, size);
-	return half;
+	pending->time_ns = time_ns;
+	pending->size = size;
+	memcpy(pending->data, data, size);
+	return pending;
 }
 
-static struct half *detach(struct halves *halves, struct half *half)
+static struct pending *detach(struct pending_table *table, struct pending *pending)
 {
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
-	HASH_DEL(halves->by_key, half);
-	halves->bytes -= sizeof(*half) + half->size;
-	return half;
+	HASH_DEL(table->by_key, pending);
+	table->bytes -= sizeof(*pending) + pending->size;
+	return pending;
 }
 
-struct half *halves_take(struct halves *halves, struct half_key key)
+struct pending *pending_take(struct pending_table *table, struct pending_key key)
 {
-	struct half *half;
+	struct pending *pending;
 
 	/* NOLINTNEXTLINE(clang-analyzer-*) */
-	HASH_FIND(hh, halves->by_key, &key, sizeof(key), half);
-	return half ? detach(halves, half) : NULL;
+	HASH_FIND(hh, table->by_key, &key, sizeof(key), pending);
+	return pending ? detach(table, pending) : NULL;
 }
 
-void halves_put(struct halves *halves, struct half_key key, struct half *half)
+void pending_put(struct pending_table *table, struct pending_key key, struct pending *pending)
 {
-	struct half *twin = halves_take(halves, key);
+	struct pending *duplicate = pending_take(table, key);
 
-	if (twin) {
-		free(twin);
-		free(half);
+	if (duplicate) {
+		free(duplicate);
+		free(pending);
 		return;
 	}
-	half->key = key;
-	HASH_ADD(hh, halves->by_key, key, sizeof(key), half);
-	halves->bytes += sizeof(*half) + half->size;
-	while (halves->by_key && halves->bytes > MAX_HALVES_BYTES)
-		free(detach(halves, halves->by_key)); /* NOLINT(clang-analyzer-*) */
+	pending->key = key;
+	HASH_ADD(hh, table->by_key, key, sizeof(key), pending);
+	table->bytes += sizeof(*pending) + pending->size;
+	while (table->by_key && table->bytes > MAX_PENDING_BYTES)
+		free(detach(table, table->by_key)); /* NOLINT(clang-analyzer-*) */
 }
 
-void halves_expire(struct halves *halves, int64_t now_ns)
+void pending_expire(struct pending_table *table, int64_t now_ns)
 {
 	/* NOLINTNEXTLINE(clang-analyzer-*) */
-	while (halves->by_key && halves->by_key->time_ns < now_ns - MAX_HALF_AGE_NS)
-		free(detach(halves, halves->by_key));
+	while (table->by_key && table->by_key->time_ns < now_ns - MAX_PENDING_AGE_NS)
+		free(detach(table, table->by_key));
 }

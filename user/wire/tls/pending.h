@@ -9,22 +9,22 @@
 #include "wire/arrivals.h"
 
 /* Past either, the oldest goes, and its connection has a gap. */
-#define MAX_HALVES_BYTES (64 * MIB)
-#define MAX_HALF_AGE_NS (60 * NS_PER_S)
+#define MAX_PENDING_BYTES (64 * MIB)
+#define MAX_PENDING_AGE_NS (60 * NS_PER_S)
 
-enum half_kind {
-	HALF_ENCRYPTING, /* plaintext with no tag yet, so known by its thread and time */
-	HALF_ENCRYPTED,	 /* plaintext that has yet to be written */
-	HALF_READ,	 /* a record that has yet to be decrypted */
+enum pending_kind {
+	PENDING_ENCRYPTING, /* plaintext with no tag yet, so known by its thread and time */
+	PENDING_ENCRYPTED,  /* plaintext that has yet to be written */
+	PENDING_READ,	    /* a record that has yet to be decrypted */
 };
 
-struct half_key {
+struct pending_key {
 	struct tls_seal seal;
 	uint32_t pid, kind;
 };
 
-struct half {
-	struct half_key key;
+struct pending {
+	struct pending_key key;
 	int64_t time_ns;
 	UT_hash_handle hh;
 
@@ -37,15 +37,15 @@ struct half {
 	char data[]; /* the plaintext, or how the payload begins */
 };
 
-struct halves {
-	struct half *by_key;
+struct pending_table {
+	struct pending *by_key;
 	size_t bytes;
 };
 
-struct half_key half_key_of(const void *tag, uint32_t pid, enum half_kind kind);
-struct half *half_new(int64_t time_ns, const void *data, size_t size);
+struct pending_key pending_key_of(const void *tag, uint32_t pid, enum pending_kind kind);
+struct pending *pending_new(int64_t time_ns, const void *data, size_t size);
 /* It then owns the half. Two with one key cannot be told apart, so both are dropped. */
-void halves_put(struct halves *halves, struct half_key key, struct half *half);
+void pending_put(struct pending_table *table, struct pending_key key, struct pending *pending);
 /* The caller frees it. NULL if there is none. */
-struct half *halves_take(struct halves *halves, struct half_key key);
-void halves_expire(struct halves *halves, int64_t now_ns);
+struct pending *pending_take(struct pending_table *table, struct pending_key key);
+void pending_expire(struct pending_table *table, int64_t now_ns);

@@ -11,23 +11,24 @@
 #define MAX_HELD_RECORDS 1024
 
 /* Its owner sets the first two, and leaves the rest zero. */
-struct plain {
+struct plaintext {
 	struct plaintext_sink sink;
 	struct socket_record base; /* what all of its records share */
 	bool is_muted;		   /* as in the kernel: until a call starts like a request */
 	uint32_t offsets[2];	   /* of the next read, and write */
-	int64_t closed_ns, read_ns;
+	int64_t window_closed_ns, read_ns;
 	struct buffer held;
 };
 
 /* A record that has no data. */
-void plain_tell(struct plain *plain, enum record_kind kind, int64_t time_ns);
+void plaintext_notify(struct plaintext *plaintext, enum record_kind kind, int64_t time_ns);
 /* Takes the RECORD_OPEN with which the kernel says that the socket has TLS. */
-void plain_open(struct plain *plain, const struct socket_record *open, const char *peer);
+void plaintext_open(struct plaintext *plaintext, const struct socket_record *open,
+		    const char *peer);
 /* call gives the process, the thread and the time. */
-void plain_read(struct plain *plain, const struct socket_record *call, const struct half *wire,
-		struct bytes text);
+void plaintext_read(struct plaintext *plaintext, const struct socket_record *call,
+		    const struct pending *ciphertext, struct bytes text);
 /* call is the write that held the record's last byte, which is at last_offset on the socket. */
-void plain_write(struct plain *plain, const struct socket_record *call, uint32_t last_offset,
-		 struct bytes text);
-void plain_transmitted(struct plain *plain, const struct socket_record *sent);
+void plaintext_write(struct plaintext *plaintext, const struct socket_record *call,
+		     uint32_t last_offset, struct bytes text);
+void plaintext_transmitted(struct plaintext *plaintext, const struct socket_record *sent);

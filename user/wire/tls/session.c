@@ -11,11 +11,12 @@ static void lose_bytes(struct tls_session *session, int64_t time_ns)
 	memset(session->directions, 0, sizeof(session->directions));
 	arrivals_clear(&session->arrivals);
 	session->records_read++; /* so that those before the loss do not run on into the next */
-	plain_tell(&session->plain, RECORD_DROPPED, time_ns);
+	plaintext_notify(&session->plaintext, RECORD_DROPPED, time_ns);
 }
 
 /* Cuts what a cipher worked on down to the plaintext. Returns its type, or 0 if that is unknown. */
-static int unwrap(const struct tls_session *session, uint32_t payload_bytes, struct bytes *text)
+static int strip_to_plaintext(const struct tls_session *session, uint32_t payload_bytes,
+			      struct bytes *text)
 {
 	size_t nonce_bytes = session->nonce_bytes;
 
@@ -33,7 +34,7 @@ static int unwrap(const struct tls_session *session, uint32_t payload_bytes, str
 	return TLS_DATA;
 }
 
-static bool should_be_seen(const struct tls_session *session, int64_t time_ns)
+static bool expects_plaintext(const struct tls_session *session, int64_t time_ns)
 {
 	return session->hello_ns > session->probed_ns ||
 	       (time_ns > session->probed_ns + GRACE_NS && session->records_read &&
@@ -44,20 +45,21 @@ static void take_written(struct tls_session *session, const struct socket_record
 			 uint32_t last_offset)
 {
 	const struct framing *framing = &session->directions[true].framing;
-	struct half *half =
-		halves_take(session->halves, half_key_of(framing->tail, call->pid, HALF_ENCRYPTED));
-	struct bytes text = { half ? half->data : NULL, half ? half->size : 0 };
-	int type = half ? unwrap(session, framing_payload_bytes(framing), &text) : 0;
+	struct pending *pending = pending_take(
+		session->pending, pending_key_of(framing->tail, call->pid, PENDING_ENCRYPTED));
+	struct bytes text = { pending ? pending->data : NULL, pending ? pending->size : 0 };
+	int type = pending ? strip_to_plaintext(session, framing_payload_bytes(framing), &text) : 0;
 
 	if (type == TLS_DATA) {
-		plain_write(&session->plain, call, last_offset, text);
+		plaintext_write(&session->plaintext, call, last_offset, text);
 	} else if (type == TLS_ALERT) {
-		plain_tell(&session->plain, RECORD_SHUT, (int64_t)call->time_ns);
+		plaintext_notify(&session->plaintext, RECORD_SHUT, (int64_t)call->time_ns);
 	} else if (type != TLS_HANDSHAKE) {
-		plain_tell(&session->plain, RECORD_DROPPED, (int64_t)call->time_ns);
-		session->is_unreadable |= !half && should_be_seen(session, (int64_t)call->time_ns);
+		plaintext_notify(&session->plaintext, RECORD_DROPPED, (int64_t)call->time_ns);
+		session->is_unreadable |=
+			!pending && expects_plaintext(session, (int64_t)call->time_ns);
 	}
-	free(half);
+	free(pending);
 }
 
 static struct arrival arrival_at(const struct tls_session *session, uint32_t offset)
@@ -71,37 +73,38 @@ static void take_read(struct tls_session *session, const struct socket_record *c
 		      uint32_t last_offset)
 {
 	const struct framing *framing = &session->directions[false].framing;
-	struct half *half =
-		half_new((int64_t)call->time_ns, framing->head + TLS_HEADER_BYTES, TLS_NONCE_BYTES);
+	struct pending *pending = pending_new((int64_t)call->time_ns,
+					      framing->head + TLS_HEADER_BYTES, TLS_NONCE_BYTES);
 
-	half->socket = session->plain.base.socket;
-	half->serial = session->records_read++;
-	half->payload_bytes = framing_payload_bytes(framing);
-	half->first = session->first_arrival;
-	half->last = arrival_at(session, last_offset);
-	halves_put(session->halves, half_key_of(framing->tail, call->pid, HALF_READ), half);
+	pending->socket = session->plaintext.base.socket;
+	pending->serial = session->records_read++;
+	pending->payload_bytes = framing_payload_bytes(framing);
+	pending->first = session->first_arrival;
+	pending->last = arrival_at(session, last_offset);
+	pending_put(session->pending, pending_key_of(framing->tail, call->pid, PENDING_READ),
+		    pending);
 }
 
 /* An alert ends a connection, and its sender may wait for the answer before it sends a FIN. */
 static void take_alert(struct tls_session *session, int64_t arrived_ns, int64_t read_ns)
 {
-	plain_tell(&session->plain, RECORD_PEER_LEFT,
-		   MAX(arrived_ns, read_ns - MAX_UNDECRYPTED_NS));
+	plaintext_notify(&session->plaintext, RECORD_PEER_LEFT,
+			 MAX(arrived_ns, read_ns - MAX_UNDECRYPTED_NS));
 }
 
 static void take_handshake(struct tls_session *session, uint32_t payload_bytes, int64_t time_ns)
 {
-	uint32_t spare_bytes = payload_bytes - FINISHED_BYTES - TLS_TAG_BYTES;
+	uint32_t extra_bytes = payload_bytes - FINISHED_BYTES - TLS_TAG_BYTES;
 
 	if (!session->hello_ns)
 		session->hello_ns = time_ns;
 	/* Its last message has one length, so that record shows what the cipher adds. */
-	session->nonce_known = !spare_bytes || spare_bytes == TLS_NONCE_BYTES;
-	session->nonce_bytes = spare_bytes;
+	session->nonce_known = !extra_bytes || extra_bytes == TLS_NONCE_BYTES;
+	session->nonce_bytes = extra_bytes;
 }
 
-static void take_whole(struct tls_session *session, const struct socket_record *call,
-		       uint32_t last_offset)
+static void take_tls_record(struct tls_session *session, const struct socket_record *call,
+			    uint32_t last_offset)
 {
 	bool write = call->kind == RECORD_WRITE;
 	const struct framing *framing = &session->directions[write].framing;
@@ -110,7 +113,7 @@ static void take_whole(struct tls_session *session, const struct socket_record *
 	if (type == TLS_DATA)
 		(write ? take_written : take_read)(session, call, last_offset);
 	else if (type == TLS_ALERT && write)
-		plain_tell(&session->plain, RECORD_SHUT, (int64_t)call->time_ns);
+		plaintext_notify(&session->plaintext, RECORD_SHUT, (int64_t)call->time_ns);
 	else if (type == TLS_ALERT)
 		take_alert(session, arrival_at(session, last_offset).time_ns,
 			   (int64_t)call->time_ns);
@@ -144,7 +147,7 @@ static void take_call(struct tls_session *session, const struct socket_record *c
 			break;
 		}
 		if (framing_is_whole(framing))
-			take_whole(session, call, offset + at + size - 1);
+			take_tls_record(session, call, offset + at + size - 1);
 	}
 	direction->offset_known = true;
 	direction->next_offset = offset + call->length;
@@ -153,33 +156,33 @@ static void take_call(struct tls_session *session, const struct socket_record *c
 				 (int64_t)call->time_ns);
 }
 
-void tls_session_decrypted(struct tls_session *session, const struct half *wire,
+void tls_session_decrypted(struct tls_session *session, const struct pending *ciphertext,
 			   struct socket_record call, struct bytes text)
 {
-	int64_t read_ns = MAX(wire->time_ns, (int64_t)call.time_ns - MAX_UNDECRYPTED_NS);
+	int64_t read_ns = MAX(ciphertext->time_ns, (int64_t)call.time_ns - MAX_UNDECRYPTED_NS);
 
-	if (wire->serial != session->records_decrypted)
-		plain_tell(&session->plain, RECORD_DROPPED, read_ns);
-	session->records_decrypted = wire->serial + 1;
+	if (ciphertext->serial != session->records_decrypted)
+		plaintext_notify(&session->plaintext, RECORD_DROPPED, read_ns);
+	session->records_decrypted = ciphertext->serial + 1;
 	/* Decrypting leaves a nonce as it was. */
-	if (text.size == wire->payload_bytes && text.size > TLS_NONCE_BYTES + TLS_TAG_BYTES) {
+	if (text.size == ciphertext->payload_bytes && text.size > TLS_NONCE_BYTES + TLS_TAG_BYTES) {
 		session->nonce_known = true;
 		session->nonce_bytes =
-			memcmp(text.data, wire->data, TLS_NONCE_BYTES) ? 0 : TLS_NONCE_BYTES;
+			memcmp(text.data, ciphertext->data, TLS_NONCE_BYTES) ? 0 : TLS_NONCE_BYTES;
 	}
 
-	int type = unwrap(session, wire->payload_bytes, &text);
+	int type = strip_to_plaintext(session, ciphertext->payload_bytes, &text);
 
 	call.time_ns = read_ns;
 	/* The next stage may have let go of a socket that closed long ago. */
 	if (session->closed_ns && session->left_ns)
-		plain_tell(&session->plain, RECORD_PEER_LEFT, session->left_ns);
+		plaintext_notify(&session->plaintext, RECORD_PEER_LEFT, session->left_ns);
 	if (type == TLS_DATA)
-		plain_read(&session->plain, &call, wire, text);
+		plaintext_read(&session->plaintext, &call, ciphertext, text);
 	else if (type == TLS_ALERT)
-		take_alert(session, wire->last.time_ns, read_ns);
+		take_alert(session, ciphertext->last.time_ns, read_ns);
 	else if (type != TLS_HANDSHAKE)
-		plain_tell(&session->plain, RECORD_DROPPED, read_ns);
+		plaintext_notify(&session->plaintext, RECORD_DROPPED, read_ns);
 }
 
 void tls_session_take(struct tls_session *session, const struct socket_record *record,
@@ -191,7 +194,7 @@ void tls_session_take(struct tls_session *session, const struct socket_record *r
 		lose_bytes(session, time_ns);
 	switch (record->kind) {
 	case RECORD_OPEN:
-		plain_open(&session->plain, record, data);
+		plaintext_open(&session->plaintext, record, data);
 		break;
 	case RECORD_SEGMENT:
 		arrivals_add(&session->arrivals,
@@ -204,10 +207,10 @@ void tls_session_take(struct tls_session *session, const struct socket_record *r
 			take_call(session, record, data);
 		break;
 	case RECORD_TRANSMITTED:
-		plain_transmitted(&session->plain, record);
+		plaintext_transmitted(&session->plaintext, record);
 		break;
 	default:
-		plain_tell(&session->plain, record->kind, time_ns);
+		plaintext_notify(&session->plaintext, record->kind, time_ns);
 	}
 	if (record->kind == RECORD_PEER_LEFT && !session->left_ns)
 		session->left_ns = time_ns;
@@ -220,16 +223,16 @@ void tls_session_take(struct tls_session *session, const struct socket_record *r
 void tls_session_suspect_loss(struct tls_session *session, int64_t now_ns)
 {
 	if (session->records_read != session->records_decrypted)
-		plain_tell(&session->plain, RECORD_DROPPED, now_ns);
+		plaintext_notify(&session->plaintext, RECORD_DROPPED, now_ns);
 }
 
 size_t tls_session_held_bytes(const struct tls_session *session)
 {
-	return session->arrivals.list.capacity + session->plain.held.capacity;
+	return session->arrivals.list.capacity + session->plaintext.held.capacity;
 }
 
 void tls_session_clear(struct tls_session *session)
 {
 	arrivals_clear(&session->arrivals);
-	buffer_free(&session->plain.held);
+	buffer_free(&session->plaintext.held);
 }

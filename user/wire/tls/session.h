@@ -6,8 +6,8 @@
 
 /* Its owner sets up the first three, and leaves the rest zero. */
 struct tls_session {
-	struct plain plain;
-	struct halves *halves;
+	struct plaintext plaintext;
+	struct pending_table *pending;
 	int64_t probed_ns; /* since when its process's ciphers are; UNKNOWN if they are not */
 
 	bool is_unreadable; /* it wrote what the probes should have explained, and did not */
@@ -30,7 +30,7 @@ struct tls_session {
 void tls_session_take(struct tls_session *session, const struct socket_record *record,
 		      const char *data);
 /* Takes a RECORD_DECRYPTED, with the half that it left when it read that record. */
-void tls_session_decrypted(struct tls_session *session, const struct half *wire,
+void tls_session_decrypted(struct tls_session *session, const struct pending *ciphertext,
 			   struct socket_record call, struct bytes text);
 /* Some record was lost. A gap shows at the next one, but that may have been its last. */
 void tls_session_suspect_loss(struct tls_session *session, int64_t now_ns);

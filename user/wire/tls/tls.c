@@ -20,10 +20,10 @@ struct entry {
 struct tls {
 	struct tls_options options;
 	struct entry *by_id, *closed;
-	struct halves halves;
+	struct pending_table pending;
 	struct budget budget; /* of the channels alone */
 	int64_t loss_ns;
-	bool unreadable[2], noted[2]; /* at a server, and at a client */
+	bool unreadable[2], warned[2]; /* at a server, and at a client */
 };
 
 static struct entry *find(const struct tls *tls, uint64_t id)
@@ -39,7 +39,7 @@ bool tls_mute(struct tls *tls, uint64_t socket)
 	struct entry *entry = find(tls, socket);
 
 	if (entry)
-		entry->session.plain.is_muted = true;
+		entry->session.plaintext.is_muted = true;
 	return entry;
 }
 
@@ -69,7 +69,7 @@ static void recount(struct entry *entry)
 }
 
 /* Clears the channels that hold the most, until a quarter of the limit is free. */
-static void shed(struct tls *tls)
+static void free_largest(struct tls *tls)
 {
 	const size_t *held_bytes = &tls->budget.held_bytes, enough = MAX_SESSIONS_BYTES / 4 * 3;
 
@@ -89,7 +89,7 @@ static void feed(struct tls *tls, struct entry *entry, const struct socket_recor
 	tls_session_take(&entry->session, record, data);
 	recount(entry);
 	if (tls->budget.held_bytes > MAX_SESSIONS_BYTES)
-		shed(tls);
+		free_largest(tls);
 }
 
 void tls_free(struct tls *tls)
@@ -99,7 +99,7 @@ void tls_free(struct tls *tls)
 	while (tls->by_id)
 		/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 		forget(tls, tls->by_id);
-	halves_expire(&tls->halves, INT64_MAX);
+	pending_expire(&tls->pending, INT64_MAX);
 	free(tls);
 }
 
@@ -109,15 +109,15 @@ static struct entry *add(struct tls *tls, const struct socket_record *record)
 
 	if (HASH_COUNT(tls->by_id) == MAX_SOCKETS) {
 		if (!tls->closed)
-			plain_tell(&tls->by_id->session.plain, RECORD_DROPPED,
-				   (int64_t)record->time_ns);
+			plaintext_notify(&tls->by_id->session.plaintext, RECORD_DROPPED,
+					 (int64_t)record->time_ns);
 		forget(tls, tls->closed ?: tls->by_id);
 	}
 	entry->id = record->socket;
 	entry->share.budget = &tls->budget;
-	entry->session.plain =
-		(struct plain){ tls->options.plaintext, { .socket = record->socket } };
-	entry->session.halves = &tls->halves;
+	entry->session.plaintext =
+		(struct plaintext){ tls->options.plaintext, { .socket = record->socket } };
+	entry->session.pending = &tls->pending;
 	HASH_ADD(hh, tls->by_id, id, sizeof(entry->id), entry);
 	return entry;
 }
@@ -125,36 +125,37 @@ static struct entry *add(struct tls *tls, const struct socket_record *record)
 static void take_cipher(struct tls *tls, const struct socket_record *record, const char *data)
 {
 	const uint64_t call[] = { record->time_ns, record->thread };
-	struct half_key untagged = half_key_of(call, record->pid, HALF_ENCRYPTING);
+	struct pending_key untagged = pending_key_of(call, record->pid, PENDING_ENCRYPTING);
 	struct bytes text = { data + TLS_TAG_BYTES, record->length - TLS_TAG_BYTES };
 	struct entry *entry;
-	struct half *half;
+	struct pending *pending;
 
 	if (record->kind == RECORD_ENCRYPTING) {
-		halves_put(&tls->halves, untagged,
-			   half_new((int64_t)record->time_ns, text.data, text.size));
+		pending_put(&tls->pending, untagged,
+			    pending_new((int64_t)record->time_ns, text.data, text.size));
 	} else if (record->kind == RECORD_ENCRYPTED) {
-		if ((half = halves_take(&tls->halves, untagged)))
-			halves_put(&tls->halves, half_key_of(data, record->pid, HALF_ENCRYPTED),
-				   half);
-	} else if ((half = halves_take(&tls->halves, half_key_of(data, record->pid, HALF_READ)))) {
-		if ((entry = find(tls, half->socket)))
-			tls_session_decrypted(&entry->session, half, *record, text);
-		free(half);
+		if ((pending = pending_take(&tls->pending, untagged)))
+			pending_put(&tls->pending,
+				    pending_key_of(data, record->pid, PENDING_ENCRYPTED), pending);
+	} else if ((pending = pending_take(&tls->pending,
+					   pending_key_of(data, record->pid, PENDING_READ)))) {
+		if ((entry = find(tls, pending->socket)))
+			tls_session_decrypted(&entry->session, pending, *record, text);
+		free(pending);
 	}
 }
 
-static void take_secured(struct tls *tls, struct entry *entry, const struct socket_record *record,
-			 const char *data)
+static void take_tls_socket(struct tls *tls, struct entry *entry,
+			    const struct socket_record *record, const char *data)
 {
 	struct tls_session *session = &entry->session;
 	bool was_closed = session->closed_ns;
 
 	if (!entry->has_tls)
-		session->plain.base.flags = record->flags & (FLAG_TCP | FLAG_CLIENT);
+		session->plaintext.base.flags = record->flags & (FLAG_TCP | FLAG_CLIENT);
 	entry->has_tls = true;
 
-	bool is_client = session->plain.base.flags & FLAG_CLIENT;
+	bool is_client = session->plaintext.base.flags & FLAG_CLIENT;
 
 	if (!session->probed_ns && (record->kind == RECORD_READ || record->kind == RECORD_WRITE)) {
 		session->probed_ns =
@@ -189,7 +190,7 @@ bool tls_filter(struct tls *tls, const struct socket_record *record, const char 
 	    record->kind == RECORD_DECRYPTED) {
 		take_cipher(tls, record, data);
 	} else if (record->flags & FLAG_TLS || (entry && entry->has_tls)) {
-		take_secured(tls, entry ?: add(tls, record), record, data);
+		take_tls_socket(tls, entry ?: add(tls, record), record, data);
 	} else {
 		take_undecided(tls, entry, record);
 		return false;
@@ -210,17 +211,17 @@ void tls_expire(struct tls *tls, int64_t now_ns, bool had_loss)
 								  WARNING_TLS } };
 
 		/* Just after a loss, missing plaintext says nothing of the library. */
-		if (tls->unreadable[at_client] && !tls->noted[at_client] &&
+		if (tls->unreadable[at_client] && !tls->warned[at_client] &&
 		    now_ns - tls->loss_ns > NS_PER_S) {
 			event_send(&tls->options.warnings, &warning);
-			tls->noted[at_client] = true;
+			tls->warned[at_client] = true;
 		}
 		tls->unreadable[at_client] = false;
 	}
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	while (tls->closed && now_ns - tls->closed->session.closed_ns > LINGER_NS) {
-		plain_tell(&tls->closed->session.plain, RECORD_CLOSED, now_ns);
+		plaintext_notify(&tls->closed->session.plaintext, RECORD_CLOSED, now_ns);
 		forget(tls, tls->closed);
 	}
-	halves_expire(&tls->halves, now_ns);
+	pending_expire(&tls->pending, now_ns);
 }
