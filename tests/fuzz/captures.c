@@ -1,4 +1,7 @@
-/* A byte that picks a command, and then a capture's events, or with its top bit the whole file. */
+/*
+ * Fuzzes the commands that read captures. The first byte picks a command. The rest is a capture's
+ * uncompressed events or, if that byte's top bit is set, the whole file.
+ */
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>

@@ -1,4 +1,4 @@
-/* The other files that users bring: a load generator's results, and prompts. */
+/* Fuzzes the readers of a load generator's results, and of files of prompts. */
 #include "client/prompts.h"
 #include "client/tools.h"
 #include "tests/fuzz/fuzz.h"

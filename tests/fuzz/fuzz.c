@@ -1,3 +1,4 @@
+/* Helpers for the fuzz targets. */
 #include "tests/fuzz/fuzz.h"
 
 #include <stdio.h>
@@ -59,7 +60,7 @@ static void take_event(void *context, const struct event *event)
 
 struct event_sink fuzz_start_timeline(void)
 {
-	/* It is large, and each run leaves it empty. */
+	/* The merger is reused, since it is large and each run leaves it empty. */
 	merger = merger ?: merger_new((struct event_sink){ take_event });
 	timeline = timeline_with_stages(check_record, NULL);
 	return merger_input(merger);

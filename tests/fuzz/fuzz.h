@@ -6,11 +6,11 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-/* Takes the next piece off an input that STEP_MARK parts. The caller frees the copy. */
+/* Takes the next step off the input. The caller frees the copy of its data. */
 bool fuzz_next_step(struct bytes *input, struct step_head *head, struct bytes *copy);
 /* The path of a file that holds those bytes, until the next call. */
 char *fuzz_file(const void *data, size_t size);
 
-/* A merger and a timeline, which abort on a record whose times are negative or do not add up. */
+/* Starts a merger and a timeline, which abort if a record's times are negative or do not add up. */
 struct event_sink fuzz_start_timeline(void);
 void fuzz_finish_timeline(void);

@@ -1,4 +1,4 @@
-/* Each step is the body of a message on an engine's link: MessagePack, pickle and the adapters. */
+/* Fuzzes MessagePack, pickle and the engine adapters. Each step is one engine channel message. */
 #include <stdlib.h>
 
 #include "engine/engine.h"

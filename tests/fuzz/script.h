@@ -1,4 +1,6 @@
-/* An input made of steps: each is a mark, a head and data. With no lengths, it survives mutation.
+/*
+ * The format of a fuzzer's input: steps, each made of STEP_MARK, a struct step_head and data. It
+ * has no length fields, so a mutated input still splits into steps.
  */
 #pragma once
 
@@ -10,8 +12,8 @@
 #define SCRIPT_SOCKETS 16
 
 enum step_option {
-	STEP_AFTER_GAP = 1 << 0, /* a byte before it was not seen */
-	STEP_HELD = 1 << 1,	 /* TCP holds what it writes */
+	STEP_AFTER_GAP = 1 << 0, /* one byte before this step's data was not seen */
+	STEP_HELD = 1 << 1,	 /* TCP does not send this step's write yet */
 };
 
 struct step_head {

@@ -1,6 +1,6 @@
 /*
- * What the warden reads of a server, by the first byte: an agent's memory, a library, or the texts
- * of its mappings, cgroups, command line and options.
+ * Fuzzes what the privileged helper reads from a server. The first byte picks one of: a GPU agent's
+ * shared memory, a library, or the text of its mappings, cgroups, command line and options.
  */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -36,7 +36,7 @@ static struct agent_memory *make_memory(void)
 	return mmap(NULL, sizeof(struct agent_memory), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 }
 
-/* The agent's state, and then its slots without their numbers. */
+/* The input is the agent's state, and then its slots without their sequence numbers. */
 static void read_agent(const char *data, size_t size)
 {
 	static struct agent_memory *shared;
@@ -83,7 +83,7 @@ static void read_library(const char *data, size_t size)
 	library_close(library);
 }
 
-/* Its arguments end with NULs, and the last is also the text of a file. */
+/* The input is arguments that end in NULs. The last one also serves as the text of each file. */
 static void read_texts(const char *data, size_t size)
 {
 	char *copy = memcpy(xzalloc(size + 1), data, size), *argv[MAX_ARGUMENTS + 1] = {};

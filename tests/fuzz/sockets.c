@@ -1,4 +1,4 @@
-/* Each step is a record of the probes: TLS, HTTP/1 and 2, gRPC, SSE, JSON, the APIs and ZMTP. */
+/* Fuzzes wire/: TLS, HTTP/1 and 2, gRPC, SSE, JSON, the APIs and ZMTP. Each step is one record. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,7 +21,7 @@ static int64_t probe(void *context, int pid, bool is_client)
 	return 1;
 }
 
-/* Makes it a record that the kernel could give, or returns false. */
+/* Fills in the offsets as the kernel would. Returns false if the kernel makes no such record. */
 static bool place(struct socket_record *record, struct offsets *at, int options)
 {
 	uint32_t gap = options & STEP_AFTER_GAP;

@@ -1,3 +1,4 @@
+/* Makes HTTP/2 frames for the rig. */
 #include "tests/unit/frames.h"
 
 struct peers peers;

@@ -14,11 +14,11 @@ enum sender { CLIENT, SERVER };
 #define STATUS(code) HEADERS_OF(":status", code)
 
 extern struct peers {
-	bool is_unseen; /* what they send is not given to the rig */
+	bool is_unseen; /* while set, what the peers send is hidden from the rig */
 	nghttp2_hd_deflater *deflaters[2];
 } peers;
 
-/* Starts the rig, with a connection that opens under the trace or was open before it. */
+/* Starts the rig with one connection. If midway is set, it was opened before the trace. */
 void h2_start(bool midway, size_t piece_bytes);
 void h2_finish(double ms);
 

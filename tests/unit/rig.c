@@ -1,3 +1,4 @@
+/* Builds the test rig's pipeline, and makes the records that the kernel would. */
 #include "tests/unit/rig.h"
 
 #include "base/text.h"

@@ -1,4 +1,7 @@
-/* The whole pipeline after the kernel, fed by hand. There is one rig, and times are in ms. */
+/*
+ * The test rig: the whole pipeline after the kernel, from sockets to records, fed by a test. There
+ * is one rig at a time, and its times are in milliseconds.
+ */
 #pragma once
 
 #include "diagnose/blame.h"
@@ -13,7 +16,7 @@
 #define AT(ms) (1000 * NS_PER_S + MS(ms))
 
 extern struct rig {
-	size_t piece_bytes; /* cut what is read and written into pieces of this size, if not 0 */
+	size_t piece_bytes; /* if not 0, cut each read and write into records of this size */
 	bool holding;	    /* TCP holds back what is written */
 	bool is_midway;	    /* connections were open before the trace */
 	uint16_t port;	    /* of the server, or 0 */
@@ -21,22 +24,25 @@ extern struct rig {
 	struct record records[16];
 	struct blame blames[16]; /* of those records */
 	uint64_t warnings;
-	char warning_texts[1024]; /* their texts, run together */
+	char warning_texts[1024]; /* the texts of those warnings, concatenated */
 	int64_t steps, steps_attributed, gpu_lost;
 	struct gpu_device devices[4]; /* without their names */
 } rig;
 
-/* Forgets the last run's records. */
+/* Starts a run, and forgets the last run's records. */
 void rig_start(void);
-/* Gives out the events up to then, with a watermark as often as a live run has one. */
+/* Releases the events up to that time, with a watermark as often as in a live run. */
 void rig_play(double ms);
 /* Ends the trace, and checks that each record's components add up. */
 void rig_finish(double ms);
 
-/* Any record, on the socket that it names. */
+/* Feeds any kernel record, on the socket that the record names. */
 void rig_take(const struct socket_record *record, const char *data);
 
-/* These act on the current connection. Its offsets wrap within its first 100 bytes. */
+/*
+ * rig_connect() opens a connection, and the functions below act on the newest one. Its offsets wrap
+ * around within its first 100 bytes, so that every test covers that.
+ */
 void rig_connect(double ms);
 uint64_t rig_next_socket(void);
 void rig_record(double ms, struct socket_record record);
@@ -50,9 +56,10 @@ void rig_skip_written(size_t size);
 uint32_t rig_write_offset(void);
 /* The bytes arrive and are read at once. */
 void rig_receive(double ms, const char *text);
-/* A POST with that body. headers are whole lines. */
+/* Receives a POST with that body. headers must be whole lines. */
 void rig_post(double ms, const char *path, const char *headers, const char *body);
 
+/* Feeds an event straight to the merger. */
 void rig_event(double ms, struct event event);
 
 #define STREAM_HEAD \

@@ -1,3 +1,4 @@
+/* Writes the rig's records in the format of tests/fuzz/script.h. */
 #include "tests/unit/seeds.h"
 
 #include <limits.h>
@@ -6,7 +7,7 @@
 #include "tests/unit/unit.h"
 
 #define MAX_SEED_BYTES (16 * KIB)
-/* The first runs of a test, and then fewer and fewer. */
+/* A test's first eight runs, and then one in 61. */
 #define IS_SAVED(run) ((run) < 8 || !((run) % 61))
 
 static struct buffer script;

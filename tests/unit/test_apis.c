@@ -137,7 +137,7 @@ static void check_stream(const struct stream *stream, const struct spelling *spe
 	assert_int_equal(rig.records[0].estimated[F_OUTPUT_TOKENS], !stream->last);
 }
 
-TEST(every_dialect_gives_its_first_token_in_every_spelling_and_cutting)
+TEST(every_api_gives_its_first_token_in_every_spelling_and_cutting)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(streams); i++)
 		for (size_t j = 0; j < ARRAY_SIZE(spellings); j++)

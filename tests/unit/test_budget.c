@@ -1,4 +1,4 @@
-/* What strangers can make ttft hold, and do. */
+/* The limits on the memory and work that untrusted input can cost. */
 #include <zlib.h>
 
 #include "tests/unit/frames.h"
@@ -10,7 +10,9 @@
 
 #define GREEDY_SOCKETS 20
 
-/* On a connection of its own: a generation, and then as many other streams as it may have. */
+/*
+ * Opens a connection with as many streams as it may have. One in GREEDY_SOCKETS has a generation.
+ */
 static void open_many_streams(uint64_t socket, double ms)
 {
 	static const char generation[] = "\0\0\x0c\1\4\0\0\0\1\x83\x04\x09/generate";
@@ -133,7 +135,7 @@ static int count_plain(void *total, const char *plain, size_t size)
 	return 0;
 }
 
-/* Returns how much of it was inflated. */
+/* Returns how many bytes were inflated. */
 static size_t inflate_with(struct budget *budget, const struct buffer *packed)
 {
 	struct share share = { budget };
@@ -146,7 +148,7 @@ static size_t inflate_with(struct budget *budget, const struct buffer *packed)
 	return total;
 }
 
-TEST(bombs_share_one_credit_and_ordinary_bodies_need_none)
+TEST(compression_bombs_share_one_credit_and_ordinary_bodies_need_none)
 {
 	struct buffer bomb = deflated(20 * MIB, 1), text = deflated(MIB, 4);
 	struct budget budget = { .now_ns = NS_PER_S };
@@ -173,7 +175,7 @@ static bool reads_block(struct hpack *hpack, const char *block)
 	return !head.has_gaps;
 }
 
-TEST(header_blocks_that_keep_failing_are_passed_over_for_a_while)
+TEST(header_blocks_that_keep_failing_are_skipped_for_a_while)
 {
 	struct hpack hpack = {};
 	int skipped = 0;

@@ -1,3 +1,4 @@
+/* Capture files, the encoding of events, and the merger. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -60,8 +61,8 @@ TEST(a_capture_cut_at_any_byte_opens_up_to_the_cut)
 
 TEST(readers_skip_unknown_kinds_and_fields_and_null_missing_ones)
 {
-	static const char bytes[] = "\x04\0\x7f\x0b\xff\xff" /* kind 127, 5 ns on */
-				    "\x04\0\x06\x01\x0f\x33" /* 7 lost, and a field to come */
+	static const char bytes[] = "\x04\0\x7f\x0b\xff\xff" /* kind 127, 5 ns later */
+				    "\x04\0\x06\x01\x0f\x33" /* 7 lost, and an unknown field */
 				    "\x02\0\x06\x01";	     /* lost, with no count */
 	struct event event;
 	int64_t clock_ns = 0;

@@ -1,4 +1,4 @@
-/* HTTP/1 and TCP: which bytes make which marks. */
+/* HTTP/1 and TCP: which bytes give a request its times. */
 #include <zlib.h>
 
 #include "tests/unit/rig.h"
@@ -200,7 +200,7 @@ TEST(a_reply_that_is_not_streamed_has_no_ttft)
 {
 	rig_start();
 	rig_connect(0);
-	rig_post(0, CHAT, "", STREAM); /* the server ignores the wish */
+	rig_post(0, CHAT, "", STREAM); /* the server does not stream, though asked to */
 	rig_write(50,
 		  "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 41\r\n\r\n"
 		  "{\"choices\":[{\"message\":{\"content\":\"a\"}}]}");

@@ -1,3 +1,4 @@
+/* HTTP/2: framing, HPACK, and joining a connection midway. */
 #include "tests/unit/frames.h"
 #include "wire/http/http2.h"
 
@@ -40,7 +41,9 @@ TEST(http2_is_read_however_it_is_framed_and_cut)
 		h2_headers(6, SERVER, 0, 1, STATUS("103"));
 		h2_frame(6, SERVER, 0xf0, 0xff, 1, TOKEN, strlen(TOKEN));
 
-		/* The promise adds to the table what the replies then refer to. */
+		/*
+		 * The PUSH_PROMISE adds entries to HPACK's table, which the replies then refer to.
+		 */
 		size = h2_deflate(SERVER, EVENTS, block + 4, sizeof(block) - 4);
 		h2_frame(7, SERVER, NGHTTP2_PUSH_PROMISE, NGHTTP2_FLAG_END_HEADERS, 1,
 			 memcpy(block, (uint8_t[]){ 0, 0, 0, 2 }, 4), size + 4);
@@ -134,7 +137,7 @@ TEST(http2_joined_midway_reads_what_is_added_to_the_table_later)
 	assert_text(1, F_REQUEST_ID, "new");
 }
 
-TEST(http2_with_no_path_tells_the_api_by_its_look)
+TEST(http2_with_no_path_tells_the_api_by_its_fields)
 {
 	static const char *const replies[][2] = {
 		{ "data: {\"choices\":[{\"delta\":{\"role\":\"a\"}}]}\n\n", TOKEN },
@@ -153,7 +156,10 @@ TEST(http2_with_no_path_tells_the_api_by_its_look)
 	for (size_t i = 0; i <= ARRAY_SIZE(replies); i++, stream += 2) {
 		size_t which = i % ARRAY_SIZE(replies);
 
-		/* POST, and an entry of the table. The last is an embedding. */
+		/*
+		 * POST, and a path from the missed part of the table. The last case is an
+		 * embedding.
+		 */
 		h2_frame(1, CLIENT, NGHTTP2_HEADERS, NGHTTP2_FLAG_END_HEADERS, stream, "\x83\xc0",
 			 2);
 		h2_data(1, CLIENT, END_STREAM, stream,
@@ -215,7 +221,7 @@ TEST(http2_streams_are_bounded)
 	assert_int_equal(rig.warnings, 1U << WARNING_LIMIT);
 }
 
-TEST(a_likeness_of_a_frame_does_not_hide_http1)
+TEST(bytes_that_resemble_a_frame_do_not_hide_http1)
 {
 	h2_start(true, 0);
 	h2_bytes(1, CLIENT, "\0\x30\0\0\0\0\0\0\1 of an upload", 22);
@@ -227,12 +233,14 @@ TEST(a_likeness_of_a_frame_does_not_hide_http1)
 	assert_int_equal(rig.warnings | rig.mutes, 0);
 }
 
-TEST(a_likeness_of_a_frame_does_not_hide_an_engine_link)
+TEST(bytes_that_resemble_a_frame_do_not_hide_an_engine_channel)
 {
 	struct buffer outputs = unit_read_file("tests/data/vllm-0.10.2/outputs.zmtp");
 
 	h2_start(true, 0);
-	/* A short ZMTP frame, and to HTTP/2 the start of 1,792 bytes of data. */
+	/*
+	 * A short ZMTP frame, which also looks like the header of an HTTP/2 frame of 1,792 bytes.
+	 */
 	h2_bytes(1, CLIENT, "\0\7\0\0\0\0\0\0\1", 9);
 	h2_bytes(2, CLIENT, outputs.data, outputs.size);
 	rig_connect(3);

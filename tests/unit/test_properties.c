@@ -1,4 +1,4 @@
-/* What must hold for any traffic. The rig checks each record's sums besides. */
+/* Properties that must hold for any traffic. The rig also checks that each record adds up. */
 #include <inttypes.h>
 
 #include "tests/unit/traffic.h"
@@ -6,7 +6,7 @@
 #define RUNS 100
 #define DAMAGES 10
 
-/* Figures that stand alone. A component is only the sum of the parts that are known. */
+/* Fields that can be compared alone. A component cannot: it sums only the parts that are known. */
 static const enum field figures[] = { F_TTFT,	       F_SERVER_TTFT,	F_FIRST_BYTE,
 				      F_TOTAL,	       F_TPOT,		F_MAX_ITL,
 				      F_SOCKET_WAIT,   F_PREPROCESS,	F_ENGINE_WAIT,
@@ -69,7 +69,7 @@ TEST(any_cutting_of_the_bytes_gives_the_same_records)
 	}
 }
 
-/* An estimate is not held to its value, unless it was one with no loss too. */
+/* A field that the loss turned into an estimate may differ from its true value. */
 static bool is_wrong(const struct record *record, const struct record *whole, enum field field)
 {
 	int64_t slack = fields[field].kind == KIND_DURATION ? 100 : 0;

@@ -1,3 +1,4 @@
+/* The shortcut for server-sent events must give the same events as parsing them. */
 #include "tests/unit/unit.h"
 
 #include "capture/codec.h"
@@ -33,7 +34,7 @@ static void read_stream(struct reading *reading, const struct buffer *stream, si
 	body_free(body);
 }
 
-/* A byte at a time, no event is ever there whole to be matched. */
+/* The reference is fed a byte at a time, so that it never has a whole event to match. */
 TEST(an_event_that_is_known_by_its_pattern_reads_as_if_parsed)
 {
 	static const char *const forms[] = {

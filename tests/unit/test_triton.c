@@ -1,4 +1,7 @@
-/* What the real client and grpcio cannot be made to send. tests/test_http2.py checks the fields. */
+/*
+ * Triton's gRPC API, in cases that a real client cannot be made to send. The integration test
+ * test_http2.py checks the fields.
+ */
 #include "capture/varint.h"
 #include "tests/unit/frames.h"
 #include "wire/http/triton_call.h"
@@ -6,7 +9,7 @@
 #define CALL "/inference.GRPCInferenceService/ModelStreamInfer"
 #define NO_FLAG (-1)
 
-/* It is damaged, one byte in so many, if that is not 0. */
+/* If damage_period is not 0, about one byte in that many is corrupted. */
 static unsigned int damage_period, damage_seed = 1;
 
 static void put_bytes(struct buffer *to, int number, const char *data, size_t size)
@@ -30,7 +33,7 @@ static void put_tensor(struct buffer *to, const char *name)
 	buffer_free(&tensor);
 }
 
-/* In two frames, and frees it. */
+/* Sends the message in two frames, and frees it. */
 static void send_message(double ms, enum sender sender, struct buffer *message)
 {
 	char bytes[256] = { [4] = (char)message->size };
@@ -127,7 +130,7 @@ TEST(triton_loses_an_id_that_is_reused_with_no_final_response_between)
 	assert_unknown(1, F_TTFT);
 }
 
-TEST(triton_joined_midway_pairs_no_request_that_a_stranger_may_share_an_id_with)
+TEST(triton_joined_midway_pairs_no_request_whose_id_an_unseen_request_may_share)
 {
 	open_call(true, 0);
 	h2_data(1, SERVER, 0, 1, "the tail of a message");
@@ -171,7 +174,7 @@ TEST(triton_gives_an_error_with_no_id_only_to_a_lone_request)
 	assert_text(record_named("b"), F_OUTCOME, "ok");
 }
 
-TEST(triton_takes_a_stop_request_for_the_clients_leaving)
+TEST(triton_takes_a_stop_request_for_a_disconnect)
 {
 	open_call(false, 0);
 	ask(1, "a", "stream");
@@ -183,7 +186,7 @@ TEST(triton_takes_a_stop_request_for_the_clients_leaving)
 	assert_ms(0, F_WAITED, 30);
 }
 
-TEST(triton_passes_over_a_stop_or_a_leaving_that_has_no_request)
+TEST(triton_ignores_a_stop_or_a_disconnect_that_has_no_request)
 {
 	open_call(false, 0);
 	ask(1, "a", "stop");

@@ -1,3 +1,4 @@
+/* Simulates a small engine, and plays its records to the rig with optional damage. */
 #include "tests/unit/traffic.h"
 
 #include <endian.h>
@@ -60,7 +61,7 @@ static void put_stamp(struct buffer *to, int64_t time_ns)
 	buffer_append(to, &(uint64_t){ htobe64(stamp.bits) }, sizeof(stamp));
 }
 
-/* One ZMTP frame, after the one that tags a request. */
+/* Sends the body as one ZMTP frame. On the request channel, a frame with a tag goes first. */
 static void send_message(struct traffic *traffic, int channel, int64_t time_ns, struct buffer *body)
 {
 	struct buffer frames = {};
@@ -203,7 +204,9 @@ struct traffic traffic_make(unsigned int seed)
 	return traffic;
 }
 
-/* As in the kernel, a socket's next record tells of a loss, and the rest of a call goes with it. */
+/*
+ * As in the kernel, a loss drops the rest of the call, and is flagged on the socket's next record.
+ */
 static bool deliver(const struct traffic_call *call, struct damage *damage, bool *dropped)
 {
 	struct socket_record record = call->record;

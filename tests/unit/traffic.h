@@ -1,4 +1,7 @@
-/* A random run of a sync vLLM, as the probes would give it: its connections, and both links. */
+/*
+ * Makes a random run of vLLM with sync scheduling, as the probes would record it: the HTTP
+ * connections, and both sockets of the engine channel.
+ */
 #pragma once
 
 #include "tests/unit/rig.h"
@@ -11,16 +14,16 @@ struct traffic {
 	struct job_truth {
 		int64_t arrived_ns, submitted_ns, started_ns, sampled_ns, written_ns;
 		int prompt_tokens, output_tokens, produced;
-	} jobs[TRAFFIC_REQUESTS]; /* each has its index as its request id */
+	} jobs[TRAFFIC_REQUESTS]; /* what really happened; a job's index is its request id */
 };
 
 struct damage {
 	unsigned int seed;
-	bool cuts;	   /* the bytes of each call, at random */
+	bool cuts;	   /* cut each read and write into records at random */
 	int lost_per_1000; /* of the records */
 };
 
 struct traffic traffic_make(unsigned int seed);
-/* One whole run of the rig. Returns how many records were lost. */
+/* Plays the traffic as one whole run of the rig. Returns how many records were lost. */
 int traffic_play(const struct traffic *traffic, struct damage damage);
 void traffic_free(struct traffic *traffic);

@@ -1,3 +1,4 @@
+/* Allocation that exits when memory runs out. */
 #include "base/base.h"
 
 #include <stdlib.h>

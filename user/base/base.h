@@ -1,4 +1,4 @@
-/* Small things that every module uses. */
+/* Units, the null integer and checked allocation, which every module uses. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,7 +16,7 @@
 #define NS_PER_MS INT64_C(1000000)
 #define NS_PER_S INT64_C(1000000000)
 
-/* The null of every int64_t. It orders before all values, so MAX() picks a known one. */
+/* The null value of an int64_t. It is less than any other, so MAX() prefers a known value. */
 #define UNKNOWN INT64_MIN
 
 static inline bool known(int64_t value)
@@ -24,10 +24,10 @@ static inline bool known(int64_t value)
 	return value != UNKNOWN;
 }
 
-/* Every table is bounded, so running out of memory is not recovered from: these exit. */
+/* These exit if memory runs out. Every table is bounded, so ttft does not try to recover. */
 void *xzalloc(size_t size);
 void *xrealloc(void *memory, size_t size);
-/* NULL gives NULL. */
+/* Returns NULL for NULL. */
 char *xstrdup(const char *text);
 /* Frees *slot, and puts a copy of text there. */
 void replace_string(char **slot, const char *text);

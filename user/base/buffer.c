@@ -1,3 +1,4 @@
+/* A growable array of bytes. */
 #include "base/buffer.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* A growing run of bytes. All zeros is an empty buffer. */
+/* A growable array of bytes. All zeros is an empty buffer. */
 #pragma once
 
 #include "base/base.h"
@@ -9,7 +9,7 @@ struct buffer {
 	size_t capacity;
 };
 
-/* Returns room for size more bytes at the end, which the caller then counts in. */
+/* Returns room for size more bytes at the end. The caller adds what it wrote to buffer->size. */
 char *buffer_reserve(struct buffer *buffer, size_t size);
 void buffer_append(struct buffer *buffer, const void *data, size_t size);
 void buffer_drop_front(struct buffer *buffer, size_t size);

@@ -1,3 +1,4 @@
+/* Clocks, and times and durations as text. */
 #include "base/clock.h"
 
 #include <ctype.h>
@@ -39,7 +40,7 @@ int64_t clock_wall_offset_ns(void)
 {
 	int64_t offset_ns = 0, least_ns = INT64_MAX;
 
-	/* The quickest of a few pairs is one that was not preempted. */
+	/* Take the quickest of a few readings, which is least likely to have been preempted. */
 	for (int i = 0; i < 3; i++) {
 		int64_t before_ns = clock_now_ns(), wall_ns = read_clock(CLOCK_REALTIME);
 		int64_t took_ns = clock_now_ns() - before_ns;

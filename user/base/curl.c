@@ -1,3 +1,4 @@
+/* Loads libcurl with dlopen(). */
 #include "base/curl.h"
 
 #include <dlfcn.h>
@@ -5,7 +6,7 @@
 
 #include "base/log.h"
 
-/* The first that tells when a request is about to be sent. */
+/* 7.80 is the first release with a callback just before a request is sent. */
 #define LEAST_VERSION 0x075000
 
 struct curl curl;

@@ -1,11 +1,10 @@
-/* libcurl is loaded when it is first needed, so that the other commands run on a host without it.
- */
+/* Loads libcurl when it is first needed, so that most commands run on a host without it. */
 #pragma once
 
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
 
-/* These are macros that only count their arguments. */
+/* curl.h wraps these in macros that count their arguments, which would break the list below. */
 #undef curl_easy_getinfo
 #undef curl_easy_setopt
 #undef curl_multi_setopt
@@ -40,5 +39,5 @@ extern struct curl {
 	CURL_FUNCTIONS(AS_CURL_MEMBER)
 } curl;
 
-/* Fills in curl, or logs why it cannot. */
+/* Fills in the struct curl. Returns 0, or a negative errno after logging what to install. */
 int curl_load(void);

@@ -1,3 +1,4 @@
+/* Calls libiberty's demangler, with bounds on its time and stack. */
 #include "base/demangle.h"
 
 #include <setjmp.h>
@@ -5,7 +6,9 @@
 
 #include <libiberty/demangle.h>
 
-/* CUTLASS's names are past the demangler's own limit, so this one bounds its stack instead. */
+/*
+ * CUTLASS's names exceed the demangler's recursion limit, so that is off and this bounds the stack.
+ */
 #define MAX_NAME_BYTES 4096
 
 struct output {
@@ -14,7 +17,10 @@ struct output {
 	jmp_buf full;
 };
 
-/* A short name can stand for an endless one. The demangler allocates nothing, so it can be left. */
+/*
+ * A short symbol can expand almost without end, so jump out once the output is full. That is safe
+ * because the demangler allocates nothing.
+ */
 static void add_to_output(const char *text, size_t size, void *context)
 {
 	struct output *output = context;

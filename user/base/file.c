@@ -1,3 +1,4 @@
+/* File operations that behave well under sudo, and log their errors. */
 #include "base/file.h"
 
 #include <errno.h>
@@ -27,7 +28,7 @@ static void give_to_sudo_user(int fd, const char *path)
 	const char *uid = getenv("SUDO_UID"), *gid = getenv("SUDO_GID");
 
 	if (uid && gid && !geteuid() && fchown(fd, strtoul(uid, NULL, 10), strtoul(gid, NULL, 10)))
-		log_line("%s stays root's: %s; read it with sudo", path, strerror(errno));
+		log_line("%s is still owned by root: %s; read it with sudo", path, strerror(errno));
 }
 
 static int move_to_old(const char *path)
@@ -55,7 +56,7 @@ int file_create(const char *path, mode_t mode, enum if_exists if_exists)
 
 	if (proxy.create && if_exists == CLASH_FAIL)
 		return proxy.create(proxy.context, path);
-	/* What is set aside, and made anew, is the file behind a link and not the link. */
+	/* If path is a symlink, rename and recreate its target, and leave the symlink alone. */
 	if (keep_old && strcmp(path, "-") != 0 && !lstat(path, &status) &&
 	    S_ISLNK(status.st_mode) && !stat(path, &status) && S_ISREG(status.st_mode) &&
 	    realpath(path, target))
@@ -148,7 +149,7 @@ static int check_executable(const char *path)
 	return S_ISREG(status.st_mode) ? 0 : -EACCES;
 }
 
-/* A script also needs its interpreter, which a virtual environment that was moved has lost. */
+/* Also checks a script's interpreter, which is missing if its virtual environment was moved. */
 static int check_runnable(const char *path)
 {
 	char line[PATH_MAX] = "", interpreter[PATH_MAX];
@@ -190,8 +191,8 @@ const char *file_copy(const char *path, char copy_name[FILE_COPY_NAME_BYTES])
 	int from = is_input ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
 
 	if (from < 0)
-		return log_error(NULL, "cannot read %s: %s; check its name and its rights", path,
-				 strerror(errno));
+		return log_error(NULL, "cannot read %s: %s; check its name and its permissions",
+				 path, strerror(errno));
 
 	int copy = memfd_create("input", MFD_CLOEXEC);
 	char block[64 * KIB];

@@ -1,3 +1,4 @@
+/* Prints ttft's messages, with control characters made harmless. */
 #include "base/log.h"
 
 #include <errno.h>
@@ -9,7 +10,7 @@
 static int status_width;
 static bool muted;
 static void (*redirection)(void *context, const char *line), *redirection_context;
-/* Only the thread that draws may wipe. */
+/* Per thread, because only the thread that draws the display may erase it. */
 static _Thread_local void (*before_line)(void *context), *before_context;
 
 void log_before_lines(void (*wipe)(void *context), void *context)
@@ -76,7 +77,7 @@ const char *write_cure(int error)
 	case EFBIG:
 		return "raise the file size limit (ulimit -f) or write elsewhere";
 	case EPIPE:
-		return "its reader has gone, so write to a file to get all of it";
+		return "the program reading the pipe has exited; write to a file to get all the output";
 	default:
 		return "choose a file that you can write, in a folder that exists";
 	}

@@ -1,3 +1,4 @@
+/* An LRU map over uthash, whose order of insertion serves as the order of use. */
 #include "base/lru_map.h"
 
 #include <stdlib.h>
@@ -7,7 +8,7 @@
 struct lru_map_entry {
 	UT_hash_handle hh;
 	size_t bytes;
-	max_align_t data[]; /* and after it the name */
+	max_align_t data[]; /* followed by the name */
 };
 
 static void drop(struct lru_map *map, struct lru_map_entry *entry)

@@ -1,3 +1,4 @@
+/* Chooses the seed of the hash function when the program starts. */
 #include "base/table.h"
 
 #include <sys/random.h>

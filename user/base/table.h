@@ -1,11 +1,14 @@
-/* uthash, with a hash that takes eight bytes at a time, and that no client can aim its ids at. */
+/*
+ * Include this for uthash. It sets a faster hash function, with a random seed so that a client
+ * cannot choose ids that collide.
+ */
 #pragma once
 
 #include <string.h>
 
 #include "base/base.h"
 
-/* Random in each run. No result depends on it, as uthash walks a table in the order of adding. */
+/* Random in each run. No result depends on it, since uthash iterates in order of insertion. */
 extern uint64_t table_seed;
 
 static inline uint64_t table_mix(uint64_t hash, uint64_t word)
@@ -34,6 +37,8 @@ static inline unsigned int table_hash(const void *key, size_t size)
 #define HASH_FUNCTION(key, size, hash) ((hash) = table_hash(key, size))
 #include <uthash.h>
 
-/* At its own limit of ten to a bucket, a lookup is mostly cache misses. */
+/*
+ * Grow a table sooner: at uthash's default of ten items a bucket, a lookup is mostly cache misses.
+ */
 #undef HASH_BKT_CAPACITY_THRESH
 #define HASH_BKT_CAPACITY_THRESH 6U

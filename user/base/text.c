@@ -1,3 +1,4 @@
+/* String helpers and UTF-8. */
 #include "base/text.h"
 
 #include <string.h>

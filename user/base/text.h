@@ -1,4 +1,4 @@
-/* Strings, and making strangers' strings safe to show. */
+/* String helpers, UTF-8, and making untrusted strings safe to print. */
 #pragma once
 
 #include "base/base.h"
@@ -7,7 +7,7 @@
 
 bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
-/* Copies as much of size bytes as fits, and terminates it. Returns to. */
+/* Copies as many of size bytes as fit, adds a NUL, and returns `to`. */
 char *text_copy(char *to, size_t capacity, const char *from, size_t size);
 
 /* Reads one character and steps past it. A bad byte gives REPLACEMENT_CHARACTER. */
@@ -17,5 +17,5 @@ size_t utf8_put(char *to, uint32_t character);
 
 /* True for characters that command a terminal or reorder a line. */
 bool is_control(uint32_t character);
-/* Copies what fits as valid UTF-8, with '?' for each control character. Returns to. */
+/* Copies what fits as valid UTF-8, with '?' for each control character. Returns `to`. */
 char *text_for_terminal(char *to, size_t capacity, const char *text);

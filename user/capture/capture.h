@@ -1,4 +1,7 @@
-/* The capture file: a header, then one zlib stream of events. Errors are logged here. */
+/*
+ * Writes and reads one capture file: a header, and then one zlib stream of encoded events. These
+ * functions log their own errors.
+ */
 #pragma once
 
 #include "base/file.h"
@@ -11,26 +14,26 @@
 struct capture_writer;
 
 int capture_create(const char *path, enum if_exists if_exists, struct capture_writer **writer);
-/* Flushes once a second of event time. After a failure it writes no more, and repeats the error. */
+/* Flushes once a second of event time. After a failure, every call returns the same error. */
 int capture_write(struct capture_writer *writer, const struct event *event);
 int capture_flush(struct capture_writer *writer);
-/* What has reached the file. */
+/* The compressed bytes written so far. */
 size_t capture_size(const struct capture_writer *writer);
 int capture_close(struct capture_writer *writer);
 
 struct capture_reader;
 
-/* Whether a file that can be read twice begins as one. It logs nothing. */
+/* Whether the file starts like a capture. It reads the file, so give it no pipe. Logs nothing. */
 bool capture_is_at(const char *path);
 /* Checks the header. "-" is standard input, and a gzipped capture reads the same. */
 int capture_open(const char *path, struct capture_reader **reader);
 /*
- * Returns 1 with an event that lasts until the next call, 0 at the end, or a negative errno.
- * A file that was cut short ends with a warning.
+ * Returns 1 with an event that is valid until the next call, 0 at the end, or a negative errno. A
+ * file that was cut short ends normally, with a logged warning.
  */
 int capture_read(struct capture_reader *reader, struct event *event);
-/* Passes over that many events, of known kinds or not. */
+/* Skips the next count events, including those of unknown kinds. */
 void capture_skip(struct capture_reader *reader, int64_t count);
-/* Whether it ended with that warning. */
+/* After the end: whether the file was cut short. */
 bool capture_is_cut(const struct capture_reader *reader);
 void capture_reader_free(struct capture_reader *reader);

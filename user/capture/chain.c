@@ -1,3 +1,4 @@
+/* Recognises pieces by their first event, orders them, and reads across them. */
 #include "capture/chain.h"
 
 #include <errno.h>
@@ -9,11 +10,11 @@
 
 struct file {
 	char *path;
-	struct piece piece;    /* number is 0 if it is none */
-	size_t first_argument; /* among the arguments, of the first piece of its run to be named */
+	struct piece piece;    /* number is 0 if the file is not a piece */
+	size_t first_argument; /* index of the first argument that is a piece of the same series */
 };
 
-/* A pipe cannot be read twice, so it is taken for a whole capture. */
+/* Reads a file's EVENT_PIECE. A pipe cannot be read twice, so it counts as a whole capture. */
 static struct piece peek(const char *path)
 {
 	struct capture_reader *reader = NULL;
@@ -79,7 +80,7 @@ int chain_open(struct chain_reader *reader, struct chain chain)
 	return capture_open(chain.path, &reader->file);
 }
 
-/* Returns as capture_read() does, for the event that begins it. */
+/* Opens the next piece and skips its checkpoint. Returns as capture_read() does. */
 static int open_next(struct chain_reader *reader)
 {
 	struct chain left = reader->left;
@@ -87,8 +88,8 @@ static int open_next(struct chain_reader *reader)
 
 	if (capture_is_cut(reader->file))
 		return log_error(-EINVAL,
-				 "%s cannot be joined to the piece before it; copy that again, or "
-				 "leave it out",
+				 "%s cannot be joined to the piece before it, which is cut short; "
+				 "copy that piece again, or leave it out",
 				 *left.later);
 	chain_close(reader);
 

@@ -1,24 +1,27 @@
-/* Finds the pieces of rotated captures among some files, and reads each run of them as one. */
+/*
+ * Groups the files that the user named into chains, and reads each chain as one capture. A chain is
+ * either one whole capture, or consecutive pieces of a rotated capture.
+ */
 #pragma once
 
 #include "capture/capture.h"
 
 struct chain {
-	const char *path;
+	const char *path;   /* the first file */
 	char *const *later; /* the pieces that follow it, in order */
 	size_t later_count;
 };
 
 /*
  * Fills in at most count chains, in the order in which they were first named, and returns how many.
- * They point into paths, which it reorders. Any file but a piece is a chain of its own, and a
- * missing piece starts a new one, with a warning.
+ * The chains point into paths, which is reordered. After a missing piece, a new chain starts, with
+ * a warning.
  */
 size_t chain_gather(char **paths, size_t count, struct chain *chains);
 
-/* All zeros before it is opened. */
+/* All zeros until chain_open(). */
 struct chain_reader {
-	struct chain left;
+	struct chain left; /* the open file, and those still to be read */
 	struct capture_reader *file;
 };
 

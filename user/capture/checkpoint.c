@@ -1,3 +1,4 @@
+/* Keeps the latest of each event that a new piece must repeat. */
 #include "capture/checkpoint.h"
 
 #include <stdlib.h>
@@ -13,7 +14,9 @@ struct saved_event {
 	UT_hash_handle hh;
 };
 
-/* An event replaces the one of its kind and pid that has the same id. UNKNOWN if it does not last.
+/*
+ * The id under which an event is kept: it replaces an earlier event with the same kind, pid and id.
+ * UNKNOWN for an event that is not kept.
  */
 static int64_t lasting_id(const struct checkpoint *checkpoint, const struct event *event)
 {
@@ -72,7 +75,7 @@ void checkpoint_take(struct checkpoint *checkpoint, const struct event *event)
 void checkpoint_send(const struct checkpoint *checkpoint, int64_t time_ns,
 		     const struct event_sink *sink)
 {
-	/* In the order of the kinds, a name comes before the frames that use it. */
+	/* Going by kind puts each name before the frames that use it. */
 	for (enum event_kind kind = 0; kind < EVENT_KINDS; kind++) {
 		for (const struct saved_event *saved = checkpoint->by_kind[kind]; saved;
 		     saved = saved->hh.next) {

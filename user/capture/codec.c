@@ -1,3 +1,4 @@
+/* The fields of each kind of event, and the one encoder and decoder that follow that table. */
 #include "capture/codec.h"
 
 #include <errno.h>

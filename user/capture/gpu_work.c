@@ -1,3 +1,4 @@
+/* Delta encoding of GPU launches and activities. */
 #include "capture/gpu_work.h"
 
 void work_pack(struct buffer *batch, struct work_base *base, const struct gpu_work *work)

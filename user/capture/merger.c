@@ -1,3 +1,4 @@
+/* A queue for the events that come in order, and a heap for those that come late. */
 #include "capture/merger.h"
 
 #include <stdlib.h>
@@ -5,12 +6,12 @@
 
 #include "capture/codec.h"
 
-/* Watermarks are all that an idle server's capture holds, so they are then spaced out. */
+/* The least time between watermarks with no event between them, to keep an idle capture small. */
 #define IDLE_WATERMARK_NS (200 * NS_PER_MS)
 
 struct position {
 	int64_t time_ns;
-	uint64_t order;
+	uint64_t order; /* of arrival, which breaks ties */
 };
 
 struct late_event {
@@ -19,18 +20,17 @@ struct late_event {
 	size_t size;
 };
 
-/* Most events come in order, and wait in a queue. The rest wait in a heap. */
 struct merger {
 	struct event_sink output;
 	uint64_t next_order;
 	int64_t watermark_ns;
 	size_t count;
 
-	struct buffer queue; /* a struct place and an event, for each */
-	size_t released_bytes;
+	struct buffer queue;   /* for each event, a struct position and then its encoding */
+	size_t released_bytes; /* at the front of the queue */
 	int64_t newest_ns;
 
-	struct buffer heap, encoded;
+	struct buffer heap, encoded; /* a min-heap of struct late_event, and scratch space */
 };
 
 static bool precedes(struct position a, struct position b)
@@ -68,7 +68,10 @@ static void push(struct buffer *list, struct late_event new)
 	heap[at] = new;
 }
 
-/* Returns its size. One that does not decode is dropped, as it could not be replayed. */
+/*
+ * Gives out one event, and returns its size. An event that does not decode is dropped, as a replay
+ * could not read it either.
+ */
 static size_t release(struct merger *merger, const char *bytes, size_t size)
 {
 	struct event event;

@@ -1,3 +1,4 @@
+/* Reads a capture file, which may be gzipped, cut short or damaged. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,9 +80,10 @@ int capture_open(const char *path, struct capture_reader **reader)
 
 static int damaged(const struct capture_reader *reader)
 {
-	return log_error(-EINVAL,
-			 "%s is damaged, so what was shown may be short or wrong; copy it again",
-			 reader->name);
+	return log_error(
+		-EINVAL,
+		"%s is damaged, so what was shown may be incomplete or wrong; copy it again",
+		reader->name);
 }
 
 /* Returns 1 if there may be more to decode, 0 at the end, or an error. */
@@ -95,13 +97,13 @@ static int refill(struct capture_reader *reader)
 		if (zlib->avail_in || gzgetc(reader->file) >= 0)
 			return log_error(
 				-EINVAL,
-				"%s goes on after its end; give captures as separate files",
+				"%s has more data after the end of the capture; give captures as separate files",
 				reader->name);
 		return reader->inflated.size ? damaged(reader) : 0;
 	}
 	if (reader->status != Z_OK && reader->status != Z_BUF_ERROR)
 		return damaged(reader);
-	/* With its output full, zlib may hold more than it gave, and needs no input for that. */
+	/* If zlib filled its output last time, it may have more to give without new input. */
 	if (!zlib->avail_in && (zlib->avail_out || !zlib->next_out)) {
 		int size = gzread(reader->file, reader->packed, sizeof(reader->packed));
 

@@ -1,3 +1,4 @@
+/* Rotates a capture: starts a new piece at a watermark once the current one is full. */
 #include "capture/recorder.h"
 
 #include <inttypes.h>
@@ -16,8 +17,8 @@ struct recorder {
 
 	struct checkpoint checkpoint;
 	int64_t series, number;
-	size_t rotate_at_bytes; /* the size at which this piece has had enough */
-	int64_t cut_ns;		/* of the watermark that ends it, or UNKNOWN */
+	size_t rotate_at_bytes;
+	int64_t cut_ns; /* of the watermark that ends this piece, or UNKNOWN */
 };
 
 static const char *name_piece(char to[PATH_MAX + 1], const struct recorder *recorder,
@@ -63,7 +64,7 @@ static void put(void *context, const struct event *event)
 	recorder->error = capture_write(recorder->writer, event);
 }
 
-/* The recap does not count toward the size, or a large one would leave no room for news. */
+/* The checkpoint does not count toward the size, or a large one would leave no room for events. */
 static void begin_piece(struct recorder *recorder, int64_t time_ns)
 {
 	put(recorder, &(struct event){ EVENT_PIECE, time_ns,
@@ -103,7 +104,7 @@ int recorder_write(struct recorder *recorder, const struct event *event)
 		recorder->series = event->time_ns;
 		begin_piece(recorder, event->time_ns);
 	}
-	/* Not at the watermark itself, which may be the run's last. */
+	/* Rotate at the event after the watermark, so that a run never ends with an empty piece. */
 	if (!recorder->error && known(recorder->cut_ns))
 		rotate(recorder);
 	if (recorder->error)

@@ -1,3 +1,4 @@
+/* Interns the names and frames of call stacks. */
 #include "capture/stacks.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Many call stacks as one tree, in which each name is kept once. */
+/* Holds many call stacks as one tree of frames, in which each name is stored once. */
 #pragma once
 
 #include "base/base.h"
@@ -7,7 +7,7 @@
 #define MAX_FRAMES 262144
 #define MAX_FRAME_NAMES 65536
 #define FRAME_NAME_BYTES 512
-/* Besides its calls, a stack has its process and thread, and perhaps the two frames below. */
+/* Besides its calls, a stack has frames for its process and thread, and perhaps the two below. */
 #define MAX_CALLS 256
 #define MAX_STACK_DEPTH (MAX_CALLS + 4)
 #define KERNEL_FRAME "[kernel]"
@@ -24,7 +24,7 @@ struct frame {
 	struct frame *caller; /* these two are the key */
 	const struct name *name;
 	uint32_t id, depth; /* both count from 0 */
-	void *tally;	    /* its owner's, and freed with it */
+	void *tally;	    /* for the caller's use; stacks_free() frees it */
 };
 
 /* All zeros is empty. Both tables are in the order of their ids. */
@@ -33,8 +33,8 @@ struct stacks {
 	struct frame *frames;
 };
 
-/* These find one or add it, and give NULL if there is no room. A long name is cut. */
+/* These find an entry or add it, and return NULL if the table is full. A long name is cut. */
 const struct name *stacks_name(struct stacks *stacks, const char *text);
 struct frame *stacks_frame(struct stacks *stacks, struct frame *caller, const struct name *name);
-/* Leaves it empty. */
+/* Leaves the stacks empty, and ready for use. */
 void stacks_free(struct stacks *stacks);

@@ -1,4 +1,4 @@
-/* LEB128, as captures hold numbers. */
+/* Variable-length integers (LEB128), as in captures and protobuf. */
 #pragma once
 
 #include "base/buffer.h"
@@ -7,7 +7,7 @@
 
 struct reader {
 	const unsigned char *at, *end;
-	bool bad;
+	bool bad; /* the data was malformed */
 };
 
 static inline void put_varint(struct buffer *to, uint64_t value)
@@ -29,7 +29,7 @@ static inline void put_signed(struct buffer *to, int64_t value)
 	put_varint(to, ((uint64_t)value << 1 ^ (value < 0 ? UINT64_MAX : 0)) + 1);
 }
 
-/* Past the end it gives 0, so a field that an older release did not write reads as unknown. */
+/* Returns 0 past the end, so a field that an older release did not write reads as UNKNOWN. */
 static inline uint64_t get_varint(struct reader *from)
 {
 	uint64_t value = 0;

@@ -1,3 +1,4 @@
+/* Writes a capture file. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,8 +25,8 @@ static int check(struct capture_writer *writer, int error)
 {
 	if (error && !writer->error) {
 		writer->error = error;
-		log_line("cannot write %s: %s; what it holds still opens; %s", writer->path,
-			 strerror(-error), write_cure(-error));
+		log_line("cannot write %s: %s; what was written so far can still be read; %s",
+			 writer->path, strerror(-error), write_cure(-error));
 	}
 	return writer->error;
 }

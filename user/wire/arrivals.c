@@ -1,3 +1,4 @@
+/* The list of a socket's unread segments. arrivals.h explains its use. */
 #include "wire/arrivals.h"
 
 static struct arrival *items(const struct arrivals *arrivals)
@@ -16,8 +17,9 @@ void arrivals_add(struct arrivals *arrivals, struct arrival new)
 		struct arrival *last = &items(arrivals)[count(arrivals) - 1];
 
 		/*
-		 * The server is to blame until the read that let the sender go on. If none has been
-		 * seen, it is under way: a near sender answers before the read returns.
+		 * A closed window opened at the server's next read. If no such read has been seen,
+		 * the read is still under way, because a nearby sender can resume before it
+		 * returns. The new segment's time is used then.
 		 */
 		int64_t read_ns = arrivals->last_read_ns;
 		int64_t opened_ns =
@@ -34,6 +36,7 @@ void arrivals_add(struct arrivals *arrivals, struct arrival new)
 	buffer_append(&arrivals->list, &new, sizeof(new));
 }
 
+/* The last segment that starts at or before offset, or NULL. */
 static const struct arrival *last_from(const struct arrivals *arrivals, uint32_t offset)
 {
 	const struct arrival *found = NULL;

@@ -1,4 +1,18 @@
-/* When each byte that a server has yet to read reached its kernel. All zeros is empty. */
+/*
+ * Dates each byte that a server reads by when its TCP segment reached the kernel.
+ *
+ * A request can wait in the socket's buffer long before a busy server reads it, so the time of the
+ * read says little about when it arrived. The kernel reports each segment with its sequence number,
+ * and each read with the sequence number of its first byte. This list holds the segments that have
+ * not been read yet. A parser looks up the byte that it cares about, such as a request's first or
+ * last, and gets the time of the segment that covers that byte. If that segment was missed the time
+ * is unknown: an earlier segment's time is never used instead.
+ *
+ * A server that does not read lets its receive window fill, and the client must then stop sending.
+ * That delay is the server's doing and not the network's. So each segment carries the total time
+ * for which the window had been closed before it, and the difference between a request's last and
+ * first segments is how long the server held the request back.
+ */
 #pragma once
 
 #include "base/buffer.h"
@@ -8,26 +22,28 @@
 
 struct arrival {
 	uint32_t offset;
-	uint32_t length; /* or 0 for all up to the next */
-	bool window_closed;
+	uint32_t length;    /* or 0 if it reaches up to the next segment */
+	bool window_closed; /* this segment filled the receive window */
 	int64_t time_ns;
-	int64_t window_closed_ns; /* how long the window has been closed in all, before this segment
-				   */
+	int64_t window_closed_ns; /* total time closed, before this segment */
 };
 
+/* All zeros is empty. */
 struct arrivals {
-	struct buffer list;
-	size_t first;
+	struct buffer list; /* of struct arrival, in order of offset */
+	size_t first;	    /* the index of the first that is not wholly read */
 	int64_t last_read_ns;
 };
 
-/* It works out window_closed_ns. A segment at the offset of the last replaces it. */
+/*
+ * Fills in window_closed_ns itself. A segment with the same offset as the last replaces the last.
+ */
 void arrivals_add(struct arrivals *arrivals, struct arrival new);
 /* The segment that brought that byte, or NULL if it was not seen. */
 const struct arrival *arrivals_find(const struct arrivals *arrivals, uint32_t offset);
-/* Whether more than a FIN has arrived from offset on. */
+/* Whether any data, not counting a FIN, has arrived at or after offset. */
 bool arrivals_unread(const struct arrivals *arrivals, uint32_t offset);
-/* The server has read all that lies before offset. */
+/* Tells the list that the server has read everything before offset. */
 void arrivals_consume(struct arrivals *arrivals, uint32_t offset, int64_t time_ns);
 void arrivals_clear(struct arrivals *arrivals);
 

@@ -1,3 +1,4 @@
+/* Allocation that counts toward a connection's share of the budget. */
 #include "wire/budget.h"
 
 #include <stdlib.h>

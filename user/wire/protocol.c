@@ -1,3 +1,4 @@
+/* Protocol detection for one socket. protocol.h explains the rules. */
 #include "wire/protocol.h"
 
 #include <errno.h>
@@ -105,7 +106,7 @@ static void take_non_http(struct socket *socket, const struct socket_record *rec
 		mute(socket, time_ns);
 		return;
 	}
-	/* What a client sends must never pass for the engine's word. */
+	/* Bytes from an HTTP client must never be read as the engine's messages. */
 	if (socket->was_http || socket->base.is_client)
 		return;
 	if (!socket->channel && isset(socket->protocols->http_ports, (uint16_t)socket->base.port)) {
@@ -130,7 +131,7 @@ static bool is_unconfirmed_http2(const struct socket *socket)
 	return socket->http && socket->read_as == AS_HTTP2_MIDWAY && !socket->was_http2;
 }
 
-/* Starts to read it as the version of HTTP that these bytes look like, if any. */
+/* Starts a reader for the version of HTTP that these bytes look like, if any. */
 static void start_http(struct socket *socket, const struct socket_record *record, const char *data)
 {
 	bool is_request = (record->kind == RECORD_WRITE) == socket->base.is_client;
@@ -162,7 +163,7 @@ static void start_http(struct socket *socket, const struct socket_record *record
 	}
 }
 
-/* A front end's socket that looks like HTTP/2 is read as a link too, until one of them is sure. */
+/* Until HTTP/2 is confirmed, a front end's socket is also read as a possible engine channel. */
 static void confirm_http2(struct socket *socket, const struct socket_record *record,
 			  const char *data)
 {
@@ -190,7 +191,7 @@ static void take_http(struct socket *socket, const struct socket_record *record,
 
 	if (error == -E2BIG)
 		protocols_warn(socket->protocols, WARNING_LIMIT, time_ns);
-	/* The kernel wakes a muted socket for HTTP/1 only, so HTTP/2 is joined again from here. */
+	/* The kernel unmutes only for HTTP/1, so HTTP/2 stays unmuted and is joined again. */
 	if (error && socket->was_http && !socket->was_http2)
 		mute(socket, time_ns);
 	else if (error)
@@ -209,7 +210,7 @@ void protocol_take_bytes(struct socket *socket, struct socket_record record, con
 	int64_t time_ns = (int64_t)record.time_ns;
 
 	if (socket->offset_known[write]) {
-		/* A read after a reset is placed one too low: see describe_tcp_read(). */
+		/* After a reset, a read's offset is one too low: see describe_tcp_read(). */
 		record.offset += !write && record.offset + 1 == socket->next_offset[write];
 		if (record.offset != socket->next_offset[write])
 			protocol_lose_bytes(socket, time_ns);

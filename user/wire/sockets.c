@@ -1,3 +1,4 @@
+/* The table of a server's sockets: routes each record, and bounds their number and memory. */
 #include "wire/sockets.h"
 
 #include <arpa/inet.h>
@@ -8,9 +9,12 @@
 #include "wire/protocol.h"
 #include "wire/tls/tls.h"
 
-/* The probe of a last send can follow the close that the send provoked. */
+/* A closed socket is kept this long, as the record of a last send can come after the close. */
 #define LINGER_NS (200 * NS_PER_MS)
-/* A stalled server can read a request long after its client reset the connection. */
+/*
+ * A closed socket with unread bytes is kept for up to this many times LINGER_NS, because a stalled
+ * server can read a request long after its client reset the connection.
+ */
 #define MAX_UNREAD_LINGERS 300
 
 struct sockets {
@@ -18,7 +22,7 @@ struct sockets {
 	struct socket *by_id;
 	struct socket *open;   /* the longest idle first */
 	struct socket *closed; /* the oldest first */
-	int64_t last_exchange;
+	int64_t last_exchange; /* the number given to the newest exchange */
 	struct repeats repeats;
 	struct budget budget;
 };
@@ -56,7 +60,7 @@ static struct socket *find_or_add(struct sockets *sockets, const struct socket_r
 
 	HASH_FIND(hh, sockets->by_id, &id, sizeof(id), socket);
 	if (socket) {
-		/* Not at each record, as that takes two other sockets into the cache. */
+		/* Move it to the end once a second at most: a move touches two other sockets. */
 		if (!known(socket->closed_ns) && time_ns - socket->requeued_ns > NS_PER_S) {
 			socket->requeued_ns = time_ns;
 			remove_from_list(sockets, socket);
@@ -115,12 +119,15 @@ static void take_open(struct socket *socket, const struct socket_record *record,
 		return;
 	socket->is_fresh = socket->awaits_first_bytes = socket->offset_known[0] = true;
 	socket->next_offset[0] = record->offset;
-	/* Bytes that ride on the handshake's last ACK get no record of their own. */
+	/* Bytes that came with the handshake's last ACK get no RECORD_SEGMENT. */
 	arrivals_add(&socket->base.arrivals,
 		     (struct arrival){ record->offset, .time_ns = (int64_t)record->time_ns });
 }
 
-/* An engine's link is left out: it is no stranger, and must not be given up. */
+/*
+ * Updates the socket's share of the budget. An engine channel is not counted, because it carries no
+ * untrusted input and must never be given up.
+ */
 static void recount(struct socket *socket)
 {
 	size_t bytes = socket->is_channel ? 0 : socket->base.arrivals.list.capacity;
@@ -131,7 +138,9 @@ static void recount(struct socket *socket)
 	socket->counted_bytes = bytes;
 }
 
-/* Gives up the sockets that hold the most, until a quarter of the budget is free. */
+/*
+ * Drops the state of the sockets that use the most memory, until a quarter of the budget is free.
+ */
 static void give_up_largest(struct sockets *sockets, int64_t time_ns)
 {
 	const size_t *held_bytes = &sockets->budget.held_bytes, enough = MAX_HELD_BYTES / 4 * 3;
@@ -155,7 +164,7 @@ static void take_plaintext(void *context, const struct socket_record *record, co
 	int64_t time_ns = (int64_t)record->time_ns;
 
 	sockets->budget.now_ns = MAX(sockets->budget.now_ns, time_ns);
-	socket->base.tcp |= record->flags & FLAG_TCP; /* a RECORD_DROPPED does not say */
+	socket->base.tcp |= record->flags & FLAG_TCP; /* a RECORD_DROPPED lacks the flag */
 	if (record->flags & FLAG_AFTER_DROP || record->kind == RECORD_DROPPED) {
 		socket->has_lost_records = true;
 		protocol_lose_bytes(socket, time_ns);
@@ -189,7 +198,7 @@ static void take_plaintext(void *context, const struct socket_record *record, co
 			connection_shut(socket->http, time_ns);
 		break;
 	case RECORD_CLOSED:
-		/* Closing with bytes unread sends a reset, and goes straight to this. */
+		/* A client that closes with bytes unread sends a reset, with no RECORD_SHUT. */
 		if (socket->http && socket->base.is_client && !known(socket->base.left_ns))
 			connection_shut(socket->http, time_ns);
 		break;
@@ -200,7 +209,7 @@ static void take_plaintext(void *context, const struct socket_record *record, co
 	default:
 		break;
 	}
-	/* Only TCP tells when it is done with a socket. */
+	/* Only TCP sockets get a RECORD_CLOSED. Others count as closed when the peer leaves. */
 	if (!known(socket->closed_ns) && (record->kind == RECORD_CLOSED ||
 					  (record->kind == RECORD_PEER_LEFT && !socket->base.tcp)))
 		linger(sockets, socket, time_ns);

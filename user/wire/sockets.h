@@ -1,30 +1,41 @@
 /*
- * The traced sockets: sorts the probes' records by socket, has each read as what it speaks, and
- * notices when bytes are missing. Trouble on one socket costs only that socket.
+ * The entry to wire/: turns the kernel's records of one server's sockets into events.
+ *
+ * A record passes through these stages:
+ * - tls/tls.h replaces the records of a TLS socket with records of its plaintext.
+ * - sockets.c finds the record's socket, and notices lost records and closed sockets.
+ * - protocol.h decides what the socket speaks. HTTP goes to http/, which reads bodies with api/ and
+ *   codec/. Other bytes may be an engine channel, and go to the caller's channel_reader.
+ *
+ * To mute a socket is to have the kernel stop copying its bytes, until a call on that socket starts
+ * like an HTTP request. Malformed or missing bytes affect only their own socket.
  */
 #pragma once
 
 #include "bpf/records.h"
 #include "capture/event.h"
 
-/* A socket that has moved this much without being understood is muted. */
+/* A socket is muted once it has carried this many bytes in no known protocol. */
 #define MAX_UNRECOGNISED_BYTES (32 * MIB)
 
-/* Reads what may be an engine link: any socket of a front end that is not HTTP. */
+/*
+ * Reads a socket that may be an engine channel: the connection over which an engine's HTTP front
+ * end talks to its scheduler. Any socket of a front end that is not HTTP is offered.
+ */
 struct channel_reader {
 	void *context;
 	void *(*open)(void *context, const struct event_sink *sink, int pid);
-	/* Returns whether the socket has been understood. */
+	/* Returns true once the socket is known to be an engine channel. */
 	bool (*feed)(void *channel, bool write, const char *data, size_t size, int64_t time_ns);
-	void (*gap)(void *channel, int64_t time_ns);
+	void (*gap)(void *channel, int64_t time_ns); /* some of the socket's bytes were missed */
 	void (*close)(void *channel);
-	size_t (*held_bytes)(const void *channel);
+	size_t (*held_bytes)(const void *channel); /* the memory that it uses */
 };
 
 struct sockets_options {
 	struct event_sink sink;
 	struct channel_reader channels;
-	/* Asks the kernel to copy no more from that socket. */
+	/* Asks the kernel to mute the socket. */
 	void (*mute)(void *context, uint64_t socket);
 	/*
 	 * Called for each new TLS connection, to put probes on the ciphers of its process. Returns
@@ -37,7 +48,7 @@ struct sockets_options {
 struct sockets;
 
 struct sockets *sockets_new(const struct sockets_options *options);
-/* Returns what its budget still counts as held, which is 0 unless that has a bug. */
+/* Returns the bytes that the budget still counts, for tests: anything but 0 is a bug. */
 size_t sockets_free(struct sockets *sockets);
 /* Takes a record of a socket, with or without TLS, or of a cipher's probe. */
 void sockets_take(struct sockets *sockets, const struct socket_record *record, const char *data);

@@ -1,3 +1,4 @@
+/* Checksums of the prefixes of request bodies. repeats.h explains the method. */
 #include "wire/api/repeats.h"
 
 #include <zlib.h>

@@ -1,6 +1,10 @@
 /*
- * Tells how much of a request's body an earlier one began with too, which is what a prefix cache
- * could have saved. It keeps only checksums, in memory, and only that count leaves it.
+ * Measures how long a prefix a request's body shares with an earlier body, which is what a prefix
+ * cache could have saved.
+ *
+ * A running checksum of the body is taken at 512 bytes, and again each time the length has grown by
+ * an eighth, up to 1 MiB. A checksum that is already in the table means that an earlier body began
+ * with the same bytes. The checksums stay in memory, and only the length is reported.
  */
 #pragma once
 
@@ -8,16 +12,16 @@
 
 #define REPEAT_SLOTS 65536
 
-/* All zeros. A checksum is forgotten when another takes its slot. */
+/* The table for all bodies. Starts as all zeros. A new checksum evicts the one in its slot. */
 struct repeats {
 	uint32_t checksums[REPEAT_SLOTS];
 };
 
-/* All zeros before a body. */
+/* The state for one body. Starts as all zeros. */
 struct repeat {
 	uint32_t checksum;
 	int64_t bytes, next_check, repeated_bytes;
 };
 
-/* repeated_bytes is at most an eighth too low. */
+/* Updates repeat->repeated_bytes, which is too low by an eighth at most. */
 void repeat_feed(struct repeats *repeats, struct repeat *repeat, const char *data, size_t size);

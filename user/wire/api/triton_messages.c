@@ -1,10 +1,11 @@
+/* Protobuf handlers for Triton's inference requests and responses. */
 #include "wire/api/triton_messages.h"
 
 #include <string.h>
 
 #include "capture/varint.h"
 
-/* The paths of grpc_service.proto. A request and a response share these. */
+/* Field paths from grpc_service.proto. Requests and responses share the first group. */
 enum {
 	MODEL_NAME = 1,
 	ID = 3,
@@ -19,7 +20,7 @@ enum {
 };
 enum { WANTED_OUTPUT = 6, WANTED_OUTPUT_NAME = FIELD_IN(WANTED_OUTPUT, 1), RAW_INPUT = 7 };
 enum { RAW_OUTPUT = 6 };
-/* Those of ModelStreamInferResponse. */
+/* The fields of ModelStreamInferResponse. */
 enum { ERROR_MESSAGE = 1, RESPONSE = 2 };
 
 enum meaning {
@@ -72,7 +73,7 @@ static bool enters_common(struct tensors *tensors, uint64_t path)
 	       path == TENSOR_CONTENTS;
 }
 
-/* Notes a tensor's name. For its contents, raw or typed, gives what that name meant. */
+/* Remembers what a tensor's name means. For a tensor's contents, raw or typed, returns that. */
 static enum meaning take_tensor(struct tensors *tensors, uint64_t path, uint64_t raw_path,
 				const char *bytes)
 {
@@ -92,7 +93,7 @@ static bool is_set(const struct protobuf_field *field)
 	return !field->kept_bytes && field->value;
 }
 
-/* The last dimension, if the tensor is a batch of one. */
+/* The last dimension if the tensor is a batch of one, or else UNKNOWN. */
 static int64_t row_length(const struct protobuf_field *shape)
 {
 	const unsigned char *bytes = (const unsigned char *)shape->bytes;
@@ -126,7 +127,7 @@ static void take_input(struct inference_request *request, const struct protobuf_
 		request->stream = is_set(field);
 	if (meaning == MEANS_STOP)
 		request->stops = field->value == 1 && is_set(field);
-	/* The ids may be padded, so this outranks their shape. */
+	/* The ids may be padded, so input_lengths counts for more than their shape. */
 	if (meaning == MEANS_LENGTHS) {
 		memcpy(&length, field->bytes, sizeof(length));
 		request->has_lengths = true;
@@ -155,7 +156,7 @@ static void request_take(void *context, const struct protobuf_field *field)
 		take_input(request, field);
 }
 
-/* The path within the ModelInferResponse, or 0 for one that is not in it. */
+/* The path within the ModelInferResponse, or 0 for a field outside it. */
 static uint64_t unwrapped(const struct inference_response *response, uint64_t path)
 {
 	int shift = 0;
@@ -198,7 +199,7 @@ static void response_take(void *context, const struct protobuf_field *field)
 		response->in_final_parameter = !strcmp(field->bytes, "triton_final_response");
 	else if (path == PARAMETER_FLAG && response->in_final_parameter)
 		response->is_final = field->value != 0;
-	else if (meaning == MEANS_OUTPUT_TEXT) /* an empty string is a length of zero */
+	else if (meaning == MEANS_OUTPUT_TEXT) /* an empty string is four zero bytes */
 		response->has_token |= is_set(field);
 	else if (meaning == MEANS_OUTPUT_IDS)
 		response->has_token |= field->value > 0;

@@ -1,12 +1,15 @@
-/* The little that ttft keeps of Triton's ModelInferRequest and its responses. None of it is text.
+/*
+ * Picks the few fields that ttft needs out of Triton's ModelInferRequest and its responses. No text
+ * of a prompt or a completion is kept.
  */
 #pragma once
 
 #include "wire/codec/protobuf.h"
 
-/* Tensors of one message that are looked at. */
+/* How many tensors of one message are looked at. */
 #define MAX_TENSORS 128
 
+/* What each tensor's name means. Raw contents come later in the message, in the same order. */
 struct tensors {
 	size_t count, raw_count;
 	uint8_t meanings[MAX_TENSORS];
@@ -17,7 +20,7 @@ struct inference_request {
 	bool has_text, has_token_ids;
 	bool asks_for_tokens;	   /* it has a setting or an output that only a generation has */
 	bool stops;		   /* it cancels the earlier request with its id */
-	bool wants_final_response; /* it asks for a final response, even an empty one */
+	bool wants_final_response; /* even if that response is empty */
 	bool has_lengths;
 	int64_t stream, prompt_tokens;
 	struct tensors tensors;
@@ -26,8 +29,10 @@ struct inference_request {
 
 struct inference_response {
 	char id[MAX_FIELD_BYTES + 1];
-	bool is_unwrapped; /* ModelInfer's, which no ModelStreamInferResponse wraps */
-	/* If the method is not known, the model asked for. Only a bare response begins with it. */
+	bool is_unwrapped; /* a reply to ModelInfer, with no ModelStreamInferResponse around it */
+	/*
+	 * Set if the method is not known: only an unwrapped response begins with the model's name.
+	 */
 	const char *requested_model;
 	bool is_present, has_error, has_token;
 	int64_t is_final;
@@ -35,5 +40,5 @@ struct inference_response {
 	bool in_final_parameter;
 };
 
-/* Their contexts are those structs, all zeros but for the integers, which start as UNKNOWN. */
+/* The context of each is the struct above: all zeros, but with each int64_t set to UNKNOWN. */
 extern const struct protobuf_handler inference_request_handler, inference_response_handler;

@@ -1,3 +1,4 @@
+/* Finds the JSON values in a body as it streams by. */
 #include "wire/codec/body.h"
 
 #include <errno.h>
@@ -22,7 +23,8 @@ struct body {
 	bool too_big;
 	enum framing framing;
 	struct condenser condenser;
-	struct pattern pattern; /* its text is what the condenser has left in its memory */
+	/* Refers to the last event's text, still in the condenser's buffer. */
+	struct pattern pattern;
 
 	enum sse_field field;
 	struct word field_name, event_name;
@@ -102,7 +104,7 @@ static void begin_value(struct body *body)
 	if (!strcmp(name, "event")) {
 		body->field = SSE_EVENT;
 		body->event_name = (struct word){};
-	} else if (!strcmp(name, "error")) { /* llama.cpp's way to report one */
+	} else if (!strcmp(name, "error")) { /* as llama.cpp reports an error */
 		body->event_name = body->field_name;
 	}
 }
@@ -114,7 +116,7 @@ static const char *line_end(const char *at, const char *end)
 	return at;
 }
 
-/* Returns the size of the event that it has given, or 0. */
+/* Delivers the next event without parsing, if it matches the pattern. Returns its size, or 0. */
 static size_t take_by_pattern(struct body *body, const char *at, const char *end)
 {
 	if (body->field != SSE_FIELD_NAME || body->field_name.size || body->event_name.size ||

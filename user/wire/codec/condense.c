@@ -1,3 +1,4 @@
+/* The byte-by-byte state machine that condenses JSON. */
 #include "wire/codec/condense.h"
 
 #include <string.h>
@@ -71,10 +72,10 @@ static void take_structure_byte(struct condenser *condenser, char byte)
 	keep(condenser, byte);
 }
 
-/* How many bytes of a string that is not being kept can be passed over at once. */
+/* In a string that is being dropped, how many bytes can be skipped at once. */
 static size_t skippable_bytes(const char *data, size_t size)
 {
-	size = MIN(size, 256); /* so that many backslashes do not each search for one far quote */
+	size = MIN(size, 256); /* or each of many backslashes would search to a far quote */
 
 	const char *quote = memchr(data, '"', size) ?: data + size;
 

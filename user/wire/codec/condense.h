@@ -1,7 +1,8 @@
 /*
- * Shrinks a JSON value of any size, as it streams by, to a small one of the same shape: long
+ * Condenses a JSON value of any size, as it streams by, into a small value of the same shape: long
  * strings and arrays are cut, deep containers emptied, and white space dropped. So a 50 MB request
- * costs no more memory than a short one. It checks only what it needs; the parser does the rest.
+ * costs no more memory than a short one. It does not validate the JSON; the parser in json.h does
+ * that on the result.
  */
 #pragma once
 
@@ -15,12 +16,12 @@
 /* Set keep_depth, and leave the rest zero. */
 struct condenser {
 	unsigned int keep_depth; /* containers deeper than this are emptied */
-	struct buffer json;
-	bool complete; /* an object or array has closed at the top */
+	struct buffer json;	 /* the condensed text */
+	bool complete;		 /* the outermost object or array has closed */
 	bool too_big;
 
 	uint64_t depth;
-	uint64_t skip_depth; /* the container whose remaining items are being dropped, or 0 */
+	uint64_t skip_depth; /* depth of the container whose other items are being dropped, or 0 */
 	bool in_string, string_cut;
 	int escape_left; /* characters of an escape still to come; -1 just after its backslash */
 	size_t string_bytes;
@@ -32,5 +33,5 @@ struct condenser {
 
 /* Returns how many bytes it took, which is all of them unless the value is now complete. */
 size_t condense(struct condenser *condenser, const char *data, size_t size);
-/* Readies it for the next value, and keeps its memory. */
+/* Readies the condenser for the next value, without freeing its buffer. */
 void condenser_reset(struct condenser *condenser);

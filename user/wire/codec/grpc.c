@@ -1,3 +1,4 @@
+/* Reads gRPC's length-prefixed messages, and feeds each to a protobuf walker. */
 #include "wire/codec/grpc.h"
 
 #include <errno.h>

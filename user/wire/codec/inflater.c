@@ -1,9 +1,10 @@
+/* zlib's inflate, with its output charged to the budget. */
 #include "wire/codec/inflater.h"
 
 #include <errno.h>
 #include <zlib.h>
 
-/* Has zlib take gzip's header, or its own. */
+/* Makes zlib accept a gzip header or a zlib header. */
 #define AUTO_HEADER_WINDOW_BITS (15 + 32)
 #define ZLIB_STATE_BYTES (40 * KIB)
 #define CREDIT_NS_PER_BYTE (NS_PER_S / (int64_t)CREDIT_BYTES_PER_S)
@@ -12,7 +13,7 @@ struct inflater {
 	struct share *share;
 	z_stream zlib;
 	size_t inflated_bytes;
-	size_t allowed_bytes; /* free, or paid for */
+	size_t allowed_bytes; /* output that is free, or has been charged to the credit */
 	bool is_whole;
 };
 
@@ -35,7 +36,7 @@ void inflater_free(struct inflater *inflater)
 	share_free(inflater->share, inflater, sizeof(*inflater));
 }
 
-/* How much more it may give. */
+/* How many more bytes the inflater may produce now. */
 static size_t room_of(const struct inflater *inflater)
 {
 	const struct budget *budget = inflater->share ? inflater->share->budget : NULL;
@@ -76,7 +77,7 @@ int inflater_feed(struct inflater *inflater, const char *data, size_t size,
 	zlib->next_in = (unsigned char *)data;
 	zlib->avail_in = size;
 	for (bool has_more = size; has_more && !error;) {
-		/* One more byte shows whether it needs more. */
+		/* Ask for one byte more than is allowed, to see whether the limit is passed. */
 		size_t room = room_of(inflater), asked_bytes = MIN(room + 1, sizeof(inflated));
 
 		zlib->next_out = (unsigned char *)inflated;

@@ -1,10 +1,15 @@
-/* Undoes gzip or deflate as it streams by. That can expand a thousandfold, so it has limits. */
+/*
+ * Decompresses gzip or deflate as it streams by, within limits.
+ *
+ * A small body can expand a thousandfold, and so waste ttft's time. Output of up to FREE_INFLATION
+ * times the compressed size is always allowed. Any more draws on a credit that all of a server's
+ * connections share, which refills at CREDIT_BYTES_PER_S and holds CREDIT_S seconds' worth.
+ */
 #pragma once
 
 #include "wire/budget.h"
 
-#define MAX_INFLATED_BYTES (256 * MIB)
-/* What goes beyond this many times the packed size comes out of a credit that all share. */
+#define MAX_INFLATED_BYTES (256 * MIB) /* of one body */
 #define FREE_INFLATION 16
 #define CREDIT_BYTES_PER_S (4 * MIB)
 #define CREDIT_S 8
@@ -14,10 +19,10 @@ struct inflater;
 struct inflater *inflater_new(struct share *share);
 void inflater_free(struct inflater *inflater);
 /*
- * Gives take the plain bytes, until that returns an error. Its own are -EINVAL for bytes that do
- * not inflate, and -E2BIG past a limit.
+ * Passes the decompressed bytes to take, and stops at an error from take. Returns that error,
+ * -EINVAL for bytes that do not decompress, or -E2BIG past a limit.
  */
 int inflater_feed(struct inflater *inflater, const char *data, size_t size,
 		  int (*take)(void *context, const char *inflated, size_t size), void *context);
-/* Whether the bytes so far end where a stream does. Another may follow, as in gzip. */
+/* Whether the bytes so far end a compressed stream. In gzip, another stream may follow. */
 bool inflater_is_whole(const struct inflater *inflater);

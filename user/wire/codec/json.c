@@ -1,3 +1,4 @@
+/* Lookups over the tokens that jsmn parses. */
 #define COMPILE_JSMN
 #include "wire/codec/json.h"
 

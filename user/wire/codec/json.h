@@ -1,4 +1,7 @@
-/* Looking things up in a condensed JSON value. A lookup in nothing gives nothing. */
+/*
+ * Looks up fields in a condensed JSON value. A lookup that finds nothing returns an absent value,
+ * which every function here accepts.
+ */
 #pragma once
 
 #define JSMN_STRICT
@@ -16,11 +19,11 @@
 
 struct json {
 	const char *text;
-	const jsmntok_t *token; /* NULL for nothing */
+	const jsmntok_t *token; /* NULL for an absent value */
 	const jsmntok_t *end;
 };
 
-/* Gives nothing if text is not JSON. The result lasts as long as text and until the next parse. */
+/* Absent if text is not JSON. The result is valid while text is, and until the next parse. */
 struct json json_parse(const struct buffer *text);
 
 /* The path is keys and single-digit indexes with dots between, such as "choices.0.text". */
@@ -31,11 +34,11 @@ bool json_is_object(struct json value);
 bool json_is_string(struct json value);
 /* True for a string, array or object with something in it. */
 bool json_has_content(struct json value);
-/* Returns to, unescaped, or NULL if the value is not a string or is empty. */
+/* Unescapes the string into `to` and returns that. NULL if the value is empty or not a string. */
 const char *json_string(struct json value, char to[JSON_STRING_BYTES]);
 /* A whole number that is not negative, or UNKNOWN. */
 int64_t json_count(struct json value);
-/* Gives nanoseconds, or UNKNOWN. */
+/* Reads a number of milliseconds. Returns nanoseconds, or UNKNOWN. */
 int64_t json_milliseconds(struct json value);
-/* 1, 0 or UNKNOWN. */
+/* 1 for true, 0 for false, and UNKNOWN for anything else. */
 int64_t json_flag(struct json value);

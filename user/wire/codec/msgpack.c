@@ -1,3 +1,4 @@
+/* MessagePack through libmpack, with a fast path for the commonest forms. */
 #include "wire/codec/msgpack.h"
 
 #include <mpack.h>
@@ -29,7 +30,7 @@ static __attribute__((noinline)) struct msgpack open_any(const char *data, size_
 	if (token.type == MPACK_TOKEN_UINT)
 		value.integer = (int64_t)mpack_unpack_uint(token);
 	else if (token.type == MPACK_TOKEN_SINT)
-		value.integer = -1; /* all that matters of a negative number here */
+		value.integer = -1; /* no caller needs a negative number's value */
 	else if (token.type == MPACK_TOKEN_BOOLEAN)
 		value.integer = mpack_unpack_boolean(token);
 	else if (token.type == MPACK_TOKEN_FLOAT)
@@ -39,7 +40,7 @@ static __attribute__((noinline)) struct msgpack open_any(const char *data, size_
 	return value.size <= size ? value : (struct msgpack){};
 }
 
-/* libmpack is slow to start on a value, and nearly all of an engine's have one of these forms. */
+/* libmpack is slow to start on a value, so the forms that engines use most are decoded here. */
 static inline __attribute__((always_inline)) struct msgpack open_at(const char *at, const char *end)
 {
 	const unsigned char *bytes = (const unsigned char *)at;
@@ -67,7 +68,7 @@ struct msgpack msgpack_open(const char *data, size_t size)
 	return open_at(data, data + size);
 }
 
-/* Where the value ends, or NULL. It keeps a count and no stack, so depth costs nothing. */
+/* Where the value ends, or NULL. It needs only a count and no stack, so any depth is safe. */
 static inline const char *skip(struct msgpack value)
 {
 	for (uint64_t left = 1; value.type != MSGPACK_BAD;) {
@@ -111,7 +112,7 @@ struct msgpack msgpack_items(struct msgpack array, struct msgpack *items, size_t
 	size_t i = 0;
 
 	for (; at && i < array.size && i < count; i++) {
-		/* Most of vLLM's fields are nil. */
+		/* Most fields of an engine's messages are nil. */
 		if (at < array.end && (unsigned char)*at == NIL)
 			items[i] = (struct msgpack){ MSGPACK_NIL, .data = ++at, array.end };
 		else

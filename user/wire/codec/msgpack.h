@@ -1,4 +1,4 @@
-/* Reading a MessagePack value: in place with nothing allocated, or into a tree. */
+/* Reads MessagePack, either in place with no allocation, or into a tree. */
 #pragma once
 
 #include "wire/codec/value.h"
@@ -21,7 +21,7 @@ struct msgpack {
 		int64_t integer;
 		double real;
 	};
-	const char *data; /* where those begin */
+	const char *data; /* where the bytes, items or pairs begin */
 	const char *end;  /* of the whole message */
 };
 
@@ -32,7 +32,7 @@ bool msgpack_is_whole(const char *data, size_t size);
 
 /* The first item of an array, or the first key of a map. */
 struct msgpack msgpack_first(struct msgpack container);
-/* The value after this one and all that it holds. The caller counts a container's items. */
+/* The value that follows this one and its contents. The caller must count a container's items. */
 struct msgpack msgpack_next(struct msgpack value);
 /*
  * Fills items with an array's first items, and with MSGPACK_BAD past its end. Returns the value
@@ -40,7 +40,7 @@ struct msgpack msgpack_next(struct msgpack value);
  */
 struct msgpack msgpack_items(struct msgpack array, struct msgpack *items, size_t count);
 struct msgpack msgpack_member(struct msgpack map, const char *key);
-/* The same for several keys, in one pass. */
+/* As msgpack_member(), for several keys in one pass. */
 void msgpack_members(struct msgpack map, const char *const *keys, struct msgpack *values,
 		     size_t count);
 
@@ -49,5 +49,5 @@ static inline bool msgpack_is_true(struct msgpack value)
 	return value.type == MSGPACK_OTHER && value.integer == 1;
 }
 
-/* False unless the bytes are one value, which fits. Free the tree in both cases. */
+/* False unless the bytes are one value that fits in a tree. Free the tree in both cases. */
 bool msgpack_read(struct tree *tree, const char *data, size_t size);

@@ -1,10 +1,11 @@
+/* A stack machine that runs a pickle's opcodes, and builds only a tree of values. */
 #include "wire/codec/pickle.h"
 
 #include <string.h>
 
 #define MAX_MARKS 256
 
-/* Those that a pickler of protocol 4 or 5 writes. Python's pickletools describes each. */
+/* The opcodes that protocols 4 and 5 write. Python's pickletools describes each. */
 enum opcode {
 	OP_MARK = '(',
 	OP_EMPTY_TUPLE = ')',
@@ -59,7 +60,7 @@ enum opcode {
 static const struct {
 	uint8_t number_bytes;
 	uint8_t type;
-	bool is_length; /* of the bytes that follow */
+	bool is_length; /* the number is the length of the bytes that follow */
 } operands[256] = {
 	[OP_PROTO] = { 1 },
 	[OP_FRAME] = { 8 },
@@ -106,7 +107,7 @@ static uint64_t little_endian(const unsigned char *at, size_t size)
 	return number;
 }
 
-/* Two's complement of any length. One that does not fit in 64 bits is of no type that we know. */
+/* Reads two's complement of any length. A number that does not fit in 64 bits is VALUE_OTHER. */
 static struct value long_integer(const unsigned char *at, size_t size)
 {
 	if (size > sizeof(int64_t))
@@ -130,7 +131,8 @@ static struct value scalar(enum opcode opcode, uint64_t number, const unsigned c
 	if (opcode == OP_BININT)
 		value.integer = (int32_t)number;
 	else if (opcode == OP_BINFLOAT)
-		value.integer = (int64_t)__builtin_bswap64(number); /* it is read as real */
+		/* The union's real has these bits. */
+		value.integer = (int64_t)__builtin_bswap64(number);
 	else if (opcode == OP_NEWTRUE)
 		value.integer = 1;
 	return value;
@@ -165,7 +167,10 @@ static bool drop(struct machine *machine, size_t count)
 	return true;
 }
 
-/* How many values lie above the last mark, which it removes. Too many, if there is none. */
+/*
+ * Removes the last mark, and returns how many values lie above it. With no mark, returns a count
+ * that is too large, so that the caller fails.
+ */
 static size_t unmark(struct machine *machine)
 {
 	size_t at = machine->mark_count ? machine->marks[--machine->mark_count] : SIZE_MAX;
@@ -189,7 +194,7 @@ static bool make_tuple(struct machine *machine, size_t count)
 	       drop(machine, count) && push(&machine->stack, tuple);
 }
 
-/* From a class or a function, its arguments, and perhaps its keywords. */
+/* Makes an object from the top values: a class or function, its arguments, and perhaps keywords. */
 static bool make_object(struct machine *machine, size_t count)
 {
 	const struct value *parts = top(machine, count);
@@ -218,7 +223,7 @@ static bool set_state(struct machine *machine)
 
 static bool name_class(struct machine *machine)
 {
-	struct value *names = top(machine, 2); /* the module's, and its own */
+	struct value *names = top(machine, 2); /* the module's name, and the class's */
 
 	if (!names || names[1].type != VALUE_STRING)
 		return false;

@@ -6,12 +6,12 @@
 
 #include "wire/codec/value.h"
 
-/* Whether the first bytes, of which there must be three, are those of such a pickle. */
+/* Whether the data starts like such a pickle. It takes at least three bytes to tell. */
 bool pickle_begins(const char *data, size_t size);
 /* Returns the pickle's size, or 0 if it is malformed or too large. Free the tree in both cases. */
 size_t pickle_read(struct tree *tree, const char *data, size_t size);
 
-/* The items in a list, or in an array of Python's; else UNKNOWN. */
+/* The number of items in a list or an array.array, or else UNKNOWN. */
 int64_t pickle_length(struct value sequence);
-/* The same, from such an array's type code and its size. */
+/* The number of items in an array.array of integers, from its type code and its size. */
 int64_t pickle_array_length(char type_code, size_t bytes);

@@ -1,3 +1,4 @@
+/* The state machine for protobuf's wire format. */
 #include "wire/codec/protobuf.h"
 
 #include <string.h>

@@ -6,23 +6,23 @@
 #define MAX_FIELD_BYTES 256
 #define MAX_PROTOBUF_DEPTH 6
 
-/* A field's path is its number, after those of the messages around it, in a byte each. */
+/* A field's path is the numbers of the messages around it and then its own, one byte each. */
 #define FIELD_IN(path, number) ((uint64_t)(path) << 8 | (number))
 
 struct protobuf_field {
 	uint64_t path;
-	uint64_t value;	   /* of a number; of bytes, their length */
+	uint64_t value;	   /* a number's value, or the length of bytes */
 	size_t kept_bytes; /* 0 for a number */
 	char bytes[MAX_FIELD_BYTES + 1];
 };
 
 struct protobuf_handler {
-	/* Returns true to go into that field as a message. Otherwise it is given to take(). */
+	/* Returns true to walk that field as a nested message. Otherwise it goes to take(). */
 	bool (*enters)(void *context, uint64_t path);
 	void (*take)(void *context, const struct protobuf_field *field);
 };
 
-/* Set the first two, and leave the rest zero. */
+/* Set handler and context, and leave the rest zero. */
 struct protobuf {
 	const struct protobuf_handler *handler;
 	void *context;

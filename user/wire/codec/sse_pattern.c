@@ -1,3 +1,4 @@
+/* Compares a server-sent event with the one before it. */
 #include "wire/codec/sse_pattern.h"
 
 #include <string.h>
@@ -13,7 +14,7 @@ static bool skip(const char **at, const char *end, const char *wanted, size_t si
 	return true;
 }
 
-/* It stops at what it is not sure is valid. */
+/* Skips a string's contents. Fails on an empty string, and on escapes that need a closer look. */
 static bool skip_string(const char **at, const char *end)
 {
 	const char *start = *at, *next = start;

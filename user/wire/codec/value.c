@@ -1,3 +1,4 @@
+/* Builds a bounded tree of values, and looks things up in it. */
 #include "wire/codec/value.h"
 
 #include <stdlib.h>
@@ -6,7 +7,7 @@
 
 #include "base/text.h"
 
-/* What a node costs, in values. */
+/* A node counts as this many values toward MAX_VALUES. */
 #define NODE_VALUES 5
 
 void tree_free(struct tree *tree)

@@ -1,6 +1,6 @@
 /*
- * A whole message as a tree, whether it came as a pickle or as MessagePack. Strings stay in the
- * message. Of a long list only the start is kept, so a prompt costs little more than its scan.
+ * A whole message as a tree of values, whether it came as a pickle or as MessagePack. Strings point
+ * into the message. Only the start of a long list is kept, so a long prompt takes little memory.
  */
 #pragma once
 
@@ -17,7 +17,7 @@ enum value_type {
 	VALUE_FLOAT,
 	VALUE_STRING,
 	VALUE_BYTES,
-	VALUE_CLASS, /* or any other global, by its name alone */
+	VALUE_CLASS, /* or any other global; only its name is kept */
 	VALUE_OTHER,
 	/* These have a node. */
 	VALUE_LIST, /* or a tuple, or a set */
@@ -37,13 +37,13 @@ struct value {
 };
 
 struct node {
-	struct buffer items;		      /* struct value: of a map, keys and values in turn */
-	size_t count;			      /* with those that were not kept */
-	struct value maker, arguments, state; /* of an object */
+	struct buffer items; /* struct value; in a map, keys and values alternate */
+	size_t count;	     /* including the items that were not kept */
+	struct value maker, arguments, state; /* of an object; maker is its class or factory */
 	struct node *next;
 };
 
-/* All zeros is empty. A pickle can hold itself, so walk a tree only to a fixed depth. */
+/* All zeros is empty. A pickle can contain cycles, so walk a tree only to a fixed depth. */
 struct tree {
 	struct value root;
 	struct node *nodes;
@@ -57,19 +57,20 @@ static inline bool tree_is_full(const struct tree *tree)
 	return tree->value_count > MAX_VALUES;
 }
 
-/* For the readers. These give an absent value, or false, once the tree is full. */
+/* For building a tree. These return an absent value, or false, once the tree is full. */
 struct value tree_new_node(struct tree *tree, enum value_type type);
 bool tree_append(struct tree *tree, struct value to, const struct value *items, size_t count);
 
-/* Each of these takes any value, and gives an absent one, 0, false or UNKNOWN for a wrong type. */
+/* These accept any value. For a wrong type they return an absent value, 0, false or UNKNOWN. */
 size_t value_length(struct value list);
 struct value value_item(struct value list, size_t index);
 /* A map's member, or an object's attribute. */
 struct value value_get(struct value from, const char *name);
-/* What an object's class, or the function that made it, was called with. */
+/* An argument of the call that made an object. */
 struct value value_argument(struct value object, size_t index);
-/* Whether it is that string, or an object of that class. */
+/* Whether the value is that string, or an object of the class with that name. */
 bool value_is(struct value value, const char *name);
+/* An integer that is not negative. */
 int64_t value_count(struct value value);
-/* Copies what fits of a string and returns to, or else NULL. */
+/* Copies as much of a string as fits into `to`, and returns that. NULL if it is not a string. */
 const char *value_text(struct value value, char *to, size_t capacity);

@@ -1,3 +1,4 @@
+/* Parses ZMTP frames, and searches for their boundaries. */
 #include "wire/codec/zmtp.h"
 
 #define FLAG_MORE 1
@@ -8,7 +9,7 @@
 struct frame {
 	int tag;
 	bool more, is_command;
-	size_t head_bytes; /* with the tag's frame */
+	size_t head_bytes; /* including the tag's frame */
 	uint64_t size;
 };
 
@@ -59,7 +60,7 @@ static enum parse try_join(struct zmtp *stream, const struct frame *frame,
 	return stream->joined ? PARSED : INVALID;
 }
 
-/* Returns how many bytes it is done with, or 0 to wait for more. */
+/* Returns how many bytes it consumed, or 0 to wait for more. */
 static size_t step(struct zmtp *stream, const char *data, size_t size, int64_t time_ns)
 {
 	if (stream->skip_bytes) {

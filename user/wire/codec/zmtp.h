@@ -1,26 +1,33 @@
-/* One direction of a ZeroMQ connection, joined at any byte: from its bytes to its messages. */
+/*
+ * Cuts one direction of a ZeroMQ connection (ZMTP) into messages, starting at any byte.
+ *
+ * An engine's connections are usually older than the trace, and ZMTP has no marker between
+ * messages. So to join a stream, each byte in turn is tried as the start of a frame, and the
+ * handler is asked whether the body is a message that it knows. The first yes fixes the boundaries.
+ * After an invalid frame the search starts again.
+ */
 #pragma once
 
 #include "base/buffer.h"
 
 #define MAX_ZMTP_BODY_BYTES (64 * MIB)
-/* The largest message on which a stream can be joined. */
+/* The largest message that is considered when searching for a boundary. */
 #define MAX_ZMTP_JOIN_BYTES (8 * MIB)
-/* How much of a body the first look at a possible message gets, unless the body is shorter. */
+/* How many bytes of a possible message the handler is shown first. */
 #define ZMTP_GLIMPSE_BYTES 8
 
-/* A body, perhaps after a one-byte frame that tags it. Frames after the body are passed over. */
+/* A message's body, which may follow a one-byte frame that tags it. Later frames are skipped. */
 struct zmtp_message {
-	int tag; /* or -1 */
+	int tag; /* or -1 if it has none */
 	const char *body;
 	size_t size;
-	int64_t time_ns; /* at which its first byte was seen */
+	int64_t time_ns; /* when its first byte was seen */
 };
 
 struct zmtp_handler {
 	/*
-	 * While the frame boundaries are unknown: is this a message of a known protocol? It is
-	 * asked first with a glimpse of the body, and then, if it said yes, with the whole.
+	 * Asked during the search: is this a message of a known protocol? It is called first with
+	 * ZMTP_GLIMPSE_BYTES of the body and then, if it returned true, with the whole body.
 	 */
 	bool (*recognise)(void *context, const struct zmtp_message *message, bool whole);
 	void (*take)(void *context, const struct zmtp_message *message);
@@ -28,16 +35,16 @@ struct zmtp_handler {
 	void (*missed)(void *context, int64_t time_ns);
 };
 
-/* Set the first two, and leave the rest zero. */
+/* Set handler and context, and leave the rest zero. */
 struct zmtp {
 	const struct zmtp_handler *handler;
 	void *context;
-	bool joined;
+	bool joined; /* the boundaries are known */
 
 	struct buffer pending;
 	int64_t pending_since_ns;
 	uint64_t skip_bytes;
-	bool in_extra_frames; /* the next frame belongs to a message that was already given */
+	bool in_extra_frames; /* the next frame belongs to a message that was already delivered */
 };
 
 void zmtp_feed(struct zmtp *stream, const char *data, size_t size, int64_t time_ns);

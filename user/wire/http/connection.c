@@ -1,10 +1,11 @@
+/* Dates an HTTP connection's bytes, and the transmission of its first tokens. */
 #include "wire/http/connection.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <utlist.h>
 
-/* A first token that TCP is holding back. It can outlast its exchange. */
+/* A first token that was written, and that TCP has not sent yet. It can outlast its exchange. */
 struct held_token {
 	int64_t exchange, rtt_ns;
 	uint32_t offset;
@@ -76,7 +77,7 @@ void connection_follow_token(struct connection *connection, int64_t exchange)
 	}
 }
 
-/* Probes on two CPUs can be out of order, and an exchange's events must not be. */
+/* Records from two CPUs can be out of order, but an exchange's events must not go back in time. */
 static void advance(struct connection *connection, int64_t time_ns)
 {
 	connection->now_ns = MAX(connection->now_ns, time_ns);
@@ -117,7 +118,7 @@ void connection_transmitted(struct connection *connection, const struct socket_r
 	}
 }
 
-/* A client may have yet to read what its server sent before closing. */
+/* At a client this ends nothing, as it may not have read what the server sent before closing. */
 void connection_peer_left(struct connection *connection)
 {
 	if (!connection->socket->is_client)

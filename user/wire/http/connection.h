@@ -1,4 +1,7 @@
-/* One side of an HTTP connection, of any version: what all of its exchanges share. */
+/*
+ * One end of an HTTP connection: the part that HTTP/1 and HTTP/2 have in common. It dates the bytes
+ * that are fed to it, and follows each reply's first token until TCP sends it.
+ */
 #pragma once
 
 #include "bpf/records.h"
@@ -7,31 +10,33 @@
 #include "wire/budget.h"
 #include "wire/api/repeats.h"
 
-/* First tokens that TCP may hold at once. The transmission of any more is not dated. */
+/* How many unsent first tokens a connection follows. Any more get no time of transmission. */
 #define MAX_HELD_TOKENS 1024
 
-/* What HTTP needs of the socket under it. It must outlast the connection. */
+/* What HTTP needs to know of the socket under it. This must outlast the connection. */
 struct http_socket {
 	struct event_sink sink;
-	int64_t *last_exchange;	 /* numbers the exchanges of all connections */
-	struct repeats *repeats; /* of all connections too */
+	int64_t *last_exchange;	 /* a counter that numbers the exchanges of all connections */
+	struct repeats *repeats; /* shared by all connections */
 	struct share share;
 	char peer[64];
 	bool tcp, is_client;
-	int64_t port; /* the server's, or 0 */
+	int64_t port; /* the server's port, or 0 */
 	struct arrivals arrivals;
 	int64_t left_ns; /* when the peer left, or UNKNOWN */
 };
 
-/* A version of HTTP begins its own struct with this. */
+/* Each version of HTTP has this as the first member of its own struct. */
 struct connection {
 	const struct http_version *version;
 	struct http_socket *socket;
-	struct held_token *held;
+	struct held_token *held; /* first tokens that TCP has not sent yet */
 	size_t held_count, triton_requests;
-	bool is_silent;
+	bool is_silent; /* it is being freed, and sends no events */
 
-	/* What is being fed. span_end is the end of the bytes that caused the next event. */
+	/*
+	 * The read or write being fed. span_end is the end of the bytes that caused the next event.
+	 */
 	const struct socket_record *record;
 	const char *data, *span_end;
 	int64_t now_ns;
@@ -39,16 +44,15 @@ struct connection {
 
 struct http_version {
 	int (*feed)(struct connection *connection, bool is_request, const char *data, size_t size);
-	/* These are for every open exchange. The last also frees the connection. */
+	/* These three apply to every open exchange. close also frees the connection. */
 	void (*client_left)(struct connection *connection, int64_t left_ns);
 	void (*shut)(struct connection *connection);
 	void (*close)(struct connection *connection, enum ending ending);
 };
 
-/* When a byte of a request reached the server's kernel, if that was seen, and when a call had it.
- */
+/* The two times of a request's byte: its segment's arrival, and the call that read it. */
 struct byte_times {
-	struct arrival arrival;
+	struct arrival arrival; /* its time is UNKNOWN if the segment was not seen */
 	int64_t call_ns;
 };
 
@@ -58,24 +62,24 @@ static inline int64_t earliest_time_ns(struct byte_times byte_times)
 }
 
 /*
- * Takes a RECORD_READ or RECORD_WRITE. After an error, the connection cannot be followed:
- * -EINVAL for bytes that are not of its version, or -E2BIG past a limit.
+ * Takes a RECORD_READ or RECORD_WRITE. Returns -EINVAL for bytes that are not this version of HTTP,
+ * or -E2BIG past a limit. After an error the connection must be closed.
  */
 int connection_feed(struct connection *connection, const struct socket_record *record,
 		    const char *data);
 void connection_transmitted(struct connection *connection, const struct socket_record *record);
-/* Call after setting left_ns. */
+/* The peer closed or reset the connection. Set the socket's left_ns first. */
 void connection_peer_left(struct connection *connection);
-/* This side has been closed, which ends any reply. */
+/* The traced process closed its side, which ends any reply. */
 void connection_shut(struct connection *connection, int64_t time_ns);
-/* Ends the open exchanges in that way, and frees it. */
+/* Ends the open exchanges with that ending, and frees the connection. */
 void connection_close(struct connection *connection, enum ending ending, int64_t time_ns);
-/* Leaves them open. */
+/* Frees the connection without sending events, so open exchanges stay unfinished. */
 void connection_free(struct connection *connection);
 
-/* The rest is for the versions and their exchanges. An event with no time is dated now. */
+/* The rest is for use within http/. An event that has no time is dated now_ns. */
 void connection_send(struct connection *connection, struct event event);
-/* The byte is among those being fed. */
+/* byte must point into the data that is being fed. */
 struct byte_times connection_byte_times(const struct connection *connection, const char *byte);
-/* Follows a first token, which ends at span_end, onto the network. */
+/* Sends EVENT_TRANSMITTED for the first token, which ends at span_end, once TCP has sent it. */
 void connection_follow_token(struct connection *connection, int64_t exchange);

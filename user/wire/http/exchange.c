@@ -1,10 +1,11 @@
+/* Turns one HTTP request and its reply into events. */
 #include "wire/http/exchange.h"
 
 #include <errno.h>
 #include <string.h>
 #include <strings.h>
 
-/* A call that gets no record is told of if it took this long. */
+/* A request that is not a generation gets an EVENT_OTHER_CALL if it takes this long. */
 #define SLOW_CALL_NS (50 * NS_PER_MS)
 
 void exchange_send(struct exchange *exchange, struct event event)
@@ -56,12 +57,14 @@ void exchange_begin(struct exchange *exchange, const struct head *head, const ch
 		socket->is_client ? exchange->first.call_ns : exchange->first.arrival.time_ns;
 	event.request.first_read_ns = exchange->first.call_ns;
 	exchange_send(exchange, event);
-	/* It left while the request lay unread. This is dated now, to follow the request. */
+	/*
+	 * The client left before the request was read. Date the event now, to follow the request.
+	 */
 	if (known(socket->left_ns) && !socket->is_client)
 		exchange_send(exchange, (struct event){ EVENT_LEFT, .left = { socket->left_ns } });
 }
 
-/* Gives no body if its encoding is one that ttft cannot undo. */
+/* Returns NULL if the body has a Content-Encoding that ttft cannot decode. */
 static struct body *open_body(const struct head *head, unsigned int depth, body_handler *handler,
 			      struct exchange *exchange)
 {
@@ -138,7 +141,7 @@ void exchange_request_bytes(struct exchange *exchange, const char *at, size_t si
 	exchange->read.read.bytes += (int64_t)size;
 	if (exchange->reply.route && !socket->is_client)
 		repeat_feed(socket->repeats, &exchange->repeat, at, size);
-	/* Dropping it costs only the model's name and the stream flag. */
+	/* Giving up on the body loses only the model's name and the stream flag. */
 	if (exchange->request_body && body_feed(exchange->request_body, at, size))
 		drop_body(&exchange->request_body);
 }
@@ -183,7 +186,10 @@ static struct json on_reply_value(void *context, const struct body_value *value)
 	return output;
 }
 
-/* What the headers say of streaming. They outrank the request: a server may ignore its wish. */
+/*
+ * Whether the reply's headers show a stream: 1, 0 or UNKNOWN. They count for more than the
+ * request's "stream" field, which a server may ignore.
+ */
 static int64_t reply_streams(const struct head *head, int64_t status, bool has_length)
 {
 	const char *type = head_value(head, HEADER_CONTENT_TYPE) ?: "";
@@ -226,7 +232,7 @@ void exchange_reply_bytes(struct exchange *exchange, const char *at, size_t size
 
 void exchange_left(struct exchange *exchange, int64_t left_ns)
 {
-	/* One that was never begun may have no connection. */
+	/* An exchange that was never begun may have no connection. */
 	if (!exchange->number)
 		return;
 	exchange_send(exchange,

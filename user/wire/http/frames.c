@@ -1,8 +1,11 @@
+/* Checks HTTP/2 frame headers, and steps through their payloads. */
 #include "wire/http/frames.h"
 
 #include <string.h>
 
-/* Longer frames are rare, and a false one would hide all that it seemed to hold. */
+/*
+ * A search accepts no longer frame: those are rare, and a false match would hide that many bytes.
+ */
 #define USUAL_FRAME_BYTES (16 * KIB)
 #define PRIORITY_BYTES 5
 #define STREAM_ID_BYTES 4
@@ -38,7 +41,7 @@ static struct frame decode(const uint8_t *h)
 			       .stream = (h[5] & 0x7f) << 24 | h[6] << 16 | h[7] << 8 | h[8] };
 }
 
-/* A receiver must pass over the types and flags that it does not know. */
+/* A receiver must ignore the types and flags that it does not know. */
 static bool is_valid(const struct frame *frame)
 {
 	if (frame->type >= ARRAY_SIZE(rules))
@@ -137,7 +140,7 @@ enum frame_step frames_next(struct frames *frames, const char **at, const char *
 		return FRAME_WANTS_MORE;
 	if (frames->state == IN_HEADER)
 		return take_header(frames, at, end);
-	/* Senders write whole frames, so a call's start is the place to look. */
+	/* Senders write whole frames, so search only at the start of a read or write. */
 	if (frames->is_searching && !frames_could_start(*at, end - *at)) {
 		*at = end;
 		return FRAME_SKIPPED;

@@ -1,3 +1,4 @@
+/* Gathers the parts of an HTTP head that ttft uses, and checks traceparent. */
 #include "wire/http/headers.h"
 
 #include <stdlib.h>

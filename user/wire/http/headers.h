@@ -1,4 +1,4 @@
-/* The little that ttft keeps of an HTTP message's head, gathered from the parser's fragments. */
+/* Keeps the target and a few headers of an HTTP message's head, from a parser's fragments. */
 #pragma once
 
 #include "base/base.h"
@@ -20,31 +20,31 @@ enum header {
 
 struct head_text {
 	uint16_t size;
-	bool whole;
+	bool whole; /* it has ended, and later fragments are ignored */
 	char text[MAX_KEPT_HEADER_BYTES + 1];
 };
 
-/* All zeros before a message. */
+/* Starts as all zeros for each message. */
 struct head {
 	size_t bytes;
-	bool has_gaps; /* some of its headers could not be read */
-	struct head_text target, name;
+	bool has_gaps;			  /* some of its headers could not be read */
+	struct head_text target, name;	  /* name is that of the header being read */
 	struct head_text values[HEADERS]; /* of the first header of each name */
 };
 
-/* These return false once the head is over its limit. */
+/* These return false once the head is longer than MAX_HEAD_BYTES. */
 bool head_add_target(struct head *head, const char *data, size_t size);
 bool head_add_name(struct head *head, const char *data, size_t size);
 bool head_add_value(struct head *head, const char *data, size_t size);
 void head_end_header(struct head *head);
 
-/* Without scheme, authority, query or a trailing slash. */
+/* The target without its scheme, authority, query or trailing slash. */
 const char *head_path(struct head *head);
-/* NULL if it is absent or empty. */
+/* NULL if the header is absent or empty. */
 const char *head_value(const struct head *head, enum header header);
-/* UNKNOWN unless it is a few digits. */
+/* UNKNOWN unless the header's value is one to nine digits. */
 int64_t head_number(const struct head *head, enum header header);
-/* The 32 hex digits of a well-formed traceparent, or NULL. */
+/* The trace id of a well-formed traceparent header, as 32 hex digits, or NULL. */
 const char *head_trace_id(const struct head *head, char to[33]);
-/* What follows those: the caller's span id, a dash and its flags. Or NULL. */
+/* The rest of that header: the caller's span id, a dash and the flags. Or NULL. */
 const char *head_parent_id(const struct head *head, char to[20]);

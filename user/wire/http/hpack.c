@@ -1,3 +1,4 @@
+/* Drives nghttp2's HPACK decoder. hpack.h explains how it starts midway. */
 #include "wire/http/hpack.h"
 
 #include <malloc.h>
@@ -7,7 +8,7 @@
 #define BLANK_ENTRY "\x40\x00\x00"
 #define BLANK_ENTRY_BYTES 32
 
-/* Its table grows with what a sender puts in it, so what it holds is counted as it is allocated. */
+/* nghttp2's allocator. The sender controls the table's size, so it counts toward the budget. */
 static void *reallocate(void *memory, size_t size, void *share)
 {
 	size_t old_bytes = malloc_usable_size(memory);
@@ -37,11 +38,11 @@ static void take_header(struct head *head, const nghttp2_nv *header)
 	const char *name = (const char *)header->name, *value = (const char *)header->value;
 
 	head->has_gaps |= !header->namelen;
-	/* An entry that borrows its name from a blank one is as blank. */
+	/* An entry that takes its name from a blank entry is unknown too. */
 	if (!header->namelen)
 		return;
 	if (header->namelen == strlen(":path") && !memcmp(name, ":path", header->namelen)) {
-		/* One byte can name a long entry again, so no more is looked at than is kept. */
+		/* One byte can repeat a long entry, so scan no more of it than is kept. */
 		head_add_target(head, value, MIN(header->valuelen, MAX_KEPT_HEADER_BYTES + 1));
 		return;
 	}
@@ -69,11 +70,6 @@ static void inflate_bytes(struct hpack *hpack, struct head *head, const char *da
 	}
 }
 
-/*
- * Entries are numbered from the newest. So blanks can stand for those that were missed, and all
- * that the sender adds from here on is read rightly. No real entry is smaller than a blank, so none
- * leaves this table before it leaves the sender's.
- */
 static void start(struct hpack *hpack)
 {
 	hpack->memory =

@@ -1,3 +1,4 @@
+/* Reads HTTP/1 with two llhttp parsers, and pairs replies with requests in order. */
 #include "wire/http/http1.h"
 
 #include <errno.h>
@@ -15,14 +16,14 @@ struct queued_exchange {
 
 struct direction {
 	llhttp_t parser;
-	struct head *head; /* only while one is being read: it is most of a connection's memory */
+	struct head *head; /* allocated only while a head is read, as it is large */
 };
 
 struct http {
 	struct connection connection;
 	struct direction in, out;
-	struct queued_exchange *queue; /* those whose reply has not ended, oldest first */
-	struct exchange *reading;      /* whose body is being read, if it is still in the queue */
+	struct queued_exchange *queue; /* exchanges whose reply has not ended, oldest first */
+	struct exchange *reading;      /* the queued exchange whose request body is being read */
 	size_t queued;
 	bool between_requests, in_request_line, after_cr, reply_started;
 	struct byte_times request_began;
@@ -138,7 +139,7 @@ static int on_request_head(llhttp_t *parser)
 	exchange_init(http->reading, &http->connection, http->request_began);
 	exchange_request_head(http->reading, head_of(parser), parser->method == HTTP_POST);
 	drop_head(parser);
-	/* An offer to upgrade (h2c) is usually declined, and then the request is a plain one. */
+	/* Servers usually decline an upgrade to h2c, and the request is then an ordinary one. */
 	parser->upgrade = parser->method == HTTP_CONNECT;
 	return 0;
 }
@@ -223,7 +224,7 @@ static const llhttp_settings_t reply_callbacks = {
 	.on_message_complete = on_reply_end,
 };
 
-/* Strictness guards a server. An observer must follow whatever the server accepts. */
+/* Parse leniently: ttft must follow whatever the server accepts. */
 static void start_parser(struct http *http, llhttp_t *parser, llhttp_type_t type,
 			 const llhttp_settings_t *callbacks)
 {
@@ -239,8 +240,9 @@ static void start_parser(struct http *http, llhttp_t *parser, llhttp_type_t type
 }
 
 /*
- * Feeds all but the line's LF, adding a CR if there is none: llhttp 9 wants one here however
- * lenient it is. An error stays in the parser for the next call. Returns where it stopped.
+ * Feeds the request line without its LF, and adds a CR if there is none, because llhttp 9 requires
+ * one here even when lenient. An error stays in the parser for its next call. Returns where it
+ * stopped.
  */
 static const char *feed_request_line(struct http *http, const char *at, const char *end)
 {
@@ -313,7 +315,7 @@ static void shut(struct connection *connection)
 	struct http *http = (struct http *)connection;
 
 	llhttp_finish(&http->out.parser);
-	/* A reply that was cut must not run on into what is fed later. */
+	/* Bytes that are fed later must not be read as the rest of a cut reply. */
 	llhttp_reset(&http->out.parser);
 	while (http->queue)
 		end_oldest(http, ENDING_CUT);

@@ -1,4 +1,4 @@
-/* HTTP/1: cuts one side of a connection into its exchanges. */
+/* HTTP/1: cuts a connection into its exchanges. */
 #pragma once
 
 #include "wire/http/connection.h"
@@ -9,5 +9,5 @@
 /* True if the bytes could be the start of a request. */
 bool http1_starts_request(const char *data, size_t size);
 
-/* Made at the start of a request. The other way, bytes are passed over until a reply starts. */
+/* Create it at the start of a request. Reply bytes are skipped until a reply starts. */
 struct connection *http1_new(struct http_socket *socket);

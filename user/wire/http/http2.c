@@ -1,3 +1,4 @@
+/* Follows the streams of one HTTP/2 connection, frame by frame. */
 #include "wire/http/http2.h"
 
 #include <errno.h>
@@ -12,7 +13,7 @@ struct direction {
 	struct byte_times frame_began;
 	struct hpack hpack;
 
-	/* The header block that is being read, from its first frame. Its stream is 0 if none is. */
+	/* The first frame of the header block being read. block.stream is 0 between blocks. */
 	struct frame block;
 	struct byte_times block_began;
 	struct head head;
@@ -22,11 +23,11 @@ struct http2 {
 	struct connection connection;
 	struct direction requests, replies;
 	size_t preface_left_bytes;
-	int unconfirmed_frames; /* frames that are still to be seen before it is sure */
+	int unconfirmed_frames; /* frames still to be seen before HTTP/2 is confirmed */
 	struct stream *streams;
-	uint32_t first_id; /* those below it were opened before the trace */
+	uint32_t first_id; /* streams with lower ids were opened before the trace */
 	uint32_t last_id;
-	uint32_t early_reply_id; /* the last whose reply was seen before its request */
+	uint32_t early_reply_id; /* the last stream whose reply was seen before its request */
 };
 
 static struct stream *find_stream(const struct http2 *http2, uint32_t id)
@@ -60,7 +61,9 @@ static void remove_stream(struct http2 *http2, struct stream *stream)
 	share_free(&http2->connection.socket->share, stream, sizeof(*stream));
 }
 
-/* One from before the trace is remembered, so that a frame in flight does not revive it. */
+/*
+ * A stream from before the trace stays in the table, so that a late frame does not join it again.
+ */
 static void close_stream(struct http2 *http2, struct stream *stream, enum ending ending)
 {
 	stream_end(stream, ending);
@@ -115,7 +118,7 @@ static void end_block(struct http2 *http2, struct direction *direction, const ch
 	struct stream *stream = find_stream(http2, block->stream);
 
 	hpack_end_block(&direction->hpack, &direction->head);
-	/* A promise, and the even stream that keeps it, matter only to the table. */
+	/* PUSH_PROMISE and pushed streams, which have even ids, matter only to HPACK's table. */
 	if (block->type == NGHTTP2_HEADERS && block->stream & 1) {
 		if (is_request && !stream)
 			open_stream(http2, direction);
@@ -293,7 +296,7 @@ static struct http2 *allocate(struct http_socket *socket)
 	return http2;
 }
 
-/* The server's first SETTINGS may have gone by too. Nothing in them is needed. */
+/* The server's first SETTINGS may have been missed. Nothing in that frame is needed. */
 struct connection *http2_new(struct http_socket *socket, size_t seen_bytes)
 {
 	struct http2 *http2 = allocate(socket);

@@ -1,17 +1,23 @@
-/* HTTP/2: sorts the frames of one side of a connection into its streams. */
+/*
+ * HTTP/2: sorts a connection's frames into its streams.
+ *
+ * A connection can be joined midway. frames.h then searches for a frame boundary, hpack.h works
+ * around the part of the header table that it missed, and a request whose path cannot be decoded is
+ * recognised by its body.
+ */
 #pragma once
 
 #include "wire/http/connection.h"
 
-/* Streams that one connection may have open at once. Any more get no records. */
+/* Streams that one connection may have open at once. Any more are ignored, with a warning. */
 #define MAX_STREAMS 4096
 
 /* True if the bytes could be the client's preface, from its byte seen_bytes on. */
 bool http2_continues_preface(const char *data, size_t size, size_t seen_bytes);
 
-/* Made within the preface, of which that many bytes have gone by. */
+/* Create it within the client's preface, of which seen_bytes have already passed. */
 struct connection *http2_new(struct http_socket *socket, size_t seen_bytes);
-/* Made anywhere later, where the bytes look like a frame. */
+/* Create it midway through a connection, at bytes that look like a frame. */
 struct connection *http2_join(struct http_socket *socket);
-/* Whether it has shown that it is HTTP/2, and more than a likeness. */
+/* Whether enough has been seen to rule out a chance likeness to HTTP/2. */
 bool http2_is_confirmed(const struct connection *connection);

@@ -1,3 +1,4 @@
+/* Decides what an HTTP/2 stream carries, and passes its heads and data on. */
 #include "wire/http/stream.h"
 
 #include <string.h>
@@ -30,7 +31,10 @@ void stream_open(struct stream *stream, const struct head *head, struct byte_tim
 	}
 }
 
-/* Any other request that began unseen has no arrival, and so nothing to measure. */
+/*
+ * Only a Triton call is worth joining, because later requests can still arrive on it. Any other
+ * stream's one request arrived unseen, which leaves nothing to measure.
+ */
 void stream_join(struct stream *stream)
 {
 	become_triton(stream, TRITON_JOINED);
@@ -46,7 +50,7 @@ void stream_request_bytes(struct stream *stream, const char *at, size_t size)
 {
 	if (stream->request_has_ended)
 		return;
-	/* A gRPC message begins by saying whether it is compressed. */
+	/* A gRPC message begins with its compression flag, which is 0 or 1. */
 	if (stream->kind == STREAM_UNKNOWN_PATH && (*at == 0 || *at == 1)) {
 		become_triton(stream, TRITON_UNKNOWN_PATH);
 	} else if (stream->kind == STREAM_UNKNOWN_PATH) {

@@ -1,3 +1,4 @@
+/* Follows the requests of one Triton call by their ids. */
 #include "wire/http/triton_call.h"
 
 #include <stdlib.h>
@@ -10,10 +11,10 @@
 
 #define SERVICE "/inference.GRPCInferenceService/"
 
-/* An id that responses may still come for. */
+/* A request id for which responses may still come. */
 struct open_id {
 	char id[MAX_FIELD_BYTES + 1];
-	int64_t requests;	  /* with that id, and no final response yet */
+	int64_t requests;	  /* how many with this id have had no final response yet */
 	struct exchange exchange; /* its number is 0 unless the responses are surely its own */
 	int64_t stream, first_byte_ns, last_response_ns;
 	bool wants_final_response;
@@ -31,9 +32,9 @@ struct triton {
 	struct inference_response response;
 	char model[MAX_FIELD_BYTES + 1]; /* of the last request */
 
-	struct open_id *open_ids; /* by id, and oldest first */
+	struct open_id *open_ids; /* keyed by id, oldest first */
 	int64_t request_count, http_status, grpc_status;
-	bool has_untracked; /* requests may be open that have no claim */
+	bool has_untracked; /* requests may be open that are not in open_ids */
 	bool sends_finals, has_error_without_id;
 };
 
@@ -103,7 +104,7 @@ static struct open_id *add_open_id(struct triton *triton, const char *id)
 	return open_id;
 }
 
-/* Embedding models take the same inputs, so it needs more than those. */
+/* Embedding models take text or token ids too, so those inputs alone do not show a generation. */
 static bool is_generation(const struct triton *triton, const struct inference_request *request)
 {
 	return ((request->has_text || request->has_token_ids) && request->asks_for_tokens) ||
@@ -162,7 +163,7 @@ static void pass_response(struct triton *triton, struct open_id *open_id, const 
 	const struct inference_response *response = &triton->response;
 	struct exchange *exchange = &open_id->exchange;
 	bool is_first = !known(open_id->first_byte_ns);
-	/* FasterTransformer has no flag for it, so a second token is what shows a stream. */
+	/* FasterTransformer has no stream flag, so only a second token shows a stream. */
 	bool shows_stream = !known(open_id->stream) && response->has_token && exchange->has_token;
 
 	if (is_first)
@@ -184,7 +185,7 @@ static void take_response(struct triton *triton, const char *end)
 {
 	const struct inference_response *response = &triton->response;
 	struct open_id *open_id = find_open_id(triton, response->id);
-	/* A request that Triton refuses gets an error with no flag. */
+	/* A request that Triton refuses gets an error without the final flag. */
 	bool is_last = response->is_unwrapped ||
 		       (known(response->is_final) ? response->is_final : response->has_error);
 
@@ -268,7 +269,10 @@ void triton_missed_reply(struct triton *triton)
 		end_exchange(open_id, ENDING_LOST, UNKNOWN);
 }
 
-/* Unless it is asked to, Triton need not mark the end of one request among a call's many. */
+/*
+ * Whether the request may have finished unnoticed. In a call with many requests, Triton need not
+ * mark the end of each unless the client asks for that.
+ */
 static bool may_have_ended(const struct triton *triton, const struct open_id *open_id)
 {
 	return triton->has_error_without_id ||
@@ -294,7 +298,7 @@ static void close_open_id(struct triton *triton, struct open_id *open_id, enum e
 
 	if (!known(open_id->first_byte_ns) && known(triton->http_status))
 		send_reply(triton, open_id);
-	/* The call can outlast a request by days, so that ends with its last response. */
+	/* The call can outlast a request by days, so the request ends at its last response. */
 	if (has_succeeded)
 		end_exchange(open_id, ENDING_COMPLETE, open_id->last_response_ns);
 	else if (has_failed && !may_have_ended(triton, open_id))

@@ -1,8 +1,9 @@
+/* Follows TLS record headers through a stream of bytes. */
 #include "wire/tls/framing.h"
 
 #include <string.h>
 
-/* TLS 1.2 allows for this much, with compression and a block cipher. */
+/* The largest payload that TLS 1.2 allows, with compression and a block cipher. */
 #define MAX_PAYLOAD_BYTES (18 * KIB)
 
 bool framing_is_whole(const struct framing *framing)

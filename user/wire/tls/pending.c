@@ -1,3 +1,4 @@
+/* The table of TLS records that wait to be matched, bounded in size and age. */
 #include "wire/tls/pending.h"
 
 struct pending_key pending_key_of(const void *tag, uint32_t pid, enum pending_kind kind)

@@ -1,10 +1,11 @@
+/* Translates a TLS connection's reads, writes and segments into those of its plaintext. */
 #include "wire/tls/plaintext.h"
 
 #include "wire/http/http1.h"
 
 struct held_record {
-	uint32_t last_offset; /* on the socket */
-	uint32_t offset, length;
+	uint32_t last_offset;	 /* of the TLS record's last byte, on the socket */
+	uint32_t offset, length; /* in the plaintext */
 };
 
 static void emit(const struct plaintext *plaintext, const struct socket_record *record,
@@ -34,7 +35,7 @@ void plaintext_open(struct plaintext *plaintext, const struct socket_record *ope
 {
 	struct socket_record record = record_of(plaintext, RECORD_OPEN, (int64_t)open->time_ns);
 
-	/* Segments that came before the first call were passed on with TCP's offsets. */
+	/* Make the next stage forget earlier segments, which were passed on with TCP's offsets. */
 	plaintext_notify(plaintext, RECORD_DROPPED, (int64_t)open->time_ns);
 	record.flags |= open->flags & FLAG_FRESH;
 	record.length = open->length;
@@ -60,8 +61,9 @@ static void send_segment(struct plaintext *plaintext, const struct arrival *arri
 	record.length = length;
 	plaintext->window_closed_ns = arrival->window_closed_ns;
 	/*
-	 * The window's time closed goes as a segment that closed it that long before it opened,
-	 * which is at the last read or else now. The real segment then replaces that one.
+	 * To pass on the time for which the window was closed, first send a made-up segment that
+	 * closes the window that long before it opened. It opened at the last read, or else now.
+	 * The real segment has the same offset, so it then replaces the made-up one.
 	 */
 	if (window_closed_ns > 0) {
 		struct socket_record closing = record;
@@ -90,7 +92,9 @@ static struct socket_record call_of(struct plaintext *plaintext, const struct so
 	return record;
 }
 
-/* A request begins to arrive with its record's first byte, and none of it is whole until the last.
+/*
+ * The first byte of plaintext is dated by the TLS record's first byte. The rest is dated by the
+ * record's last byte, because none of it can be decrypted before then.
  */
 void plaintext_read(struct plaintext *plaintext, const struct socket_record *call,
 		    const struct pending *ciphertext, struct bytes text)

@@ -1,26 +1,32 @@
+/* Matches one connection's TLS records to their plaintext. tls.h explains how. */
 #include "wire/tls/session.h"
 
-/* A record that lay this long in a memory BIO counts as read later, or it would miss the merger. */
+/*
+ * A TLS record can lie in a memory BIO long after its read. Its plaintext is dated at most this
+ * long before its decryption, because an older event would fall behind the merger's watermark.
+ */
 #define MAX_UNDECRYPTED_NS (30 * NS_PER_MS)
-/* For so long after the probes went in, it may well be writing what it encrypted before. */
+/* For this long after the probes go in, a process may write records that it encrypted earlier. */
 #define GRACE_NS (100 * NS_PER_MS)
-#define FINISHED_BYTES 16
+#define FINISHED_BYTES 16 /* the size of TLS 1.2's Finished message */
 
 static void lose_bytes(struct tls_session *session, int64_t time_ns)
 {
 	memset(session->directions, 0, sizeof(session->directions));
 	arrivals_clear(&session->arrivals);
-	session->records_read++; /* so that those before the loss do not run on into the next */
+	session->records_read++; /* skip a serial, so that the gap shows when decrypting */
 	plaintext_notify(&session->plaintext, RECORD_DROPPED, time_ns);
 }
 
-/* Cuts what a cipher worked on down to the plaintext. Returns its type, or 0 if that is unknown. */
+/*
+ * Trims the cipher's buffer to the plaintext. Returns the record's type, or 0 if that is unknown.
+ */
 static int strip_to_plaintext(const struct tls_session *session, uint32_t payload_bytes,
 			      struct bytes *text)
 {
 	size_t nonce_bytes = session->nonce_bytes;
 
-	/* In TLS 1.3 the true type and any padding follow it. */
+	/* In TLS 1.3, the plaintext is followed by the real type and then any padding. */
 	if (text->size + TLS_TAG_BYTES == payload_bytes) {
 		while (text->size && !text->data[text->size - 1])
 			text->size--;
@@ -34,6 +40,7 @@ static int strip_to_plaintext(const struct tls_session *session, uint32_t payloa
 	return TLS_DATA;
 }
 
+/* Whether the probes were in place in time to see what the connection writes now. */
 static bool expects_plaintext(const struct tls_session *session, int64_t time_ns)
 {
 	return session->hello_ns > session->probed_ns ||
@@ -85,7 +92,9 @@ static void take_read(struct tls_session *session, const struct socket_record *c
 		    pending);
 }
 
-/* An alert ends a connection, and its sender may wait for the answer before it sends a FIN. */
+/*
+ * An alert counts as the peer leaving, as its sender may wait for an answer before sending a FIN.
+ */
 static void take_alert(struct tls_session *session, int64_t arrived_ns, int64_t read_ns)
 {
 	plaintext_notify(&session->plaintext, RECORD_PEER_LEFT,
@@ -98,7 +107,7 @@ static void take_handshake(struct tls_session *session, uint32_t payload_bytes, 
 
 	if (!session->hello_ns)
 		session->hello_ns = time_ns;
-	/* Its last message has one length, so that record shows what the cipher adds. */
+	/* The last message, Finished, has a fixed size, so its record shows the nonce's size. */
 	session->nonce_known = !extra_bytes || extra_bytes == TLS_NONCE_BYTES;
 	session->nonce_bytes = extra_bytes;
 }
@@ -121,7 +130,9 @@ static void take_tls_record(struct tls_session *session, const struct socket_rec
 		take_handshake(session, framing_payload_bytes(framing), (int64_t)call->time_ns);
 }
 
-/* After a loss, it goes on from the next call that begins with a record. */
+/*
+ * Takes a read or a write. After a loss, reading resumes at a call that starts with a TLS record.
+ */
 static void take_call(struct tls_session *session, const struct socket_record *call,
 		      const char *data)
 {
@@ -131,7 +142,7 @@ static void take_call(struct tls_session *session, const struct socket_record *c
 	uint32_t offset = call->offset;
 
 	if (direction->offset_known) {
-		/* A read after a reset is placed one too low: see describe_tcp_read(). */
+		/* After a reset, a read's offset is one too low: see describe_tcp_read(). */
 		offset += !write && offset + 1 == direction->next_offset;
 		if (offset != direction->next_offset)
 			lose_bytes(session, (int64_t)call->time_ns);
@@ -141,7 +152,7 @@ static void take_call(struct tls_session *session, const struct socket_record *c
 			session->first_arrival = arrival_at(session, offset + at);
 		size = framing_feed(framing, data + at, call->length - at);
 		if (!size) {
-			/* So it is when the kernel takes over the encrypting. */
+			/* With kernel TLS, writes after the handshake are not TLS records. */
 			session->is_unreadable |= write && session->hello_ns;
 			lose_bytes(session, (int64_t)call->time_ns);
 			break;
@@ -164,7 +175,7 @@ void tls_session_decrypted(struct tls_session *session, const struct pending *ci
 	if (ciphertext->serial != session->records_decrypted)
 		plaintext_notify(&session->plaintext, RECORD_DROPPED, read_ns);
 	session->records_decrypted = ciphertext->serial + 1;
-	/* Decrypting leaves a nonce as it was. */
+	/* Decrypting in place leaves an explicit nonce unchanged, which shows if there is one. */
 	if (text.size == ciphertext->payload_bytes && text.size > TLS_NONCE_BYTES + TLS_TAG_BYTES) {
 		session->nonce_known = true;
 		session->nonce_bytes =
@@ -174,7 +185,7 @@ void tls_session_decrypted(struct tls_session *session, const struct pending *ci
 	int type = strip_to_plaintext(session, ciphertext->payload_bytes, &text);
 
 	call.time_ns = read_ns;
-	/* The next stage may have let go of a socket that closed long ago. */
+	/* sockets.c may have forgotten a socket that closed long ago, so tell it again. */
 	if (session->closed_ns && session->left_ns)
 		plaintext_notify(&session->plaintext, RECORD_PEER_LEFT, session->left_ns);
 	if (type == TLS_DATA)
@@ -214,7 +225,7 @@ void tls_session_take(struct tls_session *session, const struct socket_record *r
 	}
 	if (record->kind == RECORD_PEER_LEFT && !session->left_ns)
 		session->left_ns = time_ns;
-	/* Only TCP tells when it is done with a socket. */
+	/* Only TCP sockets get a RECORD_CLOSED. Others count as closed when the peer leaves. */
 	if (!session->closed_ns &&
 	    record->kind == (record->flags & FLAG_TCP ? RECORD_CLOSED : RECORD_PEER_LEFT))
 		session->closed_ns = time_ns;

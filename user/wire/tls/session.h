@@ -1,17 +1,17 @@
-/* One TLS connection: cuts its socket's bytes into records, and finds each one's plaintext. */
+/* One TLS connection: cuts its socket's bytes into TLS records, and finds their plaintext. */
 #pragma once
 
 #include "wire/tls/framing.h"
 #include "wire/tls/plaintext.h"
 
-/* Its owner sets up the first three, and leaves the rest zero. */
+/* Set the first three fields, and leave the rest zero. */
 struct tls_session {
 	struct plaintext plaintext;
 	struct pending_table *pending;
-	int64_t probed_ns; /* since when its process's ciphers are; UNKNOWN if they are not */
+	int64_t probed_ns; /* since when its process's ciphers are probed, or UNKNOWN if never */
 
-	bool is_unreadable; /* it wrote what the probes should have explained, and did not */
-	int64_t left_ns, closed_ns;
+	bool is_unreadable; /* it wrote a record whose plaintext the probes should have seen */
+	int64_t left_ns, closed_ns; /* when the peer left, and the socket closed; or 0 */
 
 	struct direction {
 		struct framing framing;
@@ -19,21 +19,25 @@ struct tls_session {
 		uint32_t next_offset;
 	} directions[2]; /* reads, and writes */
 	struct arrivals arrivals;
-	struct arrival first_arrival; /* of the record that is being read */
+	struct arrival first_arrival; /* of the first byte of the TLS record being read */
 	uint64_t records_read, records_decrypted;
-	int64_t hello_ns; /* 0 if its handshake was not seen */
+	int64_t hello_ns; /* when its handshake began, or 0 if that was not seen */
 	bool nonce_known;
-	uint32_t nonce_bytes; /* before the plaintext, in TLS 1.2 */
+	uint32_t nonce_bytes; /* the explicit nonce that precedes the plaintext in TLS 1.2 */
 };
 
-/* Takes a record of its socket. */
+/* Takes a kernel record of the connection's socket. */
 void tls_session_take(struct tls_session *session, const struct socket_record *record,
 		      const char *data);
-/* Takes a RECORD_DECRYPTED, with the half that it left when it read that record. */
+/* Takes a RECORD_DECRYPTED and its text, with the PENDING_READ entry that has the same tag. */
 void tls_session_decrypted(struct tls_session *session, const struct pending *ciphertext,
 			   struct socket_record call, struct bytes text);
-/* Some record was lost. A gap shows at the next one, but that may have been its last. */
+/*
+ * Call when the kernel has lost a record of any kind. If a TLS record of this connection is still
+ * not decrypted, reports lost bytes now, since no later record may come to show the gap.
+ */
 void tls_session_suspect_loss(struct tls_session *session, int64_t now_ns);
-/* What it holds to date segments that are unread or unsent. It can go on without them. */
+/* The memory used to date unread and unsent bytes. The session can go on without it. */
 size_t tls_session_held_bytes(const struct tls_session *session);
+/* Frees that memory. */
 void tls_session_clear(struct tls_session *session);

@@ -1,3 +1,4 @@
+/* The table of TLS connections: routes socket and cipher records to their sessions. */
 #include "wire/tls/tls.h"
 
 #include <utlist.h>
@@ -5,12 +6,12 @@
 #include "wire/budget.h"
 #include "wire/tls/session.h"
 
-/* A stalled server can read a request long after its client reset the connection. */
+/* A closed connection is kept this long: a stalled server can read a request long after a reset. */
 #define LINGER_NS (60 * NS_PER_S)
 
 struct entry {
 	uint64_t id;
-	bool has_tls; /* or it was open before the trace, and its first call will tell */
+	bool has_tls; /* false for a socket from before the trace, until its first call tells */
 	struct tls_session session;
 	struct share share;
 	struct entry *prev, *next;
@@ -21,8 +22,8 @@ struct tls {
 	struct tls_options options;
 	struct entry *by_id, *closed;
 	struct pending_table pending;
-	struct budget budget; /* of the channels alone */
-	int64_t loss_ns;
+	struct budget budget;	       /* for the sessions only, apart from that of sockets.c */
+	int64_t loss_ns;	       /* when the kernel last lost a record */
 	bool unreadable[2], warned[2]; /* at a server, and at a client */
 };
 
@@ -68,7 +69,7 @@ static void recount(struct entry *entry)
 		     tls_session_held_bytes(&entry->session));
 }
 
-/* Clears the channels that hold the most, until a quarter of the limit is free. */
+/* Clears the sessions that use the most memory, until a quarter of the limit is free. */
 static void free_largest(struct tls *tls)
 {
 	const size_t *held_bytes = &tls->budget.held_bytes, enough = MAX_SESSIONS_BYTES / 4 * 3;
@@ -171,7 +172,10 @@ static void take_tls_socket(struct tls *tls, struct entry *entry,
 		DL_APPEND(tls->closed, entry);
 }
 
-/* A connection from before the trace has no handshake, so its first segments are a request's. */
+/*
+ * A connection from before the trace shows whether it has TLS only at its first read or write. The
+ * segments before that call may be a request's, so a session keeps their times meanwhile.
+ */
 static void take_undecided(struct tls *tls, struct entry *entry, const struct socket_record *record)
 {
 	if (!entry && record->kind == RECORD_OPEN && !(record->flags & FLAG_FRESH))
@@ -210,7 +214,10 @@ void tls_expire(struct tls *tls, int64_t now_ns, bool had_loss)
 					 .warning = { at_client ? WARNING_CLIENT_TLS :
 								  WARNING_TLS } };
 
-		/* Just after a loss, missing plaintext says nothing of the library. */
+		/*
+		 * Just after a loss, missing plaintext does not mean that the library is
+		 * unreadable.
+		 */
 		if (tls->unreadable[at_client] && !tls->warned[at_client] &&
 		    now_ns - tls->loss_ns > NS_PER_S) {
 			event_send(&tls->options.warnings, &warning);

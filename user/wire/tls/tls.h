@@ -1,15 +1,31 @@
 /*
- * The filter that sockets.c puts every record through. It matches each TLS record on a socket to
- * the plaintext with the same tag, and gives the result out as the records of a socket without TLS.
+ * TLS matching: the filter that turns the records of a TLS socket into records of its plaintext.
+ *
+ * ttft has no keys. It sees each TLS record twice: as ciphertext in a socket's read or write, and
+ * as plaintext at uprobes on OpenSSL's cipher functions. The cipher does not know which socket a
+ * record belongs to, and neither the thread nor an SSL pointer tells reliably. But every TLS record
+ * ends in a 16-byte authentication tag that is unique in practice, and both sides see the tag. So
+ * the two sides are matched by tag and pid:
+ * - Sending: RECORD_ENCRYPTING brings the plaintext, and RECORD_ENCRYPTED from the same thread
+ *   brings its tag. The plaintext waits in pending.h until a socket writes a TLS record that ends
+ *   in that tag.
+ * - Receiving: a socket reads a TLS record, which waits in pending.h with its socket and arrival
+ *   times until RECORD_DECRYPTED brings plaintext with that tag.
+ *
+ * framing.h finds the TLS records in a socket's bytes, session.h does the matching for one
+ * connection, and plaintext.h makes the records that later stages read. A TLS record that finds no
+ * plaintext is passed on as lost bytes, so its connection's open requests are lost and no other
+ * connection is affected.
  */
 #pragma once
 
 #include "bpf/records.h"
 #include "capture/event.h"
 
-/* Of all connections' tls_session_held_bytes(). Past it, those that hold most go without. */
+/* The limit on the sum of tls_session_held_bytes(). Past it, the largest sessions are cleared. */
 #define MAX_SESSIONS_BYTES (64 * MIB)
 
+/* Where the filter sends the records that it makes. */
 struct plaintext_sink {
 	void (*take)(void *context, const struct socket_record *record, const char *data);
 	void *context;
