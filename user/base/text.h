@@ -4,6 +4,7 @@
 #include "base/base.h"
 
 #define REPLACEMENT_CHARACTER 0xfffd
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "wire/codec/inflater.h"
 #include "wire/codec/sse_pattern.h"
 
@@ -172,7 +173,8 @@ static void feed_sse(struct body *body, const char *at, const char *end)
 
 static void feed_text(struct body *body, const char *at, const char *end)
 {
-	static const char ignored[] = " \t\r\n\x1e\xef\xbb\xbf"; /* the last three are a BOM */
+	/* Skipped one byte at a time, because a byte-order mark can be split between two reads. */
+	static const char ignored[] = " \t\r\n\x1e" BYTE_ORDER_MARK;
 
 	while (!body->framing && at < end) {
 		if (memchr(ignored, *at, sizeof(ignored)))
