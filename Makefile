@@ -121,6 +121,8 @@ $(BUILD)/obj/user/probe/inject/agent_image.o: $(BUILD)/agent.bin
 install: $(BUILD)/ttft $(BUILD)/ttft.1
 	install -D -m 755 $< $(DESTDIR)$(PREFIX)/bin/ttft
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 $(BUILD)/ttft.1
+	install -D -m 644 packaging/completion/ttft.bash $(DESTDIR)$(PREFIX)/share/bash-completion/completions/ttft
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/zsh/site-functions packaging/completion/_ttft
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft README.md LICENSE
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/docs docs/*.md docs/*.png
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/deploy deploy/*

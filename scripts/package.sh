@@ -36,6 +36,8 @@ deb() {
 	make --no-print-directory -s install BUILD="$(dirname "$binary")" DESTDIR="$root" PREFIX=/usr
 	strip "$root/usr/bin/ttft"
 	gzip -9n "$root/usr/share/man/man1/ttft.1"
+	# Debian's zsh looks in site-functions only under /usr/local.
+	mv "$root/usr/share/zsh/site-functions" "$root/usr/share/zsh/vendor-completions"
 	add_notices "$root/usr/share/doc/ttft" libiberty-dev libjsmn-dev uthash-dev
 	cat "$root/usr/share/doc/ttft/NOTICE" LICENSE >"$root/usr/share/doc/ttft/copyright"
 	mkdir -p "$root/usr/lib/systemd/system" "$root/DEBIAN" "$work/debian"
@@ -58,7 +60,7 @@ portable() {
 	fi
 	install -D -s "$binary" "$root/ttft"
 	scripts/man.sh "$binary" >"$root/ttft.1"
-	cp LICENSE "$root"
+	cp -r LICENSE packaging/completion "$root"
 	add_notices "$root" libbpf-dev libelf-dev zlib1g-dev libmpack-dev libyaml-dev libjson-c-dev libnghttp2-dev \
 		libseccomp-dev libiberty-dev libjsmn-dev uthash-dev
 	tar -czf "$file" --owner=0 --group=0 -C "$work" "$(basename "$root")"

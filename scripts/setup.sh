@@ -91,6 +91,8 @@ need_group() {
 		need curl command -v curl
 		need iproute2 test -x /bin/ip -o -x /sbin/ip
 		need groff-base command -v groff
+		need zsh command -v zsh
+		need bash-completion test -e /usr/share/bash-completion/bash_completion
 		need openssl command -v openssl
 		need vde2 command -v wirefilter
 		need_program nginx /usr/sbin/nginx

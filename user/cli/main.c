@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/version.h"
 #include "cli/commands.h"
+#include "cli/options/complete.h"
 #include "cli/options/help.h"
 
 static const struct command *const commands[] = {
@@ -19,9 +20,12 @@ int main(int argc, char **argv)
 		return log_error(EXIT_USAGE,
 				 "no command given; try 'sudo ttft attach' or 'ttft --help'");
 
-	bool wants_help =
-		!strcmp(argv[1], "help") || !strcmp(argv[1], "--help") || !strcmp(argv[1], "-h");
+	bool wants_help = help_is_asked_by(argv[1]);
 
+	if (!strcmp(argv[1], COMPLETE_COMMAND) && argc > 2) {
+		complete_print(commands, argv + 2, argc - 2);
+		return EXIT_DONE;
+	}
 	if (!strcmp(argv[1], "--version") || !strcmp(argv[1], "-V")) {
 		puts("ttft " TTFT_VERSION);
 		return EXIT_DONE;

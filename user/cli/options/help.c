@@ -21,6 +21,11 @@ static const struct example overview_examples[] = {
 	{},
 };
 
+bool help_is_asked_by(const char *word)
+{
+	return !strcmp(word, "help") || !strcmp(word, "--help") || !strcmp(word, "-h");
+}
+
 /* Copies the text, and replaces the placeholder that it has, if any. Returns to. */
 static char *fill_in(char to[HELP_TEXT_BYTES], const char *text, const char *choices)
 {

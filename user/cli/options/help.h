@@ -13,6 +13,8 @@
 
 #define HELP_TEXT_BYTES 512
 
+/* Whether this word, in place of a command, asks for help. */
+bool help_is_asked_by(const char *word);
 /* commands ends with NULL. */
 void help_print_overview(const struct command *const *commands);
 void help_print_command(const struct command *command);
