@@ -86,7 +86,7 @@ def test_the_report_names_the_top_kernels_and_the_mock(tmp_path, gpu_server):
     table = ttft.run("report", trace.capture).stdout
     assert "0 Stand-in GPU, pid" in table
     assert "flash::flash_fwd_splitkv_kernel<>" in table
-    assert max(map(len, table.splitlines())) <= 100
+    assert ttft.width_of(table) <= 100
     for format_ in "table", "json", "jsonl", "csv":
         assert "is a stand-in" in ttft.run("report", trace.capture, "-f", format_).stderr
 

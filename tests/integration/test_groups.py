@@ -84,7 +84,7 @@ def test_every_format_has_the_same_groups():
             )
     table = ttft.run(*arguments).stdout
     assert f"{groups[0]['ttft_ms_p99']:.1f}" in table
-    assert max(map(len, table.splitlines())) <= 100
+    assert ttft.width_of(table) <= 100
 
 
 def judge(*objectives, where=()):

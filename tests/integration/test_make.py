@@ -92,7 +92,7 @@ def test_gpu_checks_cpu_twin(tmp_path, bpf):
 
 
 def test_the_readme_shows_what_the_bundled_capture_gives():
-    summary = ttft.run("report", ROOT / "docs/example.ttft", "--quiet").stdout
+    summary = ttft.run("report", "docs/example.ttft", "--quiet", cwd=ROOT).stdout
     assert summary[summary.index("40 requests") :] in (ROOT / "README.md").read_text()
 
 

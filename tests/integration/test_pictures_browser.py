@@ -105,7 +105,7 @@ def test_clicking_a_row_gives_its_waterfall(show):
     for index in 39, 7, 0:
         page.click(".pick", index)
         record, parts = records[index], dict(waterfall(page))
-        assert page.text(".command") == f"ttft explain CAPTURE --id {record['id']}"
+        assert page.text(".command") == f"ttft explain {EXAMPLE} --id {record['id']}"
         assert parts["engine wait"] == pytest.approx(record["engine_wait_ms"], abs=0.051)
         assert parts["prefill ~"] == pytest.approx(record["prefill_ms"], abs=0.051)
         assert sum(parts.values()) == pytest.approx(record["ttft_ms"], abs=0.4)

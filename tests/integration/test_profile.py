@@ -361,7 +361,7 @@ def test_a_released_capture_gives_its_stacks():
     assert folded(CAPTURE) == parse(released)
     table = ttft.run("report", CAPTURE).stdout
     assert "\nProfile " in table
-    assert max(map(len, table.splitlines())) <= 100
+    assert ttft.width_of(table) <= 100
 
 
 def test_captures_add_up(trace):

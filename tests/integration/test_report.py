@@ -63,7 +63,7 @@ def test_the_summary_agrees_with_the_records(records):
     assert summary["prefill_ms"]["estimates"] == len(timed)
     table = ttft.run("report", CAPTURE).stdout
     assert re.search(rf"^TTFT ~ +{summary['ttft_ms']['p50']:.1f} ", table, re.MULTILINE)
-    assert max(map(len, table.splitlines())) <= 100
+    assert ttft.width_of(table) <= 100
 
 
 @pytest.mark.parametrize(

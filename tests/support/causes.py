@@ -39,7 +39,7 @@ def traced(folder, server, *cues, options=()):
 
 def findings(trace):
     table = ttft.run("report", trace.capture).stdout
-    assert max(map(len, table.splitlines())) <= 100, table
+    assert ttft.width_of(table) <= 100, table
     return ttft.report(trace.capture, "--quiet")["findings"]
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -32,6 +33,11 @@ def report(*arguments):
     result = run("report", *arguments, "--format", "json")
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def width_of(table):
+    """Its longest line. The user's own file names in the hint cannot wrap, so they do not count."""
+    return max(map(len, re.sub(r"(?<=Next: ttft explain ).*(?= --id)", "", table).splitlines()))
 
 
 def parser_of(pid):

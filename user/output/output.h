@@ -5,6 +5,7 @@
 
 #include "analysis/groups.h"
 #include "analysis/profile.h"
+#include "output/capture_names.h"
 
 #define SLOWEST_ROWS 5
 #define TABLE_ROW_BYTES 320
@@ -35,7 +36,7 @@ struct totals {
 	const struct profile *profile; /* these three may be NULL */
 	const struct groups *groups;
 	const struct attainment *attainment;
-	bool has_capture;
+	struct capture_names captures;
 };
 
 struct format {

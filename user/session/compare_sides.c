@@ -181,6 +181,8 @@ static int write_all(struct compare *compare)
 	comparison->gap = &compare->gap;
 	comparison->servers =
 		(struct totals){ &compare->servers, compare->runs + 1, options->input_count - 1 };
+	comparison->servers.captures =
+		(struct capture_names){ options->inputs + 1, options->input_count - 1 };
 	if (options->format == &table_format)
 		table_comparison(&results.output, comparison);
 	else if (options->format == &json_format)

@@ -54,6 +54,7 @@ int results_open(struct results *results, const struct options *options, bool li
 	struct stat status;
 
 	*results = (struct results){ options, live };
+	results->capture_is_stream = options->capture_path && !options_can_name_captures(options);
 	results->groups = (struct groups){ &options->grouping, &options->objectives };
 	results->attainment.objectives = &options->objectives;
 	if (fd < 0)
@@ -176,6 +177,21 @@ static enum exit_code verdict_of(const struct attainment *attainment)
 	return verdict;
 }
 
+/* Each server but the one that the user named gets a capture with a dated name. */
+static struct capture_names captures_of(const struct results *results, size_t run_count)
+{
+	const struct options *options = results->options;
+	bool are_all_dated = options->all || options->rotation.piece_bytes;
+
+	if (!results->live)
+		return (struct capture_names){ options->inputs, options->input_count };
+	return (struct capture_names){ .written = options->capture_path,
+				       .is_stream = results->capture_is_stream,
+				       .has_plain_name = !are_all_dated,
+				       .has_dated_names = are_all_dated || run_count > 1,
+				       .drops_old_pieces = options->rotation.keep };
+}
+
 static struct totals finish(struct results *results, const struct run *const *runs,
 			    size_t run_count)
 {
@@ -193,7 +209,7 @@ static struct totals finish(struct results *results, const struct run *const *ru
 				results->profile,
 				grouping_is_on(&options->grouping) ? &results->groups : NULL,
 				options->objectives.count ? &results->attainment : NULL,
-				!results->live || options->capture_path };
+				captures_of(results, run_count) };
 }
 
 int results_close(struct results *results, const struct run *const *runs, size_t run_count)

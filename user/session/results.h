@@ -9,6 +9,7 @@ struct results {
 	const struct options *options;
 	bool live;
 	bool has_earlier; /* the file of -o still holds what it held before this run */
+	bool capture_is_stream; /* found out early, since a confined process cannot stat() */
 	struct output output;
 	struct summary summary;
 	struct groups groups;

@@ -1,4 +1,5 @@
 /* One page that needs no network: the files of page/, and the run as JSON for them to draw. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "diagnose/wording.h"
@@ -121,7 +122,7 @@ static void put_report(struct json *json, const struct totals *totals)
 	if (lines_open(&lines))
 		table_objectives(&(struct output){ lines.file }, totals);
 	put_lines(json, "objectives", &lines);
-	json_flag(json, "lacks_capture", !totals->has_capture);
+	json_flag(json, "lacks_capture", !capture_names_exist(&totals->captures));
 	json_break(json);
 	json_begin_lines(json, "findings");
 	for (size_t i = 0; i < count; i++) {
@@ -182,6 +183,28 @@ static void put_data(const struct output *output, const struct totals *totals,
 	fclose(json.file);
 }
 
+static void put_meta(FILE *file, const char *name, const char *content)
+{
+	fprintf(file, "<meta name=\"%s\" content=\"", name);
+	for (; *content; content++) {
+		if (strchr("\"&'<>", *content))
+			fprintf(file, "&#%d;", *content);
+		else
+			fputc(*content, file);
+	}
+	fputs("\">\n", file);
+}
+
+/* The page builds a 'ttft explain' command from these. */
+static void put_capture_names(FILE *file, const struct capture_names *captures)
+{
+	char *arguments = capture_names_for_shell(captures);
+
+	put_meta(file, "captures", arguments);
+	put_meta(file, "captures-caveat", capture_names_caveat(captures) ?: "");
+	free(arguments);
+}
+
 static void put_page(struct output *output, const struct totals *totals,
 		     const struct compared *comparison)
 {
@@ -189,6 +212,7 @@ static void put_page(struct output *output, const struct totals *totals,
 	FILE *file = output->file;
 
 	fwrite(page_html, 1, marker - page_html, file);
+	put_capture_names(file, &totals->captures);
 	fprintf(file, "<style>\n%s</style>\n<script id=\"data\" type=\"application/json\">\n",
 		page_css);
 	put_data(output, totals, comparison);

@@ -1,4 +1,5 @@
 /* The section of findings: what slowed requests down, the evidence, and what to try. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "output/text/cells.h"
@@ -22,6 +23,24 @@ void table_finding(const struct output *output, const char *label, const struct 
 	put_wrapped(output->file, "Try: ", text->advice);
 }
 
+/* The command is not wrapped, so that it can be copied. */
+static void put_next_step(FILE *file, const struct capture_names *captures, const char *id)
+{
+	if (!capture_names_exist(captures)) {
+		fputs("Next: run again with '-w run.ttft'. Then 'ttft explain run.ttft' shows the slowest request.\n",
+		      file);
+		return;
+	}
+
+	char *arguments = capture_names_for_shell(captures);
+	const char *caveat = capture_names_caveat(captures);
+
+	fprintf(file, "Next: ttft explain %s --id %s\n", arguments, id);
+	if (caveat)
+		put_wrapped(file, "", caveat);
+	free(arguments);
+}
+
 void table_findings(const struct output *output, const struct totals *totals)
 {
 	const struct finding *ranked[CAUSES];
@@ -36,6 +55,5 @@ void table_findings(const struct output *output, const struct totals *totals)
 		table_finding(output, label, &text);
 	}
 	if (count)
-		fprintf(output->file, "Next: ttft explain CAPTURE --id %s%s\n", ranked[0]->worst_id,
-			totals->has_capture ? "" : ", after a run with -w CAPTURE");
+		put_next_step(output->file, &totals->captures, ranked[0]->worst_id);
 }

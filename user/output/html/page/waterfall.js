@@ -71,6 +71,16 @@ function causeOf(entry, findings) {
 	);
 }
 
+function nextStep(id, lacksCapture) {
+	if (lacksCapture)
+		return el("p.note", "To use ttft explain on a request, run again with -w run.ttft.");
+	const meta = (name) => document.querySelector(`meta[name="${name}"]`).content;
+	return [
+		el("code.command", `ttft explain ${meta("captures")} --id ${id}`),
+		el("p.note", meta("captures-caveat")),
+	];
+}
+
 export function showRequest(view, entry, { findings, lacks_capture }) {
 	const panel = byId("request");
 	if (!entry) return fill(panel);
@@ -101,8 +111,7 @@ export function showRequest(view, entry, { findings, lacks_capture }) {
 		waterfallOf(entry),
 		entry.get("events_lost") === 1 && el("p.bad", "Events were lost while it was open."),
 		causeOf(entry, findings),
-		explained && el("code.command", `ttft explain CAPTURE --id ${explained}`),
-		lacks_capture && el("p.note", "That needs a capture, and this run had no -w."),
+		explained && nextStep(explained, lacks_capture),
 		factsOf(entry, FACTS, label),
 		everything,
 		el("p.note", "Click any bar, dot or row to see its request, or use the arrow keys on a chart."),
