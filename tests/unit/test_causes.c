@@ -1,7 +1,23 @@
 /* Causes from events made by hand: above all, those that must not be named. */
+#include "diagnose/cause_table.h"
 #include "tests/unit/scene.h"
 #include "timeline/history/intervals.h"
 #include "wire/api/repeats.h"
+
+TEST(every_cause_has_a_complete_row_and_a_priority_of_its_own)
+{
+	for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES; cause++) {
+		const struct cause_row *row = &cause_table[cause];
+
+		assert_true(row->id && row->title && row->advice.text && row->least_ns > 0);
+		assert_true(!row->evidence != !row->word_evidence);
+		for (enum cause other = CAUSE_NONE + 1; other < cause; other++) {
+			assert_string_not_equal(row->id, cause_id(other));
+			assert_true(cause_outranks(cause, 1, other, 1) !=
+				    cause_outranks(other, 1, cause, 1));
+		}
+	}
+}
 
 static void other_call(double from_ms, double until_ms)
 {

@@ -18,15 +18,17 @@ static void add_if_known(char to[SENTENCE_BYTES], const char *before, int64_t fi
 
 static void word_queue(char to[SENTENCE_BYTES], const struct blame *blame)
 {
-	sentence_add(to, "waiting for a place");
+	sentence_add(to, "waiting for room in the batch");
 	add_if_known(to, " on rank ", blame->rank, "");
-	add_if_known(to, ", with up to ", blame->running, " running");
+	add_if_known(to, ", with up to ", blame->running,
+		     blame->running == 1 ? " request running" : " requests running");
 	add_if_known(to, ", ", blame->waiting, " waiting");
 	add_if_known(to, ", and ", blame->kv_cache_percent, "% of the KV cache in use");
-	add_if_known(to, ". Meanwhile there came ", blame->preemptions,
-		     blame->preemptions == 1 ? " preemption" : " preemptions");
+	add_if_known(to, ". The engine made ", blame->preemptions,
+		     blame->preemptions == 1 ? " preemption in that time" :
+					       " preemptions in that time");
 	add_if_known(to, ". Rank ", blame->other_rank, " had no queue");
-	add_if_known(to, ", and ", blame->other_rank_running, " running at the most");
+	add_if_known(to, ", and at most ", blame->other_rank_running, " running");
 }
 
 static void word_long_prompts(char to[SENTENCE_BYTES], const struct blame *blame)
@@ -35,7 +37,7 @@ static void word_long_prompts(char to[SENTENCE_BYTES], const struct blame *blame
 
 	sentence_add(to,
 		     "to %" PRId64 " prompt%s of %s%" PRId64
-		     " uncached tokens, against its own %" PRId64,
+		     " uncached tokens, while its own prompt had %" PRId64,
 		     blame->blockers, blame->blockers == 1 ? "" : "s",
 		     blame->blocker_tokens_are_guess ? "roughly " : qualifier,
 		     blame->blocker_tokens, blame->prompt_tokens);
@@ -43,7 +45,7 @@ static void word_long_prompts(char to[SENTENCE_BYTES], const struct blame *blame
 
 static void word_abandoned(char to[SENTENCE_BYTES], const struct blame *blame)
 {
-	sentence_add(to, "to %" PRId64 " request%s that went on running with no client",
+	sentence_add(to, "to %" PRId64 " request%s that kept running after the client had left",
 		     blame->blockers, blame->blockers == 1 ? "" : "s");
 }
 
@@ -60,7 +62,7 @@ static void advise_deferred(struct advice *advice, const struct blame *blame)
 {
 	if (!strcmp(blame->name, "grammar"))
 		advice->text =
-			"reuse schemas, so that their grammars are cached, and send each once at start-up";
+			"reuse schemas, so that their grammars are cached, and send each schema once at start-up";
 	else if (!strcmp(blame->name, "lora"))
 		*advice =
 			(struct advice){ SETTING_LORAS, "route each adapter to its own replicas" };
@@ -69,18 +71,17 @@ static void advise_deferred(struct advice *advice, const struct blame *blame)
 static void word_engine_stall(char to[SENTENCE_BYTES], const struct blame *blame)
 {
 	if (blame->running)
-		sentence_add(
-			to,
-			"to a step that only decoded, and took many times as long as the one before");
+		sentence_add(to,
+			     "to a decode step that took many times as long as the step before");
 	else
-		sentence_add(to, "before an idle engine took it up");
+		sentence_add(to, "waiting for the engine to start it, though the engine was idle");
 }
 
 static void word_cache_misses(char to[SENTENCE_BYTES], const struct blame *blame)
 {
 	sentence_add(to,
-		     "computing a prefix again: about %" PRId64 " of its %" PRId64
-		     " tokens had been sent before, and %" PRId64 " were cached",
+		     "recomputing a prefix: about %" PRId64 " of its %" PRId64
+		     " prompt tokens had been sent before, but %" PRId64 " were cached",
 		     blame->repeated_tokens, blame->prompt_tokens, blame->cached_tokens);
 }
 
@@ -98,21 +99,21 @@ static void word_throttled(char to[SENTENCE_BYTES], const struct blame *blame)
 static void word_front_end_stall(char to[SENTENCE_BYTES], const struct blame *blame)
 {
 	sentence_add(to, "while the front end read and wrote nothing for any request");
-	add_if_known(to, ". It had just read one of ", blame->blocker_bytes,
-		     " bytes, and had yet to submit it");
+	add_if_known(to, ". The front end had just read a request of ", blame->blocker_bytes,
+		     " bytes, and had not yet passed it to the engine");
 	if (*blame->name)
-		sentence_add(to, ". It was answering a call to %s", blame->name);
+		sentence_add(to, ". The front end was answering a call to %s", blame->name);
 }
 
 static void advise_front_end_stall(struct advice *advice, const struct blame *blame)
 {
 	if (*blame->name)
-		advice->text = "make that call less often, or on another replica";
+		advice->text = "make that call less often, or send it to another replica";
 }
 
 static void word_preprocess(char to[SENTENCE_BYTES], const struct blame *blame)
 {
-	sentence_add(to, "between being read and being submitted");
+	sentence_add(to, "in the front end, between being read and being passed to the engine");
 	add_if_known(to, ". Its body had ", blame->request_bytes, " bytes");
 }
 
@@ -131,7 +132,7 @@ const struct cause_row cause_table[CAUSES] = {
 	},
 	[CAUSE_RANK] = { /* measure_queue() measures this cause */
 		.id = "rank_overloaded",
-		.title = "One data-parallel rank had the queue",
+		.title = "One data-parallel rank was overloaded",
 		.priority = 20,
 		.least_ns = NOTICEABLE_NS,
 		.discounted_by = BY_COMPILING | BY_THROTTLING,
@@ -164,11 +165,11 @@ const struct cause_row cause_table[CAUSES] = {
 		.discounted_by = BY_COMPILING | BY_THROTTLING,
 		.word_evidence = word_abandoned,
 		.advice = { SETTING_NONE,
-			"find the middleware that hides a disconnect from the server, so that it aborts them" },
+			"find the middleware that hides client disconnects from the server, so that the server can abort these requests" },
 	},
 	[CAUSE_DEFERRED] = {
 		.id = "deferred",
-		.title = "The engine passed requests over",
+		.title = "The engine deferred requests",
 		.priority = 60,
 		.least_ns = NOTICEABLE_NS,
 		.discounted_by = BY_COMPILING | BY_THROTTLING,
@@ -181,13 +182,13 @@ const struct cause_row cause_table[CAUSES] = {
 	},
 	[CAUSE_ENGINE_STALL] = { /* measure_queue() measures this cause */
 		.id = "engine_stalled",
-		.title = "The engine stood still",
+		.title = "The engine stalled",
 		.priority = 70,
 		.least_ns = NOTICEABLE_NS,
 		.discounted_by = BY_COMPILING | BY_THROTTLING,
 		.word_evidence = word_engine_stall,
 		.advice = { SETTING_NONE,
-			"attach with --profile and --gpu, to see whether it was the CPU or a worker" },
+			"attach with --profile and --gpu, to see whether the CPU or a GPU worker stalled" },
 	},
 	[CAUSE_CACHE_MISSES] = {
 		.id = "cache_misses",
@@ -199,19 +200,19 @@ const struct cause_row cause_table[CAUSES] = {
 		.needs_engine = true,
 		.word_evidence = word_cache_misses,
 		.advice = { SETTING_PREFIX_CACHE,
-			"give the cache more room, or this replica fewer prefixes" },
+			"give the cache more room, or send this replica fewer distinct prefixes" },
 	},
 	[CAUSE_GPU_IDLE] = {
 		.id = "gpu_idle",
-		.title = "The GPU was idle in prefill",
+		.title = "The GPU was idle during prefill",
 		.priority = 90,
 		.least_ns = NOTICEABLE_NS,
 		.discounted_by = BY_COMPILING | BY_THROTTLING,
 		.measure = measure_gpu_idle,
 		.needs_engine = true,
-		.evidence = "of its prefill with nothing running on the GPU",
+		.evidence = "during its prefill, while nothing ran on the GPU",
 		.advice = { SETTING_GRAPHS,
-			"attach with --profile, to see what kept the worker from launching" },
+			"attach with --profile, to see what kept the worker from launching kernels" },
 	},
 	[CAUSE_COMPILING] = {
 		.id = "compiling",
@@ -223,7 +224,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.needs_engine = true,
 		.word_evidence = word_compiling,
 		.advice = { SETTING_NONE,
-			"warm it up with requests of this shape, and keep its compile caches across restarts" },
+			"warm the server up with requests of this shape, and keep its compile caches across restarts" },
 	},
 	[CAUSE_THROTTLED] = {
 		.id = "cpu_throttled",
@@ -243,7 +244,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.discounted_by = BY_THROTTLING,
 		.measure = measure_front_end,
 		.word_evidence = word_front_end_stall,
-		.advice = { SETTING_FRONT_ENDS, "attach with --profile, to see what it was doing" },
+		.advice = { SETTING_FRONT_ENDS, "attach with --profile, to see what the front end was doing" },
 		.refine_advice = advise_front_end_stall,
 	},
 	[CAUSE_FRONT_END_BUSY] = { /* measure_front_end() measures this cause */
@@ -252,23 +253,23 @@ const struct cause_row cause_table[CAUSES] = {
 		.priority = 130,
 		.least_ns = NOTICEABLE_NS,
 		.discounted_by = BY_THROTTLING,
-		.evidence = "unread, or with its token unwritten, while the front end served others",
-		.advice = { SETTING_FRONT_ENDS, "give it more CPU or more HTTP workers" },
+		.evidence = "waiting to be read, or for its first token to be written, while the front end served other requests",
+		.advice = { SETTING_FRONT_ENDS, "give the front end more CPU or more HTTP workers" },
 	},
 	[CAUSE_PREPROCESS] = {
 		.id = "slow_preprocess",
-		.title = "Requests took long to reach the engine",
+		.title = "Requests were slow to reach the engine",
 		.priority = 140,
 		.least_ns = NOTICEABLE_NS,
 		.discounted_by = BY_THROTTLING,
 		.measure = measure_preprocess,
 		.word_evidence = word_preprocess,
 		.advice = { SETTING_FRONT_ENDS,
-			"attach with --profile, to tell tokenising from the chat template and media" },
+			"attach with --profile, to see whether the time goes to tokenising, the chat template or media" },
 	},
 	[CAUSE_WITHHELD] = {
 		.id = "tokens_withheld",
-		.title = "The first tokens were kept from the client",
+		.title = "The front end withheld the first tokens",
 		.priority = 150,
 		.least_ns = NOTICEABLE_NS,
 		.discounted_by = BY_THROTTLING,

@@ -45,21 +45,23 @@ void finding_describe(const struct finding *finding, struct cause_text *text)
 	int64_t occasions = finding_episodes(finding);
 	char subject[64];
 
-	snprintf(subject, sizeof(subject), finding->requests > 1 ? "The worst, %s," : "Request %s",
+	snprintf(subject, sizeof(subject),
+		 finding->requests > 1 ? "The worst case, request %s," : "Request %s",
 		 finding->worst_id);
 	blame_describe(&finding->worst, subject, finding->engine, text);
 
-	sentence_add(text->cost, "It held up %" PRId64 " request%s", finding->requests,
+	sentence_add(text->cost, "This delayed %" PRId64 " request%s", finding->requests,
 		     finding->requests == 1 ? "" : "s");
 	if (known(occasions))
-		sentence_add(text->cost, ", on %s%" PRId64 " occasion%s",
+		sentence_add(text->cost, " on %s%" PRId64 " occasion%s",
 			     occasions == MAX_OCCASIONS ? "at least " : "", occasions,
 			     occasions == 1 ? "" : "s");
-	sentence_add(text->cost, ", and was about %.0f%% of the TTFT of ", finding->share * 100);
+	sentence_add(text->cost, ", and made up about %.0f%% of the TTFT of ",
+		     finding->share * 100);
 	if (finding->slowest_percent < 100)
-		sentence_add(text->cost, "the slowest %d%%.", finding->slowest_percent);
+		sentence_add(text->cost, "the slowest %d%% of requests.", finding->slowest_percent);
 	else
-		sentence_add(text->cost, "all.");
+		sentence_add(text->cost, "all requests.");
 }
 
 size_t findings_describe(const struct findings *findings, struct cause_text texts[CAUSES])
