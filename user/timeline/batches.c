@@ -13,21 +13,21 @@ struct gpu_time *gpu_time_new(void)
 {
 	struct gpu_time *gpu_time = xzalloc(sizeof(*gpu_time));
 
-	gpu_time->holders = 1;
+	gpu_time->references = 1;
 	gpu_time->started_ns = gpu_time->prefilled_ns = UNKNOWN;
 	return gpu_time;
 }
 
-static struct gpu_time *hold(struct gpu_time *gpu_time)
+static struct gpu_time *retain(struct gpu_time *gpu_time)
 {
 	if (gpu_time)
-		gpu_time->holders++;
+		gpu_time->references++;
 	return gpu_time;
 }
 
 void gpu_time_release(struct gpu_time *gpu_time)
 {
-	if (gpu_time && !--gpu_time->holders)
+	if (gpu_time && !--gpu_time->references)
 		free(gpu_time);
 }
 
@@ -59,7 +59,7 @@ void batches_add_output(struct batches *batches, const struct event *output,
 		return;
 
 	struct buffer *outputs = &batches->outputs[rank];
-	struct output new = { output->output.stamp_ns, hold(gpu_time), is_first,
+	struct output new = { output->output.stamp_ns, retain(gpu_time), is_first,
 			      output->output.finish_reason };
 
 	buffer_append(outputs, &new, sizeof(new));
@@ -108,12 +108,13 @@ void batches_add_span(struct batches *batches, const struct steps *steps, struct
 	/* A later token's own step is due already. */
 	span.gpu_time->steps_due[span.phase] += count - (span.phase == PHASE_DECODE);
 	*new = span;
-	new->gpu_time = hold(span.gpu_time);
+	new->gpu_time = retain(span.gpu_time);
 	new->steps = count;
 	DL_APPEND(batches->spans, new);
 }
 
-static bool rides_by_span(const struct batch *batch, size_t spans, const struct gpu_time *gpu_time)
+static bool is_member_by_span(const struct batch *batch, size_t spans,
+			      const struct gpu_time *gpu_time)
 {
 	const struct batch_member *members = (const struct batch_member *)batch->members.data;
 
@@ -164,7 +165,7 @@ void batches_gather(const struct batches *batches, const struct steps *steps, in
 			continue;
 		batch->outputs++;
 		batch->last_outputs += output->is_last;
-		if (!rides_by_span(batch, spans, output->gpu_time))
+		if (!is_member_by_span(batch, spans, output->gpu_time))
 			buffer_append(&batch->members, &member, sizeof(member));
 	}
 	if (known(step->members))

@@ -13,7 +13,7 @@ enum phase { PHASE_PREFILL, PHASE_SAMPLE, PHASE_DECODE, PHASES };
 
 /* One job's part of the GPU. It lasts as long as the job, or any step that has yet to pay in. */
 struct gpu_time {
-	int holders;
+	int references;
 	double gpu_ns[PHASES]; /* summed over devices */
 	bool estimated[PHASES];
 	int64_t steps_due[PHASES], steps_paid[PHASES];

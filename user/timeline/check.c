@@ -10,7 +10,7 @@
 #define MISREADS_IN_A_ROW 3
 
 /* Only a reply that ran to its end, with nothing lost, is a witness. */
-static bool is_witness(const struct request *request)
+static bool is_checkable(const struct request *request)
 {
 	return request->ending == ENDING_COMPLETE && request->status == 200 && !request->failed &&
 	       !known(request->left_ns) && !request_has_unseen_choices(request) &&
@@ -34,7 +34,7 @@ static void check_probes(struct request *request)
 {
 	struct reading_check *reading = &request->front_end->reading;
 
-	if (!is_witness(request) || request->output_tokens <= 0 ||
+	if (!is_checkable(request) || request->output_tokens <= 0 ||
 	    request->read_ns <= request->front_end->channel_found_ns)
 		return;
 	request->is_misread =
@@ -47,8 +47,8 @@ static void check_probes(struct request *request)
 struct totals {
 	int jobs;
 	int64_t prompt_tokens, cached_tokens, output_tokens;
-	bool is_whole; /* every output of each was seen */
-	bool all_ran_out, lacks_scheduled_mark;
+	bool saw_all_outputs; /* every output of each was seen */
+	bool all_hit_limit, lacks_scheduled_mark;
 };
 
 static void add_up(int64_t *sum, int64_t part)
@@ -58,15 +58,16 @@ static void add_up(int64_t *sum, int64_t part)
 
 static struct totals totals_of(const struct group *group)
 {
-	struct totals totals = { .is_whole = true, .all_ran_out = true };
+	struct totals totals = { .saw_all_outputs = true, .all_hit_limit = true };
 
 	for (const struct job *job = group->jobs; job; job = job->next_in_group) {
 		totals.jobs++;
-		totals.is_whole &= job->outputs && !job->missed_some;
+		totals.saw_all_outputs &= job->outputs && !job->missed_some;
 		totals.output_tokens += job->tokens;
 		/* Some engines say that a job has ended, and not why. */
-		totals.all_ran_out &= job->finish_reason && (!*job->finish_reason ||
-							     !strcmp(job->finish_reason, "length"));
+		totals.all_hit_limit &=
+			job->finish_reason &&
+			(!*job->finish_reason || !strcmp(job->finish_reason, "length"));
 		totals.lacks_scheduled_mark |=
 			job->mark_count && !known(job_mark_ns(job, MARK_SCHEDULED));
 		if (job->sample)
@@ -82,7 +83,7 @@ static bool says_length(const char *reason)
 	return reason && (!strcmp(reason, "length") || !strcmp(reason, "max_tokens"));
 }
 
-static bool ran_out(const struct request *request, const struct totals *totals)
+static bool hit_token_limit(const struct request *request, const struct totals *totals)
 {
 	return totals->jobs == 1 && says_length(request->finish_reason);
 }
@@ -92,7 +93,8 @@ static bool events_agree(const struct request *request, const struct totals *tot
 {
 	const struct front_end *front_end = request->front_end;
 
-	if (totals->lacks_scheduled_mark || (ran_out(request, totals) && !totals->all_ran_out))
+	if (totals->lacks_scheduled_mark ||
+	    (hit_token_limit(request, totals) && !totals->all_hit_limit))
 		return false;
 	return !front_end->engine->traits.marks_come_with_steps || !front_end->sends_marks ||
 	       jobs->steps.rank_count;
@@ -101,8 +103,8 @@ static bool events_agree(const struct request *request, const struct totals *tot
 /* After a stop string the engine runs on, and a stop word is left out of the reply's count. */
 static bool output_counts_agree(const struct request *request, const struct totals *totals)
 {
-	return ran_out(request, totals) ? request->output_tokens == totals->output_tokens :
-					  request->output_tokens <= totals->output_tokens;
+	return hit_token_limit(request, totals) ? request->output_tokens == totals->output_tokens :
+						  request->output_tokens <= totals->output_tokens;
 }
 
 static bool differ(int64_t a, int64_t b)
@@ -123,12 +125,12 @@ static void check_channel(struct request *request, const struct jobs *jobs)
 {
 	struct reading_check *reading = &request->front_end->reading;
 
-	if (!request->group || !is_witness(request) || request_has_scattered_choices(request))
+	if (!request->group || !is_checkable(request) || request_has_unmatched_choices(request))
 		return;
 
 	struct totals totals = totals_of(request->group);
 
-	if (!totals.is_whole || totals.jobs != __builtin_popcountll(request->choices_seen))
+	if (!totals.saw_all_outputs || totals.jobs != __builtin_popcountll(request->choices_seen))
 		return;
 	reading->misreads = events_agree(request, &totals, jobs) ? 0 : reading->misreads + 1;
 	request->is_misread = reading->misreads;
@@ -151,7 +153,7 @@ static void check_ids(struct request *request, const struct jobs *jobs)
 	if (!request_traits(request)->uses_client_ids || !request->response_id)
 		return;
 	reading->ids_have_matched |= join_named_groups(request, jobs) != NULL;
-	request->is_misread |= !reading->ids_have_matched && is_witness(request) &&
+	request->is_misread |= !reading->ids_have_matched && is_checkable(request) &&
 			       request->join == JOIN_AMBIGUOUS;
 }
 

@@ -8,19 +8,19 @@
 
 /* From a request's sending to the scheduler's seeing it, and from a step's end to the next. */
 #define HAND_OVER_NS (2 * NS_PER_MS)
-#define LEAST_DEFERRED_NS (5 * NS_PER_MS)
-#define MOST_UNSURE_STEPS 8
+#define MIN_DEFERRED_NS (5 * NS_PER_MS)
+#define MAX_UNSURE_STEPS 8
 
 const char *const deferral_names[DEFERRALS] = { NULL, "remote_kv", "grammar", "lora" };
 
 /* passes has the times at which it was passed over. */
-static void pass_over(struct buffer *passes, int64_t time_ns)
+static void add_skip(struct buffer *skips, int64_t time_ns)
 {
-	buffer_append(passes, &time_ns, sizeof(time_ns));
+	buffer_append(skips, &time_ns, sizeof(time_ns));
 }
 
 /* Returns when the last job that was ahead of it in the queue, and had no such need, started. */
-static int64_t find_overtakers(const struct request_context *context, struct buffer *passes)
+static int64_t find_overtakers(const struct request_context *context, struct buffer *skips)
 {
 	int64_t submitted_ns = context->marks[SUBMITTED], started_ns = context->marks[STARTED];
 	int64_t ahead_ns = submitted_ns;
@@ -34,14 +34,14 @@ static int64_t find_overtakers(const struct request_context *context, struct buf
 			ahead_ns = MAX(ahead_ns, other->from_ns);
 		else if (other->job.submitted_ns > submitted_ns + HAND_OVER_NS &&
 			 other->from_ns < started_ns - HAND_OVER_NS)
-			pass_over(passes, other->from_ns);
+			add_skip(skips, other->from_ns);
 	}
 	return ahead_ns;
 }
 
 /* Whether the scheduler left it out, of its own choice, between two steps. Either may be NULL. */
-static bool is_pass(const struct request_context *context, const struct step *before,
-		    const struct step *next, int64_t decided_ns)
+static bool was_skipped(const struct request_context *context, const struct step *before,
+			const struct step *next, int64_t decided_ns)
 {
 	bool is_in_wait = next && context_step_end_ns(context, next) <= decided_ns + NS_PER_US;
 
@@ -51,53 +51,53 @@ static bool is_pass(const struct request_context *context, const struct step *be
 	       steps_had_room(&context->jobs->steps, context->rank, next, before);
 }
 
-static void find_room(const struct request_context *context, int64_t from_ns, int64_t decided_ns,
-		      struct buffer *passes)
+static void find_steps_with_room(const struct request_context *context, int64_t from_ns,
+				 int64_t decided_ns, struct buffer *skips)
 {
 	const struct steps *steps = &context->jobs->steps;
 	const struct step *before =
 		steps_before(steps, context->rank, from_ns - context->shift_ns + NS_PER_US);
 
 	if ((!before || !before->running) && from_ns < decided_ns - HAND_OVER_NS &&
-	    is_pass(context, before, context_step_after(context, from_ns), decided_ns))
-		pass_over(passes, from_ns);
+	    was_skipped(context, before, context_step_after(context, from_ns), decided_ns))
+		add_skip(skips, from_ns);
 	FOR_EACH_STEP (step, context, from_ns, decided_ns - HAND_OVER_NS)
-		if (is_pass(context, step, steps_next(steps, context->rank, step), decided_ns))
-			pass_over(passes, context_step_end_ns(context, step));
+		if (was_skipped(context, step, steps_next(steps, context->rank, step), decided_ns))
+			add_skip(skips, context_step_end_ns(context, step));
 }
 
 /* Steps in which others come and go do not show room for sure, but are of a piece with those that
  * do. */
 static int64_t begin_ns(const struct request_context *context, int64_t ahead_ns,
-			int64_t first_pass_ns)
+			int64_t first_skip_ns)
 {
 	const struct steps *steps = &context->jobs->steps;
 
-	for (int i = 0; i < MOST_UNSURE_STEPS; i++) {
+	for (int i = 0; i < MAX_UNSURE_STEPS; i++) {
 		const struct step *step =
-			steps_before(steps, context->rank, first_pass_ns - context->shift_ns);
+			steps_before(steps, context->rank, first_skip_ns - context->shift_ns);
 
 		if (!step || context_step_end_ns(context, step) < ahead_ns ||
 		    step->kv_usage_ppm >= TIGHT_KV_PPM ||
 		    step->running >= steps_largest_batch(steps, context->rank))
 			break;
-		first_pass_ns = context_step_end_ns(context, step);
+		first_skip_ns = context_step_end_ns(context, step);
 	}
-	return MAX(first_pass_ns, context->marks[SUBMITTED]);
+	return MAX(first_skip_ns, context->marks[SUBMITTED]);
 }
 
 /* When it was next considered, after the last time that it was passed over. */
-static int64_t end_ns(const struct request_context *context, int64_t last_pass_ns,
+static int64_t end_ns(const struct request_context *context, int64_t last_skip_ns,
 		      int64_t decided_ns)
 {
 	const struct steps *steps = &context->jobs->steps;
 
-	int64_t last_pass = last_pass_ns - context->shift_ns,
+	int64_t last_skip = last_skip_ns - context->shift_ns,
 		decided = decided_ns - context->shift_ns;
 
 	/* From then on something else kept it. */
-	if (steps_between(steps, context->rank, last_pass, decided) > MOST_UNSURE_STEPS)
-		return context_step_end_ns(context, steps_after(steps, context->rank, last_pass));
+	if (steps_between(steps, context->rank, last_skip, decided) > MAX_UNSURE_STEPS)
+		return context_step_end_ns(context, steps_after(steps, context->rank, last_skip));
 	if (context->job->deferral != DEFERRAL_REMOTE_KV)
 		return decided_ns;
 
@@ -120,18 +120,18 @@ static int earlier_first(const void *a, const void *b)
 }
 
 /* Takes the longest run of passes that have few steps between them. */
-static void take_longest_run(struct request_context *context, struct buffer *passes,
+static void take_longest_run(struct request_context *context, struct buffer *skips,
 			     int64_t ahead_ns, int64_t decided_ns)
 {
-	int64_t *times_ns = (int64_t *)passes->data, longest_ns = LEAST_DEFERRED_NS;
-	size_t count = ITEM_COUNT(int64_t, passes);
+	int64_t *times_ns = (int64_t *)skips->data, longest_ns = MIN_DEFERRED_NS;
+	size_t count = ITEM_COUNT(int64_t, skips);
 
 	qsort(times_ns, count, sizeof(*times_ns), earlier_first);
 	for (size_t first = 0, last = 0; last < count; last++) {
 		if (last + 1 < count &&
 		    steps_between(&context->jobs->steps, context->rank,
 				  times_ns[last] - context->shift_ns,
-				  times_ns[last + 1] - context->shift_ns) <= MOST_UNSURE_STEPS)
+				  times_ns[last + 1] - context->shift_ns) <= MAX_UNSURE_STEPS)
 			continue;
 
 		int64_t from_ns = begin_ns(context, ahead_ns, times_ns[first]),
@@ -152,13 +152,13 @@ void context_find_deferral(struct request_context *context)
 	    !context_is_remembered(context))
 		return;
 
-	struct buffer passes = {};
+	struct buffer skips = {};
 	int64_t decided_ns = MIN(job_mark_ns(context->job, MARK_SCHEDULED) + context->shift_ns,
 				 context->marks[STARTED]);
-	int64_t ahead_ns = find_overtakers(context, &passes);
+	int64_t ahead_ns = find_overtakers(context, &skips);
 
-	find_room(context, ahead_ns, decided_ns, &passes);
-	if (passes.size)
-		take_longest_run(context, &passes, ahead_ns, decided_ns);
-	buffer_free(&passes);
+	find_steps_with_room(context, ahead_ns, decided_ns, &skips);
+	if (skips.size)
+		take_longest_run(context, &skips, ahead_ns, decided_ns);
+	buffer_free(&skips);
 }

@@ -7,14 +7,14 @@
 #include "timeline/history/job_intervals.h"
 
 /* Some engines never say that a job has ended. */
-#define ORPHAN_SILENCE_NS (60 * NS_PER_S)
+#define ABANDONED_JOB_TIMEOUT_NS (60 * NS_PER_S)
 
 /* A job is matched against this many of the newest groups that have its key. */
 #define MAX_FORMING_GROUPS 16
 
 #define MARKS_AT_ONCE 4
 
-struct keyed {
+struct key_entry {
 	struct group *groups; /* the newest first */
 	UT_hash_handle hh;
 	char key[];
@@ -47,15 +47,15 @@ void jobs_miss_events(struct jobs *jobs, int64_t from_ns, int64_t until_ns)
 
 struct group *jobs_with_key(const struct jobs *jobs, const char *key)
 {
-	struct keyed *keyed;
+	struct key_entry *key_entry;
 
-	HASH_FIND_STR(jobs->by_key, key, keyed);
-	return keyed ? keyed->groups : NULL;
+	HASH_FIND_STR(jobs->by_key, key, key_entry);
+	return key_entry ? key_entry->groups : NULL;
 }
 
 const char *group_key(const struct group *group)
 {
-	return group->keyed->key;
+	return group->key_entry->key;
 }
 
 void jobs_claim(struct jobs *jobs, struct group *group)
@@ -72,7 +72,7 @@ void jobs_claim(struct jobs *jobs, struct group *group)
 	group->cohort = NULL;
 }
 
-void jobs_doubt_ends(const struct jobs *jobs, struct group *group)
+void jobs_note_possible_loss(const struct jobs *jobs, struct group *group)
 {
 	for (struct job *job = group->jobs; job; job = job->next_in_group)
 		job->missed_some |= !job->finish_reason &&
@@ -80,17 +80,17 @@ void jobs_doubt_ends(const struct jobs *jobs, struct group *group)
 }
 
 /* No job falls silent again, so each is passed once. */
-static void find_silent_from(struct jobs *jobs, struct job *job)
+static void find_oldest_without_token(struct jobs *jobs, struct job *job)
 {
 	while (job && (job->outputs || job->deferral || job_has_ended(job)))
 		job = job->hh.next;
-	jobs->first_silent = job;
+	jobs->oldest_without_token = job;
 }
 
 static void unindex(struct jobs *jobs, struct job *job)
 {
-	if (job == jobs->first_silent)
-		find_silent_from(jobs, job->hh.next);
+	if (job == jobs->oldest_without_token)
+		find_oldest_without_token(jobs, job->hh.next);
 	if (job->indexed)
 		/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 		HASH_DEL(jobs->by_id, job);
@@ -98,29 +98,29 @@ static void unindex(struct jobs *jobs, struct job *job)
 }
 
 /* No request can find it after this. */
-static void orphan(struct jobs *jobs, struct group *group)
+static void move_to_released(struct jobs *jobs, struct group *group)
 {
-	struct keyed *keyed = group->keyed;
+	struct key_entry *key_entry = group->key_entry;
 
 	jobs_claim(jobs, group);
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
-	DL_DELETE2(keyed->groups, group, prev_keyed, next_keyed);
-	if (!keyed->groups) {
-		HASH_DEL(jobs->by_key, keyed);
-		free(keyed);
+	DL_DELETE2(key_entry->groups, group, prev_with_key, next_with_key);
+	if (!key_entry->groups) {
+		HASH_DEL(jobs->by_key, key_entry);
+		free(key_entry);
 	}
-	group->keyed = NULL;
-	DL_APPEND(jobs->orphans, group);
+	group->key_entry = NULL;
+	DL_APPEND(jobs->released, group);
 }
 
-static void free_orphan(struct jobs *jobs, struct group *group)
+static void free_released(struct jobs *jobs, struct group *group)
 {
-	DL_DELETE(jobs->orphans, group);
+	DL_DELETE(jobs->released, group);
 	for (struct job *job = group->jobs, *next; job; job = next) {
 		next = job->next_in_group;
 		unindex(jobs, job);
 		if (job->prev)
-			DL_DELETE(jobs->unsettled, job);
+			DL_DELETE(jobs->pending_starts, job);
 		gpu_time_release(job->gpu_time);
 		free(job->id);
 		free(job->finish_reason);
@@ -132,23 +132,23 @@ static void free_orphan(struct jobs *jobs, struct group *group)
 	free(group);
 }
 
-static bool may_run_for_nobody(const struct group *group, int64_t now_ns)
+static bool is_abandoned_but_running(const struct group *group, int64_t now_ns)
 {
 	for (const struct job *job = group->jobs; job && known(group->left_ns);
 	     job = job->next_in_group)
 		if (job->prev ||
 		    (!job_has_ended(job) &&
 		     job->channel_losses == group->front_end->channel_losses &&
-		     now_ns - MAX(group->left_ns, job->last.seen_ns) < ORPHAN_SILENCE_NS))
+		     now_ns - MAX(group->left_ns, job->last.seen_ns) < ABANDONED_JOB_TIMEOUT_NS))
 			return true;
 	return false;
 }
 
 void jobs_release(struct jobs *jobs, struct group *group)
 {
-	orphan(jobs, group);
-	if (!may_run_for_nobody(group, jobs->now_ns))
-		free_orphan(jobs, group);
+	move_to_released(jobs, group);
+	if (!is_abandoned_but_running(group, jobs->now_ns))
+		free_released(jobs, group);
 }
 
 void jobs_free(struct jobs *jobs)
@@ -156,9 +156,9 @@ void jobs_free(struct jobs *jobs)
 	struct front_end *front_end = jobs->front_ends;
 
 	while (jobs->by_key)
-		orphan(jobs, jobs->by_key->groups);
-	while (jobs->orphans)
-		free_orphan(jobs, jobs->orphans);
+		move_to_released(jobs, jobs->by_key->groups);
+	while (jobs->released)
+		free_released(jobs, jobs->released);
 	buffer_free(&jobs->job_intervals.ring);
 	buffer_free(&jobs->stalls.ring);
 	HASH_CLEAR(hh, jobs->front_ends);
@@ -222,17 +222,17 @@ static bool has_sibling(const struct group *group, const struct job_name *name)
 }
 
 /* The group that a job belongs in, among those that have its key, or NULL if it starts one. */
-static struct group *find_group(struct group *namesakes, const struct front_end *front_end,
+static struct group *find_group(struct group *same_key, const struct front_end *front_end,
 				const struct job_name *name)
 {
 	struct group *fitting[MAX_FORMING_GROUPS];
 	size_t count = 0, searched = 0;
 
-	for (struct group *group = namesakes; group && searched++ < MAX_FORMING_GROUPS;
-	     group = group->next_keyed) {
+	for (struct group *group = same_key; group && searched++ < MAX_FORMING_GROUPS;
+	     group = group->next_with_key) {
 		if (group->front_end != front_end)
 			continue;
-		if (name->is_beam && group->is_scattered)
+		if (name->is_beam && group->choices_are_unmatched)
 			return group;
 		if (find_member(group, name->prompt, name->sample))
 			continue;
@@ -244,7 +244,7 @@ static struct group *find_group(struct group *namesakes, const struct front_end 
 	}
 	/* Requests with one id are being submitted side by side, and this could be any one's. */
 	for (size_t i = 0; count > 1 && i < count; i++)
-		fitting[i]->is_scattered = true;
+		fitting[i]->choices_are_unmatched = true;
 	return count ? fitting[0] : NULL;
 }
 
@@ -252,7 +252,7 @@ static struct group *find_group(struct group *namesakes, const struct front_end 
 static bool is_unexpected(const struct jobs *jobs, const struct front_end *front_end,
 			  int64_t time_ns)
 {
-	return !front_end->cohorts.open && !front_end->cohorts.is_in_doubt &&
+	return !front_end->cohorts.open && !front_end->cohorts.is_distrusted &&
 	       !front_end->engine->traits.choices_have_own_keys &&
 	       time_ns - jobs->first_ns > LONG_PREPROCESS_NS;
 }
@@ -266,7 +266,7 @@ static struct group *add_group(struct jobs *jobs, struct front_end *front_end,
 	group->serial = ++jobs->groups;
 	group->submitted_ns = time_ns;
 	group->left_ns = group->first_output_ns = group->aborted_ns = UNKNOWN;
-	group->is_scattered = name->is_beam;
+	group->choices_are_unmatched = name->is_beam;
 	group->is_of_other_api = name->is_of_other_api;
 	group->is_unexpected = front_end->serves &&
 			       (name->is_of_other_api || is_unexpected(jobs, front_end, time_ns));
@@ -275,16 +275,16 @@ static struct group *add_group(struct jobs *jobs, struct front_end *front_end,
 	if (group->cohort)
 		DL_APPEND2(group->cohort->groups, group, prev_in_cohort, next_in_cohort);
 	if (others) {
-		group->keyed = others->keyed;
+		group->key_entry = others->key_entry;
 		group->shares_key = others->shares_key = true;
 	} else {
 		size_t size = strlen(name->key) + 1;
 
-		group->keyed = xzalloc(sizeof(*group->keyed) + size);
-		memcpy(group->keyed->key, name->key, size);
-		HASH_ADD_STR(jobs->by_key, key, group->keyed);
+		group->key_entry = xzalloc(sizeof(*group->key_entry) + size);
+		memcpy(group->key_entry->key, name->key, size);
+		HASH_ADD_STR(jobs->by_key, key, group->key_entry);
 	}
-	DL_PREPEND2(group->keyed->groups, group, prev_keyed, next_keyed);
+	DL_PREPEND2(group->key_entry->groups, group, prev_with_key, next_with_key);
 	DL_APPEND(jobs->unclaimed, group);
 	return group;
 }
@@ -303,14 +303,14 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 
 	if (jobs->count == MAX_JOBS) {
 		jobs->over_limit++;
-		if (!jobs->orphans && jobs->unclaimed)
-			orphan(jobs, jobs->unclaimed);
-		if (!jobs->orphans)
+		if (!jobs->released && jobs->unclaimed)
+			move_to_released(jobs, jobs->unclaimed);
+		if (!jobs->released)
 			return;
-		free_orphan(jobs, jobs->orphans);
+		free_released(jobs, jobs->released);
 	}
 
-	struct job *twin = jobs_find(jobs, event->submit.id), *job = xzalloc(sizeof(*job));
+	struct job *duplicate = jobs_find(jobs, event->submit.id), *job = xzalloc(sizeof(*job));
 
 	engine_name_job(front_end->engine, event->submit.id, event->submit.external_id, &name);
 	if (*name.whole_key && jobs_has_client_id(jobs, name.whole_key)) {
@@ -344,16 +344,16 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 		.resumed_ns = UNKNOWN,
 		.indexed = true,
 	};
-	if (twin) {
+	if (duplicate) {
 		/* While both run under one id, no output can be told from the other's. */
-		if (!job_has_ended(twin)) {
-			twin->missed_some = job->missed_some = job->missed_first = true;
-			twin->has_twin = job->has_twin = true;
+		if (!job_has_ended(duplicate)) {
+			duplicate->missed_some = job->missed_some = job->missed_first = true;
+			duplicate->has_duplicate_id = job->has_duplicate_id = true;
 		}
-		unindex(jobs, twin);
+		unindex(jobs, duplicate);
 	}
 	HASH_ADD_KEYPTR(hh, jobs->by_id, job->id, strlen(job->id), job);
-	jobs->first_silent = jobs->first_silent ?: job;
+	jobs->oldest_without_token = jobs->oldest_without_token ?: job;
 	LL_APPEND2(job->group->jobs, job, next_in_group);
 	jobs->count++;
 }
@@ -394,13 +394,13 @@ static void take_mark(struct jobs *jobs, struct job *job, const struct event *ev
 /* After a preemption, the prompt and all its tokens so far are computed again. */
 static void resume(struct jobs *jobs, struct job *job)
 {
-	struct doubts doubts = {};
+	struct start_caveats caveats = {};
 
 	batches_add_span(
 		&jobs->batches, &jobs->steps,
 		(struct span){ job->gpu_time, job->rank, job->resumed_ns,
 			       steps_effective_ns(&jobs->steps, job->rank, job->resumed_ns,
-						  job->last.stamp_ns, &doubts),
+						  job->last.stamp_ns, &caveats),
 			       job->last.stamp_ns,
 			       .tokens = (double)(MAX(job->prompt_tokens, 0) + job->tokens),
 			       .phase = PHASE_DECODE, .gives_token = true });
@@ -422,7 +422,7 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 {
 	bool has_token = event->output.tokens > 0 && known(event->output.stamp_ns);
 
-	if (has_token && job && !job->outputs && jobs->batches.enabled && !job_is_orphan(job))
+	if (has_token && job && !job->outputs && jobs->batches.enabled && !job_is_released(job))
 		job->gpu_time = gpu_time_new();
 	if (has_token)
 		batches_add_output(&jobs->batches, event, job ? job->gpu_time : NULL,
@@ -462,7 +462,7 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 		if (job->marks[i].type == MARK_SCHEDULED)
 			steps_mark_scheduled(&jobs->steps, job->rank, job->marks[i].stamp_ns);
 	if (!job->missed_first && !job->first_is_undated)
-		DL_APPEND(jobs->unsettled, job);
+		DL_APPEND(jobs->pending_starts, job);
 }
 
 void jobs_take(struct jobs *jobs, const struct event *event)
@@ -520,7 +520,7 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 	default:
 		break;
 	}
-	find_silent_from(jobs, jobs->first_silent);
+	find_oldest_without_token(jobs, jobs->oldest_without_token);
 }
 
 bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns)
@@ -528,7 +528,7 @@ bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns)
 	for (const struct job *job = jobs->by_id; job; job = job->hh.next) {
 		bool is_live = !job_has_ended(job);
 
-		if (!job_is_orphan(job) &&
+		if (!job_is_released(job) &&
 		    job->submitted_ns + jobs->steps.clock_offset_ns < stamp_ns &&
 		    (job->prev || (is_live && (!job->outputs || job->last.stamp_ns < stamp_ns))))
 			return true;
@@ -540,9 +540,9 @@ void jobs_release_older(struct jobs *jobs, int64_t oldest_request_ns)
 {
 	struct group *group, *next;
 
-	DL_FOREACH_SAFE (jobs->orphans, group, next)
-		if (!may_run_for_nobody(group, jobs->now_ns))
-			free_orphan(jobs, group);
+	DL_FOREACH_SAFE (jobs->released, group, next)
+		if (!is_abandoned_but_running(group, jobs->now_ns))
+			free_released(jobs, group);
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	while (jobs->unclaimed && jobs->unclaimed->submitted_ns < oldest_request_ns) {
 		jobs->has_run_unseen_requests |= jobs->unclaimed->is_unexpected;

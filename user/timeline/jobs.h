@@ -39,7 +39,7 @@ struct front_end {
 	int64_t active_ns, last_silence;
 	struct {
 		int64_t exchange, bytes, read_ns;
-	} in_hand; /* the largest of the requests that it read last, until all are submitted */
+	} largest_read; /* the largest of the requests that it read last, until all are submitted */
 	UT_hash_handle hh;
 };
 
@@ -66,7 +66,7 @@ struct job {
 
 	int64_t channel_losses; /* its front end's, when it was submitted */
 	bool missed_first, missed_some;
-	bool has_twin; /* another job ran under the same id at the same time */
+	bool has_duplicate_id; /* another job ran under the same id at the same time */
 	bool first_is_undated, some_are_undated;
 
 	struct job_mark {
@@ -98,15 +98,15 @@ struct group {
 	int64_t first_output_ns;	/* when any of its jobs first had a token, or UNKNOWN */
 	int64_t aborted_ns;		/* if that was while it was unclaimed */
 	bool claimed;
-	bool shares_key;   /* a client used one request id twice */
-	bool is_scattered; /* its jobs cannot be matched to the choices of its reply */
+	bool shares_key;	    /* a client used one request id twice */
+	bool choices_are_unmatched; /* its jobs cannot be matched to the choices of its reply */
 	bool is_of_other_api;
 	bool is_unexpected;    /* it seems to be for no request that ttft has seen */
 	struct cohort *cohort; /* NULL if its front end seemed to hold no request */
 	struct group *prev_in_cohort, *next_in_cohort;
 	struct group *prev_with_tokens, *next_with_tokens;
-	struct keyed *keyed; /* NULL for an orphan */
-	struct group *prev_keyed, *next_keyed;
+	struct key_entry *key_entry; /* NULL for an orphan */
+	struct group *prev_with_key, *next_with_key;
 	struct group *prev, *next; /* among the unclaimed or the orphans, oldest first */
 };
 
@@ -115,14 +115,14 @@ struct jobs {
 	struct steps steps;
 	struct batches batches;
 	struct front_end *front_ends, *last_found;
-	struct job *by_id, *unsettled;
-	struct job *first_silent; /* in by_id: the oldest that is running or waiting for its first
-				     token */
-	struct keyed *by_key;
+	struct job *by_id, *pending_starts;
+	struct job *oldest_without_token; /* in by_id: the oldest that is running or waiting for its
+				     first token */
+	struct key_entry *by_key;
 	struct group *unclaimed;
 	struct group *with_tokens; /* the unclaimed that have had a token, in that order */
 	struct lru_map client_ids; /* join.c counts the requests that have each */
-	struct group *orphans;	   /* their records are final, and they may be running for nobody */
+	struct group *released;	   /* their records are final, and they may be running for nobody */
 	size_t count;
 	int64_t lost_until_ns; /* the end of the latest loss of records, on any socket */
 	int64_t first_ns, now_ns, over_limit, groups;
@@ -153,7 +153,7 @@ struct group *jobs_with_key(const struct jobs *jobs, const char *key);
 const char *group_key(const struct group *group);
 /* Before its record is made. A link tells of a loss only with its next message, which may be late.
  */
-void jobs_doubt_ends(const struct jobs *jobs, struct group *group);
+void jobs_note_possible_loss(const struct jobs *jobs, struct group *group);
 void jobs_claim(struct jobs *jobs, struct group *group);
 /* No request needs it any more. If its client has left, it is watched until it ends. */
 void jobs_release(struct jobs *jobs, struct group *group);
@@ -169,7 +169,7 @@ static inline bool job_has_ended(const struct job *job)
 	return job->finish_reason || known(job->aborted_ns);
 }
 
-static inline bool job_is_orphan(const struct job *job)
+static inline bool job_is_released(const struct job *job)
 {
-	return !job->group->keyed;
+	return !job->group->key_entry;
 }

@@ -66,9 +66,9 @@ bool request_has_unseen_choices(const struct request *request)
 	       (known(request->prompt_ns) || request_traits(request)->shows_one_choice);
 }
 
-bool request_has_scattered_choices(const struct request *request)
+bool request_has_unmatched_choices(const struct request *request)
 {
-	return (request->group && request->group->is_scattered) ||
+	return (request->group && request->group->choices_are_unmatched) ||
 	       (request->choices_seen > 1 && request_traits(request)->choices_have_own_keys);
 }
 
@@ -89,7 +89,7 @@ int64_t request_cached_tokens(const struct request *request)
  * Several outputs before the first write mean that tokens were kept back, or that the front end
  * was stalled. It takes evidence that the front end was running to say the first.
  */
-static void weigh_withheld(struct request *request, const struct job *job)
+static void estimate_withheld(struct request *request, const struct job *job)
 {
 	int64_t since_ns;
 
@@ -112,13 +112,13 @@ static void weigh_withheld(struct request *request, const struct job *job)
 	 * Most APIs answer a first output at once, so their silence is a stall. A probed engine
 	 * need not, and the Responses API says nothing until its parser knows what the tokens are.
 	 */
-	bool may_keep_silent =
+	bool may_write_nothing =
 		request_uses_responses_api(request) ||
 		(request_traits(request)->may_skip_empty_outputs && !known(since_ns));
 
 	if (!known(since_ns) || job->last.seen_ns - since_ns < MIN_WITHHELD_NS) {
 		request->may_have_withheld =
-			may_keep_silent &&
+			may_write_nothing &&
 			job->last.seen_ns - job->first.seen_ns >= MIN_WITHHELD_NS;
 		return;
 	}
@@ -179,8 +179,8 @@ static void take_chunk(struct request *request, const struct event *event, struc
 
 	const struct job *job = request->group ? group_job(request->group, request->choice) : NULL;
 
-	if (job && is_first && !request->group->is_scattered)
-		weigh_withheld(request, job);
+	if (job && is_first && !request->group->choices_are_unmatched)
+		estimate_withheld(request, job);
 	/* A chunk for each output so far: this one can only have come from the newest. */
 	if (job && job->outputs == request->chunks && !job->missed_some)
 		request->front_end->caught_up_ns =
@@ -224,7 +224,7 @@ static void update(int64_t *value, int64_t newer)
 void request_take(struct request *request, const struct event *event, struct jobs *jobs)
 {
 	/* What the server writes after the client has left reaches no one. */
-	bool heard = !known(request->left_ns);
+	bool client_is_there = !known(request->left_ns);
 
 	switch (event->kind) {
 	case EVENT_READ:
@@ -245,7 +245,7 @@ void request_take(struct request *request, const struct event *event, struct job
 	case EVENT_REPLY:
 		request->status = event->reply.status;
 		update(&request->stream, event->reply.stream);
-		if (heard)
+		if (client_is_there)
 			request->first_byte_ns = event->reply.first_byte_ns;
 		break;
 	case EVENT_IDENTITY:
@@ -254,7 +254,7 @@ void request_take(struct request *request, const struct event *event, struct job
 			request->model = xstrdup(event->identity.model);
 		break;
 	case EVENT_CHUNK:
-		if (heard)
+		if (client_is_there)
 			take_chunk(request, event, jobs);
 		break;
 	case EVENT_TRANSMITTED:
@@ -270,15 +270,15 @@ void request_take(struct request *request, const struct event *event, struct job
 		update(&request->prompt_ns, event->usage.prompt_ns);
 		break;
 	case EVENT_FINISH:
-		if (heard)
+		if (client_is_there)
 			take_finish(request, event);
 		break;
 	case EVENT_ERROR:
-		request->failed |= heard;
+		request->failed |= client_is_there;
 		break;
 	case EVENT_LEFT:
 		/* Clients may hang up on the last event, before the body's formal end. */
-		if (heard && !request_is_finished(request) && !request->failed &&
+		if (client_is_there && !request_is_finished(request) && !request->failed &&
 		    !known(request->ended_ns))
 			request->left_ns =
 				known(event->left.left_ns) ? event->left.left_ns : event->time_ns;

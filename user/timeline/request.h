@@ -25,7 +25,7 @@ struct request {
 	int64_t preamble_lag_ns; /* how long the preamble came after the output that it answered */
 	int64_t finished_ns, left_ns, ended_ns, ending;
 	bool awaits_transmit, held_by_nagle, failed, done;
-	bool told_of_leaving; /* its jobs know that they run for nobody, if they ever can */
+	bool jobs_are_abandoned; /* its jobs know that they run for nobody, if they ever can */
 	uint64_t choices_seen, choices_finished; /* a bit for each, modulo 64 */
 
 	/* Of the choice that was written first. */
@@ -41,7 +41,7 @@ struct request {
 	enum join join;
 	/* These are join.c's own. */
 	struct cohort *cohort; /* once a server has read it */
-	bool has_stopped_staying;
+	bool is_counted_out;
 	char *aborted_job_id;  /* of a job that was aborted while only this client had left */
 	int64_t aborted_group; /* the serial of that job's group */
 
@@ -68,7 +68,7 @@ static inline const struct engine_traits *request_traits(const struct request *r
 /* Whether it has choices beyond the first, of which probes and a reply's timings tell nothing. */
 bool request_has_unseen_choices(const struct request *request);
 /* Whether the jobs that it has are not known to be those of its choices, one for one. */
-bool request_has_scattered_choices(const struct request *request);
+bool request_has_unmatched_choices(const struct request *request);
 /* As its reply gives them, or UNKNOWN. */
 int64_t request_cached_tokens(const struct request *request);
 

@@ -5,11 +5,11 @@
 /* A token from the very next step is much the hardest sign to give by accident. */
 #define NEXT_STEP_TOKEN_WEIGHT 4
 /* No engine has a smaller budget of tokens for a step. */
-#define LEAST_BUDGET_TOKENS 32
+#define MIN_BUDGET_TOKENS 32
 
 const char *const scheduling_names[] = { "sync", "async", "deep" };
 
-static int64_t believed(const struct scheduling_evidence *evidence)
+static int64_t likeliest_mode(const struct scheduling_evidence *evidence)
 {
 	int64_t sync =
 		evidence->next_step_tokens * NEXT_STEP_TOKEN_WEIGHT + evidence->long_next_steps;
@@ -29,7 +29,7 @@ void scheduling_set_hint(struct steps *steps, int64_t hint, bool is_trusted)
 {
 	steps->evidence.trusts_hint = is_trusted;
 	steps->evidence.hint = hint >= 0 && hint <= SCHEDULING_DEEP ? hint : UNKNOWN;
-	steps->scheduling = believed(&steps->evidence);
+	steps->scheduling = likeliest_mode(&steps->evidence);
 }
 
 static bool is_confirmed(const struct steps *steps, bool trusts_hint)
@@ -79,8 +79,9 @@ static int64_t mode_by_lengths(const struct steps *steps, int64_t rank, const st
 }
 
 /* For a job that got no token from the step after it was scheduled. */
-static void weigh_late_token(struct steps *steps, const struct first_token *job,
-			     const struct step *before, const struct step *next, int64_t spanned)
+static void learn_from_late_token(struct steps *steps, const struct first_token *job,
+				  const struct step *before, const struct step *next,
+				  int64_t spanned)
 {
 	struct scheduling_evidence *evidence = &steps->evidence;
 	bool is_alone = before->running <= before->outputs && !next->has_prefill &&
@@ -88,7 +89,7 @@ static void weigh_late_token(struct steps *steps, const struct first_token *job,
 	int64_t decode_tokens = before->running + MAX(next->details.counts[STEP_DRAFTED], 0);
 	bool fits_a_step = known(job->uncached_tokens) &&
 			   job->uncached_tokens + decode_tokens <=
-				   MAX(evidence->largest_chunk, LEAST_BUDGET_TOKENS);
+				   MAX(evidence->largest_chunk, MIN_BUDGET_TOKENS);
 	int64_t by_lengths = is_alone ? mode_by_lengths(steps, job->rank, before, next) : UNKNOWN;
 
 	if (by_lengths == SCHEDULING_SYNC || !fits_a_step) {
@@ -123,6 +124,6 @@ void scheduling_learn(struct steps *steps, const struct first_token *job)
 	else if (before && spanned == 1)
 		evidence->next_step_tokens += before->running && before->gave_tokens;
 	else if (before)
-		weigh_late_token(steps, job, before, next, spanned);
-	steps->scheduling = believed(evidence);
+		learn_from_late_token(steps, job, before, next, spanned);
+	steps->scheduling = likeliest_mode(evidence);
 }

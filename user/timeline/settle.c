@@ -7,17 +7,17 @@
 #include "timeline/history/job_intervals.h"
 
 /* Several front ends receive the messages of one step at slightly different times. */
-#define SETTLE_DELAY_NS (20 * NS_PER_MS)
+#define RESOLVE_DELAY_NS (20 * NS_PER_MS)
 
 static int64_t effective_ns(const struct jobs *jobs, struct job *job, int64_t decided_ns)
 {
 	const struct steps *steps = &jobs->steps;
-	struct doubts doubts = {};
+	struct start_caveats caveats = {};
 	int64_t effect_ns =
-		steps_effective_ns(steps, job->rank, decided_ns, job->first.stamp_ns, &doubts);
+		steps_effective_ns(steps, job->rank, decided_ns, job->first.stamp_ns, &caveats);
 
-	job->start_estimated |= doubts.is_guess;
-	if (doubts.depends_on_mode)
+	job->start_estimated |= caveats.is_guess;
+	if (caveats.depends_on_mode)
 		job->assumed_scheduling =
 			known(steps->scheduling) ? steps->scheduling : SCHEDULING_ASYNC;
 	return effect_ns;
@@ -35,7 +35,7 @@ static int64_t start_of(struct jobs *jobs, struct job *job, int64_t scheduled_ns
 	return effective_ns(jobs, job, scheduled_ns);
 }
 
-static void settle(struct jobs *jobs, struct job *job)
+static void resolve(struct jobs *jobs, struct job *job)
 {
 	int64_t sampled_ns = job->first.stamp_ns, paused_ns = UNKNOWN;
 	struct span span = { job->gpu_time, job->rank, .from_ns = UNKNOWN,
@@ -43,7 +43,7 @@ static void settle(struct jobs *jobs, struct job *job)
 						MAX(job->cached_tokens, 0)) };
 
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
-	DL_DELETE(jobs->unsettled, job);
+	DL_DELETE(jobs->pending_starts, job);
 	job->prev = NULL;
 	for (size_t i = 0; i < job->mark_count; i++) {
 		int64_t type = job->marks[i].type, stamp_ns = job->marks[i].stamp_ns;
@@ -95,32 +95,32 @@ static void learn_scheduling(struct jobs *jobs, struct job *job)
 }
 
 /* All of one step's jobs show the mode before any is dated by it. */
-static void settle_up_to(struct jobs *jobs, int64_t seen_ns)
+static void resolve_up_to(struct jobs *jobs, int64_t seen_ns)
 {
-	while (jobs->unsettled && jobs->unsettled->first.seen_ns <= seen_ns) {
-		int64_t step_ns = jobs->unsettled->first.seen_ns;
+	while (jobs->pending_starts && jobs->pending_starts->first.seen_ns <= seen_ns) {
+		int64_t step_ns = jobs->pending_starts->first.seen_ns;
 
-		for (struct job *job = jobs->unsettled; job && job->first.seen_ns == step_ns;
+		for (struct job *job = jobs->pending_starts; job && job->first.seen_ns == step_ns;
 		     job = job->next)
 			learn_scheduling(jobs, job);
 		do
-			settle(jobs, jobs->unsettled);
-		while (jobs->unsettled && jobs->unsettled->first.seen_ns == step_ns);
+			resolve(jobs, jobs->pending_starts);
+		while (jobs->pending_starts && jobs->pending_starts->first.seen_ns == step_ns);
 	}
 }
 
-void jobs_settle_older(struct jobs *jobs, int64_t now_ns)
+void starts_resolve_older(struct jobs *jobs, int64_t now_ns)
 {
-	settle_up_to(jobs, now_ns - SETTLE_DELAY_NS - 1);
+	resolve_up_to(jobs, now_ns - RESOLVE_DELAY_NS - 1);
 }
 
-void jobs_settle_through(struct jobs *jobs, const struct job *job)
+void starts_resolve_through(struct jobs *jobs, const struct job *job)
 {
 	/* An event that came late can have put a later job ahead of it. */
 	do
-		settle_up_to(jobs, job->prev ?
-					   MAX(job->first.seen_ns, jobs->unsettled->first.seen_ns) :
-					   job->first.seen_ns);
+		resolve_up_to(jobs, job->prev ? MAX(job->first.seen_ns,
+						    jobs->pending_starts->first.seen_ns) :
+						job->first.seen_ns);
 	while (job->prev);
 }
 

@@ -4,8 +4,8 @@
 #include "timeline/jobs.h"
 
 /* Settles the jobs whose first token is old enough. */
-void jobs_settle_older(struct jobs *jobs, int64_t now_ns);
+void starts_resolve_older(struct jobs *jobs, int64_t now_ns);
 /* Settles that job at once, and each whose first token came no later. */
-void jobs_settle_through(struct jobs *jobs, const struct job *job);
+void starts_resolve_through(struct jobs *jobs, const struct job *job);
 /* For a settled job. Its start may rest on a scheduling mode that the engine has yet to show. */
 bool job_start_is_estimate(const struct jobs *jobs, const struct job *job);

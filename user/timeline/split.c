@@ -29,12 +29,12 @@ static int64_t to_us(int64_t ns)
 	return known(ns) ? (ns + NS_PER_US / 2) / NS_PER_US : UNKNOWN;
 }
 
-static int64_t span(int64_t from, int64_t to)
+static int64_t elapsed(int64_t from, int64_t to)
 {
 	return known(from) && known(to) ? MAX(to - from, 0) : UNKNOWN;
 }
 
-static void add(int64_t *sum, int64_t part)
+static void add_known(int64_t *sum, int64_t part)
 {
 	if (known(part))
 		*sum = MAX(*sum, 0) + part;
@@ -98,7 +98,7 @@ static void place_engine_marks(struct split *split, struct jobs *jobs)
 
 	if (!known(shift_ns))
 		return;
-	jobs_settle_through(jobs, job);
+	starts_resolve_through(jobs, job);
 	split->shift_ns = shift_ns;
 	split->marks[SAMPLED] = job->first.stamp_ns + shift_ns;
 	if (known(job->started_stamp_ns))
@@ -131,7 +131,7 @@ static void put_in_order(int64_t marks[MARKS], enum mark last)
 }
 
 /* Moves what it can of that much time from one part to another. */
-static void move(struct record *record, enum field from, enum field to, int64_t ns)
+static void move_time(struct record *record, enum field from, enum field to, int64_t ns)
 {
 	if (!known(record->number[from]))
 		return;
@@ -139,7 +139,7 @@ static void move(struct record *record, enum field from, enum field to, int64_t 
 	int64_t us = MIN(to_us(MAX(ns, 0)), record->number[from]);
 
 	record->number[from] -= us;
-	add(&record->number[to], us);
+	add_known(&record->number[to], us);
 }
 
 static void set_context(const struct split *split, const struct jobs *jobs,
@@ -171,25 +171,25 @@ static void fill_parts(const struct split *split, const struct request_context *
 	bool *estimated = record->estimated;
 	bool has_prefilled = known(marks[PREFILLED]);
 
-	number[F_UPLOAD] = span(marks[ARRIVED], marks[RECEIVED]);
-	number[F_SOCKET_WAIT] = span(marks[RECEIVED], marks[READ]);
-	number[F_PREPROCESS] = span(marks[READ], marks[SUBMITTED]);
-	number[F_ENGINE_WAIT] = span(marks[SUBMITTED], marks[STARTED]);
-	number[F_PREFILL] = span(marks[STARTED], marks[has_prefilled ? PREFILLED : SAMPLED]);
-	number[F_FIRST_SAMPLE] = span(marks[PREFILLED], marks[SAMPLED]);
-	number[F_POSTPROCESS] = span(marks[SAMPLED], marks[WRITTEN]);
-	number[F_TRANSMIT] = span(marks[WRITTEN], marks[TRANSMITTED]);
+	number[F_UPLOAD] = elapsed(marks[ARRIVED], marks[RECEIVED]);
+	number[F_SOCKET_WAIT] = elapsed(marks[RECEIVED], marks[READ]);
+	number[F_PREPROCESS] = elapsed(marks[READ], marks[SUBMITTED]);
+	number[F_ENGINE_WAIT] = elapsed(marks[SUBMITTED], marks[STARTED]);
+	number[F_PREFILL] = elapsed(marks[STARTED], marks[has_prefilled ? PREFILLED : SAMPLED]);
+	number[F_FIRST_SAMPLE] = elapsed(marks[PREFILLED], marks[SAMPLED]);
+	number[F_POSTPROCESS] = elapsed(marks[SAMPLED], marks[WRITTEN]);
+	number[F_TRANSMIT] = elapsed(marks[WRITTEN], marks[TRANSMITTED]);
 	if (known(marks[WRITTEN]) && request->rtt_ns >= 0)
 		number[F_RTT] = to_us(request->rtt_ns);
-	move(record, F_UPLOAD, F_SOCKET_WAIT, request->held_back_ns);
-	move(record, F_POSTPROCESS, F_WITHHELD, request->withheld_ns);
+	move_time(record, F_UPLOAD, F_SOCKET_WAIT, request->held_back_ns);
+	move_time(record, F_POSTPROCESS, F_WITHHELD, request->withheld_ns);
 	if (known(context->deferred_from_ns)) {
-		move(record, F_ENGINE_WAIT, F_DEFERRED,
-		     context->deferred_until_ns - context->deferred_from_ns);
+		move_time(record, F_ENGINE_WAIT, F_DEFERRED,
+			  context->deferred_until_ns - context->deferred_from_ns);
 		record->text[F_DEFERRED_REASON] = deferral_names[context->job->deferral];
 	}
 	if (split->job)
-		move(record, F_PREFILL, F_ENGINE_WAIT, split->job->preempted_ns);
+		move_time(record, F_PREFILL, F_ENGINE_WAIT, split->job->preempted_ns);
 
 	estimated[F_RTT] = true;
 	estimated[F_FIRST_SAMPLE] = !has_prefilled || split->prefilled_is_guess;
@@ -201,7 +201,7 @@ static void fill_parts(const struct split *split, const struct request_context *
 	for (const struct ttft_part *row = split_rows; row < split_rows + SPLIT_ROWS; row++) {
 		if (row->field == row->component || !known(number[row->field]))
 			continue;
-		add(&number[row->component], number[row->field]);
+		add_known(&number[row->component], number[row->field]);
 		estimated[row->component] |= estimated[row->field];
 	}
 	/* Only the line between these two is in doubt, and not their sum. */
@@ -214,11 +214,11 @@ static void fill_ttft(const struct split *split, enum mark last)
 	int64_t *number = split->record->number;
 	bool *estimated = split->record->estimated;
 
-	number[F_TTFT] = number[F_SERVER_TTFT] = span(split->marks[ARRIVED], split->marks[last]);
+	number[F_TTFT] = number[F_SERVER_TTFT] = elapsed(split->marks[ARRIVED], split->marks[last]);
 	if (!known(number[F_TTFT]))
 		return;
-	add(&number[F_TTFT], number[F_TRANSMIT]);
-	add(&number[F_TTFT], number[F_RTT]);
+	add_known(&number[F_TTFT], number[F_TRANSMIT]);
+	add_known(&number[F_TTFT], number[F_RTT]);
 	estimated[F_SERVER_TTFT] =
 		!split->request->tcp || (last == SAMPLED && split->foreign_clock);
 	estimated[F_TTFT] = estimated[F_SERVER_TTFT] || split->streamed;
@@ -229,7 +229,7 @@ static void fill_ttft(const struct split *split, enum mark last)
 }
 
 /* Whether all of its outputs were seen. */
-static bool counts_hold(const struct job *job)
+static bool saw_all_outputs(const struct job *job)
 {
 	return !job->missed_some &&
 	       (job->finish_reason || job->channel_losses == job->group->front_end->channel_losses);
@@ -238,22 +238,22 @@ static bool counts_hold(const struct job *job)
 /* Each prompt counts once, as in the reply's usage, and the outputs of all choices add up. */
 static void count_engine_tokens(const struct request *request, int64_t *number)
 {
-	bool whole = true,
-	     lags = request_traits(request)->delays_unstreamed_outputs && request->stream != 1;
+	bool whole = true, outputs_lag = request_traits(request)->delays_unstreamed_outputs &&
+					 request->stream != 1;
 
 	for (const struct job *job = request->group->jobs; job; job = job->next_in_group) {
-		whole &= counts_hold(job) && (job->outputs || !known(request->written_ns)) &&
-			 (job->finish_reason || !lags);
-		add(&number[F_OUTPUT_TOKENS], job->tokens);
+		whole &= saw_all_outputs(job) && (job->outputs || !known(request->written_ns)) &&
+			 (job->finish_reason || !outputs_lag);
+		add_known(&number[F_OUTPUT_TOKENS], job->tokens);
 		if (job->mark_count)
-			add(&number[F_PREEMPTIONS], job->preemptions);
+			add_known(&number[F_PREEMPTIONS], job->preemptions);
 		if (job->sample || request->prompt_is_misread)
 			continue;
-		add(&number[F_PROMPT_TOKENS], job->prompt_tokens);
+		add_known(&number[F_PROMPT_TOKENS], job->prompt_tokens);
 		if (job->missed_first)
 			continue;
-		add(&number[F_CACHED_TOKENS], job->cached_tokens);
-		add(&number[F_EXTERNAL_CACHED_TOKENS], job->external_cached_tokens);
+		add_known(&number[F_CACHED_TOKENS], job->cached_tokens);
+		add_known(&number[F_EXTERNAL_CACHED_TOKENS], job->external_cached_tokens);
 	}
 	if (!whole)
 		number[F_OUTPUT_TOKENS] = number[F_PREEMPTIONS] = UNKNOWN;
@@ -265,7 +265,7 @@ static void fill_counts(const struct split *split)
 	int64_t *number = split->record->number;
 	bool is_partial = request_has_unseen_choices(request);
 
-	if (request->group && !is_partial && !request_has_scattered_choices(request))
+	if (request->group && !is_partial && !request_has_unmatched_choices(request))
 		count_engine_tokens(request, number);
 	/* The reply's own counts outrank the engine's. */
 	if (known(request->prompt_tokens) && !is_partial)
@@ -283,7 +283,7 @@ static void fill_counts(const struct split *split)
 	}
 }
 
-static bool is_paid(const struct job *job, enum phase phase)
+static bool is_fully_attributed(const struct job *job, enum phase phase)
 {
 	const struct gpu_time *gpu_time = job->gpu_time;
 
@@ -291,7 +291,7 @@ static bool is_paid(const struct job *job, enum phase phase)
 		return false;
 	if (phase == PHASE_DECODE)
 		return (job->finish_reason || known(job->aborted_ns)) && !job->some_are_undated &&
-		       counts_hold(job) &&
+		       saw_all_outputs(job) &&
 		       gpu_time->steps_paid[phase] ==
 			       gpu_time->steps_due[phase] + job->outputs - 1 &&
 		       (job->outputs > 1 || known(gpu_time->prefilled_ns));
@@ -307,7 +307,7 @@ static void fill_gpu_time(const struct split *split, enum phase phase, enum fiel
 	double sum_ns = 0;
 
 	for (const struct job *job = split->job->group->jobs; job; job = job->next_in_group) {
-		if (!job->gpu_time || !is_paid(job, phase))
+		if (!job->gpu_time || !is_fully_attributed(job, phase))
 			return;
 		sum_ns += job->gpu_time->gpu_ns[phase];
 		split->record->estimated[field] |=
@@ -328,11 +328,11 @@ static void fill_gpu(const struct split *split)
 	fill_gpu_time(split, PHASE_PREFILL, F_GPU_PREFILL);
 	fill_gpu_time(split, PHASE_SAMPLE, F_GPU_SAMPLE);
 	fill_gpu_time(split, PHASE_DECODE, F_GPU_DECODE);
-	if (!known(split->marks[PREFILLED]) || !is_paid(split->job, PHASE_PREFILL))
+	if (!known(split->marks[PREFILLED]) || !is_fully_attributed(split->job, PHASE_PREFILL))
 		return;
 	number[F_PREFILL_IDLE] = number[F_PREFILL];
-	move(split->record, F_PREFILL_IDLE, F_PREFILL_OTHERS, gpu_time->busy_ns);
-	move(split->record, F_PREFILL_OTHERS, F_PREFILL_OWN, (int64_t)gpu_time->own_ns);
+	move_time(split->record, F_PREFILL_IDLE, F_PREFILL_OTHERS, gpu_time->busy_ns);
+	move_time(split->record, F_PREFILL_OTHERS, F_PREFILL_OWN, (int64_t)gpu_time->own_ns);
 	estimated[F_PREFILL_OWN] = estimated[F_PREFILL_OTHERS] =
 		gpu_time->estimated[PHASE_PREFILL] || estimated[F_PREFILL];
 	estimated[F_PREFILL_IDLE] = estimated[F_PREFILL];
@@ -343,10 +343,10 @@ static void fill_pace(const struct split *split)
 	const struct request *request = split->request;
 	const struct job *job = split->job;
 	struct record *record = split->record;
-	bool ran_out = record->outcome == OUTCOME_OK;
-	bool by_engine = job && job->outputs && counts_hold(job) && ran_out;
+	bool is_ok = record->outcome == OUTCOME_OK;
+	bool by_engine = job && job->outputs && saw_all_outputs(job) && is_ok;
 	int64_t tokens = request->chunks,
-		took_ns = span(request->written_ns, request->last_chunk_ns);
+		took_ns = elapsed(request->written_ns, request->last_chunk_ns);
 
 	if (!split->streamed) {
 		tokens = by_engine && !job->first_is_undated ? job->tokens : 0;
@@ -355,10 +355,10 @@ static void fill_pace(const struct split *split)
 		tokens = job->tokens - request->withheld_tokens;
 		/* An end-of-sequence token counts but has no text, so the finish event is its. */
 		if (job->last.seen_ns > request->last_chunk_ns)
-			took_ns = span(request->written_ns,
-				       MAX(request->choice_finished_ns, request->last_chunk_ns));
+			took_ns = elapsed(request->written_ns,
+					  MAX(request->choice_finished_ns, request->last_chunk_ns));
 		record->estimated[F_TPOT] = request->withheld_tokens || request->may_have_withheld;
-	} else if (ran_out && known(request->output_tokens) &&
+	} else if (is_ok && known(request->output_tokens) &&
 		   request->chunks == request->all_chunks) {
 		tokens = request->output_tokens;
 	} else {
@@ -378,17 +378,17 @@ static void fill_waits(const struct split *split, int64_t now_ns)
 	int64_t *number = record->number, arrived = split->marks[ARRIVED];
 	int64_t end_ns = known(request->left_ns) ? request->left_ns : request->ended_ns;
 
-	number[F_FIRST_BYTE] = span(arrived, to_us(request->first_byte_ns));
+	number[F_FIRST_BYTE] = elapsed(arrived, to_us(request->first_byte_ns));
 	if (split->streamed)
-		number[F_FIRST_ANSWER] = span(arrived, to_us(request->first_answer_ns));
+		number[F_FIRST_ANSWER] = elapsed(arrived, to_us(request->first_answer_ns));
 	if (record->outcome == OUTCOME_LOST)
 		return;
 	/* A client that hangs up on the last event keeps the body from ever ending. */
 	if (request_is_finished(request) && request->ending != ENDING_COMPLETE)
 		end_ns = request->finished_ns;
-	number[F_TOTAL] = span(arrived, to_us(end_ns));
+	number[F_TOTAL] = elapsed(arrived, to_us(end_ns));
 	if (record->outcome != OUTCOME_OK && !known(number[F_TTFT]))
-		number[F_WAITED] = span(arrived, to_us(known(end_ns) ? end_ns : now_ns));
+		number[F_WAITED] = elapsed(arrived, to_us(known(end_ns) ? end_ns : now_ns));
 	record->got_no_token =
 		known(number[F_WAITED]) ||
 		(record->outcome != OUTCOME_OK && !known(arrived) && !known(request->written_ns));
@@ -440,20 +440,20 @@ static void fill_client(const struct split *split)
 	int64_t *number = split->record->number, set_up = UNKNOWN;
 
 	number[F_TTFT] = number[F_UNATTRIBUTED] =
-		span(split->marks[ARRIVED], split->marks[WRITTEN]);
+		elapsed(split->marks[ARRIVED], split->marks[WRITTEN]);
 	if (known(number[F_TTFT]))
 		number[F_CLIENT_DELAY] =
-			MIN(span(to_us(request->transmitted_ns), split->marks[WRITTEN]),
+			MIN(elapsed(to_us(request->transmitted_ns), split->marks[WRITTEN]),
 			    number[F_TTFT]);
 	split->record->estimated[F_TTFT] = split->record->estimated[F_PLANNED_TTFT] =
 		request->was_stalled;
 	number[F_ASKED_PROMPT_TOKENS] = request->asked_prompt_tokens;
-	add(&set_up, number[F_DNS] = span(0, to_us(request->dns_ns)));
-	add(&set_up, number[F_CONNECT] = span(0, to_us(request->connect_ns)));
-	add(&set_up, number[F_TLS] = span(0, to_us(request->tls_ns)));
+	add_known(&set_up, number[F_DNS] = elapsed(0, to_us(request->dns_ns)));
+	add_known(&set_up, number[F_CONNECT] = elapsed(0, to_us(request->connect_ns)));
+	add_known(&set_up, number[F_TLS] = elapsed(0, to_us(request->tls_ns)));
 	number[F_BACKLOG] =
-		span(MAX(set_up, 0), span(to_us(request->planned_ns), split->marks[ARRIVED]));
-	number[F_PLANNED_TTFT] = span(to_us(request->planned_ns), split->marks[WRITTEN]);
+		elapsed(MAX(set_up, 0), elapsed(to_us(request->planned_ns), split->marks[ARRIVED]));
+	number[F_PLANNED_TTFT] = elapsed(to_us(request->planned_ns), split->marks[WRITTEN]);
 }
 
 void request_split(const struct request *request, struct jobs *jobs, int64_t now_ns,
@@ -471,7 +471,7 @@ void request_split(const struct request *request, struct jobs *jobs, int64_t now
 			   streamed ? request->transmitted_ns : UNKNOWN },
 	};
 
-	if (request->group && !request_has_scattered_choices(request))
+	if (request->group && !request_has_unmatched_choices(request))
 		split.job = group_job(request->group, streamed ? request->choice : UNKNOWN);
 	record->outcome = outcome_of(request, split.job);
 	if (split.job)

@@ -1,7 +1,7 @@
 #include "timeline/starts.h"
 
 /* A step is reported after the next one's launch. One that comes sooner is the last, come late. */
-#define LEAST_LAUNCH_NS NS_PER_MS
+#define MIN_LAUNCH_NS NS_PER_MS
 /* The members of one batch share a stamp, but each is moved from the wall clock by itself. */
 #define SAME_BATCH_NS (100 * NS_PER_US)
 
@@ -9,7 +9,7 @@ static bool may_have_run(const struct job *other, const struct job *job, int64_t
 {
 	int64_t scheduled_ns = job_mark_ns(other, MARK_SCHEDULED);
 
-	if (job_is_orphan(other) ||
+	if (job_is_released(other) ||
 	    (known(other->aborted_ns) && other->aborted_ns < job->submitted_ns))
 		return false;
 	if (!known(scheduled_ns))
@@ -22,7 +22,7 @@ int64_t start_among_hidden_steps(const struct jobs *jobs, struct job *job, int64
 {
 	const struct steps *steps = &jobs->steps;
 	const struct step *before = steps_before(steps, job->rank, scheduled_ns);
-	const struct step *next = steps_after(steps, job->rank, scheduled_ns + LEAST_LAUNCH_NS);
+	const struct step *next = steps_after(steps, job->rank, scheduled_ns + MIN_LAUNCH_NS);
 
 	if (steps->scheduling == SCHEDULING_SYNC)
 		return scheduled_ns;

@@ -139,30 +139,30 @@ static int32_t to_detail(int64_t count)
 
 void steps_add_counts(struct steps *steps, const struct event *counts)
 {
-	const typeof(counts->step_counts) *said = &counts->step_counts;
-	struct step *step = step_stamped(steps, said->rank, said->stamp_ns);
+	const typeof(counts->step_counts) *reported = &counts->step_counts;
+	struct step *step = step_stamped(steps, reported->rank, reported->stamp_ns);
 
 	for (size_t i = 0; step && i < STEP_COUNTS; i++)
-		step->details.counts[i] = to_detail(said->counts[i]);
-	steps->totals.drafted_tokens += MAX(said->counts[STEP_DRAFTED], 0);
-	steps->totals.accepted_tokens += MAX(said->counts[STEP_ACCEPTED], 0);
+		step->details.counts[i] = to_detail(reported->counts[i]);
+	steps->totals.drafted_tokens += MAX(reported->counts[STEP_DRAFTED], 0);
+	steps->totals.accepted_tokens += MAX(reported->counts[STEP_ACCEPTED], 0);
 }
 
 void steps_add_iteration(struct steps *steps, const struct event *iteration)
 {
-	const typeof(iteration->iteration) *said = &iteration->iteration;
-	struct step *step = step_stamped(steps, said->rank, said->stamp_ns);
+	const typeof(iteration->iteration) *reported = &iteration->iteration;
+	struct step *step = step_stamped(steps, reported->rank, reported->stamp_ns);
 
 	steps->totals.iterations++;
-	steps->totals.prompt_tokens += MAX(said->prompt_tokens, 0);
-	steps->totals.decode_tokens += MAX(said->decode_tokens, 0);
-	steps->totals.timed_iterations += known(said->gpu_ns);
-	steps->totals.gpu_ns += MAX(said->gpu_ns, 0);
+	steps->totals.prompt_tokens += MAX(reported->prompt_tokens, 0);
+	steps->totals.decode_tokens += MAX(reported->decode_tokens, 0);
+	steps->totals.timed_iterations += known(reported->gpu_ns);
+	steps->totals.gpu_ns += MAX(reported->gpu_ns, 0);
 	/* A timed record is sent with some later step, and does not say which was its own. */
-	if (!step || known(said->gpu_ns))
+	if (!step || known(reported->gpu_ns))
 		return;
-	step->details.prompt_tokens = to_detail(said->prompt_tokens);
-	step->details.decode_tokens = to_detail(said->decode_tokens);
+	step->details.prompt_tokens = to_detail(reported->prompt_tokens);
+	step->details.decode_tokens = to_detail(reported->decode_tokens);
 }
 
 void steps_free(struct steps *steps)
@@ -293,7 +293,7 @@ static int64_t dispatched_ns(const struct step *before, int64_t decided_ns, int6
  * After a step that left nothing running, an async engine has at most a leftover in flight, for the
  * jobs that have just ended. Returns whether the step at that index is too long to be one.
  */
-static bool outlasts_a_leftover(struct history *history, uint64_t index)
+static bool is_longer_than_leftover(struct history *history, uint64_t index)
 {
 	if (index < oldest(history) + 2)
 		return false;
@@ -306,11 +306,11 @@ static bool outlasts_a_leftover(struct history *history, uint64_t index)
 }
 
 int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t decided_ns,
-			   int64_t sampled_ns, struct doubts *doubts)
+			   int64_t sampled_ns, struct start_caveats *caveats)
 {
 	struct history *history = history_of(steps, rank);
 
-	doubts->is_guess |= !history && steps->scheduling == SCHEDULING_DEEP;
+	caveats->is_guess |= !history && steps->scheduling == SCHEDULING_DEEP;
 	if (!history)
 		return decided_ns;
 
@@ -322,18 +322,18 @@ int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t deci
 		return dispatched_ns(before, decided_ns, sampled_ns);
 	/* The step before has left the history. */
 	if (!before && next) {
-		doubts->depends_on_mode = true;
-		doubts->is_guess |= !steps_are_sync(steps);
+		caveats->depends_on_mode = true;
+		caveats->is_guess |= !steps_are_sync(steps);
 		return decided_ns;
 	}
 
 	/* Whether an async engine would have had a step in flight. */
-	doubts->depends_on_mode = (before && (before->gave_tokens || before->running)) ||
-				  step_at(history, next)->first_scheduled_ns < decided_ns;
+	caveats->depends_on_mode = (before && (before->gave_tokens || before->running)) ||
+				   step_at(history, next)->first_scheduled_ns < decided_ns;
 	if (steps_are_sync(steps) && step_at(history, next)->first_scheduled_ns >= decided_ns &&
-	    outlasts_a_leftover(history, next))
-		doubts->depends_on_mode = false;
-	if (!doubts->depends_on_mode || steps_are_sync(steps))
+	    is_longer_than_leftover(history, next))
+		caveats->depends_on_mode = false;
+	if (!caveats->depends_on_mode || steps_are_sync(steps))
 		return dispatched_ns(before, decided_ns, sampled_ns);
 	return step_at(history, next)->stamp_ns;
 }

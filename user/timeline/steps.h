@@ -96,7 +96,7 @@ void steps_mark_scheduled(struct steps *steps, int64_t rank, int64_t scheduled_n
  */
 void steps_mark_prefill(struct steps *steps, int64_t rank, int64_t from_ns, int64_t until_ns);
 
-struct doubts {
+struct start_caveats {
 	bool depends_on_mode; /* a sync engine and an async one would give different answers */
 	bool is_guess;
 };
@@ -104,4 +104,4 @@ struct doubts {
 /* When a decision stamped decided_ns took effect, for a request whose first token came at
  * sampled_ns. */
 int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t decided_ns,
-			   int64_t sampled_ns, struct doubts *doubts);
+			   int64_t sampled_ns, struct start_caveats *caveats);

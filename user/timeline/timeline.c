@@ -130,7 +130,7 @@ static void follow_scheduling(struct timeline *timeline)
 				   scheduling_names[run->scheduling]);
 }
 
-static void finalise(struct timeline *timeline, struct request *request)
+static void make_record(struct timeline *timeline, struct request *request)
 {
 	int64_t start_ns = request_start_ns(request);
 	struct record record;
@@ -147,7 +147,7 @@ static void finalise(struct timeline *timeline, struct request *request)
 	record_clear(&record);
 	join_at_end(request, &timeline->jobs, timeline->closing);
 	if (request->group)
-		jobs_doubt_ends(&timeline->jobs, request->group);
+		jobs_note_possible_loss(&timeline->jobs, request->group);
 	check_reading(request, &timeline->jobs);
 	request_split(request, &timeline->jobs, timeline->now_ns, &record, &context);
 	record.context = &context;
@@ -195,18 +195,18 @@ static bool is_due(const struct timeline *timeline, const struct request *reques
 		group_last_output_ns(request->group) <= final_ns);
 }
 
-static void finalise_due(struct timeline *timeline, int64_t final_ns)
+static void make_due_records(struct timeline *timeline, int64_t final_ns)
 {
 	struct request *end = timeline->closing;
 
 	for (int early = 0; end && early < MAX_EARLY_LOOKS; end = end->next) {
-		join_tell_of_leaving(end, &timeline->jobs);
+		join_abandon_jobs(end, &timeline->jobs);
 		early += !is_due(timeline, end, final_ns);
 	}
 	for (struct request *request = timeline->closing, *next; request != end; request = next) {
 		next = request->next;
 		if (is_due(timeline, request, final_ns))
-			finalise(timeline, request);
+			make_record(timeline, request);
 	}
 }
 
@@ -214,7 +214,7 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 {
 
 	timeline->watermark_ns = time_ns;
-	jobs_settle_older(&timeline->jobs, time_ns);
+	starts_resolve_older(&timeline->jobs, time_ns);
 
 	/* A record waits for the GPU's account of its steps. After a stop string, one follows its
 	 * end. */
@@ -230,7 +230,7 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 		if (known(request->ended_ns))
 			DL_APPEND(timeline->closing, request);
 	}
-	finalise_due(timeline, final_ns);
+	make_due_records(timeline, final_ns);
 	jobs_release_older(&timeline->jobs, timeline->open ? timeline->open->seen_ns : time_ns);
 	if (timeline->jobs.has_run_unseen_requests)
 		warnings_add(&timeline->run.warnings, WARNING_UNMATCHED);
@@ -242,7 +242,7 @@ static void add_request(struct timeline *timeline, struct request *request)
 		timeline->jobs.over_limit++;
 		if (!known(timeline->open->ending))
 			timeline->open->ending = ENDING_LOST;
-		finalise(timeline, timeline->open);
+		make_record(timeline, timeline->open);
 	}
 	request->wall_offset_ns = timeline->wall_offset_ns;
 	HASH_ADD(hh, timeline->open, exchange, sizeof(request->exchange), request);
@@ -436,11 +436,11 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 void timeline_finish(struct timeline *timeline)
 {
 	if (timeline->has_gpu) {
-		jobs_settle_older(&timeline->jobs, INT64_MAX);
+		starts_resolve_older(&timeline->jobs, INT64_MAX);
 		timeline->stages.gpu_advance(timeline->stages.state, INT64_MAX);
 	}
 	while (timeline->open)
-		finalise(timeline, timeline->closing ?: timeline->open);
+		make_record(timeline, timeline->closing ?: timeline->open);
 }
 
 const struct run *timeline_run(const struct timeline *timeline)

@@ -34,15 +34,15 @@ static bool is_proxy(const struct front_end *front_end, const struct jobs *jobs)
 static enum unsplit_reason without_job(const struct request *request, const struct record *record,
 				       const struct engine_traits *traits, const struct run *run)
 {
-	bool is_linked = request->front_end->reading.has_outputs;
+	bool has_outputs = request->front_end->reading.has_outputs;
 
-	if (!is_linked && warnings_has(&run->warnings, WARNING_CHANNEL_UNKNOWN))
+	if (!has_outputs && warnings_has(&run->warnings, WARNING_CHANNEL_UNKNOWN))
 		return UNSPLIT_CHANNEL_UNREAD;
-	if (record->number[F_EVENTS_LOST] || (!is_linked && run->events_lost))
+	if (record->number[F_EVENTS_LOST] || (!has_outputs && run->events_lost))
 		return UNSPLIT_EVENTS_LOST;
 	if (traits->job_source == FROM_UPROBES)
 		return UNSPLIT_NOT_PROBED;
-	if (!is_linked)
+	if (!has_outputs)
 		return UNSPLIT_CHANNEL_UNREAD;
 	if (request->join == JOIN_AMBIGUOUS)
 		return UNSPLIT_AMBIGUOUS;
@@ -77,9 +77,9 @@ static enum unsplit_reason reason_of(const struct request *request, const struct
 		return UNSPLIT_PROXIED;
 	if (request->is_misread)
 		return UNSPLIT_MISREAD;
-	if (request_has_scattered_choices(request) || (!job && request->group))
+	if (request_has_unmatched_choices(request) || (!job && request->group))
 		return UNSPLIT_SEVERAL_CHOICES;
-	if (job && job->has_twin)
+	if (job && job->has_duplicate_id)
 		return UNSPLIT_REUSED_ID;
 	if (!job || !job->outputs)
 		return without_job(request, record, &engine->traits, run);

@@ -277,17 +277,17 @@ static bool decode_outputs(const struct origin *origin, struct value message)
 	batch.remembered = origin->remembered;
 	batch.wall_offset_ns = clock_wall_offset_ns();
 
-	bool is_sound = read_step(&batch, origin->time_ns, &step);
+	bool is_valid = read_step(&batch, origin->time_ns, &step);
 
 	/* An idle rank of attention data parallelism sends empty batches. */
-	if (is_sound && step.step.outputs)
+	if (is_valid && step.step.outputs)
 		origin_send(origin, step);
-	for (size_t i = 0; is_sound && i < value_length(batch.ids); i++) {
+	for (size_t i = 0; is_valid && i < value_length(batch.ids); i++) {
 		read_member(&batch, i, &member);
 		send_member(origin, &member, value_item(batch.finishes, i), &step);
 	}
 	tree_free(&batch.wrapped);
-	return is_sound;
+	return is_valid;
 }
 
 static bool is_array(const struct zmtp_message *message)
@@ -337,16 +337,16 @@ int sglang_decode(bool write, const struct zmtp_message *message, const struct o
 	if (write && lru_map_find(origin->remembered, relay, 0))
 		return 0;
 
-	bool is_sound = read_message(&tree, message);
+	bool is_valid = read_message(&tree, message);
 
-	if (is_sound && write)
-		is_sound = decode_written(origin, tree.root);
-	else if (is_sound && holds_requests(tree.root))
+	if (is_valid && write)
+		is_valid = decode_written(origin, tree.root);
+	else if (is_valid && holds_requests(tree.root))
 		lru_map_add(origin->remembered, relay, 0);
-	else if (is_sound && is_class(tree.root, OUTPUTS))
-		is_sound = decode_outputs(origin, tree.root);
+	else if (is_valid && is_class(tree.root, OUTPUTS))
+		is_valid = decode_outputs(origin, tree.root);
 
-	int error = is_sound ? 0 : tree_is_full(&tree) ? -E2BIG : -EINVAL;
+	int error = is_valid ? 0 : tree_is_full(&tree) ? -E2BIG : -EINVAL;
 
 	tree_free(&tree);
 	return error;

@@ -38,7 +38,7 @@ static void add_member(struct worker *worker, struct sequence *sequence, bool sa
 	if (is_first)
 		sequence->scheduled_ns = list->opened_ns;
 	sequence->listed_in = list->number;
-	list->is_fresh &= is_first && !says_decode;
+	list->is_all_new &= is_first && !says_decode;
 	list->prompts += in_prompt;
 	list->members[list->count++] = (struct listed){ sequence->id, in_prompt };
 }

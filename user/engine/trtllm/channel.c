@@ -88,17 +88,17 @@ static bool decode_command(const struct origin *origin, struct value command)
 /* Several commands can go as a list of their pickles. */
 static bool decode_written(const struct origin *origin, struct value message)
 {
-	bool is_sound = decode_command(origin, message);
+	bool is_valid = decode_command(origin, message);
 
-	for (size_t i = 0; is_sound && value_item(message, i).type == VALUE_BYTES; i++) {
+	for (size_t i = 0; is_valid && value_item(message, i).type == VALUE_BYTES; i++) {
 		struct value inner = value_item(message, i);
 		struct tree tree = {};
 
-		is_sound = pickle_read(&tree, inner.data, inner.size) &&
+		is_valid = pickle_read(&tree, inner.data, inner.size) &&
 			   decode_command(origin, tree.root);
 		tree_free(&tree);
 	}
-	return is_sound;
+	return is_valid;
 }
 
 static int64_t token_count(struct value result)
@@ -190,10 +190,10 @@ bool trtllm_recognise(bool write, const struct zmtp_message *message, bool whole
 int trtllm_decode(bool write, const struct zmtp_message *message, const struct origin *origin)
 {
 	struct tree tree = {};
-	bool is_sound =
+	bool is_valid =
 		read_message(&tree, message) &&
 		(write ? decode_written(origin, tree.root) : decode_responses(origin, tree.root));
-	int error = is_sound ? 0 : tree_is_full(&tree) ? -E2BIG : -EINVAL;
+	int error = is_valid ? 0 : tree_is_full(&tree) ? -E2BIG : -EINVAL;
 
 	tree_free(&tree);
 	return error;

@@ -9,8 +9,8 @@
 #define MISREADS_IN_A_ROW 3
 
 struct submission {
-	int64_t submitted_ns, place, prompt_tokens;
-	int64_t engine_id, told_step, told_pauses;
+	int64_t submitted_ns, position, prompt_tokens;
+	int64_t engine_id, sent_step, sent_preemptions;
 	bool streams, can_be_followed, is_followed, has_token, is_uncounted;
 };
 
@@ -29,7 +29,7 @@ void trtllm_submit(const struct origin *origin, const struct command *command)
 			lru_map_add(origin->remembered, id, sizeof(*extra_samples));
 	struct submission new = {
 		.submitted_ns = origin->time_ns,
-		.place = command->client_id + *extra_samples,
+		.position = command->client_id + *extra_samples,
 		.prompt_tokens = command->prompt_tokens,
 		.engine_id = UNKNOWN,
 		.streams = command->streams,
@@ -58,10 +58,10 @@ static bool fits(const struct sequence *sequence, const struct submission *submi
 }
 
 /* Whether the steps that have ended would have brought that response, as its first. */
-static bool is_due(const struct sequence *sequence, const struct worker *worker,
-		   const struct submission *submission, const struct response *response)
+static bool could_have_sent(const struct sequence *sequence, const struct worker *worker,
+			    const struct submission *submission, const struct response *response)
 {
-	if (!fits(sequence, submission) || sequence->prompt_steps_due ||
+	if (!fits(sequence, submission) || sequence->prompt_steps_in_flight ||
 	    sequence->seen_ns < submission->submitted_ns)
 		return false;
 	if (submission->streams)
@@ -89,7 +89,7 @@ static struct search search_last_steps(const struct worker *worker, const struct
 
 			search.fitting += fits(sequence, submission);
 			if (sequence != search.found &&
-			    is_due(sequence, worker, submission, response)) {
+			    could_have_sent(sequence, worker, submission, response)) {
 				search.due++;
 				search.found = sequence;
 			}
@@ -118,7 +118,7 @@ static struct sequence *bind(struct worker *worker, const struct origin *origin,
 		response->engine_id > 0 ? sequence_of(origin, response->engine_id) : NULL;
 
 	if (!fits(sequence, submission) && known(worker->id_offset)) {
-		sequence = sequence_of(origin, submission->place + worker->id_offset);
+		sequence = sequence_of(origin, submission->position + worker->id_offset);
 		if (sequence && sequence->seen_ns < submission->submitted_ns)
 			sequence = NULL;
 	}
@@ -133,7 +133,7 @@ static struct sequence *bind(struct worker *worker, const struct origin *origin,
 		return NULL;
 	worker->misreads = 0;
 	sequence->is_bound = true;
-	worker->id_offset = sequence->id - submission->place;
+	worker->id_offset = sequence->id - submission->position;
 	return sequence;
 }
 
@@ -156,11 +156,11 @@ static void take_first(const struct origin *origin, const char *id, struct submi
 		return;
 	}
 	worker_catch_up(worker, origin, sequence);
-	if (sequence->prompt_steps_due || !known(sequence->sampled_ns) ||
-	    sequence->scheduled_ns < worker->doubted_ns)
+	if (sequence->prompt_steps_in_flight || !known(sequence->sampled_ns) ||
+	    sequence->scheduled_ns < worker->mispaired_ns)
 		return;
 	submission->is_followed = true;
-	submission->told_step = sequence->first_step - 1;
+	submission->sent_step = sequence->first_step - 1;
 	origin_mark(origin, id, MARK_SCHEDULED, sequence->scheduled_ns);
 	origin_mark(origin, id, MARK_STARTED, sequence->started_ns);
 }
@@ -177,23 +177,23 @@ static void send_token(const struct origin *origin, struct event output, int64_t
  * A response can hold the tokens of several steps. This sends all but the last step's, and leaves
  * in the output what remains.
  */
-static void spread(const struct origin *origin, const struct worker *worker,
-		   struct submission *submission, const struct sequence *sequence,
-		   struct event *output)
+static void send_earlier_tokens(const struct origin *origin, const struct worker *worker,
+				struct submission *submission, const struct sequence *sequence,
+				struct event *output)
 {
 	int64_t tokens = output->output.tokens;
-	int64_t last_step = MIN(sequence->last_step, submission->told_step + tokens);
+	int64_t last_step = MIN(sequence->last_step, submission->sent_step + tokens);
 	bool is_unbroken =
 		sequence->last_step - sequence->first_step + 1 == sequence->token_steps &&
-		last_step > submission->told_step &&
-		worker->steps - submission->told_step <= KEPT_STAMPS;
+		last_step > submission->sent_step &&
+		worker->steps - submission->sent_step <= KEPT_STAMPS;
 
 	/* After a round with no calls, the last step may be its own and not one run for nobody. */
-	if (output->output.finish_reason && last_step - submission->told_step < tokens &&
-	    worker->flying[0] && sequence->listed_in >= worker->flying[0]->number)
+	if (output->output.finish_reason && last_step - submission->sent_step < tokens &&
+	    worker->in_flight[0] && sequence->listed_in >= worker->in_flight[0]->number)
 		is_unbroken = false;
 	if (!submission->has_token && tokens == 1) {
-		submission->told_step++;
+		submission->sent_step++;
 		output->output.stamp_ns = sequence->sampled_ns;
 		return;
 	}
@@ -203,11 +203,11 @@ static void spread(const struct origin *origin, const struct worker *worker,
 		origin_mark(origin, output->output.id, MARK_UNDATED, UNKNOWN);
 		output->output.tokens = tokens - !submission->has_token;
 		output->output.stamp_ns = worker->round_ns;
-		submission->told_step = sequence->last_step;
+		submission->sent_step = sequence->last_step;
 		return;
 	}
-	for (; ++submission->told_step < last_step; tokens--)
-		send_token(origin, *output, worker->stamps_ns[submission->told_step % KEPT_STAMPS]);
+	for (; ++submission->sent_step < last_step; tokens--)
+		send_token(origin, *output, worker->stamps_ns[submission->sent_step % KEPT_STAMPS]);
 	output->output.tokens = tokens;
 	output->output.stamp_ns = worker->stamps_ns[last_step % KEPT_STAMPS];
 }
@@ -238,11 +238,12 @@ void trtllm_respond(const struct origin *origin, const struct response *response
 		worker->id_offset = UNKNOWN;
 	if (!known(response->tokens))
 		output.output.tokens =
-			sequence ? MAX(sequence->last_step - submission->told_step, 1) : 1;
-	for (; sequence && submission->told_pauses < sequence->pauses; submission->told_pauses++)
+			sequence ? MAX(sequence->last_step - submission->sent_step, 1) : 1;
+	for (; sequence && submission->sent_preemptions < sequence->preemptions;
+	     submission->sent_preemptions++)
 		origin_mark(origin, id, MARK_PREEMPTED, UNKNOWN);
 	if (sequence && output.output.tokens)
-		spread(origin, worker, submission, sequence, &output);
+		send_earlier_tokens(origin, worker, submission, sequence, &output);
 	else if (submission && !submission->has_token && !submission->streams)
 		origin_mark(origin, id, MARK_UNDATED, UNKNOWN);
 	if (submission) {

@@ -55,19 +55,19 @@ struct sequence *sequence_find_or_add(const struct origin *origin, int64_t id)
 	return sequence;
 }
 
-static size_t most_flying(const struct worker *worker)
+static size_t max_in_flight(const struct worker *worker)
 {
-	return worker->scheduling == SCHEDULING_SYNC ? 1 : ARRAY_SIZE(worker->flying);
+	return worker->scheduling == SCHEDULING_SYNC ? 1 : ARRAY_SIZE(worker->in_flight);
 }
 
-static void credit(struct sequence *sequence, const struct worker *worker,
-		   const struct batch_list *list, bool in_prompt, int64_t stamp_ns)
+static void count_step_for(struct sequence *sequence, const struct worker *worker,
+			   const struct batch_list *list, bool in_prompt, int64_t stamp_ns)
 {
 	if (!known(sequence->started_ns))
 		sequence->started_ns = list->started_ns;
 	if (in_prompt && sequence->decodes) {
-		sequence->pauses += !sequence->is_paused;
-		sequence->is_paused = true;
+		sequence->preemptions += !sequence->is_preempted;
+		sequence->is_preempted = true;
 		return;
 	}
 	/* Whether a chunk is the last shows only later, so each is taken to be. */
@@ -77,14 +77,14 @@ static void credit(struct sequence *sequence, const struct worker *worker,
 		sequence->token_steps = 0;
 	}
 	sequence->decodes = !in_prompt;
-	sequence->is_paused = false;
+	sequence->is_preempted = false;
 	sequence->last_step = worker->steps;
 	sequence->token_steps++;
 }
 
 /* list is NULL for a step that was not seen to begin. */
-static void report(struct worker *worker, const struct origin *origin,
-		   const struct batch_list *list, int64_t stamp_ns)
+static void report_step(struct worker *worker, const struct origin *origin,
+			const struct batch_list *list, int64_t stamp_ns)
 {
 	int64_t count = list ? (int64_t)list->count : UNKNOWN;
 	bool is_new = stamp_ns != worker->stamps_ns[worker->steps % KEPT_STAMPS];
@@ -95,18 +95,20 @@ static void report(struct worker *worker, const struct origin *origin,
 		struct sequence *sequence = sequence_of(origin, list->members[i].id);
 
 		if (sequence)
-			credit(sequence, worker, list, list->members[i].in_prompt, stamp_ns);
+			count_step_for(sequence, worker, list, list->members[i].in_prompt,
+				       stamp_ns);
 	}
 	if (is_new && worker->scheduling != SCHEDULING_DEEP && !worker->is_misread)
-		origin_send(origin,
-			    (struct event){ EVENT_STEP,
-					    .step = { 0, stamp_ns, 0, (int64_t)worker->flying_count,
-						      UNKNOWN, UNKNOWN,
-						      list ? list->opened_ns : UNKNOWN, count } });
+		origin_send(
+			origin,
+			(struct event){ EVENT_STEP,
+					.step = { 0, stamp_ns, 0, (int64_t)worker->in_flight_count,
+						  UNKNOWN, UNKNOWN,
+						  list ? list->opened_ns : UNKNOWN, count } });
 }
 
 /* With overlap, a worker learns a step late that a request has stopped. */
-static bool runs_for_nobody(const struct batch_list *list, const struct origin *origin)
+static bool has_no_live_member(const struct batch_list *list, const struct origin *origin)
 {
 	for (size_t i = 0; i < list->count; i++)
 		if (sequence_of(origin, list->members[i].id))
@@ -126,30 +128,30 @@ static int64_t start_after(const struct worker *worker, const struct batch_list 
 }
 
 /* Ends the oldest step in flight. */
-static void land(struct worker *worker, const struct origin *origin, int64_t stamp_ns)
+static void end_oldest_step(struct worker *worker, const struct origin *origin, int64_t stamp_ns)
 {
-	struct batch_list *list = worker->flying[0];
+	struct batch_list *list = worker->in_flight[0];
 
-	worker->flying[0] = worker->flying[1];
-	worker->flying[1] = NULL;
-	worker->flying_count--;
+	worker->in_flight[0] = worker->in_flight[1];
+	worker->in_flight[1] = NULL;
+	worker->in_flight_count--;
 	for (size_t i = 0; i < list->count; i++) {
 		struct sequence *sequence = sequence_of(origin, list->members[i].id);
 
-		if (sequence && list->members[i].in_prompt && sequence->prompt_steps_due)
-			sequence->prompt_steps_due--;
+		if (sequence && list->members[i].in_prompt && sequence->prompt_steps_in_flight)
+			sequence->prompt_steps_in_flight--;
 	}
 	if (list->is_over)
 		return;
-	if (worker->flying[0])
-		worker->flying[0]->started_ns =
-			start_after(worker, list, worker->flying[0], stamp_ns);
+	if (worker->in_flight[0])
+		worker->in_flight[0]->started_ns =
+			start_after(worker, list, worker->in_flight[0], stamp_ns);
 	/* This round may yet turn out to be the next step's. */
-	if (runs_for_nobody(list, origin))
+	if (has_no_live_member(list, origin))
 		return;
-	if (!list->prompts && !(worker->flying[0] && worker->flying[0]->prompts))
+	if (!list->prompts && !(worker->in_flight[0] && worker->in_flight[0]->prompts))
 		worker->decode_step_ns = stamp_ns - list->started_ns;
-	report(worker, origin, list, stamp_ns);
+	report_step(worker, origin, list, stamp_ns);
 	worker->reported[1] = worker->reported[0];
 	worker->reported[0] = list;
 }
@@ -169,35 +171,35 @@ static bool has_same_members(const struct batch_list *list, const struct batch_l
 static bool merge(struct worker *worker, const struct origin *origin, const struct batch_list *list,
 		  struct batch_list *last)
 {
-	const struct batch_list *oldest = worker->flying[0];
+	const struct batch_list *oldest = worker->in_flight[0];
 
 	if (last->opened_ns < MAX(worker->round_ns, worker->grew_ns) ||
 	    !has_same_members(list, last) || list->prompts < last->prompts)
 		return false;
 	if ((worker->growths && last->prompts < last->count) ||
-	    (worker->flying_count == most_flying(worker) && (oldest->prompts || last->prompts) &&
-	     !runs_for_nobody(oldest, origin)))
+	    (worker->in_flight_count == max_in_flight(worker) &&
+	     (oldest->prompts || last->prompts) && !has_no_live_member(oldest, origin)))
 		worker->repeats = MAX(worker->repeats, last->repeats + 1);
-	if (last->repeats >= worker->repeats && !last->is_fresh)
+	if (last->repeats >= worker->repeats && !last->is_all_new)
 		return false;
 	if (last->repeats++ == worker->repeats)
 		last->reopened_ns = list->opened_ns;
 	return true;
 }
 
-static void enlist(struct worker *worker, const struct origin *origin, struct batch_list *list)
+static void launch(struct worker *worker, const struct origin *origin, struct batch_list *list)
 {
-	struct batch_list *before = worker->flying_count ? worker->flying[0] : NULL;
+	struct batch_list *before = worker->in_flight_count ? worker->in_flight[0] : NULL;
 
 	if (before && list->opened_ns - before->started_ns > worker->decode_step_ns)
-		before->is_over =
-			(list->is_fresh && !before->prompts) || runs_for_nobody(before, origin);
-	worker->flying[worker->flying_count++] = list;
+		before->is_over = (list->is_all_new && !before->prompts) ||
+				  has_no_live_member(before, origin);
+	worker->in_flight[worker->in_flight_count++] = list;
 	for (size_t i = 0; i < list->count; i++) {
 		struct sequence *sequence = sequence_of(origin, list->members[i].id);
 
 		if (sequence)
-			sequence->prompt_steps_due += list->members[i].in_prompt;
+			sequence->prompt_steps_in_flight += list->members[i].in_prompt;
 	}
 }
 
@@ -205,22 +207,22 @@ void worker_close_listing(struct worker *worker, const struct origin *origin)
 {
 	struct batch_list *list = worker->listing;
 	struct batch_list *last =
-		worker->flying_count ? worker->flying[worker->flying_count - 1] : NULL;
+		worker->in_flight_count ? worker->in_flight[worker->in_flight_count - 1] : NULL;
 
 	worker->listing = NULL;
 	if (!list || !list->count || (last && merge(worker, origin, list, last)))
 		return;
-	if (worker->flying_count == most_flying(worker)) {
-		struct batch_list *oldest = worker->flying[0];
+	if (worker->in_flight_count == max_in_flight(worker)) {
+		struct batch_list *oldest = worker->in_flight[0];
 
-		oldest->is_over = runs_for_nobody(oldest, origin);
+		oldest->is_over = has_no_live_member(oldest, origin);
 		/* A prompt's step always has its round, so this is a draft model's batch. */
 		if (oldest->prompts && !oldest->is_over)
 			return;
 		/* With a stream interval, a round in which nobody is due has no calls. */
-		land(worker, origin, list->opened_ns - 1);
+		end_oldest_step(worker, origin, list->opened_ns - 1);
 	}
-	enlist(worker, origin, list);
+	launch(worker, origin, list);
 }
 
 void worker_open_listing(struct worker *worker, const struct origin *origin)
@@ -228,14 +230,14 @@ void worker_open_listing(struct worker *worker, const struct origin *origin)
 	struct batch_list *list = worker->lists;
 
 	worker_close_listing(worker, origin);
-	while (list == worker->flying[0] || list == worker->flying[1] ||
+	while (list == worker->in_flight[0] || list == worker->in_flight[1] ||
 	       list == worker->reported[0] || list == worker->reported[1])
 		list++;
 	list->number = ++worker->batches;
 	list->opened_ns = list->started_ns = origin->time_ns;
 	list->reopened_ns = UNKNOWN;
 	list->count = list->prompts = list->repeats = 0;
-	list->is_fresh = true;
+	list->is_all_new = true;
 	list->is_over = false;
 	worker->listing = list;
 }
@@ -246,58 +248,60 @@ void worker_take_round(struct worker *worker, const struct origin *origin)
 
 	int64_t now_ns = origin->time_ns, before_ns = worker->round_ns;
 	struct batch_list *last =
-		worker->flying_count ? worker->flying[worker->flying_count - 1] : NULL;
+		worker->in_flight_count ? worker->in_flight[worker->in_flight_count - 1] : NULL;
 
 	worker->rounds++;
 	worker->round_ns = now_ns;
 	/* A step that ran for nobody has a round only in some releases. */
-	if (worker->flying_count == 2 && last->is_fresh && known(last->reopened_ns) &&
-	    runs_for_nobody(worker->flying[0], origin)) {
-		worker->flying[0]->is_over = true;
-		land(worker, origin, now_ns);
+	if (worker->in_flight_count == 2 && last->is_all_new && known(last->reopened_ns) &&
+	    has_no_live_member(worker->in_flight[0], origin)) {
+		worker->in_flight[0]->is_over = true;
+		end_oldest_step(worker, origin, now_ns);
 	}
 
-	bool was_fresh = worker->landed_fresh;
+	bool ended_first_step = worker->ended_first_step;
 
-	worker->landed_fresh = false;
-	if (last && (worker->flying_count == most_flying(worker) || last->opened_ns < before_ns)) {
-		land(worker, origin, now_ns);
-	} else if (last && last->is_fresh && !known(last->reopened_ns)) {
-		land(worker, origin, now_ns);
-		worker->landed_fresh = true;
-	} else if (last && last->is_fresh) {
-		report(worker, origin, last, now_ns); /* it was two chunks, and this is the first */
+	worker->ended_first_step = false;
+	if (last &&
+	    (worker->in_flight_count == max_in_flight(worker) || last->opened_ns < before_ns)) {
+		end_oldest_step(worker, origin, now_ns);
+	} else if (last && last->is_all_new && !known(last->reopened_ns)) {
+		end_oldest_step(worker, origin, now_ns);
+		worker->ended_first_step = true;
+	} else if (last && last->is_all_new) {
+		report_step(worker, origin, last,
+			    now_ns); /* it was two chunks, and this is the first */
 		last->opened_ns = last->reopened_ns;
 		last->started_ns = now_ns;
-		last->is_fresh = false;
+		last->is_all_new = false;
 	} else {
-		report(worker, origin, NULL, now_ns);
+		report_step(worker, origin, NULL, now_ns);
 		if (last)
 			last->started_ns = now_ns;
 		/* The round before was then that of a step from before the probes. */
-		if (was_fresh)
-			worker->doubted_ns = now_ns;
+		if (ended_first_step)
+			worker->mispaired_ns = now_ns;
 	}
 }
 
 void worker_catch_up(struct worker *worker, const struct origin *origin, struct sequence *sequence)
 {
-	struct batch_list *oldest = worker->flying[0];
+	struct batch_list *oldest = worker->in_flight[0];
 
-	if (!sequence->prompt_steps_due) {
+	if (!sequence->prompt_steps_in_flight) {
 		worker->early_answers = 0;
 		return;
 	}
 	if (!oldest || oldest->opened_ns > worker->round_ns)
 		return;
 	oldest->started_ns = oldest->opened_ns;
-	if (!oldest->is_fresh) {
+	if (!oldest->is_all_new) {
 		worker->early_answers++;
-		worker->doubted_ns = origin->time_ns;
+		worker->mispaired_ns = origin->time_ns;
 	}
-	land(worker, origin, worker->round_ns);
-	if (worker->flying[0])
-		worker->flying[0]->started_ns = worker->flying[0]->opened_ns;
+	end_oldest_step(worker, origin, worker->round_ns);
+	if (worker->in_flight[0])
+		worker->in_flight[0]->started_ns = worker->in_flight[0]->opened_ns;
 	if (worker->early_answers == SYNC_PROOF_ANSWERS)
 		worker->scheduling = SCHEDULING_SYNC;
 }

@@ -14,17 +14,17 @@ struct sequence {
 	int64_t id, prompt_tokens;
 	int64_t seen_ns, scheduled_ns, started_ns, sampled_ns;
 	int64_t first_step, last_step; /* of those that gave it a token */
-	int64_t token_steps, pauses;
+	int64_t token_steps, preemptions;
 	int64_t listed_in, answered_in, grew_in; /* the last of each kind to name it */
-	int prompt_steps_due;			 /* those that are still in flight */
-	bool decodes, is_paused, is_bound;
+	int prompt_steps_in_flight;		 /* those that are still in flight */
+	bool decodes, is_preempted, is_bound;
 };
 
 struct batch_list {
 	int64_t number, opened_ns, reopened_ns, started_ns;
 	size_t count, prompts, repeats;
-	bool is_fresh; /* none of its members has run before */
-	bool is_over;  /* it ran for nobody, and ended unseen */
+	bool is_all_new; /* none of its members has run before */
+	bool is_over;	 /* it ran for nobody, and ended unseen */
 	struct listed {
 		int64_t id;
 		bool in_prompt;
@@ -33,15 +33,15 @@ struct batch_list {
 
 struct worker {
 	int64_t probed_ns, scheduling;
-	struct batch_list lists[5], *listing, *flying[2], *reported[2];
-	size_t flying_count, repeats;
+	struct batch_list lists[5], *listing, *in_flight[2], *reported[2];
+	size_t in_flight_count, repeats;
 	int64_t batches, rounds, growths, steps;
-	bool is_growing;   /* the last call gave a member room for a token */
-	bool landed_fresh; /* the last round was taken for that of a first step */
+	bool is_growing;       /* the last call gave a member room for a token */
+	bool ended_first_step; /* the last round was taken for that of a first step */
 	int64_t round_ns, grew_ns, decode_step_ns;
 	int64_t stamps_ns[KEPT_STAMPS]; /* by step */
-	int64_t doubted_ns; /* when the link last showed that a step had been paired wrongly */
-	int early_answers;  /* in a row */
+	int64_t mispaired_ns; /* when the link last showed that a step had been paired wrongly */
+	int early_answers;    /* in a row */
 
 	/* For the link. */
 	int64_t id_offset; /* from a request's place in the order of submission, to its id */

@@ -37,7 +37,8 @@ static struct msgpack first_at(const struct fields *fields, positions_t position
 	return fields->at[__builtin_ctzll(positions)];
 }
 
-static positions_t holding(const struct fields *fields, positions_t integers, int64_t value)
+static positions_t positions_with_value(const struct fields *fields, positions_t integers,
+					int64_t value)
 {
 	positions_t found = 0;
 
@@ -108,19 +109,20 @@ static struct shapes find_shapes(const struct fields *fields, struct job_output_
 static struct job_progress *find_id(struct output_layout *layout, struct lru_map *remembered,
 				    const struct fields *fields, struct job_output_message *output)
 {
-	positions_t left = ~layout->not_id;
+	positions_t candidates = ~layout->not_id;
 	char id[MAX_ID_BYTES];
 
-	if (layout->id_is_proven || left == bit(0))
-		output->id = first_at(fields, left);
-	for (; left && remembered && !layout_is_proven(layout); left &= left - 1) {
+	if (layout->id_is_proven || candidates == bit(0))
+		output->id = first_at(fields, candidates);
+	for (; candidates && remembered && !layout_is_proven(layout);
+	     candidates &= candidates - 1) {
 		struct job_progress *progress = lru_map_find(
-			remembered, shape_id(first_at(fields, left), id), sizeof(*progress));
+			remembered, shape_id(first_at(fields, candidates), id), sizeof(*progress));
 
 		if (!progress)
 			continue;
-		output->id = first_at(fields, left);
-		layout->not_id = ~(left & -left);
+		output->id = first_at(fields, candidates);
+		layout->not_id = ~(candidates & -candidates);
 		layout->id_is_proven = true;
 		return progress;
 	}
@@ -137,8 +139,9 @@ static int64_t count_tokens(struct output_layout *layout, const struct fields *f
 	/* Only an output that ends in failure, or in an embedding, has no token. */
 	if (~layout->not_tokens & ~shapes->empty_lists && !(shapes->failures & ~layout->not_finish))
 		layout->not_tokens |= shapes->empty_lists;
-	for (positions_t left = ~layout->not_tokens; left; left &= left - 1) {
-		int64_t length = shape_token_count(first_at(fields, left));
+	for (positions_t candidates = ~layout->not_tokens; candidates;
+	     candidates &= candidates - 1) {
+		int64_t length = shape_token_count(first_at(fields, candidates));
 
 		if (known(count) && length != count)
 			return UNKNOWN;
@@ -162,7 +165,7 @@ static void learn_finish(struct output_layout *layout, const struct fields *fiel
 	positions_t proven = 0;
 
 	if (progress->tokens == progress->max_tokens)
-		proven = holding(fields, codes, FINISH_LENGTH);
+		proven = positions_with_value(fields, codes, FINISH_LENGTH);
 	else if (is_single(codes & layout->seen_nil) && ++layout->finishes >= PROVING_FINISHES)
 		proven = codes & layout->seen_nil;
 	if (!is_single(proven))
@@ -181,7 +184,9 @@ static const char *finish_reason(const struct output_layout *layout, const struc
 		return NULL;
 	/* A stop comes with the id of the token that caused it, which can be small too. */
 	if (!is_single(codes))
-		return holding(fields, codes, FINISH_STOP) ? finish_reasons[FINISH_STOP] : "";
+		return positions_with_value(fields, codes, FINISH_STOP) ?
+			       finish_reasons[FINISH_STOP] :
+			       "";
 
 	size_t code = first_at(fields, codes).integer;
 

@@ -5,8 +5,8 @@ int64_t interval_log_add(struct interval_log *interval_log, struct interval inte
 	const struct interval *last = interval_log_at(interval_log, interval_log->count);
 
 	interval.key_ns = MAX(interval.until_ns, last ? last->key_ns : UNKNOWN);
-	interval_log->most_before_ns =
-		MAX(interval_log->most_before_ns, interval.key_ns - interval.from_ns);
+	interval_log->max_before_ns =
+		MAX(interval_log->max_before_ns, interval.key_ns - interval.from_ns);
 	if (interval_log->count++ < MAX_INTERVALS)
 		buffer_append(&interval_log->ring, &interval, sizeof(interval));
 	else
@@ -25,7 +25,7 @@ struct interval *interval_log_at(const struct interval_log *interval_log, int64_
 void interval_log_prolong(struct interval_log *interval_log, struct interval *job, int64_t ended_ns)
 {
 	job->job.ended_ns = MAX(job->job.ended_ns, ended_ns);
-	interval_log->most_after_ns = MAX(interval_log->most_after_ns, ended_ns - job->key_ns);
+	interval_log->max_after_ns = MAX(interval_log->max_after_ns, ended_ns - job->key_ns);
 }
 
 int64_t interval_log_first_from(const struct interval_log *interval_log, int64_t key_ns)

@@ -46,7 +46,7 @@ struct interval {
 struct interval_log {
 	struct buffer ring;
 	int64_t count;
-	int64_t most_before_ns, most_after_ns; /* that any hold reaches from its key */
+	int64_t max_before_ns, max_after_ns; /* that any hold reaches from its key */
 };
 
 /* Returns its index, which is over 0. */
@@ -72,11 +72,11 @@ static inline bool interval_log_reach(const struct interval_log *interval_log, i
 #define FOR_EACH_INTERVAL(each, interval_log, from_ns, until_ns) \
 	for (const struct interval *each = interval_log_at( \
 		     interval_log, interval_log_first_from(interval_log, from_ns)); \
-	     each && each->key_ns - (interval_log)->most_before_ns <= (until_ns); \
+	     each && each->key_ns - (interval_log)->max_before_ns <= (until_ns); \
 	     each = interval_log_next(interval_log, each))
 /* The same, with the jobs that were only decoding. */
 #define FOR_EACH_RUNNING(each, interval_log, from_ns, until_ns) \
-	FOR_EACH_INTERVAL (each, interval_log, (from_ns) - (interval_log)->most_after_ns, until_ns)
+	FOR_EACH_INTERVAL (each, interval_log, (from_ns) - (interval_log)->max_after_ns, until_ns)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline const struct interval *interval_log_next(const struct interval_log *interval_log,

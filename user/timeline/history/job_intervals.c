@@ -60,7 +60,7 @@ void job_interval_prolong(struct jobs *jobs, const struct job *job)
 
 const struct job *job_interval_oldest_silent(const struct jobs *jobs)
 {
-	const struct job *job = jobs->first_silent;
+	const struct job *job = jobs->oldest_without_token;
 
 	return job && job->channel_losses == job->group->front_end->channel_losses &&
 			       jobs->steps.rank_count <= 1 ?

@@ -2,34 +2,34 @@
 
 #include "base/text.h"
 
-#define LEAST_SILENCE_NS (50 * NS_PER_MS)
+#define MIN_SILENCE_NS (50 * NS_PER_MS)
 /* An event loop does a few other things between taking up a task and being blocked by it. */
-#define TURN_NS (25 * NS_PER_MS)
+#define LOOP_TURN_NS (25 * NS_PER_MS)
 
 void stalls_take_activity(struct jobs *jobs, struct front_end *front_end, const struct event *event)
 {
 	int64_t now_ns = event->time_ns, since_ns = front_end->active_ns;
 
 	if (!front_end->cohorts.unsubmitted)
-		front_end->in_hand.read_ns = 0;
-	if (now_ns - since_ns >= LEAST_SILENCE_NS) {
+		front_end->largest_read.read_ns = 0;
+	if (now_ns - since_ns >= MIN_SILENCE_NS) {
 		struct interval interval = { INTERVAL_SILENCE, since_ns, now_ns, front_end->pid,
 					     .silence = { UNKNOWN } };
 
-		if (front_end->in_hand.read_ns &&
-		    since_ns - front_end->in_hand.read_ns <= TURN_NS) {
+		if (front_end->largest_read.read_ns &&
+		    since_ns - front_end->largest_read.read_ns <= LOOP_TURN_NS) {
 			interval.silence.since_ns = since_ns;
-			interval.silence.exchange = front_end->in_hand.exchange;
-			interval.silence.bytes = front_end->in_hand.bytes;
+			interval.silence.exchange = front_end->largest_read.exchange;
+			interval.silence.bytes = front_end->largest_read.bytes;
 		}
 		front_end->last_silence = interval_log_add(&jobs->stalls, interval);
 	}
 	front_end->active_ns = MAX(since_ns, now_ns);
-	if (event->kind == EVENT_READ && (now_ns - front_end->in_hand.read_ns > TURN_NS ||
-					  event->read.bytes > front_end->in_hand.bytes)) {
-		front_end->in_hand.read_ns = now_ns;
-		front_end->in_hand.exchange = event->exchange;
-		front_end->in_hand.bytes = event->read.bytes;
+	if (event->kind == EVENT_READ && (now_ns - front_end->largest_read.read_ns > LOOP_TURN_NS ||
+					  event->read.bytes > front_end->largest_read.bytes)) {
+		front_end->largest_read.read_ns = now_ns;
+		front_end->largest_read.exchange = event->exchange;
+		front_end->largest_read.bytes = event->read.bytes;
 	}
 }
 
@@ -45,9 +45,9 @@ static void take_call(struct jobs *jobs, const struct event *event)
 
 	struct interval *interval = interval_log_at(&jobs->stalls, front_end->last_silence);
 
-	if (!interval || event->time_ns - interval->until_ns > TURN_NS ||
-	    interval->from_ns - since_ns > TURN_NS ||
-	    interval->until_ns - since_ns < LEAST_SILENCE_NS ||
+	if (!interval || event->time_ns - interval->until_ns > LOOP_TURN_NS ||
+	    interval->from_ns - since_ns > LOOP_TURN_NS ||
+	    interval->until_ns - since_ns < MIN_SILENCE_NS ||
 	    (known(interval->silence.since_ns) && since_ns <= interval->silence.since_ns))
 		return;
 	interval->silence.since_ns = since_ns;

@@ -4,7 +4,7 @@
 #define MAX_SEARCHED 4096
 #define MAX_ORDERED 512
 
-static bool ran_to_its_end(const struct request *request)
+static bool ended_normally(const struct request *request)
 {
 	return request->ending == ENDING_COMPLETE && request->status == 200 && !request->failed &&
 	       !known(request->left_ns);
@@ -13,13 +13,13 @@ static bool ran_to_its_end(const struct request *request)
 bool request_had_token(const struct request *request)
 {
 	return known(request->written_ns) ||
-	       (ran_to_its_end(request) && (request->choices_seen || request->output_tokens > 0));
+	       (ended_normally(request) && (request->choices_seen || request->output_tokens > 0));
 }
 
 /* Then it had one job, which has ended too. */
-static bool is_answered(const struct request *request)
+static bool has_one_whole_answer(const struct request *request)
 {
-	return ran_to_its_end(request) && request->choices_seen == 1;
+	return ended_normally(request) && request->choices_seen == 1;
 }
 
 static int64_t answered_ns(const struct request *request)
@@ -48,7 +48,7 @@ static bool counts_fit(const struct request *request, const struct job *job)
 
 /* Until one cohort is confirmed, requests from before the trace may have put them all out of step.
  */
-static bool is_held_to_cohort(const struct request *request)
+static bool must_match_cohort(const struct request *request)
 {
 	const struct cohorts *cohorts = &request->front_end->cohorts;
 
@@ -61,9 +61,9 @@ static bool fits(const struct request *request, const struct group *group)
 	if (group->front_end != request->front_end || group->submitted_ns < request->read_ns ||
 	    group->first_output_ns > answered_ns(request))
 		return false;
-	if (group->cohort != request->cohort && is_held_to_cohort(request))
+	if (group->cohort != request->cohort && must_match_cohort(request))
 		return false;
-	return !is_answered(request) ||
+	return !has_one_whole_answer(request) ||
 	       (!group->jobs->next_in_group && counts_fit(request, group->jobs));
 }
 
@@ -75,7 +75,7 @@ struct ended {
 };
 
 /* Whether some group fits both, and each that fits the other fits this request too. */
-static bool is_twin(const struct ended *ended, const struct request *other)
+static bool is_interchangeable(const struct ended *ended, const struct request *other)
 {
 	bool shares = false;
 
@@ -109,7 +109,7 @@ static struct group *group_at(const struct ended *ended, int submitted, int answ
 static struct group *find_by_order(const struct request *request, const struct jobs *jobs,
 				   const struct request *closing, int count)
 {
-	bool is_sure = is_held_to_cohort(request);
+	bool is_sure = must_match_cohort(request);
 	int read_before = 0, answered_before = 0, searched = 0;
 	struct ended ended = {};
 
@@ -124,8 +124,8 @@ static struct group *find_by_order(const struct request *request, const struct j
 	for (const struct request *other = closing; other; other = other->next) {
 		if (++searched > MAX_SEARCHED)
 			return NULL;
-		if (other == request || other->group || !is_answered(other) ||
-		    !is_twin(&ended, other))
+		if (other == request || other->group || !has_one_whole_answer(other) ||
+		    !is_interchangeable(&ended, other))
 			continue;
 		count--;
 		read_before += other->read_ns < request->read_ns;
@@ -143,10 +143,11 @@ int groups_fitting_tokens(const struct request *request, const struct jobs *jobs
 	for (struct group *group = jobs->with_tokens; group; group = group->next_with_tokens) {
 		if (++searched > MAX_SEARCHED)
 			return MAX_SEARCHED;
-		if ((!named || group->keyed == named->keyed) && fits(request, group) && !count++)
+		if ((!named || group->key_entry == named->key_entry) && fits(request, group) &&
+		    !count++)
 			*found = group;
 	}
-	if (count > 1 && !named && closing && is_answered(request) &&
+	if (count > 1 && !named && closing && has_one_whole_answer(request) &&
 	    (*found = find_by_order(request, jobs, closing, count)))
 		return 1;
 	return count;

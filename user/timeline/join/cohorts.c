@@ -3,20 +3,20 @@
 #include <stdlib.h>
 
 /* After this long with no request waiting, no earlier one is still going to be submitted. */
-#define DOUBT_LASTS_NS (30 * NS_PER_S)
+#define DISTRUST_LASTS_NS (30 * NS_PER_S)
 
 /* A front end that has had a job from an unseen request may have more, and not all would show. */
 #define UNSEEN_LASTS_NS (10 * NS_PER_S)
 
-static struct cohort *hold(struct cohort *cohort)
+static struct cohort *retain(struct cohort *cohort)
 {
-	cohort->holders++;
+	cohort->references++;
 	return cohort;
 }
 
 void cohort_release(struct cohort *cohort)
 {
-	if (cohort && !--cohort->holders)
+	if (cohort && !--cohort->references)
 		free(cohort);
 }
 
@@ -34,7 +34,7 @@ static void close_cohort(struct cohorts *cohorts)
 	if (!cohort)
 		return;
 	cohort->is_closed = true;
-	cohort->was_sure = !cohorts->is_in_doubt && cohorts->sure_since_ns <= cohort->opened_ns;
+	cohort->was_sure = !cohorts->is_distrusted && cohorts->sure_since_ns <= cohort->opened_ns;
 	cohort_release(cohort);
 }
 
@@ -44,72 +44,72 @@ static void count_down(struct cohorts *cohorts)
 		close_cohort(cohorts);
 }
 
-static void doubt(struct cohorts *cohorts, int64_t now_ns)
+static void distrust(struct cohorts *cohorts, int64_t now_ns)
 {
-	cohorts->is_in_doubt = true;
-	cohorts->doubted_ns = now_ns;
+	cohorts->is_distrusted = true;
+	cohorts->distrusted_ns = now_ns;
 	cohorts->surplus = 0;
 }
 
-static void end_doubt(struct cohorts *cohorts, int64_t since_ns)
+static void trust_again(struct cohorts *cohorts, int64_t since_ns)
 {
-	if (!cohorts->is_in_doubt || since_ns <= cohorts->doubted_ns + LONG_PREPROCESS_NS)
+	if (!cohorts->is_distrusted || since_ns <= cohorts->distrusted_ns + LONG_PREPROCESS_NS)
 		return;
-	cohorts->is_in_doubt = false;
+	cohorts->is_distrusted = false;
 	cohorts->sure_since_ns = since_ns;
 }
 
 void cohorts_miscount(struct cohorts *cohorts, int64_t now_ns)
 {
 	/* In doubt, it is more likely that a request that was given up on has had its job. */
-	bool is_unseen = !cohorts->is_in_doubt || cohorts->void_until_ns > now_ns;
+	bool is_unseen = !cohorts->is_distrusted || cohorts->invalid_until_ns > now_ns;
 
-	cohorts->void_until_ns = now_ns + (is_unseen ? UNSEEN_LASTS_NS : 0);
-	doubt(cohorts, now_ns);
+	cohorts->invalid_until_ns = now_ns + (is_unseen ? UNSEEN_LASTS_NS : 0);
+	distrust(cohorts, now_ns);
 }
 
 void cohorts_explain_surplus(struct cohorts *cohorts, int64_t groups, int64_t now_ns)
 {
-	if (!cohorts->is_in_doubt || cohorts->surplus != groups)
+	if (!cohorts->is_distrusted || cohorts->surplus != groups)
 		return;
-	cohorts->is_in_doubt = false;
-	cohorts->sure_since_ns = cohorts->void_until_ns = now_ns;
+	cohorts->is_distrusted = false;
+	cohorts->sure_since_ns = cohorts->invalid_until_ns = now_ns;
 }
 
 void cohorts_miss_events(struct cohorts *cohorts, int64_t now_ns)
 {
-	doubt(cohorts, now_ns);
+	distrust(cohorts, now_ns);
 	close_cohort(cohorts);
 }
 
 struct cohort *cohorts_add_request(struct cohorts *cohorts, int64_t now_ns)
 {
-	if (!cohorts->waiting && now_ns - cohorts->doubted_ns > DOUBT_LASTS_NS)
-		end_doubt(cohorts, now_ns);
+	if (!cohorts->waiting && now_ns - cohorts->distrusted_ns > DISTRUST_LASTS_NS)
+		trust_again(cohorts, now_ns);
 	if (!cohorts->open) {
-		cohorts->open = hold(xzalloc(sizeof(struct cohort)));
+		cohorts->open = retain(xzalloc(sizeof(struct cohort)));
 		cohorts->open->opened_ns = now_ns;
 	}
 	cohorts->open->requests++;
-	cohorts->open->staying++;
+	cohorts->open->connected++;
 	cohorts->unsubmitted++;
 	cohorts->waiting++;
-	return hold(cohorts->open);
+	return retain(cohorts->open);
 }
 
 struct cohort *cohorts_add_group(struct cohorts *cohorts, int64_t now_ns)
 {
 	if (!cohorts->open) {
-		bool has_other_reason =
-			cohorts->is_in_doubt ? !cohorts->surplus : cohorts->void_until_ns > now_ns;
-		int64_t before = cohorts->is_in_doubt ? cohorts->surplus : 0;
+		bool has_other_reason = cohorts->is_distrusted ? !cohorts->surplus :
+								 cohorts->invalid_until_ns > now_ns;
+		int64_t before = cohorts->is_distrusted ? cohorts->surplus : 0;
 
 		cohorts_miscount(cohorts, now_ns);
 		cohorts->surplus = has_other_reason ? 0 : before + 1;
 		return NULL;
 	}
 
-	struct cohort *cohort = hold(cohorts->open);
+	struct cohort *cohort = retain(cohorts->open);
 
 	count_down(cohorts);
 	return cohort; /* NOLINT(clang-analyzer-unix.Malloc): the hold above keeps it */
@@ -131,7 +131,7 @@ void cohorts_join(struct cohorts *cohorts, struct cohort *of_request, const stru
 			cohorts_miscount(cohorts, now_ns);
 	} else if (!--of_request->requests && of_request->is_closed) {
 		cohorts->has_been_confirmed = true;
-		end_doubt(cohorts, of_request->opened_ns);
+		trust_again(cohorts, of_request->opened_ns);
 	}
 	stop_waiting(cohorts, now_ns);
 }
@@ -143,7 +143,7 @@ void cohorts_give_up(struct cohorts *cohorts, struct cohort *cohort, enum submis
 		if (submission == NEVER_SUBMITTED)
 			cohort->requests--;
 		else
-			doubt(cohorts, now_ns);
+			distrust(cohorts, now_ns);
 		count_down(cohorts);
 	}
 	stop_waiting(cohorts, now_ns);
@@ -151,7 +151,7 @@ void cohorts_give_up(struct cohorts *cohorts, struct cohort *cohort, enum submis
 
 bool cohort_is_sure(const struct cohorts *cohorts, const struct cohort *cohort)
 {
-	return cohort && cohorts->void_until_ns < cohort->opened_ns &&
+	return cohort && cohorts->invalid_until_ns < cohort->opened_ns &&
 	       (cohort->was_sure ||
-		(!cohorts->is_in_doubt && cohorts->sure_since_ns <= cohort->opened_ns));
+		(!cohorts->is_distrusted && cohorts->sure_since_ns <= cohort->opened_ns));
 }

@@ -19,11 +19,11 @@
 #define LONG_PREPROCESS_NS (5 * NS_PER_S)
 
 struct cohort {
-	int holders;
+	int references;
 	int64_t opened_ns;
 	bool is_closed, was_sure; /* the second, of the count when it closed */
 	int64_t requests;	  /* those that are not joined, final ones too */
-	int64_t staying;	  /* those of them whose client has not left */
+	int64_t connected;	  /* those of them whose client has not left */
 	int64_t last_left_ns;
 	struct group *groups; /* the unclaimed ones, by next_in_cohort */
 	bool is_abandoned;    /* its groups have been told that they run for nobody */
@@ -35,9 +35,9 @@ struct cohorts {
 	int64_t unsubmitted;
 	int64_t waiting; /* open requests that are not joined */
 	int64_t surplus; /* groups that no request was left for; 0 if the doubt has other reasons */
-	bool is_in_doubt, has_been_confirmed;
-	int64_t doubted_ns, sure_since_ns;
-	int64_t void_until_ns; /* the count proved wrong, so no cohort that opened by then is
+	bool is_distrusted, has_been_confirmed;
+	int64_t distrusted_ns, sure_since_ns;
+	int64_t invalid_until_ns; /* the count proved wrong, so no cohort that opened by then is
 				  believed */
 };
 

@@ -6,7 +6,7 @@
 #include "timeline/history/job_intervals.h"
 
 /* Past this many groups with one key, the key tells nothing. */
-#define MAX_NAMESAKES 64
+#define MAX_GROUPS_WITH_KEY 64
 /* For this long, a job may still come for a request that became final without one. */
 #define LATE_JOB_NS (60 * NS_PER_S)
 /* Aborts that nothing explains, this near to a client's leaving, mean that some go unseen. */
@@ -57,17 +57,17 @@ void join_on_read(struct request *request, struct jobs *jobs)
 	join_on_left(request, jobs);
 }
 
-static void stop_staying(struct request *request)
+static void count_out_of_connected(struct request *request)
 {
-	request->cohort->staying -= !request->has_stopped_staying;
-	request->has_stopped_staying = true;
+	request->cohort->connected -= !request->is_counted_out;
+	request->is_counted_out = true;
 }
 
 void join_on_left(struct request *request, const struct jobs *jobs)
 {
-	if (!known(request->left_ns) || !request->cohort || request->has_stopped_staying)
+	if (!known(request->left_ns) || !request->cohort || request->is_counted_out)
 		return;
-	stop_staying(request);
+	count_out_of_connected(request);
 	request->cohort->last_left_ns = MAX(request->cohort->last_left_ns, request->left_ns);
 	departures_add(&request->front_end->departures, request->exchange, jobs->now_ns);
 }
@@ -112,7 +112,7 @@ static void claim(struct request *request, struct jobs *jobs, struct group *grou
 	if (!known(request->left_ns))
 		departures_forget_before(&front_end->departures, request->read_ns);
 	if (request->cohort) {
-		stop_staying(request);
+		count_out_of_connected(request);
 		cohorts_join(&front_end->cohorts, request->cohort, group->cohort, jobs->now_ns);
 		if (use)
 			use->unjoined--;
@@ -137,7 +137,7 @@ void join_forget(struct request *request, struct jobs *jobs)
 
 	if (request->cohort && !request->group) {
 		if (submission == NEVER_SUBMITTED)
-			stop_staying(request);
+			count_out_of_connected(request);
 		cohorts_give_up(&request->front_end->cohorts, request->cohort, submission,
 				jobs->now_ns);
 	}
@@ -170,7 +170,7 @@ struct group *join_named_groups(const struct request *request, const struct jobs
 }
 
 /* Whether another request that has no job has, or lately had, that key for its id. */
-static bool has_namesake(const struct request *request, struct jobs *jobs, const char *key)
+static bool is_key_contested(const struct request *request, struct jobs *jobs, const char *key)
 {
 	const struct id_use *use = use_of(jobs, key);
 	bool is_own = client_id(request) && !strcmp(client_id(request), key);
@@ -197,8 +197,8 @@ static struct group *find_by_id(const struct request *request, struct jobs *jobs
 	int searched = 0;
 
 	for (struct group *group = named; group && group->submitted_ns >= request->read_ns;
-	     group = group->next_keyed) {
-		if (++searched > MAX_NAMESAKES || (found && may_own(request, group)))
+	     group = group->next_with_key) {
+		if (++searched > MAX_GROUPS_WITH_KEY || (found && may_own(request, group)))
 			return NULL;
 		found = may_own(request, group) ? group : found;
 	}
@@ -206,7 +206,8 @@ static struct group *find_by_id(const struct request *request, struct jobs *jobs
 	if (found && submission_of(request) == NEVER_SUBMITTED && !job_has_ended(found->jobs))
 		return NULL;
 	/* One that has no token may never have been submitted, and the group be its retry's. */
-	if (found && !request_had_token(request) && has_namesake(request, jobs, group_key(found)))
+	if (found && !request_had_token(request) &&
+	    is_key_contested(request, jobs, group_key(found)))
 		return NULL;
 	return found;
 }
@@ -257,7 +258,8 @@ static struct group *find_by_counting(const struct request *request, struct jobs
 	struct group *group = aborted ?: last;
 
 	if (!group || (last && last != group) ||
-	    (named ? named->keyed != group->keyed : jobs_has_client_id(jobs, group_key(group))))
+	    (named ? named->key_entry != group->key_entry :
+		     jobs_has_client_id(jobs, group_key(group))))
 		return NULL;
 	if (group->cohort != request->cohort &&
 	    cohort_is_sure(&request->front_end->cohorts, request->cohort))
@@ -360,33 +362,33 @@ void join_by_thread(struct request *all, struct jobs *jobs, const struct event *
 	claim(last, jobs, job->group, JOIN_EXACT);
 }
 
-static void disown(struct jobs *jobs, struct group *group, int64_t left_ns)
+static void abandon(struct jobs *jobs, struct group *group, int64_t left_ns)
 {
 	group->left_ns = left_ns;
 	for (const struct job *job = group->jobs; job; job = job->next_in_group)
 		job_interval_prolong(jobs, job);
 }
 
-void join_tell_of_leaving(struct request *request, struct jobs *jobs)
+void join_abandon_jobs(struct request *request, struct jobs *jobs)
 {
 	struct cohort *cohort = request->cohort;
 
-	if (!known(request->left_ns) || request->told_of_leaving || !cohort)
+	if (!known(request->left_ns) || request->jobs_are_abandoned || !cohort)
 		return;
 
 	struct group *group =
 		request->group ?: find_by_id(request, jobs, join_named_groups(request, jobs));
 
 	if (group) {
-		request->told_of_leaving = true;
-		disown(jobs, group, request->left_ns);
+		request->jobs_are_abandoned = true;
+		abandon(jobs, group, request->left_ns);
 		return;
 	}
 	/* With no id, they are all nobody's once every client that could own one has left. */
-	if (!cohort->is_closed || cohort->staying || cohort->is_abandoned ||
+	if (!cohort->is_closed || cohort->connected || cohort->is_abandoned ||
 	    !cohort_is_sure(&request->front_end->cohorts, cohort))
 		return;
 	cohort->is_abandoned = true;
 	for (group = cohort->groups; group; group = group->next_in_cohort)
-		disown(jobs, group, cohort->last_left_ns);
+		abandon(jobs, group, cohort->last_left_ns);
 }

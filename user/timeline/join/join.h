@@ -33,4 +33,4 @@ void join_at_end(struct request *request, struct jobs *jobs, const struct reques
 void join_by_thread(struct request *all, struct jobs *jobs, const struct event *submit);
 
 /* Tells the jobs of a request whose client has left, once it is sure which they are. */
-void join_tell_of_leaving(struct request *request, struct jobs *jobs);
+void join_abandon_jobs(struct request *request, struct jobs *jobs);
