@@ -38,6 +38,11 @@ static void drop_span(struct batches *batches, struct span *span)
 	free(span);
 }
 
+void batches_enable(struct batches *batches)
+{
+	batches->enabled = true;
+}
+
 void batches_free(struct batches *batches)
 {
 	while (batches->spans)

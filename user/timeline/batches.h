@@ -67,6 +67,7 @@ struct batches {
 	int64_t aborts_ns[1024]; /* the latest, on the host's clock */
 };
 
+void batches_enable(struct batches *batches);
 void batches_free(struct batches *batches);
 /* An output that holds a token. account may be NULL. */
 void batches_add_output(struct batches *batches, const struct event *output,

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "timeline/join/join.h"
+#include "timeline/request.h"
 
 /* The server can be preempted between reading its clock and reaching a probe. */
 #define SLACK_NS (50 * NS_PER_MS)
@@ -12,9 +12,8 @@
 /* Only a reply that ran to its end, with nothing lost, is a witness. */
 static bool is_checkable(const struct request *request)
 {
-	return request->ending == ENDING_COMPLETE && request->status == 200 && !request->failed &&
-	       !known(request->left_ns) && !request_has_unseen_choices(request) &&
-	       request->channel_losses == request->front_end->channel_losses;
+	return request_ended_normally(request) && !request_has_unseen_choices(request) &&
+	       !request_spans_channel_loss(request);
 }
 
 static bool probes_agree(const struct request *request, const struct job *job)
@@ -37,9 +36,9 @@ static void check_probes(struct request *request)
 	if (!is_checkable(request) || request->output_tokens <= 0 ||
 	    request->read_ns <= request->front_end->channel_found_ns)
 		return;
-	request->is_misread =
-		!probes_agree(request, request->group ? group_job(request->group, UNKNOWN) : NULL);
-	reading->misreads = request->is_misread ? reading->misreads + 1 : 0;
+	request->check.is_misread = !probes_agree(
+		request, request->join.group ? group_job(request->join.group, UNKNOWN) : NULL);
+	reading->misreads = request->check.is_misread ? reading->misreads + 1 : 0;
 	reading->is_misread |= reading->misreads == MISREADS_IN_A_ROW;
 }
 
@@ -116,7 +115,7 @@ static bool prompt_agrees(const struct request *request, const struct totals *to
 {
 	/* A decode server reports the hits of the prefill server's cache. */
 	return !differ(request->prompt_tokens, totals->prompt_tokens) &&
-	       (request->group->jobs->role == JOB_DECODE || totals->jobs > 1 ||
+	       (request->join.group->jobs->role == JOB_DECODE || totals->jobs > 1 ||
 		!differ(request_cached_tokens(request), totals->cached_tokens));
 }
 
@@ -125,19 +124,20 @@ static void check_channel(struct request *request, const struct jobs *jobs)
 {
 	struct reading_check *reading = &request->front_end->reading;
 
-	if (!request->group || !is_checkable(request) || request_has_unmatched_choices(request))
+	if (!request->join.group || !is_checkable(request) ||
+	    request_has_unmatched_choices(request))
 		return;
 
-	struct totals totals = totals_of(request->group);
+	struct totals totals = totals_of(request->join.group);
 
 	if (!totals.saw_all_outputs || totals.jobs != __builtin_popcountll(request->choices_seen))
 		return;
 	reading->misreads = events_agree(request, &totals, jobs) ? 0 : reading->misreads + 1;
-	request->is_misread = reading->misreads;
+	request->check.is_misread = reading->misreads;
 	if (known(request->output_tokens)) {
 		reading->count_misreads =
 			output_counts_agree(request, &totals) ? 0 : reading->count_misreads + 1;
-		request->is_misread |= reading->count_misreads > 0;
+		request->check.is_misread |= reading->count_misreads > 0;
 	}
 	reading->is_misread = MAX(reading->misreads, reading->count_misreads) >= MISREADS_IN_A_ROW;
 	if (known(request->prompt_tokens))
@@ -153,8 +153,8 @@ static void check_ids(struct request *request, const struct jobs *jobs)
 	if (!request_traits(request)->uses_client_ids || !request->response_id)
 		return;
 	reading->ids_have_matched |= join_named_groups(request, jobs) != NULL;
-	request->is_misread |= !reading->ids_have_matched && is_checkable(request) &&
-			       request->join == JOIN_AMBIGUOUS;
+	request->check.is_misread |= !reading->ids_have_matched && is_checkable(request) &&
+				     request->join.how == JOIN_AMBIGUOUS;
 }
 
 void check_reading(struct request *request, const struct jobs *jobs)
@@ -169,11 +169,10 @@ void check_reading(struct request *request, const struct jobs *jobs)
 	else
 		check_channel(request, jobs);
 	check_ids(request, jobs);
-	request->is_misread |= front_end->reading.is_misread;
-	request->prompt_is_misread = front_end->reading.prompt_misreads;
-	if (!request->group || !request->is_misread)
+	request->check.is_misread |= front_end->reading.is_misread;
+	request->check.prompt_is_misread = front_end->reading.prompt_misreads;
+	if (!request->join.group || !request->check.is_misread)
 		return;
-	for (struct job *job = request->group->jobs; job; job = job->next_in_group)
-		job->missed_first = job->missed_some = true;
-	request->withheld_ns = request->withheld_tokens = 0;
+	jobs_distrust(request->join.group);
+	withheld_discard(request);
 }

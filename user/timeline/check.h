@@ -1,12 +1,33 @@
 /*
- * Holds what ttft read of an engine against what its HTTP replies say. Neither an engine's messages
- * nor the structs that probes read are an interface, so a new release can change them without a
- * sign.
+ * Checks what ttft read of an engine against what the server's HTTP replies say. Neither an
+ * engine's messages nor the structs that uprobes read are a stable interface, so a new release can
+ * change them with no other sign.
+ *
+ * A request whose reply disagrees loses the engine's figures. After three such requests in a row,
+ * all of that front end's do: for good with uprobes, and until replies agree again with an engine
+ * channel.
  */
 #pragma once
 
-#include "timeline/request.h"
+#include "base/base.h"
 
-/* For a final request. If the two disagree, it is marked as misread, and loses the engine's
- * figures. */
+struct jobs;
+struct request;
+
+/* The part of a front end that check.c writes. */
+struct reading_check {
+	/* How many replies in a row disagreed: on events, on output tokens, and on prompt tokens.
+	 */
+	int misreads, count_misreads, prompt_misreads;
+	bool is_misread;       /* too many did */
+	bool ids_have_matched; /* some reply's id has named a job */
+};
+
+/* The part of a request that check.c writes. */
+struct request_check {
+	bool is_misread;	/* nothing that was read of its jobs is trusted */
+	bool prompt_is_misread; /* only the counts of its prompt's tokens are not */
+};
+
+/* Call this after the last try to join the request, and before its record is made. */
 void check_reading(struct request *request, const struct jobs *jobs);

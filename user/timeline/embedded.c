@@ -5,7 +5,7 @@
 
 struct request *embedded_open(struct jobs *jobs, const struct event *submit)
 {
-	struct job *job = jobs_find(jobs, submit->submit.id);
+	const struct job *job = jobs_find(jobs, submit->submit.id);
 	struct group *group = job ? job->group : NULL;
 
 	if (!group || group->claimed || group->front_end->serves ||
@@ -21,8 +21,7 @@ struct request *embedded_open(struct jobs *jobs, const struct event *submit)
 	request->body_id = xstrdup(group_key(group));
 	request->may_have_had_http =
 		jobs->lost_until_ns && submit->time_ns - jobs->lost_until_ns < LONG_PREPROCESS_NS;
-	request->group = group;
-	jobs_claim(jobs, group);
+	join_without_http(request, jobs, group);
 	return request;
 }
 
@@ -31,9 +30,8 @@ void embedded_check(struct request *request)
 	int64_t ended_ns = UNKNOWN, tokens = 0;
 	bool is_aborted = false;
 
-	for (const struct job *job = request->group->jobs; job; job = job->next_in_group) {
-		if (!job_has_ended(job) &&
-		    request->channel_losses != request->front_end->channel_losses) {
+	for (const struct job *job = request->join.group->jobs; job; job = job->next_in_group) {
+		if (!job_has_ended(job) && request_spans_channel_loss(request)) {
 			request->ended_ns = MAX(request->seen_ns, job->last.seen_ns);
 			request->ending = ENDING_LOST;
 		}

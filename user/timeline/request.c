@@ -4,10 +4,8 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "timeline/join/join.h"
 
-/* A front end can be preempted between a role event and the token that goes with it. */
-#define MIN_WITHHELD_NS NS_PER_MS
+const char *const role_words[SERVING_ROLES] = { NULL, "both", "prefill", "decode" };
 
 struct request *request_new(const struct event *event, struct front_end *front_end)
 {
@@ -28,11 +26,12 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 		.first_read_ns = event->request.first_read_ns,
 		.arrived_ns = event->request.arrived_ns,
 		.channel_losses = front_end->channel_losses,
+		.withheld = NOTHING_WITHHELD,
 	};
 	request->stream = request->bytes = request->status = request->ending = UNKNOWN;
 	request->prompt_tokens = request->cached_tokens = request->output_tokens = UNKNOWN;
 	request->received_ns = request->read_ns = request->first_byte_ns = UNKNOWN;
-	request->preamble_ns = request->written_ns = request->first_answer_ns = UNKNOWN;
+	request->written_ns = request->first_answer_ns = UNKNOWN;
 	request->transmitted_ns = request->rtt_ns = request->left_ns = request->ended_ns = UNKNOWN;
 	request->choice = request->max_gap_ns = request->choice_finished_ns = UNKNOWN;
 	request->thread = request->prompt_ns = UNKNOWN;
@@ -43,11 +42,11 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 
 void request_free(struct request *request)
 {
-	char *const strings[] = { request->peer,	request->path,
-				  request->header_id,	request->body_id,
-				  request->trace_id,	request->model,
-				  request->response_id, request->finish_reason,
-				  request->parent_id,	request->aborted_job_id };
+	char *const strings[] = {
+		request->peer,	      request->path,	      request->header_id,
+		request->body_id,     request->trace_id,      request->model,
+		request->response_id, request->finish_reason, request->parent_id
+	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(strings); i++)
 		free(strings[i]);
@@ -68,11 +67,11 @@ bool request_has_unseen_choices(const struct request *request)
 
 bool request_has_unmatched_choices(const struct request *request)
 {
-	return (request->group && request->group->choices_are_unmatched) ||
+	return (request->join.group && request->join.group->choices_are_unmatched) ||
 	       (request->choices_seen > 1 && request_traits(request)->choices_have_own_keys);
 }
 
-static bool request_uses_responses_api(const struct request *request)
+bool request_uses_responses_api(const struct request *request)
 {
 	return request->path && ends_with(request->path, "/responses");
 }
@@ -83,67 +82,6 @@ int64_t request_cached_tokens(const struct request *request)
 	return request_uses_responses_api(request) && !request->cached_tokens ?
 		       UNKNOWN :
 		       request->cached_tokens;
-}
-
-/*
- * Several outputs before the first write mean that tokens were kept back, or that the front end
- * was stalled. It takes evidence that the front end was running to say the first.
- */
-static void estimate_withheld(struct request *request, const struct job *job)
-{
-	int64_t since_ns;
-
-	if (job->outputs < 2 || job->missed_some)
-		return;
-	/* The engine itself kept them, and sent them with the first. */
-	if (request_traits(request)->hides_steps && job->last.seen_ns == job->first.seen_ns) {
-		request->withheld_ns = job->last.stamp_ns - job->first.stamp_ns;
-		request->withheld_tokens = job->tokens - 1;
-		return;
-	}
-	if (request->front_end->caught_up_ns > job->first.stamp_ns)
-		since_ns = job->first.seen_ns; /* it has served others from a later step */
-	else if (request->preamble_ns >= job->first.seen_ns)
-		since_ns = request->preamble_ns; /* it answered the first output, with no token */
-	else
-		since_ns = UNKNOWN;
-
-	/*
-	 * Most APIs answer a first output at once, so their silence is a stall. A probed engine
-	 * need not, and the Responses API says nothing until its parser knows what the tokens are.
-	 */
-	bool may_write_nothing =
-		request_uses_responses_api(request) ||
-		(request_traits(request)->may_skip_empty_outputs && !known(since_ns));
-
-	if (!known(since_ns) || job->last.seen_ns - since_ns < MIN_WITHHELD_NS) {
-		request->may_have_withheld =
-			may_write_nothing &&
-			job->last.seen_ns - job->first.seen_ns >= MIN_WITHHELD_NS;
-		return;
-	}
-	/* A front end that was slower than this to write that event may still be on its output. */
-	if (since_ns == request->preamble_ns &&
-	    job->last.seen_ns - since_ns < request->preamble_lag_ns) {
-		request->may_have_withheld = true;
-		return;
-	}
-	if (request_uses_responses_api(request))
-		since_ns = job->first.seen_ns;
-	request->withheld_ns = job->last.seen_ns - since_ns;
-	request->withheld_tokens = job->last.tokens_before;
-}
-
-/* Keeps the time of the first tokenless event that follows an output of the engine. */
-static void note_preamble(struct request *request, int64_t now_ns, const struct jobs *jobs)
-{
-	const struct group *group = request->group ?: join_named_groups(request, jobs);
-	const struct job *job = group ? group_job(group, UNKNOWN) : NULL;
-
-	if (!job || !job->outputs)
-		return;
-	request->preamble_ns = now_ns;
-	request->preamble_lag_ns = now_ns - job->last.seen_ns;
 }
 
 static uint64_t choice_bit(int64_t choice)
@@ -158,8 +96,8 @@ static void take_chunk(struct request *request, const struct event *event, struc
 
 	request->choices_seen |= choice_bit(event->chunk.choice);
 	if (event->chunk.content == CONTENT_NONE) {
-		if (is_first && !known(request->preamble_ns))
-			note_preamble(request, now_ns, jobs);
+		if (is_first)
+			withheld_take_preamble(request, now_ns, jobs);
 		return;
 	}
 	if (is_first) {
@@ -176,15 +114,7 @@ static void take_chunk(struct request *request, const struct event *event, struc
 	if (request->chunks++)
 		request->max_gap_ns = MAX(request->max_gap_ns, now_ns - request->last_chunk_ns);
 	request->last_chunk_ns = now_ns;
-
-	const struct job *job = request->group ? group_job(request->group, request->choice) : NULL;
-
-	if (job && is_first && !request->group->choices_are_unmatched)
-		estimate_withheld(request, job);
-	/* A chunk for each output so far: this one can only have come from the newest. */
-	if (job && job->outputs == request->chunks && !job->missed_some)
-		request->front_end->caught_up_ns =
-			MAX(request->front_end->caught_up_ns, job->last.stamp_ns);
+	withheld_take_token(request, is_first);
 }
 
 static void take_finish(struct request *request, const struct event *event)
@@ -206,7 +136,7 @@ bool request_is_finished(const struct request *request)
 	int choices = 0;
 
 	/* One choice can finish before another has begun, which only the engine's jobs show. */
-	for (struct job *job = request->group ? request->group->jobs : NULL; job;
+	for (const struct job *job = request->join.group ? request->join.group->jobs : NULL; job;
 	     job = job->next_in_group)
 		choices++;
 	return request->done ||

@@ -1,87 +1,107 @@
-/* All that is known of one open HTTP request, and the steps from that to its record. */
+/* All that is known of one HTTP request while it is open. Times are UNKNOWN until they are seen. */
 #pragma once
 
-#include "timeline/request_context.h"
+#include "timeline/join/join.h"
 #include "timeline/record.h"
-
-enum join { JOIN_NONE, JOIN_EXACT, JOIN_INFERRED, JOIN_AMBIGUOUS, JOINS };
+#include "timeline/request_context.h"
 
 /* As records spell them. */
-extern const char *const join_names[JOINS], *const role_words[SERVING_ROLES];
+extern const char *const role_words[SERVING_ROLES];
 
 struct request {
-	int64_t exchange;
+	int64_t exchange; /* the number by which events name it */
 	struct front_end *front_end;
-	char *peer, *path, *header_id, *body_id, *trace_id, *response_id, *model, *finish_reason;
-	char *parent_id;
-	bool tcp, is_client, was_stalled;
+	char *peer, *path, *model, *finish_reason;
+	char *header_id, *body_id; /* the client's own id, from a header or from the body */
+	char *response_id, *trace_id, *parent_id;
 	bool header_id_is_used; /* the engine may make header_id the key of its jobs */
-	int64_t thread, stream, bytes, repeated_bytes, status;
-	int64_t prompt_tokens, cached_tokens, output_tokens,
-		prompt_ns; /* by the reply's own count */
+	bool tcp;
+	bool is_client; /* it was seen at the client, and not at the server */
+	int64_t thread; /* the one that read it */
+	int64_t stream, bytes, repeated_bytes, status;
+	/* As the reply reports them. */
+	int64_t prompt_tokens, cached_tokens, output_tokens, prompt_ns;
 
-	int64_t seen_ns, first_read_ns, arrived_ns, received_ns, held_back_ns, read_ns;
-	int64_t first_byte_ns, preamble_ns, written_ns, transmitted_ns, rtt_ns, first_answer_ns;
-	int64_t preamble_lag_ns; /* how long the preamble came after the output that it answered */
-	int64_t finished_ns, left_ns, ended_ns, ending;
-	bool awaits_transmit, held_by_nagle, failed, done;
-	bool jobs_are_abandoned; /* its jobs know that they run for nobody, if they ever can */
+	/* The request's way in. */
+	int64_t seen_ns;		 /* the time of its first event */
+	int64_t arrived_ns, received_ns; /* its first and last bytes reached the kernel */
+	int64_t first_read_ns, read_ns;	 /* the server read those bytes */
+	int64_t held_back_ns;		 /* how long the server kept the client from sending */
+
+	/* The reply's way out. */
+	int64_t first_byte_ns;
+	int64_t written_ns, transmitted_ns; /* the first token went to the kernel, and left it */
+	int64_t first_answer_ns;	    /* the first token that is not reasoning was written */
+	int64_t rtt_ns;
+	bool awaits_transmit, held_by_nagle;
+	int64_t all_chunks;			 /* stream events with a token, of all choices */
 	uint64_t choices_seen, choices_finished; /* a bit for each, modulo 64 */
-
 	/* Of the choice that was written first. */
 	int64_t choice, chunks, last_chunk_ns, max_gap_ns, choice_finished_ns;
-	int64_t all_chunks;
 
-	/* From ttft bench. */
+	/* Its end. */
+	int64_t finished_ns; /* the stream last said that a choice, or the whole reply, is over */
+	int64_t left_ns;     /* the client hung up before that */
+	int64_t ended_ns, ending; /* the exchange ended, and how: an enum ending */
+	bool failed;		  /* the reply's body reported an error */
+	bool done;		  /* the stream has said that the whole reply is over */
+
+	/* Only ttft bench gives these. */
 	int64_t planned_ns, dns_ns, connect_ns, tls_ns, asked_prompt_tokens;
+	bool was_stalled; /* the client itself stood still before the first token */
 
-	int64_t channel_losses;
-	int64_t wall_offset_ns; /* as it was then: the wall clock may step later */
-	struct group *group;
-	enum join join;
-	/* These are join.c's own. */
-	struct cohort *cohort; /* once a server has read it */
-	bool is_counted_out;
-	char *aborted_job_id;  /* of a job that was aborted while only this client had left */
-	int64_t aborted_group; /* the serial of that job's group */
+	/* As they were when it began. */
+	int64_t channel_losses; /* its front end's count */
+	int64_t wall_offset_ns; /* the wall clock may be stepped later */
+	bool may_have_had_http; /* see embedded.h: its HTTP request may have been in a loss */
 
-	bool is_misread;	/* what was read of its engine disagrees with its reply */
-	bool prompt_is_misread; /* only the counts of its prompt do */
-	int64_t withheld_ns, withheld_tokens;
-	bool may_have_withheld;
-	bool may_have_had_http; /* it has none, but that may be what was lost */
+	/* Each of these is written only by the module of its name. */
+	struct request_join join;
+	struct request_check check;
+	struct withheld withheld;
 
-	struct request *prev, *next; /* among those that are about to be final */
+	struct request *prev, *next; /* in the timeline's list of closing requests */
 	UT_hash_handle hh;
 };
 
+/* Starts a request from its EVENT_REQUEST. */
 struct request *request_new(const struct event *event, struct front_end *front_end);
 void request_free(struct request *request);
 /* Takes a later event of its exchange. */
 void request_take(struct request *request, const struct event *event, struct jobs *jobs);
+
+/* The moment from which its times are counted, or UNKNOWN if that was before the trace. */
+int64_t request_start_ns(const struct request *request);
+/* Whether the stream has said that it is over, even if the reply's body has not ended. */
+bool request_is_finished(const struct request *request);
+/* Whether it has several choices, and the engine's events and the reply's counts cover only one. */
+bool request_has_unseen_choices(const struct request *request);
+/* Whether its jobs cannot be matched to its choices, one for one. */
+bool request_has_unmatched_choices(const struct request *request);
+bool request_uses_responses_api(const struct request *request);
+/* As its reply reports them, or UNKNOWN. */
+int64_t request_cached_tokens(const struct request *request);
 
 static inline const struct engine_traits *request_traits(const struct request *request)
 {
 	return &request->front_end->engine->traits;
 }
 
-/* Whether it has choices beyond the first, of which probes and a reply's timings tell nothing. */
-bool request_has_unseen_choices(const struct request *request);
-/* Whether the jobs that it has are not known to be those of its choices, one for one. */
-bool request_has_unmatched_choices(const struct request *request);
-/* As its reply gives them, or UNKNOWN. */
-int64_t request_cached_tokens(const struct request *request);
-
-/* Fills in all of the record but its id, time, place and cause, and sets the scene for that. */
-void request_split(const struct request *request, struct jobs *jobs, int64_t now_ns,
-		   struct record *record, struct request_context *context);
-/* Whether the stream has said that it is over, even if its body has not ended. */
-bool request_is_finished(const struct request *request);
-/* It stands for jobs that a program gave to an engine, and is numbered by their group. */
+/* See embedded.h. The exchange of such a request is the serial of its group, negated. */
 static inline bool request_has_no_http(const struct request *request)
 {
 	return request->exchange < 0;
 }
 
-/* The moment from which its times count. */
-int64_t request_start_ns(const struct request *request);
+/* Whether its front end has missed messages of the engine channel since the request began. */
+static inline bool request_spans_channel_loss(const struct request *request)
+{
+	return request->channel_losses != request->front_end->channel_losses;
+}
+
+/* Whether the whole reply was written, with no error, to a client that was still there. */
+static inline bool request_ended_normally(const struct request *request)
+{
+	return request->ending == ENDING_COMPLETE && request->status == 200 && !request->failed &&
+	       !known(request->left_ns);
+}

@@ -118,8 +118,7 @@ static inline int64_t context_step_end_ns(const struct request_context *context,
 	     step = steps_next(&(context)->jobs->steps, (context)->rank, step))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* Sets the time in which the engine passed it over, though it had room. */
-void context_find_deferral(struct request_context *context);
+/* As records spell them. */
 extern const char *const deferral_names[DEFERRALS];
 /* A job that has no token yet, and was most likely prefilled in the same steps. False if none. */
 bool context_silent_sharer(const struct request_context *context, struct interval *sharer);

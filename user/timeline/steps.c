@@ -171,6 +171,17 @@ void steps_free(struct steps *steps)
 		free(steps->ranks[rank]);
 }
 
+void steps_expect_gaps(struct steps *steps)
+{
+	steps->has_gaps = true;
+}
+
+void steps_set_clock_offset(struct steps *steps, int64_t offset_ns)
+{
+	if (known(offset_ns))
+		steps->clock_offset_ns = offset_ns;
+}
+
 const struct step *steps_before(const struct steps *steps, int64_t rank, int64_t stamp_ns)
 {
 	struct history *history = history_of(steps, rank);

@@ -62,6 +62,10 @@ void steps_add(struct steps *steps, const struct event *step);
 void steps_add_counts(struct steps *steps, const struct event *counts);
 void steps_add_iteration(struct steps *steps, const struct event *iteration);
 void steps_free(struct steps *steps);
+/* The engine does not report every step. */
+void steps_expect_gaps(struct steps *steps);
+/* An offset of UNKNOWN changes nothing. */
+void steps_set_clock_offset(struct steps *steps, int64_t offset_ns);
 
 /* The steps next to a stamp, or NULL. They last until the next is added. */
 const struct step *steps_before(const struct steps *steps, int64_t rank, int64_t stamp_ns);

@@ -11,7 +11,7 @@
 #include "timeline/history/stalls.h"
 #include "timeline/join/join.h"
 #include "timeline/scheduling.h"
-#include "timeline/settle.h"
+#include "timeline/split/split.h"
 
 /* How long a record waits, once its client has left, for what the server does about it. */
 #define ABANDONED_WAIT_NS NS_PER_S
@@ -34,32 +34,26 @@ struct timeline {
 	struct jobs jobs;
 	struct timeline_stages stages;
 	struct watcher watcher;
-	bool has_gpu;		 /* there has been a GPU event */
-	struct request *open;	 /* by exchange, and in the order of their first events */
-	struct request *closing; /* those that have ended, or whose client has left */
-	int64_t start_ns, now_ns, watermark_ns, wall_offset_ns;
-	int64_t count, limit;
-	uint32_t run_id;
-	bool has_embedded;
-	bool port_is_sure; /* a request came to it: servers listen on other ports too */
+	struct request *open; /* all requests with no record yet: by exchange, and oldest first */
+	struct request *closing; /* those of them that have ended, or whose client has left */
+	int64_t watermark_ns, wall_offset_ns;
+	int64_t count, limit; /* of records */
+	int64_t over_limit;   /* requests for which a table had no room */
+	bool has_gpu;	      /* there has been a GPU event */
+	bool has_embedded;    /* there has been a request with no HTTP */
 };
 
 struct timeline *timeline_new(record_handler *handler, void *context, struct timeline_stages stages)
 {
 	struct timeline *timeline = xzalloc(sizeof(*timeline));
-	struct run *run = &timeline->run;
 
 	timeline->handler = handler;
 	timeline->context = context;
 	timeline->stages = stages;
-	run->gpu = stages.gpu_usage;
 	timeline->limit = INT64_MAX;
-	timeline->start_ns = timeline->wall_offset_ns = UNKNOWN;
-	scheduling_set_hint(&timeline->jobs.steps, UNKNOWN, false);
-	run->pid = run->port = run->processes = run->scheduling = run->start_unix_ns = UNKNOWN;
-	run->cpus = run->gpus = UNKNOWN;
-	run->parallel = (struct parallel){ UNKNOWN, UNKNOWN, UNKNOWN };
-	run->load = (struct load){ UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN };
+	timeline->wall_offset_ns = UNKNOWN;
+	run_init(&timeline->run, stages.gpu_usage);
+	jobs_init(&timeline->jobs);
 	return timeline;
 }
 
@@ -74,8 +68,8 @@ static void drop_request(struct timeline *timeline, struct request *request)
 	if (request->prev)
 		DL_DELETE(timeline->closing, request);
 	join_forget(request, &timeline->jobs);
-	if (request->group)
-		jobs_release(&timeline->jobs, request->group);
+	if (request->join.group)
+		group_release(&timeline->jobs, request->join.group);
 	request_free(request);
 }
 
@@ -83,51 +77,12 @@ void timeline_free(struct timeline *timeline)
 {
 	if (!timeline)
 		return;
-
-	struct run *run = &timeline->run;
-	char *const strings[] = { run->ttft_version, run->host,	     run->kernel,
-				  run->probes,	     run->engine,    run->engine_version,
-				  run->cpu_model,    run->gpu_model, run->container,
-				  run->pod };
-
 	while (timeline->open)
 		drop_request(timeline, timeline->open);
 	timeline->stages.free(timeline->stages.state);
 	jobs_free(&timeline->jobs);
-	for (size_t i = 0; i < ARRAY_SIZE(strings); i++)
-		free(strings[i]);
-	for (size_t i = 0; i < run->label_count; i++) {
-		free(run->labels[i].key);
-		free(run->labels[i].value);
-	}
+	run_free(&timeline->run);
 	free(timeline);
-}
-
-void run_warn_of_channel(struct run *run, enum warning warning)
-{
-	char release[64];
-
-	if (warnings_has(&run->warnings, warning) ||
-	    warnings_has(&run->warnings, WARNING_CHANNEL_UNKNOWN) ||
-	    warnings_has(&run->warnings, WARNING_CHANNEL_MISREAD))
-		return;
-	snprintf(release, sizeof(release), "%s %s", engine_or_default(run->engine)->title,
-		 run->engine_version ?: "of unknown release");
-	warnings_add_about(&run->warnings, warning, release);
-}
-
-static void follow_scheduling(struct timeline *timeline)
-{
-	const struct steps *steps = &timeline->jobs.steps;
-	struct run *run = &timeline->run;
-	int64_t hint = steps->evidence.hint;
-
-	run->scheduling_is_observed = scheduling_is_observed(steps);
-	run->scheduling = run->scheduling_is_observed ? steps->scheduling : hint;
-	if (known(hint) && run->scheduling != hint &&
-	    !warnings_has(&run->warnings, WARNING_SCHEDULING))
-		warnings_add_about(&run->warnings, WARNING_SCHEDULING,
-				   scheduling_names[run->scheduling]);
 }
 
 static void make_record(struct timeline *timeline, struct request *request)
@@ -142,17 +97,17 @@ static void make_record(struct timeline *timeline, struct request *request)
 		drop_request(timeline, request);
 		return;
 	}
-	snprintf(id, sizeof(id), "%08" PRIx32 "-%s%lld", timeline->run_id,
+	snprintf(id, sizeof(id), "%08" PRIx32 "-%s%lld", timeline->run.id,
 		 request_has_no_http(request) ? "e" : "", llabs(request->exchange));
 	record_clear(&record);
 	join_at_end(request, &timeline->jobs, timeline->closing);
-	if (request->group)
-		jobs_note_possible_loss(&timeline->jobs, request->group);
+	if (request->join.group)
+		jobs_note_possible_loss(&timeline->jobs, request->join.group);
 	check_reading(request, &timeline->jobs);
-	request_split(request, &timeline->jobs, timeline->now_ns, &record, &context);
+	request_split(request, &timeline->jobs, timeline->jobs.now_ns, &record, &context);
 	record.context = &context;
 	record.exchange = request->exchange;
-	record.group = request->group ? request->group->serial : 0;
+	record.group = request->join.group ? request->join.group->serial : 0;
 	record.text[F_ID] = id;
 	record.side = request->is_client ? SIDE_CLIENT : SIDE_SERVER;
 	record.text[F_SIDE] = request->is_client ? "client" : "server";
@@ -168,7 +123,7 @@ static void make_record(struct timeline *timeline, struct request *request)
 		record.number[F_START_TIME] = record.start_ns + request->wall_offset_ns;
 	timeline->stages.diagnose(timeline->stages.state, &record);
 	unsplit_explain(&record, request, &timeline->jobs, &timeline->run);
-	follow_scheduling(timeline);
+	run_update_scheduling(&timeline->run, &timeline->jobs.steps);
 	if (timeline->count < timeline->limit) {
 		timeline->count++;
 		if (!timeline->handler(timeline->context, &record, &timeline->run))
@@ -183,7 +138,8 @@ static int64_t due_ns(const struct request *request, const struct jobs *jobs)
 		return MAX(request->left_ns, request->read_ns) + ABANDONED_WAIT_NS;
 	if (request->awaits_transmit)
 		return request->ended_ns + TRANSMIT_WAIT_NS;
-	if (!request->group && request->front_end->runs_jobs && !join_named_groups(request, jobs))
+	if (!request->join.group && request->front_end->runs_jobs &&
+	    !join_named_groups(request, jobs))
 		return request->ended_ns + RIVALS_WAIT_NS;
 	return request->ended_ns;
 }
@@ -191,8 +147,8 @@ static int64_t due_ns(const struct request *request, const struct jobs *jobs)
 static bool is_due(const struct timeline *timeline, const struct request *request, int64_t final_ns)
 {
 	return due_ns(request, &timeline->jobs) <= final_ns &&
-	       (!timeline->has_gpu || !request->group ||
-		group_last_output_ns(request->group) <= final_ns);
+	       (!timeline->has_gpu || !request->join.group ||
+		group_last_output_ns(request->join.group) <= final_ns);
 }
 
 static void make_due_records(struct timeline *timeline, int64_t final_ns)
@@ -212,7 +168,6 @@ static void make_due_records(struct timeline *timeline, int64_t final_ns)
 
 static void take_watermark(struct timeline *timeline, int64_t time_ns)
 {
-
 	timeline->watermark_ns = time_ns;
 	starts_resolve_older(&timeline->jobs, time_ns);
 
@@ -231,15 +186,16 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 			DL_APPEND(timeline->closing, request);
 	}
 	make_due_records(timeline, final_ns);
-	jobs_release_older(&timeline->jobs, timeline->open ? timeline->open->seen_ns : time_ns);
-	if (timeline->jobs.has_run_unseen_requests)
+	job_groups_release_older(&timeline->jobs,
+				 timeline->open ? timeline->open->seen_ns : time_ns);
+	if (timeline->jobs.groups.has_run_unseen_requests)
 		warnings_add(&timeline->run.warnings, WARNING_UNMATCHED);
 }
 
 static void add_request(struct timeline *timeline, struct request *request)
 {
 	if (HASH_COUNT(timeline->open) == MAX_OPEN_REQUESTS) {
-		timeline->jobs.over_limit++;
+		timeline->over_limit++;
 		if (!known(timeline->open->ending))
 			timeline->open->ending = ENDING_LOST;
 		make_record(timeline, timeline->open);
@@ -250,17 +206,14 @@ static void add_request(struct timeline *timeline, struct request *request)
 
 static void open_request(struct timeline *timeline, const struct event *event)
 {
-	struct front_end *front_end = jobs_front_end(&timeline->jobs, event->pid);
+	struct front_end *front_end = front_ends_get(&timeline->jobs.front_ends, event->pid);
 
 	if (!front_end) {
-		timeline->jobs.over_limit++;
+		timeline->over_limit++;
 		return;
 	}
-	front_end->serves |= event->request.is_client != 1;
-	if (!timeline->port_is_sure && known(event->request.port)) {
-		timeline->run.port = event->request.port;
-		timeline->port_is_sure = true;
-	}
+	front_end_note_request(front_end, event);
+	run_note_port(&timeline->run, event->request.port);
 
 	struct request *request = request_new(event, front_end);
 
@@ -289,79 +242,29 @@ static void take_exchange_event(struct timeline *timeline, const struct event *e
 	}
 }
 
-/* Makes the ids of different runs and hosts differ. This is FNV-1a. */
-static uint32_t hash_run(const struct event *event)
-{
-	char text[128];
-	uint32_t hash = 2166136261U;
-
-	snprintf(text, sizeof(text), "%" PRId64 " %s",
-		 event->run.began_ns > 0 ? event->run.began_ns : event->time_ns,
-		 event->run.host ?: "");
-	for (const char *at = text; *at; at++)
-		hash = (hash ^ (unsigned char)*at) * 16777619U;
-	return hash;
-}
-
 static void take_run_event(struct timeline *timeline, const struct event *event)
 {
 	struct run *run = &timeline->run;
+	struct jobs *jobs = &timeline->jobs;
 
+	run_take(run, event);
 	switch (event->kind) {
-	case EVENT_RUN:
-		replace_string(&run->ttft_version, event->run.version);
-		replace_string(&run->host, event->run.host);
-		replace_string(&run->kernel, event->run.kernel);
-		replace_string(&run->probes, event->run.probes);
-		replace_string(&run->cpu_model, event->run.cpu_model);
-		replace_string(&run->gpu_model, event->run.gpu_model);
-		run->cpus = event->run.cpus;
-		run->gpus = event->run.gpus;
-		timeline->run_id = hash_run(event);
-		break;
-	case EVENT_LABEL:
-		if (run->label_count == MAX_LABELS)
-			break;
-		run->labels[run->label_count].key = xstrdup(event->label.key);
-		run->labels[run->label_count++].value = xstrdup(event->label.value);
-		break;
 	case EVENT_CLOCK:
 		timeline->wall_offset_ns = event->clock.wall_offset_ns;
 		if (!known(run->start_unix_ns) && known(timeline->wall_offset_ns))
-			run->start_unix_ns = timeline->start_ns + timeline->wall_offset_ns;
+			run->start_unix_ns = jobs->first_ns + timeline->wall_offset_ns;
 		break;
 	case EVENT_SERVER:
-		replace_string(&run->engine, event->server.engine);
-		replace_string(&run->engine_version, event->server.version);
-		replace_string(&run->container, event->server.container);
-		replace_string(&run->pod, event->server.pod);
-		run->pid = event->pid;
-		if (!timeline->port_is_sure)
-			run->port = event->server.port;
-		run->processes = event->server.processes;
-		run->parallel = event->server.parallel;
-		scheduling_set_hint(&timeline->jobs.steps, event->server.scheduling,
+		scheduling_set_hint(&jobs->steps, event->server.scheduling,
 				    !known(event->server.scheduling_is_hint));
-		follow_scheduling(timeline);
-		if (known(event->server.clock_offset_ns))
-			timeline->jobs.steps.clock_offset_ns = event->server.clock_offset_ns;
+		steps_set_clock_offset(&jobs->steps, event->server.clock_offset_ns);
+		run_update_scheduling(run, &jobs->steps);
 		break;
 	case EVENT_WATERMARK:
 		take_watermark(timeline, event->time_ns);
 		break;
 	case EVENT_LOST:
-		run->events_lost += MAX(event->lost.count, 0);
-		jobs_miss_events(&timeline->jobs, event->time_ns, event->lost.until_ns);
-		break;
-	case EVENT_WARNING:
-		if (event->warning.code == WARNING_CHANNEL_UNKNOWN)
-			run_warn_of_channel(run, WARNING_CHANNEL_UNKNOWN);
-		else
-			warnings_take(&run->warnings, event);
-		break;
-	case EVENT_LOAD:
-		run->is_bench = true;
-		run->load = event->load;
+		jobs_miss_events(jobs, event->time_ns, event->lost.until_ns);
 		break;
 	case EVENT_LIMIT:
 		timeline->limit = event->limit.records;
@@ -374,7 +277,9 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 static void take_engine_event(struct timeline *timeline, const struct event *event)
 {
 	struct front_end *front_end =
-		event->kind == EVENT_SUBMIT ? jobs_front_end(&timeline->jobs, event->pid) : NULL;
+		event->kind == EVENT_SUBMIT ?
+			front_ends_get(&timeline->jobs.front_ends, event->pid) :
+			NULL;
 
 	if (front_end)
 		stalls_take_activity(&timeline->jobs, front_end, event);
@@ -399,9 +304,11 @@ static void take_gpu_event(struct timeline *timeline, const struct event *event)
 {
 	struct run *run = &timeline->run;
 
-	if (!timeline->has_gpu)
+	if (!timeline->has_gpu) {
+		batches_enable(&timeline->jobs.batches);
 		timeline->stages.gpu_start(timeline->stages.state, &timeline->jobs,
 					   timeline->watcher);
+	}
 	timeline->has_gpu = true;
 	if (event->kind == EVENT_GPU_DEVICE && starts_with(event->gpu_device.name, MOCK_DEVICE))
 		warnings_add(&run->warnings, WARNING_GPU_MOCK);
@@ -416,10 +323,8 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 
 	if (watcher->event)
 		watcher->event(watcher->context, event);
-	if (!known(timeline->start_ns))
-		timeline->jobs.first_ns = timeline->start_ns = event->time_ns;
-	timeline->jobs.now_ns = timeline->now_ns = MAX(timeline->now_ns, event->time_ns);
-	timeline->run.duration_ns = timeline->now_ns - timeline->start_ns;
+	jobs_advance(&timeline->jobs, event->time_ns);
+	timeline->run.duration_ns = timeline->jobs.now_ns - timeline->jobs.first_ns;
 	if (event->kind >= EVENT_OTHER_CALL)
 		stalls_take(&timeline->jobs, event);
 	else if (event->kind >= EVENT_GPU_STATE)
@@ -430,7 +335,7 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 		take_exchange_event(timeline, event);
 	else
 		take_run_event(timeline, event);
-	timeline->run.over_limit = timeline->jobs.over_limit;
+	timeline->run.over_limit = timeline->over_limit + timeline->jobs.over_limit;
 }
 
 void timeline_finish(struct timeline *timeline)

@@ -1,44 +1,31 @@
 /*
- * From events in time order to request records. It reads no clock and no file, so a capture gives
- * what the live run gave.
+ * Turns events, in time order, into one record for each request. The timeline reads no clock and no
+ * file, so replaying a capture gives the records that the live run gave.
+ *
+ * How a request becomes a record:
+ *
+ * 1. EVENT_REQUEST opens a struct request. Later events of that exchange add when it was read, and
+ *    what the reply held: request.h.
+ * 2. Meanwhile the engine's events build up jobs and steps: jobs.h, job_groups.h and steps.h. Once
+ * a job has its first token, starts.h works out when its first step began.
+ * 3. The request is joined to its jobs, at its first token if possible: join/join.h.
+ * 4. When the reply ends or the client leaves, the request is closing. Its record is due at the
+ * next EVENT_WATERMARK, which promises that no older event is still to come. due_ns() in timeline.c
+ * has the cases that wait longer. With GPU tracing it also waits for its steps' GPU time.
+ * 5. make_record() in timeline.c then tries the join a last time, checks what was read of the
+ * engine against the reply (check.h), fills in the record (split/split.h), has its cause found
+ *    (stages.h), and says why it is not split if it is not (unsplit.h).
+ * 6. The handler gets the record, and the request and its jobs are freed. What they did to other
+ *    requests is remembered in history/.
  */
 #pragma once
 
 #include "capture/event.h"
-#include "timeline/warnings.h"
 #include "timeline/record.h"
+#include "timeline/run.h"
 #include "timeline/stages.h"
-#include "timeline/steps.h"
 
 #define MAX_OPEN_REQUESTS 65536
-#define MAX_LABELS 32
-
-/* The conditions of a run, as far as the events have told them. */
-struct run {
-	char *ttft_version, *host, *kernel, *probes, *engine, *engine_version;
-	int64_t pid, port, processes, scheduling;
-	bool scheduling_is_observed; /* or else it is what the options say */
-	struct engine_totals totals;
-	char *container, *pod, *cpu_model, *gpu_model;
-	int64_t cpus, gpus;
-	struct parallel parallel;
-	bool is_bench;
-	struct load load;
-	int64_t start_unix_ns, duration_ns;
-	int64_t events_lost;
-	int64_t events_late; /* came after their request's record was final */
-	int64_t over_limit;  /* requests and jobs for which a table had no room */
-	struct warnings warnings;
-	const struct gpu_usage *gpu;
-	size_t label_count;
-	struct {
-		char *key, *value;
-	} labels[MAX_LABELS];
-};
-
-/* Gives one of the WARNING_LINK_ warnings, with the engine's release, unless another says as much.
- */
-void run_warn_of_channel(struct run *run, enum warning warning);
 
 /* The record and its strings last only for the call. Returning false stops further records. */
 typedef bool record_handler(void *context, const struct record *record, const struct run *run);
@@ -47,7 +34,7 @@ struct timeline;
 
 struct timeline *timeline_new(record_handler *handler, void *context,
 			      struct timeline_stages stages);
-/* Before the first event. */
+/* Call this before the first event. */
 void timeline_watch(struct timeline *timeline, struct watcher watcher);
 void timeline_free(struct timeline *timeline);
 void timeline_take(struct timeline *timeline, const struct event *event);
@@ -55,7 +42,7 @@ void timeline_take(struct timeline *timeline, const struct event *event);
 void timeline_finish(struct timeline *timeline);
 
 const struct run *timeline_run(const struct timeline *timeline);
-/* How many records it has given. */
+/* How many records the handler has been given. */
 int64_t timeline_count(const struct timeline *timeline);
-/* And how many requests have yet to get theirs. */
+/* How many requests have no record yet. */
 int64_t timeline_open_count(const struct timeline *timeline);

@@ -25,8 +25,8 @@ static bool is_proxy(const struct front_end *front_end, const struct jobs *jobs)
 {
 	if (front_end->runs_jobs)
 		return false;
-	for (const struct front_end *other = jobs->front_ends; other; other = other->hh.next)
-		if (other->serves && other->reading.has_outputs)
+	for (const struct front_end *other = jobs->front_ends.all; other; other = other->hh.next)
+		if (other->serves && other->has_outputs)
 			return true;
 	return false;
 }
@@ -34,7 +34,7 @@ static bool is_proxy(const struct front_end *front_end, const struct jobs *jobs)
 static enum unsplit_reason without_job(const struct request *request, const struct record *record,
 				       const struct engine_traits *traits, const struct run *run)
 {
-	bool has_outputs = request->front_end->reading.has_outputs;
+	bool has_outputs = request->front_end->has_outputs;
 
 	if (!has_outputs && warnings_has(&run->warnings, WARNING_CHANNEL_UNKNOWN))
 		return UNSPLIT_CHANNEL_UNREAD;
@@ -44,7 +44,7 @@ static enum unsplit_reason without_job(const struct request *request, const stru
 		return UNSPLIT_NOT_PROBED;
 	if (!has_outputs)
 		return UNSPLIT_CHANNEL_UNREAD;
-	if (request->join == JOIN_AMBIGUOUS)
+	if (request->join.how == JOIN_AMBIGUOUS)
 		return UNSPLIT_AMBIGUOUS;
 	return run->events_lost ? UNSPLIT_EVENTS_LOST : UNSPLIT_NO_MATCH;
 }
@@ -75,9 +75,9 @@ static enum unsplit_reason reason_of(const struct request *request, const struct
 		return UNSPLIT_UNKNOWN_ENGINE;
 	if (is_proxy(request->front_end, jobs))
 		return UNSPLIT_PROXIED;
-	if (request->is_misread)
+	if (request->check.is_misread)
 		return UNSPLIT_MISREAD;
-	if (request_has_unmatched_choices(request) || (!job && request->group))
+	if (request_has_unmatched_choices(request) || (!job && request->join.group))
 		return UNSPLIT_SEVERAL_CHOICES;
 	if (job && job->has_duplicate_id)
 		return UNSPLIT_REUSED_ID;
@@ -93,7 +93,7 @@ static enum unsplit_reason reason_of(const struct request *request, const struct
 /* Whether the link has failed to give the counts of a prompt that it should. */
 static bool lacks_counts(const struct request *request, const struct job *job)
 {
-	return request->prompt_is_misread ||
+	return request->check.prompt_is_misread ||
 	       (request_traits(request)->counts_prompt_tokens && job && job->outputs &&
 		!job->missed_first && (!known(job->prompt_tokens) || !known(job->cached_tokens)));
 }

@@ -24,30 +24,29 @@ struct interval job_interval_of(const struct job *job, int64_t from_ns, int64_t 
 	};
 }
 
-void job_interval_begin(struct jobs *jobs, struct job *job)
+int64_t job_interval_add(struct jobs *jobs, const struct job *job)
 {
 	int64_t sampled_ns = job->first.stamp_ns - jobs->steps.clock_offset_ns;
 
-	if (!known(job->started_stamp_ns))
-		return;
+	if (!known(job->start.stamp_ns))
+		return 0;
 	/* An engine on another host has a clock of its own. */
 	if (sampled_ns < job->submitted_ns || sampled_ns > job->first.seen_ns)
 		sampled_ns = job->first.seen_ns;
 
-	int64_t started_ns = sampled_ns - (job->first.stamp_ns - job->started_stamp_ns);
+	int64_t started_ns = sampled_ns - (job->first.stamp_ns - job->start.stamp_ns);
 
-	steps_mark_prefill(&jobs->steps, job->rank, job->started_stamp_ns,
+	steps_mark_prefill(&jobs->steps, job->rank, job->start.stamp_ns,
 			   steps_stamp_of(&jobs->steps, job->rank, job->first.stamp_ns));
-	job->job_interval = interval_log_add(
-		&jobs->job_intervals,
-		job_interval_of(job, MIN(MAX(started_ns, job->submitted_ns), sampled_ns),
-				sampled_ns));
-	job_interval_prolong(jobs, job);
+	return interval_log_add(&jobs->job_intervals,
+				job_interval_of(job,
+						MIN(MAX(started_ns, job->submitted_ns), sampled_ns),
+						sampled_ns));
 }
 
 void job_interval_prolong(struct jobs *jobs, const struct job *job)
 {
-	struct interval *interval = interval_log_at(&jobs->job_intervals, job->job_interval);
+	struct interval *interval = interval_log_at(&jobs->job_intervals, job->start.interval);
 
 	if (!interval)
 		return;

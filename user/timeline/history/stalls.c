@@ -1,6 +1,7 @@
 #include "timeline/history/stalls.h"
 
 #include "base/text.h"
+#include "timeline/jobs.h"
 
 #define MIN_SILENCE_NS (50 * NS_PER_MS)
 /* An event loop does a few other things between taking up a task and being blocked by it. */
@@ -8,42 +9,44 @@
 
 void stalls_take_activity(struct jobs *jobs, struct front_end *front_end, const struct event *event)
 {
-	int64_t now_ns = event->time_ns, since_ns = front_end->active_ns;
+	struct activity *activity = &front_end->activity;
+	int64_t now_ns = event->time_ns, since_ns = activity->active_ns;
 
 	if (!front_end->cohorts.unsubmitted)
-		front_end->largest_read.read_ns = 0;
+		activity->largest_read.read_ns = 0;
 	if (now_ns - since_ns >= MIN_SILENCE_NS) {
 		struct interval interval = { INTERVAL_SILENCE, since_ns, now_ns, front_end->pid,
 					     .silence = { UNKNOWN } };
 
-		if (front_end->largest_read.read_ns &&
-		    since_ns - front_end->largest_read.read_ns <= LOOP_TURN_NS) {
+		if (activity->largest_read.read_ns &&
+		    since_ns - activity->largest_read.read_ns <= LOOP_TURN_NS) {
 			interval.silence.since_ns = since_ns;
-			interval.silence.exchange = front_end->largest_read.exchange;
-			interval.silence.bytes = front_end->largest_read.bytes;
+			interval.silence.exchange = activity->largest_read.exchange;
+			interval.silence.bytes = activity->largest_read.bytes;
 		}
-		front_end->last_silence = interval_log_add(&jobs->stalls, interval);
+		activity->last_silence = interval_log_add(&jobs->stalls, interval);
 	}
-	front_end->active_ns = MAX(since_ns, now_ns);
-	if (event->kind == EVENT_READ && (now_ns - front_end->largest_read.read_ns > LOOP_TURN_NS ||
-					  event->read.bytes > front_end->largest_read.bytes)) {
-		front_end->largest_read.read_ns = now_ns;
-		front_end->largest_read.exchange = event->exchange;
-		front_end->largest_read.bytes = event->read.bytes;
+	activity->active_ns = MAX(since_ns, now_ns);
+	if (event->kind == EVENT_READ && (now_ns - activity->largest_read.read_ns > LOOP_TURN_NS ||
+					  event->read.bytes > activity->largest_read.bytes)) {
+		activity->largest_read.read_ns = now_ns;
+		activity->largest_read.exchange = event->exchange;
+		activity->largest_read.bytes = event->read.bytes;
 	}
 }
 
 /* A call that only waited, as an embedding does, began long before a silence or ends long after. */
 static void take_call(struct jobs *jobs, const struct event *event)
 {
-	struct front_end *front_end = jobs_front_end(jobs, event->pid);
+	struct front_end *front_end = front_ends_get(&jobs->front_ends, event->pid);
 	int64_t since_ns = event->stall.since_ns;
 
 	if (!front_end || !known(since_ns))
 		return;
 	stalls_take_activity(jobs, front_end, event);
 
-	struct interval *interval = interval_log_at(&jobs->stalls, front_end->last_silence);
+	struct interval *interval =
+		interval_log_at(&jobs->stalls, front_end->activity.last_silence);
 
 	if (!interval || event->time_ns - interval->until_ns > LOOP_TURN_NS ||
 	    interval->from_ns - since_ns > LOOP_TURN_NS ||
@@ -80,6 +83,12 @@ static void take_throttled(struct jobs *jobs, const struct event *event)
 		(struct interval){ INTERVAL_THROTTLE, from_ns, until_ns,
 				   .throttle = { MIN(stopped_ns / (double)(until_ns - from_ns), 1),
 						 seen->quota_ns, seen->period_ns } });
+}
+
+void stalls_add_preemption(struct jobs *jobs, int64_t rank, int64_t time_ns)
+{
+	interval_log_add(&jobs->stalls,
+			 (struct interval){ INTERVAL_PREEMPTION, time_ns, time_ns, rank });
 }
 
 void stalls_take(struct jobs *jobs, const struct event *event)

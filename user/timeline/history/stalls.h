@@ -1,10 +1,24 @@
-/* Turns what is seen of front ends and of the host into holds. */
+/* Logs stalls: preemptions, silent front ends, CPU throttling and compilers. */
 #pragma once
 
-#include "timeline/jobs.h"
+#include "capture/event.h"
 
-/* The front end read or wrote something for a request. Call it before the event is taken. */
+struct front_end;
+struct jobs;
+
+/* The part of a front end that stalls.c writes. */
+struct activity {
+	int64_t active_ns;    /* when it last read or wrote something for a request */
+	int64_t last_silence; /* the index of its latest INTERVAL_SILENCE in the log, or 0 */
+	/* The largest of the requests that it read last. read_ns is 0 once all are submitted. */
+	struct {
+		int64_t exchange, bytes, read_ns;
+	} largest_read;
+};
+
+/* The front end read or wrote something for a request. Call this before the event is taken. */
 void stalls_take_activity(struct jobs *jobs, struct front_end *front_end,
 			  const struct event *event);
 /* Takes an event from EVENT_OTHER_CALL on. */
 void stalls_take(struct jobs *jobs, const struct event *event);
+void stalls_add_preemption(struct jobs *jobs, int64_t rank, int64_t time_ns);

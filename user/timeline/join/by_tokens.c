@@ -4,22 +4,17 @@
 #define MAX_SEARCHED 4096
 #define MAX_ORDERED 512
 
-static bool ended_normally(const struct request *request)
-{
-	return request->ending == ENDING_COMPLETE && request->status == 200 && !request->failed &&
-	       !known(request->left_ns);
-}
-
 bool request_had_token(const struct request *request)
 {
 	return known(request->written_ns) ||
-	       (ended_normally(request) && (request->choices_seen || request->output_tokens > 0));
+	       (request_ended_normally(request) &&
+		(request->choices_seen || request->output_tokens > 0));
 }
 
 /* Then it had one job, which has ended too. */
 static bool has_one_whole_answer(const struct request *request)
 {
-	return ended_normally(request) && request->choices_seen == 1;
+	return request_ended_normally(request) && request->choices_seen == 1;
 }
 
 static int64_t answered_ns(const struct request *request)
@@ -52,7 +47,7 @@ static bool must_match_cohort(const struct request *request)
 {
 	const struct cohorts *cohorts = &request->front_end->cohorts;
 
-	return cohorts->has_been_confirmed && cohort_is_sure(cohorts, request->cohort);
+	return cohorts->has_been_confirmed && cohort_is_sure(cohorts, request->join.cohort);
 }
 
 /* The group is unclaimed, and has had a token. */
@@ -61,7 +56,7 @@ static bool fits(const struct request *request, const struct group *group)
 	if (group->front_end != request->front_end || group->submitted_ns < request->read_ns ||
 	    group->first_output_ns > answered_ns(request))
 		return false;
-	if (group->cohort != request->cohort && must_match_cohort(request))
+	if (group->cohort != request->join.cohort && must_match_cohort(request))
 		return false;
 	return !has_one_whole_answer(request) ||
 	       (!group->jobs->next_in_group && counts_fit(request, group->jobs));
@@ -113,8 +108,10 @@ static struct group *find_by_order(const struct request *request, const struct j
 	int read_before = 0, answered_before = 0, searched = 0;
 	struct ended ended = {};
 
-	for (struct group *group = jobs->with_tokens; group; group = group->next_with_tokens) {
-		if (!job_has_ended(group->jobs) || (is_sure && group->cohort != request->cohort))
+	for (struct group *group = jobs->groups.with_tokens; group;
+	     group = group->next_with_tokens) {
+		if (!job_has_ended(group->jobs) ||
+		    (is_sure && group->cohort != request->join.cohort))
 			continue;
 		if (ended.count == MAX_ORDERED)
 			return NULL;
@@ -124,7 +121,7 @@ static struct group *find_by_order(const struct request *request, const struct j
 	for (const struct request *other = closing; other; other = other->next) {
 		if (++searched > MAX_SEARCHED)
 			return NULL;
-		if (other == request || other->group || !has_one_whole_answer(other) ||
+		if (other == request || other->join.group || !has_one_whole_answer(other) ||
 		    !is_interchangeable(&ended, other))
 			continue;
 		count--;
@@ -140,7 +137,8 @@ int groups_fitting_tokens(const struct request *request, const struct jobs *jobs
 {
 	int count = 0, searched = 0;
 
-	for (struct group *group = jobs->with_tokens; group; group = group->next_with_tokens) {
+	for (struct group *group = jobs->groups.with_tokens; group;
+	     group = group->next_with_tokens) {
 		if (++searched > MAX_SEARCHED)
 			return MAX_SEARCHED;
 		if ((!named || group->key_entry == named->key_entry) && fits(request, group) &&

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "timeline/join/by_tokens.h"
-#include "timeline/history/job_intervals.h"
+#include "timeline/request.h"
 
 /* Past this many groups with one key, the key tells nothing. */
 #define MAX_GROUPS_WITH_KEY 64
@@ -15,6 +15,8 @@
 #define PROMPT_ABORT_NS (20 * NS_PER_MS)
 /* And it submits a request within this time of reading it. */
 #define PROMPT_SUBMISSION_NS (200 * NS_PER_MS)
+
+const char *const join_names[JOINS] = { NULL, "exact", "inferred", "ambiguous" };
 
 /* Kept in jobs->client_ids under each id that a client has given. */
 struct id_use {
@@ -37,7 +39,7 @@ static struct id_use *use_of(struct jobs *jobs, const char *id)
 	return id ? lru_map_find(&jobs->client_ids, id, sizeof(struct id_use)) : NULL;
 }
 
-bool jobs_has_client_id(struct jobs *jobs, const char *id)
+bool join_has_client_id(struct jobs *jobs, const char *id)
 {
 	return use_of(jobs, id);
 }
@@ -46,7 +48,7 @@ void join_on_read(struct request *request, struct jobs *jobs)
 {
 	const char *id = client_id(request);
 
-	request->cohort = cohorts_add_request(&request->front_end->cohorts, request->read_ns);
+	request->join.cohort = cohorts_add_request(&request->front_end->cohorts, request->read_ns);
 	if (id) {
 		struct id_use *use =
 			use_of(jobs, id) ?: lru_map_add(&jobs->client_ids, id, sizeof(*use));
@@ -59,16 +61,17 @@ void join_on_read(struct request *request, struct jobs *jobs)
 
 static void count_out_of_connected(struct request *request)
 {
-	request->cohort->connected -= !request->is_counted_out;
-	request->is_counted_out = true;
+	request->join.cohort->connected -= !request->join.is_counted_out;
+	request->join.is_counted_out = true;
 }
 
 void join_on_left(struct request *request, const struct jobs *jobs)
 {
-	if (!known(request->left_ns) || !request->cohort || request->is_counted_out)
+	if (!known(request->left_ns) || !request->join.cohort || request->join.is_counted_out)
 		return;
 	count_out_of_connected(request);
-	request->cohort->last_left_ns = MAX(request->cohort->last_left_ns, request->left_ns);
+	request->join.cohort->last_left_ns =
+		MAX(request->join.cohort->last_left_ns, request->left_ns);
 	departures_add(&request->front_end->departures, request->exchange, jobs->now_ns);
 }
 
@@ -84,7 +87,7 @@ void join_on_abort(struct request *all, struct jobs *jobs, const struct event *a
 
 	struct front_end *front_end = group->front_end;
 
-	group->aborted_ns = abort->time_ns;
+	group_note_abort(group, abort->time_ns);
 	/* After a token, it can as well be for a stop string. */
 	if (known(group->first_output_ns))
 		return;
@@ -94,8 +97,8 @@ void join_on_abort(struct request *all, struct jobs *jobs, const struct event *a
 	if (exchange)
 		HASH_FIND(hh, all, &exchange, sizeof(exchange), request);
 	if (request && request->read_ns <= group->submitted_ns) {
-		replace_string(&request->aborted_job_id, job->id);
-		request->aborted_group = group->serial;
+		replace_string(&request->join.aborted_job_id, job->id);
+		request->join.aborted_group = group->serial;
 	} else if (request || !is_explained) {
 		front_end->departures.unexplained_ns = abort->time_ns;
 		cohorts_miscount(&front_end->cohorts, abort->time_ns);
@@ -107,48 +110,51 @@ static void claim(struct request *request, struct jobs *jobs, struct group *grou
 	struct front_end *front_end = request->front_end;
 	struct id_use *use = use_of(jobs, client_id(request));
 
-	request->group = group;
-	request->join = join;
+	request->join.group = group;
+	request->join.how = join;
 	if (!known(request->left_ns))
 		departures_forget_before(&front_end->departures, request->read_ns);
-	if (request->cohort) {
+	if (request->join.cohort) {
 		count_out_of_connected(request);
-		cohorts_join(&front_end->cohorts, request->cohort, group->cohort, jobs->now_ns);
+		cohorts_join(&front_end->cohorts, request->join.cohort, group->cohort,
+			     jobs->now_ns);
 		if (use)
 			use->unjoined--;
 	}
-	jobs_claim(jobs, group);
+	group_claim(&jobs->groups, group);
 }
 
 static enum submission submission_of(const struct request *request)
 {
 	if (request->status / 100 == 3 || request->status / 100 == 4)
 		return NEVER_SUBMITTED;
-	return request->join == JOIN_AMBIGUOUS && request_had_token(request) ? SURELY_SUBMITTED :
-									       MAYBE_SUBMITTED;
+	return request->join.how == JOIN_AMBIGUOUS && request_had_token(request) ?
+		       SURELY_SUBMITTED :
+		       MAYBE_SUBMITTED;
 }
 
 void join_forget(struct request *request, struct jobs *jobs)
 {
-	struct id_use *use = request->cohort ? use_of(jobs, client_id(request)) : NULL;
+	struct id_use *use = request->join.cohort ? use_of(jobs, client_id(request)) : NULL;
 	enum submission submission = submission_of(request);
 	const struct engine_traits *traits = request_traits(request);
 	int choices = __builtin_popcountll(request->choices_seen);
 
-	if (request->cohort && !request->group) {
+	if (request->join.cohort && !request->join.group) {
 		if (submission == NEVER_SUBMITTED)
 			count_out_of_connected(request);
-		cohorts_give_up(&request->front_end->cohorts, request->cohort, submission,
+		cohorts_give_up(&request->front_end->cohorts, request->join.cohort, submission,
 				jobs->now_ns);
 	}
-	if (request->cohort && traits->choices_have_own_keys && choices > 1)
+	if (request->join.cohort && traits->choices_have_own_keys && choices > 1)
 		cohorts_explain_surplus(&request->front_end->cohorts,
 					choices - 1 + traits->extra_jobs, jobs->now_ns);
-	cohort_release(request->cohort);
+	cohort_release(request->join.cohort);
+	free(request->join.aborted_job_id);
 	if (!use)
 		return;
-	use->unjoined -= !request->group;
-	if (!request->group && submission != NEVER_SUBMITTED && request->front_end->runs_jobs)
+	use->unjoined -= !request->join.group;
+	if (!request->join.group && submission != NEVER_SUBMITTED && request->front_end->runs_jobs)
 		use->given_up_ns = jobs->now_ns;
 	if (--use->open <= 0 &&
 	    (!use->given_up_ns || jobs->now_ns - use->given_up_ns > LATE_JOB_NS))
@@ -161,12 +167,14 @@ struct group *join_named_groups(const struct request *request, const struct jobs
 	struct group *groups = NULL;
 
 	if (traits->key_of_response && request->response_id)
-		return jobs_with_key(jobs, traits->key_of_response(request->response_id));
+		return job_groups_with_key(&jobs->groups,
+					   traits->key_of_response(request->response_id));
 	if (!traits->uses_client_ids)
 		return NULL;
 	if (header_id(request))
-		groups = jobs_with_key(jobs, request->header_id);
-	return groups || !request->body_id ? groups : jobs_with_key(jobs, request->body_id);
+		groups = job_groups_with_key(&jobs->groups, request->header_id);
+	return groups || !request->body_id ? groups :
+					     job_groups_with_key(&jobs->groups, request->body_id);
 }
 
 /* Whether another request that has no job has, or lately had, that key for its id. */
@@ -215,9 +223,10 @@ static struct group *find_by_id(const struct request *request, struct jobs *jobs
 static struct group *find_by_abort(const struct request *request, const struct jobs *jobs)
 {
 	const struct job *job =
-		request->aborted_job_id ? jobs_find(jobs, request->aborted_job_id) : NULL;
+		request->join.aborted_job_id ? jobs_find(jobs, request->join.aborted_job_id) : NULL;
 
-	if (!job || job->group->serial != request->aborted_group || !may_own(request, job->group) ||
+	if (!job || job->group->serial != request->join.aborted_group ||
+	    !may_own(request, job->group) ||
 	    request->front_end->departures.unexplained_ns > request->left_ns - UNEXPLAINED_ABORT_NS)
 		return NULL;
 
@@ -225,7 +234,7 @@ static struct group *find_by_abort(const struct request *request, const struct j
 	bool is_prompt = job->group->aborted_ns - request->left_ns <= PROMPT_ABORT_NS;
 
 	return is_prompt || (cohorts->has_been_confirmed &&
-			     cohort_is_sure(cohorts, request->cohort)) ?
+			     cohort_is_sure(cohorts, request->join.cohort)) ?
 		       job->group :
 		       NULL;
 }
@@ -233,7 +242,7 @@ static struct group *find_by_abort(const struct request *request, const struct j
 static struct group *find_by_elimination(const struct request *request)
 {
 	const struct cohorts *cohorts = &request->front_end->cohorts;
-	const struct cohort *cohort = request->cohort;
+	const struct cohort *cohort = request->join.cohort;
 	struct group *group = cohort->groups;
 
 	if (!cohort_is_sure(cohorts, cohort) || !cohort->is_closed || cohort->requests != 1 ||
@@ -259,10 +268,10 @@ static struct group *find_by_counting(const struct request *request, struct jobs
 
 	if (!group || (last && last != group) ||
 	    (named ? named->key_entry != group->key_entry :
-		     jobs_has_client_id(jobs, group_key(group))))
+		     join_has_client_id(jobs, group_key(group))))
 		return NULL;
-	if (group->cohort != request->cohort &&
-	    cohort_is_sure(&request->front_end->cohorts, request->cohort))
+	if (group->cohort != request->join.cohort &&
+	    cohort_is_sure(&request->front_end->cohorts, request->join.cohort))
 		return NULL;
 	return group;
 }
@@ -272,30 +281,26 @@ static bool has_candidates(const struct request *request, const struct jobs *job
 {
 	if (!request->front_end->runs_jobs)
 		return false;
-	if (cohort_is_sure(&request->front_end->cohorts, request->cohort)) {
-		const struct group *oldest = request->cohort->groups;
+	if (cohort_is_sure(&request->front_end->cohorts, request->join.cohort)) {
+		const struct group *oldest = request->join.cohort->groups;
 
 		return oldest && oldest->prev_in_cohort->submitted_ns >= request->read_ns;
 	}
-	return jobs->unclaimed && jobs->unclaimed->prev->submitted_ns >= request->read_ns;
+	return jobs->groups.unclaimed &&
+	       jobs->groups.unclaimed->prev->submitted_ns >= request->read_ns;
 }
 
 static bool can_be_joined(const struct request *request)
 {
-	return !request->group && request->cohort && !request_traits(request)->joins_by_thread;
-}
-
-/* After a loss, its own group may be one that was not seen. */
-static bool has_seen_all_groups(const struct request *request)
-{
-	return request->channel_losses == request->front_end->channel_losses;
+	return !request->join.group && request->join.cohort &&
+	       !request_traits(request)->joins_by_thread;
 }
 
 static bool join_by_id(struct request *request, struct jobs *jobs, struct group *named)
 {
 	struct group *group = find_by_id(request, jobs, named);
 
-	if (!group || (group->shares_key && !has_seen_all_groups(request)))
+	if (!group || (group->shares_key && request_spans_channel_loss(request)))
 		return false;
 	claim(request, jobs, group, group->shares_key ? JOIN_INFERRED : JOIN_EXACT);
 	return true;
@@ -306,7 +311,7 @@ void join_at_first_token(struct request *request, struct jobs *jobs)
 	struct group *named = join_named_groups(request, jobs), *group;
 
 	if (can_be_joined(request) && named && !join_by_id(request, jobs, named) &&
-	    has_seen_all_groups(request) &&
+	    !request_spans_channel_loss(request) &&
 	    groups_fitting_tokens(request, jobs, named, NULL, &group) == 1)
 		claim(request, jobs, group, JOIN_INFERRED);
 }
@@ -324,7 +329,7 @@ static void infer(struct request *request, struct jobs *jobs, const struct group
 	if (group)
 		claim(request, jobs, group, JOIN_INFERRED);
 	else if (count || has_candidates(request, jobs))
-		request->join = JOIN_AMBIGUOUS;
+		request->join.how = JOIN_AMBIGUOUS;
 }
 
 void join_at_end(struct request *request, struct jobs *jobs, const struct request *closing)
@@ -338,16 +343,15 @@ void join_at_end(struct request *request, struct jobs *jobs, const struct reques
 			  request_traits(request)->uses_client_ids;
 
 	if (!join_by_id(request, jobs, named) && !has_no_job && request->status < 300 &&
-	    has_seen_all_groups(request))
+	    !request_spans_channel_loss(request))
 		infer(request, jobs, named, closing);
-	/* It is too late to weigh whether they were kept back. */
-	request->may_have_withheld |= request->group && request->group->jobs->outputs > 1 &&
-				      request->group->jobs->second_seen_ns < request->written_ns;
+	if (request->join.group)
+		withheld_note_late_join(request);
 }
 
 void join_by_thread(struct request *all, struct jobs *jobs, const struct event *submit)
 {
-	struct job *job = jobs_find(jobs, submit->submit.id);
+	const struct job *job = jobs_find(jobs, submit->submit.id);
 	struct request *last = NULL;
 
 	for (struct request *request = all; request; request = request->hh.next)
@@ -355,33 +359,32 @@ void join_by_thread(struct request *all, struct jobs *jobs, const struct event *
 		    request->front_end->pid == submit->pid)
 			last = request;
 	/* Once it has been answered, the thread has gone on to something that gets no record. */
-	if (!job || job->group->claimed || !last || last->group || known(last->status) ||
+	if (!job || job->group->claimed || !last || last->join.group || known(last->status) ||
 	    known(last->ended_ns))
 		return;
-	job->group->request_bytes = MAX(last->bytes, 0);
+	group_note_request_bytes(job->group, last->bytes);
 	claim(last, jobs, job->group, JOIN_EXACT);
 }
 
-static void abandon(struct jobs *jobs, struct group *group, int64_t left_ns)
+void join_without_http(struct request *request, struct jobs *jobs, struct group *group)
 {
-	group->left_ns = left_ns;
-	for (const struct job *job = group->jobs; job; job = job->next_in_group)
-		job_interval_prolong(jobs, job);
+	request->join.group = group;
+	group_claim(&jobs->groups, group);
 }
 
 void join_abandon_jobs(struct request *request, struct jobs *jobs)
 {
-	struct cohort *cohort = request->cohort;
+	struct cohort *cohort = request->join.cohort;
 
-	if (!known(request->left_ns) || request->jobs_are_abandoned || !cohort)
+	if (!known(request->left_ns) || request->join.jobs_are_abandoned || !cohort)
 		return;
 
 	struct group *group =
-		request->group ?: find_by_id(request, jobs, join_named_groups(request, jobs));
+		request->join.group ?: find_by_id(request, jobs, join_named_groups(request, jobs));
 
 	if (group) {
-		request->jobs_are_abandoned = true;
-		abandon(jobs, group, request->left_ns);
+		request->join.jobs_are_abandoned = true;
+		group_abandon(jobs, group, request->left_ns);
 		return;
 	}
 	/* With no id, they are all nobody's once every client that could own one has left. */
@@ -390,5 +393,5 @@ void join_abandon_jobs(struct request *request, struct jobs *jobs)
 		return;
 	cohort->is_abandoned = true;
 	for (group = cohort->groups; group; group = group->next_in_cohort)
-		abandon(jobs, group, cohort->last_left_ns);
+		group_abandon(jobs, group, cohort->last_left_ns);
 }

@@ -1,10 +1,7 @@
-/*
- * A scheduler passes over a request that waits for a remote KV cache, a grammar or a LoRA slot, and
- * says nothing of it. What shows is that the request had such a need, and the engine had room.
- */
-#include <stdlib.h>
+/* Looks through the steps of a job's wait for signs that the scheduler skipped the job. */
+#include "timeline/split/deferral.h"
 
-#include "timeline/request_context.h"
+#include <stdlib.h>
 
 /* From a request's sending to the scheduler's seeing it, and from a step's end to the next. */
 #define HAND_OVER_NS (2 * NS_PER_MS)

@@ -1,0 +1,14 @@
+/*
+ * Finds the part of a job's wait in which the engine had room for it, but passed it over.
+ *
+ * A scheduler skips a job that waits for a remote KV cache, a grammar or a LoRA slot, and does not
+ * report that. So for a job that has such a need, the moments at which it must have been skipped
+ * are collected: a later job overtook it, the engine was idle, or a step ran with room to spare.
+ * The longest run of such moments with few steps between them is the deferred time.
+ */
+#pragma once
+
+#include "timeline/request_context.h"
+
+/* Sets deferred_from_ns and deferred_until_ns, if the job was deferred. */
+void context_find_deferral(struct request_context *context);

@@ -1,0 +1,57 @@
+/* Fills in a record's GPU times, from what the GPU stage has attributed to its jobs. */
+#include "timeline/split/internal.h"
+
+static bool is_fully_attributed(const struct job *job, enum phase phase)
+{
+	const struct gpu_time *gpu_time = job->gpu_time;
+
+	if (gpu_time->is_dated_only)
+		return false;
+	if (phase == PHASE_DECODE)
+		return (job->finish_reason || known(job->aborted_ns)) && !job->some_are_undated &&
+		       job_saw_all_outputs(job) &&
+		       gpu_time->steps_paid[phase] ==
+			       gpu_time->steps_due[phase] + job->outputs - 1 &&
+		       (job->outputs > 1 || known(gpu_time->prefilled_ns));
+	if (phase == PHASE_SAMPLE)
+		return known(gpu_time->prefilled_ns) && !gpu_time->prefilled_is_guess;
+	return known(gpu_time->prefilled_ns) && known(gpu_time->started_ns) &&
+	       gpu_time->steps_paid[phase] == gpu_time->steps_due[phase];
+}
+
+/* The choices of a request add up, so one that was not wholly seen makes the sum unknown. */
+static void fill_gpu_time(const struct split *split, enum phase phase, enum field field)
+{
+	double sum_ns = 0;
+
+	for (const struct job *job = split->job->group->jobs; job; job = job->next_in_group) {
+		if (!job->gpu_time || !is_fully_attributed(job, phase))
+			return;
+		sum_ns += job->gpu_time->gpu_ns[phase];
+		split->record->estimated[field] |=
+			job->gpu_time->estimated[phase] ||
+			(phase == PHASE_PREFILL && job_start_is_estimate(split->jobs, job));
+	}
+	split->record->number[field] = to_us((int64_t)sum_ns);
+}
+
+void split_fill_gpu(const struct split *split)
+{
+	const struct gpu_time *gpu_time = split->job ? split->job->gpu_time : NULL;
+	int64_t *number = split->record->number;
+	bool *estimated = split->record->estimated;
+
+	if (!gpu_time)
+		return;
+	fill_gpu_time(split, PHASE_PREFILL, F_GPU_PREFILL);
+	fill_gpu_time(split, PHASE_SAMPLE, F_GPU_SAMPLE);
+	fill_gpu_time(split, PHASE_DECODE, F_GPU_DECODE);
+	if (!known(split->marks[PREFILLED]) || !is_fully_attributed(split->job, PHASE_PREFILL))
+		return;
+	number[F_PREFILL_IDLE] = number[F_PREFILL];
+	move_time(split->record, F_PREFILL_IDLE, F_PREFILL_OTHERS, gpu_time->busy_ns);
+	move_time(split->record, F_PREFILL_OTHERS, F_PREFILL_OWN, (int64_t)gpu_time->own_ns);
+	estimated[F_PREFILL_OWN] = estimated[F_PREFILL_OTHERS] =
+		gpu_time->estimated[PHASE_PREFILL] || estimated[F_PREFILL];
+	estimated[F_PREFILL_IDLE] = estimated[F_PREFILL];
+}
