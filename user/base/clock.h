@@ -26,7 +26,5 @@ char *format_time(char text[TIME_TEXT_BYTES], int64_t unix_ns);
 
 /* Parses RFC 3339 or a leading part of it, as UTC if it has no zone. False if text is not that. */
 bool parse_time(const char *text, int64_t *unix_ns);
-/*
- * Parses 500ms, 1.5s, 1h30m and the like; a bare number is in bare_unit_ns. False for other text.
- */
+/* Parses text such as 500ms or 1h30m, or returns false. A bare number is in bare_unit_ns. */
 bool parse_duration(const char *text, int64_t bare_unit_ns, int64_t *duration_ns);

@@ -6,9 +6,7 @@
 
 #include <libiberty/demangle.h>
 
-/*
- * CUTLASS's names exceed the demangler's recursion limit, so that is off and this bounds the stack.
- */
+/* CUTLASS's names pass the demangler's recursion limit, so this bounds its stack instead. */
 #define MAX_NAME_BYTES 4096
 
 struct output {

@@ -37,8 +37,6 @@ static inline unsigned int table_hash(const void *key, size_t size)
 #define HASH_FUNCTION(key, size, hash) ((hash) = table_hash(key, size))
 #include <uthash.h>
 
-/*
- * Grow a table sooner: at uthash's default of ten items a bucket, a lookup is mostly cache misses.
- */
+/* Grow sooner: at uthash's default of ten items a bucket, a lookup is mostly cache misses. */
 #undef HASH_BKT_CAPACITY_THRESH
 #define HASH_BKT_CAPACITY_THRESH 6U

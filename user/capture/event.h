@@ -52,12 +52,8 @@ enum event_kind {
 	EVENT_SET_UP,	    /* what ttft bench did before it sent the first byte */
 	EVENT_STALLED, /* ttft bench itself stalled, so it may have read the first token late */
 
-	/*
-	 * The engine. These set `pid` to the process whose engine channel or probed calls showed
-	 * them.
-	 */
-	/* Ttft has begun to understand this process's engine messages or calls. */
-	EVENT_CHANNEL = 32,
+	/* The engine. These set `pid` to the process whose channel or calls showed them. */
+	EVENT_CHANNEL = 32, /* this process's engine messages or calls are now understood */
 	EVENT_CHANNEL_LOST, /* some messages were not seen, or not understood */
 	EVENT_SUBMIT,	    /* the front end gave a job to the engine */
 	EVENT_ABORT,	    /* the front end cancelled a job */
@@ -67,9 +63,7 @@ enum event_kind {
 	EVENT_STEP_COUNTS,  /* more statistics of the step that has the same stamp */
 	EVENT_ITERATION,    /* the engine's own record of the work in one step */
 
-	/*
-	 * The GPU. These set `pid` to the agent's process, and are dated when ttft collected them.
-	 */
+	/* The GPU. These set `pid` to the agent's process, and are dated when collected. */
 	EVENT_GPU_STATE = 48, /* whether the process's GPU work is being traced */
 	EVENT_GPU_DEVICE,     /* a GPU that the process uses */
 	EVENT_GPU_NAME,	      /* a kernel's name, for the id that later work refers to */
@@ -94,14 +88,9 @@ enum event_kind {
 	EVENT_KINDS
 };
 
-/*
- * What a chunk holds. CONTENT_NONE is a chunk with no token, such as one that only names the role.
- */
+/* What a chunk holds. CONTENT_NONE has no token, as when a chunk only names the role. */
 enum content { CONTENT_NONE, CONTENT_REASONING, CONTENT_ANSWER };
-/*
- * How an exchange ended: normally, cut off before its reply was whole, or with bytes unseen by
- * ttft.
- */
+/* How an exchange ended: normally, cut off before its reply's end, or with bytes unseen. */
 enum ending { ENDING_COMPLETE, ENDING_CUT, ENDING_LOST };
 enum mark_type {
 	MARK_QUEUED = 1,     /* the job entered the scheduler's queue */
@@ -249,9 +238,7 @@ struct event {
 		struct load load;
 		struct piece piece;
 		struct {
-			/*
-			 * planned_ns is when it was due to be sent. The next three are durations.
-			 */
+			/* planned_ns: when it was due. The next three are durations. */
 			int64_t planned_ns, dns_ns, connect_ns, tls_ns, asked_prompt_tokens;
 		} set_up;
 		struct {
@@ -369,7 +356,7 @@ struct event {
 			int64_t external_cached_tokens;
 		} output;
 		struct {
-			/* State is an enum gpu_state. */
+			/* The state is an enum gpu_state. */
 			int64_t state, since_ns, rank, cupti_version;
 		} gpu_state;
 		struct {

@@ -35,9 +35,7 @@ struct arrivals {
 	int64_t last_read_ns;
 };
 
-/*
- * Fills in window_closed_ns itself. A segment with the same offset as the last replaces the last.
- */
+/* Fills in window_closed_ns. A segment at the same offset as the last one replaces it. */
 void arrivals_add(struct arrivals *arrivals, struct arrival new);
 /* The segment that brought that byte, or NULL if it was not seen. */
 const struct arrival *arrivals_find(const struct arrivals *arrivals, uint32_t offset);

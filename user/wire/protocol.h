@@ -1,6 +1,5 @@
 /*
- * Protocol detection: decides what one socket speaks, and hands its bytes to that protocol's
- * reader.
+ * Protocol detection: decides what one socket speaks, and hands its bytes to the right reader.
  *
  * A trace can begin in the middle of a connection, and records can be lost, so the decision is not
  * made once from the first bytes. Each read or write of a socket with no HTTP reader is tested:
@@ -8,7 +7,7 @@
  *   reader starts.
  * - If it starts like an HTTP/2 frame, and the socket's start was not seen or it has spoken HTTP/2
  *   before, HTTP/2 is joined midway. That guess is unconfirmed until several frames in a row are
- *   valid or a request is found. Until then the bytes may also go to the channel reader, and
+ *   plausible or a request is found. Until then the bytes may also go to the channel reader, and
  *   whichever reader is sure first keeps the socket.
  * - Otherwise the bytes go to the channel reader, which looks for an engine's messages. A client's
  *   socket, a socket that has spoken HTTP and one on an HTTP port are never offered, so that a
@@ -43,7 +42,7 @@ struct socket {
 	bool is_fresh;		 /* it opened during the trace, and no byte has been missed */
 	bool awaits_first_bytes; /* it is fresh, and nothing has been read or written yet */
 	bool after_lone_p; /* the last call was only "P", which starts both POST and the preface */
-	/* So a very short call is not taken for the start of an HTTP method. */
+	/* The channel reader has had a read, so a few bytes must not pass for an HTTP method. */
 	bool channel_has_read;
 	/* The kernel lost records, which may have held an engine's messages. */
 	bool has_lost_records;

@@ -140,6 +140,7 @@ static void recount(struct socket *socket)
 
 /*
  * Drops the state of the sockets that use the most memory, until a quarter of the budget is free.
+ * Their open exchanges end as lost.
  */
 static void give_up_largest(struct sockets *sockets, int64_t time_ns)
 {

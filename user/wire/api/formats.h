@@ -20,8 +20,7 @@ struct typed_event {
 
 /* A NULL list means that the API has no such field. */
 struct reply_format {
-	/* It has an array "choices", and reasoning, answer and finish_reason are within each item.
-	 */
+	/* reasoning, answer and finish_reason are within each item of an array "choices". */
 	bool has_choices;
 	/* Each event names its one choice in "index", and a whole reply may be an array of them. */
 	bool has_index;
@@ -30,8 +29,7 @@ struct reply_format {
 	paths_t is_last; /* a flag that is true in the last event */
 	paths_t id, model;
 	paths_t prompt_tokens, cached_tokens, output_tokens;
-	/* Set if prompt_tokens leaves out the tokens read from the cache and those written to it.
-	 */
+	/* Set if prompt_tokens leaves out tokens that are read from the cache or written to it. */
 	paths_t cache_written_tokens;
 };
 

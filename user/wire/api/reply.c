@@ -11,8 +11,9 @@ static struct json find_output(struct json value, paths_t paths)
 	for (; paths && *paths; paths++) {
 		struct json found = json_get(value, *paths), first = json_item(found, 0);
 
-		/* An array is judged by its first item. Any object counts: it may have been
-		 * emptied. */
+		/*
+		 * Judge an array by its first item. An object may have been emptied, so it counts.
+		 */
 		if (first.token ? json_has_content(first) || json_is_object(first) ||
 					  known(json_count(first)) :
 				  json_has_content(found))

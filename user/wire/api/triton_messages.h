@@ -30,9 +30,7 @@ struct inference_request {
 struct inference_response {
 	char id[MAX_FIELD_BYTES + 1];
 	bool is_unwrapped; /* a reply to ModelInfer, with no ModelStreamInferResponse around it */
-	/*
-	 * Set if the method is not known: only an unwrapped response begins with the model's name.
-	 */
+	/* Set if the method is unknown: only an unwrapped response starts with this name. */
 	const char *requested_model;
 	bool is_present, has_error, has_token;
 	int64_t is_final;

@@ -34,9 +34,7 @@ struct connection {
 	size_t held_count, triton_requests;
 	bool is_silent; /* it is being freed, and sends no events */
 
-	/*
-	 * The read or write being fed. span_end is the end of the bytes that caused the next event.
-	 */
+	/* The call being fed. span_end is the end of the bytes that cause the next event. */
 	const struct socket_record *record;
 	const char *data, *span_end;
 	int64_t now_ns;

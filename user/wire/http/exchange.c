@@ -57,9 +57,7 @@ void exchange_begin(struct exchange *exchange, const struct head *head, const ch
 		socket->is_client ? exchange->first.call_ns : exchange->first.arrival.time_ns;
 	event.request.first_read_ns = exchange->first.call_ns;
 	exchange_send(exchange, event);
-	/*
-	 * The client left before the request was read. Date the event now, to follow the request.
-	 */
+	/* The client left before the request was read. This event must follow the request's. */
 	if (known(socket->left_ns) && !socket->is_client)
 		exchange_send(exchange, (struct event){ EVENT_LEFT, .left = { socket->left_ns } });
 }

@@ -3,9 +3,7 @@
 
 #include <string.h>
 
-/*
- * A search accepts no longer frame: those are rare, and a false match would hide that many bytes.
- */
+/* A search rejects longer frames: they are rare, and a false match would hide all their bytes. */
 #define USUAL_FRAME_BYTES (16 * KIB)
 #define PRIORITY_BYTES 5
 #define STREAM_ID_BYTES 4

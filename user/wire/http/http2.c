@@ -61,9 +61,7 @@ static void remove_stream(struct http2 *http2, struct stream *stream)
 	share_free(&http2->connection.socket->share, stream, sizeof(*stream));
 }
 
-/*
- * A stream from before the trace stays in the table, so that a late frame does not join it again.
- */
+/* A stream from before the trace stays in the table, or a late frame would join it again. */
 static void close_stream(struct http2 *http2, struct stream *stream, enum ending ending)
 {
 	stream_end(stream, ending);

@@ -18,9 +18,7 @@ static void lose_bytes(struct tls_session *session, int64_t time_ns)
 	plaintext_notify(&session->plaintext, RECORD_DROPPED, time_ns);
 }
 
-/*
- * Trims the cipher's buffer to the plaintext. Returns the record's type, or 0 if that is unknown.
- */
+/* Trims the cipher's buffer to the plaintext. Returns the record's type, or 0 if unknown. */
 static int strip_to_plaintext(const struct tls_session *session, uint32_t payload_bytes,
 			      struct bytes *text)
 {
@@ -92,9 +90,7 @@ static void take_read(struct tls_session *session, const struct socket_record *c
 		    pending);
 }
 
-/*
- * An alert counts as the peer leaving, as its sender may wait for an answer before sending a FIN.
- */
+/* An alert counts as the peer leaving: its sender may wait for an answer before its FIN. */
 static void take_alert(struct tls_session *session, int64_t arrived_ns, int64_t read_ns)
 {
 	plaintext_notify(&session->plaintext, RECORD_PEER_LEFT,
@@ -130,9 +126,7 @@ static void take_tls_record(struct tls_session *session, const struct socket_rec
 		take_handshake(session, framing_payload_bytes(framing), (int64_t)call->time_ns);
 }
 
-/*
- * Takes a read or a write. After a loss, reading resumes at a call that starts with a TLS record.
- */
+/* Takes a read or a write. After a loss, it resumes at a call that starts with a TLS record. */
 static void take_call(struct tls_session *session, const struct socket_record *call,
 		      const char *data)
 {
