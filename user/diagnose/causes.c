@@ -301,22 +301,3 @@ bool cause_outranks(enum cause cause, int64_t amount, enum cause other, int64_t 
 		return amount > other_amount;
 	return cause_table[cause].priority < cause_table[other].priority;
 }
-
-const char *const cause_ids[CAUSES] = {
-	[CAUSE_SATURATED] = "engine_saturated",
-	[CAUSE_RANK] = "rank_overloaded",
-	[CAUSE_KV_CACHE] = "kv_cache_full",
-	[CAUSE_LONG_PROMPTS] = "long_prompts",
-	[CAUSE_ABANDONED] = "abandoned_work",
-	[CAUSE_DEFERRED] = "deferred",
-	[CAUSE_ENGINE_STALL] = "engine_stalled",
-	[CAUSE_CACHE_MISSES] = "cache_misses",
-	[CAUSE_GPU_IDLE] = "gpu_idle",
-	[CAUSE_COMPILING] = "compiling",
-	[CAUSE_THROTTLED] = "cpu_throttled",
-	[CAUSE_FRONT_END_STALL] = "frontend_stalled",
-	[CAUSE_FRONT_END_BUSY] = "frontend_busy",
-	[CAUSE_PREPROCESS] = "slow_preprocess",
-	[CAUSE_WITHHELD] = "tokens_withheld",
-	[CAUSE_NAGLE] = "nagle",
-};

@@ -33,5 +33,3 @@ enum cause {
 const char *cause_id(enum cause cause);
 /* Whether `cause` ranks above `other`: by cost or count, and in a tie by priority. */
 bool cause_outranks(enum cause cause, int64_t amount, enum cause other, int64_t other_amount);
-
-extern const char *const cause_ids[CAUSES];

@@ -30,11 +30,6 @@ const struct blocker_kind_row blocker_kinds[BLOCKER_KINDS] = {
 };
 /* clang-format on */
 
-const char *const blocker_kind_names[BLOCKER_KINDS] = {
-	"throttle",  "compiler", "http_call",	   "front_end", "stall",	 "preprocess",
-	"abandoned", "prefill",	 "shared_prefill", "decode",	"shared_decode",
-};
-
 static int64_t offset_us(const struct record *record, int64_t time_ns)
 {
 	return (time_ns - record->start_ns) / NS_PER_US;

@@ -40,7 +40,6 @@ struct blocker_kind_row {
 };
 
 extern const struct blocker_kind_row blocker_kinds[BLOCKER_KINDS];
-extern const char *const blocker_kind_names[BLOCKER_KINDS];
 
 /* Times count from the start_time of the request that is explained. */
 struct blocker {
