@@ -1,6 +1,6 @@
 /* Causes from events made by hand: above all, those that must not be named. */
 #include "diagnose/cause_table.h"
-#include "tests/unit/scene.h"
+#include "tests/unit/rig_events.h"
 #include "timeline/history/intervals.h"
 #include "wire/api/repeats.h"
 

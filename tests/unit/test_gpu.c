@@ -1,6 +1,6 @@
 /* GPU attribution, on agent events made by hand. */
 #include "capture/gpu_work.h"
-#include "tests/unit/scene.h"
+#include "tests/unit/rig_events.h"
 
 #define CUPTI_AHEAD_NS (1700000000 * NS_PER_S)
 #define END_MS 9000

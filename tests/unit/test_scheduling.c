@@ -1,5 +1,5 @@
 /* The scheduling mode, from what the engine does and whatever its options say. */
-#include "tests/unit/scene.h"
+#include "tests/unit/rig_events.h"
 
 #define REQUESTS 6
 

@@ -1,5 +1,5 @@
 /* Joins and corrections, on engine events made by hand. */
-#include "tests/unit/scene.h"
+#include "tests/unit/rig_events.h"
 
 /* It is scheduled at 10.5 on a busy engine; a step ends at 30, and its own token comes at 50. */
 static void spans_two_steps(double from_ms, const char *id)

@@ -1,6 +1,6 @@
 /* Each engine's link is held against its replies, and a request that is not split says why. */
 #include "engine/engine.h"
-#include "tests/unit/scene.h"
+#include "tests/unit/rig_events.h"
 
 static void start_engine(const char *name)
 {

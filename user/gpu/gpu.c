@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "gpu/prompts.h"
+#include "gpu/prefill_times.h"
 
 /* For a step's other messages, and for its jobs to settle. */
 #define CHANNEL_WAIT_NS (50 * NS_PER_MS)

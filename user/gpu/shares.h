@@ -1,7 +1,7 @@
 /* Shares out the passes of one step among its riders. */
 #pragma once
 
-#include "gpu/source.h"
+#include "gpu/process.h"
 
 struct pairing {
 	struct source *source;

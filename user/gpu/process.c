@@ -1,4 +1,4 @@
-#include "gpu/source.h"
+#include "gpu/process.h"
 
 #include <stdlib.h>
 

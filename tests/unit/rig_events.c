@@ -1,4 +1,4 @@
-#include "tests/unit/scene.h"
+#include "tests/unit/rig_events.h"
 
 int64_t skew_ns;
 

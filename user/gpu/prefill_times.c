@@ -1,4 +1,4 @@
-#include "gpu/prompts.h"
+#include "gpu/prefill_times.h"
 
 /* How late CUPTI may put the end of a kernel. */
 #define CLOCK_SLACK_NS (250 * NS_PER_US)
