@@ -4,7 +4,7 @@
 #include "gpu/usage.h"
 #include "timeline/jobs.h"
 
-#define MAX_GPU_SOURCES 256
+#define MAX_GPU_PROCESSES 256
 /* Records that are held in all, once for their order and once for their step. */
 #define MAX_GPU_WORKS ((size_t)1024 * 1024)
 

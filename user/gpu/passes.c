@@ -11,7 +11,7 @@ static bool same_thread(uint32_t a, uint32_t b)
 	return a == b || !a || !b;
 }
 
-bool work_is_aside(const struct work *work, const struct pass *pass)
+bool work_is_kv_transfer(const struct work *work, const struct pass *pass)
 {
 	bool is_cut = pass->end_ns;
 
@@ -43,7 +43,7 @@ static void find_split(struct pass *pass)
 static void read_forward(struct pass *pass)
 {
 	const struct work *works = (const struct work *)pass->works.data;
-	bool is_before_batch = pass->has_rows;
+	bool is_before_batch = pass->has_batch_size;
 
 	for (size_t i = 0; i < pass->forward_count; i++) {
 		const struct work *work = &works[i];
@@ -56,7 +56,7 @@ static void read_forward(struct pass *pass)
 		is_before_batch &= stage != KERNEL_BATCH;
 		if (work->kind != WORK_KERNEL || !same_thread(work->thread, pass->thread))
 			continue;
-		if (!pass->has_rows)
+		if (!pass->has_batch_size)
 			pass->launched_ns = work->launched_ns;
 		if (work->end_ns > pass->forward_end_ns) {
 			pass->forward_end_ns = work->end_ns;
@@ -90,7 +90,7 @@ static bool add_to_tail(struct passes *passes, const struct work *work)
 {
 	struct pass *last = passes->in_tail && passes->closed ? passes->closed->prev : NULL;
 
-	if (!last || work->thread != last->thread || work_is_aside(work, last))
+	if (!last || work->thread != last->thread || work_is_kv_transfer(work, last))
 		return false;
 	passes->in_tail = work->kind == WORK_COPY_TO_HOST || work->kernel->stage == KERNEL_TAIL;
 	if (passes->in_tail)
@@ -114,16 +114,16 @@ void passes_add(struct passes *passes, const struct work *work)
 		open->thread = work->thread;
 	passes->open_has_kernel |= work->kind == WORK_KERNEL;
 	if (work->kernel->stage == KERNEL_BATCH) {
-		open->has_rows = passes->knows_rows = true;
-		open->rows = (int64_t)work->amount - 1;
+		open->has_batch_size = passes->knows_batch_size = true;
+		open->batch_size = (int64_t)work->amount - 1;
 		open->launched_ns = work->launched_ns;
 		open->has_sampler = false;
 	}
 	open->has_sampler |= work->kernel->stage == KERNEL_SAMPLER;
 	passes->knows_sampler |= open->has_sampler;
 	/* Models copy other things to the host too, and a draft model samples as well. */
-	if (work->kind == WORK_COPY_TO_HOST && !work_is_aside(work, open) &&
-	    open->has_rows == passes->knows_rows &&
+	if (work->kind == WORK_COPY_TO_HOST && !work_is_kv_transfer(work, open) &&
+	    open->has_batch_size == passes->knows_batch_size &&
 	    (passes->knows_sampler ? open->has_sampler : passes->open_has_kernel))
 		cut(passes, work);
 }
@@ -135,7 +135,7 @@ static void drop_closed(struct passes *passes, struct pass *pass)
 	free(pass);
 }
 
-void passes_join(struct passes *passes)
+void passes_merge_oldest(struct passes *passes)
 {
 	struct pass *first = passes->closed, *second = first->next;
 	struct buffer works = first->works;

@@ -22,8 +22,8 @@ struct pass {
 	size_t forward_count; /* the works after these are sampling */
 	bool has_sampler;     /* if not, it all counts as forward */
 	bool has_draft;	      /* a draft model ran between the last pass and this one */
-	bool has_rows;
-	int64_t rows;	     /* requests in the batch */
+	bool has_batch_size;
+	int64_t batch_size;  /* requests in the batch */
 	int64_t launched_ns; /* of the first kernel that is sure to be this step's */
 	/* Of the last kernel of the forward pass, after which no rank waits for another. */
 	int64_t forward_end_ns;
@@ -41,17 +41,17 @@ struct passes {
 	struct pass open;
 	bool in_tail; /* nothing but more of the same has followed the last cut */
 	bool open_has_kernel;
-	bool knows_sampler, knows_rows; /* this process has run such a kernel */
+	bool knows_sampler, knows_batch_size; /* this process has run such a kernel */
 	size_t work_count;
 };
 
 /* Whether it is a copy that moves the KV cache, whichever step is running. */
-bool work_is_aside(const struct work *work, const struct pass *pass);
+bool work_is_kv_transfer(const struct work *work, const struct pass *pass);
 
 /* Takes work in launch order. */
 void passes_add(struct passes *passes, const struct work *work);
 /* Makes the two oldest one. */
-void passes_join(struct passes *passes);
+void passes_merge_oldest(struct passes *passes);
 /* Drops the oldest, or with none the work since the last cut. */
 void passes_drop(struct passes *passes);
 /* The oldest work that it holds, or NULL. */

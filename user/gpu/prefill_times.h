@@ -7,5 +7,5 @@
 #include "gpu/shares.h"
 
 /* Fills in when its account started and was prefilled, if each of those processes shows it. */
-void prompt_date(const struct span *span, const struct pairing *pairings, size_t count,
-		 bool is_sync);
+void prefill_times_find(const struct span *span, const struct process_pass *process_passes,
+			size_t count, bool is_sync);
