@@ -5,7 +5,7 @@
 
 #include "output/handovers.h"
 
-size_t caveats_tell(const struct summary *summary, char caveats[MAX_CAVEATS][CAVEAT_BYTES])
+size_t caveats_describe(const struct summary *summary, char caveats[MAX_CAVEATS][CAVEAT_BYTES])
 {
 	const int64_t *records = summary->handovers.records;
 	int64_t pairs = handover_pair_count(&summary->handovers);
@@ -34,7 +34,7 @@ size_t caveats_tell(const struct summary *summary, char caveats[MAX_CAVEATS][CAV
 			caveats[count++], CAVEAT_BYTES,
 			"%s came over loopback, as from a sidecar proxy, so network is only that hop.",
 			summary->from_loopback == summary->served ? "All" : "Most");
-	/* The summary already counts those that got no token. */
+	/* The summary has its own line for requests that got no token. */
 	for (enum unsplit_reason reason = UNSPLIT_NO_TOKEN + 1; reason < UNSPLIT_REASONS; reason++)
 		if (summary->unsplit[reason])
 			snprintf(caveats[count++], CAVEAT_BYTES, "%" PRId64 " not split: %s.",

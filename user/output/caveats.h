@@ -7,4 +7,4 @@
 #define CAVEAT_BYTES 160
 
 /* Each caveat is one sentence that fits on a line. Returns how many there are. */
-size_t caveats_tell(const struct summary *summary, char caveats[MAX_CAVEATS][CAVEAT_BYTES]);
+size_t caveats_describe(const struct summary *summary, char caveats[MAX_CAVEATS][CAVEAT_BYTES]);

@@ -1,4 +1,4 @@
-/* What ttft doctor found. */
+/* The output of ttft doctor: its checks, as text or as JSON. */
 #pragma once
 
 #include "output/output.h"

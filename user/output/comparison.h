@@ -1,4 +1,4 @@
-/* What ttft compare writes, beside the records that the other formats already can. */
+/* The output of ttft compare. Its pairs of requests are records, which any format can write. */
 #pragma once
 
 #include "analysis/gap.h"
@@ -7,17 +7,20 @@
 struct compared {
 	const struct gap *gap;
 	struct totals servers;
-	const char *client;   /* the program that made its file, or NULL for a traced one */
-	const char *caveat;   /* how that program's TTFT differs from ttft's, or NULL */
-	bool is_quick_client; /* it is known to have read each token at once */
+	const char *client;   /* the tool that wrote the client's file, or NULL */
+	const char *caveat;   /* how that tool's TTFT differs from ttft's, or NULL */
+	bool is_quick_client; /* the client is known to read each token at once */
 };
 
 void table_pair(struct output *output, const struct record *record);
 void table_comparison(const struct output *output, const struct compared *comparison);
+/* Call this after json_format has taken the records, in place of its end(). */
 void json_comparison(struct output *output, const struct compared *comparison);
-/* This one follows html_format's records, in place of its end(). */
+/* Call this after html_format has taken the records, in place of its end(). */
 void html_comparison(struct output *output, const struct compared *comparison);
 
-/* Lines for people: how the requests were joined, and where the gap lies if there is one. */
+/*
+ * Sentences that the text and the HTML page share: how many requests matched, and where the gap is.
+ */
 void put_matches(FILE *file, const struct compared *comparison);
 void put_gap_verdict(FILE *file, const struct compared *comparison);

@@ -1,3 +1,4 @@
+/* Describes a server and the conditions of its run. */
 #include "output/conditions.h"
 
 #include <inttypes.h>
@@ -36,7 +37,7 @@ static void put_gpus(FILE *file, const struct run *run)
 		fputs(run->gpu->devices->name, file);
 }
 
-/* ttft bench knows only the host that it runs on, which is not the one that matters. */
+/* ttft bench sees only the client's hardware, so its runs show no CPU or GPU. */
 static void put_of_run(FILE *file, enum condition_kind kind, const struct run *run)
 {
 	const struct engine *engine = engine_named(run->engine);

@@ -1,4 +1,4 @@
-/* The conditions of a run, each as a short text for people. */
+/* The conditions of a run, such as its model, hardware and load, each as a short text. */
 #pragma once
 
 #include "output/output.h"
@@ -22,7 +22,7 @@ enum condition_kind {
 
 extern const char *const condition_names[CONDITIONS];
 
-/* Returns to, which is safe for a terminal, or NULL if it is unknown. */
+/* Returns to, which is safe to print, or NULL if the condition is unknown. */
 const char *condition_text(char to[CONDITION_BYTES], enum condition_kind kind,
 			   const struct run *run, const struct workload *workload);
 /* Such as "ENGINE 0.10.2 (pid 7, port 8000, 2 processes)". Returns to. */

@@ -6,10 +6,10 @@
 
 #include "gpu/usage.h"
 
-/* By how much two runs' loads may differ, and still be alike. */
+/* Two runs still count as alike if their loads differ by less than these. */
 #define LENGTH_RATIO 1.15
 #define LOAD_RATIO 1.3
-#define SATURATED_RATIO 2 /* of concurrency alone: a full server's rate cannot rise */
+#define SATURATED_RATIO 2 /* for concurrency alone, as a full server's rate cannot rise */
 #define SHARE_SPREAD 0.1
 #define FAILURE_SPREAD 0.02
 
@@ -18,7 +18,10 @@ static bool is_far(double a, double b, double ratio)
 	return a > b * ratio || b > a * ratio;
 }
 
-/* A closed loop holds its concurrency and an open one its rate. The other follows the server. */
+/*
+ * A closed-loop client fixes the concurrency, and an open-loop client fixes the rate. The other
+ * figure depends on the server's speed, so the loads differ only if both figures do.
+ */
 static bool loads_differ(const struct workload *a, const struct workload *b)
 {
 	double before = workload_mean_in_flight(a), after = workload_mean_in_flight(b);
@@ -40,7 +43,7 @@ static bool matters(enum condition_kind kind, const struct workload *a, const st
 	return (kind != CONDITION_ARRIVALS && kind != CONDITION_CONCURRENCY) || loads_differ(a, b);
 }
 
-static bool was_asked_otherwise(enum condition_kind kind, const struct run *const runs[2])
+static bool bench_options_differ(enum condition_kind kind, const struct run *const runs[2])
 {
 	return (kind == CONDITION_CONCURRENCY &&
 		runs[0]->load.concurrency != runs[1]->load.concurrency) ||
@@ -75,7 +78,7 @@ const char *mismatch_text(char to[MISMATCH_BYTES], const struct difference *diff
 			       NULL;
 	if (!condition_text(before, mismatch, difference->runs[0], a) ||
 	    !condition_text(after, mismatch, difference->runs[1], b) || !strcmp(before, after) ||
-	    !(matters(mismatch, a, b) || was_asked_otherwise(mismatch, difference->runs)))
+	    !(matters(mismatch, a, b) || bench_options_differ(mismatch, difference->runs)))
 		return NULL;
 	snprintf(to, MISMATCH_BYTES, "%s: %s before, and %s after", condition_names[mismatch],
 		 before, after);

@@ -1,4 +1,4 @@
-/* What ttft diff writes. */
+/* The output of ttft diff: what changed between two runs, as text or as JSON. */
 #pragma once
 
 #include "analysis/changes.h"

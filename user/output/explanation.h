@@ -1,4 +1,4 @@
-/* What ttft explain writes. */
+/* The output of ttft explain: one request in detail, as text or as JSON. */
 #pragma once
 
 #include "output/output.h"
@@ -8,11 +8,14 @@ struct explained_request {
 	const struct record *record;
 	const struct explanation *explanation;
 	const struct run *run;
-	int64_t slower, others;			 /* of the requests that passed the filters */
-	const struct explained_request *partner; /* its half on another server, or NULL */
+	int64_t slower, others; /* counts among the requests that passed the filters */
+	const struct explained_request *partner; /* the same request on another server */
 };
 
-/* False if it has no partner. The prefill server's half comes first. */
+/*
+ * For a request that ran on two servers, fills in its legs and its two halves, the prefill server's
+ * first. Returns false for any other request.
+ */
 static inline bool explained_halves(const struct explained_request *explained,
 				    const struct explained_request *halves[2],
 				    int64_t legs_us[LEGS])

@@ -1,4 +1,5 @@
-/* What the text and the JSON both show of requests that one server prefilled and another decoded.
+/*
+ * What the text and the JSON both show of requests that one server prefilled and another decoded.
  */
 #pragma once
 

@@ -1,4 +1,10 @@
-/* The formats in which results are written. */
+/*
+ * What every output format shares: where it writes, the results that it gets, and its hooks.
+ *
+ * Each format has a folder: text/ (tables for people, CSV and folded stacks), json/, html/ and
+ * perfetto/. export/ sends records to Prometheus and OTLP. The files beside this one are the
+ * interfaces of single commands, and helpers that several formats use. The helpers call no format.
+ */
 #pragma once
 
 #include <stdio.h>
@@ -12,16 +18,16 @@
 
 enum listing { LIST_NONE, LIST_SLOWEST, LIST_ALL };
 
-/* Set the first three and perhaps the columns, and leave the rest zero. */
+/* Set file, colour and listing, and optionally columns and filter. Leave the rest zero. */
 struct output {
 	FILE *file;
 	bool colour;
-	enum listing listing;	     /* only the table tells the slowest from all */
-	const enum field *columns;   /* up to FIELDS; NULL for those of a request */
-	const struct filter *filter; /* or NULL; records have already passed it */
+	enum listing listing;	     /* only the table treats LIST_SLOWEST differently */
+	const enum field *columns;   /* ends with FIELDS; NULL for a request's fields */
+	const struct filter *filter; /* or NULL; every record given has passed it */
 
-	void *state; /* the format's own, which its end() frees */
-	int64_t written;
+	void *state;	 /* private to the format; end() or discard() frees it */
+	int64_t written; /* the rows written so far */
 	size_t slowest_count;
 	struct slow_row {
 		int64_t ttft_us;
@@ -29,6 +35,7 @@ struct output {
 	} slowest[SLOWEST_ROWS];
 };
 
+/* The results of a whole run, or of several replayed captures. */
 struct totals {
 	const struct summary *summary;
 	const struct run *const *runs;
@@ -41,31 +48,31 @@ struct totals {
 
 struct format {
 	const char *name;
-	bool has_summary;
+	bool has_summary; /* if not, a session prints the summary on standard error */
 	void (*record)(struct output *output, const struct record *record);
 	void (*end)(struct output *output, const struct totals *totals);
-	/* These are optional, and get the output as their context. */
+	/* Optional hooks for raw events. Their context is the output. */
 	struct watcher watcher;
-	/* For one that cannot end: after a failure, or with no run. */
+	/* Optional. Called in place of end() after a failure, or if there was no run. */
 	void (*discard)(struct output *output);
 	bool is_binary;
 };
 
-/* NULL if there is none. */
+/* NULL if no format has that name. */
 const struct format *format_named(const char *name);
 #define FORMAT_NAMES "table, json, jsonl, csv, html, perfetto or folded"
 
 extern const struct format table_format, json_format, jsonl_format, csv_format, html_format,
 	perfetto_format, folded_format;
 
-/* Whether it is one of those that give records and groups field by field. */
+/* Whether the format lists records and groups as rows of fields. */
 static inline bool format_has_records(const struct format *format)
 {
 	return format == &table_format || format == &json_format || format == &jsonl_format ||
 	       format == &csv_format;
 }
 
-/* FIELDS past the last. */
+/* The field in that column, or FIELDS after the last column. */
 static inline enum field column_at(const struct output *output, size_t index)
 {
 	return output->columns ? output->columns[index] : index < REQUEST_FIELDS ? index : FIELDS;

@@ -1,4 +1,4 @@
-/* Appends the fields of a protobuf message. */
+/* Appends the fields of a protobuf message to a buffer, for Perfetto and OTLP. */
 #pragma once
 
 #include <endian.h>

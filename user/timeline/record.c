@@ -1,3 +1,4 @@
+/* The names of a record's fields and values, and copying a record. */
 #include "timeline/record.h"
 
 #include <stdlib.h>

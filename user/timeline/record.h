@@ -1,4 +1,10 @@
-/* The request record. Its one table gives the JSON, the CSV and the filters their fields. */
+/*
+ * The record of one request: what ttft reports about it.
+ *
+ * RECORD_FIELDS is the one list of its fields. JSON, CSV, --where, --by, the HTML page, Perfetto
+ * and OTLP all read that list, so a new field needs a row there and the code that sets it in
+ * split/. A field that is a part of TTFT also needs a row in parts.h.
+ */
 #pragma once
 
 #include "capture/event.h"
@@ -13,7 +19,10 @@ enum field_kind {
 	KIND_NAMES,    /* the list of the fields that are estimates */
 };
 
-/* These names and their order are public. New fields go at the end. */
+/*
+ * The names and their order are released, so add a new field at the end. Each row gives F_<ID>, the
+ * index into struct record. The name of a DURATION must end in "_ms".
+ */
 #define RECORD_FIELDS(X) \
 	X(ID, "id", TEXT) \
 	X(REQUEST_ID, "request_id", TEXT) \
@@ -86,7 +95,7 @@ enum field_kind {
 	X(EXTERNAL_CACHED_TOKENS, "external_cached_tokens", COUNT) \
 	X(ADAPTER, "adapter", TEXT)
 
-/* Those that only the records of ttft compare have. */
+/* The fields that only the records of ttft compare have. */
 #define PAIR_FIELDS(X) \
 	X(CLIENT_ID, "client_id", TEXT) \
 	X(SERVER_ID, "server_id", TEXT) \
@@ -105,7 +114,7 @@ struct field_info {
 };
 
 extern const struct field_info fields[FIELDS];
-/* FIELDS if there is none. */
+/* Returns FIELDS if no field has that name. */
 enum field field_named(const char *name);
 
 enum outcome {
@@ -122,34 +131,36 @@ extern const char *const outcome_names[OUTCOMES];
 
 enum side { SIDE_SERVER, SIDE_CLIENT, SIDES };
 
-/* These are summed up apart, since TTFT means another thing for each. */
+/* Each class is summarised separately, because TTFT ends at a different event in each. */
 enum record_class { CLASS_STREAMED, CLASS_NOT_STREAMED, CLASS_CLIENT, CLASSES };
 extern const char *const class_names[CLASSES];
 
 struct record {
-	int64_t number[FIELDS];
-	const char *text[FIELDS];
+	int64_t number[FIELDS];	  /* for every kind but text; UNKNOWN is null */
+	const char *text[FIELDS]; /* borrowed, and valid only while the record is handled */
 	enum outcome outcome;
 	enum side side;
 	bool estimated[FIELDS];
 
-	/* These are in no JSON or CSV. */
+	/* The members below are internal: no format writes them as fields. */
 	bool has_no_http, is_from_loopback;
-	bool got_no_token;     /* its waited_ms is unknown if it arrived before the trace */
-	const char *parent_id; /* from its traceparent: 16 hex digits, a dash and the flags */
-	const char *shared_id; /* what a prefill server and a decode server would both know it by */
+	bool got_no_token;	/* even if waited_ms is unknown */
+	const char *parent_id;	/* from traceparent: 16 hex digits, a dash and the flags */
+	const char *shared_id;	/* the id that a prefill server and a decode server share */
 	enum serving_role role; /* or 0 */
 	enum unsplit_reason unsplit_reason;
 	int64_t start_ns;		       /* start_time, on the clock of the events */
-	int64_t exchange, group;	       /* as holds name it, or 0 */
+	int64_t exchange, group;	       /* the ids by which intervals refer to it, or 0 */
 	const struct blame *blame;	       /* what delayed it most, or NULL */
 	const struct request_context *context; /* for explanation_build(), or NULL */
 };
 
 /* Makes every field null. */
 void record_clear(struct record *record);
-/* Replaces a copy, or all zeros, with one that has its own text, and no blame or context. NULL
- * frees it. */
+/*
+ * Makes `kept` a copy of `record` that owns its texts, and has no blame or context. `kept` must be
+ * all zeros or an earlier copy, which is freed. Pass a NULL record just to free it.
+ */
 void record_keep(struct record *kept, const struct record *record);
 bool record_is_null(const struct record *record, enum field field);
 

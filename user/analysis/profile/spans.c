@@ -1,3 +1,4 @@
+/* Keeps the spans of time in which requests waited for each process. */
 #include "analysis/profile/spans.h"
 
 #include <stdlib.h>
@@ -10,16 +11,16 @@
 
 #define MAX_SPANS (1024 * 1024)
 #define MAX_SCOPES 16384
-/* A damaged capture's times must not wrap around. */
+/* Longer waits, from a damaged capture, would overflow in nanoseconds. */
 #define MAX_WAIT_US (INT64_C(1) << 48)
 
-/* Whose work a span waited for. */
+/* The processes that a span was waiting for. */
 enum party {
-	PARTY_PROCESS,	    /* the one that read the request */
-	PARTY_RELAY,	    /* those through which every output passes */
+	PARTY_PROCESS,	    /* the process that read the request */
+	PARTY_RELAY,	    /* the processes that every output passes through */
 	PARTY_RANK,	    /* the engine's processes of one rank, which may be UNKNOWN */
-	PARTY_ENGINE,	    /* those whose own rank is not known */
-	PARTY_PLAIN_HELPER, /* those of a plain HTTP server that read no requests */
+	PARTY_ENGINE,	    /* the engine's processes whose rank is not known */
+	PARTY_PLAIN_HELPER, /* a plain HTTP server's processes that read no requests */
 };
 
 struct span {
@@ -31,7 +32,7 @@ struct scope {
 	struct scope_key {
 		int64_t server, party, id;
 	} key;
-	struct buffer places[PLACE_OTHER]; /* struct span: in order, and apart */
+	struct buffer places[PLACE_OTHER]; /* struct span: sorted, and not overlapping */
 };
 
 static enum field profiled_fields[PLACE_OTHER];
@@ -60,7 +61,7 @@ static struct scope *find(const struct spans *spans, int64_t server, enum party 
 	return scope;
 }
 
-/* The index of the first that ends after that time. */
+/* The index of the first span that ends after that time. */
 static size_t first_after(const struct buffer *list, int64_t time_ns)
 {
 	size_t low = 0, high = ITEM_COUNT(struct span, list);
@@ -110,7 +111,8 @@ static void add_stretch(struct spans *spans, int64_t server, const struct record
 	unsigned int workers = place_workers[place];
 
 	/* An engine that ttft reads only through its calls runs in the front end's process. */
-	if (workers & BY_FRONT_END || engine_has_calls_only(engine))
+	if (workers & BY_FRONT_END ||
+	    engine_or_default(record->text[F_ENGINE])->traits.job_source == FROM_UPROBES)
 		add(spans, (struct scope_key){ server, PARTY_PROCESS, record->number[F_PID] },
 		    place, span);
 	if (workers & BY_RELAY)

@@ -1,3 +1,4 @@
+/* Maps a request's path to an OpenTelemetry operation. */
 #include "output/export/conventions.h"
 
 #include "base/text.h"

@@ -1,3 +1,4 @@
+/* Adds records to the metrics. */
 #include "output/export/metrics.h"
 
 #include <string.h>
@@ -7,12 +8,14 @@
 #include "diagnose/blame.h"
 
 #define OTHER "_OTHER"
-/* The rest are kept for requests whose model is OTHER, and the very last for all that is left. */
+/*
+ * The series beyond these are for requests whose model is OTHER. The very last has OTHER for every
+ * label.
+ */
 #define MAX_NAMED_SERIES 96
 #define STALE_NS (3600 * NS_PER_S)
 
-/* They are OpenTelemetry's, but that its waits stop at 10 s, which an overloaded server's do not.
- */
+/* OpenTelemetry's advised bounds. The waits go on past its 10 s, for overloaded servers. */
 const int64_t wait_bounds_us[MAX_BUCKETS + 1] = {
 	1000,	 5000,	   10000,    20000,    40000,	  60000,    80000,
 	100000,	 250000,   500000,   750000,   1000000,	  2500000,  5000000,
@@ -46,7 +49,7 @@ static struct series *find_series(struct metrics *metrics, const struct series_l
 	return NULL;
 }
 
-/* Once there are most of them, it takes the place of one that has long been idle, or gives NULL. */
+/* Adds a series if there are fewer than `most`, or else reuses a stale one. May return NULL. */
 static struct series *add_series(struct metrics *metrics, const struct series_labels *labels,
 				 size_t most, int64_t now_ns)
 {
@@ -80,8 +83,7 @@ static struct series_labels labels_of(const struct record *record, const struct 
 	return labels;
 }
 
-/* A client picks the model's name, so it becomes a label only once the server has answered to it.
- */
+/* Finds or adds the record's series. metrics.h gives the rules. */
 static struct series *series_of(struct metrics *metrics, const struct record *record,
 				const struct run *run)
 {
@@ -116,7 +118,7 @@ void metrics_add(struct metrics *metrics, const struct record *record, const str
 	observe(&series->tpot, pace_bounds_us, number[F_TPOT]);
 	observe(&series->durations[is_failure(record->outcome) ? record->outcome : OUTCOME_OK],
 		duration_bounds_us, number[F_TOTAL]);
-	/* Only beside a TTFT, so that their sums add up to its sum. */
+	/* Count components only for a request with a TTFT, so that their sums add up to TTFT's. */
 	for (size_t row = 0; row < SPLIT_ROWS && known(number[F_TTFT]); row++) {
 		if (!part_is_component(&split_rows[row]))
 			continue;

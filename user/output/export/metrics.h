@@ -1,4 +1,10 @@
-/* Histograms and counts of records, and their text in Prometheus's format. The names are public. */
+/*
+ * Histograms and counters over records, and their Prometheus text. The metric names are released.
+ *
+ * Clients choose model names, so the number of label sets is bounded. A model becomes a label only
+ * after the server has answered a request for it. When the table is full, a new label set replaces
+ * one that has been idle for an hour, or else is counted under the model "_OTHER".
+ */
 #pragma once
 
 #include <stdio.h>
@@ -18,15 +24,15 @@ struct health {
 	int64_t events_lost, events_late, over_limit, spans_sent, spans_dropped;
 };
 
-/* The buckets' upper bounds, up to a zero. */
+/* The buckets' upper bounds. Each list ends with a zero. */
 extern const int64_t wait_bounds_us[MAX_BUCKETS + 1], pace_bounds_us[], duration_bounds_us[];
 
 struct histogram {
-	int64_t buckets[MAX_BUCKETS]; /* not cumulative, and with none for +Inf */
+	int64_t buckets[MAX_BUCKETS]; /* not cumulative, and without +Inf */
 	int64_t count, sum_us;
 };
 
-/* The requests that have the same labels. */
+/* The metrics of all the requests that have the same labels. */
 struct series {
 	struct series_labels {
 		char provider[WORD_LABEL_BYTES], operation[WORD_LABEL_BYTES];
@@ -38,7 +44,7 @@ struct series {
 	int64_t outcomes[OUTCOMES], causes[CAUSES], estimates[SPLIT_ROWS];
 };
 
-/* All zeros is none. It points to nothing that changes, so a copy of it is a snapshot. */
+/* All zeros is empty. The struct points to nothing that changes, so a copy is a snapshot. */
 struct metrics {
 	const char *version;
 	struct health health;

@@ -1,4 +1,4 @@
-/* Prometheus's text format. */
+/* Writes the metrics in Prometheus's text format. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -8,7 +8,7 @@
 
 #define US_PER_S 1000000
 
-/* One series of one metric, with a label of that metric's own, or NULL. */
+/* One series of one metric. key and value are an extra label of that metric, or NULL. */
 struct line {
 	FILE *file;
 	const char *name;
@@ -16,7 +16,7 @@ struct line {
 	const char *key, *value;
 };
 
-/* Values hold no control character by now. To Prometheus, an empty label is an absent one. */
+/* metrics.c has removed control characters. Prometheus treats an empty label as absent. */
 static void put_label(FILE *file, char *before, const char *key, const char *value)
 {
 	if (!value || !*value)
@@ -37,7 +37,7 @@ static void put_name(const struct line *line, const char *suffix, const char *bo
 	char before = '{';
 
 	fprintf(line->file, "%s%s", line->name, suffix);
-	/* Not "container" and "pod": a scrape in Kubernetes gives those ttft's own. */
+	/* Kubernetes scrapes already use "container" and "pod", for ttft's own pod. */
 	put_label(line->file, &before, "container_id", labels->container);
 	put_label(line->file, &before, "k8s_pod_uid", labels->pod);
 	put_label(line->file, &before, "gen_ai_operation_name", labels->operation);
@@ -97,7 +97,7 @@ static void put_durations(struct line line)
 	}
 }
 
-/* NULL for a row that is only a part of one. */
+/* The name of the row's component, or NULL if the row is only a part of a component. */
 static const char *component_at(char to[WORD_LABEL_BYTES], size_t row)
 {
 	const char *name = fields[split_rows[row].field].name;
@@ -141,7 +141,9 @@ static void put_causes(struct line line)
 	}
 }
 
-/* Each gives its zeros too, since rate() misses what a series is born with. */
+/*
+ * Every metric is written even while it is zero, because rate() ignores a new series' first value.
+ */
 static const struct family {
 	const char *name, *type, *key;
 	void (*put)(struct line line);

@@ -1,3 +1,4 @@
+/* Samples, queues and retries the spans for a collector. */
 #include "output/export/otlp.h"
 
 #include <errno.h>
@@ -15,9 +16,9 @@
 #include "output/export/otlp_spans.h"
 #include "output/output.h"
 
-#define PARCEL_BYTES (512 * KIB)
-#define MAX_PARCELS 8
-#define PARCEL_WAIT_NS NS_PER_S
+#define BATCH_BYTES (512 * KIB)
+#define MAX_BATCHES 8
+#define BATCH_WAIT_NS NS_PER_S
 #define MAX_TRIES 4
 #define FIRST_RETRY_NS NS_PER_S
 #define MOST_RETRY_NS (30 * NS_PER_S)
@@ -26,7 +27,7 @@
 
 static const struct sampler {
 	const char *name;
-	double root_share; /* of the requests that have no parent; NAN if a variable gives it */
+	double root_share; /* of requests with no parent span; NAN if a variable sets it */
 	bool takes_unsampled;
 } samplers[] = {
 	{ "parentbased_always_on", 1 },
@@ -36,7 +37,7 @@ static const struct sampler {
 };
 
 /* The spans of one POST. */
-struct parcel {
+struct batch {
 	struct buffer spans;
 	int64_t count;
 };
@@ -46,16 +47,16 @@ struct otlp {
 	struct collector *collector;
 	pthread_t sender;
 	bool has_sender;
-	_Atomic int64_t give_up_ns; /* INT64_MAX until it is stopped */
+	_Atomic int64_t give_up_ns; /* INT64_MAX until otlp_stop() */
 	struct buffer encoded;
 	int64_t next_warning_ns;
 
-	pthread_mutex_t lock; /* for all below; it is never held over a POST */
-	pthread_cond_t news;
-	struct parcel queue[MAX_PARCELS]; /* the oldest first */
+	pthread_mutex_t lock; /* guards the members below; never held during a POST */
+	pthread_cond_t wakeup;
+	struct batch queue[MAX_BATCHES]; /* the oldest first */
 	size_t queued;
 	struct span_counts counts;
-	char trouble[TROUBLE_BYTES]; /* not yet told */
+	char problem[PROBLEM_BYTES]; /* not logged yet */
 };
 
 static bool is_stopping(const struct otlp *otlp)
@@ -63,7 +64,9 @@ static bool is_stopping(const struct otlp *otlp)
 	return otlp->give_up_ns != INT64_MAX;
 }
 
-/* With the lock held. A stop ends it, and so, if wanted, does a full parcel. */
+/*
+ * Call with the lock held. Wakes early on otlp_stop() and, with until_full, when a batch is full.
+ */
 static void pause_for(struct otlp *otlp, int64_t length_ns, bool until_full)
 {
 	struct timespec due;
@@ -72,25 +75,25 @@ static void pause_for(struct otlp *otlp, int64_t length_ns, bool until_full)
 	length_ns += due.tv_nsec;
 	due = (struct timespec){ due.tv_sec + length_ns / NS_PER_S, length_ns % NS_PER_S };
 	while (!is_stopping(otlp) && !(until_full && otlp->queued > 1))
-		if (pthread_cond_clockwait(&otlp->news, &otlp->lock, CLOCK_MONOTONIC, &due))
+		if (pthread_cond_clockwait(&otlp->wakeup, &otlp->lock, CLOCK_MONOTONIC, &due))
 			break;
 }
 
-/* With the lock held. Gives how many of its spans the collector took. */
-static int64_t deliver(struct otlp *otlp, const struct parcel *parcel)
+/* Call with the lock held. Returns how many of the batch's spans the collector accepted. */
+static int64_t deliver(struct otlp *otlp, const struct batch *batch)
 {
 	for (int try = 0; clock_now_ns() < otlp->give_up_ns; try++) {
 		bool is_last = try + 1 == MAX_TRIES || is_stopping(otlp);
 
 		pthread_mutex_unlock(&otlp->lock);
 
-		struct delivery delivery = collector_post(otlp->collector, &parcel->spans);
+		struct delivery delivery = collector_post(otlp->collector, &batch->spans);
 
 		pthread_mutex_lock(&otlp->lock);
-		if (*delivery.trouble)
-			memcpy(otlp->trouble, delivery.trouble, TROUBLE_BYTES);
+		if (*delivery.problem)
+			memcpy(otlp->problem, delivery.problem, PROBLEM_BYTES);
 		if (delivery.is_accepted)
-			return MAX(parcel->count - delivery.rejected, 0);
+			return MAX(batch->count - delivery.rejected, 0);
 		if (is_last || !delivery.may_retry)
 			break;
 		pause_for(otlp,
@@ -106,19 +109,19 @@ static void *send_all(void *context)
 
 	pthread_mutex_lock(&otlp->lock);
 	while (otlp->queued || !is_stopping(otlp)) {
-		pause_for(otlp, PARCEL_WAIT_NS, true);
+		pause_for(otlp, BATCH_WAIT_NS, true);
 		if (!otlp->queued)
 			continue;
 
-		struct parcel parcel = otlp->queue[0];
+		struct batch batch = otlp->queue[0];
 
-		memmove(otlp->queue, otlp->queue + 1, --otlp->queued * sizeof(parcel));
+		memmove(otlp->queue, otlp->queue + 1, --otlp->queued * sizeof(batch));
 
-		int64_t sent = deliver(otlp, &parcel);
+		int64_t sent = deliver(otlp, &batch);
 
 		otlp->counts.sent += sent;
-		otlp->counts.dropped += parcel.count - sent;
-		buffer_free(&parcel.spans);
+		otlp->counts.dropped += batch.count - sent;
+		buffer_free(&batch.spans);
 	}
 	pthread_mutex_unlock(&otlp->lock);
 	return NULL;
@@ -160,7 +163,7 @@ int otlp_open(const char *url, const char *version, struct otlp **otlp)
 	}
 	new->give_up_ns = INT64_MAX;
 	pthread_mutex_init(&new->lock, NULL);
-	pthread_cond_init(&new->news, NULL);
+	pthread_cond_init(&new->wakeup, NULL);
 	*otlp = new;
 	return 0;
 }
@@ -169,7 +172,7 @@ int otlp_start(struct otlp *otlp)
 {
 	sigset_t all, before;
 
-	/* Signals are the main thread's. */
+	/* The new thread inherits this mask, so only the main thread gets signals. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &before);
 
@@ -200,40 +203,40 @@ void otlp_take(struct otlp *otlp, const struct record *record, const struct run 
 
 	pthread_mutex_lock(&otlp->lock);
 
-	struct parcel *parcel = otlp->queued ? &otlp->queue[otlp->queued - 1] : NULL;
+	struct batch *batch = otlp->queued ? &otlp->queue[otlp->queued - 1] : NULL;
 
-	if (!parcel || parcel->spans.size + otlp->encoded.size > PARCEL_BYTES) {
-		parcel = otlp->queued < MAX_PARCELS ? &otlp->queue[otlp->queued++] : NULL;
-		if (parcel)
-			*parcel = (struct parcel){};
-		pthread_cond_signal(&otlp->news);
+	if (!batch || batch->spans.size + otlp->encoded.size > BATCH_BYTES) {
+		batch = otlp->queued < MAX_BATCHES ? &otlp->queue[otlp->queued++] : NULL;
+		if (batch)
+			*batch = (struct batch){};
+		pthread_cond_signal(&otlp->wakeup);
 	}
-	if (parcel) {
-		buffer_append(&parcel->spans, otlp->encoded.data, otlp->encoded.size);
-		parcel->count += count;
+	if (batch) {
+		buffer_append(&batch->spans, otlp->encoded.data, otlp->encoded.size);
+		batch->count += count;
 	} else {
 		otlp->counts.dropped += count;
-		if (!*otlp->trouble)
-			snprintf(otlp->trouble, TROUBLE_BYTES, "it does not keep up");
+		if (!*otlp->problem)
+			snprintf(otlp->problem, PROBLEM_BYTES, "it does not keep up");
 	}
 	pthread_mutex_unlock(&otlp->lock);
 }
 
 struct span_counts otlp_poll(struct otlp *otlp)
 {
-	char trouble[TROUBLE_BYTES];
+	char problem[PROBLEM_BYTES];
 
 	pthread_mutex_lock(&otlp->lock);
 
 	struct span_counts counts = otlp->counts;
 
-	memcpy(trouble, otlp->trouble, TROUBLE_BYTES);
-	*otlp->trouble = '\0';
+	memcpy(problem, otlp->problem, PROBLEM_BYTES);
+	*otlp->problem = '\0';
 	pthread_mutex_unlock(&otlp->lock);
-	if (*trouble && clock_now_ns() >= otlp->next_warning_ns) {
+	if (*problem && clock_now_ns() >= otlp->next_warning_ns) {
 		otlp->next_warning_ns = clock_now_ns() + WARNING_GAP_NS;
 		log_line("cannot send spans to %s: %s; check the collector's OTLP/HTTP receiver",
-			 collector_name(otlp->collector), trouble);
+			 collector_name(otlp->collector), problem);
 	}
 	return counts;
 }
@@ -244,7 +247,7 @@ void otlp_stop(struct otlp *otlp)
 		return;
 	pthread_mutex_lock(&otlp->lock);
 	otlp->give_up_ns = clock_now_ns() + STOP_WAIT_NS;
-	pthread_cond_signal(&otlp->news);
+	pthread_cond_signal(&otlp->wakeup);
 	pthread_mutex_unlock(&otlp->lock);
 	if (otlp->has_sender)
 		pthread_join(otlp->sender, NULL);

@@ -1,5 +1,7 @@
-/* Queues spans, and sends them from a thread of its own, so that no collector can hold up the
- * trace. */
+/*
+ * Exports records as OTLP spans. They are queued in batches and sent from a separate thread, so a
+ * slow collector cannot stall the trace. When the queue is full, new spans are dropped and counted.
+ */
 #pragma once
 
 #include "timeline/timeline.h"
@@ -10,12 +12,12 @@ struct span_counts {
 	int64_t sent, dropped;
 };
 
-/* Errors are logged. -EDESTADDRREQ says that the URL, or an OTEL_ variable, is not one. */
+/* Errors are logged. -EDESTADDRREQ means that the URL or an OTEL_ variable is malformed. */
 int otlp_open(const char *url, const char *version, struct otlp **otlp);
-/* Starts the thread. */
+/* Starts the sending thread. */
 int otlp_start(struct otlp *otlp);
 void otlp_take(struct otlp *otlp, const struct record *record, const struct run *run);
-/* Warns of new trouble, at most once a minute. */
+/* Returns the counts so far. Logs any new problem, at most once a minute. */
 struct span_counts otlp_poll(struct otlp *otlp);
-/* Sends what it can in a couple of seconds, and says how many spans were sent and dropped. */
+/* Keeps sending for up to two seconds, logs the final counts, and frees everything. */
 void otlp_stop(struct otlp *otlp);

@@ -1,3 +1,4 @@
+/* Posts spans to a collector with libcurl. */
 #include "output/export/otlp_collector.h"
 
 #include <ctype.h>
@@ -34,7 +35,7 @@ const char *otel_variable(const char *name)
 	return value && *value ? value : NULL;
 }
 
-/* Trims it and undoes its percent signs, in place. NULL if that gives a control character. */
+/* Trims and percent-decodes text in place. Returns NULL if the result has a control character. */
 static char *decode(char *text)
 {
 	char *to = text;
@@ -82,7 +83,7 @@ static void append_text(struct buffer *to, const char *text)
 	buffer_append(to, text, strlen(text));
 }
 
-/* The caller frees it. */
+/* Concatenates three texts. The caller frees the result. */
 static char *joined(const char *first, const char *second, const char *third)
 {
 	struct buffer text = {};
@@ -134,7 +135,7 @@ static int describe_resource(struct collector *collector)
 
 	if (service.value)
 		buffer_append(&pairs, &service, sizeof(service));
-	/* Of those with one key, the last counts. */
+	/* If a key is repeated, its last value wins. */
 	FOR_EACH_ITEM (const struct pair, pair, &pairs) {
 		bool is_last = true;
 
@@ -165,7 +166,7 @@ static void complete_path(CURLU *url)
 	curl.free(given);
 }
 
-static int locate(struct collector *collector, const char *given)
+static int set_url(struct collector *collector, const char *given)
 {
 	char *whole = joined(strstr(given, "://") ? "" : "http://", given, "");
 	char *host = NULL, *port = NULL, *target = NULL;
@@ -179,9 +180,9 @@ static int locate(struct collector *collector, const char *given)
 		curl.url_get(url, CURLUPART_URL, &target, 0);
 	}
 
-	bool is_sound = host && port && target;
+	bool is_valid = host && port && target;
 
-	if (is_sound) {
+	if (is_valid) {
 		snprintf(collector->name, sizeof(collector->name), "%s:%s", host, port);
 		curl.easy_setopt(collector->handle, CURLOPT_URL, target);
 	}
@@ -190,14 +191,14 @@ static int locate(struct collector *collector, const char *given)
 	curl.free(target);
 	curl.url_cleanup(url);
 	free(whole);
-	/* It is not repeated, as it may hold a password. */
-	if (!is_sound)
+	/* The message omits the URL, which may hold a password. */
+	if (!is_valid)
 		return log_error(-EDESTADDRREQ,
 				 "--otlp got no HTTP URL; give one like http://localhost:4318");
 	return 0;
 }
 
-static size_t gather(char *data, size_t size, size_t count, void *context)
+static size_t keep_response(char *data, size_t size, size_t count, void *context)
 {
 	struct buffer *response = context;
 
@@ -205,7 +206,7 @@ static size_t gather(char *data, size_t size, size_t count, void *context)
 	return size * count;
 }
 
-/* libcurl asks at least once a second. */
+/* A progress callback, which libcurl calls at least once a second. */
 static int is_given_up(void *give_up_ns, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
 		       curl_off_t sent)
 {
@@ -221,18 +222,18 @@ static void configure(struct collector *collector, const _Atomic int64_t *give_u
 	curl.easy_setopt(handle, CURLOPT_USERAGENT, "ttft");
 	curl.easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
 	curl.easy_setopt(handle, CURLOPT_TIMEOUT_MS, POST_TIMEOUT_MS);
-	curl.easy_setopt(handle, CURLOPT_WRITEFUNCTION, gather);
+	curl.easy_setopt(handle, CURLOPT_WRITEFUNCTION, keep_response);
 	curl.easy_setopt(handle, CURLOPT_WRITEDATA, &collector->response);
 	curl.easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, is_given_up);
 	curl.easy_setopt(handle, CURLOPT_XFERINFODATA, give_up_ns);
 	curl.easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
 #if LIBCURL_VERSION_NUM >= 0x075700
-	/* Or giving up would wait for a name server that does not answer. */
+	/* Without this, aborting a POST would wait for a DNS server that does not answer. */
 	curl.easy_setopt(handle, CURLOPT_QUICK_EXIT, 1L);
 #endif
 }
 
-/* By the time that libcurl wants it, ttft may not be allowed to. */
+/* Copies the certificate now, because ttft may be confined by the time libcurl opens it. */
 static int read_certificate(struct collector *collector, const char *url)
 {
 	const char *path = otel_variable("OTEL_EXPORTER_OTLP_CERTIFICATE");
@@ -258,7 +259,7 @@ int collector_open(const char *url, const char *version, const _Atomic int64_t *
 
 	new->version = version;
 	new->handle = curl.easy_init();
-	error = locate(new, url)	       ?:
+	error = set_url(new, url)	       ?:
 			add_headers(new)       ?:
 			describe_resource(new) ?:
 						 read_certificate(new, url);
@@ -307,12 +308,12 @@ struct delivery collector_post(struct collector *collector, const struct buffer 
 	delivery.retry_after_ns = MIN(retry_after_s, INT32_MAX) * NS_PER_S;
 	delivery.rejected = delivery.is_accepted ? spans_rejected(&collector->response) : 0;
 	if (code)
-		snprintf(delivery.trouble, TROUBLE_BYTES, "%s",
+		snprintf(delivery.problem, PROBLEM_BYTES, "%s",
 			 code == CURLE_ABORTED_BY_CALLBACK ? "it did not answer in time" :
 							     curl.easy_strerror(code));
 	else if (!delivery.is_accepted)
-		snprintf(delivery.trouble, TROUBLE_BYTES, "it answered %ld", status);
+		snprintf(delivery.problem, PROBLEM_BYTES, "it answered %ld", status);
 	else if (delivery.rejected)
-		snprintf(delivery.trouble, TROUBLE_BYTES, "it rejected some");
+		snprintf(delivery.problem, PROBLEM_BYTES, "it rejected some");
 	return delivery;
 }

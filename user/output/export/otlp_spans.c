@@ -1,3 +1,4 @@
+/* Encodes OTLP spans. */
 #include "output/export/otlp_spans.h"
 
 #include <stdio.h>
@@ -14,7 +15,7 @@
 #define SPAN_ID_BYTES 8
 #define NAME_BYTES 64
 
-/* The numbers of the fields, by message. */
+/* The protobuf field numbers, one message to an enum. */
 enum { REQUEST_RESOURCE_SPANS = 1 };
 enum { RESPONSE_PARTIAL_SUCCESS = 1 };
 enum { PARTIAL_SUCCESS_REJECTED = 1 };
@@ -41,7 +42,7 @@ enum {
 enum { SPAN_KIND_INTERNAL = 1, SPAN_KIND_SERVER };
 enum { STATUS_CODE_ERROR = 2 };
 
-/* The fields that the conventions have a name for. Each of the others is "ttft." and its own. */
+/* The fields that OpenTelemetry has a name for. Any other is named "ttft." plus its own name. */
 static const char *const conventional_names[FIELDS] = {
 	[F_RESPONSE_ID] = "gen_ai.response.id",
 	[F_POD] = "k8s.pod.uid",
@@ -54,7 +55,7 @@ static const char *const conventional_names[FIELDS] = {
 	[F_HTTP_STATUS] = "http.response.status_code",
 };
 
-/* Makes all that has been appended since start into one field, by putting its head before it. */
+/* Turns everything appended since start into one field, by inserting a tag and a length. */
 static void enclose(struct buffer *to, int field, size_t start)
 {
 	size_t size = to->size - start;
@@ -70,7 +71,7 @@ static void enclose(struct buffer *to, int field, size_t start)
 	memcpy(to->data + start, head, head_size);
 }
 
-/* One byte that is not UTF-8 would have the whole batch refused. */
+/* Cleans the text, because a collector refuses a whole batch for one byte that is not UTF-8. */
 static void put_text(struct buffer *to, int field, const char *text)
 {
 	size_t start = to->size, capacity = 3 * strlen(text) + 1;
@@ -159,7 +160,9 @@ static void put_request(struct buffer *to, const struct record *record, const st
 	put_bytes(to, SPAN_ID, ids->request, SPAN_ID_BYTES);
 	if (record->parent_id)
 		put_bytes(to, SPAN_PARENT_ID, ids->caller, SPAN_ID_BYTES);
-	/* Without the model, which a client picks: back ends make metrics of spans' names. */
+	/*
+	 * The name omits the model, which a client chooses: back ends turn span names into metrics.
+	 */
 	put_text(to, SPAN_NAME, operation_of(record));
 	put_integer(to, SPAN_KIND, SPAN_KIND_SERVER);
 	put_fixed(to, SPAN_START, start_ns);
@@ -259,7 +262,7 @@ int64_t spans_rejected(const struct buffer *response)
 	const unsigned char *bytes = (const unsigned char *)response->data;
 	struct reader from = { bytes, bytes + response->size };
 
-	/* It is the first field of the only field. */
+	/* rejected_spans is the first field of partial_success, which is the only field. */
 	if (get_varint(&from) != (RESPONSE_PARTIAL_SUCCESS << 3 | WIRE_BYTES) ||
 	    !get_varint(&from) ||
 	    get_varint(&from) != (PARTIAL_SUCCESS_REJECTED << 3 | WIRE_VARINT))

@@ -1,3 +1,4 @@
+/* The HTTP server for --prometheus, on libmicrohttpd. */
 #include "output/export/prometheus.h"
 
 #include <dlfcn.h>
@@ -13,7 +14,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
-/* Each can hold a page of metrics. */
+/* Each connection can hold a whole page of metrics in memory, so their number is limited. */
 #define MAX_SCRAPERS 16U
 #define SCRAPER_IDLE_S 10U
 #define TEXT_FORMAT "text/plain; version=0.0.4; charset=utf-8"
@@ -34,11 +35,11 @@ static struct {
 } mhd;
 
 struct prometheus {
-	int listener; /* the daemon's, once there is one */
+	int listener; /* the daemon owns this once it starts */
 	struct MHD_Daemon *daemon;
 	pthread_mutex_t lock; /* a scrape holds it only to copy the metrics */
 	struct metrics metrics;
-	struct metrics snapshot; /* the daemon's own */
+	struct metrics snapshot; /* only the daemon's thread uses this */
 };
 
 static int load_library(void)
@@ -81,7 +82,7 @@ static int resolve(const char *address, struct addrinfo **found)
 	return 0;
 }
 
-/* Gives a descriptor, or a negative errno. */
+/* Returns a socket, or a negative errno. */
 static int listen_at(const struct addrinfo *place)
 {
 	int fd = socket(place->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), yes = 1;
@@ -191,7 +192,7 @@ int prometheus_start(struct prometheus *prometheus)
 {
 	sigset_t all, before;
 
-	/* Signals are the main thread's. */
+	/* The daemon's thread inherits this mask, so only the main thread gets signals. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &before);
 	prometheus->daemon = mhd.start_daemon(

@@ -1,13 +1,13 @@
-/* Serves the metrics from a thread of its own, so that no scraper can hold up the trace. */
+/* Serves the metrics over HTTP from a separate thread, so a slow scraper cannot stall the trace. */
 #pragma once
 
 #include "output/export/metrics.h"
 
 struct prometheus;
 
-/* Errors are logged. -EDESTADDRREQ says that the address is no HOST:PORT. */
+/* Opens the port. Errors are logged. -EDESTADDRREQ means that the address is not HOST:PORT. */
 int prometheus_open(const char *address, const char *version, struct prometheus **prometheus);
-/* Until this, it only listens. */
+/* Starts answering scrapes. Until then, connections wait in the backlog. */
 int prometheus_start(struct prometheus *prometheus);
 void prometheus_take(struct prometheus *prometheus, const struct record *record,
 		     const struct run *run);

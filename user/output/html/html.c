@@ -1,4 +1,7 @@
-/* One page that needs no network: the files of page/, and the run as JSON for them to draw. */
+/*
+ * The html format: one page that needs no network. It holds the files of page/, and the results as
+ * JSON for their scripts to draw.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,7 +47,9 @@ static void put_scripts(FILE *file)
 	}
 }
 
-/* JSON has a '<' only in strings, and with none no text can end its script element. */
+/*
+ * Escapes each '<', which JSON has only in strings, so that no text can close the script element.
+ */
 static ssize_t write_escaped(void *file, const char *data, size_t size)
 {
 	for (size_t at = 0; at < size;) {
@@ -58,7 +63,7 @@ static ssize_t write_escaped(void *file, const char *data, size_t size)
 	return (ssize_t)size;
 }
 
-/* Catches what the table would say, so that the page says it in the same words. */
+/* Collects lines of the text report, so that the page can show the same sentences. */
 struct lines {
 	FILE *file;
 	char text[8 * KIB];

@@ -1,6 +1,9 @@
 /*
- * A row is the JSON array [view, stretches, shape, value...]. Its shape has a character for each
- * column: '-' for null, '=' for a value and '~' for an estimate. Times are in microseconds.
+ * Chooses the page's records, and packs them as JSON that is deflated and then in base64.
+ *
+ * A row is the array [view, stretches, shape, value...]. The shape has a character for each column:
+ * '-' for null, '=' for a value and '~' for an estimate. Null values are left out. Times are in
+ * microseconds.
  */
 #include "output/html/rows.h"
 
@@ -14,10 +17,10 @@
 #define MAX_TEXT_BYTES 320
 #define BASE64_LINE_BYTES 3072
 
-/* The page shows one at a time. */
+/* The kinds of request, which the page shows one at a time. records.js has the same order. */
 enum view { VIEW_STREAMED, VIEW_NOT_STREAMED, VIEW_CLIENT, VIEW_PAIRS, VIEWS };
 
-/* A heap, with the quickest on top. */
+/* A min-heap: the fastest of the slow rows is first. */
 struct slowest {
 	size_t count;
 	struct ranked {
@@ -27,9 +30,9 @@ struct slowest {
 };
 
 struct html_rows {
-	/* By view, and by whether they were timed, so that no group crowds another out. */
+	/* For each view, one heap for rows without a TTFT and one for rows with one. */
 	struct slowest slowest[VIEWS][2];
-	int64_t others; /* of which the sample is a uniform one */
+	int64_t others; /* the rows in no heap, from which the sample is drawn */
 	char *sample[MAX_SAMPLED_ROWS];
 	unsigned short random[3];
 };
@@ -67,7 +70,7 @@ static enum view view_of(const struct output *output, const struct record *recor
 		return VIEW_PAIRS;
 	if (record->side == SIDE_CLIENT)
 		return VIEW_CLIENT;
-	/* One that ended before it said which it wanted must show somewhere. */
+	/* A request that ended before it asked for streaming or not is listed as streamed. */
 	if (!known(stream) && !known(record->number[F_TTFT]))
 		return VIEW_STREAMED;
 	return stream == 1 ? VIEW_STREAMED : VIEW_NOT_STREAMED;
@@ -117,7 +120,7 @@ static void put_row(struct json *json, const struct output *output, const struct
 	json_end(json);
 }
 
-/* The caller frees it. */
+/* Returns the row as JSON text, which the caller frees. */
 static char *row_of(const struct output *output, const struct record *record)
 {
 	char *text = NULL;
@@ -131,7 +134,7 @@ static char *row_of(const struct output *output, const struct record *record)
 	return text;
 }
 
-/* Returns the text of the row that this leaves out, or NULL. */
+/* Offers a row to the heap. Returns the text of the row that did not fit, or NULL. */
 static char *keep_if_slow(struct slowest *slowest, struct ranked row)
 {
 	struct ranked *heap = slowest->rows;
@@ -168,7 +171,7 @@ void html_rows_add(struct html_rows *rows, const struct output *output, const st
 	if (!other)
 		return;
 
-	/* A reservoir. Its seed is fixed, so a replay draws the same sample. */
+	/* Reservoir sampling. The seed is fixed, so a replay draws the same sample. */
 	int64_t slot = rows->others++;
 
 	if (slot >= MAX_SAMPLED_ROWS)
@@ -202,7 +205,7 @@ static void put_base64(struct json *json, const unsigned char *bytes, size_t siz
 	json_text(json, NULL, line);
 }
 
-/* NULL ends the stream. Each full line becomes one string of a list. */
+/* Compresses text, or finishes if text is NULL. Each full buffer becomes a string of the array. */
 static void pack(struct packer *packer, const char *text)
 {
 	z_stream *zlib = &packer->zlib;
@@ -221,7 +224,7 @@ static void pack(struct packer *packer, const char *text)
 	}
 }
 
-/* The sample comes first. */
+/* The sampled rows come first, which is how records.js knows to give them a weight. */
 static void put_packed(struct json *json, const struct html_rows *rows)
 {
 	struct packer packer = { json, { .next_out = packer.bytes, BASE64_LINE_BYTES } };

@@ -1,11 +1,11 @@
-/* The records that a page holds: all of them or, past a limit, the slowest and a sample. */
+/* The records that a page holds: all of them or, in a large run, the slowest and a sample. */
 #pragma once
 
 #include "output/json/writer.h"
 #include "output/output.h"
 
 #define MAX_SAMPLED_ROWS 100000
-#define MAX_SLOW_ROWS 1000 /* of each group, beside those */
+#define MAX_SLOW_ROWS 1000 /* for each view, in addition to the sample */
 
 struct html_rows;
 

@@ -1,5 +1,7 @@
-/* The documents of ttft report and ttft compare. Both begin with "requests", which is written a
- * record at a time. The HTML page embeds the same documents, with that array empty. */
+/*
+ * The documents of ttft report and ttft compare. Both begin with "requests", which is written a
+ * record at a time. The HTML page embeds the same documents, with that array empty.
+ */
 #pragma once
 
 #include "output/comparison.h"

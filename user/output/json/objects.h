@@ -1,5 +1,7 @@
-/* The objects that ttft's JSON documents are made of. Each function writes one value under a key,
- * unless its name ends in _members: those add members to an object that the caller has opened. */
+/*
+ * The objects that ttft's JSON documents are made of. Each function writes one value under a key,
+ * unless its name ends in _members: those add members to an object that the caller has opened.
+ */
 #pragma once
 
 #include "diagnose/wording.h"

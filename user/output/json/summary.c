@@ -79,7 +79,7 @@ static void put_sweep(struct json *json, const struct workload *workload)
 void json_put_summary(struct json *json, const char *key, const struct summary *summary)
 {
 	char caveats[MAX_CAVEATS][CAVEAT_BYTES];
-	size_t caveat_count = caveats_tell(summary, caveats);
+	size_t caveat_count = caveats_describe(summary, caveats);
 
 	json_begin_object(json, key);
 	json_count(json, "requests", summary->requests);

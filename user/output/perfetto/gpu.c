@@ -1,4 +1,4 @@
-/* A track for each process's use of a GPU, and under it one for each stream. */
+/* Draws a track for each process's use of a GPU, and under it a track for each stream. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +7,7 @@
 #include "base/demangle.h"
 #include "output/perfetto/perfetto.h"
 
-/* Work on further devices, or further streams, shares one row. */
+/* Work on devices or streams beyond these limits shares one row. */
 #define MAX_DEVICES 1024
 #define MAX_STREAMS 4096
 
@@ -26,7 +26,9 @@ struct stream {
 	UT_hash_handle hh;
 };
 
-/* The timeline gives at most MAX_KERNELS names, and one for the rest. */
+/*
+ * A kernel name that has been interned. The table is bounded: at most MAX_KERNELS + 1 names arrive.
+ */
 struct name {
 	uint64_t id;
 	UT_hash_handle hh;
@@ -40,14 +42,14 @@ struct streams {
 	struct name *names;
 };
 
-static struct streams *streams_of(struct sheet *sheet)
+static struct streams *streams_of(struct canvas *canvas)
 {
-	if (!sheet->streams)
-		sheet->streams = xzalloc(sizeof(struct streams));
-	return sheet->streams;
+	if (!canvas->streams)
+		canvas->streams = xzalloc(sizeof(struct streams));
+	return canvas->streams;
 }
 
-/* NULL past the limit. It lasts until the next call. */
+/* Finds or adds a device. Returns NULL past the limit. The pointer is valid until the next call. */
 static struct device *device_of(struct streams *streams, int64_t pid, int64_t index)
 {
 	size_t count = ITEM_COUNT(struct device, &streams->devices);
@@ -61,17 +63,17 @@ static struct device *device_of(struct streams *streams, int64_t pid, int64_t in
 	return (struct device *)streams->devices.data + count;
 }
 
-void streams_take_device(struct sheet *sheet, const struct event *event)
+void streams_take_device(struct canvas *canvas, const struct event *event)
 {
-	struct device *device = device_of(streams_of(sheet), event->pid, event->gpu_device.index);
+	struct device *device = device_of(streams_of(canvas), event->pid, event->gpu_device.index);
 
 	if (device)
 		snprintf(device->name, sizeof(device->name), ": %s", event->gpu_device.name);
 }
 
-static struct row *row_of(struct sheet *sheet, struct stream_key key)
+static struct row *row_of(struct canvas *canvas, struct stream_key key)
 {
-	struct streams *streams = streams_of(sheet);
+	struct streams *streams = streams_of(canvas);
 	struct stream *stream;
 
 	HASH_FIND(hh, streams->streams, &key, sizeof(key), stream);
@@ -82,14 +84,15 @@ static struct row *row_of(struct sheet *sheet, struct stream_key key)
 	char name[TRACK_NAME_BYTES];
 
 	if (!device || HASH_COUNT(streams->streams) == MAX_STREAMS) {
-		streams->others = (struct row){ sheet_group(sheet), ORDER_GPUS + AGENT_MAX_DEVICES,
-						"other GPU streams", streams->others.subtracks };
+		streams->others =
+			(struct row){ canvas_group(canvas), ORDER_GPUS + AGENT_MAX_DEVICES,
+				      "other GPU streams", streams->others.subtracks };
 		return &streams->others;
 	}
 	snprintf(name, sizeof(name), "GPU %" PRIu32 " of pid %" PRId64 "%s", key.device, key.pid,
 		 device->name);
 	if (!device->group)
-		device->group = track_new(sheet->tracks, sheet_group(sheet),
+		device->group = track_new(canvas->tracks, canvas_group(canvas),
 					  ORDER_GPUS + (int)key.device, name);
 	stream = xzalloc(sizeof(*stream));
 	*stream = (struct stream){ key, { device->group, (int)MIN(key.stream, INT32_MAX) } };
@@ -98,9 +101,9 @@ static struct row *row_of(struct sheet *sheet, struct stream_key key)
 	return &stream->row;
 }
 
-static uint64_t name_of(struct sheet *sheet, const char *mangled)
+static uint64_t name_of(struct canvas *canvas, const char *mangled)
 {
-	struct streams *streams = streams_of(sheet);
+	struct streams *streams = streams_of(canvas);
 	size_t size = strlen(mangled) + 1;
 	char title[KERNEL_NAME_BYTES];
 	struct name *name;
@@ -110,24 +113,24 @@ static uint64_t name_of(struct sheet *sheet, const char *mangled)
 		return name->id;
 	name = xzalloc(sizeof(*name) + size);
 	memcpy(name->mangled, mangled, size);
-	name->id = tracks_intern(sheet->tracks,
+	name->id = tracks_intern(canvas->tracks,
 				 demangle(title, sizeof(title), mangled) ? title : mangled);
 	HASH_ADD_STR(streams->names, mangled, name);
 	return name->id;
 }
 
-void streams_take_work(struct sheet *sheet, int64_t pid, const struct gpu_work *work,
+void streams_take_work(struct canvas *canvas, int64_t pid, const struct gpu_work *work,
 		       const char *name)
 {
-	if (!sheet_shows(sheet, work->start_ns, work->end_ns))
+	if (!canvas_shows(canvas, work->start_ns, work->end_ns))
 		return;
 
-	struct row *row = row_of(sheet, (struct stream_key){ pid, work->device, work->stream });
-	uint64_t id = name_of(sheet, name);
+	struct row *row = row_of(canvas, (struct stream_key){ pid, work->device, work->stream });
+	uint64_t id = name_of(canvas, name);
 
-	argument_count(sheet->tracks, work->kind == WORK_KERNEL ? "grid" : "bytes",
+	argument_count(canvas->tracks, work->kind == WORK_KERNEL ? "grid" : "bytes",
 		       (int64_t)work->amount);
-	slice_put_interned(sheet->tracks, row, work->start_ns, work->end_ns, id);
+	slice_put_interned(canvas->tracks, row, work->start_ns, work->end_ns, id);
 }
 
 void streams_free(struct streams *streams)

@@ -1,4 +1,4 @@
-/* A trace for ui.perfetto.dev, written as the events and records come. */
+/* The perfetto format: a trace for ui.perfetto.dev, written as events and records arrive. */
 #include "output/perfetto/perfetto.h"
 
 #include <inttypes.h>
@@ -16,24 +16,24 @@ struct trace {
 	struct tracks tracks;
 	bool has_started;
 
-	/* These are of the capture that is being read. */
-	struct sheet sheet;
+	/* The members below are reset for each capture. */
+	struct canvas canvas;
 	struct row requests[SIDES], stalls;
 	char host[80];
 	int64_t start_ns;
 	bool has_clock;
 };
 
-static void close_sheet(struct trace *trace)
+static void close_canvas(struct trace *trace)
 {
-	ranks_free(trace->sheet.ranks);
-	streams_free(trace->sheet.streams);
+	ranks_free(trace->canvas.ranks);
+	streams_free(trace->canvas.streams);
 	for (enum side side = 0; side < SIDES; side++)
 		buffer_free(&trace->requests[side].subtracks);
 	buffer_free(&trace->stalls.subtracks);
 }
 
-static void open_sheet(struct trace *trace, const char *host, int64_t start_ns)
+static void open_canvas(struct trace *trace, const char *host, int64_t start_ns)
 {
 	*trace = (struct trace){
 		trace->tracks,
@@ -45,7 +45,7 @@ static void open_sheet(struct trace *trace, const char *host, int64_t start_ns)
 	};
 	trace->tracks.offset_ns = 0;
 	snprintf(trace->host, sizeof(trace->host), "%s", host ?: "an unknown host");
-	snprintf(trace->sheet.title, sizeof(trace->sheet.title), "%s", trace->host);
+	snprintf(trace->canvas.title, sizeof(trace->canvas.title), "%s", trace->host);
 }
 
 static struct trace *trace_of(struct output *output)
@@ -54,15 +54,15 @@ static struct trace *trace_of(struct output *output)
 		struct trace *trace = output->state = xzalloc(sizeof(*trace));
 
 		trace->tracks.file = output->file;
-		open_sheet(trace, NULL, 0);
+		open_canvas(trace, NULL, 0);
 	}
 	return output->state;
 }
 
-/* Steps and kernels have no fields to filter by, but for their time. */
-static void narrow_sheet(struct trace *trace, const struct filter *filter)
+/* Steps and kernels are not records, so only the filter's bounds on time apply to them. */
+static void narrow_canvas(struct trace *trace, const struct filter *filter)
 {
-	struct sheet *sheet = &trace->sheet;
+	struct canvas *canvas = &trace->canvas;
 
 	for (size_t i = 0; filter && i < filter->count; i++) {
 		const struct condition *bound = &filter->conditions[i];
@@ -72,20 +72,23 @@ static void narrow_sheet(struct trace *trace, const struct filter *filter)
 		if (bound->field != F_START_TIME || bound->is_null)
 			continue;
 		if (bound->comparison == AT_LEAST || bound->comparison == ABOVE)
-			sheet->since_ns = MAX(sheet->since_ns, at_ns);
+			canvas->since_ns = MAX(canvas->since_ns, at_ns);
 		else if (bound->comparison == BELOW || bound->comparison == AT_MOST)
-			sheet->until_ns = MIN(sheet->until_ns, at_ns);
+			canvas->until_ns = MIN(canvas->until_ns, at_ns);
 	}
 }
 
-/* Unix time lines several captures up. Later steps of that clock would bend slices. */
+/*
+ * The trace uses Unix time, so that several captures line up. Only the first clock event counts,
+ * because a later jump of the wall clock would distort slices.
+ */
 static void take_clock(struct trace *trace, const struct output *output, const struct event *event)
 {
 	if (trace->has_clock || !known(event->clock.wall_offset_ns))
 		return;
 	trace->has_clock = true;
 	trace->tracks.offset_ns = event->clock.wall_offset_ns;
-	narrow_sheet(trace, output->filter);
+	narrow_canvas(trace, output->filter);
 	if (!trace->has_started)
 		tracks_start(&trace->tracks, event->time_ns + trace->tracks.offset_ns);
 	trace->has_started = true;
@@ -97,38 +100,38 @@ static void put_stall(struct trace *trace, int64_t since_ns, int64_t until_ns, c
 	char name[TRACK_NAME_BYTES];
 
 	if (!known(since_ns) || since_ns > until_ns ||
-	    !sheet_shows(&trace->sheet, since_ns, until_ns))
+	    !canvas_shows(&trace->canvas, since_ns, until_ns))
 		return;
 	snprintf(name, sizeof(name), "%s%s%s", kind, subject ? ": " : "", subject ?: "");
-	trace->stalls.parent = sheet_group(&trace->sheet);
+	trace->stalls.parent = canvas_group(&trace->canvas);
 	slice_put(&trace->tracks, &trace->stalls, since_ns, until_ns, name);
 }
 
 static void take_event(void *output, const struct event *event)
 {
 	struct trace *trace = trace_of(output);
-	struct sheet *sheet = &trace->sheet;
+	struct canvas *canvas = &trace->canvas;
 	const struct engine *engine;
 
 	switch (event->kind) {
 	case EVENT_RUN:
-		ranks_flush(sheet);
-		close_sheet(trace);
-		open_sheet(trace, event->run.host, event->time_ns);
+		ranks_flush(canvas);
+		close_canvas(trace);
+		open_canvas(trace, event->run.host, event->time_ns);
 		break;
 	case EVENT_CLOCK:
 		take_clock(trace, output, event);
 		break;
 	case EVENT_SERVER:
 		engine = engine_named(event->server.engine);
-		snprintf(sheet->title, sizeof(sheet->title), "%s on %s, pid %" PRId64,
+		snprintf(canvas->title, sizeof(canvas->title), "%s on %s, pid %" PRId64,
 			 engine ? engine->title : "a process", trace->host, event->pid);
 		break;
 	case EVENT_LOAD:
-		snprintf(sheet->title, sizeof(sheet->title), "ttft bench on %s", trace->host);
+		snprintf(canvas->title, sizeof(canvas->title), "ttft bench on %s", trace->host);
 		break;
 	case EVENT_GPU_DEVICE:
-		streams_take_device(sheet, event);
+		streams_take_device(canvas, event);
 		break;
 	case EVENT_LOST:
 	case EVENT_CHANNEL_LOST:
@@ -148,12 +151,12 @@ static void take_event(void *output, const struct event *event)
 	default:
 		break;
 	}
-	ranks_take(sheet, event);
+	ranks_take(canvas, event);
 }
 
 static void take_gpu_work(void *output, int64_t pid, const struct gpu_work *work, const char *name)
 {
-	streams_take_work(&trace_of(output)->sheet, pid, work, name);
+	streams_take_work(&trace_of(output)->canvas, pid, work, name);
 }
 
 static void put_fields(struct tracks *tracks, const struct record *record)
@@ -228,7 +231,7 @@ static void put_request(struct output *output, const struct record *record)
 	bool has_token = known(record->number[F_TTFT]);
 	char name[TRACK_NAME_BYTES];
 
-	row->parent = sheet_group(&trace->sheet);
+	row->parent = canvas_group(&trace->canvas);
 
 	uint64_t track = row_take(tracks, row, record->start_ns, end_ns);
 
@@ -275,7 +278,7 @@ static void discard(struct output *output)
 	struct trace *trace = output->state;
 
 	if (trace) {
-		close_sheet(trace);
+		close_canvas(trace);
 		tracks_free(&trace->tracks);
 	}
 	free(trace);
@@ -287,7 +290,7 @@ static void end(struct output *output, const struct totals *totals)
 	struct trace *trace = trace_of(output);
 	struct row row = { .name = "runs" };
 
-	ranks_flush(&trace->sheet);
+	ranks_flush(&trace->canvas);
 	trace->tracks.offset_ns = 0;
 	for (size_t i = 0; i < totals->run_count; i++)
 		put_run(&trace->tracks, &row, totals->runs[i], summary_workload(totals->summary));

@@ -1,15 +1,15 @@
-/* What the parts of a Perfetto trace share. Times are on the clock of the events. */
+/* What the files that draw a Perfetto trace share. Times are on the clock of the events. */
 #pragma once
 
 #include "capture/event.h"
 #include "cupti/records.h"
 #include "output/perfetto/tracks.h"
 
-/* The order of a capture's tracks. Requests come last, as many at once make a tall row. */
+/* The order of a capture's tracks. Requests come last, because concurrent ones make a tall row. */
 enum { ORDER_STALLS, ORDER_RANKS, ORDER_GPUS = 10000, ORDER_REQUESTS = 20000, ORDER_SENT };
 
-/* The capture that is being drawn. */
-struct sheet {
+/* The tracks of the capture that is being drawn, and the span of time to draw. */
+struct canvas {
 	struct tracks *tracks;
 	char title[TRACK_NAME_BYTES];
 	uint64_t group;
@@ -19,27 +19,27 @@ struct sheet {
 	struct streams *streams;
 };
 
-/* The track that holds all of its others. */
-static inline uint64_t sheet_group(struct sheet *sheet)
+/* The parent of all the capture's tracks. It is created on first use. */
+static inline uint64_t canvas_group(struct canvas *canvas)
 {
-	if (!sheet->group)
-		sheet->group = track_new(sheet->tracks, 0, 0, sheet->title);
-	return sheet->group;
+	if (!canvas->group)
+		canvas->group = track_new(canvas->tracks, 0, 0, canvas->title);
+	return canvas->group;
 }
 
-static inline bool sheet_shows(const struct sheet *sheet, int64_t from_ns, int64_t until_ns)
+static inline bool canvas_shows(const struct canvas *canvas, int64_t from_ns, int64_t until_ns)
 {
-	return until_ns >= sheet->since_ns && from_ns < sheet->until_ns;
+	return until_ns >= canvas->since_ns && from_ns < canvas->until_ns;
 }
 
-/* The engine's steps and counters. */
-void ranks_take(struct sheet *sheet, const struct event *event);
-/* Writes the step that it was holding. */
-void ranks_flush(struct sheet *sheet);
+/* steps.c draws each rank's steps and counters. */
+void ranks_take(struct canvas *canvas, const struct event *event);
+/* Draws the pending step, if there is one. */
+void ranks_flush(struct canvas *canvas);
 void ranks_free(struct ranks *ranks);
 
-/* The GPUs' work. */
-void streams_take_device(struct sheet *sheet, const struct event *event);
-void streams_take_work(struct sheet *sheet, int64_t pid, const struct gpu_work *work,
+/* gpu.c draws the kernels and copies of each GPU stream. */
+void streams_take_device(struct canvas *canvas, const struct event *event);
+void streams_take_work(struct canvas *canvas, int64_t pid, const struct gpu_work *work,
 		       const char *name);
 void streams_free(struct streams *streams);

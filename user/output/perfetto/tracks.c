@@ -1,3 +1,4 @@
+/* Encodes Perfetto's trace packets. */
 #include "output/perfetto/tracks.h"
 
 #include <string.h>
@@ -7,7 +8,7 @@
 
 #define MAX_TEXT_BYTES 1024
 
-/* The numbers of perfetto_trace.proto, a message to a line. */
+/* The field numbers of perfetto_trace.proto, one message to a line. */
 /* clang-format off */
 enum {
 	TRACE_PACKET = 1,
@@ -35,7 +36,7 @@ struct subtrack {
 	int64_t free_from_ns;
 };
 
-/* A string must be UTF-8, and tools that query a trace print it to terminals. */
+/* Cleans the text: protobuf needs UTF-8, and tools that query a trace print it to terminals. */
 static void add_text(struct buffer *to, unsigned int field, const char *text)
 {
 	char safe[MAX_TEXT_BYTES];
@@ -44,7 +45,7 @@ static void add_text(struct buffer *to, unsigned int field, const char *text)
 	put_bytes(to, field, safe, strlen(safe));
 }
 
-/* Empties from. */
+/* Appends `from` as a field of `to`, and empties `from`. */
 static void move_message(struct buffer *to, unsigned int field, struct buffer *from)
 {
 	put_bytes(to, field, from->data, from->size);
@@ -117,7 +118,7 @@ uint64_t row_take(struct tracks *tracks, struct row *row, int64_t from_ns, int64
 	return subtrack.track;
 }
 
-/* Its value is in scratch. */
+/* Adds an argument whose value is already in tracks->scratch. */
 static void finish_argument(struct tracks *tracks, const char *key)
 {
 	add_text(&tracks->scratch, ARGUMENT_KEY, key);

@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 
 #define TRACK_NAME_BYTES 160
-#define MAX_SUBTRACKS 1024 /* for each row; past that, a slice gets a track of its own */
+#define MAX_SUBTRACKS 1024 /* in a row; beyond that, each slice gets a new track */
 
 /* Set the file, and leave the rest zero. */
 struct tracks {
@@ -16,7 +16,10 @@ struct tracks {
 	struct buffer packet, message, arguments, scratch;
 };
 
-/* Slices on one track must nest. Those that overlap go on lanes, which the viewer draws as one. */
+/*
+ * A row of slices that may overlap. Slices on one Perfetto track must nest, so overlapping slices
+ * go on separate tracks with the same name, which the viewer draws as one row.
+ */
 struct row {
 	uint64_t parent;
 	int order;
@@ -24,14 +27,14 @@ struct row {
 	struct buffer subtracks;
 };
 
-/* The first packet. The trace's clock is Unix time. */
+/* Writes the first packet, which sets the trace's clock to Unix time. */
 void tracks_start(struct tracks *tracks, int64_t unix_ns);
 void tracks_free(struct tracks *tracks);
 
 /* These return the new track. A parent of 0 is none, and siblings are sorted by order. */
 uint64_t track_new(struct tracks *tracks, uint64_t parent, int order, const char *name);
 uint64_t track_new_counter(struct tracks *tracks, uint64_t parent, int order, const char *name);
-/* A track of the row that is free between those times. */
+/* Returns a track of the row that is free between those times, and reserves it. */
 uint64_t row_take(struct tracks *tracks, struct row *row, int64_t from_ns, int64_t until_ns);
 
 /* Arguments for the next slice. NULL and UNKNOWN are left out. */
@@ -42,7 +45,7 @@ void argument_flag(struct tracks *tracks, const char *key, bool flag);
 
 void slice_begin(struct tracks *tracks, uint64_t track, int64_t time_ns, const char *name);
 void slice_end(struct tracks *tracks, uint64_t track, int64_t time_ns);
-/* One that holds no other. */
+/* Writes a slice that has no children. */
 void slice_put(struct tracks *tracks, struct row *row, int64_t from_ns, int64_t until_ns,
 	       const char *name);
 /* The same, with a name that was written once by tracks_intern(). */

@@ -6,6 +6,15 @@
 #define COLUMNS 100 /* the width of a report */
 #define CELL_BYTES 24
 
+#define BOLD "\033[1m"
+#define DIM "\033[2m"
+#define RED "\033[31m"
+#define BOLD_RED "\033[1;31m"
+#define GREEN "\033[32m"
+#define YELLOW "\033[33m"
+#define CYAN "\033[36m"
+#define PLAIN "\033[0m"
+
 /* Returns the terminal's escape code, or "" if the output has no colour. */
 static inline const char *style(const struct output *output, const char *code)
 {

@@ -7,10 +7,10 @@
 #define TEXT_COLUMN (VERDICT_COLUMNS + NAME_COLUMNS)
 
 static const char *const colours[VERDICTS] = {
-	[VERDICT_OK] = "\033[32m",
-	[VERDICT_UNKNOWN] = "\033[2m",
-	[VERDICT_WARN] = "\033[33m",
-	[VERDICT_FAIL] = "\033[1;31m",
+	[VERDICT_OK] = GREEN,
+	[VERDICT_UNKNOWN] = DIM,
+	[VERDICT_WARN] = YELLOW,
+	[VERDICT_FAIL] = BOLD_RED,
 };
 
 void table_checkup(const struct output *output, const struct checkup *checkup, const char *version)
@@ -20,7 +20,7 @@ void table_checkup(const struct output *output, const struct checkup *checkup, c
 	for (const struct check *check = checkup->checks; check < checkup->checks + checkup->count;
 	     check++) {
 		fprintf(file, "%s%-*s%s%-*s", style(output, colours[check->verdict]),
-			VERDICT_COLUMNS, verdict_name(check->verdict), style(output, "\033[0m"),
+			VERDICT_COLUMNS, verdict_name(check->verdict), style(output, PLAIN),
 			NAME_COLUMNS, check->name);
 		put_words(file, TEXT_COLUMN, TEXT_COLUMN, check->finding);
 		if (check->hint)

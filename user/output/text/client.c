@@ -1,4 +1,4 @@
-/* The part of the summary that is about requests seen from the client's side. */
+/* The section on requests that were measured at a client, such as ttft bench. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -9,8 +9,8 @@ static void put_sweep(const struct output *output, const struct workload *worklo
 {
 	FILE *file = output->file;
 
-	fprintf(file, "\n%s%-13s %8s %9s %14s   %s%s\n", style(output, "\033[1m"), "prompt tokens",
-		"counted", "requests", "median TTFT ms", "growth", style(output, "\033[0m"));
+	fprintf(file, "\n%s%-13s %8s %9s %14s   %s%s\n", style(output, BOLD), "prompt tokens",
+		"counted", "requests", "median TTFT ms", "growth", style(output, PLAIN));
 	for (size_t i = 0; i < workload->length_count; i++) {
 		const struct length *length = &workload->lengths[i];
 		double growth = workload_growth(workload, i);
@@ -52,21 +52,21 @@ void table_client(const struct output *output, const struct summary *summary)
 	if (!population->count)
 		return;
 	snprintf(title, sizeof(title), "%" PRId64 " at a client", population->count);
-	fprintf(file, "\n%s%-19s p50 ms %9s %9s%s\n", style(output, "\033[1m"), title, "p95", "p99",
-		style(output, "\033[0m"));
+	fprintf(file, "\n%s%-19s p50 ms %9s %9s%s\n", style(output, BOLD), title, "p95", "p99",
+		style(output, PLAIN));
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		const struct distribution *distribution = &population->rows[rows[i].row];
 
 		if (!distribution->count)
 			continue;
-		fputs(style(output, rows[i].row == ROW_TTFT ? "\033[1m" : ""), file);
+		fputs(style(output, rows[i].row == ROW_TTFT ? BOLD : ""), file);
 		put_figures(file, rows[i].label, distribution);
 		if (rows[i].row == ROW_TPOT)
 			put_pace(file, distribution);
 		else if (distribution->count < population->count)
 			fprintf(file, "   of %" PRId64 " request%s", distribution->count,
 				plural(distribution->count));
-		fprintf(file, "%s\n", style(output, "\033[0m"));
+		fprintf(file, "%s\n", style(output, PLAIN));
 	}
 	if (population->rows[ROW_TPOT].estimates)
 		fputs("~ Estimated. Without the server's count of tokens, events were counted.\n",

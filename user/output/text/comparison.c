@@ -36,9 +36,9 @@ void table_pair(struct output *output, const struct record *record)
 	const char *texts[ARRAY_SIZE(timed)];
 
 	if (!output->written++)
-		fprintf(output->file, "%s" PAIR_FORMAT "%s\n", style(output, "\033[1m"),
-			"time (UTC)", "prompt", "client ms", "server", "gap", "rtt", "delay",
-			"between", "match", style(output, "\033[0m"));
+		fprintf(output->file, "%s" PAIR_FORMAT "%s\n", style(output, BOLD), "time (UTC)",
+			"prompt", "client ms", "server", "gap", "rtt", "delay", "between", "match",
+			style(output, PLAIN));
 	for (size_t i = 0; i < ARRAY_SIZE(timed); i++)
 		texts[i] = time_cell(cells[i + 1], record->number[timed[i]]);
 	fprintf(output->file, PAIR_FORMAT "\n",
@@ -120,8 +120,8 @@ void table_comparison(const struct output *output, const struct compared *compar
 	if (!count)
 		return;
 	snprintf(title, sizeof(title), "%" PRId64 " with a token", count);
-	fprintf(file, "\n%s%-19s p50 ms %9s %9s   share of the gap%s\n", style(output, "\033[1m"),
-		title, "p95", "p99", style(output, "\033[0m"));
+	fprintf(file, "\n%s%-19s p50 ms %9s %9s   share of the gap%s\n", style(output, BOLD), title,
+		"p95", "p99", style(output, PLAIN));
 	for (size_t row = 0; row < GAP_ROWS; row++) {
 		const struct distribution *distribution = &gap->rows[row];
 

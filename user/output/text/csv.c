@@ -1,4 +1,4 @@
-/* RFC 4180, with plain line feeds. Null is an empty cell. */
+/* The csv format: RFC 4180, but with plain line feeds. Null is an empty cell. */
 #include <string.h>
 
 #include "base/text.h"
@@ -14,7 +14,7 @@ static void put_text(FILE *file, const char *text)
 
 	if (quoted)
 		fputc('"', file);
-	/* A spreadsheet would run a client's id as a formula. */
+	/* Clients choose some of these texts, and a spreadsheet would run this one as a formula. */
 	if (first && strchr("=+-@", first))
 		fputc('\'', file);
 	for (const char *at = safe; *at; at++) {

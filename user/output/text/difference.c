@@ -18,14 +18,14 @@ static void put_change(const struct output *output, const char *label, const str
 	char before[CELL_BYTES], after[CELL_BYTES];
 	FILE *file = output->file;
 
-	fprintf(file, "%s%-16s %9s %9s", style(output, change_is_sure(change) ? "\033[1m" : ""),
-		label, time_cell(before, change->before_us), time_cell(after, change->after_us));
+	fprintf(file, "%s%-16s %9s %9s", style(output, change_is_sure(change) ? BOLD : ""), label,
+		time_cell(before, change->before_us), time_cell(after, change->after_us));
 	if (known(change->before_us) && known(change->after_us))
 		fprintf(file, " %+9.1f", (double)(change->after_us - change->before_us) / 1000);
 	if (known(change->low_us))
 		fprintf(file, "   %+.1f to %+.1f%s", (double)change->low_us / 1000,
 			(double)change->high_us / 1000, change_is_sure(change) ? " *" : "");
-	fprintf(file, "%s\n", style(output, "\033[0m"));
+	fprintf(file, "%s\n", style(output, PLAIN));
 }
 
 static void put_verdict(FILE *file, const struct changes *changes)
@@ -74,8 +74,8 @@ void table_difference(const struct output *output, const struct difference *diff
 		changes->before_count, changes->after_count, changes->kind);
 	for (size_t i = 0; i < CHANGE_PERCENTILES; i++) {
 		fprintf(file, "\n%sp%d, in ms %16s %9s %9s   95%% interval%s\n",
-			style(output, "\033[1m"), percentiles[i], "before", "after", "change",
-			style(output, "\033[0m"));
+			style(output, BOLD), percentiles[i], "before", "after", "change",
+			style(output, PLAIN));
 		for (size_t row = 0; row < SUMMARY_ROWS; row++) {
 			bool is_part = row < SPLIT_ROWS && !part_is_component(&split_rows[row]);
 

@@ -1,4 +1,7 @@
-/* One request as a waterfall, with its steps and its blockers on the same axis. */
+/*
+ * The text of ttft explain: a waterfall of one request, with the engine's steps and whatever
+ * blocked the request on the same time axis.
+ */
 #include <inttypes.h>
 #include <string.h>
 
@@ -15,7 +18,7 @@
 #define LABEL_WIDTH 48
 #define AXIS_WIDTH 32
 #define TEXT_BYTES 160
-#define MOST_STEP_ROWS 5 /* for its wait, and again for its prefill */
+#define MOST_STEP_ROWS 5 /* for the request's wait, and again for its prefill */
 #define MOST_BLOCKER_ROWS 8
 
 struct chart {
@@ -26,8 +29,8 @@ struct chart {
 
 static void put_heading(const struct chart *chart, const char *title, const char *columns)
 {
-	fprintf(chart->output->file, "\n%s%-*s%s%s\n", style(chart->output, "\033[1m"),
-		*columns ? LABEL_WIDTH : 0, title, columns, style(chart->output, "\033[0m"));
+	fprintf(chart->output->file, "\n%s%-*s%s%s\n", style(chart->output, BOLD),
+		*columns ? LABEL_WIDTH : 0, title, columns, style(chart->output, PLAIN));
 }
 
 static int column_of(const struct chart *chart, int64_t us)
@@ -50,10 +53,10 @@ static void put_row(struct chart *chart, const char *label, bool is_estimate, in
 		memset(bar, ink, width);
 	fprintf(chart->output->file, "  %-*s%9s%9s  %*s%s%s%s\n", LABEL_WIDTH - 2, marked,
 		time_cell(cells[0], from_us), time_cell(cells[1], length_us), from, "",
-		style(chart->output, ink == '#' ? "\033[36m" :
-				     ink == '=' ? "\033[33m" :
-						  "\033[2m"),
-		bar, style(chart->output, "\033[0m"));
+		style(chart->output, ink == '#' ? CYAN :
+				     ink == '=' ? YELLOW :
+						  DIM),
+		bar, style(chart->output, PLAIN));
 }
 
 static void put_text(FILE *file, const char *before, const char *text, int most_bytes)
@@ -77,8 +80,8 @@ static void put_identity(const struct output *output, const struct explained_req
 	FILE *file = output->file;
 	char time[TIME_TEXT_BYTES];
 
-	fprintf(file, "%sRequest %s%s: %s", style(output, "\033[1m"), record->text[F_ID],
-		style(output, "\033[0m"), record->text[F_OUTCOME]);
+	fprintf(file, "%sRequest %s%s: %s", style(output, BOLD), record->text[F_ID],
+		style(output, PLAIN), record->text[F_OUTCOME]);
 	if (known(record_wait_us(record)))
 		fprintf(file, ", %s %.1f ms", known(number[F_TTFT]) ? "TTFT" : "no token after",
 			(double)record_wait_us(record) / 1000);
@@ -168,7 +171,7 @@ static void put_step_row(struct chart *chart, const struct explanation_step *fir
 	put_row(chart, label, false, first->from_us, until_us, until_us - first->from_us, '-');
 }
 
-/* The most requests that the scheduler passed over in any one step, and why, if the engine says. */
+/* Says how many waiting requests the scheduler skipped at most, and why if the engine tells. */
 static void put_deferred(struct chart *chart, const struct explanation *explanation)
 {
 	int32_t deferred = 0, fetching = 0;
@@ -186,7 +189,7 @@ static void put_deferred(struct chart *chart, const struct explanation *explanat
 	fputs(".\n", chart->output->file);
 }
 
-/* Many steps share a row, but one that took long ends its row. */
+/* Groups the steps into a few rows. A long step gets a row of its own. */
 static void put_step_rows(struct chart *chart, const struct explanation_step *steps, size_t count)
 {
 	int64_t row_us = count > MOST_STEP_ROWS ?
@@ -289,7 +292,7 @@ static void put_half(const struct output *output, const struct explained_request
 	}
 }
 
-/* The legs lie end to end by their lengths, and by neither host's clock. */
+/* The legs are drawn end to end from their lengths, so the hosts' clocks need not agree. */
 static void put_legs(const struct output *output, const int64_t legs_us[LEGS])
 {
 	struct chart chart = { output, legs_us[LEG_TOGETHER] };
@@ -299,7 +302,7 @@ static void put_legs(const struct output *output, const int64_t legs_us[LEGS])
 		return;
 	fprintf(output->file,
 		"%sOne request on two servers%s: %.1f ms, without the proxy's time between them\n",
-		style(output, "\033[1m"), style(output, "\033[0m"), (double)chart.length_us / 1000);
+		style(output, BOLD), style(output, PLAIN), (double)chart.length_us / 1000);
 	put_heading(&chart, "Together", "  from ms   for ms");
 	for (enum leg leg = 0; leg < LEG_TOGETHER; leg++) {
 		if (!known(legs_us[leg]))

@@ -16,8 +16,8 @@ void table_finding(const struct output *output, const char *label, const struct 
 {
 	char both[2 * SENTENCE_BYTES];
 
-	fprintf(output->file, "%s%s %s%s (%s)\n", style(output, "\033[1m"), label, text->title,
-		style(output, "\033[0m"), text->id);
+	fprintf(output->file, "%s%s %s%s (%s)\n", style(output, BOLD), label, text->title,
+		style(output, PLAIN), text->id);
 	snprintf(both, sizeof(both), "%s%s%s", text->cost, *text->cost ? " " : "", text->evidence);
 	put_wrapped(output->file, "", both);
 	put_wrapped(output->file, "Try: ", text->advice);

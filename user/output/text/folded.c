@@ -1,4 +1,4 @@
-/* A profile's stacks as the lines that flame-graph tools read, weighed in microseconds. */
+/* The folded format: a profile's stacks for flame-graph tools, weighted in microseconds. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -13,7 +13,7 @@ static void put_record(struct output *output, const struct record *record)
 	(void)record;
 }
 
-/* The format has no escapes. */
+/* The format has no escapes, so a ";" in a name becomes ":". */
 static void put_stack(FILE *file, const struct frame *innermost)
 {
 	const struct frame *frames[MAX_STACK_DEPTH];

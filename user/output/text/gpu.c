@@ -1,4 +1,4 @@
-/* The GPUs' part of the summary. */
+/* The section for --gpu: how busy each GPU was, and the top kernels. */
 #include <inttypes.h>
 
 #include "analysis/kernels.h"
@@ -46,7 +46,7 @@ static void put_kernels(const struct output *output, const struct gpu_usage *usa
 
 void table_gpu(const struct output *output, const struct gpu_usage *usage)
 {
-	const char *bold = style(output, "\033[1m"), *plain = style(output, "\033[0m");
+	const char *bold = style(output, BOLD), *plain = style(output, PLAIN);
 	double busy_ns = 0, unattributed_ns = 0;
 	FILE *file = output->file;
 

@@ -28,7 +28,7 @@ static void put_key_label(FILE *label, enum field field, const struct group_key 
 		put_number(label, fields[field].kind, key->from);
 }
 
-/* With no group, it gives the heading. Returns its width. */
+/* Writes a group's label, or the column's heading if group is NULL. Returns its width. */
 static int label_group(char to[LABEL_BYTES], const struct groups *groups,
 		       const struct record_group *group)
 {
@@ -58,7 +58,7 @@ static int label_group(char to[LABEL_BYTES], const struct groups *groups,
 	return width;
 }
 
-/* One that is too long gets a line of its own, since its end may be all that tells it apart. */
+/* A long label gets a line of its own, because labels may differ only at their ends. */
 static void put_label(FILE *file, const struct groups *groups, const struct record_group *group,
 		      int room)
 {
@@ -74,7 +74,7 @@ static void put_row(FILE *file, const struct groups *groups, const struct record
 	const int64_t *ttft_us = group->rows[0].percentile_us;
 	char cells[8][CELL_BYTES];
 
-	/* The rows are those of group_fields. */
+	/* group->rows follows group_fields: TTFT, network, queue, frontend, prefill. */
 	fprintf(file, ROW_FORMAT, count_cell(cells[0], group->requests),
 		count_cell(cells[1], group->without_token), time_cell(cells[2], ttft_us[0]),
 		time_cell(cells[3], ttft_us[1]), time_cell(cells[4], ttft_us[2]),
@@ -102,13 +102,12 @@ void table_groups(const struct output *output, const struct totals *totals)
 	for (const struct record_group *group = first; group;
 	     last = group, group = group->hh.next) {
 		if (!last || last->kind != group->kind) {
-			fprintf(file, "\n%s%-*s%21s%-24s%s\n", style(output, "\033[1m"), room + 1,
+			fprintf(file, "\n%s%-*s%21s%-24s%s\n", style(output, BOLD), room + 1,
 				titles[group->kind], "", "TTFT ms", "p95 ms");
 			put_label(file, groups, NULL, room);
 			fprintf(file, ROW_FORMAT "%s%s\n", "requests", "no token", "p50", "p95",
 				"p99", "queue", "frontend", "prefill",
-				groups->objectives->count ? "   good" : "",
-				style(output, "\033[0m"));
+				groups->objectives->count ? "   good" : "", style(output, PLAIN));
 		}
 		put_label(file, groups, group, room);
 		put_row(file, groups, group);

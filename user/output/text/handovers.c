@@ -13,8 +13,8 @@ void table_handovers(const struct output *output, const struct summary *summary)
 	if (!pairs)
 		return;
 	snprintf(title, sizeof(title), "%" PRId64 " on two servers", pairs);
-	fprintf(output->file, "\n%s%-19s p50 ms %9s %9s%s\n", style(output, "\033[1m"), title,
-		"p95", "p99", style(output, "\033[0m"));
+	fprintf(output->file, "\n%s%-19s p50 ms %9s %9s%s\n", style(output, BOLD), title, "p95",
+		"p99", style(output, PLAIN));
 	for (enum leg leg = 0; leg < LEGS; leg++) {
 		struct distribution distribution = leg_distribution(&summary->handovers, leg);
 

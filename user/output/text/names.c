@@ -1,3 +1,4 @@
+/* Shortens C++ names. */
 #include "output/text/names.h"
 
 const char *shorten_name(char *to, const char *name, size_t columns)

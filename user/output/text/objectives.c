@@ -13,8 +13,8 @@ static void put_standing(const struct output *output, const struct objective *ob
 	bool is_met = standing_meets(standing, objective);
 
 	fprintf(output->file, "%s%s%s at %.1f ms; over it: %" PRId64 " of %" PRId64 " %s",
-		style(output, is_met ? "\033[32m" : "\033[31m"), is_met ? "met" : "MISSED",
-		style(output, "\033[0m"), (double)standing->observed_us / 1000, standing->over,
+		style(output, is_met ? GREEN : RED), is_met ? "met" : "MISSED",
+		style(output, PLAIN), (double)standing->observed_us / 1000, standing->over,
 		standing->count, names[kind]);
 	if (standing->without_token)
 		fprintf(output->file, ", %" PRId64 " with no token", standing->without_token);

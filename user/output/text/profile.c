@@ -58,8 +58,7 @@ void table_profile(const struct output *output, const struct profile *profile)
 	FILE *file = output->file;
 
 	fprintf(file, "\n%s%-13s %9s %11s  top functions, by their own CPU time%s\n",
-		style(output, "\033[1m"), "Profile", "CPU ms ~", "runnable ms",
-		style(output, "\033[0m"));
+		style(output, BOLD), "Profile", "CPU ms ~", "runnable ms", style(output, PLAIN));
 	for (size_t place = 0; place < results->places; place++)
 		put_rows(file, results, place);
 	fprintf(file,

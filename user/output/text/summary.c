@@ -9,7 +9,7 @@
 #include "output/values.h"
 
 #define BAR_WIDTH 25
-/* The network's parts are shown once it has taken this long. */
+/* The network's parts get rows only if its p99 is at least this. */
 #define NOTABLE_US 1000
 
 static double ms(int64_t us)
@@ -93,11 +93,10 @@ static void put_row(const struct output *output, const struct population *popula
 	int width = is_part ? 0 : (int)(MIN(share, 1) * BAR_WIDTH + 0.5);
 	char label[32];
 
-	fputs(style(output, is_part ? "\033[2m" : ""), output->file);
+	fputs(style(output, is_part ? DIM : ""), output->file);
 	put_figures(output->file, label_of(label, split_rows[row].field, is_part), distribution);
 	fprintf(output->file, "   %3.0f%%%s%s%.*s%s\n", share * 100, width ? " " : "",
-		style(output, "\033[36m"), width, "#########################",
-		style(output, "\033[0m"));
+		style(output, CYAN), width, "#########################", style(output, PLAIN));
 }
 
 static void put_verdict(FILE *file, const struct population *population)
@@ -123,29 +122,30 @@ static bool counts_match(const struct distribution *a, const struct distribution
 	return a->estimates == b->estimates && a->count == b->count;
 }
 
-/* Says how many values "~" stands for, where that is not all of them. */
+/* For the rows in which only some values are estimates, says how many are. */
 static void put_partial_estimates(FILE *file, const struct population *population)
 {
 	const struct distribution *rows = population->rows;
-	bool told[SUMMARY_ROWS] = {};
+	bool is_listed[SUMMARY_ROWS] = {};
 	char label[32];
 
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
-		if (told[row] || !rows[row].estimates || rows[row].estimates == rows[row].count)
+		if (is_listed[row] || !rows[row].estimates ||
+		    rows[row].estimates == rows[row].count)
 			continue;
 		fputs("  In", file);
 		for (size_t like = row, count = 0; like < SUMMARY_ROWS && count < 4; like++) {
-			if (told[like] || !counts_match(&rows[like], &rows[row]))
+			if (is_listed[like] || !counts_match(&rows[like], &rows[row]))
 				continue;
 			fprintf(file, " %s,", label_of(label, summary_field(like), false));
-			told[like] = ++count;
+			is_listed[like] = ++count;
 		}
 		fprintf(file, " only %" PRId64 " of %" PRId64 " values.\n", rows[row].estimates,
 			rows[row].count);
 	}
 }
 
-/* Says what "~" means. */
+/* Writes the footnote that explains "~". */
 static void put_estimates(FILE *file, const struct population *population)
 {
 	static const char *const reasons[FIELDS] = {
@@ -162,7 +162,7 @@ static void put_estimates(FILE *file, const struct population *population)
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
 		const char *reason = reasons[summary_field(row)];
 
-		/* Its start can be an estimate too. */
+		/* With sampling measured apart, prefill is an estimate only for its start. */
 		if (summary_field(row) == F_PREFILL &&
 		    population->rows[row].count == sample->count && !sample->estimates)
 			reason = NULL;
@@ -192,13 +192,13 @@ static void put_population(const struct output *output, const struct population 
 		return;
 	snprintf(title, sizeof(title), "%" PRId64 " %s", population->count, kind);
 	fprintf(file, "\n%s%-19s p50 ms %9s %9s   share of the slowest 5%%%s\n",
-		style(output, "\033[1m"), title, "p95", "p99", style(output, "\033[0m"));
+		style(output, BOLD), title, "p95", "p99", style(output, PLAIN));
 	for (size_t row = 0; row < SPLIT_ROWS; row++)
 		if (is_shown(population, row))
 			put_row(output, population, row);
-	fputs(style(output, "\033[1m"), file);
+	fputs(style(output, BOLD), file);
 	put_figures(file, "TTFT", &population->rows[ROW_TTFT]);
-	fprintf(file, "%s\n", style(output, "\033[0m"));
+	fprintf(file, "%s\n", style(output, PLAIN));
 	if (tpot->count) {
 		put_figures(file, "TPOT", tpot);
 		put_pace(file, tpot);
@@ -226,7 +226,7 @@ void table_summary(const struct output *output, const struct totals *totals)
 	const struct summary *summary = totals->summary;
 	FILE *file = output->file;
 	char caveats[MAX_CAVEATS][CAVEAT_BYTES];
-	size_t caveat_count = caveats_tell(summary, caveats);
+	size_t caveat_count = caveats_describe(summary, caveats);
 
 	put_counts(file, totals);
 	put_population(output, &summary->streamed, "streamed");

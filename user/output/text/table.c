@@ -1,4 +1,4 @@
-/* A line for each request, for people. It holds none of a client's text. */
+/* The table format: a line for each request, and then the summary. No line has a client's text. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -10,9 +10,9 @@
 
 static void put_header(const struct output *output)
 {
-	fprintf(output->file, "%s" ROW_FORMAT "%s\n", style(output, "\033[1m"), "time (UTC)",
-		"prompt", "out", "network", "queue", "frontend", "prefill", "sample", "other",
-		"TTFT ms", "outcome", style(output, "\033[0m"));
+	fprintf(output->file, "%s" ROW_FORMAT "%s\n", style(output, BOLD), "time (UTC)", "prompt",
+		"out", "network", "queue", "frontend", "prefill", "sample", "other", "TTFT ms",
+		"outcome", style(output, PLAIN));
 }
 
 static void format_row(char row[TABLE_ROW_BYTES], const struct record *record)

@@ -1,3 +1,4 @@
+/* Keeps the recent requests, and draws the live view of them. */
 #include "output/text/view.h"
 
 #include <inttypes.h>
@@ -32,7 +33,10 @@ struct view {
 	size_t count;
 	struct recent recent[MAX_RECENT];
 
-	/* Of the window, when it was last counted. Each holds the commonest class of request. */
+	/*
+	 * Figures of the last WINDOW_S seconds. The times cover only the commonest class of
+	 * request.
+	 */
 	int64_t requests, without_token, causes[CAUSES];
 	enum record_class kind;
 	struct distribution rows[ROWS];
@@ -136,7 +140,7 @@ static void count(struct view *view)
 	buffer_free(&values);
 }
 
-/* Returns how many lines it began. */
+/* Returns the number of line breaks that it wrote. */
 static int put_lines(const struct view *view)
 {
 	static const char *const kinds[CLASSES] = { "streamed", "not streamed", "sent" };
@@ -147,8 +151,8 @@ static int put_lines(const struct view *view)
 	int lines = 1;
 
 	fprintf(file, "\n%sLast %.0f s: %" PRId64 " %s, %" PRId64 " with no token%s",
-		style(output, "\033[1m"), view->seconds, view->requests, kinds[view->kind],
-		view->without_token, style(output, "\033[0m"));
+		style(output, BOLD), view->seconds, view->requests, kinds[view->kind],
+		view->without_token, style(output, PLAIN));
 	if (cause)
 		fprintf(file, "; %" PRId64 " held up by %s", view->causes[cause], cause_id(cause));
 	if (view->sums_us[0] <= 0)
@@ -164,9 +168,9 @@ static int put_lines(const struct view *view)
 		put_figures(file, row ? label_of(label, group_fields[row], false) : "TTFT",
 			    &view->rows[row]);
 		if (row)
-			fprintf(file, "   %3.0f%% %s%.*s%s", share * 100, style(output, "\033[36m"),
+			fprintf(file, "   %3.0f%% %s%.*s%s", share * 100, style(output, CYAN),
 				(int)(share * BAR_WIDTH + 0.5), "#########################",
-				style(output, "\033[0m"));
+				style(output, PLAIN));
 	}
 	return lines;
 }
@@ -187,7 +191,7 @@ void view_refresh(struct view *view, int64_t now_ns)
 
 	pid_t foreground = tcgetpgrp(fileno(file));
 
-	/* In the background the terminal is the shell's. */
+	/* A background job must not draw on the terminal. */
 	if ((foreground > 0 && foreground != getpgrp()) || ioctl(fileno(file), TIOCGWINSZ, &size) ||
 	    size.ws_row <= MOST_LINES || size.ws_col < LEAST_WIDTH) {
 		view->is_shown = false;
@@ -195,7 +199,7 @@ void view_refresh(struct view *view, int64_t now_ns)
 	}
 	if (is_due)
 		count(view);
-	/* A line that wrapped would put the way back up wrong. */
+	/* Turn wrapping off: after a wrapped line, the cursor would not move back up far enough. */
 	fputs("\r\033[J\033[?7l", file);
 	fprintf(file, "\033[?7h\033[%dA\r", put_lines(view));
 	fflush(file);

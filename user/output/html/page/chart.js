@@ -77,7 +77,8 @@ export function clockScale(first, last) {
 	return { share: (value) => (value - low) / (high - low), ticks };
 }
 
-// What a plot draws on. Its marks are { x, y, bottom?, entry, tell() }, in the arrow keys' order.
+// The canvas and axes that a plot draws on. Each mark is { x, y, bottom?, entry, tell() }, where
+// tell() gives the lines of its tooltip. The arrow keys follow the order of the marks.
 class Frame {
 	marks = [];
 	#colours = new Map();
@@ -95,7 +96,7 @@ class Frame {
 		this.height = height - MARGIN.top - MARGIN.bottom;
 	}
 
-	// name is a field, or another of the style's colours.
+	// name is a record field, or another colour that page.css defines.
 	colour(name) {
 		if (!this.#colours.has(name))
 			this.#colours.set(name, getComputedStyle(document.body).getPropertyValue(colourName(name)));
@@ -126,7 +127,7 @@ class Frame {
 		this.pen.fillText(text, x, y);
 	}
 
-	// Draws them, and from then on x() and y() place values.
+	// Draws the axes, and sets up x() and y(), which turn values into pixels.
 	axes(xScale, yScale, tickPx = 64) {
 		const [right, bottom] = [this.left + this.width, this.top + this.height];
 		this.x = (value) => this.left + this.width * xScale.share(value);
@@ -185,7 +186,8 @@ export class Chart {
 		if (point) Object.assign(this.#ring.style, { left: `${point[0]}px`, top: `${point[1]}px` });
 	}
 
-	// A mark's index, or -1. A bar counts over its whole height, but gives way to a dot on it.
+	// The index of the mark nearest the pointer, or -1. A bar can be hit anywhere along its height,
+	// but a dot on top of the bar wins.
 	#nearest({ offsetX, offsetY }) {
 		let [best, least] = [-1, REACH_PX];
 		this.#frame.marks.forEach(({ x, y, bottom }, index) => {

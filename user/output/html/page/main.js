@@ -1,4 +1,4 @@
-// Reads the data, and keeps the parts of the page on one view and one request.
+// Reads the data, and keeps every section of the page on the same view and the same request.
 import { showOverview, showTiles } from "./overview.js";
 import { outline, showPlots } from "./plots.js";
 import { readViews, weightOf } from "./records.js";
@@ -24,7 +24,7 @@ function showView(view, first = view.timed[0] ?? view.all[0]) {
 	const select = (entry, bringsIntoView) => {
 		show(entry);
 		fill(byId("spoken"), outline(view, entry).join(", "));
-		// In a narrow window it is not beside what was clicked.
+		// In a narrow window the request panel is not beside the charts, so scroll to it.
 		if (bringsIntoView && getComputedStyle(byId("request")).position !== "sticky")
 			byId("request").scrollIntoView({ block: "nearest" });
 	};

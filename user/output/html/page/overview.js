@@ -1,4 +1,4 @@
-// What is said of the whole run: its name, warnings, headline figures, findings and conditions.
+// The sections on the whole run: its title, warnings, headline figures, findings and conditions.
 import { weightOf } from "./records.js";
 import {
 	byId,
@@ -166,7 +166,7 @@ function conditionsCard({ conditions, document: { runs } }) {
 	});
 }
 
-// actionFor(id) gives a function that shows that request, if the page has it.
+// actionFor(id) returns a function that selects that request, or null if the page lacks it.
 export function showOverview(data, actionFor) {
 	const { runs, summary } = data.document;
 	showHeader(data);

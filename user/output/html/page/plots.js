@@ -1,4 +1,4 @@
-// The three pictures of a view. Its entries come slowest first, so each bin's do too.
+// The three charts of a view. A view's entries are sorted slowest first, and so are those of a bin.
 import { Chart, clockScale, countTick, fittingScale, linearScale, msTick } from "./chart.js";
 import { largestPart, weightOf } from "./records.js";
 import {
@@ -15,7 +15,7 @@ import {
 	timeOfDay,
 } from "./text.js";
 
-// Up to this many, a request that has no bar of its own gets a dot.
+// With at most this many requests, each request that has no bar gets a dot.
 const MOST_DOTS = 500;
 const PICKS = [
 	{ name: "slowest", rank: 1 },
@@ -54,7 +54,7 @@ function atRank(entries, rank) {
 	return entries.at(-1);
 }
 
-// The ends of its stack. A part of a gap can be negative.
+// The bottom and top of an entry's stacked bar. A part of a gap can be negative.
 function reach(view, entry) {
 	const values = entry.isTimed ? view.parts.map((part) => entry.get(part) ?? 0) : [entry.value];
 	return [Math.min, Math.max].map((clamp) =>
@@ -71,7 +71,7 @@ function drawStack(frame, x, width, lengths) {
 	}
 }
 
-// One for each few pixels: the slowest.
+// Where points crowd within a few pixels, draws only the slowest.
 function drawPoints(frame, view, entries, place, drawDot) {
 	const cellPx = entries.length > MOST_DOTS ? 3 : 0.01;
 	const taken = new Set();
@@ -102,7 +102,7 @@ function plotOverTime(frame, view, entries, pick) {
 	const points = entries.filter(
 		(entry) => !entry.isTimed || (entries.length <= MOST_DOTS && !pickedSet.has(entry)),
 	);
-	// Timeouts would flatten the bars, so those far above them are drawn at the top.
+	// Timeouts would flatten the bars, so a wait far above the bars is drawn at the top edge.
 	const ends = [...picked, ...points.filter((entry) => entry.isTimed)].flatMap((entry) =>
 		reach(view, entry),
 	);

@@ -1,4 +1,4 @@
-// The records that html_rows.c packed, and the views that keep unlike ones apart.
+// Unpacks the records that rows.c wrote, and sorts them into views: one for each kind of request.
 
 const CLIENT_ROWS = ["backlog_ms", "dns_ms", "connect_ms", "tls_ms"];
 const GAP_PARTS = ["rtt_ms", "transmit_ms", "client_delay_ms", "between_ms"];
@@ -14,7 +14,7 @@ class Entry {
 		this.#row = row;
 		this.#shape = layout.shapeOf(row[2]);
 		this.#layout = layout;
-		this.weight = weight; // how many requests it stands for
+		this.weight = weight; // the number of requests that this entry represents
 		this.isPair = this.get("client_id") !== null || this.get("server_id") !== null;
 		const timed = this.get(this.isPair ? "gap_ms" : "ttft_ms");
 		this.isTimed = timed !== null;
@@ -41,7 +41,7 @@ class Entry {
 		return this.get("id") ?? this.get("server_id") ?? this.get("client_id");
 	}
 
-	// Its waterfall: { field, component, from, length }, end to end.
+	// The entry's waterfall: a list of { field, component, from, length }, end to end.
 	get stretches() {
 		const { fields, componentOf } = this.#layout;
 		const packed = this.#row[1];
@@ -90,7 +90,8 @@ async function unpack(lines) {
 	return new Response(reader).json();
 }
 
-// In the order of enum view. figures is its part of the summary, and parts add up to its measure.
+// The views, in the order of enum view in rows.c. figures is the view's section of the summary,
+// measure is the field that it plots, and parts are the fields that add up to the measure.
 function emptyViews(summary, componentOf) {
 	const components = [...new Set(componentOf.values())];
 	const server = { measure: "ttft_ms", parts: components, componentOf, before: [] };
@@ -104,7 +105,7 @@ function emptyViews(summary, componentOf) {
 	].map((view) => ({ ...view, all: [], caveats: (view.componentOf && summary.caveats) || [] }));
 }
 
-// The views that have anything to show. Their timed and untimed records are slowest first.
+// Returns the views that have anything to show, with their entries sorted slowest first.
 export async function readViews({ rows, document: { summary } }) {
 	const layout = layoutOf(rows);
 	const views = emptyViews(summary, layout.componentOf);

@@ -26,10 +26,10 @@ const AFTER_TTFT = [
 	"gpu_sample_ms",
 	"gpu_decode_ms",
 ];
-// The network's parts are shown once it has taken this long.
+// The network's parts get rows only if its p99 is at least this.
 const NOTABLE_MS = 1;
 
-// [field, its row's class, the component whose colour it has]
+// Each row is [field, the row's tag and class, the component whose colour the row takes].
 function summaryRows({ figures, componentOf, before, isPairs, parts }) {
 	const plain = (fields) => fields.map((field) => [field, "tr"]);
 	if (isPairs)

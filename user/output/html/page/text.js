@@ -1,6 +1,4 @@
-// Elements, and numbers as people read them. Text reaches the page only as text nodes.
-
-// Controls, and characters that reorder a line.
+// Builds elements and formats numbers. Text enters the page only as text nodes, never as HTML.
 const UNSEEN = /[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu;
 
 const LABELS = {
@@ -24,7 +22,7 @@ export function visible(text) {
 	return String(text).replace(UNSEEN, spell);
 }
 
-// tag is like "td.left". Children may be lists, and those that are null or false are left out.
+// tag is a name with classes, like "td.left". Children may be arrays; null and false are skipped.
 export function el(tag, ...children) {
 	const [name, ...classes] = tag.split(".");
 	const element = document.createElement(name);
@@ -47,7 +45,7 @@ export function tint(element, field) {
 
 export const swatch = (field) => tint(el("span.swatch"), field);
 
-// from and length are shares of its track.
+// from and length are fractions of the width of the bar's track.
 export function bar(field, from, length) {
 	const element = tint(el("span.bar"), field);
 	element.style.left = `${100 * Math.min(from, from + length)}%`;
@@ -56,7 +54,7 @@ export function bar(field, from, length) {
 	return element;
 }
 
-// Buttons of which one is pressed, at first the first.
+// A row of buttons of which exactly one is pressed, initially the first.
 export function choices(names, choose) {
 	const buttons = names.map((name) => el("button", name));
 	buttons.forEach((button, index) => {
@@ -69,7 +67,7 @@ export function choices(names, choose) {
 	return el("span.choices", buttons);
 }
 
-// Leaves out the values that are null.
+// A list of names and values, without the entries whose value is null.
 export function pairs(entries) {
 	const known = entries.filter(([, value]) => value !== null);
 	return el(

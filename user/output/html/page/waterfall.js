@@ -1,4 +1,4 @@
-// The selected request.
+// The panel for the selected request: its waterfall, its cause and its fields.
 import { bar, byId, duration, el, fill, label, marked, moment, number, pairs } from "./text.js";
 
 const FACTS = [
