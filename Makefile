@@ -124,7 +124,9 @@ install: $(BUILD)/ttft $(BUILD)/ttft.1
 	install -D -m 644 packaging/completion/ttft.bash $(DESTDIR)$(PREFIX)/share/bash-completion/completions/ttft
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/zsh/site-functions packaging/completion/_ttft
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft README.md LICENSE
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/docs docs/*.md docs/*.png
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/docs docs/*.md docs/*.png docs/*.ttft
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/docs/how-to docs/how-to/*
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/docs/reference docs/reference/*
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/ttft/deploy deploy/*
 
 dist:

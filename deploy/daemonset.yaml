@@ -1,4 +1,4 @@
-# One ttft on each node, tracing the LLM servers of every pod there. See docs/fleet.md.
+# One ttft on each node, tracing the LLM servers of every pod there. See docs/how-to/containers.md.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -1,4 +1,4 @@
-"""What the benchmarks share. docs/performance.md gives their methods."""
+"""What the benchmarks share. docs/reference/measurements.md gives their methods."""
 
 import contextlib
 import re

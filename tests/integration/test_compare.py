@@ -367,7 +367,7 @@ def test_csv_and_filters_have_compares_own_fields():
     assert [row["server_id"] for row in rows] == [record["server_id"] for record in wide]
     assert list(rows[0]) == list(wide[0])
     assert ttft.run("compare", *files, "--where", "ttft_ms>1").returncode == 2
-    manual = (server.ROOT / "docs/compare.md").read_text()
+    manual = (server.ROOT / "docs/reference/record.md").read_text()
     assert [name for name in wide[0] if f"`{name}`" not in manual] == []
 
 

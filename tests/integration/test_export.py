@@ -128,7 +128,7 @@ def test_prometheus_counts_the_records_and_answers_the_dashboard(tmp_path, simul
 def test_the_manual_lists_every_metric(tmp_path, quick):
     with exporting(tmp_path, quick) as trace:
         served = set(re.findall(r"^# TYPE (\w+)", Metrics(trace.port).text, re.M))
-    manual = (ROOT / "docs/fleet.md").read_text()
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
     assert served == set(re.findall(r"^\| `((?:ttft|gen_ai_server)_\w+)`", manual, re.M))
 
 

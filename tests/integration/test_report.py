@@ -292,18 +292,18 @@ def test_colour_is_only_for_a_terminal_that_wants_it(no_colour):
 
 
 def test_the_docs_show_what_explain_gives_and_name_every_cause():
-    manual = (ROOT / "docs/explain.md").read_text()
-    shown = ttft.run("explain", ROOT / "docs/example.ttft").stdout
-    assert shown[shown.index("Request ") :] in manual
+    shown = ttft.run("explain", ROOT / "docs/before.ttft").stdout
+    assert shown[shown.index("Request ") :] in (ROOT / "docs/walkthrough.md").read_text()
+    manual = (ROOT / "docs/reference/causes.md").read_text()
     causes = re.findall(r'\.id = "(\w+)"', (ROOT / "user/diagnose/causes.c").read_text())
     assert len(causes) > 10
     assert [cause for cause in causes if f"| `{cause}` |" not in manual] == []
 
 
 def test_the_docs_name_every_field_and_option(records):
-    manual = (ROOT / "docs/record.md").read_text()
+    manual = (ROOT / "docs/reference/record.md").read_text()
     assert [name for name in records[0] if f"`{name}`" not in manual] == []
-    manual = (ROOT / "docs/commands.md").read_text() + (ROOT / "docs/bench.md").read_text()
+    manual = (ROOT / "docs/reference/commands.md").read_text()
     for command in "attach", "run", "report", "explain", "bench", "compare", "diff":
         options = re.findall(r"--[a-z]+", ttft.run(command, "--help").stdout)
         assert len(options) > 5

@@ -1,4 +1,4 @@
-/* How the parser gives up its privilege. docs/security.md says what it is left with. */
+/* How the parser gives up its privilege. See docs/reference/security.md. */
 #pragma once
 
 #include "base/buffer.h"

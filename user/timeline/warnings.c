@@ -40,7 +40,7 @@ static const char *const messages[WARNING_CODES] = {
 		"the engine's scheduling is %s, whatever its options say; ttft goes by what "
 		"the engine does",
 	[WARNING_LIMIT] =
-		"a request went past one of ttft's limits and is lost; see docs/limits.md",
+		"a request went past one of ttft's limits and is lost; see docs/reference/limits.md",
 	[WARNING_NO_MARKS] =
 		"the engine does not say when it schedules, so its queue and prefill are "
 		"unattributed; %s",

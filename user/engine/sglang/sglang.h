@@ -1,4 +1,4 @@
-/* SGLang. engine/engine.h has the contracts, and docs/sglang.md what this relies on. */
+/* SGLang. engine/engine.h has the contracts, and docs/reference/engines.md what this relies on. */
 #pragma once
 
 #include "engine/engine.h"

@@ -1,4 +1,4 @@
-/* TensorRT-LLM. engine/engine.h has the contracts, and docs/tensorrt-llm.md what this relies on. */
+/* TensorRT-LLM. See engine/engine.h for the contracts, and docs/reference/engines.md. */
 #pragma once
 
 #include "engine/engine.h"

@@ -1,4 +1,4 @@
-/* vLLM's V1 engine. engine/engine.h has the contracts, and docs/vllm.md what this relies on. */
+/* vLLM's V1 engine. See engine/engine.h for the contracts, and docs/reference/engines.md. */
 #pragma once
 
 #include "engine/engine.h"

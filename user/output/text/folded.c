@@ -61,7 +61,7 @@ static void put_stacks(struct output *output, const struct totals *totals)
 	if (!output->written)
 		log_line("--profile took no samples in these requests; trace more, or filter less");
 	if (results->lost)
-		log_line("the stacks lack %" PRId64 " lost sample%s; see docs/profile.md",
+		log_line("the stacks lack %" PRId64 " lost sample%s; see docs/reference/limits.md",
 			 results->lost, plural(results->lost));
 }
 
