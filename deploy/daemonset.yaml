@@ -25,7 +25,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
     spec:
-      # It finds servers, and their network namespaces, through the node's /proc.
+      # ttft finds the servers and their network namespaces through the node's /proc.
       hostPID: true
       automountServiceAccountToken: false
       nodeSelector:

@@ -1,12 +1,12 @@
 #!/bin/sh
-# Wraps a built ttft for other hosts. 'make deb' and 'make portable' run it.
+# Packages a built ttft for other hosts. 'make deb' and 'make portable' run this script.
 #   package.sh deb BINARY FILE
 #   package.sh portable BINARY FILE
 set -eu
 cd "$(dirname "$0")/.."
 
 kind=$1 binary=$2 file=$3
-# That of RHEL 9. Ubuntu 22.04 has 2.35.
+# The glibc of RHEL 9. Ubuntu 22.04 has 2.35.
 OLDEST_GLIBC=2.34
 
 umask 022
@@ -14,7 +14,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 root=$work/$(basename "$file" .tar.gz)
 
-# add_notices FOLDER PACKAGE...: for what is linked in, as llhttp's sources may be too.
+# add_notices FOLDER PACKAGE...: copies the licences of the statically linked packages, and
+# llhttp's if it was built from source.
 add_notices() {
 	folder=$1
 	shift

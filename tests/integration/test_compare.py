@@ -400,7 +400,7 @@ def test_order_and_shape_make_no_wrong_pair(tmp_path, simulator, alike, jitter_m
     assert [own[int(pair["client_id"])]["id"] for pair in pairs] == [r["server_id"] for r in pairs]
     assert len(pairs) >= share * len(own)
     assert {pair["match"] for pair in pairs} <= {"inferred"}
-    assert ("s apart; check that they are of one run" in result.stderr) == bool(pairs)
+    assert ("s apart; check that both files" in result.stderr) == bool(pairs)
 
 
 @bpf

@@ -273,5 +273,5 @@ def test_a_build_without_the_agent(tmp_path, healthy):
 def test_wrong_usage(tmp_path):
     one_line(ttft.run("doctor", 1, "--port", 1), 2, "more than one target")
     one_line(ttft.run("doctor", "-f", "csv"), 2, "table or json")
-    one_line(ttft.run("doctor", "--where", "ttft_ms>1"), 2, "no option of doctor")
+    one_line(ttft.run("doctor", "--where", "ttft_ms>1"), 2, "not an option of doctor")
     one_line(ttft.run("doctor", "-o", tmp_path / "no/out"), 1, "cannot write")

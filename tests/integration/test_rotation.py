@@ -159,9 +159,9 @@ def test_diff_and_compare_take_pieces_as_one_capture(tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ("--rotate 1M", "give -w a name"),
-        ("--rotate 1M -w /dev/null", "give -w a name"),
-        ("--rotate 1M -w - -o x", "give -w a name"),
+        ("--rotate 1M", "give -w a file name"),
+        ("--rotate 1M -w /dev/null", "give -w a file name"),
+        ("--rotate 1M -w - -o x", "give -w a file name"),
         ("--rotate 10 -w a", "give a size"),
         ("--rotate 1h -w a", "give a size"),
         ("--keep 3 -w a", "add --rotate"),

@@ -34,7 +34,7 @@ TEST(a_clients_times_count_from_its_first_byte)
 	assert_false(rig.records[0].estimated[F_TTFT] || rig.records[0].estimated[F_TPOT]);
 }
 
-/* Skewed, as waits are. */
+/* The samples are skewed, as real waits are. */
 static struct buffer draw_waits(size_t count, int64_t least, unsigned short random[3])
 {
 	struct buffer values = {};

@@ -16,25 +16,25 @@
 #include "session/live.h"
 #include "session/signals.h"
 
-static bool is_length(const char *text)
+static bool is_duration(const char *text)
 {
-	int64_t length_ns;
+	int64_t duration_ns;
 
-	return parse_duration(text, 0, &length_ns);
+	return parse_duration(text, 0, &duration_ns);
 }
 
-/* A capture is made only once its server comes, which may be when nobody is watching. */
+/* With --all, a capture is created only when a server starts, so check the folder now. */
 static int check_capture_folder(const char *path)
 {
 	char copy[PATH_MAX];
 
 	if (!access(dirname(text_copy(copy, sizeof(copy), path, strlen(path))), W_OK | X_OK))
 		return EXIT_DONE;
-	return log_error(EXIT_FAILED, "cannot write beside %s: %s; %s", path, strerror(errno),
-			 write_cure(errno));
+	return log_error(EXIT_FAILED, "cannot write in the folder of %s: %s; %s", path,
+			 strerror(errno), write_cure(errno));
 }
 
-/* Gives an exit code. */
+/* Checks that the other options work with --all. Returns an exit code. */
 static int check_all(const struct options *options)
 {
 	const struct format *format = options->format;
@@ -43,19 +43,19 @@ static int check_all(const struct options *options)
 	if (options->gpu_window_ns)
 		return log_error(EXIT_USAGE,
 				 "--gpu with --all would load an agent into every server that ever "
-				 "starts; run 'ttft attach --gpu PID' beside it");
+				 "starts; run 'ttft attach --gpu PID' separately");
 	if (format->watcher.event || format->watcher.gpu_work || format == &folded_format)
 		return log_error(EXIT_USAGE,
 				 "--format %s shows one server at a time; with --all, add -w and "
 				 "give a capture to 'ttft report'",
 				 format->name);
 	if (options->profile && !capture_path)
-		return log_error(EXIT_USAGE, "a profile is of one server; with --all, add -w and "
+		return log_error(EXIT_USAGE, "a profile covers one server; with --all, add -w and "
 					     "give a capture to 'ttft report'");
 	if (capture_path && !options_can_name_captures(options))
 		return log_error(EXIT_USAGE,
-				 "--all makes a capture for each server; give -w a name "
-				 "that theirs can start with, like host.ttft");
+				 "--all makes a capture for each server; give -w a file name "
+				 "to base their names on, such as host.ttft");
 	return capture_path ? check_capture_folder(capture_path) : EXIT_DONE;
 }
 
@@ -67,16 +67,16 @@ int command_attach(int argc, char **argv)
 	if (options.argument_count + !!options.pid + !!options.port + options.all > 1)
 		return log_error(EXIT_USAGE,
 				 "more than one target; give one PID, one --port or --all");
-	if (options.argument_count && options.gpu_window_ns && is_length(options.arguments[0]))
-		return log_error(EXIT_USAGE, "'%s' is no pid; write the window as --gpu=%s",
+	if (options.argument_count && options.gpu_window_ns && is_duration(options.arguments[0]))
+		return log_error(EXIT_USAGE, "'%s' is not a pid; write the window as --gpu=%s",
 				 options.arguments[0], options.arguments[0]);
 	if (options.argument_count)
 		options.pid = (int)option_number("the pid", options.arguments[0], INT32_MAX);
 
-	int refusal = options.all ? check_all(&options) : EXIT_DONE;
+	int code = options.all ? check_all(&options) : EXIT_DONE;
 
-	if (refusal)
-		return refusal;
+	if (code)
+		return code;
 	if (!options.no_probes && tracer_check())
 		return EXIT_FAILED;
 

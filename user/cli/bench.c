@@ -82,12 +82,12 @@ struct bench {
 	const char *prompts_path;
 };
 
-static int64_t count_from_0(const char *option, const char *text, int64_t most)
+static int64_t number_or_zero(const char *option, const char *text, int64_t max)
 {
-	return strcmp(text, "0") ? option_number(option, text, most) : 0;
+	return strcmp(text, "0") ? option_number(option, text, max) : 0;
 }
 
-/* A comma parts two lengths, but between these two it could also be a thousands separator. */
+/* A comma separates lengths, but between these two it may be meant as a thousands separator. */
 static void check_comma(const char *left, const char *right, bool are_whole_list)
 {
 	if (strlen(left) > 3 || strlen(right) != 3 || strspn(right, "0123456789") != 3)
@@ -97,7 +97,7 @@ static void check_comma(const char *left, const char *right, bool are_whole_list
 	int64_t joined = first * 1000 + second;
 	bool is_power_of_2 = !(joined & (joined - 1));
 
-	/* As in 2,048 and 16,384. Lists like 8,128 are as common as numbers like 1,500. */
+	/* Refuse 2,048 and 16,384. Only warn of 8,128 and 1,500, which could be either. */
 	if (second < 100 || is_power_of_2)
 		USAGE_ERROR("--prompt-tokens takes a list, so '%s,%s' is unclear; write %" PRId64
 			    " for one length, or '%" PRId64 ", %" PRId64 "' for two",
@@ -178,7 +178,7 @@ static void take_option(void *context, int key, char *value)
 		break;
 	case KEY_SHARED_PREFIX:
 		plan->load.shared_prefix_tokens =
-			count_from_0("--shared-prefix", value, MAX_PROMPT_TOKENS);
+			number_or_zero("--shared-prefix", value, MAX_PROMPT_TOKENS);
 		break;
 	case KEY_MAX_TOKENS:
 		plan->max_tokens = option_number("--max-tokens", value, INT32_MAX);
@@ -193,10 +193,10 @@ static void take_option(void *context, int key, char *value)
 		plan->load.mean_gap_ns = mean_gap_ns(value);
 		break;
 	case KEY_WARM_UP:
-		plan->load.warm_up = count_from_0("--warmup", value, INT32_MAX);
+		plan->load.warm_up = number_or_zero("--warmup", value, INT32_MAX);
 		break;
 	default:
-		plan->load.seed = count_from_0("--seed", value, INT32_MAX);
+		plan->load.seed = number_or_zero("--seed", value, INT32_MAX);
 	}
 }
 
@@ -215,7 +215,7 @@ static int complete_plan(struct bench *bench, const struct options *options)
 	if (bench->prompts_path && (plan->length_count || plan->load.shared_prefix_tokens))
 		return log_error(
 			-EINVAL,
-			"--prompts are sent as they are; leave out --prompt-tokens and --shared-prefix");
+			"the prompts of --prompts are sent unchanged; leave out --prompt-tokens and --shared-prefix");
 	if ((bench->prompts_path && inputs_check_file(options, bench->prompts_path)) ||
 	    (bench->server.ca_path && inputs_check_file(options, bench->server.ca_path)))
 		return -EINVAL;
@@ -232,7 +232,7 @@ static int complete_plan(struct bench *bench, const struct options *options)
 		if (plan->load.shared_prefix_tokens >= plan->lengths[i])
 			return log_error(-EINVAL,
 					 "--shared-prefix leaves nothing of a prompt of %" PRId64
-					 " tokens; give a shorter one",
+					 " tokens; give a shorter prefix",
 					 plan->lengths[i]);
 	return 0;
 }

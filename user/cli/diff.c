@@ -43,7 +43,7 @@ static int diff(const struct options *options, struct input inputs[2])
 	if (!changes_find(&difference.changes, &inputs[0].summary, &inputs[1].summary))
 		return log_error(
 			-ENODATA,
-			"the captures have no timed requests of one kind; give two of a server or two of a client, or use 'ttft compare'");
+			"the captures have no kind of timed request in common; give two server captures or two client captures, or use 'ttft compare'");
 
 	int error = results_open(&results, options, false);
 
@@ -56,7 +56,7 @@ static int diff(const struct options *options, struct input inputs[2])
 	return results_close(&results, NULL, 0);
 }
 
-/* Two files are two sides, even if they are pieces of one capture. */
+/* Two files are always before and after, even if they are pieces of one rotated capture. */
 static int choose_sides(struct options *options, struct input inputs[2])
 {
 	if (options->argument_count == 2) {

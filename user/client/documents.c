@@ -1,3 +1,4 @@
+/* Decompresses, decodes and parses JSON files, with errors that name the line. */
 #include "client/documents.h"
 
 #include <errno.h>
@@ -35,7 +36,9 @@ static int read_all(const char *path, const char *name, struct buffer *text)
 				 strerror(error));
 	if (status != Z_OK)
 		return log_error(-EINVAL, "%s is a damaged or cut gzip file; copy it again", name);
-	return got ? log_error(-E2BIG, "%s holds over 1 GiB; give a shorter run's", name) : 0;
+	return got ? log_error(-E2BIG, "%s holds over 1 GiB; give the file of a shorter run",
+			       name) :
+		     0;
 }
 
 static size_t count_lines(const char *at, const char *end)
@@ -48,8 +51,8 @@ static size_t count_lines(const char *at, const char *end)
 }
 
 /*
- * Turns the bytes into valid UTF-8. They are that already, or else UTF-16 with a byte-order mark,
- * as PowerShell saves it. A character that the end of the file cuts is left out.
+ * Converts the bytes to valid UTF-8. They must be UTF-8, or UTF-16 with a byte-order mark, as
+ * PowerShell writes. An incomplete character at the end of the file is dropped.
  */
 static int decode(const char *name, struct buffer *bytes)
 {
@@ -73,7 +76,7 @@ static int decode(const char *name, struct buffer *bytes)
 	buffer_free(bytes);
 	*bytes = text;
 
-	/* JSON holds no NUL, but UTF-32 does, and UTF-16 that has no mark. */
+	/* JSON has no NUL byte, so a NUL means UTF-32, or UTF-16 without a byte-order mark. */
 	const char *bad = memchr(text.data, '\0', text.size) ?: is_invalid ? to : NULL;
 
 	if (bad)
@@ -82,7 +85,7 @@ static int decode(const char *name, struct buffer *bytes)
 	return 0;
 }
 
-/* Skips byte-order marks too: one may begin the file, and each part of files that were joined. */
+/* Also skips byte-order marks, which can be anywhere in files that were concatenated. */
 static const char *skip_blanks(const char *at)
 {
 	at += strspn(at, " \t\r\n");
@@ -91,8 +94,9 @@ static const char *skip_blanks(const char *at)
 	return at;
 }
 
-/* JSON lines may have been gathered into a list. */
-static int give(document_handler *handler, void *context, struct json_object *value, size_t line)
+/* Calls the handler for the value or, if the value is a list, for each item. */
+static int handle_value(document_handler *handler, void *context, struct json_object *value,
+			size_t line)
 {
 	char place[80];
 
@@ -128,7 +132,7 @@ int documents_read(const char *path, const char *name, const char *kind, documen
 
 		at += json_tokener_get_parse_end(parser);
 		if (json_tokener_get_error(parser) == json_tokener_success)
-			error = give(handler, context, value, line);
+			error = handle_value(handler, context, value, line);
 		else if (count && at >= end)
 			log_line("%s is cut short in line %zu; what comes before that is used",
 				 name, line);

@@ -1,3 +1,4 @@
+/* Works out the URLs, headers and bodies of bench's requests, and explains their failures. */
 #include "client/endpoint.h"
 
 #include <errno.h>
@@ -11,10 +12,10 @@
 #include "wire/api/routes.h"
 
 #define MAX_MODELS_BYTES (4 * MIB)
-#define LEAST_SECRET_BYTES 6
+#define MIN_SECRET_BYTES 6
 #define CONNECT_TIMEOUT_MS 30000L
 
-/* The first whose path ends a URL is its API, and the very first is the default. */
+/* A URL's API is the first here whose path ends the URL. The first row is the default. */
 static const struct api {
 	const char *name, *path, *key_variable;
 	bool has_messages, is_anthropic;
@@ -24,7 +25,7 @@ static const struct api {
 	{ "messages", "/messages", "ANTHROPIC_API_KEY", true, true },
 };
 
-static char *joined(const char *a, const char *b, const char *c)
+static char *concat(const char *a, const char *b, const char *c)
 {
 	size_t size = strlen(a) + strlen(b) + strlen(c) + 1;
 	char *text = xzalloc(size);
@@ -33,7 +34,7 @@ static char *joined(const char *a, const char *b, const char *c)
 	return text;
 }
 
-static char *part_of(CURLU *url, CURLUPart which)
+static char *url_part(CURLU *url, CURLUPart which)
 {
 	char *part = NULL;
 
@@ -48,10 +49,10 @@ static char *part_of(CURLU *url, CURLUPart which)
 static char *with_path(CURLU *url, const char *path)
 {
 	curl.url_set(url, CURLUPART_PATH, path, 0);
-	return part_of(url, CURLUPART_URL);
+	return url_part(url, CURLUPART_URL);
 }
 
-/* Cuts the path back to what precedes an API's own, and gives what has to come between. */
+/* Chooses the API, and cuts the API's own suffix off path. Returns "/v1" if path still needs it. */
 static const char *choose_api(struct endpoint *endpoint, char *path)
 {
 	const char *name = endpoint->options->api;
@@ -71,27 +72,27 @@ static const char *choose_api(struct endpoint *endpoint, char *path)
 	return found || ends_with(path, "/v1") ? "" : "/v1";
 }
 
-static int locate(struct endpoint *endpoint, CURLU *url)
+static int parse_url(struct endpoint *endpoint, CURLU *url)
 {
 	const char *given = endpoint->options->url;
-	char *whole = joined(strstr(given, "://") ? "" : "http://", given, "");
-	bool is_sound = (!strncasecmp(whole, "http://", 7) || !strncasecmp(whole, "https://", 8)) &&
+	char *whole = concat(strstr(given, "://") ? "" : "http://", given, "");
+	bool is_valid = (!strncasecmp(whole, "http://", 7) || !strncasecmp(whole, "https://", 8)) &&
 			!curl.url_set(url, CURLUPART_URL, whole, 0);
 
 	free(whole);
-	if (!is_sound)
+	if (!is_valid)
 		return log_error(-EINVAL,
-				 "that is no HTTP URL; give one like http://localhost:8000");
+				 "that is not an HTTP URL; give one like http://localhost:8000");
 
-	char *base = part_of(url, CURLUPART_PATH);
+	char *base = url_part(url, CURLUPART_PATH);
 	const char *version = choose_api(endpoint, base);
-	char *models = joined(base, version, "/models");
-	char *host = part_of(url, CURLUPART_HOST), *port = part_of(url, CURLUPART_PORT);
+	char *models = concat(base, version, "/models");
+	char *host = url_part(url, CURLUPART_HOST), *port = url_part(url, CURLUPART_PORT);
 
-	endpoint->path = joined(base, version, endpoint->api ? endpoint->api->path : "");
+	endpoint->path = concat(base, version, endpoint->api ? endpoint->api->path : "");
 	endpoint->url = with_path(url, endpoint->path);
 	endpoint->models_url = with_path(url, models);
-	endpoint->peer = joined(host, ":", port);
+	endpoint->peer = concat(host, ":", port);
 	free(base);
 	free(models);
 	free(host);
@@ -111,7 +112,7 @@ static bool has_header(const struct endpoint *endpoint, const char *name)
 
 static void add_default(struct endpoint *endpoint, const char *start, const char *rest)
 {
-	char *line = joined(start, rest, "");
+	char *line = concat(start, rest, "");
 
 	line[strcspn(line, "\r\n")] = '\0';
 	if (!has_header(endpoint, start))
@@ -128,22 +129,23 @@ static int add_headers(struct endpoint *endpoint)
 		if (strcspn(*header, ": ") == 0 || (*header)[strcspn(*header, ": ")] != ':' ||
 		    strpbrk(*header, "\r\n"))
 			return log_error(-EINVAL,
-					 "a --header is not one; write it as 'Name: value'");
+					 "a --header is malformed; write it as 'Name: value'");
 		endpoint->headers = curl.slist_append(endpoint->headers, *header);
 	}
 	add_default(endpoint, "Content-Type: ", "application/json");
-	add_default(endpoint, "Expect:", ""); /* or a long prompt would cost a round trip more */
+	/* Without this, curl would spend a round trip on "100 Continue" before a long prompt. */
+	add_default(endpoint, "Expect:", "");
 	if (key && *key)
 		add_default(endpoint, "Authorization: Bearer ", key);
 	if (key && *key && endpoint->api->is_anthropic)
 		add_default(endpoint, "X-Api-Key: ", key);
 	if (endpoint->api->is_anthropic)
 		add_default(endpoint, "Anthropic-Version: ", "2023-06-01");
-	endpoint->gives_ids = has_header(endpoint, "X-Request-Id:");
+	endpoint->has_user_request_id = has_header(endpoint, "X-Request-Id:");
 	return 0;
 }
 
-/* NULL if it is not JSON in UTF-8. */
+/* Returns NULL if the text is not JSON in UTF-8. */
 static struct json_object *parse_utf8(const char *text)
 {
 	struct json_tokener *parser = json_tokener_new();
@@ -162,7 +164,7 @@ int endpoint_init(struct endpoint *endpoint, const struct endpoint_options *opti
 
 	*endpoint = (struct endpoint){ options, .extra = parse_utf8(options->extra_body ?: "{}") };
 
-	int error = locate(endpoint, url) ?: add_headers(endpoint);
+	int error = parse_url(endpoint, url) ?: add_headers(endpoint);
 
 	curl.url_cleanup(url);
 	if (!error)
@@ -173,11 +175,11 @@ int endpoint_init(struct endpoint *endpoint, const struct endpoint_options *opti
 	if (!error && !json_object_is_type(endpoint->extra, json_type_object))
 		return log_error(
 			-EINVAL,
-			"--extra-body is no JSON object in UTF-8; write it like '{\"temperature\": 0}'");
+			"--extra-body is not a JSON object in UTF-8; write it like '{\"temperature\": 0}'");
 	if (!error && document_at(endpoint->extra, "stream"))
 		return log_error(
 			-EINVAL,
-			"only a stream shows its first token; leave \"stream\" out of --extra-body");
+			"only a streamed reply shows its first token; leave \"stream\" out of --extra-body");
 	return error;
 }
 
@@ -198,9 +200,9 @@ void endpoint_configure(const struct endpoint *endpoint, CURL *handle)
 
 	curl.easy_setopt(handle, CURLOPT_URL, endpoint->url);
 	curl.easy_setopt(handle, CURLOPT_USERAGENT, "ttft-bench");
-	/* As the usual clients do, and as ttft can read at the server. */
+	/* Common clients use HTTP/1.1 too, and ttft can decode it at the server. */
 	curl.easy_setopt(handle, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-	/* It still decodes what a --header of the user's has asked for. */
+	/* curl still decompresses the reply if the user's --header asks for compression. */
 	curl.easy_setopt(handle, CURLOPT_ACCEPT_ENCODING, "identity");
 	curl.easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
 	curl.easy_setopt(handle, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
@@ -211,7 +213,7 @@ void endpoint_configure(const struct endpoint *endpoint, CURL *handle)
 		curl.easy_setopt(handle, CURLOPT_CAINFO, options->ca_path);
 }
 
-static size_t gather(char *data, size_t one, size_t size, void *reply)
+static size_t append_reply(char *data, size_t one, size_t size, void *reply)
 {
 	(void)one;
 	buffer_append(reply, data, size);
@@ -230,7 +232,7 @@ int endpoint_find_model(struct endpoint *endpoint)
 	endpoint_configure(endpoint, handle);
 	curl.easy_setopt(handle, CURLOPT_URL, endpoint->models_url);
 	curl.easy_setopt(handle, CURLOPT_HTTPHEADER, endpoint->headers);
-	curl.easy_setopt(handle, CURLOPT_WRITEFUNCTION, gather);
+	curl.easy_setopt(handle, CURLOPT_WRITEFUNCTION, append_reply);
 	curl.easy_setopt(handle, CURLOPT_WRITEDATA, &reply);
 
 	CURLcode code = curl.easy_perform(handle);
@@ -244,7 +246,7 @@ int endpoint_find_model(struct endpoint *endpoint)
 	endpoint->model = xstrdup(
 		document_text(document_at(document_item(document_at(list, "data"), 0), "id")));
 	if (code || status == 401 || status == 403)
-		endpoint_explain(endpoint, "asking for the models", code, status, reply.data);
+		endpoint_log_failure(endpoint, "asking for the models", code, status, reply.data);
 	else if (!endpoint->model)
 		log_line("%s lists no model; name one with --model", endpoint->peer);
 	json_object_put(list);
@@ -275,7 +277,7 @@ static struct json_object *as_messages(struct json_object *prompt)
 	return messages;
 }
 
-/* Given both limits, a server refuses the request or picks one. So each replaces the other. */
+/* A server that gets both token limits refuses or picks one, so either replaces both. */
 static void set_members(const struct endpoint *endpoint, struct json_object *body,
 			struct json_object *members)
 {
@@ -328,19 +330,19 @@ static const char *hint_of(CURLcode code, long status)
 		       "see the server's log";
 }
 
-/* Hides each long word of a secret. */
+/* Replaces each long word of the secret with asterisks, wherever it is in text. */
 static void mask(char *text, const char *secret)
 {
 	for (size_t size; secret && *secret; secret += size + !size) {
 		size = strcspn(secret, " \t\r\n:/?&=@");
 		for (char *at = text;
-		     size >= LEAST_SECRET_BYTES && (at = memmem(at, strlen(at), secret, size));
+		     size >= MIN_SECRET_BYTES && (at = memmem(at, strlen(at), secret, size));
 		     at += size)
 			memset(at, '*', size);
 	}
 }
 
-/* A server's words can quote what it was sent. The caller frees it. */
+/* Returns an allocated copy without credentials, since a server's error can quote the request. */
 static char *without_secrets(const struct endpoint *endpoint, const char *message)
 {
 	const char *url = endpoint->options->url;
@@ -357,8 +359,8 @@ static char *without_secrets(const struct endpoint *endpoint, const char *messag
 	return text;
 }
 
-void endpoint_explain(const struct endpoint *endpoint, const char *what, CURLcode code, long status,
-		      const char *reply)
+void endpoint_log_failure(const struct endpoint *endpoint, const char *what, CURLcode code,
+			  long status, const char *reply)
 {
 	static const char *const paths[] = { "error.message", "message", "detail", "error" };
 	struct json_object *document = json_tokener_parse(strchr(reply, '{') ?: "");

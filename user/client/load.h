@@ -1,4 +1,14 @@
-/* The course of ttft bench: for each prompt length, calibration, warm-up and then the load. */
+/*
+ * Sends the load of ttft bench.
+ *
+ * Prompts are random words, but lengths are asked for in tokens. So two short requests first
+ * measure the tokens per word and the tokens that the chat template adds, by the server's own
+ * count. Then, for each length:
+ * 1. up to three requests refine the number of words;
+ * 2. the warm-up requests are sent, and get no record;
+ * 3. the measured requests are sent. A closed loop keeps a fixed number in flight. An open loop
+ *    starts them at Poisson arrival times, whatever the server does.
+ */
 #pragma once
 
 #include "client/prompts.h"
@@ -8,10 +18,10 @@
 
 struct plan {
 	struct load load;
-	int64_t lengths[MAX_PLANNED_LENGTHS]; /* in tokens; one UNKNOWN if the prompts are a file's
-					       */
+	/* In tokens. With a prompt file there is one length, which is UNKNOWN. */
+	int64_t lengths[MAX_PLANNED_LENGTHS];
 	size_t length_count;
-	int64_t requests, max_tokens; /* for each length */
+	int64_t requests, max_tokens; /* requests is for each length */
 };
 
 struct progress {
@@ -21,17 +31,17 @@ struct progress {
 
 struct load_hooks {
 	struct event_sink sink;
-	/* Called often, once all events before now_ns have been sent. False stops the load. */
+	/* Called on every tick, after all events before now_ns. Returning false stops the load. */
 	bool (*tick)(void *context, const struct progress *progress, int64_t now_ns);
 	void *context;
 	int stop_fd;
 };
 
-/* Sends one short request, and gives a logged error unless a stream comes back. */
+/* Sends one short request. Returns a logged error unless the reply is a stream. */
 int load_check(const struct endpoint *endpoint, struct prompts *prompts);
 /*
- * Gives a logged error if a length was refused, or no request succeeded. It is -ENODATA if nothing
- * was measured at all. Being stopped is no error.
+ * Returns a logged error if a length was refused or no request succeeded, and -ENODATA if nothing
+ * was measured at all. Being stopped is not an error.
  */
 int load_run(const struct plan *plan, const struct endpoint *endpoint, struct prompts *prompts,
 	     const struct load_hooks *hooks);

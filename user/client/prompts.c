@@ -1,3 +1,4 @@
+/* Makes random prompts, and reads and checks prompt files. */
 #include "client/prompts.h"
 
 #include <errno.h>
@@ -11,7 +12,7 @@
 #define LINE_FORMS \
 	"lines that are each a string, or an object with \"prompt\", \"text\" or \"messages\""
 
-/* Common and of one length, so that nearly any tokeniser makes each the same count of tokens. */
+/* Common words of one length, so that nearly any tokeniser gives each as many tokens. */
 static const char vocabulary[] =
 	" able area back ball bank base best bill blue body book both call card care case city club cost"
 	" dark data date deal deep door down draw east easy edge even face fact fall farm fast feel file"
@@ -24,10 +25,10 @@ static const char vocabulary[] =
 struct file_reader {
 	struct prompts *prompts;
 	const char *name;
-	bool told_of_model, told_of_stream;
+	bool logged_model, logged_stream;
 };
 
-/* Seeds that are near each other would give erand48() like first numbers, so they are mixed. */
+/* The seed is hashed, because close seeds would give erand48() similar first numbers. */
 void seed_random(unsigned short random[3], int64_t seed, uint32_t stream)
 {
 	uint64_t mixed = (uint64_t)seed << 32 | stream;
@@ -40,7 +41,7 @@ void seed_random(unsigned short random[3], int64_t seed, uint32_t stream)
 
 struct json_object *prompts_make(struct prompts *prompts, size_t words)
 {
-	size_t shared = MIN(prompts->shared_words, words - 1), number = prompts->made++;
+	size_t shared = MIN(prompts->shared_words, words - 1), number = prompts->made_count++;
 	unsigned short common[3], own[3];
 	struct buffer text = {};
 
@@ -49,7 +50,7 @@ struct json_object *prompts_make(struct prompts *prompts, size_t words)
 	for (size_t i = 0; i < words; i++) {
 		size_t word = nrand48(i <= shared ? common : own) >> 8;
 
-		/* They part at the first word, unless there are more prompts than words. */
+		/* Prompts differ at the first unshared word, until the vocabulary runs out. */
 		word += i == shared ? number : 0;
 		buffer_append(&text, vocabulary + word % WORD_COUNT * WORD_BYTES, WORD_BYTES);
 	}
@@ -60,7 +61,7 @@ struct json_object *prompts_make(struct prompts *prompts, size_t words)
 	return prompt;
 }
 
-/* Moves the prompt out of a line's object. Those of these keys that are null are dropped too. */
+/* Removes the prompt from a line's object and returns it. Prompt keys that are null go too. */
 static struct json_object *take_content(struct json_object *line, bool *is_messages)
 {
 	static const char *const keys[] = { "messages", "prompt", "text" };
@@ -127,12 +128,12 @@ static void drop_stream(struct file_reader *reader, struct json_object *members,
 {
 	struct json_object *stream = document_at(members, "stream");
 
-	if (stream && !reader->told_of_stream &&
+	if (stream && !reader->logged_stream &&
 	    strcmp(json_object_to_json_string(stream), "true") != 0) {
 		log_line(
 			"%s has \"stream\": %.40s at %s; every line is sent as a stream, since only that shows a first token",
 			reader->name, json_object_to_json_string(stream), place);
-		reader->told_of_stream = true;
+		reader->logged_stream = true;
 	}
 	json_object_object_del(members, "stream");
 }
@@ -142,11 +143,11 @@ static void drop_model(struct file_reader *reader, struct json_object *members, 
 {
 	const char *model = document_text(document_at(members, "model"));
 
-	if (model && !reader->told_of_model && strcmp(model, reader->prompts->model) != 0) {
+	if (model && !reader->logged_model && strcmp(model, reader->prompts->model) != 0) {
 		log_line(
 			"%s names another model at %s; --model replaces it, there and on any later line",
 			reader->name, place);
-		reader->told_of_model = true;
+		reader->logged_model = true;
 	}
 	json_object_object_del(members, "model");
 }

@@ -1,4 +1,4 @@
-/* What ttft bench says: random words, or the lines of a user's file. */
+/* The prompts that ttft bench sends: random words, or the lines of a user's file. */
 #pragma once
 
 #include "base/buffer.h"
@@ -6,25 +6,25 @@
 
 struct prompt {
 	struct json_object *content; /* a string, or a list of messages, prompts or token ids */
-	struct json_object *members; /* an object with the rest of its line, or NULL */
+	struct json_object *members; /* an object with the line's other members, or NULL */
 };
 
-/* Set the first four, and leave the rest zero. */
+/* Set the first four members, and leave the rest zero. */
 struct prompts {
 	int64_t seed;
 	bool takes_messages;
-	bool takes_completion_limit; /* max_completion_tokens */
+	bool takes_completion_limit; /* the API has max_completion_tokens */
 	const char *model;	     /* from --model, or NULL */
-	size_t shared_words;	     /* with which every prompt begins */
-	uint32_t made;
+	size_t shared_words;	     /* how many words every prompt has in common */
+	uint32_t made_count;
 	struct buffer lines; /* struct prompt */
 };
 
-/* A new string each time, which one seed makes the same on every host. */
+/* Returns a different random prompt on each call. A seed gives the same prompts on every host. */
 struct json_object *prompts_make(struct prompts *prompts, size_t words);
-/* Fills in the lines, or logs why it cannot. */
+/* Reads a file into prompts->lines. Returns 0 or a logged error. */
 int prompts_read(struct prompts *prompts, const char *path);
 void prompts_free(struct prompts *prompts);
 
-/* One of several streams of numbers from a seed, for erand48(). */
+/* Seeds erand48(). Each stream number gives an independent sequence from the same seed. */
 void seed_random(unsigned short random[3], int64_t seed, uint32_t stream);

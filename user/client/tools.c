@@ -1,3 +1,4 @@
+/* Recognises which load generator wrote a file, and reads its requests. */
 #include "client/tools.h"
 
 #include <errno.h>
@@ -12,7 +13,7 @@
 #define WHAT_TO_GIVE \
 	"a capture, or what is written by 'vllm bench serve --save-result --save-detailed', by " \
 	"AIPerf with --export-level records, or by GuideLLM with --output kind=json"
-#define MAX_ID_BYTES 257 /* as a server's capture cuts them */
+#define MAX_ID_BYTES 257 /* a server's capture cuts ids to this length too */
 #define US_PER_MS 1e3
 #define US_PER_S 1e6
 
@@ -37,11 +38,11 @@ struct reader {
 	const struct tool *tool;
 	size_t count;
 	int run;
-	const char *misread; /* the name of a member that should be a number, and is not */
+	const char *bad_number; /* the name of a member that should be a number, and is not */
 };
 
-/* UNKNOWN for what is not a number, is negative, or is beyond any time or count. */
-static int64_t whole(double number)
+/* Rounds. Returns UNKNOWN for NAN, a negative number, or one too large for any time or count. */
+static int64_t rounded(double number)
 {
 	return number >= 0 && number < 4e15 ? (int64_t)(number + 0.5) : UNKNOWN;
 }
@@ -50,8 +51,8 @@ static int64_t scaled(struct reader *reader, struct json_object *number, const c
 		      double scale)
 {
 	if (document_text(number))
-		reader->misread = name;
-	return whole(document_number(number) * scale);
+		reader->bad_number = name;
+	return rounded(document_number(number) * scale);
 }
 
 static int64_t scaled_at(struct reader *reader, struct json_object *value, const char *path,
@@ -66,7 +67,8 @@ static int64_t first_known(int64_t preferred, int64_t other)
 	return known(preferred) ? preferred : other;
 }
 
-static void give(struct reader *reader, struct record *record, int64_t start_us, bool is_unix)
+static void emit_record(struct reader *reader, struct record *record, int64_t start_us,
+			bool is_unix)
 {
 	char id[32], request_id[MAX_ID_BYTES], response_id[MAX_ID_BYTES];
 	const char **text = record->text;
@@ -107,12 +109,12 @@ static void read_vllm(struct reader *reader, struct json_object *run)
 		record.outcome = (error && *error) || !known(record.number[F_TTFT]) ?
 					 OUTCOME_ERROR :
 					 OUTCOME_OK;
-		give(reader, &record,
-		     scaled_item(reader, run, "start_times", i, US_PER_S) ?: UNKNOWN, false);
+		emit_record(reader, &record,
+			    scaled_item(reader, run, "start_times", i, US_PER_S) ?: UNKNOWN, false);
 	}
 }
 
-/* Each of its metrics names its own unit. */
+/* Each of AIPerf's metrics names its own unit. */
 static int64_t aiperf_us(struct reader *reader, struct json_object *metrics, const char *name)
 {
 	static const struct {
@@ -155,8 +157,7 @@ static void read_aiperf(struct reader *reader, struct json_object *line)
 		first_known(scaled_at(reader, metrics, "input_sequence_length.value", 1),
 			    scaled_at(reader, metrics, "usage_prompt_tokens.value", 1));
 	number[F_OUTPUT_TOKENS] = scaled_at(reader, metrics, "usage_completion_tokens.value", 1);
-	/* AIPerf's own count of the reply's text, which can differ from what the server generated.
-	 */
+	/* Fall back on AIPerf's count of the reply's text, which can differ from the server's. */
 	if (!known(number[F_OUTPUT_TOKENS])) {
 		number[F_OUTPUT_TOKENS] =
 			first_known(scaled_at(reader, metrics, "output_sequence_length.value", 1),
@@ -167,7 +168,8 @@ static void read_aiperf(struct reader *reader, struct json_object *line)
 		record.outcome = OUTCOME_ABANDONED;
 	else if (document_at(line, "error"))
 		record.outcome = OUTCOME_ERROR;
-	give(reader, &record, scaled_at(reader, line, "metadata.request_start_ns", 1e-3), true);
+	emit_record(reader, &record, scaled_at(reader, line, "metadata.request_start_ns", 1e-3),
+		    true);
 }
 
 static void read_guidellm(struct reader *reader, struct json_object *benchmark)
@@ -196,10 +198,11 @@ static void read_guidellm(struct reader *reader, struct json_object *benchmark)
 				scaled_at(reader, request, "prompt_tokens", 1);
 			record.number[F_OUTPUT_TOKENS] =
 				scaled_at(reader, request, "output_tokens", 1);
-			give(reader, &record,
-			     first_known(scaled_at(reader, request, "request_start_time", US_PER_S),
-					 scaled_at(reader, request, "start_time", US_PER_S)),
-			     true);
+			emit_record(reader, &record,
+				    first_known(scaled_at(reader, request, "request_start_time",
+							  US_PER_S),
+						scaled_at(reader, request, "start_time", US_PER_S)),
+				    true);
 		}
 	}
 }
@@ -217,7 +220,8 @@ static void read_guidellm_0_1(struct reader *reader, struct json_object *benchma
 		record.number[F_TTFT] = scaled_at(reader, result, "first_token_time", US_PER_S);
 		record.number[F_PROMPT_TOKENS] = scaled_at(reader, result, "prompt_token_count", 1);
 		record.number[F_OUTPUT_TOKENS] = scaled_at(reader, result, "output_token_count", 1);
-		give(reader, &record, scaled_at(reader, result, "start_time", US_PER_S), true);
+		emit_record(reader, &record, scaled_at(reader, result, "start_time", US_PER_S),
+			    true);
 	}
 }
 
@@ -255,11 +259,11 @@ static int take_value(void *context, struct json_object *value, const char *plac
 		for (size_t j = 0; j < document_length(nested); j++)
 			read_guidellm_0_1(reader, document_item(nested, j));
 	}
-	if (reader->misread)
+	if (reader->bad_number)
 		return log_error(
 			-EINVAL,
 			"%s has text for the number '%s' at %s; give the file as %s wrote it",
-			reader->name, reader->misread, place, tool->name);
+			reader->name, reader->bad_number, place, tool->name);
 	return 0;
 }
 
@@ -272,6 +276,6 @@ int tools_read(const char *path, const char *name, sighting_handler *handler, vo
 	*tool = reader.tool;
 	if (error || reader.count)
 		return error;
-	return log_error(-ENODATA, "%s is %s's, and has nothing on each request; %s", name,
+	return log_error(-ENODATA, "%s is from %s, but has no per-request data; %s", name,
 			 reader.tool->name, reader.tool->hint);
 }

@@ -1,4 +1,4 @@
-/* The result files of other load generators. Errors are logged. */
+/* Reads other load generators' result files as client records. Errors are logged. */
 #pragma once
 
 #include "timeline/record.h"
@@ -7,16 +7,18 @@
 
 struct tool {
 	const char *name;
-	const char *caveat;    /* how its TTFT differs from ttft's */
-	const char *hint;      /* how to make it write each request */
-	bool numbers_requests; /* its request ids are a prefix and the place in its file */
+	const char *caveat;    /* how the tool's TTFT differs from ttft's */
+	const char *hint;      /* how to make the tool save each request */
+	bool numbers_requests; /* its request ids are a prefix and the index in the file */
 };
 
-/* The record lasts only for the call. A file can hold several runs. start_us is on the tool's own
- * clock, or UNKNOWN. */
+/*
+ * The record is valid only during the call. run tells apart the runs in one file. start_us is on
+ * the tool's own clock, or UNKNOWN.
+ */
 typedef void sighting_handler(void *context, const struct record *record, int run,
 			      int64_t start_us);
 
-/* name stands for path in messages. */
+/* name is what messages call the file. Sets *tool to the tool that wrote the file. */
 int tools_read(const char *path, const char *name, sighting_handler *handler, void *context,
 	       const struct tool **tool);

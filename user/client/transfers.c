@@ -1,4 +1,6 @@
 /*
+ * Drives libcurl, and sends the events of each request.
+ *
  * A server may close a kept-alive connection just as the next request goes out on it. The request
  * is then sent again. Only its last attempt gets a record, so an attempt's events are held until
  * its reply begins.
@@ -24,8 +26,11 @@
 #define SPARE_DESCRIPTORS 64
 #define LATE_NS (10 * NS_PER_MS)
 #define STALL_NS (20 * NS_PER_MS)
-/* A tunnel reads a request even if the server behind it has just closed, but not for this long. */
-#define LEAST_DROP_NS (100 * NS_PER_MS)
+/*
+ * A connection that closes sooner than this after a request counts as the keep-alive race, even if
+ * the request was read: a tunnel reads it although the server behind has just closed.
+ */
+#define MIN_DROP_NS (100 * NS_PER_MS)
 #define ID_HEADER "X-Request-Id: "
 
 /* One sending of a request. */
@@ -39,7 +44,7 @@ struct attempt {
 struct transfer {
 	struct transfers *all;
 	CURL *handle;
-	struct order order;
+	struct transfer_request request;
 	struct curl_slist id_header;
 	char id_line[64];
 	int64_t bytes, now_ns;
@@ -48,12 +53,12 @@ struct transfer {
 	struct {
 		struct attempt attempt;
 		int64_t closed_ns;
-		int fd; /* a copy of its socket, or -1 if there is no such attempt */
+		int fd; /* a duplicate of its socket, or -1 if there is no such attempt */
 	} unanswered;
 	bool is_resent, is_answered, is_unreadable, has_last_event;
 	struct reply_reader reader;
 	struct body *body;
-	struct verdict verdict;
+	struct transfer_result result;
 	struct transfer *prev, *next;
 };
 
@@ -63,12 +68,12 @@ struct transfers {
 	CURLM *multi;
 	int epoll_fd, stop_fd;
 	int64_t curl_due_ns, started;
-	int64_t looked_ns; /* at the sockets */
-	bool told_of_proxy;
+	int64_t polled_ns; /* when the sockets were last polled */
+	bool warned_of_proxy;
 	bool has_raced; /* the server has closed a connection as a request went out on it */
 	uint32_t run_id;
 	struct transfer *open;
-	struct tally tally;
+	struct transfer_counts counts;
 };
 
 static void send_attempt_event(const struct transfer *transfer, const struct attempt *attempt,
@@ -76,7 +81,7 @@ static void send_attempt_event(const struct transfer *transfer, const struct att
 {
 	event.time_ns = transfer->now_ns;
 	event.exchange = attempt->exchange;
-	if (transfer->order.is_recorded)
+	if (transfer->request.is_recorded)
 		event_send(&transfer->all->sink, &event);
 }
 
@@ -95,7 +100,7 @@ static void send_request(const struct transfer *transfer, const struct attempt *
 {
 	const struct endpoint *endpoint = transfer->all->endpoint;
 	const char *asked_model =
-		document_text(document_at(transfer->order.body, "model")) ?: endpoint->model;
+		document_text(document_at(transfer->request.body, "model")) ?: endpoint->model;
 	char path[JSON_STRING_BYTES], peer[JSON_STRING_BYTES], model[JSON_STRING_BYTES], id[48];
 
 	text_copy(path, sizeof(path), endpoint->path, strlen(endpoint->path));
@@ -105,12 +110,12 @@ static void send_request(const struct transfer *transfer, const struct attempt *
 
 	const struct event events[] = {
 		{ EVENT_REQUEST, .pid = getpid(),
-		  .request = { peer, path, endpoint->gives_ids ? NULL : id, NULL, true,
+		  .request = { peer, path, endpoint->has_user_request_id ? NULL : id, NULL, true,
 			       attempt->sent_ns, attempt->sent_ns, UNKNOWN, true } },
 		{ EVENT_READ, .read = { UNKNOWN, 0, transfer->bytes, true, model, NULL, UNKNOWN } },
 		{ EVENT_SET_UP,
-		  .set_up = { transfer->order.planned_ns, attempt->dns_ns, attempt->connect_ns,
-			      attempt->tls_ns, transfer->order.asked_prompt_tokens } },
+		  .set_up = { transfer->request.planned_ns, attempt->dns_ns, attempt->connect_ns,
+			      attempt->tls_ns, transfer->request.asked_prompt_tokens } },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(events); i++)
@@ -120,9 +125,9 @@ static void send_request(const struct transfer *transfer, const struct attempt *
 }
 
 /*
- * Whether the server read the earlier attempt, kept it and then hung up, which is a failure and not
- * a race. A socket that is closed with data unread sends a reset, and poll() reports that. The
- * reset can come late, so a server that has raced once is taken to have raced again.
+ * Whether the server read the earlier attempt and later hung up, which is a failure and not the
+ * keep-alive race. Closing a socket with unread data sends a reset, which poll() reports. The reset
+ * can come late, so after one race every later close is assumed to be a race too.
  */
 static bool server_dropped_an_attempt(const struct transfer *transfer)
 {
@@ -144,7 +149,7 @@ static void send_held_events(struct transfer *transfer)
 						 .ended_ns = transfer->unanswered.closed_ns } });
 	}
 	send_request(transfer, &transfer->attempt);
-	transfer->all->tally.resent += transfer->is_resent && transfer->order.is_recorded;
+	transfer->all->counts.resent += transfer->is_resent && transfer->request.is_recorded;
 }
 
 static void send_warning(const struct transfers *all, enum warning warning)
@@ -153,7 +158,7 @@ static void send_warning(const struct transfers *all, enum warning warning)
 		   &(struct event){ EVENT_WARNING, clock_now_ns(), .warning = { warning } });
 }
 
-/* Each has an id of its own, as the server may have seen the one before. */
+/* Each attempt has its own id, because the server may have seen the previous attempt. */
 static void begin_attempt(struct transfer *transfer)
 {
 	char *id = stpcpy(transfer->id_line, ID_HEADER);
@@ -164,7 +169,7 @@ static void begin_attempt(struct transfer *transfer)
 		 &transfer->attempt);
 }
 
-/* curl gives each time from its own start, and they are not new on a connection that is reused. */
+/* curl counts each time from the start of the transfer. A reused connection has none of them. */
 static void read_connection_times(CURL *handle, struct attempt *attempt)
 {
 	curl_off_t dns_us = 0, connected_us = 0, secured_us = 0;
@@ -183,17 +188,17 @@ static void read_connection_times(CURL *handle, struct attempt *attempt)
 		attempt->tls_ns = (secured_us - connected_us) * NS_PER_US;
 }
 
-/* It is called for each attempt, once there is a connection. */
+/* curl calls this for each attempt, once there is a connection. */
 /* NOLINTNEXTLINE(readability-non-const-parameter): curl's type */
-static int on_sending(void *context, char *far, char *near, int far_port, int near_port)
+static int on_sending(void *context, char *peer_ip, char *local_ip, int peer_port, int local_port)
 {
 	struct transfer *transfer = context;
 	struct transfers *all = transfer->all;
 
-	(void)far, (void)near, (void)near_port;
-	if (!all->told_of_proxy &&
-	    far_port != strtol(strrchr(all->endpoint->peer, ':') + 1, NULL, 10)) {
-		all->told_of_proxy = true;
+	(void)peer_ip, (void)local_ip, (void)local_port;
+	if (!all->warned_of_proxy &&
+	    peer_port != strtol(strrchr(all->endpoint->peer, ':') + 1, NULL, 10)) {
+		all->warned_of_proxy = true;
 		send_warning(all, WARNING_BENCH_PROXY);
 	}
 	if (known(transfer->attempt.sent_ns)) {
@@ -202,7 +207,7 @@ static int on_sending(void *context, char *far, char *near, int far_port, int ne
 	}
 	transfer->attempt.sent_ns = clock_now_ns();
 	read_connection_times(transfer->handle, &transfer->attempt);
-	/* For the next attempt, since the other idle connections may be closing too. */
+	/* Any retry gets a new connection, since the other idle ones may be closing too. */
 	curl.easy_setopt(transfer->handle, CURLOPT_FRESH_CONNECT, 1L);
 	return CURL_PREREQFUNC_OK;
 }
@@ -211,12 +216,12 @@ static void on_reply_event(void *context, const struct event *event)
 {
 	struct transfer *transfer = context;
 
-	transfer->verdict.has_event |= event->kind != EVENT_IDENTITY;
-	transfer->verdict.failed |= event->kind == EVENT_ERROR;
+	transfer->result.has_event |= event->kind != EVENT_IDENTITY;
+	transfer->result.failed |= event->kind == EVENT_ERROR;
 	transfer->has_last_event |= event->kind == EVENT_FINISH && !known(event->finish.choice);
 	if (event->kind == EVENT_USAGE)
-		transfer->verdict.prompt_tokens =
-			MAX(transfer->verdict.prompt_tokens, event->usage.prompt_tokens);
+		transfer->result.prompt_tokens =
+			MAX(transfer->result.prompt_tokens, event->usage.prompt_tokens);
 	send_event(transfer, *event);
 }
 
@@ -230,7 +235,7 @@ static struct json on_value(void *context, const struct body_value *value)
 static size_t on_header(char *line, size_t one, size_t size, void *context)
 {
 	struct transfer *transfer = context;
-	long *status = &transfer->verdict.status;
+	long *status = &transfer->result.status;
 
 	(void)one;
 	/* A proxy's answer to CONNECT comes before the request is sent. */
@@ -245,12 +250,13 @@ static size_t on_header(char *line, size_t one, size_t size, void *context)
 
 	curl.easy_getinfo(transfer->handle, CURLINFO_CONTENT_TYPE, &type);
 	transfer->is_answered = true;
-	transfer->verdict.is_whole = *status < 300 && type && strcasestr(type, "application/json");
+	transfer->result.is_unstreamed =
+		*status < 300 && type && strcasestr(type, "application/json");
 	transfer->now_ns = clock_now_ns();
 	send_held_events(transfer);
 	send_event(transfer,
 		   (struct event){ EVENT_REPLY,
-				   .reply = { *status, transfer->verdict.is_whole ? 0 : UNKNOWN,
+				   .reply = { *status, transfer->result.is_unstreamed ? 0 : UNKNOWN,
 					      transfer->now_ns } });
 	if (*status < 300)
 		transfer->body = body_new(NULL, REPLY_JSON_DEPTH, false, on_value, transfer);
@@ -260,12 +266,12 @@ static size_t on_header(char *line, size_t one, size_t size, void *context)
 static size_t on_data(char *data, size_t one, size_t size, void *context)
 {
 	struct transfer *transfer = context;
-	char *reply = transfer->verdict.reply;
+	char *reply = transfer->result.reply;
 
 	(void)one;
 	transfer->now_ns = clock_now_ns();
 	if (!*reply || !transfer->body)
-		text_copy(reply + strlen(reply), sizeof(transfer->verdict.reply) - strlen(reply),
+		text_copy(reply + strlen(reply), sizeof(transfer->result.reply) - strlen(reply),
 			  data, size);
 	if (transfer->body && !transfer->is_unreadable)
 		transfer->is_unreadable = body_feed(transfer->body, data, size);
@@ -273,7 +279,7 @@ static size_t on_data(char *data, size_t one, size_t size, void *context)
 }
 
 /* Keeps the socket, which will show whether the server read the request or reset it unread. */
-static void note_closing(CURL *handle, curl_socket_t fd)
+static void keep_closing_socket(CURL *handle, curl_socket_t fd)
 {
 	char *private = NULL;
 
@@ -283,7 +289,7 @@ static void note_closing(CURL *handle, curl_socket_t fd)
 
 	if (!transfer || transfer->is_answered || transfer->is_resent ||
 	    transfer->unanswered.fd >= 0 || !transfer->attempt.is_on_reused_connection ||
-	    clock_now_ns() - transfer->attempt.sent_ns < LEAST_DROP_NS)
+	    clock_now_ns() - transfer->attempt.sent_ns < MIN_DROP_NS)
 		return;
 	transfer->unanswered.attempt = transfer->attempt;
 	transfer->unanswered.closed_ns = clock_now_ns();
@@ -300,7 +306,7 @@ static int on_socket(CURL *handle, curl_socket_t fd, int wanted, void *context, 
 	(void)own;
 	if (wanted == CURL_POLL_REMOVE) {
 		epoll_ctl(all->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
-		note_closing(handle, fd);
+		keep_closing_socket(handle, fd);
 	} else if (epoll_ctl(all->epoll_fd, EPOLL_CTL_MOD, fd, &event)) {
 		epoll_ctl(all->epoll_fd, EPOLL_CTL_ADD, fd, &event);
 	}
@@ -322,7 +328,7 @@ static size_t raise_descriptor_limit(void)
 	getrlimit(RLIMIT_NOFILE, &limit);
 	limit.rlim_cur = MIN(limit.rlim_max, 3 * MAX_TRANSFERS);
 	setrlimit(RLIMIT_NOFILE, &limit);
-	/* One that is looking up its host holds two more. */
+	/* A transfer needs up to three descriptors: two more while it resolves its host. */
 	return MAX(MAX(limit.rlim_cur, SPARE_DESCRIPTORS) - SPARE_DESCRIPTORS, 3) / 3;
 }
 
@@ -334,28 +340,28 @@ struct transfers *transfers_new(const struct endpoint *endpoint, struct event_si
 	*all = (struct transfers){ endpoint,	      sink,
 				   curl.multi_init(), epoll_create1(EPOLL_CLOEXEC),
 				   stop_fd,	      INT64_MAX };
-	all->tally.most_open = raise_descriptor_limit();
+	all->counts.max_open = raise_descriptor_limit();
 	if (getrandom(&all->run_id, sizeof(all->run_id), 0) < 0)
 		all->run_id = (uint32_t)clock_now_ns();
 	curl.multi_setopt(all->multi, CURLMOPT_SOCKETFUNCTION, on_socket);
 	curl.multi_setopt(all->multi, CURLMOPT_SOCKETDATA, all);
 	curl.multi_setopt(all->multi, CURLMOPT_TIMERFUNCTION, on_timer);
 	curl.multi_setopt(all->multi, CURLMOPT_TIMERDATA, all);
-	curl.multi_setopt(all->multi, CURLMOPT_MAXCONNECTS, (long)all->tally.most_open);
+	curl.multi_setopt(all->multi, CURLMOPT_MAXCONNECTS, (long)all->counts.max_open);
 	return all;
 }
 
-static void drop(struct transfer *transfer)
+static void transfer_free(struct transfer *transfer)
 {
 	struct transfers *all = transfer->all;
 
 	DL_DELETE(all->open, transfer);
-	all->tally.open--;
+	all->counts.open--;
 	curl.multi_remove_handle(all->multi, transfer->handle);
 	curl.easy_cleanup(transfer->handle);
 	if (transfer->unanswered.fd >= 0)
 		close(transfer->unanswered.fd);
-	json_object_put(transfer->order.body);
+	json_object_put(transfer->request.body);
 	body_free(transfer->body);
 	free(transfer);
 }
@@ -368,17 +374,17 @@ void transfers_free(struct transfers *transfers)
 		transfer->now_ns = clock_now_ns();
 		if (known(transfer->attempt.sent_ns) && !transfer->is_answered)
 			send_held_events(transfer);
-		drop(transfer);
+		transfer_free(transfer);
 	}
 	curl.multi_cleanup(transfers->multi);
 	close(transfers->epoll_fd);
 	free(transfers);
 }
 
-static void end(struct transfer *transfer, CURLcode code)
+static void transfer_end(struct transfer *transfer, CURLcode code)
 {
-	struct tally *tally = &transfer->all->tally;
-	struct verdict *verdict = &transfer->verdict;
+	struct transfer_counts *counts = &transfer->all->counts;
+	struct transfer_result *result = &transfer->result;
 
 	transfer->now_ns = clock_now_ns();
 	if (!known(transfer->attempt.sent_ns))
@@ -394,13 +400,13 @@ static void end(struct transfer *transfer, CURLcode code)
 								 transfer->is_unreadable ?
 									ENDING_LOST :
 									ENDING_COMPLETE } });
-	verdict->code = code;
-	verdict->failed |= code || verdict->status >= 300;
-	tally->last = *verdict;
-	tally->ended += transfer->order.is_recorded;
-	if (transfer->order.is_recorded && verdict->failed && !tally->failed++)
-		tally->first_failure = *verdict;
-	drop(transfer);
+	result->code = code;
+	result->failed |= code || result->status >= 300;
+	counts->last = *result;
+	counts->ended += transfer->request.is_recorded;
+	if (transfer->request.is_recorded && result->failed && !counts->failed++)
+		counts->first_failure = *result;
+	transfer_free(transfer);
 }
 
 /* curl resends by itself if it finds the connection closed by reading, but not by writing. */
@@ -417,7 +423,7 @@ static void resend(struct transfer *transfer)
 	curl.multi_add_handle(transfer->all->multi, transfer->handle);
 }
 
-static void act(struct transfers *all, curl_socket_t fd, int happened)
+static void run_curl(struct transfers *all, curl_socket_t fd, int happened)
 {
 	int count;
 
@@ -429,39 +435,39 @@ static void act(struct transfers *all, curl_socket_t fd, int happened)
 		if (needs_resending((struct transfer *)transfer, message->data.result))
 			resend((struct transfer *)transfer);
 		else
-			end((struct transfer *)transfer, message->data.result);
+			transfer_end((struct transfer *)transfer, message->data.result);
 	}
 }
 
-static void act_if_due(struct transfers *all)
+static void run_curl_timer(struct transfers *all)
 {
 	if (all->curl_due_ns > clock_now_ns())
 		return;
 	all->curl_due_ns = INT64_MAX;
-	act(all, CURL_SOCKET_TIMEOUT, 0);
+	run_curl(all, CURL_SOCKET_TIMEOUT, 0);
 }
 
-void transfers_start(struct transfers *transfers, const struct order *order)
+void transfers_start(struct transfers *transfers, const struct transfer_request *request)
 {
 	const struct endpoint *endpoint = transfers->endpoint;
 	struct transfer *transfer = xzalloc(sizeof(*transfer));
 	CURL *handle = curl.easy_init();
 	size_t size;
-	const char *body = json_object_to_json_string_length(order->body,
+	const char *body = json_object_to_json_string_length(request->body,
 							     JSON_C_TO_STRING_NOSLASHESCAPE, &size);
 
 	*transfer = (struct transfer){ transfers,
 				       handle,
-				       *order,
+				       *request,
 				       { transfer->id_line, endpoint->headers },
 				       .bytes = (int64_t)size,
 				       .unanswered.fd = -1 };
-	transfer->verdict.prompt_tokens = UNKNOWN;
+	transfer->result.prompt_tokens = UNKNOWN;
 	transfer->reader = (struct reply_reader){ endpoint->dialect, { on_reply_event, transfer } };
 	begin_attempt(transfer);
 	endpoint_configure(endpoint, handle);
 	curl.easy_setopt(handle, CURLOPT_HTTPHEADER,
-			 endpoint->gives_ids ? endpoint->headers : &transfer->id_header);
+			 endpoint->has_user_request_id ? endpoint->headers : &transfer->id_header);
 	curl.easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
 	curl.easy_setopt(handle, CURLOPT_POSTFIELDS, body);
 	curl.easy_setopt(handle, CURLOPT_PRIVATE, transfer);
@@ -472,18 +478,18 @@ void transfers_start(struct transfers *transfers, const struct order *order)
 	curl.easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_data);
 	curl.easy_setopt(handle, CURLOPT_WRITEDATA, transfer);
 	DL_APPEND(transfers->open, transfer);
-	transfers->tally.open++;
-	transfers->tally.recorded += order->is_recorded;
-	transfers->tally.sent_late +=
-		order->is_recorded && clock_now_ns() - order->planned_ns > LATE_NS;
+	transfers->counts.open++;
+	transfers->counts.recorded += request->is_recorded;
+	transfers->counts.sent_late +=
+		request->is_recorded && clock_now_ns() - request->planned_ns > LATE_NS;
 	curl.multi_add_handle(transfers->multi, handle);
-	act_if_due(transfers);
+	run_curl_timer(transfers);
 }
 
-/* Its output can block, and it can be stopped or lose its CPU. */
-static void note_stall(struct transfers *all, int64_t took_ns)
+/* Marks the open requests if bench itself stalled: blocked on output, stopped, or off the CPU. */
+static void mark_if_stalled(struct transfers *all, int64_t took_ns)
 {
-	if (took_ns < STALL_NS || !all->open || !all->open->order.is_recorded)
+	if (took_ns < STALL_NS || !all->open || !all->open->request.is_recorded)
 		return;
 	send_warning(all, WARNING_BENCH_BUSY);
 	for (struct transfer *transfer = all->open; transfer; transfer = transfer->next) {
@@ -497,29 +503,29 @@ static void note_stall(struct transfers *all, int64_t took_ns)
 bool transfers_wait(struct transfers *transfers, int64_t until_ns)
 {
 	struct pollfd fds[] = { { transfers->epoll_fd, POLLIN }, { transfers->stop_fd, POLLIN } };
-	int64_t slept_ns = clock_now_ns(), busy_ns = slept_ns - transfers->looked_ns;
+	int64_t slept_ns = clock_now_ns(), busy_ns = slept_ns - transfers->polled_ns;
 	int64_t left_ns = MAX(MIN(until_ns, transfers->curl_due_ns) - slept_ns, 0);
 	struct epoll_event ready[64];
 
 	/* epoll's own timeout is in whole milliseconds. */
 	ppoll(fds, ARRAY_SIZE(fds), &(struct timespec){ left_ns / NS_PER_S, left_ns % NS_PER_S },
 	      NULL);
-	transfers->looked_ns = clock_now_ns();
-	note_stall(transfers, MAX(busy_ns, transfers->looked_ns - slept_ns - left_ns));
+	transfers->polled_ns = clock_now_ns();
+	mark_if_stalled(transfers, MAX(busy_ns, transfers->polled_ns - slept_ns - left_ns));
 
 	int count =
 		fds[0].revents ? epoll_wait(transfers->epoll_fd, ready, ARRAY_SIZE(ready), 0) : 0;
 
 	for (int i = 0; i < count; i++)
-		act(transfers, ready[i].data.fd,
-		    (ready[i].events & (EPOLLIN | EPOLLHUP) ? CURL_CSELECT_IN : 0) |
-			    (ready[i].events & EPOLLOUT ? CURL_CSELECT_OUT : 0) |
-			    (ready[i].events & EPOLLERR ? CURL_CSELECT_ERR : 0));
-	act_if_due(transfers);
+		run_curl(transfers, ready[i].data.fd,
+			 (ready[i].events & (EPOLLIN | EPOLLHUP) ? CURL_CSELECT_IN : 0) |
+				 (ready[i].events & EPOLLOUT ? CURL_CSELECT_OUT : 0) |
+				 (ready[i].events & EPOLLERR ? CURL_CSELECT_ERR : 0));
+	run_curl_timer(transfers);
 	return !fds[1].revents;
 }
 
-struct tally *transfers_tally(struct transfers *transfers)
+struct transfer_counts *transfers_counts(struct transfers *transfers)
 {
-	return &transfers->tally;
+	return &transfers->counts;
 }

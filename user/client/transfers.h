@@ -1,5 +1,4 @@
-/* The requests that ttft bench has in flight, on one thread. Each gives the events of an exchange.
- */
+/* Runs the requests of ttft bench on one thread with libcurl, and turns each into events. */
 #pragma once
 
 #include "capture/event.h"
@@ -7,38 +6,38 @@
 
 #define MAX_TRANSFERS 16384
 
-struct order {
-	struct json_object *body; /* it is taken over */
+struct transfer_request {
+	struct json_object *body; /* transfers_start() takes ownership */
 	int64_t planned_ns, asked_prompt_tokens;
 	bool is_recorded;
 };
 
-/* How the last to end did. */
-struct verdict {
+/* How a request ended. */
+struct transfer_result {
 	bool failed;
-	bool has_event, is_whole; /* the second, if it was not streamed */
+	bool has_event, is_unstreamed; /* is_unstreamed: the reply was one JSON value */
 	CURLcode code;
 	long status;
 	int64_t prompt_tokens;
-	char reply[1024]; /* its start */
+	char reply[1024]; /* the start of the reply */
 };
 
-struct tally {
-	size_t open, most_open; /* the second is what the limit on descriptors allows */
+struct transfer_counts {
+	size_t open, max_open; /* max_open follows from the limit on open files */
 	int64_t ended, failed;
-	int64_t recorded, sent_late; /* of those, how many went out well after their time */
-	int64_t resent;		     /* and how many had to go out again, on a new connection */
-	struct verdict last, first_failure;
+	int64_t recorded, sent_late; /* sent_late: recorded, and well after the planned time */
+	int64_t resent;		     /* recorded, and sent again on a new connection */
+	struct transfer_result last, first_failure;
 };
 
 struct transfers;
 
-/* A wait ends early if stop_fd is readable. */
+/* transfers_wait() returns early if stop_fd is readable. */
 struct transfers *transfers_new(const struct endpoint *endpoint, struct event_sink sink,
 				int stop_fd);
-/* Those that are still open are left unfinished. */
+/* Requests that are still open are left unfinished. */
 void transfers_free(struct transfers *transfers);
-void transfers_start(struct transfers *transfers, const struct order *order);
-/* Works until something has happened, or until that time. False if it is to stop. */
+void transfers_start(struct transfers *transfers, const struct transfer_request *request);
+/* Waits for socket activity or until_ns, and handles it. Returns false if stop_fd is readable. */
 bool transfers_wait(struct transfers *transfers, int64_t until_ns);
-struct tally *transfers_tally(struct transfers *transfers);
+struct transfer_counts *transfers_counts(struct transfers *transfers);

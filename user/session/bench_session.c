@@ -39,7 +39,9 @@ int bench_session_run(const struct options *options, const struct plan *plan,
 {
 	struct bench_session bench = {};
 	struct pipeline_set *pipelines = &bench.pipelines;
-	/* A run that cannot start leaves the last one's results alone. */
+	/*
+	 * Check the server first, so that a run that cannot start does not erase earlier results.
+	 */
 	int error = load_check(endpoint, prompts) ?: pipeline_set_open(pipelines, options);
 	int64_t start_ns = clock_now_ns();
 
@@ -47,7 +49,7 @@ int bench_session_run(const struct options *options, const struct plan *plan,
 		return error;
 	if (options->format == &table_format && !options->list)
 		pipelines->results.output.listing = LIST_NONE;
-	/* Rows on the same terminal would break into it. */
+	/* Draw no bar if rows go to a terminal too, because they would break into it. */
 	bench.has_bar = isatty(STDERR_FILENO) && (pipelines->results.output.listing == LIST_NONE ||
 						  !isatty(fileno(pipelines->results.output.file)));
 	pipeline_set_describe(pipelines, "none", start_ns);
@@ -56,9 +58,9 @@ int bench_session_run(const struct options *options, const struct plan *plan,
 			 &(struct load_hooks){ pipelines->input, tick, &bench, stop_signals_fd() });
 	log_status_end();
 	if (error == -ENODATA)
-		results_keep_earlier(&pipelines->results, error);
+		results_keep_old_content(&pipelines->results, error);
 
-	int verdict = pipeline_set_close(pipelines, clock_now_ns());
+	int code = pipeline_set_close(pipelines, clock_now_ns());
 
-	return error ?: verdict;
+	return error ?: code;
 }

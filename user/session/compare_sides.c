@@ -13,7 +13,7 @@
 #include "session/replay.h"
 #include "session/results.h"
 
-#define MOST_SKEW_S 60
+#define MAX_SKEW_S 60
 
 struct compare {
 	const struct options *options;
@@ -36,7 +36,7 @@ static void take_sighting(void *context, const struct record *record, int source
 				  MAX_SIGHTINGS);
 }
 
-/* A proxy's capture has both sides, and can stand for either. */
+/* A proxy's capture has records of both sides. Its place among the inputs picks the side. */
 static bool take_record(void *context, const struct record *record, const struct run *run)
 {
 	struct compare *compare = context;
@@ -83,7 +83,7 @@ static int read_client(struct compare *compare)
 	if (!compare->pairs.sides[SIDE_CLIENT].size)
 		return log_error(
 			-ENODATA,
-			"%s has no request of a client's; give the client's file first, from 'ttft bench -w FILE' or 'ttft run -w FILE -- CLIENT'",
+			"%s has no client-side request; give the client's file first, from 'ttft bench -w FILE' or 'ttft run -w FILE -- CLIENT'",
 			name);
 	if (tool) {
 		compare->comparison = (struct compared){ .client = tool->name, tool->caveat };
@@ -107,7 +107,7 @@ static int read_all(struct compare *compare)
 		error = read_capture(compare, options->inputs[compare->source]);
 		if (!error && compare->pairs.sides[SIDE_SERVER].size == before)
 			log_line(
-				"%s has no request of a server's; make it with 'ttft attach -w FILE' while the client runs",
+				"%s has no server-side request; make it with 'ttft attach -w FILE' while the client runs",
 				options->inputs[compare->source].path);
 	}
 	return error ?: compare->pairs.sides[SIDE_SERVER].size ? 0 : -ENODATA;
@@ -130,7 +130,7 @@ static void put_pair(struct compare *compare, struct output *output, const struc
 		table_pair(output, &record);
 }
 
-static void tell_doubts(const struct compare *compare)
+static void log_pairing_warnings(const struct compare *compare)
 {
 	const struct gap *gap = &compare->gap;
 
@@ -145,10 +145,10 @@ static void tell_doubts(const struct compare *compare)
 
 		int64_t apart_s = llabs(client->unix_ns - client->partner->unix_ns) / NS_PER_S;
 
-		if (apart_s > MOST_SKEW_S)
+		if (apart_s > MAX_SKEW_S)
 			log_line(
-				"no id joins the two, and their clocks are %" PRId64
-				" s apart; check that they are of one run, since a rerun has the same shape",
+				"no id joins the client to the server, and their clocks are %" PRId64
+				" s apart; check that both files are from the same run, because a rerun would match by order too",
 				apart_s);
 		return;
 	}
@@ -177,7 +177,7 @@ static int write_all(struct compare *compare)
 			put_pair(compare, &results.output, NULL, server);
 	gap_finish(&compare->gap);
 	summary_add_runs(&compare->servers, compare->runs + 1, options->input_count - 1);
-	tell_doubts(compare);
+	log_pairing_warnings(compare);
 	comparison->gap = &compare->gap;
 	comparison->servers =
 		(struct totals){ &compare->servers, compare->runs + 1, options->input_count - 1 };
@@ -198,7 +198,7 @@ static int write_all(struct compare *compare)
 		       error :
 		       log_error(
 			       -ENODATA,
-			       "no request could be joined; give files of one run, and have the client send an X-Request-Id");
+			       "no request could be joined; give files from the same run, and have the client send an X-Request-Id");
 }
 
 int compare_sides(const struct options *options)

@@ -19,7 +19,7 @@ struct input {
 	struct replay replay;
 };
 
-/* A request, or its half on one server. */
+/* A request, or its half on one server if prefill and decode ran on different servers. */
 struct half {
 	struct input *input;
 	int64_t matches;
@@ -33,7 +33,7 @@ struct explain {
 	const char *id;
 	struct input *inputs, *reading;
 	struct half chosen, partner;
-	int64_t twins; /* that have the chosen one's role and shared id */
+	int64_t same_role_count; /* requests with the chosen one's role and shared id */
 };
 
 static bool has_id(const struct record *record, const char *id)
@@ -51,8 +51,8 @@ static void keep(struct explain *explain, struct half *half, const struct record
 	explanation_build(&half->explanation, record);
 }
 
-/* A server's record comes before a client's, which knows no more than its length. */
-static bool choose(void *context, const struct record *record, const struct run *run)
+/* Keeps the slowest match. A server's record is preferred, because a client's has no details. */
+static bool choose_request(void *context, const struct record *record, const struct run *run)
 {
 	struct explain *explain = context;
 	const struct record *best = &explain->chosen.record;
@@ -77,13 +77,13 @@ static bool find_partner(void *context, const struct record *other, const struct
 	    strcmp(other->shared_id, record->shared_id) != 0)
 		return true;
 	if (other->role == record->role)
-		explain->twins++;
+		explain->same_role_count++;
 	else if (!explain->partner.matches++)
 		keep(explain, &explain->partner, other);
 	return true;
 }
 
-static bool meet(void *context, const struct record *other, const struct run *run)
+static bool take_other_request(void *context, const struct record *other, const struct run *run)
 {
 	struct explain *explain = context;
 	struct half *chosen = &explain->chosen, *partner = &explain->partner;
@@ -122,7 +122,7 @@ static int read_all(struct explain *explain, record_handler *handler)
 	return error;
 }
 
-/* Blockers are known by number until their own records are met. Any warning has been given. */
+/* Runs the second and third passes. The log is muted, since the first pass gave any warnings. */
 static int read_again(struct explain *explain)
 {
 	const struct record *record = &explain->chosen.record;
@@ -131,7 +131,7 @@ static int read_again(struct explain *explain)
 
 	int error =
 		(record_is_half(record) && record->shared_id ? read_all(explain, find_partner) : 0) ?:
-			read_all(explain, meet);
+			read_all(explain, take_other_request);
 
 	log_mute(false);
 	return error ? log_error(
@@ -140,7 +140,7 @@ static int read_again(struct explain *explain)
 		       0;
 }
 
-static struct explained_request *complete(struct half *half, struct results *results)
+static struct explained_request *complete_half(struct half *half, struct results *results)
 {
 	explanation_sort(&half->explanation);
 	half->explained.record = &half->record;
@@ -154,7 +154,7 @@ static int run(struct explain *explain)
 {
 	const struct options *options = explain->options;
 	struct results results;
-	int error = read_all(explain, choose);
+	int error = read_all(explain, choose_request);
 
 	if (error)
 		return error;
@@ -170,10 +170,10 @@ static int run(struct explain *explain)
 	if ((error = read_again(explain) ?: results_open(&results, options, false)))
 		return error;
 
-	struct explained_request *explained = complete(&explain->chosen, &results);
+	struct explained_request *explained = complete_half(&explain->chosen, &results);
 
-	if (explain->twins == 1 && explain->partner.matches == 1)
-		explained->partner = complete(&explain->partner, &results);
+	if (explain->same_role_count == 1 && explain->partner.matches == 1)
+		explained->partner = complete_half(&explain->partner, &results);
 	if (explain->id && explain->chosen.matches > 1 + !!explained->partner)
 		log_line("%" PRId64 " requests have that id, and this is the slowest",
 			 explain->chosen.matches);

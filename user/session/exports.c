@@ -1,3 +1,4 @@
+/* Passes records and health counters to the Prometheus and OTLP exporters. */
 #include "session/exports.h"
 
 #include "base/version.h"
@@ -26,7 +27,7 @@ int exports_start(struct exports *exports)
 
 void exports_take(struct exports *exports, const struct record *record, const struct run *run)
 {
-	/* The names that they give say that a server measured it. */
+	/* The exported metrics and spans are named as server-side measurements. */
 	if (record->side != SIDE_SERVER)
 		return;
 	if (exports->prometheus)

@@ -1,21 +1,21 @@
-/* Where a live run's records go besides the results: --prometheus and --otlp. */
+/* The exporters of a live run, --prometheus and --otlp, behind one interface. */
 #pragma once
 
 #include "output/export/otlp.h"
 #include "output/export/prometheus.h"
 #include "session/options.h"
 
-/* Each is NULL unless it was asked for. */
+/* An exporter is NULL unless its option was given. */
 struct exports {
 	struct prometheus *prometheus;
 	struct otlp *otlp;
 };
 
-/* Errors are logged. -EDESTADDRREQ says that an address was not written as one. */
+/* Errors are logged. -EDESTADDRREQ means that an address is malformed. */
 int exports_open(struct exports *exports, const struct options *options);
-/* Starts their threads, which need no privilege. Errors are logged. */
+/* Starts the exporters' threads, which need no privilege. Errors are logged. */
 int exports_start(struct exports *exports);
 void exports_take(struct exports *exports, const struct record *record, const struct run *run);
-/* A live run calls it often. The counts of spans are filled in here. */
+/* Publishes the health counters, after adding the span counts. Call this on every tick. */
 void exports_refresh(struct exports *exports, struct health health);
 void exports_close(struct exports *exports);

@@ -18,17 +18,17 @@
 #include "session/live.h"
 #include "session/signals.h"
 
-/* As shells give them. */
+/* The exit codes that shells use. */
 enum { EXIT_CANNOT_EXECUTE = 126, EXIT_NOT_FOUND, EXIT_SIGNAL_BASE };
 
-/* Whether the command's own output would corrupt something that a program is to read. */
+/* Whether ttft writes data for a program to standard output, which the command would corrupt. */
 static bool needs_stdout(const struct options *options)
 {
 	return (!strcmp(options->output_path, "-") && options->format != &table_format) ||
 	       (options->capture_path && !strcmp(options->capture_path, "-"));
 }
 
-/* Gives the exit code. */
+/* Logs the error, and returns the exit code. */
 static int cannot_run(const char *program, int error)
 {
 	return log_error(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE,
@@ -36,7 +36,7 @@ static int cannot_run(const char *program, int error)
 			 strerror(error));
 }
 
-/* The command's own files, such as its script, are inputs. */
+/* Refuses an -o that names one of the command's arguments, such as its script. */
 static int check_output(const struct options *options)
 {
 	struct stat status;
@@ -53,8 +53,8 @@ static int check_output(const struct options *options)
 	return 0;
 }
 
-/* The child waits at the gate until the probes are live, and gives up if ttft does. */
-static _Noreturn void be_command(const struct options *options, const int gate[2])
+/* Waits for a byte on the gate pipe, then executes the command. Exits if ttft closes the pipe. */
+static _Noreturn void exec_command(const struct options *options, const int gate[2])
 {
 	char go;
 
@@ -67,7 +67,7 @@ static _Noreturn void be_command(const struct options *options, const int gate[2
 	_exit(cannot_run(options->arguments[0], errno));
 }
 
-static int await_exit(int signals, pid_t child)
+static int wait_for_exit(int signals, pid_t child)
 {
 	sigset_t blocked;
 	int status = 0;
@@ -84,8 +84,7 @@ static int await_exit(int signals, pid_t child)
 int launch_and_trace(const struct options *options)
 {
 	int gate[2];
-	/* Before the outputs are opened, so that a mistyped command leaves the last results alone.
-	 */
+	/* Check before the outputs are opened, so that a typo does not erase earlier results. */
 	int error = file_check_program(options->arguments[0]);
 
 	if (error)
@@ -94,7 +93,7 @@ int launch_and_trace(const struct options *options)
 		return EXIT_RUN_FAILED;
 	signal(SIGCHLD, SIG_DFL);
 
-	/* If that fails, the agent is loaded as attach loads it. */
+	/* If preloading fails, the agent is injected later, as for attach. */
 	bool preloaded = options->gpu_window_ns && agent_is_built() && agent_preload();
 	pid_t child = pipe2(gate, O_CLOEXEC) ? -1 : fork();
 
@@ -102,15 +101,17 @@ int launch_and_trace(const struct options *options)
 		return log_error(EXIT_RUN_FAILED, "cannot start a process: %s; check ulimit -a",
 				 strerror(errno));
 	if (!child)
-		be_command(options, gate);
+		exec_command(options, gate);
 	close(gate[0]);
 
 	struct launch launch = { basename(options->arguments[0]), gate[1], preloaded };
-	int signals = stop_signals_fd(), verdict = live_trace(options, child, &launch, signals);
+	int signals = stop_signals_fd(), trace_code = live_trace(options, child, &launch, signals);
 
 	close(gate[1]);
 
-	int code = await_exit(signals, child);
+	int code = wait_for_exit(signals, child);
 
-	return verdict == EXIT_FAILED || verdict == EXIT_USAGE ? EXIT_RUN_FAILED : code ?: verdict;
+	return trace_code == EXIT_FAILED || trace_code == EXIT_USAGE ? EXIT_RUN_FAILED :
+	       code						     ?:
+								       trace_code;
 }

@@ -1,3 +1,4 @@
+/* Forks the parser, and serves as its privileged helper until it exits. */
 #include "session/live.h"
 
 #include <errno.h>
@@ -19,7 +20,10 @@
 #include "session/session.h"
 #include "session/signals.h"
 
-/* timeout(1) and a double Ctrl-C send a second signal sooner, which must not cost the summary. */
+/*
+ * A second signal kills the parser only after this long. timeout(1) and a double Ctrl-C send two
+ * signals at once, and the summary should still be printed.
+ */
 #define STOP_GRACE_S 5
 
 static struct helper *new_helper(const struct session_start *start, int socket)
@@ -44,33 +48,33 @@ static bool is_running(pid_t child)
 	return !waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT) && !info.si_pid;
 }
 
-/* Gives -EINTR if the parser was asked to stop long enough ago. */
-static int take_signal(const struct session_start *start, int signals, int64_t *asked_ns)
+/* Returns -EINTR if the parser has not stopped STOP_GRACE_S after an earlier signal. */
+static int take_signal(const struct session_start *start, int signals, int64_t *first_signal_ns)
 {
-	pid_t heir = start->launch && is_running(start->root) ? start->root : 0;
+	pid_t child = start->launch && is_running(start->root) ? start->root : 0;
 
-	forward_signal(signals, heir);
-	if (heir)
+	forward_signal(signals, child);
+	if (child)
 		return 0;
 	eventfd_write(start->stop_fd, 1);
-	if (!known(*asked_ns))
-		*asked_ns = clock_now_ns();
-	return clock_now_ns() - *asked_ns >= STOP_GRACE_S * NS_PER_S ? -EINTR : 0;
+	if (!known(*first_signal_ns))
+		*first_signal_ns = clock_now_ns();
+	return clock_now_ns() - *first_signal_ns >= STOP_GRACE_S * NS_PER_S ? -EINTR : 0;
 }
 
-/* Returns as take_signal() or helper_answer() has failed. */
+/* Returns the error of take_signal() or helper_answer(). -EPIPE means that the parser exited. */
 static int run_helper(const struct session_start *start, int socket, int signals)
 {
 	struct helper *helper = new_helper(start, socket);
 	struct pollfd fds[] = { { socket, POLLIN }, { signals, POLLIN } };
-	int64_t asked_ns = UNKNOWN;
+	int64_t first_signal_ns = UNKNOWN;
 	int error = 0;
 
 	while (!error) {
 		fds[0].revents = fds[1].revents = 0;
 		poll(fds, ARRAY_SIZE(fds), -1);
 		if (fds[1].revents)
-			error = take_signal(start, signals, &asked_ns);
+			error = take_signal(start, signals, &first_signal_ns);
 		if (fds[0].revents && !error)
 			error = helper_answer(helper);
 	}
@@ -78,7 +82,7 @@ static int run_helper(const struct session_start *start, int socket, int signals
 	return error;
 }
 
-static int await_parser(pid_t parser)
+static int wait_for_parser(pid_t parser)
 {
 	int status = 0;
 
@@ -87,8 +91,8 @@ static int await_parser(pid_t parser)
 		return WEXITSTATUS(status);
 	return log_error(
 		EXIT_FAILED,
-		"the parser has died (%s), and the probes are unloaded; a capture opens up "
-		"to there; %s",
+		"the parser has died (%s), and the probes are unloaded; a capture is readable up "
+		"to that point; %s",
 		strsignal(WTERMSIG(status)),
 		WTERMSIG(status) == SIGKILL ? "if memory ran out, raise its limit" :
 					      "please report this");
@@ -103,9 +107,9 @@ int live_trace(const struct options *options, int root, const struct launch *lau
 
 	if (!options->no_probes && tracer_start(&tracing, &start.tracer))
 		return EXIT_FAILED;
-	malloc_trim(0); /* of the kernel's BTF */
+	malloc_trim(0); /* returns the memory that held the kernel's BTF */
 	signal(SIGCHLD, SIG_DFL);
-	/* The warden must outlive a reader of its log. */
+	/* The privileged helper must survive if the reader of standard error goes away. */
 	signal(SIGPIPE, SIG_IGN);
 	start.stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
@@ -132,12 +136,12 @@ int live_trace(const struct options *options, int root, const struct launch *lau
 
 	close(start.stop_fd);
 	if (error == -EPIPE)
-		return await_parser(parser);
+		return wait_for_parser(parser);
 	kill(parser, SIGKILL);
-	/* What held the parser up may hold standard error too. */
+	/* Whatever blocked the parser may block standard error too, so check before writing. */
 	if (error == -EINTR && poll(&(struct pollfd){ STDERR_FILENO, POLLOUT }, 1, 0) > 0)
 		log_line(
-			"stopped at a second signal, so the results are cut short; a capture opens "
-			"up to there; if they went to a pipe, check its reader");
+			"stopped at a second signal, so the results are cut short; a capture is readable "
+			"up to that point; if the results went to a pipe, check its reader");
 	return EXIT_FAILED;
 }

@@ -1,20 +1,22 @@
 /*
- * A live trace has two processes. This one loads the probes and stays as their warden. Its child,
- * the parser, gives up all privilege, and runs the session.
+ * Starts a live trace, which runs as two processes. The original process loads the probes and stays
+ * on as the privileged helper. Its child, the parser, drops all privilege and runs the session
+ * (session.h).
  */
 #pragma once
 
 #include "session/options.h"
 
-/* A command that ttft has forked, and that waits for the probes. */
+/* A command that ttft has forked, and that waits until the probes are attached. */
 struct launch {
 	const char *program;
-	int gate;	/* a byte written here lets it start */
-	bool preloaded; /* CUDA will load the GPU agent there */
+	int gate;	/* a pipe; writing a byte lets the command start */
+	bool preloaded; /* CUDA will load the GPU agent into the command */
 };
 
 /*
- * Traces root and its descendants, or with --all every server, and gives an enum exit_code.
- * What can be read from signals is passed on to a launched root. Without one, it ends the trace.
+ * Traces the process root and its descendants, or with --all every server. Returns an enum
+ * exit_code. signals is from stop_signals_fd(). A signal is forwarded to a launched command that is
+ * still running, and otherwise ends the trace.
  */
 int live_trace(const struct options *options, int root, const struct launch *launch, int signals);

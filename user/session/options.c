@@ -1,4 +1,4 @@
-/* The checks of the options that a running session needs too. */
+/* Checks of the options that both cli/ and a running session need. */
 #include "session/options.h"
 
 #include <errno.h>

@@ -13,29 +13,30 @@ struct options {
 	struct grouping grouping;
 	struct objectives objectives;
 	bool quiet, list;
-	bool has_terminal; /* to itself, if it has one at all */
+	/* No other program writes to the terminal, so a live view can be drawn there. */
+	bool owns_terminal;
 
 	int pid, port;
 	bool all;
 
 	const char *capture_path;
 	struct rotation rotation;
-	int64_t count, duration_ns, gpu_window_ns; /* or 0 */
+	int64_t count, duration_ns, gpu_window_ns; /* 0 if not given */
 	size_t buffer_bytes;
 	bool force_sys_exit, no_probes, no_uprobes, verbose, profile;
-	const char *prometheus, *otlp; /* as they were given, or NULL */
+	const char *prometheus, *otlp; /* as the user wrote them, or NULL */
 	size_t label_count;
 	struct {
 		const char *key, *value;
 	} labels[MAX_LABELS];
 
-	char **arguments; /* those that are not options */
+	char **arguments; /* the words that are not options */
 	int argument_count;
-	struct chain *inputs; /* the same as files to read, once they are gathered */
+	struct chain *inputs; /* the arguments as captures, after inputs_gather() */
 	size_t input_count;
 };
 
-/* Whether -w has given a name that those of many captures can start with. */
+/* Whether -w names a regular file, so that names for more captures can be made from it. */
 bool options_can_name_captures(const struct options *options);
-/* Gives a logged error if the capture has nowhere of its own to go. */
+/* Returns a logged error if the capture would go to a terminal, or to the same file as -o. */
 int options_check_outputs(const struct options *options);

@@ -1,3 +1,4 @@
+/* Connects one server's merger, timeline and capture. */
 #include "session/pipeline.h"
 
 #include <stdlib.h>
@@ -16,8 +17,9 @@ static void save(struct pipeline *pipeline, const struct event *event)
 }
 
 /*
- * --count can fall between two records that one event makes final, or be reached by another lane.
- * A replay must stop there too.
+ * Once --count is reached, saves an event that makes a replay stop at the same record. The limit
+ * can fall between two records that one event completes, or be reached by another server's
+ * pipeline.
  */
 static void apply_limit(struct pipeline *pipeline, int64_t time_ns)
 {
@@ -71,7 +73,7 @@ int pipeline_open(struct results *results, struct exports *exports, const char *
 		return error;
 	}
 	new->timeline = timeline_with_stages(take_record, new);
-	/* A watcher follows one server's events at a time. */
+	/* A watcher can follow the events of only one server. */
 	if (is_main)
 		timeline_watch(new->timeline, results_watcher(results));
 	new->merger = merger_new((struct event_sink){ take_event, new });
@@ -80,7 +82,7 @@ int pipeline_open(struct results *results, struct exports *exports, const char *
 	return 0;
 }
 
-static void note_wall_clock(struct pipeline *pipeline, int64_t time_ns)
+static void send_wall_clock_if_changed(struct pipeline *pipeline, int64_t time_ns)
 {
 	int64_t offset_ns = clock_wall_offset_ns();
 
@@ -104,7 +106,7 @@ void pipeline_describe(struct pipeline *pipeline, const char *probes, int64_t ti
 					     *hardware.cpu ? hardware.cpu : NULL,
 					     *hardware.gpu ? hardware.gpu : NULL, hardware.cpus,
 					     hardware.gpus ?: UNKNOWN } });
-	note_wall_clock(pipeline, time_ns);
+	send_wall_clock_if_changed(pipeline, time_ns);
 	for (size_t i = 0; i < options->label_count; i++)
 		event_send(&pipeline->input,
 			   &(struct event){
@@ -112,19 +114,19 @@ void pipeline_describe(struct pipeline *pipeline, const char *probes, int64_t ti
 				   .label = { options->labels[i].key, options->labels[i].value } });
 }
 
-/* Among several servers, a warning has to say whose it is. */
-static void tell_warnings(struct pipeline *pipeline)
+/* Logs the warnings that are new since the last call. */
+static void log_new_warnings(struct pipeline *pipeline)
 {
 	const struct run *run = timeline_run(pipeline->timeline);
 
-	log_warnings(run, pipeline->names_pid, &pipeline->warnings_logged);
+	log_warnings(run, pipeline->logs_pid, &pipeline->warnings_logged);
 }
 
 void pipeline_advance(struct pipeline *pipeline, int64_t time_ns)
 {
-	note_wall_clock(pipeline, clock_now_ns());
+	send_wall_clock_if_changed(pipeline, clock_now_ns());
 	merger_release(pipeline->merger, time_ns);
-	tell_warnings(pipeline);
+	log_new_warnings(pipeline);
 }
 
 void pipeline_end(struct pipeline *pipeline, int64_t end_ns)
@@ -133,7 +135,7 @@ void pipeline_end(struct pipeline *pipeline, int64_t end_ns)
 	take_event(pipeline, &(struct event){ EVENT_WATERMARK, end_ns });
 	timeline_finish(pipeline->timeline);
 	apply_limit(pipeline, end_ns);
-	tell_warnings(pipeline);
+	log_new_warnings(pipeline);
 	pipeline->error = recorder_close(pipeline->capture);
 	pipeline->capture = NULL;
 	merger_free(pipeline->merger);

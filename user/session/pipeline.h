@@ -1,6 +1,8 @@
 /*
- * One server's way through the pipeline: its merger, its timeline and its capture. Job ids and
- * ranks mean something only within a server, so no two share one.
+ * One server's pipeline. Events enter at input, a merger puts them in time order, and they go to
+ * the timeline and the capture. The timeline's records go to the results and the exports, which all
+ * servers share. Each server has its own pipeline, because job ids and ranks are unique only within
+ * a server.
  */
 #pragma once
 
@@ -12,9 +14,9 @@
 struct pipeline {
 	struct event_sink input;
 	struct timeline *timeline;
-	int error;	    /* of its capture, which has been logged */
+	int error;	    /* from writing the capture; already logged */
 	char *capture_path; /* or NULL */
-	bool names_pid;	    /* in its warnings, as there are other servers */
+	bool logs_pid;	    /* warnings name the pid, because there are other servers */
 	struct pipeline *prev, *next;
 
 	struct results *results;
@@ -27,16 +29,15 @@ struct pipeline {
 };
 
 /*
- * capture_path may be NULL. The main lane is that of the target that the user gave, and its capture
- * has the name that they gave. Errors are logged.
+ * capture_path may be NULL. The main pipeline is that of the target that the user chose, and its
+ * capture has the name that the user gave. Errors are logged.
  */
 int pipeline_open(struct results *results, struct exports *exports, const char *capture_path,
 		  bool is_main, struct pipeline **pipeline);
 /* Sends the first events of a run: this host, its clock and the labels. */
 void pipeline_describe(struct pipeline *pipeline, const char *probes, int64_t time_ns);
-/* No event before that time is still to come. */
+/* Processes the events up to time_ns. The caller promises that no earlier event will come. */
 void pipeline_advance(struct pipeline *pipeline, int64_t time_ns);
-/* Gives the last records, and finishes the capture. Only its timeline's run is of use afterwards.
- */
+/* Emits the last records, and closes the capture. Afterwards only timeline_run() may be used. */
 void pipeline_end(struct pipeline *pipeline, int64_t end_ns);
 void pipeline_free(struct pipeline *pipeline);

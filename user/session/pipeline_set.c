@@ -1,3 +1,4 @@
+/* Keeps the pipelines of a live command, names their captures, and sums up their health. */
 #include "session/pipeline_set.h"
 
 #include <inttypes.h>
@@ -13,8 +14,8 @@
 #define MAX_ENDED_PIPELINES 16
 
 /*
- * Where runs must not share a name: from host.ttft to host-20260131T120000Z-4121.ttft. pid is 0 for
- * the main lane. Gives NULL for no capture.
+ * Returns the path of a pipeline's capture, or NULL for none. pid is 0 for the main pipeline. With
+ * rotation or several servers, host.ttft becomes host-20260131T120000Z-4121.ttft.
  */
 static const char *name_capture(char to[PATH_MAX + 1], const struct pipeline_set *set, int pid)
 {
@@ -44,7 +45,7 @@ struct pipeline *pipeline_set_add(struct pipeline_set *set, int pid)
 	if (!pipeline)
 		return NULL;
 	DL_APPEND(set->active, pipeline);
-	pipeline->names_pid = set->active->names_pid = pid;
+	pipeline->logs_pid = set->active->logs_pid = pid;
 	return pipeline;
 }
 
@@ -52,12 +53,12 @@ int pipeline_set_open(struct pipeline_set *set, const struct options *options)
 {
 	*set = (struct pipeline_set){ .can_name_captures = options_can_name_captures(options) };
 
-	/* First, so that a port that is taken leaves the last run's results alone. */
+	/* The exports come first, so that a port in use does not erase earlier results. */
 	int error =
 		exports_open(&set->exports, options) ?: results_open(&set->results, options, true);
 
 	if (!error && !options->all) {
-		/* Two spellings of one new file can be told only once it exists. */
+		/* Check again: two paths to one new file can be compared only once it exists. */
 		set->error = options_check_outputs(options);
 		if (!set->error && pipeline_set_add(set, 0))
 			set->input = set->active->input;
@@ -75,15 +76,15 @@ void pipeline_set_describe(struct pipeline_set *set, const char *probes, int64_t
 	pipeline_describe(set->active, probes, time_ns);
 }
 
-static void forget_oldest(struct pipeline_set *set)
+static void free_oldest(struct pipeline_set *set)
 {
 	struct pipeline *oldest = set->ended;
 	const struct run *run = timeline_run(oldest->timeline);
 
-	set->forgotten.servers++;
-	set->forgotten.events_lost += run->events_lost;
-	set->forgotten.events_late += run->events_late;
-	set->forgotten.over_limit += run->over_limit;
+	set->freed.servers++;
+	set->freed.events_lost += run->events_lost;
+	set->freed.events_late += run->events_late;
+	set->freed.over_limit += run->over_limit;
 	DL_DELETE(set->ended, oldest);
 	pipeline_free(oldest);
 }
@@ -103,10 +104,10 @@ void pipeline_set_end(struct pipeline_set *set, struct pipeline *pipeline, int64
 	end_pipeline(set, pipeline, end_ns);
 	DL_COUNT(set->ended, pipeline, count);
 	if (count > MAX_ENDED_PIPELINES)
-		forget_oldest(set);
+		free_oldest(set);
 }
 
-static void add_misses(struct health *health, const struct pipeline *list)
+static void add_dropped_counts(struct health *health, const struct pipeline *list)
 {
 	for (const struct pipeline *pipeline = list; pipeline; pipeline = pipeline->next) {
 		health->events_late += timeline_run(pipeline->timeline)->events_late;
@@ -117,8 +118,8 @@ static void add_misses(struct health *health, const struct pipeline *list)
 void pipeline_set_advance(struct pipeline_set *set, int64_t time_ns)
 {
 	struct health health = { .events_lost = set->events_lost,
-				 .events_late = set->forgotten.events_late,
-				 .over_limit = set->forgotten.over_limit };
+				 .events_late = set->freed.events_late,
+				 .over_limit = set->freed.over_limit };
 
 	for (struct pipeline *pipeline = set->active; pipeline; pipeline = pipeline->next) {
 		pipeline_advance(pipeline, time_ns);
@@ -126,8 +127,8 @@ void pipeline_set_advance(struct pipeline_set *set, int64_t time_ns)
 		health.servers++;
 		health.open_requests += timeline_open_count(pipeline->timeline);
 	}
-	add_misses(&health, set->active);
-	add_misses(&health, set->ended);
+	add_dropped_counts(&health, set->active);
+	add_dropped_counts(&health, set->ended);
 	exports_refresh(&set->exports, health);
 	results_refresh(&set->results, time_ns);
 }
@@ -139,21 +140,21 @@ bool pipeline_set_wants_more(const struct pipeline_set *set)
 
 static int close_results(struct pipeline_set *set)
 {
-	/* With no server to show, there is still a summary, which says that nothing came. */
-	struct timeline *blank = timeline_with_stages(NULL, NULL);
+	/* If no server was traced, an empty run gives a summary that says so. */
+	struct timeline *empty = timeline_with_stages(NULL, NULL);
 	struct buffer runs = {};
 
 	for (const struct pipeline *pipeline = set->ended; pipeline; pipeline = pipeline->next)
 		buffer_append(&runs, &(const struct run *){ timeline_run(pipeline->timeline) },
 			      sizeof(void *));
 	if (!runs.size)
-		buffer_append(&runs, &(const struct run *){ timeline_run(blank) }, sizeof(void *));
+		buffer_append(&runs, &(const struct run *){ timeline_run(empty) }, sizeof(void *));
 
 	int error = results_close(&set->results, (const struct run **)runs.data,
 				  ITEM_COUNT(void *, &runs));
 
 	buffer_free(&runs);
-	timeline_free(blank);
+	timeline_free(empty);
 	return error;
 }
 
@@ -164,13 +165,13 @@ int pipeline_set_close(struct pipeline_set *set, int64_t end_ns)
 
 	int error = close_results(set) ?: set->error;
 
-	if (set->forgotten.servers)
+	if (set->freed.servers)
 		log_line("the summary has every request, but does not list the first %" PRId64
 			 " server%s, which lost %" PRId64 " event%s",
-			 set->forgotten.servers, plural(set->forgotten.servers),
-			 set->forgotten.events_lost, plural(set->forgotten.events_lost));
+			 set->freed.servers, plural(set->freed.servers), set->freed.events_lost,
+			 plural(set->freed.events_lost));
 	exports_close(&set->exports);
 	while (set->ended)
-		forget_oldest(set);
+		free_oldest(set);
 	return error ?: (int)set->results.verdict;
 }

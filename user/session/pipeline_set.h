@@ -1,36 +1,43 @@
-/* The stages that every live command ends in: a lane for each server, the results and the exports.
+/*
+ * What attach, run and bench send their events into: a pipeline for each server, and the results
+ * and exports that the pipelines share.
  */
 #pragma once
 
 #include "session/pipeline.h"
 
 struct pipeline_set {
-	struct event_sink input; /* of its main lane; with --all it starts with none */
+	struct event_sink input; /* of the main pipeline; unset with --all, which has none */
 	struct results results;
 	struct exports exports;
 	struct pipeline *active;
-	struct pipeline *ended; /* the latest few, for the summary */
-	int64_t events_lost;	/* on the whole host, for its owner to add to */
+	struct pipeline *ended; /* the most recent few, kept for the summary */
+	int64_t events_lost;	/* across all servers; the caller adds to this */
 	struct {
 		int64_t servers, events_lost, events_late, over_limit;
-	} forgotten;		/* of the lanes that ended before those */
-	bool can_name_captures; /* after the one that -w names */
+	} freed;		/* totals of the ended pipelines that were freed */
+	bool can_name_captures; /* as options_can_name_captures() said at the start */
 	int error;
 };
 
-/* It must not move afterwards. Errors are logged, and are as exports_open() gives them. */
+/*
+ * Opens the exports, the results and, without --all, the main pipeline. The set must not be moved
+ * afterwards. Errors are logged; see exports_open() for -EDESTADDRREQ.
+ */
 int pipeline_set_open(struct pipeline_set *set, const struct options *options);
-/* As pipeline_describe(), for its main lane. */
+/* Calls pipeline_describe() for the main pipeline. */
 void pipeline_set_describe(struct pipeline_set *set, const char *probes, int64_t time_ns);
 /*
- * For a server that ttft has found by itself. If its capture cannot be made it gives NULL, and the
- * pipeline wants no more.
+ * Adds a pipeline for a server that ttft discovered. If its capture cannot be created, returns
+ * NULL, and pipeline_set_wants_more() becomes false.
  */
 struct pipeline *pipeline_set_add(struct pipeline_set *set, int pid);
 void pipeline_set_end(struct pipeline_set *set, struct pipeline *pipeline, int64_t end_ns);
-/* No event before that time is still to come. */
+/* Calls pipeline_advance() for each pipeline, and refreshes the exports and the live view. */
 void pipeline_set_advance(struct pipeline_set *set, int64_t time_ns);
 bool pipeline_set_wants_more(const struct pipeline_set *set);
-/* Gives the last records and the summary, frees it, and returns the first error of any write, which
- * is negative, or else the exit code that the SLOs give. */
+/*
+ * Writes the last records and the summary, and frees the set. Returns the first write error, which
+ * is negative, or else the exit code that the SLOs give.
+ */
 int pipeline_set_close(struct pipeline_set *set, int64_t end_ns);

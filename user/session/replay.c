@@ -1,3 +1,4 @@
+/* Feeds a capture's events through a timeline. */
 #include "session/replay.h"
 
 #include "analysis/stages.h"

@@ -1,3 +1,4 @@
+/* Filters records, adds them to the summaries, and writes them in the chosen format. */
 #include "session/results.h"
 
 #include <errno.h>
@@ -19,7 +20,7 @@ static bool wants_colour(int fd)
 	return isatty(fd) && !(no_colour && *no_colour) && !(terminal && !strcmp(terminal, "dumb"));
 }
 
-static void check(struct results *results, bool failed)
+static void check_write(struct results *results, bool failed)
 {
 	const char *path = results->options->output_path;
 
@@ -32,15 +33,15 @@ static void check(struct results *results, bool failed)
 
 void results_begin(struct results *results)
 {
-	if (!results->has_earlier || results->error)
+	if (!results->has_old_content || results->error)
 		return;
-	results->has_earlier = false;
-	check(results, ftruncate(fileno(results->output.file), 0));
+	results->has_old_content = false;
+	check_write(results, ftruncate(fileno(results->output.file), 0));
 }
 
-void results_keep_earlier(struct results *results, int error)
+void results_keep_old_content(struct results *results, int error)
 {
-	if (results->has_earlier)
+	if (results->has_old_content)
 		results->error = error;
 }
 
@@ -72,15 +73,15 @@ int results_open(struct results *results, const struct options *options, bool li
 	results->output.listing = options->quiet	? LIST_NONE :
 				  live || options->list ? LIST_ALL :
 							  LIST_SLOWEST;
-	/* These have one kind of row, so the groups take the records' place. */
+	/* A format with no summary has only one kind of row, so groups replace the records. */
 	if (grouping_is_on(&options->grouping) && !options->format->has_summary)
 		results->output.listing = LIST_NONE;
-	if (options->has_terminal && options->format == &table_format) {
+	if (options->owns_terminal && options->format == &table_format) {
 		results->view = view_new(&results->output);
 		log_before_lines(view_wipe, results->view);
 	}
-	results->has_earlier = strcmp(options->output_path, "-") != 0 && !fstat(fd, &status) &&
-			       S_ISREG(status.st_mode) && status.st_size;
+	results->has_old_content = strcmp(options->output_path, "-") != 0 && !fstat(fd, &status) &&
+				   S_ISREG(status.st_mode) && status.st_size;
 	if (!live)
 		results_begin(results);
 	return 0;
@@ -144,24 +145,24 @@ bool results_take(void *context, const struct record *record, const struct run *
 	if (results->output.listing != LIST_NONE && !results->error) {
 		view_wipe(results->view);
 		results->options->format->record(&results->output, record);
-		check(results, (results->live && fflush(file)) || ferror(file));
+		check_write(results, (results->live && fflush(file)) || ferror(file));
 	}
-	/* A capture keeps every request, even when nothing more can be shown. */
+	/* After a write error a live run still takes records, so that its capture has them all. */
 	return results->error ? results->live : results_want_more(results);
 }
 
-void log_warnings(const struct run *run, bool names_pid, uint64_t *told)
+void log_warnings(const struct run *run, bool with_pid, uint64_t *logged)
 {
-	uint64_t news = run->warnings.seen & ~*told;
+	uint64_t unlogged = run->warnings.seen & ~*logged;
 	char text[WARNING_TEXT_BYTES];
 
-	for (enum warning warning = 0; news && warning < WARNING_CODES; warning++)
-		if (news >> warning & 1 && names_pid)
+	for (enum warning warning = 0; unlogged && warning < WARNING_CODES; warning++)
+		if (unlogged >> warning & 1 && with_pid)
 			log_line("pid %" PRId64 ": %s", run->pid,
 				 warnings_text(&run->warnings, warning, text));
-		else if (news >> warning & 1)
+		else if (unlogged >> warning & 1)
 			log_line("%s", warnings_text(&run->warnings, warning, text));
-	*told |= news;
+	*logged |= unlogged;
 }
 
 static enum exit_code verdict_of(const struct attainment *attainment)
@@ -216,7 +217,7 @@ int results_close(struct results *results, const struct run *const *runs, size_t
 {
 	const struct format *format = results->options->format;
 	const struct totals totals = finish(results, runs, run_count);
-	const struct output aside = { stderr, wants_colour(STDERR_FILENO) };
+	const struct output on_stderr = { stderr, wants_colour(STDERR_FILENO) };
 
 	log_before_lines(NULL, NULL);
 	view_free(results->view);
@@ -231,13 +232,13 @@ int results_close(struct results *results, const struct run *const *runs, size_t
 		format->end(&results->output, &totals);
 	else if (format->discard)
 		format->discard(&results->output);
-	check(results, fflush(results->output.file) || ferror(results->output.file));
-	check(results, fclose(results->output.file));
+	check_write(results, fflush(results->output.file) || ferror(results->output.file));
+	check_write(results, fclose(results->output.file));
 	if (run_count && !results->error && !format->has_summary &&
 	    (results->live || results->options->quiet))
-		table_summary(&aside, &totals);
+		table_summary(&on_stderr, &totals);
 	else if (run_count && !results->error && format != &table_format && format != &json_format)
-		table_objectives(&aside, &totals);
+		table_objectives(&on_stderr, &totals);
 	summary_free(&results->summary);
 	groups_free(&results->groups);
 	attainment_free(&results->attainment);

@@ -8,8 +8,8 @@
 struct results {
 	const struct options *options;
 	bool live;
-	bool has_earlier; /* the file of -o still holds what it held before this run */
-	bool capture_is_stream; /* found out early, since a confined process cannot stat() */
+	bool has_old_content;	/* the -o file still has its content from before this run */
+	bool capture_is_stream; /* checked at the start, since the confined parser cannot stat() */
 	struct output output;
 	struct summary summary;
 	struct groups groups;
@@ -18,25 +18,25 @@ struct results {
 	struct view *view;
 	int64_t filtered_out;
 	uint64_t warnings_logged; /* for log_warnings() */
-	enum exit_code verdict;	  /* of the SLOs, once it is closed */
-	int error;		  /* of the first write that failed, which has been logged */
+	enum exit_code verdict;	  /* of the SLOs; set by results_close() */
+	int error;		  /* of the first write that failed; already logged */
 };
 
-/* A live run can still fail to start, so its file is not emptied yet. */
+/* Opens the -o file. A live run can still fail to start, so it does not empty the file yet. */
 int results_open(struct results *results, const struct options *options, bool live);
-/* Empties that file. The first write does so too. */
+/* Empties the -o file. The first write does so too. */
 void results_begin(struct results *results);
-/* For a run that failed before it had results: earlier ones in that file are not replaced. */
-void results_keep_earlier(struct results *results, int error);
+/* For a run that failed before it had results: leaves the -o file's old content in place. */
+void results_keep_old_content(struct results *results, int error);
 /* A record_handler. */
 bool results_take(void *results, const struct record *record, const struct run *run);
 /* For timeline_watch(). */
 struct watcher results_watcher(struct results *results);
-/* A live run calls it often, to keep a terminal's view fresh. */
+/* Redraws the live view on a terminal if that is due. Call this on every tick. */
 void results_refresh(struct results *results, int64_t now_ns);
 bool results_want_more(const struct results *results);
-/* Writes the summary if there are runs, and returns the error. */
+/* Writes the summary if there are runs, closes the file, and returns the first write error. */
 int results_close(struct results *results, const struct run *const *runs, size_t run_count);
 
-/* Warns of those of the run's notes that have no bit in told yet. */
-void log_warnings(const struct run *run, bool names_pid, uint64_t *told);
+/* Logs each of the run's warnings that has no bit in *logged yet, and sets its bit. */
+void log_warnings(const struct run *run, bool with_pid, uint64_t *logged);

@@ -1,3 +1,4 @@
+/* Routes one server's BPF records to their parsers, and logs what is being traced. */
 #include "session/server.h"
 
 #include <inttypes.h>
@@ -5,9 +6,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "output/conditions.h"
 #include "probe/attach/compilers.h"
 #include "wire/sockets.h"
-#include "output/conditions.h"
 
 int server_add(const struct options *options, struct remote *remote, int root,
 	       struct server **server)
@@ -21,12 +22,12 @@ int server_add(const struct options *options, struct remote *remote, int root,
 	return 0;
 }
 
-static int64_t order(const struct server *server, enum query_kind kind, int64_t number)
+static int64_t ask_helper(const struct server *server, enum query_kind kind, int64_t number)
 {
 	return remote_order(server->remote, kind, server->slot, number);
 }
 
-static void note_requester(struct requesters *requesters, const struct event *request)
+static void add_requester(struct requesters *requesters, const struct event *request)
 {
 	size_t i = 0;
 
@@ -39,14 +40,14 @@ static void note_requester(struct requesters *requesters, const struct event *re
 static void take_parsed(void *context, const struct event *event)
 {
 	struct server *server = context;
-	const struct server_status *status = &server->news.status;
+	const struct server_status *status = &server->reported.status;
 
-	/* A server's own calls, for a model or its telemetry, are nobody's concern. */
+	/* A server's outgoing TLS, for a model download or telemetry, needs no warning. */
 	if (event->kind == EVENT_WARNING && event->warning.code == WARNING_CLIENT_TLS &&
 	    (status->engine || status->ports.count))
 		return;
 	if (event->kind == EVENT_REQUEST || event->kind == EVENT_SUBMIT)
-		note_requester(&server->requesters, event);
+		add_requester(&server->requesters, event);
 	event_send(&server->pipeline->input, event);
 }
 
@@ -54,15 +55,18 @@ static int64_t probe_ciphers(void *context, int pid, bool is_client)
 {
 	struct server *server = context;
 
-	/* The kernel leaves out an engine's own calls, but not those of its helpers. */
-	if (is_client && server->news.status.engine)
+	/*
+	 * Skip an engine's outgoing TLS. The BPF programs filter out that of the engine's own
+	 * processes, but not that of its helper processes.
+	 */
+	if (is_client && server->reported.status.engine)
 		return UNKNOWN;
-	return order(server, QUERY_PROBE_TLS, pid);
+	return ask_helper(server, QUERY_PROBE_TLS, pid);
 }
 
 static void mute(void *server, uint64_t socket)
 {
-	order(server, QUERY_MUTE, (int64_t)socket);
+	ask_helper(server, QUERY_MUTE, (int64_t)socket);
 }
 
 void server_start(struct server *server, struct pipeline *pipeline, const char *probes)
@@ -73,37 +77,37 @@ void server_start(struct server *server, struct pipeline *pipeline, const char *
 	server->drained_ns = start_ns;
 	server->sockets = sockets_new(&(struct sockets_options){
 		.sink = { take_parsed, server },
-		.channels = engine_channels(&server->remembered),
+		.channels = engine_channels(&server->engine_state),
 		.mute = mute,
 		.probe_tls = probe_ciphers,
 		.context = server,
 	});
-	server->callers = (struct callers){ pipeline->input, &server->remembered };
-	server->news.sinks =
+	server->callers = (struct callers){ pipeline->input, &server->engine_state };
+	server->reported.sinks =
 		(struct follower_sinks){ pipeline->input, { callers_update, &server->callers } };
-	server->remote->servers[server->slot] = &server->news;
+	server->remote->servers[server->slot] = &server->reported;
 	pipeline_describe(pipeline, probes, start_ns);
-	order(server, QUERY_START, start_ns);
+	ask_helper(server, QUERY_START, start_ns);
 	merger_release(pipeline->merger, start_ns);
 }
 
 void server_free(struct server *server)
 {
 	sockets_free(server->sockets);
-	order(server, QUERY_REMOVE, 0);
+	ask_helper(server, QUERY_REMOVE, 0);
 	server->remote->servers[server->slot] = NULL;
 	callers_free(&server->callers);
-	lru_map_free(&server->remembered);
+	lru_map_free(&server->engine_state);
 	free(server);
 }
 
 void server_take(struct server *server, const struct socket_record *record, const char *data)
 {
 	if (record->kind == RECORD_EXIT) {
-		order(server, QUERY_FORGET_TLS, record->pid);
+		ask_helper(server, QUERY_FORGET_TLS, record->pid);
 		compilers_take(&server->pipeline->input, record, data);
 	} else if (record->kind == RECORD_CALL) {
-		callers_take(&server->callers, record, data, server->news.status.scheduling);
+		callers_take(&server->callers, record, data, server->reported.status.scheduling);
 	} else {
 		sockets_take(server->sockets, record, data);
 	}
@@ -111,7 +115,7 @@ void server_take(struct server *server, const struct socket_record *record, cons
 
 void server_drained(struct server *server, int64_t time_ns, int64_t lost)
 {
-	/* Dated early, so that it comes before the end of any request that it touched. */
+	/* Use the previous drain time, so that the loss precedes the end of any request it hit. */
 	if (lost)
 		event_send(&server->pipeline->input,
 			   &(struct event){ EVENT_LOST, server->drained_ns,
@@ -122,18 +126,18 @@ void server_drained(struct server *server, int64_t time_ns, int64_t lost)
 
 static void describe_gpu(struct server *server, char *to, size_t capacity)
 {
-	struct agents_census census = server->news.status.agents;
+	struct agents_census agents = server->reported.status.agents;
 
-	server->told_of_gpu = census.tracing;
-	if (census.tracing)
+	server->logged_gpu = agents.tracing;
+	if (agents.tracing)
 		snprintf(to, capacity,
 			 "GPU kernels are on in %zu process%s (%s), for %g s of load.",
-			 census.tracing, census.tracing == 1 ? "" : "es", census.device,
+			 agents.tracing, agents.tracing == 1 ? "" : "es", agents.device,
 			 (double)server->options->gpu_window_ns / NS_PER_S);
 	else
 		snprintf(to, capacity,
-			 census.failed ? "GPU time is not seen." :
-					 "GPU kernels follow once it serves.");
+			 agents.failed ? "GPU time is not seen." :
+					 "GPU tracing starts once the server takes requests.");
 }
 
 void server_announce(struct server *server, const char *program)
@@ -141,48 +145,49 @@ void server_announce(struct server *server, const char *program)
 	const struct run *run = timeline_run(server->pipeline->timeline);
 	const struct options *options = server->options;
 	char title[256], gpu[256] = "GPU kernels are off: add --gpu.";
-	const struct port_list *ports = &server->news.status.ports;
-	char list[PORTS_TEXT_BYTES], several[PORTS_TEXT_BYTES + 32] = "";
+	const struct port_list *ports = &server->reported.status.ports;
+	char list[PORTS_TEXT_BYTES], ports_sentence[PORTS_TEXT_BYTES + 32] = "";
 	const char *caveat = "";
 
 	if (program)
 		snprintf(title, sizeof(title), "%s (pid %d) and its children", program,
-			 server->news.status.root);
+			 server->reported.status.root);
 	else
 		describe_server(title, sizeof(title), run);
 	if (options->no_probes)
-		caveat = " No request is seen.";
+		caveat = " Requests are not traced.";
 	else if (!program && !run->engine)
-		caveat = ports->count ? " Its engine is unknown, so that time is unattributed." :
+		caveat = ports->count ? " Its engine is unknown, so engine time is unattributed." :
 					" Requests that it sends are timed as a client's.";
 	server->is_announced = true;
-	server->owes_port = !program && ports->count > 1;
-	if (server->owes_port)
-		snprintf(several, sizeof(several), " It listens on %s.", ports_text(list, ports));
+	server->port_is_pending = !program && ports->count > 1;
+	if (server->port_is_pending)
+		snprintf(ports_sentence, sizeof(ports_sentence), " It listens on %s.",
+			 ports_text(list, ports));
 	if (options->gpu_window_ns)
 		describe_gpu(server, gpu, sizeof(gpu));
 	if (options->gpu_window_ns || (!*caveat && !options->all))
-		log_line("tracing %s.%s%s %s", title, several, caveat, gpu);
+		log_line("tracing %s.%s%s %s", title, ports_sentence, caveat, gpu);
 	else
-		log_line("tracing %s.%s%s", title, several, caveat);
+		log_line("tracing %s.%s%s", title, ports_sentence, caveat);
 }
 
 void server_follow(struct server *server, int64_t now_ns)
 {
-	const struct agents_census *agents = &server->news.status.agents;
+	const struct agents_census *agents = &server->reported.status.agents;
 	const struct run *run = timeline_run(server->pipeline->timeline);
 	char text[256];
 
-	if (server->owes_port && known(run->port)) {
+	if (server->port_is_pending && known(run->port)) {
 		log_line("pid %" PRId64 " takes its requests on port %" PRId64 ".", run->pid,
 			 run->port);
-		server->owes_port = false;
+		server->port_is_pending = false;
 	}
 	remote_ask(server->remote,
 		   &(struct query){ QUERY_FOLLOW, server->slot, now_ns, { server->requesters } },
 		   NULL);
 	server->requesters = (struct requesters){ server->requesters.first_ns };
-	if (server->told_of_gpu || !agents->tracing || agents->starting)
+	if (server->logged_gpu || !agents->tracing || agents->starting)
 		return;
 	describe_gpu(server, text, sizeof(text));
 	log_line("%s", text);

@@ -1,38 +1,47 @@
-/* One traced server: from its share of the probes' records to the events in its lane. */
+/*
+ * One traced server, in the parser. Turns the server's BPF records into events for its pipeline,
+ * and asks the privileged helper to keep the probes on its processes.
+ */
 #pragma once
 
-#include "session/pipeline.h"
 #include "privilege/remote.h"
+#include "session/pipeline.h"
 
 struct server {
-	struct remote_server news;
+	struct remote_server reported; /* the privileged helper keeps this up to date */
 	struct pipeline *pipeline;
 	struct server *next;
 
 	const struct options *options;
 	struct remote *remote;
 	size_t slot;
-	struct lru_map remembered;
+	struct lru_map engine_state; /* what the engine's decoder keeps between messages */
 	struct callers callers;
 	struct sockets *sockets;
 	struct requesters requesters;
 	int64_t drained_ns;
-	bool is_announced, told_of_gpu;
-	bool owes_port; /* it was announced with several, and no request has shown which is its own
-			 */
+	bool is_announced, logged_gpu;
+	/* The server listens on several ports, and no request has yet shown which serves HTTP. */
+	bool port_is_pending;
 };
 
-/* -ESRCH if root has exited, -EEXIST if it is traced, and -ENOSPC if too many are. */
+/*
+ * Fails with -ESRCH if root has exited, -EEXIST if root is already traced, and -ENOSPC if too many
+ * servers are.
+ */
 int server_add(const struct options *options, struct remote *remote, int root,
 	       struct server **server);
-/* Makes the probes live on it. */
+/* Starts tracing the server. probes names the kind of probes, for the capture. */
 void server_start(struct server *server, struct pipeline *pipeline, const char *probes);
 void server_free(struct server *server);
 
 void server_take(struct server *server, const struct socket_record *record, const char *data);
-/* All of its records before that time have been taken, but for that many that were lost. */
+/* Tells the server that every record before time_ns was delivered or counted in lost. */
 void server_drained(struct server *server, int64_t time_ns, int64_t lost);
-/* Looks at it again if that is due, and says when its port or its GPU becomes known. */
+/*
+ * Has the privileged helper rescan the server if that is due. Logs the server's port and GPU once
+ * they are known.
+ */
 void server_follow(struct server *server, int64_t now_ns);
 /* Prints the "ttft: tracing" line. program names a command that has yet to start, or is NULL. */
 void server_announce(struct server *server, const char *program);

@@ -1,3 +1,4 @@
+/* The parser's main loop. */
 #include "session/session.h"
 
 #include <errno.h>
@@ -17,17 +18,19 @@
 #include "session/server.h"
 
 #define POLL_MS 20
-/* An agent's ring cannot wake us as it fills. */
+/* A GPU agent's ring cannot wake the parser as it fills, so it is polled more often. */
 #define AGENT_POLL_MS 5
 /* How long an event may take from its probe to the merger. */
 #define WATERMARK_LAG_NS (50 * NS_PER_MS)
 #define AGENT_START_WAIT_NS (8 * NS_PER_S)
 #define AGENT_STOP_WAIT_NS (2 * NS_PER_S)
-/* A search reads every process's command line. On a crowded host it is spaced out, to 1% of a core.
+/*
+ * A search for servers reads every process's command line. On a host with many processes, searches
+ * are spaced out to use 1% of a core.
  */
 #define SEARCH_PAUSE_FACTOR 100
-#define LEAST_SEARCH_PAUSE_NS NS_PER_S
-#define MOST_SEARCH_PAUSE_NS (15 * NS_PER_S)
+#define MIN_SEARCH_PAUSE_NS NS_PER_S
+#define MAX_SEARCH_PAUSE_NS (15 * NS_PER_S)
 #define MAPPED_TABLE_BYTES (256 * KIB)
 
 struct session {
@@ -38,7 +41,7 @@ struct session {
 	struct pipeline_set pipelines;
 	struct server *servers; /* without --all, the first is the user's target */
 	struct server *by_slot[MAX_SERVERS];
-	bool told_of_crowd;
+	bool logged_server_limit;
 	int64_t start_ns, last_record_ns, search_due_ns;
 };
 
@@ -51,12 +54,12 @@ static void take_record(void *context, const struct socket_record *record, const
 	if (record->kind == RECORD_CALL) {
 		for (struct server *server = session->servers; server; server = server->next)
 			server_take(server, record, data);
-	} else if (owner && owner->news.status.tag == record->server) {
+	} else if (owner && owner->reported.status.tag == record->server) {
 		server_take(owner, record, data);
 	}
 }
 
-/* Errors are as server_add()'s. */
+/* Fails as server_add() does. */
 static int add_server(struct session *session, int root, struct server **server)
 {
 	int error = server_add(session->options, &session->remote, root, server);
@@ -93,7 +96,7 @@ static int open_all(struct session *session, const struct session_start *start)
 
 	session->probes = start->tracer ? tracer_probes(start->tracer) : "none";
 	tracer_free(start->tracer);
-	/* From the first piece on, since the warden deletes only what it has made. */
+	/* The privileged helper deletes only files that it created, so it must create them all. */
 	remote_take_over_files(&session->remote);
 	if (!error && !options->all && add_server(session, start->root, &server))
 		error = log_error(-ESRCH, "process %d has just exited; start it again",
@@ -101,10 +104,10 @@ static int open_all(struct session *session, const struct session_start *start)
 	return error ?: pipeline_set_open(&session->pipelines, options);
 }
 
-/* Until this, it has read nothing of a stranger's. */
-static int give_up_privilege(struct session *session, struct confinement needs)
+/* The parser reads no untrusted input before this. */
+static int drop_privilege(struct session *session, struct confinement needs)
 {
-	/* Each reads /proc at its first call. */
+	/* Both read /proc on their first call, which must come before the confinement. */
 	hardware_of_host();
 	clock_now_ns();
 	return confine(needs) ?: exports_start(&session->pipelines.exports);
@@ -125,10 +128,10 @@ static int64_t drain(struct session *session)
 	return now_ns;
 }
 
-/* Goes on draining while agents are starting, and if they are to stop, until they have. */
-static void await_agents(struct session *session, const struct server *server, int64_t wait_ns)
+/* Keeps draining until the GPU agents have started or, if their window is over, stopped. */
+static void wait_for_agents(struct session *session, const struct server *server, int64_t wait_ns)
 {
-	const struct agents_census *agents = &server->news.status.agents;
+	const struct agents_census *agents = &server->reported.status.agents;
 
 	for (int64_t due_ns = clock_now_ns() + wait_ns; drain(session) < due_ns;) {
 		if (!(agents->window_is_over ? agents->tracing : agents->starting))
@@ -140,22 +143,22 @@ static void await_agents(struct session *session, const struct server *server, i
 static void start_server(struct session *session, struct server *server, struct pipeline *pipeline)
 {
 	server_start(server, pipeline, session->probes);
-	if (server->news.status.awaits_agents) {
-		await_agents(session, server, AGENT_START_WAIT_NS);
+	if (server->reported.status.awaits_agents) {
+		wait_for_agents(session, server, AGENT_START_WAIT_NS);
 		remote_order(&session->remote, QUERY_EXPECT_AGENTS, server->slot, 0);
 	}
 }
 
-static void take_on(struct session *session, int root)
+static void trace_new_server(struct session *session, int root)
 {
 	struct server *server;
 	int error = add_server(session, root, &server);
 
-	if (error == -ENOSPC && !session->told_of_crowd) {
-		log_line("%d servers are traced, so pid %d and any others must wait; give them a "
-			 "ttft of their own",
+	if (error == -ENOSPC && !session->logged_server_limit) {
+		log_line("%d servers are traced, so pid %d and any others must wait; trace them "
+			 "with another ttft",
 			 MAX_SERVERS, root);
-		session->told_of_crowd = true;
+		session->logged_server_limit = true;
 	}
 	if (error)
 		return;
@@ -168,20 +171,21 @@ static void take_on(struct session *session, int root)
 		remove_server(session, server);
 }
 
-static void tell_of_capture(const struct server *server, int pid)
+static void log_capture_path(const struct server *server, int pid)
 {
 	if (server->pipeline->capture_path)
 		log_line("a capture holds one server, so pid %d goes to %s", pid,
 			 server->pipeline->capture_path);
 	else
-		log_line("a capture holds one server, so pid %d is in none; give -w a file, and it "
-			 "gets one beside that",
-			 pid);
+		log_line(
+			"a capture holds one server, so pid %d is in none; give -w a file name, and "
+			"each server gets its own capture",
+			pid);
 }
 
 /*
- * Starts on each server that has been found under another's root. Only then are the new ones
- * announced, so that the first line means that all the probes are live.
+ * Adds each server that was found among another's descendants, and then announces all new servers.
+ * In that order, the first "tracing" line means that every probe is attached.
  */
 static void finish_adding(struct session *session, const char *program)
 {
@@ -189,8 +193,8 @@ static void finish_adding(struct session *session, const char *program)
 	struct server *server;
 
 	LL_FOREACH(session->servers, server)
-	while (server->news.status.other_server && pipeline_set_wants_more(&session->pipelines))
-		take_on(session, server->news.status.other_server);
+	while (server->reported.status.other_server && pipeline_set_wants_more(&session->pipelines))
+		trace_new_server(session, server->reported.status.other_server);
 	LL_FOREACH(session->servers, server)
 	{
 		bool is_first = server == session->servers;
@@ -199,7 +203,7 @@ static void finish_adding(struct session *session, const char *program)
 			continue;
 		server_announce(server, is_first ? program : NULL);
 		if (!is_first && !options->all && options->capture_path)
-			tell_of_capture(server, server->news.status.root);
+			log_capture_path(server, server->reported.status.root);
 	}
 }
 
@@ -213,14 +217,14 @@ static void search(struct session *session)
 	int64_t pause_ns = (clock_now_ns() - start_ns) * SEARCH_PAUSE_FACTOR;
 
 	session->search_due_ns =
-		start_ns + MIN(MAX(pause_ns, LEAST_SEARCH_PAUSE_NS), MOST_SEARCH_PAUSE_NS);
+		start_ns + MIN(MAX(pause_ns, MIN_SEARCH_PAUSE_NS), MAX_SEARCH_PAUSE_NS);
 	FOR_EACH_ITEM (const int, root, &roots)
 		if (pipeline_set_wants_more(&session->pipelines))
-			take_on(session, *root);
+			trace_new_server(session, *root);
 	buffer_free(&roots);
 }
 
-/* False if a launched command can no longer start. */
+/* Starts tracing. Returns false if a launched command can no longer start. */
 static bool begin(struct session *session, const struct launch *launch)
 {
 	session->start_ns = clock_now_ns();
@@ -236,7 +240,7 @@ static bool begin(struct session *session, const struct launch *launch)
 	return !launch || write(launch->gate, "", 1) == 1;
 }
 
-static void see_off(struct session *session, struct server *server)
+static void remove_exited_server(struct session *session, struct server *server)
 {
 	struct pipeline *pipeline = server->pipeline;
 	char title[256];
@@ -248,15 +252,15 @@ static void see_off(struct session *session, struct server *server)
 		 describe_server(title, sizeof(title), timeline_run(pipeline->timeline)));
 }
 
-/* Waits for a tick, a filling ring, or stop_fd, which gives false. */
-static bool await_work(struct session *session, int stop_fd)
+/* Waits for the next tick or for the ring to fill. Returns false if stop_fd is readable. */
+static bool wait_for_work(struct session *session, int stop_fd)
 {
 	struct pollfd fds[] = { { stop_fd, POLLIN },
 				{ session->ring ? ring_fd(session->ring) : -1, POLLIN } };
 	int wait_ms = POLL_MS;
 
 	for (struct server *server = session->servers; server; server = server->next)
-		wait_ms = server->news.status.agents.tracing ? AGENT_POLL_MS : wait_ms;
+		wait_ms = server->reported.status.agents.tracing ? AGENT_POLL_MS : wait_ms;
 	poll(fds, ARRAY_SIZE(fds), wait_ms);
 	return !fds[0].revents;
 }
@@ -265,15 +269,15 @@ static void trace(struct session *session, int stop_fd)
 {
 	const struct options *options = session->options;
 
-	while (pipeline_set_wants_more(&session->pipelines) && await_work(session, stop_fd)) {
+	while (pipeline_set_wants_more(&session->pipelines) && wait_for_work(session, stop_fd)) {
 		int64_t now_ns = drain(session);
 		struct server *each, *next;
 
-		if (!options->all && session->servers->news.status.has_exited)
+		if (!options->all && session->servers->reported.status.has_exited)
 			break;
 		LL_FOREACH_SAFE (session->servers, each, next)
-			if (each->news.status.has_exited)
-				see_off(session, each);
+			if (each->reported.status.has_exited)
+				remove_exited_server(session, each);
 		if (options->duration_ns &&
 		    clock_now_ns() - session->start_ns >= options->duration_ns)
 			break;
@@ -286,7 +290,7 @@ static void trace(struct session *session, int stop_fd)
 	}
 }
 
-static void take_the_rest(struct session *session)
+static void drain_last_records(struct session *session)
 {
 	struct server *server;
 
@@ -294,7 +298,7 @@ static void take_the_rest(struct session *session)
 		LL_FOREACH(session->servers, server)
 		remote_order(&session->remote, QUERY_STOP_AGENTS, server->slot, 0);
 		LL_FOREACH(session->servers, server)
-		await_agents(session, server, AGENT_STOP_WAIT_NS);
+		wait_for_agents(session, server, AGENT_STOP_WAIT_NS);
 	}
 	drain(session);
 }
@@ -304,7 +308,9 @@ int session_run(const struct session_start *start)
 	struct session session = { start->options, { start->socket } };
 	struct confinement needs = { start->options->prometheus, start->options->otlp };
 
-	/* Or, once one server's large tables were freed, the next one's would be resident in full.
+	/*
+	 * Always mmap() large tables. Otherwise glibc raises its threshold when one server's tables
+	 * are freed, and the next server's would be fully resident.
 	 */
 	if (start->options->all)
 		mallopt(M_MMAP_THRESHOLD, MAPPED_TABLE_BYTES);
@@ -312,7 +318,7 @@ int session_run(const struct session_start *start)
 
 	int error = open_all(&session, start);
 
-	if (!error && give_up_privilege(&session, needs))
+	if (!error && drop_privilege(&session, needs))
 		_exit(EXIT_FAILED);
 	buffer_free(&needs.inherited);
 	if (error) {
@@ -322,13 +328,13 @@ int session_run(const struct session_start *start)
 	results_begin(&session.pipelines.results);
 	if (begin(&session, start->launch))
 		trace(&session, start->stop_fd);
-	take_the_rest(&session);
+	drain_last_records(&session);
 
 	int64_t end_ns = clock_now_ns();
 
 	unload(&session);
 
-	int verdict = pipeline_set_close(&session.pipelines, end_ns);
+	int code = pipeline_set_close(&session.pipelines, end_ns);
 
-	return verdict < 0 ? EXIT_FAILED : verdict;
+	return code < 0 ? EXIT_FAILED : code;
 }

@@ -1,4 +1,8 @@
-/* The parser's side of a live trace: from the probes' ring, by way of each server, to the pipeline.
+/*
+ * The main loop of the parser, the unprivileged process of a live trace (see live.h). On each tick
+ * it drains the BPF ring buffer, hands each record to its server (server.h), and advances the
+ * pipelines (pipeline_set.h) to a little before the present, because events can arrive late. It
+ * also adds the servers that start and removes those that exit.
  */
 #pragma once
 
@@ -9,13 +13,13 @@ struct session_start {
 	const struct options *options;
 	int root; /* 0 with --all */
 	const struct launch *launch;
-	struct tracer *tracer; /* this process's copy, which it frees; NULL with --probes none */
-	int socket;	       /* to the warden */
+	struct tracer *tracer; /* the parser frees its copy; NULL with --probes none */
+	int socket;	       /* to the privileged helper */
 	int stop_fd;
 };
 
 /*
- * Opens the outputs and gives up its privilege. Then it traces until stop_fd is readable, or a
- * limit, a failure or, without --all, root's exit. Gives an enum exit_code. Errors are logged.
+ * Opens the outputs, drops privilege, and traces. Stops when stop_fd is readable, at a limit, on a
+ * failure or, without --all, when root exits. Returns an enum exit_code. Errors are logged.
  */
 int session_run(const struct session_start *start);

@@ -15,10 +15,10 @@
 #include "session/exit_code.h"
 
 #define DEFAULT_BUFFER_BYTES (16 * MIB)
-#define LEAST_BUFFER_BYTES (64 * KIB)
-#define MOST_BUFFER_BYTES (1024 * MIB)
-#define LEAST_PIECE_BYTES KIB
-#define MOST_PIECE_BYTES (MIB * MIB)
+#define MIN_BUFFER_BYTES (64 * KIB)
+#define MAX_BUFFER_BYTES (1024 * MIB)
+#define MIN_PIECE_BYTES KIB
+#define MAX_PIECE_BYTES (MIB * MIB)
 #define DEFAULT_GPU_WINDOW_NS (30 * NS_PER_S)
 #define MAX_LABEL_BYTES 256
 
@@ -32,8 +32,8 @@ struct parser {
 static size_t parse_buffer_size(const char *text)
 {
 	double size =
-		option_size("--buffer", text, LEAST_BUFFER_BYTES, MOST_BUFFER_BYTES, "64K to 1G");
-	size_t bytes = LEAST_BUFFER_BYTES;
+		option_size("--buffer", text, MIN_BUFFER_BYTES, MAX_BUFFER_BYTES, "64K to 1G");
+	size_t bytes = MIN_BUFFER_BYTES;
 
 	while ((double)bytes < size)
 		bytes *= 2;
@@ -72,7 +72,7 @@ static error_t take_tracing_option(int key, char *value, struct options *options
 		break;
 	case KEY_ROTATE:
 		options->rotation.piece_bytes = (size_t)option_size(
-			"--rotate", value, LEAST_PIECE_BYTES, MOST_PIECE_BYTES, "1K to 1024G");
+			"--rotate", value, MIN_PIECE_BYTES, MAX_PIECE_BYTES, "1K to 1024G");
 		break;
 	case KEY_KEEP:
 		options->rotation.keep = option_number("--keep", value, INT32_MAX);
@@ -269,7 +269,7 @@ void options_parse(const struct command *command, int argc, char **argv, struct 
 	*options = (struct options){
 		.format = &table_format,
 		.output_path = "-",
-		.has_terminal = command->id == COMMAND_ATTACH,
+		.owns_terminal = command->id == COMMAND_ATTACH,
 		.buffer_bytes = DEFAULT_BUFFER_BYTES,
 	};
 	/* Any other exit code could be taken for that of the traced command. */

@@ -20,14 +20,14 @@ void usage_exit(void)
 	exit(usage_exit_code);
 }
 
-int64_t option_number(const char *option, const char *text, int64_t most)
+int64_t option_number(const char *option, const char *text, int64_t max)
 {
 	char *rest;
 	int64_t number = strtoll(text, &rest, 10);
 
-	if (*rest || number < 1 || number > most)
+	if (*rest || number < 1 || number > max)
 		USAGE_ERROR("%s cannot be '%s'; give a whole number from 1 to %lld", option, text,
-			    (long long)most);
+			    (long long)max);
 	return number;
 }
 
@@ -55,12 +55,11 @@ static double parse_size(const char *text)
 	return !*rest || !strcasecmp(rest, "b") || !strcasecmp(rest, "ib") ? size : 0;
 }
 
-double option_size(const char *option, const char *text, double least, double most,
-		   const char *range)
+double option_size(const char *option, const char *text, double min, double max, const char *range)
 {
 	double size = parse_size(text);
 
-	if (!(size >= least && size <= most))
+	if (!(size >= min && size <= max))
 		USAGE_ERROR("%s cannot be '%s'; give a size from %s", option, text, range);
 	return size;
 }

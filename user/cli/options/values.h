@@ -10,10 +10,9 @@ _Noreturn void usage_exit(void);
 
 /* In each of these, option names the value in the message. */
 
-/* A whole number from 1 to most. */
-int64_t option_number(const char *option, const char *text, int64_t most);
+/* A whole number from 1 to max. */
+int64_t option_number(const char *option, const char *text, int64_t max);
 /* A duration above 0, in nanoseconds. A bare number is in seconds. */
 int64_t option_duration(const char *option, const char *text);
 /* A size such as 100M, in bytes. range spells the limits for the message. */
-double option_size(const char *option, const char *text, double least, double most,
-		   const char *range);
+double option_size(const char *option, const char *text, double min, double max, const char *range);
