@@ -131,7 +131,7 @@ def test_a_second_ttft_is_told_and_a_stopped_one_lets_go(tmp_path):
         first.process.send_signal(signal.SIGSTOP)
         wait_for(lambda: not uses_cupti(running), "the agent to stop")
     assert ttft.is_whole(first.record)
-    assert "ttft stood still" in first.log
+    assert "ttft did not run" in first.log
 
 
 def test_run_loads_it_at_start_up_with_no_ptrace(tmp_path):

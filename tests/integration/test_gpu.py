@@ -88,7 +88,7 @@ def test_the_report_names_the_top_kernels_and_the_mock(tmp_path, gpu_server):
     assert "flash::flash_fwd_splitkv_kernel<>" in table
     assert ttft.width_of(table) <= 100
     for format_ in "table", "json", "jsonl", "csv":
-        assert "is a stand-in" in ttft.run("report", trace.capture, "-f", format_).stderr
+        assert "is a mock" in ttft.run("report", trace.capture, "-f", format_).stderr
 
 
 @pytest.mark.parametrize("scheduling", ["--async-scheduling", "--no-async-scheduling"])

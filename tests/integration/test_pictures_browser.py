@@ -196,7 +196,7 @@ def test_it_follows_the_colour_scheme_while_open(show):
 def test_it_fits_a_narrow_window(show):
     page = show(TESTS / "data/format-1-gpu.ttft", width=360, height=640)
     assert page.value("document.documentElement.scrollWidth") == 360
-    assert "the GPU is a stand-in" in page.text("#warnings")
+    assert "the GPU is a mock" in page.text("#warnings")
     page.click(".pick button", 3)
     assert 0 < page.each(".waterfall", "e.getBoundingClientRect().y")[0] < 640
 

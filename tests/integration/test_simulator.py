@@ -59,7 +59,7 @@ def test_an_unknown_layout_costs_the_engines_parts_and_warns_once(tmp_path):
         assert record["unattributed_ms"] > 10
         assert record["output_tokens"] > 1
         assert record["unsplit_reason"] == "link_unread"
-    assert trace.log.count("link was not understood") == 1
+    assert trace.log.count("messages were not understood") == 1
 
 
 @pytest.mark.parametrize("inside", ["server", "ttft"])

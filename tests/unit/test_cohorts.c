@@ -1,7 +1,8 @@
+/* When the count of a front end's unsubmitted requests can be trusted again. */
 #include "tests/unit/unit.h"
 #include "timeline/join/cohorts.h"
 
-/* One request gets three groups. Returns whether the next request's cohort can be believed. */
+/* One request gets three groups. Returns whether the next request's cohort is trusted. */
 static bool is_sure_after(int64_t explained_groups, bool had_loss)
 {
 	struct cohorts cohorts = {};
@@ -25,7 +26,7 @@ static bool is_sure_after(int64_t explained_groups, bool had_loss)
 	return is_sure;
 }
 
-TEST(a_count_is_believed_again_only_if_choices_explain_all_of_the_doubt)
+TEST(a_count_is_trusted_again_only_if_choices_explain_the_whole_surplus)
 {
 	assert_true(is_sure_after(2, false));
 	assert_false(is_sure_after(1, false));

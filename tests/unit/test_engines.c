@@ -1,6 +1,7 @@
 /* Rules that every engine's description must keep, and the look-ups in the list of engines. */
 #include "engine/engine.h"
 #include "tests/unit/unit.h"
+#include "timeline/warnings.h"
 
 TEST(each_engines_description_is_complete_and_consistent)
 {
@@ -15,6 +16,8 @@ TEST(each_engines_description_is_complete_and_consistent)
 		assert_int_equal(engine->traits.mark_source == FROM_UPROBES, !!engine->calls);
 		assert_true(!engine->package || (engine->config_path && engine->scheduling));
 		assert_true(!engine->marks_flag || engine->marks_hint);
+		assert_true(strlen(engine->marks_hint ?: "") <
+			    sizeof((struct warnings){}.subjects[0]));
 		assert_true(!engine->traits.uses_client_ids || engine->traits.key_of_response);
 	}
 }

@@ -20,7 +20,7 @@ struct conditions {
 	enum ids ids;
 	int spread_ms, timeout_ms, tokenise_ms, places;
 	int trace_from_ms;
-	/* Each is one call in this many, or none if it is 0. */
+	/* Each of these happens to one call in this many, or to none if it is 0. */
 	int slow_to_prepare, refused, not_streamed, transcriptions, stop_string;
 	bool hides_leaving; /* as some middleware does */
 };
@@ -260,7 +260,7 @@ static bool check_record(void *context, const struct record *record, const struc
 			 job, join);
 	if (known(record->number[F_PROMPT_TOKENS]))
 		assert_int_equal(record->number[F_PROMPT_TOKENS], call->prompt_tokens);
-	/* An id of its own always joins a request that was answered. */
+	/* A request that has its own id and was answered is always joined. */
 	if (world.conditions.ids <= IDS_UNIQUE && record->outcome == OUTCOME_OK)
 		assert_string_equal(join, "exact");
 	tally.exact += !strcmp(join, "exact");
@@ -323,7 +323,7 @@ SLOW_TEST(under_any_overload_a_join_is_right_or_ambiguous)
 	play(4934);
 	print_message("%d exact, %d inferred (%d with no token), %d ambiguous\n", tally.exact,
 		      tally.inferred, tally.inferred_with_no_token, tally.ambiguous);
-	/* Giving up on every one would pass too. */
+	/* Without this, joining nothing at all would pass. */
 	assert_true(tally.inferred_with_no_token > 2 * RUNS);
 	assert_true(tally.inferred - tally.inferred_with_no_token > RUNS);
 	assert_true(tally.ambiguous > RUNS);

@@ -1,7 +1,7 @@
 /* Joins and corrections, on engine events made by hand. */
 #include "tests/unit/rig_events.h"
 
-/* It is scheduled at 10.5 on a busy engine; a step ends at 30, and its own token comes at 50. */
+/* A job is scheduled at 10.5 on a busy engine. A step ends at 30, and the job's token is at 50. */
 static void spans_two_steps(double from_ms, const char *id)
 {
 	request(from_ms, "");
@@ -76,7 +76,7 @@ TEST(an_idle_async_engine_starts_one_request_at_once_and_the_next_a_step_later)
 	assert_ms(1, F_PREFILL, 40);
 }
 
-TEST(the_wire_overrules_options_that_wrongly_say_async)
+TEST(the_engines_steps_overrule_options_that_wrongly_say_async)
 {
 	static const char *const ids[] = { "a", "b", "c" };
 
@@ -250,7 +250,7 @@ TEST(stamps_that_cannot_be_true_are_not_used)
 	assert_ms(0, F_UNATTRIBUTED, 50);
 }
 
-TEST(after_a_gap_in_the_link_an_output_may_not_be_the_first)
+TEST(after_a_gap_in_the_channel_an_output_may_not_be_the_first)
 {
 	start(SCHEDULING_SYNC);
 	request(0, "");

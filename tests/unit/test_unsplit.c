@@ -1,4 +1,4 @@
-/* Each engine's link is held against its replies, and a request that is not split says why. */
+/* Each engine's events are checked against its replies, and an unsplit record says why. */
 #include "engine/engine.h"
 #include "tests/unit/rig_events.h"
 
@@ -11,7 +11,7 @@ static void start_engine(const char *name)
 	rig_event(0, (struct event){ EVENT_CHANNEL, .channel = { name } });
 }
 
-/* The link shows one token, and the reply says that it ran to its length with this many. */
+/* The engine shows one token. The reply says that it reached its limit with this many. */
 static void serve(double from_ms, const char *id, int output_tokens)
 {
 	char usage[256];
@@ -32,7 +32,7 @@ static void serve(double from_ms, const char *id, int output_tokens)
 	rig_chunk(from_ms + 21, "");
 }
 
-TEST(a_link_that_disagrees_with_a_reply_gives_null_and_names_the_release)
+TEST(a_channel_that_disagrees_with_a_reply_gives_null_and_names_the_release)
 {
 	for (const struct engine *const *engine = engines; *engine; engine++) {
 		char release[64];
@@ -65,7 +65,7 @@ TEST(stray_disagreements_among_replies_with_no_usage_cost_only_their_own_splits)
 		submit(ms + 1, id);
 		first_output(ms + 20, id, ms + 5);
 		write_choice(ms + 21, id, 0, "a");
-		/* The link has not said that this one ended. */
+		/* The engine has not reported that this job ended. */
 		if (i % 2 == 0)
 			rig_chunk(ms + 21,
 				  "data: {\"choices\":[{\"finish_reason\":\"length\"}]}\n\n");
@@ -76,7 +76,7 @@ TEST(stray_disagreements_among_replies_with_no_usage_cost_only_their_own_splits)
 		assert_text(i, F_UNSPLIT_REASON, i % 2 ? "(null)" : "misread");
 }
 
-TEST(a_proxy_beside_the_engine_is_not_taken_for_an_unread_link)
+TEST(a_proxy_beside_the_engine_is_not_taken_for_an_unread_channel)
 {
 	start_engine("vllm");
 	serve(0, "1", 1);
@@ -115,7 +115,7 @@ TEST(a_beam_search_is_joined_and_says_why_it_is_not_split)
 	assert_text(0, F_UNSPLIT_REASON, "several_choices");
 }
 
-TEST(a_job_of_an_api_that_gets_no_record_is_told_of_and_given_to_nobody)
+TEST(a_job_of_an_api_that_gets_no_record_gives_a_warning_and_is_joined_to_no_request)
 {
 	start(SCHEDULING_SYNC);
 	request(0, "");

@@ -5,7 +5,7 @@
 
 #define SAMPLES "tests/data/vllm-0.10.2/"
 
-/* What a link showed: a line for each step that gave tokens, with its members' ids. */
+/* What a channel showed: a line for each step that gave tokens, with its members' ids. */
 struct seen {
 	struct buffer members;
 	int counts[EVENT_KINDS];
@@ -89,7 +89,7 @@ TEST(recorded_outputs_give_the_members_of_each_true_step)
 	buffer_free(&truth);
 }
 
-TEST(a_link_joined_at_any_byte_gives_the_steps_that_follow)
+TEST(a_channel_joined_at_any_byte_gives_the_steps_that_follow)
 {
 	struct buffer bytes = unit_read_file(SAMPLES "outputs.zmtp"), truth = true_members();
 	int steps = 142 - 3;
@@ -122,7 +122,7 @@ TEST(recorded_requests_give_submissions_and_aborts)
 	buffer_free(&bytes);
 }
 
-TEST(a_damaged_link_costs_only_the_messages_near_the_damage)
+TEST(a_damaged_channel_costs_only_the_messages_near_the_damage)
 {
 	struct buffer bytes = unit_read_file(SAMPLES "outputs.zmtp");
 	unsigned int seed = 1;

@@ -1,3 +1,4 @@
+/* Keeps a state for each probed process, and unpacks the records of its calls. */
 #include "engine/callers.h"
 
 #include <stdlib.h>

@@ -1,4 +1,6 @@
-/* The processes whose calls are probed, each with its engine's reader. */
+/*
+ * The processes that have an engine's uprobes. Hands each of their calls to that engine's reader.
+ */
 #pragma once
 
 #include "base/buffer.h"
@@ -7,7 +9,7 @@
 struct caller {
 	int pid, front_end;
 	const struct call_reader *reader; /* NULL once it is no longer probed */
-	int64_t since_ns;		  /* from which no call has been missed */
+	int64_t since_ns;		  /* no call has been missed since this time */
 };
 
 struct caller_sink {
@@ -15,19 +17,22 @@ struct caller_sink {
 	void *context;
 };
 
-/* Its owner sets the first two. */
+/* The owner sets sink and remembered, and leaves the rest as zeros. */
 struct callers {
 	struct event_sink sink;
 	struct lru_map *remembered;
 	struct buffer all;
 };
 
-/* The kernel has one table of recipes, in which each engine's follow those of the one before. */
+/*
+ * The kernel has one table with the uprobe specs of all engines, in the order of engines[]. Returns
+ * the index of this reader's first spec.
+ */
 uint32_t first_spec_of(const struct call_reader *reader);
 
-/* For a struct caller_sink, whose context is a struct callers. */
+/* Adds, replaces or removes a caller. It fits a caller_sink whose context is a struct callers. */
 void callers_update(void *context, const struct caller *caller);
-/* Takes a RECORD_CALL, and passes over those of other processes. */
+/* Takes a RECORD_CALL. Ignores it if its process is not among the callers. */
 void callers_take(struct callers *callers, const struct socket_record *record, const char *data,
 		  int64_t scheduling);
 void callers_free(struct callers *callers);

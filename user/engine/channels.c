@@ -1,4 +1,4 @@
-/* Finds the engine that a socket's messages belong to, and hands them to its adapter. */
+/* Finds the engine that a socket's ZeroMQ messages belong to, and has that engine decode them. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -8,7 +8,7 @@ struct direction {
 	struct zmtp stream;
 	struct channel *channel;
 	bool write;
-	bool interrupted; /* it was being followed, and has not been joined again */
+	bool interrupted; /* there was a gap, and no message has been recognised since */
 };
 
 struct channel {
@@ -42,7 +42,7 @@ static bool recognise(void *context, const struct zmtp_message *message, bool wh
 			   &(struct event){ EVENT_CHANNEL, message->time_ns, .pid = channel->pid,
 					    .channel = { (*engine)->name } });
 	channel->engine = *engine;
-	/* Requests submitted since the gap began may have had outputs in it too. */
+	/* Jobs submitted since the gap began may have lost outputs too, so report it again. */
 	if (direction->interrupted)
 		send_lost(channel, message->time_ns);
 	direction->interrupted = false;

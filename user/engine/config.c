@@ -1,3 +1,4 @@
+/* Reads a config file with libyaml, and resolves its merge keys. */
 #include "engine/config.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@
 
 #define MAX_DEPTH 64 /* of nesting, and of merges within merges */
 #define MAX_ANCHORS 1024
-#define MAX_VISITS 4096	  /* of keys and merged mappings, however often each is repeated */
+#define MAX_VISITS 4096	  /* of keys and merged mappings, counting every repeat */
 #define MAX_KEY_BYTES 128 /* no option has a longer name */
 
 /* Both point into the document. */
@@ -55,7 +56,7 @@ static bool is_cheap_to_load(const char *text, size_t size)
 	return type == YAML_STREAM_END_TOKEN;
 }
 
-/* NULL if it is a list or a mapping. */
+/* NULL if the node is a list or a mapping. */
 static const char *text_of(const yaml_node_t *node)
 {
 	return node->type == YAML_SCALAR_NODE ? (const char *)node->data.scalar.value : NULL;
@@ -220,7 +221,7 @@ int64_t config_integer(const struct config *config, size_t index)
 	return end > start && !end[strspn(end, " \n")] ? number : UNKNOWN;
 }
 
-/* YAML 1.1's words, and the others that pydantic takes for TensorRT-LLM. */
+/* Takes YAML 1.1's words, and the others that pydantic accepts for TensorRT-LLM. */
 int64_t config_boolean(const struct config *config, size_t index)
 {
 	static const char *const words[][2] = { { "false", "true" }, { "no", "yes" },

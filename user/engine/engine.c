@@ -1,4 +1,4 @@
-/* Helpers for the engines' own folders. */
+/* Small helpers that all engines share: sending events, and naming jobs. */
 #include "engine/engine.h"
 
 #include <string.h>

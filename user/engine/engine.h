@@ -1,4 +1,14 @@
-/* All that the rest of ttft knows of an inference engine. A new one is an adapter and a row. */
+/*
+ * All that the rest of ttft knows about an inference engine. An engine is one folder here, which
+ * defines a struct engine, and one row in list.c.
+ *
+ * An engine's code turns what ttft sees of a server into events: EVENT_SUBMIT, EVENT_MARK,
+ * EVENT_OUTPUT, EVENT_STEP and the rest. It can see the server in either or both of two ways:
+ *
+ * - The engine channel is the ZeroMQ connection between the server's front end, which speaks HTTP,
+ *   and its back end, which runs the model. ttft reads it from the front end's sockets.
+ * - Uprobes on the engine's functions show each call, with its arguments.
+ */
 #pragma once
 
 #include "capture/event.h"
@@ -9,129 +19,139 @@
 #include "wire/sockets.h"
 #include "wire/codec/zmtp.h"
 
-#define MAX_STAMP_S 4e9
+#define MAX_STAMP_S 4e9 /* a larger number is no timestamp */
 #define ENGINE_TITLES_BYTES 256
 
 enum process_kind {
 	PROCESS_NONE,
 	PROCESS_LAUNCHER,  /* the command that the user ran, which may serve HTTP itself */
 	PROCESS_FRONT_END, /* a child that serves HTTP */
-	PROCESS_RELAY,	   /* a child through which outputs pass, and whose links are read too */
-	PROCESS_BACK_END,
+	PROCESS_RELAY,	   /* a child that passes outputs on; its engine channels are read too */
+	PROCESS_BACK_END,  /* a child that schedules or runs the model */
 };
 
-/* Where and when a message or a call was seen. */
+/* Where and when a message or a call was seen, and where its events go. */
 struct origin {
-	const struct event_sink *sink; /* NULL to check a layout only */
-	struct lru_map *remembered;
+	const struct event_sink *sink; /* NULL if the message is only being recognised */
+	struct lru_map *remembered;    /* for whatever the engine's code keeps between messages */
 	int pid;
 	int64_t time_ns;
 };
 
-/* Sends the event with its pid and time. */
+/* These send an event with the origin's pid and time. */
 void origin_send(const struct origin *origin, struct event event);
 void origin_mark(const struct origin *origin, const char *id, int64_t type, int64_t stamp_ns);
 void origin_warn(const struct origin *origin, enum warning warning);
 
-/* A function to probe at its entry. */
+/* A function that gets a uprobe at its entry. */
 struct call_probe {
-	const char *symbol; /* or the start of a mangled one */
-	const char *title;
-	struct uprobe_spec spec;
-	bool is_optional; /* only some releases have it */
+	const char *symbol;	 /* or the start of a mangled one */
+	const char *title;	 /* for messages */
+	struct uprobe_spec spec; /* what to read from its arguments */
+	bool is_optional;	 /* only some releases have it */
 };
 
-/* An argument of a function that returns a class. On x86-64 the result's address comes first. */
+/* The number of an argument, if the function returns a class. On x86-64 a pointer comes first. */
 #ifdef __x86_64__
 #define AFTER_RESULT(argument) ((argument) + 1)
 #else
 #define AFTER_RESULT(argument) (argument)
 #endif
 
+/* One call of a probed function. */
 struct call {
-	struct origin origin; /* its pid is that of the front end that the process works for */
-	size_t probe;
+	struct origin origin; /* its pid is that of the front end that the caller works for */
+	size_t probe;	      /* an index in the reader's probes */
 	int64_t thread;
-	int64_t probed_ns;     /* since when no call has been missed */
-	int64_t scheduling;    /* by the server's options */
-	const int64_t *values; /* UNKNOWN where a pointer led nowhere */
-	const int64_t *items;
+	int64_t probed_ns;     /* no call has been missed since this time */
+	int64_t scheduling;    /* by the server's options: an enum scheduling, or UNKNOWN */
+	const int64_t *values; /* those in the spec, each UNKNOWN if it could not be read */
+	const int64_t *items;  /* of the spec's std::vector, if it has one */
 	size_t item_count;
 };
 
-/* Turns probed calls into the events that a link would give. */
+/* Turns probed calls into the same events that an engine channel would give. */
 struct call_reader {
-	const char *library;		 /* how the names of its libraries start */
+	const char *library; /* how the names of the libraries with those functions start */
 	const struct call_probe *probes; /* the first is where a request comes in */
 	size_t probe_count;
-	size_t state_bytes; /* for each process: zeros at first, and after a loss */
+	size_t state_bytes; /* each process has a state, all zeros at first and after a loss */
 	void (*take)(void *state, const struct call *call);
 };
 
-/* What an operator can change. */
+/* What an operator can change to remove a cause of delay. */
 enum setting {
 	SETTING_NONE,
-	SETTING_BATCH,
-	SETTING_BALANCE,
-	SETTING_KV_CACHE,
-	SETTING_CHUNKS,
-	SETTING_PREFIX_CACHE,
-	SETTING_GRAPHS,
-	SETTING_LORAS,
-	SETTING_FRONT_ENDS,
+	SETTING_BATCH,	      /* run more requests at once */
+	SETTING_BALANCE,      /* spread requests evenly over ranks */
+	SETTING_KV_CACHE,     /* make room in the KV cache */
+	SETTING_CHUNKS,	      /* prefill long prompts in smaller chunks */
+	SETTING_PREFIX_CACHE, /* reuse more prefixes */
+	SETTING_GRAPHS,	      /* use CUDA graphs */
+	SETTING_LORAS,	      /* hold more LoRA adapters at once */
+	SETTING_FRONT_ENDS,   /* handle HTTP with more processes or threads */
 	SETTINGS
 };
 
-/* All but the first two names, role() and name_job() may be NULL, a group at a time. */
+/* In these functions, argv is a process's command line, and ends with NULL. */
 struct engine {
-	const char *name;	     /* in records */
+	/* Every engine has these four, and an engine channel or calls. The rest may be zero. */
+	const char *name;	     /* in records and captures */
 	const char *title;	     /* for people */
-	const char *example_command; /* starts a server */
-
-	/* argv is a process's command line, and ends with NULL. */
+	const char *example_command; /* one that starts a server */
 	enum process_kind (*kind)(char *const *argv);
-	struct engine_traits traits;
 
-	const char *package; /* the Python package whose version is the engine's */
 	/* The data-parallel rank that a back end works for, or UNKNOWN. */
 	int64_t (*rank)(char *const *argv);
-	/* The port for HTTP, or UNKNOWN, if the front end listens on others too. */
-	int64_t (*port)(char *const *argv);
-	/* The path of a file with more options, or NULL. */
-	const char *(*config_path)(char *const *argv);
-	/* An enum scheduling, or UNKNOWN. config is that file; it and version may be NULL. */
-	int64_t (*scheduling)(char *const *argv, const struct config *config, const char *version);
 	/*
-	 * Whether a launcher is only part of another server. outer is the command line of the
-	 * launcher of this engine above it, or is empty.
+	 * Whether a launcher is only a part of another server. outer is the command line of this
+	 * engine's launcher above it in the process tree, and is empty if there is none.
 	 */
 	bool (*is_dependent)(char *const *argv, char *const *outer);
+	/* The default metrics port of the engine's router, whose process title hides its flags. */
+	int router_metrics_port;
 
-	/* Links are read in the front end: it writes requests and reads outputs. */
-	bool (*recognise)(bool write, const struct zmtp_message *message, bool whole);
-	/* Sends nothing and returns -EINVAL if any of the message has a layout it does not know, or
-	 * -E2BIG if it is past a limit. */
-	int (*decode)(bool write, const struct zmtp_message *message, const struct origin *origin);
-	/* The default port for metrics of the engine's router, whose process title hides its flags.
-	 */
-	int router_metrics_port;	   /* or 0 */
-	const struct kernel_rule *kernels; /* the GPU kernels that only this engine has */
-	const char *settings[SETTINGS];	   /* each completes "Try: ...", or is NULL */
-	const char *marks_hint; /* what to do if its link does not say when it schedules */
-	const char *marks_flag; /* the option on which that depends */
-	bool marks_need_flag;	/* or else they need it left out */
-	bool has_own_clock; /* its stamps are its back ends' CLOCK_MONOTONIC, and not the host's */
-	bool hides_steps;   /* as in traits, which replaces this */
+	/* The Python package that has the engine's version. With it, the next two are required. */
+	const char *package;
+	/* The path of a YAML file with more options, or NULL. */
+	const char *(*config_path)(char *const *argv);
+	/* An enum scheduling, or UNKNOWN. config is that file. It and version may be NULL. */
+	int64_t (*scheduling)(char *const *argv, const struct config *config, const char *version);
+	/* The HTTP port, or UNKNOWN. This is for a front end that listens on other ports too. */
+	int64_t (*port)(char *const *argv);
 
 	/*
-	 * With no link, a job belongs to the request that its thread has just read. With one, the
-	 * calls are those of its peer, and a back end is one only if it has loaded the library.
+	 * The engine channel. write is true for a message that the front end wrote. recognise()
+	 * says whether a message is this engine's, or, if it is not whole, whether it could be.
+	 */
+	bool (*recognise)(bool write, const struct zmtp_message *message, bool whole);
+	/*
+	 * Sends a message's events, and returns 0. Sends none and returns -EINVAL if any part of
+	 * the message has an unknown layout, or -E2BIG if the message is past a limit.
+	 */
+	int (*decode)(bool write, const struct zmtp_message *message, const struct origin *origin);
+	/*
+	 * The uprobes. With no engine channel they go on the front end. With one they go on the
+	 * back end at its other end, and a process counts as a back end only if it has loaded the
+	 * library.
 	 */
 	const struct call_reader *calls;
+	/* Its stamps are a back end's CLOCK_MONOTONIC, which a time namespace can shift. */
+	bool has_own_clock;
+	bool hides_steps; /* as in traits, which replaces this */
+	struct engine_traits traits;
+	const struct kernel_rule *kernels; /* the GPU kernels that only this engine has */
+
+	/* Advice. */
+	const char *settings[SETTINGS]; /* each completes "Try: ...", or is NULL */
+	const char *marks_flag;		/* the option that decides whether the engine sends marks */
+	bool marks_need_flag;		/* it must be given; if false, it must be left out */
+	const char *marks_hint;		/* tells the user that */
 };
 
-/* Ends with NULL. */
+/* Ends with NULL. A process or a message belongs to the first engine that recognises it. */
 extern const struct engine *const engines[];
+/* NULL if there is no such engine, or if name is NULL. */
 const struct engine *engine_named(const char *name);
 /* Like engine_named(), but in place of NULL it gives an engine with no name and default traits. */
 const struct engine *engine_or_default(const char *name);
@@ -150,15 +170,17 @@ char *engine_titles_needing_uprobes(char to[ENGINE_TITLES_BYTES], const char *co
 /* A command line that starts a server, for help and hints. */
 const char *engine_example_command(void);
 
+/* Whether the engine has a channel, and uprobes on the back end too. engine may be NULL. */
 static inline bool engine_has_probed_peer(const struct engine *engine)
 {
 	return engine && engine->calls && engine->decode;
 }
 
+/* Whether the engine is seen through uprobes alone. engine may be NULL. */
 static inline bool engine_has_calls_only(const struct engine *engine)
 {
 	return engine && !engine->decode;
 }
 
-/* Reads a link with whichever engine recognises it. */
+/* A reader for sockets that may be engine channels. It offers their messages to every engine. */
 struct channel_reader engine_channels(struct lru_map *remembered);

@@ -1,3 +1,4 @@
+/* Finds options in a command line and a config file, as Python's argparse would. */
 #include "engine/options.h"
 
 #include <stdlib.h>
@@ -28,7 +29,7 @@ const char *word_after(char *const *argv, const char *word)
 	return NULL;
 }
 
-/* What follows name at the start of text, or NULL if it is not there. */
+/* If text starts with name, returns the rest of text. Otherwise NULL. */
 static const char *after_name(const char *text, const char *name)
 {
 	for (; *name; text++, name++)
@@ -121,7 +122,7 @@ static int64_t parallel_size(char *const *argv, const struct config *config,
 	return size >= 1 && size <= INT32_MAX ? size : UNKNOWN;
 }
 
-/* argparse also takes the start of a flag, and these two are common. */
+/* argparse also accepts a flag cut short, and the last two are common short forms. */
 #define SIZE_FLAGS(letter, kind) \
 	FLAGS("-" letter "p", "--" letter "p-size", "--" kind "-parallel-size", "--" letter "p", \
 	      "--" kind "-parallel")

@@ -61,8 +61,7 @@ struct engine_traits {
 	bool counts_prompt_tokens;
 	/* A step that streams no token gives no event, and its tokens come with a later step's. */
 	bool hides_steps;
-	/* A reply that is not streamed has its tokens reported late, so only a final count holds.
-	 */
+	/* Tokens of a reply that is not streamed are reported late, so only a final count holds. */
 	bool delays_unstreamed_outputs;
 	/* The server may write nothing at all for a first output that has no text. */
 	bool may_skip_empty_outputs;

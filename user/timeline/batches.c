@@ -1,3 +1,4 @@
+/* Keeps outputs and spans until the GPU stage has used them, and builds batches from them. */
 #include "timeline/batches.h"
 
 #include <stdlib.h>
@@ -110,7 +111,7 @@ void batches_add_span(struct batches *batches, const struct steps *steps, struct
 
 	struct span *new = xzalloc(sizeof(*new));
 
-	/* A later token's own step is due already. */
+	/* After a preemption, the step that gives the token is already counted by its output. */
 	span.gpu_time->steps_due[span.phase] += count - (span.phase == PHASE_DECODE);
 	*new = span;
 	new->gpu_time = retain(span.gpu_time);
@@ -140,8 +141,10 @@ void batches_gather(const struct batches *batches, const struct steps *steps, in
 	for (struct span *span = batches->spans; span; span = span->next) {
 		if (span->rank != rank)
 			continue;
-		/* An async engine counts a job as running a step early. One with a token is counted
-		 * below. */
+		/*
+		 * An async engine counts a job as running one step early. A job that got a token
+		 * from this step is counted below, by its output.
+		 */
 		shown += span->scheduled_ns <= stamp_ns &&
 			 stamp_ns < span->until_ns + !span->gives_token;
 		if (stamp_ns <= span->from_ns || stamp_ns > span->until_ns)

@@ -1,6 +1,8 @@
 /*
- * Who was in each step. A step's message names only the jobs that got a token, so a job's prefill
- * steps are filled in later, from its marks. All stamps are on the engine's clock.
+ * Which jobs were in each step's batch, so that the GPU stage can share the step's time among them.
+ * An engine reports only the jobs that got a token from a step. The steps in which a job's prompt
+ * was computed are therefore added later, from its marks, as spans. Stamps are on the engine's
+ * clock.
  */
 #pragma once
 
@@ -11,33 +13,38 @@
 
 enum phase { PHASE_PREFILL, PHASE_SAMPLE, PHASE_DECODE, PHASES };
 
-/* One job's part of the GPU. It lasts as long as the job, or any step that has yet to pay in. */
+/*
+ * One job's GPU time. It is freed when the job has gone, and so has every step of its whose GPU
+ * time is not yet attributed. batches.c writes references and the count of expected steps. All the
+ * rest is the GPU stage's output, which split/gpu.c reads.
+ */
 struct gpu_time {
 	int references;
 	double gpu_ns[PHASES]; /* summed over devices */
 	bool estimated[PHASES];
 	int64_t steps_due[PHASES], steps_paid[PHASES];
 
-	/* On the host's clock, and of each step's slowest device. */
+	/* The job's prefill, on the host's clock. Each step counts by its slowest device. */
 	int64_t started_ns, prefilled_ns, counted_until_ns;
 	bool start_is_guess, prefilled_is_guess;
-	bool is_dated_only; /* it has those two times, and no shares */
-	double own_ns;
-	int64_t busy_ns;
+	bool is_dated_only; /* its start and end are known, but not its GPU time */
+	double own_ns;	    /* the GPU ran this job's work */
+	int64_t busy_ns;    /* it ran any work */
 };
 
 struct gpu_time *gpu_time_new(void);
 void gpu_time_release(struct gpu_time *gpu_time);
 
-/* Steps in a row in which a job's prompt was computed. */
+/* Consecutive steps in which a job's prompt was computed. */
 struct span {
 	struct gpu_time *gpu_time;
 	int64_t rank, scheduled_ns;
-	int64_t from_ns, until_ns; /* those steps ended after the one, and up to the other */
-	int64_t steps, skipped_ns; /* the stamp of one that turned out to be empty */
+	int64_t from_ns, until_ns; /* they ended after from_ns, and up to until_ns */
+	int64_t steps, skipped_ns; /* their count; the stamp of one that turned out empty */
 	double tokens;
 	enum phase phase; /* decode, if it is computed again after a preemption */
-	bool is_first, gives_token;
+	bool is_first;	  /* of its job's spans */
+	bool gives_token; /* its last step does; if not, the job was preempted */
 	struct span *prev, *next;
 };
 
@@ -49,40 +56,43 @@ struct batch_member {
 };
 
 struct batch {
-	struct buffer members; /* struct rider */
-	int64_t outputs, last_outputs;
-	int64_t hidden;	      /* jobs that the engine counted as running, and none has shown */
-	int64_t scheduled_ns; /* the latest at which a rider was, or UNKNOWN */
+	struct buffer members;	       /* of struct batch_member */
+	int64_t outputs, last_outputs; /* all of them, and those that ended their job */
+	int64_t hidden;		       /* running jobs that have not yet shown they were in it */
+	int64_t scheduled_ns;	       /* when its latest span was scheduled, or UNKNOWN */
 };
 
 #define FOR_EACH_MEMBER(member, batch) \
 	FOR_EACH_ITEM (const struct batch_member, member, &(batch)->members)
 
-/* All zeros. Nothing is kept until it is enabled. */
+/* All zeros is empty. Nothing is kept until batches_enable(). */
 struct batches {
 	bool enabled;
 	struct span *spans;
 	struct buffer outputs[MAX_RANKS];
 	uint64_t abort_count;
-	int64_t aborts_ns[1024]; /* the latest, on the host's clock */
+	int64_t aborts_ns[1024]; /* a ring of the latest, on the host's clock */
 };
 
 void batches_enable(struct batches *batches);
 void batches_free(struct batches *batches);
-/* An output that holds a token. account may be NULL. */
+/* Takes an EVENT_OUTPUT that holds a token. gpu_time may be NULL. */
 void batches_add_output(struct batches *batches, const struct event *output,
 			struct gpu_time *gpu_time, bool is_first);
 void batches_add_abort(struct batches *batches, int64_t time_ns);
-/* An aborted job is dropped before its last step is reported, so it is not counted as running. */
+/*
+ * Whether a job was aborted between these times. An engine drops an aborted job before it reports
+ * the job's last step, so that step's count of running jobs is too low.
+ */
 bool batches_any_abort(const struct batches *batches, int64_t from_ns, int64_t until_ns);
-/* Its tokens are spread evenly over its steps. */
+/* The span's tokens are taken to be spread evenly over its steps. */
 void batches_add_span(struct batches *batches, const struct steps *steps, struct span span);
 
-/* What is known so far. The riders last until the next batches_forget(). */
+/* Fills in what is known of a step's batch. The members are valid until batches_forget(). */
 void batches_gather(const struct batches *batches, const struct steps *steps, int64_t rank,
 		    const struct step *step, struct batch *batch);
-/* Takes a step that ran nothing out of the spans that open with it. */
+/* Removes a step that ran nothing from the spans that seemed to begin with it. */
 void batches_skip(const struct batch *batch, const struct step *step);
-/* Drops all of that rank's that no step after that stamp needs. */
+/* Drops the rank's spans and outputs that no step after this stamp needs. */
 void batches_forget(struct batches *batches, const struct steps *steps, int64_t rank,
 		    int64_t stamp_ns);

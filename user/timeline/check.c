@@ -1,3 +1,4 @@
+/* Compares a request's jobs with its reply, and counts the disagreements. */
 #include "timeline/check.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@
 #define SLACK_ONE_IN 5
 #define MISREADS_IN_A_ROW 3
 
-/* Only a reply that ran to its end, with nothing lost, is a witness. */
+/* Only a reply that ended normally, with nothing lost, can be compared. */
 static bool is_checkable(const struct request *request)
 {
 	return request_ended_normally(request) && !request_has_unseen_choices(request) &&
@@ -20,7 +21,9 @@ static bool probes_agree(const struct request *request, const struct job *job)
 {
 	if (!job || !job->outputs || !job->mark_count || job->missed_first)
 		return false;
-	/* The probes read a position, and an image can have more tokens than positions. */
+	/*
+	 * The uprobes read a position in the KV cache, and an image has more tokens than positions.
+	 */
 	if ((known(request->cached_tokens) && request->cached_tokens < job->cached_tokens) ||
 	    (known(request->output_tokens) && request->output_tokens != job->tokens))
 		return false;
@@ -42,11 +45,11 @@ static void check_probes(struct request *request)
 	reading->is_misread |= reading->misreads == MISREADS_IN_A_ROW;
 }
 
-/* What the engine said of all the jobs of one request. */
+/* What the engine reported, summed over the jobs of one request. */
 struct totals {
 	int jobs;
 	int64_t prompt_tokens, cached_tokens, output_tokens;
-	bool saw_all_outputs; /* every output of each was seen */
+	bool saw_all_outputs;
 	bool all_hit_limit, lacks_scheduled_mark;
 };
 
@@ -99,7 +102,10 @@ static bool events_agree(const struct request *request, const struct totals *tot
 	       jobs->steps.rank_count;
 }
 
-/* After a stop string the engine runs on, and a stop word is left out of the reply's count. */
+/*
+ * The reply's count can be the lower: the engine runs on after a stop string, and a stop word's
+ * tokens are left out of the reply.
+ */
 static bool output_counts_agree(const struct request *request, const struct totals *totals)
 {
 	return hit_token_limit(request, totals) ? request->output_tokens == totals->output_tokens :
@@ -119,7 +125,7 @@ static bool prompt_agrees(const struct request *request, const struct totals *to
 		!differ(request_cached_tokens(request), totals->cached_tokens));
 }
 
-/* A reply with no usage shows nothing of the counts, for or against. */
+/* A reply with no usage is no evidence about the counts, so it leaves their tallies alone. */
 static void check_channel(struct request *request, const struct jobs *jobs)
 {
 	struct reading_check *reading = &request->front_end->reading;
@@ -145,7 +151,10 @@ static void check_channel(struct request *request, const struct jobs *jobs)
 			prompt_agrees(request, &totals) ? 0 : reading->prompt_misreads + 1;
 }
 
-/* On an engine that takes request ids, a reply's id always names its job. */
+/*
+ * On an engine that uses clients' ids, a reply's id always names a job. If none ever has, the ids
+ * are being misread.
+ */
 static void check_ids(struct request *request, const struct jobs *jobs)
 {
 	struct reading_check *reading = &request->front_end->reading;
@@ -161,7 +170,7 @@ void check_reading(struct request *request, const struct jobs *jobs)
 {
 	const struct front_end *front_end = request->front_end;
 
-	/* A router has the engine's functions, and never calls them. */
+	/* A server that only routes requests has the engine's functions, but never calls them. */
 	if (!front_end->runs_jobs || !front_end->engine->name)
 		return;
 	if (request_traits(request)->job_source == FROM_UPROBES)

@@ -16,8 +16,7 @@ struct request;
 
 /* The part of a front end that check.c writes. */
 struct reading_check {
-	/* How many replies in a row disagreed: on events, on output tokens, and on prompt tokens.
-	 */
+	/* How many replies in a row disagreed on events, on output tokens and on prompt tokens. */
 	int misreads, count_misreads, prompt_misreads;
 	bool is_misread;       /* too many did */
 	bool ids_have_matched; /* some reply's id has named a job */

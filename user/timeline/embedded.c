@@ -1,3 +1,4 @@
+/* Opens and ends the requests that have no HTTP exchange. */
 #include "timeline/embedded.h"
 
 /* The probe on the send can run after the engine has taken the request in. */
@@ -44,7 +45,10 @@ void embedded_check(struct request *request)
 	}
 	request->ended_ns = ended_ns;
 	request->ending = ENDING_COMPLETE;
-	/* After a token, an abort can as well be for a stop string. */
+	/*
+	 * After a token, an abort may be for a stop string, so it does not show that the caller
+	 * left.
+	 */
 	if (is_aborted && tokens)
 		replace_string(&request->finish_reason, "abort");
 	else if (is_aborted)

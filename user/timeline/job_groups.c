@@ -46,7 +46,7 @@ void group_claim(struct job_groups *groups, struct group *group)
 	group->cohort = NULL;
 }
 
-/* No request can find it after this. */
+/* After this, no request can find the group. */
 static void move_to_released(struct jobs *jobs, struct group *group)
 {
 	struct key_entry *key_entry = group->key_entry;
@@ -156,6 +156,7 @@ int64_t group_last_output_ns(const struct group *group)
 	return last_ns;
 }
 
+/* Whether the group has another sample of the same prompt. */
 static bool has_sibling(const struct group *group, const struct job_name *name)
 {
 	for (const struct job *job = group->jobs; job && name->parent_id; job = job->next_in_group)
@@ -164,7 +165,7 @@ static bool has_sibling(const struct group *group, const struct job_name *name)
 	return false;
 }
 
-/* The group that a job belongs in, among those that have its key, or NULL if it starts one. */
+/* The group that a job belongs in, among those with its key, or NULL if it starts a new one. */
 static struct group *find_group(struct group *same_key, const struct front_end *front_end,
 				const struct job_name *name)
 {
@@ -181,11 +182,11 @@ static struct group *find_group(struct group *same_key, const struct front_end *
 			continue;
 		if (has_sibling(group, name))
 			return group;
-		/* Among namesakes, a later sample goes only with its first. */
+		/* If requests share the key, a later sample goes only with its own first sample. */
 		if (!name->sample || !name->parent_id || !group->shares_key)
 			fitting[count++] = group;
 	}
-	/* Requests with one id are being submitted side by side, and this could be any one's. */
+	/* Several requests with one id are being submitted at once. The job could belong to any. */
 	for (size_t i = 0; count > 1 && i < count; i++)
 		fitting[i]->choices_are_unmatched = true;
 	return count ? fitting[0] : NULL;

@@ -25,12 +25,11 @@ struct group {
 	int64_t first_output_ns; /* when any of its jobs first had a token, or UNKNOWN */
 	int64_t aborted_ns;	 /* UNKNOWN unless it was aborted while it was unclaimed */
 	bool claimed;
-	bool shares_key;	    /* a client used one request id twice */
-	bool choices_are_unmatched; /* it is not known which job gave which choice of the reply */
-	bool is_of_other_api;	    /* as in struct job_name */
-	bool is_unexpected;	    /* it seems to belong to no request that ttft has seen */
-	struct cohort
-		*cohort; /* NULL once claimed, or if its front end seemed to hold no request */
+	bool shares_key;	     /* a client used one request id twice */
+	bool choices_are_unmatched;  /* it is not known which job gave which choice of the reply */
+	bool is_of_other_api;	     /* as in struct job_name */
+	bool is_unexpected;	     /* it seems to belong to no request that ttft has seen */
+	struct cohort *cohort;	     /* NULL once claimed, or if no request seemed to wait */
 	struct key_entry *key_entry; /* the same for all groups with its key; NULL once released */
 
 	struct group *prev_in_cohort, *next_in_cohort;

@@ -52,7 +52,7 @@ void jobs_distrust(const struct group *group)
 		job->missed_first = job->missed_some = true;
 }
 
-/* No job falls silent again, so each is passed once. */
+/* Searches from this job on. No job loses its token, so each is passed only once. */
 static void find_oldest_without_token(struct jobs *jobs, struct job *job)
 {
 	while (job && (job->outputs || job->deferral || job_has_ended(job)))
@@ -147,7 +147,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 	};
 	job->group = job_groups_add(jobs, front_end, job, &name);
 	if (duplicate) {
-		/* While both run under one id, no output can be told from the other's. */
+		/* While two jobs run under one id, their outputs cannot be told apart. */
 		if (!job_has_ended(duplicate)) {
 			duplicate->missed_some = job->missed_some = job->missed_first = true;
 			duplicate->has_duplicate_id = job->has_duplicate_id = true;
@@ -190,7 +190,7 @@ static void take_mark(struct jobs *jobs, struct job *job, const struct event *ev
 	job->marks[job->mark_count++] = (struct job_mark){ event->mark.type, event->mark.stamp_ns };
 }
 
-/* After a preemption, the prompt and all its tokens so far are computed again. */
+/* After a preemption, the job's prompt and all its tokens so far are computed again. */
 static void resume(struct jobs *jobs, struct job *job)
 {
 	struct start_caveats caveats = {};
@@ -211,7 +211,7 @@ static void take_first_output(struct jobs *jobs, struct job *job, const struct e
 	job->first = job->last;
 	front_end_note_output(job->group->front_end);
 	group_note_output(&jobs->groups, job->group, event->time_ns);
-	/* An engine that sends marks sends them with the first output, so this is a later one. */
+	/* Marks come with a job's first output. With none, the real first output was missed. */
 	job->missed_some |= job->group->front_end->sends_marks && !job->mark_count;
 	job->missed_first |= job->missed_some;
 	job->cached_tokens = event->output.cached_tokens;
@@ -225,7 +225,7 @@ static void take_first_output(struct jobs *jobs, struct job *job, const struct e
 		starts_add(jobs, job);
 }
 
-/* job is NULL for one that was submitted before the trace. */
+/* job is NULL if it was submitted before the trace began. */
 static void take_output(struct jobs *jobs, struct job *job, const struct event *event)
 {
 	bool has_token = event->output.tokens > 0 && known(event->output.stamp_ns);
@@ -243,7 +243,7 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 		replace_string(&job->finish_reason, event->output.finish_reason);
 		job->ended_ns = event->time_ns;
 	} else if (job->finish_reason && has_token && *job->finish_reason) {
-		/* What was taken for its finish reason was some other field. */
+		/* The job has gone on, so what was read as its finish reason was another field. */
 		replace_string(&job->finish_reason, NULL);
 	}
 	if (!has_token)

@@ -31,7 +31,7 @@ struct job {
 	int64_t began_stamp_ns, prefilled_stamp_ns; /* from MARK_STARTED and MARK_PREFILLED */
 	int64_t prompt_tokens, cached_tokens, external_cached_tokens;
 	int64_t tokens, preemptions, rank;
-	int64_t outputs; /* only outputs that hold a token count, here and below */
+	int64_t outputs; /* here and below, only those that have a token */
 	struct job_output first, last;
 	int64_t second_seen_ns;
 	char *finish_reason, *adapter;

@@ -1,4 +1,4 @@
-/* Gathers the events of one exchange. */
+/* Gathers the events of one HTTP exchange into its request. */
 #include "timeline/request.h"
 
 #include <stdlib.h>
@@ -55,7 +55,7 @@ void request_free(struct request *request)
 
 int64_t request_start_ns(const struct request *request)
 {
-	/* A unix socket shows no arrival. On TCP, one that is missing came before the trace. */
+	/* A unix socket shows no arrival. On TCP, a missing arrival was before the trace began. */
 	return request->tcp ? request->arrived_ns : request->first_read_ns;
 }
 
@@ -78,7 +78,9 @@ bool request_uses_responses_api(const struct request *request)
 
 int64_t request_cached_tokens(const struct request *request)
 {
-	/* The Responses API must give a number, so a server that does not report them gives 0. */
+	/*
+	 * The Responses API must give a number, so 0 can mean that the server does not count them.
+	 */
 	return request_uses_responses_api(request) && !request->cached_tokens ?
 		       UNKNOWN :
 		       request->cached_tokens;
@@ -135,7 +137,10 @@ bool request_is_finished(const struct request *request)
 {
 	int choices = 0;
 
-	/* One choice can finish before another has begun, which only the engine's jobs show. */
+	/*
+	 * One choice can finish before another has begun, and only the jobs show how many there
+	 * are.
+	 */
 	for (const struct job *job = request->join.group ? request->join.group->jobs : NULL; job;
 	     job = job->next_in_group)
 		choices++;

@@ -65,7 +65,7 @@ void run_update_scheduling(struct run *run, const struct steps *steps)
 				   scheduling_names[run->scheduling]);
 }
 
-/* Makes the ids of different runs and hosts differ. This is FNV-1a. */
+/* Makes the record ids of different runs and hosts differ. The hash is FNV-1a. */
 static uint32_t hash_run(const struct event *event)
 {
 	char text[128];

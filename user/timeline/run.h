@@ -1,5 +1,4 @@
-/* The conditions of a run: the host, the server, and what went wrong, as far as events have shown.
- */
+/* The conditions of a run, as events have shown them: the host, the server and the warnings. */
 #pragma once
 
 #include "timeline/steps.h"

@@ -1,8 +1,9 @@
+/* Counts the signs of each scheduling mode, and picks the likeliest. */
 #include "timeline/scheduling.h"
 
 /* One sign confirms the options. This many overrule them. */
 #define OVERRULING_SIGNS 3
-/* A token from the very next step is much the hardest sign to give by accident. */
+/* A token from the very next step is the sign that is least likely to come by accident. */
 #define NEXT_STEP_TOKEN_WEIGHT 4
 /* No engine has a smaller budget of tokens for a step. */
 #define MIN_BUDGET_TOKENS 32
@@ -55,8 +56,8 @@ bool scheduling_is_sure(const struct steps *steps)
 }
 
 /*
- * A sync engine puts a lone prompt's largest chunk in the next step, and an async one puts none.
- * Returns the mode that the steps' lengths show, or UNKNOWN.
+ * A sync engine puts a lone prompt's largest chunk in the next step, and an async engine puts none
+ * of it there. Returns the mode that the steps' lengths show, or UNKNOWN.
  */
 static int64_t mode_by_lengths(const struct steps *steps, int64_t rank, const struct step *before,
 			       const struct step *next)
@@ -97,7 +98,10 @@ static void learn_from_late_token(struct steps *steps, const struct first_token 
 		evidence->async += by_lengths == SCHEDULING_ASYNC;
 		return;
 	}
-	/* A step's budget can run out in a prompt that would fit, but in only one. */
+	/*
+	 * A step's token budget can run out in a prompt that would fit. That cuts only one prompt,
+	 * so a second late token from the same scheduling is evidence.
+	 */
 	if (is_alone || evidence->last_late_ns == job->scheduled_ns) {
 		evidence->async++;
 		evidence->one_ahead += spanned == 2;

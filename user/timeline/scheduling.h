@@ -1,18 +1,27 @@
 /*
- * Whether an engine schedules each step after the last has ended (sync), or while it still runs
- * (async). The server's options are only a hint: releases ignore some of them, and turn async off
- * by themselves. The evidence is a job that was scheduled while the engine was busy.
+ * Observes the engine's scheduling mode. A sync engine schedules each step after the one before has
+ * ended. An async engine does so while the one before still runs, and a deep one has more than two
+ * steps in flight. The server's options are only a hint, because some releases ignore them, or turn
+ * async off by themselves.
  *
- * If its first token comes with the very next step, the engine is sync: an async one would have had
- * another step in flight, to end first. A later token is async's sign, but also that of a prompt
- * that was cut into chunks. So it counts only if the prompt cannot have been cut, or if the length
- * of the next step shows whether the prompt was in it.
+ * The evidence comes from jobs that were scheduled while the engine was busy:
+ *
+ * - If the job's first token comes with the very next step, that is a sign of sync. An async engine
+ *   would have had another step to finish first.
+ * - A later token is a sign of async, unless the prompt may have been cut into chunks. So it counts
+ *   only if the prompt fits in one step.
+ * - For a prompt that prefills alone, the steps' lengths show which one held it: the next step if
+ *   the engine is sync, and the one after if it is async.
+ * - Two schedulings with no step ending between them are a sign of async.
+ *
+ * One sign confirms the hint, and three overrule it. Until the mode is confirmed, any start that
+ * depends on it is an estimate.
  */
 #pragma once
 
 #include "timeline/steps.h"
 
-/* These are public. */
+/* As outputs spell them. */
 extern const char *const scheduling_names[SCHEDULING_DEEP + 1];
 
 /* A job that has had its first token. Stamps are on the engine's clock. */
@@ -22,14 +31,13 @@ struct first_token {
 };
 
 /*
- * Each of these two sets steps->scheduling. hint is an enum scheduling, or UNKNOWN. It is trusted
- * in a capture whose live run went by the options alone, so that the capture gives the same
- * records.
+ * hint is an enum scheduling, or UNKNOWN. It is trusted only in a capture from a release of ttft
+ * that went by the options alone, so that such a capture still gives the same records.
  */
 void scheduling_set_hint(struct steps *steps, int64_t hint, bool is_trusted);
-/* Call it once all the steps up to that token have been added. */
+/* Takes one job's evidence. Call this once all the steps up to its token have been added. */
 void scheduling_learn(struct steps *steps, const struct first_token *job);
 /* Whether the engine has shown that steps->scheduling is right. */
 bool scheduling_is_observed(const struct steps *steps);
-/* That, or the hint is trusted and the engine has shown nothing against it. */
+/* Whether the mode is observed, or the hint is trusted and nothing has contradicted it. */
 bool scheduling_is_sure(const struct steps *steps);

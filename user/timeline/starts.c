@@ -9,8 +9,7 @@
 
 /* Several front ends receive the messages of one step at slightly different times. */
 #define RESOLVE_DELAY_NS (20 * NS_PER_MS)
-/* A step is reported after the next one's launch. A report sooner than this is an earlier step's.
- */
+/* A step is reported after the next one's launch. A sooner report is of an earlier step. */
 #define MIN_LAUNCH_NS NS_PER_MS
 /* The members of a batch share a stamp, but converting each from the wall clock adds jitter. */
 #define SAME_BATCH_NS (100 * NS_PER_US)
@@ -28,6 +27,7 @@ void starts_cancel(struct jobs *jobs, struct job *job)
 	job->start.prev = NULL;
 }
 
+/* Whether another job may have kept the engine busy at that time. */
 static bool may_have_run(const struct job *other, const struct job *job, int64_t at_ns)
 {
 	int64_t scheduled_ns = job_mark_ns(other, MARK_SCHEDULED);
@@ -41,6 +41,7 @@ static bool may_have_run(const struct job *other, const struct job *job, int64_t
 	       (!other->finish_reason || other->last.stamp_ns > at_ns);
 }
 
+/* Rule 2. */
 static int64_t start_among_hidden_steps(const struct jobs *jobs, struct job *job,
 					int64_t scheduled_ns)
 {
@@ -50,14 +51,16 @@ static int64_t start_among_hidden_steps(const struct jobs *jobs, struct job *job
 
 	if (steps->scheduling == SCHEDULING_SYNC)
 		return scheduled_ns;
-	/* Likely the step in flight. It can be the job's own first chunk, which ended another
-	 * prompt. */
+	/*
+	 * That step was probably in flight. But it may have held this job's first chunk, and been
+	 * reported only because it finished another job's prompt.
+	 */
 	if (next && next->stamp_ns < job->first.stamp_ns &&
 	    next->scheduled_ns < scheduled_ns - SAME_BATCH_NS) {
 		job->start.needs_gpu = true;
 		return next->stamp_ns;
 	}
-	/* This shows jobs from before the trace too. */
+	/* The step's count of running jobs includes those from before the trace. */
 	job->start.needs_gpu = before && before->running;
 	for (const struct job *other = jobs->by_id; other && !job->start.needs_gpu;
 	     other = other->hh.next)
@@ -65,6 +68,7 @@ static int64_t start_among_hidden_steps(const struct jobs *jobs, struct job *job
 	return scheduled_ns;
 }
 
+/* Rules 3 and 4. Also notes in the job what the answer depends on. */
 static int64_t effective_ns(const struct jobs *jobs, struct job *job, int64_t decided_ns)
 {
 	const struct steps *steps = &jobs->steps;
@@ -91,6 +95,10 @@ static int64_t start_of(struct jobs *jobs, struct job *job, int64_t scheduled_ns
 	return effective_ns(jobs, job, scheduled_ns);
 }
 
+/*
+ * Goes through the job's marks. Each run of steps in which its prompt was computed becomes a span,
+ * and the gaps between those runs are time spent preempted.
+ */
 static void resolve(struct jobs *jobs, struct job *job)
 {
 	int64_t sampled_ns = job->first.stamp_ns, paused_ns = UNKNOWN;
@@ -121,7 +129,9 @@ static void resolve(struct jobs *jobs, struct job *job)
 		span.scheduled_ns = stamp_ns;
 		span.from_ns = type == MARK_SCHEDULED ? effect_ns : UNKNOWN;
 	}
-	/* A start that was estimated can lie before the report of the step that it waited for. */
+	/*
+	 * An estimated start can lie before the end of a step that the job was not in. Skip those.
+	 */
 	for (const struct step *step; job->start.needs_gpu && known(span.from_ns) &&
 				      (step = steps_after(&jobs->steps, job->rank, span.from_ns)) &&
 				      known(step->members) &&
@@ -149,7 +159,7 @@ static void learn_scheduling(struct jobs *jobs, struct job *job)
 	scheduling_learn(&jobs->steps, &first);
 }
 
-/* All of one step's jobs show the mode before any is dated by it. */
+/* All the jobs of one step give their evidence of the mode before any is dated by that mode. */
 static void resolve_up_to(struct jobs *jobs, int64_t seen_ns)
 {
 	while (jobs->pending_starts && jobs->pending_starts->first.seen_ns <= seen_ns) {
@@ -171,7 +181,7 @@ void starts_resolve_older(struct jobs *jobs, int64_t now_ns)
 
 void starts_resolve_through(struct jobs *jobs, const struct job *job)
 {
-	/* An event that came late can have put a later job ahead of it. */
+	/* A late event can have put a job with a later first token ahead of this one. */
 	do
 		resolve_up_to(jobs,
 			      job_start_is_pending(job) ?

@@ -1,10 +1,12 @@
+/* Keeps each rank's steps in a ring, in the order of their stamps. */
 #include "timeline/steps.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* The most by which a dispatch is taken to follow its stamp, and the longest bound worth using. */
+/* A step is taken to be dispatched at most this long after its MARK_SCHEDULED. */
 #define MAX_DISPATCH_NS NS_PER_MS
+/* An output that arrives later than this after the mark says nothing about the dispatch. */
 #define MAX_DISPATCH_BOUND_NS (10 * NS_PER_MS)
 
 /* The most by which the messages of one step differ in their stamps. */
@@ -59,6 +61,7 @@ static void count_outputs(struct history *history, struct step *step, int64_t ou
 	history->largest_batch = MAX(history->largest_batch, MAX(step->running, step->outputs));
 }
 
+/* Counts the outputs in a message that has no statistics towards its step. */
 static void add_other_message(struct history *history, const struct event *message)
 {
 	struct step *last = step_at(history, history->count - 1);
@@ -85,7 +88,7 @@ void steps_add(struct steps *steps, const struct event *step)
 {
 	int64_t rank = step->step.rank;
 
-	/* With several front ends a step is a message to each, and just one has the statistics. */
+	/* Each front end gets its own message about a step, and only one has the statistics. */
 	if (!known(step->step.running) && history_of(steps, rank))
 		add_other_message(history_of(steps, rank), step);
 	if (rank < 0 || rank >= MAX_RANKS || !known(step->step.running))
@@ -158,7 +161,9 @@ void steps_add_iteration(struct steps *steps, const struct event *iteration)
 	steps->totals.decode_tokens += MAX(reported->decode_tokens, 0);
 	steps->totals.timed_iterations += known(reported->gpu_ns);
 	steps->totals.gpu_ns += MAX(reported->gpu_ns, 0);
-	/* A timed record is sent with some later step, and does not say which was its own. */
+	/*
+	 * An iteration that was timed on the GPU comes with some later step, so its own is unknown.
+	 */
 	if (!step || known(reported->gpu_ns))
 		return;
 	step->details.prompt_tokens = to_detail(reported->prompt_tokens);
@@ -262,7 +267,7 @@ bool steps_had_room(const struct steps *steps, int64_t rank, const struct step *
 
 	if (step->has_prefill || step->running > step->outputs)
 		return false;
-	/* A full batch is a little short in the steps after some of it has ended. */
+	/* A full batch looks a little short for a few steps after some of its jobs have ended. */
 	return step->outputs < largest - largest / 4 - 1 ||
 	       (step->outputs < largest && step->running == step->outputs && before &&
 		before->running == step->running && before->outputs == step->outputs);
@@ -288,8 +293,9 @@ void steps_mark_prefill(struct steps *steps, int64_t rank, int64_t from_ns, int6
 }
 
 /*
- * The stamp is taken before the scheduler runs. The thread that sends the last step's output waits
- * for Python's lock until the dispatch, so the dispatch lies between the stamp and that arrival.
+ * When a step was dispatched. Its mark is stamped before the scheduler runs. In a Python engine,
+ * the thread that sends the previous step's output then waits for the GIL until the dispatch. So
+ * the dispatch lies between the mark and that output's arrival, and the midpoint is taken.
  */
 static int64_t dispatched_ns(const struct step *before, int64_t decided_ns, int64_t sampled_ns)
 {
@@ -301,8 +307,8 @@ static int64_t dispatched_ns(const struct step *before, int64_t decided_ns, int6
 }
 
 /*
- * After a step that left nothing running, an async engine has at most a leftover in flight, for the
- * jobs that have just ended. Returns whether the step at that index is too long to be one.
+ * After a step that left nothing running, an async engine can have only a leftover step in flight,
+ * for the jobs that have just ended. Returns whether the step at this index is too long to be one.
  */
 static bool is_longer_than_leftover(struct history *history, uint64_t index)
 {
@@ -331,7 +337,7 @@ int64_t steps_effective_ns(const struct steps *steps, int64_t rank, int64_t deci
 
 	if (next_is_own)
 		return dispatched_ns(before, decided_ns, sampled_ns);
-	/* The step before has left the history. */
+	/* The step before the decision has been forgotten. */
 	if (!before && next) {
 		caveats->depends_on_mode = true;
 		caveats->is_guess |= !steps_are_sync(steps);

@@ -1,3 +1,4 @@
+/* Routes each event to the module that takes it, and makes each record when it is due. */
 #include "timeline/timeline.h"
 
 #include <inttypes.h>
@@ -13,18 +14,21 @@
 #include "timeline/scheduling.h"
 #include "timeline/split/split.h"
 
-/* How long a record waits, once its client has left, for what the server does about it. */
+/* Once its client has left, a record waits this long for the server to abort its jobs. */
 #define ABANDONED_WAIT_NS NS_PER_S
-/* How long it waits, after its end, for TCP to send its first token. */
+/* After the reply's end, a record waits this long for TCP to send its first token. */
 #define TRANSMIT_WAIT_NS (10 * NS_PER_S)
-/* How long one that names no job waits for the ends of those that it could be taken for. */
+/*
+ * If no id names a request's job, its record waits this long for the requests that it could be
+ * confused with to end too.
+ */
 #define RIVALS_WAIT_NS (100 * NS_PER_MS)
 /*
- * A watermark looks at no more than this many ended requests that are not yet due. When thousands
- * of clients leave together, those behind them wait their turn.
+ * A watermark looks at no more than this many closing requests that are not yet due. This bounds
+ * the work when thousands of clients leave together.
  */
 #define MAX_EARLY_LOOKS 1024
-/* How the tests' GPU names itself. */
+/* How the mock GPU of the tests begins its name. */
 #define MOCK_DEVICE "Stand-in"
 
 struct timeline {
@@ -92,7 +96,7 @@ static void make_record(struct timeline *timeline, struct request *request)
 	struct request_context context;
 	char id[32];
 
-	/* It had HTTP in front after all, and was read just before the trace. */
+	/* The process serves HTTP after all, so this request was read before the trace began. */
 	if (request_has_no_http(request) && request->front_end->serves) {
 		drop_request(timeline, request);
 		return;
@@ -171,8 +175,10 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 	timeline->watermark_ns = time_ns;
 	starts_resolve_older(&timeline->jobs, time_ns);
 
-	/* A record waits for the GPU's account of its steps. After a stop string, one follows its
-	 * end. */
+	/*
+	 * With GPU tracing, a record waits until its steps have had their GPU time attributed.
+	 * After a stop string, the last of those steps ends later than the reply.
+	 */
 	int64_t final_ns = timeline->has_gpu ?
 				   timeline->stages.gpu_advance(timeline->stages.state, time_ns) :
 				   time_ns;
@@ -192,6 +198,7 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 		warnings_add(&timeline->run.warnings, WARNING_UNMATCHED);
 }
 
+/* If the table is full, the oldest request gets its record early, as lost. */
 static void add_request(struct timeline *timeline, struct request *request)
 {
 	if (HASH_COUNT(timeline->open) == MAX_OPEN_REQUESTS) {

@@ -1,21 +1,22 @@
+/* Finds the first missing piece of evidence that kept a record from being split. */
 #include "timeline/unsplit.h"
 
 #include "timeline/join/by_tokens.h"
-#include "timeline/timeline.h"
+#include "timeline/run.h"
 
 /* clang-format off */
 const struct unsplit_info unsplit_reasons[UNSPLIT_REASONS] = {
 	[UNSPLIT_NO_TOKEN] = { "no_token", "the engine was not seen to make a token" },
 	[UNSPLIT_UNKNOWN_ENGINE] = { "unknown_engine", "no engine that ttft knows was found in this server" },
-	[UNSPLIT_PROXIED] = { "proxied", "its process runs no engine, and another of this server's does" },
+	[UNSPLIT_PROXIED] = { "proxied", "this process only passes requests on to another that runs the engine" },
 	[UNSPLIT_CHANNEL_UNREAD] = { "link_unread", "the engine's messages were not seen, or not understood" },
 	[UNSPLIT_MISREAD] = { "misread", "what ttft read of the engine disagrees with the replies" },
 	[UNSPLIT_NOT_PROBED] = { "not_probed", "the engine's functions were not probed, or did not show the request" },
 	[UNSPLIT_NO_MARKS] = { "no_marks", "the engine did not say when it scheduled the request" },
-	[UNSPLIT_BAD_STAMPS] = { "bad_stamps", "the engine's timestamps cannot be true of the request" },
+	[UNSPLIT_BAD_STAMPS] = { "bad_stamps", "the engine's timestamps do not fit the request's own times" },
 	[UNSPLIT_EVENTS_LOST] = { "events_lost", "events were lost before the first token" },
 	[UNSPLIT_AMBIGUOUS] = { "ambiguous_join", "several engine requests fit; give each request its own X-Request-Id" },
-	[UNSPLIT_NO_MATCH] = { "no_match", "no engine request has its id, or fits its tokens" },
+	[UNSPLIT_NO_MATCH] = { "no_match", "no engine request has the same id or fits the reply's tokens" },
 	[UNSPLIT_REUSED_ID] = { "reused_id", "another request ran under the same id at the same time" },
 	[UNSPLIT_SEVERAL_CHOICES] = { "several_choices", "the engine does not show which of its requests gave each choice or beam" },
 };
@@ -54,7 +55,7 @@ static enum unsplit_reason without_mark(const struct request *request, const str
 {
 	if (traits->mark_source == FROM_UPROBES)
 		return UNSPLIT_NOT_PROBED;
-	/* It would be false to blame the option that turns off both. */
+	/* Steps have come, so the option that turns off both marks and steps is not to blame. */
 	if (traits->marks_come_with_steps && jobs->steps.rank_count)
 		return request->front_end->sends_marks ? UNSPLIT_EVENTS_LOST :
 							 UNSPLIT_CHANNEL_UNREAD;
@@ -90,7 +91,7 @@ static enum unsplit_reason reason_of(const struct request *request, const struct
 		       without_mark(request, jobs, &engine->traits);
 }
 
-/* Whether the link has failed to give the counts of a prompt that it should. */
+/* Whether the engine channel should have given the counts of the prompt's tokens, and did not. */
 static bool lacks_counts(const struct request *request, const struct job *job)
 {
 	return request->check.prompt_is_misread ||

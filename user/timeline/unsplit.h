@@ -1,4 +1,4 @@
-/* Why a request's record does not part the engine's time into queue and prefill. */
+/* Why a record does not split the engine's time into queue and prefill. */
 #pragma once
 
 enum unsplit_reason {
@@ -20,7 +20,7 @@ enum unsplit_reason {
 };
 
 extern const struct unsplit_info {
-	const char *name; /* in records, and so public */
+	const char *name; /* as records spell it */
 	const char *why;  /* completes "Not split: ..." */
 } unsplit_reasons[UNSPLIT_REASONS];
 
@@ -29,6 +29,9 @@ struct record;
 struct request;
 struct run;
 
-/* For a record that is otherwise complete. Sets its reason, and warns of one that is the run's. */
+/*
+ * For a record that is otherwise complete. Sets its reason, and adds a warning to the run if the
+ * reason will hold for other requests too.
+ */
 void unsplit_explain(struct record *record, const struct request *request, const struct jobs *jobs,
 		     struct run *run);

@@ -1,16 +1,16 @@
-/* What a run missed or left behind, each as one line for a person: the cause, and the cure. */
+/* Warnings about what a run missed or left behind. Each is one line: the cause, and then a hint. */
 #pragma once
 
 #include "capture/event.h"
 
 #define WARNING_TEXT_BYTES 256
 
-_Static_assert(WARNING_CODES <= 64, "each note has a bit");
+_Static_assert(WARNING_CODES <= 64, "each warning has a bit");
 
 /* All zeros is none. */
 struct warnings {
-	uint64_t seen;			  /* a bit for each enum note */
-	char subjects[WARNING_CODES][48]; /* what a message names */
+	uint64_t seen;			  /* a bit for each enum warning */
+	char subjects[WARNING_CODES][48]; /* what goes in each message's %s */
 };
 
 void warnings_add(struct warnings *warnings, enum warning warning);
@@ -23,6 +23,8 @@ static inline bool warnings_has(const struct warnings *warnings, enum warning wa
 	return warnings->seen >> warning & 1;
 }
 
-/* NULL if it has not been seen. */
+/*
+ * Writes the warning's message into text and returns that, or NULL if the run has no such warning.
+ */
 const char *warnings_text(const struct warnings *warnings, enum warning warning,
 			  char text[WARNING_TEXT_BYTES]);

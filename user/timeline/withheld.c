@@ -6,33 +6,30 @@
 /* A front end can be preempted for this long between a preamble and the token that goes with it. */
 #define MIN_WITHHELD_NS NS_PER_MS
 
-/*
- * Several outputs before the first write mean that tokens were kept back, or that the front end
- * was stalled. It takes evidence that the front end was running to say the first.
- */
+/* Call this when the first token is written. */
 static void estimate_withheld(struct request *request, const struct job *job)
 {
 	int64_t since_ns;
 
 	if (job->outputs < 2 || job->missed_some)
 		return;
-	/* The engine itself kept them, and sent them with the first. */
+	/* The engine itself kept the tokens back, and sent them all together. */
 	if (request_traits(request)->hides_steps && job->last.seen_ns == job->first.seen_ns) {
 		request->withheld.ns = job->last.stamp_ns - job->first.stamp_ns;
 		request->withheld.tokens = job->tokens - 1;
 		return;
 	}
 	if (request->front_end->writes.caught_up_ns > job->first.stamp_ns)
-		since_ns = job->first.seen_ns; /* it has served others from a later step */
+		since_ns = job->first.seen_ns; /* it has written a later step's token */
 	else if (request->withheld.preamble_ns >= job->first.seen_ns)
-		since_ns = request->withheld
-				   .preamble_ns; /* it answered the first output, with no token */
+		since_ns = request->withheld.preamble_ns; /* it answered the first output */
 	else
 		since_ns = UNKNOWN;
 
 	/*
-	 * Most APIs answer a first output at once, so their silence is a stall. A probed engine
-	 * need not, and the Responses API says nothing until its parser knows what the tokens are.
+	 * Most APIs answer a first output at once, so writing nothing means a stall. Some servers
+	 * do not, and the Responses API writes nothing until its parser knows what kind the tokens
+	 * are.
 	 */
 	bool may_write_nothing =
 		request_uses_responses_api(request) ||
@@ -44,7 +41,7 @@ static void estimate_withheld(struct request *request, const struct job *job)
 			job->last.seen_ns - job->first.seen_ns >= MIN_WITHHELD_NS;
 		return;
 	}
-	/* A front end that was slower than this to write that event may still be on its output. */
+	/* A front end that took longer than this over the preamble may just be slow. */
 	if (since_ns == request->withheld.preamble_ns &&
 	    job->last.seen_ns - since_ns < request->withheld.preamble_lag_ns) {
 		request->withheld.is_possible = true;
@@ -56,7 +53,6 @@ static void estimate_withheld(struct request *request, const struct job *job)
 	request->withheld.tokens = job->last.tokens_before;
 }
 
-/* Keeps the time of the first tokenless event that follows an output of the engine. */
 void withheld_take_preamble(struct request *request, int64_t now_ns, const struct jobs *jobs)
 {
 	if (known(request->withheld.preamble_ns))
@@ -78,7 +74,7 @@ void withheld_take_token(struct request *request, bool is_first)
 
 	if (job && is_first && !request->join.group->choices_are_unmatched)
 		estimate_withheld(request, job);
-	/* A chunk for each output so far: this one can only have come from the newest. */
+	/* With one chunk for each output so far, this chunk must be from the newest output. */
 	if (job && job->outputs == request->chunks && !job->missed_some)
 		request->front_end->writes.caught_up_ns =
 			MAX(request->front_end->writes.caught_up_ns, job->last.stamp_ns);

@@ -25,8 +25,7 @@ struct withheld {
 
 /* The part of a front end that withheld.c writes. */
 struct write_progress {
-	int64_t caught_up_ns; /* the stamp of the newest step whose token it is known to have
-				 written */
+	int64_t caught_up_ns; /* the newest stamp whose token it has surely written */
 };
 
 #define NOTHING_WITHHELD ((struct withheld){ .preamble_ns = UNKNOWN })

@@ -1,7 +1,12 @@
 /*
- * A task is posted by the thread that read its request, and is later given a slot. The slot's id is
- * its sequence in the KV cache. Only the ids that open the two structs are read, and since even
- * that is no ABI, the timeline checks the result against each reply's own timings.
+ * Describes llama.cpp, and turns its probed calls into events.
+ *
+ * The thread that read a request posts a task, which is the job. The task is later launched in a
+ * slot, whose id is also its sequence in the KV cache. Its prefill starts when that sequence is
+ * trimmed to the cached prefix, and ends when the logits are first read.
+ *
+ * The uprobes read only the id at the start of each of the two structs. Even that is no stable ABI,
+ * so the timeline checks the result against the timings in each reply.
  */
 #include "engine/llama/llama.h"
 
@@ -19,7 +24,7 @@ enum { POST, LAUNCH, TRIM, DECODE, LOGITS, TOKEN };
 #define INT_AT(number) { number, sizeof(int), 1 }
 #define INT_AT_FIRST_OF(number) { number, sizeof(int), 2 }
 
-/* Arguments count from 0, with this. */
+/* Arguments count from 0, and 0 is C++'s this. */
 static const struct call_probe probes[] = {
 	[POST] = { "_ZN12server_queue4postEOSt6vectorI11server_task", "server_queue::post",
 		{ { INT_AT_FIRST_OF(1) } } },
@@ -49,7 +54,9 @@ static enum process_kind llama_process_kind(char *const *argv)
 	return is_program(argv[0], "llama-server") ? PROCESS_LAUNCHER : PROCESS_NONE;
 }
 
-/* A llama-server that is given no model is a router, and starts one of its own for each model. */
+/*
+ * A llama-server with no model is a router. The servers that it starts for models are part of it.
+ */
 static bool llama_is_dependent(char *const *argv, char *const *outer)
 {
 	(void)argv;
@@ -119,7 +126,7 @@ static void take_call(void *state, const struct call *call)
 								     .role = JOB_BOTH } });
 	else if (call->probe == DECODE)
 		server->computed_ns = 0;
-	/* Not the end of llama_decode(), which on a GPU returns before the work is done. */
+	/* The return of llama_decode() would be too early: on a GPU the work is still running. */
 	else if (call->probe == LOGITS && !server->computed_ns)
 		server->computed_ns = call->origin.time_ns;
 	else if (call->probe == LAUNCH && slot)

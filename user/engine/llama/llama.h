@@ -1,4 +1,4 @@
-/* llama.cpp's llama-server. It is one process with no link to read, so its calls are probed. */
+/* llama.cpp's llama-server. It is one process with no engine channel, so uprobes show its jobs. */
 #pragma once
 
 #include "engine/engine.h"

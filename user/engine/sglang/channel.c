@@ -1,7 +1,10 @@
 /*
- * The requests that SGLang's front end writes, and the batches of tokens that its detokenizer
- * reads. A pickle names its fields. MessagePack has the class's name and then the fields in order,
- * so their types are checked, and a release that moves one is refused and not misread.
+ * Decodes SGLang's engine channel: the requests that its front end writes, and the batches of
+ * tokens that its detokenizer reads.
+ *
+ * Depending on the release, a message is a pickle or MessagePack. A pickle names its fields.
+ * MessagePack has the class's name and then the fields by position, so their types are checked: a
+ * release that moves a field is then refused instead of misread.
  */
 #include <errno.h>
 #include <stdio.h>
@@ -19,14 +22,14 @@
 #define OUTPUTS "BatchTokenIDOutput"
 #define HEALTH_CHECK_ID "HEALTH_CHECK"
 
-#define MAX_RETRACTIONS 1000 /* that one message can add */
+#define MAX_RETRACTIONS 1000 /* the most preemptions that one message can add */
 
 /* Positions in MessagePack. */
 enum { AT_ID = 1, AT_BATCH = 3, AT_PROMPT };
 enum { AT_FINISHES = 3, AT_FLAT_TOKENS, AT_TOTALS = 8, AT_RANKS = 33, AT_STATS };
 enum { STATS_PROMPT, STATS_CACHED, STATS_RETRACTIONS = 3, STATS_TIMES = 7 };
 enum { TIMES_SCHEDULED = 2, TIMES_SAMPLED };
-/* Before 1.0. The last two moved about, and are looked for from there on. */
+/* Positions before release 1.0. The last two vary, so they are where a search begins. */
 enum { OLD_PROMPTS = 11, OLD_TOTALS = 13, OLD_CACHED, OLD_RETRACTIONS = 34, OLD_TIMES = 37 };
 
 /* The lists of a batch, with an item for each member. */
@@ -34,7 +37,7 @@ struct batch {
 	struct value ids, finishes, totals, ranks;
 	struct value stats;
 	struct value prompts, cached, retractions, times, scheduled; /* before 1.0 */
-	struct tree wrapped;					     /* the times' own pickle */
+	struct tree wrapped; /* the pickle that holds times */
 	struct lru_map *remembered;
 	int64_t wall_offset_ns;
 };
@@ -58,7 +61,9 @@ static struct value field(struct value object, const char *name, size_t position
 	return object.type == VALUE_LIST ? value_item(object, position) : value_get(object, name);
 }
 
-/* Python's array, which in MessagePack is a 4-byte length, its type code, and its items. */
+/*
+ * The prompt is a Python array. In MessagePack that is a 4-byte length, a type code and the items.
+ */
 static int64_t prompt_length(struct value prompt)
 {
 	const size_t head_bytes = 6;
@@ -149,7 +154,7 @@ static void open_batch(struct value message, struct batch *batch)
 	batch->stats = field(message, "request_stats", AT_STATS);
 }
 
-/* SGLang's stamps are of the wall clock, or it says how far they are from that. */
+/* A stamp is on the wall clock, or comes with its offset from that clock. */
 static int64_t stamp_of(const struct batch *batch, struct value stamp, struct value to_wall_s)
 {
 	double seconds = stamp.real + (to_wall_s.type == VALUE_FLOAT ? to_wall_s.real : 0);
@@ -159,7 +164,10 @@ static int64_t stamp_of(const struct batch *batch, struct value stamp, struct va
 	return (int64_t)(seconds * NS_PER_S) - batch->wall_offset_ns;
 }
 
-/* SGLang reads the wall clock anew at each request, so only those then open may be out. */
+/*
+ * Whether the wall clock was stepped while this job was open, which spoils its stamps. SGLang reads
+ * the clock anew for each request, so later jobs are right.
+ */
 static bool spans_clock_step(const struct batch *batch, const char *id)
 {
 	if (!known(clock_wall_stepped_ns()))
@@ -199,7 +207,7 @@ static bool read_member(const struct batch *batch, size_t i, struct member *memb
 		stamp_of(batch, field(times, "forward_entry_time", TIMES_SCHEDULED), to_wall_s);
 	member->sampled_ns =
 		stamp_of(batch, field(times, "prefill_finished_time", TIMES_SAMPLED), to_wall_s);
-	/* The oldest send a monotonic stamp, and no more. */
+	/* The oldest releases send only one stamp, on the monotonic clock. */
 	if (bare.type == VALUE_FLOAT && bare.real > 0 && bare.real < MAX_STAMP_S)
 		member->scheduled_ns = (int64_t)(bare.real * NS_PER_S);
 	return member->total >= 0 && member->total <= INT32_MAX &&
@@ -210,7 +218,7 @@ static bool read_member(const struct batch *batch, size_t i, struct member *memb
 /* Only a step that gave a first token has a stamp. The others are dated by their arrival. */
 static bool read_step(const struct batch *batch, int64_t time_ns, struct event *step)
 {
-	/* The oldest have no such field, even with several ranks. */
+	/* The oldest releases do not send the rank, even if there are several. */
 	int64_t rank =
 		batch->ranks.type ? MAX(value_count(value_item(batch->ranks, 0)), 0) : UNKNOWN;
 	struct member member;
@@ -314,7 +322,7 @@ bool sglang_recognise(bool write, const struct zmtp_message *message, bool whole
 
 	if (message->tag >= 0)
 		return false;
-	/* An array's head has one or three bytes, and that of the name in it one. */
+	/* Look for the start of a class's name, which comes within an array's first few bytes. */
 	if (!whole)
 		return pickle_begins(message->body, message->size) ||
 		       (is_array(message) && (memmem(message->body, message->size, "Toke", 4) ||
@@ -332,7 +340,10 @@ int sglang_decode(bool write, const struct zmtp_message *message, const struct o
 	struct tree tree = {};
 	char relay[32];
 
-	/* With several front ends, the launcher reads their requests and passes them on. */
+	/*
+	 * With several front ends, the launcher reads their requests and writes them again. Those
+	 * writes must not count as new jobs.
+	 */
 	snprintf(relay, sizeof(relay), "\n%d relays", origin->pid);
 	if (write && lru_map_find(origin->remembered, relay, 0))
 		return 0;

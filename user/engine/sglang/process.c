@@ -1,4 +1,4 @@
-/* What an SGLang's command lines say. */
+/* Recognises SGLang's processes, and reads its options. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +15,10 @@ enum process_kind sglang_process_kind(char *const *argv)
 		return PROCESS_NONE;
 	if (starts_with(argv[0], "sglang::tokenizer_worker"))
 		return PROCESS_FRONT_END;
-	/* The scheduler's own sockets also carry what its ranks and its KV cache exchange. */
+	/*
+	 * Outputs are read here, because the scheduler's own sockets also carry heavy traffic
+	 * between ranks and KV caches.
+	 */
 	if (!strcmp(argv[0], "sglang::detokenizer"))
 		return PROCESS_RELAY;
 	if (starts_with(argv[0], "sglang::scheduler") ||

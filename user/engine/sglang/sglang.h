@@ -1,4 +1,4 @@
-/* SGLang. engine/engine.h has the contracts, and docs/reference/engines.md what this relies on. */
+/* SGLang. Each function here is documented in struct engine or struct engine_traits. */
 #pragma once
 
 #include "engine/engine.h"

@@ -1,4 +1,4 @@
-/* The functions that are probed in the first worker, and what each call says. */
+/* The functions that are probed in the first worker, and what each call means: see worker.h. */
 #include "engine/trtllm/trtllm.h"
 #include "engine/trtllm/worker.h"
 
@@ -6,10 +6,15 @@
 #define MANAGER BATCH_MANAGER "16kv_cache_manager14KVCacheManager"
 #define MAPPER BATCH_MANAGER "19kv_cache_manager_v211IndexMapper"
 
-enum { LIST_ONE, GROW, ANSWER, LIST_ALL };
+enum {
+	LIST_ONE, /* lists one member of a batch */
+	GROW,	  /* makes room in the KV cache for a member's next token */
+	ANSWER,	  /* builds one request's response */
+	LIST_ALL, /* lists a whole batch, in the second version of the KV cache manager */
+};
 
 /* clang-format off */
-/* Arguments count from 0, with this. getCopyIndex() has its result's address before that. */
+/* Arguments count from 0, and 0 is C++'s this. getCopyIndex() returns a class. */
 static const struct call_probe probes[] = {
 	[LIST_ONE] = { "_ZNK" MANAGER "16copyBlockOffsetsER", "KVCacheManager::copyBlockOffsets",
 		{ { { 3, sizeof(int64_t) }, { 2, sizeof(int32_t) } } } },
@@ -32,7 +37,7 @@ static void add_member(struct worker *worker, struct sequence *sequence, bool sa
 	    list->count == MAX_STEP_MEMBERS)
 		return;
 
-	/* A first chunk can be given room for draft tokens. */
+	/* A first chunk can be given room for draft tokens, which makes it look like a decode. */
 	bool is_first = !sequence->listed_in, in_prompt = is_first || !says_decode;
 
 	if (is_first)
@@ -43,7 +48,10 @@ static void add_member(struct worker *worker, struct sequence *sequence, bool sa
 	list->members[list->count++] = (struct listed){ sequence->id, in_prompt };
 }
 
-/* The first manager shows a decode by giving it room, in this turn and after its first listing. */
+/*
+ * With KVCacheManager, a member is decoding if addToken() made room for it in this turn of the
+ * loop, and after the member was first listed.
+ */
 static bool has_just_grown(const struct worker *worker, const struct sequence *sequence)
 {
 	return sequence->grew_in == worker->growths && worker->grew_ns > worker->round_ns &&

@@ -1,6 +1,7 @@
 /*
- * The requests that TensorRT-LLM's front end writes to its first worker, and the responses that it
- * reads. Each message is a pickle and then a signature, which needs no key to be passed over.
+ * Decodes TensorRT-LLM's engine channel: the requests that its front end writes to the first
+ * worker, and the responses that it reads. Each message is a pickle and then an HMAC, which ttft
+ * skips.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -39,7 +40,7 @@ static int64_t prompt_length(struct value request)
 	if (!prompt.type)
 		prompt = value_get(request, "_prompt_token_ids");
 
-	/* Newer releases pack it, after a tag. */
+	/* Newer releases send the token ids as packed bytes, after a tag. */
 	struct value packed = value_item(prompt, 1);
 	int64_t length = packed.type == VALUE_BYTES ? pickle_array_length('i', packed.size) :
 						      pickle_length(prompt);
@@ -85,7 +86,7 @@ static bool decode_command(const struct origin *origin, struct value command)
 	return known(id);
 }
 
-/* Several commands can go as a list of their pickles. */
+/* A message can also be a list of commands, each pickled by itself. */
 static bool decode_written(const struct origin *origin, struct value message)
 {
 	bool is_valid = decode_command(origin, message);

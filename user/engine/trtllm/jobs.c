@@ -1,3 +1,4 @@
+/* Binds each request on the engine channel to a sequence in the worker, and dates its tokens. */
 #include "engine/trtllm/jobs.h"
 
 #include <inttypes.h>
@@ -9,9 +10,12 @@
 #define MISREADS_IN_A_ROW 3
 
 struct submission {
-	int64_t submitted_ns, position, prompt_tokens;
-	int64_t engine_id, sent_step, sent_preemptions;
-	bool streams, can_be_followed, is_followed, has_token, is_uncounted;
+	int64_t submitted_ns, prompt_tokens;
+	int64_t position; /* in the order of submission, where each sample counts */
+	int64_t engine_id;
+	int64_t sent_step, sent_preemptions; /* how far its events have been sent */
+	bool can_be_followed, is_followed;   /* through the worker's steps */
+	bool streams, has_token, is_uncounted;
 };
 
 /* Each front end counts its requests from 2. */
@@ -57,7 +61,7 @@ static bool fits(const struct sequence *sequence, const struct submission *submi
 	       sequence->prompt_tokens == submission->prompt_tokens;
 }
 
-/* Whether the steps that have ended would have brought that response, as its first. */
+/* Whether the steps that have ended would have given this as the sequence's first response. */
 static bool could_have_sent(const struct sequence *sequence, const struct worker *worker,
 			    const struct submission *submission, const struct response *response)
 {
@@ -98,7 +102,9 @@ static struct search search_last_steps(const struct worker *worker, const struct
 	return search;
 }
 
-/* The probes read a struct whose layout is no ABI. If it has changed, no prompt's length fits. */
+/*
+ * The uprobes read a struct whose layout is no stable ABI. If it changes, no prompt's length fits.
+ */
 static void count_misread(struct worker *worker, const struct origin *origin)
 {
 	if (++worker->misreads < MISREADS_IN_A_ROW)
@@ -108,8 +114,10 @@ static void count_misread(struct worker *worker, const struct origin *origin)
 }
 
 /*
- * A postprocess worker leaves out the engine's id, and some releases before 1.2 send rubbish for
- * it. But ids are given in the order of submission, so one sure pair gives the rest.
+ * Finds the request's sequence. The response's engine id is tried first, but a postprocess worker
+ * leaves it out, and some releases before 1.2 send garbage. Engine ids are given in the order of
+ * submission, so the offset from an earlier binding is tried next. Last comes a search of the
+ * latest steps for the only sequence that fits.
  */
 static struct sequence *bind(struct worker *worker, const struct origin *origin,
 			     const struct submission *submission, const struct response *response)
@@ -174,8 +182,8 @@ static void send_token(const struct origin *origin, struct event output, int64_t
 }
 
 /*
- * A response can hold the tokens of several steps. This sends all but the last step's, and leaves
- * in the output what remains.
+ * A response can hold the tokens of several steps. This sends an output for each step but the last,
+ * and leaves the remaining tokens in *output.
  */
 static void send_earlier_tokens(const struct origin *origin, const struct worker *worker,
 				struct submission *submission, const struct sequence *sequence,
@@ -188,7 +196,10 @@ static void send_earlier_tokens(const struct origin *origin, const struct worker
 		last_step > submission->sent_step &&
 		worker->steps - submission->sent_step <= KEPT_STAMPS;
 
-	/* After a round with no calls, the last step may be its own and not one run for nobody. */
+	/*
+	 * If a round had no calls, the step in flight may have given this last token, so the steps
+	 * cannot be counted.
+	 */
 	if (output->output.finish_reason && last_step - submission->sent_step < tokens &&
 	    worker->in_flight[0] && sequence->listed_in >= worker->in_flight[0]->number)
 		is_unbroken = false;

@@ -1,4 +1,8 @@
-/* Ties what the link says of a request to what the worker's calls did, and sends its events. */
+/*
+ * Sends the events of a request. The engine channel shows its submission and its responses, under
+ * the front end's id. The worker's calls show its steps, under the engine's own id. The two are
+ * bound together at the first response, and only then are the request's marks sent.
+ */
 #pragma once
 
 #include "engine/engine.h"
@@ -9,7 +13,7 @@ struct command {
 	bool is_prefilled; /* by another server */
 };
 
-/* A postprocess worker's has only the first and the flags. */
+/* A postprocess worker's response has only client_id and the two flags. */
 struct response {
 	int64_t client_id, engine_id, tokens, cached_tokens;
 	bool is_final, failed;

@@ -1,4 +1,4 @@
-/* What a TensorRT-LLM's command lines say. */
+/* Recognises TensorRT-LLM's processes, and reads its options. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,7 +19,7 @@ enum process_kind trtllm_process_kind(char *const *argv)
 	if (!is_program(argv[0], "trtllm-serve") &&
 	    strcmp(argv[0], "tensorrt_llm.commands.serve") != 0)
 		return PROCESS_NONE;
-	/* That command is a proxy in front of other servers. */
+	/* 'trtllm-serve disaggregated' is only a proxy in front of other servers. */
 	return argv[1] && !strcmp(argv[1], "disaggregated") ? PROCESS_NONE : PROCESS_LAUNCHER;
 }
 
@@ -38,7 +38,9 @@ const char *trtllm_config_path(char *const *argv)
 int64_t trtllm_scheduling(char *const *argv, const struct config *config, const char *version)
 {
 	(void)version;
-	/* With these, the first worker's calls do not show which step each answer is of. */
+	/*
+	 * With these options, the first worker's calls do not show which step gave each response.
+	 */
 	if (parallel_sizes(argv, config).pipeline > 1 ||
 	    is_switched_on(argv, config, "--enable-attention-dp") ||
 	    is_switched_on(argv, config, "--enable-early-first-token-response"))

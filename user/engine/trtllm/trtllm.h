@@ -1,4 +1,4 @@
-/* TensorRT-LLM. See engine/engine.h for the contracts, and docs/reference/engines.md. */
+/* TensorRT-LLM. Each function here is documented in struct engine or struct engine_traits. */
 #pragma once
 
 #include "engine/engine.h"

@@ -1,8 +1,4 @@
-/*
- * In each turn of its loop a worker lists a batch's members for the KV cache, launches the batch,
- * and then answers every active request in a round of calls. With overlap, that round follows the
- * end of the batch before. A turn with nothing to launch has only the round.
- */
+/* Matches the worker's rounds to the batches that it listed, and sends an event for each step. */
 #include "engine/trtllm/worker.h"
 
 #include <inttypes.h>
@@ -12,7 +8,7 @@
 #define DEFAULT_DECODE_STEP_NS (20 * NS_PER_MS)
 /* By how much one step of decode can differ from the last. */
 #define STEP_SPREAD_NS (3 * NS_PER_MS)
-/* This many show a worker to have no overlap, whatever its options say. */
+/* This many early tokens show that a worker has no overlap, whatever its options say. */
 #define SYNC_PROOF_ANSWERS 3
 
 static const char *name_of(char to[NAME_BYTES], const struct origin *origin, int64_t id)
@@ -70,7 +66,7 @@ static void count_step_for(struct sequence *sequence, const struct worker *worke
 		sequence->is_preempted = true;
 		return;
 	}
-	/* Whether a chunk is the last shows only later, so each is taken to be. */
+	/* Only later does it show which chunk was the last, so each is taken to be the last. */
 	if (in_prompt) {
 		sequence->first_step = worker->steps;
 		sequence->sampled_ns = stamp_ns;
@@ -107,7 +103,7 @@ static void report_step(struct worker *worker, const struct origin *origin,
 						  list ? list->opened_ns : UNKNOWN, count } });
 }
 
-/* With overlap, a worker learns a step late that a request has stopped. */
+/* With overlap, a worker learns a step late that a request has stopped, and runs it once more. */
 static bool has_no_live_member(const struct batch_list *list, const struct origin *origin)
 {
 	for (size_t i = 0; i < list->count; i++)
@@ -116,7 +112,11 @@ static bool has_no_live_member(const struct batch_list *list, const struct origi
 	return true;
 }
 
-/* A round also waits for the next batch's launch, and a prompt's can outlast a step of decode. */
+/*
+ * When the next step began. The round that ends the last step also waits for the next one's launch,
+ * and launching a prompt can take longer than a decode step. Then the last step is taken to have
+ * been as long as the decode step before it.
+ */
 static int64_t start_after(const struct worker *worker, const struct batch_list *last,
 			   const struct batch_list *next, int64_t round_ns)
 {
@@ -165,8 +165,9 @@ static bool has_same_members(const struct batch_list *list, const struct batch_l
 }
 
 /*
- * Some models list each batch more than once, which shows when that happens with a round overdue.
- * The first two chunks of a lone prompt look the same, and are parted at the next round.
+ * Returns true if the listing only repeats the last batch. Some models list each batch more than
+ * once, which shows when a repeat comes while a round is overdue. The first two chunks of a lone
+ * prompt look like a repeat too, and are told apart at the next round.
  */
 static bool merge(struct worker *worker, const struct origin *origin, const struct batch_list *list,
 		  struct batch_list *last)
@@ -219,7 +220,7 @@ void worker_close_listing(struct worker *worker, const struct origin *origin)
 		/* A prompt's step always has its round, so this is a draft model's batch. */
 		if (oldest->prompts && !oldest->is_over)
 			return;
-		/* With a stream interval, a round in which nobody is due has no calls. */
+		/* With a stream interval, a round in which no response is due has no calls. */
 		end_oldest_step(worker, origin, list->opened_ns - 1);
 	}
 	launch(worker, origin, list);
@@ -252,7 +253,7 @@ void worker_take_round(struct worker *worker, const struct origin *origin)
 
 	worker->rounds++;
 	worker->round_ns = now_ns;
-	/* A step that ran for nobody has a round only in some releases. */
+	/* A step with no live member has a round only in some releases. */
 	if (worker->in_flight_count == 2 && last->is_all_new && known(last->reopened_ns) &&
 	    has_no_live_member(worker->in_flight[0], origin)) {
 		worker->in_flight[0]->is_over = true;
@@ -269,8 +270,7 @@ void worker_take_round(struct worker *worker, const struct origin *origin)
 		end_oldest_step(worker, origin, now_ns);
 		worker->ended_first_step = true;
 	} else if (last && last->is_all_new) {
-		report_step(worker, origin, last,
-			    now_ns); /* it was two chunks, and this is the first */
+		report_step(worker, origin, last, now_ns); /* the first of two chunks */
 		last->opened_ns = last->reopened_ns;
 		last->started_ns = now_ns;
 		last->is_all_new = false;
@@ -278,7 +278,7 @@ void worker_take_round(struct worker *worker, const struct origin *origin)
 		report_step(worker, origin, NULL, now_ns);
 		if (last)
 			last->started_ns = now_ns;
-		/* The round before was then that of a step from before the probes. */
+		/* So the round before really ended a step from before the uprobes were placed. */
 		if (ended_first_step)
 			worker->mispaired_ns = now_ns;
 	}

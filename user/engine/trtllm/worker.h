@@ -1,6 +1,18 @@
 /*
- * What the first worker's calls have shown of its steps. They name a request by the engine's own
- * counter, which the link ties to the front end's id only with the first response.
+ * Rebuilds the first worker's steps from its calls, since the engine channel shows no step.
+ *
+ * In each turn of its loop, the worker does three things:
+ *
+ * 1. It lists a batch's members for the KV cache manager. These calls are a listing.
+ * 2. It launches the batch, which is then a step in flight.
+ * 3. It builds a response for every active request. These calls are a round.
+ *
+ * A round means that the oldest step in flight has ended. Without overlap that is the batch just
+ * launched. With overlap, the default, it is the batch before. A turn with nothing to launch has
+ * only the round. The code's special cases are for turns that break this pattern: a batch that is
+ * listed twice, a round with no calls, and a step whose members have all finished.
+ *
+ * Calls name a request by the engine's own id. jobs.h ties that id to the front end's.
  */
 #pragma once
 
@@ -13,18 +25,20 @@
 struct sequence {
 	int64_t id, prompt_tokens;
 	int64_t seen_ns, scheduled_ns, started_ns, sampled_ns;
-	int64_t first_step, last_step; /* of those that gave it a token */
+	int64_t first_step, last_step; /* of the steps that gave it a token */
 	int64_t token_steps, preemptions;
-	int64_t listed_in, answered_in, grew_in; /* the last of each kind to name it */
-	int prompt_steps_in_flight;		 /* those that are still in flight */
+	int64_t listed_in, answered_in,
+		grew_in; /* the last listing, round and growth that had it */
+	int prompt_steps_in_flight;
 	bool decodes, is_preempted, is_bound;
 };
 
+/* The members of one batch, from its listing. */
 struct batch_list {
 	int64_t number, opened_ns, reopened_ns, started_ns;
 	size_t count, prompts, repeats;
 	bool is_all_new; /* none of its members has run before */
-	bool is_over;	 /* it ran for nobody, and ended unseen */
+	bool is_over;	 /* it had no live member, and ended with no round */
 	struct listed {
 		int64_t id;
 		bool in_prompt;
@@ -34,35 +48,37 @@ struct batch_list {
 struct worker {
 	int64_t probed_ns, scheduling;
 	struct batch_list lists[5], *listing, *in_flight[2], *reported[2];
-	size_t in_flight_count, repeats;
-	int64_t batches, rounds, growths, steps;
-	bool is_growing;       /* the last call gave a member room for a token */
-	bool ended_first_step; /* the last round was taken for that of a first step */
+	size_t in_flight_count;
+	size_t repeats; /* how many extra times this model lists each batch */
+	int64_t batches, rounds, steps;
+	int64_t growths;       /* runs of calls that make room in the KV cache for new tokens */
+	bool is_growing;       /* the last call made room for a member's token */
+	bool ended_first_step; /* the last round was taken to end an all-new batch */
 	int64_t round_ns, grew_ns, decode_step_ns;
 	int64_t stamps_ns[KEPT_STAMPS]; /* by step */
-	int64_t mispaired_ns; /* when the link last showed that a step had been paired wrongly */
-	int early_answers;    /* in a row */
+	int64_t mispaired_ns; /* when a response last showed a round matched to the wrong step */
+	int early_answers;    /* tokens in a row that came a round sooner than expected */
 
-	/* For the link. */
-	int64_t id_offset; /* from a request's place in the order of submission, to its id */
+	/* Only jobs.c uses these. */
+	int64_t id_offset; /* a request's engine id minus its position */
 	int misreads;	   /* in a row */
 	bool is_misread;
 };
 
-/* NULL if no call has been seen. */
+/* The worker of the origin's front end, or NULL if no call has been seen. */
 struct worker *worker_of(const struct origin *origin);
-/* A new one, if calls have been missed. */
+/* Starts the worker afresh if calls have been missed. */
 struct worker *worker_find_or_add(const struct call *call);
-/* NULL if there is none. */
+/* The sequence with this engine id, or NULL. */
 struct sequence *sequence_of(const struct origin *origin, int64_t id);
-/* NULL for a dummy, which pads a CUDA graph or keeps an idle rank in step. */
+/* NULL for a dummy request, which pads a CUDA graph or keeps an idle rank in step. */
 struct sequence *sequence_find_or_add(const struct origin *origin, int64_t id);
 void sequence_forget(const struct origin *origin, int64_t id);
 
 void worker_open_listing(struct worker *worker, const struct origin *origin);
-/* Takes the batch that has been listed for a new step, or for the last one again. */
+/* Ends a listing. Its batch is either a new step, or the last step listed again. */
 void worker_close_listing(struct worker *worker, const struct origin *origin);
-/* At the first call of a round. */
+/* Call this at the first call of a round. */
 void worker_take_round(struct worker *worker, const struct origin *origin);
-/* The link has shown a token from a step that was taken to be in flight. */
+/* A response has a token from a step that was thought to be in flight, so end that step. */
 void worker_catch_up(struct worker *worker, const struct origin *origin, struct sequence *sequence);

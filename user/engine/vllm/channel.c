@@ -1,4 +1,4 @@
-/* Tells vLLM's messages from others on a ZeroMQ link, and hands each kind to its reader. */
+/* Tells vLLM's messages from other ZeroMQ traffic, and hands each kind to its reader. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -26,7 +26,10 @@ static bool decode(const struct origin *origin, struct output_layout *layout, bo
 	return message->tag == TAG_ABORT && vllm_read_aborts(origin, root);
 }
 
-/* An output inside a step can pass for the head of a frame. Unlike a step, it starts with text. */
+/*
+ * When ttft starts in mid-stream, an output inside a step can look like the start of a frame.
+ * Unlike a step, an output begins with a string.
+ */
 static bool may_begin_step(const struct zmtp_message *message, size_t first_field_at)
 {
 	unsigned char head = first_field_at < message->size ? message->body[first_field_at] : 0;
@@ -49,7 +52,7 @@ bool vllm_recognise(bool write, const struct zmtp_message *message, bool whole)
 		      write, message);
 }
 
-/* No job's id starts with a newline. */
+/* The layout shares the LRU map with jobs. Its name starts with a newline, as no job's id does. */
 static struct output_layout *layout_of(const struct origin *origin)
 {
 	char name[32];
@@ -65,11 +68,13 @@ int vllm_decode(bool write, const struct zmtp_message *message, const struct ori
 	    !memcmp(message->body, ENGINE_DEAD, message->size))
 		return 0;
 
-	/* A copy, since adding a job to the ledger can drop any other entry. */
+	/* Work on a copy, because adding a job to the LRU map can evict any other entry. */
 	struct output_layout layout = *layout_of(origin);
 	bool is_read = decode(origin, &layout, write, message);
 
-	/* A step that fits nothing that is left starts the learning again. */
+	/*
+	 * If a step fits none of the remaining candidates, learn the layout again from the start.
+	 */
 	*layout_of(origin) = is_read || write ? layout : (struct output_layout){};
 	return is_read ? 0 : -EINVAL;
 }

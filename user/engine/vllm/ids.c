@@ -1,6 +1,6 @@
 /*
- * An engine id is [SAMPLE_]PREFIX KEY[-PROMPT or _PART][-RANDOM], and the reply's id is PREFIX KEY.
- * KEY is the client's request id if it gave one.
+ * Parses vLLM's ids. A job's id is [SAMPLE_]PREFIX KEY[-PROMPT or _PART][-RANDOM], and its reply's
+ * id is PREFIX KEY. KEY is the client's own request id, if the client gave one.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -65,7 +65,7 @@ static bool is_of_other_api(const char *id)
 	return false;
 }
 
-/* Cuts the key before its beam's part, if it has one. */
+/* If the key ends with a beam's suffix, cuts that off and returns true. */
 static bool cut_beam(char *key)
 {
 	char *beam = strstr(key, BEAM);

@@ -1,11 +1,21 @@
 /*
- * The messages between vLLM's API server and its engine core. Each is a MessagePack array with no
- * names, and releases add, remove and reorder its fields. So a field is found by its shape.
+ * Reads the messages between vLLM's API server and its engine core. Each is a MessagePack array
+ * whose fields have no names, and releases add, remove and reorder those fields. So a field is
+ * found by the shape of its value, and not by its position.
  *
- * Most shapes are unique: events are the list of maps that have a timestamp. A bare string, list or
- * integer is not. But a server never changes its layout, so each output rules out the positions
- * that cannot be such a field, until one is left. A message that can still be read in two ways is
- * refused. timeline/check.c then holds what was read against the HTTP replies.
+ * Most shapes are unique in their message. A request's prompt is the list of integers. A step's
+ * stamp is the float, and its statistics are the map that has "num_running_reqs". An output's
+ * events are the list of maps that have a timestamp.
+ *
+ * An output's id, tokens and finish reason are a plain string, list and integer, as other fields
+ * are too. But a running server never changes its layout, so these are found by elimination, in
+ * struct output_layout. Every position starts as a candidate, and is ruled out when an output has
+ * the wrong shape there. The id's position is proven when it holds an id that was submitted. The
+ * finish reason's is proven when it is nil until a job's last output, and then says "length" just
+ * as the job reaches its max_tokens, or when it has ended eight jobs.
+ *
+ * A message that can still be read in two ways is refused. What was read is later checked against
+ * the HTTP replies: see timeline/check.h.
  */
 #pragma once
 
@@ -23,21 +33,21 @@ struct fields {
 	size_t count;
 };
 
-/* What one front end's outputs have shown of their layout. All zeros is nothing yet. */
+/* What one front end's outputs have shown of their layout. All zeros means nothing yet. */
 struct output_layout {
 	positions_t not_id, not_tokens, not_finish; /* ruled out for each of those fields */
 	positions_t seen_nil;
 	bool id_is_proven, finish_is_proven;
-	int finishes; /* jobs that ended at the one position left */
+	int finishes; /* jobs that ended with a code at the only candidate position */
 };
 
-/* Kept in the ledger under a job's id, but only until the layout is proven. */
+/* Kept in the LRU map under a job's id, but only until the layout is proven. */
 struct job_progress {
 	int64_t max_tokens, tokens;
 	positions_t last_integers; /* where its latest output had integers */
 };
 
-/* Returns the value after the array. Anything but an array has no fields. */
+/* Splits an array into fields, and returns the value after it. Any other value has no fields. */
 static inline struct msgpack fields_read(struct fields *fields, struct msgpack array)
 {
 	fields->count = array.type == MSGPACK_ARRAY ? MIN(array.size, MAX_FIELDS) : 0;
@@ -72,13 +82,13 @@ bool vllm_read_step(const struct origin *origin, struct output_layout *layout, s
 
 /* One job's part of a step. Its strings are in the message. */
 struct job_output_message {
-	struct msgpack id; /* not a string, for a job from before the trace that cannot be named */
+	struct msgpack id; /* no string, for a job from before the trace if its place is unproven */
 	struct msgpack events;
 	const char *finish_reason;
 	int64_t tokens, prompt_tokens, cached_tokens, external_cached_tokens;
 };
 
-/* ledger may be NULL. */
+/* Reads one output, and learns from it. remembered may be NULL. */
 bool vllm_read_output(struct output_layout *layout, struct lru_map *remembered,
 		      const struct fields *fields, struct job_output_message *output);
 

@@ -1,12 +1,15 @@
-/* One job's output in a step of vLLM's, and what it shows of the layout. messages.h says how. */
+/* Reads one job's output in a step, and learns the layout from it, as messages.h explains. */
 #include "engine/vllm/messages.h"
 
 enum { FINISH_STOP, FINISH_LENGTH, FINISH_ABORT, FINISH_ERROR };
 #define MAX_FINISH_CODE 15
-/* This many jobs that end at one position, with no output after it, prove it. */
+/*
+ * A position is proven to be the finish reason's once this many jobs have ended with a code there.
+ */
 #define PROVING_FINISHES 8
 
-/* Where the releases that send bare counts of cached tokens have them. All later ones send a map.
+/*
+ * Positions in the old releases that send cached tokens as a plain integer. Later ones send a map.
  */
 #define BARE_EVENTS_AT 7
 #define BARE_CACHED_AT 10
@@ -73,7 +76,7 @@ static void read_prefill_stats(struct msgpack map, struct job_output_message *ou
 		shape_count(msgpack_member(map, "num_external_cached_tokens"));
 }
 
-/* Also reads the fields whose shape is their own. */
+/* Also reads the fields that their shape alone identifies. */
 static struct shapes find_shapes(const struct fields *fields, struct job_output_message *output)
 {
 	struct shapes shapes = { .nils = ~(positions_t)0 };
@@ -129,7 +132,7 @@ static struct job_progress *find_id(struct output_layout *layout, struct lru_map
 	return NULL;
 }
 
-/* UNKNOWN if the lists that could be its tokens differ in length. */
+/* How many tokens the output has, or UNKNOWN if the candidate lists differ in length. */
 static int64_t count_tokens(struct output_layout *layout, const struct fields *fields,
 			    const struct shapes *shapes)
 {
@@ -152,7 +155,7 @@ static int64_t count_tokens(struct output_layout *layout, const struct fields *f
 
 /*
  * The finish reason is nil until a job's last output, and then a small integer. A job that has
- * reached its max_tokens has ended, almost always for its length.
+ * reached its max_tokens has ended, almost always with the reason "length".
  */
 static void learn_finish(struct output_layout *layout, const struct fields *fields,
 			 const struct shapes *shapes, struct job_progress *progress, int64_t tokens)
@@ -194,9 +197,10 @@ static const char *finish_reason(const struct output_layout *layout, const struc
 }
 
 /*
- * Nothing tells one bare count from another, so the cached tokens are read only in the exact shapes
- * that the old releases have. Those end with: cached; cached, NaNs; cached, experts, NaNs; or
- * cached, external, experts, NaNs. No reply could confirm the external count, so it is left.
+ * Nothing tells one plain integer from another, so the cached tokens are read only if the output
+ * ends exactly as in an old release. The endings are: cached; cached, NaNs; cached, experts, NaNs;
+ * and cached, external, experts, NaNs. No reply could confirm the external count, so it is not
+ * read.
  */
 static void read_bare_count(const struct fields *fields, const struct shapes *shapes,
 			    struct job_output_message *output)

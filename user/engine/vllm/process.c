@@ -1,4 +1,4 @@
-/* What a vLLM's command lines say. */
+/* Recognises vLLM's processes, and reads its options. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,7 +54,7 @@ int64_t vllm_rank(char *const *argv)
 	return rank && isdigit((unsigned char)rank[3]) ? strtol(rank + 3, NULL, 10) : UNKNOWN;
 }
 
-/* A headless vLLM runs engines for another's front end. */
+/* A headless vLLM runs engines for the front end of another vLLM. */
 bool vllm_is_dependent(char *const *argv, char *const *outer)
 {
 	(void)outer;
@@ -113,8 +113,9 @@ static int64_t is_async_by_default(char *const *argv, const struct config *confi
 }
 
 /*
- * vLLM turns a false key into --no-KEY only if the parser that loads the file has that flag. The
- * parser of 'vllm serve' has none, as they belong to its subcommand. That of api_server has them.
+ * Whether "async-scheduling: false" in a config file has any effect, or UNKNOWN. vLLM turns a false
+ * key into --no-KEY only if the parser that loads the file has that flag. The parser of api_server
+ * has it. That of 'vllm serve' does not, because the flags belong to its subcommand.
  */
 static int64_t reads_false(char *const *argv, int64_t release)
 {
@@ -157,7 +158,9 @@ static int64_t is_async(char *const *argv, const struct config *config, const ch
 
 int64_t vllm_scheduling(char *const *argv, const struct config *config, const char *version)
 {
-	/* A program that embeds the engine sets its options where they cannot be seen. */
+	/*
+	 * A program that embeds vLLM sets options in code, so the release's default says nothing.
+	 */
 	if (vllm_process_kind(argv) != PROCESS_LAUNCHER)
 		version = NULL;
 

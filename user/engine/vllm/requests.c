@@ -25,8 +25,8 @@ static bool extends(const char *id, const char *external)
 }
 
 /*
- * From 0.14 on, a request has its id both with and without a random part. That part can be turned
- * off, but two equal strings can also be a user's.
+ * From 0.14 on, a request has its id twice: with a random suffix, and without. The suffix can be
+ * turned off. Two equal strings could also be a user's text, so they must then look like an id.
  */
 static bool find_both_ids(const struct fields *fields, struct ids *ids)
 {
@@ -43,7 +43,7 @@ static bool find_both_ids(const struct fields *fields, struct ids *ids)
 	return false;
 }
 
-/* Other strings, such as the cache's salt, are a user's and must not be taken for the id. */
+/* Other strings, such as the cache salt, are a user's text and must not be taken for the id. */
 static bool find_ids(const struct fields *fields, struct ids *ids)
 {
 	if (find_both_ids(fields, ids))
@@ -98,7 +98,7 @@ static const char *find_adapter(const struct fields *fields, char to[MAX_ID_BYTE
 	return NULL;
 }
 
-/* The sampling parameters are a map. So are the trace headers, which hold only strings, if any. */
+/* The sampling parameters are a map. So are the trace headers, but those hold only strings. */
 static bool may_be_sampling(struct msgpack map)
 {
 	if (map.type != MSGPACK_MAP)

@@ -1,9 +1,9 @@
-/* A step of vLLM's engine: its rank, stamp and statistics, and an output for each job. */
+/* Reads a step's message: its rank, stamp and statistics, and an output for each job. */
 #include <stdlib.h>
 
 #include "engine/vllm/messages.h"
 
-/* A stamp of the engine's is this near to its message's arrival, unless it is on another host. */
+/* An engine's stamp is this near to its message's arrival, unless the engine is on another host. */
 #define NEAR_NS (10 * NS_PER_S)
 
 enum statistic {
@@ -15,7 +15,7 @@ enum statistic {
 	KV_FETCHES,
 	SPECULATION,
 	ITERATIONS,
-	ITERATION, /* what ITERATIONS was at first: one record, timed on the host */
+	ITERATION, /* the older form of ITERATIONS: one record, timed on the host */
 	IDLE,
 	STATISTICS
 };
@@ -34,7 +34,7 @@ struct step_message {
 	struct msgpack statistics[STATISTICS];
 };
 
-/* Logprobs are a list of lists too, but those are tensors. */
+/* Outputs are a list of lists. So are logprobs, but their inner lists are tensors. */
 static bool are_outputs(struct msgpack list)
 {
 	struct msgpack first = msgpack_first(list);
@@ -49,7 +49,7 @@ static bool are_outputs(struct msgpack list)
 	return false;
 }
 
-/* Returns their position, or that of an empty list if there are none, or else -1. */
+/* The position of the outputs, or of an empty list if there are none. -1 if it is unclear. */
 static int find_outputs(const struct fields *fields)
 {
 	int found = -1, empty = -1;
@@ -89,7 +89,7 @@ static int64_t find_rank(const struct fields *fields, size_t outputs_at)
 	return known(rank) ? rank : only_count(fields, fields->count);
 }
 
-/* The only float. Of several, the only one that is near the time of arrival. */
+/* The stamp is the only float, or the only one of several that is near the time of arrival. */
 static int64_t find_stamp_ns(const struct fields *fields, int64_t arrived_ns)
 {
 	int64_t any_ns = UNKNOWN, near_ns = UNKNOWN;
@@ -169,7 +169,7 @@ static void send_step(const struct origin *origin, const struct step_message *st
 	event.step.waiting =
 		known(waiting) ? waiting + MAX(shape_count(statistics[SKIPPED]), 0) : UNKNOWN;
 	event.step.kv_usage_ppm = shape_scaled(statistics[KV_USAGE], 1, 1e6);
-	/* The rest answer a utility call, or say that the engine has gone idle or woken. */
+	/* Other messages answer a utility call, or say that the engine has gone idle or woken. */
 	if (!step->outputs.size &&
 	    (!known(event.step.running) || statistics[IDLE].type == MSGPACK_OTHER))
 		return;
@@ -210,7 +210,7 @@ static void send_marks(const struct origin *origin, const char *id, struct msgpa
 	for (uint32_t i = 0; i < events.size; i++, event = msgpack_next(event)) {
 		int64_t type = count_in(event, "type");
 
-		/* vLLM's numbers are those of enum mark_type, as far as this. */
+		/* vLLM's event types have the numbers of enum mark_type, up to this one. */
 		if (type <= MARK_PREEMPTED)
 			origin_mark(origin, id, type,
 				    shape_stamp_ns(msgpack_member(event, "timestamp")));

@@ -1,4 +1,4 @@
-/* vLLM's V1 engine. See engine/engine.h for the contracts, and docs/reference/engines.md. */
+/* vLLM's V1 engine. Each function here is documented in struct engine or struct engine_traits. */
 #pragma once
 
 #include "engine/engine.h"

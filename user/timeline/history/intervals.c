@@ -1,3 +1,4 @@
+/* The ring that holds a log of intervals. */
 #include "timeline/history/intervals.h"
 
 int64_t interval_log_add(struct interval_log *interval_log, struct interval interval)

@@ -1,18 +1,18 @@
 /*
- * The recent past of whatever can hold a request up, kept until the requests that it may have held
- * are final. All times are on the host's clock.
+ * A log of recent intervals: spans of time in which something happened that can delay a request. It
+ * is a ring, ordered by when each interval ended. All times are on the host's clock.
  */
 #pragma once
 
 #include "base/buffer.h"
 
-#define MAX_INTERVALS 32768 /* in each list */
+#define MAX_INTERVALS 32768 /* in each log */
 #define INTERVAL_NAME_BYTES 32
 
 enum interval_kind {
-	INTERVAL_JOB, /* from its start to its first token, and then on to ended_ns */
+	INTERVAL_JOB, /* from a job's start to its first token; it decodes until ended_ns */
 	INTERVAL_PREEMPTION,
-	INTERVAL_SILENCE, /* a front end read and wrote nothing for any request */
+	INTERVAL_SILENCE, /* a front end read and wrote nothing, for any request */
 	INTERVAL_THROTTLE,
 	INTERVAL_COMPILER,
 };
@@ -24,42 +24,45 @@ struct interval {
 	union {
 		struct {
 			int64_t group, submitted_ns, ended_ns;
-			int64_t left_ns; /* when its client did, or UNKNOWN */
-			int64_t tokens;	 /* of its prompt, less those that were cached */
+			int64_t left_ns; /* when its client left, or UNKNOWN */
+			int64_t tokens;	 /* of its prompt, without the cached ones */
 			bool tokens_are_guess, start_is_guess, is_deferrable;
 		} job;
-		/* What the front end had in hand from since_ns on, if that is known. */
+		/*
+		 * What the front end was busy with from since_ns on, if that is known: either a
+		 * request that it had read, or a call to another of its endpoints.
+		 */
 		struct {
 			int64_t since_ns, exchange, bytes;
 			char call[INTERVAL_NAME_BYTES];
 		} silence;
 		struct {
-			double share; /* of that time */
+			double share; /* of the interval, for which the server was stopped */
 			int64_t quota_ns, period_ns;
 		} throttle;
 		char compiler[INTERVAL_NAME_BYTES];
 	};
-	int64_t key_ns; /* until_ns, raised so that it never falls along the list */
+	int64_t key_ns; /* until_ns, raised if need be to keep the log in order */
 };
 
 /* All zeros is empty. */
 struct interval_log {
 	struct buffer ring;
 	int64_t count;
-	int64_t max_before_ns, max_after_ns; /* that any hold reaches from its key */
+	int64_t max_before_ns, max_after_ns; /* the farthest that any reaches from its key_ns */
 };
 
-/* Returns its index, which is over 0. */
+/* Returns the interval's index, which counts from 1. */
 int64_t interval_log_add(struct interval_log *interval_log, struct interval interval);
-/* NULL once it has been forgotten. It lasts until the next is added. */
+/* NULL once the interval has been forgotten. The pointer is valid until the next add. */
 struct interval *interval_log_at(const struct interval_log *interval_log, int64_t index);
-/* Tells that a job was still running then. */
+/* Notes that the job was still running at ended_ns. */
 void interval_log_prolong(struct interval_log *interval_log, struct interval *job,
 			  int64_t ended_ns);
-/* The index of the first whose key is then or later. */
+/* The index of the first interval whose key_ns is at least this. */
 int64_t interval_log_first_from(const struct interval_log *interval_log, int64_t key_ns);
 
-/* False if holds from that time have been forgotten. */
+/* False if intervals from this time have been forgotten. */
 static inline bool interval_log_reach(const struct interval_log *interval_log, int64_t time_ns)
 {
 	return interval_log->count <= MAX_INTERVALS ||
@@ -68,13 +71,13 @@ static inline bool interval_log_reach(const struct interval_log *interval_log, i
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration */
-/* Visits all that may overlap that time, and some that do not. */
+/* Visits every interval that overlaps this time, and some that do not. */
 #define FOR_EACH_INTERVAL(each, interval_log, from_ns, until_ns) \
 	for (const struct interval *each = interval_log_at( \
 		     interval_log, interval_log_first_from(interval_log, from_ns)); \
 	     each && each->key_ns - (interval_log)->max_before_ns <= (until_ns); \
 	     each = interval_log_next(interval_log, each))
-/* The same, with the jobs that were only decoding. */
+/* The same, and also the jobs that were only decoding in this time. */
 #define FOR_EACH_RUNNING(each, interval_log, from_ns, until_ns) \
 	FOR_EACH_INTERVAL (each, interval_log, (from_ns) - (interval_log)->max_after_ns, until_ns)
 /* NOLINTEND(bugprone-macro-parentheses) */
@@ -90,7 +93,7 @@ static inline const struct interval *interval_log_next(const struct interval_log
 		       &ring[(slot + 1) % MAX_INTERVALS];
 }
 
-/* How long two stretches of time ran together. One with an unknown end has no length. */
+/* How long two spans of time overlap. A span with an unknown end overlaps nothing. */
 static inline int64_t overlap_ns(int64_t from_ns, int64_t until_ns, int64_t other_from_ns,
 				 int64_t other_until_ns)
 {

@@ -1,6 +1,7 @@
+/* Turns jobs into intervals, and keeps those up to date. */
 #include "timeline/history/job_intervals.h"
 
-/* For an engine that does not show a prompt's length before the reply's end. */
+/* To guess a prompt's length, on an engine that does not show it before the reply's end. */
 #define BYTES_PER_TOKEN 4
 
 struct interval job_interval_of(const struct job *job, int64_t from_ns, int64_t until_ns)
@@ -9,7 +10,7 @@ struct interval job_interval_of(const struct job *job, int64_t from_ns, int64_t 
 	int64_t tokens = known(job->prompt_tokens) ? job->prompt_tokens :
 						     group->request_bytes / BYTES_PER_TOKEN;
 
-	/* What is left of a guess when most of it is cached says nothing. */
+	/* If most of a guessed length is cached, the remainder is mostly error. */
 	if (!known(job->prompt_tokens) && job->cached_tokens > tokens / 2)
 		tokens = 0;
 	return (struct interval){
@@ -74,7 +75,7 @@ void job_interval_abort(struct jobs *jobs, const struct job *job)
 	const struct interval *before =
 		interval_log_at(&jobs->job_intervals, jobs->job_intervals.count);
 
-	/* A job that is running and got no token is in prefill. */
+	/* If the last step left more jobs running than got a token, one of them was in prefill. */
 	if (job->outputs || !last || !known(last->waiting) || last->running <= last->outputs ||
 	    job != job_interval_oldest_silent(jobs))
 		return;

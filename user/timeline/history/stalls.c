@@ -1,10 +1,11 @@
+/* Turns what is seen of front ends and of the host into intervals. */
 #include "timeline/history/stalls.h"
 
 #include "base/text.h"
 #include "timeline/jobs.h"
 
 #define MIN_SILENCE_NS (50 * NS_PER_MS)
-/* An event loop does a few other things between taking up a task and being blocked by it. */
+/* An event loop may do other things for this long between taking up a task and blocking on it. */
 #define LOOP_TURN_NS (25 * NS_PER_MS)
 
 void stalls_take_activity(struct jobs *jobs, struct front_end *front_end, const struct event *event)
@@ -35,7 +36,10 @@ void stalls_take_activity(struct jobs *jobs, struct front_end *front_end, const 
 	}
 }
 
-/* A call that only waited, as an embedding does, began long before a silence or ends long after. */
+/*
+ * Blames the front end's last silence on a slow call to another endpoint, if the two coincide. A
+ * call that only waited, as an embedding does, begins long before the silence or ends long after.
+ */
 static void take_call(struct jobs *jobs, const struct event *event)
 {
 	struct front_end *front_end = front_ends_get(&jobs->front_ends, event->pid);
@@ -60,8 +64,9 @@ static void take_call(struct jobs *jobs, const struct event *event)
 }
 
 /*
- * The kernel adds up each CPU's throttled time. In a period in which k CPUs were stopped, they ran
- * for the quota between them and were stopped for the rest, which gives k.
+ * The kernel sums throttled time over CPUs, so it must be divided by their number. If k CPUs were
+ * stopped in a period, together they ran for the quota and were stopped for the rest. So k * period
+ * = quota + throttled time.
  */
 static void take_throttled(struct jobs *jobs, const struct event *event)
 {
@@ -74,7 +79,7 @@ static void take_throttled(struct jobs *jobs, const struct event *event)
 	double periods = (double)MAX(seen->periods, 1), throttled_ns = (double)seen->throttled_ns;
 	double cpus = (throttled_ns / periods + (double)seen->quota_ns) / (double)seen->period_ns;
 	double stopped_ns = throttled_ns / MAX(cpus, 1);
-	/* It is counted when it ends, so it can have begun before the last look. */
+	/* Throttled time is counted when it ends, so it can have begun before the last reading. */
 	int64_t from_ns = seen->since_ns - seen->period_ns / 2,
 		until_ns = event->time_ns - seen->period_ns / 2;
 

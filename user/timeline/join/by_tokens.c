@@ -1,6 +1,7 @@
+/* Matches replies to groups by their tokens' counts and times. */
 #include "timeline/join/by_tokens.h"
 
-/* Past these many groups or requests, a search gives up. */
+/* A search gives up past this many groups or requests. */
 #define MAX_SEARCHED 4096
 #define MAX_ORDERED 512
 
@@ -11,7 +12,7 @@ bool request_had_token(const struct request *request)
 		(request->choices_seen || request->output_tokens > 0));
 }
 
-/* Then it had one job, which has ended too. */
+/* Such a request had exactly one job, which has ended too. */
 static bool has_one_whole_answer(const struct request *request)
 {
 	return request_ended_normally(request) && request->choices_seen == 1;
@@ -41,8 +42,7 @@ static bool counts_fit(const struct request *request, const struct job *job)
 					      request->output_tokens == job->tokens)));
 }
 
-/* Until one cohort is confirmed, requests from before the trace may have put them all out of step.
- */
+/* Until a cohort is confirmed, requests from before the trace may have shifted all of them. */
 static bool must_match_cohort(const struct request *request)
 {
 	const struct cohorts *cohorts = &request->front_end->cohorts;
@@ -50,7 +50,7 @@ static bool must_match_cohort(const struct request *request)
 	return cohorts->has_been_confirmed && cohort_is_sure(cohorts, request->join.cohort);
 }
 
-/* The group is unclaimed, and has had a token. */
+/* The group must be unclaimed, and have had a token. */
 static bool fits(const struct request *request, const struct group *group)
 {
 	if (group->front_end != request->front_end || group->submitted_ns < request->read_ns ||
@@ -69,7 +69,7 @@ struct ended {
 	int count;
 };
 
-/* Whether some group fits both, and each that fits the other fits this request too. */
+/* Whether some group fits both requests, and every group that fits the other also fits ours. */
 static bool is_interchangeable(const struct ended *ended, const struct request *other)
 {
 	bool shares = false;
@@ -84,7 +84,10 @@ static bool is_interchangeable(const struct ended *ended, const struct request *
 	return shares;
 }
 
-/* Of those that fit, the one that has those places in both orders. */
+/*
+ * Among the groups that fit, the one with these places in the order of submission and in the order
+ * of first outputs. NULL if the two orders name different groups.
+ */
 static struct group *group_at(const struct ended *ended, int submitted, int answered)
 {
 	struct group *group = NULL;
@@ -98,8 +101,9 @@ static struct group *group_at(const struct ended *ended, int submitted, int answ
 }
 
 /*
- * For replies that ended together, and that nothing else tells apart. A front end mostly submits in
- * the order in which it read, and mostly writes in that of the outputs. The two must agree.
+ * For replies that ended together, and that nothing else tells apart. A front end usually submits
+ * requests in the order in which it read them, and writes replies in the order of their outputs.
+ * Both orders must give the same group.
  */
 static struct group *find_by_order(const struct request *request, const struct jobs *jobs,
 				   const struct request *closing, int count)

@@ -1,3 +1,4 @@
+/* Opens and closes cohorts, and tracks whether their count can be trusted. */
 #include "timeline/join/cohorts.h"
 
 #include <stdlib.h>
@@ -5,7 +6,7 @@
 /* After this long with no request waiting, no earlier one is still going to be submitted. */
 #define DISTRUST_LASTS_NS (30 * NS_PER_S)
 
-/* A front end that has had a job from an unseen request may have more, and not all would show. */
+/* After a job from an unseen request, more may follow for this long without showing. */
 #define UNSEEN_LASTS_NS (10 * NS_PER_S)
 
 static struct cohort *retain(struct cohort *cohort)
@@ -61,7 +62,10 @@ static void trust_again(struct cohorts *cohorts, int64_t since_ns)
 
 void cohorts_miscount(struct cohorts *cohorts, int64_t now_ns)
 {
-	/* In doubt, it is more likely that a request that was given up on has had its job. */
+	/*
+	 * If the count is already distrusted, the job is more likely a late one for a request that
+	 * was given up on.
+	 */
 	bool is_unseen = !cohorts->is_distrusted || cohorts->invalid_until_ns > now_ns;
 
 	cohorts->invalid_until_ns = now_ns + (is_unseen ? UNSEEN_LASTS_NS : 0);
@@ -112,7 +116,7 @@ struct cohort *cohorts_add_group(struct cohorts *cohorts, int64_t now_ns)
 	struct cohort *cohort = retain(cohorts->open);
 
 	count_down(cohorts);
-	return cohort; /* NOLINT(clang-analyzer-unix.Malloc): the hold above keeps it */
+	return cohort; /* NOLINT(clang-analyzer-unix.Malloc): retain() keeps it */
 }
 
 static void stop_waiting(struct cohorts *cohorts, int64_t now_ns)
@@ -126,7 +130,7 @@ void cohorts_join(struct cohorts *cohorts, struct cohort *of_request, const stru
 		  int64_t now_ns)
 {
 	if (of_request != of_group) {
-		/* A cohort from a time of doubt says nothing of the count since. */
+		/* A cohort that was never trusted says nothing about the present count. */
 		if (cohort_is_sure(cohorts, of_request))
 			cohorts_miscount(cohorts, now_ns);
 	} else if (!--of_request->requests && of_request->is_closed) {

@@ -1,6 +1,7 @@
+/* Counts clients that left against aborts. */
 #include "timeline/join/departures.h"
 
-/* A client that left this long ago is not going to have a job aborted. */
+/* No abort is expected any more for a client that left this long ago. */
 #define ABORT_FOLLOWS_WITHIN_NS (30 * NS_PER_S)
 
 void departures_forget_before(struct departures *departures, int64_t read_ns)

@@ -1,7 +1,7 @@
 /*
- * Counts the clients that leave a front end with no job yet known against the aborts of jobs with
- * no request yet known and no token. An abort follows its client's leaving, so while just one
- * client is unaccounted for, the next abort is that client's.
+ * Matches aborts to the clients that caused them. It counts clients that left before their job was
+ * known, against aborts of unclaimed jobs that had no token. An abort follows its client's leaving.
+ * So while exactly one client is unaccounted for, the next abort is for that client.
  */
 #pragma once
 
@@ -11,11 +11,17 @@
 struct departures {
 	int64_t clients, aborts; /* since the two were last equal */
 	int64_t last_exchange, last_left_ns;
-	int64_t unexplained_ns; /* when there was last an abort that was no such client's */
+	int64_t unexplained_ns; /* the last abort that no such client explains */
 };
 
 void departures_add(struct departures *departures, int64_t exchange, int64_t now_ns);
-/* Returns false if no client is unaccounted for. Sets *exchange to 0 unless just one was. */
+/*
+ * Counts an abort. Returns false if no client was unaccounted for. Sets *exchange to the client's
+ * if exactly one was, and to 0 otherwise.
+ */
 bool departures_take_abort(struct departures *departures, int64_t *exchange);
-/* The front end has served a request that it read then, so it has seen all who left before. */
+/*
+ * The front end has submitted a request that it read at this time, so it is done with every client
+ * that left before.
+ */
 void departures_forget_before(struct departures *departures, int64_t read_ns);

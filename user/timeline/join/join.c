@@ -1,3 +1,4 @@
+/* Weighs the evidence that joins a request to its jobs, in the order that join.h gives. */
 #include "timeline/join/join.h"
 
 #include <stdlib.h>
@@ -5,23 +6,23 @@
 #include "timeline/join/by_tokens.h"
 #include "timeline/request.h"
 
-/* Past this many groups with one key, the key tells nothing. */
+/* A key that more groups than this share is no evidence. */
 #define MAX_GROUPS_WITH_KEY 64
-/* For this long, a job may still come for a request that became final without one. */
+/* A request whose record was made with no job may still be submitted for this long. */
 #define LATE_JOB_NS (60 * NS_PER_S)
-/* Aborts that nothing explains, this near to a client's leaving, mean that some go unseen. */
+/* An unexplained abort this near to a client's leaving means that some departures go unseen. */
 #define UNEXPLAINED_ABORT_NS NS_PER_S
 /* A front end that is keeping up aborts a job within this time of its client's leaving. */
-#define PROMPT_ABORT_NS (20 * NS_PER_MS)
-/* And it submits a request within this time of reading it. */
-#define PROMPT_SUBMISSION_NS (200 * NS_PER_MS)
+#define QUICK_ABORT_NS (20 * NS_PER_MS)
+/* A front end that is keeping up submits a request within this time of reading it. */
+#define QUICK_SUBMISSION_NS (200 * NS_PER_MS)
 
 const char *const join_names[JOINS] = { NULL, "exact", "inferred", "ambiguous" };
 
 /* Kept in jobs->client_ids under each id that a client has given. */
 struct id_use {
-	int64_t open, unjoined;
-	int64_t given_up_ns; /* when one with this id last became final without a job, or 0 */
+	int64_t open, unjoined; /* requests with this id */
+	int64_t given_up_ns;	/* when such a request last got its record with no job, or 0 */
 };
 
 static const char *header_id(const struct request *request)
@@ -88,7 +89,9 @@ void join_on_abort(struct request *all, struct jobs *jobs, const struct event *a
 	struct front_end *front_end = group->front_end;
 
 	group_note_abort(group, abort->time_ns);
-	/* After a token, it can as well be for a stop string. */
+	/*
+	 * After a token, an abort may be for a stop string, so it does not show that a client left.
+	 */
 	if (known(group->first_output_ns))
 		return;
 
@@ -124,6 +127,7 @@ static void claim(struct request *request, struct jobs *jobs, struct group *grou
 	group_claim(&jobs->groups, group);
 }
 
+/* What the reply shows about whether a request that has no job was ever submitted. */
 static enum submission submission_of(const struct request *request)
 {
 	if (request->status / 100 == 3 || request->status / 100 == 4)
@@ -177,7 +181,7 @@ struct group *join_named_groups(const struct request *request, const struct jobs
 					     job_groups_with_key(&jobs->groups, request->body_id);
 }
 
-/* Whether another request that has no job has, or lately had, that key for its id. */
+/* Whether another request with no job has this key as its id, or had it lately. */
 static bool is_key_contested(const struct request *request, struct jobs *jobs, const char *key)
 {
 	const struct id_use *use = use_of(jobs, key);
@@ -189,7 +193,7 @@ static bool is_key_contested(const struct request *request, struct jobs *jobs, c
 
 static bool may_own(const struct request *request, const struct group *group)
 {
-	/* With no token, only its client's leaving gets a job aborted. */
+	/* A job with no token is aborted only after its client has left. */
 	bool was_aborted_sooner = known(group->aborted_ns) && !known(group->first_output_ns) &&
 				  group->aborted_ns < request->left_ns;
 
@@ -197,7 +201,7 @@ static bool may_own(const struct request *request, const struct group *group)
 	       group->submitted_ns >= request->read_ns && !was_aborted_sooner;
 }
 
-/* named is the newest of the groups that its id names, or NULL. */
+/* named is the newest of the groups whose key the request's id gives, or NULL. */
 static struct group *find_by_id(const struct request *request, struct jobs *jobs,
 				struct group *named)
 {
@@ -210,10 +214,15 @@ static struct group *find_by_id(const struct request *request, struct jobs *jobs
 			return NULL;
 		found = may_own(request, group) ? group : found;
 	}
-	/* A refusal that came from the engine would have ended the job. */
+	/*
+	 * If the engine had refused the request, the job would have ended. So this job is
+	 * another's.
+	 */
 	if (found && submission_of(request) == NEVER_SUBMITTED && !job_has_ended(found->jobs))
 		return NULL;
-	/* One that has no token may never have been submitted, and the group be its retry's. */
+	/*
+	 * A request with no token may never have been submitted, and the group may be its retry's.
+	 */
 	if (found && !request_had_token(request) &&
 	    is_key_contested(request, jobs, group_key(found)))
 		return NULL;
@@ -231,10 +240,10 @@ static struct group *find_by_abort(const struct request *request, const struct j
 		return NULL;
 
 	const struct cohorts *cohorts = &request->front_end->cohorts;
-	bool is_prompt = job->group->aborted_ns - request->left_ns <= PROMPT_ABORT_NS;
+	bool is_quick = job->group->aborted_ns - request->left_ns <= QUICK_ABORT_NS;
 
-	return is_prompt || (cohorts->has_been_confirmed &&
-			     cohort_is_sure(cohorts, request->join.cohort)) ?
+	return is_quick || (cohorts->has_been_confirmed &&
+			    cohort_is_sure(cohorts, request->join.cohort)) ?
 		       job->group :
 		       NULL;
 }
@@ -249,17 +258,18 @@ static struct group *find_by_elimination(const struct request *request)
 	    !group || group->next_in_cohort || !may_own(request, group))
 		return NULL;
 	/*
-	 * A front end that was behind when the trace began is submitting requests that went unseen.
-	 * Until a cohort is confirmed, believe it only if it is keeping up.
+	 * If the front end had a backlog when the trace began, it is submitting requests that ttft
+	 * never saw. So until a cohort has been confirmed, trust this only if the front end is
+	 * keeping up.
 	 */
 	if (!cohorts->has_been_confirmed &&
-	    (group->submitted_ns - request->read_ns > PROMPT_SUBMISSION_NS ||
+	    (group->submitted_ns - request->read_ns > QUICK_SUBMISSION_NS ||
 	     (cohorts->open && cohorts->open->groups)))
 		return NULL;
 	return known(group->aborted_ns) && group->aborted_ns < request->left_ns ? NULL : group;
 }
 
-/* For a request whose reply shows nothing of a job. The two ways must not disagree. */
+/* Tries the abort and elimination, which must not disagree. */
 static struct group *find_by_counting(const struct request *request, struct jobs *jobs,
 				      const struct group *named)
 {
@@ -276,7 +286,7 @@ static struct group *find_by_counting(const struct request *request, struct jobs
 	return group;
 }
 
-/* Whether some group that nobody has claimed could be its own. */
+/* Whether some unclaimed group could be the request's. */
 static bool has_candidates(const struct request *request, const struct jobs *jobs)
 {
 	if (!request->front_end->runs_jobs)
@@ -338,7 +348,7 @@ void join_at_end(struct request *request, struct jobs *jobs, const struct reques
 		return;
 
 	struct group *named = join_named_groups(request, jobs);
-	/* Its job would have had its id. */
+	/* If the request had been submitted, its id would name a group. */
 	bool has_no_job = !named && client_id(request) && !request_had_token(request) &&
 			  request_traits(request)->uses_client_ids;
 
@@ -358,7 +368,7 @@ void join_by_thread(struct request *all, struct jobs *jobs, const struct event *
 		if (request->thread == submit->submit.thread &&
 		    request->front_end->pid == submit->pid)
 			last = request;
-	/* Once it has been answered, the thread has gone on to something that gets no record. */
+	/* Once its last request is answered, the thread is on a call that gets no record. */
 	if (!job || job->group->claimed || !last || last->join.group || known(last->status) ||
 	    known(last->ended_ns))
 		return;
@@ -387,7 +397,9 @@ void join_abandon_jobs(struct request *request, struct jobs *jobs)
 		group_abandon(jobs, group, request->left_ns);
 		return;
 	}
-	/* With no id, they are all nobody's once every client that could own one has left. */
+	/*
+	 * With no id to go by, a cohort's groups are abandoned once all of its clients have left.
+	 */
 	if (!cohort->is_closed || cohort->connected || cohort->is_abandoned ||
 	    !cohort_is_sure(&request->front_end->cohorts, cohort))
 		return;

@@ -3,20 +3,23 @@
 
 #include <stdlib.h>
 
-/* From a request's sending to the scheduler's seeing it, and from a step's end to the next. */
+/* The most time from a job's submission until the scheduler sees it, or between two steps. */
 #define HAND_OVER_NS (2 * NS_PER_MS)
 #define MIN_DEFERRED_NS (5 * NS_PER_MS)
 #define MAX_UNSURE_STEPS 8
 
 const char *const deferral_names[DEFERRALS] = { NULL, "remote_kv", "grammar", "lora" };
 
-/* passes has the times at which it was passed over. */
+/* skips holds the times at which the job was skipped. */
 static void add_skip(struct buffer *skips, int64_t time_ns)
 {
 	buffer_append(skips, &time_ns, sizeof(time_ns));
 }
 
-/* Returns when the last job that was ahead of it in the queue, and had no such need, started. */
+/*
+ * Adds a skip for each later job that started first. Returns the last start of a job that was ahead
+ * in the queue and could not itself be deferred.
+ */
 static int64_t find_overtakers(const struct request_context *context, struct buffer *skips)
 {
 	int64_t submitted_ns = context->marks[SUBMITTED], started_ns = context->marks[STARTED];
@@ -36,7 +39,7 @@ static int64_t find_overtakers(const struct request_context *context, struct buf
 	return ahead_ns;
 }
 
-/* Whether the scheduler left it out, of its own choice, between two steps. Either may be NULL. */
+/* Whether the scheduler had room for the job between these steps. Either may be NULL. */
 static bool was_skipped(const struct request_context *context, const struct step *before,
 			const struct step *next, int64_t decided_ns)
 {
@@ -63,8 +66,10 @@ static void find_steps_with_room(const struct request_context *context, int64_t 
 			add_skip(skips, context_step_end_ns(context, step));
 }
 
-/* Steps in which others come and go do not show room for sure, but are of a piece with those that
- * do. */
+/*
+ * When the deferral began. Steps in which other jobs come and go do not show room for sure, so a
+ * few of them just before the first skip are counted in.
+ */
 static int64_t begin_ns(const struct request_context *context, int64_t ahead_ns,
 			int64_t first_skip_ns)
 {
@@ -83,7 +88,7 @@ static int64_t begin_ns(const struct request_context *context, int64_t ahead_ns,
 	return MAX(first_skip_ns, context->marks[SUBMITTED]);
 }
 
-/* When it was next considered, after the last time that it was passed over. */
+/* When the deferral ended: when the scheduler next considered the job after its last skip. */
 static int64_t end_ns(const struct request_context *context, int64_t last_skip_ns,
 		      int64_t decided_ns)
 {
@@ -92,13 +97,15 @@ static int64_t end_ns(const struct request_context *context, int64_t last_skip_n
 	int64_t last_skip = last_skip_ns - context->shift_ns,
 		decided = decided_ns - context->shift_ns;
 
-	/* From then on something else kept it. */
+	/* Many steps followed the last skip, so something else kept the job waiting then. */
 	if (steps_between(steps, context->rank, last_skip, decided) > MAX_UNSURE_STEPS)
 		return context_step_end_ns(context, steps_after(steps, context->rank, last_skip));
 	if (context->job->deferral != DEFERRAL_REMOTE_KV)
 		return decided_ns;
 
-	/* A worker finds that the cache has come as it launches a step, and tells with its output.
+	/*
+	 * A worker sees that the KV cache has arrived when it launches a step, and reports that
+	 * with the step's output. So the cache was there a step or two before the decision.
 	 */
 	const struct step *step = steps_before(steps, context->rank, decided + HAND_OVER_NS);
 
@@ -116,7 +123,7 @@ static int earlier_first(const void *a, const void *b)
 	       (*(const int64_t *)a < *(const int64_t *)b);
 }
 
-/* Takes the longest run of passes that have few steps between them. */
+/* Takes the longest run of skips that have few steps between them as the deferral. */
 static void take_longest_run(struct request_context *context, struct buffer *skips,
 			     int64_t ahead_ns, int64_t decided_ns)
 {

@@ -1,6 +1,7 @@
 /* Fills in a record's GPU times, from what the GPU stage has attributed to its jobs. */
 #include "timeline/split/internal.h"
 
+/* Whether every step of this phase of the job has had its GPU time attributed. */
 static bool is_fully_attributed(const struct job *job, enum phase phase)
 {
 	const struct gpu_time *gpu_time = job->gpu_time;
@@ -19,7 +20,7 @@ static bool is_fully_attributed(const struct job *job, enum phase phase)
 	       gpu_time->steps_paid[phase] == gpu_time->steps_due[phase];
 }
 
-/* The choices of a request add up, so one that was not wholly seen makes the sum unknown. */
+/* Sums over the request's choices, so the field is null unless every job is fully attributed. */
 static void fill_gpu_time(const struct split *split, enum phase phase, enum field field)
 {
 	double sum_ns = 0;

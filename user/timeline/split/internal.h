@@ -1,5 +1,4 @@
-/* What the files of split/ share while they fill in one record. Durations there are microseconds.
- */
+/* What the files of split/ share while they fill in one record, whose unit is the microsecond. */
 #pragma once
 
 #include "timeline/request.h"
@@ -37,18 +36,20 @@ static inline int64_t to_us(int64_t ns)
 	return known(ns) ? (ns + NS_PER_US / 2) / NS_PER_US : UNKNOWN;
 }
 
+/* UNKNOWN if either end is, and never negative. */
 static inline int64_t elapsed(int64_t from, int64_t to)
 {
 	return known(from) && known(to) ? MAX(to - from, 0) : UNKNOWN;
 }
 
+/* An UNKNOWN sum counts as 0, and an UNKNOWN part changes nothing. */
 static inline void add_known(int64_t *sum, int64_t part)
 {
 	if (known(part))
 		*sum = MAX(*sum, 0) + part;
 }
 
-/* Moves what it can of that much time from one part to another. */
+/* Moves this much time from one of the record's parts to another, or as much as the first has. */
 static inline void move_time(struct record *record, enum field from, enum field to, int64_t ns)
 {
 	if (!known(record->number[from]))

@@ -6,7 +6,8 @@
 
 /*
  * What to add to the engine's stamps, or UNKNOWN if they cannot be true of this request. An engine
- * on another host has a clock of its own, which the time of the output's arrival stands in for.
+ * on another host has its own clock, which is lined up by taking the first output to have arrived
+ * at once.
  */
 static int64_t stamp_shift(struct split *split, int64_t clock_offset_ns)
 {
@@ -65,6 +66,7 @@ static void place_engine_marks(struct split *split, struct jobs *jobs)
 	split->start_is_guess = split->marks_are_guess || job->gpu_time->start_is_guess;
 }
 
+/* Makes the marks rise, with none before last later than last, and rounds them to microseconds. */
 static void put_in_order(int64_t marks[MARKS], enum mark last)
 {
 	int64_t floor_ns = UNKNOWN, ceiling_ns = known(marks[last]) ? marks[last] : INT64_MAX;
@@ -95,8 +97,7 @@ void split_place_marks(struct split *split, struct jobs *jobs)
 		marks[READ] = UNKNOWN;
 	}
 
-	/* A reply that is not streamed shows no first token, so the engine's is used in its place.
-	 */
+	/* A reply that is not streamed shows no first token, so the engine's is used instead. */
 	bool in_time = !known(request->left_ns) || marks[SAMPLED] <= request->left_ns;
 
 	split->last = !split->streamed && in_time && split->record->outcome != OUTCOME_ERROR ?

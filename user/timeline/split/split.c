@@ -1,5 +1,4 @@
-/* Decides a request's outcome, copies what describes it, and has the rest of its record filled in.
- */
+/* Fills in a record's outcome and description, and calls the other files for its figures. */
 #include "timeline/split/split.h"
 
 #include "base/text.h"

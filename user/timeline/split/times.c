@@ -44,7 +44,7 @@ void split_fill_parts(const struct split *split, const struct request_context *c
 		add_known(&number[row->component], number[row->field]);
 		estimated[row->component] |= estimated[row->field];
 	}
-	/* Only the line between these two is in doubt, and not their sum. */
+	/* The boundary between these two is an estimate, but their sum is not. */
 	estimated[F_DEFERRED] = known(number[F_DEFERRED]);
 	estimated[F_ENGINE_WAIT] |= estimated[F_DEFERRED];
 }
@@ -69,7 +69,7 @@ void split_fill_ttft(const struct split *split)
 			number[F_UNATTRIBUTED] -= MAX(number[row->field], 0);
 }
 
-/* A client sees nothing of what lies between its first byte and the token's arrival. */
+/* A client sees nothing between sending its first byte and getting the first token. */
 void split_fill_client(const struct split *split)
 {
 	const struct request *request = split->request;

@@ -65,7 +65,7 @@ void split_fill_pace(const struct split *split)
 		took_ns = by_engine ? job->last.stamp_ns - job->first.stamp_ns : UNKNOWN;
 	} else if (by_engine) {
 		tokens = job->tokens - request->withheld.tokens;
-		/* An end-of-sequence token counts but has no text, so the finish event is its. */
+		/* An end-of-sequence token has no text, so the finish event gives its time. */
 		if (job->last.seen_ns > request->last_chunk_ns)
 			took_ns = elapsed(request->written_ns,
 					  MAX(request->choice_finished_ns, request->last_chunk_ns));
@@ -77,7 +77,7 @@ void split_fill_pace(const struct split *split)
 	} else {
 		record->estimated[F_TPOT] = true;
 	}
-	/* If it all came in one event, there is no pace to measure. */
+	/* If all the tokens came in one event, there is no time between them to measure. */
 	if (tokens > 1 && took_ns >= 0 && (!split->streamed || request->chunks > 1))
 		record->number[F_TPOT] = to_us(took_ns / (tokens - 1));
 	if (split->streamed && record->outcome != OUTCOME_LOST)
