@@ -14,7 +14,6 @@
 #include "base/text.h"
 
 #define MAX_DEPTH 64
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static int read_all(const char *path, const char *name, struct buffer *text)
 {

@@ -150,6 +150,18 @@ static struct explained_request *complete_half(struct half *half, struct results
 	return &half->explained;
 }
 
+static int log_unknown_id(const struct explain *explain)
+{
+	const struct options *options = explain->options;
+	char *captures = capture_names_for_shell(
+		&(struct capture_names){ options->inputs, options->input_count });
+
+	log_line("no request has the id '%s'; 'ttft report %s --format csv' lists their ids",
+		 explain->id, captures);
+	free(captures);
+	return -ENOENT;
+}
+
 static int run(struct explain *explain)
 {
 	const struct options *options = explain->options;
@@ -159,10 +171,7 @@ static int run(struct explain *explain)
 	if (error)
 		return error;
 	if (!explain->chosen.matches && explain->id)
-		return log_error(
-			-ENOENT,
-			"no request has the id '%s'; 'ttft report --format csv' lists their ids",
-			explain->id);
+		return log_unknown_id(explain);
 	if (!explain->chosen.matches)
 		return log_error(-ENODATA, "there is no request to explain; %s",
 				 options->filter.count ? "loosen the filters" :
