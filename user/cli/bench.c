@@ -40,7 +40,7 @@ static const struct option_spec own_options[] = {
 	OPTION_TITLE("Server"),
 	{ KEY_API, "api", "NAME",
 		"use this API: {choices} (default: the one that ends the URL, or else chat)",
-		VALUE_CHOICE, API_NAMES },
+		VALUE_CHOICE, .choices = API_NAMES },
 	{ KEY_MODEL, "model", "NAME",
 		"ask for this model (default: the first that the server lists)" },
 	{ 'H', "header", "'NAME: VALUE'", "add this HTTP header; can be repeated" },

@@ -92,7 +92,7 @@ static const struct {
 		"engine time of {engines with uprobes} is not split" } },
 	{ TRACES, { KEY_PROBES, "probes", "KIND",
 		"choose the BPF probes: auto (the default), sys_exit (what kernels before 6.3 get), "
-		"or none (for --gpu without BPF)", VALUE_CHOICE, "auto, sys_exit or none" } },
+		"or none (for --gpu without BPF)", VALUE_CHOICE, .choices = "auto, sys_exit or none" } },
 	{ TRACES, { KEY_VERBOSE, "verbose", NULL, "show the messages of libbpf and the verifier" } },
 
 	{ EVERY_COMMAND, OPTION_TITLE("Help") },

@@ -67,8 +67,8 @@ struct option_spec {
 	const char *value; /* how help names its value; NULL if it takes none */
 	const char *help;  /* NULL hides the option; help.h lists the placeholders */
 	enum value_kind kind;
-	const char *choices;	/* for VALUE_CHOICE, written as "a, b or c" */
 	bool value_is_optional; /* the value must then follow '=' */
+	const char *choices;	/* for VALUE_CHOICE, written as "a, b or c" */
 };
 
 #define OPTION_TITLE(text) \
