@@ -17,7 +17,7 @@ static void start_gpu(void *state, struct jobs *jobs, struct watcher watcher)
 	struct stages *stages = state;
 
 	stages->usage.watcher = watcher;
-	stages->gpu = gpu_new(jobs, &stages->usage);
+	stages->gpu = gpu_new(jobs, &jobs->batches, &stages->usage);
 }
 
 static void take_gpu_event(void *state, const struct event *event)

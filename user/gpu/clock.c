@@ -1,7 +1,9 @@
+/* Converts CUPTI's times to the host's clock. */
 #include "gpu/clock.h"
 
 #include <math.h>
 
+/* Between two readings, the clocks may drift this far apart. More is a jump. */
 #define JUMP_NS (50.0 * NS_PER_US)
 #define FURTHEST_NS (3600.0 * NS_PER_S)
 
@@ -33,7 +35,6 @@ int64_t gpu_clock_last_ns(const struct gpu_clock *clock)
 	return clock->count ? reading_at(clock, clock->count - 1)->host_ns : UNKNOWN;
 }
 
-/* The first steady one after that time, or else the last steady one. */
 const struct reading *gpu_clock_reading(const struct gpu_clock *clock, int64_t host_ns)
 {
 	const struct reading *found = NULL;

@@ -1,23 +1,36 @@
-/* Pairs each process's passes with the engine's steps, in order, and pays them into accounts. */
+/*
+ * Attributes the time that GPUs were busy to requests. The work goes through four stages, and each
+ * header explains its own:
+ *
+ *   launches.h  puts each process's CUPTI records into launch order, on the host's clock
+ *   passes.h    cuts that work into passes: one forward pass and its sampling each
+ *   pairing.h   pairs the passes with the steps that the engine reported
+ *   shares.h    shares out a step's time among the jobs in its batch
+ *
+ * If an engine does not report every step, prefill_times.h replaces the last two stages.
+ *
+ * Results go to each job's struct gpu_time, and to the run's totals in usage.h. GPU records come
+ * late, so the timeline holds a request's record back until gpu_advance() has passed its steps.
+ */
 #pragma once
 
 #include "gpu/usage.h"
 #include "timeline/jobs.h"
 
-#define MAX_GPU_PROCESSES 256
-/* Records that are held in all, once for their order and once for their step. */
-#define MAX_GPU_WORKS ((size_t)1024 * 1024)
-
 struct gpu;
 
-struct gpu *gpu_new(struct jobs *jobs, struct gpu_usage *usage);
+/* `batches` are those of `jobs`. They are changed only through the functions of batches.h. */
+struct gpu *gpu_new(const struct jobs *jobs, struct batches *batches, struct gpu_usage *usage);
 void gpu_free(struct gpu *gpu);
-/* Takes an event from EVENT_GPU_STATE on. */
+/* Takes any EVENT_GPU_* event. */
 void gpu_take(struct gpu *gpu, const struct event *event);
-/* Tells that steps up to that time may have been lost. Each would leave its pass to the next. */
+/*
+ * Steps up to that time may have been lost. This marks a gap, so that a lost step's pass is not
+ * paired with the next step.
+ */
 void gpu_miss_steps(struct gpu *gpu, int64_t time_ns);
 /*
- * Settles the steps for which all is in, or with INT64_MAX all of them. Returns a time before which
- * no step is left to settle.
+ * Attributes each step whose records and batch are complete, or with INT64_MAX every step. Returns
+ * a time before which no step is left to attribute.
  */
 int64_t gpu_advance(struct gpu *gpu, int64_t now_ns);

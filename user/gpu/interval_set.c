@@ -1,8 +1,9 @@
+/* A union of intervals, kept as a sorted array of ranges that do not touch. */
 #include "gpu/interval_set.h"
 
 #include <string.h>
 
-/* One that is further out of order is counted, but not kept. */
+/* An interval that belongs more than this many ranges from the end is counted, but not kept. */
 #define MAX_DISORDER 16384
 
 struct range {
@@ -19,7 +20,7 @@ static size_t count_of(const struct interval_set *set)
 	return ITEM_COUNT(struct range, &set->ranges);
 }
 
-/* The first that ends at or after that time. */
+/* The index of the first range that ends at or after that time. */
 static size_t first_reaching(const struct interval_set *set, int64_t time_ns)
 {
 	size_t low = 0, high = count_of(set);
@@ -78,7 +79,7 @@ void interval_set_forget(struct interval_set *set, int64_t before_ns)
 {
 	size_t old = first_reaching(set, before_ns);
 
-	/* Only in bulk, as the rest has to move. */
+	/* Drop only many at once, because the remaining ranges have to be moved. */
 	if (old > count_of(set) / 2)
 		buffer_drop_front(&set->ranges, old * sizeof(struct range));
 }

@@ -1,4 +1,4 @@
-/* A union of intervals, which come roughly in order. All zeros is an empty one. */
+/* A union of time intervals, which are added roughly in order. All zeros is empty. */
 #pragma once
 
 #include "base/buffer.h"
@@ -7,9 +7,10 @@ struct interval_set {
 	struct buffer ranges;
 };
 
-/* Returns how much of it was not covered before. */
+/* Returns how much of the interval was not in the set before. */
 int64_t interval_set_add(struct interval_set *set, int64_t from_ns, int64_t until_ns);
+/* Returns how much of the interval is in the set. */
 int64_t interval_set_within(const struct interval_set *set, int64_t from_ns, int64_t until_ns);
-/* It may drop what ended before then. */
+/* May drop the intervals that ended before that time. */
 void interval_set_forget(struct interval_set *set, int64_t before_ns);
 void interval_set_free(struct interval_set *set);

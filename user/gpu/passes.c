@@ -1,11 +1,13 @@
+/* Cuts a process's GPU work into passes, as passes.h explains. */
 #include "gpu/passes.h"
 
 #include <stdlib.h>
 #include <utlist.h>
 
-/* A step's tokens are far smaller than this. */
+/* A larger copy to the host moves the KV cache, since a step's tokens are far smaller. */
 #define KV_COPY_BYTES MIB
 
+/* A thread of 0 is unknown, and matches any. */
 static bool same_thread(uint32_t a, uint32_t b)
 {
 	return a == b || !a || !b;
@@ -21,12 +23,12 @@ bool work_is_kv_transfer(const struct work *work, const struct pass *pass)
 	       (is_cut && work->stream != pass->stream && work->stream != pass->copy_stream);
 }
 
-static void find_split(struct pass *pass)
+static void find_sampling_start(struct pass *pass)
 {
 	const struct work *works = (const struct work *)pass->works.data;
 	size_t count = ITEM_COUNT(struct work, &pass->works), at = count, sampler = count;
 
-	/* Back from the end, past the last sampler, to the model's kernel before it. */
+	/* Walk back from the end, past the last sampler, to the model kernel before it. */
 	for (; pass->has_sampler && at; at--) {
 		enum kernel_stage stage = works[at - 1].kernel->stage;
 
@@ -35,12 +37,12 @@ static void find_split(struct pass *pass)
 		if (stage == KERNEL_SAMPLER)
 			sampler = at - 1;
 	}
-	/* With no such kernel, all before the sampler is the model's. */
+	/* If there is no model kernel, everything before the sampler counts as forward. */
 	pass->has_sampler = at < count && (at || sampler);
 	pass->forward_count = !pass->has_sampler ? count - 1 : at ?: sampler;
 }
 
-static void read_forward(struct pass *pass)
+static void describe_forward_part(struct pass *pass)
 {
 	const struct work *works = (const struct work *)pass->works.data;
 	bool is_before_batch = pass->has_batch_size;
@@ -66,6 +68,7 @@ static void read_forward(struct pass *pass)
 	}
 }
 
+/* Closes the open pass at that copy to the host. */
 static void cut(struct passes *passes, const struct work *copy)
 {
 	struct pass *pass = xzalloc(sizeof(*pass));
@@ -73,8 +76,8 @@ static void cut(struct passes *passes, const struct work *copy)
 	*pass = passes->open;
 	pass->end_ns = copy->end_ns;
 	pass->copy_stream = copy->stream;
-	find_split(pass);
-	read_forward(pass);
+	find_sampling_start(pass);
+	describe_forward_part(pass);
 	if (!pass->forward_end_ns) {
 		pass->launched_ns = copy->launched_ns;
 		pass->forward_end_ns = copy->start_ns;
@@ -86,6 +89,7 @@ static void cut(struct passes *passes, const struct work *copy)
 	passes->in_tail = true;
 }
 
+/* Returns true if the work was added to the last closed pass. */
 static bool add_to_tail(struct passes *passes, const struct work *work)
 {
 	struct pass *last = passes->in_tail && passes->closed ? passes->closed->prev : NULL;
@@ -121,7 +125,7 @@ void passes_add(struct passes *passes, const struct work *work)
 	}
 	open->has_sampler |= work->kernel->stage == KERNEL_SAMPLER;
 	passes->knows_sampler |= open->has_sampler;
-	/* Models copy other things to the host too, and a draft model samples as well. */
+	/* Not every copy ends a pass: models copy other values, and a draft model samples too. */
 	if (work->kind == WORK_COPY_TO_HOST && !work_is_kv_transfer(work, open) &&
 	    open->has_batch_size == passes->knows_batch_size &&
 	    (passes->knows_sampler ? open->has_sampler : passes->open_has_kernel))

@@ -1,11 +1,29 @@
 /*
- * A pass is what one process's GPU did for one step: its work in launch order, cut at the sampler's
- * copy to the host. Times are the host's.
+ * Cuts one process's GPU work into passes. A pass is what the process ran for one step of the
+ * engine. Work comes in launch order, and a kernel's name gives its stage (engine/kernels.h):
+ *
+ *   [batch kernel] ... last model kernel | ... sampler ... copy to the host | tail
+ *   <---------- forward part ----------> <-------------- sampling -------------->
+ *
+ * A step's tokens must reach the host, so a pass ends at the first copy to the host after a sampler
+ * kernel. Further copies and tail kernels that follow at once still belong to that pass. In a
+ * process that has never run a known sampler, any copy to the host after a kernel ends a pass, and
+ * the whole pass counts as forward.
+ *
+ * Some engines run a kernel once a step whose grid gives the size of the batch. In such a process,
+ * a pass must include that kernel, and any model that ran before the kernel is a draft model.
+ *
+ * Transfers of the KV cache run alongside the steps. They neither end a pass nor count in one.
+ * All times are on the host's clock.
  */
 #pragma once
 
 #include "gpu/usage.h"
 
+/* How late CUPTI may put the end of a kernel. */
+#define CLOCK_SLACK_NS (250 * NS_PER_US)
+
+/* One kernel, copy or memset that a device ran. */
 struct work {
 	int64_t launched_ns, start_ns, end_ns;
 	struct kernel *kernel;
@@ -17,43 +35,46 @@ struct work {
 
 struct pass {
 	struct buffer works;
-	uint32_t thread;      /* that which launched the sampler, or else the last kernel */
-	size_t first_own;     /* the works before it are a draft model's, or a dummy batch's */
+	uint32_t thread;      /* the thread that launched the sampler, or else the last kernel */
+	size_t first_own;     /* earlier works are a draft model's, or a dummy batch's */
 	size_t forward_count; /* the works after these are sampling */
-	bool has_sampler;     /* if not, it all counts as forward */
+	bool has_sampler;     /* if not, the whole pass counts as forward */
 	bool has_draft;	      /* a draft model ran between the last pass and this one */
 	bool has_batch_size;
 	int64_t batch_size;  /* requests in the batch */
-	int64_t launched_ns; /* of the first kernel that is sure to be this step's */
-	/* Of the last kernel of the forward pass, after which no rank waits for another. */
+	int64_t launched_ns; /* of the first kernel that surely belongs to this step */
+	/* The last kernel of the forward part. After that kernel, no rank waits for another. */
 	int64_t forward_end_ns;
 	uint32_t stream;
 	uint16_t device;
-	/* Of the copy. */
+	/* The copy to the host that ends the pass. */
 	int64_t end_ns;
 	uint32_t copy_stream;
 	struct pass *prev, *next;
 };
 
-/* All zeros has none. */
+/* All zeros is empty. */
 struct passes {
 	struct pass *closed; /* oldest first */
-	struct pass open;
-	bool in_tail; /* nothing but more of the same has followed the last cut */
+	struct pass open;    /* the work since the last cut */
+	bool in_tail;	     /* only copies and tail kernels have followed the last cut */
 	bool open_has_kernel;
-	bool knows_sampler, knows_batch_size; /* this process has run such a kernel */
+	bool knows_sampler, knows_batch_size; /* the process has run such a kernel */
 	size_t work_count;
 };
 
-/* Whether it is a copy that moves the KV cache, whichever step is running. */
+/*
+ * Whether the work moves the KV cache, and so belongs to no step. Such a copy comes from another
+ * thread, is large, or has a stream of its own.
+ */
 bool work_is_kv_transfer(const struct work *work, const struct pass *pass);
 
 /* Takes work in launch order. */
 void passes_add(struct passes *passes, const struct work *work);
-/* Makes the two oldest one. */
+/* Merges the two oldest passes into one. */
 void passes_merge_oldest(struct passes *passes);
-/* Drops the oldest, or with none the work since the last cut. */
+/* Drops the oldest closed pass, or if there is none the open pass. */
 void passes_drop(struct passes *passes);
-/* The oldest work that it holds, or NULL. */
+/* The oldest work of any pass, or NULL. */
 const struct work *passes_oldest_work(const struct passes *passes);
 void passes_free(struct passes *passes);

@@ -1,8 +1,7 @@
+/* Finds the first and last pass of a prefill, from the two stamps of its prompt. */
 #include "gpu/prefill_times.h"
 
-/* How late CUPTI may put the end of a kernel. */
-#define CLOCK_SLACK_NS (250 * NS_PER_US)
-/* A host that was waiting for a pass stamps it within this. */
+/* A host that waits for a pass stamps the token within this time of its end. */
 #define WAKE_NS (3 * NS_PER_MS)
 
 struct times {
@@ -18,7 +17,7 @@ static int64_t first_launch_ns(const struct pass *pass, int64_t scheduled_ns)
 	return UNKNOWN;
 }
 
-/* Whether the stamp came with its end, and not with its last launch. */
+/* Whether the stamp followed the pass's end on the device, and not merely its last launch. */
 static bool host_waited_for(const struct pass *pass, int64_t stamp_ns)
 {
 	const struct work *end = (const struct work *)(pass->works.data + pass->works.size);
@@ -26,6 +25,7 @@ static bool host_waited_for(const struct pass *pass, int64_t stamp_ns)
 	return stamp_ns - pass->end_ns < WAKE_NS && stamp_ns - end[-1].launched_ns > WAKE_NS;
 }
 
+/* Raises the times to those of this process. Returns false if its passes do not show them. */
 static bool add_process(struct times *times, const struct span *span,
 			const struct gpu_process *process, bool is_sync)
 {
@@ -40,7 +40,10 @@ static bool add_process(struct times *times, const struct span *span,
 	    !gpu_process_saw_all(process, span->scheduled_ns, span->until_ns))
 		return false;
 
-	/* One pass is launched ahead at the most. If none is running, the last may be that one. */
+	/*
+	 * An async engine launches at most one pass ahead. Unless a later pass had been launched by
+	 * the stamp, `last` may be that extra pass.
+	 */
 	bool is_sure = is_sync || last == first ||
 		       (last->next && last->next->launched_ns < span->until_ns);
 

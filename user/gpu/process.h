@@ -1,52 +1,53 @@
-/*
- * One process's GPU records. They come late and in any order, so each is held with its launch until
- * no more can be expected, and is then passed on in launch order.
- */
+/* What is known of one server process that uses a GPU. Times are on the host's clock. */
 #pragma once
 
 #include "gpu/clock.h"
 #include "gpu/interval_set.h"
 #include "gpu/passes.h"
 
+/* When a device was busy with this process's recent work, and what of that has been attributed. */
 struct device_time {
-	struct gpu_device *totals;
+	struct gpu_device *totals; /* NULL if the process has not used the device */
 	struct interval_set busy, attributed;
 };
 
 struct gpu_process {
 	int64_t pid, rank, cupti_version;
 	enum gpu_state state;
-	int64_t started_ns, stopped_ns;
+	int64_t started_ns, stopped_ns; /* of its tracing; INT64_MAX until then */
 	struct gpu_usage *usage;
 	struct gpu_clock clock;
-	struct kernel *names[AGENT_MAX_NAMES + 1];
+	struct kernel *names[AGENT_MAX_NAMES + 1]; /* by the agent's id for the name */
 	struct device_time device_times[AGENT_MAX_DEVICES];
+	struct interval_set gaps; /* times at which work may have been launched but not seen */
 
-	struct buffer launches; /* by correlation id */
-	size_t held_count, last_found;
-	uint32_t last_released; /* the correlation id, if passed_ns is known */
-	int64_t released_ns;
+	/* For launches.c. */
+	struct buffer launches; /* sorted by correlation id */
+	size_t held_count;	/* launches and records */
+	size_t last_found;	/* the index that the last search gave */
+	int64_t released_ns;	/* the time of the latest launch that was released, or UNKNOWN */
+	uint32_t last_released; /* and its correlation id */
 
-	struct interval_set gaps; /* times at which work may have been launched unseen */
 	struct passes passes;
-	int64_t forgotten_ns; /* the launch of the last that was dropped for its age */
-	bool has_passes;
-	size_t shortest_pass; /* of any pass that has been paired */
-	bool is_aligned;      /* its oldest pass is known to be the next step's */
+	bool has_passes;      /* it has completed at least one pass */
+	int64_t forgotten_ns; /* the launch time of the last pass that was dropped as too old */
+
+	/* For pairing.c. */
+	size_t shortest_pass; /* the fewest works in any pass that was paired, or 0 */
+	bool is_aligned;      /* its oldest pass is known to belong to the next step */
+
 	struct gpu_process *next;
 };
 
 struct gpu_process *gpu_process_new(int64_t pid, struct gpu_usage *usage);
+/* Call launches_free() first. */
 void gpu_process_free(struct gpu_process *process);
-/* Takes an event from EVENT_GPU_STATE on. */
-void gpu_process_take(struct gpu_process *process, const struct event *event);
-/* Passes on what is ready, and whatever it holds past most_works. */
-void launches_release(struct gpu_process *process, int64_t now_ns, size_t work_limit);
-/* Drops the passes that ended before keep_ns, and the oldest past most_works. */
+/* The totals of one of its devices, which are added to the run's usage on first use. */
+struct gpu_device *gpu_process_device(struct gpu_process *process, size_t index);
+/* Drops the passes that ended before `keep_ns`, and more if they hold over `work_limit` works. */
 void gpu_process_forget(struct gpu_process *process, int64_t keep_ns, size_t work_limit);
 
-/* All that it launched before then has been passed on. */
-int64_t launches_released_until_ns(const struct gpu_process *process);
+/* Notes that work launched between those times may be missing. */
 void gpu_process_mark_gap(struct gpu_process *process, int64_t from_ns, int64_t until_ns);
-/* Whether all that it launched between those times was seen. */
+/* Whether everything that the process launched between those times was seen. */
 bool gpu_process_saw_all(const struct gpu_process *process, int64_t from_ns, int64_t until_ns);

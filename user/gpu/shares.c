@@ -1,18 +1,19 @@
-/* The forward pass is shared by tokens, and sampling by heads. */
+/* Shares out a step's GPU time among its jobs, as shares.h explains. */
 #include "gpu/shares.h"
 
-/* By how much a step can begin before the last has ended on every rank, and been reported. */
+/* A step can begin this long before the step ahead has ended on every rank and been reported. */
 #define OVERLAP_NS NS_PER_MS
 
 enum part { FORWARD, SAMPLING, PARTS };
 
 struct sharing {
 	const struct paired_step *step;
-	const struct process_pass *slowest;
-	double tokens, sequences; /* that a part is divided by */
+	const struct process_pass *slowest; /* whose forward part ended last */
+	double tokens, sequences;	    /* what the forward part and sampling are divided by */
 	double ns[PARTS], slowest_ns[PARTS];
-	int64_t first_ns; /* when any of its work began */
-	bool is_mixed, is_split;
+	int64_t first_ns; /* when the step's first work began */
+	bool is_mixed;	  /* more than one job or model may have run in the step */
+	bool is_split;	  /* every pass has a sampler, which tells forward from sampling */
 };
 
 static bool belongs_to_step(const struct paired_step *step, const struct pass *pass,
@@ -42,7 +43,7 @@ static double share_of(const struct sharing *sharing, const struct batch_member 
 	return part == FORWARD ? member->tokens / sharing->tokens : 1 / sharing->sequences;
 }
 
-/* Roughly: it is needed before the overlaps are known. */
+/* Counts overlapping work twice, because it is needed before the overlaps are known. */
 static double forward_ns(const struct paired_step *step, const struct pass *pass)
 {
 	double sum_ns = 0;
@@ -53,12 +54,16 @@ static double forward_ns(const struct paired_step *step, const struct pass *pass
 	return sum_ns;
 }
 
+/* Works out how many tokens and sequences the step ran, with those of unidentified jobs. */
 static void count_shares(struct sharing *sharing, struct earlier_steps *earlier)
 {
 	const struct batch *batch = sharing->step->batch;
 	const struct pass *pass = sharing->slowest->pass;
 	int64_t members = (int64_t)ITEM_COUNT(struct batch_member, &batch->members);
-	/* With the batch's size known, a hidden job may turn out to be in the next step only. */
+	/*
+	 * The batch kernel's count is surer: a job that the engine counted may only be in the next
+	 * step.
+	 */
 	int64_t unknown = pass->has_batch_size ? MAX(pass->batch_size - members, 0) : batch->hidden;
 	double took_ns = forward_ns(sharing->step, pass);
 
@@ -68,13 +73,17 @@ static void count_shares(struct sharing *sharing, struct earlier_steps *earlier)
 			    (!pass->has_batch_size && sharing->step->may_hold_stopped_job);
 	FOR_EACH_MEMBER (member, batch)
 		sharing->tokens += member->tokens;
-	/* A hidden job may be deep in a long prompt, which the others should not pay for. */
+	/*
+	 * An unidentified job may be in a long prompt, whose time must not go to the others. So
+	 * estimate the step's tokens from its duration, and from what a token cost earlier.
+	 */
 	if (!unknown && (sharing->tokens == sharing->sequences || !earlier->token_ns))
 		earlier->token_ns = took_ns / sharing->tokens;
 	else if (unknown && batch->hidden && earlier->token_ns > 0)
 		sharing->tokens = MAX(sharing->tokens, took_ns / earlier->token_ns);
 }
 
+/* Adds one pass to the step's time, and to the totals of its devices and kernels. */
 static void add_pass_time(struct sharing *sharing, const struct process_pass *each,
 			  double shares[PARTS][PHASES])
 {
@@ -102,8 +111,9 @@ static void add_pass_time(struct sharing *sharing, const struct process_pass *ea
 }
 
 /*
- * The link dates an async start by the output of the step before, which may come after this step's
- * work has begun. The device shows that step's true end, unless it went unpaired.
+ * When a prompt's prefill began. The engine's messages put an async start at the output of the step
+ * before, but that output may come after this step's work has begun. The device shows when the step
+ * before really ended, if that step was paired.
  */
 static int64_t prefill_start_ns(const struct sharing *sharing, const struct span *span,
 				int64_t end_ns)
@@ -113,7 +123,8 @@ static int64_t prefill_start_ns(const struct sharing *sharing, const struct span
 	int64_t scheduled_ns = span->scheduled_ns - step->clock_offset_ns;
 
 	if (step->is_dispatch_known && step->before_ns <= scheduled_ns && from_ns > scheduled_ns)
-		return MAX(scheduled_ns, sharing->first_ns); /* after a step that ran for nobody */
+		return MAX(scheduled_ns,
+			   sharing->first_ns); /* it followed a step with no members */
 	if (step->before_ns <= scheduled_ns)
 		return from_ns;
 	if (known(end_ns) && end_ns < sharing->first_ns + OVERLAP_NS)
@@ -122,7 +133,7 @@ static int64_t prefill_start_ns(const struct sharing *sharing, const struct span
 	return MIN(from_ns, MAX(scheduled_ns, sharing->first_ns));
 }
 
-/* Follows a prompt along the wall clock, on the device that held each step up. */
+/* Follows a prompt along the wall clock, on the device that finished each step last. */
 static void add_prefill_times(const struct sharing *sharing, const struct batch_member *member,
 			      const struct earlier_steps *earlier)
 {

@@ -1,3 +1,4 @@
+/* Keeps a run's tables of kernels and devices. */
 #include "gpu/usage.h"
 
 #include <stdlib.h>

@@ -12,7 +12,7 @@
 /* Copies and memsets count as kernels, with names in square brackets. */
 struct kernel {
 	enum kernel_stage stage;
-	int64_t calls, total_ns; /* its own durations, whatever ran beside it */
+	int64_t calls, total_ns; /* summed, even where other work overlapped */
 	double phase_ns[PHASES];
 	UT_hash_handle hh;
 	char name[]; /* as CUPTI gave it */
@@ -28,16 +28,16 @@ struct gpu_device {
 	struct gpu_device *next;
 };
 
-/* All zeros is none. */
+/* All zeros is empty. */
 struct gpu_usage {
-	struct gpu_device *devices; /* those with no records were not used */
+	struct gpu_device *devices; /* a device with no records was not used */
 	struct kernel *kernels;
-	int64_t steps, steps_attributed; /* of the engine's that ran work while it was traced */
+	int64_t steps, steps_attributed; /* counts of the steps that were traced */
 	int64_t lost;			 /* records dropped, missing, late or with no times */
 	struct watcher watcher;
 };
 
-/* Finds or adds it. */
+/* Finds or adds the kernel. Past MAX_KERNELS, all new names share one entry. */
 struct kernel *usage_kernel(struct gpu_usage *usage, const char *name);
 struct gpu_device *usage_add_device(struct gpu_usage *usage);
 void usage_free(struct gpu_usage *usage);
