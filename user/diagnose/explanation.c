@@ -110,9 +110,9 @@ static int64_t add_steps(struct explanation *explanation, const struct record *r
 	/* With GPU records, a request can start a little before the step ahead is reported. */
 	int64_t last_ahead_ns = context->marks[STARTED];
 
-	if (known(context->job->started_stamp_ns))
+	if (known(context->job->start.stamp_ns))
 		last_ahead_ns =
-			MAX(last_ahead_ns, context->job->started_stamp_ns + context->shift_ns);
+			MAX(last_ahead_ns, context->job->start.stamp_ns + context->shift_ns);
 
 	FOR_EACH_STEP (step, context, from_ns, context->marks[SAMPLED]) {
 		int64_t end_ns = context_step_end_ns(context, step);

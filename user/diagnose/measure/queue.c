@@ -142,7 +142,7 @@ static void blame_the_limit(const struct request_context *context, const struct 
 	struct blame limit = blames[CAUSE_SATURATED];
 
 	limit.ns = (batch_had_no_room(context, seen, wait_ns) ? MAX(rest_ns, 0) : 0) +
-		   context->job->preempted_ns;
+		   context->job->start.preempted_ns;
 	limit.rank = context->jobs->steps.rank_count > 1 ? context->rank : UNKNOWN;
 	limit.running = seen->running;
 	limit.waiting = seen->waiting;
