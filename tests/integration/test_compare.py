@@ -125,7 +125,7 @@ def test_a_proxy_that_buffers_is_blamed_and_not_the_server(tmp_path, simulator, 
 def test_a_traced_proxy_has_both_sides(tmp_path, simulator):
     with nginx.proxy(tmp_path, simulator.port) as proxy, ttft.Trace(tmp_path, proxy.pid) as trace:
         client.ask(proxy, client.chat_request())
-    assert "2 requests, of which it sent 1 itself" in trace.log
+    assert "2 requests, of which the traced process sent 1:" in trace.log
     assert [(r["side"], r["outcome"]) for r in trace.records] == [
         ("server", "ok"),
         ("client", "ok"),
@@ -330,7 +330,7 @@ def test_a_client_that_stops_at_an_earlier_event_is_joined_and_blames_nobody(tmp
         None,
         True,
     )
-    assert "takes an earlier event" in ttft.run("compare", *files).stdout
+    assert "counts an earlier event" in ttft.run("compare", *files).stdout
 
 
 def test_one_blip_is_no_proxy_and_each_run_of_a_file_is_numbered_afresh(tmp_path):
@@ -439,7 +439,7 @@ def test_diff_names_the_component_that_changed(tmp_path):
     assert "rose by" in table
     assert "most of all in queue" in table
     assert max(map(len, table.splitlines())) <= 100
-    assert "did not change" in ttft.run("diff", before, before).stdout
+    assert "small enough to be chance" in ttft.run("diff", before, before).stdout
 
 
 def test_diff_warns_of_runs_that_are_not_alike(tmp_path):

@@ -117,7 +117,7 @@ def test_explain_shows_both_halves_from_either():
 def test_one_server_alone_says_what_it_leaves_out():
     for arguments in ["report"], ["report", "-f", "html"]:
         assert "TTFT leaves out the prefill for 12" in ttft.run(*arguments, DECODE).stdout
-        assert "as from a sidecar proxy" in ttft.run(*arguments, DECODE).stdout
+        assert "a sidecar proxy, perhaps" in ttft.run(*arguments, DECODE).stdout
     assert "add the decode server's capture" in ttft.run("report", PREFILL).stdout
     assert "This leaves out the prefill" in explained(DECODE)[0]
 
@@ -159,5 +159,5 @@ def test_an_engine_with_no_http_in_front(tmp_path, release):
     assert (choices["output_tokens"], choices["outcome"]) == (12, "ok")
     assert (early["outcome"], truth.about(early["waited_ms"], 290)) == ("abandoned", True)
     assert (late["outcome"], late["finish_reason"]) == ("ok", "abort")
-    assert "63 had no HTTP in front" in trace.log
+    assert "63 did not come over HTTP" in trace.log
     assert "with no HTTP in front" in explained(trace.capture)[0]

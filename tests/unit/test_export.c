@@ -1,3 +1,4 @@
+/* Tests of the Prometheus metrics and the OTLP spans. */
 #include "tests/unit/unit.h"
 
 #include "bpf/records.h"
@@ -83,7 +84,7 @@ TEST(only_a_partial_success_rejects_spans)
 			cases[i].rejected);
 }
 
-TEST(the_recipes_of_all_engines_fit_in_the_kernels_table)
+TEST(the_uprobe_specs_of_all_engines_fit_in_the_bpf_table)
 {
 	size_t count = 0;
 

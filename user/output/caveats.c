@@ -27,12 +27,12 @@ size_t caveats_describe(const struct summary *summary, char caveats[MAX_CAVEATS]
 		snprintf(
 			caveats[count++], CAVEAT_BYTES,
 			"%" PRId64
-			" had no HTTP in front, so TTFT is only the engine's: submitted to sampled.",
+			" did not come over HTTP, so TTFT covers only the engine: from submission to first token.",
 			summary->without_http);
 	if (summary->from_loopback && 2 * summary->from_loopback > summary->served)
 		snprintf(
 			caveats[count++], CAVEAT_BYTES,
-			"%s came over loopback, as from a sidecar proxy, so network is only that hop.",
+			"%s requests came over loopback (a sidecar proxy, perhaps), so network covers only that hop.",
 			summary->from_loopback == summary->served ? "All" : "Most");
 	/* The summary has its own line for requests that got no token. */
 	for (enum unsplit_reason reason = UNSPLIT_NO_TOKEN + 1; reason < UNSPLIT_REASONS; reason++)

@@ -68,13 +68,13 @@ const char *mismatch_text(char to[MISMATCH_BYTES], const struct difference *diff
 	if (mismatch == MISMATCH_FAILURES) {
 		snprintf(
 			to, MISMATCH_BYTES,
-			"requests with no token, which no percentile holds: %.0f%% before, and %.0f%% after",
+			"requests with no token (not in the percentiles): %.0f%% before, and %.0f%% after",
 			shares[0] * 100, shares[1] * 100);
 		return fabs(shares[0] - shares[1]) > FAILURE_SPREAD ? to : NULL;
 	}
 	if (mismatch == MISMATCH_GPU_TRACING)
 		return !difference->runs[0]->gpu->devices != !difference->runs[1]->gpu->devices ?
-			       "--gpu: only one run had it, and in the other prefill includes the first sample" :
+			       "--gpu: only one run used it; in the other, prefill includes sampling the first token" :
 			       NULL;
 	if (!condition_text(before, mismatch, difference->runs[0], a) ||
 	    !condition_text(after, mismatch, difference->runs[1], b) || !strcmp(before, after) ||

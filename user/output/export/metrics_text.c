@@ -160,7 +160,7 @@ static const struct family {
 	{ "ttft_component_estimates_total", "counter", "component", put_estimates,
 	  "Observations of a component that were estimates." },
 	{ "ttft_waited_seconds", "histogram", NULL, put_waited,
-	  "How long requests waited that ended with no token." },
+	  "Time waited by requests that ended with no token." },
 	{ "ttft_requests_total", "counter", "outcome", put_outcomes,
 	  "Requests, by how they ended." },
 	{ "ttft_request_causes_total", "counter", "cause", put_causes,
@@ -190,7 +190,7 @@ static void put_health(FILE *file, const struct health *health)
 		  "Requests and engine requests for which a table had no room." },
 		{ "ttft_spans_sent_total", health->spans_sent, "Spans that the collector took." },
 		{ "ttft_spans_dropped_total", health->spans_dropped,
-		  "Spans that the collector refused, or that could not wait for it." },
+		  "Spans that the collector refused, or that did not fit in the queue." },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {

@@ -217,7 +217,8 @@ void otlp_take(struct otlp *otlp, const struct record *record, const struct run 
 	} else {
 		otlp->counts.dropped += count;
 		if (!*otlp->problem)
-			snprintf(otlp->problem, PROBLEM_BYTES, "it does not keep up");
+			snprintf(otlp->problem, PROBLEM_BYTES,
+				 "it is too slow, and the queue is full");
 	}
 	pthread_mutex_unlock(&otlp->lock);
 }

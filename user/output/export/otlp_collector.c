@@ -314,6 +314,6 @@ struct delivery collector_post(struct collector *collector, const struct buffer 
 	else if (!delivery.is_accepted)
 		snprintf(delivery.problem, PROBLEM_BYTES, "it answered %ld", status);
 	else if (delivery.rejected)
-		snprintf(delivery.problem, PROBLEM_BYTES, "it rejected some");
+		snprintf(delivery.problem, PROBLEM_BYTES, "it rejected some spans");
 	return delivery;
 }

@@ -50,6 +50,6 @@ void put_figures(FILE *file, const char *label, const struct distribution *distr
 void put_pace(FILE *file, const struct distribution *tpot)
 {
 	if (tpot->percentile_us[0] > 0)
-		fprintf(file, "   %.1f tokens/s a request at p50",
+		fprintf(file, "   %.1f tokens/s per request at p50",
 			1000 / ((double)tpot->percentile_us[0] / 1000));
 }

@@ -29,5 +29,5 @@ void table_checkup(const struct output *output, const struct checkup *checkup, c
 	}
 	fprintf(file, "\nttft %s %s.\n", version,
 		checkup_passes(checkup) ? "can attach" :
-					  "cannot attach until what failed is mended");
+					  "cannot attach until the failed checks are fixed");
 }

@@ -69,11 +69,12 @@ void table_client(const struct output *output, const struct summary *summary)
 		fprintf(file, "%s\n", style(output, PLAIN));
 	}
 	if (population->rows[ROW_TPOT].estimates)
-		fputs("~ Estimated. Without the server's count of tokens, events were counted.\n",
+		fputs("~ Estimated. The server gave no token count, so each streamed event counts as one token.\n",
 		      file);
 	if (population->rows[ROW_TTFT].estimates)
 		fprintf(file,
-			"~ Estimated. bench stood still while %" PRId64 " awaited a first token.\n",
+			"~ Estimated. ttft bench itself was paused while %" PRId64
+			" waited for a first token.\n",
 			population->rows[ROW_TTFT].estimates);
 	if (summary->workloads[SIDE_CLIENT].length_count > 1)
 		put_sweep(output, &summary->workloads[SIDE_CLIENT]);

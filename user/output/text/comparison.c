@@ -19,9 +19,9 @@ static const struct {
 	[F_RTT] = { "  round trip", "is the network's round trip" },
 	[F_TRANSMIT] = { "  transmit", "is spent with the first token held by the server's TCP" },
 	[F_CLIENT_DELAY] = { "  client delay",
-			     "is the client's own: the token lay unread in its socket" },
+			     "is the client's own: the token sat unread in the client's socket" },
 	[F_BETWEEN] = { "  between",
-			"is spent between the two: in a proxy, or on the network beyond one" },
+			"is spent between client and server: in a proxy, or on the network to it" },
 	[F_BACKLOG] = { "backlog" },
 	[F_DNS] = { "DNS" },
 	[F_CONNECT] = { "connect" },
@@ -73,7 +73,8 @@ void put_matches(FILE *file, const struct compared *comparison)
 	fputc('\n', file);
 	if (gap->unmatched[SIDE_SERVER])
 		fprintf(file,
-			"%" PRId64 " more at the server, such as warm-up and other clients'\n",
+			"%" PRId64
+			" more at the server, such as warm-up or other clients' requests\n",
 			gap->unmatched[SIDE_SERVER]);
 }
 
@@ -83,7 +84,7 @@ void put_gap_verdict(FILE *file, const struct compared *comparison)
 	enum field blame = gap_blame(gap);
 
 	if (blame == FIELDS) {
-		fputs("\nThe client's TTFT is the shorter, so it takes an earlier event for the first token.\n",
+		fputs("\nThe client's TTFT is the shorter, so the client counts an earlier event as the first token.\n",
 		      file);
 		return;
 	}
@@ -96,7 +97,7 @@ void put_gap_verdict(FILE *file, const struct compared *comparison)
 		rows[blame].place);
 	if (2 * gap->wide < gap_row(gap, F_GAP)->count)
 		fprintf(file,
-			"It is wide in only %" PRId64
+			"The gap is wide in only %" PRId64
 			" of the requests. In the rest the time is the server's.\n",
 			gap->wide);
 	if (blame == F_BETWEEN && !gap_row(gap, F_CLIENT_DELAY)->count &&
@@ -136,7 +137,7 @@ void table_comparison(const struct output *output, const struct compared *compar
 		fputc('\n', file);
 	}
 	put_gap_verdict(file, comparison);
-	fputs("~ Estimated. The round trip is the least seen by the server, and between is what remains.\n",
+	fputs("~ Estimated. The round trip is the lowest that the server saw. 'between' is the rest of the gap.\n",
 	      file);
 	if (comparison->caveat)
 		fprintf(file, "%s\n", comparison->caveat);

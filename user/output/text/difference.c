@@ -50,7 +50,7 @@ static void put_verdict(FILE *file, const struct changes *changes)
 	if (!known(ttft->low_us))
 		fputs("\nThere are too few requests to tell a change from chance.\n", file);
 	else if (!change_is_sure(ttft))
-		fputs("\nThe median TTFT did not change by more than chance could.\n", file);
+		fputs("\nThe change in median TTFT is small enough to be chance.\n", file);
 	else
 		fprintf(file, "\nThe median TTFT %s by %.1f ms%s%s.\n",
 			change_us < 0 ? "fell" : "rose", (double)llabs(change_us) / 1000,
@@ -60,7 +60,8 @@ static void put_verdict(FILE *file, const struct changes *changes)
 void table_difference(const struct output *output, const struct difference *difference)
 {
 	const struct changes *changes = &difference->changes;
-	const char *heading = "\nThe runs also differ in these, which may be the cause:\n";
+	const char *heading =
+		"\nThe runs also differ in these conditions, which may explain the change:\n";
 	FILE *file = output->file;
 	char text[MISMATCH_BYTES];
 
@@ -90,7 +91,7 @@ void table_difference(const struct output *output, const struct difference *diff
 		}
 	}
 	put_verdict(file, changes);
-	fputs("* The interval leaves out zero. It allows for chance within a run, and not between runs.\n",
+	fputs("* The interval excludes zero. It covers the noise within each run, but not drift between runs.\n",
 	      file);
 	for (int mismatch = 0; mismatch < MISMATCHES; mismatch++) {
 		const char *line = mismatch_text(text, difference, mismatch);

@@ -182,7 +182,7 @@ static void put_deferred(struct chart *chart, const struct explanation *explanat
 	}
 	if (!deferred)
 		return;
-	fprintf(chart->output->file, "  The scheduler passed over up to %d of those waiting",
+	fprintf(chart->output->file, "  The scheduler passed over up to %d of the waiting requests",
 		deferred);
 	if (fetching)
 		fprintf(chart->output->file, "; it was fetching the KV cache of %d", fetching);
@@ -215,7 +215,7 @@ static void put_steps(struct chart *chart, const struct explanation *explanation
 		return;
 	while (waited < count && !steps[waited].is_own)
 		waited++;
-	put_heading(chart, "The engine's steps, and the most that each left", "");
+	put_heading(chart, "The engine's steps, and the peak load after them", "");
 	put_step_rows(chart, steps, waited);
 	put_step_rows(chart, steps + waited, count - waited);
 }
@@ -256,7 +256,7 @@ static void put_blockers(struct chart *chart, const struct explanation *explanat
 			rows - MOST_BLOCKER_ROWS);
 	if (members)
 		fprintf(chart->output->file,
-			"%s  %" PRId64 " more request%s only decoded in its steps.\n",
+			"%s  %" PRId64 " more request%s only decoded in this request's steps.\n",
 			rows ? "" : "\n", members, plural(members));
 }
 
@@ -270,7 +270,7 @@ static void put_half(const struct output *output, const struct explained_request
 	fputc('\n', output->file);
 	put_identity(output, explained);
 	if (chart.length_us <= 0) {
-		fputs("\nIt showed no first token and no wait, so there is nothing to split.\n",
+		fputs("\nttft saw no first token and no wait for this request, so there is nothing to split.\n",
 		      output->file);
 		return;
 	}
@@ -287,7 +287,7 @@ static void put_half(const struct output *output, const struct explained_request
 		fputs("This is the client's view. 'ttft compare' joins it to the server's capture.\n",
 		      output->file);
 	} else {
-		fputs("No cause is named: none has evidence, and a large enough part of this wait.\n",
+		fputs("No cause is named: none has both evidence and a large enough share of this wait.\n",
 		      output->file);
 	}
 }
@@ -330,6 +330,6 @@ void table_explanation(const struct output *output, const struct explained_reque
 	put_half(output, explained);
 	if (record_is_half(explained->record))
 		fprintf(output->file,
-			"This leaves out the %s, which no other capture given has under its id.\n",
+			"This leaves out the %s, because no other capture given has this request's id.\n",
 			kind == JOB_DECODE ? "prefill" : "hand-over and decode");
 }

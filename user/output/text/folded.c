@@ -50,7 +50,7 @@ static void put_place(struct output *output, const struct profile_results *resul
 static void put_stacks(struct output *output, const struct totals *totals)
 {
 	if (!totals->profile) {
-		log_line("there are no samples to fold; trace the server with --profile");
+		log_line("there are no stack samples to write; trace the server with --profile");
 		return;
 	}
 

@@ -12,7 +12,7 @@ static void put_standing(const struct output *output, const struct objective *ob
 	static const char *const names[CLASSES] = { "streamed", "not streamed", "at the client" };
 	bool is_met = standing_meets(standing, objective);
 
-	fprintf(output->file, "%s%s%s at %.1f ms; over it: %" PRId64 " of %" PRId64 " %s",
+	fprintf(output->file, "%s%s%s at %.1f ms; too slow: %" PRId64 " of %" PRId64 " %s",
 		style(output, is_met ? GREEN : RED), is_met ? "met" : "MISSED",
 		style(output, PLAIN), (double)standing->observed_us / 1000, standing->over,
 		standing->count, names[kind]);
@@ -39,7 +39,7 @@ void table_objectives(const struct output *output, const struct totals *totals)
 
 		if (attainment_of(attainment, i) == JUDGED_NOT) {
 			put_name(file, objective);
-			fputs("no request has that time, so it is not judged\n", file);
+			fputs("not judged, because no request has that measurement\n", file);
 		}
 		for (enum record_class kind = 0; kind < CLASSES; kind++) {
 			if (!attainment->standings[i][kind].count)
@@ -53,10 +53,9 @@ void table_objectives(const struct output *output, const struct totals *totals)
 
 	if (!goodput.judged)
 		return;
-	fprintf(file,
-		"Goodput: %" PRId64 " of %" PRId64 " (%.1f%%) ended well and within every limit",
+	fprintf(file, "Goodput: %" PRId64 " of %" PRId64 " (%.1f%%) succeeded and met every limit",
 		goodput.good, goodput.judged, floor(goodput.share * 1000) / 10);
 	if (!isnan(goodput.per_s))
-		fprintf(file, ", %.2f a second", goodput.per_s);
+		fprintf(file, ", %.2f per second", goodput.per_s);
 	fputs(".\n", file);
 }

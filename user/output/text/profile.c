@@ -63,11 +63,11 @@ void table_profile(const struct output *output, const struct profile *profile)
 		put_rows(file, results, place);
 	fprintf(file,
 		"~ From %" PRId64 " sample%s; %" PRId64
-		" lost. Times add up over threads. Runnable is waiting for a CPU.\n",
+		" lost. Times are summed over threads. Runnable: waiting for a CPU.\n",
 		results->samples, plural(results->samples), results->lost);
 	if (results->late_requests)
 		fprintf(file,
-			"%" PRId64 " request%s ended too late to claim all samples, which went to "
+			"%" PRId64 " request%s ended so late that some samples were counted under "
 			"other.\n",
 			results->late_requests, plural(results->late_requests));
 }

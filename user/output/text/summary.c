@@ -21,7 +21,7 @@ static void put_engine_totals(FILE *file, const struct engine_totals *totals)
 {
 	if (totals->iterations)
 		fprintf(file,
-			"  engine: %" PRId64 " iterations, of %" PRId64 " prompt and %" PRId64
+			"  engine: %" PRId64 " iterations, with %" PRId64 " prompt and %" PRId64
 			" decode tokens",
 			totals->iterations, totals->prompt_tokens, totals->decode_tokens);
 	if (totals->timed_iterations)
@@ -56,7 +56,7 @@ static void put_counts(FILE *file, const struct totals *totals)
 		table_conditions(file, totals);
 	fprintf(file, "%" PRId64 " request%s", summary->requests, plural(summary->requests));
 	if (sent && sent < summary->requests)
-		fprintf(file, ", of which it sent %" PRId64 " itself", sent);
+		fprintf(file, ", of which the traced process sent %" PRId64, sent);
 	for (size_t i = 0; i < OUTCOMES; i++) {
 		if (summary->outcomes[i]) {
 			fprintf(file, "%s%" PRId64 " %s", separator, summary->outcomes[i],
@@ -69,7 +69,7 @@ static void put_counts(FILE *file, const struct totals *totals)
 	if (late)
 		fprintf(file, ", %" PRId64 " too late to use", late);
 	if (over_limit)
-		fprintf(file, ", %" PRId64 " over a table's limit", over_limit);
+		fprintf(file, ", %" PRId64 " dropped at a size limit", over_limit);
 	fputc('\n', file);
 }
 
@@ -134,14 +134,14 @@ static void put_partial_estimates(FILE *file, const struct population *populatio
 		    rows[row].estimates == rows[row].count)
 			continue;
 		fputs("  In", file);
-		for (size_t like = row, count = 0; like < SUMMARY_ROWS && count < 4; like++) {
+		for (size_t like = row, count = 0; like < SUMMARY_ROWS && count < 3; like++) {
 			if (is_listed[like] || !counts_match(&rows[like], &rows[row]))
 				continue;
 			fprintf(file, " %s,", label_of(label, summary_field(like), false));
 			is_listed[like] = ++count;
 		}
-		fprintf(file, " only %" PRId64 " of %" PRId64 " values.\n", rows[row].estimates,
-			rows[row].count);
+		fprintf(file, " only %" PRId64 " of %" PRId64 " values are estimates.\n",
+			rows[row].estimates, rows[row].count);
 	}
 }
 
@@ -149,9 +149,9 @@ static void put_partial_estimates(FILE *file, const struct population *populatio
 static void put_estimates(FILE *file, const struct population *population)
 {
 	static const char *const reasons[FIELDS] = {
-		[F_RTT] = "The round trip is the connection's least.",
+		[F_RTT] = "The round trip is the lowest that TCP measured on the connection.",
 		[F_PREFILL] = "Prefill includes sampling the first token.",
-		[F_GPU_PREFILL] = "A mixed step's GPU time is shared by tokens.",
+		[F_GPU_PREFILL] = "Requests in one step share its GPU time by their token counts.",
 	};
 	const struct distribution *sample = population->rows;
 	int column = 0;
@@ -238,15 +238,14 @@ void table_summary(const struct output *output, const struct totals *totals)
 	if (summary->waiters || summary->untimed)
 		fputc('\n', file);
 	if (summary->waiters)
-		fprintf(file, "Outside the percentiles: %" PRId64 " got no token",
-			summary->waiters);
+		fprintf(file, "Not in the percentiles: %" PRId64 " got no token", summary->waiters);
 	if (summary->longest_wait_us)
 		fprintf(file, ", after waiting up to %.1f ms", ms(summary->longest_wait_us));
 	if (summary->waiters)
 		fputs(".\n", file);
 	if (summary->untimed)
 		fprintf(file,
-			"Outside the percentiles: %" PRId64 " showed no TTFT (not streamed, or "
+			"Not in the percentiles: %" PRId64 " showed no TTFT (not streamed, or "
 			"sent before the trace).\n",
 			summary->untimed);
 	for (size_t i = 0; i < totals->run_count; i++)

@@ -20,7 +20,7 @@ const OUTCOMES = { ok: "ok", no_token: "with no token", error: "failed" };
 const COUNTERS = {
 	events_lost: "lost; try a larger --buffer",
 	events_late: "came too late to use",
-	over_limit: "over a table's limit",
+	over_limit: "dropped at a size limit",
 };
 const KERNELS_SHOWN = 5;
 
@@ -58,7 +58,7 @@ function warningsOf({ rows, document: { runs, summary } }) {
 	if (summary.caveat) warnings.push(summary.caveat);
 	if (rows.others > rows.sampled)
 		warnings.push(
-			`The pictures and lists hold the slowest ${number(rows.slowest)} requests of each kind, and a uniform sample of ${number(rows.sampled)} of the other ${number(rows.others)}. Narrow the run with --since, --until or --where to see all.`,
+			`The charts and lists hold the slowest ${number(rows.slowest)} requests of each kind, and a uniform sample of ${number(rows.sampled)} of the other ${number(rows.others)}. Narrow the run with --since, --until or --where to see all.`,
 		);
 	return warnings;
 }
@@ -144,7 +144,7 @@ function gpuCard({ devices, kernels, steps, steps_attributed, records_lost }) {
 		rows.length > 0 && table(["phase", el("th.left", "kernel"), "ms", "of the phase"], rows),
 		el(
 			"p.note",
-			`${number(steps_attributed)} of ${counted(steps, "step")} attributed, ${counted(records_lost, "record")} lost. A mixed step's time is shared by tokens.`,
+			`${number(steps_attributed)} of ${counted(steps, "step")} attributed, ${counted(records_lost, "record")} lost. Requests in one step share its GPU time by their token counts.`,
 		),
 	);
 }
@@ -205,7 +205,7 @@ function requestTiles({ figures }, summary) {
 			figures,
 			"tpot_ms",
 			"p50",
-			tpotMs > 0 && `${number(1000 / tpotMs, 1)} tokens/s a request`,
+			tpotMs > 0 && `${number(1000 / tpotMs, 1)} tokens/s per request`,
 		),
 		tile(
 			"All requests",

@@ -209,7 +209,7 @@ function legend(view) {
 	return el(
 		"div.legend",
 		view.parts.map(key),
-		hasWaiters && el("span", el("b.bad", "✕ "), "no token: how long it waited, up to the top"),
+		hasWaiters && el("span", el("b.bad", "✕ "), "no token: how long it waited, capped at the top"),
 	);
 }
 
@@ -226,7 +226,7 @@ export function showPlots(view, select) {
 				el("div.heading", el("h2", title)),
 				chart
 					? [chart.element, notes]
-					: el("p.note", "ttft could not see that for these requests."),
+					: el("p.note", "ttft has no data for this chart from these requests."),
 			],
 		);
 		return chart;
@@ -243,7 +243,7 @@ export function showPlots(view, select) {
 
 	let pick = PICKS[0];
 	const dated = view.drawn.filter((entry) => entry.start !== null);
-	const dots = dated.length <= MOST_DOTS ? ", and dots are the others" : "";
+	const dots = dated.length <= MOST_DOTS ? ", and dots are the other requests" : "";
 	const overTime = card(
 		"over-time",
 		`${measure} over time`,

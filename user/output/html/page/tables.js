@@ -85,8 +85,9 @@ function estimatesNote({ figures, isPairs }, fields) {
 	return el(
 		"p.note",
 		"~ Estimated.",
-		figures.rtt_ms.estimates > 0 && " The round trip is the connection's least.",
-		isPairs && " Between is what remains.",
+		figures.rtt_ms.estimates > 0 &&
+			" The round trip is the lowest that TCP measured on the connection.",
+		isPairs && " “Between” is the rest of the gap.",
 		figures.prefill_ms?.estimates > 0 &&
 			figures.first_sample_ms.count < figures.prefill_ms.count &&
 			" Prefill includes sampling the first token.",
@@ -119,7 +120,10 @@ export function showSummary(view) {
 			rows.map(([field]) => field),
 		),
 		view.endsAtEngine &&
-			el("p.note", "These show no token on the wire, so TTFT ends when the engine has the first."),
+			el(
+				"p.note",
+				"These replies are not streamed, so TTFT ends when the engine samples the first token.",
+			),
 		figures.sampled && el("p.note", "Percentiles and shares are from a uniform sample."),
 		...view.caveats.map((text) => el("p.note", text)),
 	);
@@ -185,7 +189,7 @@ export function showLists(view, select) {
 	const waiters = view.untimed.filter((entry) => entry.value !== null);
 	const rest = view.untimed.filter((entry) => entry.value === null);
 	const outside = (entries, text) =>
-		`${counted(weightOf(entries), "request")} ${text}, outside the percentiles`;
+		`${counted(weightOf(entries), "request")} ${text}, not in the percentiles`;
 	const lists = [
 		[view.isPairs ? "The widest gaps" : "The slowest", `${label(view.measure)} ms`, view.timed],
 		[outside(waiters, "got no token"), "waited ms", waiters],

@@ -1,4 +1,6 @@
 // Builds elements and formats numbers. Text enters the page only as text nodes, never as HTML.
+
+// Control characters, and characters that reorder a line.
 const UNSEEN = /[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu;
 
 const LABELS = {

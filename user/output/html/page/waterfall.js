@@ -109,7 +109,7 @@ export function showRequest(view, entry, { findings, lacks_capture }) {
 		),
 		el("p", el("span.figure", figure), " ", el("span.quiet", meaning)),
 		waterfallOf(entry),
-		entry.get("events_lost") === 1 && el("p.bad", "Events were lost while it was open."),
+		entry.get("events_lost") === 1 && el("p.bad", "Events were lost while this request was open."),
 		causeOf(entry, findings),
 		explained && nextStep(explained, lacks_capture),
 		factsOf(entry, FACTS, label),
