@@ -3,7 +3,7 @@
  * the sum of smaller parts, such as the socket wait. The summary, the waterfall, the profile, the
  * HTML page, the Perfetto trace and the OTLP spans all take their parts from the one table here.
  *
- * To add a part, give it a field in record.h, add its row here, and compute it in split.c.
+ * To add a part, give it a field in record.h, add its row here, and compute it in split/times.c.
  */
 #pragma once
 

@@ -51,7 +51,6 @@ static void put_top_kernels(struct json *json, const struct gpu_usage *usage, si
 
 static void put_gpu(struct json *json, const struct gpu_usage *usage)
 {
-
 	if (!usage->devices) {
 		json_null(json, "gpu");
 		return;
