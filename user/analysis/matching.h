@@ -1,11 +1,23 @@
-/* The ways to make a pair, from the surest down. Each leaves alone what has a partner. */
+/*
+ * Matches a client's records with a server's. Three methods run in turn, the surest first, and each
+ * looks only at requests that are still unpaired. A doubtful pair is never made.
+ *
+ * 1. By id. A request id, or else a response id, that exactly one request on each side has.
+ *
+ * 2. By number. Some load generators send ids that are a prefix and a count from 0, but do not save
+ *    them. Each prefix that the servers saw is scored against the client's run, and if one clearly
+ *    fits best, the client's Nth request is paired with PREFIX<N>.
+ *
+ * 3. By shape and time. A request's shape is its outcome, token counts and TTFT. The hosts' clocks
+ *    are never assumed to agree, so the shift between them is found first, for each server capture:
+ *    from the pairs that exist, or else by a vote among all requests whose shapes fit. Two requests
+ *    are then paired if, after the shift, each is by far the other's nearest. If a voted shift
+ * pairs fewer than half of the requests, its pairs are undone.
+ */
 #pragma once
 
 #include "analysis/pairs.h"
 
-/* By a request id, or a reply's, that just one request on each side has. */
 void match_by_ids(struct pairs *pairs);
-/* By request ids at the servers that are one prefix and then the client's places, from 0. */
 void match_by_numbers(struct pairs *pairs);
-/* By shape, and by the gaps between starts. The two hosts' clocks are never taken to agree. */
 void match_by_order(struct pairs *pairs);
