@@ -1,3 +1,4 @@
+/* Compares the percentiles of two runs. */
 #include "analysis/changes.h"
 
 static void fill_rows(struct changes *changes, const struct population *before,

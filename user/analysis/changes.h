@@ -7,7 +7,7 @@
 
 struct change {
 	int64_t before_us, after_us;
-	int64_t low_us, high_us; /* of after less before; UNKNOWN with too few requests */
+	int64_t low_us, high_us; /* bounds on after minus before; UNKNOWN with too few requests */
 };
 
 struct changes {
@@ -16,8 +16,11 @@ struct changes {
 	struct change rows[SUMMARY_ROWS][CHANGE_PERCENTILES];
 };
 
-/* False if they have no kind of request in common. */
+/*
+ * Compares the kind of request of which both runs have the most. Returns false if they have no kind
+ * in common.
+ */
 bool changes_find(struct changes *changes, const struct summary *before,
 		  const struct summary *after);
-/* Whether its interval leaves out zero. */
+/* Whether the change's 95% confidence interval excludes zero. */
 bool change_is_sure(const struct change *change);

@@ -1,3 +1,4 @@
+/* Finds the date on which a time of day falls within a run. */
 #include "analysis/dates.h"
 
 #include <errno.h>
@@ -8,10 +9,10 @@
 #include "base/log.h"
 
 #define NS_PER_DAY (86400 * NS_PER_S)
-/* A time with a zone can be of the day before or after. */
+/* A time with a zone can fall on the day before or after. */
 #define MARGIN_DAYS 2
 #define MAX_DAYS 800
-/* A run's start that is rounded down to the minute is not worth a warning. */
+/* A time this near to the run gets no warning: it may be the start, rounded to the minute. */
 #define NEAR_NS (60 * NS_PER_S)
 
 /* Completes the text with the date of day_ns, or else with just its year. */
@@ -55,7 +56,7 @@ int time_within(const char *text, const struct buffer *periods, int64_t *unix_ns
 			if (!outside_ns && !least_ns && at_ns != *unix_ns)
 				return log_error(
 					-EINVAL,
-					"%s comes on more than one day of the captures; give its date too, as in %s or %s",
+					"%s occurs on more than one day of the captures; give its date too, as in %s or %s",
 					text, format_time(times[0], *unix_ns),
 					format_time(times[1], at_ns));
 			if (outside_ns < least_ns) {
@@ -65,7 +66,8 @@ int time_within(const char *text, const struct buffer *periods, int64_t *unix_ns
 		}
 	}
 	if (least_ns == INT64_MAX)
-		return log_error(-EINVAL, "%s is no date in the year of the run; give its year too",
+		return log_error(-EINVAL,
+				 "%s is not a date in the year of the run; give its year too",
 				 text);
 	if (least_ns >= NEAR_NS)
 		log_line(

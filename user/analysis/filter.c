@@ -1,3 +1,4 @@
+/* Parses --where, --since and --until, and tests records against them. */
 #include "analysis/filter.h"
 
 #include <ctype.h>
@@ -33,7 +34,7 @@ static int add(struct filter *filter, const struct condition *condition)
 	return 0;
 }
 
-/* Returns NULL, or what the field takes. That may be written in list. */
+/* Returns NULL if the condition is valid, or else what the field accepts, perhaps in `list`. */
 static const char *check_text(struct condition *condition, char list[VALUE_LIST_BYTES])
 {
 	bool is_part = condition->comparison == CONTAINS;
@@ -42,7 +43,7 @@ static const char *check_text(struct condition *condition, char list[VALUE_LIST_
 
 	if (condition->comparison > NOT_EQUAL && !is_part)
 		return "=, != or ~ (contains)";
-	/* Servers make up their own finish reasons, so any is taken. */
+	/* Servers make up their own finish reasons, so any value is accepted. */
 	condition->ignores_case = count || condition->field == F_FINISH_REASON;
 	for (size_t i = 0; i < count; i++) {
 		if (is_part ? !!strcasestr(values[i], condition->text) :
@@ -58,7 +59,7 @@ static const char *check_text(struct condition *condition, char list[VALUE_LIST_
 	return count ? list : NULL;
 }
 
-/* Reads text as a time, with or without its date. The summary's heading puts " UTC" after one. */
+/* Parses a time, with or without its date. A time pasted from the summary ends in " UTC". */
 static bool parse_moment(struct condition *condition)
 {
 	char *text = condition->text;
@@ -111,7 +112,7 @@ static const char *parse_value(struct condition *condition, char list[VALUE_LIST
 	return *text && !*rest ? NULL : "a whole number";
 }
 
-/* Returns false if the value is unquoted and looks like more conditions, or like none. */
+/* Returns false if an unquoted value is empty, or looks like further conditions. */
 static bool copy_value(struct condition *condition, const char *value)
 {
 	size_t size = strlen(value += strspn(value, " \t"));
@@ -190,7 +191,7 @@ int filter_date(struct filter *filter, const struct buffer *periods)
 {
 	int error = 0;
 
-	/* With no period, the inputs have no records, or fail when they are opened. */
+	/* If there is no period, the inputs have no records, or will fail when they are opened. */
 	for (size_t i = 0; i < filter->count && periods->size && !error; i++) {
 		struct condition *condition = &filter->conditions[i];
 
@@ -209,8 +210,8 @@ int filter_date_for_live_run(struct filter *filter, int64_t now_unix_ns)
 	return filter_date(filter, &(struct buffer){ (char *)&day, sizeof(day) });
 }
 
-static bool holds(const struct condition *condition, const struct record *record,
-		  const struct run *run)
+static bool condition_is_met(const struct condition *condition, const struct record *record,
+			     const struct run *run)
 {
 	enum field field = condition->field;
 	enum field_kind kind = fields[field].kind;
@@ -251,7 +252,7 @@ static bool holds(const struct condition *condition, const struct record *record
 bool filter_passes(const struct filter *filter, const struct record *record, const struct run *run)
 {
 	for (size_t i = 0; i < filter->count; i++)
-		if (!holds(&filter->conditions[i], record, run))
+		if (!condition_is_met(&filter->conditions[i], record, run))
 			return false;
 	return true;
 }

@@ -24,13 +24,13 @@ struct filter {
 	struct condition conditions[MAX_CONDITIONS];
 };
 
-/* These log what is wrong with the text, and return -EINVAL. */
-/* Such as "ttft_ms>500". */
+/* On bad text, the next two functions log what is wrong and return -EINVAL. */
+/* Takes a condition such as "ttft_ms>500". */
 int filter_add_where(struct filter *filter, const char *text);
-/* A time, or a duration from the start of the run. since is inclusive, and until is not. */
+/* Takes a time, or a duration from the start of the run. --since is inclusive, --until is not. */
 int filter_add_bound(struct filter *filter, bool is_since, const char *text);
 
-/* If so, one of the next two must be called before any record is filtered. */
+/* If true, call one of the next two functions before filtering any record. */
 bool filter_lacks_date(const struct filter *filter);
 /* Gives each time of day its date, from the struct period of each capture. Errors are logged. */
 int filter_date(struct filter *filter, const struct buffer *periods);

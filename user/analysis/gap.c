@@ -1,10 +1,12 @@
+/* Sums up the gaps between clients' and servers' TTFTs. */
 #include "analysis/gap.h"
 
 #include <math.h>
 
-/* A gap matters if it is this long, and this share of the client's TTFT, in this share of pairs. */
+/* A gap is significant if it is this long, and one part in GAP_ONE_IN of the TTFT. */
 #define LEAST_GAP_US 5000
 #define GAP_ONE_IN 10
+/* Significant gaps are reported if one pair in this many has one. */
 #define WIDE_ONE_IN 20
 
 const enum field gap_fields[GAP_ROWS] = {
@@ -43,7 +45,7 @@ void gap_add(struct gap *gap, const struct record *record, enum match match)
 	}
 }
 
-/* One alone is a blip, unless it is most of them. */
+/* A single pair is not enough, unless there is no other. */
 static bool are_many(const struct gap *gap, int64_t pairs)
 {
 	int64_t count = gap_row(gap, F_GAP)->count;

@@ -1,4 +1,4 @@
-/* Statistics over the records of compare. All zeros has none. */
+/* Statistics for `ttft compare`. The gap of a pair is the client's TTFT minus the server's. */
 #pragma once
 
 #include "analysis/pairs.h"
@@ -7,12 +7,13 @@
 #define GAP_ROWS 11
 extern const enum field gap_fields[GAP_ROWS];
 
+/* All zeros is empty. */
 struct gap {
 	int64_t matched[MATCHES], unmatched[SIDES];
-	struct distribution rows[GAP_ROWS]; /* over the pairs; a share is of all the pairs' gaps */
+	struct distribution rows[GAP_ROWS]; /* slow_share is the row's share of the summed gaps */
 	struct buffer values[GAP_ROWS];
 	double sums_us[GAP_ROWS];
-	int64_t wide, early; /* pairs whose gap matters beside their TTFT, and is over 0 or under */
+	int64_t wide, early; /* pairs with a significant gap: positive, and negative */
 };
 
 void gap_add(struct gap *gap, const struct record *record, enum match match);
@@ -20,6 +21,8 @@ void gap_finish(struct gap *gap);
 void gap_free(struct gap *gap);
 
 const struct distribution *gap_row(const struct gap *gap, enum field field);
-/* The largest part of the gap. F_SERVER_TTFT if the two sides agree, and FIELDS with no pair or if
- * the client's TTFT is the shorter. */
+/*
+ * The largest part of the gap. F_SERVER_TTFT if the two sides agree. FIELDS if there is no pair, or
+ * if the client's TTFT is the shorter.
+ */
 enum field gap_blame(const struct gap *gap);

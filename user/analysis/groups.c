@@ -1,3 +1,4 @@
+/* Sorts records into groups for --by and --interval, and sums up each group. */
 #include "analysis/groups.h"
 
 #include <errno.h>
@@ -74,36 +75,36 @@ static struct record_group *group_of(struct groups *groups, const struct record 
 	const struct grouping *grouping = groups->grouping;
 	int64_t time_ns = record->number[F_START_TIME];
 	struct record_group wanted = { UNKNOWN, .kind = record_class_of(record) }, *group;
-	char spelling[(MAX_GROUP_FIELDS + 1) * MAX_KEY_BYTES];
+	char hash_key[(MAX_GROUP_FIELDS + 1) * MAX_KEY_BYTES];
 
 	if (grouping->interval_ns && known(time_ns))
 		wanted.start_unix_ns = time_ns - time_ns % grouping->interval_ns;
 
-	size_t size = sprintf(spelling, "%d %" PRId64, wanted.kind, wanted.start_unix_ns) + 1;
+	size_t size = sprintf(hash_key, "%d %" PRId64, wanted.kind, wanted.start_unix_ns) + 1;
 
 	for (size_t i = 0; i < grouping->count; i++) {
 		const struct group_key *key = &wanted.keys[i];
 
 		wanted.keys[i] = key_of(record, grouping->fields[i]);
-		size += sprintf(spelling + size, "%" PRId64 " %.*s", key->text ? 0 : key->from,
+		size += sprintf(hash_key + size, "%" PRId64 " %.*s", key->text ? 0 : key->from,
 				MAX_KEY_BYTES - 32, key->text ?: "") +
 			1;
 	}
-	HASH_FIND(hh, groups->all, spelling, size, group);
+	HASH_FIND(hh, groups->all, hash_key, size, group);
 	if (!group && HASH_COUNT(groups->all) >= MAX_GROUPS) {
 		wanted = (struct record_group){ UNKNOWN, .kind = wanted.kind, .is_rest = true };
 		for (size_t i = 0; i < MAX_GROUP_FIELDS; i++)
 			wanted.keys[i] = (struct group_key){ NULL, UNKNOWN, UNKNOWN };
 		size = 1;
-		HASH_FIND(hh, groups->all, spelling, size, group);
+		HASH_FIND(hh, groups->all, hash_key, size, group);
 	}
 	if (group)
 		return group;
 	group = memcpy(xzalloc(sizeof(wanted) + size), &wanted, sizeof(wanted));
-	memcpy(group->spelling, spelling, size);
+	memcpy(group->hash_key, hash_key, size);
 	for (size_t i = 0; i < grouping->count; i++)
 		group->keys[i].text = xstrdup(wanted.keys[i].text);
-	HASH_ADD(hh, groups->all, spelling, size, group);
+	HASH_ADD(hh, groups->all, hash_key, size, group);
 	return group;
 }
 

@@ -7,7 +7,7 @@
 
 #define MAX_GROUP_FIELDS 4
 #define MAX_GROUPS 16384
-/* Over all groups. Past it, each keeps a uniform sample of the size that it has reached. */
+/* The limit over all groups. Past it, each group keeps a uniform sample of its current size. */
 #define MAX_GROUP_SAMPLES (1024 * 1024)
 
 /* All zeros makes no groups. */
@@ -17,7 +17,7 @@ struct grouping {
 	int64_t interval_ns;
 };
 
-/* Takes such as "model,prompt_tokens". Logs what is wrong with it, and returns -EINVAL. */
+/* Takes a list such as "model,prompt_tokens". On bad text, logs why and returns -EINVAL. */
 int grouping_add(struct grouping *grouping, const char *names);
 /* Whether that field's values go into buckets, or each into a group of its own. */
 bool grouping_has_buckets(enum field field);
@@ -40,21 +40,21 @@ struct record_group {
 	int64_t start_unix_ns; /* of its interval */
 	struct group_key keys[MAX_GROUP_FIELDS];
 	enum record_class kind;
-	bool is_rest; /* it has all for which there was no room, and no keys */
+	bool is_rest; /* has no keys, and takes the records past MAX_GROUPS */
 
 	int64_t requests, ok, without_token, timed, judged, good;
 	int64_t causes[CAUSES];
 	struct distribution rows[GROUP_ROWS];
 	struct buffer samples;
 	UT_hash_handle hh;
-	char spelling[];
+	char hash_key[];
 };
 
-/* All zeros, but for the first two. */
+/* Set the first two members, and zero the rest. */
 struct groups {
 	const struct grouping *grouping;
 	const struct objectives *objectives;
-	struct record_group *all; /* by hh.next, and in order once it is finished */
+	struct record_group *all; /* linked by hh.next; sorted by groups_finish() */
 	int64_t samples;
 	unsigned short random[3];
 };
@@ -62,5 +62,5 @@ struct groups {
 void groups_add(struct groups *groups, const struct record *record);
 void groups_finish(struct groups *groups);
 void groups_free(struct groups *groups);
-/* The one that the most of its requests had. */
+/* The cause with the highest count, or CAUSE_NONE if all are 0. */
 enum cause commonest_cause(const int64_t counts[CAUSES]);

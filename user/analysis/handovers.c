@@ -1,3 +1,4 @@
+/* Pairs the prefill and decode records of each request, and splits its time into legs. */
 #include "analysis/handovers.h"
 
 #include <stdio.h>
@@ -12,7 +13,7 @@ static int64_t sum(int64_t a, int64_t b)
 	return known(a) ? a + MAX(b, 0) : UNKNOWN;
 }
 
-/* The decode server is asked once the prefill server's whole reply is in. */
+/* The decode server gets the request only after the prefill server's whole reply. */
 void legs_fill(int64_t legs_us[LEGS], const struct record *record)
 {
 	const int64_t *number = record->number;

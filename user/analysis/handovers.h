@@ -1,6 +1,7 @@
 /*
- * Requests that one server prefilled and another decoded. The two records are paired by an id, and
- * only their durations are used, so the hosts' clocks need not agree.
+ * Disaggregated requests, which one server prefills and another decodes. Each server makes a
+ * record, and the two are paired by an id. Only their durations are used, so the hosts' clocks need
+ * not agree.
  */
 #pragma once
 
@@ -11,7 +12,10 @@
 #define MAX_HANDOVERS MAX_SAMPLES
 #define RECORD_ID_BYTES 32
 
-/* In the order in which they happen. The last is the sum of the others. */
+/*
+ * A leg is one stretch of such a request's time to its first token. These are in the order in which
+ * they happen, and the last is the sum of the others.
+ */
 enum leg {
 	LEG_PREFILL_QUEUE,
 	LEG_PREFILL,
@@ -24,14 +28,16 @@ enum leg {
 	LEGS
 };
 
-/* These are public. */
+/* The names in JSON, which must not change. */
 extern const char *const leg_names[LEGS];
 
-/* Fills in those that lie on that record's server, and the sum once it has both. Begin with all
- * UNKNOWN. */
+/*
+ * Fills in the legs that ran on the record's server, and the sum once both servers' legs are in.
+ * Start with every leg UNKNOWN.
+ */
 void legs_fill(int64_t legs_us[LEGS], const struct record *record);
 
-/* A hand-over's edges are inferred, and the last two hold a round trip. */
+/* The start and end of a hand-over are inferred, and the last two legs include a round trip. */
 static inline bool leg_is_estimate(enum leg leg)
 {
 	return leg == LEG_DECODE_QUEUE || leg == LEG_HANDOVER || leg >= LEG_DECODE_OTHER;
@@ -39,14 +45,13 @@ static inline bool leg_is_estimate(enum leg leg)
 
 struct handover {
 	int64_t legs_us[LEGS];
-	int counts[2]; /* of prefill and decode records that have its id. More than one spoils it.
-			*/
+	int counts[2]; /* prefill and decode records with this id; a pair has one of each */
 	char ids[2][RECORD_ID_BYTES];
 	UT_hash_handle hh;
 	char shared_id[];
 };
 
-/* All zeros has none. */
+/* All zeros is empty. */
 struct handovers {
 	struct handover *all;
 	int64_t records[2]; /* of prefill servers, and of decode servers */
@@ -54,7 +59,7 @@ struct handovers {
 
 void handovers_add(struct handovers *handovers, const struct record *record);
 void handovers_free(struct handovers *handovers);
-/* Replaces values with that leg's, in order. Returns how many pairs there are. */
+/* Replaces `values` with that leg's durations, sorted. Returns the number of pairs. */
 int64_t handovers_values(const struct handovers *handovers, enum leg leg, struct buffer *values);
 
 static inline bool handover_is_pair(const struct handover *handover)
@@ -62,6 +67,7 @@ static inline bool handover_is_pair(const struct handover *handover)
 	return handover->counts[0] == 1 && handover->counts[1] == 1;
 }
 
+/* Whether the record covers only the prefill, or only the decode, of its request. */
 static inline bool record_is_half(const struct record *record)
 {
 	return record->role == JOB_PREFILL || record->role == JOB_DECODE;

@@ -1,3 +1,4 @@
+/* Ranks kernels by their GPU time in each phase. */
 #include "analysis/kernels.h"
 
 #include "base/demangle.h"

@@ -14,9 +14,9 @@ struct top_kernel {
 	double ns, share;
 };
 
-/* Fills in those that took longest, and returns how many. */
+/* Lists the kernels that took longest in that share, and returns how many. */
 size_t top_kernels(const struct gpu_usage *usage, size_t share, struct top_kernel *top,
 		   size_t most);
 double device_share_ns(const struct gpu_device *device, size_t share);
-/* Demangled, without its parameters, and cut to fit. Returns to. */
+/* The kernel's name, demangled, without its parameters, and cut to fit. Returns `to`. */
 char *kernel_title(char to[KERNEL_NAME_BYTES], const struct kernel *kernel);

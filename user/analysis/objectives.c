@@ -1,3 +1,4 @@
+/* Parses --slo, and judges requests and runs against the objectives. */
 #include "analysis/objectives.h"
 
 #include <errno.h>
@@ -61,7 +62,7 @@ int objectives_add(struct objectives *objectives, const char *text)
 	return 0;
 }
 
-/* A request that got no token has waited at least this long for it. */
+/* The record's value. If it got no token but had already waited past the limit, that wait. */
 static int64_t least_value_us(const struct objective *objective, const struct record *record)
 {
 	enum field field = objective->field;
@@ -113,7 +114,7 @@ void attainment_add(struct attainment *attainment, const struct record *record)
 	}
 }
 
-/* By nearest rank, from 1. */
+/* The position of the objective's percentile among `count` values, from 1, by nearest rank. */
 static int64_t rank_of(int64_t count, const struct objective *objective)
 {
 	return (count * objective->percentile_ppm + WHOLE_PPM - 1) / WHOLE_PPM;

@@ -1,3 +1,4 @@
+/* Keeps both sides' sightings, and makes a record of each pair. */
 #include "analysis/pairs.h"
 
 #include <stdlib.h>
@@ -29,7 +30,10 @@ bool pairs_add(struct pairs *pairs, const struct record *record, int source, int
 		.unix_ns = number[F_START_TIME],
 		.prompt_tokens = number[F_PROMPT_TOKENS],
 		.output_tokens = number[F_OUTPUT_TOKENS],
-		/* The engine's first token is not what the client of a whole reply waits for. */
+		/*
+		 * Without streaming the client waits for the whole reply, so the two TTFTs do not
+		 * compare.
+		 */
 		.ttft_us = is_client		 ? number[F_TTFT] :
 			   number[F_STREAM] == 1 ? number[F_SERVER_TTFT] :
 						   UNKNOWN,

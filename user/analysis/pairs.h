@@ -1,4 +1,4 @@
-/* Pairs a client's requests with a server's. A pair that is not sure is not made. */
+/* Pairs a client's requests with a server's, for `ttft compare`. matching.h explains how. */
 #pragma once
 
 #include "base/buffer.h"
@@ -8,35 +8,35 @@
 
 enum match { MATCH_NONE, MATCH_ID, MATCH_NUMBER, MATCH_ORDER, MATCHES };
 
-/* One side's view of a request. */
+/* A sighting is what one side, the client or the server, recorded of a request. */
 struct sighting {
 	char *id, *request_id, *response_id;
-	int source;	  /* its capture, or its run in a client's file */
-	int64_t start_us; /* on any clock */
+	int source;	  /* which capture it came from, or which run in a client's file */
+	int64_t start_us; /* on its own host's clock */
 	int64_t unix_ns, prompt_tokens, output_tokens;
 	int64_t ttft_us, rtt_us, transmit_us;
 	int64_t delay_us, backlog_us, dns_us, connect_us, tls_us;
 	enum outcome outcome;
-	bool is_estimate;	   /* its TTFT */
-	bool has_estimated_output; /* that count is shown, but says nothing of a match */
+	bool is_estimate;	   /* the TTFT is an estimate */
+	bool has_estimated_output; /* output_tokens is an estimate, so it is not used to match */
 	enum match match;
 	struct sighting *partner;
 };
 
-/* All zeros has none. */
+/* All zeros is empty. */
 struct pairs {
-	struct buffer sides[SIDES]; /* struct sighting, as they were given */
-	/* The client named its requests with a prefix and their places, and kept neither. */
+	struct buffer sides[SIDES]; /* struct sighting, in the order in which they were added */
+	/* The client's request ids were a prefix and a count, but its results do not hold them. */
 	bool is_numbered;
 };
 
-/* start_us may be UNKNOWN. False past the limit. */
+/* `start_us` may be UNKNOWN. Returns false past MAX_SIGHTINGS. */
 bool pairs_add(struct pairs *pairs, const struct record *record, int source, int64_t start_us);
 void pairs_join(struct pairs *pairs);
 void pairs_free(struct pairs *pairs);
 
-/* Makes a record with the fields of compare. Either may be NULL, and they must outlast it. */
+/* Makes one of compare's records. Either sighting may be NULL. The record borrows their strings. */
 void pair_record(const struct sighting *client, const struct sighting *server,
 		 struct record *record);
-/* Those fields, up to FIELDS. */
+/* The fields of such a record. The list ends with FIELDS. */
 extern const enum field pair_columns[];

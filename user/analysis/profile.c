@@ -1,3 +1,4 @@
+/* Builds stacks from the profiler's events, and counts each sample's time. */
 #include "analysis/profile.h"
 
 #include <inttypes.h>
@@ -10,12 +11,12 @@
 
 #define MAX_SERVERS 256
 #define MAX_ACTORS 16384
-/* Past this, a capture is damaged. */
+/* A longer sample can only come from a damaged capture. */
 #define MAX_LENGTH_NS (3600 * NS_PER_S)
 /* The events of servers that are traced together are not further out of order than this. */
 #define MAX_SKEW_NS (10 * NS_PER_S)
 
-/* What one profiler's ids stand for. An entry is NULL if there was no room for it. */
+/* The names and frames of one server's profiler, by id. NULL where there was no room. */
 struct server {
 	UT_hash_handle hh;
 	int64_t pid;
@@ -29,7 +30,7 @@ struct known_actor {
 
 struct profile {
 	struct profile_results results;
-	struct server *servers; /* both in the order of their last use */
+	struct server *servers; /* both tables have the least recently used first */
 	struct known_actor *actors;
 	struct backlog backlog;
 	char *host;
@@ -100,12 +101,12 @@ static void *look_up(const struct buffer *ids, int64_t id)
 	return (uint64_t)id < ITEM_COUNT(void *, ids) ? ((void **)ids->data)[id] : NULL;
 }
 
-static void define(struct buffer *ids, int64_t id, const void *meaning)
+static void define(struct buffer *ids, int64_t id, const void *value)
 {
 	if ((uint64_t)id < ITEM_COUNT(void *, ids))
-		((const void **)ids->data)[id] = meaning;
+		((const void **)ids->data)[id] = value;
 	else if ((uint64_t)id == ITEM_COUNT(void *, ids) && id < MAX_FRAMES)
-		buffer_append(ids, &meaning, sizeof(meaning));
+		buffer_append(ids, &value, sizeof(value));
 }
 
 static struct frame *frame_of(struct profile *profile, const struct server *server,
@@ -175,7 +176,10 @@ static void forget_servers(struct profile *profile)
 	}
 }
 
-/* A run may join those that are going on, unless its pids and its clock mean something else. */
+/*
+ * A new run shares the state of the current runs, unless it is from another host or an earlier
+ * time. Its pids and its clock then mean something else.
+ */
 static void take_run(struct profile *profile, const struct event *event)
 {
 	const char *host = event->run.host ?: "";

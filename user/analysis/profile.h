@@ -1,4 +1,4 @@
-/* Samples of the server's threads, tied to the components in which they fell. */
+/* Counts samples of the server's threads under the parts of TTFT in which they fell. */
 #pragma once
 
 #include "capture/event.h"
@@ -6,9 +6,9 @@
 
 struct profile;
 
-/* Takes any event. *profile is NULL until one of them is the profiler's. */
+/* Takes any event. *profile stays NULL until the profiler's first event. */
 void profile_take_event(struct profile **profile, const struct event *event);
-/* These take NULL. */
+/* These do nothing if `profile` is NULL. */
 void profile_take_record(struct profile *profile, const struct record *record);
 void profile_finish(struct profile *profile);
 void profile_free(struct profile *profile);

@@ -1,5 +1,4 @@
-/* Puts the timeline together with the stages that are built on it: GPU attribution and diagnosis.
- */
+/* Connects the timeline to the stages that are built on it: GPU attribution and diagnosis. */
 #pragma once
 
 #include "timeline/timeline.h"

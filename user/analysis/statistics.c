@@ -1,3 +1,4 @@
+/* Sampling, percentiles and their confidence intervals. */
 #include "analysis/statistics.h"
 
 #include <stdlib.h>
@@ -5,7 +6,7 @@
 
 #define DRAWS 4000
 #define TAIL_DRAWS (DRAWS / 40)
-/* With fewer beyond a percentile, its true value is too likely to lie past them all. */
+/* With fewer values above a percentile, its true value too often lies above them all. */
 #define LEAST_BEYOND 4
 
 void reservoir_add(struct buffer *sample, const void *item, size_t size, int64_t count, size_t most,
@@ -49,6 +50,7 @@ int64_t percentile_of(const struct buffer *sorted, int percent)
 	return count ? ((const int64_t *)sorted->data)[percent_of(count, percent) - 1] : UNKNOWN;
 }
 
+/* The sum of twelve uniform values, less 6, is close to a standard normal value. */
 static double draw_normal(unsigned short random[3])
 {
 	double sum = -6;
@@ -58,7 +60,10 @@ static double draw_normal(unsigned short random[3])
 	return sum;
 }
 
-/* The percentile of a bootstrap sample. Its rank in the first is near normal, so none is drawn. */
+/*
+ * The percentile of one bootstrap resample. Its rank in the original values is nearly normal, so
+ * only the rank is drawn, and not the whole resample.
+ */
 static int64_t draw_percentile(const struct buffer *sorted, int percent, unsigned short random[3])
 {
 	size_t values = ITEM_COUNT(int64_t, sorted);

@@ -1,3 +1,6 @@
+/*
+ * Sums up a run's records: counts, percentiles and what the slowest requests spent their time on.
+ */
 #include "analysis/summary.h"
 
 #include <math.h>
@@ -9,7 +12,9 @@
 
 const int percentiles[PERCENTILES] = { 50, 95, 99 };
 
-/* The samples are most of a long run's memory, so a time over 35 minutes is kept as minus its ms.
+/*
+ * A time in 32 bits, because the samples are most of a long run's memory. It holds microseconds, or
+ * past 35 minutes, milliseconds as a negative number.
  */
 typedef int32_t packed_t;
 
@@ -124,8 +129,10 @@ void distribution_rank(struct distribution *distribution, const struct buffer *s
 		distribution->max_us = UNKNOWN;
 }
 
-/* Each population has its slowest first. A cause may be behind one spike, the whole tail, or every
- * request. */
+/*
+ * Weighs each cause against the slowest 1%, 5% and 100% of the server's requests. Both lists are
+ * sorted slowest first, and are merged on the way.
+ */
 static void weigh_causes(struct summary *summary)
 {
 	static const int percents[] = { 1, SLOW_PERCENT, 100 };

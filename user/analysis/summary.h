@@ -29,12 +29,12 @@ enum {
 enum field summary_field(size_t row);
 
 struct distribution {
-	int64_t count, estimates; /* over all requests, sampled or not */
+	int64_t count, estimates; /* exact, even if the percentiles come from a sample */
 	int64_t percentile_us[PERCENTILES], max_us;
-	double slow_share; /* of the slowest requests' summed TTFT, or NAN */
+	double slow_share; /* its share of the slowest 5%'s summed TTFT, or NAN */
 };
 
-/* Requests that have a TTFT, of one kind. */
+/* The requests of one kind that have a TTFT. */
 struct population {
 	int64_t count;
 	bool sampled;
@@ -46,13 +46,14 @@ struct population {
 
 struct summary {
 	int64_t requests, outcomes[OUTCOMES];
-	int64_t untimed;		  /* ended well, but with no TTFT to be seen */
-	int64_t waiters, longest_wait_us; /* ended with no token */
+	int64_t untimed;		  /* succeeded, but showed no TTFT */
+	int64_t waiters, longest_wait_us; /* requests that ended with no token */
 	struct population streamed, not_streamed, client;
 	struct workload workloads[SIDES];
 	struct findings findings;
 	struct handovers handovers;
-	int64_t served, from_loopback, without_http; /* the last two are among the first */
+	int64_t served, from_loopback,
+		without_http; /* records of servers, and two subsets of them */
 	int64_t unsplit[UNSPLIT_REASONS];
 
 	unsigned short random[3];
@@ -61,13 +62,13 @@ struct summary {
 void summary_add(struct summary *summary, const struct record *record);
 /* Works out the percentiles and shares. */
 void summary_finish(struct summary *summary);
-/* Tells it of which runs its records were. */
+/* Takes the runs that the records came from, to learn whether they ran at the same time. */
 void summary_add_runs(struct summary *summary, const struct run *const *runs, size_t count);
 void summary_free(struct summary *summary);
-/* The server's, if there are records of both sides. */
+/* The server's workload, or the client's if there are no server records. */
 const struct workload *summary_workload(const struct summary *summary);
 
-/* Replaces values with those of the row that are known, in order. */
+/* Replaces `values` with the row's known values, sorted. */
 void population_values(const struct population *population, size_t row, struct buffer *values);
 void distribution_count(struct distribution *distribution, const struct record *record,
 			enum field field);

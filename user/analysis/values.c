@@ -1,3 +1,4 @@
+/* Lists the values that each enumerated text field can hold. */
 #include "analysis/values.h"
 
 #include "engine/engine.h"

@@ -5,5 +5,5 @@
 
 #define MAX_FIELD_VALUES 64
 
-/* Fills in all that the field can hold, and returns how many. It is 0 for free text. */
+/* Lists every value that the field can hold, and returns how many: 0 for free text. */
 size_t field_values(enum field field, const char *values[MAX_FIELD_VALUES]);

@@ -1,3 +1,4 @@
+/* Works out a run's load from its records. */
 #include "analysis/workload.h"
 
 #include <math.h>

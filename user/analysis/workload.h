@@ -1,4 +1,4 @@
-/* What the records of one side say of the conditions under which they were made. */
+/* The load during a run, as one side's records show it: models, lengths and rates. */
 #pragma once
 
 #include "base/buffer.h"
@@ -7,6 +7,7 @@
 #define MAX_MODELS 4
 #define MAX_LENGTHS 32 /* of a sweep */
 
+/* The count, range and sum of some values. */
 struct extent {
 	int64_t count, least, most;
 	double sum;
@@ -19,11 +20,11 @@ struct length {
 	struct buffer ttfts_us;
 };
 
-/* All zeros has no records. */
+/* All zeros is empty. */
 struct workload {
 	char *models[MAX_MODELS];
 	bool has_more_models;
-	bool is_scattered; /* over runs that were not at one time, so that it has no rate */
+	bool is_scattered; /* its runs did not overlap in time, so it has no rate */
 	struct extent prompts, outputs, starts_us, totals_us;
 	int64_t last_end_us;
 	double cached_tokens, cacheable_tokens; /* of the records that have both counts */
@@ -43,5 +44,5 @@ double workload_arrivals_per_s(const struct workload *workload);
 double workload_span_s(const struct workload *workload);
 double workload_mean_in_flight(const struct workload *workload);
 double workload_cache_hit_share(const struct workload *workload);
-/* Of the median TTFT, from the length before. */
+/* The median TTFT at that length of a sweep, divided by that at the length before. */
 double workload_growth(const struct workload *workload, size_t length);

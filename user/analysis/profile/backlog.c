@@ -1,7 +1,8 @@
+/* Holds samples until the records of the requests that they overlap have come. */
 #include "analysis/profile/backlog.h"
 
-/* A sample is a moment, while a wait is divided among the components that it lasted through. */
-static void tie(const struct spans *spans, const struct waiting_sample *sample)
+/* A CPU sample counts at one moment. A wait for a CPU is divided among the parts that it spans. */
+static void count_sample(const struct spans *spans, const struct waiting_sample *sample)
 {
 	bool is_wait = sample->tally->thread;
 	int64_t at_ns = sample->end_ns - (is_wait ? sample->length_ns : 0);
@@ -25,7 +26,7 @@ static void settle_until(struct backlog *backlog, int64_t server, int64_t time_n
 
 	FOR_EACH_ITEM (const struct waiting_sample, sample, &backlog->samples) {
 		if (sample->end_ns <= time_ns && (!known(server) || sample->actor.server == server))
-			tie(&backlog->spans, sample);
+			count_sample(&backlog->spans, sample);
 		else
 			kept[count++] = *sample;
 	}
@@ -33,7 +34,7 @@ static void settle_until(struct backlog *backlog, int64_t server, int64_t time_n
 	spans_forget(&backlog->spans, server, time_ns);
 }
 
-/* Samples are nearly in order, so this lets go of their older half, or failing that of all. */
+/* Samples are nearly in order. Counts the older half now, or all if that frees too little. */
 static void make_room(struct backlog *backlog)
 {
 	const struct waiting_sample *samples = (const struct waiting_sample *)backlog->samples.data;

@@ -1,3 +1,4 @@
+/* Ranks the functions and threads of a profile. */
 #include "analysis/profile/hot.h"
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* What a profile came to, and where its time went in each component. */
+/* The results of a profile: the functions and threads that took the most time in each place. */
 #pragma once
 
 #include "analysis/profile.h"
@@ -8,16 +8,17 @@
 #define MAX_HOT_SPOTS 10
 
 struct profile_results {
-	struct stacks stacks; /* a frame in which a stack has ended has a struct tally */
+	struct stacks stacks; /* the innermost frame of each stack has a struct tally */
 	int64_t samples;
 	int64_t lost;	       /* samples and waits that the ring or a table had no room for */
-	int64_t late_requests; /* some of their samples had gone to PLACE_OTHER before they ended */
-	size_t places; /* without PLACE_OTHER if requests were left out, as it holds theirs too */
+	int64_t late_requests; /* they ended after some of their samples were counted as "other" */
+	size_t places; /* omits PLACE_OTHER if requests were filtered out, as it has their samples
+			*/
 };
 
 struct hot_spot {
-	const struct frame *frame; /* the end of one of its stacks */
-	const char *under;	   /* if that has no symbol, the nearest caller with one, or NULL */
+	const struct frame *frame; /* the innermost frame of one of its stacks */
+	const char *under; /* if the frame has no symbol, the nearest caller that has; or NULL */
 	int64_t ns;
 };
 
@@ -27,11 +28,11 @@ struct hot_list {
 	struct hot_spot spots[MAX_HOT_SPOTS]; /* the largest first */
 };
 
-/* Once it is finished. */
+/* Valid after profile_finish(). */
 const struct profile_results *profile_results(const struct profile *profile);
-/* By the time in the function itself. */
+/* Ranks functions by their own time, without their callees. */
 void hot_functions(const struct profile_results *results, size_t place, struct hot_list *list);
-/* By the time runnable. */
+/* Ranks threads by their time waiting for a CPU. */
 void hot_threads(const struct profile_results *results, size_t place, struct hot_list *list);
-/* Such as "socket_wait". Returns to. */
+/* Gives a name such as "socket_wait". Returns `to`. */
 const char *place_name(char to[32], size_t place);
