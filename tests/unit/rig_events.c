@@ -1,3 +1,4 @@
+/* Sends hand-made requests and engine events to the rig. */
 #include "tests/unit/rig_events.h"
 
 int64_t skew_ns;

@@ -1,3 +1,4 @@
+/* A run's summary, and the parsing of times and text. */
 #include "analysis/summary.h"
 #include "base/clock.h"
 #include "base/text.h"

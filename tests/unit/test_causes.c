@@ -1,4 +1,4 @@
-/* Causes from events made by hand: above all, those that must not be named. */
+/* Which cause is named for hand-made events, and above all which must not be named. */
 #include "diagnose/cause_table.h"
 #include "tests/unit/rig_events.h"
 #include "timeline/history/intervals.h"
@@ -108,7 +108,7 @@ TEST(throttled_time_is_not_counted_once_for_each_cpu)
 	assert_int_equal(rig.blames[0].cpu_limit_percent, 400);
 }
 
-/* It waits 300 ms, while the engine leaves that many running in each step of 10. */
+/* A request waits 300 ms, while the engine runs that many jobs in steps of 10 ms. */
 static void wait_for_lora(int running, enum deferral deferral)
 {
 	start(SCHEDULING_SYNC);
@@ -123,7 +123,7 @@ static void wait_for_lora(int running, enum deferral deferral)
 	rig_finish(1000);
 }
 
-TEST(only_a_request_with_a_need_and_an_engine_with_room_make_a_deferral)
+TEST(a_deferral_needs_both_a_reason_and_an_engine_with_room)
 {
 	wait_for_lora(3, DEFERRAL_LORA);
 	assert_ms(0, F_DEFERRED, 300);
@@ -139,7 +139,7 @@ TEST(only_a_request_with_a_need_and_an_engine_with_room_make_a_deferral)
 	assert_unknown(0, F_DEFERRED);
 }
 
-TEST(holds_are_found_by_time_after_the_ring_has_turned)
+TEST(intervals_are_found_by_time_after_the_ring_has_wrapped)
 {
 	struct interval_log interval_log = {};
 	int64_t count = 3 * MAX_INTERVALS / 2, found = 0;

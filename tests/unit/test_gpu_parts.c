@@ -1,11 +1,11 @@
-/* What GPU attribution is built of: covers, clocks and names. */
+/* The building blocks of GPU attribution: interval sets, clocks and kernel names. */
 #include "tests/unit/unit.h"
 
 #include "analysis/kernels.h"
 #include "gpu/clock.h"
 #include "gpu/interval_set.h"
 
-TEST(a_cover_agrees_with_counting)
+TEST(an_interval_set_agrees_with_counting)
 {
 	unsigned short seed[3] = { 1 };
 	struct interval_set interval_set = {};
@@ -26,7 +26,7 @@ TEST(a_cover_agrees_with_counting)
 	interval_set_free(&interval_set);
 }
 
-TEST(a_clock_is_followed_through_a_step_and_when_it_counts_cycles)
+TEST(a_clock_is_followed_through_a_jump_and_when_it_counts_cycles)
 {
 	static struct gpu_clock clock;
 
