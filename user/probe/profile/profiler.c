@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "probe/procfs.h"
 #include "probe/profile/sampler.h"
-#include "probe/profile/unwind.h"
+#include "probe/profile/backtrace.h"
 
 /* A process takes its title, which tells its role, some time after its birth. */
 #define DESCRIBE_EVERY_NS (2 * NS_PER_S)

@@ -1,4 +1,4 @@
-#include "probe/profile/unwind.h"
+#include "probe/profile/backtrace.h"
 
 #include <stdlib.h>
 #include <string.h>
