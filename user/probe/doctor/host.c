@@ -198,8 +198,7 @@ static void check_profile(struct check *check, bool may_try)
 	}
 	buffer_append(&self.members, &(struct member){ self.root }, sizeof(struct member));
 
-	/* The sampler is never drained, so it needs no handler. */
-	int error = sampler_start(NULL, NULL, &sampler) ?: sampler_follow(sampler, &self);
+	int error = sampler_start(&sampler) ?: sampler_follow(sampler, &self);
 
 	sampler_free(sampler);
 	target_free(&self);

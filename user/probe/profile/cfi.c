@@ -41,6 +41,13 @@ static const struct unwind_rule frame_pointer_rule = { .cfa = { BASE_FP, false, 
 
 bool cfi_load(void)
 {
+	static bool was_tried;
+
+	/* Another server's unwinder may be using the functions by now. */
+	if (was_tried)
+		return libdw.is_whole;
+	was_tried = true;
+
 	void *library = dlopen("libdw.so.1", RTLD_NOW);
 
 	libdw.is_whole = library;

@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/text.h"
+#include "base/table.h"
 #include "probe/procfs.h"
-#include "probe/profile/sampler.h"
-#include "probe/profile/backtrace.h"
+#include "probe/profile/cfi.h"
+#include "probe/profile/unwinder.h"
 
 /* A process takes its title, which tells its role, some time after its birth. */
 #define DESCRIBE_EVERY_NS (2 * NS_PER_S)
@@ -17,22 +17,21 @@ struct sampled_process {
 	int pid;
 	enum duty duty;
 	int64_t rank, described_ns;
-	uint64_t image;
-	struct code_map map;
+	bool was_gone; /* at the last sweep */
 };
 
 struct profiler {
 	struct event_sink sink;
-	struct sampler *sampler; /* NULL before the first scan, and after a refusal */
-	int server;		 /* 0 before the first scan */
+	struct sampler *sampler;   /* NULL before the first scan, and after a refusal */
+	struct unwinder *unwinder; /* NULL when the sampler is */
+	int server;		   /* 0 before the first scan */
 	const struct engine *engine;
 	bool told_of_gaps;
 	int64_t now_ns, swept_ns;
 	struct sampled_process *processes;
-	struct symbols *symbols;
-	struct stacks sent;
 };
 
+/* Events are dated at the latest poll or scan, so that none falls behind the parser's watermark. */
 static void emit(const struct profiler *profiler, struct event event)
 {
 	event.time_ns = profiler->now_ns;
@@ -51,7 +50,6 @@ static void drop_process(struct profiler *profiler, struct sampled_process *proc
 {
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	HASH_DEL(profiler->processes, process);
-	code_map_free(&process->map);
 	free(process);
 }
 
@@ -106,82 +104,52 @@ static void describe(struct profiler *profiler, struct sampled_process *process,
 	emit_process(profiler, process);
 }
 
-/* Sends the frame and its name, if they are new. */
-static struct frame *enter(struct profiler *profiler, struct frame *caller, const char *title)
-{
-	struct stacks *sent = &profiler->sent;
-	uint32_t names = HASH_COUNT(sent->names), frames = HASH_COUNT(sent->frames);
-	const struct name *name = stacks_name(sent, title);
-	struct frame *frame = stacks_frame(sent, caller, name);
-
-	if (name->id == names)
-		emit(profiler,
-		     (struct event){ EVENT_PROFILE_NAME, .name = { name->id, name->text } });
-	if (frame->id == frames)
-		emit(profiler, (struct event){ EVENT_PROFILE_FRAME,
-					       .frame = { frame->id, caller ? caller->id : UNKNOWN,
-							  name->id } });
-	return frame;
-}
-
-static struct frame *enter_thread(struct profiler *profiler, const struct sample *sample)
-{
-	char process[TASK_NAME_BYTES], thread[TASK_NAME_BYTES];
-
-	/* The ids then begin again. */
-	if (HASH_COUNT(profiler->sent.names) > MAX_FRAME_NAMES - MAX_STACK_DEPTH ||
-	    HASH_COUNT(profiler->sent.frames) > MAX_FRAMES - MAX_STACK_DEPTH)
-		stacks_free(&profiler->sent);
-	text_copy(process, sizeof(process), sample->process_name, TASK_NAME_BYTES);
-	text_copy(thread, sizeof(thread), sample->thread_name, TASK_NAME_BYTES);
-	return enter(profiler, enter(profiler, NULL, process), thread);
-}
-
-static void take_sample(void *context, const struct sample *sample)
+static void take_unwound(void *context, const struct event *unwound, int parent_pid)
 {
 	struct profiler *profiler = context;
-	bool is_wait = sample->kind == SAMPLE_WAIT;
-	struct backtrace backtrace = {};
+	struct event event = *unwound;
 
-	/* A thread has no id in the last moments of its exit. */
-	if (!sample->pid || !sample->thread)
-		return;
+	if (event.kind == EVENT_PROFILE_SAMPLE || event.kind == EVENT_PROFILE_WAIT) {
+		struct sampled_process *process = process_of(profiler, (int)event.sample.pid);
 
-	struct sampled_process *process = process_of(profiler, (int)sample->pid);
-	struct frame *frame = enter_thread(profiler, sample);
-
-	if (process->image != sample->image)
-		code_map_free(&process->map);
-	process->image = sample->image;
-	if (profiler->now_ns - process->described_ns >= DESCRIBE_EVERY_NS)
-		describe(profiler, process, (int)sample->parent);
-	symbols_trim(profiler->symbols);
-	if (!is_wait)
-		unwind(profiler->symbols, &process->map, sample, &backtrace);
-	while (backtrace.count)
-		frame = enter(profiler, frame, backtrace.titles[--backtrace.count]);
-	emit(profiler, (struct event){ is_wait ? EVENT_PROFILE_WAIT : EVENT_PROFILE_SAMPLE,
-				       .sample = { sample->pid, sample->thread, frame->id,
-						   profiler->now_ns - (int64_t)sample->time_ns,
-						   is_wait ? (int64_t)sample->waited_ns :
-							     SAMPLE_PERIOD_NS } });
+		if (profiler->now_ns - process->described_ns >= DESCRIBE_EVERY_NS)
+			describe(profiler, process, parent_pid);
+		event.sample.age_ns = profiler->now_ns - event.time_ns;
+	}
+	emit(profiler, event);
 }
 
-/* Returns an error if some threads were left out. If all were, there is no sampler. */
+static int64_t drain_sampler(void *sampler, int64_t until_ns, struct sample_sink sink)
+{
+	return sampler_drain(sampler, until_ns, sink);
+}
+
+static int refuse(struct profiler *profiler, int error)
+{
+	sampler_free(profiler->sampler);
+	profiler->sampler = NULL;
+	emit_warning(profiler, WARNING_PROFILE_REFUSED, error);
+	return error;
+}
+
+/* Returns an error if some threads are not sampled. If none is, the sampler is left NULL. */
 static int start(struct profiler *profiler, const struct target *target)
 {
-	int error = sampler_start(take_sample, profiler, &profiler->sampler) ?:
-			    sampler_follow(profiler->sampler, target);
+	int error = sampler_start(&profiler->sampler) ?: sampler_follow(profiler->sampler, target);
 
 	profiler->server = target->root;
-	if (error && !(profiler->sampler && sampler_has_threads(profiler->sampler))) {
-		sampler_free(profiler->sampler);
-		profiler->sampler = NULL;
-		emit_warning(profiler, WARNING_PROFILE_REFUSED, error);
-		return error;
-	}
+	if (error && !(profiler->sampler && sampler_has_threads(profiler->sampler)))
+		return refuse(profiler, error);
+
+	bool has_libdw = cfi_load();
+	int thread_error = unwinder_start(
+		(struct sample_source){ drain_sampler, profiler->sampler },
+		(struct unwound_sink){ take_unwound, profiler }, &profiler->unwinder);
+
+	if (thread_error)
+		return refuse(profiler, thread_error);
 	emit(profiler, (struct event){ EVENT_PROFILE_START });
-	if (!cfi_load())
+	if (!has_libdw)
 		emit_warning(profiler, WARNING_PROFILE_NO_LIBDW, 0);
 	return error;
 }
@@ -209,14 +177,21 @@ void profiler_follow(struct profiler *profiler, const struct target *target)
 	}
 }
 
+/* An exited process is dropped at the second sweep, when its last samples have been delivered. */
 static void sweep(struct profiler *profiler)
 {
 	struct sampled_process *process, *next;
 
 	profiler->swept_ns = profiler->now_ns;
 	HASH_ITER(hh, profiler->processes, process, next)
-	if (procfs_process_of(process->pid) < 0)
-		drop_process(profiler, process);
+	{
+		bool is_gone = procfs_process_of(process->pid) < 0;
+
+		if (is_gone && process->was_gone)
+			drop_process(profiler, process);
+		else
+			process->was_gone = is_gone;
+	}
 }
 
 void profiler_poll(struct profiler *profiler, int64_t now_ns)
@@ -225,11 +200,9 @@ void profiler_poll(struct profiler *profiler, int64_t now_ns)
 		return;
 	profiler->now_ns = MAX(profiler->now_ns, now_ns);
 
-	int64_t lost = sampler_drain(profiler->sampler, now_ns);
+	int64_t delivered_ns = unwinder_poll(profiler->unwinder, profiler->now_ns);
 
-	if (lost)
-		emit(profiler, (struct event){ EVENT_PROFILE_LOST, .lost = { lost } });
-	if (now_ns - profiler->swept_ns >= DESCRIBE_EVERY_NS)
+	if (delivered_ns - profiler->swept_ns >= DESCRIBE_EVERY_NS)
 		sweep(profiler);
 }
 
@@ -238,7 +211,6 @@ struct profiler *profiler_new(struct event_sink sink)
 	struct profiler *profiler = xzalloc(sizeof(*profiler));
 
 	profiler->sink = sink;
-	profiler->symbols = symbols_new();
 	return profiler;
 }
 
@@ -246,11 +218,11 @@ void profiler_free(struct profiler *profiler)
 {
 	if (!profiler)
 		return;
+	if (profiler->unwinder)
+		unwinder_finish(profiler->unwinder, profiler->now_ns);
 	sampler_free(profiler->sampler);
 	while (profiler->processes)
 		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): HASH_DEL moves the head on */
 		drop_process(profiler, profiler->processes);
-	symbols_free(profiler->symbols);
-	stacks_free(&profiler->sent);
 	free(profiler);
 }

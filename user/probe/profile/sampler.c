@@ -28,12 +28,13 @@ struct thread {
 };
 
 struct sampler {
-	sample_handler *handler;
-	void *context;
 	struct profile_bpf *bpf;
 	struct ring_buffer *ring;
 	struct buffer opened; /* struct thread */
 	size_t most_opened;
+
+	/* Used only by sampler_drain(). */
+	struct sample_sink sink;
 	int64_t until_ns;
 	uint64_t lost;
 };
@@ -44,7 +45,8 @@ static int on_sample(void *context, void *data, size_t size)
 	const struct sample *sample = data;
 
 	(void)size;
-	sampler->handler(sampler->context, sample);
+	if (!sampler->sink.take(sampler->sink.context, sample))
+		return -EAGAIN;
 	return (int64_t)sample->time_ns > sampler->until_ns ? -EAGAIN : 0;
 }
 
@@ -77,11 +79,11 @@ static size_t room_for_threads(void)
 		   MAX_OPENED_THREADS);
 }
 
-int sampler_start(sample_handler *handler, void *context, struct sampler **sampler)
+int sampler_start(struct sampler **sampler)
 {
 	struct sampler *new = xzalloc(sizeof(*new));
 
-	*new = (struct sampler){ handler, context, .most_opened = room_for_threads() };
+	new->most_opened = room_for_threads();
 
 	/* The tracer has not silenced libbpf if there is none. */
 	libbpf_print_fn_t printer = libbpf_set_print(NULL);
@@ -222,11 +224,12 @@ bool sampler_has_threads(const struct sampler *sampler)
 	return sampler->opened.size;
 }
 
-int64_t sampler_drain(struct sampler *sampler, int64_t until_ns)
+int64_t sampler_drain(struct sampler *sampler, int64_t until_ns, struct sample_sink sink)
 {
 	uint64_t before = sampler->lost;
 	uint32_t zero = 0;
 
+	sampler->sink = sink;
 	sampler->until_ns = until_ns;
 	ring_buffer__consume(sampler->ring);
 	bpf_map_lookup_elem(bpf_map__fd(sampler->bpf->maps.losses), &zero, &sampler->lost);

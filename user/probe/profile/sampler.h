@@ -12,14 +12,20 @@
 
 struct sampler;
 
-/* The sample lasts only for the call. */
-typedef void sample_handler(void *context, const struct sample *sample);
+/* The sample lasts only for the call. take returns false to leave the rest in the ring. */
+struct sample_sink {
+	bool (*take)(void *context, const struct sample *sample);
+	void *context;
+};
 
 /* These log nothing. */
-int sampler_start(sample_handler *handler, void *context, struct sampler **sampler);
+int sampler_start(struct sampler **sampler);
 void sampler_free(struct sampler *sampler);
 /* Opens events on the threads that have none. It goes on after an error, and returns that. */
 int sampler_follow(struct sampler *sampler, const struct target *target);
 bool sampler_has_threads(const struct sampler *sampler);
-/* Gives the samples up to that time, and returns how many were lost since the last call. */
-int64_t sampler_drain(struct sampler *sampler, int64_t until_ns);
+/*
+ * Passes on the samples up to until_ns, and returns how many were lost since the last call. One
+ * thread may call this while another calls sampler_follow().
+ */
+int64_t sampler_drain(struct sampler *sampler, int64_t until_ns, struct sample_sink sink);
