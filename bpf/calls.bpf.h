@@ -1,13 +1,15 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * Entry uprobes, whose arguments are read as a recipe says. There are no return probes: they swap
- * the return address, and a C++ exception that passes one kills the process.
+ * The uprobe on an engine's functions, which reads their arguments as a struct uprobe_spec says.
+ *
+ * ttft uses no return probes. A return probe replaces the return address, and a C++ exception that
+ * unwinds through it kills the process.
  */
 #pragma once
 
 #include "bpf/maps.bpf.h"
 
-/* By each probe's cookie. */
+/* Indexed by the cookie that each uprobe is attached with. */
 MAP(specs, BPF_MAP_TYPE_ARRAY, __u32, struct uprobe_spec, MAX_UPROBE_SPECS);
 
 static __always_inline void read_arguments(const struct pt_regs *regs,

@@ -29,7 +29,7 @@ enum {
 	TCP_LISTEN = 10,
 };
 
-/* These three have one layout in every kernel. */
+/* These three structs have the same layout in every kernel. */
 struct user_iovec {
 	const char *base;
 	__u64 length;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The maps, and the ways into them that all the programs share. */
+/* The maps of sockets.bpf.c, and the helpers that its programs share. */
 #pragma once
 
 #include <linux/bpf.h>
@@ -28,17 +28,20 @@ struct data_record {
 };
 
 MAP(processes, BPF_MAP_TYPE_HASH, __u32, struct process_state, MAX_PROCESSES);
-/* Each gives its server's tag. */
+/* From each listening port to its server's tag. */
 MAP(ports, BPF_MAP_TYPE_LRU_HASH, struct port_key, __u32, MAX_PORTS);
-/* By kernel address. Calls can follow TCP_CLOSE, so entries age out and are never deleted. */
+/*
+ * Keyed by the socket's kernel address. Entries age out and are never deleted, because a read or a
+ * write can follow TCP_CLOSE.
+ */
 MAP(sockets, BPF_MAP_TYPE_LRU_HASH, __u64, struct socket_state, MAX_SOCKETS);
-/* Ids of the sockets that user space asks to mute. */
+/* The ids of the sockets that the parser no longer wants copied. */
 MAP(mutes, BPF_MAP_TYPE_LRU_HASH, __u64, __u32, MAX_PORTS);
 MAP(counters, BPF_MAP_TYPE_ARRAY, __u32, struct probe_counters, 1);
-/* One each for reads, writes and probed calls: any program may preempt another. */
+/* One buffer each for reads, writes and probed calls, which can preempt one another. */
 MAP(scratch, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct data_record, 3);
 
-/* Sockets that lost their last records, and whose address another has taken since. */
+/* Sockets whose last records were lost, and whose entry a new socket has since overwritten. */
 struct {
 	__uint(type, BPF_MAP_TYPE_QUEUE);
 	__uint(max_entries, MAX_SOCKETS);
@@ -194,6 +197,7 @@ static __always_inline void become_client(struct socket_state *state)
 	state->mode = MODE_CLIENT;
 }
 
+/* Sends the socket's RECORD_OPEN, once. */
 static __always_inline void announce(const struct sock *sk, struct socket_state *state)
 {
 	struct {

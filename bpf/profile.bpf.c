@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * Handlers for the perf events that --profile opens on each of a server's threads. They run in
- * those threads alone. With them, new threads can inherit the events and all can share one ring,
- * which perf's own rings allow only with a descriptor for each thread on each CPU.
+ * The programs for the perf events that --profile opens on each of a server's threads. They run
+ * only in those threads.
+ *
+ * BPF is used so that new threads can inherit the events and all threads can share one ring. With
+ * perf's own rings, that would take a descriptor for each thread on each CPU.
  */
 #include <linux/bpf.h>
 
@@ -12,7 +14,7 @@
 #include "bpf/profile.h"
 
 #define MAX_PID_LEVELS 8
-/* Shorter waits are saved up until they come to this, which bounds the rate of records. */
+/* Shorter waits are added up until they reach this length, which limits the rate of records. */
 #define LEAST_WAIT_NS 1000000
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -120,10 +122,10 @@ struct {
 	__type(value, __u64);
 } losses SEC(".maps");
 
-/* From the scheduler's clock to CLOCK_MONOTONIC, as of the last wait that was reported. */
+/* CLOCK_MONOTONIC minus the scheduler's clock, as of the last reported wait. */
 static __u64 clock_offset_ns;
 
-/* The task's own id as ttft sees it. */
+/* The task's thread id in ttft's pid namespace, or 0. */
 static __always_inline __u32 visible_id(const struct task_struct *task)
 {
 	const struct pid *pid = BPF_CORE_READ(task, thread_pid);
@@ -163,7 +165,10 @@ static __always_inline struct sample *reserve(const struct task_struct *task, __
 	return sample;
 }
 
-/* When it last got a CPU. The scheduler's clock is up to a tick old, unless it is switching. */
+/*
+ * When the task last got a CPU. The scheduler's clock is exact only during a context switch, and
+ * otherwise up to a tick old.
+ */
 static __always_inline __u64 arrival_ns(const struct task_struct *task, int is_switching)
 {
 	__u64 now_ns = bpf_ktime_get_ns();
@@ -175,14 +180,16 @@ static __always_inline __u64 arrival_ns(const struct task_struct *task, int is_s
 	return task->sched_info.last_arrival + clock_offset_ns;
 }
 
-/* The scheduler keeps count of each thread's waits, so no wake-up on the host needs watching. */
+/* The scheduler totals each thread's run-queue time, so ttft need not trace the host's wake-ups. */
 static __always_inline void report_wait(const struct task_struct *task, __u32 thread,
 					int is_switching)
 {
 	struct thread_state *state = bpf_map_lookup_elem(&threads, &thread);
 	struct thread_state now = { task->sched_info.run_delay, task->sched_info.pcount };
 
-	/* A new thread may have the id of a dead one. Of an old one, the past is not the trace's.
+	/*
+	 * Start afresh if the thread is unknown or has reused a dead thread's id. A thread that has
+	 * run before did its waiting before the trace, so that is not reported.
 	 */
 	if (!state || now.runs < state->runs || now.waited_ns < state->waited_ns) {
 		struct thread_state first = { now.runs > 1 ? now.waited_ns : 0, now.runs };
@@ -204,7 +211,10 @@ static __always_inline void report_wait(const struct task_struct *task, __u32 th
 	*state = now;
 }
 
-/* The first thread's stack ends below the command line, and another's at its own descriptor. */
+/*
+ * The main thread's stack ends below the command line. Any other thread's stack ends at its thread
+ * control block.
+ */
 static __always_inline __u64 stack_end(const struct task_struct *task, __u64 sp)
 {
 	__u64 first = BPF_CORE_READ(task, mm, start_stack), other = task->thread.THREAD_POINTER;
@@ -234,7 +244,7 @@ static __always_inline void send_stack(const struct task_struct *task, __u32 thr
 	bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
 }
 
-/* Its context begins with the registers at the interrupt. */
+/* Takes a stack sample. The context begins with the registers at the timer interrupt. */
 SEC("perf_event")
 int on_tick(struct pt_regs *interrupted)
 {
@@ -254,7 +264,7 @@ int on_tick(struct pt_regs *interrupted)
 	return 0;
 }
 
-/* As the thread leaves its CPU. */
+/* Runs when the thread leaves its CPU. */
 SEC("perf_event")
 int on_switch(__attribute__((unused)) void *context)
 {

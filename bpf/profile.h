@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* All that profile.bpf.c and user space share. */
+/* Everything that profile.bpf.c and user space share. */
 #pragma once
 
 #include <linux/types.h>
@@ -11,22 +11,25 @@
 #define TASK_NAME_BYTES 16
 
 struct sampler_settings {
-	__u32 pid_namespace; /* inode of the namespace in which ids are given */
+	__u32 pid_namespace; /* inode of ttft's pid namespace */
 };
 
-/* A thread has one once it is known to have the perf events. */
+/* A thread gets an entry in the threads map once it is known to have the perf events. */
 struct thread_state {
-	__u64 waited_ns; /* as much of its time on a run queue as has been reported */
+	__u64 waited_ns; /* its run-queue time that has been reported so far */
 	__u64 runs;
 };
 
 enum sample_kind { SAMPLE_IN_USER, SAMPLE_IN_KERNEL, SAMPLE_WAIT };
 
-/* Unless it is a wait, stack_bytes of the thread's stack follow. They can hold prompts. */
+/*
+ * A sample is followed by stack_bytes of the thread's stack, which can contain prompts. A
+ * SAMPLE_WAIT, which is time spent on a run queue, has no stack.
+ */
 struct sample {
-	__u64 time_ns; /* of a wait, its end */
+	__u64 time_ns; /* for a wait, when it ended */
 	__u64 waited_ns;
-	__u64 image; /* changes at an exec, and when the pid is used again */
+	__u64 image; /* changes at an exec, and when the pid is reused */
 	__u64 pc, sp, fp;
 	__u64 stack_start;
 	__u32 stack_bytes;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* All that the kernel programs and user space share: settings, map entries and ring records. */
+/* Everything that sockets.bpf.c and user space share: settings, map entries and ring records. */
 #pragma once
 
 #include <linux/types.h>
@@ -10,7 +10,7 @@
 #define MAX_SOCKETS 65536
 #define MAX_COPY_BYTES 16384
 #define PROGRAM_NAME_BYTES 16
-#define MAX_UPROBE_SPECS 32 /* of all engines */
+#define MAX_UPROBE_SPECS 32 /* for all engines together */
 #define UPROBE_VALUES 3
 #define UPROBE_ARGUMENTS 4
 #define UPROBE_HOPS 2
@@ -21,33 +21,36 @@
 #define VALUE_UNREADABLE (-0x7fffffffffffffffLL - 1)
 
 struct probe_settings {
-	__u32 pid_namespace; /* inode of the namespace in which pids are given; 0 for the host's */
-	__u32 wake_bytes;    /* wake the reader once the ring holds this much */
+	__u32 pid_namespace; /* inode of ttft's pid namespace, or 0 for the host's */
+	__u32 wake_bytes;    /* wake the parser once the ring holds this much */
 };
 
 /*
- * Processes, ports, sockets and records carry the tag of their server. A tag is not used again,
- * and no two servers that are traced at one time have the same slot.
+ * Each traced server has a number called its tag, which its processes, ports, sockets and records
+ * carry in a field named server. Tags are never reused. A tag also gives the server's slot, an
+ * index that is unique among the servers being traced at one time.
  */
 #define SLOT_OF(server) ((server) % MAX_SERVERS)
 
 struct probe_counters {
 	/* Records that did not reach the ring, and table entries that did not fit. */
 	__u64 lost_by_slot[MAX_SERVERS];
-	__u64 lost; /* those of no known server */
+	__u64 lost; /* losses whose server is not known */
+	/* Set once any traced process has made a call as a client. */
 	__u64 has_clients;
 };
 
 struct process_state {
 	__u32 server;
-	__u32 front_end; /* it serves HTTP, so its other sockets may be engine links */
-	__u32 is_engine; /* what it sends to other servers is not traced */
+	__u32 front_end; /* it serves HTTP, so its other sockets may be engine channels */
+	__u32 is_engine; /* part of an engine, whose calls to other servers are not traced */
 	__u32 uses_tls;
-	__u32 dropped_call; /* the record of a probed call was lost, and the next has yet to say so
-			     */
+	__u32 dropped_call; /* a probed call's record was lost; the next one is to report that */
 };
 
-/* What to read at a function's entry. Each value is an argument, or what pointers lead to from it.
+/*
+ * Says what a uprobe reads at a function's entry. Each value starts as an argument. Each hop then
+ * adds an offset and follows the pointer.
  */
 struct uprobe_spec {
 	struct uprobe_value {
@@ -56,7 +59,7 @@ struct uprobe_spec {
 		__u8 hops;
 		__s32 offsets[UPROBE_HOPS];
 	} values[UPROBE_VALUES];
-	__u8 has_vector; /* of 8-byte items, which follow the values */
+	__u8 has_vector; /* a std::vector of 8-byte items is sent after the values */
 	__u8 vector_argument;
 };
 
@@ -66,54 +69,57 @@ struct port_key {
 };
 
 enum socket_mode {
-	MODE_UNDECIDED, /* copied only in a front end */
+	MODE_UNDECIDED, /* copied only if the process is a front end */
 	MODE_HTTP,
-	MODE_CLIENT, /* it has sent a POST */
-	MODE_MUTED,  /* not copied, until a call starts like an HTTP request */
-	MODE_FRAMES, /* a call began like a frame of HTTP/2, and user space is to judge */
+	MODE_CLIENT, /* the traced process has sent a request on it */
+	MODE_MUTED,  /* not copied until a read starts like an HTTP request */
+	MODE_FRAMES, /* may be HTTP/2 in mid-connection; the parser decides */
 };
 
 struct socket_state {
 	__u64 id;
-	__u64 identity; /* tells a socket from a later one at the same address */
+	__u64 identity; /* distinguishes sockets that reuse one kernel address */
 	__u32 server;
 	__u32 offsets[2];    /* bytes read and written by the calls that were seen */
-	__u32 first_seqs[2]; /* of a connection that opened under the trace */
-	__u32 held_from_seq; /* TCP was seen holding the bytes from here */
+	__u32 first_seqs[2]; /* initial sequence numbers (read, write), if fresh */
+	__u32 held_from_seq; /* first byte that was written but not yet transmitted */
 	__u8 mode;	     /* enum socket_mode */
 	__u8 tcp;
 	__u8 tls;
-	__u8 fresh; /* it opened under the trace */
+	__u8 fresh; /* the connection opened after the trace began */
+	/* Its RECORD_OPEN has been sent. */
 	__u8 announced;
 	__u8 used;    /* a traced process has read or written it */
 	__u8 skipped; /* its last call was not copied */
+	/* TCP has yet to transmit some written bytes. */
 	__u8 held;
-	__u8 dropped; /* a record was lost or withheld, and user space has not been told yet */
-	__u8 heard;   /* some record of it has reached the ring */
+	__u8 dropped; /* a record was lost or withheld, and the parser does not know yet */
+	__u8 heard;   /* at least one of its records has reached the ring */
 };
 
+/* Identifies a socket to the parser. */
 struct socket_name {
 	__u64 id;
 	__u64 server;
 };
 
 enum record_kind {
-	RECORD_OPEN,	    /* data: struct socket_peer. offset: of the first byte, if fresh */
-	RECORD_SEGMENT,	    /* length bytes from offset arrived in order; 0 is a length not known */
+	RECORD_OPEN,	    /* data: struct socket_peer. offset: the first byte's, if fresh */
+	RECORD_SEGMENT,	    /* length bytes from offset arrived in order; 0 if unknown */
 	RECORD_READ,	    /* data: length bytes, which start at offset */
-	RECORD_WRITE,	    /* the same */
+	RECORD_WRITE,	    /* like RECORD_READ */
 	RECORD_TRANSMITTED, /* TCP sent length held bytes from offset, at sent_ns */
 	RECORD_PEER_LEFT,
 	RECORD_SHUT,	 /* the server closed its side */
-	RECORD_CLOSED,	 /* TCP is done with it */
+	RECORD_CLOSED,	 /* TCP has closed the socket */
 	RECORD_BYPASSED, /* bytes moved without a user buffer: io_uring, sendfile, splice */
 	RECORD_DROPPED,	 /* made in user space, for a socket whose last records were lost */
-	RECORD_CALL, /* of no socket. offset: the recipe. data: its values and items, as __s64 */
-	RECORD_EXIT, /* of no socket. sent_ns: when the process was born. data: its name */
+	RECORD_CALL,	 /* no socket. offset: the spec's index. data: __s64 values, then items */
+	RECORD_EXIT,	 /* no socket. sent_ns: when the process started. data: its name */
 
-	/* Of no socket. Their data is a struct tls_seal, and then what the cipher works on. */
-	RECORD_ENCRYPTING, /* it has no tag yet */
-	RECORD_ENCRYPTED,  /* only the tag, for the one with the same thread and time */
+	/* These have no socket. Their data is a struct tls_seal and then the plaintext. */
+	RECORD_ENCRYPTING, /* the plaintext, whose tag is not known yet */
+	RECORD_ENCRYPTED,  /* the tag for the RECORD_ENCRYPTING with the same thread and time */
 	RECORD_DECRYPTED,
 };
 
@@ -123,12 +129,12 @@ enum record_flag {
 	FLAG_FRESH = 1 << 2,
 	FLAG_WINDOW_CLOSED = 1 << 3, /* this segment filled the receive window */
 	FLAG_CLIENT = 1 << 4,
-	FLAG_NAGLE = 1 << 5,  /* of a write: only Nagle's algorithm can be holding it */
-	FLAG_TLS = 1 << 6,    /* from a second RECORD_OPEN on, which the first call brings */
-	FLAG_FRAMES = 1 << 7, /* it is copied only because it may be HTTP/2 */
+	FLAG_NAGLE = 1 << 5,  /* a write that only Nagle's algorithm can be delaying */
+	FLAG_TLS = 1 << 6,    /* set from the first TLS call on, which repeats RECORD_OPEN */
+	FLAG_FRAMES = 1 << 7, /* copied only because it may be HTTP/2 */
 };
 
-/* The authentication tag that ends a TLS record, which no other record has. */
+/* The authentication tag at the end of a TLS record. No two records have the same tag. */
 struct tls_seal {
 	__u64 tag[2];
 };
@@ -140,18 +146,21 @@ struct socket_peer {
 	__u32 local_port; /* or 0 */
 };
 
-/* Its data follows it. Offsets are TCP sequence numbers or else byte counts, and wrap. */
+/*
+ * The header of every ring record, followed by its data. Offsets are sequence numbers for TCP and
+ * byte counts for other sockets. Both wrap around.
+ */
 struct socket_record {
 	__u64 time_ns;
 	__u64 socket;
 	__u64 sent_ns;
-	__u32 server; /* 0 for a call, which only its pid places */
+	__u32 server; /* 0 in a RECORD_CALL, whose pid identifies its server */
 	__u32 pid;
-	__u32 thread; /* of a read or a call, in the host's pid namespace */
+	__u32 thread; /* the calling thread, in the host's pid namespace */
 	__u32 offset;
 	__u32 length;
-	__u32 sent_offset; /* of a TCP write: the first byte that has not left yet */
-	__u32 rtt_us;	   /* of a TCP write: the least seen, or 0 */
+	__u32 sent_offset; /* for a TCP write: the first byte not yet transmitted */
+	__u32 rtt_us;	   /* for a TCP write: the minimum RTT so far, or 0 */
 	__u16 kind;	   /* enum record_kind */
 	__u16 flags;	   /* enum record_flag */
 };

@@ -1,18 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Copies what the traced processes read and write on HTTP sockets and engine links. */
+/*
+ * Copies to the ring what the traced processes read and write on HTTP sockets and engine channels,
+ * and follows those processes through fork and exit.
+ *
+ * A socket's first bytes decide whether it is copied (enum socket_mode). The programs do not parse
+ * further; the parser mutes a socket that turns out to be of no use.
+ */
 #include "bpf/calls.bpf.h"
 #include "bpf/syscall.bpf.h"
 #include "bpf/tcp.bpf.h"
 #include "bpf/tls.bpf.h"
 
-/* 1,024 iovecs, or 17 MB from one buffer. */
+/* Enough for 1,024 iovecs, or for 17 MB from one buffer. */
 #define MAX_COPY_ROUNDS 1100
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
 enum { COPY_MORE, COPY_DONE, COPY_FAILED };
 
-/* Global and not inlined, so that the verifier walks it once and not in each round. */
+/* Global and not inlined, so that the verifier checks it once rather than in every round. */
 __noinline int copy_round(struct cursor *cursor)
 {
 	if (!cursor)
@@ -57,7 +63,7 @@ static __always_inline enum opening opening_of(struct cursor cursor, bool first_
 	long size = next_piece(&cursor);
 	__u32 word = 0;
 
-	/* Too short to tell: let user space look, if this is how a connection begins. */
+	/* Too short to tell. If these are the connection's first bytes, let the parser decide. */
 	if (size < 4) {
 		bpf_probe_read_user(&word, 1, cursor.piece.base);
 		return first_read && word >= 'A' && word <= 'Z' ? OPENS_REQUEST : OPENS_OTHER;
@@ -85,7 +91,7 @@ static __always_inline bool opens_client(struct cursor cursor)
 	       ((__u16)words[1] == WORD(' ', '/', 0, 0) || words[1] == WORD(' ', 'h', 't', 't'));
 }
 
-/* The frames of HTTP/2 that a call in mid-connection tends to begin with. */
+/* Whether the buffer starts with an HTTP/2 frame of a kind that is common in mid-connection. */
 static __always_inline bool opens_frame(struct cursor cursor)
 {
 	enum { DATA, HEADERS, PING = 6, WINDOW_UPDATE = 8 };
@@ -107,10 +113,13 @@ static __always_inline bool opens_frame(struct cursor cursor)
 	return h[3] == WINDOW_UPDATE && (on_connection || on_stream) && length == 4 && !h[4];
 }
 
-/* A tracepoint's argument has a type, so its fields take a plain load. Any other's take a call. */
+/*
+ * The socket of a system call. When sk is a tracepoint's argument, the verifier knows its type and
+ * its fields can be loaded directly. Otherwise each field costs a call to a BPF helper.
+ */
 struct called {
 	const struct sock *sk;
-	const struct tcp_sock *tp; /* NULL unless it is typed, and TCP's */
+	const struct tcp_sock *tp; /* NULL unless sk is typed and is a TCP socket */
 	bool is_typed;
 };
 
@@ -141,7 +150,7 @@ static __always_inline struct socket_state *stream_state(struct called called, _
 
 	if (state && state->server == server)
 		return state;
-	/* Two servers can listen on one port. A connection is that of the one that uses it. */
+	/* Two servers can listen on one port. A connection belongs to the server that uses it. */
 	if (state && state->announced)
 		emit_kind(state, RECORD_CLOSED);
 	return add_socket(sk, identity, tcp, server);
@@ -157,6 +166,7 @@ static __always_inline bool has_port(const struct sock *sk)
 	return bpf_map_lookup_elem(&ports, &port);
 }
 
+/* Decides whether to copy this call's bytes, and updates the socket's mode. */
 static __always_inline bool is_wanted(const struct sock *sk, struct socket_state *state,
 				      struct process_state *process, const struct call *call,
 				      const struct cursor *cursor)
@@ -170,7 +180,7 @@ static __always_inline bool is_wanted(const struct sock *sk, struct socket_state
 	}
 	if (state->mode == MODE_HTTP || state->mode == MODE_CLIENT || state->mode == MODE_FRAMES)
 		return true;
-	if (state->tls) /* muted, and ciphertext can begin like anything */
+	if (state->tls) /* it was muted, and ciphertext can look like a request */
 		return false;
 	if (!call->write && call->shape != SHAPE_NONE)
 		opening = opening_of(*cursor, state->fresh && !state->used);
@@ -183,10 +193,13 @@ static __always_inline bool is_wanted(const struct sock *sk, struct socket_state
 		state->mode = MODE_HTTP;
 		process->front_end = true;
 	}
-	/* HTTP/2 makes no front end: Triton's other sockets are NCCL's and MPI's. */
+	/* HTTP/2 does not mark a front end: a gRPC server's other sockets carry NCCL and MPI. */
 	if (opening == OPENS_HTTP2)
 		state->mode = MODE_HTTP;
-	/* One from before the trace gets one trial, since a muted socket is not woken for it. */
+	/*
+	 * A connection older than the trace may be HTTP/2. It is tried only once, because frames do
+	 * not unmute a socket.
+	 */
 	if (state->mode == MODE_UNDECIDED && state->tcp && !state->fresh && !process->front_end &&
 	    call->shape != SHAPE_NONE && opens_frame(*cursor)) {
 		if (has_port(sk))
@@ -204,8 +217,8 @@ static __always_inline void describe_tcp_read(struct called called, struct socke
 	__u32 end = TCP_FIELD(called, copied_seq);
 
 	/*
-	 * A FIN takes a sequence number, and a read may consume it with the last bytes. A reset
-	 * looks the same from here, so user space accepts an offset that is one too low.
+	 * A FIN takes a sequence number, and a read may consume the FIN with the last bytes. A
+	 * reset looks the same from here, so the parser accepts an offset that is one too low.
 	 */
 	if (SOCKET_FIELD(called, sk_shutdown) & RCV_SHUTDOWN && end == TCP_FIELD(called, rcv_nxt))
 		end--;
@@ -223,7 +236,7 @@ static __always_inline void describe_tcp_write(struct called called, struct sock
 	record->sent_offset = TCP_FIELD(called, snd_nxt);
 	record->rtt_us = rtt_us == ~0U ? 0 : rtt_us;
 	if (record->sent_offset == end) {
-		/* This probe can run late: the peer that the send woke may have taken the CPU. */
+		/* This program runs late if the peer that the send woke has taken the CPU. */
 		__u64 sent_ns = TCP_FIELD(called, tcp_wstamp_ns);
 
 		if (sent_ns < record->time_ns)
@@ -233,7 +246,7 @@ static __always_inline void describe_tcp_write(struct called called, struct sock
 	if (!state->held)
 		state->held_from_seq = record->sent_offset;
 	state->held = true;
-	/* With neither TCP_NODELAY nor a cork, and room in both windows. */
+	/* No TCP_NODELAY, no cork, and room in both windows: only Nagle's algorithm is left. */
 	if (!BPF_CORE_READ_BITFIELD_PROBED(tp, nonagle) &&
 	    end - TCP_FIELD(called, snd_una) <= TCP_FIELD(called, snd_wnd) &&
 	    TCP_FIELD(called, packets_out) < TCP_FIELD(called, snd_cwnd))
@@ -281,7 +294,7 @@ static __always_inline void on_call(struct called called, const struct call *cal
 		return;
 	if (!state->announced && state->tcp && state->mode == MODE_HTTP)
 		watch_port_of(sk, process->server);
-	/* A connection from before the trace can have lost its client while it lay unread. */
+	/* The client of a connection older than the trace may have left before this first read. */
 	if (!state->announced && state->tcp && state->mode == MODE_HTTP && !call->write &&
 	    SOCKET_FIELD(called, sk_shutdown) & RCV_SHUTDOWN) {
 		announce(sk, state);
@@ -316,7 +329,7 @@ static __always_inline int on_length(const struct sock *sk, int result, int flag
 
 	const struct pt_regs *regs = (const void *)bpf_task_pt_regs(bpf_get_current_task_btf());
 
-	/* io_uring does its work on the way out of any call, whose buffers are not this one's. */
+	/* io_uring does its I/O on the way out of any system call, whose buffers are unrelated. */
 	if (!decode_call(regs, &call) || call.write != write || !is_descriptor_of(call.fd, sk))
 		call = (struct call){ .shape = SHAPE_NONE, .write = write, .flags = flags };
 	on_call((struct called){ sk, bpf_skc_to_tcp_sock((void *)sk), true }, &call, result,
@@ -336,7 +349,7 @@ int BPF_PROG(on_receive, struct sock *sk, int result, int flags)
 	return on_length(sk, result, flags, false);
 }
 
-/* Stands in for the two programs above before Linux 6.3. */
+/* Replaces on_send and on_receive before Linux 6.3, which lacks their tracepoints. */
 SEC("tp_btf/sys_exit")
 int BPF_PROG(on_sys_exit, struct pt_regs *regs, long result)
 {
@@ -371,7 +384,7 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 	return 0;
 }
 
-/* Forgets a process with its last thread, before its pid can be reused. */
+/* Forgets a process when its last thread exits, before its pid can be reused. */
 SEC("tp_btf/sched_process_exit")
 int BPF_PROG(on_exit, struct task_struct *task)
 {

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* From a system call's registers to its socket and its user buffers. */
+/* Finds a system call's socket and user buffers from its registers. */
 #pragma once
 
 #include <asm/unistd.h>
 
 #include "bpf/maps.bpf.h"
 
-/* Four bytes of a buffer, as one load gives them. */
+/* Four consecutive bytes as a little-endian word. */
 #define WORD(a, b, c, d) ((__u32)(a) | (b) << 8 | (c) << 16 | (__u32)(d) << 24)
 
 enum buffer_shape { SHAPE_NONE, SHAPE_FLAT, SHAPE_IOVEC, SHAPE_MSGHDR };
@@ -98,7 +98,7 @@ static __always_inline const struct sock *socket_of(int fd)
 	return BPF_CORE_READ(socket, sk);
 }
 
-/* sk is a tracepoint's argument. */
+/* sk must be a tracepoint's argument, because its fields are loaded directly. */
 static __always_inline bool is_descriptor_of(int fd, const struct sock *sk)
 {
 	const struct socket *socket = sk->sk_socket;
@@ -107,7 +107,7 @@ static __always_inline bool is_descriptor_of(int fd, const struct sock *sk)
 	return file && socket && socket->file == file;
 }
 
-/* How far a copy out of a call's buffers has come. */
+/* The progress of copying a system call's buffers. */
 struct cursor {
 	struct user_iovec piece;
 	const struct user_iovec *next;
@@ -129,7 +129,7 @@ static __always_inline struct cursor start_cursor(const struct call *call, __u64
 	return cursor;
 }
 
-/* Steps to the next buffer if this one is spent. Returns how much can be copied from it now. */
+/* Moves to the next buffer if the current one is used up. Returns the bytes to copy, or -1. */
 static __always_inline long next_piece(struct cursor *cursor)
 {
 	if (!cursor->piece.length &&

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * What TCP does outside the server's calls: connections, arriving segments and late transmission.
- * These programs run in softirq context for the whole host, and read no payload.
+ * Traces what TCP does outside the server's system calls: connections opening and closing, segments
+ * arriving, and written bytes leaving late. These programs run in softirq context for every TCP
+ * socket on the host, and read no payload.
  */
 #pragma once
 
@@ -25,7 +26,10 @@ static __always_inline struct port_key port_of(const struct sock *sk)
 	};
 }
 
-/* For a server whose listening socket ttft did not find, such as one that is handed connections. */
+/*
+ * Learns the port from a connection. ttft may not have found the listening socket, for example when
+ * another process accepts connections and passes them to the server.
+ */
 static __always_inline void watch_port_of(const struct sock *sk, __u32 server)
 {
 	struct port_key port = port_of(sk);
@@ -48,8 +52,9 @@ static __always_inline __u64 tcp_identity(const struct sock *sk, const struct tc
 }
 
 /*
- * Reports the held bytes that have left since the last look. No probe fires when they leave, but
- * each packet keeps its departure time until its ACK is processed, and tcp_probe comes first.
+ * Reports the held bytes that TCP has transmitted since the last call. No tracepoint fires on
+ * transmission. But each packet keeps its departure time until its ACK is processed, and the
+ * tcp_probe tracepoint fires before that.
  */
 static __always_inline void report_transmitted(const struct tcp_sock *tp,
 					       struct socket_state *state)
@@ -80,7 +85,7 @@ static __always_inline void report_transmitted(const struct tcp_sock *tp,
 		emit(state, &record, sizeof(record));
 		link = BPF_CORE_READ(link, prev);
 	}
-	/* Whatever the walk did not reach left in one burst with the oldest packet that it did. */
+	/* Older packets are taken to have left together with the oldest one that the loop saw. */
 	record.offset = from;
 	record.length = snd_nxt - from;
 	record.flags = 0;
@@ -89,7 +94,10 @@ static __always_inline void report_transmitted(const struct tcp_sock *tp,
 	state->held = snd_nxt != BPF_CORE_READ(tp, write_seq);
 }
 
-/* A client's ports come and go, so its sockets are looked for one by one, once there is any. */
+/*
+ * Returns the state of a traced socket, or NULL. A server's sockets are known by their port. A
+ * client's ports keep changing, so once any client is traced, every socket has to be looked up.
+ */
 static __always_inline struct socket_state *
 watched_socket(const struct sock *sk, const struct tcp_sock *tp, const struct port_key *port)
 {
@@ -121,7 +129,7 @@ int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 
 	if (!state || bpf_core_read(&cb, sizeof(cb), &skb->cb))
 		return 0;
-	/* A socket that is passed over may yet bring a request, unless it is a bulk stream. */
+	/* An uncopied socket may still bring a request, unless it is muted or carries bulk data. */
 	if (state->skipped && (state->mode == MODE_MUTED || state->offsets[0] > BULK_BYTES)) {
 		state->dropped = true;
 		return 0;
@@ -139,7 +147,7 @@ int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 	struct socket_record record = {
 		.kind = RECORD_SEGMENT,
 		.offset = rcv_nxt,
-		/* One that fills a hole also releases what waited behind it. */
+		/* A segment that fills a hole also releases an unknown amount behind it. */
 		.length = BPF_CORE_READ(tp, out_of_order_queue.rb_node) ? 0 : cb.end_seq - rcv_nxt,
 		.flags = closed ? FLAG_WINDOW_CLOSED : 0,
 	};
@@ -149,7 +157,10 @@ int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 	return 0;
 }
 
-/* True if more than a FIN went by with no call to show for it, as io_uring does under sys_exit. */
+/*
+ * Whether bytes moved with no system call seen, as with io_uring under the sys_exit fallback. A FIN
+ * accounts for one sequence number.
+ */
 static __always_inline bool moved_unseen(const struct tcp_sock *tp,
 					 const struct socket_state *state)
 {

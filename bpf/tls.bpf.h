@@ -1,8 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * The plaintext of TLS records, with the tag that ends each on the wire. OpenSSL encrypts and
- * decrypts a record in place, just behind its header, so a call's result is read at the entry of
- * the call that follows it, and no return probe is needed.
+ * Uprobes on OpenSSL that copy the plaintext of each TLS record, with the authentication tag that
+ * ends the record on the wire. The parser uses the tag to find the plaintext's socket.
+ *
+ * OpenSSL encrypts and decrypts a record in place, right after the record's header. So the result
+ * of one call can be read at the entry of the next, and no return probe is needed:
+ *   - Sending: the cipher's update call has the plaintext, and the BIO_write() that follows has the
+ *     finished record with its tag.
+ *   - Receiving: the update call has the tag, and the cipher's next call has the plaintext.
  */
 #pragma once
 
@@ -18,7 +23,7 @@ struct tls_header {
 	__be16 version, length;
 } __attribute__((packed));
 
-/* How EVP_CIPHER_CTX begins, from OpenSSL 1.1 to 3. */
+/* The first fields of EVP_CIPHER_CTX, from OpenSSL 1.1 to 3. */
 struct cipher_context {
 	__u64 cipher, engine;
 	int encrypts;
@@ -53,8 +58,9 @@ static __always_inline struct cipher_call *thread_call(bool may_add)
 }
 
 /*
- * A connection shows TLS in its first call, which is a hello unless it was open before the trace.
- * A client's hello can also follow a proxy's CONNECT.
+ * Detects TLS from a connection's first read or write. That is a hello, or application data if the
+ * connection is older than the trace. A client's hello can also come later, after a proxy's
+ * CONNECT.
  */
 static __always_inline void look_for_tls(const struct sock *sk, struct socket_state *state,
 					 struct process_state *process, bool write,
@@ -85,7 +91,10 @@ static __always_inline void look_for_tls(const struct sock *sk, struct socket_st
 	state->announced = false;
 }
 
-/* Follows each call on a TLS socket. A process's first is urgent: it may have yet to be probed. */
+/*
+ * Called after each read or write on a TLS socket. A process's first such call wakes the parser at
+ * once, because the process may not have its uprobes yet.
+ */
 static __always_inline void note_tls_use(struct process_state *process)
 {
 	if (process->is_engine)
@@ -100,7 +109,7 @@ static __always_inline void note_tls_use(struct process_state *process)
 		bpf_ringbuf_discard(nothing, BPF_RB_FORCE_WAKEUP);
 }
 
-/* The length in the header before that payload, or -1 if it is not one of application data. */
+/* Returns the length in the header before payload, or -1 if it is not application data. */
 static __always_inline long record_length(const __u8 *payload)
 {
 	struct tls_header header;
@@ -134,7 +143,7 @@ static __always_inline bool push_within(const struct tls_record *start, const __
 	return true;
 }
 
-/* Straight into the ring: a thread that preempted this one would write over a scratch buffer. */
+/* Writes straight into the ring, since a preempting thread could overwrite a scratch buffer. */
 static __always_inline void push_text(const struct cipher_call *call, enum record_kind kind,
 				      __u32 size)
 {
@@ -159,21 +168,21 @@ static __always_inline void push_text(const struct cipher_call *call, enum recor
 		count_lost_of(process->server);
 }
 
-/* Takes the arguments of an update: context, output, its length, input, its length. */
+/* Reads an update call's arguments: context, output, output length, input, input length. */
 static __always_inline struct cipher_call *begin_call(const struct pt_regs *regs, bool encrypts)
 {
 	__u64 arguments[UPROBE_ARGUMENTS];
 	__u32 pid, bytes = fifth_argument(regs);
 
 	read_arguments(regs, arguments);
-	/* All else that the process encrypts, its keys and random numbers too, is left alone. */
+	/* Ignore everything but TLS records: the process also encrypts keys and random numbers. */
 	if (!arguments[1] || arguments[1] != arguments[3] || bytes > TLS_MAX_PAYLOAD_BYTES)
 		return NULL;
 
 	const __u8 *payload = (const __u8 *)arguments[1];
 	const struct process_state *process = current_process(&pid);
 	long length = record_length(payload);
-	/* So is a thread of an engine that has served no TLS, such as one that fetches a model. */
+	/* Ignore an engine's thread that has served no TLS, such as one that downloads a model. */
 	struct cipher_call *call = process && length >= 0 ? thread_call(!process->is_engine) : NULL;
 
 	if (!call)
@@ -186,7 +195,7 @@ static __always_inline struct cipher_call *begin_call(const struct pt_regs *regs
 	return call;
 }
 
-/* TLS 1.3 gives its cipher all of a payload but the tag, and TLS 1.2 all of it. */
+/* TLS 1.3 passes the cipher the payload without its tag. TLS 1.2 passes the whole payload. */
 static __always_inline bool has_tag(const struct cipher_call *call)
 {
 	return call->record_bytes > TLS_TAG_BYTES &&
@@ -217,7 +226,10 @@ int on_decrypt(struct pt_regs *regs)
 	return take_update(regs, false);
 }
 
-/* In a release with another layout, no tag would match, and its TLS would count as unreadable. */
+/*
+ * If a release of OpenSSL changes the context's layout, no tag will match, and its TLS will be
+ * reported as unreadable.
+ */
 SEC("uprobe")
 int on_update(struct pt_regs *regs)
 {
@@ -229,7 +241,7 @@ int on_update(struct pt_regs *regs)
 	return take_update(regs, context.encrypts);
 }
 
-/* BIO_write(), with the finished record. The BIO may be a socket, memory or the program's own. */
+/* Probes BIO_write(), which gets the finished record whatever kind of BIO the program uses. */
 SEC("uprobe")
 int on_encrypted(struct pt_regs *regs)
 {
@@ -248,7 +260,9 @@ int on_encrypted(struct pt_regs *regs)
 	return 0;
 }
 
-/* Decrypting leaves the header and the tag as they were, which shows that it is still the record.
+/*
+ * Decrypting leaves the header and the tag intact. If both still match, the buffer still holds the
+ * same record.
  */
 SEC("uprobe")
 int on_decrypted(void)

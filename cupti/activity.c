@@ -1,3 +1,4 @@
+/* Converts CUPTI's activity records to ring records, and sends each kernel name once. */
 #include <pthread.h>
 #include <string.h>
 
@@ -9,8 +10,9 @@
 #define FIELD(type, record, offset) (*(const type *)((const char *)(record) + (offset)))
 
 /*
- * CUPTI keeps one copy of each kernel's name, so the address stands for it. A name's id is its
- * place in this table plus one. One that is pushed out is sent again when it next runs.
+ * A hash table of the kernel names that have been sent. CUPTI keeps one copy of each name, so the
+ * key is the name's address. A name's id is its index plus one. An evicted name is sent again when
+ * its kernel next runs.
  */
 static const char *names[AGENT_MAX_NAMES];
 static pthread_mutex_t names_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -80,7 +82,10 @@ static bool is_wanted(const CUpti_Activity *record)
 	       (FIELD(int64_t, record, AT_END) || !expects_unfinished);
 }
 
-/* CUPTI is not called under the lock, which keeps a name's id its own until it is in the ring. */
+/*
+ * The lock keeps a name's id from being reused before the record that uses it is in the ring. CUPTI
+ * is never called under the lock.
+ */
 static void send_batch(const CUpti_Activity *const *records, size_t count)
 {
 	pthread_mutex_lock(&names_lock);

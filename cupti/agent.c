@@ -1,4 +1,4 @@
-/* The agent's thread. It sleeps until ttft asks for a session, and is never unloaded. */
+/* The agent's thread, which sleeps until ttft asks for a session. */
 #include <errno.h>
 #include <linux/futex.h>
 #include <pthread.h>
@@ -21,7 +21,7 @@ struct session {
 
 static _Atomic bool exiting, calling;
 
-/* Libraries free their state as the process exits, so the agent must not be inside one by then. */
+/* CUDA and CUPTI free their state at exit, so wait until the agent's thread has left them. */
 static void on_exit_begun(void)
 {
 	exiting = true;
@@ -29,7 +29,7 @@ static void on_exit_begun(void)
 		nanosleep(&(struct timespec){ .tv_nsec = NS_PER_MS }, NULL);
 }
 
-/* Brackets every use of CUDA and CUPTI by this thread. */
+/* Call this before and after every use of CUDA or CUPTI. During exit it never returns. */
 static void set_calling(bool value)
 {
 	calling = value;
@@ -53,7 +53,7 @@ static bool is_alive(struct session *session)
 	return now_ns() - session->heard_ns < AGENT_LEASE_MS * NS_PER_MS;
 }
 
-/* Sleeps for a tick, and gives the state as it was unless the session is over. */
+/* Sleeps for one tick. Returns state unchanged, or the reason why the session must end. */
 static enum agent_state await_tick(struct session *session, enum agent_state state)
 {
 	int64_t due_ns = now_ns() + TICK_MS * NS_PER_MS;
@@ -79,7 +79,7 @@ static enum agent_state try_to_start(void)
 
 	enum agent_state state = cuda_is_ready() ? trace_start() : AGENT_WAITING;
 
-	/* Handlers run newest first, so this one comes before any that CUPTI has just added. */
+	/* Exit handlers run newest first, so register again to run before CUPTI's handlers. */
 	if (state == AGENT_TRACING && shared->starts == 1)
 		atexit(on_exit_begun);
 	set_calling(false);

@@ -1,4 +1,8 @@
-/* The agent's modules. It runs in someone's server, so nothing here prints, exits or raises. */
+/*
+ * The GPU agent, a library that records kernel launches and GPU activity through CUPTI. It runs
+ * inside the user's server, so it never prints, exits or raises a signal. This header declares all
+ * of its modules; records.h explains how it talks to ttft.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -15,7 +19,7 @@
 #define NS_PER_MS INT64_C(1000000)
 #define TICK_MS 100
 
-/* glibc 2.34 gave these new versions. The old ones load on it too. */
+/* glibc 2.34 gave some functions new symbol versions. The old versions load on any glibc. */
 #if defined(__x86_64__)
 #define OLD_GLIBC(name) __asm__(".symver " #name "," #name "@GLIBC_2.2.5")
 #else
@@ -30,13 +34,13 @@ static inline int64_t now_ns(void)
 	return now.tv_sec * 1000 * NS_PER_MS + now.tv_nsec;
 }
 
-/* ring.c: any thread may write, and none ever waits. What does not fit is counted. */
+/* ring.c: any thread may write, and no writer waits. Records that do not fit are counted. */
 extern struct agent_memory *shared; /* NULL in a forked child */
 bool ring_create(void);
 void ring_leave_to_parent(void);
-/* Empties it, and takes its memory. */
+/* Empties the ring and faults its pages in. */
 void ring_open(void);
-/* Gives its memory back. */
+/* Releases the ring's pages. */
 void ring_close(void);
 void ring_put_work(const struct gpu_work *work);
 bool ring_put_text(uint32_t kind, uint32_t id, const char *text);
@@ -56,7 +60,7 @@ bool ring_put_text(uint32_t kind, uint32_t id, const char *text);
 	X(ActivityFlushPeriod) \
 	X(ActivityGetNextRecord) \
 	X(ActivityGetNumDroppedRecords)
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares name */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name being declared */
 #define AS_POINTER(name) __typeof__(cupti##name) *name;
 
 extern struct cupti_functions {
@@ -76,17 +80,17 @@ void buffers_close(void);
 void CUPTIAPI buffers_lend(uint8_t **buffer, size_t *size, size_t *max_records);
 void CUPTIAPI buffers_take_back(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size,
 				size_t used);
-/* How often either has been called. */
+/* The number of calls to the two functions above. */
 uint64_t buffers_calls(void);
 bool buffers_overrun(void);
 
-/* activity.c: from CUPTI's records to ours. */
+/* activity.c: converts CUPTI's activity records to struct gpu_work. */
 void activity_forget_names(void);
 void activity_send(uint8_t *buffer, size_t used);
-/* From now on, unfinished records are expected and are not sent. */
+/* While this is set, records with no end time are skipped. A forced flush yields such records. */
 void activity_expect_unfinished(bool expect);
 
-/* trace.c: one session with CUPTI. The first two give AGENT_TRACING, or why not. */
+/* trace.c: one session with CUPTI. The first two return AGENT_TRACING, or why tracing ended. */
 enum agent_state trace_start(void);
 enum agent_state trace_tick(void);
 void trace_stop(enum agent_state why);

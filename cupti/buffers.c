@@ -1,6 +1,8 @@
 /*
- * CUPTI hands a buffer back only when all the work in it has finished. On a busy GPU that is when
- * it is full, so small buffers keep the delay short.
+ * The pool of buffers that the agent lends to CUPTI for activity records.
+ *
+ * CUPTI returns a buffer only when all the work in it has finished. On a busy GPU that happens when
+ * the buffer is full, so small buffers keep the delay short.
  */
 #include <pthread.h>
 #include <sys/mman.h>
@@ -8,9 +10,9 @@
 #include "cupti/agent.h"
 
 #define BUFFER_BYTES ((size_t)128 * 1024)
-/* With this many out, tracing stops. */
+/* Tracing stops when CUPTI holds this many buffers. */
 #define MOST_LENT 160
-/* CUPTI before 12.9 crashes if it is refused one, so there is address space for far more. */
+/* CUPTI before 12.9 crashes if it is refused a buffer, so reserve address space for far more. */
 #define BUFFERS 8192
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -45,14 +47,14 @@ void buffers_close(void)
 	pthread_mutex_unlock(&lock);
 }
 
-/* In a forked child there is one thread, and the lock may have been held by another. */
+/* A forked child skips the lock: it has one thread, and may have inherited the lock held. */
 static void set_locked(bool locked)
 {
 	if (shared)
 		(locked ? pthread_mutex_lock : pthread_mutex_unlock)(&lock);
 }
 
-/* The lowest free one, so that few pages are ever touched. */
+/* Lends the free buffer with the lowest address, so that few pages are ever touched. */
 void CUPTIAPI buffers_lend(uint8_t **buffer, size_t *size, size_t *max_records)
 {
 	size_t index = 0;
@@ -80,7 +82,7 @@ void CUPTIAPI buffers_take_back(CUcontext context, uint32_t stream, uint8_t *buf
 
 	(void)size;
 	calls++;
-	/* It may be one that an earlier profiler lent. */
+	/* The buffer may belong to an earlier profiler. */
 	if (index >= BUFFERS)
 		return;
 	if (shared) {

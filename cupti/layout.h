@@ -1,7 +1,7 @@
 /*
- * Where CUPTI's records keep what the agent reads. Each release renames and extends the structs,
- * but these have stayed put. tests/fakes/gpu/layout.c holds them against the oldest and newest
- * headers.
+ * The offsets of the fields that the agent reads in CUPTI's activity records. Each release renames
+ * and extends the structs, but these offsets have not changed. tests/fakes/gpu/layout.c checks them
+ * against the oldest and the newest headers.
  */
 #pragma once
 
@@ -15,7 +15,7 @@ enum {
 	KERNEL_AT_CORRELATION = 92,
 	KERNEL_AT_NAME = 104,
 
-	/* Memsets and copies between devices too. */
+	/* These also apply to memsets and to copies between devices. */
 	COPY_AT_DIRECTION = 4,
 	COPY_AT_BYTES = 8,
 	COPY_AT_DEVICE = 32,

@@ -1,3 +1,4 @@
+/* Finds the CUDA driver and a matching CUPTI inside the server. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
@@ -15,7 +16,7 @@ OLD_GLIBC(dlsym);
 struct cupti_functions cupti;
 static void *driver;
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name */
 #define DRIVER(name) ((__typeof__(name) *)dlsym(driver, #name))
 
 static int device_count(void)
@@ -23,7 +24,7 @@ static int device_count(void)
 	__typeof__(cuDeviceGetCount) *get_count = driver ? DRIVER(cuDeviceGetCount) : NULL;
 	int count;
 
-	/* Before cuInit() it fails, and starts nothing. */
+	/* Before cuInit() this call fails, and does not start CUDA. */
 	return get_count && get_count(&count) == CUDA_SUCCESS ? count : 0;
 }
 
@@ -69,10 +70,10 @@ static int find_runtime_folder(struct dl_phdr_info *library, size_t size, void *
 	return name != NULL;
 }
 
-/* Beside the server's CUDA runtime first, as that one is known to fit. */
+/* Looks beside the server's CUDA runtime first, since a CUPTI there is known to match. */
 static void *search(int newest)
 {
-	/* pip's layouts for CUDA 13 and 12, and the toolkit's two. */
+	/* pip's layouts for CUDA 13 and 12, then the toolkit's two layouts. */
 	static const char *const beside_runtime[] = { "/", "/../../cuda_cupti/lib/",
 						      "/../extras/CUPTI/lib64/",
 						      "/../../../extras/CUPTI/lib64/" };

@@ -1,6 +1,17 @@
 /*
- * All that the agent shares with ttft: one block of memory, which the agent makes as a memfd and
- * ttft opens through /proc. Times are the server's CLOCK_MONOTONIC unless they say otherwise.
+ * The shared memory between the GPU agent, which runs inside the server, and ttft.
+ *
+ * The agent creates the memory as a sealed memfd. ttft opens it through /proc and locks it, so one
+ * ttft at a time uses an agent. An agent is never unloaded, and can serve many sessions:
+ *   1. ttft increments `session` and rings the `bell`, a futex on which the agent's thread sleeps.
+ *   2. The agent starts CUPTI, and answers in `state` and `served`.
+ *   3. Any thread of the server appends to the ring `slots`. It reserves slots by advancing `head`,
+ *      and publishes each by setting its `sequence`. ttft reads slots and advances `tail`. Writers
+ *      never wait: what does not fit is counted in `dropped`.
+ *   4. ttft increments `heartbeat` at every poll. The session ends when ttft sets
+ *      `stopped_session`, or when the heartbeat stops because ttft has died.
+ *
+ * Times are on the server's CLOCK_MONOTONIC, unless stated otherwise.
  */
 #pragma once
 
@@ -10,7 +21,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* An agent is never unloaded, so raise the number in both with any change to this file. */
+/* A server may still have an older agent. Raise both numbers whenever the layout changes. */
 #define AGENT_LIBRARY_NAME "ttft-agent-1"
 #define AGENT_MEMORY_NAME "ttft-ring-1"
 
@@ -19,43 +30,49 @@
 #define AGENT_MAX_TEXT_BYTES 4096
 #define AGENT_MAX_NAMES 16384
 #define AGENT_MAX_DEVICES 64
-/* The agent stops when ttft's heartbeat has been still for this long. */
+/* The agent stops tracing when ttft's heartbeat has not changed for this long. */
 #define AGENT_LEASE_MS 3000
 
-/* cuptiGetVersion() of the first releases in which these were mended. */
+/*
+ * The first CUPTI releases in which stopping and restarting are safe, as cuptiGetVersion() numbers
+ * them.
+ */
 #define CUPTI_SAFE_TO_STOP 130001
 #define CUPTI_SAFE_TO_RESTART 130101
 
-/* The numbers below WORK_KINDS are in captures. */
+/* The values below WORK_KINDS are stored in captures, and must not change. */
 enum work_kind {
-	WORK_LAUNCH = 1, /* the host's calls */
+	WORK_LAUNCH = 1, /* calls made on the CPU */
 	WORK_LAUNCH_GRAPH,
 	WORK_LAUNCH_COPY, /* or a memset */
-	WORK_KERNEL,	  /* what a device did */
+	WORK_KERNEL,	  /* this and the next four ran on a GPU */
 	WORK_COPY_TO_DEVICE,
 	WORK_COPY_TO_HOST,
 	WORK_COPY,
 	WORK_MEMSET,
 	WORK_KINDS,
 
-	SLOT_CLOCK = 64, /* work.start_ns is CUPTI's clock at work.end_ns */
+	SLOT_CLOCK = 64, /* CUPTI's clock read work.start_ns at the time work.end_ns */
 	SLOT_NAME,	 /* a piece of a kernel's name */
 	SLOT_DEVICE,	 /* a piece of "BUS-ID NAME" */
 };
 
-/* A launch has a thread, and its time in start_ns. Device work has the rest, on CUPTI's clock. */
+/*
+ * A launch sets thread, and has its time in start_ns. Work on a GPU sets the other fields, and its
+ * times are on CUPTI's clock. A launch and its work have the same correlation.
+ */
 struct gpu_work {
 	uint32_t kind, correlation, thread, device, stream;
-	uint32_t name;	 /* from 1, or 0 if it has none */
+	uint32_t name;	 /* the id of a kernel's name, or 0 */
 	uint64_t amount; /* a kernel's grid width, or bytes */
 	int64_t start_ns, end_ns;
 };
 
 struct agent_slot {
-	_Atomic uint64_t sequence; /* its index plus one, once it is written */
+	_Atomic uint64_t sequence; /* the slot's position in the stream plus one, once written */
 	union {
 		struct gpu_work work;
-		/* A text runs on through the next slots, to one that holds a NUL. */
+		/* A long text continues in the next slots, up to the first that has a NUL. */
 		struct {
 			uint32_t kind, id;
 			char bytes[AGENT_SLOT_TEXT_BYTES];
@@ -66,32 +83,32 @@ struct agent_slot {
 enum agent_state {
 	AGENT_WAITING = 1, /* for the process to start CUDA */
 	AGENT_TRACING,
-	/* The rest end a session. */
+	/* Each of the following states ends a session. */
 	AGENT_STOPPED,
 	AGENT_LAPSED,
 	AGENT_NO_CUPTI,
 	AGENT_TAKEN,   /* another profiler has CUPTI */
-	AGENT_REFUSED, /* see error */
-	AGENT_OVERRUN, /* CUPTI kept all the buffers that it may have */
+	AGENT_REFUSED, /* a CUPTI call failed with the code in `error` */
+	AGENT_OVERRUN, /* CUPTI kept too many buffers without returning them */
 };
 
 struct agent_memory {
-	/* ttft writes these. It asks for a session with a new number. */
+	/* Written by ttft. */
 	_Atomic uint32_t session, stopped_session;
-	_Atomic uint32_t bell; /* a futex, rung after either has changed */
+	_Atomic uint32_t bell; /* a futex, woken after either of those changes */
 	_Atomic uint32_t heartbeat;
 
-	/* The agent writes these. All but forks are of the session that it has served. */
+	/* Written by the agent. Except for starts and forks, they describe the session `served`. */
 	_Alignas(64) _Atomic uint32_t served, state;
 	uint32_t error, cupti_version;
-	uint32_t starts;		/* of CUPTI, in the life of the process */
-	uint32_t had_user;		/* the buffers were another profiler's before the first */
+	uint32_t starts;		/* how often this process has started CUPTI */
+	uint32_t had_user;		/* another profiler had used CUPTI before ttft */
 	int64_t started_ns, stopped_ns; /* or 0 */
 	_Atomic uint32_t forks;
 	_Atomic uint64_t dropped;
 
 	_Alignas(64) _Atomic uint64_t head; /* the next slot to write */
-	_Alignas(64) _Atomic uint64_t tail; /* the next to read */
+	_Alignas(64) _Atomic uint64_t tail; /* the next slot to read */
 	_Alignas(4096) struct agent_slot slots[AGENT_SLOTS];
 };
 

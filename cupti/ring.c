@@ -1,3 +1,4 @@
+/* Creates the shared memory, and writes records to its ring. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -5,9 +6,9 @@
 
 #include "cupti/agent.h"
 
-/* ttft maps nothing that could shrink under it. */
+/* ttft refuses memory that could shrink, because reading it could then raise SIGBUS. */
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
-/* Tells the descriptor from any of the server's. */
+/* An unlikely file offset, which distinguishes our descriptor from the server's own. */
 #define OWN_OFFSET 0x74746674ffff
 
 struct agent_memory *shared;
@@ -36,7 +37,7 @@ void ring_leave_to_parent(void)
 {
 	if (!shared)
 		return;
-	/* The server may have closed the descriptor, and used its number again. */
+	/* The server may have closed our descriptor and reused its number. */
 	if (lseek(memory_fd, 0, SEEK_CUR) == OWN_OFFSET)
 		close(memory_fd);
 	munmap(shared, sizeof(*shared));
@@ -45,7 +46,7 @@ void ring_leave_to_parent(void)
 
 void ring_open(void)
 {
-	/* Or the server's own threads would take the page faults. */
+	/* Touch every page now, so that the server's threads take no page faults. */
 	memset(shared->slots, 0, sizeof(shared->slots));
 	shared->tail = shared->head;
 }

@@ -1,6 +1,8 @@
 /*
+ * Starts and stops CUPTI, and records each launch.
+ *
  * cuptiFinalize() is never called: it is safe only inside a launch, and has crashed servers that
- * use graphs. CUPTI stays loaded, with nothing enabled.
+ * use graphs. After a session CUPTI stays loaded, with nothing enabled.
  */
 #include <string.h>
 #include <sys/syscall.h>
@@ -11,11 +13,14 @@
 #define MAX_CALLBACK_ID 2048
 /* How often CUPTI's own thread hands back full buffers. */
 #define FULL_BUFFER_MS 10
-/* More launches than a buffer has records, and longer than capturing a graph takes. */
+/*
+ * Another profiler has taken over if this many launches and ticks pass with no buffer callback.
+ * That is more launches than one buffer holds, and longer than capturing a graph takes.
+ */
 #define DISPLACED_LAUNCHES 2048
 #define DISPLACED_TICKS 20
 
-/* All of them: tracing kernels alone leaks memory on the device. */
+/* All four are needed: tracing only kernels leaks memory on the device. */
 static const CUpti_ActivityKind activities[] = {
 	CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
 	CUPTI_ACTIVITY_KIND_MEMCPY,
@@ -23,7 +28,7 @@ static const CUpti_ActivityKind activities[] = {
 	CUPTI_ACTIVITY_KIND_MEMSET,
 };
 
-/* By the start of the name, which takes in the _ptsz forms and calls newer than our headers. */
+/* Matched by prefix, which covers the _ptsz variants and calls newer than our headers. */
 static const struct {
 	const char *prefix;
 	enum work_kind kind;
@@ -44,8 +49,8 @@ static int ticks_since_buffer;
 static bool was_displaced;
 
 /*
- * Before 13.0 Update 1, flushing can crash and disabling can deadlock. NVIDIA does not say when,
- * so on those releases neither is done beside a thread that is launching.
+ * Before CUPTI 13.0 Update 1, flushing can crash and disabling can deadlock. NVIDIA does not say
+ * when, so on those releases the agent does neither while another thread is launching.
  */
 static bool is_fragile(void)
 {
@@ -65,7 +70,7 @@ static void disable_once(void)
 
 	if (!atomic_compare_exchange_strong(&disabling, &wanted, DISABLING))
 		return;
-	/* A profiler that took the buffers needs the usual kinds, and disables them itself. */
+	/* A profiler that has taken over still needs the common kinds, and disables them itself. */
 	for (size_t i = 0; i < ARRAY_SIZE(activities); i++)
 		if (!was_displaced || activities[i] == CUPTI_ACTIVITY_KIND_MEMCPY2)
 			cupti.ActivityDisable(activities[i]);
@@ -77,7 +82,7 @@ static void disable_once(void)
 static void CUPTIAPI on_launch(void *context, CUpti_CallbackDomain domain, CUpti_CallbackId id,
 			       const void *data)
 {
-	/* The default model would call into the dynamic linker, and allocate, inside a launch. */
+	/* The default TLS model would call the dynamic linker, and allocate, inside a launch. */
 	static __thread uint32_t thread __attribute__((tls_model("initial-exec")));
 	const CUpti_CallbackData *call = data;
 
@@ -91,7 +96,7 @@ static void CUPTIAPI on_launch(void *context, CUpti_CallbackDomain domain, CUpti
 	}
 	if (!thread)
 		thread = syscall(SYS_gettid);
-	/* It need not be exact, and an atomic addition would cost as much as all the rest. */
+	/* The count need not be exact, and an atomic addition would double this callback's cost. */
 	atomic_store_explicit(&launches, atomic_load_explicit(&launches, memory_order_relaxed) + 1,
 			      memory_order_relaxed);
 	if (disabling == ENABLED)
@@ -117,7 +122,10 @@ static CUptiResult enable_callbacks(void)
 	return error;
 }
 
-/* The quickest of a few pairs is one that was not preempted. */
+/*
+ * Sends a reading of both clocks. The fastest of a few tries is the least likely to have been
+ * preempted.
+ */
 static void send_clock(void)
 {
 	struct gpu_work reading = { SLOT_CLOCK };
@@ -141,7 +149,7 @@ static void send_clock(void)
 	ring_put_work(&reading);
 }
 
-/* A profiler that does not subscribe shows only in what it has enabled. */
+/* A profiler that has not subscribed can be detected only by the activities it has enabled. */
 static bool has_other_user(void)
 {
 	uint32_t count = 0;
@@ -176,7 +184,10 @@ enum agent_state trace_start(void)
 	if (error == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
 		return AGENT_TAKEN;
 	if (!error) {
-		/* It fails unless someone has lent buffers, who may or may not have finished. */
+		/*
+		 * Flushing succeeds only if another profiler has registered buffers, now or in the
+		 * past.
+		 */
 		shared->had_user = !shared->starts && !cupti.ActivityFlushAll(0);
 		ring_open();
 		activity_forget_names();
@@ -189,7 +200,7 @@ enum agent_state trace_start(void)
 	shared->error = error;
 	if (error)
 		return AGENT_REFUSED;
-	/* Only now is every launch sure to be answered by a record. */
+	/* Record launches only from now on, when each is sure to get its activity record. */
 	disabling = ENABLED;
 	launches_at_tick = launches_at_buffer = launches;
 	ticks_since_buffer = 0;
@@ -239,7 +250,10 @@ void trace_stop(enum agent_state why)
 	disabling = DISABLE_WANTED;
 	if (!is_fragile())
 		disable_once();
-	/* Otherwise the next launch does it as it returns, if one comes. */
+	/*
+	 * On a fragile release, either the next launch disables CUPTI as it returns, or this thread
+	 * does after a tick with no launch.
+	 */
 	do {
 		nap();
 		if (may_call_now())

@@ -1,4 +1,4 @@
-/* What a parser that has been taken over could do, itself and through its warden. */
+/* What a compromised parser could do, by itself or through the privileged helper. */
 #include "tests/unit/unit.h"
 
 #include <errno.h>
@@ -19,7 +19,7 @@
 
 enum deed { READ_FILE, WRITE_FILE, USE_IP, USE_UNIX, SIGNAL, EXECUTE, TYPE, USE_BPF, DEEDS };
 
-/* Each is harmless, and fails in some other way if it is let through at all. */
+/* Each system call is harmless, and fails with an error other than ENOSYS if seccomp allows it. */
 static bool is_let_through(enum deed deed)
 {
 	static char *const none[] = { "", NULL };
@@ -49,7 +49,7 @@ static bool is_let_through(enum deed deed)
 	return errno != ENOSYS;
 }
 
-/* Returns a bit for each deed that a child can do once it is confined. */
+/* Returns a bit for each action that a confined child can take. */
 static int deeds_under(const struct confinement *needs)
 {
 	int status, deeds = 0;
@@ -79,7 +79,7 @@ TEST(a_confined_parser_can_do_only_what_its_exports_need)
 			 1 << READ_FILE | 1 << USE_IP);
 }
 
-/* Returns what the warden of this process makes of the last. */
+/* Sends the queries to a helper that may trace this process. Returns the result of the last. */
 static int answer_all(const char *capture_path, const struct query *queries, size_t count)
 {
 	int ends[2], error = 0;
@@ -136,7 +136,7 @@ TEST(the_helper_touches_only_files_that_are_named_for_the_capture)
 	create.kind = QUERY_CREATE;
 	assert_int_equal(ANSWER(model, create, query), 0);
 	assert_int_equal(access(query.path, F_OK), -1);
-	/* An earlier run's is spared. */
+	/* A file from an earlier run is not deleted. */
 	assert_int_equal(ANSWER(model, create), 0);
 	assert_int_equal(ANSWER(model, query), 0);
 	assert_int_equal(unlink(query.path), 0);

@@ -1,3 +1,4 @@
+/* The parser's seccomp rules, and the steps that drop its privilege. */
 #include "privilege/confine.h"
 
 #include <asm/ioctls.h>
@@ -24,7 +25,7 @@
 
 enum need { ALWAYS = 1 << 0, TO_SERVE = 1 << 1, TO_CALL = 1 << 2 };
 
-/* Calls that are allowed if the masked bits of one argument have that value. */
+/* A rule allows its system calls if (the argument with that index & mask) == value. */
 static const struct rule {
 	uint64_t needs;
 	const char *names;
@@ -35,8 +36,8 @@ static const struct rule {
 		  "gettimeofday time clock_nanosleep restart_syscall rt_sigaction rt_sigprocmask "
 		  "rt_sigreturn getpid gettid getpgid getpgrp getuid geteuid getgid getegid uname "
 		  "sysinfo getrandom sched_getaffinity sched_yield exit exit_group" },
-	{ ALWAYS, "ftruncate", 1, ~0U, 0 }, /* to empty the file of -o, once the trace has begun */
-	{ ALWAYS, "sendmsg", 2, MSG_FASTOPEN, 0 },		   /* which would connect */
+	{ ALWAYS, "ftruncate", 1, ~0U, 0 },	   /* empties the -o file once the trace begins */
+	{ ALWAYS, "sendmsg", 2, MSG_FASTOPEN, 0 }, /* MSG_FASTOPEN would connect */
 	{ ALWAYS, "newfstatat", 3, AT_EMPTY_PATH, AT_EMPTY_PATH }, /* glibc's fstat() */
 	{ ALWAYS, "ioctl", 1, ~0U, TCGETS },
 	{ ALWAYS, "ioctl", 1, ~0U, TCGETS2 },
@@ -56,7 +57,7 @@ static const struct rule {
 	{ TO_CALL, "connect bind sendmmsg newfstatat stat statx pread64 getdents64" },
 	{ TO_CALL, "openat", 2, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY },
 	{ TO_CALL, "ioctl", 1, ~0U, FIONREAD },
-	/* No unix socket: a container runtime's would give root back. */
+	/* No unix sockets: through a container runtime's socket, the parser could regain root. */
 	{ TO_CALL, "socket", 0, ~0U, AF_INET },
 	{ TO_CALL, "socket", 0, ~0U, AF_INET6 },
 	{ TO_CALL, "socketpair", 1, SOCKET_TYPE_MASK, SOCK_STREAM },
@@ -72,7 +73,7 @@ static int allow(scmp_filter_ctx filter, const struct rule *rule)
 		size_t size = strcspn(at, " ");
 		int number = seccomp_syscall_resolve_name(text_copy(name, sizeof(name), at, size));
 
-		/* Or this architecture has no such call. */
+		/* The number is negative if this architecture has no such call. */
 		if (number >= 0)
 			error = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, number, !!rule->mask,
 						       &test);
@@ -81,7 +82,7 @@ static int allow(scmp_filter_ctx filter, const struct rule *rule)
 	return error;
 }
 
-/* The rest seem not to exist, which libraries take in their stride. */
+/* Every other system call fails with ENOSYS, which libraries handle well. */
 static int filter_calls(unsigned int needs)
 {
 	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
@@ -96,7 +97,7 @@ static int filter_calls(unsigned int needs)
 	return error;
 }
 
-/* That takes capabilities of its own, and a user namespace that has such a user. */
+/* Fails without CAP_SETUID and CAP_SETGID, or if the user namespace has no user nobody. */
 static bool leave_root(void)
 {
 	return !geteuid() && !setgroups(0, NULL) && !setresgid(NOBODY, NOBODY, NOBODY) &&
@@ -107,7 +108,7 @@ void confine_list_inherited(struct buffer *fds)
 {
 	DIR *folder = opendir("/proc/self/fd");
 
-	/* Only those lack FD_CLOEXEC. */
+	/* ttft opens its own descriptors with FD_CLOEXEC, so any without it are inherited. */
 	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
 		int fd = (int)strtol(entry->d_name, NULL, 10);
 
@@ -139,7 +140,7 @@ int confine(struct confinement needs)
 
 	int error = capability_drop_all();
 
-	/* No core dump, and no debugger of its new user, gets to see prompts. */
+	/* The parser holds prompts, so forbid core dumps and debuggers run by its new user. */
 	if (!error && (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_DUMPABLE, 0) ||
 		       prctl(PR_SET_PDEATHSIG, SIGKILL)))
 		error = -errno;

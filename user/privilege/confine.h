@@ -1,4 +1,7 @@
-/* How the parser gives up its privilege. See docs/reference/security.md. */
+/*
+ * Makes the parser give up its privilege: it becomes the user nobody, drops its capabilities and
+ * installs a seccomp filter. docs/reference/security.md lists what it can still do.
+ */
 #pragma once
 
 #include "base/buffer.h"
@@ -11,14 +14,18 @@
 #endif
 
 struct confinement {
-	bool serves;		 /* it answers on a socket that is already listening */
-	bool calls;		 /* it looks up names, reads certificates and connects */
-	struct buffer inherited; /* descriptors to close, besides its input */
+	bool serves;		 /* it accepts connections on a socket that already listens */
+	bool calls;		 /* it resolves names, reads certificates and connects */
+	struct buffer inherited; /* int: descriptors to close, besides standard input */
 };
 
-/* Appends an int for each that ttft was started with, past the first three. Call it first of all.
+/*
+ * Appends an int for each descriptor above 2 that ttft inherited. Call it before opening any file.
  */
 void confine_list_inherited(struct buffer *fds);
 
-/* For good, and before any thread is started. It dies with its parent. Errors are logged. */
+/*
+ * Cannot be undone, and must be called before any thread starts. The process is then killed when
+ * its parent dies. Errors are logged.
+ */
 int confine(struct confinement needs);

@@ -1,3 +1,4 @@
+/* Checks each of the parser's queries, carries it out and builds the reply. */
 #include "privilege/helper.h"
 
 #include <errno.h>
@@ -14,13 +15,14 @@
 #include "probe/discover/discovery.h"
 #include "probe/procfs.h"
 
-/* After this, a pid that a search found may be a stranger's. */
+/* A pid from a search is valid only this long, because pids are reused. */
 #define ROOT_LIFE_NS (5 * NS_PER_S)
+/* The result of a query that the parser may not make. It ends the trace. */
 #define REFUSED (UNKNOWN + 1)
 
 struct ward {
 	struct helper *helper;
-	struct follower *follower; /* NULL while its slot is free */
+	struct follower *follower; /* NULL while the slot is free */
 	bool is_started, awaits_agents;
 };
 
@@ -28,14 +30,14 @@ struct helper {
 	struct helper_options options;
 	struct tracer *tracer;
 	int socket;
-	struct buffer roots;   /* int: those that it may yet add */
-	struct buffer orphans; /* int: what is left of the servers that have exited */
+	struct buffer roots;   /* int: the root pids that the parser may still add */
+	struct buffer orphans; /* int: surviving processes of servers that have exited */
 	int64_t searched_ns;
-	struct lru_map deletable; /* the captures that it has made, with --keep */
+	struct lru_map deletable; /* with --keep, the captures that the helper created */
 	struct ward wards[MAX_SERVERS];
 	uint32_t servers_seen;
 
-	struct buffer parts, scratch; /* of the reply */
+	struct buffer parts, scratch; /* for building the reply */
 	int reply_fd;
 };
 
@@ -139,7 +141,7 @@ void helper_free(struct helper *helper)
 
 static bool is_traced(const struct helper *helper, int pid)
 {
-	/* The kernel forgets a root as it exits, which /proc and its descriptor show later. */
+	/* The BPF map drops an exiting root before /proc and the root's pidfd show the exit. */
 	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
 		if (helper->wards[slot].follower &&
 		    helper->wards[slot].follower->target.root == pid)
@@ -147,7 +149,7 @@ static bool is_traced(const struct helper *helper, int pid)
 	return helper->tracer && tracer_tag_of(helper->tracer, pid);
 }
 
-/* Each counts once, as its pid may be a stranger's later. */
+/* Allows each pid once, because pids are reused. */
 static bool take_root(struct helper *helper, int64_t pid)
 {
 	FOR_EACH_ITEM (int, root, &helper->roots)
@@ -158,7 +160,7 @@ static bool take_root(struct helper *helper, int64_t pid)
 	return false;
 }
 
-/* Whether it is a server that was found under a traced one's root. It is offered only once. */
+/* Whether pid is another server under a traced server's root. Each is allowed once. */
 static bool take_other_server(struct helper *helper, int64_t pid)
 {
 	for (size_t slot = 0; pid && slot < MAX_SERVERS; slot++) {
@@ -181,7 +183,7 @@ static bool has_own_follower(const struct helper *helper, int server)
 	return false;
 }
 
-/* Gives 0, REFUSED or a negative errno. */
+/* Returns 0, REFUSED or a negative errno. */
 static int64_t check_root(struct helper *helper, int64_t root)
 {
 	if (take_other_server(helper, root))
@@ -351,7 +353,7 @@ int helper_answer(struct helper *helper)
 		return -EPIPE;
 	helper->parts.size = 0;
 	helper->reply_fd = -1;
-	/* Only the parser knows what is drawn on the terminal. */
+	/* Log lines go through the parser, which knows what is drawn on the terminal. */
 	log_redirect(put_line, helper);
 
 	struct reply reply = { answer(helper, &query) };

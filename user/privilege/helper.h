@@ -1,21 +1,27 @@
-/* The part of a trace that keeps its privilege: it holds the probes, and answers the parser. */
+/*
+ * The privileged helper, which owns the probes and answers the parser's queries. messages.h
+ * explains the protocol.
+ */
 #pragma once
 
 #include "probe/attach/follower.h"
 
-/* All that the parser can have done is within these. */
+/* The limits of what the parser may ask for. They are fixed before the parser reads any traffic. */
 struct helper_options {
-	int root; /* with any servers under it; 0 for any server of a known engine */
-	const char *capture_path; /* from which the names of captures are made, or NULL */
-	bool deletes;		  /* those that it has made */
+	int root; /* the process tree to trace, or 0 for any server of a known engine */
+	const char *capture_path; /* the name that captures are numbered after, or NULL */
+	bool deletes;		  /* whether it may delete captures that it created */
 	struct follower_options following;
 };
 
 struct helper;
 
-/* It takes over the tracer, which may be NULL, and its end of a stream socket. */
+/* Takes ownership of the tracer, which may be NULL, and of the socket. */
 struct helper *helper_new(const struct helper_options *options, struct tracer *tracer, int socket);
-/* Answers one query. -EPIPE if the parser has gone, and a logged -EPERM if it may not ask that. */
+/*
+ * Answers one query. Returns 0, -EPIPE if the parser has gone, or -EPERM if the query is not
+ * allowed. The last is logged.
+ */
 int helper_answer(struct helper *helper);
 /* Unloads the probes. */
 void helper_free(struct helper *helper);

@@ -1,7 +1,18 @@
 /*
- * What passes between a trace's two processes. The parser asks, and waits for the warden's reply.
- * It reads strangers' bytes, so the warden trusts nothing in a query. Both are one program, so a
- * reply may point into its tables.
+ * The protocol between the two processes of a live trace.
+ *
+ * The privileged helper keeps root's rights. It owns the BPF programs, and reads /proc and the
+ * servers' files. The parser gives up all privilege (confine.h), because it parses untrusted bytes
+ * from the network. It reads the BPF ring itself, and asks the helper for everything else.
+ *
+ * The two talk over a unix stream socket, and only the parser starts an exchange. It sends one
+ * struct query and waits. The helper sends one struct reply, followed by any number of parts: the
+ * answer's data, log lines, the events that the helper has produced, and each server's status. The
+ * parser sends QUERY_POLL in every tick, so events keep flowing.
+ *
+ * The parser may have been compromised, so the helper checks every query against struct
+ * helper_options and ends the trace if a query is not allowed. The parser trusts replies. It is a
+ * fork of the helper, so a reply may hold pointers to constant tables.
  */
 #pragma once
 
@@ -9,24 +20,24 @@
 
 #include "probe/inject/agents.h"
 
-/* Of those that took requests in one tick. */
+/* How many of the processes that took requests in one tick are reported. */
 #define MAX_REQUESTERS 8
 
 enum query_kind {
-	QUERY_POLL,    /* for what does not come through the ring */
-	QUERY_LOSSES,  /* gives a struct losses */
-	QUERY_DROPPED, /* gives a struct socket_name for each */
+	QUERY_POLL,    /* collects the events that do not come through the ring */
+	QUERY_LOSSES,  /* data: a struct losses */
+	QUERY_DROPPED, /* data: a struct socket_name for each socket that lost records */
 	QUERY_MUTE,    /* number: the socket */
-	QUERY_SEARCH,  /* gives an int for each root */
-	QUERY_ADD,     /* number: the root. Returns its slot. */
-	QUERY_CREATE,  /* gives a descriptor for the capture at path */
+	QUERY_SEARCH,  /* data: an int for the root pid of each server found */
+	QUERY_ADD,     /* number: a root pid. Returns the server's slot. */
+	QUERY_CREATE,  /* creates the capture at path, and sends its descriptor */
 	QUERY_DELETE,
 	QUERY_UNLOAD,
 
-	/* These are of the server in a slot. */
-	QUERY_START,	 /* number: the time to date it by */
-	QUERY_FOLLOW,	 /* number: the time */
-	QUERY_PROBE_TLS, /* number: the pid. Returns as ciphers_probe() does. */
+	/* The following queries concern the server in query.slot. */
+	QUERY_START,	 /* number: the time for the server's first events */
+	QUERY_FOLLOW,	 /* number: the current time. Rescans the server if that is due. */
+	QUERY_PROBE_TLS, /* number: a pid. Returns what ciphers_probe() returns. */
 	QUERY_FORGET_TLS,
 	QUERY_EXPECT_AGENTS,
 	QUERY_STOP_AGENTS,
@@ -34,8 +45,9 @@ enum query_kind {
 	QUERY_KINDS
 };
 
+/* The processes that have taken requests since the last QUERY_FOLLOW. */
 struct requesters {
-	int64_t first_ns; /* of the server's first request, or 0 */
+	int64_t first_ns; /* when the server took its first request, or 0 */
 	int pids[MAX_REQUESTERS];
 };
 
@@ -43,40 +55,40 @@ struct query {
 	uint32_t kind, slot;
 	int64_t number;
 	union {
-		struct requesters requesters; /* of QUERY_FOLLOW */
+		struct requesters requesters; /* for QUERY_FOLLOW */
 		char path[PATH_MAX + 1];
 	};
 };
 
-/* The reply's descriptor comes with this, and its parts follow. */
+/* Any descriptor is sent with this header. `bytes` is the size of the parts that follow. */
 struct reply {
 	int64_t result;
 	size_t bytes;
 };
 
 enum part_kind {
-	PART_LINE,   /* for the log */
-	PART_DATA,   /* what the query gives */
-	PART_EVENT,  /* encoded */
+	PART_LINE,   /* a line for the log */
+	PART_DATA,   /* the data that the query asked for */
+	PART_EVENT,  /* an encoded event */
 	PART_CALLER, /* a struct caller */
 	PART_STATUS,
 };
 
-/* Its bytes follow it, with no padding. */
+/* The header of one part of a reply. The part's bytes follow, with no padding. */
 struct part {
 	uint16_t kind, slot;
 	uint32_t bytes;
 };
 
-/* Every reply brings that of each server. */
+/* Every reply includes the status of every server. */
 struct server_status {
 	int root;
 	uint32_t tag;
 	const struct engine *engine;
-	struct port_list ports; /* those that may take its requests */
+	struct port_list ports; /* the ports that may take its requests */
 	int64_t scheduling;
-	int other_server; /* one under its root that QUERY_ADD may add now, or 0 */
+	int other_server; /* another server under this root, which QUERY_ADD may add; or 0 */
 	bool has_exited;
-	bool awaits_agents; /* they were started along with it */
+	bool awaits_agents; /* its GPU agents began to load at QUERY_START */
 	struct agents_census agents;
 };

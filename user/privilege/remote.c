@@ -1,3 +1,4 @@
+/* Sends the parser's queries, and unpacks the helper's replies. */
 #include "privilege/remote.h"
 
 #include <errno.h>
@@ -26,7 +27,7 @@ static void take_news(struct remote_server *server, struct part part, const char
 	}
 }
 
-/* The reply is read whole first, since to pass its news on may take another query. */
+/* Reads the whole reply first, because delivering one of its parts may send another query. */
 static int64_t exchange(struct remote *remote, const struct query *query, struct buffer *data,
 			int *fd)
 {

@@ -1,3 +1,4 @@
+/* Drains the BPF ring, and tells the parser which sockets lost records. */
 #include "privilege/ring.h"
 
 #include <bpf/libbpf.h>
@@ -75,13 +76,13 @@ bool ring_drain(struct ring *ring, struct losses *losses)
 	remote_ask(ring->options.remote, &(struct query){ QUERY_LOSSES }, &data);
 	memcpy(losses, data.data, sizeof(*losses));
 	data.size = 0;
-	/* The search is slow, so it waits until the losses have stopped. */
+	/* Listing the sockets that lost records is slow, so wait until the losses have stopped. */
 	if (losses->total) {
 		ring->must_search = true;
 	} else if (ring->must_search && emptied) {
 		ring->must_search = false;
 		remote_ask(ring->options.remote, &(struct query){ QUERY_DROPPED }, &data);
-		emptied = consume(ring); /* what came before those losses goes first */
+		emptied = consume(ring); /* records from before the losses go first */
 	}
 	FOR_EACH_ITEM (const struct socket_name, name, &data) {
 		struct socket_record record = {

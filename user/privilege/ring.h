@@ -1,4 +1,7 @@
-/* The parser's end of the probes: it reads their ring itself, and asks the warden for the rest. */
+/*
+ * The parser's end of the BPF ring. The parser reads the records itself, and asks the privileged
+ * helper how many were lost.
+ */
 #pragma once
 
 #include "privilege/remote.h"
@@ -12,13 +15,13 @@ struct ring_options {
 
 struct ring;
 
-/* It needs privilege, and then nothing more of the tracer. Errors are logged. */
+/* Call it before giving up privilege. The tracer may be freed afterwards. Errors are logged. */
 int ring_open(const struct tracer *tracer, const struct ring_options *options, struct ring **ring);
 void ring_free(struct ring *ring);
-/* Readable when the ring is filling up. Otherwise records wait for the next drain. */
+/* A descriptor that is readable when the ring is filling up. A few records do not wake it. */
 int ring_fd(const struct ring *ring);
 /*
- * Yields the waiting records, and says how many have been lost since the last call. Returns false
- * if it stopped early, because they come as fast as it takes them.
+ * Passes the waiting records to options.take, and reports the losses since the last call. Returns
+ * false if it stopped before the ring was empty, because records arrive as fast as they are read.
  */
 bool ring_drain(struct ring *ring, struct losses *losses);

@@ -1,3 +1,4 @@
+/* Loops over partial sends and receives, and passes descriptors with SCM_RIGHTS. */
 #include "privilege/socket.h"
 
 #include <errno.h>

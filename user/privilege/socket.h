@@ -1,4 +1,6 @@
-/* Whole messages on a unix stream socket, each with a descriptor or -1. False if the peer has gone.
+/*
+ * Sends and receives whole messages on a unix stream socket, each with an optional descriptor. Both
+ * functions return false if the peer has gone.
  */
 #pragma once
 
@@ -6,7 +8,7 @@
 
 #include "base/base.h"
 
-/* It uses the pieces up. */
+/* fd may be -1. The iovecs are modified. */
 bool socket_send(int socket, struct iovec *pieces, size_t count, int fd);
-/* If fd is NULL, one that came is dropped. */
+/* If fd is NULL, a descriptor that arrives is discarded. */
 bool socket_receive(int socket, void *to, size_t bytes, int *fd);

@@ -1,3 +1,4 @@
+/* Wraps capget() and capset(), for which glibc has no header. */
 #include "probe/capability.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* ttft's own rights. */
+/* Reads and drops ttft's own Linux capabilities. */
 #pragma once
 
 #include <linux/capability.h>
@@ -6,5 +6,5 @@
 
 /* Takes a CAP_ number. */
 bool capability_is_held(unsigned int capability);
-/* Those of this thread. */
+/* Affects only the calling thread. */
 int capability_drop_all(void);

@@ -1,3 +1,4 @@
+/* Reads /proc/PID/maps and the symbol tables of the files that it lists. */
 #include "probe/libraries.h"
 
 #include <gelf.h>
@@ -18,7 +19,7 @@
 struct library {
 	int fd;
 	Elf *elf;
-	uint64_t bias;	/* from the file's addresses to the process's */
+	uint64_t bias;	/* added to the file's addresses to get the process's */
 	GElf_Phdr code; /* its largest executable segment */
 };
 
@@ -42,7 +43,7 @@ int mapping_open(int pid, const struct mapping *mapping)
 {
 	char link[64];
 
-	/* This is the very file, even after an upgrade has replaced it, but it takes root. */
+	/* map_files gives the mapped file even after an upgrade has replaced it, but needs root. */
 	snprintf(link, sizeof(link), "map_files/%" PRIx64 "-%" PRIx64, mapping->start,
 		 mapping->end);
 
@@ -152,7 +153,7 @@ void library_close(struct library *library)
 	free(library);
 }
 
-/* A dot marks a piece that the compiler has split off, or a copy whose arguments it has changed. */
+/* A symbol with a dot is a fragment of a function, or a clone with different arguments. */
 static bool is_named(const char *symbol, const char *name)
 {
 	return symbol &&

@@ -1,4 +1,7 @@
-/* The shared libraries that another process has loaded. Addresses are that process's, or 0. */
+/*
+ * Finds functions in the ELF files that another process has mapped. An address is in that process's
+ * address space, and 0 means not found.
+ */
 #pragma once
 
 #include <gelf.h>
@@ -8,34 +11,39 @@
 struct mapping {
 	uint64_t start, end, offset, inode;
 	bool executable;
-	const char *path; /* "" if it has none */
+	const char *path; /* "" for an anonymous mapping */
 };
 
-/* Reads a line of /proc/PID/maps, and steps past it. It cuts the text at the line's end. */
+/* Parses the next line of /proc/PID/maps and advances *maps. The text is modified. */
 bool mapping_next(char **maps, struct mapping *mapping);
-/* A descriptor for its file, in whichever mount namespace that is, or -1. */
+/* Opens the mapped file, in whichever mount namespace it is. Returns a descriptor or -1. */
 int mapping_open(int pid, const struct mapping *mapping);
 
-/* Whether the section is a table of symbols that is small enough to read. It fills in header. */
+/* Whether the section is a symbol table that is small enough to read. Fills in header. */
 bool is_symbol_table(Elf *elf, Elf_Scn *section, GElf_Shdr *header);
 
 struct library;
 
-/* The first whose file name starts like that, or NULL. */
+/* The first mapped library whose file name starts with name, or NULL. */
 struct library *library_open(int pid, const char *name);
-/* Appends a pointer for its program, and for each library whose file name starts like that. */
+/* Appends a struct library * for the executable and for each library that starts with name. */
 void libraries_open_all(int pid, const char *name, struct buffer *libraries);
 /* The same, for any of several names. */
 void libraries_open_any(int pid, const char *const *names, size_t count, struct buffer *libraries);
-/* One that need not be loaded, and so has only offsets. It takes over fd. NULL if it is no library.
+/*
+ * Opens a file that need not be mapped, for library_probe_offset(). Takes ownership of fd. Returns
+ * NULL if the file is not a 64-bit ELF file with code.
  */
 struct library *library_from_file(int fd);
 void library_close(struct library *library);
 int library_fd(const struct library *library);
-/* A C name must match whole. Of a mangled one the start is enough, as parameters change. */
+/*
+ * The address of a function. A C name must match exactly. A mangled C++ name matches by prefix,
+ * because parameters change between releases.
+ */
 uint64_t library_function(const struct library *library, const char *name);
-/* The same, as an offset in its file. */
+/* The same, as an offset in the file, which is what a uprobe needs. */
 uint64_t library_probe_offset(const struct library *library, const char *name);
-/* Where its code has those bytes. */
+/* The address at which the library's code contains those bytes. */
 uint64_t library_find_code(const struct library *library, const void *bytes, size_t size);
 bool library_holds_code(const struct library *library, uint64_t address);

@@ -1,3 +1,4 @@
+/* Parses the files under /proc that describe processes and their sockets. */
 #include "probe/procfs.h"
 
 #include <dirent.h>
@@ -206,7 +207,7 @@ bool procfs_hides_descriptors(int pid)
 	return false;
 }
 
-/* Gives the next descriptor and what it names, or closes the folder and gives -1. */
+/* Returns the next descriptor and its link's target. At the end, closes folder and returns -1. */
 static int next_descriptor(DIR *folder, char target[TARGET_BYTES])
 {
 	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
@@ -273,7 +274,7 @@ static void read_ports(int pid, const char *table, enum port_use use, const stru
 		if (sscanf(line, "%*s %39[0-9A-F]:%7s %39[0-9A-F]:%7s %3s %*s %*s %*s %*s %*s %23s",
 			   near, near_port, far, far_port, state, inode) != 6)
 			continue;
-		/* Listeners come first, and a busy host has a great many of the rest. */
+		/* Listening sockets come first, and a busy host has a great many others. */
 		if (listening && strcmp(state, TCP_LISTEN_STATE) != 0)
 			break;
 		key.port = strtoul(listening ? near_port : far_port, NULL, 16);

@@ -1,4 +1,6 @@
-/* What /proc says of processes. Command lines are read here, and go into no event. */
+/*
+ * Reads facts about processes from /proc. Command lines are read here, but never put in an event.
+ */
 #pragma once
 
 #include <limits.h>
@@ -10,9 +12,9 @@ struct process {
 	int pid, parent;
 };
 
-/* Fills list with a struct process for each live one, but for ttft itself. */
+/* Fills list with a struct process for each live process except the caller. */
 void procfs_list(struct buffer *list);
-/* For a buffer of ints. */
+/* These two work on a buffer of int pids. */
 bool pids_have(const struct buffer *pids, int pid);
 void pids_drop_exited(struct buffer *pids);
 /* The process that a process or thread id belongs to, or -ESRCH. */
@@ -20,31 +22,37 @@ int procfs_process_of(int id);
 
 /* A text file under /proc/PID, or NULL. The caller frees it. */
 char *procfs_read(int pid, const char *name);
-/* Whether its list of mappings holds that text. */
+/* Whether /proc/PID/maps contains the text. */
 bool procfs_has_mapped(int pid, const char *text);
-/* The path of its executable, or "". Returns to. */
+/* The path of the process's executable, or "". Returns to. */
 char *procfs_program(int pid, char to[PATH_MAX]);
 bool procfs_is_python(int pid);
-/* Whether we lack the right to look inside it. */
+/* Whether ttft lacks the permission to inspect the process. */
 bool procfs_is_hidden(int pid);
-/* Whether we may not list them, which for another user's takes a right of its own. */
+/*
+ * Whether ttft may not list the process's descriptors. For another user's process, that needs
+ * CAP_DAC_READ_SEARCH too.
+ */
 bool procfs_hides_descriptors(int pid);
-/* Its descriptor for the memfd of that name, or -1. */
+/* The process's descriptor for the memfd with that name, or -1. */
 int procfs_find_memfd(int pid, const char *name);
 
-/* Ends with NULL, and is empty if the process has gone. One free() releases it. */
+/* The command line, ending with NULL; empty if the process has gone. One free() releases it. */
 char **procfs_argv(int pid);
-/* The version of a Python package that lies beside those it has loaded, or NULL. Free it. */
+/*
+ * The version of a Python package, or NULL. It is looked for in each site-packages folder from
+ * which the process has mapped a library. The caller frees it.
+ */
 char *procfs_python_version(int pid, const char *package);
 
 enum port_use {
 	PORT_LISTENED,
-	PORT_LISTENED_LOCALLY, /* on 127.0.0.1 alone */
-	PORT_CALLED_LOCALLY,   /* the far end of a connection to that address */
+	PORT_LISTENED_LOCALLY, /* only on 127.0.0.1 */
+	PORT_CALLED_LOCALLY,   /* the remote port of a connection to 127.0.0.1 */
 };
 
-/* Appends a struct port_key for each of its TCP sockets of that use. */
+/* Appends a struct port_key for each of the process's TCP sockets with that use. */
 void procfs_ports(int pid, enum port_use use, struct buffer *ports);
 bool procfs_listens_on(int pid, int port);
-/* The inode of its "net" or "pid" namespace, or 0. */
+/* The inode of one of the process's namespaces, such as "net" or "pid"; or 0. */
 uint32_t procfs_namespace(int pid, const char *kind);

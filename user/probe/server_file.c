@@ -1,3 +1,4 @@
+/* Opens a server's files safely, with openat2() inside the server's root. */
 #include "probe/server_file.h"
 
 #include <dirent.h>
@@ -40,7 +41,10 @@ static bool read_link(int pid, const char *name, char to[PATH_MAX])
 	return size > 0;
 }
 
-/* The kernel shows both folders from our root, so under chroot the one starts with the other. */
+/*
+ * /proc shows the process's root and working folder relative to ttft's root. Under chroot, the root
+ * is therefore a prefix to strip.
+ */
 static bool make_absolute(int pid, const char *path, char to[PATH_MAX])
 {
 	char root[PATH_MAX] = "/", folder[PATH_MAX] = "/";
@@ -69,14 +73,17 @@ static int open_in_root(int pid, const char *path, int flags)
 	return fd;
 }
 
-/* These call their files regular, but to read one can consume it, as with /proc/kmsg. */
+/* Files on these file systems look regular, but a read can consume them, as with /proc/kmsg. */
 static bool is_kernel_interface(const struct statfs *system)
 {
 	return system->f_type == PROC_SUPER_MAGIC || system->f_type == SYSFS_MAGIC ||
 	       system->f_type == DEBUGFS_MAGIC || system->f_type == TRACEFS_MAGIC;
 }
 
-/* Closes the O_PATH handle. Its file is checked and then reopened, so it cannot be swapped. */
+/*
+ * Checks the O_PATH handle, reopens the file through it so that it cannot be swapped, and closes
+ * the handle.
+ */
 static int open_if_regular(int handle, int mode)
 {
 	struct statfs system;
@@ -117,7 +124,7 @@ int server_file_open_memfd(int pid, int fd)
 
 	if (handle < 0)
 		return -1;
-	/* The server may have reused the number, so it is our own handle that is checked. */
+	/* The server may have reused the number by now, so check our own handle. */
 	snprintf(link, sizeof(link), "fd/%d", handle);
 	if (read_link(getpid(), link, target) && starts_with(target, "/memfd:") &&
 	    !fstat(handle, &status) && !status.st_nlink)

@@ -1,3 +1,4 @@
+/* Finds each copy of OpenSSL in a process, and attaches the TLS uprobes to it. */
 #include "probe/attach/ciphers.h"
 
 #include <stdio.h>
@@ -12,9 +13,9 @@
 #include "probe/server_file.h"
 
 #define MAX_PROBED 256
-#define MAX_PROBED_AHEAD 16 /* where the engine is not known: each takes a while to remove */
-#define MAX_FILES 16	    /* looked into, in each process */
-/* How soon a new connection has its process searched for libraries again. */
+#define MAX_PROBED_AHEAD 16 /* for an unknown engine; uprobes are slow to remove */
+#define MAX_FILES 16	    /* files examined in each process */
+/* A new TLS connection makes ttft search its process for libraries at most this often. */
 #define SEARCH_PAUSE_NS (5 * NS_PER_S)
 #define MAX_HOOKS 5
 
@@ -25,8 +26,8 @@ struct hook {
 };
 
 /*
- * Those that end a record go in first, so that what the others begin is seen whole. TLS 1.2 has no
- * final call, but OpenSSL 3 asks for the mode as soon as it has decrypted.
+ * The hooks that finish a record are attached first, so that no record is half seen. TLS 1.2 makes
+ * no final call, but OpenSSL 3 calls EVP_CIPHER_get_mode() right after decrypting.
  */
 static const struct hook shared_hooks[MAX_HOOKS] = {
 	{ "BIO_write", ON_ENCRYPTED },
@@ -36,7 +37,7 @@ static const struct hook shared_hooks[MAX_HOOKS] = {
 	{ "EVP_EncryptUpdate", ON_ENCRYPT },
 };
 
-/* A static build may have inlined those into their callers, whose probes cost more. */
+/* A static build may inline the functions above, so probe their callers, which costs more. */
 static const struct hook static_hooks[MAX_HOOKS] = {
 	{ "BIO_write", ON_ENCRYPTED },
 	{ "EVP_CipherFinal_ex", ON_DECRYPTED },
@@ -44,7 +45,7 @@ static const struct hook static_hooks[MAX_HOOKS] = {
 	{ "EVP_CipherUpdate", ON_UPDATE },
 };
 
-/* How the names of the files begin that may hold OpenSSL, besides the program itself. */
+/* Prefixes of the files that may contain OpenSSL. The executable is searched too. */
 static const char *const holders[] = { "libcrypto", "libpython", "_ssl.", "libnode" };
 
 struct file {
@@ -123,7 +124,7 @@ static struct probed *find_or_add(struct ciphers *ciphers, int pid)
 	return find(ciphers, pid);
 }
 
-/* NULL if it has been looked into before. */
+/* Returns NULL if the file has been examined before, or there is no room. */
 static struct file *add_file(struct probed *probed, const struct library *library)
 {
 	struct stat status;
@@ -179,7 +180,10 @@ static void probe_mapped(struct ciphers *ciphers, struct probed *probed)
 	buffer_free(&libraries);
 }
 
-/* A probe on a file takes effect when the process maps it, even after an exec. */
+/*
+ * Probes the system's libcrypto before the process has loaded it. A uprobe takes effect when the
+ * process maps the file, even after an exec.
+ */
 static void probe_system(struct ciphers *ciphers, struct probed *probed)
 {
 	static const char *const folders[] = { "/usr/lib/x86_64-linux-gnu",
@@ -223,7 +227,7 @@ static bool looks_set(const struct ciphers *ciphers, const struct target *target
 	if (target->engine)
 		return is_named &&
 		       (member->kind == PROCESS_LAUNCHER || member->kind == PROCESS_FRONT_END);
-	/* What listens on no port is taken for a client. */
+	/* A program that listens on no port is assumed to be a client. */
 	return ITEM_COUNT(struct probed, &ciphers->all) < MAX_PROBED_AHEAD &&
 	       (is_named ||
 		(!target->request_ports.count && procfs_has_mapped(member->pid, "/libssl")));
@@ -242,7 +246,7 @@ void ciphers_follow(struct ciphers *ciphers, const struct target *target)
 		if (!known(probed->since_ns) && member->pid == target->root)
 			probe_system(ciphers, probed);
 	}
-	/* The record of an exit can be lost, and a process can pass to another server. */
+	/* An exit's record can be lost, and a process can become part of another server. */
 	for (size_t i = ITEM_COUNT(struct probed, &ciphers->all); i--;) {
 		int pid = ((struct probed *)ciphers->all.data)[i].pid;
 
@@ -261,7 +265,7 @@ int64_t ciphers_probe(struct ciphers *ciphers, int pid)
 	probed->search_due_ns = now_ns + SEARCH_PAUSE_NS;
 	if (tracer_tag_of(ciphers->tracer, pid))
 		probe_mapped(ciphers, probed);
-	/* A short call can be over, and its process gone, by now. */
+	/* A short-lived client may have exited by now. */
 	if (!known(probed->since_ns) && !tracer_tag_of(ciphers->tracer, pid))
 		probed->since_ns = now_ns;
 	if (probed->since_ns >= now_ns)

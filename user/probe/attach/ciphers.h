@@ -1,4 +1,4 @@
-/* Uprobes on OpenSSL's ciphers, in those of a server's processes that use TLS. */
+/* Sets the uprobes of bpf/tls.bpf.h on OpenSSL, in the server's processes that use TLS. */
 #pragma once
 
 #include "probe/attach/tracer.h"
@@ -7,9 +7,12 @@ struct ciphers;
 
 struct ciphers *ciphers_new(struct tracer *tracer, struct event_sink sink);
 void ciphers_free(struct ciphers *ciphers);
-/* Probes those that look set to use TLS, so that their first request is not missed. */
+/* Probes the processes that seem about to use TLS, so that their first request is not missed. */
 void ciphers_follow(struct ciphers *ciphers, const struct target *target);
-/* For one that has begun to. Returns since when it is probed, or UNKNOWN if it cannot be. */
+/*
+ * Probes a process that has been seen using TLS. Returns the time since which it has been probed,
+ * or UNKNOWN if it cannot be probed.
+ */
 int64_t ciphers_probe(struct ciphers *ciphers, int pid);
-/* It has exited. */
+/* Removes the uprobes of a process that has exited. */
 void ciphers_forget(struct ciphers *ciphers, int pid);

@@ -1,8 +1,12 @@
+/* Recognises compilers by their program names. */
 #include "probe/attach/compilers.h"
 
 #include <string.h>
 
-/* Triton runs ptxas, and FlashInfer and DeepGEMM nvcc. Both build host code too. */
+/*
+ * Triton kernels are built with ptxas, FlashInfer's and DeepGEMM's with nvcc, and host code with a
+ * C compiler.
+ */
 static const char *const compilers[] = {
 	"ptxas", "ptxas-blackwell", "nvcc", "cicc",    "nvlink", "fatbinary", "tileiras",
 	"ninja", "hipcc",	    "cc1",  "cc1plus", "clang",	 "clang++"

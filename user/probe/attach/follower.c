@@ -1,3 +1,4 @@
+/* Decides when to scan a server's processes, and updates each kind of probe after a scan. */
 #include "probe/attach/follower.h"
 
 #include <errno.h>
@@ -12,7 +13,7 @@
 
 #define SOON_NS (500 * NS_PER_MS)
 #define SELDOM_NS (3 * NS_PER_S)
-/* Looking for new servers takes at most 0.5% of a core. */
+/* Checking for new engine processes takes at most 0.5% of a core. */
 #define LOOK_PAUSE_FACTOR 200
 
 static bool is_serving(const struct follower *follower)
@@ -52,7 +53,7 @@ static void list_descendants(struct follower *follower)
 		tracer_list_processes(follower->tracer, target->tag, &target->descendants);
 }
 
-/* Whether a process has become part of an engine since the last look. It is cheaper than a scan. */
+/* Whether an engine process has appeared since the last check. This is cheaper than a scan. */
 static bool has_new_engine_process(struct follower *follower, int64_t now_ns)
 {
 	if (!may_start_servers(follower) || now_ns < follower->look_due_ns)
@@ -80,7 +81,7 @@ static bool has_new_engine_process(struct follower *follower, int64_t now_ns)
 
 static void scan(struct follower *follower)
 {
-	/* Its pid may be a stranger's by now. */
+	/* The root's pid may have been reused by now. */
 	if (has_exited(follower))
 		return;
 	follower->scanned_ns = clock_now_ns();
@@ -152,7 +153,9 @@ bool follower_start(struct follower *follower, const struct follower_options *op
 	}
 	if (options->profile)
 		follower->profiler = profiler_new(sinks.events);
-	/* The second scan finds what was born between the first and its reaching the kernel. */
+	/*
+	 * The second scan finds children forked before the first scan's pids reached the BPF map.
+	 */
 	scan(follower);
 	scan(follower);
 	target_show_port(target, options->port);
@@ -199,7 +202,7 @@ void follower_poll(struct follower *follower)
 	throttle_poll(&follower->throttle, target_pid(&follower->target), &follower->sink, now_ns);
 }
 
-/* How soon to look for new processes, once the server is up. */
+/* The interval between scans, once the server is up. */
 static int64_t interval_ns(const struct follower *follower)
 {
 	if (follower->has_newcomer)
@@ -212,7 +215,7 @@ static int64_t interval_ns(const struct follower *follower)
 	return census.tracing || census.failed ? SELDOM_NS : SOON_NS;
 }
 
-/* A server that is starting is looked at until it listens, and once more at its first request. */
+/* A starting server is scanned until it listens, and once more at its first request. */
 void follower_scan_if_due(struct follower *follower, int64_t now_ns)
 {
 	int64_t since_ns = now_ns - follower->scanned_ns;

@@ -1,4 +1,14 @@
-/* Keeps the probes, uprobes and GPU agents on a server as it starts and as it grows. */
+/*
+ * A follower keeps one server traced while the server starts up and spawns processes. It lives in
+ * the privileged helper.
+ *
+ * It scans the server's process tree, and passes the result to each kind of probe: the BPF
+ * programs, the uprobes, the profiler and the GPU agents. A scan reads all of /proc, so it runs
+ * only:
+ *   - twice a second until the server listens, and again at the first request;
+ *   - when a new process of the engine appears, or an unknown process takes a request;
+ *   - every few seconds while --gpu may still find a process that needs an agent.
+ */
 #pragma once
 
 #include "probe/inject/agents.h"
@@ -8,11 +18,11 @@
 #include "probe/attach/uprobes.h"
 
 struct follower_options {
-	int port; /* the one to show, or 0 */
+	int port; /* the port that the user named, or 0 */
 	bool no_uprobes, profile;
-	bool is_launched;      /* its root has yet to run the server */
-	bool preloaded;	       /* CUDA will load the GPU agent there */
-	int64_t gpu_window_ns; /* or 0 */
+	bool is_launched;      /* by 'ttft run': the root has not started the server yet */
+	bool preloaded;	       /* CUDA will load the GPU agent, so it is not injected */
+	int64_t gpu_window_ns; /* 0 without --gpu */
 };
 
 struct follower_sinks {
@@ -22,42 +32,42 @@ struct follower_sinks {
 
 struct follower {
 	struct target target;
-	bool has_exited;	 /* its root had, by the last poll */
+	bool has_exited;	 /* the root process had exited at the last poll */
 	struct ciphers *ciphers; /* NULL with --probes none or --no-uprobes */
 	struct agents *agents;	 /* NULL without --gpu */
 
-	int exit_fd; /* -1 if the kernel gives none */
+	int exit_fd; /* the root's pidfd, or -1 */
 	struct event_sink sink;
 	struct tracer *tracer;
 	struct uprobes *uprobes;
 	struct profiler *profiler;
 	struct throttle throttle;
-	bool is_up;	   /* no port will come to show that the server has started */
-	bool is_settled;   /* it has been looked at since its first request */
-	bool has_newcomer; /* a process born since the last scan is serving */
+	bool is_up;	   /* assume that the server has started, without waiting for a port */
+	bool is_settled;   /* it has been scanned since its first request */
+	bool has_newcomer; /* a process newer than the last scan has taken a request */
 	bool is_launched;
 	int64_t scanned_ns, look_due_ns, first_request_ns;
-	struct buffer engine_pids; /* int: its processes that had a role at the last look */
-	struct buffer handed_over; /* int: the other servers that have their own follower */
+	struct buffer engine_pids; /* int: the engine's processes at the last check */
+	struct buffer handed_over; /* int: other servers that now have their own follower */
 };
 
-/* NULL if root has exited. */
+/* Returns NULL if root has exited. */
 struct follower *follower_new(int root, uint32_t tag);
 /*
- * Makes the probes live on it, and describes it as of start_ns. tracer may be NULL. Returns whether
- * it has begun to start GPU agents: a server's own start-up is left alone.
+ * Starts tracing, and sends an EVENT_SERVER dated start_ns. tracer may be NULL. Returns whether GPU
+ * agents are being loaded, which is put off while a server is still starting.
  */
 bool follower_start(struct follower *follower, const struct follower_options *options,
 		    struct tracer *tracer, struct follower_sinks sinks, int64_t start_ns);
-/* Before its tracer is freed. It takes NULL. */
+/* Call it before freeing the tracer. It may send the profiler's last events. Accepts NULL. */
 void follower_free(struct follower *follower);
 
-/* Sends what does not come through the ring. */
+/* Sends the events that do not come through the ring: GPU work, stack samples and throttling. */
 void follower_poll(struct follower *follower);
-/* That process has taken a request, and the server took its first at first_ns. */
+/* Notes that pid has taken a request. first_ns is when the server took its first. */
 void follower_take_request(struct follower *follower, int pid, int64_t first_ns);
 void follower_scan_if_due(struct follower *follower, int64_t now_ns);
-/* Another server under its root that needs a follower of its own, or 0. */
+/* The pid of another server under this root that needs its own follower, or 0. */
 int follower_other_server(const struct follower *follower);
-/* That server is not given again. */
+/* Stops follower_other_server() from returning pid. */
 void follower_hand_over(struct follower *follower, int pid);

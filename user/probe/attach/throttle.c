@@ -1,3 +1,4 @@
+/* Finds a process's CPU limits under cgroup v1 or v2, and reads their throttling counters. */
 #include "probe/attach/throttle.h"
 
 #include <limits.h>
@@ -12,7 +13,7 @@
 
 #define CGROUPS "/sys/fs/cgroup"
 #define LOOK_NS (100 * NS_PER_MS)
-/* A limit can be set, or the server moved, while it runs. */
+/* Limits are searched for again, because they can change and the server can be moved. */
 #define FIND_NS (5 * NS_PER_S)
 #define STAT_BYTES 1024
 
@@ -24,7 +25,7 @@ static int open_in(int pid, const char *folder, const char *name)
 	return server_file_open(pid, path);
 }
 
-/* Gives "" if it cannot be read. Returns text. */
+/* Returns text, which is "" if the file cannot be read. */
 static char *read_text(int fd, char text[STAT_BYTES])
 {
 	ssize_t size = pread(fd, text, STAT_BYTES - 1, 0);
@@ -50,7 +51,7 @@ static int64_t number_after(const char *text, const char *key)
 	return at ? strtoll(at + strlen(key), NULL, 10) : 0;
 }
 
-/* The two versions of cgroups have other names and units. */
+/* cgroup v1 and v2 use different names and units. */
 static void read_counters(struct cpu_limit *limit)
 {
 	char text[STAT_BYTES];
@@ -61,7 +62,7 @@ static void read_counters(struct cpu_limit *limit)
 			      number_after(text, "throttled_usec ") * NS_PER_US;
 }
 
-/* The folder is as that process sees it. */
+/* folder is a path in the mount namespace of pid. */
 static void add_limit(struct throttle *throttle, int pid, const char *folder)
 {
 	struct cpu_limit *limit = &throttle->limits[throttle->count];
@@ -84,7 +85,9 @@ static void add_limit(struct throttle *throttle, int pid, const char *folder)
 	throttle->count++;
 }
 
-/* Its lines are NUMBER:CONTROLLERS:PATH. The unified one names none, and has those that are left.
+/*
+ * Each line of /proc/PID/cgroup is NUMBER:CONTROLLERS:PATH. The v2 line lists no controllers, and
+ * applies only if no v1 line lists cpu.
  */
 static bool find_cgroup(int pid, char mount[NAME_MAX], char path[PATH_MAX])
 {
@@ -117,7 +120,9 @@ static void find_limits(struct throttle *throttle)
 
 	int length = snprintf(folder, sizeof(folder), "%s%s", mount, path);
 
-	/* From another container it is out of our sight, and at the top of the server's own mount.
+	/*
+	 * The cgroup of another container is not visible to ttft, but it is the top of the server's
+	 * own cgroup mount.
 	 */
 	if (length >= (int)sizeof(folder) || strstr(path, "/..") || access(folder, F_OK)) {
 		add_limit(throttle, throttle->pid, mount);

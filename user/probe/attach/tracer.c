@@ -1,3 +1,4 @@
+/* Loads the socket programs through their skeleton, and reads and writes their maps. */
 #include "probe/attach/tracer.h"
 
 #include <bpf/bpf.h>
@@ -70,7 +71,7 @@ static int configure(struct tracer *tracer)
 	return bpf_map__set_max_entries(bpf->maps.ring, tracer->options.ring_bytes);
 }
 
-/* This attaches the tracepoints. A uprobe's program names no function, so libbpf skips it. */
+/* Attaches the tracepoints too. libbpf skips the uprobe programs, which name no function. */
 static int load(struct tracer *tracer)
 {
 	tracer->bpf = sockets_bpf__open();
@@ -126,7 +127,7 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 {
 	const struct port_key *ports = (const struct port_key *)target->ports.data;
 
-	/* Ports first: a request must not be read before its arrival can be seen. */
+	/* Ports first, so that no request is read whose arrival was not traced. */
 	for (size_t i = 0; i < target->ports.size / sizeof(*ports); i++)
 		bpf_map_update_elem(MAP_FD(tracer, ports), &ports[i], &target->tag, BPF_ANY);
 	for (size_t i = 0; i < target_size(target); i++) {
@@ -135,26 +136,31 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 
 		bpf_map_lookup_elem(MAP_FD(tracer, processes), &member->pid, &state);
 
-		/* A process is born with its parent's tag, even if it is to be another server. */
+		/* A child inherits its parent's tag, even if it then becomes another server. */
 		bool changes_server = member->is_in_server && state.server != target->tag;
 
 		if (changes_server)
 			state.server = target->tag;
 		state.is_engine = member->kind;
-		/* Any other becomes a front end in the kernel, by reading a request. */
+		/*
+		 * The BPF programs mark any other process as a front end when it reads a request.
+		 */
 		state.front_end = member->kind ? member->kind != PROCESS_BACK_END :
 						 state.front_end || member->has_back_end;
 		bpf_map_update_elem(MAP_FD(tracer, processes), &member->pid, &state,
 				    member->kind || member->has_back_end || changes_server ?
 					    BPF_ANY :
 					    BPF_NOEXIST);
-		/* If it exited since the scan, nothing else would free its pid for a stranger. */
+		/*
+		 * If the process exited after the scan, a later process with its pid would be
+		 * traced.
+		 */
 		if (procfs_process_of(member->pid) < 0)
 			bpf_map_delete_elem(MAP_FD(tracer, processes), &member->pid);
 	}
 }
 
-/* Appends the keys that have that tag, of a map whose values begin with one. */
+/* Appends the keys whose value has the tag. The map's values must begin with a tag. */
 static void list_tagged(int map, size_t key_bytes, uint32_t tag, int most_entries,
 			struct buffer *keys)
 {
@@ -166,7 +172,7 @@ static void list_tagged(int map, size_t key_bytes, uint32_t tag, int most_entrie
 			buffer_append(keys, &key, key_bytes);
 }
 
-/* Deleting during the walk would start it afresh. */
+/* Lists the keys first, because deleting a key would restart the iteration. */
 static void delete_tagged(int map, uint32_t tag, int most_entries)
 {
 	struct buffer keys = {};
@@ -208,8 +214,7 @@ static struct bpf_link *attach_uprobe(const struct bpf_program *program, int pid
 	LIBBPF_OPTS(bpf_uprobe_opts, options, .bpf_cookie = cookie);
 	char path[64];
 
-	/* By descriptor, since the file's name means something only in the server's mount
-	 * namespace. */
+	/* Use the descriptor, because the path is valid only in the server's mount namespace. */
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
 	return bpf_program__attach_uprobe_opts(program, pid, path, offset, &options);
 }
@@ -253,8 +258,9 @@ void tracer_count_losses(struct tracer *tracer, struct losses *losses)
 
 	bpf_map_lookup_elem(MAP_FD(tracer, counters), &zero, &counters);
 	/*
-	 * The kernel skips a program that is already running on that CPU. A skipped segment is any
-	 * of the host's, and costs at most one arrival, which is then null.
+	 * The kernel skips a program that is already running on the same CPU, which is a loss too.
+	 * Skips of on_segment are not counted: the segment may be any process's, and at worst one
+	 * request's arrival time is null.
 	 */
 	bpf_object__for_each_program (program, tracer->bpf->obj) {
 		struct bpf_prog_info info = {};

@@ -1,3 +1,4 @@
+/* Looks up an engine's functions in each process, and attaches and detaches their uprobes. */
 #include "probe/attach/uprobes.h"
 
 #include <stdlib.h>
@@ -59,7 +60,7 @@ static struct probed *probed_with(struct uprobes *uprobes, int pid)
 	return NULL;
 }
 
-/* Returns the first probe whose function is nowhere, or NULL. */
+/* Finds where each function is. Returns the first required probe that was not found, or NULL. */
 static const struct call_probe *find_sites(const struct call_reader *reader,
 					   const struct buffer *libraries, struct site *sites)
 {
@@ -83,7 +84,7 @@ static void send_warning(const struct uprobes *uprobes, enum warning warning, co
 						    .warning = { warning, .subject = subject } });
 }
 
-/* The first probe opens a request, so it goes in last: what it opens is then seen whole. */
+/* The first probe sees requests arrive. It is attached last, so that no request is half seen. */
 static void attach(struct uprobes *uprobes, struct probed *probed, int front_end,
 		   const struct engine *engine, const struct site *sites)
 {
@@ -105,8 +106,9 @@ static void attach(struct uprobes *uprobes, struct probed *probed, int front_end
 	struct caller caller = { probed->pid, front_end, reader, clock_now_ns() };
 
 	uprobes->callers.take(uprobes->callers.context, &caller);
-	event_send(&uprobes->sink, &(struct event){ EVENT_CHANNEL, caller.since_ns,
-						    .pid = front_end, .channel = { engine->name } });
+	event_send(&uprobes->sink,
+		   &(struct event){ EVENT_CHANNEL, caller.since_ns, .pid = front_end,
+				    .channel = { engine->name } });
 }
 
 static void follow(struct uprobes *uprobes, const struct member *member,
@@ -128,7 +130,7 @@ static void follow(struct uprobes *uprobes, const struct member *member,
 			attach(uprobes, probed, member->front_end, engine, sites);
 		else if (procfs_is_hidden(pid))
 			send_warning(uprobes, WARNING_PROBE_REFUSED, NULL);
-		else if (libraries.size) /* or it has exited */
+		else if (libraries.size) /* with none, the process has exited */
 			send_warning(uprobes, WARNING_PROBE_MISSING, missing->title);
 	}
 	FOR_EACH_ITEM (struct library *, library, &libraries)

@@ -1,4 +1,4 @@
-/* Uprobes on the functions that a server's engine lists. What goes wrong becomes a note. */
+/* Sets uprobes on the functions that a server's engine lists. Failures become warning events. */
 #pragma once
 
 #include "engine/callers.h"
@@ -10,7 +10,8 @@ struct uprobes *uprobes_new(struct tracer *tracer, struct event_sink sink,
 			    struct caller_sink callers);
 void uprobes_free(struct uprobes *uprobes);
 /*
- * Probes each process of the engine that has all the functions, and so may be called again as
- * libraries are loaded. Once one listens, or is the root and is_up, any that it lacks get a note.
+ * Probes each of the engine's processes once it has loaded all the functions, so call this after
+ * each scan. A missing function gets a warning only when the process has finished starting: it
+ * listens, it works for a front end, or it is the root and is_up is set.
  */
 void uprobes_follow(struct uprobes *uprobes, const struct target *target, bool is_up);

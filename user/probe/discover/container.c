@@ -1,3 +1,4 @@
+/* Parses the cgroup names that container runtimes and the kubelet use. */
 #include "probe/discover/container.h"
 
 #include <stdlib.h>
@@ -10,7 +11,10 @@
 /* A static pod's UID is a hash of its manifest. */
 #define STATIC_POD_DIGITS 32
 
-/* ID or RUNTIME-ID, with ".scope" under systemd. A container's monitor has a cgroup beside it. */
+/*
+ * The name is ID or RUNTIME-ID, with ".scope" under systemd. conmon-ID is the container's monitor,
+ * not the container.
+ */
 static void read_id(const char *name, struct container *container)
 {
 	const char *dash = strrchr(name, '-'), *id = dash ? dash + 1 : name;
@@ -21,7 +25,7 @@ static void read_id(const char *name, struct container *container)
 		text_copy(container->id, sizeof(container->id), id, size);
 }
 
-/* podUID, or under systemd PARENTS-podUID.slice, with underscores for the UID's dashes. */
+/* The name is podUID. Under systemd it is PARENTS-podUID.slice, with underscores for dashes. */
 static void read_pod(const char *name, struct container *container)
 {
 	bool is_slice = ends_with(name, ".slice") && strchr(name, '-');
@@ -36,7 +40,7 @@ static void read_pod(const char *name, struct container *container)
 	if ((size != POD_UID_CHARACTERS && size != STATIC_POD_DIGITS) ||
 	    strcmp(uid + size, is_slice ? ".slice" : "") != 0)
 		return;
-	/* A container above a pod is its node, as with kind. */
+	/* A container above a pod is the pod's node, as in a cluster made by kind. */
 	*container = (struct container){};
 	text_copy(container->pod, sizeof(container->pod), uid, size);
 	for (char *at = container->pod; (at = strchr(at, '_'));)
@@ -44,8 +48,8 @@ static void read_pod(const char *name, struct container *container)
 }
 
 /*
- * Only single names are read, since from another cgroup namespace a path's start is "..". Colons
- * part them too: containerd can make one folder of SLICE:cri-containerd:ID.
+ * Looks at each name in the path by itself, because a path from another cgroup namespace starts
+ * with "..". Colons separate names too: containerd can name one folder SLICE:cri-containerd:ID.
  */
 struct container container_in(char *cgroups)
 {

@@ -1,3 +1,4 @@
+/* Searches /proc for servers, by engine, pid or port. */
 #include "probe/discover/discovery.h"
 
 #include <errno.h>
@@ -21,11 +22,11 @@ static int parent_of(const struct buffer *list, int pid)
 	return 0;
 }
 
-/* The top of the known server that the process is part of, or else the process itself. */
+/* The topmost process of the known engine that pid is part of, or else pid itself. */
 static int root_of(const struct buffer *list, int pid)
 {
 	int root = pid;
-	int child = 0; /* the last one up, if it is a process that an engine starts */
+	int child = 0; /* the previous process, if it is one that an engine starts */
 
 	for (int i = 0; pid && i < MAX_ANCESTORS; i++, pid = parent_of(list, pid)) {
 		enum process_kind kind = process_kind_of(pid, NULL);
@@ -45,8 +46,9 @@ static bool is_same_program(int pid, int other)
 }
 
 /*
- * A pre-forking server's workers share its listening socket. So does systemd, but in a container
- * pid 1 can be the server.
+ * Climbs from a worker to the pre-forking server that shares its listening socket. Pid 1 counts
+ * only if it runs the same program: in a container it can be the server, but on a host it is
+ * systemd.
  */
 static int listener_root(const struct buffer *list, int pid, int port)
 {
@@ -87,7 +89,7 @@ static int several_found(const int *roots, size_t count, struct discovery_failur
 		    "found several servers (%s)", text);
 }
 
-/* A worker that mpirun started is no child of its server. */
+/* A worker that mpirun started does not descend from its server, so it cannot lead to a root. */
 static bool leads_to_server(int pid)
 {
 	const struct engine *engine = NULL;
@@ -96,7 +98,7 @@ static bool leads_to_server(int pid)
 	return kind && (kind != PROCESS_BACK_END || !engine_has_probed_peer(engine));
 }
 
-/* traced is as for discover_all(). */
+/* discover_all() explains traced. */
 static void find_roots(const struct buffer *list, int port, const struct buffer *traced,
 		       struct buffer *roots)
 {
@@ -113,7 +115,7 @@ static void find_roots(const struct buffer *list, int port, const struct buffer 
 	}
 }
 
-/* A root that is only a worker has lost its server, or works for one that is elsewhere. */
+/* A worker with no server above it has outlived its server, or works for one on another host. */
 static bool is_lone_worker(int root)
 {
 	return process_kind_of(root, NULL) > PROCESS_FRONT_END;
@@ -187,7 +189,9 @@ void discover_all(const struct buffer *traced, struct buffer *roots)
 
 	procfs_list(&list);
 	find_roots(&list, 0, traced, &found);
-	/* A back end can outlive its server, and be adopted by what started other servers too. */
+	/*
+	 * Skip a root above other roots: it is a supervisor that has adopted an orphaned back end.
+	 */
 	FOR_EACH_ITEM (const int, root, &found)
 		if (!is_lone_worker(*root) && !is_above_any(&list, *root, &found))
 			buffer_append(roots, root, sizeof(*root));

@@ -1,4 +1,7 @@
-/* Finds the server to trace. */
+/*
+ * Finds the server to trace. A server is identified by its root, the pid at the top of its process
+ * tree.
+ */
 #pragma once
 
 #include "base/buffer.h"
@@ -8,13 +11,16 @@ struct discovery_failure {
 	const char *hint;
 };
 
-/* Gives the root of the server that has that process, else that port, else of the only one. */
+/*
+ * Returns the root of the server that contains pid. If pid is 0, finds the server that listens on
+ * port; if both are 0, the only server running. On failure, fills in failure and returns -ESRCH.
+ */
 int discover_quietly(int pid, int port, struct discovery_failure *failure);
 /* The same, but a failure is logged. */
 int discover_server(int pid, int port);
 /*
- * Appends an int for the root of each server of a known engine. None is within another. traced
- * holds the pids that are or were part of a traced server: whoever adopts one of those is no new
- * server.
+ * Appends an int for the root of each server of a known engine. No root is inside another's tree.
+ * traced lists the pids that are or were part of a traced server, so that a process that adopts one
+ * of them is not mistaken for a new server.
  */
 void discover_all(const struct buffer *traced, struct buffer *roots);

@@ -1,3 +1,4 @@
+/* Reads /proc/cpuinfo and the NVIDIA driver's files in /proc. */
 #include "probe/discover/hardware.h"
 
 #include <glob.h>
@@ -7,7 +8,7 @@
 
 #include "base/text.h"
 
-/* From the first line of the form "KEY: VALUE". */
+/* Copies the value from the first line of the form "KEY: VALUE". */
 static void read_value(const char *path, const char *key, char *to, size_t capacity)
 {
 	FILE *file = fopen(path, "re");

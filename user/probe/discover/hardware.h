@@ -1,12 +1,12 @@
-/* What this host is made of, as far as /proc says. */
+/* Describes this host's CPUs and GPUs, from /proc. */
 #pragma once
 
 #include "base/base.h"
 
 struct hardware {
-	char cpu[96], gpu[96]; /* the model of the first, or "" */
+	char cpu[96], gpu[96]; /* the model of the first of each, or "" */
 	int64_t cpus, gpus;
 };
 
-/* It is read once, at the first call. */
+/* Reads /proc at the first call only. */
 const struct hardware *hardware_of_host(void);

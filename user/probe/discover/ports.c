@@ -1,3 +1,4 @@
+/* Narrows a list of listening ports by flags and by well-known defaults. */
 #include "probe/discover/ports.h"
 
 #include <stdio.h>
@@ -41,7 +42,7 @@ static void drop(struct port_list *list, int64_t port)
 	memmove(&list->ports[index], &list->ports[index + 1], (list->count - index) * sizeof(int));
 }
 
-/* From PORT or HOST:PORT. */
+/* Parses PORT or HOST:PORT. */
 static int64_t port_in(const char *value)
 {
 	const char *colon = strrchr(value, ':');
@@ -49,7 +50,7 @@ static int64_t port_in(const char *value)
 	return strtol(colon ? colon + 1 : value, NULL, 10);
 }
 
-/* As in --prometheus-port, --metrics-bind-address and --grpc-health-port. */
+/* Matches flags such as --prometheus-port, --metrics-bind-address and --grpc-health-port. */
 static bool names_side_port(const char *flag)
 {
 	static const char *const words[] = { "metric", "prometheus", "health",	  "admin",

@@ -1,3 +1,4 @@
+/* Scans /proc to fill in a target. */
 #include "probe/discover/target.h"
 
 #include <stdlib.h>
@@ -16,7 +17,7 @@ static struct member *find_member(const struct target *target, int pid)
 	return NULL;
 }
 
-/* parent is NULL if that is no member. */
+/* parent is NULL if the parent process is not part of the target. */
 static void add_member(struct target *target, const struct tree_node *node, struct member *parent)
 {
 	const struct engine *engine = target->engine;
@@ -24,7 +25,7 @@ static void add_member(struct target *target, const struct tree_node *node, stru
 				 UNKNOWN, .is_in_server = node->server };
 	size_t ports_size = target->ports.size;
 
-	/* Such a worker forks helpers, which look just like it. */
+	/* Such an engine's worker forks children that look just like the worker. */
 	if (parent && parent->kind == PROCESS_BACK_END && engine_has_probed_peer(engine))
 		member.kind = PROCESS_NONE;
 	if (member.kind == PROCESS_BACK_END && engine->rank) {
@@ -47,8 +48,9 @@ static void add_member(struct target *target, const struct tree_node *node, stru
 }
 
 /*
- * One timeline holds one server's steps. So once the target has served, a launcher that comes later
- * is another server. A program that starts its engine only at its first request is not.
+ * Whether the server at top may become the target's server. One timeline holds one server's steps,
+ * so after the target's first request a new launcher is another server. The exception is a program
+ * that starts its embedded engine only at its first request.
  */
 static bool may_become_own(const struct target *target, const struct tree_node *top)
 {
@@ -56,7 +58,7 @@ static bool may_become_own(const struct target *target, const struct tree_node *
 	       (!target->has_served || (!target->server && top->kind != PROCESS_LAUNCHER));
 }
 
-/* Settles which server is the target's own, and so its engine. */
+/* Decides which server under the root is the target's, and so which engine the target has. */
 static void choose_server(struct target *target, const struct buffer *nodes)
 {
 	const struct tree_node *own = NULL;
@@ -71,14 +73,16 @@ static void choose_server(struct target *target, const struct buffer *nodes)
 		target->server = own->pid;
 		target->engine = own->engine;
 	} else if (!target->has_served) {
-		/* It has exited, or no longer looks like a server, so any member's port may do. */
+		/*
+		 * The server has exited or no longer looks like one, so any process's port will do.
+		 */
 		target->server = 0;
 	}
 	target->other_servers.size = 0;
 	FOR_EACH_ITEM (const struct tree_node, node, nodes) {
 		if (node->server == node->pid && node != own)
 			buffer_append(&target->other_servers, &node->pid, sizeof(node->pid));
-		/* It may be only the workers of a server that is elsewhere. */
+		/* The tree may hold only the workers of a server on another host. */
 		if (!target->engine && !node->server)
 			target->engine = node->engine;
 	}
@@ -95,7 +99,10 @@ static void add_members(struct target *target, const struct buffer *nodes)
 						      find_member(target, first[node->parent].pid));
 }
 
-/* The member that it has called, or 0. MPI's ports, which any rank calls, are on all addresses. */
+/*
+ * Returns the target's process that pid has connected to, or 0. Only ports bound to 127.0.0.1
+ * count: every rank connects to MPI's ports, which listen on all addresses.
+ */
 static int linked_member(const struct target *target, int pid)
 {
 	struct buffer called = {}, ports = {};
@@ -117,7 +124,10 @@ static int linked_member(const struct target *target, int pid)
 	return found;
 }
 
-/* Of the workers, only the first has a link to the front end. It need not be a descendant. */
+/*
+ * Finds the worker that has the engine channel to the front end, which only the first worker has.
+ * That worker need not descend from the root.
+ */
 static void find_peers(struct target *target, const struct buffer *list)
 {
 	bool has_peer = false;
@@ -147,7 +157,7 @@ static void find_peers(struct target *target, const struct buffer *list)
 	}
 }
 
-/* A proxy beside the server is passed over, and so are the engine's workers. */
+/* Excludes the engine's workers, and a proxy beside the server. */
 static bool may_take_requests(const struct target *target, const struct member *member)
 {
 	return member->listens && member->kind != PROCESS_BACK_END &&
@@ -221,7 +231,10 @@ static void describe_engine(struct target *target)
 	free(argv);
 }
 
-/* The root may be only what started the container. One that has exited leaves its name standing. */
+/*
+ * Prefers an engine's or a listening process, since the root may only have started the container.
+ * If that process has exited, the container found earlier is kept.
+ */
 static void find_container(struct target *target)
 {
 	int pid = target->root;

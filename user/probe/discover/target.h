@@ -1,7 +1,9 @@
 /*
- * What a traced server is made of. Its root may be a shell or a supervisor that starts several
- * servers. The first is then the target's own, along with the processes that are part of none.
- * Each other one is left out, and is listed so that it can become a target too.
+ * A target is one traced server: its processes, ports, engine and options, as of the last scan.
+ *
+ * The target's root may be a shell or a supervisor that starts several servers. The target then
+ * consists of the first server, plus the processes that belong to no server. The other servers are
+ * listed in other_servers, so that each can become a target of its own.
  */
 #pragma once
 
@@ -9,47 +11,51 @@
 #include "probe/discover/ports.h"
 #include "probe/discover/tree.h"
 
+/* One of a target's processes. */
 struct member {
 	int pid;
 	enum process_kind kind;
-	int64_t rank;	   /* data-parallel, or UNKNOWN */
-	int front_end;	   /* for which its calls are probed, or 0 */
-	bool is_in_server; /* and not just beside it, as its shell or a proxy is */
+	int64_t rank;	   /* its data-parallel rank, or UNKNOWN */
+	int front_end;	   /* if it gets uprobes, the front end that it works for; or 0 */
+	bool is_in_server; /* false for a shell or a proxy beside the server */
 	bool listens;
-	bool has_back_end; /* among its children */
+	bool has_back_end; /* one of its children is a back end */
 };
 
-/* Set the first two before the first scan, and leave the buffers empty. */
+/* Before the first scan, set root and tag, and leave the buffers empty. */
 struct target {
 	int root;
-	uint32_t tag;		     /* what the kernel's records know it by */
+	uint32_t tag;		     /* identifies the server in BPF records */
 	const struct engine *engine; /* NULL for a plain HTTP server */
 	char *version;
 	int64_t scheduling;
 	struct parallel parallel;
-	struct port_list request_ports; /* those that may take its requests */
+	struct port_list request_ports; /* the ports that may take its requests */
 	int64_t clock_offset_ns;
 	struct container container;
-	struct buffer members; /* struct member: its processes, and its link's peer */
-	struct buffer ports;   /* struct port_key: all on which they listen */
+	struct buffer members; /* struct member, including a worker outside the tree */
+	struct buffer ports;   /* struct port_key: every port that they listen on */
 
-	int server;		     /* the top process of its own server, or 0 */
+	int server;		     /* the top process of the target's server, or 0 */
 	struct buffer other_servers; /* int: the top process of each other server under root */
 
-	/* Its owner may set these between scans. */
-	bool has_served;	   /* so no new server can take the place of its own */
-	struct buffer descendants; /* as tree_read() takes them */
+	/* The owner may set these between scans. */
+	bool has_served;	   /* once set, no new server can replace the target's server */
+	struct buffer descendants; /* int: pids known to descend from root, for tree_read() */
 };
 
 void target_scan(struct target *target);
 bool target_has(const struct target *target, int pid);
-/* Until the next scan, shows the port that the user named, if it is this server's. 0 is none. */
+/*
+ * If the server listens on the port that the user named, makes that its request port until the next
+ * scan. A port of 0 changes nothing.
+ */
 void target_show_port(struct target *target, int port);
 void target_free(struct target *target);
-/* The file that a launcher's command line names, or NULL if it names none or that is unreadable. */
+/* Reads the config file named on a launcher's command line. NULL if none can be read. */
 struct config *target_read_config(const struct target *target, int launcher, char *const *argv);
 
-/* The pid to show: that of its root, unless it shares that with other servers. */
+/* The pid to show the user: the root's, unless several servers share the root. */
 static inline int target_pid(const struct target *target)
 {
 	return target->server && target->other_servers.size ? target->server : target->root;

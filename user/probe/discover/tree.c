@@ -1,3 +1,4 @@
+/* Builds the process tree under a root, and finds the top process of each server in it. */
 #include "probe/discover/tree.h"
 
 #include <stdlib.h>
@@ -24,8 +25,8 @@ enum process_kind process_kind_of(int pid, const struct engine **found)
 }
 
 /*
- * An orphan goes to pid 1 or to a subreaper, either of which may be a Python too. But a program
- * that embeds an engine has imported it, and with it the libraries that the engine's children use.
+ * An orphan is adopted by pid 1 or a subreaper, which may be a Python program too. But a program
+ * that embeds an engine has imported the engine, and so has the libraries that the child uses.
  */
 bool process_embeds(int parent, int child)
 {
@@ -85,7 +86,7 @@ static void find_embedders(struct buffer *nodes)
 	}
 }
 
-/* A launcher's forks look like it, and so do the copies that it starts with "python -m". */
+/* Recognises a launcher's forks, and the copies of itself that it starts with "python -m". */
 static bool has_same_arguments(char *const *argv, char *const *other)
 {
 	argv = skip_python(argv);
@@ -99,13 +100,13 @@ static bool has_same_arguments(char *const *argv, char *const *other)
 	return !*argv && !*other;
 }
 
-/* outer is the top of the server of the same engine that it lies under, or NULL. */
+/* outer is the top process of an enclosing server of the same engine, or NULL. */
 static bool launches_own_server(const struct tree_node *node, const struct tree_node *outer)
 {
 	static char *const none[] = { NULL };
 	char **argv = procfs_argv(node->pid), **above = outer ? procfs_argv(outer->pid) : NULL;
 	const struct engine *engine = node->engine;
-	/* A fork may have run another program since its role was read. */
+	/* Check the kind again, because a fork may have called exec since it was classified. */
 	bool is_own = engine->kind(argv) == PROCESS_LAUNCHER &&
 		      !has_same_arguments(argv, above ?: none) &&
 		      !(engine->is_dependent && engine->is_dependent(argv, above ?: none));

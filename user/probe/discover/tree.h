@@ -1,6 +1,7 @@
 /*
  * Divides a tree of processes among the servers in it. A server's top process is its launcher, or
- * the program that embeds its engine. All below that is part of it, down to another server's top.
+ * the program that embeds its engine. Every process below the top belongs to that server, down to
+ * the top of another server.
  */
 #pragma once
 
@@ -9,21 +10,27 @@
 
 struct tree_node {
 	int pid;
-	int parent;		     /* an index, or -1 */
-	enum process_kind kind;	     /* by its command line */
-	const struct engine *engine; /* that of its role, or the one that it embeds, or NULL */
-	int server;		     /* the pid of its server's top, or 0 */
+	int parent;		     /* the parent's index among the nodes, or -1 */
+	enum process_kind kind;	     /* judged by its command line */
+	const struct engine *engine; /* the engine that it is part of or embeds, or NULL */
+	int server;		     /* the pid of its server's top process, or 0 */
 };
 
-/* If it has a role, its engine is put in *found, which may be NULL. */
+/*
+ * Classifies a process by its command line. If the process is part of an engine and found is not
+ * NULL, sets *found to the engine.
+ */
 enum process_kind process_kind_of(int pid, const struct engine **found);
-/* Whether a parent with no role started that process of an engine, and did not just adopt it. */
+/*
+ * Whether parent, which is not itself an engine's process, started the engine's process child
+ * rather than adopted it.
+ */
 bool process_embeds(int parent, int child);
 
 /*
- * Appends a struct tree_node for root and each descendant, parents first. processes is as
- * procfs_list() gives it. descendants holds the pids of any that are known to descend from root,
- * since those whose parent has exited cannot be found otherwise.
+ * Appends a struct tree_node for root and each descendant, parents first. processes comes from
+ * procfs_list(). descendants lists pids that are known to descend from root; without it, a process
+ * whose parent has exited could not be found.
  */
 void tree_read(const struct buffer *processes, int root, const struct buffer *descendants,
 	       struct buffer *nodes);

@@ -1,3 +1,4 @@
+/* Runs all the checks in order, and collects their verdicts. */
 #include "probe/doctor/checks.h"
 
 #include <stdarg.h>

@@ -1,6 +1,7 @@
 /*
- * What would keep ttft from tracing a server, found without touching that server. No text here
- * holds a command line, a path of the server's or the host's name.
+ * The checks of 'ttft doctor', which find what would keep ttft from tracing a server without
+ * disturbing the server. Users paste the output into bug reports, so it never contains a command
+ * line, one of the server's paths or the host's name.
  */
 #pragma once
 
@@ -12,7 +13,7 @@
 enum verdict {
 	VERDICT_OK,
 	VERDICT_UNKNOWN, /* it could not be checked */
-	VERDICT_WARN,	 /* attach would work, but give less */
+	VERDICT_WARN,	 /* attach would work, but show less */
 	VERDICT_FAIL,	 /* attach would not work */
 	VERDICTS
 };
@@ -21,15 +22,15 @@ struct check {
 	const char *name;
 	enum verdict verdict;
 	char finding[CHECK_TEXT_BYTES];
-	const char *hint; /* NULL if it is ok */
+	const char *hint; /* what to do; NULL if the verdict is VERDICT_OK */
 };
 
-/* All zeros at first. */
+/* Starts zeroed. */
 struct checkup {
 	size_t count;
 	struct check checks[MAX_CHECKS];
 };
 
-/* pid and port choose the server, as for discover_server(). It logs nothing. */
+/* pid and port choose the server, as in discover_server(). Nothing is logged. */
 void checkup_run(struct checkup *checkup, int pid, int port);
 bool checkup_passes(const struct checkup *checkup);

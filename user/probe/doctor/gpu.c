@@ -1,4 +1,4 @@
-/* What --gpu needs. All of it is read from /proc, so no thread of the server is stopped. */
+/* Checks what --gpu needs. It only reads /proc, and stops no thread of the server. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,7 +23,7 @@
 #define SAFE_POINT_LOOKS 50
 #define LOOK_PAUSE_US 10000
 
-/* The first process that would get an agent, or that is hidden and so might; or 0. */
+/* The first process that would get an agent, or that ttft may not inspect; or 0. */
 static int find_worker(const struct target *target)
 {
 	FOR_EACH_ITEM (const struct member, member, &target->members)
@@ -34,7 +34,7 @@ static int find_worker(const struct target *target)
 	return 0;
 }
 
-/* The major version in the name of the one that it has loaded, or 0. */
+/* The major version in the name of the libcupti that the process has loaded, or 0. */
 static long cupti_major(int pid)
 {
 	char *maps = procfs_read(pid, "maps");
@@ -73,7 +73,9 @@ static enum verdict check_cupti(struct check *check, const struct target *target
 		return conclude(check, VERDICT_WARN, "run the server on CUDA 12.1 or later",
 				"pid %d has loaded libcupti.so.%ld, which is too old", worker,
 				major);
-	/* The toolkit names the file by its year, so a larger number need not be too new. */
+	/*
+	 * The CUDA toolkit names the file by year, so a larger number is not necessarily too new.
+	 */
 	if (major > NEWEST_CUPTI)
 		return conclude(check, VERDICT_UNKNOWN, "try --gpu, which serves CUDA 12.1 to 13",
 				"pid %d has loaded libcupti.so.%ld", worker, major);
@@ -108,7 +110,7 @@ static bool comes_to_safe_point(int pid)
 	return false;
 }
 
-/* Why the agent could not be loaded into it even with ptrace, or NULL. */
+/* Why the agent could not be injected even if ptrace is allowed, or NULL. */
 static const char *obstacle_in(int pid)
 {
 	if (!procfs_has_mapped(pid, "/libc.so.6") && !procfs_has_mapped(pid, "/libc-2."))

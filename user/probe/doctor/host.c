@@ -1,4 +1,4 @@
-/* The kernel, and ttft's rights. Probes are tried for real, on no process but ttft itself. */
+/* Checks the kernel and ttft's privileges. Probes are really loaded, but trace only ttft itself. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -35,7 +35,7 @@ static const struct {
 	{ CAP_SYS_ADMIN, "SYS_ADMIN" },
 };
 
-/* Only a warning, since distributions put newer BPF into older kernels. The probes decide. */
+/* An old kernel is only a warning, because distributions backport BPF features. */
 static void check_kernel(struct check *check)
 {
 	struct utsname system;
@@ -123,7 +123,7 @@ static void check_lockdown(struct check *check, bool probes_load)
 			 "there is no " LOCKDOWN " here");
 }
 
-/* Gives the loaded probes, which follow no process, or NULL. */
+/* Returns the loaded tracer, which traces no process, or NULL. */
 static struct tracer *check_probes(struct check *check, bool may_try)
 {
 	const struct tracer_options options = { .ring_bytes = TRIAL_RING_BYTES };
@@ -147,7 +147,7 @@ static struct tracer *check_probes(struct check *check, bool may_try)
 	return tracer;
 }
 
-/* Something to put a uprobe on. */
+/* The function on which the trial uprobe is set. */
 static __attribute__((noinline)) void never_called(void)
 {
 	abort();

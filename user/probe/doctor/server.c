@@ -1,4 +1,4 @@
-/* The server that attach would find, and the parts of TTFT that it would give. */
+/* Checks which server 'ttft attach' would find, and which parts of TTFT it could measure. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -76,7 +76,7 @@ static int64_t has_option(const struct target *target, const char *flag)
 	return UNKNOWN;
 }
 
-/* The title of a function that the process lacks, or NULL. */
+/* The title of a required function that the process lacks, or NULL. */
 static const char *missing_function(int pid, const struct call_reader *reader)
 {
 	struct buffer libraries = {};
@@ -96,7 +96,10 @@ static const char *missing_function(int pid, const struct call_reader *reader)
 	return missing;
 }
 
-/* The engine's own time is in doubt. The rest needs only the sockets. */
+/*
+ * Concludes that the parts inside the engine are missing or uncertain. The other parts need only
+ * the sockets.
+ */
 static enum verdict only_outside(struct check *check, const struct engine *engine,
 				 enum verdict verdict, const char *hint, const char *why,
 				 const char *subject)

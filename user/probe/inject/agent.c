@@ -1,3 +1,4 @@
+/* Maps an agent's shared memory, drains its ring and tracks its state. */
 #include "probe/inject/agent.h"
 
 #include <errno.h>
@@ -16,7 +17,7 @@
 #include "probe/procfs.h"
 #include "probe/server_file.h"
 
-/* So that the agent can reuse slots while a long backlog is being read. */
+/* The tail advances this often, so that the agent can reuse slots during a long drain. */
 #define RELEASE_SLOTS 1024
 
 struct agent {
@@ -38,7 +39,7 @@ static int map_memory(int fd, struct agent_memory **shared)
 {
 	int seals = fcntl(fd, F_GET_SEALS);
 
-	/* Until it is sealed, the agent is still making it. */
+	/* Until the memfd is sealed, the agent is still setting it up. */
 	if (seals < 0 || !(seals & F_SEAL_SHRINK))
 		return -ENOENT;
 	if (flock(fd, LOCK_EX | LOCK_NB))
@@ -157,7 +158,7 @@ static void take_slot(struct agent *agent, struct agent_slot *slot)
 		take_text(agent, slot);
 	} else if (work->kind == SLOT_CLOCK) {
 		send_batch(agent);
-		/* A capture holds no larger number, and no clock gives one. */
+		/* A capture cannot store a larger number, and no real clock gives one. */
 		if (!(((uint64_t)work->start_ns | (uint64_t)work->end_ns) >> 62))
 			send_event(
 				agent,
@@ -181,7 +182,7 @@ static void drain(struct agent *agent)
 	struct agent_memory *shared = agent->shared;
 	uint64_t waiting = MIN(shared->head - agent->tail, AGENT_SLOTS);
 
-	/* After the head is read, so that all this work was finished by then. */
+	/* Read the time after the head, so that all this work finished before now_ns. */
 	agent->now_ns = clock_now_ns();
 	for (; waiting; waiting--) {
 		struct agent_slot *slot = &shared->slots[agent->tail % AGENT_SLOTS], copy;

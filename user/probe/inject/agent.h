@@ -1,4 +1,7 @@
-/* ttft's end of one agent's shared memory. The server can write all of it, so none is trusted. */
+/*
+ * Reads one GPU agent's shared memory, which cupti/records.h explains, and turns its records into
+ * events. The server can write to all of that memory, so nothing in it is trusted.
+ */
 #pragma once
 
 #include "capture/event.h"
@@ -6,21 +9,21 @@
 struct agent;
 
 /*
- * Asks the agent in that process for a session. Returns 0, -ENOENT if it has no agent, -EBUSY if
- * another ttft has it, or -EINVAL.
+ * Asks the agent in the process to start a session. Returns 0, -ENOENT if the process has no agent,
+ * -EBUSY if another ttft is using the agent, or -EINVAL.
  */
 int agent_open(int pid, int64_t rank, struct event_sink sink, struct agent **agent);
-/* The agent stops by itself if this never comes. */
+/* Ends the session. If ttft dies instead, the agent stops when the heartbeat does. */
 void agent_close(struct agent *agent);
 
-/* Gives its records and news as events, and keeps its session alive. Returns its state. */
+/* Sends the agent's records and changes of state as events, and updates the heartbeat. */
 enum gpu_state agent_poll(struct agent *agent);
-/* Its last records come with the next few polls. */
+/* Asks the agent to stop. Its last records arrive in the next few polls. */
 void agent_stop(struct agent *agent);
 
-/* Whether its session has ended, and all that it sent has been given. */
+/* Whether the session has ended and all of its records have been sent. */
 bool agent_is_over(const struct agent *agent);
-/* When it first saw a launch, or UNKNOWN. */
+/* When the agent's first launch was read, or UNKNOWN. */
 int64_t agent_first_work_ns(const struct agent *agent);
-/* The name of its first device, or "". */
+/* The name of the process's first GPU, or "". */
 const char *agent_device(const struct agent *agent);

@@ -1,3 +1,4 @@
+/* Writes the agent's library to a file for CUDA, or to a memfd of the server for dlopen(). */
 #include "probe/inject/agent_image.h"
 
 #include <dlfcn.h>
@@ -44,7 +45,7 @@ bool agent_is_built(void)
 	return agent_bytes();
 }
 
-/* Whether only we and root can change what lies at that path, which has no links in it. */
+/* Whether only this user and root can change what is in folder. The path has no symlinks. */
 static bool is_ours_alone(const char *folder)
 {
 	char path[PATH_MAX + 1];
@@ -61,8 +62,9 @@ static bool is_ours_alone(const char *folder)
 }
 
 /*
- * The variable outlives ttft in the server's children. So the file is never removed, and lies where
- * no other user could put another in its place.
+ * Saves the library under cache, and points the environment variable to it. The server's children
+ * keep the variable after ttft exits, so the file is never removed, and must be where no other user
+ * can replace it.
  */
 static bool save_in(const char *cache)
 {
@@ -100,7 +102,7 @@ bool agent_preload(void)
 	const char *other = getenv(VARIABLE);
 	char own[PATH_MAX / 4];
 
-	/* Another tool's library keeps its place. */
+	/* Do not replace another tool's library. */
 	if (other && *other && !strstr(other, "/ttft-agent-"))
 		return false;
 	snprintf(own, sizeof(own), "%s/.cache", home ?: "");
@@ -120,15 +122,21 @@ static int call(int pid, const struct library *libc, uint64_t function, const ch
 	return error;
 }
 
-/* Gives the process's descriptor for a memfd that holds the agent. */
+/*
+ * Makes the process create a memfd, and writes the agent to it. Returns the process's descriptor,
+ * or a negative errno.
+ */
 static int hand_over(int pid, const struct library *libc)
 {
 	char name[32];
 
-	/* A forked child needs a copy of its own: its parent's is loaded there, with no thread. */
+	/*
+	 * The name includes the pid, because a forked child needs its own copy: it inherits its
+	 * parent's agent without the agent's thread.
+	 */
 	snprintf(name, sizeof(name), AGENT_LIBRARY_NAME "-%d", pid);
 
-	/* A ttft that was killed may have left one, empty or whole. */
+	/* A ttft that was killed may have left the memfd behind, empty or complete. */
 	int theirs = procfs_find_memfd(pid, name), error = 0;
 
 	if (theirs < 0)
@@ -142,8 +150,7 @@ static int hand_over(int pid, const struct library *libc)
 
 	if (fd < 0)
 		return error ?: -EIO;
-	/* It may be mapped already, and the seals keep even another ttft from writing to it then.
-	 */
+	/* A sealed memfd is complete and may be mapped, so no ttft can write to it again. */
 	flock(fd, LOCK_EX);
 	if (!(fcntl(fd, F_GET_SEALS) & F_SEAL_WRITE) &&
 	    (file_write_all(fd, agent_start, agent_bytes()) ||
@@ -165,7 +172,8 @@ static int load(int pid)
 
 	int fd = libc && open_library ? hand_over(pid, libc) : -ENOTSUP;
 
-	/* glibc knows a library by its path, so this is spelled as no server would spell its own.
+	/*
+	 * glibc identifies a library by its path, so use a spelling that the server will not use.
 	 */
 	snprintf(path, sizeof(path), "/proc/self/fd/./%d", fd);
 
@@ -194,7 +202,7 @@ static enum warning refusal_of(int error)
 	}
 }
 
-/* A child's exit lets go of any thread that it holds, whatever state that is in. */
+/* A child does the injection, because its exit releases any thread that it has stopped. */
 int agent_inject(int pid)
 {
 	pid_t parent = getpid(), child = fork();
@@ -202,7 +210,7 @@ int agent_inject(int pid)
 	if (child)
 		return child;
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	/* Out of the terminal's reach: Ctrl-Z must not stop it while it holds a thread. */
+	/* Leave the terminal's process group, so that Ctrl-Z cannot stop us with a thread held. */
 	setpgid(0, 0);
 	alarm(CHILD_LIMIT_S);
 	_exit(refusal_of(getppid() != parent   ? -ESRCH :

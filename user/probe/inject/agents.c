@@ -1,3 +1,4 @@
+/* Chooses the processes that get a GPU agent, and follows each agent from loading to stopping. */
 #include "probe/inject/agents.h"
 
 #include <errno.h>
@@ -18,8 +19,8 @@
 struct entry {
 	int pid;
 	int64_t rank;
-	int injector;	/* our child, while it runs */
-	int64_t due_ns; /* for the agent to show itself */
+	int injector;	/* the child that injects the agent, while it runs */
+	int64_t due_ns; /* deadline for the agent's shared memory to appear */
 	struct agent *agent;
 	enum gpu_state state;
 	bool failed;
@@ -71,7 +72,7 @@ static void fail(const struct agents *agents, struct entry *entry, enum warning 
 	send_warning(agents, why);
 }
 
-/* False if the process has no agent yet. */
+/* Returns false if the process has no agent yet. */
 static bool try_to_open(const struct agents *agents, struct entry *entry)
 {
 	int error = agent_open(entry->pid, entry->rank, agents->options.sink, &entry->agent);
@@ -94,7 +95,10 @@ static void add(struct agents *agents, const struct member *member)
 		entry->injector = agent_inject(entry->pid);
 }
 
-/* A known server's model runs in its last back ends. Of a stranger's processes, any may run it. */
+/*
+ * A known engine runs its model in the back ends at the bottom of its process tree. In an unknown
+ * server, any process may run the model.
+ */
 bool agents_may_serve(const struct target *target, const struct member *member)
 {
 	if (engine_has_probed_peer(target->engine))

@@ -1,10 +1,14 @@
-/* The GPU agents of one server. What goes wrong becomes a note, and never stops the trace. */
+/*
+ * Manages the GPU agents in one server's processes. Failures become warning events, and never stop
+ * the trace.
+ */
 #pragma once
 
 #include "probe/discover/target.h"
 
 struct agents_options {
-	bool preloaded; /* CUDA loads them, so none is injected */
+	bool preloaded; /* CUDA loads the agents, so none is injected */
+	/* How long to trace the GPU. */
 	int64_t window_ns;
 	struct event_sink sink;
 };
@@ -16,18 +20,21 @@ void agents_free(struct agents *agents);
 
 /* Starts an agent in each process that runs the model and has none yet. */
 void agents_follow(struct agents *agents, const struct target *target);
-/* Gives their events. The window runs from the first request, or if that is 0 the first launch. */
+/*
+ * Sends the agents' events, and stops the agents when the window is over. The window starts at
+ * first_request_ns, or at the first launch if that is 0.
+ */
 void agents_poll(struct agents *agents, int64_t first_request_ns);
-/* Says, once the server should be using CUDA, if it is not. */
+/* Call it when the server should be using CUDA. Warns if no agent has been started. */
 void agents_expect_some(struct agents *agents);
 void agents_stop(struct agents *agents);
 
 struct agents_census {
 	size_t starting, tracing, failed;
 	bool window_is_over;
-	char device[128]; /* of one that is tracing */
+	char device[128]; /* the GPU of the first agent that is tracing */
 };
 
 struct agents_census agents_count(const struct agents *agents);
-/* Whether it would get an agent, once it had loaded CUDA. */
+/* Whether the process would get an agent once it has loaded CUDA. */
 bool agents_may_serve(const struct target *target, const struct member *member);

@@ -1,3 +1,4 @@
+/* Picks a waiting thread, and builds the signal frame that makes it call a function. */
 #include "probe/inject/ptrace_inject.h"
 
 #include <errno.h>
@@ -5,7 +6,7 @@
 
 #include "probe/procfs.h"
 
-/* The kernel asks the same of this file's reader as of ptrace. */
+/* Reading /proc/PID/syscall needs the same permission as ptrace. */
 bool ptrace_inject_is_allowed(int pid)
 {
 	char *call = procfs_read(pid, "syscall");
@@ -38,17 +39,17 @@ bool ptrace_inject_is_allowed(int pid)
 #define LEAST_STACK_BYTES (96 * KIB)
 #define STACK_LIMIT "Max stack size"
 #define MAX_XSAVE_BYTES (32 * KIB)
-#define XSAVE_AT_NOTE 464 /* where the kernel says what a signal frame's state holds */
+#define XSAVE_AT_NOTE 464 /* offset of struct _fpx_sw_bytes, which describes the state */
 #define XSAVE_AT_FEATURES 512
 #define XSAVE_LEAST_BYTES 576
-#define TILE_DATA 18 /* AMX, which a thread has room for only once it has used it */
+#define TILE_DATA 18 /* AMX state; a thread has room for it only after using it */
 #define UC_STATE_AND_STRICT_SS 7
 #define DIRECTION_AND_TRAP_FLAGS 0x500
 
-/* What a system call holds as its result while it is interrupted. */
+/* The kernel's internal results for an interrupted system call. */
 enum { ERESTARTSYS = 512, ERESTART_RESTARTBLOCK = 516 };
 
-/* The kernel's rt_sigframe, and then what it points to. */
+/* The kernel's rt_sigframe, followed by the data that it and the call point to. */
 /* NOLINTNEXTLINE(clang-analyzer-optin.*): the order is the kernel's */
 struct frame {
 	uint64_t padding; /* a function starts with its return address 8 past a multiple of 16 */
@@ -58,17 +59,24 @@ struct frame {
 	_Alignas(64) char state[MAX_XSAVE_BYTES + FP_XSTATE_MAGIC2_SIZE];
 };
 
-/* Each starts again from the top afterwards, so one whose timeout counts on is best. */
+/*
+ * The system calls in which a thread is safe to use. The wait is repeated after the injected call,
+ * so the best ones are those whose timeout does not start over.
+ */
 static const struct {
 	long number;
-	int timeout_argument; /* which holds its milliseconds; 0 if it counts on, -1 if never */
+	/*
+	 * The index of the argument with the timeout in ms; 0 if the kernel keeps the time left; -1
+	 * if the timeout always starts over.
+	 */
+	int timeout_argument;
 } waits[] = {
 	{ SYS_epoll_wait, 3 }, { SYS_epoll_pwait, 3 },	    { SYS_poll, 2 },
 	{ SYS_ppoll, 0 },      { SYS_select, 0 },	    { SYS_pselect6, 0 },
 	{ SYS_nanosleep, -1 }, { SYS_clock_nanosleep, -1 },
 };
 
-/* All that the way back, loading the agent and running it may ask of the kernel. */
+/* Every system call needed to return from the injected call, load the agent and run it. */
 /* clang-format off */
 static const int needed_calls[] = {
 	SYS_rt_sigreturn, SYS_memfd_create, SYS_openat, SYS_read, SYS_pread64, SYS_fstat,
@@ -96,8 +104,8 @@ static char *read_thread_file(int pid, int thread, const char *name)
 }
 
 /*
- * 0 if it is not waiting. Best is a wait that would not grow longer, and worst the main thread's,
- * which a signal during the call would fail to end. The thread is not disturbed.
+ * Rates a thread from /proc, without stopping it. The main thread is the last choice, because a
+ * signal that arrived during the injected call would fail to end its wait.
  */
 static int rate_thread(int pid, int thread)
 {
@@ -128,7 +136,9 @@ static uint64_t main_stack_floor(int pid, const struct mapping *stack)
 	return floor;
 }
 
-/* Another thread's has its control block at the top. Any other is a coroutine's, and may be tiny.
+/*
+ * A thread other than the main one has its control block at the top of its stack. Any other stack
+ * belongs to a coroutine and may be tiny, so it is refused.
  */
 static bool has_stack_room(int pid, const struct user_regs_struct *registers)
 {
@@ -148,7 +158,10 @@ static bool has_stack_room(int pid, const struct user_regs_struct *registers)
 	return top >= floor + LEAST_STACK_BYTES;
 }
 
-/* The poke grows a stack. /proc/PID/mem would too, but another user's takes CAP_DAC_OVERRIDE. */
+/*
+ * The poke makes the stack grow. Writing to /proc/PID/mem would too, but for another user's process
+ * that needs CAP_DAC_OVERRIDE.
+ */
 static bool write_memory(int thread, uint64_t address, void *data, size_t size)
 {
 	struct iovec ours = { data, size }, theirs = { (void *)address, size };
@@ -172,7 +185,7 @@ static int check_guards(int pid, int thread)
 	return error;
 }
 
-/* Returns the size of the state, or 0. */
+/* Saves the XSAVE state in a signal frame's format. Returns its size, or 0 on failure. */
 static size_t save_vector_state(int thread, char *state)
 {
 	struct iovec all = { state, MAX_XSAVE_BYTES };
@@ -195,14 +208,16 @@ static size_t save_vector_state(int thread, char *state)
 	struct _fpx_sw_bytes note = { FP_XSTATE_MAGIC1, size + sizeof(magic), enabled, size };
 
 	memcpy(state + XSAVE_AT_NOTE, &note, sizeof(note));
-	/* Some kernels look for it after the size that we state, and some after the thread's own.
+	/*
+	 * Some kernels expect the magic number after the size stated above, and others after the
+	 * thread's full state.
 	 */
 	memcpy(state + size, &magic, sizeof(magic));
 	memcpy(state + all.iov_len, &magic, sizeof(magic));
 	return all.iov_len + sizeof(magic);
 }
 
-/* The context in which the thread makes its system call again. */
+/* Saves the registers so that the thread repeats its system call when they are restored. */
 static void save_registers(const struct user_regs_struct *from, ucontext_t *context)
 {
 	const unsigned long long saved[] = {
@@ -229,8 +244,7 @@ static void save_registers(const struct user_regs_struct *from, ucontext_t *cont
 
 	memcpy(context->uc_mcontext.gregs, saved, sizeof(saved));
 	context->uc_flags = UC_STATE_AND_STRICT_SS;
-	/* Zeros would take away its alternate signal stack. Flags that make no sense change
-	 * nothing. */
+	/* Zeros would remove the thread's alternate signal stack. Invalid flags leave it as is. */
 	context->uc_stack.ss_flags = SS_ONSTACK | SS_DISABLE;
 }
 
@@ -286,7 +300,9 @@ static int try_thread(int pid, int thread, const struct call *call)
 {
 	int status, error = -EAGAIN;
 
-	/* Not stopped in vain: its wait would go on as restart_syscall, which cannot be diverted.
+	/*
+	 * Give up before stopping the thread. Once stopped, it would resume its wait as
+	 * restart_syscall, in which nothing can be injected later.
 	 */
 	if (seccomp_is_filtered(thread) && !seccomp_may_read_filters())
 		return -EACCES;
@@ -296,7 +312,7 @@ static int try_thread(int pid, int thread, const struct call *call)
 	    !WIFSTOPPED(status))
 		return -EAGAIN;
 
-	/* It may have stopped for a signal of its own instead, which it must still get. */
+	/* The thread may have stopped for a signal instead, which must still be delivered. */
 	bool for_signal = status >> 16 != PTRACE_EVENT_STOP;
 
 	if (!for_signal && WSTOPSIG(status) == SIGTRAP)
@@ -305,7 +321,7 @@ static int try_thread(int pid, int thread, const struct call *call)
 	return error;
 }
 
-/* With no call, it only looks for a thread of that rating. */
+/* Tries each thread with that rating. If call is NULL, only checks that such a thread exists. */
 static int try_threads(int pid, int rating, const struct call *call)
 {
 	char path[64];

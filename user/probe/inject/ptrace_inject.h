@@ -1,13 +1,24 @@
 /*
- * Makes a thread of another process call one function, as if a signal had come and that were its
- * handler. One register write commits it, and the thread finds its own way back, so ttft may die
- * at any moment.
+ * ptrace injection: makes a thread of another process call one function, such as dlopen().
+ *
+ * The call is made to look like a signal handler:
+ *   1. Find a thread that is waiting in poll, epoll, select or a sleep, and stop it with ptrace.
+ *      Such a thread holds none of glibc's locks.
+ *   2. Check that the thread has room on its stack, has no shadow stack, and has no seccomp filter
+ *      that would kill it.
+ *   3. Write a signal frame below its stack pointer. The frame holds all of its registers, set to
+ *      repeat the interrupted wait. The return address is glibc's rt_sigreturn trampoline.
+ *   4. Point its registers at the function, and detach.
+ *
+ * When the function returns, rt_sigreturn restores the thread with no help from ttft. Only step 4
+ * changes what the thread does, in a single register write, so ttft can die at any moment without
+ * harming the process. Only x86-64 is supported.
  */
 #pragma once
 
 #include "probe/libraries.h"
 
-/* In the status of a thread that has one. */
+/* /proc/PID/status contains this if the thread has a shadow stack. */
 #define SHADOW_STACK_STATUS "\nx86_Thread_features:\tshstk"
 
 /*
@@ -21,6 +32,6 @@
 int ptrace_inject(int pid, const struct library *libc, uint64_t function, const char *text,
 		  uint64_t number);
 
-/* These only read /proc. */
+/* These two only read /proc, and stop no thread. */
 bool ptrace_inject_is_allowed(int pid);
 bool ptrace_inject_has_waiting_thread(int pid);

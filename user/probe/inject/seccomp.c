@@ -1,3 +1,4 @@
+/* A small interpreter for the classic BPF of seccomp filters. */
 #include "probe/inject/seccomp.h"
 
 #include <errno.h>
@@ -42,7 +43,7 @@ static bool jumps(uint16_t code, uint32_t value, uint32_t operand)
 	}
 }
 
-/* It knows the instructions that libseccomp writes, and takes any other to be fatal. */
+/* Runs the instructions that libseccomp generates. Any other is assumed to kill the process. */
 static uint32_t verdict(const struct sock_filter *program, long length,
 			const struct seccomp_data *call)
 {

@@ -1,13 +1,14 @@
-/* Asks a thread's seccomp filters what they would do, without making it find out. */
+/* Predicts what a thread's seccomp filters would do, by reading and interpreting them. */
 #pragma once
 
 #include "base/base.h"
 
 bool seccomp_is_filtered(int thread);
-/* That takes CAP_SYS_ADMIN, and no filter on ttft itself. */
+/* Reading filters needs CAP_SYS_ADMIN, and that ttft has no filter itself. */
 bool seccomp_may_read_filters(void);
 /*
- * The thread must be filtered, and stopped under our ptrace. True if none of those system calls,
- * with zero arguments, would kill it or raise a signal, and the first would not even fail.
+ * True if none of the system calls, made with zero arguments, would kill the thread or raise a
+ * signal, and calls[0] would not even fail. The thread must have a filter, and be stopped by our
+ * ptrace.
  */
 bool seccomp_tolerates(int thread, uint32_t architecture, const int *calls, size_t count);

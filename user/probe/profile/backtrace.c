@@ -1,3 +1,4 @@
+/* Walks a copied stack from frame to frame, by the unwind rules of each address. */
 #include "probe/profile/backtrace.h"
 
 #include <stdlib.h>
@@ -6,9 +7,9 @@
 #include "base/clock.h"
 #include "probe/procfs.h"
 
-/* Reading a map takes the server's lock on it, and any stray address asks for that. */
+/* Limits how often an unknown address rereads /proc/PID/maps, which locks the server's memory. */
 #define LEAST_MAP_AGE_NS (250 * NS_PER_MS)
-/* By then a library may have been unloaded, and another put in its place. */
+/* An older map is read again, because a library may have been replaced at the same address. */
 #define MOST_MAP_AGE_NS (30 * NS_PER_S)
 
 struct registers {
@@ -95,15 +96,15 @@ static bool step_out(const struct unwind_rule *rule, const struct sample *sample
 	if (!evaluate(&rule->cfa, sample, registers, 0, &caller.sp) || caller.sp <= registers->sp ||
 	    !evaluate(&rule->pc, sample, registers, caller.sp, &caller.pc))
 		return false;
-	/* After an epilogue's pop, its place may be below the copy, and the register is right. */
+	/* This can fail after an epilogue has popped fp, but then the register is already right. */
 	evaluate(&rule->fp, sample, registers, caller.sp, &caller.fp);
-	/* What follows a call may belong to another function. */
+	/* Step back into the call instruction: the return address may be in the next function. */
 	caller.pc--;
 	*registers = caller;
 	return true;
 }
 
-/* Nameless frames of one file in a row say no more than one does. */
+/* Merges consecutive frames that have no symbol and are in the same file. */
 static void add(struct backtrace *backtrace, const char *title)
 {
 	if (*title != '[' || !backtrace->count ||
@@ -122,7 +123,7 @@ void unwind(struct symbols *symbols, struct code_map *map, const struct sample *
 	for (size_t depth = 0; depth < MAX_CALLS; depth++) {
 		const struct mapping *mapping = mapping_at(map, sample, registers.pc);
 
-		/* What is not in code is no return address. */
+		/* An address outside all code is not a real return address. */
 		if (!mapping)
 			break;
 

@@ -1,3 +1,4 @@
+/* Reduces libdw's DWARF expressions to simple rules for three registers. */
 #include "probe/profile/cfi.h"
 
 #include <dlfcn.h>
@@ -11,7 +12,10 @@ enum { DWARF_FP = 6, DWARF_SP = 7 };
 enum { DWARF_FP = 29, DWARF_SP = 31 };
 #endif
 
-/* libdw looks inside an Elf, so that must come from its own libelf. A portable ttft has another. */
+/*
+ * libdw needs an Elf from the libelf that it is linked to. A portable ttft contains a different
+ * libelf, so the elf_ functions are looked up through libdw too.
+ */
 #define LIBDW_FUNCTIONS(X) \
 	X(elf_version) \
 	X(elf_begin) \
@@ -86,7 +90,7 @@ static enum base base_of(uint64_t number)
 	return number == DWARF_SP ? BASE_SP : number == DWARF_FP ? BASE_FP : BASE_NONE;
 }
 
-/* Reads the expressions that compilers write, those for realigned stacks among them. */
+/* Handles the expressions that compilers generate, including those for realigned stacks. */
 static struct term term_of(const Dwarf_Op *ops, size_t count, bool is_stored)
 {
 	struct term term = { BASE_NONE, is_stored, 0 };
@@ -112,8 +116,9 @@ static struct term term_of(const Dwarf_Op *ops, size_t count, bool is_stored)
 
 static struct term cfa_of(const Dwarf_Op *ops, size_t count, uint64_t address)
 {
-	/* In x86-64's PLT it depends on the pc: each entry of 16 bytes has pushed a word by
-	 * byte 11. */
+	/*
+	 * In x86-64's PLT the CFA depends on the pc: each 16-byte entry pushes a word by byte 11.
+	 */
 	if (count > 1 && ops[0].atom == DW_OP_breg7 && ops[1].atom == DW_OP_breg16)
 		return (struct term){ BASE_SP, false, address % 16 < 11 ? 8 : 16 };
 	return term_of(ops, count, false);
@@ -135,7 +140,7 @@ struct unwind_rule cfi_rule(struct cfi *cfi, uint64_t address)
 	if (!libdw.dwarf_frame_register(frame, libdw.dwarf_frame_info(frame, NULL, NULL, NULL),
 					room, &ops, &count)) {
 		rule.pc = term_of(ops, count, true);
-		/* That is how libdw says "undefined". */
+		/* This is how libdw reports that the return address is undefined. */
 		rule.is_outermost = !count && ops == room;
 	}
 	free(frame);

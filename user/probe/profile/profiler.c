@@ -1,3 +1,4 @@
+/* Connects the sampler to the unwinder, and describes each sampled process. */
 #include "probe/profile/profiler.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@
 #include "probe/profile/cfi.h"
 #include "probe/profile/unwinder.h"
 
-/* A process takes its title, which tells its role, some time after its birth. */
+/* A process is classified by its title, which it sets some time after it starts. */
 #define DESCRIBE_EVERY_NS (2 * NS_PER_S)
 
 struct sampled_process {
@@ -23,7 +24,7 @@ struct sampled_process {
 struct profiler {
 	struct event_sink sink;
 	struct sampler *sampler;   /* NULL before the first scan, and after a refusal */
-	struct unwinder *unwinder; /* NULL when the sampler is */
+	struct unwinder *unwinder; /* NULL if sampler is NULL */
 	int server;		   /* 0 before the first scan */
 	const struct engine *engine;
 	bool told_of_gaps;
@@ -48,7 +49,7 @@ static void emit_warning(const struct profiler *profiler, enum warning warning, 
 
 static void drop_process(struct profiler *profiler, struct sampled_process *process)
 {
-	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
+	/* NOLINTNEXTLINE(clang-analyzer-*): the analyzer misreads uthash's macros */
 	HASH_DEL(profiler->processes, process);
 	free(process);
 }
@@ -81,7 +82,7 @@ static void emit_process(const struct profiler *profiler, const struct sampled_p
 				       .process = { process->pid, process->duty, process->rank } });
 }
 
-/* What an engine starts, such as a compiler, works for it. */
+/* A child of an engine's back end, such as a compiler, counts as part of the engine. */
 static void describe(struct profiler *profiler, struct sampled_process *process, int parent_pid)
 {
 	const struct engine *engine = profiler->engine;
@@ -222,7 +223,7 @@ void profiler_free(struct profiler *profiler)
 		unwinder_finish(profiler->unwinder, profiler->now_ns);
 	sampler_free(profiler->sampler);
 	while (profiler->processes)
-		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): HASH_DEL moves the head on */
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): HASH_DEL advances the head */
 		drop_process(profiler, profiler->processes);
 	free(profiler);
 }

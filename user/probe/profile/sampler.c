@@ -1,3 +1,4 @@
+/* Loads the sampling programs through their skeleton, and attaches them to each thread. */
 #include "probe/profile/sampler.h"
 
 #include <bpf/bpf.h>
@@ -17,10 +18,10 @@
 #include "profile.skel.h"
 
 #define MAX_OPENED_THREADS 8192
-/* For the server's libraries, and the rest of ttft. */
+/* Descriptors kept free for the server's libraries and for the rest of ttft. */
 #define SPARE_DESCRIPTORS 256
 
-/* Its events stay open after it exits, as its descendants' hang on them. */
+/* A thread's events stay open after it exits, because its descendants' events depend on them. */
 struct thread {
 	uint32_t id;
 	struct thread_state state;
@@ -67,7 +68,7 @@ static int load(struct sampler *sampler)
 	return sampler->ring ? 0 : -errno;
 }
 
-/* Each takes two descriptors. */
+/* Raises the limit on descriptors. Returns how many threads fit, at two descriptors each. */
 static size_t room_for_threads(void)
 {
 	struct rlimit limit = {};
@@ -85,7 +86,7 @@ int sampler_start(struct sampler **sampler)
 
 	new->most_opened = room_for_threads();
 
-	/* The tracer has not silenced libbpf if there is none. */
+	/* With --probes none, no tracer has silenced libbpf. */
 	libbpf_print_fn_t printer = libbpf_set_print(NULL);
 	int error = load(new);
 
@@ -155,8 +156,8 @@ static int open_thread(struct sampler *sampler, struct thread *thread)
 }
 
 /*
- * Whether it lacks the events. If it has inherited them, they have put it in the map by the time
- * that it has run twice, or for a few periods. Until then that cannot be told.
+ * Whether the thread is known to have no perf events. Inherited events add a thread to the threads
+ * map once it has run twice, or for a few sampling periods. Until then the answer is false.
  */
 static bool is_bare(const struct sampler *sampler, int pid, struct thread *thread)
 {
@@ -206,7 +207,10 @@ int sampler_follow(struct sampler *sampler, const struct target *target)
 	struct buffer threads = {};
 	int error = 0;
 
-	/* All are listed before any is opened, or one could get the events twice. */
+	/*
+	 * List all threads before opening any, or a thread could both inherit events and get its
+	 * own.
+	 */
 	FOR_EACH_ITEM (const struct member, member, &target->members)
 		list_bare_threads(sampler, member->pid, &threads);
 	FOR_EACH_ITEM (struct thread, thread, &threads) {

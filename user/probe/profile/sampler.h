@@ -1,13 +1,14 @@
 /*
- * Perf events on a server's threads, and the ring that they fill. New threads and children inherit
- * the events. All of it hangs on ttft's descriptors, so nothing outlives ttft.
+ * Opens perf events on a server's threads, and reads the ring that bpf/profile.bpf.c fills. New
+ * threads and children inherit the events. Only ttft's descriptors keep the events open, so nothing
+ * outlives ttft.
  */
 #pragma once
 
 #include "bpf/profile.h"
 #include "probe/discover/target.h"
 
-/* 99 a second, so as not to keep step with anything periodic. */
+/* 99 samples a second, so as not to run in step with periodic work. */
 #define SAMPLE_PERIOD_NS (10100 * NS_PER_US)
 
 struct sampler;
@@ -18,10 +19,10 @@ struct sample_sink {
 	void *context;
 };
 
-/* These log nothing. */
+/* None of these functions logs an error. */
 int sampler_start(struct sampler **sampler);
 void sampler_free(struct sampler *sampler);
-/* Opens events on the threads that have none. It goes on after an error, and returns that. */
+/* Opens events on the threads that have none. Continues after an error, and returns the last. */
 int sampler_follow(struct sampler *sampler, const struct target *target);
 bool sampler_has_threads(const struct sampler *sampler);
 /*

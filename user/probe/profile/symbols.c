@@ -1,3 +1,4 @@
+/* Reads each mapped file's symbol table, and caches what was looked up in it. */
 #include "probe/profile/symbols.h"
 
 #include <gelf.h>
@@ -19,7 +20,7 @@
 
 struct function {
 	uint64_t start, size;
-	uint64_t name_offset; /* in the file: PyTorch's names are too many to keep */
+	uint64_t name_offset; /* in the file; large libraries have too many names to keep */
 };
 
 struct known_site {
@@ -31,10 +32,10 @@ struct known_site {
 struct code_file {
 	UT_hash_handle hh;
 	char *key;		/* its inode and its path */
-	int fd, opened_through; /* a pid */
-	Elf *elf;		/* NULL if it cannot be read */
+	int fd, opened_through; /* opened_through is a pid */
+	Elf *elf;		/* NULL if the file cannot be read */
 	struct cfi *cfi;
-	struct buffer functions; /* struct function, by start */
+	struct buffer functions; /* struct function, sorted by start */
 	struct known_site *sites;
 };
 
@@ -72,7 +73,7 @@ static int by_start(const void *left, const void *right)
 	return (a->name_offset > b->name_offset) - (a->name_offset < b->name_offset);
 }
 
-/* It is read and not mapped, since a mapped file that is cut short would kill ttft. */
+/* The file is read rather than mapped, because truncating a mapped file would kill ttft. */
 static void read_file(struct code_file *file)
 {
 	Elf_Scn *table = NULL;
@@ -127,7 +128,9 @@ static struct code_file *file_of(struct symbols *symbols, int pid, const struct 
 	HASH_FIND_STR(symbols->files, key, file);
 	if (file && (file->fd >= 0 || file->opened_through == pid))
 		return file;
-	/* The process may have gone before its file could be opened. */
+	/*
+	 * Try again through this process: the last one may have exited before the file was opened.
+	 */
 	if (file)
 		drop_file(symbols, file);
 	file = xzalloc(sizeof(*file));
@@ -139,7 +142,7 @@ static struct code_file *file_of(struct symbols *symbols, int pid, const struct 
 	return file;
 }
 
-/* The address by which the file's own tables know that byte, or 0. */
+/* Converts a file offset to the virtual address that the file's tables use, or returns 0. */
 static uint64_t address_of(const struct code_file *file, uint64_t offset)
 {
 	GElf_Phdr segment;
@@ -150,7 +153,7 @@ static uint64_t address_of(const struct code_file *file, uint64_t offset)
 	return 0;
 }
 
-/* In a stripped file the symbol before an address is seldom its own, so the size must agree. */
+/* Checks the size too: in a stripped file, the nearest symbol is usually another function. */
 static const struct function *function_at(const struct code_file *file, uint64_t address)
 {
 	const struct function *functions = (const struct function *)file->functions.data;
@@ -175,7 +178,7 @@ static char *title_of(const struct code_file *file, const char *path, uint64_t a
 	char name[MANGLED_BYTES] = "", title[FRAME_NAME_BYTES];
 
 	if (function && pread(file->fd, name, sizeof(name) - 1, (off_t)function->name_offset) > 0)
-		name[strcspn(name, "@")] = '\0'; /* a version follows that */
+		name[strcspn(name, "@")] = '\0'; /* drop the symbol's version */
 	if (demangle(title, sizeof(title), name))
 		return xstrdup(title);
 	if (*name)
@@ -210,7 +213,7 @@ void symbols_trim(struct symbols *symbols)
 {
 	while (HASH_COUNT(symbols->files) > MAX_FILES ||
 	       (symbols->files && symbols->site_count > MAX_SITES))
-		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): HASH_DEL moves the head on */
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): HASH_DEL advances the head */
 		drop_file(symbols, symbols->files);
 }
 
@@ -222,7 +225,7 @@ struct symbols *symbols_new(void)
 void symbols_free(struct symbols *symbols)
 {
 	while (symbols->files)
-		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): HASH_DEL moves the head on */
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): HASH_DEL advances the head */
 		drop_file(symbols, symbols->files);
 	free(symbols);
 }

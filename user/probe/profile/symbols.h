@@ -1,12 +1,12 @@
-/* What a file's code is called, and how to unwind it. Files are read when they are first needed. */
+/* A cache of function names and unwind rules, by code address. Files are read on first use. */
 #pragma once
 
 #include "probe/profile/cfi.h"
 #include "probe/libraries.h"
 
-/* An address in a file's code. */
+/* What is known about one code address. */
 struct site {
-	char *title; /* its function, or with no symbol the file's name in brackets */
+	char *title; /* the function's name, or without a symbol the file's name in brackets */
 	struct unwind_rule rule;
 };
 
@@ -14,8 +14,8 @@ struct symbols;
 
 struct symbols *symbols_new(void);
 void symbols_free(struct symbols *symbols);
-/* Makes room, if a table is full. That ends the life of every site. */
+/* Evicts files if the cache is full. That invalidates every site returned so far. */
 void symbols_trim(struct symbols *symbols);
-/* The address is in that mapping of that process. */
+/* address must lie in that mapping of the process. */
 const struct site *symbols_site(struct symbols *symbols, int pid, const struct mapping *mapping,
 				uint64_t address);
