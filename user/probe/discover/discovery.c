@@ -124,6 +124,7 @@ static bool is_lone_worker(int root)
 static int search(const struct buffer *list, int port, struct discovery_failure *failure)
 {
 	struct buffer all = {}, found = {};
+	char titles[ENGINE_TITLES_BYTES];
 
 	find_roots(list, port, &(struct buffer){}, &all);
 	FOR_EACH_ITEM (const int, root, &all)
@@ -147,7 +148,7 @@ static int search(const struct buffer *list, int port, struct discovery_failure 
 	return fail(
 		failure,
 		"start one, name a server with PID or --port, or in a container share the server's pid namespace",
-		"found no vLLM, TensorRT-LLM, SGLang or llama.cpp");
+		"found no %s", engine_titles(titles, "or"));
 }
 
 int discover_quietly(int pid, int port, struct discovery_failure *failure)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/engine.h"
 #include "engine/options.h"
 
 static size_t index_of(const struct port_list *list, int64_t port)
@@ -75,10 +76,11 @@ void ports_narrow_by_flags(struct port_list *list, char *const *argv)
 
 void ports_narrow_by_defaults(struct port_list *list)
 {
-	/* vllm-router and SGLang's router, whose titles hide their flags; Prometheus;
-	 * OpenTelemetry. */
-	static const int metrics_ports[] = { 29000, 9090, 9464 };
+	static const int metrics_ports[] = { 9090 /* Prometheus */, 9464 /* OpenTelemetry */ };
 
+	for (const struct engine *const *engine = engines; *engine; engine++)
+		if ((*engine)->router_metrics_port)
+			drop(list, (*engine)->router_metrics_port);
 	for (size_t i = 0; i < ARRAY_SIZE(metrics_ports); i++)
 		drop(list, metrics_ports[i]);
 }
