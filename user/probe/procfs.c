@@ -45,6 +45,14 @@ static PRINTF_LIKE(2) char *read_file(size_t *size, const char *format, ...)
 	return text.data;
 }
 
+bool procfs_is_own(void)
+{
+	char self[32] = "";
+
+	return readlink("/proc/self", self, sizeof(self) - 1) > 0 &&
+	       strtol(self, NULL, 10) == getpid();
+}
+
 void procfs_list(struct buffer *list)
 {
 	DIR *folder = opendir("/proc");

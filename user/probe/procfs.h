@@ -12,6 +12,8 @@ struct process {
 	int pid, parent;
 };
 
+/* Whether /proc was mounted for ttft's own pid namespace. If not, its pids mean nothing here. */
+bool procfs_is_own(void);
 /* Fills list with a struct process for each live process except the caller. */
 void procfs_list(struct buffer *list);
 /* These two work on a buffer of int pids. */

@@ -14,7 +14,6 @@
 #include "probe/procfs.h"
 #include "sockets.skel.h"
 
-#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
 #define HOST_PID_NAMESPACE 0xeffffffcU
 
 #define MAP_FD(tracer, name) bpf_map__fd((tracer)->bpf->maps.name)
@@ -28,8 +27,6 @@ struct tracer {
 
 int tracer_check(void)
 {
-	char self[32] = "";
-
 	if (!capability_is_held(CAP_SYS_ADMIN) &&
 	    !(capability_is_held(CAP_BPF) && capability_is_held(CAP_PERFMON)))
 		return log_error(-EPERM,
@@ -38,8 +35,7 @@ int tracer_check(void)
 		return log_error(-ENOENT,
 				 "this kernel shows no BTF at " KERNEL_BTF "; use one built "
 				 "with CONFIG_DEBUG_INFO_BTF, or mount the host's /sys");
-	if (readlink("/proc/self", self, sizeof(self) - 1) < 0 ||
-	    strtol(self, NULL, 10) != getpid())
+	if (!procfs_is_own())
 		return log_error(-ENOENT, "/proc is not that of ttft's pid namespace; mount it "
 					  "afresh (unshare --mount-proc)");
 	return 0;

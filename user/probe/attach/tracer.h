@@ -3,6 +3,8 @@
 
 #include "probe/discover/target.h"
 
+#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
+
 struct tracer_options {
 	bool force_sys_exit;
 	size_t ring_bytes; /* a power of two */

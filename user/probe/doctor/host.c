@@ -16,7 +16,6 @@
 #include "probe/profile/sampler.h"
 #include "probe/attach/tracer.h"
 
-#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
 #define LOCKDOWN "/sys/kernel/security/lockdown"
 #define HOST_USER_NAMESPACE 0xeffffffdU
 #define OLDEST_MAJOR 5
@@ -64,10 +63,7 @@ static enum verdict check_btf(struct check *check)
 
 static enum verdict check_proc(struct check *check)
 {
-	char self[32] = "";
-
-	if (readlink("/proc/self", self, sizeof(self) - 1) > 0 &&
-	    strtol(self, NULL, 10) == getpid())
+	if (procfs_is_own())
 		return conclude(check, VERDICT_OK, NULL, "/proc is that of ttft's pid namespace");
 	return conclude(check, VERDICT_FAIL, "mount it afresh (unshare --mount-proc)",
 			"/proc is not that of ttft's pid namespace");
