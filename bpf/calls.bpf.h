@@ -10,7 +10,7 @@
 #include "bpf/maps.bpf.h"
 
 /* Indexed by the cookie that each uprobe is attached with. */
-MAP(specs, BPF_MAP_TYPE_ARRAY, __u32, struct uprobe_spec, MAX_UPROBE_SPECS);
+MAP(uprobe_specs, BPF_MAP_TYPE_ARRAY, __u32, struct uprobe_spec, MAX_UPROBE_SPECS);
 
 static __always_inline void read_arguments(const struct pt_regs *regs,
 					   __u64 arguments[UPROBE_ARGUMENTS])
@@ -34,18 +34,18 @@ static __always_inline __u64 fifth_argument(const struct pt_regs *regs)
 #endif
 }
 
-static __always_inline __s64 read_value(const struct uprobe_value *spec, __u64 value)
+static __always_inline __s64 read_value(const struct uprobe_value *wanted, __u64 value)
 {
-	for (int hop = 0; hop < UPROBE_HOPS && hop < spec->hops; hop++) {
-		const void *from = (const void *)(value + spec->offsets[hop]);
-		bool is_short = hop + 1 == spec->hops && spec->bytes == sizeof(__s32);
+	for (int hop = 0; hop < UPROBE_HOPS && hop < wanted->hops; hop++) {
+		const void *from = (const void *)(value + wanted->offsets[hop]);
+		bool is_short = hop + 1 == wanted->hops && wanted->bytes == sizeof(__s32);
 
 		value = 0;
 		if (is_short ? bpf_probe_read_user(&value, sizeof(__s32), from) :
 			       bpf_probe_read_user(&value, sizeof(value), from))
 			return VALUE_UNREADABLE;
 	}
-	return spec->bytes == sizeof(__s32) ? (__s32)value : (__s64)value;
+	return wanted->bytes == sizeof(__s32) ? (__s32)value : (__s64)value;
 }
 
 struct call_record {
@@ -81,7 +81,7 @@ int on_entry(struct pt_regs *regs)
 {
 	__u32 index = bpf_get_attach_cookie(regs), pid;
 	struct process_state *process = current_process(&pid);
-	const struct uprobe_spec *spec = bpf_map_lookup_elem(&specs, &index);
+	const struct uprobe_spec *spec = bpf_map_lookup_elem(&uprobe_specs, &index);
 	__u64 arguments[UPROBE_ARGUMENTS];
 	struct call_record record;
 

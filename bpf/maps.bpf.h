@@ -46,7 +46,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_QUEUE);
 	__uint(max_entries, MAX_SOCKETS);
 	__uint(value_size, sizeof(struct socket_name));
-} vanished SEC(".maps");
+} replaced_sockets SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -106,7 +106,7 @@ static __always_inline void note_delivery(struct socket_state *state, bool faile
 	if (failed)
 		count_lost_of(state->server);
 	else
-		state->heard = true;
+		state->has_delivered = true;
 }
 
 static __always_inline void emit(struct socket_state *state, struct socket_record *record,
@@ -181,8 +181,9 @@ static __always_inline struct socket_state *add_socket(const struct sock *sk, __
 	__u64 key = (__u64)sk;
 	const struct socket_state *old = bpf_map_lookup_elem(&sockets, &key);
 
-	if (old && old->dropped && old->heard && !old->skipped)
-		bpf_map_push_elem(&vanished, &(struct socket_name){ old->id, old->server }, 0);
+	if (old && old->dropped && old->has_delivered && !old->skipped)
+		bpf_map_push_elem(&replaced_sockets, &(struct socket_name){ old->id, old->server },
+				  0);
 	if (bpf_map_update_elem(&sockets, &key, &state, BPF_ANY))
 		count_lost_of(server);
 	return find_socket(sk, identity);

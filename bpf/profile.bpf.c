@@ -15,7 +15,7 @@
 
 #define MAX_PID_LEVELS 8
 /* Shorter waits are added up until they reach this length, which limits the rate of records. */
-#define LEAST_WAIT_NS 1000000
+#define MIN_WAIT_NS 1000000
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -197,7 +197,7 @@ static __always_inline void report_wait(const struct task_struct *task, __u32 th
 		bpf_map_update_elem(&threads, &thread, &first, BPF_ANY);
 		state = bpf_map_lookup_elem(&threads, &thread);
 	}
-	if (!state || now.waited_ns - state->waited_ns < LEAST_WAIT_NS)
+	if (!state || now.waited_ns - state->waited_ns < MIN_WAIT_NS)
 		return;
 
 	struct sample *sample = reserve(task, thread, 0);

@@ -93,8 +93,8 @@ struct socket_state {
 	__u8 skipped; /* its last call was not copied */
 	/* TCP has yet to transmit some written bytes. */
 	__u8 held;
-	__u8 dropped; /* a record was lost or withheld, and the parser does not know yet */
-	__u8 heard;   /* at least one of its records has reached the ring */
+	__u8 dropped;	    /* a record was lost or withheld, and the parser does not know yet */
+	__u8 has_delivered; /* at least one of its records has reached the ring */
 };
 
 /* Identifies a socket to the parser. */

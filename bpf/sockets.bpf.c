@@ -117,7 +117,7 @@ static __always_inline bool opens_frame(struct cursor cursor)
  * The socket of a system call. When sk is a tracepoint's argument, the verifier knows its type and
  * its fields can be loaded directly. Otherwise each field costs a call to a BPF helper.
  */
-struct called {
+struct call_socket {
 	const struct sock *sk;
 	const struct tcp_sock *tp; /* NULL unless sk is typed and is a TCP socket */
 	bool is_typed;
@@ -133,7 +133,7 @@ struct called {
 	((called).tp ? FIELD(true, struct tcp_sock, (called).tp, field) : \
 		       FIELD(false, struct tcp_sock, (called).sk, field))
 
-static __always_inline struct socket_state *stream_state(struct called called, __u32 server)
+static __always_inline struct socket_state *stream_state(struct call_socket called, __u32 server)
 {
 	const struct sock *sk = called.sk;
 	__u16 family = SOCKET_FIELD(called, __sk_common.skc_family);
@@ -211,8 +211,8 @@ static __always_inline bool is_wanted(const struct sock *sk, struct socket_state
 	return opening || (state->mode == MODE_UNDECIDED && process->front_end);
 }
 
-static __always_inline void describe_tcp_read(struct called called, struct socket_record *record,
-					      __u32 size)
+static __always_inline void describe_tcp_read(struct call_socket called,
+					      struct socket_record *record, __u32 size)
 {
 	__u32 end = TCP_FIELD(called, copied_seq);
 
@@ -225,7 +225,8 @@ static __always_inline void describe_tcp_read(struct called called, struct socke
 	record->offset = end - size;
 }
 
-static __always_inline void describe_tcp_write(struct called called, struct socket_state *state,
+static __always_inline void describe_tcp_write(struct call_socket called,
+					       struct socket_state *state,
 					       struct socket_record *record, __u32 size)
 {
 	const struct tcp_sock *tp = (const void *)called.sk;
@@ -253,7 +254,7 @@ static __always_inline void describe_tcp_write(struct called called, struct sock
 		record->flags |= FLAG_NAGLE;
 }
 
-static __always_inline void on_call(struct called called, const struct call *call, long result,
+static __always_inline void on_call(struct call_socket called, const struct call *call, long result,
 				    struct process_state *process, __u32 pid)
 {
 	const struct sock *sk = called.sk;
@@ -318,7 +319,7 @@ static __always_inline void on_call(struct called called, const struct call *cal
 		note_tls_use(process);
 }
 
-static __always_inline int on_length(const struct sock *sk, int result, int flags, bool write)
+static __always_inline int on_socket_call(const struct sock *sk, int result, int flags, bool write)
 {
 	struct call call = {};
 	__u32 pid;
@@ -332,7 +333,7 @@ static __always_inline int on_length(const struct sock *sk, int result, int flag
 	/* io_uring does its I/O on the way out of any system call, whose buffers are unrelated. */
 	if (!decode_call(regs, &call) || call.write != write || !is_descriptor_of(call.fd, sk))
 		call = (struct call){ .shape = SHAPE_NONE, .write = write, .flags = flags };
-	on_call((struct called){ sk, bpf_skc_to_tcp_sock((void *)sk), true }, &call, result,
+	on_call((struct call_socket){ sk, bpf_skc_to_tcp_sock((void *)sk), true }, &call, result,
 		process, pid);
 	return 0;
 }
@@ -340,13 +341,13 @@ static __always_inline int on_length(const struct sock *sk, int result, int flag
 SEC("tp_btf/sock_send_length")
 int BPF_PROG(on_send, struct sock *sk, int result, int flags)
 {
-	return on_length(sk, result, flags, true);
+	return on_socket_call(sk, result, flags, true);
 }
 
 SEC("tp_btf/sock_recv_length")
 int BPF_PROG(on_receive, struct sock *sk, int result, int flags)
 {
-	return on_length(sk, result, flags, false);
+	return on_socket_call(sk, result, flags, false);
 }
 
 /* Replaces on_send and on_receive before Linux 6.3, which lacks their tracepoints. */
@@ -363,7 +364,7 @@ int BPF_PROG(on_sys_exit, struct pt_regs *regs, long result)
 	const struct sock *sk = process ? socket_of(call.fd) : NULL;
 
 	if (sk)
-		on_call((struct called){ sk }, &call, result, process, pid);
+		on_call((struct call_socket){ sk }, &call, result, process, pid);
 	return 0;
 }
 

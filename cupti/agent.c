@@ -16,7 +16,7 @@ OLD_GLIBC(pthread_create);
 
 struct session {
 	uint32_t number, heartbeat;
-	int64_t heard_ns;
+	int64_t heartbeat_ns;
 };
 
 static _Atomic bool exiting, calling;
@@ -48,9 +48,9 @@ static bool is_alive(struct session *session)
 {
 	if (session->heartbeat != shared->heartbeat) {
 		session->heartbeat = shared->heartbeat;
-		session->heard_ns = now_ns();
+		session->heartbeat_ns = now_ns();
 	}
-	return now_ns() - session->heard_ns < AGENT_LEASE_MS * NS_PER_MS;
+	return now_ns() - session->heartbeat_ns < AGENT_LEASE_MS * NS_PER_MS;
 }
 
 /* Sleeps for one tick. Returns state unchanged, or the reason why the session must end. */
@@ -68,7 +68,7 @@ static enum agent_state await_tick(struct session *session, enum agent_state sta
 		if (state == AGENT_TRACING && buffers_overrun())
 			return AGENT_OVERRUN;
 		if (left_ns <= 0)
-			return is_alive(session) ? state : AGENT_LAPSED;
+			return is_alive(session) ? state : AGENT_HEARTBEAT_LOST;
 		await_bell(bell, &(struct timespec){ .tv_nsec = left_ns });
 	}
 }

@@ -11,7 +11,7 @@
 
 #define BUFFER_BYTES ((size_t)128 * 1024)
 /* Tracing stops when CUPTI holds this many buffers. */
-#define MOST_LENT 160
+#define MAX_LENT 160
 /* CUPTI before 12.9 crashes if it is refused a buffer, so reserve address space for far more. */
 #define BUFFERS 8192
 
@@ -68,7 +68,7 @@ void CUPTIAPI buffers_lend(uint8_t **buffer, size_t *size, size_t *max_records)
 		lent++;
 	}
 	set_locked(false);
-	if (shared && lent == MOST_LENT)
+	if (shared && lent == MAX_LENT)
 		agent_wake(shared);
 	*buffer = index < BUFFERS ? pool + index * BUFFER_BYTES : NULL;
 	*size = *buffer ? BUFFER_BYTES : 0;
@@ -103,5 +103,5 @@ uint64_t buffers_calls(void)
 
 bool buffers_overrun(void)
 {
-	return lent >= MOST_LENT;
+	return lent >= MAX_LENT;
 }

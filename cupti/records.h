@@ -85,7 +85,7 @@ enum agent_state {
 	AGENT_TRACING,
 	/* Each of the following states ends a session. */
 	AGENT_STOPPED,
-	AGENT_LAPSED,
+	AGENT_HEARTBEAT_LOST,
 	AGENT_NO_CUPTI,
 	AGENT_TAKEN,   /* another profiler has CUPTI */
 	AGENT_REFUSED, /* a CUPTI call failed with the code in `error` */

@@ -17,22 +17,22 @@
 #include "privilege/helper.h"
 #include "probe/capability.h"
 
-enum deed { READ_FILE, WRITE_FILE, USE_IP, USE_UNIX, SIGNAL, EXECUTE, TYPE, USE_BPF, DEEDS };
+enum action { READ_FILE, WRITE_FILE, USE_IP, USE_UNIX, SIGNAL, EXECUTE, TYPE, USE_BPF, ACTIONS };
 
 /* Each system call is harmless, and fails with an error other than ENOSYS if seccomp allows it. */
-static bool is_let_through(enum deed deed)
+static bool is_allowed(enum action action)
 {
 	static char *const none[] = { "", NULL };
 
 	errno = 0;
-	switch (deed) {
+	switch (action) {
 	case READ_FILE:
 	case WRITE_FILE:
-		open("", deed == READ_FILE ? O_RDONLY : O_WRONLY);
+		open("", action == READ_FILE ? O_RDONLY : O_WRONLY);
 		break;
 	case USE_IP:
 	case USE_UNIX:
-		socket(deed == USE_IP ? AF_INET : AF_UNIX, -1, 0);
+		socket(action == USE_IP ? AF_INET : AF_UNIX, -1, 0);
 		break;
 	case SIGNAL:
 		kill(getpid(), 0);
@@ -50,9 +50,9 @@ static bool is_let_through(enum deed deed)
 }
 
 /* Returns a bit for each action that a confined child can take. */
-static int deeds_under(const struct confinement *needs)
+static int actions_under(const struct confinement *needs)
 {
-	int status, deeds = 0;
+	int status, actions = 0;
 	pid_t child = fork();
 
 	if (child) {
@@ -62,9 +62,9 @@ static int deeds_under(const struct confinement *needs)
 	}
 	if (needs && (confine(*needs) || capability_is_held(CAP_SYS_ADMIN)))
 		_exit(UINT8_MAX);
-	for (enum deed deed = 0; deed < DEEDS; deed++)
-		deeds |= is_let_through(deed) << deed;
-	_exit(deeds);
+	for (enum action action = 0; action < ACTIONS; action++)
+		actions |= is_allowed(action) << action;
+	_exit(actions);
 }
 
 TEST(a_confined_parser_can_do_only_what_its_exports_need)
@@ -72,10 +72,10 @@ TEST(a_confined_parser_can_do_only_what_its_exports_need)
 	/* QEMU's user mode has no seccomp. */
 	if (!IS_FILTERED || prctl(PR_GET_SECCOMP) < 0)
 		skip();
-	assert_int_equal(deeds_under(NULL) | 1 << USE_BPF, (1 << DEEDS) - 1);
-	assert_int_equal(deeds_under(&(struct confinement){}), 0);
-	assert_int_equal(deeds_under(&(struct confinement){ .serves = true }), 0);
-	assert_int_equal(deeds_under(&(struct confinement){ true, true }),
+	assert_int_equal(actions_under(NULL) | 1 << USE_BPF, (1 << ACTIONS) - 1);
+	assert_int_equal(actions_under(&(struct confinement){}), 0);
+	assert_int_equal(actions_under(&(struct confinement){ .serves = true }), 0);
+	assert_int_equal(actions_under(&(struct confinement){ true, true }),
 			 1 << READ_FILE | 1 << USE_IP);
 }
 
@@ -124,8 +124,8 @@ TEST(the_helper_traces_only_what_it_was_started_for)
 
 TEST(the_helper_touches_only_files_that_are_named_for_the_capture)
 {
-	static const char model[] = "build/a.ttft";
-	static const char *const strangers[] = {
+	static const char capture_path[] = "build/a.ttft";
+	static const char *const other_paths[] = {
 		"build/a.ttft",	     "build/b-1.ttft",	     "build/a1.ttft",
 		"build/a-1",	     "build/a-1.ttft.old",   "build/a-x.ttft",
 		"build/a-/../.ttft", "build/a-1.ttft/.ttft", "",
@@ -134,18 +134,18 @@ TEST(the_helper_touches_only_files_that_are_named_for_the_capture)
 	struct query create = query;
 
 	create.kind = QUERY_CREATE;
-	assert_int_equal(ANSWER(model, create, query), 0);
+	assert_int_equal(ANSWER(capture_path, create, query), 0);
 	assert_int_equal(access(query.path, F_OK), -1);
 	/* A file from an earlier run is not deleted. */
-	assert_int_equal(ANSWER(model, create), 0);
-	assert_int_equal(ANSWER(model, query), 0);
+	assert_int_equal(ANSWER(capture_path, create), 0);
+	assert_int_equal(ANSWER(capture_path, query), 0);
 	assert_int_equal(unlink(query.path), 0);
 	assert_int_equal(ANSWER(NULL, query), -EPERM);
-	for (size_t i = 0; i < 2 * ARRAY_SIZE(strangers); i++) {
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(other_paths); i++) {
 		query.kind = i % 2 ? QUERY_CREATE : QUERY_DELETE;
-		snprintf(query.path, sizeof(query.path), "%s", strangers[i / 2]);
-		assert_int_equal(ANSWER(model, query), -EPERM);
+		snprintf(query.path, sizeof(query.path), "%s", other_paths[i / 2]);
+		assert_int_equal(ANSWER(capture_path, query), -EPERM);
 	}
 	memset(query.path, '-', sizeof(query.path));
-	assert_int_equal(ANSWER(model, query), -EPERM);
+	assert_int_equal(ANSWER(capture_path, query), -EPERM);
 }

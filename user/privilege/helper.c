@@ -20,7 +20,7 @@
 /* The result of a query that the parser may not make. It ends the trace. */
 #define REFUSED (UNKNOWN + 1)
 
-struct ward {
+struct traced_server {
 	struct helper *helper;
 	struct follower *follower; /* NULL while the slot is free */
 	bool is_started, awaits_agents;
@@ -34,7 +34,7 @@ struct helper {
 	struct buffer orphans; /* int: surviving processes of servers that have exited */
 	int64_t searched_ns;
 	struct lru_map deletable; /* with --keep, the captures that the helper created */
-	struct ward wards[MAX_SERVERS];
+	struct traced_server servers[MAX_SERVERS];
 	uint32_t servers_seen;
 
 	struct buffer parts, scratch; /* for building the reply */
@@ -55,24 +55,25 @@ static void put_line(void *helper, const char *line)
 
 static void put_event(void *context, const struct event *event)
 {
-	struct ward *ward = context;
-	struct helper *helper = ward->helper;
+	struct traced_server *server = context;
+	struct helper *helper = server->helper;
 
 	helper->scratch.size = 0;
 	event_encode(&helper->scratch, event, &(int64_t){ 0 });
-	put(helper, PART_EVENT, ward - helper->wards, helper->scratch.data, helper->scratch.size);
+	put(helper, PART_EVENT, server - helper->servers, helper->scratch.data,
+	    helper->scratch.size);
 }
 
 static void put_caller(void *context, const struct caller *caller)
 {
-	struct ward *ward = context;
+	struct traced_server *server = context;
 
-	put(ward->helper, PART_CALLER, ward - ward->helper->wards, caller, sizeof(*caller));
+	put(server->helper, PART_CALLER, server - server->helper->servers, caller, sizeof(*caller));
 }
 
-static void put_status(struct helper *helper, const struct ward *ward)
+static void put_status(struct helper *helper, const struct traced_server *server)
 {
-	const struct follower *follower = ward->follower;
+	const struct follower *follower = server->follower;
 	const struct target *target = &follower->target;
 	struct server_status status = {
 		.root = target->root,
@@ -82,12 +83,12 @@ static void put_status(struct helper *helper, const struct ward *ward)
 		.scheduling = target->scheduling,
 		.other_server = follower_other_server(follower),
 		.has_exited = follower->has_exited,
-		.awaits_agents = ward->awaits_agents,
+		.awaits_agents = server->awaits_agents,
 	};
 
 	if (follower->agents)
 		status.agents = agents_count(follower->agents);
-	put(helper, PART_STATUS, ward - helper->wards, &status, sizeof(status));
+	put(helper, PART_STATUS, server - helper->servers, &status, sizeof(status));
 }
 
 struct helper *helper_new(const struct helper_options *options, struct tracer *tracer, int socket)
@@ -102,26 +103,26 @@ struct helper *helper_new(const struct helper_options *options, struct tracer *t
 	return helper;
 }
 
-static void list_processes(const struct ward *ward, struct buffer *pids)
+static void list_pids(const struct traced_server *server, struct buffer *pids)
 {
-	if (!ward->follower)
+	if (!server->follower)
 		return;
-	FOR_EACH_ITEM (const struct member, member, &ward->follower->target.members)
-		buffer_append(pids, &member->pid, sizeof(member->pid));
-	if (ward->helper->tracer)
-		tracer_list_processes(ward->helper->tracer, ward->follower->target.tag, pids);
+	FOR_EACH_ITEM (const struct target_process, process, &server->follower->target.processes)
+		buffer_append(pids, &process->pid, sizeof(process->pid));
+	if (server->helper->tracer)
+		tracer_list_processes(server->helper->tracer, server->follower->target.tag, pids);
 }
 
-static void vacate(struct ward *ward)
+static void remove_server(struct traced_server *server)
 {
-	follower_free(ward->follower);
-	*ward = (struct ward){};
+	follower_free(server->follower);
+	*server = (struct traced_server){};
 }
 
 static void unload(struct helper *helper)
 {
 	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
-		vacate(&helper->wards[slot]);
+		remove_server(&helper->servers[slot]);
 	tracer_free(helper->tracer);
 	helper->tracer = NULL;
 	helper->roots.size = 0;
@@ -143,8 +144,8 @@ static bool is_traced(const struct helper *helper, int pid)
 {
 	/* The BPF map drops an exiting root before /proc and the root's pidfd show the exit. */
 	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
-		if (helper->wards[slot].follower &&
-		    helper->wards[slot].follower->target.root == pid)
+		if (helper->servers[slot].follower &&
+		    helper->servers[slot].follower->target.root == pid)
 			return true;
 	return helper->tracer && tracer_tag_of(helper->tracer, pid);
 }
@@ -164,7 +165,7 @@ static bool take_root(struct helper *helper, int64_t pid)
 static bool take_other_server(struct helper *helper, int64_t pid)
 {
 	for (size_t slot = 0; pid && slot < MAX_SERVERS; slot++) {
-		struct follower *follower = helper->wards[slot].follower;
+		struct follower *follower = helper->servers[slot].follower;
 
 		if (follower && follower_other_server(follower) == pid) {
 			follower_hand_over(follower, (int)pid);
@@ -174,11 +175,11 @@ static bool take_other_server(struct helper *helper, int64_t pid)
 	return false;
 }
 
-static bool has_own_follower(const struct helper *helper, int server)
+static bool has_own_follower(const struct helper *helper, int pid)
 {
 	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
-		if (helper->wards[slot].follower &&
-		    helper->wards[slot].follower->target.server == server)
+		if (helper->servers[slot].follower &&
+		    helper->servers[slot].follower->target.server == pid)
 			return true;
 	return false;
 }
@@ -202,7 +203,7 @@ static int64_t add(struct helper *helper, int64_t root)
 
 	if (error)
 		return error;
-	while (slot < MAX_SERVERS && helper->wards[slot].follower)
+	while (slot < MAX_SERVERS && helper->servers[slot].follower)
 		slot++;
 	if (slot == MAX_SERVERS)
 		return -ENOSPC;
@@ -210,7 +211,7 @@ static int64_t add(struct helper *helper, int64_t root)
 	struct follower *follower =
 		follower_new((int)root, ++helper->servers_seen * MAX_SERVERS + slot);
 
-	helper->wards[slot] = (struct ward){ helper, follower };
+	helper->servers[slot] = (struct traced_server){ helper, follower };
 	return follower ? (int64_t)slot : -ESRCH;
 }
 
@@ -225,7 +226,7 @@ static int64_t search(struct helper *helper)
 	FOR_EACH_ITEM (const int, pid, &helper->orphans)
 		buffer_append(&traced, pid, sizeof(*pid));
 	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
-		list_processes(&helper->wards[slot], &traced);
+		list_pids(&helper->servers[slot], &traced);
 	helper->roots.size = 0;
 	discover_all(&traced, &helper->roots);
 	buffer_free(&traced);
@@ -234,7 +235,7 @@ static int64_t search(struct helper *helper)
 	return 0;
 }
 
-static int64_t answer_of_ring(struct helper *helper, const struct query *query)
+static int64_t answer_about_ring(struct helper *helper, const struct query *query)
 {
 	struct losses losses;
 
@@ -253,12 +254,12 @@ static int64_t answer_of_ring(struct helper *helper, const struct query *query)
 	return 0;
 }
 
-static int64_t answer_of_file(struct helper *helper, const struct query *query)
+static int64_t answer_about_file(struct helper *helper, const struct query *query)
 {
-	const char *model = helper->options.capture_path;
+	const char *capture_path = helper->options.capture_path;
 
-	if (!model || !memchr(query->path, '\0', sizeof(query->path)) ||
-	    !file_is_numbered(query->path, model))
+	if (!capture_path || !memchr(query->path, '\0', sizeof(query->path)) ||
+	    !file_is_numbered(query->path, capture_path))
 		return REFUSED;
 	if (query->kind == QUERY_CREATE) {
 		helper->reply_fd = file_create(query->path, 0600, CLASH_FAIL);
@@ -275,30 +276,30 @@ static int64_t answer_of_file(struct helper *helper, const struct query *query)
 	return file_delete(query->path);
 }
 
-static void start(struct ward *ward, int64_t start_ns)
+static void start(struct traced_server *server, int64_t start_ns)
 {
-	struct follower_sinks sinks = { { put_event, ward }, { put_caller, ward } };
+	struct follower_sinks sinks = { { put_event, server }, { put_caller, server } };
 
-	ward->is_started = true;
-	ward->awaits_agents = follower_start(ward->follower, &ward->helper->options.following,
-					     ward->helper->tracer, sinks, start_ns);
+	server->is_started = true;
+	server->awaits_agents = follower_start(server->follower, &server->helper->options.following,
+					       server->helper->tracer, sinks, start_ns);
 }
 
-static int64_t answer_of_server(struct ward *ward, const struct query *query)
+static int64_t answer_about_server(struct traced_server *server, const struct query *query)
 {
-	struct follower *follower = ward->follower;
+	struct follower *follower = server->follower;
 	const struct requesters *requesters = &query->requesters;
 
 	if (!follower)
 		return REFUSED;
 	if (query->kind == QUERY_REMOVE) {
-		if (!ward->helper->options.root)
-			list_processes(ward, &ward->helper->orphans);
-		vacate(ward);
-	} else if (ward->is_started == (query->kind == QUERY_START)) {
+		if (!server->helper->options.root)
+			list_pids(server, &server->helper->orphans);
+		remove_server(server);
+	} else if (server->is_started == (query->kind == QUERY_START)) {
 		return REFUSED;
 	} else if (query->kind == QUERY_START) {
-		start(ward, query->number);
+		start(server, query->number);
 	} else if (query->kind == QUERY_FOLLOW) {
 		for (size_t i = 0; i < MAX_REQUESTERS && requesters->pids[i]; i++)
 			follower_take_request(follower, requesters->pids[i], requesters->first_ns);
@@ -321,27 +322,27 @@ static int64_t answer(struct helper *helper, const struct query *query)
 	switch (query->kind) {
 	case QUERY_POLL:
 		for (size_t slot = 0; slot < MAX_SERVERS; slot++)
-			if (helper->wards[slot].is_started)
-				follower_poll(helper->wards[slot].follower);
+			if (helper->servers[slot].is_started)
+				follower_poll(helper->servers[slot].follower);
 		return 0;
 	case QUERY_LOSSES:
 	case QUERY_DROPPED:
 	case QUERY_MUTE:
-		return answer_of_ring(helper, query);
+		return answer_about_ring(helper, query);
 	case QUERY_SEARCH:
 		return search(helper);
 	case QUERY_ADD:
 		return add(helper, query->number);
 	case QUERY_CREATE:
 	case QUERY_DELETE:
-		return answer_of_file(helper, query);
+		return answer_about_file(helper, query);
 	case QUERY_UNLOAD:
 		unload(helper);
 		return 0;
 	default:
 		if (query->kind >= QUERY_KINDS || query->slot >= MAX_SERVERS)
 			return REFUSED;
-		return answer_of_server(&helper->wards[query->slot], query);
+		return answer_about_server(&helper->servers[query->slot], query);
 	}
 }
 
@@ -363,8 +364,8 @@ int helper_answer(struct helper *helper)
 		return log_error(-EPERM, "the parser asked for what it may not have, so the trace "
 					 "ends; report this, as it may have been attacked");
 	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
-		if (helper->wards[slot].follower)
-			put_status(helper, &helper->wards[slot]);
+		if (helper->servers[slot].follower)
+			put_status(helper, &helper->servers[slot]);
 	reply.bytes = helper->parts.size;
 
 	struct iovec pieces[] = { { &reply, sizeof(reply) }, { helper->parts.data, reply.bytes } };

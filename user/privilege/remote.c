@@ -12,7 +12,7 @@
 #include "capture/codec.h"
 #include "privilege/socket.h"
 
-static void take_news(struct remote_server *server, struct part part, const char *bytes)
+static void deliver_part(struct remote_server *server, struct part part, const char *bytes)
 {
 	struct event event;
 	struct caller caller;
@@ -51,7 +51,7 @@ static int64_t exchange(struct remote *remote, const struct query *query, struct
 		else if (part.kind == PART_DATA)
 			buffer_append(data, at, part.bytes);
 		else if (remote->servers[part.slot])
-			take_news(remote->servers[part.slot], part, at);
+			deliver_part(remote->servers[part.slot], part, at);
 	}
 	free(parts);
 	return reply.result;
@@ -67,7 +67,7 @@ int64_t remote_order(struct remote *remote, enum query_kind kind, size_t slot, i
 	return remote_ask(remote, &(struct query){ kind, slot, number }, NULL);
 }
 
-static int ask_of_file(struct remote *remote, enum query_kind kind, const char *path, int *fd)
+static int ask_about_file(struct remote *remote, enum query_kind kind, const char *path, int *fd)
 {
 	struct query query = { kind };
 
@@ -79,7 +79,7 @@ static int ask_of_file(struct remote *remote, enum query_kind kind, const char *
 
 static int create_file(void *remote, const char *path)
 {
-	int fd = -1, error = ask_of_file(remote, QUERY_CREATE, path, &fd);
+	int fd = -1, error = ask_about_file(remote, QUERY_CREATE, path, &fd);
 
 	if (error >= 0 && fd < 0)
 		return log_error(-EMFILE, "cannot keep %s open; raise ulimit -n", path);
@@ -88,7 +88,7 @@ static int create_file(void *remote, const char *path)
 
 static int delete_file(void *remote, const char *path)
 {
-	return ask_of_file(remote, QUERY_DELETE, path, NULL);
+	return ask_about_file(remote, QUERY_DELETE, path, NULL);
 }
 
 void remote_take_over_files(struct remote *remote)

@@ -133,10 +133,10 @@ int server_file_open_memfd(int pid, int fd)
 	return -1;
 }
 
-bool server_file_read(int pid, const char *path, size_t most_bytes, struct buffer *bytes)
+bool server_file_read(int pid, const char *path, size_t max_bytes, struct buffer *bytes)
 {
 	int fd = server_file_open(pid, path);
-	size_t limit = bytes->size + most_bytes;
+	size_t limit = bytes->size + max_bytes;
 	ssize_t got = -1;
 
 	if (fd < 0)

@@ -13,8 +13,8 @@ int server_file_open(int pid, const char *path);
 int server_file_open_link(int pid, const char *link);
 /* Opens the process's descriptor fd for reading and writing if it is a memfd, or returns -1. */
 int server_file_open_memfd(int pid, int fd);
-/* Appends the whole file. False if it cannot be opened or read, or is over most_bytes. */
-bool server_file_read(int pid, const char *path, size_t most_bytes, struct buffer *bytes);
+/* Appends the whole file. False if it cannot be opened or read, or is over max_bytes. */
+bool server_file_read(int pid, const char *path, size_t max_bytes, struct buffer *bytes);
 /* Whether anything exists at the path. The file is not opened. */
 bool server_file_exists(int pid, const char *path);
 /* Appends each name in the folder that starts with the prefix, and a NUL after each. */

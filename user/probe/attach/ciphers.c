@@ -46,7 +46,7 @@ static const struct hook static_hooks[MAX_HOOKS] = {
 };
 
 /* Prefixes of the files that may contain OpenSSL. The executable is searched too. */
-static const char *const holders[] = { "libcrypto", "libpython", "_ssl.", "libnode" };
+static const char *const openssl_files[] = { "libcrypto", "libpython", "_ssl.", "libnode" };
 
 struct file {
 	dev_t device;
@@ -172,7 +172,7 @@ static void probe_mapped(struct ciphers *ciphers, struct probed *probed)
 {
 	struct buffer libraries = {};
 
-	libraries_open_any(probed->pid, holders, ARRAY_SIZE(holders), &libraries);
+	libraries_open_any(probed->pid, openssl_files, ARRAY_SIZE(openssl_files), &libraries);
 	FOR_EACH_ITEM (struct library *, library, &libraries) {
 		probe_file(ciphers, probed, *library);
 		library_close(*library);
@@ -221,29 +221,29 @@ static bool has_tls_argument(int pid, bool may_call)
 	return found;
 }
 
-static bool looks_set(const struct ciphers *ciphers, const struct target *target,
-		      const struct member *member, bool is_named)
+static bool may_use_tls(const struct ciphers *ciphers, const struct target *target,
+			const struct target_process *process, bool has_tls_flag)
 {
 	if (target->engine)
-		return is_named &&
-		       (member->kind == PROCESS_LAUNCHER || member->kind == PROCESS_FRONT_END);
+		return has_tls_flag &&
+		       (process->kind == PROCESS_LAUNCHER || process->kind == PROCESS_FRONT_END);
 	/* A program that listens on no port is assumed to be a client. */
 	return ITEM_COUNT(struct probed, &ciphers->all) < MAX_PROBED_AHEAD &&
-	       (is_named ||
-		(!target->request_ports.count && procfs_has_mapped(member->pid, "/libssl")));
+	       (has_tls_flag ||
+		(!target->request_ports.count && procfs_has_mapped(process->pid, "/libssl")));
 }
 
 void ciphers_follow(struct ciphers *ciphers, const struct target *target)
 {
-	bool is_named = has_tls_argument(target_pid(target), !target->engine);
+	bool has_tls_flag = has_tls_argument(target_pid(target), !target->engine);
 	struct probed *probed;
 
-	FOR_EACH_ITEM (const struct member, member, &target->members) {
-		if (!looks_set(ciphers, target, member, is_named) ||
-		    !(probed = find_or_add(ciphers, member->pid)))
+	FOR_EACH_ITEM (const struct target_process, process, &target->processes) {
+		if (!may_use_tls(ciphers, target, process, has_tls_flag) ||
+		    !(probed = find_or_add(ciphers, process->pid)))
 			continue;
 		probe_mapped(ciphers, probed);
-		if (!known(probed->since_ns) && member->pid == target->root)
+		if (!known(probed->since_ns) && process->pid == target->root)
 			probe_system(ciphers, probed);
 	}
 	/* An exit's record can be lost, and a process can become part of another server. */

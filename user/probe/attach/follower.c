@@ -11,10 +11,10 @@
 #include "base/clock.h"
 #include "probe/procfs.h"
 
-#define SOON_NS (500 * NS_PER_MS)
-#define SELDOM_NS (3 * NS_PER_S)
+#define SHORT_INTERVAL_NS (500 * NS_PER_MS)
+#define LONG_INTERVAL_NS (3 * NS_PER_S)
 /* Checking for new engine processes takes at most 0.5% of a core. */
-#define LOOK_PAUSE_FACTOR 200
+#define CHECK_PAUSE_FACTOR 200
 
 static bool is_serving(const struct follower *follower)
 {
@@ -56,7 +56,7 @@ static void list_descendants(struct follower *follower)
 /* Whether an engine process has appeared since the last check. This is cheaper than a scan. */
 static bool has_new_engine_process(struct follower *follower, int64_t now_ns)
 {
-	if (!may_start_servers(follower) || now_ns < follower->look_due_ns)
+	if (!may_start_servers(follower) || now_ns < follower->check_due_ns)
 		return false;
 
 	int64_t start_ns = clock_thread_cpu_ns();
@@ -74,8 +74,9 @@ static bool has_new_engine_process(struct follower *follower, int64_t now_ns)
 	}
 	buffer_free(&follower->engine_pids);
 	follower->engine_pids = found;
-	follower->look_due_ns =
-		now_ns + MIN((clock_thread_cpu_ns() - start_ns) * LOOK_PAUSE_FACTOR, SELDOM_NS);
+	follower->check_due_ns =
+		now_ns +
+		MIN((clock_thread_cpu_ns() - start_ns) * CHECK_PAUSE_FACTOR, LONG_INTERVAL_NS);
 	return has_new;
 }
 
@@ -85,7 +86,7 @@ static void scan(struct follower *follower)
 	if (has_exited(follower))
 		return;
 	follower->scanned_ns = clock_now_ns();
-	follower->has_newcomer = false;
+	follower->has_unscanned_process = false;
 	follower->target.has_served = follower->first_request_ns;
 	list_descendants(follower);
 	target_scan(&follower->target);
@@ -106,20 +107,21 @@ void follower_take_request(struct follower *follower, int pid, int64_t first_ns)
 {
 	if (!follower->first_request_ns)
 		follower->first_request_ns = MIN(MAX(first_ns, 1), clock_now_ns());
-	follower->has_newcomer |= !target_has(&follower->target, pid);
+	follower->has_unscanned_process |= !target_has(&follower->target, pid);
 }
 
 static void describe(const struct follower *follower, int64_t time_ns)
 {
 	const struct target *target = &follower->target;
-	struct event event = { EVENT_SERVER, time_ns, .pid = target_pid(target),
-			       .server = { target->engine ? target->engine->name : NULL,
-					   target->version, target_port(target),
-					   (int64_t)target_size(target), target->scheduling,
-					   target->clock_offset_ns, target->parallel,
-					   *target->container.id ? target->container.id : NULL,
-					   *target->container.pod ? target->container.pod : NULL,
-					   .scheduling_is_hint = true } };
+	struct event event = {
+		EVENT_SERVER, time_ns, .pid = target_pid(target),
+		.server = { target->engine ? target->engine->name : NULL, target->version,
+			    target_port(target), (int64_t)target_process_count(target),
+			    target->scheduling, target->clock_offset_ns, target->parallel,
+			    *target->container.id ? target->container.id : NULL,
+			    *target->container.pod ? target->container.pod : NULL,
+			    .scheduling_is_hint = true }
+	};
 
 	event_send(&follower->sink, &event);
 }
@@ -205,21 +207,21 @@ void follower_poll(struct follower *follower)
 /* The interval between scans, once the server is up. */
 static int64_t interval_ns(const struct follower *follower)
 {
-	if (follower->has_newcomer)
-		return follower->target.engine ? SOON_NS : SELDOM_NS;
+	if (follower->has_unscanned_process)
+		return follower->target.engine ? SHORT_INTERVAL_NS : LONG_INTERVAL_NS;
 	if (!wants_agents(follower))
 		return INT64_MAX;
 
 	struct agents_census census = agents_count(follower->agents);
 
-	return census.tracing || census.failed ? SELDOM_NS : SOON_NS;
+	return census.tracing || census.failed ? LONG_INTERVAL_NS : SHORT_INTERVAL_NS;
 }
 
 /* A starting server is scanned until it listens, and once more at its first request. */
 void follower_scan_if_due(struct follower *follower, int64_t now_ns)
 {
 	int64_t since_ns = now_ns - follower->scanned_ns;
-	bool starting = !follower->target.request_ports.count && since_ns >= SOON_NS;
+	bool starting = !follower->target.request_ports.count && since_ns >= SHORT_INTERVAL_NS;
 	bool has_grown = has_new_engine_process(follower, now_ns);
 
 	if (!follower->is_settled && (starting || has_grown || follower->first_request_ns)) {

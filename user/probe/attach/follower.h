@@ -42,11 +42,11 @@ struct follower {
 	struct uprobes *uprobes;
 	struct profiler *profiler;
 	struct throttle throttle;
-	bool is_up;	   /* assume that the server has started, without waiting for a port */
-	bool is_settled;   /* it has been scanned since its first request */
-	bool has_newcomer; /* a process newer than the last scan has taken a request */
+	bool is_up;	 /* assume that the server has started, without waiting for a port */
+	bool is_settled; /* it has been scanned since its first request */
+	bool has_unscanned_process; /* a process newer than the last scan has taken a request */
 	bool is_launched;
-	int64_t scanned_ns, look_due_ns, first_request_ns;
+	int64_t scanned_ns, check_due_ns, first_request_ns;
 	struct buffer engine_pids; /* int: the engine's processes at the last check */
 	struct buffer handed_over; /* int: other servers that now have their own follower */
 };

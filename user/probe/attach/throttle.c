@@ -12,9 +12,9 @@
 #include "probe/server_file.h"
 
 #define CGROUPS "/sys/fs/cgroup"
-#define LOOK_NS (100 * NS_PER_MS)
+#define READ_EVERY_NS (100 * NS_PER_MS)
 /* Limits are searched for again, because they can change and the server can be moved. */
-#define FIND_NS (5 * NS_PER_S)
+#define FIND_EVERY_NS (5 * NS_PER_S)
 #define STAT_BYTES 1024
 
 static int open_in(int pid, const char *folder, const char *name)
@@ -142,7 +142,7 @@ void throttle_poll(struct throttle *throttle, int pid, const struct event_sink *
 {
 	struct event worst = { EVENT_THROTTLED, now_ns };
 
-	if (now_ns - throttle->read_ns < LOOK_NS)
+	if (now_ns - throttle->read_ns < READ_EVERY_NS)
 		return;
 	for (struct cpu_limit *limit = throttle->limits; limit < throttle->limits + throttle->count;
 	     limit++) {
@@ -159,7 +159,7 @@ void throttle_poll(struct throttle *throttle, int pid, const struct event_sink *
 	if (worst.throttled.throttled_ns)
 		event_send(sink, &worst);
 	throttle->read_ns = now_ns;
-	if (pid != throttle->pid || now_ns - throttle->found_ns >= FIND_NS) {
+	if (pid != throttle->pid || now_ns - throttle->found_ns >= FIND_EVERY_NS) {
 		throttle->pid = pid;
 		throttle->found_ns = now_ns;
 		find_limits(throttle);

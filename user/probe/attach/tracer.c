@@ -126,54 +126,54 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 	/* Ports first, so that no request is read whose arrival was not traced. */
 	for (size_t i = 0; i < target->ports.size / sizeof(*ports); i++)
 		bpf_map_update_elem(MAP_FD(tracer, ports), &ports[i], &target->tag, BPF_ANY);
-	for (size_t i = 0; i < target_size(target); i++) {
-		const struct member *member = target_member(target, i);
+	for (size_t i = 0; i < target_process_count(target); i++) {
+		const struct target_process *process = target_process_at(target, i);
 		struct process_state state = { target->tag };
 
-		bpf_map_lookup_elem(MAP_FD(tracer, processes), &member->pid, &state);
+		bpf_map_lookup_elem(MAP_FD(tracer, processes), &process->pid, &state);
 
 		/* A child inherits its parent's tag, even if it then becomes another server. */
-		bool changes_server = member->is_in_server && state.server != target->tag;
+		bool changes_server = process->is_in_server && state.server != target->tag;
 
 		if (changes_server)
 			state.server = target->tag;
-		state.is_engine = member->kind;
+		state.is_engine = process->kind;
 		/*
 		 * The BPF programs mark any other process as a front end when it reads a request.
 		 */
-		state.front_end = member->kind ? member->kind != PROCESS_BACK_END :
-						 state.front_end || member->has_back_end;
-		bpf_map_update_elem(MAP_FD(tracer, processes), &member->pid, &state,
-				    member->kind || member->has_back_end || changes_server ?
+		state.front_end = process->kind ? process->kind != PROCESS_BACK_END :
+						  state.front_end || process->has_back_end;
+		bpf_map_update_elem(MAP_FD(tracer, processes), &process->pid, &state,
+				    process->kind || process->has_back_end || changes_server ?
 					    BPF_ANY :
 					    BPF_NOEXIST);
 		/*
 		 * If the process exited after the scan, a later process with its pid would be
 		 * traced.
 		 */
-		if (procfs_process_of(member->pid) < 0)
-			bpf_map_delete_elem(MAP_FD(tracer, processes), &member->pid);
+		if (procfs_process_of(process->pid) < 0)
+			bpf_map_delete_elem(MAP_FD(tracer, processes), &process->pid);
 	}
 }
 
 /* Appends the keys whose value has the tag. The map's values must begin with a tag. */
-static void list_tagged(int map, size_t key_bytes, uint32_t tag, int most_entries,
+static void list_tagged(int map, size_t key_bytes, uint32_t tag, int max_entries,
 			struct buffer *keys)
 {
 	struct process_state value;
 	uint64_t key = 0;
 
-	for (int i = 0; i < most_entries && !bpf_map_get_next_key(map, i ? &key : NULL, &key); i++)
+	for (int i = 0; i < max_entries && !bpf_map_get_next_key(map, i ? &key : NULL, &key); i++)
 		if (!bpf_map_lookup_elem(map, &key, &value) && value.server == tag)
 			buffer_append(keys, &key, key_bytes);
 }
 
 /* Lists the keys first, because deleting a key would restart the iteration. */
-static void delete_tagged(int map, uint32_t tag, int most_entries)
+static void delete_tagged(int map, uint32_t tag, int max_entries)
 {
 	struct buffer keys = {};
 
-	list_tagged(map, sizeof(uint64_t), tag, most_entries, &keys);
+	list_tagged(map, sizeof(uint64_t), tag, max_entries, &keys);
 	FOR_EACH_ITEM (const uint64_t, tagged, &keys)
 		bpf_map_delete_elem(map, tagged);
 	buffer_free(&keys);
@@ -218,7 +218,7 @@ static struct bpf_link *attach_uprobe(const struct bpf_program *program, int pid
 struct bpf_link *tracer_probe(struct tracer *tracer, int pid, int fd, uint64_t offset,
 			      uint32_t index, const struct uprobe_spec *spec)
 {
-	if (bpf_map_update_elem(MAP_FD(tracer, specs), &index, spec, BPF_ANY))
+	if (bpf_map_update_elem(MAP_FD(tracer, uprobe_specs), &index, spec, BPF_ANY))
 		return NULL;
 	return attach_uprobe(tracer->bpf->progs.on_entry, pid, fd, offset, index);
 }
@@ -267,13 +267,13 @@ void tracer_count_losses(struct tracer *tracer, struct losses *losses)
 			counters.lost += info.recursion_misses;
 	}
 
-	int64_t unplaced = (int64_t)(counters.lost - tracer->counted.lost);
+	int64_t of_no_server = (int64_t)(counters.lost - tracer->counted.lost);
 
-	losses->total = unplaced;
+	losses->total = of_no_server;
 	for (size_t i = 0; i < MAX_SERVERS; i++) {
 		int64_t own = (int64_t)(counters.lost_by_slot[i] - tracer->counted.lost_by_slot[i]);
 
-		losses->by_slot[i] = own + unplaced;
+		losses->by_slot[i] = own + of_no_server;
 		losses->total += own;
 	}
 	tracer->counted = counters;
@@ -291,8 +291,8 @@ void tracer_list_dropped(const struct tracer *tracer, struct buffer *names)
 		if (!bpf_map_lookup_elem(MAP_FD(tracer, sockets), &key, &state) && state.dropped)
 			buffer_append(names, &(struct socket_name){ state.id, state.server },
 				      sizeof(name));
-	for (int i = 0; i < MAX_SOCKETS &&
-			!bpf_map_lookup_and_delete_elem(MAP_FD(tracer, vanished), NULL, &name);
+	for (int i = 0; i < MAX_SOCKETS && !bpf_map_lookup_and_delete_elem(
+						   MAP_FD(tracer, replaced_sockets), NULL, &name);
 	     i++)
 		buffer_append(names, &name, sizeof(name));
 }

@@ -111,10 +111,10 @@ static void attach(struct uprobes *uprobes, struct probed *probed, int front_end
 				    .channel = { engine->name } });
 }
 
-static void follow(struct uprobes *uprobes, const struct member *member,
+static void follow(struct uprobes *uprobes, const struct target_process *process,
 		   const struct engine *engine, bool is_up)
 {
-	int pid = member->pid;
+	int pid = process->pid;
 	struct site sites[MAX_UPROBE_SPECS];
 	struct buffer libraries = {};
 
@@ -127,7 +127,7 @@ static void follow(struct uprobes *uprobes, const struct member *member,
 
 		*probed = (struct probed){ pid };
 		if (!missing)
-			attach(uprobes, probed, member->front_end, engine, sites);
+			attach(uprobes, probed, process->front_end, engine, sites);
 		else if (procfs_is_hidden(pid))
 			send_warning(uprobes, WARNING_PROBE_REFUSED, NULL);
 		else if (libraries.size) /* with none, the process has exited */
@@ -148,12 +148,12 @@ void uprobes_follow(struct uprobes *uprobes, const struct target *target, bool i
 				      &(struct caller){ uprobes->all[i].pid });
 		uprobes->all[i] = uprobes->all[--uprobes->count];
 	}
-	FOR_EACH_ITEM (const struct member, member, &target->members)
-		if (member->front_end && uprobes->count < MAX_PROBED &&
-		    !probed_with(uprobes, member->pid))
-			follow(uprobes, member, target->engine,
-			       member->listens || member->front_end != member->pid ||
-				       (is_up && member->pid == target->root));
+	FOR_EACH_ITEM (const struct target_process, process, &target->processes)
+		if (process->front_end && uprobes->count < MAX_PROBED &&
+		    !probed_with(uprobes, process->pid))
+			follow(uprobes, process, target->engine,
+			       process->listens || process->front_end != process->pid ||
+				       (is_up && process->pid == target->root));
 	if (is_up && !uprobes->count && engine_has_probed_peer(target->engine))
 		send_warning(uprobes, WARNING_PROBE_NO_PEER, NULL);
 }

@@ -9,42 +9,44 @@
 #include "probe/procfs.h"
 #include "probe/server_file.h"
 
-static struct member *find_member(const struct target *target, int pid)
+static struct target_process *find_process(const struct target *target, int pid)
 {
-	FOR_EACH_ITEM (struct member, member, &target->members)
-		if (member->pid == pid)
-			return member;
+	FOR_EACH_ITEM (struct target_process, process, &target->processes)
+		if (process->pid == pid)
+			return process;
 	return NULL;
 }
 
 /* parent is NULL if the parent process is not part of the target. */
-static void add_member(struct target *target, const struct tree_node *node, struct member *parent)
+static void add_process(struct target *target, const struct tree_node *node,
+			struct target_process *parent)
 {
 	const struct engine *engine = target->engine;
-	struct member member = { node->pid, node->engine == engine ? node->kind : PROCESS_NONE,
-				 UNKNOWN, .is_in_server = node->server };
+	struct target_process process = { node->pid,
+					  node->engine == engine ? node->kind : PROCESS_NONE,
+					  UNKNOWN, .is_in_server = node->server };
 	size_t ports_size = target->ports.size;
 
 	/* Such an engine's worker forks children that look just like the worker. */
 	if (parent && parent->kind == PROCESS_BACK_END && engine_has_probed_peer(engine))
-		member.kind = PROCESS_NONE;
-	if (member.kind == PROCESS_BACK_END && engine->rank) {
-		char **argv = procfs_argv(member.pid);
+		process.kind = PROCESS_NONE;
+	if (process.kind == PROCESS_BACK_END && engine->rank) {
+		char **argv = procfs_argv(process.pid);
 
-		member.rank = engine->rank(argv);
+		process.rank = engine->rank(argv);
 		free(argv);
 	}
-	if (member.kind && engine_has_calls_only(engine))
-		member.front_end = member.pid;
+	if (process.kind && engine_has_calls_only(engine))
+		process.front_end = process.pid;
 	if (parent) {
-		parent->has_back_end |= member.kind == PROCESS_BACK_END;
-		member.rank = known(parent->rank) ? parent->rank : member.rank;
+		parent->has_back_end |= process.kind == PROCESS_BACK_END;
+		process.rank = known(parent->rank) ? parent->rank : process.rank;
 	}
-	procfs_ports(member.pid, PORT_LISTENED, &target->ports);
-	member.listens = target->ports.size > ports_size;
-	buffer_append(&target->members, &member, sizeof(member));
-	if (member.kind == PROCESS_BACK_END && engine->has_own_clock)
-		target->clock_offset_ns = clock_namespace_offset_ns(member.pid);
+	procfs_ports(process.pid, PORT_LISTENED, &target->ports);
+	process.listens = target->ports.size > ports_size;
+	buffer_append(&target->processes, &process, sizeof(process));
+	if (process.kind == PROCESS_BACK_END && engine->has_own_clock)
+		target->clock_offset_ns = clock_namespace_offset_ns(process.pid);
 }
 
 /*
@@ -88,36 +90,37 @@ static void choose_server(struct target *target, const struct buffer *nodes)
 	}
 }
 
-static void add_members(struct target *target, const struct buffer *nodes)
+static void add_processes(struct target *target, const struct buffer *nodes)
 {
 	const struct tree_node *first = (const struct tree_node *)nodes->data;
 
 	FOR_EACH_ITEM (const struct tree_node, node, nodes)
 		if (!node->server || node->server == target->server)
-			add_member(target, node,
-				   node->parent < 0 ? NULL :
-						      find_member(target, first[node->parent].pid));
+			add_process(target, node,
+				    node->parent < 0 ?
+					    NULL :
+					    find_process(target, first[node->parent].pid));
 }
 
 /*
  * Returns the target's process that pid has connected to, or 0. Only ports bound to 127.0.0.1
  * count: every rank connects to MPI's ports, which listen on all addresses.
  */
-static int linked_member(const struct target *target, int pid)
+static int connected_process(const struct target *target, int pid)
 {
 	struct buffer called = {}, ports = {};
 	int found = 0;
 
 	procfs_ports(pid, PORT_CALLED_LOCALLY, &called);
-	FOR_EACH_ITEM (const struct member, member, &target->members) {
+	FOR_EACH_ITEM (const struct target_process, process, &target->processes) {
 		ports.size = 0;
-		if (called.size && member->listens && member->kind != PROCESS_BACK_END &&
-		    (member->kind || procfs_is_python(member->pid)))
-			procfs_ports(member->pid, PORT_LISTENED_LOCALLY, &ports);
+		if (called.size && process->listens && process->kind != PROCESS_BACK_END &&
+		    (process->kind || procfs_is_python(process->pid)))
+			procfs_ports(process->pid, PORT_LISTENED_LOCALLY, &ports);
 		FOR_EACH_ITEM (const struct port_key, port, &ports)
 			FOR_EACH_ITEM (const struct port_key, other, &called)
 				if (!memcmp(port, other, sizeof(*port)))
-					found = member->pid;
+					found = process->pid;
 	}
 	buffer_free(&called);
 	buffer_free(&ports);
@@ -132,36 +135,36 @@ static void find_peers(struct target *target, const struct buffer *list)
 {
 	bool has_peer = false;
 
-	FOR_EACH_ITEM (struct member, member, &target->members) {
-		if (member->kind == PROCESS_BACK_END)
-			member->front_end = linked_member(target, member->pid);
-		has_peer |= member->front_end;
+	FOR_EACH_ITEM (struct target_process, process, &target->processes) {
+		if (process->kind == PROCESS_BACK_END)
+			process->front_end = connected_process(target, process->pid);
+		has_peer |= process->front_end;
 	}
-	FOR_EACH_ITEM (const struct process, process, list) {
-		if (has_peer || process_kind_of(process->pid, NULL) != PROCESS_BACK_END ||
-		    process_kind_of(process->parent, NULL) == PROCESS_BACK_END ||
-		    target_has(target, process->pid))
+	FOR_EACH_ITEM (const struct process, candidate, list) {
+		if (has_peer || process_kind_of(candidate->pid, NULL) != PROCESS_BACK_END ||
+		    process_kind_of(candidate->parent, NULL) == PROCESS_BACK_END ||
+		    target_has(target, candidate->pid))
 			continue;
 
-		int front_end = linked_member(target, process->pid);
+		int front_end = connected_process(target, candidate->pid);
 
 		if (!front_end)
 			continue;
-		add_member(target,
-			   &(struct tree_node){ process->pid, -1, PROCESS_BACK_END, target->engine,
-						target->server },
-			   NULL);
-		((struct member *)target->members.data)[target_size(target) - 1].front_end =
-			front_end;
+		add_process(target,
+			    &(struct tree_node){ candidate->pid, -1, PROCESS_BACK_END,
+						 target->engine, target->server },
+			    NULL);
+		((struct target_process *)target->processes.data)[target_process_count(target) - 1]
+			.front_end = front_end;
 		has_peer = true;
 	}
 }
 
 /* Excludes the engine's workers, and a proxy beside the server. */
-static bool may_take_requests(const struct target *target, const struct member *member)
+static bool may_take_requests(const struct target *target, const struct target_process *process)
 {
-	return member->listens && member->kind != PROCESS_BACK_END &&
-	       (member->is_in_server || !target->server);
+	return process->listens && process->kind != PROCESS_BACK_END &&
+	       (process->is_in_server || !target->server);
 }
 
 static void find_request_ports(struct target *target)
@@ -170,18 +173,18 @@ static void find_request_ports(struct target *target)
 	struct buffer keys = {};
 
 	*list = (struct port_list){};
-	FOR_EACH_ITEM (const struct member, member, &target->members)
-		if (may_take_requests(target, member))
-			procfs_ports(member->pid, PORT_LISTENED, &keys);
+	FOR_EACH_ITEM (const struct target_process, process, &target->processes)
+		if (may_take_requests(target, process))
+			procfs_ports(process->pid, PORT_LISTENED, &keys);
 	FOR_EACH_ITEM (const struct port_key, key, &keys)
 		ports_add(list, (int)key->port);
 	buffer_free(&keys);
-	FOR_EACH_ITEM (const struct member, member, &target->members) {
+	FOR_EACH_ITEM (const struct target_process, process, &target->processes) {
 		if (list->count < 2 ||
-		    (member->pid != target->server && !may_take_requests(target, member)))
+		    (process->pid != target->server && !may_take_requests(target, process)))
 			continue;
 
-		char **argv = procfs_argv(member->pid);
+		char **argv = procfs_argv(process->pid);
 
 		ports_narrow_by_flags(list, argv);
 		free(argv);
@@ -205,13 +208,13 @@ static void describe_engine(struct target *target)
 	const struct engine *engine = target->engine;
 	int launcher = 0;
 
-	for (size_t i = target_size(target); i--;) {
-		const struct member *member = target_member(target, i);
+	for (size_t i = target_process_count(target); i--;) {
+		const struct target_process *process = target_process_at(target, i);
 
-		if (member->kind == PROCESS_LAUNCHER && (member->is_in_server || !target->server))
-			launcher = member->pid;
-		if (member->kind && !target->version)
-			target->version = procfs_python_version(member->pid, engine->package);
+		if (process->kind == PROCESS_LAUNCHER && (process->is_in_server || !target->server))
+			launcher = process->pid;
+		if (process->kind && !target->version)
+			target->version = procfs_python_version(process->pid, engine->package);
 	}
 	launcher = launcher ?: target->server ?: target->root;
 
@@ -239,9 +242,9 @@ static void find_container(struct target *target)
 {
 	int pid = target->root;
 
-	for (size_t i = target_size(target); i--;)
-		if (target_member(target, i)->kind || target_member(target, i)->listens)
-			pid = target_member(target, i)->pid;
+	for (size_t i = target_process_count(target); i--;)
+		if (target_process_at(target, i)->kind || target_process_at(target, i)->listens)
+			pid = target_process_at(target, i)->pid;
 
 	struct container container = container_of(pid);
 
@@ -255,11 +258,11 @@ void target_scan(struct target *target)
 
 	procfs_list(&list);
 	tree_read(&list, target->root, &target->descendants, &nodes);
-	target->members.size = target->ports.size = 0;
+	target->processes.size = target->ports.size = 0;
 	target->scheduling = UNKNOWN;
 	target->parallel = (struct parallel){ UNKNOWN, UNKNOWN, UNKNOWN };
 	choose_server(target, &nodes);
-	add_members(target, &nodes);
+	add_processes(target, &nodes);
 	if (engine_has_probed_peer(target->engine))
 		find_peers(target, &list);
 	buffer_free(&nodes);
@@ -273,7 +276,7 @@ void target_scan(struct target *target)
 
 bool target_has(const struct target *target, int pid)
 {
-	return find_member(target, pid);
+	return find_process(target, pid);
 }
 
 void target_show_port(struct target *target, int port)
@@ -286,7 +289,7 @@ void target_show_port(struct target *target, int port)
 void target_free(struct target *target)
 {
 	free(target->version);
-	buffer_free(&target->members);
+	buffer_free(&target->processes);
 	buffer_free(&target->ports);
 	buffer_free(&target->other_servers);
 	buffer_free(&target->descendants);

@@ -12,7 +12,7 @@
 #include "probe/discover/tree.h"
 
 /* One of a target's processes. */
-struct member {
+struct target_process {
 	int pid;
 	enum process_kind kind;
 	int64_t rank;	   /* its data-parallel rank, or UNKNOWN */
@@ -33,8 +33,8 @@ struct target {
 	struct port_list request_ports; /* the ports that may take its requests */
 	int64_t clock_offset_ns;
 	struct container container;
-	struct buffer members; /* struct member, including a worker outside the tree */
-	struct buffer ports;   /* struct port_key: every port that they listen on */
+	struct buffer processes; /* struct target_process, including a worker outside the tree */
+	struct buffer ports;	 /* struct port_key: every port that they listen on */
 
 	int server;		     /* the top process of the target's server, or 0 */
 	struct buffer other_servers; /* int: the top process of each other server under root */
@@ -67,12 +67,13 @@ static inline int64_t target_port(const struct target *target)
 	return target->request_ports.count == 1 ? target->request_ports.ports[0] : UNKNOWN;
 }
 
-static inline size_t target_size(const struct target *target)
+static inline size_t target_process_count(const struct target *target)
 {
-	return target->members.size / sizeof(struct member);
+	return target->processes.size / sizeof(struct target_process);
 }
 
-static inline const struct member *target_member(const struct target *target, size_t index)
+static inline const struct target_process *target_process_at(const struct target *target,
+							     size_t index)
 {
-	return (const struct member *)target->members.data + index;
+	return (const struct target_process *)target->processes.data + index;
 }

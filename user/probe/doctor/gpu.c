@@ -20,17 +20,17 @@
 #define NEWEST_CUPTI 13
 #define YAMA_SCOPE "/proc/sys/kernel/yama/ptrace_scope"
 #define YAMA_FORBIDS_ALL '3'
-#define SAFE_POINT_LOOKS 50
-#define LOOK_PAUSE_US 10000
+#define SAFE_POINT_TRIES 50
+#define RETRY_US 10000
 
 /* The first process that would get an agent, or that ttft may not inspect; or 0. */
 static int find_worker(const struct target *target)
 {
-	FOR_EACH_ITEM (const struct member, member, &target->members)
-		if (agents_may_serve(target, member) &&
-		    (procfs_has_mapped(member->pid, "/libcuda.so") ||
-		     procfs_is_hidden(member->pid)))
-			return member->pid;
+	FOR_EACH_ITEM (const struct target_process, process, &target->processes)
+		if (agents_may_serve(target, process) &&
+		    (procfs_has_mapped(process->pid, "/libcuda.so") ||
+		     procfs_is_hidden(process->pid)))
+			return process->pid;
 	return 0;
 }
 
@@ -104,7 +104,7 @@ static bool status_has(int pid, const char *text)
 
 static bool comes_to_safe_point(int pid)
 {
-	for (int i = 0; i < SAFE_POINT_LOOKS; i++, usleep(LOOK_PAUSE_US))
+	for (int i = 0; i < SAFE_POINT_TRIES; i++, usleep(RETRY_US))
 		if (ptrace_inject_has_waiting_thread(pid))
 			return true;
 	return false;

@@ -21,7 +21,7 @@
 #define OLDEST_MAJOR 5
 #define OLDEST_MINOR 15
 #define TRIAL_RING_BYTES (64 * KIB)
-#define MEND_FIRST "mend what failed above, and run 'ttft doctor' again"
+#define FIX_FIRST "mend what failed above, and run 'ttft doctor' again"
 
 static const struct {
 	unsigned int number;
@@ -128,7 +128,7 @@ static struct tracer *check_probes(struct check *check, bool may_try)
 	bool is_forbidden = error == -EPERM || error == -ENOSYS;
 
 	if (!may_try)
-		conclude(check, VERDICT_UNKNOWN, MEND_FIRST, "not tried");
+		conclude(check, VERDICT_UNKNOWN, FIX_FIRST, "not tried");
 	else if (!error)
 		conclude(check, VERDICT_OK, NULL, "they load, of the kind '%s'",
 			 tracer_probes(tracer));
@@ -172,7 +172,7 @@ static bool can_probe_self(struct tracer *tracer)
 static enum verdict check_uprobes(struct check *check, struct tracer *tracer)
 {
 	if (!tracer)
-		return conclude(check, VERDICT_UNKNOWN, MEND_FIRST, "not tried");
+		return conclude(check, VERDICT_UNKNOWN, FIX_FIRST, "not tried");
 	if (can_probe_self(tracer))
 		return conclude(check, VERDICT_OK, NULL, "they can be set");
 	return conclude(
@@ -189,10 +189,11 @@ static void check_profile(struct check *check, bool may_try)
 	struct sampler *sampler = NULL;
 
 	if (!may_try) {
-		conclude(check, VERDICT_UNKNOWN, MEND_FIRST, "not tried");
+		conclude(check, VERDICT_UNKNOWN, FIX_FIRST, "not tried");
 		return;
 	}
-	buffer_append(&self.members, &(struct member){ self.root }, sizeof(struct member));
+	buffer_append(&self.processes, &(struct target_process){ self.root },
+		      sizeof(struct target_process));
 
 	int error = sampler_start(&sampler) ?: sampler_follow(sampler, &self);
 

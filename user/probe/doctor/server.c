@@ -10,12 +10,12 @@
 #include "probe/procfs.h"
 
 #define SHORT_ID_DIGITS 12
-#define SEE_INSIDE "run ttft as root, or give it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+#define GIVE_ACCESS "run ttft as root, or give it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
 
 static bool is_any_hidden(const struct target *target)
 {
-	FOR_EACH_ITEM (const struct member, member, &target->members)
-		if (procfs_is_hidden(member->pid) || procfs_hides_descriptors(member->pid))
+	FOR_EACH_ITEM (const struct target_process, process, &target->processes)
+		if (procfs_is_hidden(process->pid) || procfs_hides_descriptors(process->pid))
 			return true;
 	return false;
 }
@@ -40,8 +40,8 @@ static void describe(struct check *check, const struct target *target)
 			      "wait for it to start, unless it is a client or has a unix socket",
 		 "%s%s%.40s (pid %d%s, %zu process%s%s%s)%s%s",
 		 engine ? engine->title : "a program", target->version ? " " : "",
-		 target->version ?: "", target_pid(target), port, target_size(target),
-		 target_size(target) == 1 ? "" : "es", container,
+		 target->version ?: "", target_pid(target), port, target_process_count(target),
+		 target_process_count(target) == 1 ? "" : "es", container,
 		 *target->container.pod ? " of a pod" : "",
 		 may_listen ? "" : " listens on no TCP port", others);
 }
@@ -51,19 +51,19 @@ static enum verdict check_access(struct check *check, const struct target *targe
 	if (!is_any_hidden(target))
 		return conclude(check, VERDICT_OK, NULL, "its sockets and libraries can be seen");
 	return conclude(
-		check, VERDICT_WARN, SEE_INSIDE,
+		check, VERDICT_WARN, GIVE_ACCESS,
 		"its sockets cannot be listed, so waits would count from the read, with no socket wait");
 }
 
 /* Whether the flag is given, or UNKNOWN if the options cannot be seen. */
 static int64_t has_option(const struct target *target, const char *flag)
 {
-	FOR_EACH_ITEM (const struct member, member, &target->members) {
-		if (member->kind != PROCESS_LAUNCHER)
+	FOR_EACH_ITEM (const struct target_process, process, &target->processes) {
+		if (process->kind != PROCESS_LAUNCHER)
 			continue;
 
-		char **argv = procfs_argv(member->pid);
-		struct config *config = target_read_config(target, member->pid, argv);
+		char **argv = procfs_argv(process->pid);
+		struct config *config = target_read_config(target, process->pid, argv);
 		bool is_given = is_switched_on(argv, config, flag);
 		int64_t answer = is_given || config || !target->engine->config_path(argv) ?
 					 is_given :
@@ -100,9 +100,9 @@ static const char *missing_function(int pid, const struct call_reader *reader)
  * Concludes that the parts inside the engine are missing or uncertain. The other parts need only
  * the sockets.
  */
-static enum verdict only_outside(struct check *check, const struct engine *engine,
-				 enum verdict verdict, const char *hint, const char *why,
-				 const char *subject)
+static enum verdict conclude_without_engine_parts(struct check *check, const struct engine *engine,
+						  enum verdict verdict, const char *hint,
+						  const char *why, const char *subject)
 {
 	return conclude(check, verdict, hint, "%s, %s the engine's queue and prefill: %s%s",
 			engine && engine->decode ? "network, socket wait and frontend" :
@@ -118,22 +118,24 @@ static enum verdict check_calls(struct check *check, const struct host *host,
 	bool has_probed = false;
 
 	if (host->uprobes == VERDICT_WARN)
-		return only_outside(check, engine, VERDICT_WARN, "mend the uprobes, as above",
-				    "they need uprobes", NULL);
+		return conclude_without_engine_parts(check, engine, VERDICT_WARN,
+						     "mend the uprobes, as above",
+						     "they need uprobes", NULL);
 	if (is_any_hidden(target))
-		return only_outside(check, engine, VERDICT_UNKNOWN, SEE_INSIDE,
-				    "its symbols cannot be read", NULL);
-	FOR_EACH_ITEM (const struct member, member, &target->members) {
-		has_probed |= member->front_end;
-		if (member->front_end && !missing)
-			missing = missing_function(member->pid, engine->calls);
+		return conclude_without_engine_parts(check, engine, VERDICT_UNKNOWN, GIVE_ACCESS,
+						     "its symbols cannot be read", NULL);
+	FOR_EACH_ITEM (const struct target_process, process, &target->processes) {
+		has_probed |= process->front_end;
+		if (process->front_end && !missing)
+			missing = missing_function(process->pid, engine->calls);
 	}
 	if (missing)
-		return only_outside(check, engine, VERDICT_WARN,
-				    "use a build that is not stripped, or report its version",
-				    "it has no symbol for ", missing);
+		return conclude_without_engine_parts(
+			check, engine, VERDICT_WARN,
+			"use a build that is not stripped, or report its version",
+			"it has no symbol for ", missing);
 	if (!has_probed)
-		return only_outside(
+		return conclude_without_engine_parts(
 			check, engine, VERDICT_WARN,
 			"wait for it to start, run ttft beside the workers, and use the default orchestrator",
 			"no worker in sight has a TCP link to it", NULL);
@@ -150,12 +152,13 @@ static enum verdict check_switches(struct check *check, const struct target *tar
 	int64_t is_given = has_option(target, engine->marks_flag);
 
 	if (!known(is_given))
-		return only_outside(check, engine, VERDICT_UNKNOWN,
-				    "attach, which says if they are missing",
-				    "its options cannot be seen", NULL);
+		return conclude_without_engine_parts(check, engine, VERDICT_UNKNOWN,
+						     "attach, which says if they are missing",
+						     "its options cannot be seen", NULL);
 	if (is_given != engine->marks_need_flag)
-		return only_outside(check, engine, VERDICT_WARN, engine->marks_hint,
-				    "it does not say when it schedules", NULL);
+		return conclude_without_engine_parts(check, engine, VERDICT_WARN,
+						     engine->marks_hint,
+						     "it does not say when it schedules", NULL);
 	return VERDICT_OK;
 }
 
@@ -164,9 +167,9 @@ static void check_parts(struct check *check, const struct host *host, const stru
 	const struct engine *engine = target->engine;
 
 	if (!engine)
-		only_outside(check, NULL, VERDICT_WARN,
-			     "if this is a proxy, name the server behind it",
-			     "its engine is unknown", NULL);
+		conclude_without_engine_parts(check, NULL, VERDICT_WARN,
+					      "if this is a proxy, name the server behind it",
+					      "its engine is unknown", NULL);
 	else if (!check_switches(check, target) &&
 		 !(engine->calls && check_calls(check, host, target)))
 		conclude(check, VERDICT_OK, NULL, "network, queue, frontend%s",

@@ -52,8 +52,8 @@ static int map_memory(int fd, struct agent_memory **shared)
 
 int agent_open(int pid, int64_t rank, struct event_sink sink, struct agent **agent)
 {
-	int theirs = procfs_find_memfd(pid, AGENT_MEMORY_NAME);
-	int fd = theirs < 0 ? -1 : server_file_open_memfd(pid, theirs);
+	int their_fd = procfs_find_memfd(pid, AGENT_MEMORY_NAME);
+	int fd = their_fd < 0 ? -1 : server_file_open_memfd(pid, their_fd);
 	struct agent_memory *shared;
 	int error = fd < 0 ? -ENOENT : map_memory(fd, &shared);
 
@@ -233,8 +233,10 @@ static void begin(struct agent *agent)
 static void end(struct agent *agent, uint32_t why)
 {
 	static const enum warning warnings[] = {
-		[AGENT_LAPSED] = WARNING_GPU_LAPSED,   [AGENT_NO_CUPTI] = WARNING_GPU_NO_CUPTI,
-		[AGENT_TAKEN] = WARNING_GPU_TAKEN,     [AGENT_REFUSED] = WARNING_GPU_REFUSED,
+		[AGENT_HEARTBEAT_LOST] = WARNING_GPU_LAPSED,
+		[AGENT_NO_CUPTI] = WARNING_GPU_NO_CUPTI,
+		[AGENT_TAKEN] = WARNING_GPU_TAKEN,
+		[AGENT_REFUSED] = WARNING_GPU_REFUSED,
 		[AGENT_OVERRUN] = WARNING_GPU_OVERRUN,
 	};
 	bool failed = why > AGENT_STOPPED && why < ARRAY_SIZE(warnings);

@@ -46,7 +46,7 @@ bool agent_is_built(void)
 }
 
 /* Whether only this user and root can change what is in folder. The path has no symlinks. */
-static bool is_ours_alone(const char *folder)
+static bool is_safe_from_other_users(const char *folder)
 {
 	char path[PATH_MAX + 1];
 	struct stat status;
@@ -72,7 +72,7 @@ static bool save_in(const char *cache)
 	struct stat status;
 
 	mkdir(cache, 0755);
-	if (!realpath(cache, parent) || !is_ours_alone(parent))
+	if (!realpath(cache, parent) || !is_safe_from_other_users(parent))
 		return false;
 	snprintf(folder, sizeof(folder), "%s/ttft", parent);
 	snprintf(path, sizeof(path), "%s/" AGENT_LIBRARY_NAME "-%08lx.so", folder,
@@ -126,7 +126,7 @@ static int call(int pid, const struct library *libc, uint64_t function, const ch
  * Makes the process create a memfd, and writes the agent to it. Returns the process's descriptor,
  * or a negative errno.
  */
-static int hand_over(int pid, const struct library *libc)
+static int write_to_memfd(int pid, const struct library *libc)
 {
 	char name[32];
 
@@ -137,16 +137,16 @@ static int hand_over(int pid, const struct library *libc)
 	snprintf(name, sizeof(name), AGENT_LIBRARY_NAME "-%d", pid);
 
 	/* A ttft that was killed may have left the memfd behind, empty or complete. */
-	int theirs = procfs_find_memfd(pid, name), error = 0;
+	int their_fd = procfs_find_memfd(pid, name), error = 0;
 
-	if (theirs < 0)
+	if (their_fd < 0)
 		error = call(pid, libc, library_function(libc, "memfd_create"), name,
 			     MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	for (int64_t due_ns = clock_now_ns() + SAFE_POINT_WAIT_NS;
-	     !error && theirs < 0 && clock_now_ns() < due_ns; usleep(RETRY_US))
-		theirs = procfs_find_memfd(pid, name);
+	     !error && their_fd < 0 && clock_now_ns() < due_ns; usleep(RETRY_US))
+		their_fd = procfs_find_memfd(pid, name);
 
-	int fd = error || theirs < 0 ? -1 : server_file_open_memfd(pid, theirs);
+	int fd = error || their_fd < 0 ? -1 : server_file_open_memfd(pid, their_fd);
 
 	if (fd < 0)
 		return error ?: -EIO;
@@ -155,9 +155,9 @@ static int hand_over(int pid, const struct library *libc)
 	if (!(fcntl(fd, F_GET_SEALS) & F_SEAL_WRITE) &&
 	    (file_write_all(fd, agent_start, agent_bytes()) ||
 	     fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW)))
-		theirs = -EIO;
+		their_fd = -EIO;
 	close(fd);
-	return theirs;
+	return their_fd;
 }
 
 static int load(int pid)
@@ -170,7 +170,7 @@ static int load(int pid)
 	if (!open_library && libdl) /* before glibc 2.34 */
 		open_library = library_function(libdl, "dlopen");
 
-	int fd = libc && open_library ? hand_over(pid, libc) : -ENOTSUP;
+	int fd = libc && open_library ? write_to_memfd(pid, libc) : -ENOTSUP;
 
 	/*
 	 * glibc identifies a library by its path, so use a spelling that the server will not use.

@@ -28,7 +28,7 @@ struct entry {
 
 struct agents {
 	struct agents_options options;
-	bool stopping, has_looked, has_traced, was_refused, has_complained;
+	bool stopping, has_scanned, has_traced, was_refused, warned_of_no_agent;
 	size_t count;
 	struct entry entries[MAX_AGENTS];
 };
@@ -82,12 +82,12 @@ static bool try_to_open(const struct agents *agents, struct entry *entry)
 	return error != -ENOENT;
 }
 
-static void add(struct agents *agents, const struct member *member)
+static void add(struct agents *agents, const struct target_process *process)
 {
 	struct entry *entry = &agents->entries[agents->count++];
 	int64_t now_ns = clock_now_ns();
 
-	*entry = (struct entry){ member->pid, member->rank, .due_ns = now_ns + LOAD_WAIT_NS };
+	*entry = (struct entry){ process->pid, process->rank, .due_ns = now_ns + LOAD_WAIT_NS };
 	event_send(&agents->options.sink,
 		   &(struct event){ EVENT_GPU_STATE, now_ns, .pid = entry->pid,
 				    .gpu_state = { GPU_BLIND, now_ns, entry->rank, UNKNOWN } });
@@ -99,13 +99,13 @@ static void add(struct agents *agents, const struct member *member)
  * A known engine runs its model in the back ends at the bottom of its process tree. In an unknown
  * server, any process may run the model.
  */
-bool agents_may_serve(const struct target *target, const struct member *member)
+bool agents_may_serve(const struct target *target, const struct target_process *process)
 {
 	if (engine_has_probed_peer(target->engine))
-		return member->kind == PROCESS_BACK_END;
+		return process->kind == PROCESS_BACK_END;
 	return !target->engine ||
-	       ((member->kind == PROCESS_LAUNCHER || member->kind == PROCESS_BACK_END) &&
-		!member->has_back_end);
+	       ((process->kind == PROCESS_LAUNCHER || process->kind == PROCESS_BACK_END) &&
+		!process->has_back_end);
 }
 
 static bool has_entry(const struct agents *agents, int pid)
@@ -118,18 +118,18 @@ static bool has_entry(const struct agents *agents, int pid)
 
 void agents_follow(struct agents *agents, const struct target *target)
 {
-	const char *sign = agents->options.preloaded ? AGENT_MEMORY_NAME : "/libcuda.so";
+	const char *needed_mapping = agents->options.preloaded ? AGENT_MEMORY_NAME : "/libcuda.so";
 
-	agents->has_looked = true;
-	for (size_t i = 0; i < target_size(target) && !agents->stopping; i++) {
-		const struct member *member = target_member(target, i);
+	agents->has_scanned = true;
+	for (size_t i = 0; i < target_process_count(target) && !agents->stopping; i++) {
+		const struct target_process *process = target_process_at(target, i);
 
-		if (agents->count == MAX_AGENTS || !agents_may_serve(target, member) ||
-		    has_entry(agents, member->pid))
+		if (agents->count == MAX_AGENTS || !agents_may_serve(target, process) ||
+		    has_entry(agents, process->pid))
 			continue;
-		if (procfs_has_mapped(member->pid, sign)) {
-			add(agents, member);
-		} else if (!agents->was_refused && procfs_is_hidden(member->pid)) {
+		if (procfs_has_mapped(process->pid, needed_mapping)) {
+			add(agents, process);
+		} else if (!agents->was_refused && procfs_is_hidden(process->pid)) {
 			agents->was_refused = true;
 			send_warning(agents, WARNING_GPU_PTRACE);
 		}
@@ -186,8 +186,8 @@ void agents_expect_some(struct agents *agents)
 
 	if (agents->has_traced || census.starting || census.failed)
 		return;
-	agents->has_complained = true;
-	send_warning(agents, !agents->has_looked       ? WARNING_GPU_NEVER_SERVED :
+	agents->warned_of_no_agent = true;
+	send_warning(agents, !agents->has_scanned      ? WARNING_GPU_NEVER_SERVED :
 			     agents->options.preloaded ? WARNING_GPU_NO_AGENT :
 							 WARNING_GPU_NO_CUDA);
 }
@@ -210,7 +210,7 @@ void agents_stop(struct agents *agents)
 
 struct agents_census agents_count(const struct agents *agents)
 {
-	struct agents_census census = { .failed = agents->was_refused + agents->has_complained,
+	struct agents_census census = { .failed = agents->was_refused + agents->warned_of_no_agent,
 					.window_is_over = agents->stopping };
 
 	for (const struct entry *entry = agents->entries; entry < agents->entries + agents->count;

@@ -37,4 +37,4 @@ struct agents_census {
 
 struct agents_census agents_count(const struct agents *agents);
 /* Whether the process would get an agent once it has loaded CUDA. */
-bool agents_may_serve(const struct target *target, const struct member *member);
+bool agents_may_serve(const struct target *target, const struct target_process *process);

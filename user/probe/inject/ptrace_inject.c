@@ -36,18 +36,21 @@ bool ptrace_inject_is_allowed(int pid)
 #define RED_ZONE_BYTES 128
 #define SYSCALL_INSTRUCTION_BYTES 2
 /* dlopen() takes a few tens of KiB. */
-#define LEAST_STACK_BYTES (96 * KIB)
+#define MIN_STACK_BYTES (96 * KIB)
 #define STACK_LIMIT "Max stack size"
 #define MAX_XSAVE_BYTES (32 * KIB)
-#define XSAVE_AT_NOTE 464 /* offset of struct _fpx_sw_bytes, which describes the state */
+#define XSAVE_AT_SW_BYTES 464 /* offset of struct _fpx_sw_bytes, which describes the state */
 #define XSAVE_AT_FEATURES 512
-#define XSAVE_LEAST_BYTES 576
+#define XSAVE_MIN_BYTES 576
 #define TILE_DATA 18 /* AMX state; a thread has room for it only after using it */
 #define UC_STATE_AND_STRICT_SS 7
 #define DIRECTION_AND_TRAP_FLAGS 0x500
 
 /* The kernel's internal results for an interrupted system call. */
 enum { ERESTARTSYS = 512, ERESTART_RESTARTBLOCK = 516 };
+
+/* How good a thread is to inject into. The higher the better. */
+enum rating { NOT_WAITING, MAIN_THREAD, TIMEOUT_RESTARTS, WAIT_UNCHANGED };
 
 /* The kernel's rt_sigframe, followed by the data that it and the call point to. */
 /* NOLINTNEXTLINE(clang-analyzer-optin.*): the order is the kernel's */
@@ -107,7 +110,7 @@ static char *read_thread_file(int pid, int thread, const char *name)
  * Rates a thread from /proc, without stopping it. The main thread is the last choice, because a
  * signal that arrived during the injected call would fail to end its wait.
  */
-static int rate_thread(int pid, int thread)
+static enum rating rate_thread(int pid, int thread)
 {
 	char *text = read_thread_file(pid, thread, "syscall"), *at = text;
 	long number = text ? strtol(text, &at, 10) : -1;
@@ -117,7 +120,11 @@ static int rate_thread(int pid, int thread)
 	for (int i = 0; argument > 0 && i <= argument; i++)
 		timeout_ms = (int)strtoull(at, &at, 16);
 	free(text);
-	return index < 0 ? 0 : thread == pid ? 1 : !argument || timeout_ms < 0 ? 3 : 2;
+	if (index < 0)
+		return NOT_WAITING;
+	if (thread == pid)
+		return MAIN_THREAD;
+	return !argument || timeout_ms < 0 ? WAIT_UNCHANGED : TIMEOUT_RESTARTS;
 }
 
 /* The main thread's stack grows as it is used, up to its limit. */
@@ -155,7 +162,7 @@ static bool has_stack_room(int pid, const struct user_regs_struct *registers)
 			floor = stack.start;
 	}
 	free(maps);
-	return top >= floor + LEAST_STACK_BYTES;
+	return top >= floor + MIN_STACK_BYTES;
 }
 
 /*
@@ -189,12 +196,12 @@ static int check_guards(int pid, int thread)
 static size_t save_vector_state(int thread, char *state)
 {
 	struct iovec all = { state, MAX_XSAVE_BYTES };
-	uint32_t magic = FP_XSTATE_MAGIC2, size = XSAVE_LEAST_BYTES, bytes, offset, unused;
+	uint32_t magic = FP_XSTATE_MAGIC2, size = XSAVE_MIN_BYTES, bytes, offset, unused;
 	uint64_t enabled, in_use;
 
 	if (ptrace(PTRACE_GETREGSET, thread, NT_X86_XSTATE, &all) || all.iov_len == MAX_XSAVE_BYTES)
 		return 0;
-	memcpy(&enabled, state + XSAVE_AT_NOTE, sizeof(enabled));
+	memcpy(&enabled, state + XSAVE_AT_SW_BYTES, sizeof(enabled));
 	memcpy(&in_use, state + XSAVE_AT_FEATURES, sizeof(in_use));
 	if (!(in_use >> TILE_DATA & 1))
 		enabled &= ~(UINT64_C(1) << TILE_DATA);
@@ -205,9 +212,9 @@ static size_t save_vector_state(int thread, char *state)
 	if (size > all.iov_len)
 		return 0;
 
-	struct _fpx_sw_bytes note = { FP_XSTATE_MAGIC1, size + sizeof(magic), enabled, size };
+	struct _fpx_sw_bytes sw_bytes = { FP_XSTATE_MAGIC1, size + sizeof(magic), enabled, size };
 
-	memcpy(state + XSAVE_AT_NOTE, &note, sizeof(note));
+	memcpy(state + XSAVE_AT_SW_BYTES, &sw_bytes, sizeof(sw_bytes));
 	/*
 	 * Some kernels expect the magic number after the size stated above, and others after the
 	 * thread's full state.
@@ -258,7 +265,7 @@ static bool is_interrupted_wait(const struct user_regs_struct *registers)
 
 struct call {
 	const struct library *libc;
-	uint64_t function, way_back, number;
+	uint64_t function, sigreturn_code, number;
 	const char *text;
 };
 
@@ -280,7 +287,7 @@ static int start_call(int pid, int thread, const struct call *call)
 	if (error || !state_bytes ||
 	    ptrace(PTRACE_GETSIGMASK, thread, sizeof(uint64_t), &frame.context.uc_sigmask))
 		return error ?: -ENOTSUP;
-	frame.return_address = call->way_back;
+	frame.return_address = call->sigreturn_code;
 	save_registers(&registers, &frame.context);
 	frame.context.uc_mcontext.fpregs = (void *)(base + offsetof(struct frame, state));
 	snprintf(frame.text, sizeof(frame.text), "%s", call->text);
@@ -322,7 +329,7 @@ static int try_thread(int pid, int thread, const struct call *call)
 }
 
 /* Tries each thread with that rating. If call is NULL, only checks that such a thread exists. */
-static int try_threads(int pid, int rating, const struct call *call)
+static int try_threads(int pid, enum rating rating, const struct call *call)
 {
 	char path[64];
 	int error = -EAGAIN;
@@ -344,23 +351,25 @@ static int try_threads(int pid, int rating, const struct call *call)
 
 bool ptrace_inject_has_waiting_thread(int pid)
 {
-	return !try_threads(pid, 3, NULL) || !try_threads(pid, 2, NULL) ||
-	       !try_threads(pid, 1, NULL);
+	return !try_threads(pid, WAIT_UNCHANGED, NULL) ||
+	       !try_threads(pid, TIMEOUT_RESTARTS, NULL) || !try_threads(pid, MAIN_THREAD, NULL);
 }
 
 int ptrace_inject(int pid, const struct library *libc, uint64_t function, const char *text,
 		  uint64_t number)
 {
 	/* mov $SYS_rt_sigreturn, %rax; syscall: where glibc's signal handlers return to. */
-	static const unsigned char way_back[] = { 0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05 };
+	static const unsigned char sigreturn_code[] = {
+		0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05
+	};
 	const struct call call = { libc, function,
-				   library_find_code(libc, way_back, sizeof(way_back)), number,
-				   text };
+				   library_find_code(libc, sigreturn_code, sizeof(sigreturn_code)),
+				   number, text };
 	int error = ptrace_inject_is_allowed(pid) ? -EAGAIN : -EPERM;
 
-	if (!call.function || !call.way_back)
+	if (!call.function || !call.sigreturn_code)
 		return -ENOTSUP;
-	for (int rating = 3; rating && error == -EAGAIN; rating--)
+	for (enum rating rating = WAIT_UNCHANGED; rating && error == -EAGAIN; rating--)
 		error = try_threads(pid, rating, &call);
 	return error;
 }

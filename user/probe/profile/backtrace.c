@@ -8,9 +8,9 @@
 #include "probe/procfs.h"
 
 /* Limits how often an unknown address rereads /proc/PID/maps, which locks the server's memory. */
-#define LEAST_MAP_AGE_NS (250 * NS_PER_MS)
+#define MIN_MAP_AGE_NS (250 * NS_PER_MS)
 /* An older map is read again, because a library may have been replaced at the same address. */
-#define MOST_MAP_AGE_NS (30 * NS_PER_S)
+#define MAX_MAP_AGE_NS (30 * NS_PER_S)
 
 struct registers {
 	uint64_t pc, sp, fp;
@@ -42,7 +42,7 @@ static void read_map(struct code_map *map, int pid)
 	map->read_ns = clock_now_ns();
 }
 
-static int holds(const void *key, const void *item)
+static int compare_to_mapping(const void *key, const void *item)
 {
 	uint64_t address = *(const uint64_t *)key;
 	const struct mapping *mapping = item;
@@ -54,7 +54,8 @@ static const struct mapping *find(const struct code_map *map, uint64_t address)
 {
 	size_t count = ITEM_COUNT(struct mapping, &map->mappings);
 
-	return count ? bsearch(&address, map->mappings.data, count, sizeof(struct mapping), holds) :
+	return count ? bsearch(&address, map->mappings.data, count, sizeof(struct mapping),
+			       compare_to_mapping) :
 		       NULL;
 }
 
@@ -64,7 +65,7 @@ static const struct mapping *mapping_at(struct code_map *map, const struct sampl
 	const struct mapping *mapping = find(map, address);
 	int64_t age_ns = (int64_t)sample->time_ns - map->read_ns;
 
-	if (age_ns < (mapping ? MOST_MAP_AGE_NS : LEAST_MAP_AGE_NS))
+	if (age_ns < (mapping ? MAX_MAP_AGE_NS : MIN_MAP_AGE_NS))
 		return mapping;
 	read_map(map, (int)sample->pid);
 	return find(map, address);

@@ -31,7 +31,7 @@ enum { DWARF_FP = 29, DWARF_SP = 31 };
 #define AS_MEMBER(name) typeof(name) *name;
 static struct {
 	LIBDW_FUNCTIONS(AS_MEMBER)
-	bool is_whole;
+	bool is_loaded;
 } libdw;
 
 struct cfi {
@@ -49,20 +49,20 @@ bool cfi_load(void)
 
 	/* Another server's unwinder may be using the functions by now. */
 	if (was_tried)
-		return libdw.is_whole;
+		return libdw.is_loaded;
 	was_tried = true;
 
 	void *library = dlopen("libdw.so.1", RTLD_NOW);
 
-	libdw.is_whole = library;
-#define LOAD(name) libdw.is_whole = libdw.is_whole && (libdw.name = dlsym(library, #name));
+	libdw.is_loaded = library;
+#define LOAD(name) libdw.is_loaded = libdw.is_loaded && (libdw.name = dlsym(library, #name));
 	LIBDW_FUNCTIONS(LOAD)
-	return libdw.is_whole;
+	return libdw.is_loaded;
 }
 
 struct cfi *cfi_open(int fd)
 {
-	if (!libdw.is_whole)
+	if (!libdw.is_loaded)
 		return NULL;
 
 	struct cfi *cfi = xzalloc(sizeof(*cfi));

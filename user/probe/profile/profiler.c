@@ -27,7 +27,7 @@ struct profiler {
 	struct unwinder *unwinder; /* NULL if sampler is NULL */
 	int server;		   /* 0 before the first scan */
 	const struct engine *engine;
-	bool told_of_gaps;
+	bool warned_of_gaps;
 	int64_t now_ns, swept_ns;
 	struct sampled_process *processes;
 };
@@ -166,14 +166,14 @@ void profiler_follow(struct profiler *profiler, const struct target *target)
 
 	if (!profiler->sampler)
 		return;
-	if (error && !profiler->told_of_gaps)
+	if (error && !profiler->warned_of_gaps)
 		emit_warning(profiler, WARNING_PROFILE_PARTIAL, error);
-	profiler->told_of_gaps |= error != 0;
-	FOR_EACH_ITEM (const struct member, member, &target->members) {
-		struct sampled_process *process = process_of(profiler, member->pid);
+	profiler->warned_of_gaps |= error != 0;
+	FOR_EACH_ITEM (const struct target_process, scanned, &target->processes) {
+		struct sampled_process *process = process_of(profiler, scanned->pid);
 
-		process->duty = duty_of(member->kind) ?: process->duty;
-		process->rank = MAX(process->rank, member->rank);
+		process->duty = duty_of(scanned->kind) ?: process->duty;
+		process->rank = MAX(process->rank, scanned->rank);
 		emit_process(profiler, process);
 	}
 }

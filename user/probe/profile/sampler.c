@@ -32,7 +32,7 @@ struct sampler {
 	struct profile_bpf *bpf;
 	struct ring_buffer *ring;
 	struct buffer opened; /* struct thread */
-	size_t most_opened;
+	size_t max_opened;
 
 	/* Used only by sampler_drain(). */
 	struct sample_sink sink;
@@ -84,7 +84,7 @@ int sampler_start(struct sampler **sampler)
 {
 	struct sampler *new = xzalloc(sizeof(*new));
 
-	new->most_opened = room_for_threads();
+	new->max_opened = room_for_threads();
 
 	/* With --probes none, no tracer has silenced libbpf. */
 	libbpf_print_fn_t printer = libbpf_set_print(NULL);
@@ -137,7 +137,7 @@ static int open_event(uint32_t thread, uint64_t counter, uint64_t period,
 
 static int open_thread(struct sampler *sampler, struct thread *thread)
 {
-	if (ITEM_COUNT(struct thread, &sampler->opened) == sampler->most_opened)
+	if (ITEM_COUNT(struct thread, &sampler->opened) == sampler->max_opened)
 		return -EMFILE;
 	thread->tick_fd = open_event(thread->id, PERF_COUNT_SW_CPU_CLOCK, SAMPLE_PERIOD_NS,
 				     sampler->bpf->progs.on_tick);
@@ -159,7 +159,7 @@ static int open_thread(struct sampler *sampler, struct thread *thread)
  * Whether the thread is known to have no perf events. Inherited events add a thread to the threads
  * map once it has run twice, or for a few sampling periods. Until then the answer is false.
  */
-static bool is_bare(const struct sampler *sampler, int pid, struct thread *thread)
+static bool lacks_events(const struct sampler *sampler, int pid, struct thread *thread)
 {
 	struct thread_state unused;
 	char name[48];
@@ -184,7 +184,7 @@ static bool is_bare(const struct sampler *sampler, int pid, struct thread *threa
 		bpf_map_lookup_elem(bpf_map__fd(sampler->bpf->maps.threads), &thread->id, &unused));
 }
 
-static void list_bare_threads(const struct sampler *sampler, int pid, struct buffer *threads)
+static void list_unsampled_threads(const struct sampler *sampler, int pid, struct buffer *threads)
 {
 	char path[32];
 
@@ -195,7 +195,7 @@ static void list_bare_threads(const struct sampler *sampler, int pid, struct buf
 	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
 		struct thread thread = { strtoul(entry->d_name, NULL, 10) };
 
-		if (thread.id && is_bare(sampler, pid, &thread))
+		if (thread.id && lacks_events(sampler, pid, &thread))
 			buffer_append(threads, &thread, sizeof(thread));
 	}
 	if (folder)
@@ -211,8 +211,8 @@ int sampler_follow(struct sampler *sampler, const struct target *target)
 	 * List all threads before opening any, or a thread could both inherit events and get its
 	 * own.
 	 */
-	FOR_EACH_ITEM (const struct member, member, &target->members)
-		list_bare_threads(sampler, member->pid, &threads);
+	FOR_EACH_ITEM (const struct target_process, process, &target->processes)
+		list_unsampled_threads(sampler, process->pid, &threads);
 	FOR_EACH_ITEM (struct thread, thread, &threads) {
 		int status = open_thread(sampler, thread);
 
