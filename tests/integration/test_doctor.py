@@ -109,12 +109,16 @@ def test_the_table_fits_and_holds_no_command_line_or_host_name(tmp_path):
         (with_only("BPF"), "privileges", "fail: uid 0, with BPF, may not"),
         (["unshare", "--map-root-user"], "privileges", "fail: ttft is in a user namespace"),
         (refusing("bpf", errno.EPERM), "probes", "fail: .*under a seccomp filter"),
-        (refusing("bpf", errno.EINVAL), "probes", "fail: the kernel refused them: .*--verbose"),
+        (
+            refusing("bpf", errno.EINVAL),
+            "probes",
+            "fail: the kernel refused the BPF programs: .*--verbose",
+        ),
         (refusing("perf_event_open", errno.EPERM), "uprobes", "warn: .*CONFIG_UPROBE_EVENTS"),
         (refusing("perf_event_open", errno.EPERM), "profile", "warn: perf events are refused"),
         (with_only("BPF", "PERFMON"), "access", "warn: .*CAP_SYS_PTRACE"),
         (with_only("BPF", "PERFMON"), "cupti", "unknown: .*cannot be seen"),
-        (with_only("BPF", "PERFMON"), "ptrace", "warn: it is refused"),
+        (with_only("BPF", "PERFMON"), "ptrace", "warn: ptrace is refused"),
         (["setarch", "linux32"], "ptrace", "warn: .*x86-64 only, and this is .*ttft run --gpu"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -178,7 +182,7 @@ def test_no_server_or_several(tmp_path):
         ("vllm serve --config gone.yaml", "unknown: .*options cannot be seen"),
         ("sglang serve", "warn: .*with --enable-metrics"),
         ("sglang serve --enable-metrics", "ok: network, queue"),
-        ("trtllm-serve tiny", "warn: .*no worker in sight"),
+        ("trtllm-serve tiny", "warn: .*no visible worker"),
     ],
 )
 def test_parts_follow_the_engine_and_its_options(tmp_path, monkeypatch, command, pattern):
@@ -196,7 +200,7 @@ def test_parts_that_need_uprobes(tmp_path):
         refused = [*refusing("perf_event_open", errno.EACCES), *with_only("BPF", "PERFMON")]
         checks = doctor(running.pid, prefix=refused)
         says(checks, "uprobes", "warn: .*give ttft CAP_SYS_ADMIN")
-        says(checks, "parts", "warn: .*they need uprobes")
+        says(checks, "parts", "warn: .*engine needs uprobes")
         checks = doctor(running.pid, prefix=with_only("SYS_ADMIN"))
         says(checks, "parts", "unknown: .*symbols cannot be read")
 
@@ -237,7 +241,7 @@ def test_yama_and_a_debugger(tmp_path, healthy):
 assert ctypes.CDLL(None).ptrace({PTRACE_SEIZE}, {engine_of(healthy)}, 0, 0) == 0
 print("ready", flush=True), sys.stdin.read()"""
     with victim(sys.executable, "-c", seize):
-        says(doctor(healthy.pid), "ptrace", "warn: a debugger has")
+        says(doctor(healthy.pid), "ptrace", "warn: a debugger is attached")
 
 
 def test_a_worker_with_a_seccomp_filter_and_then_the_agent():

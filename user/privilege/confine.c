@@ -135,8 +135,9 @@ int confine(struct confinement needs)
 {
 	close_inherited(&needs.inherited);
 	if (!leave_root() && !geteuid() && needs.calls)
-		log_line("with --otlp the parser may read files, and it is still root's; give ttft "
-			 "CAP_SETUID, CAP_SETGID and CAP_KILL");
+		log_line(
+			"with --otlp the parser process can read files, and it is still root; give ttft "
+			"CAP_SETUID, CAP_SETGID and CAP_KILL");
 
 	int error = capability_drop_all();
 
@@ -146,7 +147,7 @@ int confine(struct confinement needs)
 		error = -errno;
 	if (error)
 		return log_error(error,
-				 "the parser cannot give up its privilege: %s; let ttft use "
+				 "the parser process cannot drop its privileges: %s; let ttft use "
 				 "capset() and prctl()",
 				 strerror(-error));
 	error = IS_FILTERED ? filter_calls(ALWAYS | (needs.serves ? TO_SERVE : 0) |
@@ -154,7 +155,7 @@ int confine(struct confinement needs)
 			      0;
 	if (error)
 		log_line(
-			"the parser has no capabilities, but no filter on its system calls either: %s; "
+			"the parser process has dropped its capabilities, but cannot filter its system calls: %s; "
 			"let ttft use seccomp()",
 			strerror(-error));
 	return 0;

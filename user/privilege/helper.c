@@ -270,7 +270,7 @@ static int64_t answer_about_file(struct helper *helper, const struct query *quer
 	if (!lru_map_find(&helper->deletable, query->path, 0))
 		return log_error(
 			-EPERM,
-			"%s is not among the last pieces that were made, so it stays; delete it yourself",
+			"%s is not one of this trace's recent captures, so it was not deleted; delete it yourself",
 			query->path);
 	lru_map_remove(&helper->deletable, query->path);
 	return file_delete(query->path);
@@ -361,8 +361,9 @@ int helper_answer(struct helper *helper)
 
 	log_redirect(NULL, NULL);
 	if (reply.result == REFUSED)
-		return log_error(-EPERM, "the parser asked for what it may not have, so the trace "
-					 "ends; report this, as it may have been attacked");
+		return log_error(-EPERM,
+				 "the parser process made a forbidden request, so the trace "
+				 "has ended; please report this, since it may have been attacked");
 	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
 		if (helper->servers[slot].follower)
 			put_status(helper, &helper->servers[slot]);

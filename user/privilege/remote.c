@@ -72,7 +72,8 @@ static int ask_about_file(struct remote *remote, enum query_kind kind, const cha
 	struct query query = { kind };
 
 	if (strlen(path) >= PATH_MAX)
-		return log_error(-ENAMETOOLONG, "the capture's name is too long; give -w another");
+		return log_error(-ENAMETOOLONG,
+				 "the capture's name is too long; give -w a shorter path");
 	text_copy(query.path, sizeof(query.path), path, strlen(path));
 	return (int)exchange(remote, &query, NULL, fd);
 }

@@ -40,7 +40,8 @@ int ring_open(const struct tracer *tracer, const struct ring_options *options, s
 		int error = errno;
 
 		ring_free(new);
-		return log_error(-error, "cannot map the probes' ring: %s; give a smaller --buffer",
+		return log_error(-error,
+				 "cannot map the BPF ring buffer: %s; give a smaller --buffer",
 				 strerror(error));
 	}
 	*ring = new;

@@ -33,11 +33,12 @@ int tracer_check(void)
 				 "BPF needs root, or CAP_BPF and CAP_PERFMON; run ttft with sudo");
 	if (access(KERNEL_BTF, R_OK))
 		return log_error(-ENOENT,
-				 "this kernel shows no BTF at " KERNEL_BTF "; use one built "
+				 "this kernel has no BTF at " KERNEL_BTF "; use a kernel built "
 				 "with CONFIG_DEBUG_INFO_BTF, or mount the host's /sys");
 	if (!procfs_is_own())
-		return log_error(-ENOENT, "/proc is not that of ttft's pid namespace; mount it "
-					  "afresh (unshare --mount-proc)");
+		return log_error(-ENOENT,
+				 "/proc belongs to another pid namespace than ttft's; mount a "
+				 "new one (unshare --mount-proc)");
 	return 0;
 }
 
@@ -98,11 +99,12 @@ int tracer_start(const struct tracer_options *options, struct tracer **tracer)
 	}
 	tracer_free(new);
 	if (error == -EPERM || error == -ENOSYS)
-		return log_error(error, "BPF is not allowed here (a container's limits, seccomp or "
-					"lockdown); run ttft as root on the host");
+		return log_error(error,
+				 "BPF is not allowed here (blocked by a container, seccomp or "
+				 "lockdown); run ttft as root on the host");
 	return log_error(error,
 			 "the kernel refused the probes: %s; ttft needs Linux 5.15 or later, and "
-			 "--verbose shows more",
+			 "--verbose shows the reason",
 			 strerror(-error));
 }
 

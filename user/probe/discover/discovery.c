@@ -142,9 +142,10 @@ static int search(const struct buffer *list, int port, struct discovery_failure 
 	if (root)
 		return root;
 	if (port)
-		return fail(failure,
-			    "check with 'ss -ltnp', and run ttft as root if it is another user's",
-			    "no process listens on port %d", port);
+		return fail(
+			failure,
+			"check with 'ss -ltnp', and run ttft as root if another user runs the server",
+			"no process listens on port %d", port);
 	return fail(
 		failure,
 		"start one, name a server with PID or --port, or in a container share the server's pid namespace",
@@ -157,7 +158,7 @@ int discover_quietly(int pid, int port, struct discovery_failure *failure)
 	int process = pid ? procfs_process_of(pid) : 0;
 
 	if (process < 0 || process == getpid())
-		return fail(failure, "check the pid, or leave it out to search",
+		return fail(failure, "check the pid, or leave it out to search for a server",
 			    "there is no process %d", pid);
 	procfs_list(&list);
 

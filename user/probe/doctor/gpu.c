@@ -49,7 +49,7 @@ static enum verdict check_cupti(struct check *check, const struct target *target
 {
 	if (!agent_is_built())
 		return conclude(check, VERDICT_WARN,
-				"run scripts/install-cupti.sh, and build it again",
+				"run scripts/install-cupti.sh, and build ttft again",
 				"this ttft was built without CUPTI's headers, so it has no --gpu");
 	if (!target->root)
 		return conclude(check, VERDICT_UNKNOWN, "name a server", "there is no server");
@@ -67,7 +67,7 @@ static enum verdict check_cupti(struct check *check, const struct target *target
 		return conclude(
 			check, VERDICT_UNKNOWN,
 			"if --gpu finds none, install NVIDIA's nvidia-cuda-cupti beside the server's CUDA runtime",
-			"pid %d has loaded CUDA but no libcupti, so the agent would look for one",
+			"pid %d has loaded CUDA but no libcupti, so --gpu would search for one",
 			worker);
 	if (major < OLDEST_CUPTI)
 		return conclude(check, VERDICT_WARN, "run the server on CUDA 12.1 or later",
@@ -77,7 +77,7 @@ static enum verdict check_cupti(struct check *check, const struct target *target
 	 * The CUDA toolkit names the file by year, so a larger number is not necessarily too new.
 	 */
 	if (major > NEWEST_CUPTI)
-		return conclude(check, VERDICT_UNKNOWN, "try --gpu, which serves CUDA 12.1 to 13",
+		return conclude(check, VERDICT_UNKNOWN, "try --gpu, which supports CUDA 12.1 to 13",
 				"pid %d has loaded libcupti.so.%ld", worker, major);
 	return conclude(check, VERDICT_OK, NULL, "pid %d has loaded CUDA and libcupti.so.%ld",
 			worker, major);
@@ -118,9 +118,9 @@ static const char *obstacle_in(int pid)
 	if (status_has(pid, SHADOW_STACK_STATUS))
 		return "has a shadow stack";
 	if (!server_file_exists(pid, "/proc/version"))
-		return "has no /proc to load the agent from";
+		return "has no /proc to load the GPU agent from";
 	if (!comes_to_safe_point(pid))
-		return "has no thread that waits where the agent can safely be loaded";
+		return "has no thread that waits in poll, select or sleep, where the GPU agent can be loaded safely";
 	return NULL;
 }
 
@@ -129,8 +129,9 @@ static enum verdict check_filter(struct check *check, int pid)
 	if (seccomp_may_read_filters())
 		return conclude(
 			check, VERDICT_UNKNOWN,
-			"try --gpu, which reads the filter first and keeps out if it would kill",
-			"pid %d has a seccomp filter, and reading it would stop a thread", pid);
+			"try --gpu, which reads the filter first and gives up if the server could be killed",
+			"pid %d has a seccomp filter, which doctor cannot read without stopping a thread",
+			pid);
 	return conclude(check, VERDICT_WARN,
 			"give ttft CAP_SYS_ADMIN and no seccomp filter of its own, or " USE_RUN,
 			"pid %d has a seccomp filter that ttft may not read", pid);
@@ -142,28 +143,29 @@ static enum verdict check_ptrace(struct check *check, int pid)
 
 	uname(&system);
 	if (pid && procfs_find_memfd(pid, AGENT_MEMORY_NAME) >= 0)
-		return conclude(check, VERDICT_OK, NULL, "not needed, as pid %d has the agent",
-				pid);
+		return conclude(check, VERDICT_OK, NULL,
+				"not needed, since pid %d already has the GPU agent", pid);
 	if (strcmp(system.machine, "x86_64") != 0)
 		return conclude(
 			check, VERDICT_WARN, USE_RUN,
-			"loading the agent into a running server is x86-64 only, and this is %s",
+			"loading the GPU agent into a running server is x86-64 only, and this is %s",
 			system.machine);
 	if (yama_forbids_all())
-		return conclude(check, VERDICT_WARN, USE_RUN,
-				"kernel.yama.ptrace_scope is 3, which forbids it to everyone");
+		return conclude(
+			check, VERDICT_WARN, USE_RUN,
+			"kernel.yama.ptrace_scope is 3, which forbids ptrace even for root");
 	if (!pid)
 		return conclude(
 			check, VERDICT_UNKNOWN, "name a server that uses CUDA",
-			"only --gpu needs it, and there is no process to load the agent into");
+			"only --gpu needs ptrace, and there is no process to load the GPU agent into");
 	if (!ptrace_inject_is_allowed(pid) || procfs_hides_descriptors(pid))
 		return conclude(
 			check, VERDICT_WARN,
 			"run ttft as root, or give it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
-			"it is refused for pid %d", pid);
+			"ptrace is refused for pid %d", pid);
 	if (!status_has(pid, "\nTracerPid:\t0\n"))
-		return conclude(check, VERDICT_WARN, "detach it, or " USE_RUN,
-				"a debugger has pid %d", pid);
+		return conclude(check, VERDICT_WARN, "detach the debugger, or " USE_RUN,
+				"a debugger is attached to pid %d", pid);
 
 	const char *obstacle = obstacle_in(pid);
 
@@ -171,8 +173,10 @@ static enum verdict check_ptrace(struct check *check, int pid)
 		return conclude(check, VERDICT_WARN, USE_RUN, "pid %d %s", pid, obstacle);
 	if (seccomp_is_filtered(pid))
 		return check_filter(check, pid);
-	return conclude(check, VERDICT_OK, NULL,
-			"it is allowed, and a thread of pid %d is at a safe wait", pid);
+	return conclude(
+		check, VERDICT_OK, NULL,
+		"ptrace is allowed, and pid %d has a waiting thread that can load the GPU agent",
+		pid);
 }
 
 void check_gpu(struct checkup *checkup, const struct target *target)

@@ -21,7 +21,7 @@
 #define OLDEST_MAJOR 5
 #define OLDEST_MINOR 15
 #define TRIAL_RING_BYTES (64 * KIB)
-#define FIX_FIRST "mend what failed above, and run 'ttft doctor' again"
+#define FIX_FIRST "fix what failed above, and run 'ttft doctor' again"
 
 static const struct {
 	unsigned int number;
@@ -58,15 +58,15 @@ static enum verdict check_btf(struct check *check)
 		return conclude(check, VERDICT_OK, NULL, KERNEL_BTF);
 	return conclude(check, VERDICT_FAIL,
 			"use a kernel built with CONFIG_DEBUG_INFO_BTF, or mount the host's /sys",
-			"there is none at " KERNEL_BTF);
+			"there is no BTF at " KERNEL_BTF);
 }
 
 static enum verdict check_proc(struct check *check)
 {
 	if (procfs_is_own())
-		return conclude(check, VERDICT_OK, NULL, "/proc is that of ttft's pid namespace");
-	return conclude(check, VERDICT_FAIL, "mount it afresh (unshare --mount-proc)",
-			"/proc is not that of ttft's pid namespace");
+		return conclude(check, VERDICT_OK, NULL, "/proc belongs to ttft's pid namespace");
+	return conclude(check, VERDICT_FAIL, "mount a new /proc (unshare --mount-proc)",
+			"/proc belongs to another pid namespace than ttft's");
 }
 
 static enum verdict check_privileges(struct check *check)
@@ -78,7 +78,7 @@ static enum verdict check_privileges(struct check *check)
 	if (users && users != HOST_USER_NAMESPACE)
 		return conclude(
 			check, VERDICT_FAIL,
-			"run ttft on the host, or in a container that has the host's users",
+			"run ttft on the host, or in a container with no user namespace",
 			"ttft is in a user namespace, whose capabilities do not count for BPF");
 	for (size_t i = 0; i < ARRAY_SIZE(capabilities); i++)
 		if (capability_is_held(capabilities[i].number))
@@ -109,13 +109,14 @@ static void check_lockdown(struct check *check, bool probes_load)
 	}
 	if (!strcmp(mode, "confidentiality"))
 		conclude(check, VERDICT_FAIL, "boot with lockdown=integrity",
-			 "confidentiality, which forbids BPF to read the kernel's memory");
+			 "confidentiality mode, in which BPF may not read kernel memory");
 	else if (*mode)
 		conclude(check, VERDICT_OK, NULL, "%s", mode);
 	else if (probes_load)
-		conclude(check, VERDICT_OK, NULL, "not shown, and it does not stop the probes");
+		conclude(check, VERDICT_OK, NULL,
+			 "the mode is not visible, but the BPF programs load");
 	else
-		conclude(check, VERDICT_UNKNOWN, "look at that file on the host",
+		conclude(check, VERDICT_UNKNOWN, "read that file on the host",
 			 "there is no " LOCKDOWN " here");
 }
 
@@ -130,16 +131,17 @@ static struct tracer *check_probes(struct check *check, bool may_try)
 	if (!may_try)
 		conclude(check, VERDICT_UNKNOWN, FIX_FIRST, "not tried");
 	else if (!error)
-		conclude(check, VERDICT_OK, NULL, "they load, of the kind '%s'",
+		conclude(check, VERDICT_OK, NULL, "the BPF programs load, and use '%s' probes",
 			 tracer_probes(tracer));
 	else if (is_forbidden && prctl(PR_GET_SECCOMP) > 0)
-		conclude(check, VERDICT_FAIL, "allow bpf() in that filter, or run ttft on the host",
+		conclude(check, VERDICT_FAIL,
+			 "allow bpf() in the seccomp filter, or run ttft on the host",
 			 "BPF is not allowed, and ttft is under a seccomp filter");
 	else
 		conclude(
 			check, VERDICT_FAIL,
 			"run 'ttft attach --verbose' for the reason, and look in the audit log for SELinux or AppArmor",
-			"the kernel refused them: %s", strerror(-error));
+			"the kernel refused the BPF programs: %s", strerror(-error));
 	return tracer;
 }
 
@@ -174,13 +176,13 @@ static enum verdict check_uprobes(struct check *check, struct tracer *tracer)
 	if (!tracer)
 		return conclude(check, VERDICT_UNKNOWN, FIX_FIRST, "not tried");
 	if (can_probe_self(tracer))
-		return conclude(check, VERDICT_OK, NULL, "they can be set");
+		return conclude(check, VERDICT_OK, NULL, "uprobes can be set");
 	return conclude(
 		check, VERDICT_WARN,
 		capability_is_held(CAP_SYS_ADMIN) ?
 			"use a kernel with CONFIG_UPROBE_EVENTS, and allow perf_event_open() in any seccomp filter" :
 			"give ttft CAP_SYS_ADMIN",
-		"they are refused, and TLS and some engines need them");
+		"uprobes are refused; TLS and some engines need them");
 }
 
 static void check_profile(struct check *check, bool may_try)
@@ -201,7 +203,7 @@ static void check_profile(struct check *check, bool may_try)
 	target_free(&self);
 	if (error)
 		conclude(check, VERDICT_WARN,
-			 "run ttft as root, where seccomp allows perf_event_open()",
+			 "run ttft as root, and allow perf_event_open() in any seccomp filter",
 			 "perf events are refused: %s", strerror(-error));
 	else if (!cfi_load())
 		conclude(check, VERDICT_WARN,

@@ -30,29 +30,31 @@ static void describe(struct check *check, const struct target *target)
 	if (target->request_ports.count)
 		snprintf(port, sizeof(port), ", %s", ports_text(ports, &target->request_ports));
 	if (target->other_servers.size)
-		snprintf(others, sizeof(others), ", beside %zu more that attach would trace too",
+		snprintf(others, sizeof(others), ", and %zu more that attach would also trace",
 			 ITEM_COUNT(int, &target->other_servers));
 	if (*target->container.id)
 		snprintf(container, sizeof(container), ", container %.*s", SHORT_ID_DIGITS,
 			 target->container.id);
-	conclude(check, may_listen ? VERDICT_OK : VERDICT_WARN,
-		 may_listen ? NULL :
-			      "wait for it to start, unless it is a client or has a unix socket",
-		 "%s%s%.40s (pid %d%s, %zu process%s%s%s)%s%s",
-		 engine ? engine->title : "a program", target->version ? " " : "",
-		 target->version ?: "", target_pid(target), port, target_process_count(target),
-		 target_process_count(target) == 1 ? "" : "es", container,
-		 *target->container.pod ? " of a pod" : "",
-		 may_listen ? "" : " listens on no TCP port", others);
+	conclude(
+		check, may_listen ? VERDICT_OK : VERDICT_WARN,
+		may_listen ?
+			NULL :
+			"wait for the server to start, unless it is a client or listens on a unix socket",
+		"%s%s%.40s (pid %d%s, %zu process%s%s%s)%s%s", engine ? engine->title : "a program",
+		target->version ? " " : "", target->version ?: "", target_pid(target), port,
+		target_process_count(target), target_process_count(target) == 1 ? "" : "es",
+		container, *target->container.pod ? " of a pod" : "",
+		may_listen ? "" : " listens on no TCP port", others);
 }
 
 static enum verdict check_access(struct check *check, const struct target *target)
 {
 	if (!is_any_hidden(target))
-		return conclude(check, VERDICT_OK, NULL, "its sockets and libraries can be seen");
+		return conclude(check, VERDICT_OK, NULL,
+				"the server's sockets and libraries are visible");
 	return conclude(
 		check, VERDICT_WARN, GIVE_ACCESS,
-		"its sockets cannot be listed, so waits would count from the read, with no socket wait");
+		"the server's sockets cannot be listed, so TTFT would start at the server's read and leave out the socket wait");
 }
 
 /* Whether the flag is given, or UNKNOWN if the options cannot be seen. */
@@ -119,11 +121,11 @@ static enum verdict check_calls(struct check *check, const struct host *host,
 
 	if (host->uprobes == VERDICT_WARN)
 		return conclude_without_engine_parts(check, engine, VERDICT_WARN,
-						     "mend the uprobes, as above",
-						     "they need uprobes", NULL);
+						     "fix the uprobes check above",
+						     "this engine needs uprobes", NULL);
 	if (is_any_hidden(target))
 		return conclude_without_engine_parts(check, engine, VERDICT_UNKNOWN, GIVE_ACCESS,
-						     "its symbols cannot be read", NULL);
+						     "the server's symbols cannot be read", NULL);
 	FOR_EACH_ITEM (const struct target_process, process, &target->processes) {
 		has_probed |= process->front_end;
 		if (process->front_end && !missing)
@@ -132,13 +134,13 @@ static enum verdict check_calls(struct check *check, const struct host *host,
 	if (missing)
 		return conclude_without_engine_parts(
 			check, engine, VERDICT_WARN,
-			"use a build that is not stripped, or report its version",
-			"it has no symbol for ", missing);
+			"use a build that is not stripped, or report the server's version",
+			"the server has no symbol for ", missing);
 	if (!has_probed)
 		return conclude_without_engine_parts(
 			check, engine, VERDICT_WARN,
-			"wait for it to start, run ttft beside the workers, and use the default orchestrator",
-			"no worker in sight has a TCP link to it", NULL);
+			"wait for the server to start, run ttft on the workers' host, and use the default orchestrator",
+			"no visible worker has a TCP connection to the front end", NULL);
 	return VERDICT_OK;
 }
 
@@ -152,13 +154,14 @@ static enum verdict check_switches(struct check *check, const struct target *tar
 	int64_t is_given = has_option(target, engine->marks_flag);
 
 	if (!known(is_given))
-		return conclude_without_engine_parts(check, engine, VERDICT_UNKNOWN,
-						     "attach, which says if they are missing",
-						     "its options cannot be seen", NULL);
+		return conclude_without_engine_parts(
+			check, engine, VERDICT_UNKNOWN,
+			"run 'ttft attach', which warns if those parts are missing",
+			"the server's options cannot be seen", NULL);
 	if (is_given != engine->marks_need_flag)
-		return conclude_without_engine_parts(check, engine, VERDICT_WARN,
-						     engine->marks_hint,
-						     "it does not say when it schedules", NULL);
+		return conclude_without_engine_parts(
+			check, engine, VERDICT_WARN, engine->marks_hint,
+			"the engine does not report when it schedules a request", NULL);
 	return VERDICT_OK;
 }
 
@@ -169,13 +172,14 @@ static void check_parts(struct check *check, const struct host *host, const stru
 	if (!engine)
 		conclude_without_engine_parts(check, NULL, VERDICT_WARN,
 					      "if this is a proxy, name the server behind it",
-					      "its engine is unknown", NULL);
+					      "the server's engine is unknown", NULL);
 	else if (!check_switches(check, target) &&
 		 !(engine->calls && check_calls(check, host, target)))
-		conclude(check, VERDICT_OK, NULL, "network, queue, frontend%s",
-			 engine_has_calls_only(engine) ?
-				 ", prefill and first sample" :
-				 " and prefill, which holds the first sample without --gpu");
+		conclude(
+			check, VERDICT_OK, NULL, "network, queue, frontend%s",
+			engine_has_calls_only(engine) ?
+				", prefill and first sample" :
+				" and prefill, which includes the first sample unless you add --gpu");
 }
 
 void check_server(struct checkup *checkup, const struct host *host, int pid, int port,
@@ -185,7 +189,7 @@ void check_server(struct checkup *checkup, const struct host *host, int pid, int
 	struct discovery_failure failure;
 
 	if (!host->has_own_proc) {
-		conclude(check, VERDICT_UNKNOWN, "mend /proc, as above", "not looked for");
+		conclude(check, VERDICT_UNKNOWN, "fix the proc check above", "not searched for");
 		return;
 	}
 
