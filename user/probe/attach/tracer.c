@@ -74,9 +74,11 @@ static int load(struct tracer *tracer)
 	tracer->bpf = sockets_bpf__open();
 	if (!tracer->bpf)
 		return -errno;
-	return configure(tracer)		      ?:
-		       sockets_bpf__load(tracer->bpf) ?:
-							sockets_bpf__attach(tracer->bpf);
+
+	/* Not sockets_bpf__load(), which would keep the settings map mapped in the helper. */
+	int error = configure(tracer) ?: bpf_object__load(tracer->bpf->obj);
+
+	return error ?: sockets_bpf__attach(tracer->bpf);
 }
 
 static int print_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
