@@ -1,3 +1,5 @@
+# Builds and packages ttft. The rules for tests, linters and benchmarks are in tests/tests.mk.
+
 PREFIX ?= /usr/local
 BUILD ?= build
 CLANG ?= clang
@@ -6,7 +8,7 @@ OBJCOPY ?= objcopy
 
 VERSION := $(shell sed -n 's/.*define TTFT_VERSION "\(.*\)"/\1/p' user/base/version.h)
 MACHINE := $(subst -unknown-,-,$(subst -pc-,-,$(shell $(CC) -dumpmachine 2>/dev/null)))
-# Where the headers and libraries of another architecture are.
+# For a cross build: the folder with the other architecture's headers and libraries.
 SYSROOT :=
 BPF_ARCH := $(if $(findstring aarch64,$(MACHINE)),arm64,x86)
 
@@ -19,7 +21,7 @@ else
 LLHTTP_LIBRARY := -lllhttp
 endif
 
-# The GPU agent needs CUPTI's headers, and no library. Without them ttft is built without it.
+# The GPU agent needs CUPTI's headers, but not its library. Without them, ttft has no --gpu.
 CUPTI := .tools/cupti
 CUPTI_INCLUDE ?= $(patsubst %/cupti_activity.h,%,$(firstword $(wildcard $(addsuffix /cupti_activity.h, \
 	$(CUPTI)/13.5/include $(addprefix $(or $(CUDA_HOME),/usr/local/cuda)/,include extras/CUPTI/include) \
@@ -28,21 +30,23 @@ AGENT := $(if $(CUPTI_INCLUDE),$(BUILD)/agent.so)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wno-missing-field-initializers \
 	-Wno-format-nonliteral $(if $(WERROR),-Werror)
-# An event is cleared or copied a dozen times, and GCC's own way to do that is slow to start.
+# Each event is cleared or copied a dozen times, and GCC's default `rep stos` is slow for that size.
 SMALL_COPIES := -mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign \
 	-mmemcpy-strategy=vector_loop:256:noalign,libcall:-1:noalign
 IS_GCC := $(findstring Free Software,$(shell $(CC) --version 2>/dev/null))
 TUNING := $(if $(and $(IS_GCC),$(filter x86,$(BPF_ARCH))),$(SMALL_COPIES))
 # -fwrapv: a damaged capture can hold any number, and arithmetic on it must stay defined.
-USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -fstack-protector-strong -I. -Iuser -isystem $(BUILD) \
-	$(LLHTTP_FLAGS) $(TUNING) $(if $(filter x86,$(BPF_ARCH)),-fstack-clash-protection) -DBUILD_PATH='"$(BUILD)"' $(WARNINGS)
+USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -fwrapv -fstack-protector-strong -I. -Iuser \
+	-isystem $(BUILD) $(LLHTTP_FLAGS) $(TUNING) \
+	$(if $(filter x86,$(BPF_ARCH)),-fstack-clash-protection) -DBUILD_PATH='"$(BUILD)"' $(WARNINGS)
 # Code that is loaded into a server takes no CFLAGS, since a sanitizer could not run there.
 LOADED_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -fstack-protector-strong -I. $(WARNINGS)
 BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. \
 	$(SYSROOT:%=--sysroot=%) -I$(SYSROOT)/usr/include/$(MACHINE) \
 	-D__TARGET_ARCH_$(BPF_ARCH) -fdebug-prefix-map=$(CURDIR)=.
 LIBRARIES := -lbpf -lelf -lz -lmpack -lyaml -liberty -ljson-c -lnghttp2 -lseccomp $(LLHTTP_LIBRARY)
-# glibc stays shared, so that dlopen() works. Debian's libmpack.a cannot go into a PIE.
+# For the portable build. glibc stays shared, so that dlopen() works. -no-pie is needed because
+# Debian's libmpack.a is not position-independent.
 STATIC_LIBRARIES := -no-pie -Wl,-Bstatic $(LIBRARIES) \
 	$(if $(wildcard $(SYSROOT)/usr/lib/$(MACHINE)/libzstd.a),-lzstd) -Wl,-Bdynamic
 GLIBC := -lm -pthread -Wl,-z,relro,-z,now,-z,noexecstack
@@ -144,8 +148,8 @@ deb portable:
 	@$(MAKE) --no-print-directory -s -j$$(nproc) $(BINARY)
 	@scripts/package.sh $@ $(BINARY) $(BUILD)/$(PACKAGE)
 
-# The sysroot has only the static halves of most libraries, so this ttft is a portable one.
-# -fno-pie: through the GOT, clang and GNU ld give all of a file's .incbin labels one address.
+# The sysroot has only static versions of most libraries, so this is a portable build.
+# Without -fno-pie, clang and GNU ld give all of a file's .incbin labels the same address.
 ARM64 := aarch64-linux-gnu
 arm64:
 	@scripts/setup.sh install arm64

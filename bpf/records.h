@@ -86,13 +86,11 @@ struct socket_state {
 	__u8 mode;	     /* enum socket_mode */
 	__u8 tcp;
 	__u8 tls;
-	__u8 fresh; /* the connection opened after the trace began */
-	/* Its RECORD_OPEN has been sent. */
-	__u8 announced;
-	__u8 used;    /* a traced process has read or written it */
-	__u8 skipped; /* its last call was not copied */
-	/* TCP has yet to transmit some written bytes. */
-	__u8 held;
+	__u8 fresh;	    /* the connection opened after the trace began */
+	__u8 announced;	    /* its RECORD_OPEN has been sent */
+	__u8 used;	    /* a traced process has read or written it */
+	__u8 skipped;	    /* its last call was not copied */
+	__u8 held;	    /* TCP has yet to transmit some written bytes */
 	__u8 dropped;	    /* a record was lost or withheld, and the parser does not know yet */
 	__u8 has_delivered; /* at least one of its records has reached the ring */
 };

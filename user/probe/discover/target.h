@@ -33,7 +33,7 @@ struct target {
 	struct port_list request_ports; /* the ports that may take its requests */
 	int64_t clock_offset_ns;
 	struct container container;
-	struct buffer processes; /* struct target_process, including a worker outside the tree */
+	struct buffer processes; /* struct target_process; one may be outside the root's tree */
 	struct buffer ports;	 /* struct port_key: every port that they listen on */
 
 	int server;		     /* the top process of the target's server, or 0 */

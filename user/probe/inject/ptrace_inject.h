@@ -22,12 +22,11 @@
 #define SHADOW_STACK_STATUS "\nx86_Thread_features:\tshstk"
 
 /*
- * Starts function(text, number) on a thread that is waiting in poll, epoll, select or a sleep, and
- * so holds none of glibc's locks. It does not wait for the call. Returns 0, or:
- *   -EAGAIN   no thread was at such a point just now
- *   -EPERM    ptrace is refused, or someone else is using it
+ * Starts function(text, number) in the process, and does not wait for the call. Returns 0, or:
+ *   -EAGAIN   no thread is in a suitable wait just now
+ *   -EPERM    ptrace is refused, or a debugger is using it
  *   -EACCES   a seccomp filter might kill the process for loading a library
- *   -ENOTSUP  the processor, the C library or a shadow stack rules it out
+ *   -ENOTSUP  the processor, the C library or a shadow stack rules injection out
  */
 int ptrace_inject(int pid, const struct library *libc, uint64_t function, const char *text,
 		  uint64_t number);
