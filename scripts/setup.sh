@@ -1,8 +1,9 @@
 #!/bin/sh
 # Finds, or installs, the Debian and Ubuntu packages that a make target needs.
-#   setup.sh check              says what a build lacks, and how to get it
-#   setup.sh install GROUP...   installs that, and what demo, test, lint and the other groups need besides
-#   setup.sh bpftool            prints the path of a bpftool that runs; set BPFTOOL to choose one
+#   setup.sh check [GROUP...]     says which packages are missing, and how to get them
+#   setup.sh install [GROUP...]   installs them
+#   setup.sh bpftool              prints the path of a bpftool that runs; set BPFTOOL to choose one
+# The build's packages are always included. A GROUP, such as test or lint, adds those of a make target.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -80,10 +81,14 @@ need_group() {
 		need python3-zmq has_module zmq
 		need python3-msgpack has_module msgpack
 		;;
+	unit)
+		need libcmocka-dev has_header cmocka.h
+		;;
 	test)
 		need_group demo
-		need libcmocka-dev has_header cmocka.h
+		need_group unit
 		need python3-pytest has_module pytest
+		need python3-pytest-xdist has_module xdist
 		need python3-yaml has_module yaml
 		need python3-mpi4py has_module mpi4py
 		need openmpi-bin command -v mpirun
@@ -104,6 +109,10 @@ need_group() {
 	fuzz)
 		runtime=$("${CLANG:-clang}" -print-file-name="libclang_rt.fuzzer-$(uname -m).a" 2>/dev/null || :)
 		need libclang-rt-dev test -e "$runtime"
+		;;
+	coverage)
+		need_group fuzz # the same package has clang's profiling runtime
+		need llvm command -v llvm-cov
 		;;
 	package)
 		need dpkg-dev command -v dpkg-shlibdeps
@@ -154,6 +163,7 @@ unpack_llhttp() {
 }
 
 check() {
+	for group; do need_group "$group"; done
 	if ! has_llhttp; then
 		if apt_has libllhttp-dev; then
 			missing="$missing libllhttp-dev"
@@ -188,8 +198,8 @@ install() {
 
 need_group build
 case ${1:-} in
-check) check ;;
+check) shift && check "$@" ;;
 bpftool) find_bpftool ;;
 install) shift && install "$@" ;;
-*) echo "usage: setup.sh check | bpftool | install [GROUP...]" >&2 && exit 2 ;;
+*) echo "usage: setup.sh check [GROUP...] | install [GROUP...] | bpftool" >&2 && exit 2 ;;
 esac

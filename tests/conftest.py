@@ -1,3 +1,5 @@
+"""The options and fixtures that all integration tests share."""
+
 import os
 
 import pytest
@@ -5,8 +7,9 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import fleet, server, ttft  # noqa: E402
+from support.parallel import real_server  # noqa: E402
 
-os.environ.setdefault("ASAN_OPTIONS", "intercept_tls_get_addr=0")  # scripts/fuzz.py says why
+pytest_plugins = ["support.failures", "support.parallel"]
 
 
 def pytest_addoption(parser):
@@ -15,13 +18,9 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="add what is slow or needs quiet")
 
 
-def real_server(item):
-    parameters = item.callspec.params.values() if hasattr(item, "callspec") else []
-    return next((each for each in parameters if isinstance(each, server.Setup)), None)
-
-
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    """Leaves out the tests that were not asked for."""
     engines = config.getoption("engines").split()
 
     def wanted(item):
@@ -35,12 +34,12 @@ def pytest_collection_modifyitems(config, items):
         return config.getoption("full") or not item.get_closest_marker("full")
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
-    # A real server is slow to start, so the tests that share one run together.
-    items[:] = sorted(filter(wanted, items), key=lambda item: str(real_server(item) or ""))
+    items[:] = filter(wanted, items)
 
 
 @pytest.fixture(scope="session")
 def _bpf():
+    """Skips a test where ttft cannot trace, or in CI fails it."""
     result = ttft.run("run", "--", "true", binary=ttft.BINARY)
     if result.returncode:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(result.stderr.strip())

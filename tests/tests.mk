@@ -2,12 +2,18 @@
 
 PYTHON ?= /usr/bin/python3
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+# The tests start the sanitized ttft thousands of times, and with one static runtime it starts
+# sooner. With GCC's two shared runtimes, UBSan would also ignore log_path.
+SANITIZE_LINK := $(if $(findstring clang,$(CC)),,-static-libasan -static-libubsan)
+BUILD_QUIETLY = $(MAKE) --no-print-directory -s -j$$(nproc)
 
 UNIT_SOURCES := $(wildcard tests/unit/*.c)
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/obj/%.o)
+FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/fuzz/*.c))
+BENCH_PROGRAMS := build/bench/sends build/bench/streams
 
-.PHONY: mocks mock-gpu mock-trtllm demo test test-full check-releases fuzz lint bench \
-	gpu-check gpu-kit
+.PHONY: mocks mock-gpu mock-trtllm demo unit test test-engines test-full test-tools test-programs \
+	run-units run-suite coverage compile_commands.json check-releases fuzz lint bench gpu-check gpu-kit
 
 $(BUILD)/units: $(UNIT_OBJECTS) $(filter-out %/cli/main.o,$(OBJECTS))
 	@echo "  LD $@"
@@ -55,46 +61,95 @@ build/bench/%: tests/bench/%.c tests/bench/load.h
 	@mkdir -p $(@D)
 	@$(CC) $(LOADED_FLAGS) -o $@ $< -lbpf
 
--include $(patsubst %.c,$(BUILD)/obj/%.d,$(UNIT_SOURCES) $(wildcard tests/fuzz/*.c))
+-include $(UNIT_OBJECTS:.o=.d) $(FUZZ_OBJECTS:.o=.d)
 
 demo:
 	@scripts/setup.sh install demo
 	@scripts/install-cupti.sh || echo "Going on without the mock GPU." >&2
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all $$([ -e $(CUPTI)/installed ] && echo mock-gpu)
+	@$(BUILD_QUIETLY) all $$([ -e $(CUPTI)/installed ] && echo mock-gpu)
 	@PYTHON=$(PYTHON) scripts/demo.sh $(ENGINE)
 
+unit:
+	@scripts/setup.sh check unit
+	@$(BUILD_QUIETLY) $(BUILD)/units
+	@$(BUILD)/units $(if $(UNITS),'$(UNITS)')
+
+# Most tests wait more than they compute, so several run for each CPU. A real server needs more.
+TEST_JOBS ?= $(shell jobs=$$(($$(nproc) * 3)); echo $$((jobs < 16 ? jobs : 16)))
+test-engines: TEST_JOBS = 3
+test-full: TEST_JOBS = 1
+# A job that runs beside the tests holds this lock, shared, and the retry of a timing test waits for it.
+BUSY_LOCK := build/busy.lock
+# The tests start Python a thousand times, so it must be allowed to cache bytecode.
+RUN_SUITE = env -u MAKEFLAGS -u PYTHONDONTWRITEBYTECODE \
+	$(PYTHON) tests/support/suite.py $(BUSY_LOCK) $(TEST_JOBS)
+
+test-engines: ENGINES ?= vllm llama.cpp
 test-full: ENGINES ?= vllm vllm-0.31.0 vllm-0.19.1 vllm-0.10.2 sglang sglang-0.5.10 llama.cpp \
 	aiperf guidellm
-test test-full:
-	@scripts/setup.sh install test $(if $(filter test-full,$@),full)
+
+test: test-programs
+	@$(MAKE) --no-print-directory -k -j2 run-units run-suite
+
+test-engines: test-programs
+	@$(RUN_SUITE) --engines "$(ENGINES)" --only-engines $(PYTEST_FLAGS)
+
+test-full: test-programs
+	@scripts/setup.sh install full
+	@$(MAKE) --no-print-directory run-units
+	@$(RUN_SUITE) --engines "$(ENGINES)" --full $(PYTEST_FLAGS)
+
+test-tools:
+	@scripts/setup.sh install test
 	@scripts/install-cupti.sh
 	@scripts/install-checkers.sh
 	@scripts/install-triton-client.sh
 	@for engine in $(ENGINES); do scripts/install-engine.sh $$engine || exit; done
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all mocks build/units
-	@$(MAKE) --no-print-directory -s -j$$(nproc) BUILD=build/sanitized CFLAGS="$(SANITIZE)" \
+	@$(BUILD_QUIETLY) all mocks build/units
+
+test-programs: test-tools
+	@$(BUILD_QUIETLY) BUILD=build/sanitized CFLAGS="$(SANITIZE)" LDFLAGS="$(SANITIZE_LINK)" \
 		build/sanitized/ttft build/sanitized/units
-	build/units
-	build/sanitized/units
-	$(PYTHON) -m pytest --engines "$(ENGINES)" $(if $(filter test-full,$@),--full) $(PYTEST_FLAGS)
+
+run-units:
+	@flock --shared $(BUSY_LOCK) chrt --idle 0 sh -c 'build/units && build/sanitized/units'
+
+run-suite:
+	@$(RUN_SUITE) --engines "$(ENGINES)" $(PYTEST_FLAGS)
+
+# In clang's continuous mode (%c) the counters are a mapped file. That way the parser is counted,
+# though it may open no file, and so is a ttft that a test kills.
+COVERAGE := build/coverage
+COVERAGE_FLAGS := -O1 -g -fprofile-instr-generate=$(CURDIR)/$(COVERAGE)/counts/%c%m.profraw \
+	-fcoverage-mapping
+coverage: test-tools
+	@scripts/setup.sh install coverage
+	@$(BUILD_QUIETLY) BUILD=$(COVERAGE) CC=$(CLANG) CFLAGS="$(COVERAGE_FLAGS)" \
+		CPPFLAGS="-mllvm -runtime-counter-relocation" $(COVERAGE)/ttft $(COVERAGE)/units
+	@scripts/coverage.sh $(COVERAGE) $(RUN_SUITE) --engines "$(ENGINES)" $(PYTEST_FLAGS)
+
+compile_commands.json: skeletons
+	@$(MAKE) --no-print-directory --always-make --dry-run all $(UNIT_OBJECTS) $(FUZZ_OBJECTS) mocks \
+		$(BENCH_PROGRAMS) | $(PYTHON) scripts/compile_commands.py >$@
 
 # ENGINES picks some of vllm, sglang and llama.cpp. Each server's log and trace are left in the folder.
 check-releases:
 	@scripts/setup.sh install test venv
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all
+	@$(BUILD_QUIETLY) all
 	@PYTHONPATH=tests TTFT_BINARY=$(abspath $(BUILD))/ttft \
 		$(PYTHON) -m support.releases $(BUILD)/check-releases $(ENGINES)
 
 fuzz:
 	@scripts/setup.sh install test fuzz
-	@$(MAKE) --no-print-directory -s -j$$(nproc) build/units
-	@$(MAKE) --no-print-directory -s -j$$(nproc) BUILD=build/fuzz CC=$(CLANG) \
+	@$(BUILD_QUIETLY) build/units
+	@$(BUILD_QUIETLY) BUILD=build/fuzz CC=$(CLANG) \
 		CFLAGS="$(SANITIZE) -fsanitize=fuzzer-no-link" $(FUZZERS)
 	$(PYTHON) scripts/fuzz.py $(FUZZ_SECONDS)
 
 lint:
 	@scripts/setup.sh install lint
 	@scripts/install-cupti.sh
+	@$(BUILD_QUIETLY) skeletons
 	@USER_FLAGS='$(subst ',,$(filter-out $(TUNING),$(USER_FLAGS))) -isystem $(CUPTI)/13.1/include -DREAL_CUPTI_PATH=""' \
 		BPF_FLAGS='$(BPF_FLAGS)' scripts/lint.sh
 
@@ -103,8 +158,7 @@ bench:
 	@scripts/setup.sh install test bench
 	@scripts/install-cupti.sh
 	@$(if $(filter vllm,$(BENCHES)),scripts/install-engine.sh vllm)
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all mocks build/bench/sends \
-		build/bench/streams
+	@$(BUILD_QUIETLY) all mocks $(BENCH_PROGRAMS)
 	@for name in $(BENCHES); do \
 		PYTHONPATH=tests TTFT_BINARY=$(abspath $(BUILD))/ttft $(PYTHON) -m bench.$$name || exit; done
 
@@ -115,7 +169,7 @@ KIT := build/gpu-kit
 gpu-check:
 	@if [ -x $(KIT)/ttft ] && ! scripts/setup.sh check 2>/dev/null; then ttft=$(KIT)/ttft; \
 	else ttft=$(BUILD)/ttft; \
-		$(MAKE) --no-print-directory -s -j$$(nproc) all $(if $(TWIN),mock-gpu) || exit; fi; \
+		$(BUILD_QUIETLY) all $(if $(TWIN),mock-gpu) || exit; fi; \
 	export PYTHONPATH=tests; \
 	$(GPU_PYTHON) -c 'import zmq, fakes.simulator.packing' 2>/dev/null || \
 		PYTHONPATH=tests:$(CURDIR)/$(KIT)/python; \
@@ -126,7 +180,7 @@ KIT_PYTHON ?= 3.12
 gpu-kit:
 	@scripts/setup.sh install venv
 	@scripts/install-cupti.sh
-	@$(MAKE) --no-print-directory -s -j$$(nproc) $(BUILD)/portable/ttft
+	@$(BUILD_QUIETLY) $(BUILD)/portable/ttft
 	@rm -rf $(KIT) && $(PYTHON) -m venv $(KIT)/venv
 	@$(KIT)/venv/bin/pip install -q --target $(KIT)/python --python-version $(KIT_PYTHON) \
 		--only-binary :all: --no-compile pyzmq msgpack && rm -r $(KIT)/venv

@@ -17,7 +17,8 @@ from pathlib import Path
 import pytest
 
 from support import client, gpu_truth, server, ttft
-from support.server import ROOT, read_each, uses_cupti, wait_for
+from support.processes import read_each
+from support.server import ROOT, uses_cupti, wait_for
 
 pytestmark = pytest.mark.usefixtures("_bpf")
 
@@ -91,10 +92,12 @@ def test_ttft_killed_at_any_moment_of_an_injection(tmp_path, count):
                 if took_s:
                     kill_after(running, rng.uniform(0, took_s))
                     assert client.ask(running, client.chat_request(max_tokens=2)).status == 200
-                    stages[stage_of(engine_of(running))] += 1
+                stage = stage_of(engine_of(running))
+                stages.update([stage] if took_s else [])
                 # Whatever was left behind, the next attach works.
                 whole_s = kill_after(running, None)
-                took_s = min(took_s or whole_s, 0.2)
+                if stage == "none":  # so that was a whole injection, at the machine's present speed
+                    took_s = whole_s
                 assert client.ask(running, client.chat_request(max_tokens=2)).status == 200
             tasks = f"/proc/{engine_of(running)}/task"
             for status in read_each(tasks, lambda task: (task / "status").read_text()):
@@ -150,6 +153,7 @@ def test_run_loads_it_at_start_up_with_no_ptrace(tmp_path):
     assert "mock CUPTI:" not in trace.log
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("probes", "cause"), [("auto", "never began to serve"), ("none", "started CUDA with ttft's")]
 )
@@ -206,7 +210,7 @@ def test_an_older_cupti_shows_only_that_there_has_been_another_profiler(tmp_path
 
 @pytest.mark.parametrize(
     ("fault", "burst", "cause"),
-    [("displace", 3000, "another profiler"), ("hoard", 100_000, "kept 20 MiB")],
+    [("displace", 3000, "another profiler"), ("hoard", 100_000, "held 20 MiB")],
 )
 def test_buffers_that_stop_coming_back(tmp_path, fault, burst, cause):
     with server.simulator(tmp_path, "--gpu", "v2") as running:

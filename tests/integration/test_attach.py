@@ -86,6 +86,7 @@ def test_count_gives_that_many_live_and_replayed(tmp_path, simulator):
     assert ttft.report(trace.capture)["runs"][0]["labels"] == {"gpu": "none"}
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "duration", "exit"])
 def test_each_way_to_stop_gives_the_rows_and_a_summary(tmp_path, stop):
     with server.simulator(tmp_path) as running:

@@ -282,6 +282,7 @@ class Closer(Recorder):
         time.sleep(self.server.closes_after_s)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(("after_ms", "words"), [(5, 3), (200, 3), (20, 1_000_000)])
 def test_a_server_that_closes_after_each_stream_fails_nothing(tmp_path, recorder, after_ms, words):
     recorder.RequestHandlerClass, recorder.most_tokens = Closer, 10**7
@@ -345,6 +346,7 @@ def test_a_stream_that_is_closed_after_its_last_event_has_not_failed(recorder):
     assert "failed" not in log
 
 
+@pytest.mark.timing
 def test_a_request_that_the_server_read_and_dropped_makes_two_records(tmp_path, recorder):
     (tmp_path / "prompts").write_text('"hang up"')
     results, log = bench(recorder.url, "--prompts", tmp_path / "prompts", "--requests", 2)
@@ -428,6 +430,7 @@ def test_each_mistake_gets_one_line(tmp_path, arguments, code, words):
     assert (result.returncode, words in line, "; " in line) == (code, True, True), line
 
 
+@pytest.mark.timing
 def test_the_pace_of_a_long_reply(tmp_path):
     with paced.serve(tmp_path, 600, 25) as running:
         url = f"127.0.0.1:{running.port}"
@@ -439,6 +442,7 @@ def test_the_pace_of_a_long_reply(tmp_path):
     assert (record["output_tokens"], "tpot_ms" in record["estimated"]) == (200, False)
 
 
+@pytest.mark.timing
 def test_a_closed_loop_keeps_its_concurrency(tmp_path):
     with paced.serve(tmp_path, 100, 1) as running:
         results, _ = bench(
@@ -448,6 +452,7 @@ def test_a_closed_loop_keeps_its_concurrency(tmp_path):
     assert sum(record["connect_ms"] is not None for record in results["requests"]) == 15
 
 
+@pytest.mark.timing
 def test_an_open_loop_does_not_wait_for_a_slow_server(tmp_path):
     with paced.serve(tmp_path, 700, 1) as running:
         options = ["--requests", 200, "--rate", 200, "--seed", 1]
@@ -466,6 +471,7 @@ def started(url, *options, **how):
         yield process, process.stdout.readline()
 
 
+@pytest.mark.timing
 def test_its_own_stall_is_backlog_and_is_owned_up_to(tmp_path):
     options = ["--requests", 100, "--rate", 100]
     with (
@@ -483,6 +489,7 @@ def test_its_own_stall_is_backlog_and_is_owned_up_to(tmp_path):
     assert ttft.microseconds(late, parts) == ttft.microseconds(late, ["planned_ttft"])
 
 
+@pytest.mark.timing
 def test_a_token_that_waited_for_bench_has_an_estimated_ttft(tmp_path):
     with (
         paced.serve(tmp_path, 200, 1) as running,
@@ -496,6 +503,7 @@ def test_a_token_that_waited_for_bench_has_an_estimated_ttft(tmp_path):
     assert (record["ttft_ms"] > 500, "ttft_ms" in record["estimated"]) == (True, True)
 
 
+@pytest.mark.timing
 def test_an_interrupt_keeps_what_was_measured_and_a_terminal_gets_a_bar(tmp_path):
     terminal, its_end = pty.openpty()
     with (
@@ -509,6 +517,7 @@ def test_an_interrupt_keeps_what_was_measured_and_a_terminal_gets_a_bar(tmp_path
     assert b"] 1/20 measuring" in os.read(terminal, 1 << 16)
 
 
+@pytest.mark.timing
 def test_https_parts_off_the_handshake(tmp_path):
     with (
         paced.serve(tmp_path, 20, 1) as running,
@@ -524,6 +533,7 @@ def test_https_parts_off_the_handshake(tmp_path):
     assert about(statistics.median(record["ttft_ms"] for record in records), 20)
 
 
+@pytest.mark.timing
 def test_a_timeout_is_an_error_with_its_wait(tmp_path):
     with paced.serve(tmp_path, 10, 100) as running:
         options = ["--requests", 1, "--max-tokens", 50, "--timeout", "300ms"]

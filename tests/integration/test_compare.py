@@ -65,6 +65,7 @@ def run_client(folder, command, *options):
     return capture, result.stderr
 
 
+@pytest.mark.timing
 @bpf
 @pytest.mark.parametrize("probes", ["auto", "sys_exit"])
 def test_a_client_that_blocks_is_blamed(tmp_path, simulator, probes):
@@ -82,6 +83,7 @@ def test_a_client_that_blocks_is_blamed(tmp_path, simulator, probes):
     assert "is the client's own" in ttft.run("compare", own, trace.capture).stdout
 
 
+@pytest.mark.timing
 @bpf
 def test_a_real_client_and_one_that_gives_up(tmp_path, simulator):
     body = '{"messages": [{"content": "secret"}], "stream": true, "max_tokens": 5}'
@@ -107,6 +109,7 @@ def test_a_client_whose_tls_is_not_read_is_told_of(tmp_path, simulator):
         assert "TLS" in run_client(tmp_path, command, "--no-uprobes")[1]
 
 
+@pytest.mark.timing
 @bpf
 @pytest.mark.parametrize("buffering", [True, False])
 def test_a_proxy_that_buffers_is_blamed_and_not_the_server(tmp_path, simulator, buffering):
@@ -132,6 +135,7 @@ def test_a_traced_proxy_has_both_sides(tmp_path, simulator):
     ]
 
 
+@pytest.mark.timing
 @bpf
 @pytest.mark.full
 @pytest.mark.engine("vllm")
@@ -155,6 +159,7 @@ def test_across_a_delay_the_servers_ttft_is_the_clients(tmp_path):
     assert (served["runs"][0]["tensor_parallel"], served["runs"][0]["cpus"] > 0) == (1, True)
 
 
+@pytest.mark.timing
 @bpf
 @pytest.mark.full
 @pytest.mark.engine("guidellm")
@@ -386,6 +391,7 @@ def without_ids(records, rng, jitter_ms):
         }
 
 
+@pytest.mark.timing
 @bpf
 @pytest.mark.parametrize(("alike", "jitter_ms", "share"), [(False, 1, 0.97), (True, 5, 0)])
 def test_order_and_shape_make_no_wrong_pair(tmp_path, simulator, alike, jitter_ms, share):
@@ -403,6 +409,7 @@ def test_order_and_shape_make_no_wrong_pair(tmp_path, simulator, alike, jitter_m
     assert ("s apart; check that both files" in result.stderr) == bool(pairs)
 
 
+@pytest.mark.timing
 @bpf
 def test_one_client_and_two_servers(tmp_path, simulator):
     with ttft.Trace(tmp_path, simulator.pid, "--count", 8) as first:
@@ -425,6 +432,7 @@ def captured_load(folder, *flags, prompt=200, count=40):
     return trace.capture
 
 
+@pytest.mark.timing
 @bpf
 def test_diff_names_the_component_that_changed(tmp_path):
     before = captured_load(tmp_path / "a", "--max-num-seqs", 4)

@@ -166,6 +166,7 @@ def test_each_command_is_offered_the_options_of_its_help():
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh"])
+@pytest.mark.xdist_group("make")
 def test_a_shell_finds_the_installed_script(shell, tmp_path):
     assert make("install", f"PREFIX={tmp_path}/opt").returncode == 0
     with open_shell(shell, tmp_path, share=tmp_path / "opt/share") as complete:

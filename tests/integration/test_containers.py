@@ -70,6 +70,7 @@ def check_contained(running):
     assert Path(f"/proc/{pid}").stat().st_uid == containers.HOST_UID
 
 
+@pytest.mark.timing
 @PLACES
 def test_sockets_and_the_agent(tmp_path, place):
     simulator = server.simulator(tmp_path, "--gpu", "v2", own_network=container(tmp_path))
@@ -88,6 +89,7 @@ def contained_trtllm(_bpf, tmp_path_factory):
         yield running
 
 
+@pytest.mark.timing
 @PLACES
 def test_uprobes(tmp_path, contained_trtllm, place):
     requests = [client.chat_request(100 + 20 * i) for i in range(10)]
@@ -97,6 +99,7 @@ def test_uprobes(tmp_path, contained_trtllm, place):
     truth.check_marks(records, on_host_clock(contained_trtllm.truth()))
 
 
+@pytest.mark.timing
 @PLACES
 @pytest.mark.engine("llama.cpp")
 def test_uprobes_in_real_llama_server(tmp_path, place):
@@ -110,6 +113,7 @@ def test_uprobes_in_real_llama_server(tmp_path, place):
     assert truth.percentile(errors_ms(pairs), 80) < 5
 
 
+@pytest.mark.timing
 def test_tls_from_both_places(tmp_path):
     port, certificate = server.free_port(), nginx.write_certificate(tmp_path)
     command = [sys.executable, "-m", "support.secure", port, "--ssl-certfile", certificate]
@@ -123,6 +127,7 @@ def test_tls_from_both_places(tmp_path):
             assert truth.about(trace.record["server_ttft_ms"], 100)
 
 
+@pytest.mark.timing
 @pytest.mark.full
 @pytest.mark.engine("vllm")
 def test_real_vllm_is_as_accurate_as_outside(tmp_path):

@@ -38,6 +38,7 @@ def through_both(prefill, decode, name, size):
     return (asked - began) * 1000 + reply.ttft_ms
 
 
+@pytest.mark.timing
 @pytest.mark.usefixtures("_bpf")
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_hand_over_is_reported_as_that_and_not_as_a_busy_engine(tmp_path, release):
@@ -122,6 +123,7 @@ def test_one_server_alone_says_what_it_leaves_out():
     assert "This leaves out the prefill" in explained(DECODE)[0]
 
 
+@pytest.mark.timing
 @pytest.mark.usefixtures("_bpf")
 @pytest.mark.parametrize("release", RELEASES)
 def test_an_engine_with_no_http_in_front(tmp_path, release):

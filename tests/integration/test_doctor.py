@@ -267,8 +267,8 @@ def test_a_worker_that_cannot_load_the_agent(prefix, mode, pattern):
 
 def test_a_build_without_the_agent(tmp_path, healthy):
     shutil.copytree(ROOT / "build/obj", tmp_path / "obj")
-    for program in (ROOT / "build").glob("*.bpf.o"):
-        shutil.copy2(program, tmp_path)
+    for built in [*ROOT.glob("build/*.bpf.o"), *ROOT.glob("build/*.skel.h")]:
+        shutil.copy2(built, tmp_path)
     make = ["make", "-sC", ROOT, f"BUILD={tmp_path}", "CUPTI_INCLUDE="]
     subprocess.run(make, check=True, capture_output=True, env={"PATH": os.environ["PATH"]})
     says(doctor(healthy.pid, binary=tmp_path / "ttft"), "cupti", "warn: .*install-cupti.sh")

@@ -138,6 +138,7 @@ def test_wrong_usage_gets_one_line(arguments, code, words):
     assert words in result.stderr
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("options", [[], ["--gpu"]], ids=["", "gpu"])
 def test_a_short_prompt_shares_a_step_with_a_long_one(tmp_path, roomy, options):
     # Both come while a third request's step is running.
@@ -150,6 +151,7 @@ def test_a_short_prompt_shares_a_step_with_a_long_one(tmp_path, roomy, options):
     assert blockers(told)[0] == ("long", "shared_prefill")
 
 
+@pytest.mark.timing
 def test_a_long_prompt_that_is_still_being_prefilled_is_named(tmp_path, roomy):
     cues = (0, named("first", 700)), (0.02, named("short", max_tokens=1))
     trace = traced(tmp_path, roomy, *cues, (0.04, named("long", 12000)))
@@ -162,6 +164,7 @@ def test_a_long_prompt_that_is_still_being_prefilled_is_named(tmp_path, roomy):
     )
 
 
+@pytest.mark.timing
 def test_one_request_tokenises_on_the_event_loop(tmp_path, roomy):
     slow = client.chat_request(100, {"X-Request-Id": "a"}, fault={"tokenise_s": 0.4})
     told = explain(traced(tmp_path, roomy, (0, slow), (0.01, named("b"))), "b")
@@ -169,6 +172,7 @@ def test_one_request_tokenises_on_the_event_loop(tmp_path, roomy):
     assert (told["cause"]["id"], blockers(told)[0]) == ("frontend_stalled", ("a", "front_end"))
 
 
+@pytest.mark.timing
 def test_a_request_that_gave_up_in_the_queue_is_explained(tmp_path, roomy):
     def leave():
         client.abandon(roomy, named("gone"), 0.3)
@@ -177,6 +181,7 @@ def test_a_request_that_gave_up_in_the_queue_is_explained(tmp_path, roomy):
     assert (told["request"]["outcome"], blockers(told)) == ("abandoned", [("long", "prefill")])
 
 
+@pytest.mark.timing
 @pytest.mark.usefixtures("_bpf")
 def test_a_front_end_with_no_worker_free_is_busy_and_not_stalled(tmp_path):
     def script(listener):
@@ -193,6 +198,7 @@ def test_a_front_end_with_no_worker_free_is_busy_and_not_stalled(tmp_path):
         top(traced(tmp_path, scripted, (0, named("a")), (0.1, named("b"))), "frontend_busy")
 
 
+@pytest.mark.timing
 @pytest.mark.usefixtures("_bpf")
 def test_a_cork_is_not_taken_for_nagle(tmp_path):
     def script(listener):
@@ -209,6 +215,7 @@ def test_a_cork_is_not_taken_for_nagle(tmp_path):
     assert (trace.record["transmit_ms"] > 30, causes.findings(trace)) == (True, [])
 
 
+@pytest.mark.timing
 def test_a_clients_text_stays_text(tmp_path, roomy):
     long = client.chat_request(4000, {"X-Request-Id": HOSTILE}, model=HOSTILE + "\n")
     trace = traced(tmp_path, roomy, (0, long), (0.1, named("short")))

@@ -72,6 +72,7 @@ def span_counts(trace):
     return tuple(map(int, re.search(r"sent (\d+) spans? to .* dropped (\d+)", trace.log).groups()))
 
 
+@pytest.mark.timing
 def test_prometheus_counts_the_records_and_answers_the_dashboard(tmp_path, simulator):
     with (
         exporting(tmp_path, simulator) as trace,

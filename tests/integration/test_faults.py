@@ -59,6 +59,7 @@ def check_figures(records, replies, running):
     return whole
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(("ring", "stop_s"), [("16M", 10), ("64K", 2)])
 def test_ttft_is_stopped(tmp_path, simulator, ring, stop_s):
     options = [simulator.pid, "--buffer", ring]
@@ -89,6 +90,7 @@ def test_the_wall_clock_steps(tmp_path, simulator):
     assert all(0 < r["server_ttft_ms"] <= replies[r["request_id"]].ttft_ms + 1 for r in records)
 
 
+@pytest.mark.timing
 def test_two_on_one_server_agree_and_outlive_each_other(tmp_path, simulator):
     with ttft.Trace(tmp_path, simulator.pid) as first:
         with ttft.Trace(tmp_path, simulator.pid) as second, load(simulator) as replies:
@@ -103,6 +105,7 @@ def test_two_on_one_server_agree_and_outlive_each_other(tmp_path, simulator):
     assert truth.percentile(gaps, 80) < 1
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("victim", ["all", "engine"])
 def test_the_server_is_killed_with_requests_open(tmp_path, victim):
     with (
@@ -152,6 +155,7 @@ def test_a_restarted_worker_is_traced_and_a_process_that_reuses_its_pid_is_not(t
     worker = int(os.read(news, 8))
     with ttft.Trace(tmp_path, parent) as trace:
         ask(ours, "before")
+        trace.await_records(1)
         os.kill(worker, signal.SIGKILL)
         assert int(os.read(news, 8)) != worker
         with open("/proc/sys/kernel/ns_last_pid", "w") as last:
@@ -161,4 +165,4 @@ def test_a_restarted_worker_is_traced_and_a_process_that_reuses_its_pid_is_not(t
         ask(ours, "after")
         trace.await_records(2)
     seen = [(record["request_id"], record["outcome"]) for record in trace.records]
-    assert seen == [("before", "ok"), ("after", "ok")]
+    assert seen == [("before", "ok"), ("after", "ok")], seen

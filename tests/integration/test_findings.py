@@ -12,6 +12,7 @@ import pytest
 from support import causes, client, truth, ttft
 from support import vllm as real
 from support.causes import blockers, explain, named, top, traced
+from support.processes import process_tree
 from support.server import ROOT, Setup
 
 FULL = pytest.mark.full
@@ -67,6 +68,7 @@ def crowd(count, at_s=0.0, name="r", **fields):
     return [(at_s + 0.01 * i, named(f"{name}{i}", **fields)) for i in range(count)]
 
 
+@pytest.mark.timing
 @on()
 def test_ten_healthy_runs_give_no_finding(tmp_path, vllm):
     # Prompts that are long and new, shared and cached, of several choices, and not streamed.
@@ -91,6 +93,7 @@ def test_ten_healthy_runs_give_no_finding(tmp_path, vllm):
         assert "Findings" not in ttft.run("report", trace.capture).stdout
 
 
+@pytest.mark.timing
 @on()
 def test_a_saturated_engine(tmp_path, vllm):
     trace = traced(tmp_path, vllm, *crowd(12, max_tokens=40))
@@ -104,6 +107,7 @@ def test_a_saturated_engine(tmp_path, vllm):
     assert len(holders) >= 8
 
 
+@pytest.mark.timing
 @on()
 def test_a_short_prompt_behind_a_long_one(tmp_path, vllm):
     trace = traced(tmp_path, vllm, (0, named("long", 8000)), (0.2, named("short")))
@@ -116,6 +120,7 @@ def test_a_short_prompt_behind_a_long_one(tmp_path, vllm):
     assert by_name(trace)["long"]["cause"] is None
 
 
+@pytest.mark.timing
 @on()
 def test_a_long_prompt_that_timed_out_is_still_named(tmp_path, vllm):
     def leave():
@@ -127,6 +132,7 @@ def test_a_long_prompt_that_timed_out_is_still_named(tmp_path, vllm):
     assert (first["request_id"], first["estimated"]) == ("long", True)
 
 
+@pytest.mark.timing
 @on()
 def test_a_remote_kv_cache_defers_while_later_requests_run(tmp_path, vllm):
     remote = named("remote", 400, kv_transfer_params={"do_remote_prefill": True})
@@ -143,6 +149,7 @@ def test_a_remote_kv_cache_defers_while_later_requests_run(tmp_path, vllm):
         remote = named("remote", 400, kv_transfer_params={"do_remote_prefill": True})
 
 
+@pytest.mark.timing
 @on()
 def test_a_grammar_defers(tmp_path, vllm):
     cues = (0, named("busy", max_tokens=70)), (0.1, with_grammar(vllm, "json", 0.4))
@@ -152,6 +159,7 @@ def test_a_grammar_defers(tmp_path, vllm):
     assert blockers(explain(trace, "json")) == []
 
 
+@pytest.mark.timing
 @on()
 def test_a_grammar_in_a_full_engine_is_queued_and_not_deferred(tmp_path, vllm):
     trace = traced(tmp_path, vllm, *crowd(4, max_tokens=70), (0.2, with_grammar(vllm, "json", 0)))
@@ -159,6 +167,7 @@ def test_a_grammar_in_a_full_engine_is_queued_and_not_deferred(tmp_path, vllm):
     assert (by_name(trace)["json"]["deferred_ms"] or 0) < 40
 
 
+@pytest.mark.timing
 @on()
 @pytest.mark.parametrize("has_id", [True, False])
 def test_work_for_clients_that_have_left(tmp_path, vllm, has_id):
@@ -175,6 +184,7 @@ def test_work_for_clients_that_have_left(tmp_path, vllm, has_id):
     assert sum(record["outcome"] == "abandoned" for record in trace.records) == 8
 
 
+@pytest.mark.timing
 @on()
 def test_clients_that_leave_and_are_aborted_are_no_abandoned_work(tmp_path, vllm):
     def leave():
@@ -184,6 +194,7 @@ def test_clients_that_leave_and_are_aborted_are_no_abandoned_work(tmp_path, vllm
     top(trace, "engine_saturated")
 
 
+@pytest.mark.timing
 @on()
 def test_a_request_that_blocks_the_event_loop(tmp_path, vllm):
     trace = traced(tmp_path, vllm, (0, named("a", 300, "block")), *crowd(3, 0.05))
@@ -192,6 +203,7 @@ def test_a_request_that_blocks_the_event_loop(tmp_path, vllm):
     assert blockers(explain(trace, "r0"))[0] == ("a", "front_end")
 
 
+@pytest.mark.timing
 @on()
 def test_a_scrape_that_blocks_the_event_loop(tmp_path, vllm):
     scrape = b"GET /SECRET/metrics?SECRET HTTP/1.1\r\nHost: a\r\nX-Fault: block\r\n\r\n"
@@ -201,6 +213,7 @@ def test_a_scrape_that_blocks_the_event_loop(tmp_path, vllm):
     assert b"SECRET" not in trace.all_bytes
 
 
+@pytest.mark.timing
 @on()
 def test_garbage_collection_is_one_stall_with_its_victims(tmp_path, vllm):
     trace = traced(tmp_path, vllm, (0, named("before", fault="collect-later")), *crowd(4, 0.2))
@@ -210,17 +223,20 @@ def test_garbage_collection_is_one_stall_with_its_victims(tmp_path, vllm):
     assert blockers(explain(trace, "r0"))[0] == (None, "stall")
 
 
+@pytest.mark.timing
 @on()
 def test_a_slow_fetch_before_the_engine(tmp_path, vllm):
     trace = traced(tmp_path, vllm, (0, named("a", fault="fetch")), *crowd(3, 0.05))
     assert top(trace, "slow_preprocess")["requests"] == 1
 
 
+@pytest.mark.timing
 @on()
 def test_tokens_that_a_stop_string_keeps_back(tmp_path, vllm):
     top(traced(tmp_path, vllm, (0, named("a", max_tokens=50, stop=["#" * 41]))), "tokens_withheld")
 
 
+@pytest.mark.timing
 @on()
 def test_nagle(tmp_path, vllm):
     with ttft.Trace(tmp_path, vllm.pid) as trace, vllm.connect() as sock:
@@ -229,12 +245,14 @@ def test_nagle(tmp_path, vllm):
     assert "TCP_NODELAY" in top(trace, "nagle")["advice"]
 
 
+@pytest.mark.timing
 @on()
 def test_an_idle_gpu_in_prefill(tmp_path, vllm):
     cue = 0, named("a", 200, vllm_xargs={"stall_s": 0.4})
     top(traced(tmp_path, vllm, cue, options=["--gpu"]), "gpu_idle")
 
 
+@pytest.mark.timing
 @on()
 @pytest.mark.parametrize("options", [[], ["--gpu"]], ids=["", "gpu"])
 def test_a_compiler_in_a_step(tmp_path, vllm, options):
@@ -249,11 +267,12 @@ def test_a_compiler_in_a_step(tmp_path, vllm, options):
     assert ("ptxas", "compiler") in blockers(explain(trace, "a"))
 
 
+@pytest.mark.timing
 @on()
 @pytest.mark.parametrize("is_busy", [True, False])
 def test_an_engine_that_stands_still(tmp_path, vllm, is_busy):
     (core,) = [
-        p for p in causes.family(vllm.pid) if "EngineCore" in Path(f"/proc/{p}/cmdline").read_text()
+        p for p in process_tree(vllm.pid) if "EngineCore" in Path(f"/proc/{p}/cmdline").read_text()
     ]
 
     def pause():
@@ -265,6 +284,7 @@ def test_an_engine_that_stands_still(tmp_path, vllm, is_busy):
     top(traced(tmp_path, vllm, *busy, (0.25, pause), (0.3, named("a"))), "engine_stalled")
 
 
+@pytest.mark.timing
 @on()
 def test_a_cpu_limit(tmp_path, vllm):
     with causes.cpu_limit(vllm, 0.2), ttft.Trace(tmp_path, vllm.pid) as trace:
@@ -272,6 +292,7 @@ def test_a_cpu_limit(tmp_path, vllm):
     assert top(trace, "cpu_throttled")["evidence"]["cpu_limit_percent"] == 20
 
 
+@pytest.mark.timing
 @on(*SMALL_CACHE)
 @pytest.mark.parametrize(
     ("prompt", "tokens"), [(400, 200), (1300, 40)], ids=["preempted", "no-room"]
@@ -287,6 +308,7 @@ def test_a_full_kv_cache(tmp_path, vllm, prompt, tokens):
     )
 
 
+@pytest.mark.timing
 @on(*SMALL_CACHE)
 def test_prompts_that_repeat_and_are_not_cached(tmp_path, vllm):
     system = client.letters(1800)
@@ -298,6 +320,7 @@ def test_prompts_that_repeat_and_are_not_cached(tmp_path, vllm):
     assert 1500 < finding["evidence"]["repeated_tokens"] <= 1830
 
 
+@pytest.mark.timing
 @on(TWO_RANKS)
 def test_one_rank_has_all_the_waiting_requests(tmp_path, vllm):
     def to(rank, count):

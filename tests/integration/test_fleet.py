@@ -17,7 +17,8 @@ import pytest
 from integration.test_attach import one_line
 from support import client, fleet, gguf, llama, server, trtllm, ttft, vllm
 from support.fleet import Metrics, TraceAll, in_own_pids, within
-from support.server import ROOT, read_each, wait_for
+from support.processes import read_each
+from support.server import ROOT, wait_for
 
 pytestmark = pytest.mark.usefixtures("_bpf")
 UNIT = (ROOT / "deploy/ttft.service").read_text()

@@ -28,6 +28,7 @@ def faulty(**fault):
     return client.chat_request(fault=fault)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     "flags",
     [
@@ -56,6 +57,7 @@ def test_times_match_the_gpus_own_log(tmp_path, flags):
     assert ("older than 13.0 Update 1" in trace.log) == ("--cuda 12" in flags)
 
 
+@pytest.mark.timing
 def test_a_token_that_the_engine_holds(tmp_path, gpu_server):
     record = trace_requests(tmp_path, gpu_server, faulty(device_s=0.05, hold_s=0.08)).record
     assert about(record["prefill_ms"], 50)
@@ -63,12 +65,14 @@ def test_a_token_that_the_engine_holds(tmp_path, gpu_server):
     assert record["gpu_sample_ms"] < 1
 
 
+@pytest.mark.timing
 def test_a_kernel_that_compiles_inside_a_step(tmp_path, gpu_server):
     record = trace_requests(tmp_path, gpu_server, faulty(compile_s=2)).record
     assert about(record["prefill_idle_ms"], 2000)
     assert record["gpu_prefill_ms"] < 13
 
 
+@pytest.mark.timing
 def test_a_short_launch_and_a_long_kernel(tmp_path, gpu_server):
     record = trace_requests(tmp_path, gpu_server, faulty(launch_s=0.002, device_s=0.1)).record
     assert about(record["prefill_ms"], 102)
@@ -102,6 +106,7 @@ def test_a_model_that_matches_no_rule(tmp_path, scheduling):
     assert {"prefill_ms", "first_sample_ms", "gpu_prefill_ms"} <= set(record["estimated"])
 
 
+@pytest.mark.timing
 def test_attaching_under_load_and_a_window_that_ends(tmp_path):
     with (
         server.simulator(tmp_path, "--gpu", "v2", "--async-scheduling") as running,
@@ -133,6 +138,7 @@ def test_a_bad_record_or_a_clock_step_costs_its_own_step(tmp_path, gpu_server, f
     gpu_truth.check_records([second], gpu_server.truth()[before:])
 
 
+@pytest.mark.timing
 def test_a_clock_that_counts_cycles(tmp_path):
     with server.simulator(tmp_path, "--gpu", "v2") as running:
         client.ask(running, faulty(cupti="ticks"))
@@ -142,6 +148,7 @@ def test_a_clock_that_counts_cycles(tmp_path):
     gpu_truth.check_records([trace.record], running.truth())
 
 
+@pytest.mark.timing
 def test_a_server_in_a_time_namespace(tmp_path):
     prefix = ["unshare", "--time", "--monotonic", "5000", "--fork", "--kill-child"]
     with server.simulator(tmp_path, "--gpu", "v2", prefix=prefix) as running:

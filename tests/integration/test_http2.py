@@ -87,6 +87,7 @@ def check_waits(records, felt_ms):
         assert (record["outcome"], record["model"], record["output_tokens"]) == ("ok", "llm", 3)
 
 
+@pytest.mark.timing
 def test_a_hundred_streams_on_one_connection_each_get_their_own_ttft(triton, tmp_path):
     with triton_client(triton) as run, attach(tmp_path, triton.pid) as trace:
         felt_ms = run("many_streams")
@@ -98,6 +99,7 @@ def test_a_hundred_streams_on_one_connection_each_get_their_own_ttft(triton, tmp
     assert "HTTP/2" not in trace.log
 
 
+@pytest.mark.timing
 @pytest.mark.full
 @pytest.mark.parametrize("midway", [False, True])
 def test_a_hundred_streams_are_within_a_millisecond_of_their_packets(tmp_path, midway):
@@ -116,6 +118,7 @@ def test_a_hundred_streams_are_within_a_millisecond_of_their_packets(tmp_path, m
     assert errors_ms[-1] <= 1
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("side", ["server", "client"])
 def test_each_kind_of_request_and_ending(triton, tmp_path, side):
     with (
@@ -151,6 +154,7 @@ def test_each_kind_of_request_and_ending(triton, tmp_path, side):
     assert b"SECRET" not in trace.all_bytes
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("side", "probes"), [("server", "auto"), ("server", "sys_exit"), ("client", "auto")]
 )
@@ -186,6 +190,7 @@ def curl(server, wait_ms, *options):
     return [*command, *options, "-d", body, f"http://127.0.0.1:{server.port}/v1/chat/completions"]
 
 
+@pytest.mark.timing
 def test_curl_and_hypercorn_are_both_traced(hypercorn, tmp_path):
     with attach(tmp_path, hypercorn.pid) as trace:
         command = curl(hypercorn, 150)
@@ -201,6 +206,7 @@ def test_curl_and_hypercorn_are_both_traced(hypercorn, tmp_path):
     assert b"SECRET" not in trace.all_bytes
 
 
+@pytest.mark.timing
 def test_http2_is_read_under_tls(tmp_path):
     port, plain_port = free_port(), free_port()
     command = [*HYPERCORN, "-b", f"127.0.0.1:{port}", "--insecure-bind", f"127.0.0.1:{plain_port}"]
@@ -220,6 +226,7 @@ def test_http2_is_read_under_tls(tmp_path):
     assert b"SECRET" not in trace.all_bytes
 
 
+@pytest.mark.timing
 def test_tensors_that_begin_like_a_frame_are_tried_once_and_muted(tmp_path):
     tensor = b"\0\0\x40\0\0\0\0\0\1" + struct.pack("<1000f", *range(1000)) * 16
 

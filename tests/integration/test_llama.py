@@ -62,6 +62,7 @@ def test_bench_fails_no_request_though_the_server_closes_after_each_stream(tmp_p
     assert all(served.count(record["request_id"]) == 1 for record in records)
 
 
+@pytest.mark.timing
 def test_every_request_is_joined_and_split(tmp_path, running):
     trace, pairs = trace_load(tmp_path, running, 240)
     assert trace.log.startswith("ttft: tracing llama.cpp (pid")
@@ -78,6 +79,7 @@ def test_every_request_is_joined_and_split(tmp_path, running):
     assert sum(r["prefill_ms"] for r in cold) > 5 * sum(r["first_sample_ms"] for r in cold)
 
 
+@pytest.mark.timing
 @pytest.mark.full
 def test_prefill_and_first_sample_are_right_to_the_millisecond(tmp_path, running):
     error = truth.percentile(errors_ms(trace_load(tmp_path, running, 400)[1]), 95)
@@ -110,6 +112,7 @@ def test_each_kind_of_request(tmp_path, running):
     assert "ttft: " not in trace.log.split("\n", 1)[1]
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("path", ["/completion", client.CHAT])
 def test_tokens_kept_back_for_a_stop_string_are_not_a_measured_front_end(tmp_path, running, path):
     fields = {"prompt": "hello", "messages": [{"role": "user", "content": "hello"}]}
@@ -149,6 +152,7 @@ def test_killing_ttft_leaves_it_serving(tmp_path, running):
     trace.process.wait()
 
 
+@pytest.mark.timing
 def test_a_client_that_leaves_while_queued(tmp_path, model):
     with llama.serve(model, tmp_path, slots=1) as single, ttft.Trace(tmp_path, single.pid) as trace:
         with single.connect() as sock:

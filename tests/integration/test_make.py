@@ -9,6 +9,9 @@ from support import ttft
 from support.make import make
 from support.server import ROOT
 
+# These share the build folder.
+pytestmark = pytest.mark.xdist_group("make")
+
 
 def test_a_missing_package_is_named_with_a_hint():
     result = make("CLANG=no-such-clang")
@@ -27,7 +30,6 @@ def test_install_gives_ttft_and_a_man_page_with_all_of_its_help(tmp_path):
     assert "attach" in commands
     for command in commands:
         text = ttft.run(command, "--help", binary=binary).stdout.removeprefix("Usage:")
-        text = text.split("Mandatory or optional")[0]
         assert " ".join(text.split()) in " ".join(page.stdout.split())
         for option in re.findall(r"^ {2,6}(?:-., )?--([\w-]+)", text, re.M):
             assert re.search(rf"\.TP\n.*--{option}\b", source.read_text().replace("\\-", "-"))

@@ -38,6 +38,7 @@ def trace_storm(folder, running, seed, headers, **options):
     return collections.Counter(record["join"] for record in records)
 
 
+@pytest.mark.timing
 @IDS
 @pytest.mark.usefixtures("_bpf")
 def test_a_storm_on_the_simulator_has_no_wrong_join(tmp_path, headers):

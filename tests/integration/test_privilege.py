@@ -13,7 +13,8 @@ import pytest
 
 from support import client, server, ttft
 from support.fleet import Metrics
-from support.server import read_each, wait_for
+from support.processes import read_each
+from support.server import wait_for
 
 pytestmark = pytest.mark.usefixtures("_bpf")
 ONLY_BPF = ["setpriv", "--bounding-set", "-all,+bpf,+perfmon,+sys_ptrace,+dac_read_search"]
@@ -61,13 +62,14 @@ def test_spans_from_a_parser_that_stays_roots_get_a_warning():
     assert (result.returncode, "it is still root's" in result.stderr) == (0, True)
 
 
-def test_a_parser_that_dies_is_reported_and_its_capture_opens(tmp_path, quick):
+def test_a_parser_that_dies_is_reported_and_its_capture_opens(tmp_path, quick, crash_watcher):
     trace = ttft.Trace(tmp_path, quick.pid).__enter__()
     client.ask(quick, client.chat_request())
     wait_for(lambda: "1 ok" in ttft.run("report", trace.capture).stdout, "the capture")
     os.kill(ttft.parser_of(trace.process.pid), signal.SIGSEGV)
     assert trace.process.wait(30) == 1
     assert "the parser has died (Segmentation fault)" in trace.log
+    assert len(crash_watcher.take_ttft_crashes()) == crash_watcher.counts_signals
     assert client.ask(quick, client.chat_request()).status == 200
 
 

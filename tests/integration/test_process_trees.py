@@ -180,6 +180,7 @@ def test_a_server_that_starts_after_another_has_served_and_exited(tmp_path):
     assert ttft.report(trace.capture)["runs"][0]["port"] == first.port
 
 
+@pytest.mark.timing
 def test_a_launcher_that_served_nothing_leaves_the_capture_to_the_next(tmp_path):
     idle, real = mock(tmp_path, "llama-server"), mock(tmp_path, "vllm")
     with TraceShell(tmp_path, "run", "timeout 1 {}; {}; true", [idle, real]) as trace:
@@ -221,6 +222,7 @@ def test_a_launcher_under_another_is_a_server_unless_it_works_for_that_one(
     assert len(json.loads(result.stdout)["runs"]) == count
 
 
+@pytest.mark.timing
 def test_a_capture_on_a_pipe_holds_the_first_server_and_says_so(tmp_path):
     script = "timeout 2 {} & timeout 2 {}; wait".format(
         *(mock(tmp_path, "vllm").line for _ in range(2))
@@ -315,6 +317,7 @@ def test_a_python_that_embeds_an_engine_is_a_server_even_as_pid_1(tmp_path):
     assert f"tracing vLLM (pid 1, port {running.port}, 2 processes" in result.stderr
 
 
+@pytest.mark.timing
 def test_the_port_is_found_after_an_engine_loads_what_its_parent_has_not(tmp_path):
     (tmp_path / "libtorch.so").write_text("a library")
     (tmp_path / "engine.py").write_text(

@@ -19,7 +19,8 @@ import pytest
 from integration import test_kernels
 from support import client, llama, server, ttft, vllm
 from support.fleet import OWN_PIDS
-from support.server import TESTS, read_each, wait_for
+from support.processes import read_each
+from support.server import TESTS, wait_for
 
 CAPTURE = TESTS / "data/format-1-profile.ttft"
 HOSTILE = 'x;y\n\033[2J</script>"\u202e'
@@ -93,6 +94,7 @@ def trace(program):
     return done
 
 
+@pytest.mark.timing
 def test_a_hot_function_is_in_the_component_that_it_held_up(trace):
     stacks = folded(trace.capture)
     assert total(stacks, "unattributed;server;server;_start;", CALLS) == about(600)
@@ -104,12 +106,14 @@ def test_a_hot_function_is_in_the_component_that_it_held_up(trace):
     assert (profile["samples_lost"], profile["late_requests"]) == (0, 0)
 
 
+@pytest.mark.timing
 def test_threads_and_children_born_later_are_sampled_once(trace):
     stacks = folded(trace.capture)
     for calls in ";run_thread;in_thread", ";work;in_child", ";main;in_program":
         assert total(stacks, "unattributed;", calls) == about(300)
 
 
+@pytest.mark.timing
 def test_a_filter_leaves_the_stacks_of_its_requests(trace):
     stacks = folded(trace.capture, "--where", f"id={trace.records[1]['id']}")
     assert total(stacks, "unattributed;", "in_thread") == about(300)
@@ -126,6 +130,7 @@ def test_names_stay_text_and_the_stack_stays_behind(trace):
     assert b"SECRET" not in trace.all_bytes
 
 
+@pytest.mark.timing
 def test_a_request_in_the_socket_shows_what_blocked_the_server_live_and_replayed(tmp_path, program):
     live = tmp_path / "live"
     with serve(program, tmp_path) as running:
@@ -142,6 +147,7 @@ def test_a_request_in_the_socket_shows_what_blocked_the_server_live_and_replayed
     assert summary.split("\nProfile")[1] in ttft.run("report", tmp_path / "a.ttft").stdout
 
 
+@pytest.mark.timing
 def test_a_starved_server_shows_the_time_that_it_was_runnable(tmp_path, program):
     one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
     with contextlib.ExitStack() as stack:
@@ -171,6 +177,7 @@ def test_a_starved_server_shows_the_time_that_it_was_runnable(tmp_path, program)
     assert total(stacks, "", "in_program") == 0
 
 
+@pytest.mark.timing
 def test_a_stripped_server_in_namespaces_of_its_own_is_named_by_its_file(tmp_path, program):
     (tmp_path / "inside").mkdir()
     script = f'mount -t tmpfs none $0 && strip -o $0/bare {program} && exec "$@"'
@@ -186,6 +193,7 @@ def test_a_stripped_server_in_namespaces_of_its_own_is_named_by_its_file(tmp_pat
     assert total(stacks, "unattributed;bare;bare;[bare];__libc_start_main", ";[bare]") == about(300)
 
 
+@pytest.mark.timing
 def test_ttft_in_a_pid_namespace_runs_a_server(tmp_path, program):
     script = """
         import pathlib, sys, integration.test_profile as t
@@ -203,6 +211,7 @@ def test_ttft_in_a_pid_namespace_runs_a_server(tmp_path, program):
     subprocess.run(command, check=True, cwd=TESTS, timeout=120)
 
 
+@pytest.mark.timing
 def test_the_documented_capabilities_are_enough(tmp_path, program):
     least = ["setpriv", "--bounding-set=-all,+bpf,+perfmon,+sys_ptrace,+dac_read_search"]
     with serve(program, tmp_path) as running, profiled(tmp_path, running, prefix=least) as trace:
@@ -210,6 +219,7 @@ def test_the_documented_capabilities_are_enough(tmp_path, program):
     assert total(folded(trace.capture), "unattributed;", CALLS) == about(200)
 
 
+@pytest.mark.timing
 def test_frame_pointers_serve_where_there_are_no_tables(tmp_path, program):
     flags = ["-fno-omit-frame-pointer", "-fno-asynchronous-unwind-tables", "-O0"]
     with (
@@ -220,6 +230,7 @@ def test_frame_pointers_serve_where_there_are_no_tables(tmp_path, program):
     assert total(folded(trace.capture), "unattributed;", ";run_thread;in_thread") == about(300)
 
 
+@pytest.mark.timing
 def test_without_libdw_a_stack_is_cut_and_holds_no_garbage(tmp_path, program):
     (tmp_path / "libdw.so.1").write_text("not a library")
     with (
@@ -242,6 +253,7 @@ def test_a_refusal_is_one_line_and_requests_are_still_traced(tmp_path, program):
     assert (trace.record["outcome"], ttft.report(trace.capture)["profile"]) == ("ok", None)
 
 
+@pytest.mark.timing
 def test_too_few_descriptors_leave_some_threads_out(tmp_path, program):
     with (
         serve(program, tmp_path, idle_threads=200) as running,
@@ -308,6 +320,7 @@ def check_front_end_and_engine(folder, running, requests):
     return stacks
 
 
+@pytest.mark.timing
 def test_each_process_of_the_simulator_is_in_its_own_components(tmp_path, simulator):
     # Its engine sleeps, and takes a sample only for a good many requests.
     check_front_end_and_engine(tmp_path, simulator, [client.chat_request(8, max_tokens=1)] * 600)
@@ -345,6 +358,7 @@ wait $tracer; cat /log; echo STACKS; cat /stacks; echo END
 """
 
 
+@pytest.mark.timing
 @pytest.mark.full
 def test_debians_kernel_gives_samples_and_waits(tmp_path):
     (root := tmp_path / "root").mkdir()

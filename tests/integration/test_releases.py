@@ -99,6 +99,7 @@ def test_only_wrong_times_get_more_tries(tmp_path, monkeypatch, tries, expected)
     assert releases.try_out(SIMULATED, "simulator", tmp_path) == expected
 
 
+@pytest.mark.timing
 @pytest.mark.usefixtures("_bpf")
 def test_it_succeeds_only_if_every_engine_is_read(root, capsys, monkeypatch):
     monkeypatch.setitem(releases.ENGINES, "vllm", SIMULATED)

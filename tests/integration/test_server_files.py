@@ -128,6 +128,7 @@ def test_the_command_line_wins_under_any_name(tmp_path):
     assert sizes_of(run) == [2, 6, 3]
 
 
+@pytest.mark.timing  # run_of() gives each config 20 s
 @pytest.mark.parametrize(
     "text",
     [

@@ -48,6 +48,7 @@ def trace_load(folder, server, count, *options):
     return trace
 
 
+@pytest.mark.timing
 @on(OVERLAP, IN_TURN, OLD)
 def test_every_request_is_joined_and_split(tmp_path, real_server):
     trace, log = trace_load(tmp_path, real_server, 200), real_server.truth()
@@ -63,6 +64,7 @@ def test_every_request_is_joined_and_split(tmp_path, real_server):
         assert error < 50 or "queue_ms" in record["estimated"]
 
 
+@pytest.mark.timing
 @on(OVERLAP, IN_TURN, OLD)
 def test_the_gpu_dates_each_start_and_parts_off_the_first_sample(tmp_path, real_server):
     records = trace_load(tmp_path, real_server, 100, "--gpu").records
@@ -73,6 +75,7 @@ def test_the_gpu_dates_each_start_and_parts_off_the_first_sample(tmp_path, real_
     assert {record["gpu_prefill_ms"] for record in records} == {None}
 
 
+@pytest.mark.timing
 @on(OVERLAP, IN_TURN, OLD, marks=FULL)
 def test_components_are_right_to_the_millisecond(tmp_path, real_server):
     for options in [], ["--gpu"]:
@@ -82,6 +85,7 @@ def test_components_are_right_to_the_millisecond(tmp_path, real_server):
     assert max(p95.values()) <= 1
 
 
+@pytest.mark.timing
 @on(OVERLAP, marks=FULL)
 def test_a_prompt_that_outlasts_its_gpu_records_is_not_dated_by_them(tmp_path, real_server):
     """It is first told of at its 50th token, and prompts go before decode."""
@@ -95,6 +99,7 @@ def test_a_prompt_that_outlasts_its_gpu_records_is_not_dated_by_them(tmp_path, r
     truth.check_marks([first], real_server.truth())
 
 
+@pytest.mark.timing
 @on(NO_METRICS)
 def test_without_metrics(tmp_path, real_server):
     trace = trace_load(tmp_path, real_server, 100)
@@ -102,6 +107,7 @@ def test_without_metrics(tmp_path, real_server):
     assert trace.log.count("start SGLang with --enable-metrics") == 1
 
 
+@pytest.mark.timing
 @on(OVERLAP, NO_METRICS, OLD)
 def test_a_reply_that_is_not_streamed(tmp_path, real_server):
     """The channel first tells of it at its 50th token, which is not when the first came."""
@@ -116,6 +122,7 @@ def test_a_reply_that_is_not_streamed(tmp_path, real_server):
         assert "queue_ms" not in record["estimated"]
 
 
+@pytest.mark.timing
 @on(OVERLAP)
 def test_a_first_token_that_may_begin_a_stop_string_is_withheld(tmp_path, real_server):
     """The device counts through the alphabet, from the prompt's length."""
@@ -126,6 +133,7 @@ def test_a_first_token_that_may_begin_a_stop_string_is_withheld(tmp_path, real_s
     assert "tpot_ms" in trace.record["estimated"]
 
 
+@pytest.mark.timing
 @on(OVERLAP)
 def test_a_client_that_leaves_a_reply_that_is_not_streamed(tmp_path, real_server):
     with ttft.Trace(tmp_path, real_server.pid) as trace:
@@ -135,6 +143,7 @@ def test_a_client_that_leaves_a_reply_that_is_not_streamed(tmp_path, real_server
     wait_for(lambda: real_server.truth()[-1].get("end", 0) < time.monotonic() - 0.5, "quiet")
 
 
+@pytest.mark.timing
 @on(OVERLAP)
 def test_its_other_apis_and_a_client_that_leaves(tmp_path, real_server):
     common = {"model": "tiny", "stream": True}
@@ -159,6 +168,7 @@ def test_its_other_apis_and_a_client_that_leaves(tmp_path, real_server):
     assert b"secret" not in trace.all_bytes
 
 
+@pytest.mark.timing
 @pytest.mark.engine("sglang")
 @pytest.mark.usefixtures("_bpf")
 def test_stamps_are_not_trusted_across_a_step_of_the_wall_clock(tmp_path):
@@ -183,6 +193,7 @@ def test_stamps_are_not_trusted_across_a_step_of_the_wall_clock(tmp_path):
         assert (record["prefill_ms"] > 1100, record["unattributed_ms"]) == (True, 0)
 
 
+@pytest.mark.timing
 @on(
     Setup("sglang", f"{METRICS} --tokenizer-worker-num 2"),
     Setup("sglang", f"{METRICS} --dp-size 2", MSGPACK),

@@ -19,6 +19,7 @@ def trace_load(folder, running, count=40):
     return trace
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     "flags",
     [
@@ -37,6 +38,7 @@ def test_marks_match_the_engines_log(tmp_path, flags):
     }
 
 
+@pytest.mark.timing
 def test_an_engine_on_another_host_is_estimated(tmp_path):
     with server.simulator(tmp_path, "--tcp-channel", "--clock-skew", 86400) as running:
         trace = trace_load(tmp_path, running)
@@ -44,6 +46,7 @@ def test_an_engine_on_another_host_is_estimated(tmp_path):
     assert all("queue_ms" in record["estimated"] for record in trace.records)
 
 
+@pytest.mark.timing
 def test_without_statistics_queue_and_prefill_are_unattributed(tmp_path):
     with server.simulator(tmp_path, "--disable-log-stats") as running:
         trace = trace_load(tmp_path, running)
@@ -62,6 +65,7 @@ def test_an_unknown_layout_costs_the_engines_parts_and_warns_once(tmp_path):
     assert trace.log.count("messages were not understood") == 1
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("inside", ["server", "ttft"])
 def test_time_namespaces(tmp_path, inside):
     unshare = ["unshare", "--time", "--monotonic", "5000"]
@@ -75,6 +79,7 @@ def test_time_namespaces(tmp_path, inside):
     assert "queue_ms" not in trace.record["estimated"]
 
 
+@pytest.mark.timing
 def test_ttft_is_what_the_client_felt(tmp_path, simulator):
     with ttft.Trace(tmp_path, simulator.pid) as trace:
         replies = [client.ask(simulator, client.chat_request(max_tokens=1)) for _ in range(30)]
@@ -82,6 +87,7 @@ def test_ttft_is_what_the_client_felt(tmp_path, simulator):
     assert statistics.median(gaps) < 5
 
 
+@pytest.mark.timing
 def test_joining_a_busy_channel_midway(tmp_path, simulator):
     with ThreadPoolExecutor() as threads:
         threads.submit(client.ask, simulator, client.chat_request(max_tokens=150))
@@ -90,6 +96,7 @@ def test_joining_a_busy_channel_midway(tmp_path, simulator):
     truth.check_marks(trace.records, simulator.truth())
 
 
+@pytest.mark.timing
 def test_a_blocked_event_loop_is_the_next_requests_socket_wait(tmp_path, simulator):
     with ttft.Trace(tmp_path, simulator.pid) as trace, simulator.connect() as first:
         first.sendall(client.chat_request(fault={"tokenise_s": 0.4}))
@@ -102,6 +109,7 @@ def test_a_blocked_event_loop_is_the_next_requests_socket_wait(tmp_path, simulat
     assert about(b["preprocess_ms"], 0)
 
 
+@pytest.mark.timing
 def test_clients_that_leave_while_queued_are_abandoned_and_joined(tmp_path):
     with server.simulator(tmp_path, "--max-num-seqs", 1) as running:
         with ttft.Trace(tmp_path, running.pid) as trace, running.connect() as blocker:
@@ -122,6 +130,7 @@ def test_clients_that_leave_while_queued_are_abandoned_and_joined(tmp_path):
     assert (summary["streamed"]["count"], summary["without_token"]) == (1, 3)
 
 
+@pytest.mark.timing
 def test_tokens_kept_back_are_withheld_and_a_stall_is_postprocess(tmp_path, simulator):
     with ttft.Trace(tmp_path, simulator.pid) as trace:
         client.ask(simulator, client.chat_request(max_tokens=50, fault={"withhold": 40}))
@@ -136,6 +145,7 @@ def test_tokens_kept_back_are_withheld_and_a_stall_is_postprocess(tmp_path, simu
     assert about(stalled["withheld_ms"], 0)
 
 
+@pytest.mark.timing
 def test_a_reply_that_is_not_streamed_is_timed_to_the_engines_first_token(tmp_path, simulator):
     with ttft.Trace(tmp_path, simulator.pid) as trace:
         client.ask(simulator, client.chat_request(400, stream=False, max_tokens=30))
@@ -164,6 +174,7 @@ def test_no_text_token_or_key_is_kept(tmp_path, layout):
         assert secret not in kept
 
 
+@pytest.mark.timing
 def test_killing_ttft_under_load_leaves_the_server_serving(tmp_path, simulator):
     with ThreadPoolExecutor() as threads:
         load = threads.submit(client.ask_all, simulator, client.mixed_requests(100), 16)

@@ -78,6 +78,7 @@ def serve_all(listener):
     threading.Thread(target=loop, daemon=True).start()
 
 
+@pytest.mark.timing
 def test_a_role_only_event_is_the_first_byte_and_not_the_first_token(one):
     record = one(timed((5, HEAD + ROLE), (200, TOKEN + END)))
     assert about(record["first_byte_ms"], 5)
@@ -87,6 +88,7 @@ def test_a_role_only_event_is_the_first_byte_and_not_the_first_token(one):
     assert (record["engine"], record["prefill_ms"], record["outcome"]) == (None, None, "ok")
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("answer", [TOKEN, b""], ids=["answer", "no-answer"])
 def test_reasoning_is_the_first_token(one, answer):
     record = one(timed((0, HEAD), (50, chunk(sse(reasoning="hm"))), (900, answer + END)))
@@ -94,6 +96,7 @@ def test_reasoning_is_the_first_token(one, answer):
     assert about(record["first_answer_ms"], 900) if answer else record["first_answer_ms"] is None
 
 
+@pytest.mark.timing
 def test_an_error_under_status_200_has_no_ttft(one):
     error = chunk(b'data: {"error": {"message": "no"}}\n\ndata: [DONE]\n\n')
     record = one(timed((0, HEAD), (50, error + END)))
@@ -101,6 +104,7 @@ def test_an_error_under_status_200_has_no_ttft(one):
     assert about(record["waited_ms"], 50)
 
 
+@pytest.mark.timing
 def test_a_request_and_an_event_split_at_every_byte(attach):
     def script(listener):
         with accept(listener) as sock:
@@ -115,6 +119,7 @@ def test_a_request_and_an_event_split_at_every_byte(attach):
     assert about(trace.record["ttft_ms"], 200)
 
 
+@pytest.mark.timing
 def test_a_stream_that_never_ends_is_unfinished(attach):
     def script(listener):
         script.sock = accept(listener)
@@ -130,6 +135,7 @@ def test_a_stream_that_never_ends_is_unfinished(attach):
     assert about(trace.record["ttft_ms"], 50)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("call", ["writev", "sendmsg"])
 def test_the_token_in_the_last_of_1024_iovecs(one, call):
     def reply(sock):
@@ -141,6 +147,7 @@ def test_the_token_in_the_last_of_1024_iovecs(one, call):
     assert about(one(reply)["ttft_ms"], 100)
 
 
+@pytest.mark.timing
 def test_a_gzip_header_is_not_a_token(one):
     packer = zlib.compressobj(wbits=31)
     header = packer.flush(zlib.Z_SYNC_FLUSH)
@@ -150,6 +157,7 @@ def test_a_gzip_header_is_not_a_token(one):
     assert about(record["ttft_ms"], 1000)
 
 
+@pytest.mark.timing
 def test_waiting_for_a_free_worker_is_socket_wait(attach):
     busy = os.pipe()
 
@@ -168,6 +176,7 @@ def test_waiting_for_a_free_worker_is_socket_wait(attach):
     assert about(trace.record["unattributed_ms"], 4)
 
 
+@pytest.mark.timing
 def test_nagle_holds_the_token_on_a_reused_connection(attach):
     def script(listener):
         with accept(listener, nodelay=False) as sock:
@@ -183,6 +192,7 @@ def test_nagle_holds_the_token_on_a_reused_connection(attach):
     ), held
 
 
+@pytest.mark.timing
 def test_a_token_released_between_two_sends_is_dated_by_its_own_packet(one):
     def reply(sock):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
@@ -194,6 +204,7 @@ def test_a_token_released_between_two_sends_is_dated_by_its_own_packet(one):
     assert about(one(reply)["transmit_ms"], 100)
 
 
+@pytest.mark.timing
 def test_a_full_client_window_is_transmit_and_short_writes_lose_nothing(attach):
     def script(listener):
         with accept(listener) as sock:
@@ -206,6 +217,7 @@ def test_a_full_client_window_is_transmit_and_short_writes_lose_nothing(attach):
     with Scripted(script) as server, attach(server, "--buffer", "64M") as trace:
         with server.connect() as sock:
             sock.sendall(REQUEST)
+            sock.recv(1, socket.MSG_PEEK)  # the server has begun to write
             time.sleep(0.4)
             client.read_reply(sock)
         trace.await_records(1)
@@ -214,6 +226,7 @@ def test_a_full_client_window_is_transmit_and_short_writes_lose_nothing(attach):
     assert trace.record["transmit_ms"] > 300
 
 
+@pytest.mark.timing
 def test_a_full_server_window_is_socket_wait_and_a_slow_client_is_upload(attach):
     big = client.chat_request("a" * 8_000_000)
 
@@ -235,6 +248,7 @@ def test_a_full_server_window_is_socket_wait_and_a_slow_client_is_upload(attach)
     assert about(slow["upload_ms"], 300)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("call", ["read", "readv", "recvmsg"])
 def test_each_way_to_read(attach, call):
     def script(listener):
@@ -256,12 +270,14 @@ def test_each_way_to_read(attach, call):
     assert trace.record["model"] == "tiny"
 
 
+@pytest.mark.timing
 def test_ipv6(one):
     record = one(TOKEN_AT_100, family=socket.AF_INET6, address=("::1", 0))
     assert record["peer"].startswith("[::1]:")
     assert about(record["ttft_ms"], 100)
 
 
+@pytest.mark.timing
 def test_a_unix_socket_has_no_arrival_and_says_so(one, tmp_path):
     record = one(TOKEN_AT_100, family=socket.AF_UNIX, address=str(tmp_path / "s"))
     assert about(record["ttft_ms"], 100)
@@ -269,6 +285,7 @@ def test_a_unix_socket_has_no_arrival_and_says_so(one, tmp_path):
     assert "server_ttft_ms" in record["estimated"]
 
 
+@pytest.mark.timing
 def test_connections_from_before_the_attach(attach):
     with Scripted(serve_all) as server, server.connect() as idle, server.connect() as midway:
         client.exchange(idle, REQUEST)
@@ -284,6 +301,7 @@ def leave_by(sock, how):
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", how == "reset", 0))
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("how", ["fin", "reset"])
 def test_a_client_that_leaves(attach, how):
     with Scripted(serve_all) as server, attach(server) as trace:
@@ -296,6 +314,7 @@ def test_a_client_that_leaves(attach, how):
     assert about(trace.record["waited_ms"], 0)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("how", ["fin", "reset"])
 def test_a_client_that_leaves_before_its_request_is_read(attach, how):
     def script(listener):
@@ -329,6 +348,7 @@ def test_a_protocol_that_cannot_be_read_is_named(attach, opening, name):
     assert f"connections use {name}" in trace.log
 
 
+@pytest.mark.timing
 def test_children_are_traced_and_other_processes_are_not(attach):
     def script(listener):
         sock = accept(listener)
@@ -345,6 +365,7 @@ def test_children_are_traced_and_other_processes_are_not(attach):
     assert about(trace.record["ttft_ms"], 100)
 
 
+@pytest.mark.timing
 def test_a_worker_that_is_handed_its_connections_is_timed_from_the_second(attach):
     ours, theirs = socket.socketpair()
 
@@ -413,6 +434,7 @@ def test_io_uring_is_reported(attach, replies):
     assert not trace.records
 
 
+@pytest.mark.timing
 def test_a_full_ring_loses_counts_and_recovers(attach):
     def script(listener):
         with accept(listener) as sock:

@@ -92,11 +92,13 @@ def check_interleaved(folder, running, count, *options):
     assert "TLS" not in trace.log
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("probes", ["auto", pytest.param("sys_exit", marks=FULL)])
 def test_interleaved_streams_on_memory_bios_each_get_their_own_marks(tmp_path, server, probes):
     check_interleaved(tmp_path, server, 150, "--probes", probes)
 
 
+@pytest.mark.timing
 @FULL
 @pytest.mark.parametrize("cipher", ["AES128-GCM-SHA256", "CHACHA20-POLY1305"])
 def test_tls_1_2(tmp_path, cipher):
@@ -104,6 +106,7 @@ def test_tls_1_2(tmp_path, cipher):
         check_interleaved(tmp_path, running, 20)
 
 
+@pytest.mark.timing
 @FULL
 @pytest.mark.engine("llama.cpp")
 @pytest.mark.parametrize("cipher", [None, "AES256-GCM-SHA384"])
@@ -136,6 +139,7 @@ def test_a_plain_server_is_not_probed_though_it_has_openssl(tmp_path):
     assert trace.record["outcome"] == "ok"
 
 
+@pytest.mark.timing
 def test_connections_from_before_the_trace_and_clients_that_leave(tmp_path, server):
     with server.connect() as idle, server.connect() as busy:
         client.exchange(idle, client.chat_request(wait_ms=0))
@@ -153,6 +157,7 @@ def test_connections_from_before_the_trace_and_clients_that_leave(tmp_path, serv
     assert UNREADABLE not in trace.log
 
 
+@pytest.mark.timing
 def test_a_full_ring_loses_and_recovers(tmp_path, server):
     with attach(tmp_path, server, "--buffer", "64K") as trace, server.connect() as sock:
         trace.process.send_signal(signal.SIGSTOP)
@@ -186,6 +191,7 @@ def test_killing_ttft_leaves_a_stream_whole(tmp_path, server):
     trace.process.wait()
 
 
+@pytest.mark.timing
 def test_the_marks_are_the_sockets(tmp_path):
     """The server blocks in OpenSSL, and nothing but its first handshake shows that it has TLS."""
     certificate = nginx.write_certificate(tmp_path)
@@ -253,6 +259,7 @@ def test_nginx_reads_ahead_and_is_probed_at_its_first_handshake(tmp_path, simula
     assert {record["outcome"] for record in served} == {"ok"}
 
 
+@pytest.mark.timing
 @FULL
 @pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
 @pytest.mark.parametrize("version", ["1.3", "1.2"])
@@ -286,6 +293,7 @@ def trace_both_ends(folder, running, command, **how):
     return records
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("options", [[], ["--tls-max", "1.2"]], ids=["1.3", "1.2"])
 def test_curl_at_both_ends(tmp_path, server, options):
     (record,) = trace_both_ends(tmp_path, server, curl(server, *options))
@@ -323,6 +331,7 @@ on_vllm = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.timing
 @FULL
 @on_vllm
 def test_vllm_with_50_streams_is_as_accurate_as_a_plain_one(tmp_path, real):
@@ -349,6 +358,7 @@ def test_vllm_with_50_streams_is_as_accurate_as_a_plain_one(tmp_path, real):
     assert worst[real] <= max(1, 1.5 * worst[plain])
 
 
+@pytest.mark.timing
 @FULL
 @on_vllm
 def test_vllms_ttft_is_what_the_client_felt(tmp_path, real):
@@ -359,6 +369,7 @@ def test_vllms_ttft_is_what_the_client_felt(tmp_path, real):
     assert statistics.median(gaps) <= 1
 
 
+@pytest.mark.timing
 @FULL
 @on_vllm
 def test_curl_and_the_openai_client_at_both_ends_of_vllm(tmp_path, real):

@@ -57,6 +57,7 @@ def check_split(records, log, share=0.99):
     return split
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("join", "flags", "settings"),
     [
@@ -87,6 +88,7 @@ def test_every_request_is_joined_and_split(tmp_path, join, flags, settings):
     assert any("queue_ms" in record["estimated"] for record in trace.records) == (mode == "async")
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("flags", "settings"),
     [
@@ -121,6 +123,7 @@ def test_gpu_time_matches_the_gpus_own_log(tmp_path, flags, settings):
     assert len(trace.gpu["devices"]) == (2 if flags else 1)
 
 
+@pytest.mark.timing
 @pytest.mark.full
 @pytest.mark.parametrize(
     "settings",
@@ -143,6 +146,7 @@ def test_components_are_right_to_the_millisecond(tmp_path, settings):
             assert max(p95.values()) <= 1
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("release", ["1.4", "1.1"])
 def test_replies_that_are_not_streamed_have_a_first_token_too(tmp_path, release):
     requests = [*load(80, stream=False), named("long", stream=False, max_tokens=100)]
@@ -154,6 +158,7 @@ def test_replies_that_are_not_streamed_have_a_first_token_too(tmp_path, release)
     assert (long["output_tokens"], long["tpot_ms"] >= 10) == (100, True)
 
 
+@pytest.mark.timing
 def test_postprocess_workers_hide_the_engines_ids(tmp_path):
     """Equal lengths leave only the order to go by, which a request with three samples shifts."""
     requests = [named(i, 200, n=3 if i % 10 == 5 else 1, max_tokens=2 + i % 7) for i in range(80)]
@@ -168,6 +173,7 @@ def test_postprocess_workers_hide_the_engines_ids(tmp_path):
     assert all("output_tokens" in record["estimated"] for record in split[1:])
 
 
+@pytest.mark.timing
 def test_a_join_that_cannot_be_sure_says_so(tmp_path):
     """Two like requests change places in the tokeniser, and then share all their steps."""
     with (
@@ -212,6 +218,7 @@ def test_no_uprobes_leaves_the_library_alone(tmp_path):
     assert all(record["unattributed_ms"] >= 10 for record in trace.records)
 
 
+@pytest.mark.timing
 def test_attention_data_parallelism_gives_estimates(tmp_path):
     with trtllm.serve(tmp_path, config="enable_attention_dp: true") as running:
         requests = [named("streamed", 300), named("whole", stream=False)]
@@ -227,6 +234,7 @@ def test_a_request_that_another_server_prefilled_is_not_split(tmp_path):
     assert ({record["prefill_ms"] for record in trace.records}, warnings_of(trace)) == ({None}, [])
 
 
+@pytest.mark.timing
 def test_a_worker_that_turns_overlap_off_by_itself(tmp_path):
     with trtllm.serve(tmp_path, no_overlap=1) as running:
         records = trace_load(tmp_path, running, load(120), 8).records
@@ -234,6 +242,7 @@ def test_a_worker_that_turns_overlap_off_by_itself(tmp_path):
     assert all(record["prefill_ms"] for record in records[-40:])
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("options", [[], ["--gpu"]], ids=str)
 def test_a_launch_that_outlasts_the_step_before_is_not_queue(tmp_path, options):
     with (
@@ -249,6 +258,7 @@ def test_a_launch_that_outlasts_the_step_before_is_not_queue(tmp_path, options):
     assert all(("queue_ms" in r["estimated"]) != bool(options) for r in trace.records[1:])
 
 
+@pytest.mark.timing
 def test_a_step_from_before_the_probes_is_not_taken_for_the_first_prompts(tmp_path):
     with trtllm.serve(tmp_path, release="1.2") as running:
         client.ask(running, named("before", stop_after=2))
@@ -265,6 +275,7 @@ def test_tokens_kept_from_a_reply_that_names_no_job_make_estimates(tmp_path):
     assert {"postprocess_ms", "tpot_ms"} <= set(kept["estimated"]) - set(plain["estimated"])
 
 
+@pytest.mark.timing
 def test_like_prompts_and_rubbish_for_ids_raise_no_alarm(tmp_path):
     with (
         trtllm.serve(tmp_path, release="1.1") as running,
@@ -279,6 +290,7 @@ def test_like_prompts_and_rubbish_for_ids_raise_no_alarm(tmp_path):
     check_split(trace.records[-3:], running.truth())
 
 
+@pytest.mark.timing
 def test_attaching_under_load(tmp_path):
     with trtllm.serve(tmp_path) as running, ThreadPoolExecutor(1) as thread:
         replies = thread.submit(client.ask_all, running, load(150), 24)
@@ -290,6 +302,7 @@ def test_attaching_under_load(tmp_path):
     assert warnings_of(trace) == []
 
 
+@pytest.mark.timing
 def test_odd_requests(tmp_path):
     odd = named("odd", "secret words", attachments=True)
     with (
@@ -308,6 +321,7 @@ def test_odd_requests(tmp_path):
     assert (left["outcome"], left["join"], left["prompt_tokens"]) == ("abandoned", "inferred", 7000)
 
 
+@pytest.mark.timing
 def test_run_follows_it_from_the_start(tmp_path):
     port = server.free_port()
     settings = trtllm.environment(truth=tmp_path / "truth.jsonl", load_s=2)

@@ -83,6 +83,7 @@ def varied_requests(count):
     return client.mixed_requests(count, vary=vary)
 
 
+@pytest.mark.timing
 @on(*ALL_SETUPS)
 def test_every_request_is_joined_and_split(tmp_path, vllm):
     trace = trace_load(tmp_path, vllm, varied_requests(200))
@@ -98,6 +99,7 @@ def test_every_request_is_joined_and_split(tmp_path, vllm):
     assert (run["scheduling"], run["scheduling_observed"]) == (mode, True)
 
 
+@pytest.mark.timing
 @on(*ALL_SETUPS, marks=FULL)
 def test_marks_are_right_to_the_millisecond(tmp_path, vllm):
     records = trace_load(tmp_path, vllm, varied_requests(400)).records
@@ -108,6 +110,7 @@ def test_marks_are_right_to_the_millisecond(tmp_path, vllm):
     assert max(p95.values()) <= (1.5 if is_async(vllm.setup) else 1.0)
 
 
+@pytest.mark.timing
 @on(ASYNC, SYNC, OLD_SYNC, OLD_ASYNC, marks=FULL)
 def test_ttft_is_what_the_client_felt_to_the_millisecond(tmp_path, vllm):
     with ttft.Trace(tmp_path, vllm.pid) as trace:
@@ -145,12 +148,14 @@ def check_gpu_time(folder, server, least_share=0.99):
     truth.check_marks(trace.records, server.truth())
 
 
+@pytest.mark.timing
 @on(with_gpu(ASYNC, "-tp 2"))
 def test_gpu_time_completes_every_request(tmp_path, vllm):
     """On a noisy machine a step can go unpaired, which leaves a null. The full tests want 99%."""
     check_gpu_time(tmp_path, vllm, least_share=0.85)
 
 
+@pytest.mark.timing
 @on(
     with_gpu(ASYNC),
     with_gpu(SYNC),
@@ -169,6 +174,7 @@ def completion(prompt, **fields):
     return client.post("/v1/completions", document)
 
 
+@pytest.mark.timing
 @on(ASYNC, SYNC, OLD_SYNC, OLD_ASYNC, *BETWEEN)
 def test_each_kind_of_request(tmp_path, vllm):
     long, message = client.letters(1400), [{"role": "user", "content": client.letters(20)}]
@@ -199,6 +205,7 @@ def test_each_kind_of_request(tmp_path, vllm):
     assert chunked["prefill_ms"] > 160 > cached["prefill_ms"]
 
 
+@pytest.mark.timing
 @on(ASYNC, SYNC, OLD_SYNC, OLD_ASYNC, *BETWEEN)
 def test_requests_that_end_badly(tmp_path, vllm):
     with ttft.Trace(tmp_path, vllm.pid) as trace:
@@ -217,6 +224,7 @@ def test_requests_that_end_badly(tmp_path, vllm):
     assert (stopped["outcome"], stopped["ttft_ms"], stopped["join"]) == ("no_token", None, "exact")
 
 
+@pytest.mark.timing
 @on(ASYNC, OLD_SYNC)
 def test_tokens_that_a_stop_string_keeps_back_are_withheld(tmp_path, vllm):
     request = client.chat_request(max_tokens=50, stop=["#" * 41])
@@ -225,6 +233,7 @@ def test_tokens_that_a_stop_string_keeps_back_are_withheld(tmp_path, vllm):
     assert truth.about(record["postprocess_ms"], 0)
 
 
+@pytest.mark.timing
 @on(ASYNC, OLD_SYNC)
 def test_attaching_under_load(tmp_path, vllm):
     with vllm.connect() as background:
@@ -234,6 +243,7 @@ def test_attaching_under_load(tmp_path, vllm):
     truth.check_marks(records, settled_truth(vllm, records))
 
 
+@pytest.mark.timing
 @on(ASYNC)
 def test_real_clients(tmp_path, vllm):
     url = f"http://127.0.0.1:{vllm.port}"
@@ -265,6 +275,7 @@ for _ in openai.OpenAI(base_url="{url}/v1", api_key="SECRET").chat.completions.c
     assert 0 < statistics.median(gaps) < 10
 
 
+@pytest.mark.timing
 @on(Setup(CURRENT, "--api-server-count 2 --data-parallel-size 2"), marks=FULL)
 def test_several_api_servers_and_data_parallel_ranks(tmp_path, vllm):
     records = trace_load(tmp_path, vllm, client.mixed_requests(200)).records
@@ -277,6 +288,7 @@ def test_several_api_servers_and_data_parallel_ranks(tmp_path, vllm):
     assert len({r["dp_rank"] for r in records}) == len({r["pid"] for r in records}) == 2
 
 
+@pytest.mark.timing
 @on(
     Setup(OLD, "--api-server-count 2 --data-parallel-size 2"),
     Setup(CURRENT, "-tp 2"),
@@ -288,6 +300,7 @@ def test_other_shapes_of_server(tmp_path, vllm):
     truth.check_marks(records, settled_truth(vllm, records))
 
 
+@pytest.mark.timing
 @on(Setup(CURRENT, env=(("VLLM_USE_RUST_FRONTEND", "1"),)), marks=FULL)
 def test_the_rust_front_end(tmp_path, vllm):
     records = trace_load(tmp_path, vllm, client.mixed_requests(200)).records
@@ -295,6 +308,7 @@ def test_the_rust_front_end(tmp_path, vllm):
     truth.check_marks(records, settled_truth(vllm, records), ["started", "sampled"])
 
 
+@pytest.mark.timing
 @on(*(Setup(release, "--disable-log-stats") for release in (CURRENT, OLD)), marks=FULL)
 def test_without_statistics(tmp_path, vllm):
     trace = trace_load(tmp_path, vllm, client.mixed_requests(60))

@@ -36,6 +36,7 @@ def explained(trace, record):
     return ttft.run(*arguments).stdout, json.loads(ttft.run(*arguments, "-f", "json").stdout)
 
 
+@pytest.mark.timing
 @generating
 def test_each_feature_is_split(tmp_path, vllm):
     batch = features.batch_request(client.letters(60), client.letters(30))
@@ -56,6 +57,7 @@ def test_each_feature_is_split(tmp_path, vllm):
     truth.check_marks(trace.records, vllm.truth())
 
 
+@pytest.mark.timing
 @generating
 def test_a_tool_call_that_the_parser_keeps_back_is_withheld(tmp_path, vllm):
     record = trace_each(tmp_path, vllm, [features.tool_call_request()]).record
@@ -63,6 +65,7 @@ def test_a_tool_call_that_the_parser_keeps_back_is_withheld(tmp_path, vllm):
     assert record["withheld_ms"] > 100 > 2 * record["postprocess_ms"]
 
 
+@pytest.mark.timing
 @generating
 def test_drafts_and_iterations_add_up_to_the_workers_log(tmp_path, vllm):
     trace = trace_each(tmp_path, vllm, [client.chat_request(300, max_tokens=31)])
@@ -88,6 +91,7 @@ def test_a_fetched_cache_is_told_from_a_local_one(tmp_path, vllm):
     assert max(step["kv_fetching"] or 0 for step in told["steps"]) == 1
 
 
+@pytest.mark.timing
 @generating
 def test_a_request_that_waits_for_an_adapter_slot_counts_as_waiting(tmp_path, vllm):
     holding, waiting = features.ADAPTERS

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support import client, ttft
+from support.processes import process_tree
 
 
 def named(name, prompt=20, fault=None, **fields):
@@ -73,12 +74,6 @@ def fake_compiler(folder):
     return str(shutil.copy(shutil.which("sleep"), folder / "ptxas"))
 
 
-def family(pid):
-    children = Path(f"/proc/{pid}/task").glob("*/children")
-    pids = [int(child) for path in children for child in path.read_text().split()]
-    return [pid, *(each for child in pids for each in family(child))]
-
-
 @contextlib.contextmanager
 def cpu_limit(server, cpus):
     """Puts the server in a new cgroup under the tests' own, with a process that eats the limit."""
@@ -91,7 +86,7 @@ def cpu_limit(server, cpus):
     try:
         (group / ("cpu.cfs_quota_us" if old else "cpu.max")).write_text(str(int(cpus * 100000)))
         time.sleep(0.1)
-        for pid in family(server.pid) + family(eater.pid):
+        for pid in process_tree(server.pid) + process_tree(eater.pid):
             (group / "cgroup.procs").write_text(str(pid))
         yield
     finally:

@@ -11,27 +11,15 @@ import urllib.parse
 from pathlib import Path
 
 from support import ttft
-from support.server import ROOT, TESTS, Server, free_port, read_jsonl, wait_for
+from support.server import FAKES, ROOT, TESTS, Server, free_port, read_jsonl, wait_for
 
 CHECKERS = ROOT / ".tools/checkers/bin"
 UNPACKED = ROOT / ".tools/prometheus/usr/bin"
 PROGRAMS = UNPACKED if UNPACKED.exists() else Path("/usr/bin")
 OWN_PIDS = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
-# It has vLLM's command line and no engine, so it starts at once and answers at once.
-QUICK_SERVER = """
-import socket, sys
-from support.scripted import END, HEAD, TOKEN, accept, read_request
-listener = socket.create_server(("127.0.0.1", int(sys.argv[3])), reuse_port=True)
-print("listening", flush=True)
-while True:
-    with accept(listener) as sock:
-        if sock.recv(4, socket.MSG_PEEK) == b"GET ":
-            sock.recv(4096)
-            sock.sendall(HEAD + END)
-        while read_request(sock):
-            sock.sendall(HEAD + TOKEN + END)
-"""
+# Tests copy it to a file that is named after an engine.
+QUICK_SERVER = (FAKES / "quick_server.py").read_text()
 
 
 def within(folder):
@@ -114,7 +102,7 @@ def quick_server(folder, port=None):
     folder, port = within(folder), port or free_port()
     (folder / "vllm").write_text(QUICK_SERVER)
     command = [sys.executable, folder / "vllm", "serve", "--port", port]
-    return Server(command, port, folder, {"PYTHONPATH": str(TESTS)})
+    return Server(command, port, folder)
 
 
 def in_own_pids(test):

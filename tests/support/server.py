@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -12,6 +13,8 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from support.processes import set_policy_of_tree
 
 ROOT = Path(__file__).resolve().parents[2]
 TESTS = ROOT / "tests"
@@ -22,26 +25,34 @@ CLONE_NEWNET = 0x40000000
 OWN_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 
 
+# The kernel picks no port in this range for other sockets.
+TEST_PORTS = range(15_000, 28_000)
+port_reservations = []
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Returns a port that no other test gets while this process lives."""
+    for port in random.SystemRandom().sample(TEST_PORTS, 20):
+        reservation = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        try:
+            reservation.bind(f"\0ttft-test-port-{port}")
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            reservation.close()
+        else:
+            port_reservations.append(reservation)
+            return port
+    raise OSError("found no free port")
 
 
 def wait_for(condition, what, timeout_s=30):
-    deadline = time.monotonic() + timeout_s
+    """Returns the condition's first true value. A long wait polls less often."""
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.02)
+        waited_s = time.monotonic() - began
+        assert waited_s < timeout_s, f"timed out waiting for {what}"
+        time.sleep(min(0.02 + waited_s / 20, 0.2))
     return result
-
-
-def read_each(folder, read):
-    """For a folder of /proc, whose entries can go between the listing and the read."""
-    found = []
-    for path in Path(folder).iterdir():
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            found.append(read(path))
-    return found
 
 
 def read_jsonl(path):
@@ -74,11 +85,14 @@ class Server:
             self.process = subprocess.Popen(
                 [*(OWN_NETWORK if own_network is True else own_network or []), *map(str, command)],
                 env=env,
+                stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,
+                process_group=0,  # a new session would get a CPU share of its own (autogroup)
             )
         self.pid = self.process.pid
+        # Starting takes CPU time, which a timing test beside this one may need.
+        set_policy_of_tree(self.pid, os.SCHED_IDLE)
 
     def __enter__(self):
         try:
@@ -86,6 +100,7 @@ class Server:
         except BaseException:
             self.stop()
             raise
+        set_policy_of_tree(self.pid, os.sched_getscheduler(0))
         return self
 
     def __exit__(self, *exception):

@@ -10,7 +10,7 @@ import tempfile
 import zlib
 from pathlib import Path
 
-from support import server
+from support import crashes, server
 from support.server import ROOT, read_jsonl, wait_for
 
 # gpu-check and the benchmarks name their one binary.
@@ -26,7 +26,11 @@ PARTS = {
 
 def run(*arguments, binary=SANITIZED, prefix=(), **options):
     options = {"capture_output": True, "text": True, "timeout": 120, **options}
-    return subprocess.run([*prefix, binary, *map(str, arguments)], **options)
+    if "env" in options:
+        options["env"] = crashes.environment() | options["env"]
+    result = subprocess.run([*prefix, binary, *map(str, arguments)], **options)
+    crashes.check_exit(result.returncode, result.stderr)
+    return result
 
 
 def report(*arguments):
@@ -96,6 +100,7 @@ class Trace:
         self.process.send_signal(signal.SIGCONT)
         self.process.send_signal(signal.SIGINT)
         code = self.process.wait(30)
+        crashes.check_exit(code, self.log)
         if failure:
             return
         assert code == 0, self.log
@@ -132,7 +137,7 @@ class Trace:
         return only
 
     def await_records(self, count):
-        wait_for(lambda: len(self.records) >= count, f"{count} records")
+        wait_for(lambda: self.output.read_bytes().count(b"\n") >= count, f"{count} records")
 
 
 @contextlib.contextmanager

@@ -1,12 +1,8 @@
 """A small LLM server that speaks vLLM's protocols, and sleeps in place of running a model."""
 
 import argparse
-import asyncio
-import os
-import signal
-import tempfile
 
-from fakes.simulator import api, devices, engine
+from fakes.simulator import devices, engine
 from ttft_mock import kernels
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -34,12 +30,6 @@ if options.worker is not None:
 elif options.engine_of:
     engine.Engine(options).run()
 else:
-    with tempfile.TemporaryDirectory() as folder:
-        server = api.Server(options, folder)
-        child = devices.spawn("VLLM::EngineCore", "--engine-of", *server.channels)
-        signal.signal(signal.SIGCHLD, lambda *_: child.poll() is None or os._exit(1))
-        try:
-            asyncio.run(server.serve())
-        finally:
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            child.kill()
+    from fakes.simulator import api  # asyncio is slow to import, and only this process needs it
+
+    api.main(options)

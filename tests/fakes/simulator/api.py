@@ -20,13 +20,16 @@ import array
 import asyncio
 import functools
 import json
+import os
 import signal
+import tempfile
 import time
 import uuid
 
 import zmq
 import zmq.asyncio
 
+from fakes.simulator import devices
 from fakes.simulator.packing import pack, unpack
 from ttft_mock import log_truth
 
@@ -150,3 +153,16 @@ class Server:
                 "finish_reason": "length",
             }
             writer.write(whole_reply(200, {"id": reply_id, "choices": [choice]}))
+
+
+def main(options):
+    """Starts the engine's process, and serves until a signal comes or the engine exits."""
+    with tempfile.TemporaryDirectory() as folder:
+        server = Server(options, folder)
+        child = devices.spawn("VLLM::EngineCore", "--engine-of", *server.channels)
+        signal.signal(signal.SIGCHLD, lambda *_: child.poll() is None or os._exit(1))
+        try:
+            asyncio.run(server.serve())
+        finally:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            child.kill()
