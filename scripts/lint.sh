@@ -11,20 +11,30 @@ if [ ! -x $TOOLS/bin/mypy ]; then
 	$TOOLS/bin/pip install -q mypy==2.5.0 ruff==0.17.8
 fi
 
-BIOME=$PWD/.tools/biome
-if [ ! -x "$BIOME/bin/biome" ] && conda=$(command -v micromamba || command -v mamba || command -v conda); then
-	echo "Installing Biome into .tools/biome" >&2
-	"$conda" create -q -y -p "$BIOME" --override-channels -c conda-forge biome=2.4.10 >&2
-fi
-if [ -x "$BIOME/bin/biome" ]; then
-	(cd user/output/html/page && "$BIOME/bin/biome" check --error-on-warnings)
-else
-	echo "The page's scripts are not linted: Biome comes from conda-forge, so install micromamba." >&2
+# from_conda NAME VERSION: installs that linter into .tools/NAME, and says whether it can be run.
+# Without a conda client the linter is skipped, except in CI.
+from_conda() {
+	[ ! -x ".tools/$1/bin/$1" ] || return 0
+	if conda=$(command -v micromamba || command -v mamba || command -v conda); then
+		echo "Installing $1 into .tools/$1" >&2
+		"$conda" create -q -y -p "$PWD/.tools/$1" --override-channels -c conda-forge "$1=$2" >&2 || exit
+		return 0
+	fi
+	echo "$1 is not run: it comes from conda-forge, so install micromamba." >&2
 	[ "${CI:-}" != true ] || exit 1
+	return 1
+}
+
+if from_conda biome 2.4.10; then
+	biome=$PWD/.tools/biome/bin/biome
+	(cd user/output/html/page && "$biome" check --error-on-warnings)
+fi
+if from_conda actionlint 1.7.12; then
+	.tools/actionlint/bin/actionlint .github/workflows/*.yml
 fi
 
 clang-format --dry-run -Werror $(find bpf cupti user tests -name '*.[ch]' -o -name '*.cpp')
-shellcheck .ci/run scripts/*.sh
+shellcheck .ci/run scripts/*.sh packaging/completion/ttft.bash
 $TOOLS/bin/ruff check -q .
 $TOOLS/bin/ruff format -q --diff scripts tests
 $TOOLS/bin/mypy --no-error-summary scripts
