@@ -12,12 +12,13 @@ struct stages {
 	struct blame blame; /* of the record that is being handed out */
 };
 
-static void start_gpu(void *state, struct jobs *jobs, struct watcher watcher)
+static void start_gpu(void *state, const struct jobs *jobs, struct batches *batches,
+		      struct watcher watcher)
 {
 	struct stages *stages = state;
 
 	stages->usage.watcher = watcher;
-	stages->gpu = gpu_new(jobs, &jobs->batches, &stages->usage);
+	stages->gpu = gpu_new(jobs, batches, &stages->usage);
 }
 
 static void take_gpu_event(void *state, const struct event *event)

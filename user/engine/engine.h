@@ -138,7 +138,6 @@ struct engine {
 	const struct call_reader *calls;
 	/* Its stamps are a back end's CLOCK_MONOTONIC, which a time namespace can shift. */
 	bool has_own_clock;
-	bool hides_steps; /* as in traits, which replaces this */
 	struct engine_traits traits;
 	const struct kernel_rule *kernels; /* the GPU kernels that only this engine has */
 

@@ -56,12 +56,7 @@ struct job {
 	UT_hash_handle hh;
 
 	struct job *next_in_group; /* job_groups.c writes this */
-	union {
-		struct job_start start; /* and starts.c this */
-		struct {
-			int64_t started_stamp_ns, preempted_ns;
-		};
-	};
+	struct job_start start;	   /* and starts.c this */
 };
 
 /* All that the timeline knows of the engine's side of one server. */

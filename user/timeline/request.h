@@ -14,9 +14,6 @@ struct request {
 	char *peer, *path, *model, *finish_reason;
 	char *header_id, *body_id; /* the client's own id, from a header or from the body */
 	char *response_id, *trace_id, *parent_id;
-	bool header_id_is_used; /* the engine may make header_id the key of its jobs */
-	bool tcp;
-	bool is_client; /* it was seen at the client, and not at the server */
 	int64_t thread; /* the one that read it */
 	int64_t stream, bytes, repeated_bytes, status;
 	/* As the reply reports them. */
@@ -33,7 +30,6 @@ struct request {
 	int64_t written_ns, transmitted_ns; /* the first token went to the kernel, and left it */
 	int64_t first_answer_ns;	    /* the first token that is not reasoning was written */
 	int64_t rtt_ns;
-	bool awaits_transmit, held_by_nagle;
 	int64_t all_chunks;			 /* stream events with a token, of all choices */
 	uint64_t choices_seen, choices_finished; /* a bit for each, modulo 64 */
 	/* Of the choice that was written first. */
@@ -41,18 +37,23 @@ struct request {
 
 	/* Its end. */
 	int64_t finished_ns; /* the stream last said that a choice, or the whole reply, is over */
-	int64_t left_ns;     /* the client hung up before that */
+	int64_t left_ns;     /* the client hung up before the reply was over */
 	int64_t ended_ns, ending; /* the exchange ended, and how: an enum ending */
-	bool failed;		  /* the reply's body reported an error */
-	bool done;		  /* the stream has said that the whole reply is over */
 
 	/* Only ttft bench gives these. */
 	int64_t planned_ns, dns_ns, connect_ns, tls_ns, asked_prompt_tokens;
-	bool was_stalled; /* the client itself stood still before the first token */
 
 	/* As they were when it began. */
 	int64_t channel_losses; /* its front end's count */
 	int64_t wall_offset_ns; /* the wall clock may be stepped later */
+
+	bool header_id_is_used; /* the engine may make header_id the key of its jobs */
+	bool tcp;
+	bool is_client;			     /* it was seen at the client, and not at the server */
+	bool awaits_transmit, held_by_nagle; /* both are about the first token */
+	bool failed;			     /* the reply's body reported an error */
+	bool done;			     /* the stream has said that the whole reply is over */
+	bool was_stalled;	/* ttft bench itself was stalled before the first token */
 	bool may_have_had_http; /* see embedded.h: its HTTP request may have been in a loss */
 
 	/* Each of these is written only by the module of its name. */

@@ -6,6 +6,7 @@
 
 #include "timeline/watcher.h"
 
+struct batches;
 struct gpu_usage;
 struct jobs;
 struct record;
@@ -14,8 +15,12 @@ struct timeline_stages {
 	void *state;
 	const struct gpu_usage *gpu_usage; /* the run's totals, which the GPU stage keeps */
 
-	/* Called before the first GPU event. The next three are called only after it. */
-	void (*gpu_start)(void *state, struct jobs *jobs, struct watcher watcher);
+	/*
+	 * Called before the first GPU event, and before the next three. The stage may change the
+	 * batches only through the functions in batches.h.
+	 */
+	void (*gpu_start)(void *state, const struct jobs *jobs, struct batches *batches,
+			  struct watcher watcher);
 	void (*gpu_take)(void *state, const struct event *event);
 	/* Steps up to that time may have been lost. */
 	void (*gpu_miss_steps)(void *state, int64_t time_ns);

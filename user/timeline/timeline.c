@@ -314,7 +314,7 @@ static void take_gpu_event(struct timeline *timeline, const struct event *event)
 	if (!timeline->has_gpu) {
 		batches_enable(&timeline->jobs.batches);
 		timeline->stages.gpu_start(timeline->stages.state, &timeline->jobs,
-					   timeline->watcher);
+					   &timeline->jobs.batches, timeline->watcher);
 	}
 	timeline->has_gpu = true;
 	if (event->kind == EVENT_GPU_DEVICE && starts_with(event->gpu_device.name, MOCK_DEVICE))

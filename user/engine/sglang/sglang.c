@@ -20,7 +20,6 @@ const struct engine sglang_engine = {
 	.marks_hint = "start SGLang with --enable-metrics",
 	.marks_flag = "--enable-metrics",
 	.marks_need_flag = true,
-	.hides_steps = true,
 	.router_metrics_port = 29000,
 	.traits = {
 		.key_of_response = key_of_response,
