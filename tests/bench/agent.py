@@ -28,7 +28,7 @@ def ask(target: "subprocess.Popen[str]", command: str) -> float:
 
 @contextlib.contextmanager
 def tracing(pid: int) -> Iterator[dict[str, Any]]:
-    """What it yields is filled in at the end, with the run's GPU totals."""
+    """Yields an object that is filled in at the end with the run's GPU totals."""
     command = [ttft.BINARY, "attach", str(pid), "--gpu", "--probes", "none", "-f", "json"]
     pipe = subprocess.PIPE
     totals: dict[str, Any] = {}

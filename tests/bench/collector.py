@@ -19,7 +19,7 @@ WHOLE = ["--where", "join=exact", "--where", "socket_wait_ms>=0", "--where", "pr
 
 @contextlib.contextmanager
 def flood(streams, requests, tokens, rate, burst=1):
-    """Gives the server, and what runs its client. Two cats are its engine."""
+    """Yields the server and a runner for its client. Two cat processes act as the engine."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with contextlib.ExitStack() as stack:
 
@@ -35,7 +35,7 @@ def flood(streams, requests, tokens, rate, burst=1):
         fcntl.fcntl(engine, fcntl.F_SETPIPE_SZ, 1 << 20)
         fds = [each.fileno() for each in (listener, channel, engine)]
         command = [PROGRAMS / "streams", "serve", streams, *fds, requests, tokens, rate, burst]
-        # The shell outlasts it, so that ttft does too.
+        # The shell outlives the server, so that ttft keeps running too.
         server = start(
             "sh", "-c", '"$@"; read _', "-", *command, stdin=PIPE, stdout=PIPE, pass_fds=fds
         )

@@ -24,13 +24,13 @@ def ratios(tops, bottoms):
 
 
 def cpu_us(pid):
-    """Of both of ttft's processes."""
+    """The CPU time of ttft's two processes together."""
     files = [Path(f"/proc/{each}/schedstat") for each in (pid, ttft.parser_of(pid))]
     return sum(int(file.read_text().split()[0]) for file in files) / 1000
 
 
 def memory_mib(pid):
-    """The same, now. A page that is mapped twice counts once."""
+    """The memory of ttft's two processes now. A page that both map counts once."""
     files = [Path(f"/proc/{each}/smaps_rollup") for each in (pid, ttft.parser_of(pid))]
     return sum(int(re.search(r"Pss:\s+(\d+)", file.read_text())[1]) for file in files) / 1024
 

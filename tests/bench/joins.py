@@ -15,7 +15,7 @@ WAVES = 10  # so that starting ttft is a small part of the time
 
 
 def storm(clients, request_id):
-    """In each wave all are submitted, none is scheduled, and all leave within 20 ms."""
+    """Waves of requests: each is submitted, never scheduled, and abandoned within 20 ms."""
     run = c.Capture()
     for wave in range(WAVES):
         start_ns = (wave + 1) * 10_000 * MS

@@ -55,7 +55,7 @@ def save(path, count):
 
 
 def capture_of(count):
-    """Python takes minutes to write the large one, so it is kept."""
+    """Writes a capture, or reuses the last, because a large one takes Python minutes."""
     path = server.ROOT / f"build/bench-{count}.ttft"
     if not path.exists():
         print(f"Writing {path}", file=sys.stderr)
@@ -65,7 +65,7 @@ def capture_of(count):
 
 
 def time_report(count):
-    """Gives its seconds, and its peak MiB."""
+    """Returns the seconds that ttft report takes, and its peak memory in MiB."""
     command = [ttft.BINARY, "report", capture_of(count)]
     start = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:

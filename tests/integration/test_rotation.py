@@ -110,7 +110,7 @@ def test_a_link_in_a_pieces_place_is_not_followed(tmp_path, simulator):
     assert listed(first)
 
 
-def test_retold_events_of_an_unknown_kind_cost_no_others(tmp_path):
+def test_checkpoint_events_of_an_unknown_kind_cost_no_others(tmp_path):
     piece, unknown = 10, 15
     pieces = [Capture(), Capture()]
     for number, capture in enumerate(pieces, 1):

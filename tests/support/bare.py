@@ -34,7 +34,7 @@ def bootstrap():
 
 
 class Root:
-    """A fresh copy, which reaches the network as this host does and starts no service."""
+    """A fresh copy of that system. It has this host's network, and starts no service."""
 
     def __init__(self, path):
         bootstrap()
@@ -51,7 +51,7 @@ class Root:
         return self.path / os.path.join(self.folder, name).lstrip("/")
 
     def prefix(self):
-        """What runs a command inside."""
+        """The prefix that runs a command inside this root."""
         passed = [f"{k}={v}" for k, v in os.environ.items() if re.match(r"(?i)pip_|.*_proxy$", k)]
         own = ["PATH=/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root"]
         own += ["DEBIAN_FRONTEND=noninteractive", f"PIP_CERT={HOSTS_AUTHORITIES}"]
@@ -59,7 +59,7 @@ class Root:
         return [*OWN_MOUNTS, "sh", "-c", ENTER, self.path, *environment]
 
     def run(self, script):
-        """Gives all that it printed, and fails with it."""
+        """Returns the script's output, and shows that output if the script fails."""
         result = subprocess.run(
             [*self.prefix(), "sh", "-ec", script],
             stdin=subprocess.DEVNULL,
@@ -72,7 +72,7 @@ class Root:
 
 
 def follow_dockerfile(dockerfile, folder):
-    """Takes its steps with no Docker engine. Gives the last stage, and its entry point."""
+    """Runs a Dockerfile's steps without Docker. Returns the last stage and its entry point."""
     stages, root, entry_point = {}, None, None
     for step, rest in re.findall(r"^([A-Z]+) (.*)", dockerfile.replace("\\\n", ""), re.M):
         words = shlex.split(rest)

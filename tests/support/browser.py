@@ -23,7 +23,7 @@ KEY_CODES = {"Tab": 9, "Enter": 13, "End": 35, "Home": 36, "ArrowLeft": 37, "Arr
 
 
 class Browser:
-    """One tab. Its problems are the errors, dialogs and network requests of the open page."""
+    """One tab. `problems` lists the open page's errors, dialogs and network requests."""
 
     def __init__(self, process):
         self.process, self.unread, self.last_id, self.problems = process, b"", 0, []
@@ -96,7 +96,7 @@ class Browser:
         assert not self.problems, self.problems
 
     def centre(self, selector, index=0):
-        """Where it is in the window, once it has been scrolled to."""
+        """Scrolls to an element, and returns its centre in the window."""
         return self.value(
             f"""{{ const e = document.querySelectorAll({json.dumps(selector)})[{index}];
                 e.scrollIntoView({{block: "center"}});
@@ -124,7 +124,7 @@ class Browser:
 @contextlib.contextmanager
 def chromium():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        # It takes commands on descriptor 3, and answers on 4.
+        # Chromium takes commands on descriptor 3, and answers on 4.
         command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null', "sh", "chromium"]
         with subprocess.Popen(
             [
@@ -147,7 +147,7 @@ def chromium():
 
 
 def take_picture():
-    """The page down to the end of its summary."""
+    """Takes a screenshot of the page, down to the end of its summary."""
     page = ROOT / "build/example.html"
     example = ROOT / "docs/example.ttft"
     ttft.run("report", example, "-f", "html", "-o", page, binary=ttft.BINARY, check=True)

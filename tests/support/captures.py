@@ -1,4 +1,4 @@
-"""Writes captures event by event, for what no quick run gives: odd texts, and great numbers."""
+"""Writes captures event by event, for cases that no quick run gives: odd text and long runs."""
 
 import random
 import struct
@@ -43,7 +43,7 @@ def field(value):
 
 
 def pack(events, clock_ns=0):
-    """Gives their bytes in time order, and the clock for those that follow."""
+    """Returns the events' bytes in time order, and the clock to use for later events."""
     packed = bytearray()
     for time_ns, kind, values in sorted(events, key=lambda event: event[0]):
         head = varint(kind) + field(time_ns - clock_ns)
@@ -53,7 +53,7 @@ def pack(events, clock_ns=0):
 
 
 class Capture:
-    """A sync vLLM. Times are from the start of the run."""
+    """A capture of a vLLM with sync scheduling. Times count from the start of the run."""
 
     def __init__(self, host="box", engine_ahead_ns=0):
         self.events, self.count, self.engine_ahead_ns = [], 0, engine_ahead_ns
@@ -72,7 +72,10 @@ class Capture:
         self.add(end_ns, STEP, PID, rank, self.stamp(end_ns), 1, running, waiting, kv_ppm)
 
     def arrive(self, at_ns, stream=1, text=None, is_client=0):
-        """Returns its exchange. text goes wherever a client can put one."""
+        """Adds a request, and returns its exchange id.
+
+        text goes in every field that a client sets.
+        """
         self.count += 1
         start_ns = START_NS + at_ns
         request = ("127.0.0.1:1", text or "/v1/completions", text, None, 1, start_ns, start_ns)
@@ -105,11 +108,11 @@ class Capture:
         self.add(at_ns + after_ns, LEFT, self.arrive(at_ns))
 
     def send(self, at_ns, ttft_ns, text=None):
-        """A request of its own, as a client."""
+        """Adds a request that the traced process sends as a client."""
         self.reply(at_ns + ttft_ns, self.arrive(at_ns, text=text, is_client=1))
 
     def run_kernels(self, name, spans, cupti_ahead_ns=5000 * MS):
-        """spans has a stream, a start and an end for each."""
+        """Adds a kernel for each (stream, start, end) in spans."""
         self.add(0, GPU_STATE, PID, 2, START_NS, 0, 130101)
         self.add(0, GPU_DEVICE, PID, 0, "0000:01:00.0", "Test GPU")
         self.add(0, GPU_NAME, PID, 1, name)

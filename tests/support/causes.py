@@ -19,7 +19,7 @@ def named(name, prompt=20, fault=None, **fields):
 
 
 def play(server, *cues):
-    """A cue is a time in seconds, and a request to send then or a function to call."""
+    """Acts out cues. A cue is a time in seconds, with a request to send or a function to call."""
     began = time.monotonic()
 
     def follow(cue):
@@ -45,7 +45,7 @@ def findings(trace):
 
 
 def top(trace, expected):
-    """Checks which finding comes first, and gives it."""
+    """Checks that the expected finding comes first, and returns that finding."""
     found = findings(trace)
     shown = ttft.run("report", trace.capture, "--list").stdout
     assert [finding["id"] for finding in found[:1]] == [expected], shown
@@ -64,13 +64,16 @@ def explain(trace, id_=None):
 
 
 def blockers(explanation):
-    """Those that did more than decode beside it, the weightiest first."""
+    """Each blocker's name and role, the largest first.
+
+    Leaves out those that only shared decode steps.
+    """
     others = [each for each in explanation["blockers"] if each["role"] != "shared_decode"]
     return [(each["request_id"] or each["name"], each["role"]) for each in others]
 
 
 def fake_compiler(folder):
-    """It is called ptxas, and sleeps for the seconds that it is given."""
+    """Makes a program named ptxas, which sleeps for the seconds in its argument."""
     return str(shutil.copy(shutil.which("sleep"), folder / "ptxas"))
 
 

@@ -82,7 +82,7 @@ def abandon(server, request, after_s):
 
 
 def mixed_requests(count, seed=1, vary=lambda index: {}):
-    """Mostly short prompts, with some that take several steps. vary gives each more fields."""
+    """Mostly short prompts, and some that take several steps. vary(index) gives extra fields."""
     rng = random.Random(seed)
     sizes = rng.choices([16, 60, 200, 700, 1500], [8, 6, 4, 2, 1], k=count)
     return [

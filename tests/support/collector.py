@@ -1,7 +1,7 @@
-"""An OTLP/HTTP receiver on OpenTelemetry's own protobuf classes. It is a mock collector.
+"""A mock OTLP/HTTP collector, on OpenTelemetry's own protobuf classes.
 
-The first part of a URL's path picks its manner: "hangs", "refuses", "busy" (once), "picky" (it
-rejects two spans of each request), or any other for a sound one.
+The first part of a URL's path picks its behaviour: "hangs", "refuses", "busy" (once) or "picky" (it
+rejects two spans of each request). With any other path it accepts everything.
 """
 
 import http.server

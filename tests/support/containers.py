@@ -1,4 +1,4 @@
-"""What a container runtime does, made of util-linux's tools. Each gives a prefix for a command."""
+"""Mocks a container runtime with util-linux's tools. Most functions return a command prefix."""
 
 import contextlib
 import os
@@ -59,13 +59,13 @@ os.execvp(sys.argv[3], sys.argv[3:])
 
 
 def container(folder):
-    """Pid 1 with all eight namespaces of its own, a read-only root, and no rights on the host."""
+    """Runs a command as pid 1 in all eight namespaces, with a read-only root and no rights."""
     return ["unshare", "--mount", "sh", "-ec", ENTER, "-", str(folder), str(ROOT)]
 
 
 @contextlib.contextmanager
 def started(running):
-    """For a Server in a container, since unshare passes no signal on."""
+    """Starts a Server in a container, and ends it with SIGKILL: unshare forwards no signal."""
     with running:
         try:
             yield running
@@ -78,7 +78,7 @@ def first_child(pid):
 
 
 def debug_container(running):
-    """It shares that one's pids and network, and has mounts and a clock of its own."""
+    """Shares the running server's pid and network namespaces, with its own mounts and clock."""
     enter = ["nsenter", "--target", str(first_child(running.pid)), "--pid", "--net"]
     return [*enter, "unshare", "--mount-proc", "--time", "--monotonic", "77", "--fork"]
 
@@ -89,7 +89,7 @@ def with_only(*capabilities):
 
 
 def refusing(call, error):
-    """A seccomp filter under which that system call fails, or with no error is fatal."""
+    """A seccomp filter that fails the call with error, or kills the caller if error is None."""
     fail, kill = 0x50000, 0x80000000
     number = SYSTEM_CALLS[platform.machine()][call]
     return [sys.executable, "-Sc", FILTER, str(number), str(fail | error if error else kill)]

@@ -81,7 +81,7 @@ class Watcher:
         self.folder.chmod(0o1733)  # the parser runs as nobody
         os.environ[FOLDER_VARIABLE] = str(self.folder)
         options = f"log_path={self.folder}/sanitizer:abort_on_error=1"
-        # scripts/fuzz.py says why that interceptor is off.
+        # Up to GCC 13, the interceptor can crash the leak check after a dlopen().
         os.environ["ASAN_OPTIONS"] = f"{options}:intercept_tls_get_addr=0"
         os.environ["UBSAN_OPTIONS"] = f"{options}:print_stacktrace=1"
         try:

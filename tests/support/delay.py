@@ -12,7 +12,7 @@ SERVER_ADDRESS, CLIENT_ADDRESS = "192.0.2.1", "192.0.2.2"
 
 @dataclasses.dataclass(frozen=True)
 class Link:
-    """The prefixes exec their command, so it keeps the process id."""
+    """The command prefixes for the two ends. Each execs its command, so the pid stays the same."""
 
     server_prefix: list
     client_prefix: list
@@ -34,7 +34,10 @@ def hardware_address(address):
 
 @contextlib.contextmanager
 def namespace(address, peer):
-    """Gives the prefix that enters it. It has no name, so nothing outlives a killed test."""
+    """Yields the prefix that enters a new namespace.
+
+    Being unnamed, it cannot outlive a killed test.
+    """
     script = f"""
         ip link set lo up
         ip tuntap add wire mode tap
@@ -57,7 +60,7 @@ def is_plugged(prefix):
 
 @contextlib.contextmanager
 def linked_namespaces(folder, delay_ms):
-    """delay_ms is each way's."""
+    """Yields a Link that delays packets by delay_ms in each direction."""
     plug, delay = ["vde_plug", "tap://wire"], ["wirefilter", "-d", str(delay_ms)]
     log = folder / "wire.log"
     with contextlib.ExitStack() as stack:

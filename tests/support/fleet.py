@@ -1,4 +1,4 @@
-"""What a fleet runs beside ttft: Debian's Prometheus, a collector, and many servers."""
+"""Helpers for attach --all and the exporters: Prometheus, a collector and quick servers."""
 
 import functools
 import http.client
@@ -93,7 +93,7 @@ class Prometheus(Server):
 
 
 def collector(folder):
-    """Its truth is the spans that it took."""
+    """A mock OTLP collector. Its truth() lists the spans that it accepted."""
     port = free_port()
     return Server([CHECKERS / "python", TESTS / "support/collector.py", port], port, within(folder))
 
@@ -106,7 +106,10 @@ def quick_server(folder, port=None):
 
 
 def in_own_pids(test):
-    """Runs a test of tmp_path where it can see no process but its own. A shell is pid 1 there."""
+    """Runs a test in a new pid namespace, under a shell as pid 1.
+
+    The test may take only tmp_path.
+    """
 
     @functools.wraps(test)
     def outside(tmp_path):

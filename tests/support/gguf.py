@@ -54,7 +54,10 @@ def write(path, config, tokenizer, tensors):
 
 
 def write_tiny(path):
-    """Random weights and a token for each byte. It writes only small letters, and never stops."""
+    """Writes a model with random weights and a token for each byte.
+
+    It emits letters without end.
+    """
     rng, width, wide, layers = random.Random(1), 64, 192, 3
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "\u2581"]
     letters = range(3 + ord("a"), 3 + ord("z") + 1)

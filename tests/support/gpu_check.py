@@ -33,7 +33,7 @@ class Page:
 
     @contextlib.contextmanager
     def attempt(self, case):
-        """One case's failure must not cost the others their turn on the GPU."""
+        """Runs one case and records any failure, so that the other cases still run."""
         try:
             yield
         except Exception:
@@ -43,7 +43,7 @@ class Page:
         self.save()
 
     def save(self):
-        """With every log, capture and timed step, so that a failure can be studied elsewhere."""
+        """Saves every log, capture and timed step, so that a failure can be studied elsewhere."""
         shutil.make_archive(self.folder / "details", "gztar", self.scratch)
         self.facts["Seconds"] = round(time.monotonic() - self.started)
         lines = ["# ttft on a GPU", "", *(f"- {k}: {v}" for k, v in self.facts.items()), ""]
@@ -68,7 +68,7 @@ def seconds_under_load(running):
 
 
 def profile(running):
-    """The same requests under torch.profiler. A first step starts it, and another stops it."""
+    """Sends the same requests under torch.profiler, which extra steps start and stop."""
     switch = {"fault": {"profile": True}}
     client.ask(running, client.chat_request(PROMPTS[0], **switch))
     for size in PROMPTS[1:]:
@@ -147,7 +147,7 @@ class Check:
             self.page.add(case, what, f"{whole} of {count}", "99%", passed)
 
     def attach(self, mode):
-        """Returns what torch.profiler saw. That it can start shows that ttft let go of CUPTI."""
+        """Returns what torch.profiler saw. If the profiler can start, ttft has released CUPTI."""
         folder = self.folder(case := f"{mode}, attach")
         try:
             with server.simulator(folder, "--model", self.model, *MODES[mode]) as running:

@@ -1,4 +1,4 @@
-"""Holds ttft's GPU figures against the mock GPU's log of each launch."""
+"""Compares ttft's GPU figures with the mock GPU's log of each launch."""
 
 import collections
 import dataclasses
@@ -24,15 +24,16 @@ class Job:
 
 
 def true_jobs(log, records):
-    """Each job's time by the batch's true token counts, summed over the ranks.
+    """Each job's GPU time, shared out by the batch's true token counts and summed over the ranks.
 
-    An async engine can run a step more for a job than it has tokens. That one is nobody's.
+    An async engine can run one step more for a job than the job has tokens. No job is charged for
+    that step.
     """
     tokens = {record["engine_request_id"]: record["output_tokens"] for record in records}
     jobs, last_sampling = collections.defaultdict(Job), {}
     for step in (entry for entry in log if "members" in entry):
         members, pid = step["members"], step["pid"]
-        # A step can begin under the last one's copy to the host, which has paid for that time.
+        # A step can begin during the last step's copy to the host. The overlap counts there.
         before = last_sampling.get(pid, [])
         forward = union_ms(step["forward"] + before) - union_ms(before)
         last_sampling[pid] = step["sampling"]
@@ -54,7 +55,7 @@ def true_jobs(log, records):
 
 
 def check_records(records, log):
-    """Returns the worst error of an unshared phase in percent, and that of prefilled in ms."""
+    """Returns the worst errors: of an unshared phase in percent, and of a prefill's end in ms."""
     jobs, share_errors, mark_errors = true_jobs(log, records), [0], []
     for record in records:
         job = jobs[record["engine_request_id"]]
@@ -72,7 +73,7 @@ def check_records(records, log):
 
 
 def component_errors_ms(records, log, percent=95):
-    """How far the engine's components are from the log. Without GPU records, two are one."""
+    """Each engine component's error. Without GPU records, prefill includes the first sample."""
     marks, jobs = truth.true_marks(log), true_jobs(log, records)
     errors = collections.defaultdict(list)
     for record in records:
@@ -89,7 +90,7 @@ def component_errors_ms(records, log, percent=95):
 
 
 def check_conservation(trace, log):
-    """For a trace that saw the whole log, and has a whole record of every request in it."""
+    """Checks that GPU time adds up. The trace must cover the whole log, with complete records."""
     devices, records = trace.gpu["devices"], trace.records
     ran_on = any(job.ran_on for job in true_jobs(log, records).values())
     assert {device["pid"] for device in devices} == {e["pid"] for e in log if "members" in e}

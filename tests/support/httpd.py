@@ -25,7 +25,7 @@ cat /log; echo "RESULTS $(tr -d '\n' </results)"
 
 
 def check_the_request(printed):
-    """Gives the trace's results."""
+    """Checks the output of TRACE_A_REQUEST, and returns the trace's results."""
     assert "RESULTS {" in printed, printed[-5000:]
     results = json.loads(re.search(r"RESULTS (.*)", printed)[1])
     (record,) = results["requests"]

@@ -24,7 +24,7 @@ def serve(model, folder, release="llama.cpp", **options):
 
 
 def timings_of(reply):
-    """The server's own, from the end of its reply."""
+    """The timings that llama-server puts at the end of a reply."""
     text = reply.raw.decode()
     return json.JSONDecoder().raw_decode(text[text.rindex('"timings":') + len('"timings":') :])[0]
 

@@ -17,7 +17,7 @@ FILES = [
 
 
 def download():
-    """Gives its folder. A mirror may have only the main branch, and vLLM would ask for a commit."""
+    """Returns the model's folder. vLLM would ask for a commit, which a mirror may not have."""
     folder = ROOT / ".engines/models" / NAME.split("/")[1]
     folder.mkdir(parents=True, exist_ok=True)
     hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co")

@@ -19,7 +19,7 @@ async def got_reply(server, request, timeout_s):
 
 
 def retry_storm(server, seed, headers=None, clients=300, tries=4, timeout_s=2, **fields):
-    """Every try has a prompt of its own length. Gives that length for each size of body sent."""
+    """Gives each try a different prompt length. Returns those lengths, by the body's size."""
     rng = random.Random(seed)
     lengths, sent = rng.sample(range(20, 20 + clients * tries), clients * tries), {}
 

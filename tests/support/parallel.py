@@ -48,7 +48,7 @@ def pytest_itemcollected(item):
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_collection_modifyitems(config, items):
-    yield  # this order must be the last word
+    yield  # other plugins may reorder the tests first
     if not hasattr(config, "workerinput"):
         # A real server is slow to start, so the tests that share one run together.
         items.sort(key=lambda item: str(real_server(item) or ""))

@@ -9,7 +9,7 @@ CAP_SYS_NICE = 23
 
 
 def read_each(folder, read):
-    """For a folder of /proc, whose entries can go between the listing and the read."""
+    """Calls read on each entry of a /proc folder, and skips the entries that vanish meanwhile."""
     found = []
     for path in Path(folder).iterdir():
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):

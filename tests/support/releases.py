@@ -96,7 +96,7 @@ def count_failed(replies):
 
 
 def misreadings(records, actuals):
-    """Each check needs those before it to have passed, so it gives only the first that fails."""
+    """Finds the first check that fails, since each check relies on the earlier ones."""
     if sorted(record["response_id"] or "" for record in records) != sorted(actuals):
         return [f"its {len(records)} records are not those of the {len(actuals)} replies"]
 
@@ -156,7 +156,7 @@ def trace_load(engine, server, folder):
 
 
 def try_out(engine, release, folder):
-    """The load runs untraced first, so that a fault of the server is not laid to ttft."""
+    """Runs the load untraced first, so that ttft is not blamed for a fault of the server."""
     with contextlib.ExitStack() as stack:
         try:
             server = stack.enter_context(engine.start(release, folder))

@@ -56,7 +56,7 @@ class Scheduler:
         return batch
 
     def report(self, now_ms, batch):
-        """Of a job's tokens only the first and the last are written."""
+        """Writes a step's events. Only a job's first and last tokens are written."""
         for job, tokens in batch.items():
             job.computed += tokens
             job.produced += tokens > 0 and job.computed >= job.prompt

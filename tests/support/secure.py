@@ -1,4 +1,4 @@
-"""TLS for the tests' servers. As a program, a server on asyncio, and so on memory BIOs."""
+"""TLS for the tests' servers. Run as a program, it is an asyncio server, which uses memory BIOs."""
 
 import argparse
 import asyncio
@@ -28,7 +28,7 @@ def server_context(certificate, cipher=None):
 
 
 def speak_tls(running, certificate):
-    """Has that server's connect() shake hands."""
+    """Makes the server's connect() return TLS sockets."""
     connect, context = running.connect, ssl.create_default_context(cafile=certificate)
     running.connect = lambda: context.wrap_socket(connect(), server_hostname="127.0.0.1")
     running.certificate = certificate

@@ -74,11 +74,11 @@ class Setup:
 
 class Server:
     def __init__(self, command, port, folder, env=None, own_network=False):
-        """own_network is True for a new one, or the prefix that enters one."""
+        """own_network is True for a new network namespace, or a prefix that enters one."""
         self.port, self.own_network = port, own_network
         self.log, self.truth_file = folder / "server.log", folder / "truth.jsonl"
         self.truth_file.touch()
-        if not command:  # someone else starts it
+        if not command:  # the caller starts the process, for instance under `ttft run`
             return
         env = {**os.environ, "MOCK_TRUTH": str(self.truth_file), **(env or {})}
         with self.log.open("w") as log:
@@ -152,7 +152,7 @@ class Server:
 
 
 def uses_cupti(running):
-    """Whether the mock CUPTI of any of its processes has a subscriber, or anything enabled."""
+    """Whether any process of the server still has a CUPTI subscriber or an enabled activity."""
     latest = {entry["cupti"]: entry for entry in running.truth() if "cupti" in entry}
     return any(entry["subscribed"] or entry["enabled"] for entry in latest.values())
 

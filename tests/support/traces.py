@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from support.server import ROOT
 
-# It runs in the environment that has the classes.
+# This script runs in the virtual environment that has Perfetto's classes.
 DECODE = """
 import sys
 from google.protobuf.json_format import MessageToJson
@@ -22,7 +22,7 @@ print(MessageToJson(trace, preserving_proto_field_name=True, indent=None))
 @dataclass
 class Slice:
     name: str
-    track: tuple  # the names from its capture's down
+    track: tuple  # the names of the track's ancestors, and then its own
     start_ns: int
     arguments: dict
     end_ns: int = 0
@@ -77,6 +77,6 @@ class Perfetto:
         stack.append(opened)
 
     def on(self, row):
-        """The outermost slices on the rows whose names start so."""
+        """The outermost slices of the tracks whose names have this prefix."""
         found = [each for each in self.slices if each.track[-1].startswith(row)]
         return sorted(found, key=lambda each: each.start_ns)

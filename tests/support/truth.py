@@ -1,4 +1,4 @@
-"""Holds ttft's records against the log of the mock worker or the simulator."""
+"""Compares ttft's records with the truth: the log that the mock worker or the simulator keeps."""
 
 import collections
 import datetime
@@ -19,7 +19,7 @@ def union(intervals):
 
 
 def true_marks(truth):
-    """Each engine id's submitted, started and sampled, in monotonic seconds."""
+    """When each engine request was submitted, started and first sampled, in monotonic seconds."""
     marks = {entry["id"]: {"submitted": entry["submitted"]} for entry in truth if "id" in entry}
     for step in (entry for entry in truth if "batch" in entry):
         for member in step["batch"]:
@@ -47,7 +47,7 @@ def wall_offset_ns():
 
 
 def recorded_marks(record):
-    """The same, from nothing but the record's public fields."""
+    """The same three moments as true_marks(), worked out from a record's public fields."""
     start = datetime.datetime.fromisoformat(record["start_time"]).timestamp()
     start -= wall_offset_ns() / 1e9
     before = record["upload_ms"] + record["socket_wait_ms"] + record["preprocess_ms"]
@@ -72,7 +72,7 @@ def errors_ms(records, truth):
 
 
 def check_marks(records, truth, names=("submitted", "started", "sampled")):
-    """For a noisy machine: most records are right to well within a step, which is 10 ms or more."""
+    """Checks that four records in five are within 5 ms of the truth. A step takes 10 ms or more."""
     errors = errors_ms(records, truth)
     assert set(errors) == set(names)
     for name in names:
@@ -82,5 +82,8 @@ def check_marks(records, truth, names=("submitted", "started", "sampled")):
 
 
 def about(value_ms, expected_ms):
-    """For a time that sleeps made: a busy machine oversleeps, and starts clocks a little late."""
+    """Whether a time matches a sleep.
+
+    A busy machine oversleeps, and starts clocks a little late.
+    """
     return expected_ms * 0.9 - 2 <= value_ms <= expected_ms * 1.2 + 60

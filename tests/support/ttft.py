@@ -1,4 +1,4 @@
-"""Drives the real binary."""
+"""Runs the real ttft binary, and checks what must hold of every trace."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from pathlib import Path
 from support import crashes, server
 from support.server import ROOT, read_jsonl, wait_for
 
-# gpu-check and the benchmarks name their one binary.
+# TTFT_BINARY replaces both builds, as in make bench, make coverage and make gpu-check.
 BINARY = Path(os.environ.get("TTFT_BINARY") or ROOT / "build/ttft")
 SANITIZED = Path(os.environ.get("TTFT_BINARY") or ROOT / "build/sanitized/ttft")
 COMPONENTS = ["network", "queue", "frontend", "prefill", "first_sample", "withheld", "unattributed"]
@@ -40,12 +40,15 @@ def report(*arguments):
 
 
 def width_of(table):
-    """Its longest line. The user's own file names in the hint cannot wrap, so they do not count."""
+    """The length of a table's longest line.
+
+    File names in a hint cannot wrap, so they do not count.
+    """
     return max(map(len, re.sub(r"(?<=Next: ttft explain ).*(?= --id)", "", table).splitlines()))
 
 
 def parser_of(pid):
-    """Under run, the command is a child too."""
+    """The pid of ttft's parser. Under `ttft run`, the traced command is another child."""
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     return next(int(c) for c in children if Path(f"/proc/{c}/comm").read_text() == "ttft-parser\n")
 
@@ -55,7 +58,7 @@ def microseconds(record, names):
 
 
 def is_whole(record):
-    """Whether it has every component and GPU time."""
+    """Whether the record has every component of TTFT, and its GPU times."""
     names = [*COMPONENTS[:5], "prefill_own", "gpu_prefill", "gpu_sample", "gpu_decode"]
     return all(record[f"{name}_ms"] is not None for name in names) and not record["unattributed_ms"]
 
@@ -114,12 +117,12 @@ class Trace:
 
     @property
     def warnings(self):
-        """Its messages, but for the first, which says what it traces."""
+        """ttft's messages, except the first, which says what is traced."""
         return [line for line in self.log.splitlines()[1:] if line.startswith("ttft:")]
 
     @property
     def all_bytes(self):
-        """All that it wrote anywhere, with the capture unpacked."""
+        """Everything that ttft wrote, with the capture decompressed."""
         events = zlib.decompress(self.capture.read_bytes()[8:])
         return events + self.output.read_bytes() + self.errors.read_bytes()
 

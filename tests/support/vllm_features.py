@@ -85,7 +85,7 @@ def adapter_flags(folder):
 
 
 def generating_server(release, folder, *flags):
-    """Has images, speculation, tool calls, adapters, the KV connector and iteration records."""
+    """With images, speculation, tool calls, adapters, a KV connector and iteration records."""
     flags = [*flags, *SPECULATION, *TOOL_PARSER, *adapter_flags(folder), *ITERATION_DETAILS]
     flags += [*vllm.WITH_CONNECTOR.split(), "--limit-mm-per-prompt", '{"video": 0}']
     model = write_vision_model(folder / "model")

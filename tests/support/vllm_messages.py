@@ -19,7 +19,10 @@ RANK = 1
 
 
 def load(name):
-    """An old release imports packages that the messages do not need, and the newest lacks."""
+    """Imports a module of vLLM.
+
+    Old releases import packages that are neither needed nor installed.
+    """
     while True:
         try:
             return importlib.import_module(name)
@@ -45,7 +48,10 @@ HAS_EXTERNAL_ID = "external_req_id" in engine.EngineCoreRequest.__struct_fields_
 
 
 def build(cls, **values):
-    """From those values that this release has fields for. None if it has no such class."""
+    """Builds a message from the values that this release has fields for.
+
+    None if it lacks the class.
+    """
     if cls is None:
         return None
     names = getattr(cls, "__struct_fields__", None) or [f.name for f in dataclasses.fields(cls)]
@@ -109,7 +115,7 @@ def step(ms, outputs, running, **counts):
 
 
 def busy_counts():
-    """Those of a step in which three requests wait, one of them for its KV cache."""
+    """The statistics of a step in which three requests wait, one of them for its KV cache."""
     skips = "num_skipped_waiting_reqs" in {f.name for f in dataclasses.fields(stats.SchedulerStats)}
     iteration = build(
         getattr(stats, "SchedulerIterationDetails", None),

@@ -1,4 +1,4 @@
-"""A wall clock that a test can step, for the processes that preload it. The host's stays."""
+"""A wall clock that a test can step, in the processes that preload it. The host's is untouched."""
 
 import subprocess
 import sys
@@ -33,6 +33,6 @@ class WallClock:
         self.env, self.prefix = {"LD_PRELOAD": str(library)}, ["env", f"LD_PRELOAD={library}"]
 
     def set_ahead(self, seconds):
-        """Of the host's."""
+        """Sets this clock that many seconds ahead of the host's."""
         with self.step.open("r+b") as file:
             file.write(round(seconds * 1e9).to_bytes(8, sys.byteorder, signed=True))

@@ -1,6 +1,6 @@
 /*
  * The mock libcupti. It writes NVIDIA's own structs, and the real library steps through them.
- * It is as awkward as the real one is reported to be, and aborts on whatever is known to hurt.
+ * It has the real library's reported quirks, and aborts on any call that is known to be unsafe.
  */
 #include <dlfcn.h>
 #include <fcntl.h>

@@ -1,5 +1,4 @@
-/* A GPU that does no work, and only keeps time. tests/fakes/engine_plugin/ttft_mock/gpu.py
- * drives it. */
+/* A mock GPU, which does no work and only keeps time. ttft_mock/cuda.py drives it. */
 #pragma once
 
 #include <stdbool.h>

@@ -80,7 +80,7 @@ def many_streams():
 
 
 def many_streams_on_the_wire():
-    """Times them by the kernel's stamps on their packets. It is run in a network of its own."""
+    """Times each stream by its packets' kernel timestamps. Needs its own network namespace."""
     with socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as packets:
         packets.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
         packets.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 64 << 20)

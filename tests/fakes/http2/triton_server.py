@@ -1,4 +1,4 @@
-"""Stands in for Triton: real grpcio and Triton's own message classes, and a model that sleeps.
+"""A mock Triton server: real grpcio and Triton's message classes, with a model that sleeps.
 
 A request's parameters say what to do. The model "ft" answers as FasterTransformer does, with token
 ids and no final flag.

@@ -1,0 +1,1 @@
+"""A mock vLLM, with real sockets and ZeroMQ: python -m fakes.simulator --help"""

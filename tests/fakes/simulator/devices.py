@@ -16,7 +16,10 @@ TOKEN_S = 0.0001
 
 
 def spawn(title, *arguments, **options):
-    """vLLM's processes are known by their titles. Python then needs telling where it lives."""
+    """Starts a process under one of vLLM's titles.
+
+    Python must then be told where it is installed.
+    """
     command = [title, "-m", "fakes.simulator", *sys.argv[1:], *map(str, arguments)]
     paths = {"PYTHONHOME": sys.base_prefix, "PYTHONPATH": os.pathsep.join(sys.path)}
     return subprocess.Popen(
@@ -25,7 +28,7 @@ def spawn(title, *arguments, **options):
 
 
 class Timer:
-    """No GPU at all."""
+    """A device with no GPU: a step only takes time."""
 
     busy_until = 0.0
 

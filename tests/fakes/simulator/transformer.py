@@ -28,7 +28,7 @@ class Layer(torch.nn.Module):
 
 
 class Cuda:
-    """All that differs between a GPU and its twin in twin.py."""
+    """The calls that need a real GPU. twin.py has a CPU version of them."""
 
     device, dtype, width, layers, vocabulary = "cuda", torch.float16, 2048, 12, 32000
     activities = (torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA)
@@ -46,7 +46,7 @@ class Cuda:
         return event
 
     def host_times(self, events):
-        """Waits for the last, and gives each one's moment on the host's clock."""
+        """Waits for the last event, and returns each event's time on the host's clock."""
         events[-1].synchronize()
         now = torch.cuda.Event(enable_timing=True)
         now.record(self.idle_stream)
@@ -55,7 +55,7 @@ class Cuda:
         return [now_s - event.elapsed_time(now) / 1000 for event in events]
 
     def capture(self, function):
-        """Returns what replays it, and gives the same tensor each time."""
+        """Records a CUDA graph. Returns a function that replays it, always into the same tensor."""
         function()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):

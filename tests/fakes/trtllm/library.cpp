@@ -1,5 +1,5 @@
 /*
- * A mock for libtensorrt_llm.so: the functions that ttft probes, with the real namespaces and
+ * A mock of libtensorrt_llm.so: the functions that ttft probes, with the real namespaces and
  * parameters, so that the compiler gives them the real names and registers. They do nothing.
  */
 #include <cstdint>
@@ -74,7 +74,7 @@ CALLED at::Tensor IndexMapper::getCopyIndex(std::vector<uint64_t> const &, int32
 
 using namespace tensorrt_llm::batch_manager;
 
-/* In place of the real one's bindings. */
+/* These replace the real library's Python bindings. */
 #pragma GCC visibility push(default)
 extern "C" {
 

@@ -1,4 +1,4 @@
-"""A KV connector that moves nothing, and takes a known time for it. The worker keeps the time."""
+"""A KV connector that moves nothing. The worker makes each transfer take a known time."""
 
 from vllm.distributed.kv_transfer.kv_connector.v1 import base
 

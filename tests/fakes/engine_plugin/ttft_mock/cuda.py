@@ -29,14 +29,14 @@ def lasting(name):
 
 
 def operation(what, duration_ns, device=0, stream=0, amount=1, after_ns=0):
-    """what is a kernel's name, or another kind."""
+    """Describes GPU work. `what` is a kernel's name, or a kind such as COPY_TO_HOST."""
     kind, name = (KERNEL, lasting(what)) if isinstance(what, str) else (what, None)
     return Operation(kind, device, stream, amount, name, after_ns, int(duration_ns))
 
 
 class Cuda:
     def __init__(self, major=None, initialise=True, cupti=True):
-        """By default it is of the major version that PyTorch has not loaded a real CUPTI for."""
+        """By default, picks a major version of CUDA whose real CUPTI PyTorch has not loaded."""
         major = major or (12 if "libcupti.so.13" in Path("/proc/self/maps").read_text() else 13)
         # PyDLL keeps the interpreter's lock through a launch, as a short call into C does.
         self.driver = ctypes.PyDLL(str(LIBRARIES / "libcuda.so.1"))

@@ -1,4 +1,4 @@
-"""Has --enable-logging-iteration-details time each step, which vLLM does only on a CUDA device.
+"""Makes --enable-logging-iteration-details time each step, which vLLM does only under CUDA.
 
 The timer is vLLM's own, so a record comes a step or two late, as it does from a GPU.
 """

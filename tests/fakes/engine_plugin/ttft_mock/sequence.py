@@ -25,7 +25,7 @@ class Sequence:
             self.script = asked["then_say"]
 
     def upcoming(self, count, position):
-        """Its next tokens. position picks the first letter, where there is no script."""
+        """The request's next tokens. Without a script, position picks the first letter."""
         scripted = self.script[self.length - self.prompt_length :][:count]
         return scripted + [FIRST_LETTER + (position + i) % 26 for i in range(len(scripted), count)]
 

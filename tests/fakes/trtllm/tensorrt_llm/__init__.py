@@ -1,0 +1,1 @@
+"""A mock of TensorRT-LLM's Python package, with the real module and class names."""

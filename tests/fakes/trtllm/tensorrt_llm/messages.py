@@ -1,4 +1,7 @@
-"""What crosses the channel, with the real names and shapes. MOCK_RELEASE says whose."""
+"""The engine channel's messages, with their real names and shapes.
+
+MOCK_RELEASE picks the release.
+"""
 
 import array
 import collections

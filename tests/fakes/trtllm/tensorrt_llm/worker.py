@@ -1,4 +1,4 @@
-"""A worker: the two executor loops, making the real one's calls in the real one's order."""
+"""A mock TensorRT-LLM worker: both executor loops, with the real worker's calls in their order."""
 
 import collections
 import ctypes

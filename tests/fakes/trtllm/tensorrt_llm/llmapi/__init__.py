@@ -1,0 +1,1 @@
+"""Holds the launcher that ttft recognizes by its module's name."""
