@@ -107,6 +107,7 @@ def test_ttft_killed_at_any_moment_of_an_injection(tmp_path, count):
     assert len(stages) > 1
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("cuda", [12, 13])
 def test_it_goes_quiet_on_detach_and_on_death_and_attaches_again(tmp_path, cuda):
     with server.simulator(tmp_path, "--gpu", "v2", "--cuda", cuda) as running:
@@ -124,6 +125,7 @@ def test_it_goes_quiet_on_detach_and_on_death_and_attaches_again(tmp_path, cuda)
         wait_for(lambda: int(status.read_text().split("RssShmem:")[1].split()[0]) < 64, "release")
 
 
+@pytest.mark.timing
 def test_a_second_ttft_is_told_and_a_stopped_one_lets_go(tmp_path):
     with (
         server.simulator(tmp_path, "--gpu", "v2") as running,
@@ -137,6 +139,7 @@ def test_a_second_ttft_is_told_and_a_stopped_one_lets_go(tmp_path):
     assert "ttft did not run" in first.log
 
 
+@pytest.mark.timing
 def test_run_loads_it_at_start_up_with_no_ptrace(tmp_path):
     flags = ["--async-scheduling", "--gpu", "v2", "--tensor-parallel-size", 2]
     with ttft.simulator_under_run(tmp_path, ["--gpu"], *flags) as (trace, running):
@@ -240,6 +243,7 @@ print(flush=True), sys.stdin.read()"""
             check_one_line_and_sockets(trace_one(tmp_path, running), "ptrace is refused")
 
 
+@pytest.mark.timing
 def test_a_fork_gets_a_line_and_its_parent_is_still_traced(tmp_path):
     with server.simulator(tmp_path, "--gpu", "v2") as running:
         trace = trace_one(tmp_path, running, client.chat_request(fault={"fork": True}))

@@ -95,6 +95,7 @@ def test_the_report_names_the_top_kernels_and_the_mock(tmp_path, gpu_server):
         assert "is a mock" in ttft.run("report", trace.capture, "-f", format_).stderr
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("scheduling", ["--async-scheduling", "--no-async-scheduling"])
 def test_a_model_that_matches_no_rule(tmp_path, scheduling):
     with server.simulator(tmp_path, "--gpu", "unknown", scheduling) as running:
@@ -125,6 +126,7 @@ def test_attaching_under_load_and_a_window_that_ends(tmp_path):
     gpu_truth.check_records(whole, running.truth())
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("fault", ["zero", "reversed", "skip", "step"])
 def test_a_bad_record_or_a_clock_step_costs_its_own_step(tmp_path, gpu_server, fault):
     before = len(gpu_server.truth())

@@ -102,6 +102,7 @@ def full_pipe():
         yield pipe
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(("command", "code"), [("attach", 1), ("run", 125)])
 def test_a_later_signal_ends_a_trace_whose_output_is_not_read(tmp_path, quick, command, code):
     log, target = tmp_path / "log", [str(quick.pid)] if command == "attach" else ["--", "true"]

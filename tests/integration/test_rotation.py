@@ -63,6 +63,7 @@ def test_the_pieces_in_any_order_are_the_live_run(rotated):
     assert slowest["id"] in ttft.run("explain", *reversed(pieces)).stdout
 
 
+@pytest.mark.timing
 def test_later_pieces_stand_without_the_first(rotated):
     live, pieces = rotated
     whole, tail = by_id(live), by_id(listed(*pieces[2:]))

@@ -17,6 +17,7 @@ import pytest
 
 from support import client, ttft
 from support.scripted import END, HEAD, ROLE, TOKEN, Scripted, accept, chunk, read_request, sse
+from support.server import wait_for
 from support.truth import about
 
 pytestmark = pytest.mark.usefixtures("_bpf")
@@ -344,8 +345,8 @@ def test_garbage_costs_only_its_own_connection(attach):
 @pytest.mark.parametrize(("opening", "name"), [(b"\x16\3\1\2\0", "TLS")])
 def test_a_protocol_that_cannot_be_read_is_named(attach, opening, name):
     with Scripted(serve_all) as server, attach(server, "--no-uprobes") as trace:
-        client.abandon(server, opening, 0.3)
-    assert f"connections use {name}" in trace.log
+        client.abandon(server, opening, 0)
+        wait_for(lambda: f"connections use {name}" in trace.log, "the warning")
 
 
 @pytest.mark.timing
@@ -429,8 +430,7 @@ def test_io_uring_is_reported(attach, replies):
 
     with Scripted(script) as server, attach(server) as trace:
         client.ask(server, REQUEST)
-        time.sleep(0.1)
-    assert "io_uring" in trace.log
+        wait_for(lambda: "io_uring" in trace.log, "the warning")
     assert not trace.records
 
 
