@@ -59,7 +59,7 @@ def test_spans_from_a_parser_that_stays_roots_get_a_warning():
     result = ttft.run(
         "run", "--otlp", f"127.0.0.1:{server.free_port()}", "--", "true", prefix=ONLY_BPF
     )
-    assert (result.returncode, "it is still root's" in result.stderr) == (0, True)
+    assert (result.returncode, "it is still root;" in result.stderr) == (0, True)
 
 
 def test_a_parser_that_dies_is_reported_and_its_capture_opens(tmp_path, quick, crash_watcher):
