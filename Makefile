@@ -92,8 +92,10 @@ $(BPF_OBJECTS): $(BUILD)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | packages
 	@$(CLANG) $(BPF_FLAGS) -c -o $@ $<
 
 # A skeleton is a header that embeds a BPF object and has a field for each program and map.
-$(SKELETONS): $(BUILD)/%.skel.h: $(BUILD)/%.bpf.o
-	@"$$(scripts/setup.sh bpftool)" gen skeleton $< name $*_bpf >$@
+# clang-tidy must skip it: the analyzer cannot see that libbpf frees the skeleton's memory.
+$(SKELETONS): $(BUILD)/%.skel.h: $(BUILD)/%.bpf.o Makefile
+	@{ echo '/* NOLINTBEGIN */' && "$$(scripts/setup.sh bpftool)" gen skeleton $< name $*_bpf && \
+		echo '/* NOLINTEND */'; } >$@
 
 skeletons: $(SKELETONS)
 
