@@ -33,6 +33,7 @@ if from_conda actionlint 1.7.12; then
 	.tools/actionlint/bin/actionlint .github/workflows/*.yml
 fi
 
+/usr/bin/python3 scripts/check_layout.py
 clang-format --dry-run -Werror $(find bpf cupti user tests -name '*.[ch]' -o -name '*.cpp')
 shellcheck .ci/run scripts/*.sh packaging/completion/ttft.bash
 $TOOLS/bin/ruff check -q .

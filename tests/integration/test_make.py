@@ -96,11 +96,3 @@ def test_gpu_checks_cpu_twin(tmp_path, bpf):
 def test_the_readme_shows_what_the_bundled_capture_gives():
     summary = ttft.run("report", "docs/example.ttft", "--quiet", cwd=ROOT).stdout
     assert summary[summary.index("40 requests") :] in (ROOT / "README.md").read_text()
-
-
-def test_a_folder_includes_only_those_above_it():
-    order = re.findall(r"^\| `(?:user/)?(\w+)/`", (ROOT / "docs/architecture.md").read_text(), re.M)
-    for source in (ROOT / "user").rglob("*.[ch]"):
-        own = order.index(source.relative_to(ROOT / "user").parts[0])
-        included = re.findall(r'#include "(\w+)/', source.read_text())
-        assert [folder for folder in included if order.index(folder) > own] == [], source
