@@ -46,14 +46,14 @@
 
 struct blame {
 	enum cause cause;
-	int64_t ns; /* an estimate of what the cause cost the request */
+	bool blocker_tokens_are_guess; /* estimated from the size of the request's body */
+	int64_t ns;		       /* an estimate of what the cause cost the request */
 	/* The same for all requests that one stall, long prompt or compilation delayed; or 0. */
 	int64_t occasion;
 	/* The compiler, the path of the HTTP call, or the reason for the deferral; or "". */
 	char name[INTERVAL_NAME_BYTES];
 	BLAME_FIGURES(AS_BLAME_MEMBER)
-	bool blocker_tokens_are_guess; /* estimated from the size of the request's body */
-	double throttled_share;	       /* of the wait. Only CAUSE_THROTTLED sets this. */
+	double throttled_share; /* of the wait. Only CAUSE_THROTTLED sets this. */
 };
 
 /* The record must still have its context. The cause is CAUSE_NONE if no cause stands out. */

@@ -19,8 +19,8 @@ struct advice {
 struct cause_row {
 	const char *id; /* in JSON, CSV and metrics, so it must not change */
 	const char *title;
-	int priority;		    /* of two causes that cost the same, the lower is named */
 	int64_t least_ns;	    /* a smaller cost is never reported */
+	int priority;		    /* of two causes that cost the same, the lower is named */
 	unsigned int discounted_by; /* enum discount */
 
 	/* NULL if the function of another row measures this cause too. */
