@@ -149,8 +149,8 @@ def chromium():
 def take_picture():
     """Takes a screenshot of the page, down to the end of its summary."""
     page = ROOT / "build/example.html"
-    example = ROOT / "docs/example.ttft"
-    ttft.run("report", example, "-f", "html", "-o", page, binary=ttft.BINARY, check=True)
+    example = "docs/example.ttft"  # relative, because the page shows this path
+    ttft.run("report", example, "-f", "html", "-o", page, binary=ttft.BINARY, check=True, cwd=ROOT)
     with chromium() as browser:
         browser.open(page)
         (bottom,) = browser.each("#summary", "e.getBoundingClientRect().bottom")
