@@ -19,6 +19,8 @@
 #define TARGET_BYTES 64
 #define TCP_LISTEN_STATE "0A"
 #define LOOPBACK "0100007F"
+/* The kernel's flag, in /proc/PID/stat, for a thread that has begun to exit. */
+#define PF_EXITING 0x4
 
 static PRINTF_LIKE(2) char *read_file(size_t *size, const char *format, ...)
 {
@@ -101,6 +103,36 @@ int procfs_process_of(int id)
 
 	free(status);
 	return pid;
+}
+
+static bool thread_is_alive(int pid, int thread)
+{
+	char *stat = read_file(NULL, "/proc/%d/task/%d/stat", pid, thread), flags[24];
+	const char *fields = stat ? strrchr(stat, ')') : NULL;
+	bool is_alive = fields && sscanf(fields, ") %*s %*s %*s %*s %*s %*s %23s", flags) == 1 &&
+			!(strtoul(flags, NULL, 10) & PF_EXITING);
+
+	free(stat);
+	return is_alive;
+}
+
+bool procfs_has_exited(int pid)
+{
+	char path[32];
+
+	if (thread_is_alive(pid, pid))
+		return false;
+	snprintf(path, sizeof(path), "/proc/%d/task", pid);
+
+	/* The main thread can exit before the others. */
+	DIR *folder = opendir(path);
+	bool is_alive = false;
+
+	for (const struct dirent *entry; folder && !is_alive && (entry = readdir(folder));)
+		is_alive = thread_is_alive(pid, (int)strtol(entry->d_name, NULL, 10));
+	if (folder)
+		closedir(folder);
+	return !is_alive;
 }
 
 char *procfs_read(int pid, const char *name)

@@ -21,6 +21,8 @@ bool pids_have(const struct buffer *pids, int pid);
 void pids_drop_exited(struct buffer *pids);
 /* The process that a process or thread id belongs to, or -ESRCH. */
 int procfs_process_of(int id);
+/* Whether the process is gone, is a zombie, or has begun to exit in all of its threads. */
+bool procfs_has_exited(int pid);
 
 /* A text file under /proc/PID, or NULL. The caller frees it. */
 char *procfs_read(int pid, const char *name);

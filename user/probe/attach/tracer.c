@@ -155,7 +155,7 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 		 * If the process exited after the scan, a later process with its pid would be
 		 * traced.
 		 */
-		if (procfs_process_of(process->pid) < 0)
+		if (procfs_has_exited(process->pid))
 			bpf_map_delete_elem(MAP_FD(tracer, processes), &process->pid);
 	}
 }
