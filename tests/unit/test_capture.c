@@ -31,7 +31,7 @@ TEST(a_capture_cut_at_any_byte_opens_up_to_the_cut)
 	int fd = scratch_file(path), errors = dup(STDERR_FILENO),
 	    null = open("/dev/null", O_WRONLY);
 
-	assert_int_equal(capture_create(path, CLASH_OVERWRITE, &writer), 0);
+	assert_int_equal(capture_create(path, IF_EXISTS_OVERWRITE, &writer), 0);
 	for (int64_t i = 0; i < EVENT_COUNT; i++) {
 		event = (struct event){ i % 10 ? EVENT_ABORT : EVENT_WATERMARK, i * NS_PER_S,
 					.abort = { "an id" } };

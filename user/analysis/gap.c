@@ -89,7 +89,7 @@ const struct distribution *gap_row(const struct gap *gap, enum field field)
 	return &gap->rows[row];
 }
 
-enum field gap_blame(const struct gap *gap)
+enum field gap_largest_part(const struct gap *gap)
 {
 	enum field blame = F_BETWEEN;
 

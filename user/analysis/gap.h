@@ -25,4 +25,4 @@ const struct distribution *gap_row(const struct gap *gap, enum field field);
  * The largest part of the gap. F_SERVER_TTFT if the two sides agree. FIELDS if there is no pair, or
  * if the client's TTFT is the shorter.
  */
-enum field gap_blame(const struct gap *gap);
+enum field gap_largest_part(const struct gap *gap);

@@ -45,7 +45,7 @@ void handovers_add(struct handovers *handovers, const struct record *record)
 	bool is_decode = record->role == JOB_DECODE;
 	struct handover *handover;
 
-	if (!record_is_half(record))
+	if (!record_is_disaggregated(record))
 		return;
 	handovers->records[is_decode]++;
 	if (!record->shared_id)

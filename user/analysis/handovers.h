@@ -68,7 +68,7 @@ static inline bool handover_is_pair(const struct handover *handover)
 }
 
 /* Whether the record covers only the prefill, or only the decode, of its request. */
-static inline bool record_is_half(const struct record *record)
+static inline bool record_is_disaggregated(const struct record *record)
 {
 	return record->role == JOB_PREFILL || record->role == JOB_DECODE;
 }

@@ -15,7 +15,7 @@ static const struct {
 	size_t count;
 } sets[FIELDS] = {
 	[F_SIDE] = { sides, ARRAY_SIZE(sides) },
-	[F_ROLE] = { role_words, SERVING_ROLES },
+	[F_ROLE] = { serving_role_names, SERVING_ROLES },
 	[F_OUTCOME] = { outcome_names, OUTCOMES },
 	[F_DEFERRED_REASON] = { deferral_names, DEFERRALS },
 	[F_JOIN] = { join_names, JOINS },

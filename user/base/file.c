@@ -49,12 +49,12 @@ static int move_to_old(const char *path)
 
 int file_create(const char *path, mode_t mode, enum if_exists if_exists)
 {
-	bool keep_old = if_exists == CLASH_KEEP_OLD;
+	bool keep_old = if_exists == IF_EXISTS_KEEP_OLD;
 	char target[PATH_MAX];
 	struct stat status;
 	int fd = -1;
 
-	if (proxy.create && if_exists == CLASH_FAIL)
+	if (proxy.create && if_exists == IF_EXISTS_FAIL)
 		return proxy.create(proxy.context, path);
 	/* If path is a symlink, rename and recreate its target, and leave the symlink alone. */
 	if (keep_old && strcmp(path, "-") != 0 && !lstat(path, &status) &&
@@ -67,7 +67,7 @@ int file_create(const char *path, mode_t mode, enum if_exists if_exists)
 		fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 		if (fd >= 0)
 			give_to_sudo_user(fd, path);
-		else if (errno == EEXIST && if_exists != CLASH_FAIL)
+		else if (errno == EEXIST && if_exists != IF_EXISTS_FAIL)
 			fd = open(path, O_WRONLY | O_CLOEXEC);
 	}
 	if (fd >= 0)
@@ -77,7 +77,7 @@ int file_create(const char *path, mode_t mode, enum if_exists if_exists)
 
 	return log_error(-error, "cannot write %s: %s; %s", path, strerror(error),
 			 error == EEXIST ? "move it away, or give -w another name" :
-					   write_cure(error));
+					   write_error_hint(error));
 }
 
 int file_delete(const char *path)

@@ -7,10 +7,10 @@
 
 /* What to do about a file that is already there. */
 enum if_exists {
-	CLASH_OVERWRITE, /* the file keeps its contents until the caller truncates it */
+	IF_EXISTS_OVERWRITE, /* the file keeps its contents until the caller truncates it */
 	/* Rename the file to PATH.old, unless it is empty. The new file is sure to get the mode. */
-	CLASH_KEEP_OLD,
-	CLASH_FAIL, /* for a name that ttft chose, where another user could plant a symlink */
+	IF_EXISTS_KEEP_OLD,
+	IF_EXISTS_FAIL, /* for a name that ttft chose, where another user could plant a symlink */
 };
 
 /*
@@ -42,8 +42,8 @@ const char *file_copy(const char *path, char copy_name[FILE_COPY_NAME_BYTES]);
 const char *file_to_reread(const char *path, char copy_name[FILE_COPY_NAME_BYTES]);
 
 /*
- * For a process that has dropped its privileges: file_create() with CLASH_FAIL, and file_delete(),
- * call these instead of acting themselves.
+ * For a process that has dropped its privileges: file_create() with IF_EXISTS_FAIL, and
+ * file_delete(), call these instead of acting themselves.
  */
 struct file_proxy {
 	int (*create)(void *context, const char *path);

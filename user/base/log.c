@@ -68,7 +68,7 @@ void log_line(const char *format, ...)
 	fprintf(stderr, "ttft: %s\n", text_for_terminal(safe, sizeof(safe), message));
 }
 
-const char *write_cure(int error)
+const char *write_error_hint(int error)
 {
 	switch (error) {
 	case ENOSPC:

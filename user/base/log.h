@@ -23,4 +23,4 @@ void log_before_lines(void (*wipe)(void *context), void *context);
 #define log_error(error, ...) (log_line(__VA_ARGS__), (error))
 
 /* A hint for the user after a write failed with this errno. */
-const char *write_cure(int error);
+const char *write_error_hint(int error);

@@ -34,7 +34,7 @@ static int create_piece(struct recorder *recorder)
 {
 	char path[PATH_MAX + 1];
 
-	return capture_create(name_piece(path, recorder, ++recorder->number), CLASH_FAIL,
+	return capture_create(name_piece(path, recorder, ++recorder->number), IF_EXISTS_FAIL,
 			      &recorder->writer);
 }
 

@@ -26,7 +26,7 @@ static int check(struct capture_writer *writer, int error)
 	if (error && !writer->error) {
 		writer->error = error;
 		log_line("cannot write %s: %s; what was written so far can still be read; %s",
-			 writer->path, strerror(-error), write_cure(-error));
+			 writer->path, strerror(-error), write_error_hint(-error));
 	}
 	return writer->error;
 }

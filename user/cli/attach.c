@@ -31,7 +31,7 @@ static int check_capture_folder(const char *path)
 	if (!access(dirname(text_copy(copy, sizeof(copy), path, strlen(path))), W_OK | X_OK))
 		return EXIT_DONE;
 	return log_error(EXIT_FAILED, "cannot write in the folder of %s: %s; %s", path,
-			 strerror(errno), write_cure(errno));
+			 strerror(errno), write_error_hint(errno));
 }
 
 /* Checks that the other options work with --all. Returns an exit code. */

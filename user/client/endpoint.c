@@ -168,7 +168,7 @@ int endpoint_init(struct endpoint *endpoint, const struct endpoint_options *opti
 
 	curl.url_cleanup(url);
 	if (!error)
-		endpoint->dialect = dialect_for_path(
+		endpoint->api_route = route_for_path(
 			endpoint->api->is_anthropic ? "/v1/messages" : "/v1/completions");
 	endpoint->model =
 		xstrdup(options->model ?: document_text(document_at(endpoint->extra, "model")));

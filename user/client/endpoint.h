@@ -20,7 +20,7 @@ struct endpoint_options {
 struct endpoint {
 	const struct endpoint_options *options;
 	const struct api *api;
-	const struct dialect *dialect;
+	const struct api_route *api_route;
 	const char *key;
 	char *url, *models_url, *path, *peer, *model;
 	struct json_object *extra;

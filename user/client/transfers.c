@@ -463,7 +463,8 @@ void transfers_start(struct transfers *transfers, const struct transfer_request 
 				       .bytes = (int64_t)size,
 				       .unanswered.fd = -1 };
 	transfer->result.prompt_tokens = UNKNOWN;
-	transfer->reader = (struct reply_reader){ endpoint->dialect, { on_reply_event, transfer } };
+	transfer->reader =
+		(struct reply_reader){ endpoint->api_route, { on_reply_event, transfer } };
 	begin_attempt(transfer);
 	endpoint_configure(endpoint, handle);
 	curl.easy_setopt(handle, CURLOPT_HTTPHEADER,

@@ -16,17 +16,17 @@
 
 /* clang-format off */
 const struct blocker_kind_row blocker_kinds[BLOCKER_KINDS] = {
-	[AS_THROTTLE] = { "throttle", "the cgroup's CPU limit", .tier = 1, .priority = 10 },
-	[AS_COMPILER] = { "compiler", "the compiler ", .tier = 1, .priority = 20 },
-	[AS_HTTP_CALL] = { "http_call", "an HTTP call to ", .tier = 1, .priority = 30 },
-	[AS_FRONT_END] = { "front_end", "held the front end", .tier = 1, .priority = 40 },
-	[AS_STALL] = { "stall", "a stall of the front end", .tier = 1, .priority = 50 },
-	[AS_PREPROCESS] = { "preprocess", "was being prepared", .tier = 1, .priority = 60 },
-	[AS_ABANDONED] = { "abandoned", "ran with no client", .tier = 1, .priority = 70 },
-	[AS_PREFILL] = { "prefill", "prefilled", .tier = 1, .priority = 80 },
-	[AS_SHARED_PREFILL] = { "shared_prefill", "shared its steps", .tier = 1, .priority = 90 },
-	[AS_DECODE] = { "decode", "decoded", .tier = 2, .priority = 100 },
-	[AS_SHARED_DECODE] = { "shared_decode", "decoded in its steps", .tier = 3, .priority = 110 },
+	[BLOCKER_THROTTLE] = { "throttle", "the cgroup's CPU limit", .tier = 1, .priority = 10 },
+	[BLOCKER_COMPILER] = { "compiler", "the compiler ", .tier = 1, .priority = 20 },
+	[BLOCKER_HTTP_CALL] = { "http_call", "an HTTP call to ", .tier = 1, .priority = 30 },
+	[BLOCKER_FRONT_END] = { "front_end", "held the front end", .tier = 1, .priority = 40 },
+	[BLOCKER_STALL] = { "stall", "a stall of the front end", .tier = 1, .priority = 50 },
+	[BLOCKER_PREPROCESS] = { "preprocess", "was being prepared", .tier = 1, .priority = 60 },
+	[BLOCKER_ABANDONED] = { "abandoned", "ran with no client", .tier = 1, .priority = 70 },
+	[BLOCKER_PREFILL] = { "prefill", "prefilled", .tier = 1, .priority = 80 },
+	[BLOCKER_SHARED_PREFILL] = { "shared_prefill", "shared its steps", .tier = 1, .priority = 90 },
+	[BLOCKER_DECODE] = { "decode", "decoded", .tier = 2, .priority = 100 },
+	[BLOCKER_SHARED_DECODE] = { "shared_decode", "decoded in its steps", .tier = 3, .priority = 110 },
 };
 /* clang-format on */
 
@@ -64,7 +64,7 @@ static void gather_job(struct buffer *jobs, const struct request_context *contex
 			     context_overlap_ns(context, STARTED, SAMPLED, job->from_ns,
 						job->until_ns) < LEAST_HELD_NS;
 
-	if (context_has_rival(context, job) && !only_overtook)
+	if (context_is_other_job(context, job) && !only_overtook)
 		buffer_append(jobs, job, sizeof(*job));
 }
 
@@ -75,19 +75,20 @@ static void add_neighbour(struct explanation *explanation, const struct record *
 	const struct presence *presence = &neighbour->running, *prefilling = &neighbour->prefilling;
 	int64_t waited_ns = presence->in_wait_ns, held_ns = presence->in_prefill_ns;
 	int64_t prefill_ns = prefilling->in_wait_ns + prefilling->in_prefill_ns;
-	enum blocker_kind kind = AS_SHARED_DECODE;
+	enum blocker_kind kind = BLOCKER_SHARED_DECODE;
 
 	if (had_no_room && neighbour->abandoned.in_wait_ns > waited_ns / 2) {
-		kind = AS_ABANDONED;
+		kind = BLOCKER_ABANDONED;
 		presence = &neighbour->abandoned;
 		held_ns = presence->in_wait_ns;
 	} else if (prefill_ns >=
 		   (had_no_room ? MAX(waited_ns / 4, LEAST_HELD_NS) : LEAST_HELD_NS)) {
-		kind = prefilling->in_wait_ns >= LEAST_HELD_NS ? AS_PREFILL : AS_SHARED_PREFILL;
+		kind = prefilling->in_wait_ns >= LEAST_HELD_NS ? BLOCKER_PREFILL :
+								 BLOCKER_SHARED_PREFILL;
 		presence = prefilling;
 		held_ns = prefill_ns;
 	} else if (had_no_room && waited_ns >= LEAST_HELD_NS) {
-		kind = AS_DECODE;
+		kind = BLOCKER_DECODE;
 		held_ns = waited_ns;
 	}
 
@@ -169,11 +170,12 @@ static void add_front_end_stall(struct explanation *explanation, const struct re
 	if (held_ns < LEAST_FRONT_END_US * NS_PER_US)
 		return;
 	if (!stall_has_culprit(context, interval)) {
-		add_blocker(explanation, record, AS_STALL,
+		add_blocker(explanation, record, BLOCKER_STALL,
 			    MAX(interval->from_ns, interval->until_ns - held_ns),
 			    interval->until_ns, held_ns);
 	} else if ((blocker = add_blocker(explanation, record,
-					  interval->silence.exchange ? AS_FRONT_END : AS_HTTP_CALL,
+					  interval->silence.exchange ? BLOCKER_FRONT_END :
+								       BLOCKER_HTTP_CALL,
 					  since_ns, interval->until_ns, culprit_ns))) {
 		blocker->exchange = interval->silence.exchange;
 		blocker->bytes = blocker->exchange ? interval->silence.bytes : UNKNOWN;
@@ -195,7 +197,7 @@ static void add_host_blockers(struct explanation *explanation, const struct reco
 		if (interval->kind == INTERVAL_SILENCE && interval->place == record->number[F_PID])
 			add_front_end_stall(explanation, record, context, interval);
 		if (interval->kind == INTERVAL_COMPILER &&
-		    (blocker = add_blocker(explanation, record, AS_COMPILER, interval->from_ns,
+		    (blocker = add_blocker(explanation, record, BLOCKER_COMPILER, interval->from_ns,
 					   interval->until_ns, ns)))
 			memcpy(blocker->name, interval->compiler, sizeof(blocker->name));
 		if (interval->kind == INTERVAL_THROTTLE && ns) {
@@ -204,8 +206,8 @@ static void add_host_blockers(struct explanation *explanation, const struct reco
 			last_ns = interval->until_ns;
 		}
 	}
-	if (stopped_ns > 0 && (blocker = add_blocker(explanation, record, AS_THROTTLE, first_ns,
-						     last_ns, (int64_t)stopped_ns)))
+	if (stopped_ns > 0 && (blocker = add_blocker(explanation, record, BLOCKER_THROTTLE,
+						     first_ns, last_ns, (int64_t)stopped_ns)))
 		blocker->is_estimate = true;
 }
 
@@ -264,7 +266,7 @@ static void add_preprocess_blocker(struct explanation *explanation, const struct
 
 	int64_t held_ns = overlap_ns(from_ns, until_ns, other_from_ns, other_until_ns);
 	struct blocker *blocker = held_ns > own_us * NS_PER_US / 2 ?
-					  add_blocker(explanation, record, AS_PREPROCESS,
+					  add_blocker(explanation, record, BLOCKER_PREPROCESS,
 						      other_from_ns, other_until_ns, held_ns) :
 					  NULL;
 

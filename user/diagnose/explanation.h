@@ -13,17 +13,17 @@
 
 /* How a blocker delayed the request. Each kind has a row in blocker_kinds. */
 enum blocker_kind {
-	AS_THROTTLE,
-	AS_COMPILER,
-	AS_HTTP_CALL,
-	AS_FRONT_END, /* a request that the front end handled while it served no other */
-	AS_STALL,     /* the same, with no known culprit */
-	AS_PREPROCESS,
-	AS_ABANDONED,
-	AS_PREFILL,	   /* prefilled while the request waited */
-	AS_SHARED_PREFILL, /* prefilled in the request's own steps */
-	AS_DECODE,	   /* held a slot while the batch had no room */
-	AS_SHARED_DECODE,  /* decoded in the request's own steps */
+	BLOCKER_THROTTLE,
+	BLOCKER_COMPILER,
+	BLOCKER_HTTP_CALL,
+	BLOCKER_FRONT_END, /* a request that the front end handled while it served no other */
+	BLOCKER_STALL,	   /* the same, with no known culprit */
+	BLOCKER_PREPROCESS,
+	BLOCKER_ABANDONED,
+	BLOCKER_PREFILL,	/* prefilled while the request waited */
+	BLOCKER_SHARED_PREFILL, /* prefilled in the request's own steps */
+	BLOCKER_DECODE,		/* held a slot while the batch had no room */
+	BLOCKER_SHARED_DECODE,	/* decoded in the request's own steps */
 	BLOCKER_KINDS
 };
 

@@ -47,7 +47,7 @@ size_t findings_rank(const struct findings *findings, const struct finding *rank
 void findings_free(struct findings *findings);
 
 /* How many stalls, long prompts or compilations were behind it. UNKNOWN for other causes. */
-static inline int64_t finding_episodes(const struct finding *finding)
+static inline int64_t finding_occasions(const struct finding *finding)
 {
 	return (int64_t)ITEM_COUNT(int64_t, &finding->occasions) ?: UNKNOWN;
 }

@@ -68,7 +68,7 @@ struct buffer neighbours_of(const struct request_context *context, struct buffer
 
 bool find_unfinished_prefill(const struct request_context *context, struct interval *prefill)
 {
-	const struct job *other = job_interval_oldest_silent(context->jobs);
+	const struct job *other = job_interval_oldest_without_token(context->jobs);
 	const struct step *step =
 		context_step_after(context, context->marks[SAMPLED] - 2 * NS_PER_US);
 

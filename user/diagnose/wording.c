@@ -42,7 +42,7 @@ void blame_describe(const struct blame *blame, const char *subject, const struct
 
 void finding_describe(const struct finding *finding, struct cause_text *text)
 {
-	int64_t occasions = finding_episodes(finding);
+	int64_t occasions = finding_occasions(finding);
 	char subject[64];
 
 	snprintf(subject, sizeof(subject),

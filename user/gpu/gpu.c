@@ -137,7 +137,7 @@ static bool awaits_member(const struct gpu *gpu, const struct pending_step *pend
 			return false;
 	return gpu->batch.hidden &&
 	       to_host_ns(pending->steps, pending->step->seen_ns) > now_ns - MEMBER_WAIT_NS &&
-	       jobs_any_silent(gpu->jobs, pending->step->stamp_ns);
+	       jobs_may_be_unseen_in_step(gpu->jobs, pending->step->stamp_ns);
 }
 
 /* Times the prompts that have had their first token by this step. */

@@ -73,5 +73,5 @@ void prefill_times_find(const struct span *span, const struct process_pass *proc
 	span->gpu_time->started_ns = times.started_ns;
 	span->gpu_time->prefilled_ns = times.prefilled_ns;
 	span->gpu_time->prefilled_is_guess = times.is_guess;
-	span->gpu_time->is_dated_only = true;
+	span->gpu_time->has_times_only = true;
 }

@@ -165,7 +165,7 @@ static void add_gpu_time(const struct sharing *sharing, const struct batch_membe
 {
 	struct gpu_time *gpu_time = member->gpu_time;
 
-	gpu_time->steps_paid[phase_of(member, FORWARD)]++;
+	gpu_time->steps_attributed[phase_of(member, FORWARD)]++;
 	for (enum part part = 0; part < PARTS; part++) {
 		enum phase phase = phase_of(member, part);
 

@@ -262,7 +262,7 @@ static int64_t answer_about_file(struct helper *helper, const struct query *quer
 	    !file_is_numbered(query->path, capture_path))
 		return REFUSED;
 	if (query->kind == QUERY_CREATE) {
-		helper->reply_fd = file_create(query->path, 0600, CLASH_FAIL);
+		helper->reply_fd = file_create(query->path, 0600, IF_EXISTS_FAIL);
 		if (helper->reply_fd >= 0 && helper->options.deletes)
 			lru_map_add(&helper->deletable, query->path, 0);
 		return helper->reply_fd;

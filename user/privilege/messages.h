@@ -90,5 +90,5 @@ struct server_status {
 	int other_server; /* another server under this root, which QUERY_ADD may add; or 0 */
 	bool has_exited;
 	bool awaits_agents; /* its GPU agents began to load at QUERY_START */
-	struct agents_census agents;
+	struct agent_counts agents;
 };

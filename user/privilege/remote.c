@@ -62,7 +62,7 @@ int64_t remote_ask(struct remote *remote, const struct query *query, struct buff
 	return exchange(remote, query, data, NULL);
 }
 
-int64_t remote_order(struct remote *remote, enum query_kind kind, size_t slot, int64_t number)
+int64_t remote_command(struct remote *remote, enum query_kind kind, size_t slot, int64_t number)
 {
 	return remote_ask(remote, &(struct query){ kind, slot, number }, NULL);
 }
@@ -92,7 +92,7 @@ static int delete_file(void *remote, const char *path)
 	return ask_about_file(remote, QUERY_DELETE, path, NULL);
 }
 
-void remote_take_over_files(struct remote *remote)
+void remote_delegate_files(struct remote *remote)
 {
 	file_set_proxy(&(struct file_proxy){ create_file, delete_file, remote });
 }

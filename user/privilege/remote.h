@@ -22,6 +22,6 @@ struct remote {
  */
 int64_t remote_ask(struct remote *remote, const struct query *query, struct buffer *data);
 /* The same, for a query that takes only a slot and a number, and has no data in its reply. */
-int64_t remote_order(struct remote *remote, enum query_kind kind, size_t slot, int64_t number);
+int64_t remote_command(struct remote *remote, enum query_kind kind, size_t slot, int64_t number);
 /* From now on, the helper creates and deletes the captures whose names ttft generates. */
-void remote_take_over_files(struct remote *remote);
+void remote_delegate_files(struct remote *remote);

@@ -73,7 +73,7 @@ static bool find_partner(void *context, const struct record *other, const struct
 	const struct record *record = &explain->chosen.record;
 
 	(void)run;
-	if (!record_is_half(other) || !other->shared_id ||
+	if (!record_is_disaggregated(other) || !other->shared_id ||
 	    strcmp(other->shared_id, record->shared_id) != 0)
 		return true;
 	if (other->role == record->role)
@@ -93,7 +93,7 @@ static bool take_other_request(void *context, const struct record *other, const 
 	if (explain->reading == partner->input)
 		explanation_take_other(&partner->explanation, &partner->record, other);
 	if (other->side == chosen->record.side &&
-	    (!record_is_half(other) || other->role == chosen->record.role) &&
+	    (!record_is_disaggregated(other) || other->role == chosen->record.role) &&
 	    filter_passes(&explain->options->filter, other, run)) {
 		chosen->explained.others++;
 		chosen->explained.slower += record_wait_us(other) > record_wait_us(&chosen->record);
@@ -130,7 +130,7 @@ static int read_again(struct explain *explain)
 	log_mute(true);
 
 	int error =
-		(record_is_half(record) && record->shared_id ? read_all(explain, find_partner) : 0) ?:
+		(record_is_disaggregated(record) && record->shared_id ? read_all(explain, find_partner) : 0) ?:
 			read_all(explain, take_other_request);
 
 	log_mute(false);

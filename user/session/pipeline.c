@@ -63,10 +63,10 @@ int pipeline_open(struct results *results, struct exports *exports, const char *
 	new->exports = exports;
 	new->capture_path = xstrdup(capture_path);
 
-	int error = capture_path ?
-			    recorder_open(capture_path, options->rotation,
-					  is_main ? CLASH_KEEP_OLD : CLASH_FAIL, &new->capture) :
-			    0;
+	int error = capture_path ? recorder_open(capture_path, options->rotation,
+						 is_main ? IF_EXISTS_KEEP_OLD : IF_EXISTS_FAIL,
+						 &new->capture) :
+				   0;
 
 	if (error) {
 		pipeline_free(new);

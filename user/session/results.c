@@ -28,7 +28,7 @@ static void check_write(struct results *results, bool failed)
 		return;
 	results->error = errno ? -errno : -EIO;
 	log_line("cannot write %s: %s; %s", strcmp(path, "-") ? path : "the results",
-		 strerror(-results->error), write_cure(-results->error));
+		 strerror(-results->error), write_error_hint(-results->error));
 }
 
 void results_begin(struct results *results)
@@ -51,7 +51,7 @@ int results_open(struct results *results, const struct options *options, bool li
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 
-	int fd = file_create(options->output_path, 0666, CLASH_OVERWRITE);
+	int fd = file_create(options->output_path, 0666, IF_EXISTS_OVERWRITE);
 	struct stat status;
 
 	*results = (struct results){ options, live };

@@ -13,7 +13,7 @@
 int server_add(const struct options *options, struct remote *remote, int root,
 	       struct server **server)
 {
-	int64_t slot = remote_order(remote, QUERY_ADD, 0, root);
+	int64_t slot = remote_command(remote, QUERY_ADD, 0, root);
 
 	if (slot < 0)
 		return (int)slot;
@@ -24,7 +24,7 @@ int server_add(const struct options *options, struct remote *remote, int root,
 
 static int64_t ask_helper(const struct server *server, enum query_kind kind, int64_t number)
 {
-	return remote_order(server->remote, kind, server->slot, number);
+	return remote_command(server->remote, kind, server->slot, number);
 }
 
 static void add_requester(struct requesters *requesters, const struct event *request)
@@ -126,7 +126,7 @@ void server_drained(struct server *server, int64_t time_ns, int64_t lost)
 
 static void describe_gpu(struct server *server, char *to, size_t capacity)
 {
-	struct agents_census agents = server->reported.status.agents;
+	struct agent_counts agents = server->reported.status.agents;
 
 	server->logged_gpu = agents.tracing;
 	if (agents.tracing)
@@ -174,7 +174,7 @@ void server_announce(struct server *server, const char *program)
 
 void server_follow(struct server *server, int64_t now_ns)
 {
-	const struct agents_census *agents = &server->reported.status.agents;
+	const struct agent_counts *agents = &server->reported.status.agents;
 	const struct run *run = timeline_run(server->pipeline->timeline);
 	char text[256];
 

@@ -82,7 +82,7 @@ static void unload(struct session *session)
 {
 	while (session->servers)
 		remove_server(session, session->servers);
-	remote_order(&session->remote, QUERY_UNLOAD, 0, 0);
+	remote_command(&session->remote, QUERY_UNLOAD, 0, 0);
 	ring_free(session->ring);
 }
 
@@ -97,7 +97,7 @@ static int open_all(struct session *session, const struct session_start *start)
 	session->probes = start->tracer ? tracer_probes(start->tracer) : "none";
 	tracer_free(start->tracer);
 	/* The privileged helper deletes only files that it created, so it must create them all. */
-	remote_take_over_files(&session->remote);
+	remote_delegate_files(&session->remote);
 	if (!error && !options->all && add_server(session, start->root, &server))
 		error = log_error(-ESRCH, "process %d has just exited; start it again",
 				  start->root);
@@ -119,7 +119,7 @@ static int64_t drain(struct session *session)
 	int64_t now_ns = clock_now_ns();
 	struct losses losses = {};
 
-	remote_order(&session->remote, QUERY_POLL, 0, 0);
+	remote_command(&session->remote, QUERY_POLL, 0, 0);
 	if (session->ring && !ring_drain(session->ring, &losses))
 		now_ns = session->last_record_ns;
 	session->pipelines.events_lost += losses.total;
@@ -131,7 +131,7 @@ static int64_t drain(struct session *session)
 /* Keeps draining until the GPU agents have started or, if their window is over, stopped. */
 static void wait_for_agents(struct session *session, const struct server *server, int64_t wait_ns)
 {
-	const struct agents_census *agents = &server->reported.status.agents;
+	const struct agent_counts *agents = &server->reported.status.agents;
 
 	for (int64_t due_ns = clock_now_ns() + wait_ns; drain(session) < due_ns;) {
 		if (!(agents->window_is_over ? agents->tracing : agents->starting))
@@ -145,7 +145,7 @@ static void start_server(struct session *session, struct server *server, struct 
 	server_start(server, pipeline, session->probes);
 	if (server->reported.status.awaits_agents) {
 		wait_for_agents(session, server, AGENT_START_WAIT_NS);
-		remote_order(&session->remote, QUERY_EXPECT_AGENTS, server->slot, 0);
+		remote_command(&session->remote, QUERY_EXPECT_AGENTS, server->slot, 0);
 	}
 }
 
@@ -296,7 +296,7 @@ static void drain_last_records(struct session *session)
 
 	if (session->options->gpu_window_ns) {
 		LL_FOREACH(session->servers, server)
-		remote_order(&session->remote, QUERY_STOP_AGENTS, server->slot, 0);
+		remote_command(&session->remote, QUERY_STOP_AGENTS, server->slot, 0);
 		LL_FOREACH(session->servers, server)
 		wait_for_agents(session, server, AGENT_STOP_WAIT_NS);
 	}

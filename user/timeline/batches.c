@@ -112,7 +112,7 @@ void batches_add_span(struct batches *batches, const struct steps *steps, struct
 	struct span *new = xzalloc(sizeof(*new));
 
 	/* After a preemption, the step that gives the token is already counted by its output. */
-	span.gpu_time->steps_due[span.phase] += count - (span.phase == PHASE_DECODE);
+	span.gpu_time->steps_expected[span.phase] += count - (span.phase == PHASE_DECODE);
 	*new = span;
 	new->gpu_time = retain(span.gpu_time);
 	new->steps = count;
@@ -190,7 +190,7 @@ void batches_skip(const struct batch *batch, const struct step *step)
 	FOR_EACH_MEMBER (member, batch) {
 		member->span->skipped_ns = step->stamp_ns;
 		member->span->steps = MAX(member->span->steps - 1, 1);
-		member->gpu_time->steps_due[member->span->phase]--;
+		member->gpu_time->steps_expected[member->span->phase]--;
 	}
 }
 

@@ -22,14 +22,14 @@ struct gpu_time {
 	int references;
 	double gpu_ns[PHASES]; /* summed over devices */
 	bool estimated[PHASES];
-	int64_t steps_due[PHASES], steps_paid[PHASES];
+	int64_t steps_expected[PHASES], steps_attributed[PHASES];
 
 	/* The job's prefill, on the host's clock. Each step counts by its slowest device. */
 	int64_t started_ns, prefilled_ns, counted_until_ns;
 	bool start_is_guess, prefilled_is_guess;
-	bool is_dated_only; /* its start and end are known, but not its GPU time */
-	double own_ns;	    /* the GPU ran this job's work */
-	int64_t busy_ns;    /* it ran any work */
+	bool has_times_only; /* its start and end are known, but not its GPU time */
+	double own_ns;	     /* the GPU ran this job's work */
+	int64_t busy_ns;     /* it ran any work */
 };
 
 struct gpu_time *gpu_time_new(void);

@@ -307,7 +307,7 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 	find_oldest_without_token(jobs, jobs->oldest_without_token);
 }
 
-bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns)
+bool jobs_may_be_unseen_in_step(const struct jobs *jobs, int64_t stamp_ns)
 {
 	for (const struct job *job = jobs->by_id; job; job = job->hh.next) {
 		bool is_live = !job_has_ended(job);

@@ -102,7 +102,7 @@ void jobs_remove(struct jobs *jobs, struct job *job);
 
 const struct job *jobs_find(const struct jobs *jobs, const char *id);
 /* Whether some job that has not yet shown it may have been in the step with this stamp. */
-bool jobs_any_silent(const struct jobs *jobs, int64_t stamp_ns);
+bool jobs_may_be_unseen_in_step(const struct jobs *jobs, int64_t stamp_ns);
 /* The stamp of the job's first mark of this type, or UNKNOWN. */
 int64_t job_mark_ns(const struct job *job, enum mark_type type);
 

@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-const char *const role_words[SERVING_ROLES] = { NULL, "both", "prefill", "decode" };
+const char *const serving_role_names[SERVING_ROLES] = { NULL, "both", "prefill", "decode" };
 
 struct request *request_new(const struct event *event, struct front_end *front_end)
 {

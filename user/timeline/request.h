@@ -6,7 +6,7 @@
 #include "timeline/request_context.h"
 
 /* As records spell them. */
-extern const char *const role_words[SERVING_ROLES];
+extern const char *const serving_role_names[SERVING_ROLES];
 
 struct request {
 	int64_t exchange; /* the number by which events name it */

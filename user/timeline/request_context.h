@@ -65,8 +65,8 @@ static inline int64_t context_waited_ns(const struct request_context *context, i
 }
 
 /* Whether the interval is of another request's job, on the same rank. */
-static inline bool context_has_rival(const struct request_context *context,
-				     const struct interval *job)
+static inline bool context_is_other_job(const struct request_context *context,
+					const struct interval *job)
 {
 	return job->job.group != context->job->group->serial && job->place == context->rank;
 }

@@ -10,7 +10,7 @@ void measure_abandoned(const struct request_context *context, const struct queue
 	struct buffer jobs = {};
 
 	FOR_EACH_RUNNING (other, &context->jobs->job_intervals, from_ns, until_ns) {
-		if (!context_has_rival(context, other))
+		if (!context_is_other_job(context, other))
 			continue;
 		all_ns += (double)context_waited_ns(context, other->from_ns, other->job.ended_ns);
 		if (!known(other->job.left_ns))

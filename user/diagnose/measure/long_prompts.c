@@ -11,7 +11,7 @@
 static void gather_long_prompt(struct buffer *jobs, const struct request_context *context,
 			       const struct interval *other, int64_t own_tokens)
 {
-	if (context_has_rival(context, other) &&
+	if (context_is_other_job(context, other) &&
 	    other->job.tokens >= MAX(LONG_PROMPT_TOKENS, LONG_PROMPT_TIMES * own_tokens))
 		buffer_append(jobs, other, sizeof(*other));
 }

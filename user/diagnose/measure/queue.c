@@ -22,7 +22,7 @@ static bool has_queue_ahead(const struct request_context *context)
 	FOR_EACH_INTERVAL (other, &context->jobs->job_intervals, context->marks[SUBMITTED],
 			   context->marks[STARTED]) {
 		bool is_new =
-			context_has_rival(context, other) &&
+			context_is_other_job(context, other) &&
 			context_waited_ns(context, other->from_ns, other->until_ns) >= NS_PER_MS;
 
 		for (size_t i = 0; i < count && is_new; i++)
@@ -46,7 +46,7 @@ static bool took_a_freed_slot(const struct request_context *context, int64_t wai
 
 	FOR_EACH_RUNNING (other, &context->jobs->job_intervals, started_ns - SLOT_REUSE_NS,
 			  started_ns)
-		if (context_has_rival(context, other) &&
+		if (context_is_other_job(context, other) &&
 		    other->job.ended_ns > started_ns - SLOT_REUSE_NS &&
 		    other->job.ended_ns < context->marks[SAMPLED] - NS_PER_MS &&
 		    context_waited_ns(context, other->until_ns, other->job.ended_ns) >

@@ -11,7 +11,7 @@
 static bool others_prefilled(const struct request_context *context, int64_t from_ns,
 			     int64_t until_ns)
 {
-	const struct job *silent = job_interval_oldest_silent(context->jobs);
+	const struct job *silent = job_interval_oldest_without_token(context->jobs);
 
 	FOR_EACH_INTERVAL (other, &context->jobs->job_intervals, from_ns, until_ns)
 		if (overlap_ns(other->from_ns, other->until_ns, from_ns, until_ns) >

@@ -10,7 +10,7 @@ static const char *const blame_names[FIELDS] = {
 void json_comparison_members(struct json *json, const struct compared *comparison)
 {
 	const struct gap *gap = comparison->gap;
-	enum field blame = gap_blame(gap);
+	enum field blame = gap_largest_part(gap);
 
 	json_break(json);
 	json_put_runs(json, "runs", &comparison->servers);

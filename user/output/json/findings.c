@@ -28,7 +28,7 @@ void json_put_findings(struct json *json, const char *key, const struct findings
 		json_blame_members(json, &ranked[i]->worst, &text);
 		json_text(json, "worst_id", ranked[i]->worst_id);
 		json_count(json, "requests", ranked[i]->requests);
-		json_count(json, "occasions", finding_episodes(ranked[i]));
+		json_count(json, "occasions", finding_occasions(ranked[i]));
 		json_duration(json, "cost_ms", ranked[i]->total_us);
 		json_real(json, "share", ranked[i]->share);
 		json_count(json, "slowest_percent", ranked[i]->slowest_percent);

@@ -81,7 +81,7 @@ void put_matches(FILE *file, const struct compared *comparison)
 void put_gap_verdict(FILE *file, const struct compared *comparison)
 {
 	const struct gap *gap = comparison->gap;
-	enum field blame = gap_blame(gap);
+	enum field blame = gap_largest_part(gap);
 
 	if (blame == FIELDS) {
 		fputs("\nThe client's TTFT is the shorter, so the client counts an earlier event as the first token.\n",

@@ -98,7 +98,8 @@ static void put_identity(const struct output *output, const struct explained_req
 	put_text(file, ", ", record->has_no_http ? "with no HTTP in front" : NULL, 48);
 	fputs(number[F_STREAM] ? "\n" : ", not streamed\n", file);
 	put_text(file, "Model ", record->text[F_MODEL] ?: "unknown", 40);
-	put_text(file, ", role ", record_is_half(record) ? record->text[F_ROLE] : NULL, 16);
+	put_text(file, ", role ", record_is_disaggregated(record) ? record->text[F_ROLE] : NULL,
+		 16);
 	put_count(file, number[F_PROMPT_TOKENS], "prompt tokens");
 	put_count(file, number[F_CACHED_TOKENS], "cached");
 	if (number[F_EXTERNAL_CACHED_TOKENS] > 0)
@@ -231,9 +232,9 @@ static void label_blocker(char to[TEXT_BYTES], const struct blocker *blocker)
 	if (known(blocker->bytes))
 		sprintf(to + used, ", %" PRId64 " bytes", blocker->bytes);
 	else if (known(blocker->tokens) &&
-		 (blocker->kind == AS_PREFILL || blocker->kind == AS_SHARED_PREFILL))
-		sprintf(to + used, "%s %" PRId64 " tokens", blocker->kind == AS_PREFILL ? "" : ",",
-			blocker->tokens);
+		 (blocker->kind == BLOCKER_PREFILL || blocker->kind == BLOCKER_SHARED_PREFILL))
+		sprintf(to + used, "%s %" PRId64 " tokens",
+			blocker->kind == BLOCKER_PREFILL ? "" : ",", blocker->tokens);
 }
 
 static void put_blockers(struct chart *chart, const struct explanation *explanation)
@@ -242,8 +243,8 @@ static void put_blockers(struct chart *chart, const struct explanation *explanat
 	char label[TEXT_BYTES];
 
 	FOR_EACH_ITEM (const struct blocker, blocker, &explanation->blockers) {
-		members += blocker->kind == AS_SHARED_DECODE;
-		if (blocker->kind == AS_SHARED_DECODE || rows++ >= MOST_BLOCKER_ROWS)
+		members += blocker->kind == BLOCKER_SHARED_DECODE;
+		if (blocker->kind == BLOCKER_SHARED_DECODE || rows++ >= MOST_BLOCKER_ROWS)
 			continue;
 		if (rows == 1)
 			put_heading(chart, "What held it up", "");
@@ -328,7 +329,7 @@ void table_explanation(const struct output *output, const struct explained_reque
 		return;
 	}
 	put_half(output, explained);
-	if (record_is_half(explained->record))
+	if (record_is_disaggregated(explained->record))
 		fprintf(output->file,
 			"This leaves out the %s, because no other capture given has this request's id.\n",
 			kind == JOB_DECODE ? "prefill" : "hand-over and decode");

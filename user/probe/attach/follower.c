@@ -212,7 +212,7 @@ static int64_t interval_ns(const struct follower *follower)
 	if (!wants_agents(follower))
 		return INT64_MAX;
 
-	struct agents_census census = agents_count(follower->agents);
+	struct agent_counts census = agents_count(follower->agents);
 
 	return census.tracing || census.failed ? LONG_INTERVAL_NS : SHORT_INTERVAL_NS;
 }

@@ -182,7 +182,7 @@ void agents_poll(struct agents *agents, int64_t first_request_ns)
 
 void agents_expect_some(struct agents *agents)
 {
-	struct agents_census census = agents_count(agents);
+	struct agent_counts census = agents_count(agents);
 
 	if (agents->has_traced || census.starting || census.failed)
 		return;
@@ -208,10 +208,10 @@ void agents_stop(struct agents *agents)
 		send_warning(agents, WARNING_GPU_STAYS);
 }
 
-struct agents_census agents_count(const struct agents *agents)
+struct agent_counts agents_count(const struct agents *agents)
 {
-	struct agents_census census = { .failed = agents->was_refused + agents->warned_of_no_agent,
-					.window_is_over = agents->stopping };
+	struct agent_counts census = { .failed = agents->was_refused + agents->warned_of_no_agent,
+				       .window_is_over = agents->stopping };
 
 	for (const struct entry *entry = agents->entries; entry < agents->entries + agents->count;
 	     entry++) {

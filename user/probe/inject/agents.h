@@ -29,12 +29,12 @@ void agents_poll(struct agents *agents, int64_t first_request_ns);
 void agents_expect_some(struct agents *agents);
 void agents_stop(struct agents *agents);
 
-struct agents_census {
+struct agent_counts {
 	size_t starting, tracing, failed;
 	bool window_is_over;
 	char device[128]; /* the GPU of the first agent that is tracing */
 };
 
-struct agents_census agents_count(const struct agents *agents);
+struct agent_counts agents_count(const struct agents *agents);
 /* Whether the process would get an agent once it has loaded CUDA. */
 bool agents_may_serve(const struct target *target, const struct target_process *process);

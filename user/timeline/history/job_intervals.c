@@ -58,7 +58,7 @@ void job_interval_prolong(struct jobs *jobs, const struct job *job)
 		jobs->abandoned_until_ns = MAX(jobs->abandoned_until_ns, interval->job.ended_ns);
 }
 
-const struct job *job_interval_oldest_silent(const struct jobs *jobs)
+const struct job *job_interval_oldest_without_token(const struct jobs *jobs)
 {
 	const struct job *job = jobs->oldest_without_token;
 
@@ -77,7 +77,7 @@ void job_interval_abort(struct jobs *jobs, const struct job *job)
 
 	/* If the last step left more jobs running than got a token, one of them was in prefill. */
 	if (job->outputs || !last || !known(last->waiting) || last->running <= last->outputs ||
-	    job != job_interval_oldest_silent(jobs))
+	    job != job_interval_oldest_without_token(jobs))
 		return;
 
 	struct interval interval = job_interval_of(

@@ -13,6 +13,6 @@ void job_interval_abort(struct jobs *jobs, const struct job *job);
  * The oldest job that has no token yet. If the engine is prefilling and takes jobs in order, this
  * is the job. NULL if there is none, or if there are several ranks or messages were lost.
  */
-const struct job *job_interval_oldest_silent(const struct jobs *jobs);
+const struct job *job_interval_oldest_without_token(const struct jobs *jobs);
 /* Describes the job as an interval between these times, and does not log it. */
 struct interval job_interval_of(const struct job *job, int64_t from_ns, int64_t until_ns);

@@ -26,7 +26,7 @@ static int64_t find_overtakers(const struct request_context *context, struct buf
 	int64_t ahead_ns = submitted_ns;
 
 	FOR_EACH_INTERVAL (other, &context->jobs->job_intervals, submitted_ns, started_ns) {
-		if (!context_has_rival(context, other) || other->job.start_is_guess ||
+		if (!context_is_other_job(context, other) || other->job.start_is_guess ||
 		    other->from_ns > started_ns + HAND_OVER_NS)
 			continue;
 		if (other->job.submitted_ns <= submitted_ns + HAND_OVER_NS &&

@@ -6,18 +6,18 @@ static bool is_fully_attributed(const struct job *job, enum phase phase)
 {
 	const struct gpu_time *gpu_time = job->gpu_time;
 
-	if (gpu_time->is_dated_only)
+	if (gpu_time->has_times_only)
 		return false;
 	if (phase == PHASE_DECODE)
 		return (job->finish_reason || known(job->aborted_ns)) && !job->some_are_undated &&
 		       job_saw_all_outputs(job) &&
-		       gpu_time->steps_paid[phase] ==
-			       gpu_time->steps_due[phase] + job->outputs - 1 &&
+		       gpu_time->steps_attributed[phase] ==
+			       gpu_time->steps_expected[phase] + job->outputs - 1 &&
 		       (job->outputs > 1 || known(gpu_time->prefilled_ns));
 	if (phase == PHASE_SAMPLE)
 		return known(gpu_time->prefilled_ns) && !gpu_time->prefilled_is_guess;
 	return known(gpu_time->prefilled_ns) && known(gpu_time->started_ns) &&
-	       gpu_time->steps_paid[phase] == gpu_time->steps_due[phase];
+	       gpu_time->steps_attributed[phase] == gpu_time->steps_expected[phase];
 }
 
 /* Sums over the request's choices, so the field is null unless every job is fully attributed. */

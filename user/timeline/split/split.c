@@ -61,7 +61,7 @@ static void fill_description(const struct split *split)
 		request->peer ?
 			starts_with(request->peer, "127.") || starts_with(request->peer, "[::1]") :
 			!request->tcp && !request_has_no_http(request);
-	text[F_ROLE] = role_words[split->record->role];
+	text[F_ROLE] = serving_role_names[split->record->role];
 	text[F_PEER] = request->peer;
 	text[F_PATH] = request->path;
 	text[F_MODEL] = request->model;

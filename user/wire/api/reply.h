@@ -10,7 +10,7 @@
 
 /* The state of one reply. Set route and sink, and leave the rest zero. */
 struct reply_reader {
-	const struct dialect *route;
+	const struct api_route *route;
 	struct event_sink sink;
 	bool identified;		   /* EVENT_IDENTITY has been sent */
 	int64_t last_choice, last_content; /* of the last EVENT_CHUNK */

@@ -6,7 +6,7 @@
 #include "base/text.h"
 
 /* The first row that matches is used. */
-static const struct dialect routes[] = {
+static const struct api_route routes[] = {
 	{ "/completions", &format_content_stop, .exact = true },
 	{ "/completions", &format_choices },
 	{ "/chat/completions/batch", &format_choices },
@@ -22,22 +22,22 @@ static const struct dialect routes[] = {
 	{ "/generate_stream", &format_generate, .streams_by_default = true },
 };
 
-const struct dialect *dialect_for_path(const char *path)
+const struct api_route *route_for_path(const char *path)
 {
-	for (const struct dialect *route = routes; route < routes + ARRAY_SIZE(routes); route++)
+	for (const struct api_route *route = routes; route < routes + ARRAY_SIZE(routes); route++)
 		if (route->exact ? !strcmp(path, route->path) : ends_with(path, route->path))
 			return route;
 	return NULL;
 }
 
-const struct dialect *route_unknown(void)
+const struct api_route *route_unknown(void)
 {
-	static const struct dialect unknown;
+	static const struct api_route unknown;
 
 	return &unknown;
 }
 
-bool route_is_generation(const struct dialect *route, struct json body)
+bool route_is_generation(const struct api_route *route, struct json body)
 {
 	/* An embedding can be asked for with messages too. */
 	if (route->is_shared && json_has_any(body, PATHS("messages", "prompt")))

@@ -7,7 +7,7 @@
 #define REQUEST_JSON_DEPTH 1
 
 /* One path of a generation API. */
-struct dialect {
+struct api_route {
 	const char *path;
 	const struct reply_format *format; /* NULL if it must be guessed from each reply event */
 	bool exact;		 /* otherwise path is a suffix, as a gateway may add a prefix */
@@ -16,11 +16,11 @@ struct dialect {
 };
 
 /* Takes a path without its query. Returns NULL if no generation API has that path. */
-const struct dialect *dialect_for_path(const char *path);
+const struct api_route *route_for_path(const char *path);
 /* The route of a request whose path was not seen. */
-const struct dialect *route_unknown(void);
+const struct api_route *route_unknown(void);
 /* For a shared or unknown route: whether the request's body clearly asks for a generation. */
-bool route_is_generation(const struct dialect *route, struct json body);
+bool route_is_generation(const struct api_route *route, struct json body);
 /*
  * For a path that is not a generation's: the well-known endpoint that it ends in, such as
  * "/metrics", or NULL. Only that ending is kept, because the rest of a path may be a secret.

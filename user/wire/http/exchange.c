@@ -106,7 +106,7 @@ void exchange_request_head(struct exchange *exchange, struct head *head, bool is
 	const struct connection *connection = exchange->connection;
 	const char *path = head_path(head);
 
-	exchange->reply.route = is_post ? dialect_for_path(path) : NULL;
+	exchange->reply.route = is_post ? route_for_path(path) : NULL;
 	if (exchange->reply.route && exchange->reply.route->is_shared) {
 		exchange->kept_head = share_allocate(&connection->socket->share, sizeof(*head));
 		*exchange->kept_head = *head;
