@@ -7,10 +7,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "analysis/stages.h"
 #include "capture/merger.h"
 #include "tests/sums.h"
 #include "timeline/timeline.h"
-#include "analysis/stages.h"
 
 static struct timeline *timeline;
 static struct merger *merger;

@@ -10,10 +10,10 @@
 #include "cupti/records.h"
 #include "engine/engine.h"
 #include "engine/options.h"
-#include "probe/inject/agent.h"
 #include "probe/discover/container.h"
-#include "probe/libraries.h"
 #include "probe/discover/ports.h"
+#include "probe/inject/agent.h"
+#include "probe/libraries.h"
 #include "probe/profile/cfi.h"
 #include "tests/fuzz/fuzz.h"
 

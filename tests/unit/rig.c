@@ -1,13 +1,13 @@
 /* Builds the test rig's pipeline, and makes the records that the kernel would. */
 #include "tests/unit/rig.h"
 
+#include "analysis/stages.h"
 #include "base/text.h"
 #include "capture/merger.h"
 #include "engine/engine.h"
+#include "gpu/usage.h"
 #include "tests/sums.h"
 #include "tests/unit/seeds.h"
-#include "gpu/usage.h"
-#include "analysis/stages.h"
 
 struct rig rig;
 

@@ -2,9 +2,9 @@
 #include <zlib.h>
 
 #include "tests/unit/frames.h"
+#include "wire/codec/inflater.h"
 #include "wire/http/hpack.h"
 #include "wire/http/http2.h"
-#include "wire/codec/inflater.h"
 #include "wire/tls/session.h"
 #include "wire/tls/tls.h"
 

@@ -4,12 +4,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "analysis/stages.h"
 #include "capture/capture.h"
 #include "capture/codec.h"
 #include "capture/merger.h"
 #include "tests/unit/unit.h"
 #include "timeline/timeline.h"
-#include "analysis/stages.h"
 
 #define EVENT_COUNT 300
 

@@ -1,9 +1,9 @@
 /* Joins on a random overloaded vLLM: a front end that lags, timeouts, retries and reused ids. */
 #include <inttypes.h>
 
+#include "analysis/stages.h"
 #include "tests/unit/unit.h"
 #include "timeline/timeline.h"
-#include "analysis/stages.h"
 
 #define RUNS 400
 #define PID 7

@@ -13,8 +13,8 @@
 
 #include "base/log.h"
 #include "privilege/confine.h"
-#include "privilege/messages.h"
 #include "privilege/helper.h"
+#include "privilege/messages.h"
 #include "probe/capability.h"
 
 enum action { READ_FILE, WRITE_FILE, USE_IP, USE_UNIX, SIGNAL, EXECUTE, TYPE, USE_BPF, ACTIONS };

@@ -1,8 +1,8 @@
 /* Service-level objectives (--slo), and goodput: the requests that met them all. */
 #pragma once
 
-#include "timeline/record.h"
 #include "base/buffer.h"
+#include "timeline/record.h"
 
 #define MAX_OBJECTIVES 16
 #define WHOLE_PPM 1000000

@@ -1,10 +1,10 @@
 /* Statistics over records. All zeros is an empty summary. */
 #pragma once
 
-#include "diagnose/findings.h"
 #include "analysis/handovers.h"
 #include "analysis/statistics.h"
 #include "analysis/workload.h"
+#include "diagnose/findings.h"
 #include "timeline/parts.h"
 #include "timeline/timeline.h"
 

@@ -1,10 +1,10 @@
 /* Lists the values that each enumerated text field can hold. */
 #include "analysis/values.h"
 
-#include "engine/engine.h"
-#include "timeline/request_context.h"
-#include "timeline/request.h"
 #include "diagnose/causes.h"
+#include "engine/engine.h"
+#include "timeline/request.h"
+#include "timeline/request_context.h"
 
 static const char *const sides[] = { "server", "client" };
 static const char *const matches[] = { "exact", "inferred" };

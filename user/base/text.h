@@ -20,3 +20,9 @@ size_t utf8_put(char *to, uint32_t character);
 bool is_control(uint32_t character);
 /* Copies what fits as valid UTF-8, with '?' for each control character. Returns `to`. */
 char *text_for_terminal(char *to, size_t capacity, const char *text);
+
+/* The ending of a regular English noun that follows this count. */
+static inline const char *plural(int64_t count)
+{
+	return count == 1 ? "" : "s";
+}

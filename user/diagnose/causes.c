@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "diagnose/cause_table.h"
 
 /* A delay that a user can feel. */
@@ -38,7 +39,7 @@ static void word_long_prompts(char to[SENTENCE_BYTES], const struct blame *blame
 	sentence_add(to,
 		     "to %" PRId64 " prompt%s of %s%" PRId64
 		     " uncached tokens, while its own prompt had %" PRId64,
-		     blame->blockers, blame->blockers == 1 ? "" : "s",
+		     blame->blockers, plural(blame->blockers),
 		     blame->blocker_tokens_are_guess ? "roughly " : qualifier,
 		     blame->blocker_tokens, blame->prompt_tokens);
 }
@@ -46,7 +47,7 @@ static void word_long_prompts(char to[SENTENCE_BYTES], const struct blame *blame
 static void word_abandoned(char to[SENTENCE_BYTES], const struct blame *blame)
 {
 	sentence_add(to, "to %" PRId64 " request%s that kept running after the client had left",
-		     blame->blockers, blame->blockers == 1 ? "" : "s");
+		     blame->blockers, plural(blame->blockers));
 }
 
 static void word_deferred(char to[SENTENCE_BYTES], const struct blame *blame)

@@ -5,9 +5,9 @@
  */
 #pragma once
 
+#include "diagnose/blame.h"
 #include "timeline/record.h"
 #include "timeline/steps.h"
-#include "diagnose/blame.h"
 
 #define MAX_BLOCKERS 4096
 

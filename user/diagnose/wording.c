@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "diagnose/cause_table.h"
 
 void sentence_add(char sentence[SENTENCE_BYTES], const char *format, ...)
@@ -51,11 +52,11 @@ void finding_describe(const struct finding *finding, struct cause_text *text)
 	blame_describe(&finding->worst, subject, finding->engine, text);
 
 	sentence_add(text->cost, "This delayed %" PRId64 " request%s", finding->requests,
-		     finding->requests == 1 ? "" : "s");
+		     plural(finding->requests));
 	if (known(occasions))
 		sentence_add(text->cost, " on %s%" PRId64 " occasion%s",
 			     occasions == MAX_OCCASIONS ? "at least " : "", occasions,
-			     occasions == 1 ? "" : "s");
+			     plural(occasions));
 	sentence_add(text->cost, ", and made up about %.0f%% of the TTFT of ",
 		     finding->share * 100);
 	if (finding->slowest_percent < 100)

@@ -11,13 +11,13 @@
  */
 #pragma once
 
+#include "base/lru_map.h"
 #include "capture/event.h"
 #include "engine/config.h"
 #include "engine/kernels.h"
 #include "engine/traits.h"
-#include "base/lru_map.h"
-#include "wire/sockets.h"
 #include "wire/codec/zmtp.h"
+#include "wire/sockets.h"
 
 #define MAX_STAMP_S 4e9 /* a larger number is no timestamp */
 #define ENGINE_TITLES_BYTES 256

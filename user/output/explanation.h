@@ -1,8 +1,8 @@
 /* The output of ttft explain: one request in detail, as text or as JSON. */
 #pragma once
 
-#include "output/output.h"
 #include "diagnose/explanation.h"
+#include "output/output.h"
 
 struct explained_request {
 	const struct record *record;

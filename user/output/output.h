@@ -77,8 +77,3 @@ static inline enum field column_at(const struct output *output, size_t index)
 {
 	return output->columns ? output->columns[index] : index < REQUEST_FIELDS ? index : FIELDS;
 }
-
-static inline const char *plural(int64_t count)
-{
-	return count == 1 ? "" : "s";
-}

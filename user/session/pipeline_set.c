@@ -10,6 +10,7 @@
 #include "analysis/stages.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/text.h"
 
 #define MAX_ENDED_PIPELINES 16
 

@@ -11,6 +11,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "output/text/sections.h"
 
 static bool wants_colour(int fd)

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "output/export/conventions.h"
 #include "diagnose/blame.h"
+#include "output/export/conventions.h"
 
 #define OTHER "_OTHER"
 /*

@@ -9,10 +9,10 @@
 
 #include <stdio.h>
 
+#include "diagnose/blame.h"
 #include "probe/discover/container.h"
 #include "timeline/parts.h"
 #include "timeline/timeline.h"
-#include "diagnose/blame.h"
 
 #define MAX_SERIES 128
 #define MAX_BUCKETS 20

@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "output/export/otlp_collector.h"
 #include "output/export/otlp_spans.h"
 #include "output/output.h"

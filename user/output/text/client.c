@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/text.h"
 #include "output/text/cells.h"
 #include "output/text/sections.h"
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "output/comparison.h"
 #include "output/text/cells.h"
 #include "output/text/sections.h"

@@ -3,8 +3,8 @@
 
 #include "analysis/kernels.h"
 #include "base/text.h"
-#include "output/text/names.h"
 #include "output/text/cells.h"
+#include "output/text/names.h"
 #include "output/text/sections.h"
 
 #define TOP_KERNELS 4

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "output/caveats.h"
 #include "output/text/cells.h"
 #include "output/text/sections.h"

@@ -7,9 +7,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "diagnose/blame.h"
 #include "output/text/cells.h"
 #include "output/values.h"
-#include "diagnose/blame.h"
 
 #define WINDOW_S 60
 #define MAX_RECENT 8192

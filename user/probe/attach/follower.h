@@ -11,11 +11,11 @@
  */
 #pragma once
 
-#include "probe/inject/agents.h"
 #include "probe/attach/ciphers.h"
-#include "probe/profile/profiler.h"
 #include "probe/attach/throttle.h"
 #include "probe/attach/uprobes.h"
+#include "probe/inject/agents.h"
+#include "probe/profile/profiler.h"
 
 struct follower_options {
 	int port; /* the port that the user named, or 0 */

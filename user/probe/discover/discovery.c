@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "probe/procfs.h"
 #include "probe/discover/target.h"
+#include "probe/procfs.h"
 
 #define MAX_ANCESTORS 64
 #define MAX_LISTED 8

@@ -6,12 +6,12 @@
 #include <unistd.h>
 
 #include "cupti/records.h"
+#include "probe/doctor/checks.h"
 #include "probe/inject/agent_image.h"
 #include "probe/inject/agents.h"
 #include "probe/inject/ptrace_inject.h"
-#include "probe/doctor/checks.h"
-#include "probe/procfs.h"
 #include "probe/inject/seccomp.h"
+#include "probe/procfs.h"
 #include "probe/server_file.h"
 
 #define USE_RUN "start the server with 'ttft run --gpu'"

@@ -8,13 +8,13 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "probe/attach/tracer.h"
 #include "probe/capability.h"
 #include "probe/doctor/checks.h"
 #include "probe/libraries.h"
 #include "probe/procfs.h"
 #include "probe/profile/cfi.h"
 #include "probe/profile/sampler.h"
-#include "probe/attach/tracer.h"
 
 #define LOCKDOWN "/sys/kernel/security/lockdown"
 #define HOST_USER_NAMESPACE 0xeffffffdU

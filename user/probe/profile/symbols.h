@@ -1,8 +1,8 @@
 /* A cache of function names and unwind rules, by code address. Files are read on first use. */
 #pragma once
 
-#include "probe/profile/cfi.h"
 #include "probe/libraries.h"
+#include "probe/profile/cfi.h"
 
 /* What is known about one code address. */
 struct site {

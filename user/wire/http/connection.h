@@ -6,9 +6,9 @@
 
 #include "bpf/records.h"
 #include "capture/event.h"
+#include "wire/api/repeats.h"
 #include "wire/arrivals.h"
 #include "wire/budget.h"
-#include "wire/api/repeats.h"
 
 /* How many unsent first tokens a connection follows. Any more get no time of transmission. */
 #define MAX_HELD_TOKENS 1024

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "wire/http/connection.h"
 #include "wire/api/reply.h"
+#include "wire/http/connection.h"
 #include "wire/http/headers.h"
 
 /* Holds pointers to itself, so it must not be moved after exchange_init(). */

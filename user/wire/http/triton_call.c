@@ -6,8 +6,8 @@
 
 #include "base/table.h"
 #include "base/text.h"
-#include "wire/codec/grpc.h"
 #include "wire/api/triton_messages.h"
+#include "wire/codec/grpc.h"
 
 #define SERVICE "/inference.GRPCInferenceService/"
 
