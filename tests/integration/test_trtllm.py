@@ -268,6 +268,7 @@ def test_a_step_from_before_the_probes_is_not_taken_for_the_first_prompts(tmp_pa
     check_split(rest, running.truth())
 
 
+@pytest.mark.timing
 def test_tokens_kept_from_a_reply_that_names_no_job_make_estimates(tmp_path):
     requests = [named("kept", withhold=5, max_tokens=9), named("plain")]
     with trtllm.serve(tmp_path, release="1.2") as running:

@@ -6,6 +6,7 @@ that the timing tests leave. The two kinds are interleaved, so that few timing t
 """
 
 import collections
+import gc
 import os
 import threading
 
@@ -77,3 +78,5 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if POLICY in item.stash:
         processes.set_policy([threading.get_native_id()], item.stash[POLICY])
+    # A garbage collection over all of pytest's objects would stall a timing test for tens of ms.
+    gc.freeze()
