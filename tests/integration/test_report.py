@@ -110,6 +110,12 @@ def test_since_and_until_part_the_run(records, kind):
     assert kind == "offset" or min(after) == bound
 
 
+def test_a_filtered_summary_says_what_it_leaves_out(records):
+    table = ttft.run("report", CAPTURE, "--where", f"id={records[0]['id']}").stdout
+    assert f"The filters left out {len(records) - 1} more" in table
+    assert "left out" not in ttft.run("report", CAPTURE).stdout
+
+
 def test_filters_that_keep_nothing_say_so(records):
     result = ttft.run("report", CAPTURE, "--where", "model=nobody", "-f", "jsonl")
     assert (result.returncode, result.stdout) == (0, "")

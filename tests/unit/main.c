@@ -131,6 +131,8 @@ int main(int argc, char **argv)
 		while (started < MIN(finished + jobs, test_count))
 			start(&tests[started++]);
 		passed += finish_one();
+		if (isatty(STDOUT_FILENO))
+			printf("%zu of %zu\r", finished + 1, test_count);
 	}
 	printf("%s: %zu of %zu tests passed\n", argv[0], passed, test_count);
 	return passed == test_count ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -12,7 +12,7 @@
  *    are never assumed to agree, so the shift between them is found first, for each server capture:
  *    from the pairs that exist, or else by a vote among all requests whose shapes fit. Two requests
  *    are then paired if, after the shift, each is by far the other's nearest. If a voted shift
- * pairs fewer than half of the requests, its pairs are undone.
+ *    pairs fewer than half of the requests, its pairs are undone.
  */
 #pragma once
 

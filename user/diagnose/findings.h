@@ -20,8 +20,7 @@ struct finding {
 	enum cause cause;
 	int64_t requests, total_us; /* the requests with this cause, and their summed cost */
 	struct buffer occasions;    /* int64_t: the distinct values of blame.occasion */
-	/* The cause's largest share of the summed TTFT, and of which slowest part of the requests.
-	 */
+	/* The cause's largest share of the summed TTFT, and among which slowest requests. */
 	double share;
 	int slowest_percent;
 
@@ -38,8 +37,7 @@ struct findings {
 };
 
 void findings_add(struct findings *findings, const struct record *record);
-/* Takes what each cause cost the slowest `slowest_percent` of the requests, and their summed TTFT.
- */
+/* Takes what each cause cost the slowest `slowest_percent` of requests, and their summed TTFT. */
 void findings_weigh(struct findings *findings, int slowest_percent, const double cost_us[CAUSES],
 		    double ttft_us);
 /* Lists the causes that count as findings, the costliest first. Returns how many. */

@@ -91,10 +91,10 @@ static const struct pass *find_pass(const struct pending_step *pending, struct g
 	 */
 	if (passes->knows_sampler && knows_order)
 		return pass;
-	return step_has_all_passes(pending, process) &&
-			       (knows_order || !ends_in_time(pending, pass->next)) ?
-		       pass :
-		       NULL;
+	if (!step_has_all_passes(pending, process))
+		return NULL;
+	/* Without the order, the pass must be the only one that could be this step's. */
+	return knows_order || !ends_in_time(pending, pass->next) ? pass : NULL;
 }
 
 /* The latest end among the first candidates, or UNKNOWN if there is none. */
@@ -128,10 +128,13 @@ static bool is_clean_up(const struct pending_step *pending, const struct rank_st
 	const struct batch *batch = pending->batch;
 	const struct step *before = pending->before;
 
-	return !pending->is_sync && !known(pending->step->members) && !batch->outputs && before &&
-	       !before->gave_tokens && !before->running &&
-	       batch->scheduled_ns - before->stamp_ns < BETWEEN_STEPS_NS &&
-	       (!has_candidate || rank->had_no_members);
+	if (pending->is_sync || known(pending->step->members) || batch->outputs || !before)
+		return false;
+
+	bool follows_empty_step = !before->gave_tokens && !before->running;
+	bool follows_at_once = batch->scheduled_ns - before->stamp_ns < BETWEEN_STEPS_NS;
+
+	return follows_empty_step && follows_at_once && (!has_candidate || rank->had_no_members);
 }
 
 static void pair_and_share(struct pending_step *pending, struct rank_state *rank)
@@ -160,9 +163,12 @@ static void pair_and_share(struct pending_step *pending, struct rank_state *rank
 		if (!process->has_passes && step_has_all_passes(pending, process) &&
 		    gpu_process_saw_all(process, pending->dispatched_ns, pending->stamp_ns))
 			continue;
-		pending->process_passes[count] =
-			(struct process_pass){ process, find_pass(pending, process) };
-		found += process->is_aligned = pending->process_passes[count++].pass;
+
+		const struct pass *pass = find_pass(pending, process);
+
+		pending->process_passes[count++] = (struct process_pass){ process, pass };
+		process->is_aligned = pass != NULL;
+		found += pass != NULL;
 	}
 	pending->usage->steps++;
 	if (found && found == count) {

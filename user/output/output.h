@@ -44,6 +44,7 @@ struct totals {
 	const struct groups *groups;
 	const struct attainment *attainment;
 	struct capture_names captures;
+	int64_t filtered_out; /* requests that are in no figure, since a filter rejected them */
 };
 
 struct format {

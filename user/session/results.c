@@ -211,7 +211,8 @@ static struct totals finish(struct results *results, const struct run *const *ru
 				results->profile,
 				grouping_is_on(&options->grouping) ? &results->groups : NULL,
 				options->objectives.count ? &results->attainment : NULL,
-				captures_of(results, run_count) };
+				captures_of(results, run_count),
+				results->filtered_out };
 }
 
 int results_close(struct results *results, const struct run *const *runs, size_t run_count)

@@ -30,7 +30,7 @@ struct request {
 	int64_t written_ns, transmitted_ns; /* the first token went to the kernel, and left it */
 	int64_t first_answer_ns;	    /* the first token that is not reasoning was written */
 	int64_t rtt_ns;
-	int64_t all_chunks;			 /* stream events with a token, of all choices */
+	int64_t all_chunks;			 /* EVENT_CHUNKs with a token, of all choices */
 	uint64_t choices_seen, choices_finished; /* a bit for each, modulo 64 */
 	/* Of the choice that was written first. */
 	int64_t choice, chunks, last_chunk_ns, max_gap_ns, choice_finished_ns;

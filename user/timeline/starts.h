@@ -8,18 +8,18 @@
  *
  * 1. The engine reports the start itself, with MARK_STARTED.
  * 2. The engine hides steps. If a step that was scheduled earlier is reported before the job's
- * first token, the job started at that step's end, and otherwise at its mark. Unless the engine was
- * idle or is sync, that is an estimate until GPU records confirm it.
+ *    first token, the job started at that step's end, and otherwise at its mark. Unless the engine
+ *    was idle or is sync, that is an estimate until GPU records confirm it.
  * 3. The engine is async and had a step in flight, so the job started at that step's end. A step
- * was in flight if the last one gave tokens or left jobs running, or if another job had been
- * scheduled since. steps_effective_ns() applies this rule and the next.
+ *    was in flight if the last one gave tokens or left jobs running, or if another job had been
+ *    scheduled since. steps_effective_ns() applies this rule and the next.
  * 4. The job started at its mark, plus up to 1 ms for the scheduler to run.
  *
  * A preemption before the first token, and the resumption after it, are dated by rules 3 and 4 too.
  * Rule 3 needs the scheduling mode, which scheduling.h observes from these same jobs.
  *
- * A job's marks come with its first token. Its start is then pending for a moment, until the other
- * messages of that step have arrived too.
+ * A job's marks come no later than its first token. Its start is then pending for a moment, until
+ * the other messages of that step have arrived too.
  */
 #pragma once
 

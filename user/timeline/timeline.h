@@ -7,13 +7,14 @@
  * 1. EVENT_REQUEST opens a struct request. Later events of that exchange add when it was read, and
  *    what the reply held: request.h.
  * 2. Meanwhile the engine's events build up jobs and steps: jobs.h, job_groups.h and steps.h. Once
- * a job has its first token, starts.h works out when its first step began.
+ *    a job has its first token, starts.h works out when its first step began.
  * 3. The request is joined to its jobs, at its first token if possible: join/join.h.
  * 4. When the reply ends or the client leaves, the request is closing. Its record is due at the
- * next EVENT_WATERMARK, which promises that no older event is still to come. due_ns() in timeline.c
- * has the cases that wait longer. With GPU tracing it also waits for its steps' GPU time.
+ *    next EVENT_WATERMARK, which promises that no older event is still to come. due_ns() in
+ *    timeline.c has the cases that wait longer. With GPU tracing it also waits for its steps' GPU
+ *    time.
  * 5. make_record() in timeline.c then tries the join a last time, checks what was read of the
- * engine against the reply (check.h), fills in the record (split/split.h), has its cause found
+ *    engine against the reply (check.h), fills in the record (split/split.h), has its cause found
  *    (stages.h), and says why it is not split if it is not (unsplit.h).
  * 6. The handler gets the record, and the request and its jobs are freed. What they did to other
  *    requests is remembered in history/.

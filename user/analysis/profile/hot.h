@@ -12,8 +12,8 @@ struct profile_results {
 	int64_t samples;
 	int64_t lost;	       /* samples and waits that the ring or a table had no room for */
 	int64_t late_requests; /* they ended after some of their samples were counted as "other" */
-	size_t places; /* omits PLACE_OTHER if requests were filtered out, as it has their samples
-			*/
+	/* Omits PLACE_OTHER if requests were filtered out, because that place has their samples. */
+	size_t places;
 };
 
 struct hot_spot {

@@ -5,8 +5,7 @@
 
 /* Fails if -o or -w would overwrite that file. */
 int inputs_check_file(const struct options *options, const char *path);
-/* Checks every argument as inputs_check_file() does, and adds dates to the filter's times of day.
- */
+/* Calls inputs_check_file() on every argument, and adds dates to the filter's times of day. */
 int inputs_prepare(struct options *options);
 /*
  * Calls inputs_prepare(), then fills in options->inputs, where the pieces of a rotated capture are

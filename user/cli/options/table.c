@@ -29,7 +29,7 @@ static const struct {
 	{ TRACES, OPTION_TITLE("What to measure") },
 	{ TRACES, { KEY_GPU, "gpu", "TIME",
 		"load an agent into the server, and trace GPU kernels until TIME after the first "
-		"request (default: 30s)", .value_is_optional = true } },
+		"request (default: 30s); tested only against a mock GPU", .value_is_optional = true } },
 	{ TRACES, { KEY_PROFILE, "profile", NULL,
 		"sample the server's stacks, to show which code ran in each component of TTFT" } },
 
@@ -54,14 +54,14 @@ static const struct {
 	{ COMMAND_REPORT | COMMAND_BENCH | COMMAND_COMPARE, { KEY_LIST, "list", NULL,
 		"list every request in the table" } },
 	{ SUMMARISES | COMMAND_COMPARE, { 'q', "quiet", NULL,
-		"show only the summary, and list no requests" } },
+		"list no requests; with jsonl or csv, the summary then goes to standard error" } },
 	/* These two commands list no requests, so they accept the option but do not show it. */
 	{ COMMAND_EXPLAIN | COMMAND_DIFF, { 'q', "quiet" } },
 
 	{ HAS_REQUESTS, OPTION_TITLE("Filters") },
 	{ HAS_REQUESTS, { KEY_WHERE, "where", "CONDITION",
-		"keep requests that meet a condition, such as 'outcome!=ok'; if repeated, all must "
-		"hold", VALUE_CONDITION } },
+		"keep requests that meet a condition on a field, such as 'outcome!=ok'; if repeated, "
+		"all must hold; the first line of --format csv names the fields", VALUE_CONDITION } },
 	{ HAS_REQUESTS, { KEY_SINCE, "since", "TIME",
 		"keep requests that arrived at or after TIME: a UTC time such as 05:50:59, or an "
 		"offset into the run such as 30s" } },
@@ -70,8 +70,8 @@ static const struct {
 
 	{ SUMMARISES, OPTION_TITLE("Groups and objectives") },
 	{ SUMMARISES, { KEY_BY, "by", "FIELD,...",
-		"add a summary for each value of these fields; sizes and times are put into "
-		"buckets", VALUE_FIELDS } },
+		"add a summary for each value of these fields; prompt and output sizes and "
+		"times are put into buckets", VALUE_FIELDS } },
 	{ SUMMARISES, { KEY_INTERVAL, "interval", "TIME",
 		"add a summary for each period of this length, such as 1m" } },
 	{ SUMMARISES, { KEY_SLO, "slo", "OBJECTIVE",
@@ -88,8 +88,8 @@ static const struct {
 	{ TRACES, { KEY_BUFFER, "buffer", "SIZE",
 		"set the size of the BPF ring buffer; raise it if events are lost (default: 16M)" } },
 	{ TRACES, { KEY_NO_UPROBES, "no-uprobes", NULL,
-		"use no uprobes, which slow the server a little; TLS is then not decoded, and the "
-		"engine time of {engines with uprobes} is not split" } },
+		"use no uprobes, which can cost tens of microseconds a token; TLS is then not "
+		"decoded, and the engine time of {engines with uprobes} is not split" } },
 	{ TRACES, { KEY_PROBES, "probes", "KIND",
 		"choose the BPF probes: auto (the default), sys_exit (what kernels before 6.3 get), "
 		"or none (for --gpu without BPF)", VALUE_CHOICE, .choices = "auto, sys_exit or none" } },

@@ -1,5 +1,4 @@
-/* The functions that estimate what each cause cost one request. The table in causes.c calls them.
- */
+/* Functions that estimate what each cause cost one request. The table in causes.c calls them. */
 #pragma once
 
 #include <string.h>

@@ -13,6 +13,12 @@ static bool is_shown(const struct change *row)
 	       MAX(row[1].before_us, row[1].after_us) > 0;
 }
 
+/* A change that rounds to nothing is shown as +0.0, whatever its sign. */
+static double shown_ms(int64_t change_us)
+{
+	return llabs(change_us) < 50 ? 0 : (double)change_us / 1000;
+}
+
 static void put_change(const struct output *output, const char *label, const struct change *change)
 {
 	char before[CELL_BYTES], after[CELL_BYTES];
@@ -21,10 +27,10 @@ static void put_change(const struct output *output, const char *label, const str
 	fprintf(file, "%s%-16s %9s %9s", style(output, change_is_sure(change) ? BOLD : ""), label,
 		time_cell(before, change->before_us), time_cell(after, change->after_us));
 	if (known(change->before_us) && known(change->after_us))
-		fprintf(file, " %+9.1f", (double)(change->after_us - change->before_us) / 1000);
+		fprintf(file, " %+9.1f", shown_ms(change->after_us - change->before_us));
 	if (known(change->low_us))
-		fprintf(file, "   %+.1f to %+.1f%s", (double)change->low_us / 1000,
-			(double)change->high_us / 1000, change_is_sure(change) ? " *" : "");
+		fprintf(file, "   %+.1f to %+.1f%s", shown_ms(change->low_us),
+			shown_ms(change->high_us), change_is_sure(change) ? " *" : "");
 	fprintf(file, "%s\n", style(output, PLAIN));
 }
 

@@ -72,6 +72,10 @@ static void put_counts(FILE *file, const struct totals *totals)
 	if (over_limit)
 		fprintf(file, ", %" PRId64 " dropped at a size limit", over_limit);
 	fputc('\n', file);
+	if (totals->filtered_out && summary->requests)
+		fprintf(file,
+			"The filters left out %" PRId64 " more, which no figure here includes.\n",
+			totals->filtered_out);
 }
 
 static bool is_shown(const struct population *population, size_t row)

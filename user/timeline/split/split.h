@@ -2,17 +2,17 @@
  * Turns a request into its record, and splits its time to first token into parts.
  *
  * 1. Up to nine moments of the request's life are collected: enum mark, in request_context.h.
- * Sockets give the first three and the last two. The request's job gives the four between.
+ *    Sockets give the first three and the last two. The request's job gives the four between.
  * 2. The engine's stamps are moved to the host's clock. Stamps that cannot be true of this request,
  *    such as a start before it was read, are dropped. GPU records, if there are any, refine the
- * start and give the end of the prefill.
+ *    start and give the end of the prefill.
  * 3. The moments are forced into order, and rounded to microseconds. Each part is then the time
- * from one moment to the next, so the parts add up to the TTFT exactly.
+ *    from one moment to the next, so the parts add up to the TTFT exactly.
  * 4. Some time is moved between parts. An upload that the server held back is socket wait. Time
- * spent preempted is engine wait, not prefill. Withheld time comes out of postprocess (withheld.h),
- * and deferred time out of engine wait (deferral.h).
+ *    spent preempted is engine wait, not prefill. Withheld time comes out of postprocess
+ *    (withheld.h), and deferred time out of engine wait (deferral.h).
  * 5. A component is the sum of its parts. A part with an unknown end is null, and what the
- * components leave of the TTFT is unattributed.
+ *    components leave of the TTFT is unattributed.
  *
  * A figure that rests on a guess is listed in the record as estimated.
  */
