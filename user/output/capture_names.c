@@ -77,7 +77,8 @@ static bool is_stream(const char *path)
 	struct stat status;
 
 	return !strcmp(path, "-") || !strcmp(path, "/dev/stdin") || starts_with(path, "/dev/fd/") ||
-	       starts_with(path, "/proc/self/") || (!stat(path, &status) && !S_ISREG(status.st_mode));
+	       starts_with(path, "/proc/self/") ||
+	       (!stat(path, &status) && !S_ISREG(status.st_mode));
 }
 
 static bool has_stream(const struct capture_names *names)
@@ -174,6 +175,7 @@ const char *capture_names_caveat(const struct capture_names *names)
 {
 	if (has_stream(names))
 		return "The '-' is standard input: pipe the same capture to this command.";
-	return names->drops_old_pieces ? "--keep may have deleted the piece that held this request." :
-					 NULL;
+	return names->drops_old_pieces ?
+		       "--keep may have deleted the piece that held this request." :
+		       NULL;
 }

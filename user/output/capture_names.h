@@ -10,10 +10,11 @@ struct capture_names {
 	size_t input_count;
 
 	/* For a live run. */
-	const char *written;   /* the argument of -w */
-	bool is_stream;	       /* that argument is a pipe or a device */
-	bool has_plain_name;   /* a capture has exactly that name */
-	bool has_dated_names;  /* captures have a time added to that name, as with --rotate and --all */
+	const char *written;  /* the argument of -w */
+	bool is_stream;	      /* that argument is a pipe or a device */
+	bool has_plain_name;  /* a capture has exactly that name */
+	bool has_dated_names; /* captures have a time added to that name, as with --rotate and --all
+			       */
 	bool drops_old_pieces; /* --keep was given */
 };
 
