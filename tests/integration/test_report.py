@@ -19,6 +19,15 @@ from support.truth import percentile
 CAPTURE = TESTS / "data/format-1.ttft"
 
 
+def engine_names():
+    """The engines in user/engine/list.c, as a message lists them: "a, b or c"."""
+    folder = ROOT / "user/engine"
+    sources = "".join(path.read_text() for path in folder.glob("*/*.c"))
+    names = dict(re.findall(r'struct engine (\w+) = \{\s*\.name = "([^"]+)"', sources))
+    *others, last = (names[row] for row in re.findall(r"&(\w+),", (folder / "list.c").read_text()))
+    return f"{', '.join(others)} or {last}"
+
+
 @pytest.fixture(scope="module")
 def records():
     return ttft.report(CAPTURE)["requests"]
@@ -251,7 +260,7 @@ def test_a_bad_file_gets_one_line(tmp_path, damage, cause):
         (["report", CAPTURE, "--where", "model=a and pid=1"], 2, "repeat --where"),
         (["report", CAPTURE, "--where", "ttft_ms>1,5"], 2, "milliseconds"),
         (["report", CAPTURE, "--where", "outcome=fine"], 2, "no_token"),
-        (["report", CAPTURE, "--where", "engine=tgi"], 2, "vllm, tensorrt-llm, sglang or llama"),
+        (["report", CAPTURE, "--where", "engine=tgi"], 2, engine_names()),
         (["report", CAPTURE, "--where", "join!=exactly"], 2, "exact, inferred or ambiguous"),
         (["report", CAPTURE, "--where", "side~proxy"], 2, "server or client"),
         (["report", CAPTURE, "--where", "role=producer"], 2, "both, prefill or decode"),

@@ -1,6 +1,8 @@
 /* Builds the test rig's pipeline, and makes the records that the kernel would. */
 #include "tests/unit/rig.h"
 
+#include <endian.h>
+
 #include "analysis/stages.h"
 #include "base/text.h"
 #include "capture/merger.h"
@@ -8,6 +10,10 @@
 #include "gpu/usage.h"
 #include "tests/sums.h"
 #include "tests/unit/seeds.h"
+
+#define CHANNEL_SOCKET UINT32_MAX
+#define ZMTP_MORE 1
+#define ZMTP_LONG 2
 
 struct rig rig;
 
@@ -17,6 +23,7 @@ static struct sockets *sockets;
 static struct lru_map remembered;
 static uint64_t connection;
 static uint32_t arrived_offset, read_offset, write_offset, sent_offset;
+static uint32_t channel_offsets[2]; /* read, and written */
 
 static bool keep_record(void *context, const struct record *record, const struct run *run)
 {
@@ -53,6 +60,7 @@ void rig_start(void)
 		for (enum field field = 0; field < FIELDS; field++)
 			free((char *)rig.records[i].text[field]);
 	rig = (struct rig){};
+	memset(channel_offsets, 0, sizeof(channel_offsets));
 	lru_map_free(&remembered);
 	timeline = timeline_with_stages(keep_record, NULL);
 	merger = merger_new((struct event_sink){ take_event, timeline });
@@ -221,6 +229,26 @@ void rig_post(double ms, const char *path, const char *headers, const char *body
 			     headers, strlen(body), body) > 0);
 	rig_receive(ms, request);
 	free(request);
+}
+
+void rig_channel_message(double ms, bool write, int tag, const char *body, size_t size)
+{
+	struct buffer frames = {};
+
+	if (tag != NO_TAG)
+		buffer_append(&frames, (char[]){ ZMTP_MORE, 1, (char)tag }, 3);
+	buffer_append_byte(&frames, ZMTP_LONG);
+	buffer_append(&frames, &(uint64_t){ htobe64(size) }, sizeof(uint64_t));
+	buffer_append(&frames, body, size);
+	rig_take(&(struct socket_record){ .kind = write ? RECORD_WRITE : RECORD_READ,
+					  .time_ns = AT(ms),
+					  .socket = CHANNEL_SOCKET,
+					  .pid = RIG_PID,
+					  .offset = channel_offsets[write],
+					  .length = frames.size },
+		 frames.data);
+	channel_offsets[write] += frames.size;
+	buffer_free(&frames);
 }
 
 void rig_event(double ms, struct event event)

@@ -59,6 +59,13 @@ void rig_receive(double ms, const char *text);
 /* Receives a POST with that body. headers must be whole lines. */
 void rig_post(double ms, const char *path, const char *headers, const char *body);
 
+/*
+ * The front end writes or reads one ZeroMQ message on its engine channel, which is a socket apart
+ * from the HTTP connections. tag is the value of a one-byte frame before the body, or NO_TAG.
+ */
+#define NO_TAG (-1)
+void rig_channel_message(double ms, bool write, int tag, const char *body, size_t size);
+
 /* Feeds an event straight to the merger. */
 void rig_event(double ms, struct event event);
 

@@ -15,6 +15,9 @@ TEST(each_engines_description_is_complete_and_consistent)
 		assert_int_equal(engine->traits.job_source == FROM_UPROBES, !engine->decode);
 		assert_int_equal(engine->traits.mark_source == FROM_UPROBES, !!engine->calls);
 		assert_true(!engine->package || (engine->config_path && engine->scheduling));
+		/* Discovery would ignore these. */
+		assert_true(engine->package ||
+			    (!engine->config_path && !engine->scheduling && !engine->port));
 		assert_true(!engine->marks_flag || engine->marks_hint);
 		assert_true(strlen(engine->marks_hint ?: "") <
 			    sizeof((struct warnings){}.subjects[0]));

@@ -58,7 +58,7 @@ enum event_kind {
 	EVENT_SUBMIT,	    /* the front end gave a job to the engine */
 	EVENT_ABORT,	    /* the front end cancelled a job */
 	EVENT_STEP,	    /* a step ended */
-	EVENT_MARK,	    /* a moment in a job's life: see enum mark_type */
+	EVENT_MARK,	    /* the engine's timestamp for a job: see enum mark_type */
 	EVENT_OUTPUT,	    /* a step gave a job tokens, or finished the job */
 	EVENT_STEP_COUNTS,  /* more statistics of the step that has the same stamp */
 	EVENT_ITERATION,    /* the engine's own record of the work in one step */
@@ -92,13 +92,18 @@ enum event_kind {
 enum content { CONTENT_NONE, CONTENT_REASONING, CONTENT_ANSWER };
 /* How an exchange ended: normally, cut off before its reply's end, or with bytes unseen. */
 enum ending { ENDING_COMPLETE, ENDING_CUT, ENDING_LOST };
+/*
+ * The engine's marks: its own timestamps of what it did with a job. They are evidence. From them
+ * the timeline works out a request's marks, which are the moments that the manual lists: enum mark
+ * in timeline/request_context.h.
+ */
 enum mark_type {
 	MARK_QUEUED = 1,     /* the job entered the scheduler's queue */
 	MARK_SCHEDULED,	     /* the scheduler put the job in a batch */
 	MARK_PREEMPTED,	     /* the scheduler took the job out of the batch */
 	MARK_PREFILLED = 64, /* the job's prompt has been computed */
 	MARK_UNDATED, /* the tokens of the job's next output were made at an unknown earlier time */
-	MARK_STARTED, /* the step before the job's first step ended */
+	MARK_STARTED, /* the step before the job's first step ended; few engines can tell */
 	MARK_UNCOUNTED, /* the job's outputs do not say how many tokens they hold */
 };
 /* What a job may have to wait for before it can be scheduled. */
@@ -309,7 +314,8 @@ struct event {
 		struct {
 			/* The job's id, and the id that the API gave it, if that is shown. */
 			const char *id, *external_id;
-			int64_t prompt_tokens, thread;
+			int64_t prompt_tokens;
+			int64_t thread;	  /* that submitted the job */
 			int64_t deferral; /* an enum deferral */
 			/* An enum serving_role, or 0 if the engine does not show it. */
 			int64_t role;
@@ -349,7 +355,11 @@ struct event {
 			 * reason given.
 			 */
 			const char *id, *finish_reason;
-			int64_t rank, stamp_ns, tokens, cached_tokens;
+			int64_t rank; /* the same as in the EVENT_STEP of its step */
+			/* When the tokens were sampled. A job's first stamp ends its prefill. */
+			int64_t stamp_ns;
+			int64_t tokens;	       /* new in this output; 0 if it only ends the job */
+			int64_t cached_tokens; /* of the prompt; read from the first output */
 			/* If over 0, the prompt's length as the engine expanded it. */
 			int64_t prompt_tokens;
 			/* Cached tokens that came from outside the engine. */

@@ -53,8 +53,12 @@ void callers_take(struct callers *callers, const struct socket_record *record, c
 		return;
 
 	struct caller *caller = &entry->caller;
-	struct origin origin = { &callers->sink, callers->remembered, caller->front_end,
-				 (int64_t)record->time_ns };
+	struct origin origin = {
+		.sink = &callers->sink,
+		.remembered = callers->remembered,
+		.pid = caller->front_end,
+		.time_ns = (int64_t)record->time_ns,
+	};
 	const int64_t *values = (const int64_t *)data;
 
 	if (record->flags & FLAG_AFTER_DROP) {
@@ -62,11 +66,19 @@ void callers_take(struct callers *callers, const struct socket_record *record, c
 		caller->since_ns = origin.time_ns;
 		origin_send(&origin, (struct event){ EVENT_CHANNEL_LOST });
 	}
-	caller->reader->take(entry->state,
-			     &(struct call){ origin, record->offset - entry->first_spec,
-					     record->thread, caller->since_ns, scheduling, values,
-					     values + UPROBE_VALUES,
-					     record->length / sizeof(*values) - UPROBE_VALUES });
+
+	struct call call = {
+		.origin = origin,
+		.probe = record->offset - entry->first_spec,
+		.thread = record->thread,
+		.probed_ns = caller->since_ns,
+		.scheduling = scheduling,
+		.values = values,
+		.items = values + UPROBE_VALUES,
+		.item_count = record->length / sizeof(*values) - UPROBE_VALUES,
+	};
+
+	caller->reader->take(entry->state, &call);
 }
 
 void callers_free(struct callers *callers)

@@ -22,8 +22,9 @@ struct channel {
 
 static void send_lost(const struct channel *channel, int64_t time_ns)
 {
-	event_send(channel->sink,
-		   &(struct event){ EVENT_CHANNEL_LOST, time_ns, .pid = channel->pid });
+	event_send(channel->sink, &(struct event){ .kind = EVENT_CHANNEL_LOST,
+						   .time_ns = time_ns,
+						   .pid = channel->pid });
 }
 
 static bool recognise(void *context, const struct zmtp_message *message, bool whole)
@@ -38,9 +39,10 @@ static bool recognise(void *context, const struct zmtp_message *message, bool wh
 	if (!*engine || !whole)
 		return *engine;
 	if (channel->engine != *engine)
-		event_send(channel->sink,
-			   &(struct event){ EVENT_CHANNEL, message->time_ns, .pid = channel->pid,
-					    .channel = { (*engine)->name } });
+		event_send(channel->sink, &(struct event){ .kind = EVENT_CHANNEL,
+							   .time_ns = message->time_ns,
+							   .pid = channel->pid,
+							   .channel.engine = (*engine)->name });
 	channel->engine = *engine;
 	/* Jobs submitted since the gap began may have lost outputs too, so report it again. */
 	if (direction->interrupted)
@@ -53,19 +55,24 @@ static void take(void *context, const struct zmtp_message *message)
 {
 	const struct direction *direction = context;
 	struct channel *channel = direction->channel;
-	struct origin origin = { channel->sink, channel->remembered, channel->pid,
-				 message->time_ns };
+	struct origin origin = {
+		.sink = channel->sink,
+		.remembered = channel->remembered,
+		.pid = channel->pid,
+		.time_ns = message->time_ns,
+	};
 	int error = channel->engine->decode(direction->write, message, &origin);
 
 	if (!error)
 		return;
+
+	enum warning warning = error == -E2BIG ? WARNING_LIMIT : WARNING_CHANNEL_UNKNOWN;
+
 	send_lost(channel, message->time_ns);
 	if (!channel->warned)
-		event_send(channel->sink,
-			   &(struct event){ EVENT_WARNING, message->time_ns,
-					    .warning = { error == -E2BIG ?
-								 WARNING_LIMIT :
-								 WARNING_CHANNEL_UNKNOWN } });
+		event_send(channel->sink, &(struct event){ .kind = EVENT_WARNING,
+							   .time_ns = message->time_ns,
+							   .warning.code = warning });
 	channel->warned = true;
 }
 
@@ -79,7 +86,11 @@ static void missed(void *context, int64_t time_ns)
 
 static void *open_channel(void *remembered, const struct event_sink *sink, int pid)
 {
-	static const struct zmtp_handler handler = { recognise, take, missed };
+	static const struct zmtp_handler handler = {
+		.recognise = recognise,
+		.take = take,
+		.missed = missed,
+	};
 	struct channel *channel = xzalloc(sizeof(*channel));
 
 	channel->sink = sink;
@@ -88,7 +99,11 @@ static void *open_channel(void *remembered, const struct event_sink *sink, int p
 	for (int write = 0; write < 2; write++) {
 		struct direction *direction = &channel->directions[write];
 
-		*direction = (struct direction){ { &handler, direction }, channel, write };
+		*direction = (struct direction){
+			.stream = { .handler = &handler, .context = direction },
+			.channel = channel,
+			.write = write,
+		};
 	}
 	return channel;
 }
@@ -131,6 +146,12 @@ static size_t held_bytes(const void *context)
 
 struct channel_reader engine_channels(struct lru_map *remembered)
 {
-	return (struct channel_reader){ remembered, open_channel,  feed_channel,
-					skip_gap,   close_channel, held_bytes };
+	return (struct channel_reader){
+		.context = remembered,
+		.open = open_channel,
+		.feed = feed_channel,
+		.gap = skip_gap,
+		.close = close_channel,
+		.held_bytes = held_bytes,
+	};
 }

@@ -8,6 +8,20 @@
  * - The engine channel is the ZeroMQ connection between the server's front end, which speaks HTTP,
  *   and its back end, which runs the model. ttft reads it from the front end's sockets.
  * - Uprobes on the engine's functions show each call, with its arguments.
+ *
+ * To be split, a job needs these events, in this order and all with its id:
+ *
+ * 1. EVENT_SUBMIT.
+ * 2. MARK_SCHEDULED, with the stamp of when the scheduler put the job in a batch.
+ * 3. EVENT_OUTPUT for every output, with its number of tokens and the stamp of their sampling. On
+ *    an engine channel the last output also needs a finish_reason, which is "" if the engine gives
+ *    no reason. timeline/check.h lists what is compared with the HTTP reply.
+ *
+ * Stamps are nanoseconds of CLOCK_MONOTONIC. Convert an engine's Unix times with
+ * clock_wall_offset_ns(), and set has_own_clock if the stamps come from the back end's monotonic
+ * clock. If the engine has no timestamps, use origin->time_ns, which is when the message or call
+ * was seen. If nothing shows when a job was scheduled, send no mark. Its request is then not
+ * split, and the time in the engine is unattributed.
  */
 #pragma once
 
@@ -42,6 +56,49 @@ struct origin {
 void origin_send(const struct origin *origin, struct event event);
 void origin_mark(const struct origin *origin, const char *id, int64_t type, int64_t stamp_ns);
 void origin_warn(const struct origin *origin, enum warning warning);
+
+/*
+ * These make an event from its required members, and leave the others as not seen. Set what else
+ * the engine shows, and pass the event to origin_send(). A plain initialiser would give the other
+ * members 0, and a record would then report 0 cached tokens, or rank 0, as a fact.
+ */
+static inline struct event submit_event(const char *id)
+{
+	return (struct event){
+		.kind = EVENT_SUBMIT,
+		.submit = { .id = id, .prompt_tokens = UNKNOWN, .thread = UNKNOWN },
+	};
+}
+
+static inline struct event output_event(const char *id, int64_t stamp_ns, int64_t tokens)
+{
+	return (struct event){
+		.kind = EVENT_OUTPUT,
+		.output = { .id = id,
+			    .rank = UNKNOWN,
+			    .stamp_ns = stamp_ns,
+			    .tokens = tokens,
+			    .cached_tokens = UNKNOWN,
+			    .external_cached_tokens = UNKNOWN },
+	};
+}
+
+/* rank is 0 if there is only one. Give the step's outputs the same rank. */
+static inline struct event step_event(int64_t rank, int64_t stamp_ns, int64_t outputs,
+				      int64_t running)
+{
+	return (struct event){
+		.kind = EVENT_STEP,
+		.step = { .rank = rank,
+			  .stamp_ns = stamp_ns,
+			  .outputs = outputs,
+			  .running = running,
+			  .waiting = UNKNOWN,
+			  .kv_usage_ppm = UNKNOWN,
+			  .scheduled_ns = UNKNOWN,
+			  .members = UNKNOWN },
+	};
+}
 
 /* A function that gets a uprobe at its entry. */
 struct call_probe {
@@ -111,7 +168,10 @@ struct engine {
 	/* The default metrics port of the engine's router, whose process title hides its flags. */
 	int router_metrics_port;
 
-	/* The Python package that has the engine's version. With it, the next two are required. */
+	/*
+	 * The Python package that has the engine's version. With it, config_path() and scheduling()
+	 * are required. Without it, discovery calls none of the next three, so leave them NULL.
+	 */
 	const char *package;
 	/* The path of a YAML file with more options, or NULL. */
 	const char *(*config_path)(char *const *argv);
@@ -121,8 +181,14 @@ struct engine {
 	int64_t (*port)(char *const *argv);
 
 	/*
-	 * The engine channel. write is true for a message that the front end wrote. recognise()
-	 * says whether a message is this engine's, or, if it is not whole, whether it could be.
+	 * The engine channel. write is true for a message that the front end wrote. A message's
+	 * body is one ZeroMQ frame. A one-byte frame before the body becomes its tag, and any
+	 * frames after the body are dropped.
+	 *
+	 * recognise() finds where messages start, so it is offered arbitrary bytes from any socket.
+	 * It first sees at most ZMTP_GLIMPSE_BYTES of a body, with whole false, and says whether
+	 * the message could be this engine's. If so, it sees the whole body and decides. From then
+	 * on, messages in that direction go straight to decode(). wire/codec/zmtp.h has more.
 	 */
 	bool (*recognise)(bool write, const struct zmtp_message *message, bool whole);
 	/*

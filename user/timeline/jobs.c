@@ -211,7 +211,7 @@ static void take_first_output(struct jobs *jobs, struct job *job, const struct e
 	job->first = job->last;
 	front_end_note_output(job->group->front_end);
 	group_note_output(&jobs->groups, job->group, event->time_ns);
-	/* Marks come with a job's first output. With none, the real first output was missed. */
+	/* Marks come no later than a job's first output. With none, that output was missed. */
 	job->missed_some |= job->group->front_end->sends_marks && !job->mark_count;
 	job->missed_first |= job->missed_some;
 	job->cached_tokens = event->output.cached_tokens;

@@ -10,7 +10,12 @@
 /* Once the KV cache is this full, in parts per million, a long prompt may not fit. */
 #define TIGHT_KV_PPM 500000
 
-/* The moments of a request's life. The engine's marks (enum mark_type) help to date some. */
+/*
+ * A request's marks: the moments of its life that the manual lists, on the host's clock. They are
+ * conclusions, unlike the engine's marks (enum mark_type, named MARK_*), which are raw timestamps.
+ * So STARTED is known for every split request, and usually comes from MARK_SCHEDULED and the steps
+ * around it. MARK_STARTED is a shortcut that few engines offer: see starts.h.
+ */
 enum mark {
 	ARRIVED,     /* the request's first byte reached the kernel */
 	RECEIVED,    /* its last byte did */

@@ -16,26 +16,39 @@
 #include "engine/options.h"
 
 #define MAX_SLOTS 256 /* llama.cpp's own limit on sequences */
+#define JOB_ID_BYTES 48
 
 enum { POST, LAUNCH, TRIM, DECODE, LOGITS, TOKEN };
 
 /* clang-format off */
-#define INT_IN(number) { number, sizeof(int) }
-#define INT_AT(number) { number, sizeof(int), 1 }
-#define INT_AT_FIRST_OF(number) { number, sizeof(int), 2 }
+#define INT_IN(number) { .argument = (number), .bytes = sizeof(int) }
+#define INT_AT(number) { .argument = (number), .bytes = sizeof(int), .hops = 1 }
+#define INT_AT_FIRST_OF(number) { .argument = (number), .bytes = sizeof(int), .hops = 2 }
 
 /* Arguments count from 0, and 0 is C++'s this. */
 static const struct call_probe probes[] = {
-	[POST] = { "_ZN12server_queue4postEOSt6vectorI11server_task", "server_queue::post",
-		{ { INT_AT_FIRST_OF(1) } } },
-	[LAUNCH] = { "_ZN19server_context_impl21launch_slot_with_taskER11server_slotO11server_task",
-		"launch_slot_with_task", { { INT_AT(1), INT_AT(2) } } },
-	[TRIM] = { "llama_memory_seq_rm", "llama_memory_seq_rm",
-		{ { INT_IN(1), INT_IN(2), INT_IN(3) } } },
-	[DECODE] = { "llama_decode", "llama_decode" },
-	[LOGITS] = { "llama_get_logits_ith", "llama_get_logits_ith" },
-	[TOKEN] = { "_ZN19server_context_impl13process_tokenER23completion_token_outputR11server_slot",
-		"process_token", { { INT_AT(2) } } },
+	[POST] = {
+		.symbol = "_ZN12server_queue4postEOSt6vectorI11server_task",
+		.title = "server_queue::post",
+		.spec.values = { INT_AT_FIRST_OF(1) }, /* the task */
+	},
+	[LAUNCH] = {
+		.symbol = "_ZN19server_context_impl21launch_slot_with_taskER11server_slotO11server_task",
+		.title = "launch_slot_with_task",
+		.spec.values = { INT_AT(1), INT_AT(2) }, /* the slot and the task */
+	},
+	[TRIM] = {
+		.symbol = "llama_memory_seq_rm",
+		.title = "llama_memory_seq_rm",
+		.spec.values = { INT_IN(1), INT_IN(2), INT_IN(3) }, /* the slot, from and until */
+	},
+	[DECODE] = { .symbol = "llama_decode", .title = "llama_decode" },
+	[LOGITS] = { .symbol = "llama_get_logits_ith", .title = "llama_get_logits_ith" },
+	[TOKEN] = {
+		.symbol = "_ZN19server_context_impl13process_tokenER23completion_token_outputR11server_slot",
+		.title = "process_token",
+		.spec.values = { INT_AT(2) }, /* the slot */
+	},
 };
 /* clang-format on */
 
@@ -64,53 +77,50 @@ static bool llama_is_dependent(char *const *argv, char *const *outer)
 						 "-hfr", "--hf-repo", "-dr", "--docker-repo"));
 }
 
-static void send_event(const struct call *call, int64_t task, struct event event)
+/* Each process counts its tasks from 0, so a job's id has the pid too. Returns id. */
+static const char *job_id(char id[JOB_ID_BYTES], const struct call *call, int64_t task)
 {
-	char id[48];
-
-	/* Each process counts its tasks from 0. */
-	snprintf(id, sizeof(id), "%d:%" PRId64, call->origin.pid, task);
-	if (event.kind == EVENT_SUBMIT)
-		event.submit.id = id;
-	else if (event.kind == EVENT_MARK)
-		event.mark.id = id;
-	else
-		event.output.id = id;
-	origin_send(&call->origin, event);
+	snprintf(id, JOB_ID_BYTES, "%d:%" PRId64, call->origin.pid, task);
+	return id;
 }
 
-static void send_mark(const struct call *call, const struct slot *slot, enum mark_type type,
-		      int64_t stamp_ns)
+static void take_post(const struct call *call)
 {
-	send_event(call, slot->task,
-		   (struct event){ EVENT_MARK, .mark = { NULL, type, stamp_ns } });
+	char id[JOB_ID_BYTES];
+	struct event event = submit_event(job_id(id, call, call->values[0]));
+
+	event.submit.thread = call->thread;
+	event.submit.role = JOB_BOTH;
+	origin_send(&call->origin, event);
 }
 
 /* A prompt's work begins with cutting its sequence back to the part that is cached. */
 static void take_trim(const struct call *call, struct slot *slot)
 {
 	int64_t from = call->values[1], until = call->values[2];
+	char id[JOB_ID_BYTES];
 
 	if (slot->state != SLOT_LAUNCHED || from < 0 || until != -1)
 		return;
 	slot->state = SLOT_PREFILLING;
 	slot->cached_tokens = from;
-	send_mark(call, slot, MARK_SCHEDULED, call->origin.time_ns);
+	origin_mark(&call->origin, job_id(id, call, slot->task), MARK_SCHEDULED,
+		    call->origin.time_ns);
 }
 
 static void take_token(const struct call *call, const struct server *server, struct slot *slot)
 {
 	if (slot->state == SLOT_UNKNOWN)
 		return;
+
+	char id[JOB_ID_BYTES];
+	struct event event = output_event(job_id(id, call, slot->task), call->origin.time_ns, 1);
+
 	if (slot->state == SLOT_PREFILLING && server->computed_ns)
-		send_mark(call, slot, MARK_PREFILLED, server->computed_ns);
+		origin_mark(&call->origin, id, MARK_PREFILLED, server->computed_ns);
 	slot->state = SLOT_DECODING;
-	send_event(call, slot->task,
-		   (struct event){ EVENT_OUTPUT, .output = { .rank = UNKNOWN,
-							     call->origin.time_ns,
-							     1,
-							     slot->cached_tokens,
-							     .external_cached_tokens = UNKNOWN } });
+	event.output.cached_tokens = slot->cached_tokens;
+	origin_send(&call->origin, event);
 }
 
 static void take_call(void *state, const struct call *call)
@@ -120,17 +130,16 @@ static void take_call(void *state, const struct call *call)
 	struct slot *slot = first >= 0 && first < MAX_SLOTS ? &server->slots[first] : NULL;
 
 	if (call->probe == POST)
-		send_event(call, first,
-			   (struct event){ EVENT_SUBMIT, .submit = { .prompt_tokens = UNKNOWN,
-								     call->thread,
-								     .role = JOB_BOTH } });
+		take_post(call);
 	else if (call->probe == DECODE)
 		server->computed_ns = 0;
 	/* The return of llama_decode() would be too early: on a GPU the work is still running. */
 	else if (call->probe == LOGITS && !server->computed_ns)
 		server->computed_ns = call->origin.time_ns;
 	else if (call->probe == LAUNCH && slot)
-		*slot = (struct slot){ SLOT_LAUNCHED, call->values[1], UNKNOWN };
+		*slot = (struct slot){ .state = SLOT_LAUNCHED,
+				       .task = call->values[1],
+				       .cached_tokens = UNKNOWN };
 	else if (call->probe == TRIM && slot)
 		take_trim(call, slot);
 	else if (call->probe == TOKEN && slot)

@@ -88,8 +88,11 @@ static bool decode_request(const struct origin *origin, struct value request)
 	struct progress *progress = lru_map_add(origin->remembered, id, sizeof(*progress));
 
 	progress->submitted_ns = origin->time_ns;
-	origin_send(origin,
-		    (struct event){ EVENT_SUBMIT, .submit = { id, NULL, prompt_tokens, UNKNOWN } });
+
+	struct event event = submit_event(id);
+
+	event.submit.prompt_tokens = prompt_tokens;
+	origin_send(origin, event);
 	return true;
 }
 
@@ -223,9 +226,7 @@ static bool read_step(const struct batch *batch, int64_t time_ns, struct event *
 		batch->ranks.type ? MAX(value_count(value_item(batch->ranks, 0)), 0) : UNKNOWN;
 	struct member member;
 
-	*step = (struct event){ EVENT_STEP,
-				.step = { rank, time_ns, (int64_t)value_length(batch->ids), 0,
-					  UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN } };
+	*step = step_event(rank, time_ns, (int64_t)value_length(batch->ids), 0);
 	for (size_t i = 0; i < value_length(batch->ids); i++) {
 		if (!read_member(batch, i, &member))
 			return false;
@@ -243,14 +244,14 @@ static void send_member(const struct origin *origin, const struct member *member
 			struct value finish, const struct event *step)
 {
 	struct progress *progress = lru_map_find(origin->remembered, member->id, sizeof(*progress));
-	struct event output = {
-		EVENT_OUTPUT, .output = { member->id, NULL, step->step.rank, member->sampled_ns, 1,
-					  member->cached_tokens, member->prompt_tokens, UNKNOWN }
-	};
+	struct event output = output_event(member->id, member->sampled_ns, 1);
 	char reason[32];
 
 	if (!progress)
 		return;
+	output.output.rank = step->step.rank;
+	output.output.cached_tokens = member->cached_tokens;
+	output.output.prompt_tokens = member->prompt_tokens;
 	if (!progress->tokens && known(member->scheduled_ns))
 		origin_mark(origin, member->id, MARK_SCHEDULED, member->scheduled_ns);
 	/* A request that is not streamed is first sent at its 50th token, or its last. */

@@ -16,16 +16,33 @@ enum {
 /* clang-format off */
 /* Arguments count from 0, and 0 is C++'s this. getCopyIndex() returns a class. */
 static const struct call_probe probes[] = {
-	[LIST_ONE] = { "_ZNK" MANAGER "16copyBlockOffsetsER", "KVCacheManager::copyBlockOffsets",
-		{ { { 3, sizeof(int64_t) }, { 2, sizeof(int32_t) } } } },
-	[GROW] = { "_ZN" MANAGER "8addTokenEm", "KVCacheManager::addToken",
-		{ { { 1, sizeof(int64_t) } } } },
-	[ANSWER] = { "_ZN" BATCH_MANAGER "10LlmRequest22createSerializedResultE",
-		"LlmRequest::createSerializedResult",
-		{ { { 0, sizeof(int64_t), 1 }, { 0, sizeof(int32_t), 1, { 8 } } } } },
-	[LIST_ALL] = { "_ZN" MAPPER "12getCopyIndexERKSt6vectorIm", "IndexMapper::getCopyIndex",
-		{ { { AFTER_RESULT(2), sizeof(int32_t) } }, true, AFTER_RESULT(1) },
-		.is_optional = true },
+	[LIST_ONE] = {
+		.symbol = "_ZNK" MANAGER "16copyBlockOffsetsER",
+		.title = "KVCacheManager::copyBlockOffsets",
+		.spec.values = { { .argument = 3, .bytes = sizeof(int64_t) },
+				 { .argument = 2, .bytes = sizeof(int32_t) } },
+	},
+	[GROW] = {
+		.symbol = "_ZN" MANAGER "8addTokenEm",
+		.title = "KVCacheManager::addToken",
+		.spec.values = { { .argument = 1, .bytes = sizeof(int64_t) } },
+	},
+	[ANSWER] = {
+		.symbol = "_ZN" BATCH_MANAGER "10LlmRequest22createSerializedResultE",
+		.title = "LlmRequest::createSerializedResult",
+		.spec.values = { { .argument = 0, .bytes = sizeof(int64_t), .hops = 1 },
+				 { .argument = 0, .bytes = sizeof(int32_t), .hops = 1, .offsets = { 8 } } },
+	},
+	[LIST_ALL] = {
+		.symbol = "_ZN" MAPPER "12getCopyIndexERKSt6vectorIm",
+		.title = "IndexMapper::getCopyIndex",
+		.spec = {
+			.values = { { .argument = AFTER_RESULT(2), .bytes = sizeof(int32_t) } },
+			.has_vector = true,
+			.vector_argument = AFTER_RESULT(1),
+		},
+		.is_optional = true,
+	},
 };
 /* clang-format on */
 

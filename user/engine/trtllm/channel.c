@@ -122,8 +122,12 @@ static bool read_response(struct value item, struct response *response)
 {
 	if (value_is(item, "ResponseWrapper"))
 		item = value_item(item.type == VALUE_OBJECT ? item.node->state : item, 0);
-	*response = (struct response){ value_count(value_argument(item, 0)), UNKNOWN, UNKNOWN,
-				       UNKNOWN };
+	*response = (struct response){
+		.client_id = value_count(value_argument(item, 0)),
+		.engine_id = UNKNOWN,
+		.tokens = UNKNOWN,
+		.cached_tokens = UNKNOWN,
+	};
 	if (value_is(item, "ErrorResponse")) {
 		response->failed = response->is_final = true;
 		response->tokens = 0;

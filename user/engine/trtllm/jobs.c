@@ -43,8 +43,11 @@ void trtllm_submit(const struct origin *origin, const struct command *command)
 	*extra_samples += command->samples - 1;
 	id_of(id, origin, command->client_id);
 	*(struct submission *)lru_map_add(origin->remembered, id, sizeof(new)) = new;
-	origin_send(origin, (struct event){ EVENT_SUBMIT,
-					    .submit = { id, NULL, new.prompt_tokens, UNKNOWN } });
+
+	struct event event = submit_event(id);
+
+	event.submit.prompt_tokens = new.prompt_tokens;
+	origin_send(origin, event);
 }
 
 void trtllm_cancel(const struct origin *origin, int64_t client_id)
@@ -228,10 +231,10 @@ void trtllm_respond(const struct origin *origin, const struct response *response
 	char id[ID_BYTES];
 	struct submission *submission = lru_map_find(
 		origin->remembered, id_of(id, origin, response->client_id), sizeof(*submission));
-	struct event output = { EVENT_OUTPUT, .output = { id, NULL, 0, origin->time_ns,
-							  response->tokens, response->cached_tokens,
-							  .external_cached_tokens = UNKNOWN } };
+	struct event output = output_event(id, origin->time_ns, response->tokens);
 
+	output.output.rank = 0;
+	output.output.cached_tokens = response->cached_tokens;
 	if (submission && !submission->has_token && response->tokens)
 		take_first(origin, id, submission, response);
 

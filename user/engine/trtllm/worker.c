@@ -47,7 +47,14 @@ struct sequence *sequence_find_or_add(const struct origin *origin, int64_t id)
 	if (sequence || id <= 0)
 		return sequence;
 	sequence = lru_map_add(origin->remembered, name_of(name, origin, id), sizeof(*sequence));
-	*sequence = (struct sequence){ id, UNKNOWN, origin->time_ns, UNKNOWN, UNKNOWN, UNKNOWN };
+	*sequence = (struct sequence){
+		.id = id,
+		.prompt_tokens = UNKNOWN,
+		.seen_ns = origin->time_ns,
+		.scheduled_ns = UNKNOWN,
+		.started_ns = UNKNOWN,
+		.sampled_ns = UNKNOWN,
+	};
 	return sequence;
 }
 
@@ -94,13 +101,13 @@ static void report_step(struct worker *worker, const struct origin *origin,
 			count_step_for(sequence, worker, list, list->members[i].in_prompt,
 				       stamp_ns);
 	}
-	if (is_new && worker->scheduling != SCHEDULING_DEEP && !worker->is_misread)
-		origin_send(
-			origin,
-			(struct event){ EVENT_STEP,
-					.step = { 0, stamp_ns, 0, (int64_t)worker->in_flight_count,
-						  UNKNOWN, UNKNOWN,
-						  list ? list->opened_ns : UNKNOWN, count } });
+	if (is_new && worker->scheduling != SCHEDULING_DEEP && !worker->is_misread) {
+		struct event event = step_event(0, stamp_ns, 0, (int64_t)worker->in_flight_count);
+
+		event.step.scheduled_ns = list ? list->opened_ns : UNKNOWN;
+		event.step.members = count;
+		origin_send(origin, event);
+	}
 }
 
 /* With overlap, a worker learns a step late that a request has stopped, and runs it once more. */

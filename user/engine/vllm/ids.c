@@ -19,8 +19,11 @@ static const struct id_form {
 	char index_separator;
 	bool index_is_optional; /* a batch of chats has one, and a single chat does not */
 } forms[] = {
-	{ "chatcmpl-", '_', true }, { "cmpl-", '-' }, { "resp_", '_' },
-	{ "generate-tokens-" },	    { "" },
+	{ .prefix = "chatcmpl-", .index_separator = '_', .index_is_optional = true },
+	{ .prefix = "cmpl-", .index_separator = '-' },
+	{ .prefix = "resp_", .index_separator = '_' },
+	{ .prefix = "generate-tokens-" },
+	{ .prefix = "" },
 };
 
 static const struct id_form *form_of(const char *id)

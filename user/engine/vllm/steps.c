@@ -180,10 +180,14 @@ static void send_step(const struct origin *origin, const struct step_message *st
 static void send_iteration(const struct origin *origin, const struct step_message *step,
 			   struct msgpack record, int64_t gpu_ns)
 {
-	struct event event = { EVENT_ITERATION,
-			       .iteration = { step->rank, step->stamp_ns,
-					      count_in(record, "num_ctx_tokens"),
-					      count_in(record, "num_generation_tokens"), gpu_ns } };
+	struct event event = {
+		.kind = EVENT_ITERATION,
+		.iteration = { .rank = step->rank,
+			       .stamp_ns = step->stamp_ns,
+			       .prompt_tokens = count_in(record, "num_ctx_tokens"),
+			       .decode_tokens = count_in(record, "num_generation_tokens"),
+			       .gpu_ns = gpu_ns },
+	};
 
 	if (known(event.iteration.prompt_tokens) && known(event.iteration.decode_tokens) &&
 	    !msgpack_is_true(msgpack_member(record, "is_dummy")))
@@ -224,12 +228,15 @@ static void send_output(const struct origin *origin, const struct output_layout 
 	const char *id = shape_id(output->id, text) ?: "";
 
 	send_marks(origin, id, output->events);
-	origin_send(origin,
-		    (struct event){ EVENT_OUTPUT,
-				    .output = { id, output->finish_reason, step->rank,
-						step->stamp_ns, output->tokens,
-						output->cached_tokens, output->prompt_tokens,
-						output->external_cached_tokens } });
+
+	struct event event = output_event(id, step->stamp_ns, output->tokens);
+
+	event.output.finish_reason = output->finish_reason;
+	event.output.rank = step->rank;
+	event.output.cached_tokens = output->cached_tokens;
+	event.output.prompt_tokens = output->prompt_tokens;
+	event.output.external_cached_tokens = output->external_cached_tokens;
+	origin_send(origin, event);
 	if (output->finish_reason && layout->finish_is_proven && origin->remembered)
 		lru_map_remove(origin->remembered, id);
 }

@@ -25,17 +25,18 @@ static enum outcome outcome_of(const struct request *request, const struct job *
 static void set_context(const struct split *split, const struct jobs *jobs,
 			struct request_context *context)
 {
-	*context = (struct request_context){ jobs,
-					     split->job,
-					     split->job ? split->job->rank : UNKNOWN,
-					     .shift_ns = split->shift_ns,
-					     .deferred_from_ns = UNKNOWN,
-					     .deferred_until_ns = UNKNOWN,
-					     .repeated_bytes = split->request->repeated_bytes,
-					     .withheld_ns = split->request->withheld.ns,
-					     .held_by_nagle = split->request->held_by_nagle,
-					     .shows_submissions =
-						     split->request->front_end->runs_jobs };
+	*context = (struct request_context){
+		.jobs = jobs,
+		.job = split->job,
+		.rank = split->job ? split->job->rank : UNKNOWN,
+		.shift_ns = split->shift_ns,
+		.deferred_from_ns = UNKNOWN,
+		.deferred_until_ns = UNKNOWN,
+		.repeated_bytes = split->request->repeated_bytes,
+		.withheld_ns = split->request->withheld.ns,
+		.held_by_nagle = split->request->held_by_nagle,
+		.shows_submissions = split->request->front_end->runs_jobs,
+	};
 	for (enum mark mark = 0; mark < MARKS; mark++)
 		context->marks[mark] =
 			known(split->marks[mark]) ? split->marks[mark] * NS_PER_US : UNKNOWN;
