@@ -363,8 +363,7 @@ static bool is_whole(const struct record *record, const struct record *right, co
 		    (!record->estimated[field] || right->estimated[field]))
 			fail_msg("%s: %s is %" PRId64 ", not %" PRId64, what, fields[field].name,
 				 record->number[field], right->number[field]);
-		/* Only some releases have the last, and nothing is promised of a client that left.
-		 */
+		/* Not every release has external hits, and a client that left may lack anything. */
 		has_all &= field == F_EXTERNAL_CACHED_TOKENS || record->outcome != OUTCOME_OK;
 	}
 	for (enum field field = 0; field < FIELDS; field++)
