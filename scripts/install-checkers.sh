@@ -1,10 +1,11 @@
 #!/bin/sh
-# Installs OpenTelemetry's protobuf classes and Kubernetes' schemas into .tools/checkers, for the tests.
+# Installs what the tests check ttft's outputs with into .tools/checkers: the protobuf classes of
+# OpenTelemetry and Perfetto, and Kubernetes' schemas.
 set -eu
 cd "$(dirname "$0")/.."
 
 folder=.tools/checkers
-packages="opentelemetry-proto==1.45.2 kubernetes-validate==1.37.0"
+packages="opentelemetry-proto==1.45.2 perfetto==0.59.1 kubernetes-validate==1.37.0"
 [ "$(cat $folder/installed 2>/dev/null)" != "$packages" ] || exit 0
 
 echo "Installing $packages into $folder" >&2

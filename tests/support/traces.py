@@ -44,8 +44,7 @@ def arguments_of(event):
 
 class Perfetto:
     def __init__(self, path):
-        subprocess.run([ROOT / "scripts/install-perfetto.sh"], check=True)
-        command = [ROOT / ".tools/perfetto/bin/python", "-c", DECODE]
+        command = [ROOT / ".tools/checkers/bin/python", "-c", DECODE]
         decoded = subprocess.check_output(command, input=path.read_bytes())
         self.slices, self.counters = [], {}
         self.tracks, self.names, self.open, self.latest_ns = {}, {}, {}, {}
