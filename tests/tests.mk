@@ -111,8 +111,11 @@ test-programs: test-tools
 	@$(BUILD_QUIETLY) BUILD=build/sanitized CFLAGS="$(SANITIZE)" LDFLAGS="$(SANITIZE_LINK)" \
 		build/sanitized/ttft build/sanitized/units
 
+# Recording each allocation's stack would take a third of the time. To get those stacks in a report,
+# run build/sanitized/units by hand.
 run-units:
-	@flock --shared $(BUSY_LOCK) chrt --idle 0 sh -c 'build/units && build/sanitized/units'
+	@flock --shared $(BUSY_LOCK) chrt --idle 0 sh -c \
+		'build/units && ASAN_OPTIONS=malloc_context_size=2 build/sanitized/units'
 
 run-suite:
 	@$(RUN_SUITE) --engines "$(ENGINES)" $(PYTEST_FLAGS)

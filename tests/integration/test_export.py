@@ -301,6 +301,8 @@ def test_https_checks_the_collectors_certificate(tmp_path, quick, collector, tru
             tmp_path, quick, url=f"https://127.0.0.1:{proxy.port}", **variables
         ) as trace:
             client.ask(quick, client.chat_request())
+            # On a busy machine the handshake can outlast the time that an exit leaves for it.
+            wait_for(lambda: collector.truth() or "cannot send" in trace.log, "the first export")
     assert (bool(collector.truth()), "certificate" in trace.log) == (trusted, not trusted)
 
 
