@@ -11,6 +11,7 @@
 
 #include "base/text.h"
 #include "probe/procfs.h"
+#include "probe/prologue.h"
 #include "probe/server_file.h"
 
 /* libelf reads a whole table at once, and a sparse file can claim any size. */
@@ -197,9 +198,16 @@ uint64_t library_function(const struct library *library, const char *name)
 uint64_t library_probe_offset(const struct library *library, const char *name)
 {
 	uint64_t address = library_function(library, name);
+	uint64_t offset = address - library->bias - library->code.p_vaddr + library->code.p_offset;
+	uint8_t code[PROLOGUE_BYTES];
+	GElf_Ehdr header;
 
-	return address ? address - library->bias - library->code.p_vaddr + library->code.p_offset :
-			 0;
+	if (!address)
+		return 0;
+	if (gelf_getehdr(library->elf, &header) && header.e_machine == EM_X86_64 &&
+	    pread(library->fd, code, sizeof(code), (off_t)offset) == sizeof(code))
+		offset += prologue_probe_offset(code);
+	return offset;
 }
 
 uint64_t library_find_code(const struct library *library, const void *bytes, size_t size)

@@ -42,7 +42,7 @@ int library_fd(const struct library *library);
  * because parameters change between releases.
  */
 uint64_t library_function(const struct library *library, const char *name);
-/* The same, as an offset in the file, which is what a uprobe needs. */
+/* Where in the file to put a uprobe that reads that function's arguments: see prologue.h. */
 uint64_t library_probe_offset(const struct library *library, const char *name);
 /* The address at which the library's code contains those bytes. */
 uint64_t library_find_code(const struct library *library, const void *bytes, size_t size);
