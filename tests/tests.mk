@@ -31,13 +31,15 @@ mock-gpu: $(addprefix $(MOCKS)/,libcupti.so.12 libcupti.so.13 layout.checked vic
 
 TRTLLM_new :=
 TRTLLM_old := -DFIRST_MANAGER_ONLY
+TRTLLM_second := -DSECOND_MANAGER_ONLY
 TRTLLM_moved := -DMOVED_FIELDS
 TRTLLM_stripped := -fvisibility=hidden -s
-mock-trtllm: $(patsubst %,$(MOCKS)/trtllm-%/libtensorrt_llm.so,new old moved stripped)
+mock-trtllm: $(patsubst %,$(MOCKS)/trtllm-%/libtensorrt_llm.so,new old second moved stripped)
 
 $(MOCKS)/trtllm-%/libtensorrt_llm.so: tests/fakes/trtllm/library.cpp
 	@mkdir -p $(@D)
-	@g++ -std=c++17 -O2 -Wall -Wextra -fPIC -shared $(TRTLLM_$*) -o $@ $<
+	@g++ -std=c++17 -O2 -Wall -Wextra -fPIC -shared $(TRTLLM_$*) \
+		$(if $(filter x86,$(BPF_ARCH)),-fcf-protection) -o $@ $<
 
 $(MOCKS)/libcuda.so.1: tests/fakes/gpu/driver.c tests/fakes/gpu/mock.h
 	@mkdir -p $(@D)

@@ -1,12 +1,14 @@
 """What the uprobes cost a TensorRT-LLM worker, as a ratio of interleaved runs. It needs root."""
 
 import tempfile
+import time
 from pathlib import Path
 
 from bench.common import show
 from support import client, trtllm, ttft
 
 ROUNDS, MEMBERS = 9, 256
+SETTLE_S = 0.5
 
 
 def step_us(running):
@@ -15,14 +17,19 @@ def step_us(running):
 
 
 def measure(folder, name, config):
+    (folder := folder / name).mkdir()
     plain, traced = [], []
     with trtllm.serve(folder, config=config) as running:
         for _ in range(ROUNDS):
             plain.append(step_us(running))
-            with ttft.Trace(folder, running.pid):
+            with ttft.Trace(folder, running.pid) as trace:
+                # The first response shows ttft which uprobes it can take off.
+                client.ask(running, client.chat_request())
+                trace.await_records(1)
+                time.sleep(SETTLE_S)
                 traced.append(step_us(running))
     pairs = list(zip(traced, plain, strict=True))
-    print(f"TensorRT-LLM's {name} cache manager: median and range of {ROUNDS} rounds")
+    print(f"TensorRT-LLM's {name}: median and range of {ROUNDS} rounds")
     show(f"a step's calls, for {MEMBERS} members", plain, " us")
     show("probed", [a / b for a, b in pairs], " x ")
     show("added for each member", [(a - b) / MEMBERS for a, b in pairs], " us")
@@ -30,5 +37,8 @@ def measure(folder, name, config):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        measure(Path(folder), "first", None)
-        measure(Path(folder), "second", "use_kv_cache_manager_v2: true")
+        measure(Path(folder), "first cache manager", None)
+        measure(Path(folder), "second cache manager", "use_kv_cache_manager_v2: true")
+        measure(
+            Path(folder), "first cache manager, with its own times", "return_perf_metrics: true"
+        )

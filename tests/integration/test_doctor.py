@@ -194,9 +194,30 @@ def test_parts_follow_the_engine_and_its_options(tmp_path, monkeypatch, command,
     says(checks, "cupti", "warn: no process of the server has loaded CUDA")
 
 
+@pytest.mark.parametrize(
+    ("flags", "is_on"),
+    [
+        ("", False),
+        ("--config times.yaml", True),
+        ("--set return_perf_metrics=true", True),
+        ("--config times.yaml --set=return_perf_metrics=False", False),
+        ("--config times.yaml --num_postprocess_workers 2", False),
+    ],
+)
+def test_the_engines_own_times_are_suggested(tmp_path, monkeypatch, flags, is_on):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "times.yaml").write_text("return_perf_metrics: true\n")
+    with idler(tmp_path, "trtllm-serve", "tiny", *flags.split()) as process:
+        checks = doctor(process.pid)
+    says(checks, "times", "ok: the engine reports" if is_on else "ok: .*return_perf_metrics: true")
+    says(checks, "parts", "ok: network" if is_on else "warn: .*no visible worker")
+
+
 def test_parts_that_need_uprobes(tmp_path):
     with trtllm.serve(tmp_path, build="stripped") as running:
-        says(doctor(running.pid), "parts", "warn: .*no symbol for KVCacheManager::copyBlockOffsets")
+        says(
+            doctor(running.pid), "parts", "warn: .*no symbol for LlmRequest::createSerializedResult"
+        )
         refused = [*refusing("perf_event_open", errno.EACCES), *with_only("BPF", "PERFMON")]
         checks = doctor(running.pid, prefix=refused)
         says(checks, "uprobes", "warn: .*give ttft CAP_SYS_ADMIN")

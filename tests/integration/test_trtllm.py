@@ -1,7 +1,6 @@
 """TensorRT-LLM, as the mock of tests/fakes/trtllm plays each of its releases."""
 
 import os
-import random
 import subprocess
 import sys
 import textwrap
@@ -12,49 +11,18 @@ import pytest
 
 from support import client, gpu_truth, server, trtllm, truth, ttft
 from support.fleet import OWN_PIDS
+from support.trtllm_load import (
+    NO_OVERLAP,
+    POSTPROCESS,
+    SECOND_MANAGER,
+    check_split,
+    load,
+    named,
+    trace_load,
+    warnings_of,
+)
 
 pytestmark = pytest.mark.usefixtures("_bpf")
-
-SECOND_MANAGER = "kv_cache_config:\n  use_kv_cache_manager_v2: true\n"
-NO_OVERLAP = "disable_overlap_scheduler: true\n"
-POSTPROCESS = ["--num_postprocess_workers", 2]
-
-
-def named(name, prompt=20, **fields):
-    """The server logs a request's header beside its id. ttft cannot join by it."""
-    return client.chat_request(prompt, {"X-Request-Id": str(name)}, **fields)
-
-
-def load(count, **fields):
-    """Some stop at an end of sequence, which overlap learns of a step late."""
-    rng = random.Random(1)
-    sizes = rng.choices([16, 60, 200, 700, 1500], [8, 6, 4, 2, 1], k=count)
-    return [
-        named(i, size, max_tokens=rng.randint(1, 24), stop_after=rng.choice([None, 5]), **fields)
-        for i, size in enumerate(sizes)
-    ]
-
-
-def trace_load(folder, running, requests, in_flight=32, options=(), binary=ttft.SANITIZED):
-    with ttft.Trace(folder, running.pid, *options, binary=binary) as trace:
-        client.ask_all(running, requests, in_flight)
-        trace.await_records(len(requests))
-    return trace
-
-
-def warnings_of(trace):
-    return [line for line in trace.log.splitlines()[1:] if line.startswith("ttft:")]
-
-
-def check_split(records, log, share=0.99):
-    """No join is wrong, and that share has the engine's parts. Returns those."""
-    names = {entry["id"]: entry["name"] for entry in log if "name" in entry}
-    joined = [record for record in records if record["engine_request_id"]]
-    assert [names[r["engine_request_id"]] for r in joined] == [r["request_id"] for r in joined]
-    split = [record for record in joined if record["prefill_ms"] is not None]
-    assert len(split) >= share * len(records)
-    truth.check_marks(split, log)
-    return split
 
 
 @pytest.mark.timing
@@ -197,7 +165,7 @@ def test_a_join_that_cannot_be_sure_says_so(tmp_path):
 
 @pytest.mark.parametrize(
     ("build", "words"),
-    [("stripped", "no symbol for KVCacheManager::copyBlockOffsets"), ("moved", "do not agree")],
+    [("stripped", "no symbol for LlmRequest::createSerializedResult"), ("moved", "do not agree")],
 )
 def test_a_library_that_cannot_be_read_leaves_the_socket_parts(tmp_path, build, words):
     with trtllm.serve(tmp_path, build=build) as running:
@@ -216,22 +184,6 @@ def test_no_uprobes_leaves_the_library_alone(tmp_path):
     assert warnings_of(trace) == []
     assert {record["prefill_ms"] for record in trace.records} == {None}
     assert all(record["unattributed_ms"] >= 10 for record in trace.records)
-
-
-@pytest.mark.timing
-def test_attention_data_parallelism_gives_estimates(tmp_path):
-    with trtllm.serve(tmp_path, config="enable_attention_dp: true") as running:
-        requests = [named("streamed", 300), named("whole", stream=False)]
-        streamed, whole = trace_load(tmp_path, running, requests, 1).records
-    assert truth.about(streamed["prefill_ms"], 40)
-    assert ("queue_ms" in streamed["estimated"], whole["ttft_ms"]) == (True, None)
-
-
-def test_a_request_that_another_server_prefilled_is_not_split(tmp_path):
-    request = named("decode", disaggregated_params={"request_type": "generation_only"})
-    with trtllm.serve(tmp_path) as running:
-        trace = trace_load(tmp_path, running, [request] * 4, 1)
-    assert ({record["prefill_ms"] for record in trace.records}, warnings_of(trace)) == ({None}, [])
 
 
 @pytest.mark.timing

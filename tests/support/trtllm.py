@@ -21,10 +21,20 @@ ENVIRONMENT = {
 LEADER = [sys.executable, "-m", "tensorrt_llm.llmapi.mgmn_leader_node"]
 
 
-def command(folder, port, *flags, config=None):
+class Mock(Server):
+    def healthy(self):
+        """The launcher logs when it listens, which is after its other front ends do."""
+        assert self.process.poll() is None, self.log.read_text()[-6000:]
+        return any("front_ends" in entry for entry in self.truth())
+
+
+def command(folder, port, *flags, config=None, front_ends=1):
+    """With front_ends=None the server has its default number, which takes longer to start."""
     if config:
         (folder / "options.yml").write_text(config)
         flags = [*flags, "--extra_llm_api_options", folder / "options.yml"]
+    if front_ends:
+        flags = [*flags, "--num_serve_frontends", front_ends]
     return [sys.executable, TESTS / "fakes/trtllm/trtllm-serve", "tiny", "--port", port, *flags]
 
 
@@ -32,8 +42,20 @@ def environment(**settings):
     return ENVIRONMENT | {f"MOCK_{name.upper()}": str(value) for name, value in settings.items()}
 
 
-def serve(folder, *flags, config=None, own_network=True, **settings):
+def serve(folder, *flags, config=None, front_ends=1, own_network=True, **settings):
     """Each setting is a MOCK_ variable."""
     port = free_port()
-    argv = command(folder, port, *flags, config=config)
-    return Server(argv, port, folder, environment(**settings), own_network)
+    argv = command(folder, port, *flags, config=config, front_ends=front_ends)
+    return Mock(argv, port, folder, environment(**settings), own_network)
+
+
+def serve_in_dynamo(folder):
+    port = free_port()
+    argv = [sys.executable, "-m", "dynamo.trtllm", "--model", "tiny"]
+    return Mock(argv, port, folder, environment() | {"DYN_TCP_RPC_PORT": str(port)}, True)
+
+
+def serve_in_triton(folder):
+    port = free_port()
+    argv = [sys.executable, TESTS / "fakes/trtllm/tritonserver.py", port]
+    return Mock(argv, port, folder, environment(), True)

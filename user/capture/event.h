@@ -16,6 +16,7 @@
 #pragma once
 
 #include "base/base.h"
+#include "capture/warning.h"
 
 /*
  * The numbers of every enum in this file are stored in captures, so add to them and change none.
@@ -104,7 +105,10 @@ enum mark_type {
 	MARK_PREFILLED = 64, /* the job's prompt has been computed */
 	MARK_UNDATED, /* the tokens of the job's next output were made at an unknown earlier time */
 	MARK_STARTED, /* the step before the job's first step ended; few engines can tell */
-	MARK_UNCOUNTED, /* the job's outputs do not say how many tokens they hold */
+	MARK_UNCOUNTED,	    /* the job's outputs do not say how many tokens they hold */
+	MARK_MAYBE_STARTED, /* in place of MARK_STARTED, if a step may still have been in flight */
+	MARK_KV_REQUESTED,  /* the engine began to fetch the job's KV cache from another server */
+	MARK_KV_RECEIVED,
 };
 /* What a job may have to wait for before it can be scheduled. */
 enum deferral { DEFERRAL_NONE, DEFERRAL_REMOTE_KV, DEFERRAL_GRAMMAR, DEFERRAL_LORA, DEFERRALS };
@@ -134,57 +138,6 @@ enum gpu_state {
  * outputs it relays, or all that are in the engine.
  */
 enum duty { DUTY_OWN_REQUESTS, DUTY_RELAY, DUTY_ENGINE };
-/* timeline/warnings.c has the message for each. */
-enum warning {
-	WARNING_TLS,
-	WARNING_BYPASSED,
-	WARNING_HTTP2,
-	WARNING_CHANNEL_UNKNOWN,
-	WARNING_LIMIT,
-	WARNING_NO_MARKS,
-	WARNING_GPU_NOT_BUILT,
-	WARNING_GPU_NO_CUDA,
-	WARNING_GPU_NO_AGENT,
-	WARNING_GPU_PTRACE,
-	WARNING_GPU_NO_SAFE_POINT,
-	WARNING_GPU_SECCOMP,
-	WARNING_GPU_UNSUPPORTED,
-	WARNING_GPU_NOT_LOADED,
-	WARNING_GPU_IN_USE,
-	WARNING_GPU_NO_CUPTI,
-	WARNING_GPU_TAKEN,
-	WARNING_GPU_REFUSED,
-	WARNING_GPU_LAPSED,
-	WARNING_GPU_OVERRUN,
-	WARNING_GPU_FORK,
-	WARNING_GPU_FRAGILE,
-	WARNING_GPU_RESTARTED,
-	WARNING_GPU_MOCK,
-	WARNING_GPU_PIPELINE,
-	WARNING_GPU_WINDOW_OVER,
-	WARNING_GPU_STAYS,
-	WARNING_GPU_HAD_USER,
-	WARNING_GPU_NEVER_SERVED,
-	WARNING_PROBE_MISSING,
-	WARNING_PROBE_REFUSED,
-	WARNING_PROBE_WRONG,
-	WARNING_PROBE_NO_PEER,
-	WARNING_BENCH_BUSY,
-	WARNING_BENCH_UNCOUNTED,
-	WARNING_BENCH_PROXY,
-	WARNING_CLIENT_TLS,
-	WARNING_PROFILE_REFUSED,
-	WARNING_PROFILE_PARTIAL,
-	WARNING_PROFILE_NO_LIBDW,
-	WARNING_HTTP2_MIDWAY,
-	WARNING_TLS_LATE,
-	WARNING_CHANNEL_MISREAD,
-	WARNING_CHANNEL_PARTLY_READ,
-	WARNING_POOLING,
-	WARNING_UNMATCHED,
-	WARNING_SCHEDULING,
-	WARNING_CODES
-};
 
 /* The server's degrees of parallelism. */
 struct parallel {
@@ -320,6 +273,8 @@ struct event {
 			/* An enum serving_role, or 0 if the engine does not show it. */
 			int64_t role;
 			const char *adapter; /* the name of the job's LoRA adapter */
+			/* The id that the other server of a disaggregated request has too. */
+			const char *shared_id;
 		} submit;
 		struct {
 			const char *id;

@@ -76,9 +76,25 @@ void callers_take(struct callers *callers, const struct socket_record *record, c
 		.values = values,
 		.items = values + UPROBE_VALUES,
 		.item_count = record->length / sizeof(*values) - UPROBE_VALUES,
+		.dropped = caller->dropped,
+		.wants_batches = callers->wants_batches,
 	};
 
 	caller->reader->take(entry->state, &call);
+}
+
+uint32_t callers_needless(const struct callers *callers)
+{
+	uint32_t needless = callers->all.size ? UINT32_MAX : 0;
+
+	FOR_EACH_ITEM (const struct entry, entry, &callers->all) {
+		const struct caller *caller = &entry->caller;
+		struct origin origin = { .remembered = callers->remembered,
+					 .pid = caller->front_end };
+
+		needless &= caller->reader->needless ? caller->reader->needless(&origin) : 0;
+	}
+	return needless;
 }
 
 void callers_free(struct callers *callers)

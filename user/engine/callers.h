@@ -10,6 +10,7 @@ struct caller {
 	int pid, front_end;
 	const struct call_reader *reader; /* NULL once it is no longer probed */
 	int64_t since_ns;		  /* no call has been missed since this time */
+	uint32_t dropped;		  /* a bit for each probe that has been taken off */
 };
 
 struct caller_sink {
@@ -17,10 +18,11 @@ struct caller_sink {
 	void *context;
 };
 
-/* The owner sets sink and remembered, and leaves the rest as zeros. */
+/* The owner sets the first three members, and leaves the rest as zeros. */
 struct callers {
 	struct event_sink sink;
 	struct lru_map *remembered;
+	bool wants_batches; /* as in struct call */
 	struct buffer all;
 };
 
@@ -35,4 +37,6 @@ void callers_update(void *context, const struct caller *caller);
 /* Takes a RECORD_CALL. Ignores it if its process is not among the callers. */
 void callers_take(struct callers *callers, const struct socket_record *record, const char *data,
 		  int64_t scheduling);
+/* A bit for each probe that no caller needs at present. */
+uint32_t callers_needless(const struct callers *callers);
 void callers_free(struct callers *callers);

@@ -32,3 +32,22 @@ void engine_name_job(const struct engine *engine, const char *id, const char *ex
 	else
 		text_copy(name->key, sizeof(name->key), id, strlen(id));
 }
+
+const struct call_probe *call_reader_missing(const struct call_reader *reader, uint32_t found)
+{
+	const struct call_probe *first_alternative = NULL;
+	bool has_alternative = false;
+
+	for (size_t i = 0; i < reader->probe_count; i++) {
+		const struct call_probe *probe = &reader->probes[i];
+		bool is_found = found >> i & 1;
+
+		if (probe->is_alternative) {
+			first_alternative = first_alternative ?: probe;
+			has_alternative |= is_found;
+		} else if (!is_found && !probe->is_optional) {
+			return probe;
+		}
+	}
+	return has_alternative ? NULL : first_alternative;
+}

@@ -39,7 +39,7 @@
 enum process_kind {
 	PROCESS_NONE,
 	PROCESS_LAUNCHER,  /* the command that the user ran, which may serve HTTP itself */
-	PROCESS_FRONT_END, /* a child that serves HTTP */
+	PROCESS_FRONT_END, /* a child that takes requests */
 	PROCESS_RELAY,	   /* a child that passes outputs on; its engine channels are read too */
 	PROCESS_BACK_END,  /* a child that schedules or runs the model */
 };
@@ -106,6 +106,7 @@ struct call_probe {
 	const char *title;	 /* for messages */
 	struct uprobe_spec spec; /* what to read from its arguments */
 	bool is_optional;	 /* only some releases have it */
+	bool is_alternative;	 /* it is optional, but one of those with this flag is needed */
 };
 
 /* The number of an argument, if the function returns a class. On x86-64 a pointer comes first. */
@@ -125,6 +126,8 @@ struct call {
 	const int64_t *values; /* those in the spec, each UNKNOWN if it could not be read */
 	const int64_t *items;  /* of the spec's std::vector, if it has one */
 	size_t item_count;
+	uint32_t dropped;   /* a bit for each probe that has been taken off as needless */
+	bool wants_batches; /* GPU time is traced, which needs the members of every step */
 };
 
 /* Turns probed calls into the same events that an engine channel would give. */
@@ -134,7 +137,15 @@ struct call_reader {
 	size_t probe_count;
 	size_t state_bytes; /* each process has a state, all zeros at first and after a loss */
 	void (*take)(void *state, const struct call *call);
+	/*
+	 * A bit for each probe that the engine channel has made needless for now. Those probes are
+	 * taken off, and put back if their bits clear. This function may be NULL.
+	 */
+	uint32_t (*needless)(const struct origin *origin);
 };
+
+/* found has a bit for each probe that a process has. Returns one that it must not lack, or NULL. */
+const struct call_probe *call_reader_missing(const struct call_reader *reader, uint32_t found);
 
 /* What an operator can change to remove a cause of delay. */
 enum setting {
@@ -179,6 +190,8 @@ struct engine {
 	int64_t (*scheduling)(char *const *argv, const struct config *config, const char *version);
 	/* The HTTP port, or UNKNOWN. This is for a front end that listens on other ports too. */
 	int64_t (*port)(char *const *argv);
+	/* Whether the options make the channel carry times that can stand in for the uprobes. */
+	bool (*reports_times)(char *const *argv, const struct config *config);
 
 	/*
 	 * The engine channel. write is true for a message that the front end wrote. A message's
@@ -198,8 +211,8 @@ struct engine {
 	int (*decode)(bool write, const struct zmtp_message *message, const struct origin *origin);
 	/*
 	 * The uprobes. With no engine channel they go on the front end. With one they go on the
-	 * back end at its other end, and a process counts as a back end only if it has loaded the
-	 * library.
+	 * back end at its other end, and a process counts as a front end or a back end only if it
+	 * has loaded the library.
 	 */
 	const struct call_reader *calls;
 	/* Its stamps are a back end's CLOCK_MONOTONIC, which a time namespace can shift. */
@@ -212,6 +225,7 @@ struct engine {
 	const char *marks_flag;		/* the option that decides whether the engine sends marks */
 	bool marks_need_flag;		/* it must be given; if false, it must be left out */
 	const char *marks_hint;		/* tells the user that */
+	const char *times_hint; /* tells the user how to make reports_times() true, and why */
 };
 
 /* Ends with NULL. A process or a message belongs to the first engine that recognises it. */

@@ -304,6 +304,8 @@ static int64_t answer_about_server(struct traced_server *server, const struct qu
 		for (size_t i = 0; i < MAX_REQUESTERS && requesters->pids[i]; i++)
 			follower_take_request(follower, requesters->pids[i], requesters->first_ns);
 		follower_scan_if_due(follower, query->number);
+	} else if (query->kind == QUERY_DROP_PROBES && follower->uprobes) {
+		uprobes_drop(follower->uprobes, &follower->target, (uint32_t)query->number);
 	} else if (query->kind == QUERY_PROBE_TLS) {
 		return follower->ciphers ? ciphers_probe(follower->ciphers, (int)query->number) :
 					   UNKNOWN;

@@ -35,9 +35,10 @@ enum query_kind {
 	QUERY_UNLOAD,
 
 	/* The following queries concern the server in query.slot. */
-	QUERY_START,	 /* number: the time for the server's first events */
-	QUERY_FOLLOW,	 /* number: the current time. Rescans the server if that is due. */
-	QUERY_PROBE_TLS, /* number: a pid. Returns what ciphers_probe() returns. */
+	QUERY_START,	   /* number: the time for the server's first events */
+	QUERY_FOLLOW,	   /* number: the current time. Rescans the server if that is due. */
+	QUERY_DROP_PROBES, /* number: a bit for each of the engine's uprobes that is needless */
+	QUERY_PROBE_TLS,   /* number: a pid. Returns what ciphers_probe() returns. */
 	QUERY_FORGET_TLS,
 	QUERY_EXPECT_AGENTS,
 	QUERY_STOP_AGENTS,

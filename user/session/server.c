@@ -82,7 +82,8 @@ void server_start(struct server *server, struct pipeline *pipeline, const char *
 		.probe_tls = probe_ciphers,
 		.context = server,
 	});
-	server->callers = (struct callers){ pipeline->input, &server->engine_state };
+	server->callers = (struct callers){ pipeline->input, &server->engine_state,
+					    server->options->gpu_window_ns };
 	server->reported.sinks =
 		(struct follower_sinks){ pipeline->input, { callers_update, &server->callers } };
 	server->remote->servers[server->slot] = &server->reported;
@@ -172,6 +173,15 @@ void server_announce(struct server *server, const char *program)
 		log_line("tracing %s.%s%s", title, ports_sentence, caveat);
 }
 
+static void drop_needless_probes(struct server *server)
+{
+	uint32_t needless = callers_needless(&server->callers);
+
+	if (needless != server->dropped_probes)
+		ask_helper(server, QUERY_DROP_PROBES, needless);
+	server->dropped_probes = needless;
+}
+
 void server_follow(struct server *server, int64_t now_ns)
 {
 	const struct agent_counts *agents = &server->reported.status.agents;
@@ -187,6 +197,7 @@ void server_follow(struct server *server, int64_t now_ns)
 		   &(struct query){ QUERY_FOLLOW, server->slot, now_ns, { server->requesters } },
 		   NULL);
 	server->requesters = (struct requesters){ server->requesters.first_ns };
+	drop_needless_probes(server);
 	if (server->logged_gpu || !agents->tracing || agents->starting)
 		return;
 	describe_gpu(server, text, sizeof(text));

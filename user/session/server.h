@@ -17,6 +17,7 @@ struct server {
 	size_t slot;
 	struct lru_map engine_state; /* what the engine's decoder keeps between messages */
 	struct callers callers;
+	uint32_t dropped_probes; /* as the privileged helper was last told */
 	struct sockets *sockets;
 	struct requesters requesters;
 	int64_t drained_ns;

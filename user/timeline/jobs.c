@@ -78,6 +78,7 @@ void jobs_remove(struct jobs *jobs, struct job *job)
 	free(job->id);
 	free(job->finish_reason);
 	free(job->adapter);
+	free(job->shared_id);
 	free(job->marks);
 	free(job);
 	jobs->count--;
@@ -124,6 +125,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 	*job = (struct job){
 		.id = xstrdup(event->submit.id),
 		.adapter = xstrdup(event->submit.adapter),
+		.shared_id = xstrdup(event->submit.shared_id),
 		.prompt = name.prompt,
 		.sample = name.sample,
 		.submitted_ns = event->time_ns,
@@ -176,10 +178,13 @@ static void take_mark(struct jobs *jobs, struct job *job, const struct event *ev
 		job->prefilled_stamp_ns = event->mark.stamp_ns;
 		return;
 	}
-	if (event->mark.type == MARK_STARTED) {
+	if (event->mark.type == MARK_STARTED || event->mark.type == MARK_MAYBE_STARTED) {
 		job->began_stamp_ns = event->mark.stamp_ns;
+		job->began_is_guess = event->mark.type == MARK_MAYBE_STARTED;
 		return;
 	}
+	if (event->mark.type == MARK_KV_REQUESTED)
+		job->deferral = DEFERRAL_REMOTE_KV;
 	if (job->mark_count == MAX_JOB_MARKS) {
 		job->has_too_many_marks = true;
 		return;

@@ -29,12 +29,13 @@ struct job {
 	int64_t submitted_ns, aborted_ns;
 	int64_t ended_ns;			    /* valid once it has a finish reason */
 	int64_t began_stamp_ns, prefilled_stamp_ns; /* from MARK_STARTED and MARK_PREFILLED */
+	bool began_is_guess;			    /* it is from MARK_MAYBE_STARTED */
 	int64_t prompt_tokens, cached_tokens, external_cached_tokens;
 	int64_t tokens, preemptions, rank;
 	int64_t outputs; /* here and below, only those that have a token */
 	struct job_output first, last;
 	int64_t second_seen_ns;
-	char *finish_reason, *adapter;
+	char *finish_reason, *adapter, *shared_id;
 	enum deferral deferral;
 	enum serving_role role; /* or 0 */
 

@@ -86,7 +86,8 @@ static int64_t effective_ns(const struct jobs *jobs, struct job *job, int64_t de
 static int64_t start_of(struct jobs *jobs, struct job *job, int64_t scheduled_ns)
 {
 	if (known(job->began_stamp_ns)) {
-		job->start.is_estimate |= !known(jobs->steps.scheduling);
+		job->start.is_estimate |= !known(jobs->steps.scheduling) ||
+					  (job->began_is_guess && !steps_are_sync(&jobs->steps));
 		job->start.needs_gpu = job->began_stamp_ns > scheduled_ns;
 		return job->began_stamp_ns;
 	}

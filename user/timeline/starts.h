@@ -6,7 +6,8 @@
  * before has ended, but an async engine does so while the step before still runs, so its mark comes
  * up to a step early. The start is found by the first of these rules that applies:
  *
- * 1. The engine reports the start itself, with MARK_STARTED.
+ * 1. The engine reports the start itself, with MARK_STARTED. MARK_MAYBE_STARTED is an estimate,
+ *    unless the engine is sync.
  * 2. The engine hides steps. If a step that was scheduled earlier is reported before the job's
  *    first token, the job started at that step's end, and otherwise at its mark. Unless the engine
  *    was idle or is sync, that is an estimate until GPU records confirm it.

@@ -1,6 +1,9 @@
 /* Finds the first missing piece of evidence that kept a record from being split. */
 #include "timeline/unsplit.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "timeline/join/by_tokens.h"
 #include "timeline/run.h"
 
@@ -22,14 +25,26 @@ const struct unsplit_info unsplit_reasons[UNSPLIT_REASONS] = {
 };
 /* clang-format on */
 
-static bool is_proxy(const struct front_end *front_end, const struct jobs *jobs)
+/* The front end that runs the engine, if this one only passes requests on. Otherwise NULL. */
+static const struct front_end *proxied_to(const struct front_end *front_end,
+					  const struct jobs *jobs)
 {
 	if (front_end->runs_jobs)
-		return false;
+		return NULL;
 	for (const struct front_end *other = jobs->front_ends.all; other; other = other->hh.next)
-		if (other->serves && other->has_outputs)
-			return true;
-	return false;
+		if (other->has_outputs)
+			return other;
+	return NULL;
+}
+
+static void warn_if_recorded_twice(struct run *run, const struct front_end *engine_front_end)
+{
+	char pid[24];
+
+	if (engine_front_end->serves)
+		return;
+	snprintf(pid, sizeof(pid), "%" PRId64, engine_front_end->pid);
+	warnings_add_about(&run->warnings, WARNING_TWO_RECORDS, pid);
 }
 
 static enum unsplit_reason without_job(const struct request *request, const struct record *record,
@@ -74,7 +89,7 @@ static enum unsplit_reason reason_of(const struct request *request, const struct
 		return record->outcome == OUTCOME_LOST ? UNSPLIT_EVENTS_LOST : UNSPLIT_NO_TOKEN;
 	if (!engine->name)
 		return UNSPLIT_UNKNOWN_ENGINE;
-	if (is_proxy(request->front_end, jobs))
+	if (proxied_to(request->front_end, jobs))
 		return UNSPLIT_PROXIED;
 	if (request->check.is_misread)
 		return UNSPLIT_MISREAD;
@@ -113,7 +128,9 @@ void unsplit_explain(struct record *record, const struct request *request, const
 		warnings_add(&run->warnings, WARNING_PROBE_WRONG);
 	if (!engine->name || !has_channel || record->outcome != OUTCOME_OK)
 		return;
-	if (reason == UNSPLIT_MISREAD)
+	if (reason == UNSPLIT_PROXIED)
+		warn_if_recorded_twice(run, proxied_to(request->front_end, jobs));
+	else if (reason == UNSPLIT_MISREAD)
 		run_warn_of_channel(run, WARNING_CHANNEL_MISREAD);
 	else if (reason == UNSPLIT_CHANNEL_UNREAD)
 		run_warn_of_channel(run, WARNING_CHANNEL_UNKNOWN);

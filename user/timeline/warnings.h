@@ -9,8 +9,8 @@ _Static_assert(WARNING_CODES <= 64, "each warning has a bit");
 
 /* All zeros is none. */
 struct warnings {
-	uint64_t seen;			  /* a bit for each enum warning */
-	char subjects[WARNING_CODES][48]; /* what goes in each message's %s */
+	uint64_t seen;					     /* a bit for each enum warning */
+	char subjects[WARNING_CODES][WARNING_SUBJECT_BYTES]; /* what goes in each message's %s */
 };
 
 void warnings_add(struct warnings *warnings, enum warning warning);

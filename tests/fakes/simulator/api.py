@@ -46,14 +46,14 @@ def whole_reply(status, document):
     return head % (status, len(body)) + body
 
 
-async def serve_connection(chat, reader, writer):
+async def serve_connection(chat, reader, writer, read_body=lambda body, _: json.loads(body)):
     try:
         while True:
             line, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().split("\r\n")[:-2]
             headers = {name.lower(): value for name, value in (h.split(": ", 1) for h in lines)}
             body = await reader.readexactly(int(headers.get("content-length", 0)))
             if line.startswith("POST /v1/chat/completions "):
-                await chat(json.loads(body), headers, reader, writer)
+                await chat(read_body(body, headers), headers, reader, writer)
             else:
                 writer.write(whole_reply(200 if " /health " in line else 404, {}))
     except (ValueError, EOFError, OSError, asyncio.LimitOverrunError, asyncio.CancelledError):

@@ -1,11 +1,27 @@
 /*
  * A mock of libtensorrt_llm.so: the functions that ttft probes, with the real namespaces and
- * parameters, so that the compiler gives them the real names and registers. They do nothing.
+ * parameters, so that the compiler gives them the real names and registers. They do nothing but
+ * call another function, which gives them a real prologue.
+ *
+ * The declarations follow kvCacheManager.h, llmRequest.h and kvCacheManagerV2Utils.cpp upstream.
  */
 #include <cstdint>
 #include <vector>
 
 #define CALLED __attribute__((noipa))
+
+static volatile uint64_t last_used;
+
+CALLED static void work()
+{
+}
+
+/* The value must outlive a call, so the caller begins by pushing a register. */
+static inline void use(uint64_t value)
+{
+	work();
+	last_used = value;
+}
 
 namespace at
 {
@@ -38,8 +54,10 @@ struct LlmRequest {
 
 CALLED void LlmRequest::createSerializedResult(std::vector<char> &, bool &, bool, int32_t)
 {
+	use(id);
 }
 
+#ifndef SECOND_MANAGER_ONLY
 namespace kv_cache_manager
 {
 struct KVCacheManager {
@@ -47,15 +65,18 @@ struct KVCacheManager {
 	void addToken(uint64_t id);
 };
 
-CALLED int32_t KVCacheManager::copyBlockOffsets(runtime::ITensor &, int32_t, uint64_t) const
+CALLED int32_t KVCacheManager::copyBlockOffsets(runtime::ITensor &, int32_t, uint64_t id) const
 {
+	use(id);
 	return 0;
 }
 
-CALLED void KVCacheManager::addToken(uint64_t)
+CALLED void KVCacheManager::addToken(uint64_t id)
 {
+	use(id);
 }
 } // namespace kv_cache_manager
+#endif
 
 #ifndef FIRST_MANAGER_ONLY
 namespace kv_cache_manager_v2
@@ -64,8 +85,9 @@ struct IndexMapper {
 	at::Tensor getCopyIndex(std::vector<uint64_t> const &ids, int32_t prompts, int32_t beams);
 };
 
-CALLED at::Tensor IndexMapper::getCopyIndex(std::vector<uint64_t> const &, int32_t, int32_t)
+CALLED at::Tensor IndexMapper::getCopyIndex(std::vector<uint64_t> const &ids, int32_t, int32_t)
 {
+	use(ids.size());
 	return {};
 }
 } // namespace kv_cache_manager_v2
@@ -78,6 +100,7 @@ using namespace tensorrt_llm::batch_manager;
 #pragma GCC visibility push(default)
 extern "C" {
 
+#ifndef SECOND_MANAGER_ONLY
 void add_token(uint64_t id)
 {
 	kv_cache_manager::KVCacheManager().addToken(id);
@@ -90,6 +113,7 @@ void copy_block_offsets(const uint64_t *ids, int32_t count)
 	for (int32_t slot = 0; slot < count; slot++)
 		kv_cache_manager::KVCacheManager().copyBlockOffsets(output, slot, ids[slot]);
 }
+#endif
 
 #ifndef FIRST_MANAGER_ONLY
 void get_copy_index(const uint64_t *ids, int32_t count, int32_t prompts)

@@ -6,6 +6,9 @@
 #define MANAGER BATCH_MANAGER "16kv_cache_manager14KVCacheManager"
 #define MAPPER BATCH_MANAGER "19kv_cache_manager_v211IndexMapper"
 
+/* The calls of one round come closer together than this, and a step takes longer. */
+#define ROUND_GAP_NS (2 * NS_PER_MS)
+
 enum {
 	LIST_ONE, /* lists one member of a batch */
 	GROW,	  /* makes room in the KV cache for a member's next token */
@@ -21,11 +24,13 @@ static const struct call_probe probes[] = {
 		.title = "KVCacheManager::copyBlockOffsets",
 		.spec.values = { { .argument = 3, .bytes = sizeof(int64_t) },
 				 { .argument = 2, .bytes = sizeof(int32_t) } },
+		.is_alternative = true,
 	},
 	[GROW] = {
 		.symbol = "_ZN" MANAGER "8addTokenEm",
 		.title = "KVCacheManager::addToken",
 		.spec.values = { { .argument = 1, .bytes = sizeof(int64_t) } },
+		.is_optional = true,
 	},
 	[ANSWER] = {
 		.symbol = "_ZN" BATCH_MANAGER "10LlmRequest22createSerializedResultE",
@@ -41,7 +46,7 @@ static const struct call_probe probes[] = {
 			.has_vector = true,
 			.vector_argument = AFTER_RESULT(1),
 		},
-		.is_optional = true,
+		.is_alternative = true,
 	},
 };
 /* clang-format on */
@@ -75,14 +80,32 @@ static bool has_just_grown(const struct worker *worker, const struct sequence *s
 	       worker->grew_ns > sequence->scheduled_ns;
 }
 
+static bool opens_round(const struct worker *worker, const struct sequence *sequence,
+			int64_t time_ns)
+{
+	bool sees_listings = worker->batches && !worker->is_timed;
+
+	/* With no listing between them, two rounds that share no request are told apart by time. */
+	return worker->listing || !worker->rounds || sequence->answered_in == worker->rounds ||
+	       (!sees_listings && !sequence->answered_in &&
+		time_ns - worker->answered_ns > ROUND_GAP_NS);
+}
+
 static void take_answer(struct worker *worker, const struct call *call)
 {
 	struct sequence *sequence = sequence_find_or_add(&call->origin, call->values[0]);
 
 	if (!sequence)
 		return;
-	if (worker->listing || !worker->rounds || sequence->answered_in == worker->rounds)
+	if (opens_round(worker, sequence, call->origin.time_ns))
 		worker_take_round(worker, &call->origin);
+
+	struct round *round = &worker->round_log[worker->rounds % KEPT_ROUNDS];
+
+	round->members++;
+	round->unanswered += !sequence->has_response;
+	round->has_earlier_member |= sequence->answered_in != 0;
+	worker->answered_ns = call->origin.time_ns;
 	sequence->answered_in = worker->rounds;
 	if (!known(sequence->prompt_tokens))
 		sequence->prompt_tokens = call->values[1];
@@ -95,6 +118,8 @@ static void take_call(void *state, const struct call *call)
 	struct sequence *sequence;
 
 	(void)state;
+	if (worker->is_timed && call->probe != ANSWER)
+		return;
 	switch (call->probe) {
 	case ANSWER:
 		take_answer(worker, call);
@@ -121,9 +146,20 @@ static void take_call(void *state, const struct call *call)
 	worker->is_growing = call->probe == GROW;
 }
 
+static uint32_t needless_probes(const struct origin *origin)
+{
+	const struct worker *worker = worker_of(origin);
+
+	if (!worker || worker->times != TIMES_ALWAYS)
+		return 0;
+	return 1 << LIST_ONE | 1 << GROW | 1 << LIST_ALL |
+	       (worker->scheduling == SCHEDULING_DEEP) << ANSWER;
+}
+
 const struct call_reader trtllm_calls = {
 	.library = "libtensorrt_llm.so",
 	.probes = probes,
 	.probe_count = ARRAY_SIZE(probes),
 	.take = take_call,
+	.needless = needless_probes,
 };

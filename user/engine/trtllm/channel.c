@@ -65,6 +65,31 @@ static int64_t sample_count(struct value sampling)
 								 MIN(MAX(count, 1), MAX_SAMPLES);
 }
 
+static enum serving_role role_of(struct value disaggregation)
+{
+	struct value type = value_get(disaggregation, "request_type");
+
+	return value_is(type, "generation_only") ? JOB_DECODE :
+	       value_is(type, "context_only")	 ? JOB_PREFILL :
+						   JOB_BOTH;
+}
+
+static void submit(const struct origin *origin, struct value request, int64_t id)
+{
+	struct value disaggregation = value_get(request, "disaggregated_params");
+
+	trtllm_submit(
+		origin,
+		&(struct command){
+			.client_id = id,
+			.prompt_tokens = prompt_length(request),
+			.samples = sample_count(value_get(request, "sampling_params")),
+			.streams = is_true(value_get(request, "streaming")),
+			.role = role_of(disaggregation),
+			.shared_id = value_count(value_get(disaggregation, "disagg_request_id")),
+		});
+}
+
 static bool decode_command(const struct origin *origin, struct value command)
 {
 	int64_t id = value_count(value_get(command, "id"));
@@ -73,14 +98,7 @@ static bool decode_command(const struct origin *origin, struct value command)
 	if (!is_request && !value_is(command, "CancellingRequest"))
 		return true;
 	if (known(id) && is_request)
-		trtllm_submit(origin,
-			      &(struct command){
-				      id, prompt_length(command),
-				      sample_count(value_get(command, "sampling_params")),
-				      is_true(value_get(command, "streaming")),
-				      value_is(value_get(value_get(command, "disaggregated_params"),
-							 "request_type"),
-					       "generation_only") });
+		submit(origin, command, id);
 	else if (known(id))
 		trtllm_cancel(origin, id);
 	return known(id);
@@ -120,13 +138,19 @@ static int64_t token_count(struct value result)
 
 static bool read_response(struct value item, struct response *response)
 {
-	if (value_is(item, "ResponseWrapper"))
-		item = value_item(item.type == VALUE_OBJECT ? item.node->state : item, 0);
+	struct value wrapped = {};
+
+	/* A wrapper's state is the response, its log probabilities and its times. */
+	if (item.type == VALUE_OBJECT && value_is(item, "ResponseWrapper")) {
+		wrapped = item.node->state;
+		item = value_item(wrapped, 0);
+	}
 	*response = (struct response){
 		.client_id = value_count(value_argument(item, 0)),
 		.engine_id = UNKNOWN,
 		.tokens = UNKNOWN,
 		.cached_tokens = UNKNOWN,
+		.times = times_read(value_item(wrapped, 2)),
 	};
 	if (value_is(item, "ErrorResponse")) {
 		response->failed = response->is_final = true;

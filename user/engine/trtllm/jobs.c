@@ -1,21 +1,27 @@
-/* Binds each request on the engine channel to a sequence in the worker, and dates its tokens. */
+/* Follows each request on the engine channel, and dates its tokens. */
 #include "engine/trtllm/jobs.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "engine/trtllm/worker.h"
+#include "engine/trtllm/binding.h"
+#include "engine/trtllm/trtllm.h"
 
 #define ID_BYTES 48
 #define MISREADS_IN_A_ROW 3
+/* A client id has its front end's number in the bits from here up, or in later releases from 57. */
+#define FRONT_END_SHIFT 48
+#define SHARED_NAME "\nseveral front ends"
 
 struct submission {
-	int64_t submitted_ns, prompt_tokens;
+	struct command command;
+	int64_t submitted_ns;
 	int64_t position; /* in the order of submission, where each sample counts */
 	int64_t engine_id;
+	int64_t sampled_ns;		     /* if the engine's own times gave it */
 	int64_t sent_step, sent_preemptions; /* how far its events have been sent */
-	bool can_be_followed, is_followed;   /* through the worker's steps */
-	bool streams, has_token, is_uncounted;
+	bool is_followed;		     /* through the worker's steps */
+	bool has_token, is_uncounted;
 };
 
 /* Each front end counts its requests from 2. */
@@ -25,28 +31,38 @@ static const char *id_of(char to[ID_BYTES], const struct origin *origin, int64_t
 	return to;
 }
 
+/* The origin under which this request's worker and sequences are remembered. */
+static struct origin worker_origin(const struct origin *origin, int64_t client_id)
+{
+	return client_id >> FRONT_END_SHIFT ? launcher_origin(origin) : *origin;
+}
+
 void trtllm_submit(const struct origin *origin, const struct command *command)
 {
-	char id[ID_BYTES];
+	char id[ID_BYTES], shared_id[ID_BYTES];
 	int64_t *extra_samples =
 		lru_map_find(origin->remembered, id_of(id, origin, UNKNOWN), sizeof(*extra_samples)) ?:
 			lru_map_add(origin->remembered, id, sizeof(*extra_samples));
 	struct submission new = {
+		.command = *command,
 		.submitted_ns = origin->time_ns,
 		.position = command->client_id + *extra_samples,
-		.prompt_tokens = command->prompt_tokens,
 		.engine_id = UNKNOWN,
-		.streams = command->streams,
-		.can_be_followed = command->samples == 1 && !command->is_prefilled,
+		.sampled_ns = UNKNOWN,
 	};
 
 	*extra_samples += command->samples - 1;
+	if (command->client_id >> FRONT_END_SHIFT)
+		lru_map_add(origin->remembered, SHARED_NAME, 0);
 	id_of(id, origin, command->client_id);
 	*(struct submission *)lru_map_add(origin->remembered, id, sizeof(new)) = new;
 
 	struct event event = submit_event(id);
 
-	event.submit.prompt_tokens = new.prompt_tokens;
+	snprintf(shared_id, sizeof(shared_id), "%" PRId64, command->shared_id);
+	event.submit.prompt_tokens = command->prompt_tokens;
+	event.submit.role = command->role;
+	event.submit.shared_id = known(command->shared_id) ? shared_id : NULL;
 	origin_send(origin, event);
 }
 
@@ -58,122 +74,146 @@ void trtllm_cancel(const struct origin *origin, int64_t client_id)
 		    (struct event){ EVENT_ABORT, .abort = { id_of(id, origin, client_id) } });
 }
 
-static bool fits(const struct sequence *sequence, const struct submission *submission)
-{
-	return sequence && !sequence->is_bound && sequence->listed_in &&
-	       sequence->prompt_tokens == submission->prompt_tokens;
-}
-
-/* Whether the steps that have ended would have given this as the sequence's first response. */
-static bool could_have_sent(const struct sequence *sequence, const struct worker *worker,
-			    const struct submission *submission, const struct response *response)
-{
-	if (!fits(sequence, submission) || sequence->prompt_steps_in_flight ||
-	    sequence->seen_ns < submission->submitted_ns)
-		return false;
-	if (submission->streams)
-		return sequence->first_step >= worker->steps - 1;
-	return !known(response->tokens) || sequence->token_steps == response->tokens;
-}
-
-struct search {
-	size_t fitting, due;
-	struct sequence *found;
+/* A response, and all that is remembered about its request. */
+struct answer {
+	const struct origin *origin;
+	const struct response *response;
+	const char *id;
+	struct submission *submission;
+	struct origin at_worker;
+	struct worker *worker; /* NULL unless its calls have been seen since the submission */
+	bool has_times;
 };
 
-static struct search search_last_steps(const struct worker *worker, const struct origin *origin,
-				       const struct submission *submission,
-				       const struct response *response)
+/* Warns that only the engine's own times could have split this request, unless they did. */
+static void warn_of_blind_spot(const struct answer *answer, const char *what)
 {
-	struct search search = {};
+	char subject[WARNING_SUBJECT_BYTES];
 
-	for (size_t back = 0; back < ARRAY_SIZE(worker->reported) && worker->reported[back];
-	     back++) {
-		const struct batch_list *list = worker->reported[back];
-
-		for (size_t i = 0; i < list->count; i++) {
-			struct sequence *sequence = sequence_of(origin, list->members[i].id);
-
-			search.fitting += fits(sequence, submission);
-			if (sequence != search.found &&
-			    could_have_sent(sequence, worker, submission, response)) {
-				search.due++;
-				search.found = sequence;
-			}
-		}
-	}
-	return search;
+	if (answer->has_times)
+		return;
+	snprintf(subject, sizeof(subject), "%s; " TURN_ON_TIMES "%s", what,
+		 known(answer->response->tokens) ? "" : ", and use no postprocess workers");
+	origin_send(answer->origin,
+		    (struct event){ EVENT_WARNING,
+				    .warning = { WARNING_PROBE_BLIND, .subject = subject } });
 }
 
 /*
  * The uprobes read a struct whose layout is no stable ABI. If it changes, no prompt's length fits.
  */
-static void count_misread(struct worker *worker, const struct origin *origin)
+static void count_misread(const struct answer *answer)
 {
+	struct worker *worker = answer->worker;
+
 	if (++worker->misreads < MISREADS_IN_A_ROW)
 		return;
 	worker->is_misread = true;
-	origin_warn(origin, WARNING_PROBE_WRONG);
+	if (!worker->batches)
+		warn_of_blind_spot(answer,
+				   "an attention backend that lists no batch, as FlashInfer");
+	else if (!answer->has_times)
+		origin_warn(answer->origin, WARNING_PROBE_WRONG);
 }
 
-/*
- * Finds the request's sequence. The response's engine id is tried first, but a postprocess worker
- * leaves it out, and some releases before 1.2 send garbage. Engine ids are given in the order of
- * submission, so the offset from an earlier binding is tried next. Last comes a search of the
- * latest steps for the only sequence that fits.
- */
-static struct sequence *bind(struct worker *worker, const struct origin *origin,
-			     const struct submission *submission, const struct response *response)
+static struct sequence *bind(const struct answer *answer)
 {
+	const struct submission *submission = answer->submission;
+	const struct command *command = &submission->command;
+	bool is_disaggregated = known(command->shared_id), is_unseen = false;
+	bool is_in_order =
+		!is_disaggregated && !lru_map_find(answer->origin->remembered, SHARED_NAME, 0);
+	struct wanted wanted = {
+		.submitted_ns = submission->submitted_ns,
+		.prompt_tokens = command->prompt_tokens,
+		.position = is_in_order ? submission->position : UNKNOWN,
+		.engine_id = is_disaggregated ? command->shared_id : answer->response->engine_id,
+		.tokens = answer->response->tokens,
+		.streams = command->streams,
+	};
 	struct sequence *sequence =
-		response->engine_id > 0 ? sequence_of(origin, response->engine_id) : NULL;
+		bind_sequence(answer->worker, &answer->at_worker, &wanted, &is_unseen);
 
-	if (!fits(sequence, submission) && known(worker->id_offset)) {
-		sequence = sequence_of(origin, submission->position + worker->id_offset);
-		if (sequence && sequence->seen_ns < submission->submitted_ns)
-			sequence = NULL;
-	}
-	if (!fits(sequence, submission) && worker->scheduling != SCHEDULING_DEEP) {
-		struct search search = search_last_steps(worker, origin, submission, response);
-
-		sequence = search.due == 1 ? search.found : NULL;
-		if (!search.fitting && known(response->tokens) && !known(worker->id_offset))
-			count_misread(worker, origin);
-	}
-	if (!fits(sequence, submission))
-		return NULL;
-	worker->misreads = 0;
-	sequence->is_bound = true;
-	worker->id_offset = sequence->id - submission->position;
+	if (is_unseen)
+		count_misread(answer);
+	else if (!sequence && answer->worker->scheduling == SCHEDULING_DEEP)
+		warn_of_blind_spot(answer, "requests that another rank runs");
 	return sequence;
 }
 
-static void take_first(const struct origin *origin, const char *id, struct submission *submission,
-		       const struct response *response)
+/* Sends the request's marks from the worker's calls, and follows it from now on, if that works. */
+static void mark_by_calls(const struct answer *answer)
 {
-	struct worker *worker = worker_of(origin);
-
-	if (!worker || worker->is_misread || submission->submitted_ns < worker->probed_ns ||
-	    !submission->can_be_followed)
-		return;
-
-	struct sequence *sequence = bind(worker, origin, submission, response);
+	struct submission *submission = answer->submission;
+	struct worker *worker = answer->worker;
+	struct sequence *sequence = bind(answer);
 
 	if (!sequence)
 		return;
 	submission->engine_id = sequence->id;
 	if (worker->scheduling == SCHEDULING_DEEP) {
-		origin_mark(origin, id, MARK_SCHEDULED, sequence->scheduled_ns);
+		if (!answer->has_times)
+			origin_mark(answer->origin, answer->id, MARK_SCHEDULED,
+				    sequence->scheduled_ns);
 		return;
 	}
-	worker_catch_up(worker, origin, sequence);
+	worker_catch_up(worker, &answer->at_worker, sequence);
 	if (sequence->prompt_steps_in_flight || !known(sequence->sampled_ns) ||
 	    sequence->scheduled_ns < worker->mispaired_ns)
 		return;
+	if (answer->has_times && !times_confirm(&answer->response->times, worker, sequence)) {
+		count_misread(answer);
+		return;
+	}
+	worker->misreads = 0;
 	submission->is_followed = true;
 	submission->sent_step = sequence->first_step - 1;
-	origin_mark(origin, id, MARK_SCHEDULED, sequence->scheduled_ns);
-	origin_mark(origin, id, MARK_STARTED, sequence->started_ns);
+	origin_mark(answer->origin, answer->id, MARK_SCHEDULED, sequence->scheduled_ns);
+	origin_mark(answer->origin, answer->id, MARK_STARTED, sequence->started_ns);
+}
+
+/* The worker, if its rounds had calls for this very request. Otherwise they may be misread. */
+static struct worker *worker_with_rounds(const struct answer *answer)
+{
+	const struct sequence *sequence =
+		sequence_of(&answer->at_worker, answer->response->engine_id);
+
+	if (!answer->worker || answer->worker->scheduling == SCHEDULING_DEEP)
+		return NULL;
+	if (sequence && sequence->prompt_tokens == answer->submission->command.prompt_tokens) {
+		answer->worker->misreads *= !answer->worker->is_timed;
+		return answer->worker;
+	}
+	count_misread(answer);
+	return NULL;
+}
+
+static void mark_first_token(const struct answer *answer)
+{
+	struct submission *submission = answer->submission;
+	const struct request_times *times = &answer->response->times;
+	struct worker *worker = answer->worker;
+	struct sequence *sequence = sequence_of(&answer->at_worker, answer->response->engine_id);
+
+	if (sequence)
+		sequence->has_response = true;
+	if (worker)
+		worker_note_times(worker, answer->has_times);
+	if (submission->command.samples > 1)
+		return;
+	if (submission->command.role == JOB_DECODE) {
+		warn_of_blind_spot(answer, "requests that another server prefilled");
+		if (answer->has_times)
+			submission->sampled_ns =
+				times_mark_handover(answer->origin, answer->id, times);
+		return;
+	}
+	if (worker && !worker->is_timed && !worker->is_misread &&
+	    (worker->batches || !answer->has_times))
+		mark_by_calls(answer);
+	if (!submission->is_followed && answer->has_times && known(times->scheduled_ns))
+		submission->sampled_ns = times_mark_prefill(answer->origin, answer->id, times,
+							    worker_with_rounds(answer));
 }
 
 static void send_token(const struct origin *origin, struct event output, int64_t stamp_ns)
@@ -226,50 +266,84 @@ static void send_earlier_tokens(const struct origin *origin, const struct worker
 	output->output.stamp_ns = worker->stamps_ns[last_step % KEPT_STAMPS];
 }
 
-void trtllm_respond(const struct origin *origin, const struct response *response)
+/* The engine's own times date a request's first token and its last, and none between. */
+static void date_by_times(const struct answer *answer, struct event *output)
 {
-	char id[ID_BYTES];
-	struct submission *submission = lru_map_find(
-		origin->remembered, id_of(id, origin, response->client_id), sizeof(*submission));
-	struct event output = output_event(id, origin->time_ns, response->tokens);
+	int64_t sampled_ns = answer->submission->sampled_ns;
+	int64_t last_ns = answer->response->times.last_token_ns;
+
+	if (output->output.tokens == 1) {
+		output->output.stamp_ns = sampled_ns;
+		return;
+	}
+	send_token(answer->origin, *output, sampled_ns);
+	origin_mark(answer->origin, answer->id, MARK_UNDATED, UNKNOWN);
+	output->output.tokens--;
+	if (last_ns >= sampled_ns && last_ns <= answer->origin->time_ns)
+		output->output.stamp_ns = last_ns;
+}
+
+static void send_outputs(const struct answer *answer)
+{
+	const struct origin *origin = answer->origin;
+	const struct response *response = answer->response;
+	struct submission *submission = answer->submission;
+	struct event output = output_event(answer->id, origin->time_ns, response->tokens);
+	struct sequence *sequence =
+		submission->is_followed && answer->worker && !answer->worker->is_timed ?
+			sequence_of(&answer->at_worker, submission->engine_id) :
+			NULL;
 
 	output.output.rank = 0;
 	output.output.cached_tokens = response->cached_tokens;
-	if (submission && !submission->has_token && response->tokens)
-		take_first(origin, id, submission, response);
-
-	struct worker *worker = worker_of(origin);
-	int64_t engine_id = submission && known(submission->engine_id) ? submission->engine_id :
-									 response->engine_id;
-	struct sequence *sequence = worker && submission && submission->is_followed ?
-					    sequence_of(origin, engine_id) :
-					    NULL;
-
 	if (response->is_final)
 		output.output.finish_reason = response->failed ? "error" : "";
-	/* A request that the engine refused was given no id. */
-	if (worker && response->failed)
-		worker->id_offset = UNKNOWN;
 	if (!known(response->tokens))
 		output.output.tokens =
 			sequence ? MAX(sequence->last_step - submission->sent_step, 1) : 1;
 	for (; sequence && submission->sent_preemptions < sequence->preemptions;
 	     submission->sent_preemptions++)
-		origin_mark(origin, id, MARK_PREEMPTED, UNKNOWN);
+		origin_mark(origin, answer->id, MARK_PREEMPTED, UNKNOWN);
 	if (sequence && output.output.tokens)
-		send_earlier_tokens(origin, worker, submission, sequence, &output);
-	else if (submission && !submission->has_token && !submission->streams)
-		origin_mark(origin, id, MARK_UNDATED, UNKNOWN);
+		send_earlier_tokens(origin, answer->worker, submission, sequence, &output);
+	else if (!submission->has_token && known(submission->sampled_ns))
+		date_by_times(answer, &output);
+	else if (submission->is_followed ? !sequence :
+					   !submission->has_token && !submission->command.streams)
+		origin_mark(origin, answer->id, MARK_UNDATED, UNKNOWN);
+	origin_send(origin, output);
+	if (!known(response->tokens) && !submission->is_uncounted)
+		origin_mark(origin, answer->id, MARK_UNCOUNTED, UNKNOWN);
+	submission->is_uncounted |= !known(response->tokens);
+	submission->has_token |= output.output.tokens > 0;
+}
+
+void trtllm_respond(const struct origin *origin, const struct response *response)
+{
+	char id[ID_BYTES];
+	struct submission *submission = lru_map_find(
+		origin->remembered, id_of(id, origin, response->client_id), sizeof(*submission));
+	struct answer answer = { origin, response, id, submission,
+				 worker_origin(origin, response->client_id) };
+	struct worker *worker = worker_of(&answer.at_worker);
+	int64_t engine_id = response->engine_id;
+
+	/* A request that the engine refused was given no id. */
+	if (worker && response->failed)
+		worker->id_offset = UNKNOWN;
 	if (submission) {
-		origin_send(origin, output);
-		if (!known(response->tokens) && !submission->is_uncounted)
-			origin_mark(origin, id, MARK_UNCOUNTED, UNKNOWN);
-		submission->is_uncounted |= !known(response->tokens);
-		submission->has_token |= output.output.tokens > 0;
+		answer.worker =
+			worker && submission->submitted_ns >= worker->probed_ns ? worker : NULL;
+		answer.has_times =
+			times_fit(&response->times, submission->submitted_ns, origin->time_ns);
+		if (!submission->has_token && response->tokens)
+			mark_first_token(&answer);
+		send_outputs(&answer);
+		engine_id = known(submission->engine_id) ? submission->engine_id : engine_id;
 	}
-	if (response->is_final) {
-		lru_map_remove(origin->remembered, id);
-		if (known(engine_id))
-			sequence_forget(origin, engine_id);
-	}
+	if (!response->is_final)
+		return;
+	lru_map_remove(origin->remembered, id);
+	if (known(engine_id))
+		sequence_forget(&answer.at_worker, engine_id);
 }

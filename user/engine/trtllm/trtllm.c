@@ -14,9 +14,12 @@ const struct engine trtllm_engine = {
 	.example_command = "trtllm-serve MODEL",
 	.package = "tensorrt_llm",
 	.kind = trtllm_process_kind,
+	.is_dependent = trtllm_is_dependent,
 	.port = trtllm_port,
 	.config_path = trtllm_config_path,
 	.scheduling = trtllm_scheduling,
+	.reports_times = trtllm_reports_times,
+	.times_hint = TURN_ON_TIMES "; that also splits requests under attention data parallelism, with FlashInfer and on a generation server",
 	.recognise = trtllm_recognise,
 	.decode = trtllm_decode,
 	.calls = &trtllm_calls,
@@ -26,8 +29,7 @@ const struct engine trtllm_engine = {
 		.name_job = trtllm_name_job,
 		.key_of_response = trtllm_key_of_response,
 		.choices_have_own_keys = true,
-		/* Assumed, not observed. If it is wrong, joins by order only resume later. */
-		.extra_jobs = 1,
+		.runs_without_http = true, /* as in Dynamo and Triton */
 		.delays_unstreamed_outputs = true,
 	},
 	.settings = {

@@ -6,8 +6,7 @@
 
 #define NAME_BYTES 48
 #define DEFAULT_DECODE_STEP_NS (20 * NS_PER_MS)
-/* By how much one step of decode can differ from the last. */
-#define STEP_SPREAD_NS (3 * NS_PER_MS)
+#define LAUNCHER_NAME "\nlauncher"
 /* This many early tokens show that a worker has no overlap, whatever its options say. */
 #define SYNC_PROOF_ANSWERS 3
 
@@ -15,6 +14,15 @@ static const char *name_of(char to[NAME_BYTES], const struct origin *origin, int
 {
 	snprintf(to, NAME_BYTES, "\n%d engine %" PRId64, origin->pid, id);
 	return to;
+}
+
+struct origin launcher_origin(const struct origin *origin)
+{
+	const int *pid = lru_map_find(origin->remembered, LAUNCHER_NAME, sizeof(*pid));
+	struct origin launcher = *origin;
+
+	launcher.pid = pid ? *pid : origin->pid;
+	return launcher;
 }
 
 struct worker *worker_of(const struct origin *origin)
@@ -260,6 +268,7 @@ void worker_take_round(struct worker *worker, const struct origin *origin)
 
 	worker->rounds++;
 	worker->round_ns = now_ns;
+	worker->round_log[worker->rounds % KEPT_ROUNDS] = (struct round){ now_ns };
 	/* A step with no live member has a round only in some releases. */
 	if (worker->in_flight_count == 2 && last->is_all_new && known(last->reopened_ns) &&
 	    has_no_live_member(worker->in_flight[0], origin)) {
@@ -313,18 +322,39 @@ void worker_catch_up(struct worker *worker, const struct origin *origin, struct 
 		worker->scheduling = SCHEDULING_SYNC;
 }
 
+void worker_note_times(struct worker *worker, bool are_given)
+{
+	if (!are_given) {
+		worker->times = TIMES_NOT_ALWAYS;
+	} else if (worker->times == TIMES_NOT_YET) {
+		worker->times = TIMES_ALWAYS;
+		worker->is_timed = true;
+		worker->listing = worker->in_flight[0] = worker->in_flight[1] = NULL;
+		worker->in_flight_count = 0;
+	}
+}
+
 struct worker *worker_find_or_add(const struct call *call)
 {
 	struct worker *worker = worker_of(&call->origin);
+	enum times_seen times = call->wants_batches ? TIMES_NOT_ALWAYS :
+				worker		    ? worker->times :
+						      TIMES_NOT_YET;
+	bool is_timed = times == TIMES_ALWAYS || call->dropped;
+	bool resumes_listings = worker && worker->is_timed && !is_timed;
+	bool has_missed_calls = !worker || worker->probed_ns < call->probed_ns;
 	char name[NAME_BYTES];
 
-	if (worker && worker->probed_ns == call->probed_ns)
+	if (!has_missed_calls && !resumes_listings)
 		return worker;
+	*(int *)lru_map_add(call->origin.remembered, LAUNCHER_NAME, sizeof(int)) = call->origin.pid;
 	worker = lru_map_add(call->origin.remembered, name_of(name, &call->origin, UNKNOWN),
 			     sizeof(*worker));
-	worker->probed_ns = call->probed_ns;
+	worker->probed_ns = has_missed_calls ? call->probed_ns : call->origin.time_ns;
 	worker->scheduling = call->scheduling;
 	worker->decode_step_ns = DEFAULT_DECODE_STEP_NS;
 	worker->id_offset = UNKNOWN;
+	worker->times = times;
+	worker->is_timed = is_timed;
 	return worker;
 }

@@ -12,7 +12,9 @@
  * only the round. The code's special cases are for turns that break this pattern: a batch that is
  * listed twice, a round with no calls, and a step whose members have all finished.
  *
- * Calls name a request by the engine's own id. jobs.h ties that id to the front end's.
+ * Calls name a request by the engine's own id. binding.h ties that id to the front end's.
+ *
+ * If every response carries the engine's own times, only the rounds are followed: see times.h.
  */
 #pragma once
 
@@ -20,6 +22,9 @@
 
 #define MAX_STEP_MEMBERS 8192
 #define KEPT_STAMPS 64
+#define KEPT_ROUNDS 8192
+/* By how much one step of decode can differ from the last. */
+#define STEP_SPREAD_NS (3 * NS_PER_MS)
 
 /* A request, as the worker knows it. */
 struct sequence {
@@ -30,7 +35,7 @@ struct sequence {
 	int64_t listed_in, answered_in,
 		grew_in; /* the last listing, round and growth that had it */
 	int prompt_steps_in_flight;
-	bool decodes, is_preempted, is_bound;
+	bool decodes, is_preempted, is_bound, has_response;
 };
 
 /* The members of one batch, from its listing. */
@@ -44,6 +49,16 @@ struct batch_list {
 		bool in_prompt;
 	} members[MAX_STEP_MEMBERS];
 };
+
+struct round {
+	int64_t stamp_ns;
+	int members;		 /* the requests that it had a call for */
+	int unanswered;		 /* of those, the ones whose first response had not been seen */
+	bool has_earlier_member; /* one of them was in an earlier round too */
+};
+
+/* Which requests' responses have carried the engine's own times. */
+enum times_seen { TIMES_NOT_YET, TIMES_ALWAYS, TIMES_NOT_ALWAYS };
 
 struct worker {
 	int64_t probed_ns, scheduling;
@@ -59,14 +74,26 @@ struct worker {
 	int64_t mispaired_ns; /* when a response last showed a round matched to the wrong step */
 	int early_answers;    /* tokens in a row that came a round sooner than expected */
 
-	/* Only jobs.c uses these. */
+	int64_t answered_ns;		     /* of the last call of a round */
+	struct round round_log[KEPT_ROUNDS]; /* by their numbers, which count from 1 */
+	enum times_seen times;		     /* this outlasts a fresh start */
+	bool is_timed;			     /* listings are not followed */
+
+	/* For times.c. */
+	int64_t woke_ns; /* when a request was last scheduled with no step in flight */
+
+	/* For jobs.c and binding.c. */
 	int64_t id_offset; /* a request's engine id minus its position */
 	int misreads;	   /* in a row */
-	bool is_misread;
+	bool has_bound, is_misread;
 };
 
-/* The worker of the origin's front end, or NULL if no call has been seen. */
+/* The origin of the front end that started the worker, given that of one that came later. */
+struct origin launcher_origin(const struct origin *origin);
+/* The worker that the origin's front end started, or NULL if no call has been seen. */
 struct worker *worker_of(const struct origin *origin);
+/* A first response has come, with or without the engine's own times. */
+void worker_note_times(struct worker *worker, bool are_given);
 /* Starts the worker afresh if calls have been missed. */
 struct worker *worker_find_or_add(const struct call *call);
 /* The sequence with this engine id, or NULL. */

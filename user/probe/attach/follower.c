@@ -135,8 +135,8 @@ struct follower *follower_new(int root, uint32_t tag)
 
 	struct follower *follower = xzalloc(sizeof(*follower));
 
-	follower->target =
-		(struct target){ root, tag, .scheduling = UNKNOWN, { UNKNOWN, UNKNOWN, UNKNOWN } };
+	follower->target = (struct target){ root, tag, .scheduling = UNKNOWN,
+					    .parallel = { UNKNOWN, UNKNOWN, UNKNOWN } };
 	follower->exit_fd = exit_fd;
 	return follower;
 }

@@ -10,7 +10,7 @@
 #define MAX_PROBED 256
 
 struct probed {
-	int pid;
+	struct caller caller; /* its reader is NULL if the process has no uprobes */
 	struct bpf_link *links[MAX_UPROBE_SPECS];
 };
 
@@ -18,6 +18,7 @@ struct uprobes {
 	struct tracer *tracer;
 	struct event_sink sink;
 	struct caller_sink callers;
+	uint32_t needless; /* a bit for each probe that is to stay off */
 	size_t count;
 	struct probed all[MAX_PROBED];
 };
@@ -42,7 +43,7 @@ static void release(struct probed *probed)
 {
 	for (size_t i = 0; i < MAX_UPROBE_SPECS; i++)
 		tracer_unprobe(probed->links[i]);
-	*probed = (struct probed){ probed->pid };
+	*probed = (struct probed){ { probed->caller.pid } };
 }
 
 void uprobes_free(struct uprobes *uprobes)
@@ -55,15 +56,17 @@ void uprobes_free(struct uprobes *uprobes)
 static struct probed *probed_with(struct uprobes *uprobes, int pid)
 {
 	for (size_t i = 0; i < uprobes->count; i++)
-		if (uprobes->all[i].pid == pid)
+		if (uprobes->all[i].caller.pid == pid)
 			return &uprobes->all[i];
 	return NULL;
 }
 
-/* Finds where each function is. Returns the first required probe that was not found, or NULL. */
-static const struct call_probe *find_sites(const struct call_reader *reader,
-					   const struct buffer *libraries, struct site *sites)
+/* Finds where each function is. Returns a bit for each that was found. */
+static uint32_t find_sites(const struct call_reader *reader, const struct buffer *libraries,
+			   struct site *sites)
 {
+	uint32_t found = 0;
+
 	for (size_t i = 0; i < reader->probe_count; i++) {
 		sites[i].offset = 0;
 		FOR_EACH_ITEM (struct library *, library, libraries)
@@ -72,88 +75,129 @@ static const struct call_probe *find_sites(const struct call_reader *reader,
 					*library,
 					library_probe_offset(*library, reader->probes[i].symbol)
 				};
-		if (!sites[i].offset && !reader->probes[i].is_optional)
-			return &reader->probes[i];
+		found |= (sites[i].offset ? 1U : 0) << i;
 	}
-	return NULL;
+	return found;
 }
 
-static void send_warning(const struct uprobes *uprobes, enum warning warning, const char *subject)
+/* Says nothing if the engine's own times will split the requests anyway. */
+static void send_warning(const struct uprobes *uprobes, const struct target *target,
+			 enum warning warning, const char *subject)
 {
-	event_send(&uprobes->sink, &(struct event){ EVENT_WARNING, clock_now_ns(),
-						    .warning = { warning, .subject = subject } });
+	if (!target->reports_times)
+		event_send(&uprobes->sink,
+			   &(struct event){ EVENT_WARNING, clock_now_ns(),
+					    .warning = { warning, .subject = subject } });
 }
 
-/* The first probe sees requests arrive. It is attached last, so that no request is half seen. */
-static void attach(struct uprobes *uprobes, struct probed *probed, int front_end,
-		   const struct engine *engine, const struct site *sites)
+static void send_caller(const struct uprobes *uprobes, const struct probed *probed)
 {
-	const struct call_reader *reader = engine->calls;
+	uprobes->callers.take(uprobes->callers.context, &probed->caller);
+}
 
+/*
+ * Attaches each needed probe that is not yet on. The first probe sees requests arrive. It is
+ * attached last, so that no request is half seen.
+ */
+static bool attach(struct uprobes *uprobes, struct probed *probed, const struct call_reader *reader,
+		   const struct site *sites)
+{
 	for (size_t i = reader->probe_count; i--;) {
-		if (!sites[i].offset)
+		if (!sites[i].offset || probed->links[i] || uprobes->needless >> i & 1)
 			continue;
-		probed->links[i] = tracer_probe(uprobes->tracer, probed->pid,
+		probed->links[i] = tracer_probe(uprobes->tracer, probed->caller.pid,
 						library_fd(sites[i].library), sites[i].offset,
 						first_spec_of(reader) + i, &reader->probes[i].spec);
 		if (!probed->links[i]) {
 			release(probed);
-			send_warning(uprobes, WARNING_PROBE_REFUSED, NULL);
-			return;
+			send_caller(uprobes, probed);
+			return false;
 		}
 	}
-
-	struct caller caller = { probed->pid, front_end, reader, clock_now_ns() };
-
-	uprobes->callers.take(uprobes->callers.context, &caller);
-	event_send(&uprobes->sink,
-		   &(struct event){ EVENT_CHANNEL, caller.since_ns, .pid = front_end,
-				    .channel = { engine->name } });
+	probed->caller.reader = reader;
+	probed->caller.since_ns = clock_now_ns();
+	probed->caller.dropped = uprobes->needless;
+	send_caller(uprobes, probed);
+	return true;
 }
 
-static void follow(struct uprobes *uprobes, const struct target_process *process,
-		   const struct engine *engine, bool is_up)
+/* Returns false, and says nothing, if a process that is not yet up lacks a function. */
+static bool probe(struct uprobes *uprobes, const struct target *target, struct probed *probed,
+		  bool is_up)
 {
-	int pid = process->pid;
+	const struct call_reader *reader = target->engine->calls;
+	int pid = probed->caller.pid;
 	struct site sites[MAX_UPROBE_SPECS];
 	struct buffer libraries = {};
 
-	libraries_open_all(pid, engine->calls->library, &libraries);
+	libraries_open_all(pid, reader->library, &libraries);
 
-	const struct call_probe *missing = find_sites(engine->calls, &libraries, sites);
+	const struct call_probe *missing =
+		call_reader_missing(reader, find_sites(reader, &libraries, sites));
 
-	if (!missing || is_up) {
-		struct probed *probed = &uprobes->all[uprobes->count++];
-
-		*probed = (struct probed){ pid };
-		if (!missing)
-			attach(uprobes, probed, process->front_end, engine, sites);
-		else if (procfs_is_hidden(pid))
-			send_warning(uprobes, WARNING_PROBE_REFUSED, NULL);
-		else if (libraries.size) /* with none, the process has exited */
-			send_warning(uprobes, WARNING_PROBE_MISSING, missing->title);
-	}
+	if (missing ? is_up && procfs_is_hidden(pid) : !attach(uprobes, probed, reader, sites))
+		send_warning(uprobes, target, WARNING_PROBE_REFUSED, NULL);
+	else if (missing && is_up && libraries.size) /* with none, the process has exited */
+		send_warning(uprobes, target, WARNING_PROBE_MISSING, missing->title);
 	FOR_EACH_ITEM (struct library *, library, &libraries)
 		library_close(*library);
 	buffer_free(&libraries);
+	return !missing || is_up;
+}
+
+static void follow(struct uprobes *uprobes, const struct target *target,
+		   const struct target_process *process, bool is_up)
+{
+	struct probed *probed = &uprobes->all[uprobes->count];
+
+	*probed = (struct probed){ { process->pid, process->front_end } };
+	uprobes->count += probe(uprobes, target, probed, is_up);
+	if (probed->caller.reader)
+		event_send(&uprobes->sink, &(struct event){ EVENT_CHANNEL, probed->caller.since_ns,
+							    .pid = process->front_end,
+							    .channel = { target->engine->name } });
 }
 
 void uprobes_follow(struct uprobes *uprobes, const struct target *target, bool is_up)
 {
 	for (size_t i = uprobes->count; i--;) {
-		if (target_has(target, uprobes->all[i].pid))
+		if (target_has(target, uprobes->all[i].caller.pid))
 			continue;
 		release(&uprobes->all[i]);
 		uprobes->callers.take(uprobes->callers.context,
-				      &(struct caller){ uprobes->all[i].pid });
+				      &(struct caller){ uprobes->all[i].caller.pid });
 		uprobes->all[i] = uprobes->all[--uprobes->count];
 	}
 	FOR_EACH_ITEM (const struct target_process, process, &target->processes)
 		if (process->front_end && uprobes->count < MAX_PROBED &&
 		    !probed_with(uprobes, process->pid))
-			follow(uprobes, process, target->engine,
+			follow(uprobes, target, process,
 			       process->listens || process->front_end != process->pid ||
 				       (is_up && process->pid == target->root));
 	if (is_up && !uprobes->count && engine_has_probed_peer(target->engine))
-		send_warning(uprobes, WARNING_PROBE_NO_PEER, NULL);
+		send_warning(uprobes, target, WARNING_PROBE_NO_PEER, NULL);
+}
+
+void uprobes_drop(struct uprobes *uprobes, const struct target *target, uint32_t needless)
+{
+	bool restores_some = uprobes->needless & ~needless;
+
+	uprobes->needless = needless;
+	for (struct probed *probed = uprobes->all; probed < uprobes->all + uprobes->count;
+	     probed++) {
+		if (!target->engine || !probed->caller.reader ||
+		    probed->caller.reader != target->engine->calls)
+			continue;
+		for (size_t i = 0; i < MAX_UPROBE_SPECS; i++) {
+			if (needless >> i & 1) {
+				tracer_unprobe(probed->links[i]);
+				probed->links[i] = NULL;
+			}
+		}
+		probed->caller.dropped = needless;
+		if (restores_some)
+			probe(uprobes, target, probed, true);
+		else
+			send_caller(uprobes, probed);
+	}
 }

@@ -15,3 +15,5 @@ void uprobes_free(struct uprobes *uprobes);
  * listens, it works for a front end, or it is the root and is_up is set.
  */
 void uprobes_follow(struct uprobes *uprobes, const struct target *target, bool is_up);
+/* Takes off each probe whose bit is set, and puts back those whose bits are now clear. */
+void uprobes_drop(struct uprobes *uprobes, const struct target *target, uint32_t needless);

@@ -223,6 +223,7 @@ static void describe_engine(struct target *target)
 	int64_t port = engine->port ? engine->port(argv) : UNKNOWN;
 
 	target->scheduling = engine->scheduling(argv, config, target->version);
+	target->reports_times = engine->reports_times && engine->reports_times(argv, config);
 	if (engine->kind(argv) == PROCESS_LAUNCHER && (config || !engine->config_path(argv)))
 		target->parallel = parallel_sizes(argv, config);
 	if (known(port))

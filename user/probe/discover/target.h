@@ -29,6 +29,7 @@ struct target {
 	const struct engine *engine; /* NULL for a plain HTTP server */
 	char *version;
 	int64_t scheduling;
+	bool reports_times; /* by its options: see struct engine */
 	struct parallel parallel;
 	struct port_list request_ports; /* the ports that may take its requests */
 	int64_t clock_offset_ns;

@@ -14,7 +14,7 @@ enum process_kind process_kind_of(int pid, const struct engine **found)
 
 	for (const struct engine *const *engine = engines; *engine && !kind; engine++) {
 		kind = (*engine)->kind(argv);
-		if (kind == PROCESS_BACK_END && engine_has_probed_peer(*engine) &&
+		if (kind > PROCESS_LAUNCHER && engine_has_probed_peer(*engine) &&
 		    !procfs_has_mapped(pid, (*engine)->calls->library))
 			kind = PROCESS_NONE;
 		if (kind && found)

@@ -82,20 +82,20 @@ static int64_t has_option(const struct target *target, const char *flag)
 static const char *missing_function(int pid, const struct call_reader *reader)
 {
 	struct buffer libraries = {};
-	const char *missing = NULL;
+	uint32_t found = 0;
 
 	libraries_open_all(pid, reader->library, &libraries);
-	for (size_t i = 0; i < reader->probe_count && !missing; i++) {
-		bool is_found = reader->probes[i].is_optional;
-
-		FOR_EACH_ITEM (struct library *, library, &libraries)
-			is_found = is_found || library_function(*library, reader->probes[i].symbol);
-		missing = is_found ? NULL : reader->probes[i].title;
-	}
+	FOR_EACH_ITEM (struct library *, library, &libraries)
+		for (size_t i = 0; i < reader->probe_count; i++)
+			if (library_function(*library, reader->probes[i].symbol))
+				found |= 1U << i;
 	FOR_EACH_ITEM (struct library *, library, &libraries)
 		library_close(*library);
 	buffer_free(&libraries);
-	return missing;
+
+	const struct call_probe *missing = call_reader_missing(reader, found);
+
+	return missing ? missing->title : NULL;
 }
 
 /*
@@ -174,12 +174,23 @@ static void check_parts(struct check *check, const struct host *host, const stru
 					      "if this is a proxy, name the server behind it",
 					      "the server's engine is unknown", NULL);
 	else if (!check_switches(check, target) &&
-		 !(engine->calls && check_calls(check, host, target)))
+		 !(engine->calls && !target->reports_times && check_calls(check, host, target)))
 		conclude(
 			check, VERDICT_OK, NULL, "network, queue, frontend%s",
 			engine_has_calls_only(engine) ?
 				", prefill and first sample" :
 				" and prefill, which includes the first sample unless you add --gpu");
+}
+
+static void check_times(struct check *check, const struct target *target)
+{
+	if (target->reports_times)
+		conclude(check, VERDICT_OK, NULL,
+			 "the engine reports its own times, so few uprobes are needed");
+	else
+		conclude(
+			check, VERDICT_OK, target->engine->times_hint,
+			"the options do not have the engine report its own times, so the split rests on uprobes");
 }
 
 void check_server(struct checkup *checkup, const struct host *host, int pid, int port,
@@ -205,4 +216,6 @@ void check_server(struct checkup *checkup, const struct host *host, int pid, int
 	describe(check, target);
 	check_access(check_begin(checkup, "access"), target);
 	check_parts(check_begin(checkup, "parts"), host, target);
+	if (target->engine && target->engine->reports_times)
+		check_times(check_begin(checkup, "times"), target);
 }

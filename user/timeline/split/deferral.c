@@ -152,8 +152,18 @@ static void take_longest_run(struct request_context *context, struct buffer *ski
 
 void context_find_deferral(struct request_context *context)
 {
-	if (!context_has_engine(context) || !context->job->deferral ||
-	    !context_is_remembered(context))
+	if (!context_has_engine(context) || !context->job->deferral)
+		return;
+
+	int64_t requested_ns = job_mark_ns(context->job, MARK_KV_REQUESTED);
+	int64_t received_ns = job_mark_ns(context->job, MARK_KV_RECEIVED);
+
+	if (known(requested_ns) && received_ns >= requested_ns) {
+		context->deferred_from_ns = requested_ns + context->shift_ns;
+		context->deferred_until_ns = received_ns + context->shift_ns;
+		return;
+	}
+	if (!context_is_remembered(context))
 		return;
 
 	struct buffer skips = {};

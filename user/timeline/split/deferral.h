@@ -5,6 +5,8 @@
  * report that. So for a job that has such a need, the moments at which it must have been skipped
  * are collected: a later job overtook it, the engine was idle, or a step ran with room to spare.
  * The longest run of such moments with few steps between them is the deferred time.
+ *
+ * None of that is needed if the engine reports when it fetched the job's KV cache.
  */
 #pragma once
 

@@ -55,7 +55,10 @@ static void fill_description(const struct split *split)
 	text[F_ENGINE_REQUEST_ID] = job ? job->id : NULL;
 	text[F_TRACE_ID] = request->trace_id;
 	split->record->parent_id = request->parent_id;
-	split->record->shared_id = request->header_id ?: request->body_id ?: request->trace_id;
+	split->record->shared_id = job && job->shared_id ? job->shared_id :
+				   request->header_id	 ?:
+				   request->body_id	 ?:
+							   request->trace_id;
 	split->record->role = job ? job->role : 0;
 	split->record->has_no_http = request_has_no_http(request);
 	split->record->is_from_loopback =

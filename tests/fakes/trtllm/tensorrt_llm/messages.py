@@ -1,11 +1,12 @@
 """The engine channel's messages, with their real names and shapes.
 
-MOCK_RELEASE picks the release.
+MOCK_RELEASE picks the release. Comments name upstream files under tensorrt_llm/.
 """
 
 import array
 import collections
 import dataclasses
+import enum
 import hmac
 import os
 import pickle
@@ -14,9 +15,11 @@ from typing import Any, NamedTuple
 
 RELEASE = tuple(map(int, os.environ.get("MOCK_RELEASE", "1.4").split(".")))
 KEY = b"a key that ttft never has"
+FRONT_END_SHIFT = 57  # executor/utils.py
 
 
 def send(socket, message):
+    """executor/ipc.py"""
     body = pickle.dumps(message)
     return socket.send(body + hmac.digest(KEY, body, "sha256"))
 
@@ -43,16 +46,29 @@ class SamplingParams:
     n: int = 1
     best_of: int | None = None
     use_beam_search: bool = False
+    return_perf_metrics: bool = False
     # These two are not real fields.
     stop_after: int | None = None  # where the model gives its end of sequence
     time_calls: int = 0  # first time the calls of a step with that many members
 
 
+@dataclasses.dataclass(slots=True, kw_only=True)
+class DisaggregatedParams:
+    """disaggregated_params.py"""
+
+    request_type: str | None = None
+    first_gen_tokens: list | None = None
+    ctx_request_id: int | None = None
+    disagg_request_id: int | None = None
+
+
 class GenerationRequest:
+    """executor/request.py"""
+
     def __init__(self, tokens, sampling_params, streaming, id_):
         self.prompt_token_ids = tokens
         self.sampling_params = sampling_params
-        self.postproc_params = self.multimodal_params = None
+        self.postproc_params = self.multimodal_params = self.disaggregated_params = None
         self.streaming = streaming
         self.id = id_
 
@@ -81,6 +97,8 @@ class PyResult:
 
 
 class LlmResult:
+    """_torch/pyexecutor/llm_request.py"""
+
     def __init__(self, tokens, is_final, py_result, index):
         head = struct.pack(f"<?QQ{tokens}i", is_final, 1, tokens, *[97] * tokens)
         tail = struct.pack("<6xQi?ifi?9x", 1, 3 * is_final, False, 1, 1.0, index, is_final)
@@ -106,6 +124,35 @@ class LlmResponse:
     client_id: int
 
 
+class RequestEventTiming(enum.Enum):
+    """metrics/enums.py"""
+
+    ARRIVAL_TIME = "arrival_time"
+    FIRST_TOKEN_TIME = "first_token_time"
+    FIRST_SCHEDULED_TIME = "first_scheduled_time"
+    LAST_TOKEN_TIME = "last_token_time"
+    KV_CACHE_TRANSFER_START = "kv_cache_transfer_start"
+    KV_CACHE_TRANSFER_END = "kv_cache_transfer_end"
+    KV_CACHE_SIZE = "kv_cache_size"
+
+
+class ResponseWrapper:
+    """executor/result.py. A time that is not yet set is 0.0, and early releases have only four."""
+
+    def __init__(self, response, times):
+        names = list(RequestEventTiming)[: None if RELEASE >= (1, 2) else 4]
+        self.state = response, None, {name: times.get(name.value, 0.0) for name in names}
+
+    def __getattr__(self, name):
+        return getattr(object.__getattribute__(self, "state")[0], name)
+
+    def __getstate__(self):
+        return self.state
+
+    def __setstate__(self, state):
+        self.state = state
+
+
 class ErrorResponse(NamedTuple):
     client_id: int
     error_msg: str
@@ -113,6 +160,8 @@ class ErrorResponse(NamedTuple):
 
 
 class PostprocWorker:
+    """executor/postproc_worker.py"""
+
     class Output(NamedTuple):
         client_id: int
         res: Any

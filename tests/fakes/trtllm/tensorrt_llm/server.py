@@ -1,86 +1,84 @@
-"""The front end: chat completions on one event loop. A prompt has a token for each byte."""
+"""trtllm-serve's front ends: chat completions on an event loop. A prompt's bytes are its tokens.
+
+Comments name upstream files under tensorrt_llm/.
+"""
 
 import argparse
 import asyncio
-import itertools
 import json
 import os
 import signal
-import threading
+import subprocess
+import sys
 import time
 import uuid
 from pathlib import Path
 
-import zmq
-
 from fakes.simulator.api import STREAM_HEAD, chunk, serve_connection, whole_reply
+from fakes.simulator.packing import unpack
 from tensorrt_llm import messages, worker
 from tensorrt_llm.messages import RELEASE
+from tensorrt_llm.proxy import Proxy, make_plan
 from ttft_mock import log_truth
 
 
 def read_options():
+    """commands/serve.py"""
     parser = argparse.ArgumentParser()
     parser.add_argument("model")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--tp_size", type=int, default=1)
+    parser.add_argument("--gpus_per_node", type=int)
     parser.add_argument("--num_postprocess_workers", type=int, default=0)
+    parser.add_argument("--num_serve_frontends", type=int, default=8 if RELEASE >= (1, 4) else 1)
     parser.add_argument("--config", "--extra_llm_api_options", type=Path)
     options = vars(parser.parse_args())
     config = options.pop("config")
-    for line in config.read_text().splitlines() if config else []:
-        key, value = line.split(":")
-        options[key.strip()] = json.loads(value) if value.strip() else None
-    return options
+    return make_plan(options, config)
 
 
-def start_workers(plan):
-    if path := os.environ.get("MOCK_PLAN"):
-        Path(f"{path}.new").write_text(json.dumps(plan))
-        return os.rename(f"{path}.new", path)
-    from mpi4py.futures import MPIPoolExecutor
+def start_other_front_ends(plan):
+    """serve/_frontend_processes.py: each runs the same command, with one flag more."""
+    command = [sys.executable, *sys.argv, "--gpus_per_node", "1"]
+    attach = os.environ | {"TLLM_EXECUTOR_ATTACH_INFO": json.dumps(plan)}
+    children = [
+        subprocess.Popen(
+            command, env=attach | {"TLLM_EXECUTOR_FRONTEND_ID": str(number)}, stdout=subprocess.PIPE
+        )
+        for number in range(1, plan["num_serve_frontends"])
+    ]
+    for child in children:
+        assert child.stdout.readline() == b"ready\n"
+    return children
 
-    pool = MPIPoolExecutor(plan["tp_size"], main=False)
-    return pool, [pool.submit(worker.main, plan) for _ in range(plan["tp_size"])]
+
+def read_body(body, headers):
+    """serve/openai_client.py: the disaggregated proxy sends MessagePack, and labels it JSON."""
+    return unpack(body) if headers.get("x-trtllm-msgpack") else json.loads(body)
 
 
 class FrontEnd:
-    def __init__(self, plan):
-        self.queues, self.client_ids = {}, itertools.count(2)
-        self.requests = zmq.Context().socket(zmq.PAIR)
-        kind = zmq.PULL if plan["num_postprocess_workers"] else zmq.PAIR
-        self.results, status = zmq.Context().socket(kind), zmq.Context().socket(zmq.ROUTER)
-        for name, channel in {"in": self.requests, "out": self.results, "status": status}.items():
-            channel.bind("tcp://127.0.0.1:*")
-            plan[name] = channel.last_endpoint.decode()
-        self.workers = start_workers(plan)
-        status.recv_multipart()
-        self.status = status
+    def __init__(self, proxy):
+        self.proxy = proxy
 
-    async def serve(self, port):
-        loop = asyncio.get_running_loop()
-        threading.Thread(target=self.read_results, args=[loop], daemon=True).start()
-        for number in signal.SIGTERM, signal.SIGINT:
-            loop.add_signal_handler(number, os._exit, 0)
+    async def serve(self, plan, number):
+        self.proxy.start_reading()
+        for each in signal.SIGTERM, signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(each, os._exit, 0)
+        # The launcher starts the others before it listens. Each binds the port with SO_REUSEPORT.
+        self.children = [] if number else start_other_front_ends(plan)
         server = await asyncio.start_server(
-            lambda *ends: serve_connection(self.chat, *ends), "127.0.0.1", port, backlog=1024
+            lambda *ends: serve_connection(self.chat, *ends, read_body),
+            "127.0.0.1",
+            plan["port"],
+            backlog=1024,
+            reuse_port=plan["num_serve_frontends"] > 1,
         )
+        if number:
+            print("ready", flush=True)
+        else:
+            log_truth(front_ends=plan["num_serve_frontends"])
         await server.serve_forever()
-
-    def read_results(self, loop):
-        while True:
-            loop.call_soon_threadsafe(self.dispatch, messages.load(self.results.recv()))
-
-    def dispatch(self, responses):
-        for response in responses:
-            if isinstance(response, messages.LlmResponse):
-                item = response.result.tokens, response.result.index, response.result.is_final
-            elif isinstance(response, messages.ErrorResponse):
-                item = None
-            else:
-                item = (*response.res, response.is_final)
-            if response.client_id in self.queues:
-                self.queues[response.client_id].put_nowait(item)
 
     async def chat(self, request, headers, reader, writer):
         text = "".join(message["content"] for message in request["messages"])
@@ -88,35 +86,24 @@ class FrontEnd:
             await asyncio.to_thread(time.sleep, delay_s)
         elif RELEASE >= (1, 4):
             await asyncio.to_thread(text.encode)
-        keys = "max_tokens", "n", "stop_after", "time_calls"
-        sampling = {key: request[key] for key in keys if key in request}
-        id_, streams = next(self.client_ids), bool(request.get("stream"))
-        queue = self.queues[id_] = asyncio.Queue()
-        message = messages.GenerationRequest(
-            list(text.encode()), messages.SamplingParams(**sampling), streams, id_
-        )
-        if parameters := request.get("disaggregated_params"):
-            message.disaggregated_params = argparse.Namespace(**parameters)
-        if request.get("attachments"):
-            message.multimodal_params = messages.attachments()
-        submitted = time.monotonic()
-        messages.send(self.requests, message)
-        log_truth(submitted=submitted, id=f"{os.getpid()}:{id_}", name=headers.get("x-request-id"))
+        id_ = self.proxy.submit(text, request, headers.get("x-request-id"))
+        queue = self.proxy.queues[id_]
         replying = asyncio.create_task(self.reply(id_, request, len(text), queue, writer))
         leaving = asyncio.create_task(reader.read(1))
         await asyncio.wait([replying, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not replying.done():
-            messages.send(self.requests, messages.CancellingRequest(id_))
+            messages.send(self.proxy.requests, messages.CancellingRequest(id_))
         replying.cancel()
         leaving.cancel()
         await asyncio.gather(replying, leaving, return_exceptions=True)
-        del self.queues[id_]
+        del self.proxy.queues[id_]
 
     @staticmethod
     async def reply(id_, request, prompt_tokens, queue, writer):
         streams = request.get("stream")
 
         def document(choices):
+            """serve/postprocess_handlers.py"""
             name = id_ if streams and RELEASE >= (1, 4) else uuid.uuid4().hex
             return {"id": f"chatcmpl-{name}", "model": "tiny", "choices": choices}
 
@@ -146,5 +133,8 @@ class FrontEnd:
 
 
 def main():
-    plan = read_options() | {"server": os.getpid()}
-    asyncio.run(FrontEnd(plan).serve(plan["port"]))
+    number = int(os.environ.get("TLLM_EXECUTOR_FRONTEND_ID", 0))
+    plan = json.loads(os.environ["TLLM_EXECUTOR_ATTACH_INFO"]) if number else read_options()
+    if number:
+        worker.end_with(plan["server"])
+    asyncio.run(FrontEnd(Proxy(plan, number)).serve(plan, number))

@@ -1,4 +1,7 @@
-"""A mock TensorRT-LLM worker: both executor loops, with the real worker's calls in their order."""
+"""A mock TensorRT-LLM worker: both executor loops, with the real worker's calls in their order.
+
+It follows tensorrt_llm/_torch/pyexecutor/py_executor.py upstream. Comments name the other files.
+"""
 
 import collections
 import ctypes
@@ -20,6 +23,7 @@ from ttft_mock.runner import Collective, Runner
 
 MAX_BATCH_SIZE, MAX_NUM_TOKENS, MAX_INPUT_LEN = 16, 512, 8000
 PADDING_ID = 2**64 - 1
+TRANSFER_S = 0.1  # of a KV cache from a context server
 
 
 @dataclasses.dataclass(eq=False)
@@ -32,6 +36,19 @@ class Sequence:
     produced: int = 0
     sent: int = 0
     cancelled: bool = False
+    times: dict = dataclasses.field(default_factory=dict)
+
+    @property
+    def role(self):
+        return self.request.disaggregated_params and self.request.disaggregated_params.request_type
+
+    @property
+    def max_tokens(self):
+        return 1 if self.role == "context_only" else self.request.sampling_params.max_tokens
+
+    @property
+    def is_in_transfer(self):
+        return time.monotonic() < self.times.get("kv_cache_transfer_end", 0)
 
     @property
     def prompt_tokens(self):
@@ -39,13 +56,13 @@ class Sequence:
 
     @property
     def is_done(self):
-        sampling = self.request.sampling_params
-        return self.cancelled or self.produced in (sampling.max_tokens, sampling.stop_after)
+        stop_after = self.request.sampling_params.stop_after
+        return self.cancelled or self.produced in (self.max_tokens, stop_after)
 
     @property
     def has_all_its_steps(self):
         """Newer releases see a step ahead that a request will reach its length."""
-        most = self.prompt_tokens + self.request.sampling_params.max_tokens - 1
+        most = self.prompt_tokens + self.max_tokens - 1
         return RELEASE >= (1, 2) and self.computed == most
 
 
@@ -75,16 +92,26 @@ def zmq_socket(kind, address, binds=False):
     return socket
 
 
-def postprocess(source, sink):
-    source, sink = zmq_socket(zmq.PAIR, source), zmq_socket(zmq.PUSH, sink)
+def send_by_front_end(sockets, responses):
+    """executor/base_worker.py"""
+    for number, socket in enumerate(sockets):
+        if own := [r for r in responses if r.client_id >> messages.FRONT_END_SHIFT == number]:
+            messages.send(socket, own)
+
+
+def postprocess(source, sinks):
+    """executor/postproc_worker.py, which does not pass on a response's map of times."""
+    source, sinks = zmq_socket(zmq.PAIR, source), [zmq_socket(zmq.PUSH, sink) for sink in sinks]
     while True:
         outputs = [
             messages.PostprocWorker.Output(
                 each.client_id, [each.result.tokens, each.result.index], each.result.is_final
             )
+            if hasattr(each, "result")
+            else each
             for each in messages.load(source.recv())
         ]
-        messages.send(sink, outputs)
+        send_by_front_end(sinks, outputs)
 
 
 class Executor:
@@ -98,9 +125,10 @@ class Executor:
             if not os.fork():
                 end_with(plan["server"])
                 postprocess(output, plan["out"])
-        self.outputs = [zmq_socket(zmq.PAIR, output, True) for output in outputs] or [
-            zmq_socket(zmq.PAIR, plan["out"])
-        ]
+        self.is_shared = plan["num_serve_frontends"] > 1
+        self.postprocessors = [zmq_socket(zmq.PAIR, output, True) for output in outputs]
+        kind = zmq.PUSH if self.is_shared else zmq.PAIR
+        self.front_ends = [] if outputs else [zmq_socket(kind, each) for each in plan["out"]]
         self.device = Device(plan, 0)
         self.others = [
             zmq_socket(zmq.PUSH, f"ipc://@{plan['server']}-rank{rank}", True)
@@ -110,7 +138,9 @@ class Executor:
             threading.Thread(target=work, daemon=True).start()
 
     def read_commands(self):
-        commands = zmq_socket(zmq.PAIR, self.plan["in"])
+        commands = zmq_socket(
+            zmq.PULL if self.is_shared else zmq.PAIR, self.plan["in"], self.is_shared
+        )
         while True:
             command = messages.load(commands.recv())
             if len(getattr(command, "prompt_token_ids", "")) > MAX_INPUT_LEN:
@@ -123,10 +153,9 @@ class Executor:
             responses = self.responses.get()
             while not self.responses.empty():
                 responses += self.responses.get()
-            for index, output in enumerate(self.outputs):
-                if own := [
-                    each for each in responses if each.client_id % len(self.outputs) == index
-                ]:
+            send_by_front_end(self.front_ends, responses)
+            for index, output in enumerate(self.postprocessors):
+                if own := [r for r in responses if r.client_id % len(self.postprocessors) == index]:
                     messages.send(output, own)
 
     def time_calls(self, request, count):
@@ -151,7 +180,9 @@ class Executor:
         family = []
         for _ in range(command.sampling_params.n):
             py_result = messages.PyResult(command.streaming)
-            family.append(Sequence(next(self.ids), command, family, py_result))
+            # executor_request_queue.py: a disaggregated request brings its own id.
+            id_ = getattr(command.disaggregated_params, "disagg_request_id", None) or next(self.ids)
+            family.append(Sequence(id_, command, family, py_result))
         self.waiting += family
 
     def fetch(self, may_wait):
@@ -160,11 +191,21 @@ class Executor:
         while not self.commands.empty():
             self.take(self.commands.get())
         while self.waiting and len(self.active) < 2 * MAX_BATCH_SIZE:
-            self.active.append(self.waiting.popleft())
+            self.active.append(sequence := self.waiting.popleft())
+            if sequence.role == "generation_only":  # _torch/disaggregation/transceiver.py
+                sequence.computed, now = sequence.prompt_tokens, time.monotonic()
+                sequence.times["kv_cache_transfer_start"] = now
+                sequence.times["kv_cache_transfer_end"] = now + TRANSFER_S
+        if self.active and all(each.is_in_transfer for each in self.active):
+            time.sleep(0.001)
 
     def schedule(self):
         """Returns each member with its count of tokens, the prompts first."""
-        fitting = [each for each in self.active[:MAX_BATCH_SIZE] if not each.has_all_its_steps]
+        fitting = [
+            each
+            for each in self.active[:MAX_BATCH_SIZE]
+            if not each.has_all_its_steps and not each.is_in_transfer
+        ]
         decodes = [(each, 1) for each in fitting if each.computed >= each.prompt_tokens]
         prompts, budget = [], MAX_NUM_TOKENS - len(decodes)
         for each in fitting:
@@ -173,12 +214,23 @@ class Executor:
                 budget -= count
         return prompts, decodes
 
+    def is_on_this_rank(self, sequence):
+        """With attention data parallelism, another rank runs every second request."""
+        return not (self.plan.get("enable_attention_dp") and sequence.id % 2)
+
     def list_for_cache(self, prompts, decodes):
+        """resource_manager.py, kv_cache/kv_cache_manager_v2.py and the attention backends."""
+        prompts, decodes = (
+            [member for member in part if self.is_on_this_rank(member[0])]
+            for part in (prompts, decodes)
+        )
         ids = [each.id for each, _ in prompts + decodes] + [PADDING_ID] * (not prompts)
         array = (ctypes.c_uint64 * len(ids))(*ids)
         second_manager = self.plan.get("use_kv_cache_manager_v2")
         for each, _ in [] if second_manager else decodes:
             self.library.add_token(ctypes.c_uint64(each.id))
+        if self.plan.get("attn_backend") == "FLASHINFER":  # attention/backends/flashinfer.py
+            return
         for _ in range(int(os.environ.get("MOCK_LISTINGS", 1))):
             if second_manager:
                 self.library.get_copy_index(array, len(ids), len(prompts))
@@ -188,8 +240,11 @@ class Executor:
     def forward(self, prompts, decodes):
         members = []
         for each, count in prompts + decodes:
+            each.times.setdefault("first_scheduled_time", time.monotonic())  # seq_slot_manager.py
+            if each.role == "generation_only" and not each.produced:
+                self.pass_on_first_token(each)
             each.computed += count
-            id_ = f"{self.plan['server']}:{each.request.id}"
+            id_ = f"{each.request.front_end_pid}:{each.request.id}"
             id_ += f"+{each.id}" * (each is not each.family[0])
             members.append({"id": id_, "n": count, "sampled": each.computed >= each.prompt_tokens})
         self.list_for_cache(prompts, decodes)
@@ -207,23 +262,46 @@ class Executor:
             each.produced += member["sampled"] and not each.is_done
         return {"batch": members, "start": times[0], "end": time.monotonic(), "dp_rank": 0}
 
+    def create_result(self, sequence):
+        if self.is_on_this_rank(sequence):
+            self.library.create_result(ctypes.c_uint64(sequence.id), sequence.prompt_tokens)
+
+    def response_of(self, each):
+        is_final = not any(kin in self.active or kin in self.waiting for kin in each.family)
+        result = messages.LlmResult(
+            each.produced - each.sent, is_final, each.py_result, each.family.index(each)
+        )
+        each.sent = each.produced
+        id_ = each.family[0].id if RELEASE >= (1, 2) else 0x5600_0000_0000 * (each.id % 2)
+        response = messages.LlmResponse(id_, None, result, each.request.id)
+        if self.plan.get("return_perf_metrics") or each.request.sampling_params.return_perf_metrics:
+            return messages.ResponseWrapper(response, each.times)
+        return response
+
+    def pass_on_first_token(self, sequence):
+        """_handle_first_token_response(): the context server's token goes out before any step."""
+        sequence.produced = 1
+        self.create_result(sequence)
+        if sequence.request.streaming:
+            self.responses.put([self.response_of(sequence)])
+
     def answer(self, truth):
+        """_handle_responses()"""
         interval, responses = self.plan.get("stream_interval", 1), []
         for each in list(self.active):
+            if each.role == "generation_only" and each.produced <= 1 and not each.is_done:
+                continue
+            if each.produced or RELEASE < (1, 2):  # early releases stamp it during prefill
+                each.times.setdefault("first_token_time", time.monotonic())
             if each.produced != 1 and each.produced % interval and not each.is_done:
                 continue
-            self.library.create_result(ctypes.c_uint64(each.id), each.prompt_tokens)
+            self.create_result(each)
             if each.is_done:
+                each.times["last_token_time"] = time.monotonic()
                 self.active.remove(each)
             elif not each.request.streaming or each.sent == each.produced:
                 continue
-            is_final = not any(kin in self.active or kin in self.waiting for kin in each.family)
-            result = messages.LlmResult(
-                each.produced - each.sent, is_final, each.py_result, each.family.index(each)
-            )
-            each.sent = each.produced
-            id_ = each.family[0].id if RELEASE >= (1, 2) else 0x5600_0000_0000 * (each.id % 2)
-            responses.append(messages.LlmResponse(id_, None, result, each.request.id))
+            responses.append(self.response_of(each))
         if responses:
             self.responses.put(responses)
         log_truth(**truth)
