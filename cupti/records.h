@@ -45,11 +45,12 @@ enum work_kind {
 	WORK_LAUNCH = 1, /* calls made on the CPU */
 	WORK_LAUNCH_GRAPH,
 	WORK_LAUNCH_COPY, /* or a memset */
-	WORK_KERNEL,	  /* this and the next four ran on a GPU */
+	WORK_KERNEL,	  /* this and the rest ran on a GPU */
 	WORK_COPY_TO_DEVICE,
 	WORK_COPY_TO_HOST,
 	WORK_COPY,
 	WORK_MEMSET,
+	WORK_GRAPH, /* one run of a whole CUDA graph, whose nodes were not traced */
 	WORK_KINDS,
 
 	SLOT_CLOCK = 64, /* CUPTI's clock read work.start_ns at the time work.end_ns */

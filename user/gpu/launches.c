@@ -208,6 +208,7 @@ static struct kernel *kernel_of(struct gpu_process *process, const struct gpu_wo
 		[WORK_COPY_TO_HOST] = "[copy to host]",
 		[WORK_COPY] = "[copy on device]",
 		[WORK_MEMSET] = "[memset]",
+		[WORK_GRAPH] = "[CUDA graph]",
 	};
 	bool has_name = work->kind == WORK_KERNEL && work->name <= AGENT_MAX_NAMES;
 
