@@ -13,7 +13,8 @@ FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/fuzz/*.c))
 BENCH_PROGRAMS := build/bench/sends build/bench/streams
 
 .PHONY: mocks mock-gpu mock-trtllm demo unit test test-engines test-full test-tools test-programs \
-	run-units run-suite coverage compile_commands.json check-releases fuzz lint bench gpu-check gpu-kit
+	run-units run-suite coverage compile_commands.json check-releases fuzz lint bench gpu-check gpu-kit \
+	gpu-replay
 
 $(BUILD)/units: $(UNIT_OBJECTS) $(filter-out %/cli/main.o,$(OBJECTS))
 	@echo "  LD $@"
@@ -166,6 +167,13 @@ bench:
 	@$(BUILD_QUIETLY) all mocks $(BENCH_PROGRAMS)
 	@for name in $(BENCHES); do \
 		PYTHONPATH=tests TTFT_BINARY=$(abspath $(BUILD))/ttft $(PYTHON) -m bench.$$name || exit; done
+
+gpu-replay:
+	@$(if $(TRACES),,echo "Name a folder of flattened traces: make gpu-replay TRACES=DIR" >&2; exit 2)
+	@scripts/setup.sh install test
+	@scripts/install-cupti.sh
+	@$(BUILD_QUIETLY) all mock-gpu
+	@PYTHONPATH=tests TTFT_BINARY=$(abspath $(BUILD))/ttft $(PYTHON) -m support.gpu_replay $(TRACES)
 
 # It installs nothing, so that it runs with no network. Where ttft cannot be built, it uses the kit.
 GPU_PYTHON ?= python3

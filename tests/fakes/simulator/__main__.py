@@ -1,6 +1,7 @@
 """A small LLM server that speaks vLLM's protocols, and sleeps in place of running a model."""
 
 import argparse
+import sys
 
 from fakes.simulator import devices, engine
 from ttft_mock import kernels
@@ -10,6 +11,7 @@ parser.add_argument("--port", type=int, required=True)
 parser.add_argument("--async-scheduling", action=argparse.BooleanOptionalAction, required=True)
 parser.add_argument("--disable-log-stats", action="store_true")
 parser.add_argument("--max-num-seqs", type=int, default=8)
+parser.add_argument("--max-new-seqs", type=int, default=sys.maxsize, help="that one step admits")
 parser.add_argument("--max-num-batched-tokens", type=int, default=512)
 parser.add_argument("--layout", choices=engine.LAYOUTS, default="current")
 parser.add_argument("--tcp-channel", action="store_true", help="as to an engine on another host")
@@ -21,6 +23,7 @@ parser.add_argument("--offload", action="store_true", help="another thread copie
 parser.add_argument("--enforce-eager", action="store_true", help="no CUDA graphs")
 parser.add_argument("--tensor-parallel-size", type=int, default=1)
 parser.add_argument("--model", choices=["cuda", "twin"], help="a PyTorch model, for gpu-check")
+parser.add_argument("--play", help="a flattened GPU trace, whose steps the mock GPU runs")
 parser.add_argument("--worker", type=int, help=argparse.SUPPRESS)
 parser.add_argument("--engine-of", nargs=2, help=argparse.SUPPRESS)
 options = parser.parse_args()

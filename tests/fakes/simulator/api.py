@@ -13,6 +13,7 @@ These act on the step that it starts in, and all but the first two need --gpu:
   burst         that many more kernels are launched first
   fork          the worker forks, and the child launches
   cupti         a fault of tests/fakes/gpu/cupti.c
+  play          with --play, the number of the trace's step to run
   profile       with --model, torch.profiler starts or stops
 """
 

@@ -114,6 +114,10 @@ def choose(options):
         from fakes.simulator import transformer
 
         return transformer.Device(options)
+    if options.play:
+        from fakes.simulator import playback
+
+        return playback.Playback(options)
     if not options.gpu:
         return Timer()
     return Parallel(options) if options.tensor_parallel_size > 1 else MockGpu(options)

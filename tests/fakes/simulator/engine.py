@@ -79,11 +79,12 @@ class Engine:
     def dispatch(self):
         budget, batch, scheduled = self.options.max_num_batched_tokens, [], self.stamp()
         fault = {}
+        seats = min(self.options.max_num_seqs, len(self.running) + self.options.max_new_seqs)
         unfinished = [job for job in self.running if self.tokens_left(job)]
         while budget:
             if unfinished:
                 job = unfinished.pop(0)
-            elif self.waiting and len(self.running) < self.options.max_num_seqs:
+            elif self.waiting and len(self.running) < seats:
                 self.running.append(job := self.waiting.popleft())
                 job.events.append({"type": SCHEDULED, "timestamp": scheduled})
                 fault |= job.fault
