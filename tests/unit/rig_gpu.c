@@ -4,11 +4,12 @@
 #define CUPTI_AHEAD_NS (1700000000 * NS_PER_S)
 
 static const char *const names[] = { NULL,
-				     "norm",
+				     "at::native::norm",
 				     "a_gemm",
 				     "_gumbel_sample_kernel",
 				     "_prepare_pos_seq_lens_kernel",
-				     "_post_update_kernel" };
+				     "_post_update_kernel",
+				     "triton_red_fused_div_mm_permute_0" };
 
 struct mock_agent agent;
 
@@ -50,6 +51,14 @@ void agent_work(double ms, struct gpu_work work)
 	buffer_free(&batch);
 }
 
+void gpu_record(enum work_kind kind, int name, double from_ms, double until_ms)
+{
+	agent_work(until_ms + agent.late_ms,
+		   (struct gpu_work){ kind, agent.correlation, 0, agent.device, agent.stream, name,
+				      agent.amount, AT(from_ms) + CUPTI_AHEAD_NS,
+				      AT(until_ms) + CUPTI_AHEAD_NS });
+}
+
 void gpu_run(double launch_ms, int name, double from_ms, double until_ms)
 {
 	agent.correlation++;
@@ -58,11 +67,15 @@ void gpu_run(double launch_ms, int name, double from_ms, double until_ms)
 							 agent.correlation, agent.thread,
 							 .start_ns = AT(launch_ms) });
 	if (!agent.no_record)
-		agent_work(until_ms + agent.late_ms,
-			   (struct gpu_work){ name ? WORK_KERNEL : WORK_COPY_TO_HOST,
-					      agent.correlation, 0, agent.device, agent.stream,
-					      name, agent.amount, AT(from_ms) + CUPTI_AHEAD_NS,
-					      AT(until_ms) + CUPTI_AHEAD_NS });
+		gpu_record(name ? WORK_KERNEL : WORK_COPY_TO_HOST, name, from_ms, until_ms);
+}
+
+void gpu_graph(double launch_ms, double from_ms, double until_ms)
+{
+	agent_work(launch_ms, (struct gpu_work){ WORK_LAUNCH_GRAPH, ++agent.correlation,
+						 agent.thread, .start_ns = AT(launch_ms) });
+	if (!agent.no_record)
+		gpu_record(WORK_GRAPH, 0, from_ms, until_ms);
 }
 
 void gpu_sample(double launch_ms, double from_ms)

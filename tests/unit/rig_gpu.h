@@ -7,7 +7,7 @@
 #define END_MS 9000
 
 /* The kernels that a test can run, one for each enum kernel_stage. */
-enum { PLAIN = 1, PRODUCT, SAMPLER, BATCH, TAIL };
+enum { PLAIN = 1, PRODUCT, SAMPLER, BATCH, TAIL, IN_NO_RULE };
 
 /* A test changes these to shape the work that it runs next. */
 extern struct mock_agent {
@@ -29,6 +29,10 @@ void agent_work(double ms, struct gpu_work work);
 
 /* Launches and runs one kernel, or with a name of 0 a copy to the host. */
 void gpu_run(double launch_ms, int name, double from_ms, double until_ms);
+/* Launches and runs a graph that is traced whole. */
+void gpu_graph(double launch_ms, double from_ms, double until_ms);
+/* Adds a record to the last launch. */
+void gpu_record(enum work_kind kind, int name, double from_ms, double until_ms);
 /* A sampler and its copy to the host, which take half a millisecond together. */
 void gpu_sample(double launch_ms, double from_ms);
 /* A forward pass between those times, and then sampling. */

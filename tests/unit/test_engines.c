@@ -43,7 +43,8 @@ TEST(an_engines_own_kernels_outrank_the_shared_ones)
 {
 	assert_int_equal(kernel_stage_of("cutlass_kernel"), KERNEL_MODEL);
 	assert_int_equal(kernel_stage_of("cutlass_fusedSamplingKernel"), KERNEL_SAMPLER);
-	assert_int_equal(kernel_stage_of("rms_norm_kernel"), KERNEL_PLAIN);
+	assert_int_equal(kernel_stage_of("_temperature_kernel"), KERNEL_PLAIN);
+	assert_int_equal(kernel_stage_of("rms_norm_kernel"), KERNEL_UNKNOWN);
 }
 
 TEST(by_default_a_jobs_whole_id_is_its_key)

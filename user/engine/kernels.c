@@ -22,6 +22,17 @@ static const struct kernel_rule shared_kernels[] = {
 	/* Gathering the logits from the other ranks */
 	{ "ncclDevKernel", KERNEL_MODEL },
 	{ "ncclKernel", KERNEL_MODEL },
+	/* What samplers are built from: PyTorch's own operators and CUB's sorts, mangled or not */
+	{ "2at6native", KERNEL_PLAIN },
+	{ "at::native::", KERNEL_PLAIN },
+	{ "3cub", KERNEL_PLAIN },
+	{ "cub::", KERNEL_PLAIN },
+	/* FlashInfer's filters, and XGrammar's mask */
+	{ "RenormProb", KERNEL_PLAIN },
+	{ "MaskLogits", KERNEL_PLAIN },
+	{ "OnlineSoftmax", KERNEL_PLAIN },
+	{ "bitmask", KERNEL_PLAIN },
+	{ "LogitsBitmask", KERNEL_PLAIN },
 	{},
 };
 
@@ -30,7 +41,7 @@ static enum kernel_stage first_match(const struct kernel_rule *rules, const char
 	for (; rules && rules->text; rules++)
 		if (strstr(name, rules->text))
 			return rules->stage;
-	return KERNEL_PLAIN;
+	return KERNEL_UNKNOWN;
 }
 
 enum kernel_stage kernel_stage_of(const char *name)
@@ -38,7 +49,7 @@ enum kernel_stage kernel_stage_of(const char *name)
 	for (const struct engine *const *engine = engines; *engine; engine++) {
 		enum kernel_stage stage = first_match((*engine)->kernels, name);
 
-		if (stage != KERNEL_PLAIN)
+		if (stage != KERNEL_UNKNOWN)
 			return stage;
 	}
 	return first_match(shared_kernels, name);

@@ -2,7 +2,8 @@
 #pragma once
 
 enum kernel_stage {
-	KERNEL_PLAIN,	/* the name says nothing */
+	KERNEL_UNKNOWN, /* no rule has its name, so it may even be what computes the logits */
+	KERNEL_PLAIN,	/* it is known to be none of the stages below */
 	KERNEL_BATCH,	/* runs once a step, with a grid of the batch's size plus one */
 	KERNEL_MODEL,	/* the last such kernel before the sampler ends the forward pass */
 	KERNEL_SAMPLER, /* the next copy to the host ends the step */

@@ -26,6 +26,7 @@ struct gpu_record {
 struct launch {
 	uint32_t correlation, thread, kind; /* thread and kind are 0 if the launch was missed */
 	uint32_t count;
+	bool has_kernel, has_graph;   /* among its records */
 	int64_t time_ns, recorded_ns; /* of the launch, and of its last record; or UNKNOWN */
 	struct gpu_record *records;
 };
@@ -95,13 +96,21 @@ static int by_start(const void *a, const void *b)
 	return (left > right) - (left < right);
 }
 
+/* A graph's copies may be traced even when the graph itself is not. */
+static bool has_shown_work(const struct launch *launch)
+{
+	return launch->kind == WORK_LAUNCH_GRAPH ? launch->has_kernel || launch->has_graph :
+						   launch->count;
+}
+
 /*
  * `next_ns` is the time of the next launch, or UNKNOWN. It bounds this launch's time if that was
  * missed.
  */
 static void release(struct gpu_process *process, struct launch *launch, int64_t next_ns)
 {
-	bool is_whole = launch->count || launch->kind == WORK_LAUNCH_COPY; /* a copy may be empty */
+	bool is_whole =
+		has_shown_work(launch) || launch->kind == WORK_LAUNCH_COPY; /* it may be empty */
 	struct work work;
 
 	process->usage->lost += !is_whole && process->state == GPU_TRACING;
@@ -134,11 +143,12 @@ static void release(struct gpu_process *process, struct launch *launch, int64_t 
 static bool is_ready(const struct launch *launch, const struct launch *next_recorded,
 		     int64_t now_ns)
 {
-	if (!launch->count)
+	if (!has_shown_work(launch))
 		return (next_recorded && next_recorded->recorded_ns < now_ns - OVERTAKEN_NS) ||
 		       launch->time_ns < now_ns - GIVE_UP_NS;
 	/* A graph's last nodes may lie in a buffer that is waiting to fill. */
-	if (launch->kind == WORK_LAUNCH_GRAPH && launch->recorded_ns >= now_ns - OVERTAKEN_NS &&
+	if (launch->kind == WORK_LAUNCH_GRAPH && !launch->has_graph &&
+	    launch->recorded_ns >= now_ns - OVERTAKEN_NS &&
 	    (next_recorded != launch + 1 || next_recorded->recorded_ns >= now_ns - LATE_RECORD_NS))
 		return false;
 	return launch->recorded_ns < now_ns - LATE_RECORD_NS;
@@ -208,7 +218,7 @@ static struct kernel *kernel_of(struct gpu_process *process, const struct gpu_wo
 		[WORK_COPY_TO_HOST] = "[copy to host]",
 		[WORK_COPY] = "[copy on device]",
 		[WORK_MEMSET] = "[memset]",
-		[WORK_GRAPH] = "[CUDA graph]",
+		[WORK_GRAPH] = GRAPH_NAME,
 	};
 	bool has_name = work->kind == WORK_KERNEL && work->name <= AGENT_MAX_NAMES;
 
@@ -242,6 +252,8 @@ static void take_record(struct gpu_process *process, const struct gpu_work *work
 					   MAX(2 * (size_t)launch->count, 1) * sizeof(record));
 	launch->records[launch->count++] = record;
 	launch->recorded_ns = now_ns;
+	launch->has_kernel |= work->kind == WORK_KERNEL;
+	launch->has_graph |= work->kind == WORK_GRAPH;
 	process->held_count++;
 }
 

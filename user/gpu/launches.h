@@ -2,10 +2,11 @@
  * Puts one process's GPU work back into the order in which it was launched.
  *
  * The agent reports a launch at once, with its thread and time. CUPTI's records of what the launch
- * ran on the device come later and in any order, and a graph launch has many. A correlation id
- * ties them together, and the ids rise in launch order. So launches are held in a list sorted by
- * id, and the oldest is released once no more of its records can be expected. Its records are then
- * put on the host's clock, counted in the totals, and handed to passes.h.
+ * ran on the device come later and in any order, and a graph launch has one for each node, or one
+ * for the whole graph. A correlation id ties them together, and the ids rise in launch order. So
+ * launches are held in a list sorted by id, and the oldest is released once no more of its records
+ * can be expected. Its records are then put on the host's clock, counted in the totals, and handed
+ * to passes.h.
  *
  * A record that is missing, too late or has impossible times marks a gap in the process. No step
  * that overlaps a gap is attributed.

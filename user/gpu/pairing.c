@@ -54,6 +54,7 @@ static const struct pass *first_candidate(const struct pending_step *pending,
 		 * far shorter one.
 		 */
 		bool is_draft = passes->knows_sampler && !passes->knows_batch_size &&
+				!passes->closed->has_graph &&
 				work_count(passes->closed) < process->shortest_pass / 3;
 
 		if (!is_draft && passes->closed->launched_ns >= pending->dispatched_ns)

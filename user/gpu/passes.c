@@ -6,6 +6,8 @@
 
 /* A larger copy to the host moves the KV cache, since a step's tokens are far smaller. */
 #define KV_COPY_BYTES MIB
+/* Computing the logits takes longer than this, since it reads a weight for the whole vocabulary. */
+#define MIN_LOGITS_NS (10 * NS_PER_US)
 
 /* A thread of 0 is unknown, and matches any. */
 static bool same_thread(uint32_t a, uint32_t b)
@@ -18,9 +20,37 @@ bool work_is_kv_transfer(const struct work *work, const struct pass *pass)
 	bool is_cut = pass->end_ns;
 
 	if (work->kind != WORK_COPY_TO_HOST)
-		return work->kind != WORK_KERNEL && !same_thread(work->thread, pass->thread);
+		return !work_kind_computes(work->kind) && !same_thread(work->thread, pass->thread);
 	return !same_thread(work->thread, pass->thread) || work->amount > KV_COPY_BYTES ||
 	       (is_cut && work->stream != pass->stream && work->stream != pass->copy_stream);
+}
+
+static int64_t duration_ns(const struct work *work)
+{
+	return work->end_ns - work->start_ns;
+}
+
+/* Looks for the logits among the unknown kernels between the forward part and that sampler. */
+static void weigh_unknown_kernels(struct pass *pass, size_t sampler)
+{
+	const struct work *works = (const struct work *)pass->works.data;
+	const struct work *last = &works[pass->forward_count - 1];
+	/* A graph's duration is that of many kernels, so it is no measure of one. */
+	int64_t longest_ns = last->kind == WORK_KERNEL ? duration_ns(last) : 0, unknown_ns = 0;
+	size_t guess = pass->forward_count;
+
+	for (size_t i = pass->forward_count; i < sampler; i++) {
+		if (works[i].kind != WORK_KERNEL || works[i].kernel->stage != KERNEL_UNKNOWN)
+			continue;
+		unknown_ns += duration_ns(&works[i]);
+		if (duration_ns(&works[i]) > longest_ns) {
+			longest_ns = duration_ns(&works[i]);
+			guess = i + 1;
+		}
+	}
+	pass->end_is_guess = unknown_ns > MIN_LOGITS_NS;
+	if (pass->end_is_guess)
+		pass->forward_count = guess;
 }
 
 static void find_sampling_start(struct pass *pass)
@@ -40,6 +70,10 @@ static void find_sampling_start(struct pass *pass)
 	/* If there is no model kernel, everything before the sampler counts as forward. */
 	pass->has_sampler = at < count && (at || sampler);
 	pass->forward_count = !pass->has_sampler ? count - 1 : at ?: sampler;
+	if (pass->has_sampler && at)
+		weigh_unknown_kernels(pass, sampler);
+	else
+		pass->end_is_guess = true;
 }
 
 static void describe_forward_part(struct pass *pass)
@@ -56,7 +90,10 @@ static void describe_forward_part(struct pass *pass)
 					work->kind == WORK_COPY_TO_HOST))
 			pass->first_own = i + 1;
 		is_before_batch &= stage != KERNEL_BATCH;
-		if (work->kind != WORK_KERNEL || !same_thread(work->thread, pass->thread))
+		pass->may_hold_other_step |= pass->has_graph && work->kind == WORK_COPY_TO_HOST &&
+					     !work_is_kv_transfer(work, pass);
+		pass->has_graph |= work->kind == WORK_GRAPH;
+		if (!work_kind_computes(work->kind) || !same_thread(work->thread, pass->thread))
 			continue;
 		if (!pass->has_batch_size)
 			pass->launched_ns = work->launched_ns;
@@ -111,12 +148,12 @@ void passes_add(struct passes *passes, const struct work *work)
 	passes->work_count++;
 	if (add_to_tail(passes, work))
 		return;
-	passes->in_tail &= work->kind != WORK_KERNEL;
+	passes->in_tail &= !work_kind_computes(work->kind);
 	buffer_append(&open->works, work, sizeof(*work));
 	if (work->kernel->stage == KERNEL_SAMPLER ||
-	    (work->kind == WORK_KERNEL && !open->has_sampler))
+	    (work_kind_computes(work->kind) && !open->has_sampler))
 		open->thread = work->thread;
-	passes->open_has_kernel |= work->kind == WORK_KERNEL;
+	passes->open_has_kernel |= work_kind_computes(work->kind);
 	if (work->kernel->stage == KERNEL_BATCH) {
 		open->has_batch_size = passes->knows_batch_size = true;
 		open->batch_size = (int64_t)work->amount - 1;

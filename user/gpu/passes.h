@@ -10,6 +10,13 @@
  * process that has never run a known sampler, any copy to the host after a kernel ends a pass, and
  * the whole pass counts as forward.
  *
+ * The logits may come from a kernel that is in no rule. So the end of the forward part is sure only
+ * if every kernel from there to the sampler is known, or too short to matter. Otherwise it is a
+ * guess: the end of the longest unknown kernel, if that took longer than the last model kernel.
+ *
+ * A CUDA graph that was traced whole counts as one model kernel. If a sampler is inside it, the
+ * sampler is not seen.
+ *
  * Some engines run a kernel once a step whose grid gives the size of the batch. In such a process,
  * a pass must include that kernel, and any model that ran before the kernel is a draft model.
  *
@@ -23,7 +30,7 @@
 /* How late CUPTI may put the end of a kernel. */
 #define CLOCK_SLACK_NS (250 * NS_PER_US)
 
-/* One kernel, copy or memset that a device ran. */
+/* One kernel, whole graph, copy or memset that a device ran. */
 struct work {
 	int64_t launched_ns, start_ns, end_ns;
 	struct kernel *kernel;
@@ -33,13 +40,22 @@ struct work {
 	uint16_t kind, device;
 };
 
+static inline bool work_kind_computes(enum work_kind kind)
+{
+	return kind == WORK_KERNEL || kind == WORK_GRAPH;
+}
+
 struct pass {
 	struct buffer works;
 	uint32_t thread;      /* the thread that launched the sampler, or else the last kernel */
 	size_t first_own;     /* earlier works are a draft model's, or a dummy batch's */
 	size_t forward_count; /* the works after these are sampling */
 	bool has_sampler;     /* if not, the whole pass counts as forward */
+	bool end_is_guess;    /* an unknown kernel may be what ends the forward part */
+	bool has_graph;	      /* a whole one, which stands for any number of works */
 	bool has_draft;	      /* a draft model ran between the last pass and this one */
+	/* A copy to the host followed a graph, which may have hidden another step's sampler. */
+	bool may_hold_other_step;
 	bool has_batch_size;
 	int64_t batch_size;  /* requests in the batch */
 	int64_t launched_ns; /* of the first kernel that surely belongs to this step */

@@ -54,7 +54,7 @@ static bool add_process(struct times *times, const struct span *span,
 	times->started_ns = MAX(times->started_ns, MAX(first_launch_ns(first, span->scheduled_ns),
 						       before ? before->end_ns : UNKNOWN));
 	times->prefilled_ns = MAX(times->prefilled_ns, last->forward_end_ns);
-	times->is_guess |= !last->has_sampler;
+	times->is_guess |= last->end_is_guess;
 	return true;
 }
 

@@ -14,6 +14,7 @@ struct sharing {
 	int64_t first_ns; /* when the step's first work began */
 	bool is_mixed;	  /* more than one job or model may have run in the step */
 	bool is_split;	  /* every pass has a sampler, which tells forward from sampling */
+	bool split_is_guess;
 };
 
 static bool belongs_to_step(const struct paired_step *step, const struct pass *pass,
@@ -70,6 +71,7 @@ static void count_shares(struct sharing *sharing, struct earlier_steps *earlier)
 	sharing->sequences = (double)(members + unknown);
 	sharing->tokens = (double)unknown;
 	sharing->is_mixed = sharing->sequences > 1 || pass->has_draft ||
+			    pass->may_hold_other_step ||
 			    (!pass->has_batch_size && sharing->step->may_hold_stopped_job);
 	FOR_EACH_MEMBER (member, batch)
 		sharing->tokens += member->tokens;
@@ -157,7 +159,8 @@ static void add_prefill_times(const struct sharing *sharing, const struct batch_
 				sharing->slowest_ns[part] * share_of(sharing, member, part);
 	if (member->gets_token) {
 		gpu_time->prefilled_ns = until_ns;
-		gpu_time->prefilled_is_guess = !sharing->is_split;
+		gpu_time->prefilled_is_guess = sharing->split_is_guess;
+		gpu_time->has_sample = sharing->is_split;
 	}
 }
 
@@ -170,7 +173,10 @@ static void add_gpu_time(const struct sharing *sharing, const struct batch_membe
 		enum phase phase = phase_of(member, part);
 
 		gpu_time->gpu_ns[phase] += sharing->ns[part] * share_of(sharing, member, part);
-		gpu_time->estimated[phase] |= sharing->is_mixed || !sharing->is_split;
+		gpu_time->estimated[phase] |=
+			sharing->is_mixed || !sharing->is_split ||
+			(sharing->split_is_guess &&
+			 phase_of(member, FORWARD) != phase_of(member, SAMPLING));
 	}
 }
 
@@ -186,6 +192,7 @@ void shares_attribute(const struct paired_step *step, struct earlier_steps *earl
 		if (each->pass->forward_end_ns > sharing.slowest->pass->forward_end_ns)
 			sharing.slowest = each;
 		sharing.is_split &= each->pass->has_sampler;
+		sharing.split_is_guess |= each->pass->end_is_guess;
 		end_ns = MAX(end_ns, each->pass->end_ns);
 	}
 	count_shares(&sharing, earlier);

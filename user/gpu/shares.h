@@ -3,8 +3,8 @@
  *
  * The forward part is shared by tokens: one for a decoding job, and its chunk for a prompt.
  * Sampling is shared equally. Work that overlaps on a device counts once, and the devices are
- * summed. A share is marked as an estimate unless the job was alone in the step and the sampler was
- * found.
+ * summed. A share is marked as an estimate unless the job was alone in the step and the end of the
+ * forward part is sure.
  *
  * A step may also have run jobs that ttft could not identify. Their part stays unattributed, and is
  * not spread over the others.

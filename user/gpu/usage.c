@@ -22,7 +22,7 @@ struct kernel *usage_kernel(struct gpu_usage *usage, const char *name)
 
 	kernel = xzalloc(sizeof(*kernel) + size);
 	memcpy(kernel->name, name, size);
-	kernel->stage = kernel_stage_of(name);
+	kernel->stage = strcmp(name, GRAPH_NAME) ? kernel_stage_of(name) : KERNEL_MODEL;
 	HASH_ADD_STR(usage->kernels, name, kernel);
 	return kernel;
 }

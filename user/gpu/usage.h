@@ -9,7 +9,9 @@
 
 #define MAX_KERNELS 16384
 
-/* Copies and memsets count as kernels, with names in square brackets. */
+/* Copies, memsets and whole graphs count as kernels, with names in square brackets. */
+#define GRAPH_NAME "[CUDA graph]"
+
 struct kernel {
 	enum kernel_stage stage;
 	int64_t calls, total_ns; /* summed, even where other work overlapped */

@@ -27,6 +27,7 @@ struct gpu_time {
 	/* The job's prefill, on the host's clock. Each step counts by its slowest device. */
 	int64_t started_ns, prefilled_ns, counted_until_ns;
 	bool start_is_guess, prefilled_is_guess;
+	bool has_sample;     /* the sampling of its first token was told from the forward pass */
 	bool has_times_only; /* its start and end are known, but not its GPU time */
 	double own_ns;	     /* the GPU ran this job's work */
 	int64_t busy_ns;     /* it ran any work */

@@ -8,6 +8,15 @@ static const struct kernel_rule kernels[] = {
 	{ "_argmax_partial", KERNEL_SAMPLER },
 	{ "_get_num_sampled_and_rejected_kernel", KERNEL_SAMPLER },
 	{ "_post_update_kernel", KERNEL_TAIL },
+	/* What it does to the logits before it samples */
+	{ "_temperature_kernel", KERNEL_PLAIN },
+	{ "_penalties_kernel", KERNEL_PLAIN },
+	{ "_bad_words_kernel", KERNEL_PLAIN },
+	{ "_min_p_kernel", KERNEL_PLAIN },
+	{ "_levels_kernel", KERNEL_PLAIN },
+	{ "_filter_kernel", KERNEL_PLAIN },
+	{ "_topk_topp_kernel", KERNEL_PLAIN },
+	{ "_num_nans_kernel", KERNEL_PLAIN },
 	/* Speculative decoding */
 	{ "rejection_greedy_sample_kernel", KERNEL_SAMPLER },
 	{ "rejection_random_sample_kernel", KERNEL_SAMPLER },

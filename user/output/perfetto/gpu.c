@@ -128,8 +128,9 @@ void streams_take_work(struct canvas *canvas, int64_t pid, const struct gpu_work
 	struct row *row = row_of(canvas, (struct stream_key){ pid, work->device, work->stream });
 	uint64_t id = name_of(canvas, name);
 
-	argument_count(canvas->tracks, work->kind == WORK_KERNEL ? "grid" : "bytes",
-		       (int64_t)work->amount);
+	if (work->kind != WORK_GRAPH)
+		argument_count(canvas->tracks, work->kind == WORK_KERNEL ? "grid" : "bytes",
+			       (int64_t)work->amount);
 	slice_put_interned(canvas->tracks, row, work->start_ns, work->end_ns, id);
 }
 

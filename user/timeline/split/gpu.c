@@ -15,7 +15,7 @@ static bool is_fully_attributed(const struct job *job, enum phase phase)
 			       gpu_time->steps_expected[phase] + job->outputs - 1 &&
 		       (job->outputs > 1 || known(gpu_time->prefilled_ns));
 	if (phase == PHASE_SAMPLE)
-		return known(gpu_time->prefilled_ns) && !gpu_time->prefilled_is_guess;
+		return gpu_time->has_sample;
 	return known(gpu_time->prefilled_ns) && known(gpu_time->started_ns) &&
 	       gpu_time->steps_attributed[phase] == gpu_time->steps_expected[phase];
 }
