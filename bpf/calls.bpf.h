@@ -53,27 +53,87 @@ struct call_record {
 	__s64 values[UPROBE_VALUES];
 };
 
-/* A std::vector begins with pointers to its first item, and past its last. */
-static __always_inline long push_with_vector(const struct call_record *call, __u64 vector)
+struct items_record {
+	struct call_record call;
+	__s64 items[UPROBE_ITEMS];
+};
+
+#define SHARED_PTR_BYTES 16
+#define POINTERS_AT_ONCE 32
+
+static __always_inline struct items_record *items_scratch(void)
 {
 	__u32 slot = 2;
-	struct call_record *record = bpf_map_lookup_elem(&scratch, &slot);
+
+	return bpf_map_lookup_elem(&scratch, &slot);
+}
+
+/* Fills some items from that index on. It is global, so that the verifier checks it only once. */
+__noinline int follow_pointers(__u64 from, __u64 index, __u64 end)
+{
+	struct items_record *record = items_scratch();
+
+	for (int i = 0; record && i < POINTERS_AT_ONCE; i++, from += SHARED_PTR_BYTES) {
+		__u64 at = index + i;
+		const void *pointer = NULL;
+
+		barrier_var(at);
+		if (at >= end || at >= UPROBE_ITEMS)
+			break;
+		bpf_probe_read_user(&pointer, sizeof(pointer), (const void *)from);
+		bpf_probe_read_user(&record->items[at], sizeof(__s64), pointer);
+	}
+	return 0;
+}
+
+/*
+ * Adds a std::vector's items after the first count, and returns the new count. A std::vector begins
+ * with pointers to its first item, and past its last. An item that cannot be read is 0.
+ */
+__noinline int add_items(__u64 vector, __u64 count, __u64 holds_pointers)
+{
+	struct items_record *record = items_scratch();
 	__u64 bounds[2] = {};
 
 	bpf_probe_read_user(bounds, sizeof(bounds), (const void *)vector);
 
-	__u64 size = bounds[1] - bounds[0];
+	__u64 added = (bounds[1] - bounds[0]) / (holds_pointers ? SHARED_PTR_BYTES : sizeof(__s64));
 
-	if (size > UPROBE_ITEMS * sizeof(__s64))
-		size = UPROBE_ITEMS * sizeof(__s64);
-	barrier_var(size);
-	if (!record || size > UPROBE_ITEMS * sizeof(__s64))
+	if (added > UPROBE_ITEMS - count)
+		added = UPROBE_ITEMS - count;
+	barrier_var(added);
+	if (!record || added > UPROBE_ITEMS)
+		return 0;
+	if (!holds_pointers) {
+		bpf_probe_read_user(record->items, added * sizeof(__s64), (const void *)bounds[0]);
+		return (int)added;
+	}
+	for (__u64 i = 0; i < UPROBE_ITEMS && i < added; i += POINTERS_AT_ONCE)
+		follow_pointers(bounds[0] + i * SHARED_PTR_BYTES, count + i, count + added);
+	return (int)(count + added);
+}
+
+static __always_inline long push_with_items(const struct call_record *call,
+					    const struct uprobe_spec *spec,
+					    const __u64 arguments[UPROBE_ARGUMENTS])
+{
+	struct items_record *record = items_scratch();
+	__u64 count = (__u32)add_items(arguments[spec->vector_arguments[0] % UPROBE_ARGUMENTS], 0,
+				       spec->holds_pointers);
+
+	if (!record)
 		return -1;
-	*record = *call;
-	if (bpf_probe_read_user(record + 1, size, (const void *)bounds[0]))
-		return push(record, sizeof(*record));
-	record->head.length += size;
-	return push(record, sizeof(*record) + size);
+	record->call = *call;
+	if (spec->vector_count > 1) {
+		record->call.values[0] = (__s64)count;
+		count = (__u32)add_items(arguments[spec->vector_arguments[1] % UPROBE_ARGUMENTS],
+					 count, spec->holds_pointers);
+	}
+	barrier_var(count);
+	if (count > UPROBE_ITEMS)
+		return -1;
+	record->call.head.length += count * sizeof(__s64);
+	return push(record, sizeof(record->call) + count * sizeof(__s64));
 }
 
 SEC("uprobe")
@@ -101,9 +161,8 @@ int on_entry(struct pt_regs *regs)
 			record.values[i] =
 				read_value(&spec->values[i],
 					   arguments[spec->values[i].argument % UPROBE_ARGUMENTS]);
-	if (spec->has_vector ?
-		    push_with_vector(&record, arguments[spec->vector_argument % UPROBE_ARGUMENTS]) :
-		    push(&record, sizeof(record))) {
+	if (spec->vector_count ? push_with_items(&record, spec, arguments) :
+				 push(&record, sizeof(record))) {
 		process->dropped_call = true;
 		count_lost();
 	} else if (record.head.flags) {

@@ -14,6 +14,7 @@
 #define UPROBE_VALUES 3
 #define UPROBE_ARGUMENTS 4
 #define UPROBE_HOPS 2
+#define UPROBE_VECTORS 2 /* with both, the first value is the count of the first one's items */
 #define UPROBE_ITEMS (MAX_COPY_BYTES / 8 - UPROBE_VALUES)
 #define TLS_APPLICATION_DATA 23
 #define TLS_TAG_BYTES 16
@@ -59,8 +60,11 @@ struct uprobe_spec {
 		__u8 hops;
 		__s32 offsets[UPROBE_HOPS];
 	} values[UPROBE_VALUES];
-	__u8 has_vector; /* a std::vector of 8-byte items is sent after the values */
-	__u8 vector_argument;
+	/* The items of these std::vectors are sent after the values. Two must hold pointers. */
+	__u8 vector_count;
+	__u8 vector_arguments[UPROBE_VECTORS];
+	/* An item is a std::shared_ptr, and not an 8-byte number. Its object's first 8 are sent. */
+	__u8 holds_pointers;
 };
 
 struct port_key {

@@ -73,8 +73,10 @@ def trtllm_messages() -> Iterator[bytes]:
     classes: Any = __import__("tensorrt_llm.messages").messages
     request = classes.GenerationRequest([1, 2], classes.SamplingParams(max_tokens=2), True, 5)
     result = classes.LlmResult(1, False, classes.PyResult(True), 0)
+    times = {"first_scheduled_time": 1.0, "first_token_time": 1.5, "kv_cache_transfer_end": 0.5}
     for kind, message in [
         (WRITE, request),
+        (READ, [classes.ResponseWrapper(classes.LlmResponse(9, None, result, 5), times)]),
         (READ, [classes.LlmResponse(9, None, result, 5)]),
         (READ, [classes.PostprocWorker.Output(5, None, True), classes.ErrorResponse(5, "no", 9)]),
         (WRITE, classes.CancellingRequest(5)),

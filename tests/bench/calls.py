@@ -6,8 +6,9 @@ from pathlib import Path
 
 from bench.common import show
 from support import client, trtllm, ttft
+from support.trtllm_load import PYTHON_SCHEDULER, SECOND_MANAGER, TIMES, load
 
-ROUNDS, MEMBERS = 9, 256
+ROUNDS, MEMBERS, WARM_UP = 9, 256, 16
 SETTLE_S = 0.5
 
 
@@ -23,9 +24,9 @@ def measure(folder, name, config):
         for _ in range(ROUNDS):
             plain.append(step_us(running))
             with ttft.Trace(folder, running.pid) as trace:
-                # The first response shows ttft which uprobes it can take off.
-                client.ask(running, client.chat_request())
-                trace.await_records(1)
+                # The first requests show ttft which uprobes it can take off.
+                client.ask_all(running, load(WARM_UP), 4)
+                trace.await_records(WARM_UP)
                 time.sleep(SETTLE_S)
                 traced.append(step_us(running))
     pairs = list(zip(traced, plain, strict=True))
@@ -38,7 +39,6 @@ def measure(folder, name, config):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         measure(Path(folder), "first cache manager", None)
-        measure(Path(folder), "second cache manager", "use_kv_cache_manager_v2: true")
-        measure(
-            Path(folder), "first cache manager, with its own times", "return_perf_metrics: true"
-        )
+        measure(Path(folder), "second cache manager", SECOND_MANAGER)
+        measure(Path(folder), "first cache manager, with its own times", TIMES)
+        measure(Path(folder), "first cache manager, with its Python scheduler", PYTHON_SCHEDULER)

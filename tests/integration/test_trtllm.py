@@ -19,7 +19,6 @@ from support.trtllm_load import (
     load,
     named,
     trace_load,
-    warnings_of,
 )
 
 pytestmark = pytest.mark.usefixtures("_bpf")
@@ -46,7 +45,7 @@ def test_every_request_is_joined_and_split(tmp_path, join, flags, settings):
     mode = "sync" if NO_OVERLAP in settings.get("config", "") else "async"
     assert f"TensorRT-LLM (pid {running.pid}, port {running.port}, " in trace.log
     assert f", {mode} scheduling)" in trace.log
-    assert warnings_of(trace) == []
+    assert trace.warnings == []
     prompts = truth.prompt_tokens(log)
     for record in check_split(trace.records, log):
         assert (record["engine"], record["join"]) == ("tensorrt-llm", join)
@@ -170,7 +169,7 @@ def test_a_join_that_cannot_be_sure_says_so(tmp_path):
 def test_a_library_that_cannot_be_read_leaves_the_socket_parts(tmp_path, build, words):
     with trtllm.serve(tmp_path, build=build) as running:
         trace = trace_load(tmp_path, running, load(12), 4)
-    (warning,) = warnings_of(trace)
+    (warning,) = trace.warnings
     assert words in warning
     for record in trace.records:
         assert (record["prefill_ms"], record["engine_wait_ms"]) == (None, None)
@@ -181,7 +180,7 @@ def test_a_library_that_cannot_be_read_leaves_the_socket_parts(tmp_path, build, 
 def test_no_uprobes_leaves_the_library_alone(tmp_path):
     with trtllm.serve(tmp_path) as running:
         trace = trace_load(tmp_path, running, load(4), options=["--no-uprobes"])
-    assert warnings_of(trace) == []
+    assert trace.warnings == []
     assert {record["prefill_ms"] for record in trace.records} == {None}
     assert all(record["unattributed_ms"] >= 10 for record in trace.records)
 
@@ -239,7 +238,7 @@ def test_like_prompts_and_rubbish_for_ids_raise_no_alarm(tmp_path):
         with ttft.Trace(tmp_path, running.pid) as trace:
             client.ask_all(running, [named(i) for i in range(12)], 12)
             client.ask_all(running, [named(i) for i in "abc"], 1)
-    assert warnings_of(trace) == []
+    assert trace.warnings == []
     check_split(trace.records[-3:], running.truth())
 
 
@@ -252,7 +251,7 @@ def test_attaching_under_load(tmp_path):
             replies.result()
     whole = [record for record in trace.records if record["ttft_ms"]]
     assert len(check_split(whole, running.truth(), share=0.7)) > 40
-    assert warnings_of(trace) == []
+    assert trace.warnings == []
 
 
 @pytest.mark.timing
@@ -287,7 +286,7 @@ def test_run_follows_it_from_the_start(tmp_path):
         time.sleep(1)  # for the next look at its processes
         client.ask_all(running, load(20), 4)
     check_split(trace.records, running.truth())
-    assert warnings_of(trace) == []
+    assert trace.warnings == []
 
 
 def test_discovery_of_a_worker_that_is_no_descendant(tmp_path):

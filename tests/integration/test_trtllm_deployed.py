@@ -20,7 +20,6 @@ from support.trtllm_load import (
     load,
     named,
     trace_load,
-    warnings_of,
 )
 
 pytestmark = pytest.mark.usefixtures("_bpf")
@@ -53,7 +52,7 @@ def test_eight_front_ends_share_one_worker(tmp_path, settings):
     split = check_split(trace.records, running.truth())
     assert len({record["pid"] for record in split}) == 8
     assert {record["join"] for record in split} == {"exact"}
-    assert warnings_of(trace) == []
+    assert trace.warnings == []
 
 
 @pytest.mark.timing
@@ -98,7 +97,7 @@ def test_the_engines_times_split_streams_and_whole_replies(tmp_path, config):
         0,
     )
     assert (long["output_tokens"], truth.about(long["tpot_ms"], 10)) == (80, True)
-    assert warnings_of(trace) == []
+    assert trace.warnings == []
 
 
 @pytest.mark.timing
@@ -119,18 +118,40 @@ def test_with_the_engines_times_a_slow_launch_is_not_queue(tmp_path):
 @pytest.mark.timing
 def test_uprobes_come_off_while_every_response_has_times(tmp_path):
     with trtllm.serve(tmp_path) as running, ttft.Trace(tmp_path, running.pid) as trace:
-        assert uprobe_count(trace) == 4
+        assert uprobe_count(trace) == 5
         client.ask(running, named("timed", return_perf_metrics=True))
-        server.wait_for(lambda: uprobe_count(trace) == 1, "three uprobes to come off")
+        server.wait_for(lambda: uprobe_count(trace) == 1, "four uprobes to come off")
         client.ask(running, named("unseen"))
-        server.wait_for(lambda: uprobe_count(trace) == 4, "the uprobes to come back")
+        server.wait_for(lambda: uprobe_count(trace) == 5, "the uprobes to come back")
         time.sleep(0.1)  # the last is attached a moment before it counts
         client.ask_all(running, [named("plain"), named("again", return_perf_metrics=True)], 1)
         trace.await_records(4)
-        assert uprobe_count(trace) == 4
+        assert uprobe_count(trace) == 5
     timed, unseen, *later = trace.records
     check_split([timed, *later], running.truth())
-    assert (unseen["unsplit_reason"], warnings_of(trace)) == ("not_probed", [])
+    assert (unseen["unsplit_reason"], trace.warnings) == ("not_probed", [])
+
+
+@pytest.mark.timing
+@pytest.mark.parametrize(("config", "left"), [("", 2), ("batch_wait_timeout_iters: 3\n", 5)])
+def test_the_schedulers_choice_replaces_the_listings_only_if_it_is_run(tmp_path, config, left):
+    with (
+        trtllm.serve(tmp_path, config=config) as running,
+        ttft.Trace(tmp_path, running.pid) as trace,
+    ):
+        client.ask_all(running, load(40), 4)
+        trace.await_records(40)
+        assert uprobe_count(trace) == left
+    check_split(trace.records, running.truth())
+
+
+@pytest.mark.parametrize(("config", "running"), [("", 16), (TIMES, None)])
+def test_explain_counts_a_full_batch_only_where_it_is_listed(tmp_path, config, running):
+    with trtllm.serve(tmp_path, config=config) as mock:
+        trace = trace_load(tmp_path, mock, [named(i, max_tokens=30) for i in range(48)], 48)
+    explanation = json.loads(ttft.run("explain", trace.capture, "--format", "json").stdout)
+    assert explanation["cause"]["id"] == "engine_saturated"
+    assert max((step["running"] for step in explanation["steps"]), key=lambda n: n or 0) == running
 
 
 @pytest.mark.timing
@@ -166,7 +187,7 @@ def test_the_engines_times_alone_give_estimates(tmp_path, settings, options):
         trace = trace_load(tmp_path, running, requests, 1, options)
     assert len(check_split(trace.records, running.truth())) == 6
     assert all("queue_ms" in record["estimated"] for record in trace.records)
-    assert warnings_of(trace) == []
+    assert trace.warnings == []
 
 
 @pytest.mark.parametrize(
@@ -184,7 +205,7 @@ def test_what_uprobes_cannot_follow_gets_a_line_with_the_cure(
 ):
     with trtllm.serve(tmp_path, config=config) as running:
         trace = trace_load(tmp_path, running, [named(i, 300, **fields) for i in range(4)], 1)
-    (warning,) = warnings_of(trace)
+    (warning,) = trace.warnings
     assert words in warning
     assert "return_perf_metrics: true" in warning
     estimates = ["queue_ms" in r["estimated"] for r in trace.records if r["prefill_ms"]]
@@ -214,7 +235,7 @@ def test_a_context_and_a_generation_server_are_paired(tmp_path):
             client.ask(generation, disaggregated("generation_only", id_, stream=True))
         first.await_records(5)
         second.await_records(5)
-    assert warnings_of(first) + warnings_of(second) == []
+    assert first.warnings + second.warnings == []
     assert {record["role"] for record in first.records} == {"prefill"}
     assert {(r["role"], r["deferred_reason"]) for r in second.records} == {("decode", "remote_kv")}
     handovers = ttft.report(first.capture, second.capture)["handovers"]
@@ -239,7 +260,7 @@ def test_dynamos_worker_has_records_without_http(tmp_path):
         True,
         True,
     )
-    assert warnings_of(trace) == []
+    assert trace.warnings == []
 
 
 @pytest.mark.timing
@@ -247,11 +268,13 @@ def test_tritons_engine_is_split_in_its_python_model(tmp_path):
     request = client.post("/v2/models/tensorrt_llm/generate_stream", {"text_input": "a" * 300})
     with trtllm.serve_in_triton(tmp_path) as running:
         stub = next(entry["stub"] for entry in running.truth() if "stub" in entry)
-        with ttft.Trace(tmp_path, running.pid) as whole, ttft.Trace(tmp_path, stub) as alone:
+        with ttft.Trace(tmp_path, running.pid) as trace:
             client.ask(running, request)
-            whole.await_records(2)
-            alone.await_records(1)
-    (warning,) = (line for line in warnings_of(whole) if "takes its requests on port" not in line)
-    assert f"attach to pid {stub} " in warning
-    assert [record["unsplit_reason"] for record in whole.records if record["path"]] == ["proxied"]
-    assert (truth.about(alone.record["prefill_ms"], 40), warnings_of(alone)) == (True, [])
+            trace.await_records(2)
+    (warning,) = (line for line in trace.warnings if "takes its requests on port" not in line)
+    assert f"--where pid={stub} " in warning
+    assert [record["unsplit_reason"] for record in trace.records if record["path"]] == ["proxied"]
+    kept = ttft.report(trace.capture, "--where", f"pid={stub}")["summary"]
+    assert kept["requests"] == 1
+    (engines,) = (record for record in trace.records if record["pid"] == stub)
+    assert truth.about(engines["prefill_ms"], 40)

@@ -6,6 +6,7 @@ from support import client, truth, ttft
 
 SECOND_MANAGER = "kv_cache_config:\n  use_kv_cache_manager_v2: true\n"
 NO_OVERLAP = "disable_overlap_scheduler: true\n"
+PYTHON_SCHEDULER = "scheduler_config:\n  use_python_scheduler: true\n"
 TIMES = "return_perf_metrics: true\n"
 POSTPROCESS = ["--num_postprocess_workers", 2]
 
@@ -30,10 +31,6 @@ def trace_load(folder, running, requests, in_flight=32, options=(), binary=ttft.
         client.ask_all(running, requests, in_flight)
         trace.await_records(len(requests))
     return trace
-
-
-def warnings_of(trace):
-    return [line for line in trace.log.splitlines()[1:] if line.startswith("ttft:")]
 
 
 def check_split(records, log, share=0.99):

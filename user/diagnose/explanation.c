@@ -121,7 +121,7 @@ static int64_t add_steps(struct explanation *explanation, const struct record *r
 		struct explanation_step shown = {
 			offset_us(record, is_own ? MAX(from_ns, context->marks[STARTED]) : from_ns),
 			offset_us(record, end_ns),
-			step->running,
+			context_running(context, step),
 			step->waiting,
 			step->kv_usage_ppm,
 			is_own,

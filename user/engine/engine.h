@@ -124,7 +124,7 @@ struct call {
 	int64_t probed_ns;     /* no call has been missed since this time */
 	int64_t scheduling;    /* by the server's options: an enum scheduling, or UNKNOWN */
 	const int64_t *values; /* those in the spec, each UNKNOWN if it could not be read */
-	const int64_t *items;  /* of the spec's std::vector, if it has one */
+	const int64_t *items;  /* of the spec's std::vectors, if it has any */
 	size_t item_count;
 	uint32_t dropped;   /* a bit for each probe that has been taken off as needless */
 	bool wants_batches; /* GPU time is traced, which needs the members of every step */

@@ -61,6 +61,9 @@ struct engine_traits {
 	bool counts_prompt_tokens;
 	/* A step that streams no token gives no event, and its tokens come with a later step's. */
 	bool hides_steps;
+	/* A step's running counts the batches in flight. Only its members, if known, counts jobs.
+	 */
+	bool running_counts_batches;
 	/* Tokens of a reply that is not streamed are reported late, so only a final count holds. */
 	bool delays_unstreamed_outputs;
 	/* The server may write nothing at all for a first output that has no text. */

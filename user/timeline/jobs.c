@@ -216,8 +216,9 @@ static void take_first_output(struct jobs *jobs, struct job *job, const struct e
 	job->first = job->last;
 	front_end_note_output(job->group->front_end);
 	group_note_output(&jobs->groups, job->group, event->time_ns);
-	/* Marks come no later than a job's first output. With none, that output was missed. */
-	job->missed_some |= job->group->front_end->sends_marks && !job->mark_count;
+	/* A channel's marks come no later than a job's first output. With none, it was missed. */
+	job->missed_some |= job->group->front_end->sends_marks && !job->mark_count &&
+			    job->group->front_end->engine->traits.mark_source != FROM_UPROBES;
 	job->missed_first |= job->missed_some;
 	job->cached_tokens = event->output.cached_tokens;
 	job->external_cached_tokens = event->output.external_cached_tokens;

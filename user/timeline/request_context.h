@@ -91,6 +91,15 @@ static inline int64_t context_step_end_ns(const struct request_context *context,
 	return step->stamp_ns + context->shift_ns;
 }
 
+/* How many jobs the engine was running at this step, or UNKNOWN. */
+static inline int64_t context_running(const struct request_context *context,
+				      const struct step *step)
+{
+	return context->job->group->front_end->engine->traits.running_counts_batches ?
+		       step->members :
+		       step->running;
+}
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration */
 /* Visits the steps of the request's rank that ended after from_ns, up to until_ns. */
 #define FOR_EACH_STEP(step, context, from_ns, until_ns) \

@@ -103,7 +103,7 @@ static const char *const messages[WARNING_CODES] = {
 	"what the uprobes read and the server's replies do not agree; please report the server's version",
 	[WARNING_PROBE_BLIND] = NO_ENGINE "uprobes cannot follow %s",
 	[WARNING_TWO_RECORDS] =
-		"no id ties this server's HTTP requests to its engine's, so each has two records, and only the engine's is split; attach to pid %s to get only those",
+		"no id ties this server's HTTP requests to its engine's, so each has two records, and only the engine's is split; add --where pid=%s to keep only those",
 	[WARNING_BENCH_BUSY] =
 		"ttft bench could not keep up, so these times include its own delays; give it a core to itself, or share the load among several copies",
 	[WARNING_BENCH_UNCOUNTED] =

@@ -3,9 +3,11 @@
  * parameters, so that the compiler gives them the real names and registers. They do nothing but
  * call another function, which gives them a real prologue.
  *
- * The declarations follow kvCacheManager.h, llmRequest.h and kvCacheManagerV2Utils.cpp upstream.
+ * The declarations follow kvCacheManager.h, llmRequest.h, inflightBatchingUtils.h and
+ * kvCacheManagerV2Utils.cpp upstream.
  */
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #define CALLED __attribute__((noipa))
@@ -56,6 +58,16 @@ CALLED void LlmRequest::createSerializedResult(std::vector<char> &, bool &, bool
 {
 	use(id);
 }
+
+using RequestVector = std::vector<std::shared_ptr<LlmRequest>>;
+
+namespace utils
+{
+CALLED void sortRequests(RequestVector &prompts, RequestVector &, bool)
+{
+	use(prompts.size());
+}
+} // namespace utils
 
 #ifndef SECOND_MANAGER_ONLY
 namespace kv_cache_manager
@@ -121,6 +133,15 @@ void get_copy_index(const uint64_t *ids, int32_t count, int32_t prompts)
 	kv_cache_manager_v2::IndexMapper().getCopyIndex({ ids, ids + count }, prompts, 1);
 }
 #endif
+
+void sort_requests(const uint64_t *ids, int32_t count, int32_t prompts)
+{
+	RequestVector parts[2];
+
+	for (int32_t i = 0; i < count; i++)
+		parts[i >= prompts].emplace_back(std::make_shared<LlmRequest>())->id = ids[i];
+	utils::sortRequests(parts[0], parts[1], false);
+}
 
 void create_result(uint64_t id, int32_t prompt_tokens)
 {

@@ -63,7 +63,7 @@ struct queue_steps examine_queue_steps(const struct request_context *context, st
 	FOR_EACH_STEP (step, context, context->marks[SUBMITTED], context->marks[STARTED]) {
 		int64_t end_ns = context_step_end_ns(context, step),
 			waited_ns = context_waited_ns(context, from_ns, end_ns);
-		int64_t batch = MAX(MAX(step->running, step->outputs), step->members);
+		int64_t batch = MAX(context_running(context, step), step->outputs ?: UNKNOWN);
 
 		if (before && is_stall(context, step, before)) {
 			stall->ns += waited_ns;
@@ -72,9 +72,9 @@ struct queue_steps examine_queue_steps(const struct request_context *context, st
 		} else if (is_short_of_kv(context, step, before)) {
 			seen.short_of_kv_ns += waited_ns;
 		}
-		seen.decode_steps += waited_ns && batch && !step->has_prefill &&
+		seen.decode_steps += waited_ns && batch > 0 && !step->has_prefill &&
 				     (step->outputs || known(step->members));
-		seen.running_ns += (double)batch * (double)waited_ns;
+		seen.running_ns += (double)MAX(batch, 0) * (double)waited_ns;
 		seen.running = MAX(seen.running, batch);
 		seen.waiting = MAX(seen.waiting, step->waiting);
 		seen.kv_usage_ppm = MAX(seen.kv_usage_ppm, step->kv_usage_ppm);

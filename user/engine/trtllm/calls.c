@@ -14,7 +14,11 @@ enum {
 	GROW,	  /* makes room in the KV cache for a member's next token */
 	ANSWER,	  /* builds one request's response */
 	LIST_ALL, /* lists a whole batch, in the second version of the KV cache manager */
+	SCHEDULE, /* sorts the batch that the scheduler has chosen */
 };
+
+/* The probes that show the members of batches. */
+#define LISTINGS (1U << LIST_ONE | 1U << GROW | 1U << LIST_ALL | 1U << SCHEDULE)
 
 /* clang-format off */
 /* Arguments count from 0, and 0 is C++'s this. getCopyIndex() returns a class. */
@@ -43,10 +47,16 @@ static const struct call_probe probes[] = {
 		.title = "IndexMapper::getCopyIndex",
 		.spec = {
 			.values = { { .argument = AFTER_RESULT(2), .bytes = sizeof(int32_t) } },
-			.has_vector = true,
-			.vector_argument = AFTER_RESULT(1),
+			.vector_count = 1,
+			.vector_arguments = { AFTER_RESULT(1) },
 		},
 		.is_alternative = true,
+	},
+	[SCHEDULE] = {
+		.symbol = "_ZN" BATCH_MANAGER "5utils12sortRequestsERSt6vectorISt10shared_ptr",
+		.title = "utils::sortRequests",
+		.spec = { .vector_count = 2, .vector_arguments = { 0, 1 }, .holds_pointers = true },
+		.is_optional = true,
 	},
 };
 /* clang-format on */
@@ -67,6 +77,7 @@ static void add_member(struct worker *worker, struct sequence *sequence, bool sa
 	sequence->listed_in = list->number;
 	list->is_all_new &= is_first && !says_decode;
 	list->prompts += in_prompt;
+	choice_note_member(&worker->choice, list->number, sequence->id);
 	list->members[list->count++] = (struct listed){ sequence->id, in_prompt };
 }
 
@@ -111,14 +122,39 @@ static void take_answer(struct worker *worker, const struct call *call)
 		sequence->prompt_tokens = call->values[1];
 }
 
+/* The call's items are a batch's ids, and its first value says how many of them are prompts. */
+static void take_whole_batch(struct worker *worker, const struct call *call)
+{
+	worker_open_listing(worker, &call->origin);
+	for (size_t i = 0; i < call->item_count; i++)
+		add_member(worker, sequence_find_or_add(&call->origin, call->items[i]),
+			   (int64_t)i >= call->values[0]);
+}
+
+static void take_choice(struct worker *worker, const struct call *call)
+{
+	if (!call->item_count || call->origin.time_ns < worker->probed_ns)
+		return;
+	worker_close_listing(worker, &call->origin);
+	choice_take(&worker->choice, worker->batches + 1, call->items, call->item_count,
+		    (size_t)call->values[0]);
+	if (worker->choice.verdict == CHOICE_IS_BATCH)
+		take_whole_batch(worker, call);
+}
+
+static uint32_t probes_replaced_by_choice(const struct worker *worker)
+{
+	return worker->choice.verdict == CHOICE_IS_BATCH ? LISTINGS & ~(1U << SCHEDULE) : 0;
+}
+
 static void take_call(void *state, const struct call *call)
 {
 	const struct origin *origin = &call->origin;
-	struct worker *worker = worker_find_or_add(call);
+	struct worker *worker = worker_find_or_add(call, (call->dropped & LISTINGS) == LISTINGS);
 	struct sequence *sequence;
 
 	(void)state;
-	if (worker->is_timed && call->probe != ANSWER)
+	if ((worker->is_timed ? LISTINGS : probes_replaced_by_choice(worker)) >> call->probe & 1)
 		return;
 	switch (call->probe) {
 	case ANSWER:
@@ -137,11 +173,11 @@ static void take_call(void *state, const struct call *call)
 		if ((sequence = sequence_find_or_add(origin, call->values[0])))
 			add_member(worker, sequence, has_just_grown(worker, sequence));
 		break;
+	case SCHEDULE:
+		take_choice(worker, call);
+		break;
 	default:
-		worker_open_listing(worker, origin);
-		for (size_t i = 0; i < call->item_count; i++)
-			add_member(worker, sequence_find_or_add(origin, call->items[i]),
-				   (int64_t)i >= call->values[0]);
+		take_whole_batch(worker, call);
 	}
 	worker->is_growing = call->probe == GROW;
 }
@@ -150,10 +186,11 @@ static uint32_t needless_probes(const struct origin *origin)
 {
 	const struct worker *worker = worker_of(origin);
 
-	if (!worker || worker->times != TIMES_ALWAYS)
+	if (!worker)
 		return 0;
-	return 1 << LIST_ONE | 1 << GROW | 1 << LIST_ALL |
-	       (worker->scheduling == SCHEDULING_DEEP) << ANSWER;
+	if (worker->times != TIMES_ALWAYS)
+		return probes_replaced_by_choice(worker);
+	return LISTINGS | (worker->scheduling == SCHEDULING_DEEP) << ANSWER;
 }
 
 const struct call_reader trtllm_calls = {

@@ -30,6 +30,7 @@ const struct engine trtllm_engine = {
 		.key_of_response = trtllm_key_of_response,
 		.choices_have_own_keys = true,
 		.runs_without_http = true, /* as in Dynamo and Triton */
+		.running_counts_batches = true,
 		.delays_unstreamed_outputs = true,
 	},
 	.settings = {

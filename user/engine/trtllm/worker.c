@@ -189,7 +189,8 @@ static bool merge(struct worker *worker, const struct origin *origin, const stru
 {
 	const struct batch_list *oldest = worker->in_flight[0];
 
-	if (last->opened_ns < MAX(worker->round_ns, worker->grew_ns) ||
+	if (worker->choice.verdict == CHOICE_IS_BATCH ||
+	    last->opened_ns < MAX(worker->round_ns, worker->grew_ns) ||
 	    !has_same_members(list, last) || list->prompts < last->prompts)
 		return false;
 	if ((worker->growths && last->prompts < last->count) ||
@@ -334,15 +335,16 @@ void worker_note_times(struct worker *worker, bool are_given)
 	}
 }
 
-struct worker *worker_find_or_add(const struct call *call)
+struct worker *worker_find_or_add(const struct call *call, bool has_no_listings)
 {
 	struct worker *worker = worker_of(&call->origin);
 	enum times_seen times = call->wants_batches ? TIMES_NOT_ALWAYS :
 				worker		    ? worker->times :
 						      TIMES_NOT_YET;
-	bool is_timed = times == TIMES_ALWAYS || call->dropped;
+	bool is_timed = times == TIMES_ALWAYS || has_no_listings;
 	bool resumes_listings = worker && worker->is_timed && !is_timed;
 	bool has_missed_calls = !worker || worker->probed_ns < call->probed_ns;
+	enum choice_verdict verdict = worker ? worker->choice.verdict : CHOICE_UNCHECKED;
 	char name[NAME_BYTES];
 
 	if (!has_missed_calls && !resumes_listings)
@@ -355,6 +357,7 @@ struct worker *worker_find_or_add(const struct call *call)
 	worker->decode_step_ns = DEFAULT_DECODE_STEP_NS;
 	worker->id_offset = UNKNOWN;
 	worker->times = times;
+	worker->choice.verdict = verdict;
 	worker->is_timed = is_timed;
 	return worker;
 }

@@ -3,7 +3,8 @@
  *
  * In each turn of its loop, the worker does three things:
  *
- * 1. It lists a batch's members for the KV cache manager. These calls are a listing.
+ * 1. It lists a batch's members for the KV cache manager. These calls are a listing. One call
+ *    of the scheduler can stand for them: see choice.h.
  * 2. It launches the batch, which is then a step in flight.
  * 3. It builds a response for every active request. These calls are a round.
  *
@@ -19,6 +20,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "engine/trtllm/choice.h"
 
 #define MAX_STEP_MEMBERS 8192
 #define KEPT_STAMPS 64
@@ -79,6 +81,8 @@ struct worker {
 	enum times_seen times;		     /* this outlasts a fresh start */
 	bool is_timed;			     /* listings are not followed */
 
+	struct choice choice; /* its verdict outlasts a fresh start */
+
 	/* For times.c. */
 	int64_t woke_ns; /* when a request was last scheduled with no step in flight */
 
@@ -94,8 +98,8 @@ struct origin launcher_origin(const struct origin *origin);
 struct worker *worker_of(const struct origin *origin);
 /* A first response has come, with or without the engine's own times. */
 void worker_note_times(struct worker *worker, bool are_given);
-/* Starts the worker afresh if calls have been missed. */
-struct worker *worker_find_or_add(const struct call *call);
+/* Starts the worker afresh if calls have been missed. has_no_listings: those probes are off. */
+struct worker *worker_find_or_add(const struct call *call, bool has_no_listings);
 /* The sequence with this engine id, or NULL. */
 struct sequence *sequence_of(const struct origin *origin, int64_t id);
 /* NULL for a dummy request, which pads a CUDA graph or keeps an idle rank in step. */

@@ -30,7 +30,7 @@ struct rank {
 
 struct ranks {
 	int64_t clock_offset_ns;
-	bool hides_steps;
+	struct engine_traits traits;
 	size_t count; /* the highest rank seen, plus one */
 	struct rank *ranks[MAX_RANKS];
 
@@ -68,8 +68,9 @@ static void put_counters(struct canvas *canvas, struct rank *rank, const struct 
 			 int64_t end_ns)
 {
 	static const char *const names[COUNTERS] = { "running", "waiting", "KV cache used (%)" };
-	const int64_t values[COUNTERS] = { step->step.running, step->step.waiting,
-					   step->step.kv_usage_ppm };
+	int64_t running = canvas->ranks->traits.running_counts_batches ? step->step.members :
+									 step->step.running;
+	const int64_t values[COUNTERS] = { running, step->step.waiting, step->step.kv_usage_ppm };
 
 	for (enum counter i = 0; i < COUNTERS; i++) {
 		if (!known(values[i]) || values[i] == rank->values[i])
@@ -107,7 +108,7 @@ void ranks_flush(struct canvas *canvas)
 	int64_t start_ns = start_of(ranks, rank, end_ns);
 	const char *estimated = ranks->scheduled_ns > rank->ended_ns ? NULL : "start";
 
-	if (ranks->has_other_clock || ranks->hides_steps)
+	if (ranks->has_other_clock || ranks->traits.hides_steps)
 		estimated = "start end";
 	if (!known(start_ns))
 		start_ns = end_ns;
@@ -190,7 +191,7 @@ void ranks_take(struct canvas *canvas, const struct event *event)
 			ranks->clock_offset_ns = event->server.clock_offset_ns;
 		break;
 	case EVENT_CHANNEL:
-		ranks->hides_steps = engine_or_default(event->channel.engine)->traits.hides_steps;
+		ranks->traits = engine_or_default(event->channel.engine)->traits;
 		break;
 	case EVENT_STEP:
 		ranks_flush(canvas);

@@ -162,9 +162,11 @@ static void put_step_row(struct chart *chart, const struct explanation_step *fir
 		kv_ppm = MAX(kv_ppm, step->kv_usage_ppm);
 	}
 
-	int used = sprintf(label, "%zu %sstep%s: %" PRId64 " running", count,
-			   first->is_own ? "own " : "", plural((int64_t)count), running);
+	int used = sprintf(label, "%zu %sstep%s", count, first->is_own ? "own " : "",
+			   plural((int64_t)count));
 
+	if (known(running))
+		used += sprintf(label + used, ": %" PRId64 " running", running);
 	if (known(waiting))
 		used += sprintf(label + used, ", %" PRId64 " waiting", waiting);
 	if (known(kv_ppm))

@@ -188,9 +188,8 @@ static void check_times(struct check *check, const struct target *target)
 		conclude(check, VERDICT_OK, NULL,
 			 "the engine reports its own times, so few uprobes are needed");
 	else
-		conclude(
-			check, VERDICT_OK, target->engine->times_hint,
-			"the options do not have the engine report its own times, so the split rests on uprobes");
+		conclude(check, VERDICT_OK, NULL, "to need fewer uprobes, %s",
+			 target->engine->times_hint);
 }
 
 void check_server(struct checkup *checkup, const struct host *host, int pid, int port,

@@ -119,7 +119,7 @@ class Executor:
         self.plan, self.library = plan, library
         self.ids = itertools.count(MAX_BATCH_SIZE)
         self.commands, self.responses = queue.SimpleQueue(), queue.SimpleQueue()
-        self.waiting, self.active = collections.deque(), []
+        self.waiting, self.active, self.waited = collections.deque(), [], 0
         outputs = [f"ipc://@{plan['server']}-{i}" for i in range(plan["num_postprocess_workers"])]
         for output in outputs:
             if not os.fork():
@@ -163,6 +163,7 @@ class Executor:
         took_ns = []
         for _ in range(50):
             start_ns = time.perf_counter_ns()
+            self.sort_choice([], members)
             self.list_for_cache([], members)
             for each, _ in members:
                 self.library.create_result(ctypes.c_uint64(each.id), 1)
@@ -212,7 +213,25 @@ class Executor:
             if (count := min(each.prompt_tokens - each.computed, budget)) > 0:
                 prompts.append((each, count))
                 budget -= count
+        self.sort_choice(prompts, decodes)
+        # _waiting_requests(): prompts wait some steps for others, if there is decoding to do.
+        if prompts and decodes:
+            self.waited += 1
+            if self.waited <= self.plan.get("batch_wait_timeout_iters", 0):
+                return [], decodes
+            self.waited = 0
         return prompts, decodes
+
+    def sort_choice(self, prompts, decodes):
+        """microBatchScheduler.cpp. The second cache manager's scheduler is in Python."""
+        if self.plan.get("use_kv_cache_manager_v2") or self.plan.get("use_python_scheduler"):
+            return
+        prompts, decodes = (
+            [each.id for each, _ in part if self.is_on_this_rank(each)]
+            for part in (prompts, decodes)
+        )
+        ids = (ctypes.c_uint64 * len(prompts + decodes))(*prompts, *decodes)
+        self.library.sort_requests(ids, len(ids), len(prompts))
 
     def is_on_this_rank(self, sequence):
         """With attention data parallelism, another rank runs every second request."""
