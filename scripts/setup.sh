@@ -132,6 +132,7 @@ need_group() {
 		need busybox-static dpkg -s busybox-static
 		need cpio command -v cpio
 		need chromium command -v chromium
+		need runsc command -v runsc
 		need systemd command -v systemd-analyze
 		;;
 	venv)

@@ -104,6 +104,11 @@ def test_the_table_fits_and_holds_no_command_line_or_host_name(tmp_path):
     [
         (["setarch", "--uname-2.6"], "kernel", r"warn: Linux 2\.6.* older than 5\.15"),
         (after_mounting("mount -t tmpfs none /sys/kernel/btf"), "btf", "fail: .*DEBUG_INFO_BTF"),
+        (
+            after_mounting("mount -t tmpfs x /sys/kernel/btf; mount -t tmpfs x /proc/sys/kernel"),
+            "btf",
+            "fail: this kernel has no BPF.*--probes none",
+        ),
         (["unshare", "--pid", "--fork"], "proc", "fail: .*--mount-proc"),
         (with_only(), "privileges", "fail: uid 0, with no capability.*sudo"),
         (with_only("BPF"), "privileges", "fail: uid 0, with BPF, may not"),

@@ -13,8 +13,14 @@ from support.server import ROOT, wait_for
 CLOCK_AHEAD_S = 5000
 HOST_UID = 100_000
 SYSTEM_CALLS = {
-    "x86_64": {"bpf": 321, "perf_event_open": 298, "ptrace": 101, "connect": 42},
-    "aarch64": {"bpf": 280, "perf_event_open": 241, "ptrace": 117, "connect": 203},
+    "x86_64": {"bpf": 321, "perf_event_open": 298, "pidfd_open": 434, "ptrace": 101, "connect": 42},
+    "aarch64": {
+        "bpf": 280,
+        "perf_event_open": 241,
+        "pidfd_open": 434,
+        "ptrace": 117,
+        "connect": 203,
+    },
 }
 
 # The checkout is an overlay, as an image is. Only /tmp, /dev and the test's folder can be written.

@@ -5,11 +5,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -114,6 +117,18 @@ static bool thread_is_alive(int pid, int thread)
 
 	free(stat);
 	return is_alive;
+}
+
+bool pid_has_exited(int pid, int pidfd)
+{
+	siginfo_t child = {};
+
+	if (pidfd >= 0)
+		return poll(&(struct pollfd){ pidfd, POLLIN }, 1, 0) > 0;
+	/* A child of ours still takes signals until we reap it. */
+	if (!waitid(P_PID, pid, &child, WEXITED | WNOHANG | WNOWAIT))
+		return child.si_pid;
+	return kill(pid, 0) && errno == ESRCH;
 }
 
 bool procfs_has_exited(int pid)

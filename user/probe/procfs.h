@@ -23,6 +23,8 @@ void pids_drop_exited(struct buffer *pids);
 int procfs_process_of(int id);
 /* Whether the process is gone, is a zombie, or has begun to exit in all of its threads. */
 bool procfs_has_exited(int pid);
+/* Asks the process's pidfd, or the pid itself if pidfd is -1, as it is under gVisor. */
+bool pid_has_exited(int pid, int pidfd);
 
 /* A text file under /proc/PID, or NULL. The caller frees it. */
 char *procfs_read(int pid, const char *name);

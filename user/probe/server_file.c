@@ -9,6 +9,7 @@
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -113,6 +114,24 @@ int server_file_open_link(int pid, const char *link)
 	return open_if_regular(open_in_proc(pid, link), O_RDONLY);
 }
 
+/* On Linux a memfd has no links. Under gVisor it has one, but all memfds share a device. */
+static bool is_in_no_folder(const struct stat *status)
+{
+	if (!status->st_nlink)
+		return true;
+
+	int own = memfd_create("ttft", MFD_CLOEXEC);
+	struct stat own_status;
+
+	if (own < 0)
+		return false;
+
+	bool is_memfd = !fstat(own, &own_status) && own_status.st_dev == status->st_dev;
+
+	close(own);
+	return is_memfd;
+}
+
 int server_file_open_memfd(int pid, int fd)
 {
 	char link[32], target[PATH_MAX];
@@ -127,7 +146,7 @@ int server_file_open_memfd(int pid, int fd)
 	/* The server may have reused the number by now, so check our own handle. */
 	snprintf(link, sizeof(link), "fd/%d", handle);
 	if (read_link(getpid(), link, target) && starts_with(target, "/memfd:") &&
-	    !fstat(handle, &status) && !status.st_nlink)
+	    !fstat(handle, &status) && is_in_no_folder(&status))
 		return open_if_regular(handle, O_RDWR);
 	close(handle);
 	return -1;

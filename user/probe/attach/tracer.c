@@ -25,8 +25,17 @@ struct tracer {
 	struct probe_counters counted;
 };
 
+/* Calling bpf() would not tell: without CAP_SYS_ADMIN, gVisor answers that it is not permitted. */
+bool tracer_kernel_lacks_bpf(void)
+{
+	return access(KERNEL_BTF, R_OK) && !access("/proc/sys/kernel", F_OK) &&
+	       access("/proc/sys/kernel/unprivileged_bpf_disabled", F_OK);
+}
+
 int tracer_check(void)
 {
+	if (tracer_kernel_lacks_bpf())
+		return log_error(-ENOSYS, NO_BPF "; " NO_BPF_HINT);
 	if (!capability_is_held(CAP_SYS_ADMIN) &&
 	    !(capability_is_held(CAP_BPF) && capability_is_held(CAP_PERFMON)))
 		return log_error(-EPERM,

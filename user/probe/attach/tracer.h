@@ -21,6 +21,11 @@ enum cipher_program { ON_ENCRYPT, ON_DECRYPT, ON_UPDATE, ON_ENCRYPTED, ON_DECRYP
 
 struct tracer;
 
+#define NO_BPF "this kernel has no BPF, as under gVisor, so requests cannot be traced"
+#define NO_BPF_HINT \
+	"use another container runtime, or 'ttft run --gpu --probes none' for the GPU alone"
+
+bool tracer_kernel_lacks_bpf(void);
 /* Returns 0 if this user can trace on this host, or else a negative errno. */
 int tracer_check(void);
 /* Nothing is traced until tracer_follow(). The kernel unloads the programs if ttft dies. */

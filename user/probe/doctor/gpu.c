@@ -150,6 +150,10 @@ static enum verdict check_ptrace(struct check *check, int pid)
 			check, VERDICT_WARN, USE_RUN,
 			"loading the GPU agent into a running server is x86-64 only, and this is %s",
 			system.machine);
+	if (!ptrace_inject_can_see_waits())
+		return conclude(
+			check, VERDICT_WARN, USE_RUN,
+			"this kernel has no /proc/PID/syscall, as under gVisor, so no thread is known to be safe to load the GPU agent in");
 	if (yama_forbids_all())
 		return conclude(
 			check, VERDICT_WARN, USE_RUN,

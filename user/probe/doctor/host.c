@@ -56,6 +56,8 @@ static enum verdict check_btf(struct check *check)
 {
 	if (!access(KERNEL_BTF, R_OK))
 		return conclude(check, VERDICT_OK, NULL, KERNEL_BTF);
+	if (tracer_kernel_lacks_bpf())
+		return conclude(check, VERDICT_FAIL, NO_BPF_HINT, NO_BPF);
 	return conclude(check, VERDICT_FAIL,
 			"use a kernel built with CONFIG_DEBUG_INFO_BTF, or mount the host's /sys",
 			"there is no BTF at " KERNEL_BTF);

@@ -3,8 +3,15 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "probe/procfs.h"
+
+/* gVisor has no such file, for any process. */
+bool ptrace_inject_can_see_waits(void)
+{
+	return !access("/proc/self/syscall", F_OK);
+}
 
 /* Reading /proc/PID/syscall needs the same permission as ptrace. */
 bool ptrace_inject_is_allowed(int pid)
@@ -29,7 +36,6 @@ bool ptrace_inject_is_allowed(int pid)
 #include <sys/user.h>
 #include <sys/wait.h>
 #include <ucontext.h>
-#include <unistd.h>
 
 #include "probe/inject/seccomp.h"
 

@@ -31,6 +31,7 @@
 int ptrace_inject(int pid, const struct library *libc, uint64_t function, const char *text,
 		  uint64_t number);
 
-/* These two only read /proc, and stop no thread. */
+/* These only read /proc, and stop no thread. */
+bool ptrace_inject_can_see_waits(void); /* if not, no process can be injected into */
 bool ptrace_inject_is_allowed(int pid);
 bool ptrace_inject_has_waiting_thread(int pid);
