@@ -26,7 +26,7 @@ static void on_exit_begun(void)
 {
 	exiting = true;
 	for (int ms = 0; shared && calling && ms < EXIT_WAIT_MS; ms++)
-		nanosleep(&(struct timespec){ .tv_nsec = NS_PER_MS }, NULL);
+		sleep_ms(1);
 }
 
 /* Call this before and after every use of CUDA or CUPTI. During exit it never returns. */
@@ -80,7 +80,7 @@ static enum agent_state try_to_start(void)
 	enum agent_state state = cuda_is_ready() ? trace_start() : AGENT_WAITING;
 
 	/* Exit handlers run newest first, so register again to run before CUPTI's handlers. */
-	if (state == AGENT_TRACING && shared->starts == 1)
+	if (state == AGENT_TRACING)
 		atexit(on_exit_begun);
 	set_calling(false);
 	return state;
@@ -109,6 +109,7 @@ static void serve(uint32_t number)
 
 	shared->started_ns = shared->stopped_ns = 0;
 	shared->dropped = 0;
+	shared->has_unloaded = shared->is_finalized = false;
 	shared->tail = shared->head;
 	while (state == AGENT_WAITING) {
 		shared->state = state = try_to_start();

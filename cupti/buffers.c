@@ -5,20 +5,22 @@
  * the buffer is full, so small buffers keep the delay short.
  */
 #include <pthread.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "cupti/agent.h"
 
 #define BUFFER_BYTES ((size_t)128 * 1024)
-/* Tracing stops when CUPTI holds this many buffers. */
-#define MAX_LENT 160
+#define SMALL_BUFFER_BYTES ((size_t)32 * 1024)
+/* Tracing stops when CUPTI holds this much. */
+#define MAX_LENT_BYTES ((size_t)20 * 1024 * 1024)
 /* CUPTI before 12.9 crashes if it is refused a buffer, so reserve address space for far more. */
 #define BUFFERS 8192
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t *pool;
 static bool is_lent[BUFFERS];
-static _Atomic size_t lent;
+static _Atomic size_t lent, bytes_each = BUFFER_BYTES;
 static _Atomic uint64_t calls;
 
 bool buffers_open(void)
@@ -47,6 +49,19 @@ void buffers_close(void)
 	pthread_mutex_unlock(&lock);
 }
 
+void buffers_set_small(bool small)
+{
+	bytes_each = small ? SMALL_BUFFER_BYTES : BUFFER_BYTES;
+}
+
+void buffers_forget_lent(void)
+{
+	pthread_mutex_lock(&lock);
+	memset(is_lent, 0, sizeof(is_lent));
+	lent = 0;
+	pthread_mutex_unlock(&lock);
+}
+
 /* A forked child skips the lock: it has one thread, and may have inherited the lock held. */
 static void set_locked(bool locked)
 {
@@ -68,10 +83,10 @@ void CUPTIAPI buffers_lend(uint8_t **buffer, size_t *size, size_t *max_records)
 		lent++;
 	}
 	set_locked(false);
-	if (shared && lent == MAX_LENT)
+	if (shared && lent == MAX_LENT_BYTES / bytes_each)
 		agent_wake(shared);
 	*buffer = index < BUFFERS ? pool + index * BUFFER_BYTES : NULL;
-	*size = *buffer ? BUFFER_BYTES : 0;
+	*size = *buffer ? bytes_each : 0;
 	*max_records = 0;
 }
 
@@ -87,6 +102,7 @@ void CUPTIAPI buffers_take_back(CUcontext context, uint32_t stream, uint8_t *buf
 		return;
 	if (shared) {
 		activity_send(buffer, used);
+		cost_count_this_thread();
 		if (cupti.ActivityGetNumDroppedRecords(context, stream, &dropped) == CUPTI_SUCCESS)
 			shared->dropped += dropped;
 	}
@@ -103,5 +119,5 @@ uint64_t buffers_calls(void)
 
 bool buffers_overrun(void)
 {
-	return lent >= MAX_LENT;
+	return lent >= MAX_LENT_BYTES / bytes_each;
 }

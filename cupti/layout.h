@@ -6,6 +6,7 @@
 #pragma once
 
 enum {
+	/* In every record but a graph's. */
 	AT_START = 16,
 	AT_END = 24,
 
@@ -22,4 +23,10 @@ enum {
 	COPY_AT_STREAM = 40,
 	COPY_AT_CORRELATION = 44,
 	PEER_COPY_AT_CORRELATION = 60,
+
+	GRAPH_AT_CORRELATION = 4,
+	GRAPH_AT_START = 8,
+	GRAPH_AT_END = 16,
+	GRAPH_AT_DEVICE = 24,
+	GRAPH_AT_STREAM = 36,
 };

@@ -3,7 +3,8 @@
  *
  * The agent creates the memory as a sealed memfd. ttft opens it through /proc and locks it, so one
  * ttft at a time uses an agent. An agent is never unloaded, and can serve many sessions:
- *   1. ttft increments `session` and rings the `bell`, a futex on which the agent's thread sleeps.
+ *   1. ttft sets `mode` and `detach`, increments `session`, and rings the `bell`, a futex on which
+ *      the agent's thread sleeps.
  *   2. The agent starts CUPTI, and answers in `state` and `served`.
  *   3. Any thread of the server appends to the ring `slots`. It reserves slots by advancing `head`,
  *      and publishes each by setting its `sequence`. ttft reads slots and advances `tail`. Writers
@@ -22,8 +23,8 @@
 #include <unistd.h>
 
 /* A server may still have an older agent. Raise both numbers whenever the layout changes. */
-#define AGENT_LIBRARY_NAME "ttft-agent-1"
-#define AGENT_MEMORY_NAME "ttft-ring-1"
+#define AGENT_LIBRARY_NAME "ttft-agent-2"
+#define AGENT_MEMORY_NAME "ttft-ring-2"
 
 #define AGENT_SLOTS (UINT64_C(1) << 17)
 #define AGENT_SLOT_TEXT_BYTES 48
@@ -32,13 +33,22 @@
 #define AGENT_MAX_DEVICES 64
 /* The agent stops tracing when ttft's heartbeat has not changed for this long. */
 #define AGENT_LEASE_MS 3000
+/* It also stops if handling records takes this much of a core, over this long. */
+#define AGENT_MAX_CPU_PERCENT 80
+#define AGENT_CPU_PERIOD_MS 5000
 
 /*
- * The first CUPTI releases in which stopping and restarting are safe, as cuptiGetVersion() numbers
- * them.
+ * The first CUPTI releases in which each thing is safe, as cuptiGetVersion() numbers them.
+ *
+ * 12.4 Update 1 fixed a crash in tracing whole graphs, and one in finalizing a program that has
+ * graphs. It has the same number as 12.4, so only the next number is sure to have those fixes.
+ * PyTorch does not finalize such a program before 12.6, because starting again crashed.
  */
-#define CUPTI_SAFE_TO_STOP 130001
-#define CUPTI_SAFE_TO_RESTART 130101
+#define CUPTI_SAFE_WITH_GRAPHS 23    /* 12.5 */
+#define CUPTI_SAFE_TO_FINALIZE 24    /* 12.6 */
+#define CUPTI_SAFE_TO_STOP 130001    /* 13.0 Update 1 */
+#define CUPTI_SAFE_TO_RESTART 130101 /* 13.1 Update 1 */
+#define CUPTI_SAFE_TO_UNLOAD 130401  /* 13.4 Update 1: names are right after a module's reload */
 
 /* The values below WORK_KINDS are stored in captures, and must not change. */
 enum work_kind {
@@ -91,6 +101,19 @@ enum agent_state {
 	AGENT_TAKEN,   /* another profiler has CUPTI */
 	AGENT_REFUSED, /* a CUPTI call failed with the code in `error` */
 	AGENT_OVERRUN, /* CUPTI kept too many buffers without returning them */
+	AGENT_COSTLY,  /* handling records took too much CPU time */
+};
+
+enum agent_mode {
+	AGENT_MODE_FULL,  /* a record for every kernel */
+	AGENT_MODE_LIGHT, /* one record for each run of a CUDA graph, if CUPTI is new enough */
+};
+
+/* Whether a session ends with cuptiFinalize(). It never does if another profiler has used CUPTI. */
+enum agent_detach {
+	AGENT_DETACH_AUTO, /* from CUPTI_SAFE_TO_FINALIZE on */
+	AGENT_DETACH_FINALIZE,
+	AGENT_DETACH_KEEP,
 };
 
 struct agent_memory {
@@ -98,12 +121,16 @@ struct agent_memory {
 	_Atomic uint32_t session, stopped_session;
 	_Atomic uint32_t bell; /* a futex, woken after either of those changes */
 	_Atomic uint32_t heartbeat;
+	uint32_t mode, detach;
 
 	/* Written by the agent. Except for starts and forks, they describe the session `served`. */
 	_Alignas(64) _Atomic uint32_t served, state;
 	uint32_t error, cupti_version;
 	uint32_t starts;		/* how often this process has started CUPTI */
 	uint32_t had_user;		/* another profiler had used CUPTI before ttft */
+	uint32_t graphs_are_whole;	/* by this session's mode, or an earlier one's */
+	uint32_t has_unloaded;		/* the server has unloaded a module of kernels */
+	uint32_t is_finalized;		/* the session ended with cuptiFinalize() */
 	int64_t started_ns, stopped_ns; /* or 0 */
 	_Atomic uint32_t forks;
 	_Atomic uint64_t dropped;

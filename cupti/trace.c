@@ -1,16 +1,12 @@
 /*
- * Starts and stops CUPTI, and records each launch.
+ * Starts and stops CUPTI.
  *
- * cuptiFinalize() is never called: it is safe only inside a launch, and has crashed servers that
- * use graphs. After a session CUPTI stays loaded, with nothing enabled.
+ * A session ends by disabling, flushing and unsubscribing. That leaves CUPTI hooked into the
+ * driver, where it may still slow launches, and where graphs stay whole once a session has traced
+ * them so. cuptiFinalize() undoes both, so it is called too wherever it is known to be safe.
  */
-#include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include "cupti/agent.h"
 
-#define MAX_CALLBACK_ID 2048
 /* How often CUPTI's own thread hands back full buffers. */
 #define FULL_BUFFER_MS 10
 /*
@@ -20,33 +16,29 @@
 #define DISPLACED_LAUNCHES 2048
 #define DISPLACED_TICKS 20
 
-/* All four are needed: tracing only kernels leaks memory on the device. */
-static const CUpti_ActivityKind activities[] = {
-	CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
-	CUPTI_ACTIVITY_KIND_MEMCPY,
-	CUPTI_ACTIVITY_KIND_MEMCPY2,
-	CUPTI_ACTIVITY_KIND_MEMSET,
-};
-
-/* Matched by prefix, which covers the _ptsz variants and calls newer than our headers. */
 static const struct {
-	const char *prefix;
-	enum work_kind kind;
-} calls[] = {
-	{ "cuLaunchKernel", WORK_LAUNCH },	{ "cuLaunchCooperativeKernel", WORK_LAUNCH },
-	{ "cuGraphLaunch", WORK_LAUNCH_GRAPH }, { "cuMemcpy", WORK_LAUNCH_COPY },
-	{ "cuMemset", WORK_LAUNCH_COPY },
+	CUpti_ActivityKind kind;
+	bool is_common; /* other profilers enable it too */
+} activities[] = {
+	/* It comes first, so that no graph is traced node by node in the meantime. */
+	{ CUPTI_ACTIVITY_KIND_GRAPH_TRACE },
+	/* All four are needed: tracing only kernels leaks memory on the device. */
+	{ CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, true },
+	{ CUPTI_ACTIVITY_KIND_MEMCPY, true },
+	{ CUPTI_ACTIVITY_KIND_MEMCPY2 },
+	{ CUPTI_ACTIVITY_KIND_MEMSET, true },
 };
 
-enum disabling { ENABLED, DISABLE_WANTED, DISABLING, DISABLED };
-
-static uint8_t kinds[MAX_CALLBACK_ID];
-static CUpti_SubscriberHandle subscriber;
-static _Atomic enum disabling disabling = DISABLED;
-static _Atomic uint64_t launches;
-static uint64_t launches_at_tick, launches_at_buffer, buffer_calls;
+/* This session. */
+static enum agent_detach detach;
+static uint64_t launches_at_buffer, buffer_calls;
 static int ticks_since_buffer;
 static bool was_displaced;
+
+/* What has happened to CUPTI since it was loaded, or last finalized. */
+static struct {
+	bool has_our_callbacks, graphs_are_whole, had_other_user;
+} history;
 
 /*
  * Before CUPTI 13.0 Update 1, flushing can crash and disabling can deadlock. NVIDIA does not say
@@ -57,69 +49,9 @@ static bool is_fragile(void)
 	return shared->cupti_version < CUPTI_SAFE_TO_STOP;
 }
 
-static void flush_the_rest(void)
+static bool is_used(CUpti_ActivityKind kind)
 {
-	activity_expect_unfinished(true);
-	if (!was_displaced)
-		cupti.ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-}
-
-static void disable_once(void)
-{
-	enum disabling wanted = DISABLE_WANTED;
-
-	if (!atomic_compare_exchange_strong(&disabling, &wanted, DISABLING))
-		return;
-	/* A profiler that has taken over still needs the common kinds, and disables them itself. */
-	for (size_t i = 0; i < ARRAY_SIZE(activities); i++)
-		if (!was_displaced || activities[i] == CUPTI_ACTIVITY_KIND_MEMCPY2)
-			cupti.ActivityDisable(activities[i]);
-	if (is_fragile())
-		flush_the_rest();
-	disabling = DISABLED;
-}
-
-static void CUPTIAPI on_launch(void *context, CUpti_CallbackDomain domain, CUpti_CallbackId id,
-			       const void *data)
-{
-	/* The default TLS model would call the dynamic linker, and allocate, inside a launch. */
-	static __thread uint32_t thread __attribute__((tls_model("initial-exec")));
-	const CUpti_CallbackData *call = data;
-
-	(void)context;
-	if (!shared || domain != CUPTI_CB_DOMAIN_DRIVER_API || id >= MAX_CALLBACK_ID)
-		return;
-	if (call->callbackSite == CUPTI_API_EXIT) {
-		if (disabling == DISABLE_WANTED)
-			disable_once();
-		return;
-	}
-	if (!thread)
-		thread = syscall(SYS_gettid);
-	/* The count need not be exact, and an atomic addition would double this callback's cost. */
-	atomic_store_explicit(&launches, atomic_load_explicit(&launches, memory_order_relaxed) + 1,
-			      memory_order_relaxed);
-	if (disabling == ENABLED)
-		ring_put_work(&(struct gpu_work){ kinds[id], call->correlationId, thread,
-						  .start_ns = now_ns() });
-}
-
-static CUptiResult enable_callbacks(void)
-{
-	CUptiResult error = CUPTI_SUCCESS;
-
-	for (uint32_t id = 1; !error && id < MAX_CALLBACK_ID; id++) {
-		const char *name;
-
-		if (cupti.GetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &name) || !name)
-			continue;
-		for (size_t i = 0; i < ARRAY_SIZE(calls); i++)
-			if (!strncmp(name, calls[i].prefix, strlen(calls[i].prefix)))
-				kinds[id] = calls[i].kind;
-		if (kinds[id])
-			error = cupti.EnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
-	}
-	return error;
+	return kind != CUPTI_ACTIVITY_KIND_GRAPH_TRACE || shared->graphs_are_whole;
 }
 
 /*
@@ -162,10 +94,33 @@ static CUptiResult enable(void)
 {
 	CUptiResult error = cupti.ActivityRegisterCallbacks(buffers_lend, buffers_take_back);
 
-	error = error ?: cupti.ActivityFlushPeriod(FULL_BUFFER_MS) ?: enable_callbacks();
-	for (size_t i = 0; !error && i < ARRAY_SIZE(activities); i++)
-		error = cupti.ActivityEnable(activities[i]);
+	history.has_our_callbacks |= !error;
+	error = error ?: cupti.ActivityFlushPeriod(FULL_BUFFER_MS) ?: calls_listen();
+	for (size_t i = 0; !error && i < ARRAY_SIZE(activities); i++) {
+		if (is_used(activities[i].kind))
+			error = cupti.ActivityEnable(activities[i].kind);
+		history.graphs_are_whole |= !error && shared->graphs_are_whole;
+	}
 	return error;
+}
+
+static CUptiResult begin_session(void)
+{
+	/* Flushing succeeds only if a profiler has registered buffers, now or in the past. */
+	shared->had_user = !history.has_our_callbacks && !cupti.ActivityFlushAll(0);
+	history.had_other_user |= shared->had_user;
+	shared->graphs_are_whole =
+		history.graphs_are_whole || (shared->mode == AGENT_MODE_LIGHT &&
+					     shared->cupti_version >= CUPTI_SAFE_WITH_GRAPHS);
+	detach = shared->detach;
+	buffers_set_small(shared->graphs_are_whole);
+	ring_open();
+	activity_forget_names();
+	activity_expect_unfinished(false);
+	cost_begin();
+	cuda_send_devices();
+	send_clock();
+	return enable();
 }
 
 enum agent_state trace_start(void)
@@ -176,92 +131,113 @@ enum agent_state trace_start(void)
 	CUptiResult error = buffers_open() ? cupti.GetVersion(&shared->cupti_version) :
 					     CUPTI_ERROR_OUT_OF_MEMORY;
 
-	error = error ?: cupti.Subscribe(&subscriber, on_launch, NULL);
+	error = error ?: calls_subscribe();
 	if (!error && has_other_user()) {
-		cupti.Unsubscribe(subscriber);
-		return AGENT_TAKEN;
+		calls_unsubscribe();
+		error = CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
 	}
 	if (error == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
 		return AGENT_TAKEN;
-	if (!error) {
-		/*
-		 * Flushing succeeds only if another profiler has registered buffers, now or in the
-		 * past.
-		 */
-		shared->had_user = !shared->starts && !cupti.ActivityFlushAll(0);
-		ring_open();
-		activity_forget_names();
-		activity_expect_unfinished(false);
-		cuda_send_devices();
-		send_clock();
-		if ((error = enable()))
-			trace_stop(AGENT_REFUSED);
-	}
+	if (!error && (error = begin_session()))
+		trace_stop(AGENT_REFUSED);
 	shared->error = error;
 	if (error)
 		return AGENT_REFUSED;
-	/* Record launches only from now on, when each is sure to get its activity record. */
-	disabling = ENABLED;
-	launches_at_tick = launches_at_buffer = launches;
+	launches_at_buffer = calls_launch_count();
+	buffer_calls = buffers_calls();
 	ticks_since_buffer = 0;
+	/* Record launches only from now on, when each is sure to get its activity record. */
+	calls_set_recording(true);
 	shared->starts++;
 	shared->started_ns = now_ns();
 	return AGENT_TRACING;
 }
 
-static bool may_call_now(void)
+/*
+ * The launches since CUPTI last used our buffer callbacks. A profiler that starts later can replace
+ * those callbacks, and this count is the only sign of it.
+ */
+static uint64_t unanswered_launches(void)
 {
-	uint64_t before = launches_at_tick;
-
-	launches_at_tick = launches;
-	return !is_fragile() || launches_at_tick == before;
-}
-
-/* A profiler that starts later can replace our buffer callbacks, and CUPTI does not say so. */
-static bool is_displaced(void)
-{
-	if (buffer_calls != buffers_calls() || launches == launches_at_buffer) {
+	if (buffer_calls != buffers_calls()) {
 		buffer_calls = buffers_calls();
-		launches_at_buffer = launches;
-		ticks_since_buffer = 0;
+		launches_at_buffer = calls_launch_count();
 	}
-	return ++ticks_since_buffer > DISPLACED_TICKS &&
-	       launches - launches_at_buffer > DISPLACED_LAUNCHES;
+	return calls_launch_count() - launches_at_buffer;
 }
 
 enum agent_state trace_tick(void)
 {
-	if (may_call_now())
+	if (!is_fragile() || calls_are_idle())
 		cupti.ActivityFlushAll(0);
 	send_clock();
-	return is_displaced() ? AGENT_TAKEN : AGENT_TRACING;
+
+	uint64_t unanswered = unanswered_launches();
+
+	ticks_since_buffer = unanswered ? ticks_since_buffer + 1 : 0;
+	if (ticks_since_buffer >= DISPLACED_TICKS && unanswered > DISPLACED_LAUNCHES)
+		return AGENT_TAKEN;
+	return cost_is_too_high() ? AGENT_COSTLY : AGENT_TRACING;
 }
 
-static void nap(void)
+static void disable(void)
 {
-	nanosleep(&(struct timespec){ .tv_nsec = TICK_MS * NS_PER_MS }, NULL);
+	/* A profiler that has taken over still needs the common kinds, and disables them itself. */
+	for (size_t i = ARRAY_SIZE(activities); i--;)
+		if (is_used(activities[i].kind) && !(was_displaced && activities[i].is_common))
+			cupti.ActivityDisable(activities[i].kind);
+}
+
+static void flush_the_rest(void)
+{
+	activity_expect_unfinished(true);
+	if (!was_displaced)
+		cupti.ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+}
+
+static void disable_and_flush(void)
+{
+	disable();
+	flush_the_rest();
+}
+
+static bool should_finalize(void)
+{
+	/* Finalizing would destroy the other profiler's state as well. */
+	if (history.had_other_user || detach == AGENT_DETACH_KEEP)
+		return false;
+	return detach == AGENT_DETACH_FINALIZE || shared->cupti_version >= CUPTI_SAFE_TO_FINALIZE;
+}
+
+/* Finalizing may wait for the GPU, which is an error while a graph is being captured. */
+static void unsubscribe_and_finalize(void)
+{
+	calls_unsubscribe();
+	shared->is_finalized = !calls_are_captured() && cupti.Finalize() == CUPTI_SUCCESS;
 }
 
 void trace_stop(enum agent_state why)
 {
+	calls_set_recording(false);
 	shared->stopped_ns = now_ns();
 	was_displaced = why == AGENT_TAKEN;
-	launches_at_tick = launches;
-	disabling = DISABLE_WANTED;
-	if (!is_fragile())
-		disable_once();
-	/*
-	 * On a fragile release, either the next launch disables CUPTI as it returns, or this thread
-	 * does after a tick with no launch.
-	 */
-	do {
-		nap();
-		if (may_call_now())
-			disable_once();
-	} while (disabling != DISABLED);
-	if (!is_fragile())
+	if (!is_fragile()) {
+		disable();
+		sleep_ms(TICK_MS); /* for the work in flight to end */
 		flush_the_rest();
+	} else if (!calls_run_on_return(disable_and_flush)) {
+		disable_and_flush();
+	}
 	cupti.ActivityFlushPeriod(0);
 	send_clock();
-	cupti.Unsubscribe(subscriber);
+	/* The last flush must have brought our last launches, or they went to someone else. */
+	history.had_other_user |= was_displaced || has_other_user() ||
+				  (why != AGENT_REFUSED && unanswered_launches());
+	if (why == AGENT_REFUSED || !should_finalize() ||
+	    !calls_run_on_return(unsubscribe_and_finalize))
+		calls_unsubscribe();
+	if (shared->is_finalized) {
+		history = (__typeof__(history)){};
+		buffers_forget_lent();
+	}
 }

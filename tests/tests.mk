@@ -46,9 +46,10 @@ $(MOCKS)/libcuda.so.1: tests/fakes/gpu/driver.c tests/fakes/gpu/mock.h
 	@mkdir -p $(@D)
 	@$(CC) $(LOADED_FLAGS) -isystem $(CUPTI)/12.1/include -shared -Wl,-soname,$(@F) -o $@ $<
 
-$(MOCKS)/libcupti.so.%: tests/fakes/gpu/cupti.c $(wildcard tests/fakes/gpu/*.h) $(MOCKS)/libcuda.so.1
+$(MOCKS)/libcupti.so.%: tests/fakes/gpu/cupti.c tests/fakes/gpu/kineto.c \
+		$(wildcard tests/fakes/gpu/*.h) $(MOCKS)/libcuda.so.1
 	@$(CC) $(LOADED_FLAGS) -isystem $(CUPTI)/$*.1/include -shared -Wl,-soname,$(@F),-Bsymbolic \
-		-DREAL_CUPTI_PATH='"$(CURDIR)/$(CUPTI)/$*.1/libcupti.so"' -o $@ $< $(@D)/libcuda.so.1
+		-DREAL_CUPTI_PATH='"$(CURDIR)/$(CUPTI)/$*.1/libcupti.so"' -o $@ $(filter %.c,$^) $(@D)/libcuda.so.1
 
 $(MOCKS)/%: tests/fakes/gpu/%.c $(MOCKS)/libcupti.so.13
 	@$(CC) $(LOADED_FLAGS) -isystem $(CUPTI)/13.1/include -o $@ $< -Wl,-rpath,'$$ORIGIN',--no-as-needed \

@@ -28,7 +28,7 @@ jobs:
           # ttft injects its GPU agent only on x86-64, so this leaves out the tests that rely on that.
           - runner: ubuntu-24.04-arm
             target: test
-            pytest-flags: -k "not (agent or gpu or doctor or rotation or demo)"
+            pytest-flags: -k "not (agent or cupti or gpu or doctor or rotation or demo)"
     env:
       TARGET: ${{ matrix.target }}
       PYTEST_FLAGS: ${{ matrix.pytest-flags }}

@@ -46,7 +46,7 @@ static void read_agent(const char *data, size_t size)
 	shared = shared ?: make_memory();
 	if (size < STATE_BYTES)
 		return;
-	if (agent_open(getpid(), 0, fuzz_start_timeline(), &agent))
+	if (agent_open(getpid(), 0, &(struct gpu_options){ true }, fuzz_start_timeline(), &agent))
 		abort();
 	memcpy((char *)shared + offsetof(struct agent_memory, served), data, STATE_BYTES);
 	shared->served = shared->session;

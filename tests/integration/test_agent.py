@@ -110,7 +110,8 @@ def test_ttft_killed_at_any_moment_of_an_injection(tmp_path, count):
 @pytest.mark.timing
 @pytest.mark.parametrize("cuda", [12, 13])
 def test_it_goes_quiet_on_detach_and_on_death_and_attaches_again(tmp_path, cuda):
-    with server.simulator(tmp_path, "--gpu", "v2", "--cuda", cuda) as running:
+    eager = ["--enforce-eager"] * (cuda == 12)  # there, only a first session sees graphs
+    with server.simulator(tmp_path, "--gpu", "v2", "--cuda", cuda, *eager) as running:
         with under_load(running):
             with ttft.Trace(tmp_path, running.pid, "--gpu"):
                 assert uses_cupti(running)

@@ -36,7 +36,9 @@ class Case:
 
 CASES = [
     Case("full"),
+    Case("light", is_light=True),
     Case("full, unknown logits kernel", renames_logits=True),
+    Case("light, unknown logits kernel", is_light=True, renames_logits=True),
 ]
 
 
@@ -58,7 +60,7 @@ def true_step(entry, case):
         for launch in (each for each in entry["played"] if is_wanted(each["part"])):
             starts, ends = zip(*launch["intervals"], strict=True)
             is_whole = case.is_light and launch["call"] == "graph"
-            found += [(min(starts), max(ends))] if is_whole else launch["intervals"]
+            found += [[min(starts), max(ends)]] if is_whole else launch["intervals"]
         return found
 
     return entry | {

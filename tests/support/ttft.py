@@ -16,6 +16,8 @@ from support.server import ROOT, read_jsonl, wait_for
 # TTFT_BINARY replaces both builds, as in make bench, make coverage and make gpu-check.
 BINARY = Path(os.environ.get("TTFT_BINARY") or ROOT / "build/ttft")
 SANITIZED = Path(os.environ.get("TTFT_BINARY") or ROOT / "build/sanitized/ttft")
+# With --gpu, a server that has PyTorch gets this line before any other.
+PROFILER_NOTICE = re.compile(r"\Attft: do not start PyTorch's profiler.*\n")
 COMPONENTS = ["network", "queue", "frontend", "prefill", "first_sample", "withheld", "unattributed"]
 PARTS = {
     "network": ["upload", "transmit", "rtt"],
@@ -95,8 +97,11 @@ class Trace:
             )
 
     def __enter__(self):
-        wait_for(lambda: self.log or self.process.poll() is not None, "the probes")
-        assert self.log.startswith("ttft: tracing"), self.log
+        def first_line():
+            return PROFILER_NOTICE.sub("", self.log)
+
+        wait_for(lambda: first_line() or self.process.poll() is not None, "the probes")
+        assert first_line().startswith("ttft: tracing"), self.log
         return self
 
     def __exit__(self, failure, *details):
@@ -117,8 +122,9 @@ class Trace:
 
     @property
     def warnings(self):
-        """ttft's messages, except the first, which says what is traced."""
-        return [line for line in self.log.splitlines()[1:] if line.startswith("ttft:")]
+        """ttft's messages, after the one that says what is traced."""
+        lines = PROFILER_NOTICE.sub("", self.log).splitlines()
+        return [line for line in lines[1:] if line.startswith("ttft:")]
 
     @property
     def all_bytes(self):

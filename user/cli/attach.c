@@ -40,7 +40,7 @@ static int check_all(const struct options *options)
 	const struct format *format = options->format;
 	const char *capture_path = options->capture_path;
 
-	if (options->gpu_window_ns)
+	if (options->gpu.is_on)
 		return log_error(EXIT_USAGE,
 				 "--gpu with --all would load an agent into every server that ever "
 				 "starts; run 'ttft attach --gpu PID' separately");
@@ -67,7 +67,7 @@ int command_attach(int argc, char **argv)
 	if (options.argument_count + !!options.pid + !!options.port + options.all > 1)
 		return log_error(EXIT_USAGE,
 				 "more than one target; give one PID, one --port or --all");
-	if (options.argument_count && options.gpu_window_ns && is_duration(options.arguments[0]))
+	if (options.argument_count && options.gpu.is_on && is_duration(options.arguments[0]))
 		return log_error(EXIT_USAGE, "'%s' is not a pid; write the window as --gpu=%s",
 				 options.arguments[0], options.arguments[0]);
 	if (options.argument_count)

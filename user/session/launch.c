@@ -94,7 +94,7 @@ int launch_and_trace(const struct options *options)
 	signal(SIGCHLD, SIG_DFL);
 
 	/* If preloading fails, the agent is injected later, as for attach. */
-	bool preloaded = options->gpu_window_ns && agent_is_built() && agent_preload();
+	bool preloaded = options->gpu.is_on && agent_is_built() && agent_preload();
 	pid_t child = pipe2(gate, O_CLOEXEC) ? -1 : fork();
 
 	if (child < 0)

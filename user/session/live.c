@@ -35,7 +35,7 @@ static struct helper *new_helper(const struct session_start *start, int socket)
 		.capture_path = options_can_name_captures(options) ? options->capture_path : NULL,
 		.deletes = options->rotation.keep,
 		.following = { options->port, options->no_uprobes, options->profile, launch,
-			       launch && launch->preloaded, options->gpu_window_ns },
+			       launch && launch->preloaded, options->gpu },
 	};
 
 	return helper_new(&limits, start->tracer, socket);

@@ -5,6 +5,7 @@
 #include "capture/chain.h"
 #include "capture/recorder.h"
 #include "output/output.h"
+#include "probe/inject/gpu_options.h"
 
 struct options {
 	const struct format *format;
@@ -21,7 +22,8 @@ struct options {
 
 	const char *capture_path;
 	struct rotation rotation;
-	int64_t count, duration_ns, gpu_window_ns; /* 0 if not given */
+	int64_t count, duration_ns; /* 0 if not given */
+	struct gpu_options gpu;
 	size_t buffer_bytes;
 	bool force_sys_exit, no_probes, no_uprobes, verbose, profile;
 	const char *prometheus, *otlp; /* as the user wrote them, or NULL */

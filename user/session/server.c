@@ -83,7 +83,7 @@ void server_start(struct server *server, struct pipeline *pipeline, const char *
 		.context = server,
 	});
 	server->callers = (struct callers){ pipeline->input, &server->engine_state,
-					    server->options->gpu_window_ns };
+					    server->options->gpu.is_on };
 	server->reported.sinks =
 		(struct follower_sinks){ pipeline->input, { callers_update, &server->callers } };
 	server->remote->servers[server->slot] = &server->reported;
@@ -128,13 +128,16 @@ void server_drained(struct server *server, int64_t time_ns, int64_t lost)
 static void describe_gpu(struct server *server, char *to, size_t capacity)
 {
 	struct agent_counts agents = server->reported.status.agents;
+	char how_long[48] = "until the trace ends";
 
 	server->logged_gpu = agents.tracing;
+	if (agents.window_ns)
+		snprintf(how_long, sizeof(how_long), "for %g s of load",
+			 (double)agents.window_ns / NS_PER_S);
 	if (agents.tracing)
-		snprintf(to, capacity,
-			 "GPU kernels are on in %zu process%s (%s), for %g s of load.",
+		snprintf(to, capacity, "GPU kernels are on in %zu process%s (%s), %s%s.",
 			 agents.tracing, agents.tracing == 1 ? "" : "es", agents.device,
-			 (double)server->options->gpu_window_ns / NS_PER_S);
+			 agents.is_light ? "in the light mode, " : "", how_long);
 	else
 		snprintf(to, capacity,
 			 agents.failed ? "GPU time is not seen." :
@@ -165,9 +168,9 @@ void server_announce(struct server *server, const char *program)
 	if (server->port_is_pending)
 		snprintf(ports_sentence, sizeof(ports_sentence), " It listens on %s.",
 			 ports_text(list, ports));
-	if (options->gpu_window_ns)
+	if (options->gpu.is_on)
 		describe_gpu(server, gpu, sizeof(gpu));
-	if (options->gpu_window_ns || (!*caveat && !options->all))
+	if (options->gpu.is_on || (!*caveat && !options->all))
 		log_line("tracing %s.%s%s %s", title, ports_sentence, caveat, gpu);
 	else
 		log_line("tracing %s.%s%s", title, ports_sentence, caveat);

@@ -294,7 +294,7 @@ static void drain_last_records(struct session *session)
 {
 	struct server *server;
 
-	if (session->options->gpu_window_ns) {
+	if (session->options->gpu.is_on) {
 		LL_FOREACH(session->servers, server)
 		remote_command(&session->remote, QUERY_STOP_AGENTS, server->slot, 0);
 		LL_FOREACH(session->servers, server)

@@ -66,7 +66,7 @@ static const char *const messages[WARNING_CODES] = {
 	[WARNING_GPU_NO_CUPTI] = NO_GPU "the server has no libcupti for CUDA 12.1 to 13; install "
 					"NVIDIA's nvidia-cuda-cupti beside its CUDA runtime",
 	[WARNING_GPU_TAKEN] = NO_GPU
-	"another profiler, such as nsys or PyTorch's, is using CUPTI; stop that profiler, and attach again",
+	"another profiler, such as nsys or PyTorch's, has CUPTI; PyTorch's can keep it after its profile ends, so restart the server, with TEARDOWN_CUPTI=1 if you need both",
 	[WARNING_GPU_REFUSED] = NO_GPU "CUPTI failed with error %s; look that up in NVIDIA's "
 				       "cupti_result.h",
 	[WARNING_GPU_LAPSED] =
@@ -79,6 +79,18 @@ static const char *const messages[WARNING_CODES] = {
 		"the server's CUPTI is older than 13.0 Update 1, and can crash when it is flushed or hang when it is stopped; ttft does both only between kernel launches",
 	[WARNING_GPU_RESTARTED] =
 		"CUPTI before 13.1 Update 1 can mislabel CUDA graphs after a first trace, so steps may be unattributed; restart the server to fix that",
+	[WARNING_GPU_NO_THREAD_STATE] = NO_GPU
+	"this kernel does not show what a thread is waiting for, as under gVisor, so the agent cannot be loaded safely into a running server; " USE_RUN,
+	[WARNING_GPU_GRAPHS_UNSEEN] =
+		"CUPTI gave no matching records for some CUDA graphs, so their steps are unattributed and the GPU's load may be understated; restart the server under 'ttft run --gpu', with the same --gpu-mode",
+	[WARNING_GPU_NOT_LIGHT] =
+		"the light mode needs CUPTI 12.5 or later, so every kernel is traced, for one window; --gpu=TIME sets its length",
+	[WARNING_GPU_STILL_LIGHT] =
+		"kernels inside CUDA graphs are not seen, because an earlier trace in the light mode did not finalize CUPTI; restart the server to see them",
+	[WARNING_GPU_COSTLY] =
+		"GPU tracing stopped, because CUPTI's records took most of a CPU core for 5 s, a cost that grows in long traces before CUPTI 13.4 Update 1; trace for less time, or upgrade CUPTI",
+	[WARNING_GPU_STALE_NAMES] =
+		"the server unloaded GPU code, after which CUPTI before 13.4 Update 1 can give a kernel an old name; the top kernels and the end of prefill may be wrong",
 	[WARNING_GPU_MOCK] = "the GPU is a mock from ttft's tests, so no GPU time here is real",
 	[WARNING_GPU_PIPELINE] =
 		"GPU time is unattributed, because more than two steps are in flight at "
@@ -87,7 +99,7 @@ static const char *const messages[WARNING_CODES] = {
 		"the GPU window has ended, and later requests get no GPU times; "
 		"--gpu=5m gives a longer one",
 	[WARNING_GPU_STAYS] =
-		"the GPU agent and CUPTI stay in the server, idle, until it exits; idle CUPTI may still slow the server's kernel launches",
+		"CUPTI was not finalized, so it stays in the server, idle; idle CUPTI may slow kernel launches until the server restarts",
 	[WARNING_GPU_HAD_USER] =
 		"another profiler has used CUPTI in this server; if that profiler is still running, ttft now gets its records, so restart it afterwards",
 	[WARNING_GPU_NEVER_SERVED] =

@@ -1,6 +1,9 @@
 /*
  * The mock libcupti. It writes NVIDIA's own structs, and the real library steps through them.
  * It has the real library's reported quirks, and aborts on any call that is known to be unsafe.
+ *
+ * MOCK_CUPTI_VERSION gives it the habits of another release, such as 130001 for the 13.0.85 that
+ * PyTorch 2.11 installs. Where NVIDIA does not say what happens, the mock assumes the worst.
  */
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -21,7 +24,19 @@
 #define BIT(kind) (UINT64_C(1) << CUPTI_ACTIVITY_KIND_##kind)
 #define NEEDED (BIT(CONCURRENT_KERNEL) | BIT(MEMCPY) | BIT(MEMSET))
 
-enum fault { ZERO, REVERSED, SKIP, HOARD, TICKS, STEP, SUBSCRIBE, DISPLACE, FAULTS };
+enum fault {
+	ZERO,
+	REVERSED,
+	SKIP,
+	HOARD,
+	TICKS,
+	STEP,
+	SUBSCRIBE,
+	DISPLACE,
+	OLD_GRAPHS,
+	BURN,
+	FAULTS
+};
 static const char *const fault_names[FAULTS] = {
 	[ZERO] = "zero",	   /* the next kernel has no times */
 	[REVERSED] = "reversed",   /* it ends before it starts */
@@ -31,6 +46,10 @@ static const char *const fault_names[FAULTS] = {
 	[STEP] = "step",	   /* the clock jumps by a second */
 	[SUBSCRIBE] = "subscribe", /* another profiler subscribes */
 	[DISPLACE] = "displace",   /* one takes the buffers, and does not subscribe */
+	/* The graphs are made now. If whole graphs are not being traced yet, they never will be. */
+	[OLD_GRAPHS] = "make_graphs",
+	/* Its thread takes a whole core, as in a long trace before 13.4 Update 1. */
+	[BURN] = "burn",
 };
 
 struct held {
@@ -49,10 +68,14 @@ static void *real;
 static __typeof__(cuptiActivityGetNextRecord) *real_next_record;
 static _Atomic bool faults[FAULTS], subscribed, has_exited, listens[CALLBACK_IDS];
 static _Atomic uint64_t enabled;
-static _Atomic uint32_t period_ms;
+static _Atomic uint32_t period_ms, sessions;
+/* These two last until it is finalized. */
+static _Atomic bool is_attached, graphs_are_whole;
+static _Atomic bool is_capturing;
+static uint32_t release;
 static _Atomic int64_t offset_ns, launched_ns[2];
 static CUpti_CallbackFunc callback;
-static CUpti_BuffersCallbackRequestFunc request;
+static _Atomic CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
 static struct held *newest;
 static __thread enum { OUTSIDE, IN_LAUNCH_EXIT, IN_CALLBACK } place;
@@ -81,7 +104,7 @@ static void enter_fragile(void)
 			    now_ns - launched_ns[1] >= 10 * MS;
 
 	enter();
-	demand(!is_launching || CUPTI_API_VERSION >= 130001 || !(enabled || newest) ||
+	demand(!is_launching || release >= 130001 || !(enabled || newest) ||
 		       place == IN_LAUNCH_EXIT,
 	       "flushed or disabled beside a launching thread, before 13.0 Update 1");
 }
@@ -93,8 +116,8 @@ static void log_state(void)
 
 	if (fd < 0)
 		return;
-	dprintf(fd, "{\"cupti\": %d, \"subscribed\": %d, \"enabled\": %d}\n", getpid(), subscribed,
-		(int)enabled);
+	dprintf(fd, "{\"cupti\": %d, \"subscribed\": %d, \"enabled\": %ld, \"attached\": %d}\n",
+		getpid(), subscribed, (long)enabled, is_attached);
 	close(fd);
 }
 
@@ -168,10 +191,20 @@ static void deliver(bool only_full, bool forced)
 	pthread_mutex_unlock(&delivering);
 }
 
+static void spin_for_ms(int64_t ms)
+{
+	for (int64_t due_ns = mock_clock_ns(CLOCK_MONOTONIC) + ms * MS;
+	     mock_clock_ns(CLOCK_MONOTONIC) < due_ns;)
+		continue;
+}
+
 static void *deliver_full_buffers(void *unused)
 {
 	for (uint32_t ms = 0;; ms += 10) {
-		usleep(10 * 1000);
+		if (faults[BURN] && enabled)
+			spin_for_ms(10);
+		else
+			usleep(10 * 1000);
 		if (ms % (period_ms ?: 1000) < 10)
 			deliver(true, false);
 	}
@@ -210,9 +243,30 @@ static void record(const struct operation *operation, uint32_t correlation)
 	newest->due_ns = MAX(newest->due_ns, operation->end_ns);
 }
 
+static void record_graph(const struct operation *nodes, size_t count, uint32_t correlation)
+{
+	struct operation whole = nodes[0];
+
+	whole.kind = WHOLE_GRAPH;
+	/* The notes for 13.1 Update 1 say that these ids were wrong, but not in what way. */
+	if (sessions > 1 && release < 130101)
+		correlation--;
+	for (size_t i = 0; i < count; i++) {
+		if (!graphs_are_whole)
+			record(&nodes[i], correlation);
+		whole.start_ns = MIN(whole.start_ns, nodes[i].start_ns);
+		whole.end_ns = MAX(whole.end_ns, nodes[i].end_ns);
+	}
+	if (graphs_are_whole && !faults[OLD_GRAPHS])
+		record(&whole, correlation);
+}
+
 static void call_back(uint32_t id, uint32_t correlation, CUpti_ApiCallbackSite site)
 {
-	CUpti_CallbackData data = { .callbackSite = site, .correlationId = correlation };
+	CUresult result = CUDA_SUCCESS;
+	CUpti_CallbackData data = { .callbackSite = site,
+				    .correlationId = correlation,
+				    .functionReturnValue = &result };
 
 	place = site == CUPTI_API_EXIT ? IN_LAUNCH_EXIT : IN_CALLBACK;
 	if (listens[id])
@@ -226,13 +280,22 @@ static void observe(uint32_t id, uint32_t correlation, const struct operation *o
 	int64_t now_ns = mock_clock_ns(CLOCK_MONOTONIC);
 
 	/* The latest launch, and one from a little earlier. */
-	if (now_ns - launched_ns[1] > 40 * MS)
+	if (count && now_ns - launched_ns[1] > 40 * MS)
 		launched_ns[1] = now_ns;
-	launched_ns[0] = now_ns;
+	if (count)
+		launched_ns[0] = now_ns;
+	if (id == CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2 ||
+	    id == CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture)
+		is_capturing = id != CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture;
 	call_back(id, correlation, CUPTI_API_ENTER);
 	pthread_mutex_lock(&lock);
-	for (size_t i = 0; i < count && !faults[DISPLACE]; i++)
-		record(&operations[i], correlation);
+	if (faults[DISPLACE] || is_capturing)
+		count = 0;
+	if (count && id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch)
+		record_graph(operations, count, correlation);
+	else
+		for (size_t i = 0; i < count; i++)
+			record(&operations[i], correlation);
 	pthread_mutex_unlock(&lock);
 	call_back(id, correlation, CUPTI_API_EXIT);
 }
@@ -246,9 +309,12 @@ static void free_state(void)
 
 static __attribute__((constructor)) void load(void)
 {
+	const char *version = getenv("MOCK_CUPTI_VERSION");
+
 	real = dlopen(getenv("MOCK_REAL_CUPTI") ?: REAL_CUPTI_PATH, RTLD_LAZY);
 	demand(real, "NVIDIA's library is missing; run scripts/install-cupti.sh");
 	real_next_record = dlsym(real, "cuptiActivityGetNextRecord");
+	release = version ? strtoul(version, NULL, 10) : CUPTI_API_VERSION;
 	offset_ns = mock_clock_ns(CLOCK_REALTIME) - mock_clock_ns(CLOCK_MONOTONIC);
 	mock_observer = observe;
 	atexit(free_state);
@@ -259,7 +325,7 @@ void mock_fault(const char *name)
 	for (int fault = 0; fault < FAULTS; fault++) {
 		if (strcmp(fault_names[fault], name) != 0)
 			continue;
-		faults[fault] = true;
+		faults[fault] = fault != OLD_GRAPHS || !(enabled & BIT(GRAPH_TRACE));
 		offset_ns += fault == STEP ? 1000 * MS : 0;
 		enabled |= fault == DISPLACE ? NEEDED : 0;
 		return;
@@ -273,7 +339,8 @@ void mock_fault(const char *name)
 CUptiResult cuptiGetVersion(uint32_t *version)
 {
 	enter();
-	return ((__typeof__(cuptiGetVersion) *)dlsym(real, __func__))(version);
+	*version = release;
+	return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name)
@@ -307,7 +374,7 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc fu
 		return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
 	*handle = (CUpti_SubscriberHandle)&subscribed;
 	callback = function;
-	subscribed = true;
+	subscribed = is_attached = true;
 	log_state();
 	return CUPTI_SUCCESS;
 }
@@ -336,13 +403,13 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle,
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc on_request,
 					   CUpti_BuffersCallbackCompleteFunc on_complete)
 {
-	pthread_t thread;
+	static pthread_t thread;
 
 	enter();
 	demand(subscribed, "took the buffers before subscribing");
 	complete = on_complete;
 	faults[DISPLACE] = false;
-	if (!request)
+	if (!thread)
 		pthread_create(&thread, NULL, deliver_full_buffers, NULL);
 	request = on_request;
 	return CUPTI_SUCCESS;
@@ -352,8 +419,13 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind)
 {
 	enter();
 	demand(subscribed && request, "enabled before subscribing and registering");
-	demand(kind < 64 && UINT64_C(1) << kind & (NEEDED | BIT(MEMCPY2)),
-	       "enabled a kind that serialises kernels, or misses older graphs");
+	demand(kind < 64 && UINT64_C(1) << kind & (NEEDED | BIT(MEMCPY2) | BIT(GRAPH_TRACE)),
+	       "enabled a kind that serialises kernels");
+	demand(kind != CUPTI_ACTIVITY_KIND_GRAPH_TRACE || release >= 23,
+	       "tracing whole graphs can crash before 12.4 Update 1");
+	/* cupti_activity.h says that disabling the kind does not bring a graph's nodes back. */
+	graphs_are_whole |= kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE;
+	sessions += !enabled;
 	enabled |= UINT64_C(1) << kind;
 	return CUPTI_SUCCESS;
 }
@@ -401,8 +473,13 @@ CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc f
 
 CUptiResult cuptiFinalize(void)
 {
-	demand(place == IN_LAUNCH_EXIT && CUPTI_API_VERSION >= 24,
-	       "finalised where that can crash");
+	enter();
+	demand(place == IN_LAUNCH_EXIT && release >= 22, "finalized where that can crash");
+	demand(!is_capturing, "finalized while a graph was being captured");
+	demand(!enabled && !newest && !subscribed, "finalized while a profiler was using it");
+	request = NULL;
+	is_attached = graphs_are_whole = false;
+	log_state();
 	return CUPTI_SUCCESS;
 }
 /* NOLINTEND(readability-inconsistent-*,misc-unused-parameters) */

@@ -21,14 +21,16 @@
 	{ \
 #name, CUPTI_DRIVER_TRACE_CBID_##name \
 	}
+/* The agent does not listen to the last one. */
 static const struct {
 	const char *name;
 	uint32_t id;
 } calls[] = {
-	CALL(cuLaunchKernel),	 CALL(cuLaunchKernelEx),     CALL(cuLaunchKernel_ptsz),
-	CALL(cuGraphLaunch),	 CALL(cuMemcpyHtoDAsync_v2), CALL(cuMemcpyDtoHAsync_v2),
-	CALL(cuMemcpyPeerAsync), CALL(cuMemsetD8Async),	     CALL(cuLaunchCooperativeKernel),
-	CALL(cuLaunchGridAsync), /* which the agent does not listen to */
+	CALL(cuLaunchKernel),	       CALL(cuLaunchKernelEx),	   CALL(cuLaunchKernel_ptsz),
+	CALL(cuGraphLaunch),	       CALL(cuMemcpyHtoDAsync_v2), CALL(cuMemcpyDtoHAsync_v2),
+	CALL(cuMemcpyPeerAsync),       CALL(cuMemsetD8Async),	   CALL(cuLaunchCooperativeKernel),
+	CALL(cuStreamBeginCapture_v2), CALL(cuStreamEndCapture),   CALL(cuModuleUnload),
+	CALL(cuDeviceGetCount),	       CALL(cuLaunchGridAsync),
 };
 
 void (*mock_observer)(uint32_t, uint32_t, const struct operation *, size_t);
@@ -69,6 +71,8 @@ CUresult cuDriverGetVersion(int *driverVersion)
 CUresult cuDeviceGetCount(int *count)
 {
 	*count = DEVICES;
+	if (mock_is_initialised())
+		mock_launch("cuDeviceGetCount", NULL, 0);
 	return mock_is_initialised() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
@@ -99,7 +103,8 @@ void mock_launch(const char *call, struct operation *operations, size_t count)
 		if (++at == sizeof(calls) / sizeof(*calls))
 			abort();
 	pthread_mutex_lock(&lock);
-	for (struct operation *next = operations; next < operations + count; next++) {
+	for (size_t i = 0; i < count; i++) {
+		struct operation *next = &operations[i];
 		int64_t *stream_ns = &free_ns[next->device][next->stream];
 
 		next->start_ns = MAX(MAX(ready_ns, next->after_ns), *stream_ns + GAP_NS);

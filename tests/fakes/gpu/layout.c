@@ -29,7 +29,13 @@ COPY_LIKE(set, COPY_AT_CORRELATION);
 COPY_LIKE(peer, PEER_COPY_AT_CORRELATION);
 AT(COPY_AT_DIRECTION, 1, copy.copyKind);
 AT(COPY_AT_DIRECTION, 1, peer.copyKind);
+AT(GRAPH_AT_CORRELATION, 4, graph.correlationId);
+AT(GRAPH_AT_START, 8, graph.start);
+AT(GRAPH_AT_END, 8, graph.end);
+AT(GRAPH_AT_DEVICE, 4, graph.deviceId);
+AT(GRAPH_AT_STREAM, 4, graph.streamId);
 
 /* The launch callback reads these, and is compiled against whichever headers the builder has. */
 _Static_assert(offsetof(CUpti_CallbackData, callbackSite) == 0, "callbackSite");
+_Static_assert(offsetof(CUpti_CallbackData, functionReturnValue) == 24, "functionReturnValue");
 _Static_assert(offsetof(CUpti_CallbackData, correlationId) == 64, "correlationId");

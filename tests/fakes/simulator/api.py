@@ -14,7 +14,9 @@ These act on the step that it starts in, and all but the first two need --gpu:
   fork          the worker forks, and the child launches
   cupti         a fault of tests/fakes/gpu/cupti.c
   play          with --play, the number of the trace's step to run
-  profile       with --model, torch.profiler starts or stops
+  calls         these driver calls are made first, and launch nothing
+  reload        a module of kernels is unloaded, and another takes its place
+  profile       PyTorch's profiler starts or stops; it is the real one only with --model
 """
 
 import array

@@ -1,5 +1,6 @@
 """What runs the simulator's steps. launch() returns a function that waits for the step's end."""
 
+import ctypes
 import json
 import os
 import select
@@ -44,6 +45,8 @@ class Timer:
 
 
 class MockGpu(Timer):
+    is_profiling, module_name = False, ctypes.create_string_buffer(32)
+
     def __init__(self, options, collective=None):
         self.cuda = cuda.Cuda(
             options.cuda, initialise=options.lacks != "init", cupti=options.lacks != "cupti"
@@ -63,6 +66,12 @@ class MockGpu(Timer):
     def run(self, batch, duration_s, fault):
         if "cupti" in fault:
             self.cuda.fault(fault["cupti"])
+        if fault.get("profile"):
+            self.toggle_profile()
+        if fault.get("reload"):
+            self.reload_module()
+        for call in fault.get("calls", []):
+            self.cuda.launch(call=call)
         if fault.get("fork"):
             self.fork()
         if count := fault.get("burst"):
@@ -70,6 +79,23 @@ class MockGpu(Timer):
                 self.cuda.launch(cuda.operation("burst", 10, stream=6))
         time.sleep(fault.get("launch_s", 0))
         return self.runner.launch(batch, duration_s, fault.get("compile_s", 0))
+
+    def toggle_profile(self):
+        self.is_profiling = not self.is_profiling
+        if self.is_profiling:
+            self.cuda.cupti.mock_profiler_start()
+        else:
+            log_truth(profiled=self.cuda.cupti.mock_profiler_stop())
+
+    def reload_module(self):
+        """Runs two kernels whose names are at one address, before and after an unload."""
+        kernel = cuda.operation(cuda.KERNEL, 1e6, stream=6)
+        kernel.name = ctypes.addressof(self.module_name)
+        for name in b"before_the_reload", b"after_the_reload":
+            self.module_name.value = name
+            self.cuda.launch(kernel)
+            time.sleep(0.3)  # for CUPTI to deliver its record
+            self.cuda.launch(call="cuModuleUnload")
 
     def fork(self):
         if not (child := os.fork()):

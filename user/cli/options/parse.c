@@ -19,7 +19,6 @@
 #define MAX_BUFFER_BYTES (1024 * MIB)
 #define MIN_PIECE_BYTES KIB
 #define MAX_PIECE_BYTES (MIB * MIB)
-#define DEFAULT_GPU_WINDOW_NS (30 * NS_PER_S)
 #define MAX_LABEL_BYTES 256
 
 struct parser {
@@ -84,8 +83,14 @@ static error_t take_tracing_option(int key, char *value, struct options *options
 		options->duration_ns = option_duration("--duration", value);
 		break;
 	case KEY_GPU:
-		options->gpu_window_ns =
-			value ? option_duration("--gpu", value) : DEFAULT_GPU_WINDOW_NS;
+		options->gpu.is_on = true;
+		options->gpu.window_ns = value ? option_duration("--gpu", value) : 0;
+		break;
+	case KEY_GPU_MODE:
+		options->gpu.mode = option_choice("--gpu-mode", value, GPU_MODE_CHOICES);
+		break;
+	case KEY_GPU_DETACH:
+		options->gpu.detach = option_choice("--gpu-detach", value, GPU_DETACH_CHOICES);
 		break;
 	case KEY_LABEL:
 		add_label(options, value);
@@ -241,8 +246,11 @@ static void check_format(const struct command *command, const struct options *op
 
 static void check_together(const struct command *command, struct options *options)
 {
-	if (options->no_probes && !options->gpu_window_ns)
+	if (options->no_probes && !options->gpu.is_on)
 		USAGE_ERROR("--probes none leaves nothing to trace; add --gpu");
+	if ((options->gpu.mode || options->gpu.detach) && !options->gpu.is_on)
+		USAGE_ERROR("%s says how the GPU is traced; add --gpu",
+			    options->gpu.mode ? "--gpu-mode" : "--gpu-detach");
 	check_format(command, options);
 	check_rotation(options);
 	if (options_check_outputs(options))

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "probe/inject/gpu_options.h"
 
 #define EVERY_COMMAND (~0U)
 #define FINDS_SERVER (COMMAND_ATTACH | COMMAND_DOCTOR)
@@ -30,6 +31,9 @@ static const struct {
 	{ TRACES, { KEY_GPU, "gpu", "TIME",
 		"load an agent into the server, and trace GPU kernels until TIME after the first "
 		"request (default: 30s); tested only against a mock GPU", .value_is_optional = true } },
+	{ TRACES, { KEY_GPU_MODE, "gpu-mode", "MODE",
+		"with --gpu: full (the default) traces every kernel; light traces each CUDA graph as a "
+		"whole, and stays on unless TIME is given", VALUE_CHOICE, .choices = GPU_MODE_CHOICES } },
 	{ TRACES, { KEY_PROFILE, "profile", NULL,
 		"sample the server's stacks, to show which code ran in each component of TTFT" } },
 
@@ -93,6 +97,9 @@ static const struct {
 	{ TRACES, { KEY_PROBES, "probes", "KIND",
 		"choose the BPF probes: auto (the default), sys_exit (what kernels before 6.3 get), "
 		"or none (for --gpu without BPF)", VALUE_CHOICE, .choices = "auto, sys_exit or none" } },
+	{ TRACES, { KEY_GPU_DETACH, "gpu-detach", "HOW",
+		"when GPU tracing ends, finalize CUPTI or keep it idle in the server; auto (the default) "
+		"finalizes CUPTI 12.6 and later", VALUE_CHOICE, .choices = GPU_DETACH_CHOICES } },
 	{ TRACES, { KEY_VERBOSE, "verbose", NULL, "show the messages of libbpf and the verifier" } },
 
 	{ EVERY_COMMAND, OPTION_TITLE("Help") },

@@ -1,4 +1,4 @@
-/* Parses the numbers, durations and sizes that options take. */
+/* Parses the numbers, durations, sizes and choices that options take. */
 #include "cli/options/values.h"
 
 #include <stdlib.h>
@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/clock.h"
+#include "cli/options/table.h"
 #include "session/exit_code.h"
 
 static int usage_exit_code = EXIT_USAGE;
@@ -38,6 +39,17 @@ int64_t option_duration(const char *option, const char *text)
 	if (!parse_duration(text, NS_PER_S, &duration_ns) || !duration_ns)
 		USAGE_ERROR("%s cannot be '%s'; give a time like 30s or 5m", option, text);
 	return duration_ns;
+}
+
+int option_choice(const char *option, const char *text, const char *choices)
+{
+	const char *rest = choices;
+	char choice[CHOICE_BYTES];
+
+	for (int position = 0; choices_next(&rest, choice); position++)
+		if (!strcmp(choice, text))
+			return position;
+	USAGE_ERROR("%s cannot be '%s'; give %s", option, text, choices);
 }
 
 /* Returns 0 if the text is not a size. */

@@ -2,8 +2,6 @@
 #include "probe/attach/follower.h"
 
 #include <errno.h>
-#include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -25,15 +23,12 @@ static bool is_serving(const struct follower *follower)
 static bool wants_agents(const struct follower *follower)
 {
 	return follower->agents && !agents_count(follower->agents).window_is_over &&
-	       is_serving(follower);
+	       (follower->agents_start_early || is_serving(follower));
 }
 
 static bool has_exited(struct follower *follower)
 {
-	follower->has_exited |=
-		follower->exit_fd < 0 ?
-			kill(follower->target.root, 0) && errno == ESRCH :
-			poll(&(struct pollfd){ follower->exit_fd, POLLIN }, 1, 0) > 0;
+	follower->has_exited |= pid_has_exited(follower->target.root, follower->exit_fd);
 	return follower->has_exited;
 }
 
@@ -162,9 +157,13 @@ bool follower_start(struct follower *follower, const struct follower_options *op
 	scan(follower);
 	target_show_port(target, options->port);
 	describe(follower, start_ns);
-	if (options->gpu_window_ns)
-		follower->agents = agents_new(&(struct agents_options){
-			options->preloaded, options->gpu_window_ns, sinks.events });
+	/* CUPTI may trace a whole graph only if it saw the graph being made, at start-up. */
+	follower->agents_start_early =
+		tracer && options->preloaded && options->gpu.mode == AGENT_MODE_LIGHT;
+	if (options->gpu.is_on)
+		follower->agents = agents_new(
+			&(struct agents_options){ options->preloaded, follower->agents_start_early,
+						  options->gpu, sinks.events });
 	follower->is_up = !tracer || (!options->is_launched &&
 				      (!target->engine || procfs_is_hidden(target->root)));
 	if (options->is_launched || !wants_agents(follower))

@@ -20,9 +20,9 @@
 struct follower_options {
 	int port; /* the port that the user named, or 0 */
 	bool no_uprobes, profile;
-	bool is_launched;      /* by 'ttft run': the root has not started the server yet */
-	bool preloaded;	       /* CUDA will load the GPU agent, so it is not injected */
-	int64_t gpu_window_ns; /* 0 without --gpu */
+	bool is_launched; /* by 'ttft run': the root has not started the server yet */
+	bool preloaded;	  /* CUDA will load the GPU agent, so it is not injected */
+	struct gpu_options gpu;
 };
 
 struct follower_sinks {
@@ -35,6 +35,7 @@ struct follower {
 	bool has_exited;	 /* the root process had exited at the last poll */
 	struct ciphers *ciphers; /* NULL with --probes none or --no-uprobes */
 	struct agents *agents;	 /* NULL without --gpu */
+	bool agents_start_early; /* as soon as CUDA loads them, and not once the server listens */
 
 	int exit_fd; /* the root's pidfd, or -1 */
 	struct event_sink sink;

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -14,6 +13,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "capture/gpu_work.h"
+#include "probe/inject/graph_watch.h"
 #include "probe/procfs.h"
 #include "probe/server_file.h"
 
@@ -28,7 +28,10 @@ struct agent {
 	uint32_t session, forks;
 	uint64_t tail, dropped;
 	enum gpu_state state;
-	bool is_over;
+	enum agent_mode mode; /* that was asked for */
+	bool is_light, is_over;
+	bool has_warned[WARNING_CODES];
+	struct graph_watch graphs;
 	int64_t now_ns, first_work_ns;
 	struct buffer batch, text;
 	struct work_base base;
@@ -50,7 +53,8 @@ static int map_memory(int fd, struct agent_memory **shared)
 	return *shared == MAP_FAILED ? -EINVAL : 0;
 }
 
-int agent_open(int pid, int64_t rank, struct event_sink sink, struct agent **agent)
+int agent_open(int pid, int64_t rank, const struct gpu_options *options, struct event_sink sink,
+	       struct agent **agent)
 {
 	int their_fd = procfs_find_memfd(pid, AGENT_MEMORY_NAME);
 	int fd = their_fd < 0 ? -1 : server_file_open_memfd(pid, their_fd);
@@ -62,6 +66,8 @@ int agent_open(int pid, int64_t rank, struct event_sink sink, struct agent **age
 			close(fd);
 		return error;
 	}
+	shared->mode = options->mode;
+	shared->detach = options->detach;
 	*agent = xzalloc(sizeof(**agent));
 	**agent = (struct agent){
 		.pid = pid,
@@ -70,6 +76,7 @@ int agent_open(int pid, int64_t rank, struct event_sink sink, struct agent **age
 		.rank = rank,
 		.clock_offset_ns = clock_namespace_offset_ns(pid),
 		.sink = sink,
+		.mode = options->mode,
 		.shared = shared,
 		.forks = shared->forks,
 		.session = ++shared->session,
@@ -106,8 +113,12 @@ static void send_event(const struct agent *agent, struct event event)
 	event_send(&agent->sink, &event);
 }
 
-static void send_warning(const struct agent *agent, enum warning warning)
+/* Sends each warning only once. */
+static void send_warning(struct agent *agent, enum warning warning)
 {
+	if (agent->has_warned[warning])
+		return;
+	agent->has_warned[warning] = true;
 	send_event(agent,
 		   (struct event){ EVENT_WARNING, .warning = { warning, agent->shared->error } });
 }
@@ -171,6 +182,7 @@ static void take_slot(struct agent *agent, struct agent_slot *slot)
 			work->start_ns -= agent->clock_offset_ns;
 		if (!known(agent->first_work_ns))
 			agent->first_work_ns = agent->now_ns;
+		graph_watch_take(&agent->graphs, work, agent->now_ns);
 		work_pack(&agent->batch, &agent->base, work);
 		if (agent->batch.size >= WORK_BATCH_BYTES)
 			send_batch(agent);
@@ -200,8 +212,10 @@ static void drain(struct agent *agent)
 	uint32_t dropped = shared->dropped - agent->dropped;
 
 	agent->dropped += dropped;
-	if (dropped)
+	if (dropped) {
 		send_event(agent, (struct event){ EVENT_GPU_LOST, .lost = { dropped } });
+		graph_watch_forget(&agent->graphs);
+	}
 }
 
 /* since_ns is on the agent's clock, or 0 for now. */
@@ -228,6 +242,22 @@ static void begin(struct agent *agent)
 		send_warning(agent, WARNING_GPU_RESTARTED);
 	if (shared->had_user)
 		send_warning(agent, WARNING_GPU_HAD_USER);
+	agent->is_light = shared->graphs_are_whole;
+	if (agent->is_light != (agent->mode == AGENT_MODE_LIGHT))
+		send_warning(agent,
+			     agent->is_light ? WARNING_GPU_STILL_LIGHT : WARNING_GPU_NOT_LIGHT);
+}
+
+static void check_while_tracing(struct agent *agent, uint32_t state)
+{
+	const struct agent_memory *shared = agent->shared;
+
+	if (agent->forks != shared->forks)
+		send_warning(agent, WARNING_GPU_FORK);
+	if (shared->has_unloaded && shared->cupti_version < CUPTI_SAFE_TO_UNLOAD)
+		send_warning(agent, WARNING_GPU_STALE_NAMES);
+	if (graph_watch_has_missed(&agent->graphs, agent->now_ns, state == AGENT_STOPPED))
+		send_warning(agent, WARNING_GPU_GRAPHS_UNSEEN);
 }
 
 static void end(struct agent *agent, uint32_t why)
@@ -238,11 +268,15 @@ static void end(struct agent *agent, uint32_t why)
 		[AGENT_TAKEN] = WARNING_GPU_TAKEN,
 		[AGENT_REFUSED] = WARNING_GPU_REFUSED,
 		[AGENT_OVERRUN] = WARNING_GPU_OVERRUN,
+		[AGENT_COSTLY] = WARNING_GPU_COSTLY,
 	};
 	bool failed = why > AGENT_STOPPED && why < ARRAY_SIZE(warnings);
 
 	if (failed)
 		send_warning(agent, warnings[why]);
+	if (agent->state == GPU_TRACING && why > AGENT_TRACING && why != AGENT_TAKEN &&
+	    !agent->shared->is_finalized)
+		send_warning(agent, WARNING_GPU_STAYS);
 	if (agent->state == GPU_TRACING)
 		set_state(agent, GPU_STOPPED, agent->shared->stopped_ns);
 	else if (failed)
@@ -253,7 +287,7 @@ static void end(struct agent *agent, uint32_t why)
 enum gpu_state agent_poll(struct agent *agent)
 {
 	struct agent_memory *shared = agent->shared;
-	bool has_exited = poll(&(struct pollfd){ agent->exit_fd, POLLIN }, 1, 0) > 0;
+	bool has_exited = pid_has_exited(agent->pid, agent->exit_fd);
 	uint32_t state = shared->served == agent->session ? shared->state : 0;
 
 	if (agent->is_over)
@@ -264,10 +298,10 @@ enum gpu_state agent_poll(struct agent *agent)
 		set_state(agent, GPU_WAITING, 0);
 	else if (state && shared->started_ns && agent->state != GPU_TRACING)
 		begin(agent);
-	if (agent->state == GPU_TRACING)
+	if (agent->state == GPU_TRACING) {
 		drain(agent);
-	if (agent->forks != shared->forks && agent->state == GPU_TRACING)
-		send_warning(agent, WARNING_GPU_FORK);
+		check_while_tracing(agent, state);
+	}
 	agent->forks = shared->forks;
 	if (state > AGENT_TRACING || has_exited)
 		end(agent, state);
@@ -277,6 +311,11 @@ enum gpu_state agent_poll(struct agent *agent)
 bool agent_is_over(const struct agent *agent)
 {
 	return agent->is_over;
+}
+
+bool agent_is_light(const struct agent *agent)
+{
+	return agent->is_light;
 }
 
 int64_t agent_first_work_ns(const struct agent *agent)

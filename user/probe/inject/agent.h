@@ -5,6 +5,7 @@
 #pragma once
 
 #include "capture/event.h"
+#include "probe/inject/gpu_options.h"
 
 struct agent;
 
@@ -12,7 +13,8 @@ struct agent;
  * Asks the agent in the process to start a session. Returns 0, -ENOENT if the process has no agent,
  * -EBUSY if another ttft is using the agent, or -EINVAL.
  */
-int agent_open(int pid, int64_t rank, struct event_sink sink, struct agent **agent);
+int agent_open(int pid, int64_t rank, const struct gpu_options *options, struct event_sink sink,
+	       struct agent **agent);
 /* Ends the session. If ttft dies instead, the agent stops when the heartbeat does. */
 void agent_close(struct agent *agent);
 
@@ -23,6 +25,8 @@ void agent_stop(struct agent *agent);
 
 /* Whether the session has ended and all of its records have been sent. */
 bool agent_is_over(const struct agent *agent);
+/* Whether each CUDA graph gets one record. Valid once the agent is tracing. */
+bool agent_is_light(const struct agent *agent);
 /* When the agent's first launch was read, or UNKNOWN. */
 int64_t agent_first_work_ns(const struct agent *agent);
 /* The name of the process's first GPU, or "". */

@@ -162,6 +162,9 @@ static int write_to_memfd(int pid, const struct library *libc)
 
 static int load(int pid)
 {
+	if (!ptrace_inject_can_see_waits())
+		return -ENOSYS;
+
 	struct library *libc = library_open(pid, "libc.so.6") ?: library_open(pid, "libc-2.");
 	struct library *libdl = library_open(pid, "libdl-2.") ?: library_open(pid, "libdl.so.2");
 	uint64_t open_library = libc ? library_function(libc, "dlopen") : 0;
@@ -191,6 +194,8 @@ static enum warning refusal_of(int error)
 		return WARNING_CODES;
 	case -EPERM:
 		return WARNING_GPU_PTRACE;
+	case -ENOSYS:
+		return WARNING_GPU_NO_THREAD_STATE;
 	case -EAGAIN:
 		return WARNING_GPU_NO_SAFE_POINT;
 	case -EACCES:

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "cupti/records.h"
 #include "probe/inject/agent.h"
 #include "probe/inject/agent_image.h"
@@ -15,6 +16,9 @@
 
 #define MAX_AGENTS 256
 #define LOAD_WAIT_NS (5 * NS_PER_S)
+#define DEFAULT_WINDOW_NS (30 * NS_PER_S)
+/* The library that holds PyTorch's profiler, Kineto. */
+#define PYTORCH_LIBRARY "/libtorch_cpu.so"
 
 struct entry {
 	int pid;
@@ -28,7 +32,9 @@ struct entry {
 
 struct agents {
 	struct agents_options options;
-	bool stopping, has_scanned, has_traced, was_refused, warned_of_no_agent;
+	bool stopping, has_scanned, has_traced, was_refused, warned_of_no_agent, warned_of_pytorch;
+	/* No agent has had to trace every kernel, although it was asked for the light mode. */
+	bool is_light;
 	size_t count;
 	struct entry entries[MAX_AGENTS];
 };
@@ -44,6 +50,7 @@ struct agents *agents_new(const struct agents_options *options)
 	struct agents *agents = xzalloc(sizeof(*agents));
 
 	agents->options = *options;
+	agents->is_light = options->gpu.mode == AGENT_MODE_LIGHT;
 	agents->stopping = agents->was_refused = !agent_is_built();
 	if (agents->was_refused)
 		send_warning(agents, WARNING_GPU_NOT_BUILT);
@@ -75,11 +82,29 @@ static void fail(const struct agents *agents, struct entry *entry, enum warning 
 /* Returns false if the process has no agent yet. */
 static bool try_to_open(const struct agents *agents, struct entry *entry)
 {
-	int error = agent_open(entry->pid, entry->rank, agents->options.sink, &entry->agent);
+	int error = agent_open(entry->pid, entry->rank, &agents->options.gpu, agents->options.sink,
+			       &entry->agent);
 
 	if (error && error != -ENOENT)
 		fail(agents, entry, error == -EBUSY ? WARNING_GPU_IN_USE : WARNING_GPU_NOT_LOADED);
 	return error != -ENOENT;
+}
+
+/*
+ * CUPTI takes one subscriber. If PyTorch's profiler is refused at its first use, it never asks
+ * again. This is logged directly, because a warning event would be printed after the agent started.
+ */
+static void warn_of_pytorch(struct agents *agents, int pid)
+{
+	if (agents->warned_of_pytorch || !procfs_has_mapped(pid, PYTORCH_LIBRARY))
+		return;
+	agents->warned_of_pytorch = true;
+	log_line(
+		"do not start PyTorch's profiler in the server while the GPU is traced: it may then "
+		"record no GPU work until the server restarts%s",
+		agents->is_light ? "; after the light mode, it may miss the kernels inside CUDA "
+				   "graphs, unless CUPTI was finalized" :
+				   "");
 }
 
 static void add(struct agents *agents, const struct target_process *process)
@@ -91,6 +116,7 @@ static void add(struct agents *agents, const struct target_process *process)
 	event_send(&agents->options.sink,
 		   &(struct event){ EVENT_GPU_STATE, now_ns, .pid = entry->pid,
 				    .gpu_state = { GPU_BLIND, now_ns, entry->rank, UNKNOWN } });
+	warn_of_pytorch(agents, entry->pid);
 	if (!try_to_open(agents, entry) && !agents->options.preloaded)
 		entry->injector = agent_inject(entry->pid);
 }
@@ -154,6 +180,12 @@ static void await_agent(const struct agents *agents, struct entry *entry)
 		fail(agents, entry, WARNING_GPU_NOT_LOADED);
 }
 
+/* 0 if the agents stay on. */
+static int64_t window_ns(const struct agents *agents)
+{
+	return agents->options.gpu.window_ns ?: agents->is_light ? 0 : DEFAULT_WINDOW_NS;
+}
+
 void agents_poll(struct agents *agents, int64_t first_request_ns)
 {
 	int64_t start_ns = INT64_MAX;
@@ -167,13 +199,15 @@ void agents_poll(struct agents *agents, int64_t first_request_ns)
 		entry->state = agent_poll(entry->agent);
 		entry->failed = entry->state == GPU_BLIND && agent_is_over(entry->agent);
 		agents->has_traced |= entry->state >= GPU_TRACING;
-		if (known(agent_first_work_ns(entry->agent)))
+		agents->is_light &= entry->state != GPU_TRACING || agent_is_light(entry->agent);
+		if (known(agent_first_work_ns(entry->agent)) && !agents->options.start_early)
 			start_ns = MIN(start_ns, agent_first_work_ns(entry->agent));
 	}
 	if (first_request_ns && clock_now_ns() - first_request_ns > LOAD_WAIT_NS)
 		agents_expect_some(agents);
 	start_ns = first_request_ns ?: start_ns;
-	if (!agents->stopping && clock_now_ns() - start_ns >= agents->options.window_ns) {
+	if (!agents->stopping && window_ns(agents) &&
+	    clock_now_ns() - start_ns >= window_ns(agents)) {
 		if (agents_count(agents).tracing)
 			send_warning(agents, WARNING_GPU_WINDOW_OVER);
 		agents_stop(agents);
@@ -204,14 +238,14 @@ void agents_stop(struct agents *agents)
 		if (entry->agent)
 			agent_stop(entry->agent);
 	}
-	if (agents_count(agents).tracing)
-		send_warning(agents, WARNING_GPU_STAYS);
 }
 
 struct agent_counts agents_count(const struct agents *agents)
 {
 	struct agent_counts census = { .failed = agents->was_refused + agents->warned_of_no_agent,
-				       .window_is_over = agents->stopping };
+				       .window_is_over = agents->stopping,
+				       .is_light = agents->is_light,
+				       .window_ns = window_ns(agents) };
 
 	for (const struct entry *entry = agents->entries; entry < agents->entries + agents->count;
 	     entry++) {

@@ -5,11 +5,13 @@
 #pragma once
 
 #include "probe/discover/target.h"
+#include "probe/inject/gpu_options.h"
 
 struct agents_options {
 	bool preloaded; /* CUDA loads the agents, so none is injected */
-	/* How long to trace the GPU. */
-	int64_t window_ns;
+	/* The agents start before the server listens, so a launch must not start the window. */
+	bool start_early;
+	struct gpu_options gpu;
 	struct event_sink sink;
 };
 
@@ -31,8 +33,9 @@ void agents_stop(struct agents *agents);
 
 struct agent_counts {
 	size_t starting, tracing, failed;
-	bool window_is_over;
-	char device[128]; /* the GPU of the first agent that is tracing */
+	bool window_is_over, is_light;
+	int64_t window_ns; /* or 0, if the agents stay on */
+	char device[128];  /* the GPU of the first agent that is tracing */
 };
 
 struct agent_counts agents_count(const struct agents *agents);
