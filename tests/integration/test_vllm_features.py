@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from support import client, truth, ttft
+from support import client, step_shares, truth, ttft
 from support import vllm_features as features
 from support.server import Setup
 
@@ -74,6 +74,45 @@ def test_drafts_and_iterations_add_up_to_the_workers_log(tmp_path, vllm):
     assert run["speculation"] == {"drafted_tokens": 30, "accepted_tokens": 20}
     assert run["iterations"]["prompt_tokens"] == 300
     assert truth.about(trace.record["tpot_ms"], 10.4 / features.DRAFTS)
+
+
+def trace_load(folder, server, *options):
+    """One request alone, and then many at once. Gives their records and the worker's log."""
+    with ttft.Trace(folder, server.pid, *options) as trace:
+        client.ask(server, client.chat_request(300, max_tokens=31))
+        client.ask_all(server, client.mixed_requests(40, seed=len(options)), 8)
+        trace.await_records(41)
+    client.ask(server, client.chat_request())  # vLLM reads a step's time at a later step
+    return trace, server.truth()
+
+
+@pytest.mark.timing
+@generating
+def test_the_engines_own_times_are_shared_out_with_no_agent(tmp_path, vllm):
+    trace, log = trace_load(tmp_path, vllm)
+    timed = [record for record in trace.records if record["gpu_prefill_ms"] is not None]
+    assert len(timed) >= 39
+    for record in timed:
+        assert (record["gpu_source"], record["gpu_sample_ms"]) == ("engine", None)
+        assert "gpu_prefill_ms" in record["estimated"]
+    errors = step_shares.errors_percent(trace.records, step_shares.by_engine(log, trace.records))
+    assert len(errors["decode"]) >= 39
+    assert truth.percentile(errors["prefill"], 80) < 0.1
+    assert truth.percentile(errors["decode"], 50) < 1
+
+
+@pytest.mark.timing
+@generating
+def test_the_draft_models_time_goes_to_its_requests(tmp_path, vllm):
+    trace, log = trace_load(tmp_path, vllm, "--gpu")
+    true_ms, lone = step_shares.by_kernels(log, trace.records), trace.records[0]
+    assert lone["gpu_source"] == "agent"
+    for phase, ms in true_ms[lone["engine_request_id"]].items():
+        assert lone[f"gpu_{phase}_ms"] == pytest.approx(ms, abs=0.01)
+        assert f"gpu_{phase}_ms" not in lone["estimated"]
+    errors = step_shares.errors_percent(trace.records, true_ms)
+    assert len(errors["prefill"]) == len(errors["decode"]) == 41
+    assert truth.percentile(errors["decode"], 50) < 10
 
 
 @generating

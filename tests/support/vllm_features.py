@@ -89,7 +89,7 @@ def generating_server(release, folder, *flags):
     flags = [*flags, *SPECULATION, *TOOL_PARSER, *adapter_flags(folder), *ITERATION_DETAILS]
     flags += [*vllm.WITH_CONNECTOR.split(), "--limit-mm-per-prompt", '{"video": 0}']
     model = write_vision_model(folder / "model")
-    return vllm.with_sleeping_worker(release, folder, *flags, model=model)
+    return vllm.with_sleeping_worker(release, folder, *flags, model=model, env={"MOCK_GPU": "1"})
 
 
 def pooling_server(release, folder, *flags):

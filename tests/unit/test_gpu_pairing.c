@@ -166,7 +166,9 @@ TEST(a_draft_model_is_no_step_and_no_part_of_the_next)
 		finish_with_gpu();
 		assert_ms(1, F_FIRST_SAMPLE, 1);
 		assert_ms(1, F_GPU_PREFILL, 99.5);
-		assert_true(rig.records[1].estimated[F_GPU_PREFILL]);
+		assert_ms(0, F_GPU_DECODE, 3);
+		/* Only the batch kernel shows that "a" was not in the step as well. */
+		assert_int_equal(rig.records[1].estimated[F_GPU_PREFILL], !is_counted);
 	}
 }
 

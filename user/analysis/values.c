@@ -8,6 +8,7 @@
 
 static const char *const sides[] = { "server", "client" };
 static const char *const matches[] = { "exact", "inferred" };
+static const char *const gpu_sources[] = { "agent", "engine" };
 
 /* A name that is NULL stands for null. */
 static const struct {
@@ -20,6 +21,7 @@ static const struct {
 	[F_DEFERRED_REASON] = { deferral_names, DEFERRALS },
 	[F_JOIN] = { join_names, JOINS },
 	[F_MATCH] = { matches, ARRAY_SIZE(matches) },
+	[F_GPU_SOURCE] = { gpu_sources, ARRAY_SIZE(gpu_sources) },
 };
 
 _Static_assert(CAUSES <= MAX_FIELD_VALUES && UNSPLIT_REASONS <= MAX_FIELD_VALUES,

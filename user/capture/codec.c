@@ -84,7 +84,8 @@ static const struct field *const layouts[EVENT_KINDS] = {
 		INT(step_counts.counts[STEP_FETCHED]), INT(step_counts.counts[STEP_DRAFTED]),
 		INT(step_counts.counts[STEP_ACCEPTED])),
 	[EVENT_ITERATION] = KIND(INT(pid), INT(iteration.rank), INT(iteration.stamp_ns),
-		INT(iteration.prompt_tokens), INT(iteration.decode_tokens), INT(iteration.gpu_ns)),
+		INT(iteration.prompt_tokens), INT(iteration.decode_tokens), INT(iteration.gpu_ns),
+		INT(iteration.prompts), INT(iteration.decodes)),
 
 	[EVENT_GPU_STATE] = KIND(INT(pid), INT(gpu_state.state), INT(gpu_state.since_ns),
 		INT(gpu_state.rank), INT(gpu_state.cupti_version)),

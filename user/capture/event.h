@@ -299,6 +299,7 @@ struct event {
 			 * gpu_ns comes some steps after the step that it describes.
 			 */
 			int64_t rank, stamp_ns, prompt_tokens, decode_tokens, gpu_ns;
+			int64_t prompts, decodes; /* how many jobs had each kind of token */
 		} iteration;
 		struct {
 			const char *id;

@@ -5,14 +5,13 @@
 #include <utlist.h>
 
 #include "gpu/agent_events.h"
+#include "gpu/iterations.h"
 #include "gpu/launches.h"
 #include "gpu/pairing.h"
 #include "gpu/prefill_times.h"
 
 /* A step waits this long for the engine's other messages about it and its jobs, */
 #define CHANNEL_WAIT_NS (50 * NS_PER_MS)
-/* at most this long for its GPU records, */
-#define RECORDS_WAIT_NS (5 * NS_PER_S)
 /* and at most this long for the first token of a job that may have been in its batch. */
 #define MEMBER_WAIT_NS (30 * NS_PER_S)
 /* A pass or an output waits this long for its step. */
@@ -28,6 +27,8 @@ struct gpu {
 	size_t process_count;
 	struct batch batch; /* reused for each step */
 	struct rank_state ranks[MAX_RANKS];
+	struct iterations iterations[MAX_RANKS];
+	bool has_iterations;
 };
 
 struct gpu *gpu_new(const struct jobs *jobs, struct batches *batches, struct gpu_usage *usage)
@@ -52,6 +53,8 @@ void gpu_free(struct gpu *gpu)
 		launches_free(process);
 		gpu_process_free(process);
 	}
+	for (size_t i = 0; i < MAX_RANKS; i++)
+		iterations_free(&gpu->iterations[i]);
 	buffer_free(&gpu->batch.members);
 	free(gpu);
 }
@@ -81,6 +84,12 @@ void gpu_take(struct gpu *gpu, const struct event *event)
 {
 	struct gpu_process *process;
 
+	if (event->kind == EVENT_ITERATION) {
+		gpu->has_iterations = true;
+		if (event->iteration.rank >= 0 && event->iteration.rank < MAX_RANKS)
+			iterations_add(&gpu->iterations[event->iteration.rank], event);
+		return;
+	}
 	LL_SEARCH_SCALAR(gpu->processes, process, pid, event->pid);
 	if (!process && gpu->process_count < MAX_GPU_PROCESSES) {
 		process = gpu_process_new(event->pid, gpu->usage);
@@ -97,11 +106,8 @@ void gpu_take(struct gpu *gpu, const struct event *event)
 	}
 }
 
-/*
- * Lists the rank's processes. Returns false if none was being traced at the step, or if the engine
- * keeps too many steps in flight for them to be paired.
- */
-static bool find_processes(const struct gpu *gpu, struct pending_step *pending)
+/* Lists the rank's processes, but none unless one of them was being traced at the step. */
+static void find_processes(const struct gpu *gpu, struct pending_step *pending)
 {
 	bool is_traced = false;
 
@@ -113,7 +119,8 @@ static bool find_processes(const struct gpu *gpu, struct pending_step *pending)
 		is_traced |= process->started_ns < pending->stamp_ns &&
 			     pending->stamp_ns < process->stopped_ns;
 	}
-	return is_traced && gpu->jobs->steps.scheduling != SCHEDULING_DEEP;
+	if (!is_traced)
+		pending->count = 0;
 }
 
 static bool is_ready(const struct pending_step *pending, int64_t now_ns)
@@ -155,7 +162,9 @@ static bool attribute_step(struct gpu *gpu, struct pending_step *pending, int64_
 	const struct steps *steps = pending->steps;
 
 	pending->stamp_ns = to_host_ns(steps, pending->step->stamp_ns);
-	if (!find_processes(gpu, pending))
+	find_processes(gpu, pending);
+	/* With many steps in flight, nothing shows which work is whose. */
+	if (steps->scheduling == SCHEDULING_DEEP || !(pending->count || gpu->has_iterations))
 		return true;
 	if (!is_ready(pending, now_ns))
 		return false;
@@ -166,6 +175,8 @@ static bool attribute_step(struct gpu *gpu, struct pending_step *pending, int64_
 	batches_gather(gpu->batches, steps, pending->rank, pending->step, &gpu->batch);
 	if (awaits_member(gpu, pending, now_ns))
 		return false;
+	if (!pending->count)
+		return iterations_attribute(&gpu->iterations[pending->rank], pending, now_ns);
 	pair_step(pending);
 	return true;
 }
@@ -182,6 +193,7 @@ static int64_t advance_rank(struct gpu *gpu, struct pending_step *pending, int64
 			return MIN(pending->stamp_ns - 1, now_ns);
 		rank->done_ns = pending->step->stamp_ns;
 		batches_forget(gpu->batches, &jobs->steps, pending->rank, rank->done_ns);
+		iterations_forget(&gpu->iterations[pending->rank], rank->done_ns);
 	}
 	if (gpu->batches->outputs[pending->rank].size)
 		batches_forget(gpu->batches, &jobs->steps, pending->rank,

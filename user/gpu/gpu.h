@@ -7,7 +7,8 @@
  *   pairing.h   pairs the passes with the steps that the engine reported
  *   shares.h    shares out a step's time among the jobs in its batch
  *
- * If an engine does not report every step, prefill_times.h replaces the last two stages.
+ * If an engine does not report every step, prefill_times.h replaces the last two stages. A step
+ * that no agent traced goes to iterations.h instead, if the engine has timed it.
  *
  * Results go to each job's struct gpu_time, and to the run's totals in usage.h. GPU records come
  * late, so the timeline holds a request's record back until gpu_advance() has passed its steps.
@@ -22,7 +23,7 @@ struct gpu;
 /* `batches` are those of `jobs`. They are changed only through the functions of batches.h. */
 struct gpu *gpu_new(const struct jobs *jobs, struct batches *batches, struct gpu_usage *usage);
 void gpu_free(struct gpu *gpu);
-/* Takes any EVENT_GPU_* event. */
+/* Takes any EVENT_GPU_* event, or a timed iteration. */
 void gpu_take(struct gpu *gpu, const struct event *event);
 /*
  * Steps up to that time may have been lost. This marks a gap, so that a lost step's pass is not

@@ -39,6 +39,14 @@ static size_t work_count(const struct pass *pass)
 	return ITEM_COUNT(struct work, &pass->works);
 }
 
+/* A draft model that copies its tokens to the host makes a pass of its own, but a far shorter one.
+ */
+static bool is_draft_pass(const struct gpu_process *process, const struct pass *pass)
+{
+	return process->passes.knows_sampler && !process->passes.knows_batch_size &&
+	       !pass->has_graph && work_count(pass) < process->shortest_pass / 3;
+}
+
 /*
  * Drops the passes that are too old for the step. Returns the first that may be the step's, or
  * NULL.
@@ -49,13 +57,7 @@ static const struct pass *first_candidate(const struct pending_step *pending,
 	struct passes *passes = &process->passes;
 
 	while (passes->closed) {
-		/*
-		 * A draft model that copies its tokens to the host makes a pass of its own, but a
-		 * far shorter one.
-		 */
-		bool is_draft = passes->knows_sampler && !passes->knows_batch_size &&
-				!passes->closed->has_graph &&
-				work_count(passes->closed) < process->shortest_pass / 3;
+		bool is_draft = is_draft_pass(process, passes->closed);
 
 		if (!is_draft && passes->closed->launched_ns >= pending->dispatched_ns)
 			break;
@@ -98,6 +100,32 @@ static const struct pass *find_pass(const struct pending_step *pending, struct g
 	return knows_order || !ends_in_time(pending, pass->next) ? pass : NULL;
 }
 
+/* The launch time of the last work of a draft model that ran for the step, or UNKNOWN. */
+static int64_t find_drafts_ns(const struct pending_step *pending, const struct gpu_process *process,
+			      const struct pass *pass)
+{
+	const struct passes *passes = &process->passes;
+	int64_t until_ns = UNKNOWN;
+	bool has_model = false;
+
+	while ((pass = passes_after(passes, pass))) {
+		if (!pending->is_sync && !passes->knows_batch_size &&
+		    (pass == &passes->open || !is_draft_pass(process, pass)))
+			break;
+		FOR_EACH_ITEM (const struct work, work, &pass->works) {
+			enum kernel_stage stage = work->kernel->stage;
+
+			if (work->launched_ns >= pending->stamp_ns || stage == KERNEL_BATCH)
+				return has_model ? until_ns : UNKNOWN;
+			has_model |= stage == KERNEL_MODEL;
+			/* On an async engine, other work may be the start of the next step. */
+			if (pending->is_sync || work_may_end_a_model(work))
+				until_ns = work->launched_ns;
+		}
+	}
+	return has_model ? until_ns : UNKNOWN;
+}
+
 /* The latest end among the first candidates, or UNKNOWN if there is none. */
 static int64_t candidate_end_ns(const struct pending_step *pending)
 {
@@ -118,13 +146,7 @@ static void set_aligned(const struct pending_step *pending, bool is_aligned)
 		pending->process_passes[i].process->is_aligned = is_aligned;
 }
 
-/*
- * An async engine learns one step late that its last job has stopped. It runs that step for no job,
- * and then an empty clean-up step. If a prompt arrived meanwhile, the clean-up looks like the
- * prompt's first chunk.
- */
-static bool is_clean_up(const struct pending_step *pending, const struct rank_state *rank,
-			bool has_candidate)
+bool step_looks_like_clean_up(const struct pending_step *pending)
 {
 	const struct batch *batch = pending->batch;
 	const struct step *before = pending->before;
@@ -135,7 +157,7 @@ static bool is_clean_up(const struct pending_step *pending, const struct rank_st
 	bool follows_empty_step = !before->gave_tokens && !before->running;
 	bool follows_at_once = batch->scheduled_ns - before->stamp_ns < BETWEEN_STEPS_NS;
 
-	return follows_empty_step && follows_at_once && (!has_candidate || rank->had_no_members);
+	return follows_empty_step && follows_at_once;
 }
 
 static void pair_and_share(struct pending_step *pending, struct rank_state *rank)
@@ -167,9 +189,14 @@ static void pair_and_share(struct pending_step *pending, struct rank_state *rank
 
 		const struct pass *pass = find_pass(pending, process);
 
-		pending->process_passes[count++] = (struct process_pass){ process, pass };
+		pending->process_passes[count++] = (struct process_pass){ process, pass, UNKNOWN };
 		process->is_aligned = pass != NULL;
-		found += pass != NULL;
+		if (!pass)
+			continue;
+		found++;
+		process->shortest_pass = MIN(process->shortest_pass ?: SIZE_MAX, work_count(pass));
+		pending->process_passes[count - 1].drafts_ns =
+			find_drafts_ns(pending, process, pass);
 	}
 	pending->usage->steps++;
 	if (found && found == count) {
@@ -179,19 +206,12 @@ static void pair_and_share(struct pending_step *pending, struct rank_state *rank
 	} else {
 		rank->earlier.end_ns = UNKNOWN;
 	}
-	for (struct process_pass *each = pending->process_passes;
-	     each < pending->process_passes + count; each++) {
-		struct gpu_process *process = each->process;
-
-		if (!each->pass)
-			continue;
-		process->shortest_pass =
-			MIN(process->shortest_pass ?: SIZE_MAX, work_count(each->pass));
-		passes_drop(&process->passes);
-	}
+	for (size_t i = 0; i < count; i++)
+		if (pending->process_passes[i].pass)
+			passes_drop(&pending->process_passes[i].process->passes);
 }
 
-void pair_step(struct pending_step *pending)
+void step_find_bounds(struct pending_step *pending)
 {
 	struct rank_state *rank = pending->rank_state;
 
@@ -202,6 +222,13 @@ void pair_step(struct pending_step *pending)
 	if (!pending->batch->hidden && !known(pending->step->members))
 		pending->batch->hidden = batches_any_abort(pending->batches, pending->dispatched_ns,
 							   pending->stamp_ns);
+}
+
+void pair_step(struct pending_step *pending)
+{
+	struct rank_state *rank = pending->rank_state;
+
+	step_find_bounds(pending);
 
 	int64_t end_ns = candidate_end_ns(pending);
 	/* A step with no members is a clean-up that ran nothing, or work for jobs that are gone. */
@@ -210,7 +237,8 @@ void pair_step(struct pending_step *pending)
 	if (had_no_members) {
 		set_aligned(pending, false);
 		rank->earlier.end_ns = end_ns;
-	} else if (pending->batch->members.size && is_clean_up(pending, rank, known(end_ns))) {
+	} else if (pending->batch->members.size && step_looks_like_clean_up(pending) &&
+		   (!known(end_ns) || rank->had_no_members)) {
 		batches_skip(pending->batch, pending->step);
 		set_aligned(pending, true);
 	} else if (pending->batch->members.size) {

@@ -12,6 +12,10 @@
  * order, until a pass is dropped or a step finds none. While the order is in doubt, nothing is
  * paired.
  *
+ * With speculative decoding, a draft model may run after the pass, to propose the batch's next
+ * tokens. It is launched before the step is reported, and counts with the step wherever it can be
+ * told from the next one: on a sync engine, up to the next batch kernel, or as a short pass.
+ *
  * A step is attributed only if every process of its rank has a pass for it, so that no request
  * gets a partial sum.
  */
@@ -20,6 +24,8 @@
 #include "gpu/shares.h"
 
 #define MAX_GPU_PROCESSES 256
+/* A step waits at most this long for its GPU records. */
+#define RECORDS_WAIT_NS (5 * NS_PER_S)
 
 /* What is carried from one step of a rank to the next. */
 struct rank_state {
@@ -45,12 +51,20 @@ struct pending_step {
 	size_t count; /* of the rank's processes */
 	struct process_pass process_passes[MAX_GPU_PROCESSES];
 
-	/* pair_step() sets these. */
+	/* step_find_bounds() sets these. */
 	const struct step *before; /* or NULL */
 	int64_t dispatched_ns;	   /* a time before which the step had not been dispatched */
 	bool is_sync;
 };
 
+/* Also counts a job that was aborted during the step as a hidden member of its batch. */
+void step_find_bounds(struct pending_step *pending);
+/*
+ * An async engine learns one step late that its last job has stopped. It runs that step for no job,
+ * and then an empty clean-up step. If a prompt arrived meanwhile, the clean-up looks like the
+ * prompt's first chunk. Returns whether the engine's messages allow this step to be such a one.
+ */
+bool step_looks_like_clean_up(const struct pending_step *pending);
 /* Whether the process has completed every pass that could be the step's. */
 bool step_has_all_passes(const struct pending_step *pending, const struct gpu_process *process);
 /* Finds the step's passes, shares out their time if all are found, and drops them. */

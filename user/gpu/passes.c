@@ -85,9 +85,7 @@ static void describe_forward_part(struct pass *pass)
 		const struct work *work = &works[i];
 		enum kernel_stage stage = work->kernel->stage;
 
-		pass->has_draft |= stage == KERNEL_SAMPLER;
-		if (is_before_batch && (stage == KERNEL_MODEL || stage == KERNEL_SAMPLER ||
-					work->kind == WORK_COPY_TO_HOST))
+		if (is_before_batch && work_may_end_a_model(work))
 			pass->first_own = i + 1;
 		is_before_batch &= stage != KERNEL_BATCH;
 		pass->may_hold_other_step |= pass->has_graph && work->kind == WORK_COPY_TO_HOST &&

@@ -45,15 +45,21 @@ static inline bool work_kind_computes(enum work_kind kind)
 	return kind == WORK_KERNEL || kind == WORK_GRAPH;
 }
 
+/* Whether the work can be the last of a model's run. */
+static inline bool work_may_end_a_model(const struct work *work)
+{
+	return work->kernel->stage == KERNEL_MODEL || work->kernel->stage == KERNEL_SAMPLER ||
+	       work->kind == WORK_COPY_TO_HOST;
+}
+
 struct pass {
 	struct buffer works;
 	uint32_t thread;      /* the thread that launched the sampler, or else the last kernel */
-	size_t first_own;     /* earlier works are a draft model's, or a dummy batch's */
+	size_t first_own;     /* earlier works are the last step's drafts, or a dummy batch */
 	size_t forward_count; /* the works after these are sampling */
 	bool has_sampler;     /* if not, the whole pass counts as forward */
 	bool end_is_guess;    /* an unknown kernel may be what ends the forward part */
 	bool has_graph;	      /* a whole one, which stands for any number of works */
-	bool has_draft;	      /* a draft model ran between the last pass and this one */
 	/* A copy to the host followed a graph, which may have hidden another step's sampler. */
 	bool may_hold_other_step;
 	bool has_batch_size;
@@ -84,6 +90,12 @@ struct passes {
  * thread, is large, or has a stream of its own.
  */
 bool work_is_kv_transfer(const struct work *work, const struct pass *pass);
+
+/* The pass after a closed one, which may be the open pass. After the open pass, NULL. */
+static inline const struct pass *passes_after(const struct passes *passes, const struct pass *pass)
+{
+	return pass == &passes->open ? NULL : pass->next ?: &passes->open;
+}
 
 /* Takes work in launch order. */
 void passes_add(struct passes *passes, const struct work *work);

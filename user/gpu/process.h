@@ -36,6 +36,9 @@ struct gpu_process {
 	size_t shortest_pass; /* the fewest works in any pass that was paired, or 0 */
 	bool is_aligned;      /* its oldest pass is known to belong to the next step */
 
+	/* For shares.c. */
+	int64_t drafted_ns; /* the launch time of the last work that counted as drafting, or 0 */
+
 	struct gpu_process *next;
 };
 

@@ -4,16 +4,17 @@
 /* A step can begin this long before the step ahead has ended on every rank and been reported. */
 #define OVERLAP_NS NS_PER_MS
 
-enum part { FORWARD, SAMPLING, PARTS };
+enum part { FORWARD, SAMPLING, DRAFTING, PARTS };
 
 struct sharing {
 	const struct paired_step *step;
 	const struct process_pass *slowest; /* whose forward part ended last */
 	double tokens, sequences;	    /* what the forward part and sampling are divided by */
 	double ns[PARTS], slowest_ns[PARTS];
-	int64_t first_ns; /* when the step's first work began */
-	bool is_mixed;	  /* more than one job or model may have run in the step */
-	bool is_split;	  /* every pass has a sampler, which tells forward from sampling */
+	double shares[PARTS][PHASES]; /* how much of each part goes to known jobs, by phase */
+	int64_t first_ns, end_ns;     /* when the step's first work began, and when it was over */
+	bool is_mixed;		      /* more than one job or model may have run in the step */
+	bool is_split; /* every pass has a sampler, which tells forward from sampling */
 	bool split_is_guess;
 };
 
@@ -35,13 +36,15 @@ static enum phase phase_of(const struct batch_member *member, enum part part)
 {
 	if (!member->span || member->span->phase == PHASE_DECODE)
 		return PHASE_DECODE;
-	return part == SAMPLING && member->gets_token ? PHASE_SAMPLE : PHASE_PREFILL;
+	if (part == FORWARD || !member->gets_token)
+		return PHASE_PREFILL;
+	return part == SAMPLING ? PHASE_SAMPLE : PHASE_DECODE;
 }
 
 static double share_of(const struct sharing *sharing, const struct batch_member *member,
 		       enum part part)
 {
-	return part == FORWARD ? member->tokens / sharing->tokens : 1 / sharing->sequences;
+	return part == SAMPLING ? 1 / sharing->sequences : member->tokens / sharing->tokens;
 }
 
 /* Counts overlapping work twice, because it is needed before the overlaps are known. */
@@ -53,6 +56,23 @@ static double forward_ns(const struct paired_step *step, const struct pass *pass
 		if (belongs_to_step(step, pass, work) && part_of(pass, work) == FORWARD)
 			sum_ns += (double)(work->end_ns - work->start_ns);
 	return sum_ns;
+}
+
+/*
+ * A sampler in the forward part shows that two models ran in the pass, unless it has been counted
+ * among the last step's drafts. One is a draft model, but the kernels do not show which.
+ */
+static void look_for_second_model(struct sharing *sharing)
+{
+	const struct pass *pass = sharing->slowest->pass;
+
+	FOR_EACH_ITEM (const struct work, work, &pass->works) {
+		if (work->kernel->stage != KERNEL_SAMPLER || part_of(pass, work) != FORWARD ||
+		    work->launched_ns <= sharing->slowest->process->drafted_ns)
+			continue;
+		sharing->is_mixed = true;
+		sharing->split_is_guess |= belongs_to_step(sharing->step, pass, work);
+	}
 }
 
 /* Works out how many tokens and sequences the step ran, with those of unidentified jobs. */
@@ -70,8 +90,7 @@ static void count_shares(struct sharing *sharing, struct earlier_steps *earlier)
 
 	sharing->sequences = (double)(members + unknown);
 	sharing->tokens = (double)unknown;
-	sharing->is_mixed = sharing->sequences > 1 || pass->has_draft ||
-			    pass->may_hold_other_step ||
+	sharing->is_mixed = sharing->sequences > 1 || pass->may_hold_other_step ||
 			    (!pass->has_batch_size && sharing->step->may_hold_stopped_job);
 	FOR_EACH_MEMBER (member, batch)
 		sharing->tokens += member->tokens;
@@ -79,37 +98,55 @@ static void count_shares(struct sharing *sharing, struct earlier_steps *earlier)
 	 * An unidentified job may be in a long prompt, whose time must not go to the others. So
 	 * estimate the step's tokens from its duration, and from what a token cost earlier.
 	 */
-	if (!unknown && (sharing->tokens == sharing->sequences || !earlier->token_ns))
+	if (!unknown && (!known(batch->scheduled_ns) || !earlier->token_ns))
 		earlier->token_ns = took_ns / sharing->tokens;
 	else if (unknown && batch->hidden && earlier->token_ns > 0)
 		sharing->tokens = MAX(sharing->tokens, took_ns / earlier->token_ns);
 }
 
-/* Adds one pass to the step's time, and to the totals of its devices and kernels. */
-static void add_pass_time(struct sharing *sharing, const struct process_pass *each,
-			  double shares[PARTS][PHASES])
+/* Adds one work to the step's time, and to the totals of its device and kernel. */
+static void add_work(struct sharing *sharing, const struct process_pass *each,
+		     const struct work *work, enum part part)
 {
-	const struct pass *pass = each->pass;
+	struct device_time *device_time = &each->process->device_times[work->device];
+	double new_ns =
+		(double)interval_set_add(&device_time->attributed, work->start_ns, work->end_ns);
 
-	FOR_EACH_ITEM (const struct work, work, &pass->works) {
-		if (!belongs_to_step(sharing->step, pass, work))
-			continue;
+	sharing->first_ns = MIN(sharing->first_ns, work->start_ns);
+	sharing->ns[part] += new_ns;
+	if (each == sharing->slowest && work->device == each->pass->device)
+		sharing->slowest_ns[part] += new_ns;
+	for (enum phase phase = 0; phase < PHASES; phase++) {
+		double share = sharing->shares[part][phase];
 
-		struct device_time *device_time = &each->process->device_times[work->device];
-		enum part part = part_of(pass, work);
-		double new_ns = (double)interval_set_add(&device_time->attributed, work->start_ns,
-							 work->end_ns);
+		device_time->totals->phase_ns[phase] += new_ns * share;
+		work->kernel->phase_ns[phase] += (double)(work->end_ns - work->start_ns) * share;
+	}
+}
 
-		sharing->first_ns = MIN(sharing->first_ns, work->start_ns);
-		sharing->ns[part] += new_ns;
-		if (each == sharing->slowest && work->device == pass->device)
-			sharing->slowest_ns[part] += new_ns;
-		for (enum phase phase = 0; phase < PHASES; phase++) {
-			device_time->totals->phase_ns[phase] += new_ns * shares[part][phase];
-			work->kernel->phase_ns[phase] +=
-				(double)(work->end_ns - work->start_ns) * shares[part][phase];
+static void add_drafts(struct sharing *sharing, const struct process_pass *each)
+{
+	for (const struct pass *pass = each->pass;
+	     known(each->drafts_ns) && (pass = passes_after(&each->process->passes, pass));) {
+		FOR_EACH_ITEM (const struct work, work, &pass->works) {
+			if (work->launched_ns > each->drafts_ns ||
+			    work->kernel->stage == KERNEL_BATCH)
+				return;
+			if (work_is_kv_transfer(work, each->pass))
+				continue;
+			add_work(sharing, each, work, DRAFTING);
+			sharing->end_ns = MAX(sharing->end_ns, work->end_ns);
+			each->process->drafted_ns = work->launched_ns;
 		}
 	}
+}
+
+static void add_pass_time(struct sharing *sharing, const struct process_pass *each)
+{
+	FOR_EACH_ITEM (const struct work, work, &each->pass->works)
+		if (belongs_to_step(sharing->step, each->pass, work))
+			add_work(sharing, each, work, part_of(each->pass, work));
+	add_drafts(sharing, each);
 }
 
 /*
@@ -159,7 +196,7 @@ static void add_prefill_times(const struct sharing *sharing, const struct batch_
 				sharing->slowest_ns[part] * share_of(sharing, member, part);
 	if (member->gets_token) {
 		gpu_time->prefilled_ns = until_ns;
-		gpu_time->prefilled_is_guess = sharing->split_is_guess;
+		gpu_time->prefilled_is_guess |= sharing->split_is_guess;
 		gpu_time->has_sample = sharing->is_split;
 	}
 }
@@ -172,10 +209,12 @@ static void add_gpu_time(const struct sharing *sharing, const struct batch_membe
 	for (enum part part = 0; part < PARTS; part++) {
 		enum phase phase = phase_of(member, part);
 
+		if (part == DRAFTING && !sharing->ns[part])
+			continue;
 		gpu_time->gpu_ns[phase] += sharing->ns[part] * share_of(sharing, member, part);
 		gpu_time->estimated[phase] |=
 			sharing->is_mixed || !sharing->is_split ||
-			(sharing->split_is_guess &&
+			(sharing->split_is_guess && part != DRAFTING &&
 			 phase_of(member, FORWARD) != phase_of(member, SAMPLING));
 	}
 }
@@ -183,24 +222,24 @@ static void add_gpu_time(const struct sharing *sharing, const struct batch_membe
 void shares_attribute(const struct paired_step *step, struct earlier_steps *earlier)
 {
 	struct sharing sharing = { step, step->process_passes, .first_ns = INT64_MAX - OVERLAP_NS,
-				   .is_split = true };
+				   .end_ns = UNKNOWN, .is_split = true };
 	const struct process_pass *end = step->process_passes + step->count;
-	double shares[PARTS][PHASES] = {};
-	int64_t end_ns = UNKNOWN;
 
 	for (const struct process_pass *each = step->process_passes; each < end; each++) {
 		if (each->pass->forward_end_ns > sharing.slowest->pass->forward_end_ns)
 			sharing.slowest = each;
 		sharing.is_split &= each->pass->has_sampler;
 		sharing.split_is_guess |= each->pass->end_is_guess;
-		end_ns = MAX(end_ns, each->pass->end_ns);
+		sharing.end_ns = MAX(sharing.end_ns, each->pass->end_ns);
 	}
 	count_shares(&sharing, earlier);
+	look_for_second_model(&sharing);
 	FOR_EACH_MEMBER (member, step->batch)
 		for (enum part part = 0; member->gpu_time && part < PARTS; part++)
-			shares[part][phase_of(member, part)] += share_of(&sharing, member, part);
+			sharing.shares[part][phase_of(member, part)] +=
+				share_of(&sharing, member, part);
 	for (const struct process_pass *each = step->process_passes; each < end; each++)
-		add_pass_time(&sharing, each, shares);
+		add_pass_time(&sharing, each);
 	FOR_EACH_MEMBER (member, step->batch) {
 		if (!member->gpu_time)
 			continue;
@@ -208,5 +247,5 @@ void shares_attribute(const struct paired_step *step, struct earlier_steps *earl
 		if (phase_of(member, FORWARD) == PHASE_PREFILL)
 			add_prefill_times(&sharing, member, earlier);
 	}
-	earlier->end_ns = end_ns;
+	earlier->end_ns = sharing.end_ns;
 }

@@ -1,10 +1,11 @@
 /*
  * Shares out the GPU time of one step among the jobs in its batch.
  *
- * The forward part is shared by tokens: one for a decoding job, and its chunk for a prompt.
- * Sampling is shared equally. Work that overlaps on a device counts once, and the devices are
- * summed. A share is marked as an estimate unless the job was alone in the step and the end of the
- * forward part is sure.
+ * The forward part is shared by tokens: one and its drafts for a decoding job, and its chunk for a
+ * prompt. Sampling is shared equally. A draft model that follows is shared by tokens too, and
+ * counts as decode for each job that has a token by then. Work that overlaps on a device counts
+ * once, and the devices are summed. A share is marked as an estimate unless the job was alone in
+ * the step and the end of the forward part is sure.
  *
  * A step may also have run jobs that ttft could not identify. Their part stays unattributed, and is
  * not spread over the others.
@@ -20,6 +21,8 @@
 struct process_pass {
 	struct gpu_process *process;
 	const struct pass *pass; /* NULL until it is found */
+	int64_t drafts_ns;	 /* later work that was launched by this time is a draft model's; or
+				    UNKNOWN */
 };
 
 /* What a rank's earlier steps showed. */

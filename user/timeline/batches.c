@@ -130,6 +130,17 @@ static bool is_member_by_span(const struct batch *batch, size_t spans,
 	return false;
 }
 
+/* The engine counts the drafts that a step checked, but does not say whose they were. */
+static void spread_drafts(struct batch *batch, size_t spans, const struct step *step)
+{
+	struct batch_member *members = (struct batch_member *)batch->members.data;
+	size_t count = ITEM_COUNT(struct batch_member, &batch->members);
+
+	for (size_t i = spans; i < count; i++)
+		members[i].tokens +=
+			MAX(step->details.counts[STEP_DRAFTED], 0) / (double)(count - spans);
+}
+
 void batches_gather(const struct batches *batches, const struct steps *steps, int64_t rank,
 		    const struct step *step, struct batch *batch)
 {
@@ -176,6 +187,7 @@ void batches_gather(const struct batches *batches, const struct steps *steps, in
 		if (!is_member_by_span(batch, spans, output->gpu_time))
 			buffer_append(&batch->members, &member, sizeof(member));
 	}
+	spread_drafts(batch, spans, step);
 	if (known(step->members))
 		batch->hidden = MAX(
 			step->members - (int64_t)ITEM_COUNT(struct batch_member, &batch->members),

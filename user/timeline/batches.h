@@ -22,6 +22,8 @@ struct gpu_time {
 	int references;
 	double gpu_ns[PHASES]; /* summed over devices */
 	bool estimated[PHASES];
+	bool is_by_engine[PHASES]; /* some step has only the engine's own time, and no agent's */
+	double timed_tokens;	   /* the job's tokens in such steps */
 	int64_t steps_expected[PHASES], steps_attributed[PHASES];
 
 	/* The job's prefill, on the host's clock. Each step counts by its slowest device. */

@@ -93,7 +93,8 @@ enum field_kind {
 	X(CAUSE, "cause", TEXT) \
 	X(UNSPLIT_REASON, "unsplit_reason", TEXT) \
 	X(EXTERNAL_CACHED_TOKENS, "external_cached_tokens", COUNT) \
-	X(ADAPTER, "adapter", TEXT)
+	X(ADAPTER, "adapter", TEXT) \
+	X(GPU_SOURCE, "gpu_source", TEXT)
 
 /* The fields that only the records of ttft compare have. */
 #define PAIR_FIELDS(X) \

@@ -16,7 +16,7 @@ struct timeline_stages {
 	const struct gpu_usage *gpu_usage; /* the run's totals, which the GPU stage keeps */
 
 	/*
-	 * Called before the first GPU event, and before the next three. The stage may change the
+	 * Called once, before any of the next three. The stage may change the
 	 * batches only through the functions in batches.h.
 	 */
 	void (*gpu_start)(void *state, const struct jobs *jobs, struct batches *batches,

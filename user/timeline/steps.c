@@ -170,6 +170,16 @@ void steps_add_iteration(struct steps *steps, const struct event *iteration)
 	step->details.decode_tokens = to_detail(reported->decode_tokens);
 }
 
+bool iteration_is_timed(const struct event *event)
+{
+	const typeof(event->iteration) *record = &event->iteration;
+
+	return event->kind == EVENT_ITERATION && record->gpu_ns >= 0 && record->prompts >= 0 &&
+	       record->decodes >= 0 && record->prompt_tokens >= record->prompts &&
+	       record->decode_tokens >= record->decodes && (record->prompts || record->decodes) &&
+	       record->prompt_tokens <= INT32_MAX && record->decode_tokens <= INT32_MAX;
+}
+
 void steps_free(struct steps *steps)
 {
 	for (size_t rank = 0; rank < MAX_RANKS; rank++)
@@ -179,6 +189,11 @@ void steps_free(struct steps *steps)
 void steps_expect_gaps(struct steps *steps)
 {
 	steps->has_gaps = true;
+}
+
+void steps_set_gpu_count(struct steps *steps, int64_t count)
+{
+	steps->gpu_count = MIN(MAX(count, 0), MAX_RANKS);
 }
 
 void steps_set_clock_offset(struct steps *steps, int64_t offset_ns)

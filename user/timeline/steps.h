@@ -53,16 +53,20 @@ struct steps {
 	int64_t clock_offset_ns; /* the engine's clock minus the host's */
 	struct history *ranks[MAX_RANKS];
 	int64_t rank_count, last_new_rank;
-	bool has_gaps; /* the engine does not report every step */
+	int64_t gpu_count; /* how many GPUs run each step, or 0 if that is not known */
+	bool has_gaps;	   /* the engine does not report every step */
 };
 
 void steps_add(struct steps *steps, const struct event *step);
 /* These take an EVENT_STEP_COUNTS and an EVENT_ITERATION, which follow their step. */
 void steps_add_counts(struct steps *steps, const struct event *counts);
 void steps_add_iteration(struct steps *steps, const struct event *iteration);
+/* Whether an event is an EVENT_ITERATION with a GPU time, and with the counts that pair it. */
+bool iteration_is_timed(const struct event *event);
 void steps_free(struct steps *steps);
 /* The engine does not report every step. */
 void steps_expect_gaps(struct steps *steps);
+void steps_set_gpu_count(struct steps *steps, int64_t count);
 /* An offset of UNKNOWN changes nothing. */
 void steps_set_clock_offset(struct steps *steps, int64_t offset_ns);
 

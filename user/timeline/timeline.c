@@ -43,7 +43,7 @@ struct timeline {
 	int64_t watermark_ns, wall_offset_ns;
 	int64_t count, limit; /* of records */
 	int64_t over_limit;   /* requests for which a table had no room */
-	bool has_gpu;	      /* there has been a GPU event */
+	bool has_gpu;	      /* there has been a GPU event, or a timed iteration */
 	bool has_embedded;    /* there has been a request with no HTTP */
 };
 
@@ -265,6 +265,7 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 		scheduling_set_hint(&jobs->steps, event->server.scheduling,
 				    !known(event->server.scheduling_is_hint));
 		steps_set_clock_offset(&jobs->steps, event->server.clock_offset_ns);
+		steps_set_gpu_count(&jobs->steps, event->server.parallel.tensor);
 		run_update_scheduling(run, &jobs->steps);
 		break;
 	case EVENT_WATERMARK:
@@ -281,6 +282,17 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 	}
 }
 
+static void pass_to_gpu_stage(struct timeline *timeline, const struct event *event)
+{
+	if (!timeline->has_gpu) {
+		batches_enable(&timeline->jobs.batches);
+		timeline->stages.gpu_start(timeline->stages.state, &timeline->jobs,
+					   &timeline->jobs.batches, timeline->watcher);
+	}
+	timeline->has_gpu = true;
+	timeline->stages.gpu_take(timeline->stages.state, event);
+}
+
 static void take_engine_event(struct timeline *timeline, const struct event *event)
 {
 	struct front_end *front_end =
@@ -292,6 +304,8 @@ static void take_engine_event(struct timeline *timeline, const struct event *eve
 		stalls_take_activity(&timeline->jobs, front_end, event);
 	if (event->kind == EVENT_CHANNEL_LOST && timeline->has_gpu)
 		timeline->stages.gpu_miss_steps(timeline->stages.state, event->time_ns);
+	if (iteration_is_timed(event) && timeline->jobs.steps.gpu_count)
+		pass_to_gpu_stage(timeline, event);
 	jobs_take(&timeline->jobs, event);
 	if (event->kind == EVENT_SUBMIT && event->submit.thread > 0)
 		join_by_thread(timeline->open, &timeline->jobs, event);
@@ -311,17 +325,11 @@ static void take_gpu_event(struct timeline *timeline, const struct event *event)
 {
 	struct run *run = &timeline->run;
 
-	if (!timeline->has_gpu) {
-		batches_enable(&timeline->jobs.batches);
-		timeline->stages.gpu_start(timeline->stages.state, &timeline->jobs,
-					   &timeline->jobs.batches, timeline->watcher);
-	}
-	timeline->has_gpu = true;
 	if (event->kind == EVENT_GPU_DEVICE && starts_with(event->gpu_device.name, MOCK_DEVICE))
 		warnings_add(&run->warnings, WARNING_GPU_MOCK);
 	if (event->kind == EVENT_GPU_WORK && run->scheduling == SCHEDULING_DEEP)
 		warnings_add(&run->warnings, WARNING_GPU_PIPELINE);
-	timeline->stages.gpu_take(timeline->stages.state, event);
+	pass_to_gpu_stage(timeline, event);
 }
 
 void timeline_take(struct timeline *timeline, const struct event *event)

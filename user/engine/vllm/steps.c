@@ -186,7 +186,9 @@ static void send_iteration(const struct origin *origin, const struct step_messag
 			       .stamp_ns = step->stamp_ns,
 			       .prompt_tokens = count_in(record, "num_ctx_tokens"),
 			       .decode_tokens = count_in(record, "num_generation_tokens"),
-			       .gpu_ns = gpu_ns },
+			       .gpu_ns = gpu_ns,
+			       .prompts = count_in(record, "num_ctx_requests"),
+			       .decodes = count_in(record, "num_generation_requests") },
 	};
 
 	if (known(event.iteration.prompt_tokens) && known(event.iteration.decode_tokens) &&

@@ -18,6 +18,13 @@ static const struct kernel_rule kernels[] = {
 	{ "_topk_topp_kernel", KERNEL_PLAIN },
 	{ "_num_nans_kernel", KERNEL_PLAIN },
 	/* Speculative decoding */
+	{ "_compute_local_logits_stats_kernel", KERNEL_PLAIN },
+	{ "_compute_cumulative_log_p_kernel", KERNEL_PLAIN },
+	{ "_compute_local_residual_mass_kernel", KERNEL_PLAIN },
+	{ "_gather_draft_sampled_kernel", KERNEL_PLAIN },
+	{ "_flatten_sampled_kernel", KERNEL_PLAIN },
+	{ "_rejection_kernel", KERNEL_SAMPLER },
+	{ "_resample_kernel", KERNEL_SAMPLER },
 	{ "rejection_greedy_sample_kernel", KERNEL_SAMPLER },
 	{ "rejection_random_sample_kernel", KERNEL_SAMPLER },
 	{},

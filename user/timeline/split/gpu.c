@@ -1,6 +1,9 @@
 /* Fills in a record's GPU times, from what the GPU stage has attributed to its jobs. */
 #include "timeline/split/internal.h"
 
+/* More than any request can have, unless its capture is damaged. */
+#define MAX_GPU_NS 1e18
+
 /* Whether every step of this phase of the job has had its GPU time attributed. */
 static bool is_fully_attributed(const struct job *job, enum phase phase)
 {
@@ -13,27 +16,33 @@ static bool is_fully_attributed(const struct job *job, enum phase phase)
 		       job_saw_all_outputs(job) &&
 		       gpu_time->steps_attributed[phase] ==
 			       gpu_time->steps_expected[phase] + job->outputs - 1 &&
-		       (job->outputs > 1 || known(gpu_time->prefilled_ns));
+		       (job->outputs > 1 || known(gpu_time->prefilled_ns) ||
+			gpu_time->is_by_engine[PHASE_PREFILL]);
 	if (phase == PHASE_SAMPLE)
 		return gpu_time->has_sample;
-	return known(gpu_time->prefilled_ns) && known(gpu_time->started_ns) &&
+	return (gpu_time->is_by_engine[phase] ||
+		(known(gpu_time->prefilled_ns) && known(gpu_time->started_ns))) &&
 	       gpu_time->steps_attributed[phase] == gpu_time->steps_expected[phase];
 }
 
 /* Sums over the request's choices, so the field is null unless every job is fully attributed. */
 static void fill_gpu_time(const struct split *split, enum phase phase, enum field field)
 {
+	const char **source = &split->record->text[F_GPU_SOURCE];
+	bool is_by_engine = false;
 	double sum_ns = 0;
 
 	for (const struct job *job = split->job->group->jobs; job; job = job->next_in_group) {
 		if (!job->gpu_time || !is_fully_attributed(job, phase))
 			return;
 		sum_ns += job->gpu_time->gpu_ns[phase];
+		is_by_engine |= job->gpu_time->is_by_engine[phase];
 		split->record->estimated[field] |=
 			job->gpu_time->estimated[phase] ||
 			(phase == PHASE_PREFILL && job_start_is_estimate(split->jobs, job));
 	}
-	split->record->number[field] = to_us((int64_t)sum_ns);
+	split->record->number[field] = to_us((int64_t)MIN(sum_ns, MAX_GPU_NS));
+	*source = is_by_engine ? "engine" : *source ?: "agent";
 }
 
 void split_fill_gpu(const struct split *split)
@@ -47,7 +56,8 @@ void split_fill_gpu(const struct split *split)
 	fill_gpu_time(split, PHASE_PREFILL, F_GPU_PREFILL);
 	fill_gpu_time(split, PHASE_SAMPLE, F_GPU_SAMPLE);
 	fill_gpu_time(split, PHASE_DECODE, F_GPU_DECODE);
-	if (!known(split->marks[PREFILLED]) || !is_fully_attributed(split->job, PHASE_PREFILL))
+	if (!known(split->marks[PREFILLED]) || gpu_time->is_by_engine[PHASE_PREFILL] ||
+	    !is_fully_attributed(split->job, PHASE_PREFILL))
 		return;
 	number[F_PREFILL_IDLE] = number[F_PREFILL];
 	move_time(split->record, F_PREFILL_IDLE, F_PREFILL_OTHERS, gpu_time->busy_ns);

@@ -9,6 +9,8 @@ import functools
 import time
 import types
 
+from ttft_mock import log_truth
+
 
 @dataclasses.dataclass
 class Event:
@@ -20,7 +22,9 @@ class Event:
         return time.monotonic() >= self.due
 
     def elapsed_time(self, end):
-        return (end.due - self.due) * 1000
+        elapsed_ms = (end.due - self.due) * 1000
+        log_truth(elapsed_ms=elapsed_ms)
+        return elapsed_ms
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from ttft_mock.cuda import COPY_TO_DEVICE, COPY_TO_HOST, MEMSET, operation
 LAYERS = 4
 SMALL_NS = 4000
 SAMPLING_NS = 800_000
+DRAFTING_NS = 2_000_000
 RANK_LAG_NS = 400_000  # by which each rank finishes gathering the logits after the one before
 COPY_STREAM, SIDE_STREAM = 1, 2
 
@@ -48,6 +49,7 @@ class Runner:
     eager: bool = False
     collective: Collective | None = None
     done_ns: int = 0
+    has_draft_model: bool = False
 
     @property
     def rank(self):
@@ -110,6 +112,11 @@ class Runner:
         self.done_ns = done[-1][1]
         return done + (self.queue("_post_update_kernel") if self.style == "v2" else [])
 
+    def draft(self):
+        """After the tokens' copy has been queued, as in vllm/v1/worker/gpu/model_runner.py."""
+        done = self.queue(kernels.NARROW_PRODUCT, DRAFTING_NS - SMALL_NS, after_ns=self.done_ns)
+        return done + self.queue(kernels.ARGMAX)
+
     def forward(self, batch, duration_s, stall_s=0):
         done = self.prepare(batch)
         decodes_only = all(member["n"] == 1 for member in batch)
@@ -119,7 +126,8 @@ class Runner:
     def finish(self, batch, forward):
         """Returns at once, with the time in seconds at which the tokens will be on the host."""
         sampling = self.sample(len(batch))
-        log_truth(pid=os.getpid(), members=batch, forward=forward, sampling=sampling)
+        drafts = {"drafting": self.draft()} if self.has_draft_model else {}
+        log_truth(pid=os.getpid(), members=batch, forward=forward, sampling=sampling, **drafts)
         return self.done_ns / 1e9
 
     def launch(self, batch, duration_s, stall_s=0):

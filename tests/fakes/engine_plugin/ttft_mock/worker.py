@@ -158,7 +158,8 @@ class SleepingWorker(Worker):
     def start_gpu(self):
         size = self.parallel_config.tensor_parallel_size
         collective = Collective(self.dp_rank, self.rank, size) if size > 1 else None
-        return Runner(Cuda(), "v1" if HAS_FIRST_RUNNER else "v2", collective=collective)
+        style, drafts = "v1" if HAS_FIRST_RUNNER else "v2", bool(self.speculative_config)
+        return Runner(Cuda(), style, collective=collective, has_draft_model=drafts)
 
     def follow_transfers(self, scheduler_output):
         now = time.monotonic()
