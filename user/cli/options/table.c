@@ -92,7 +92,7 @@ static const struct {
 	{ TRACES, { KEY_BUFFER, "buffer", "SIZE",
 		"set the size of the BPF ring buffer; raise it if events are lost (default: 16M)" } },
 	{ TRACES, { KEY_NO_UPROBES, "no-uprobes", NULL,
-		"use no uprobes, which can cost tens of microseconds a token; TLS is then not "
+		"use no uprobes, which cost microseconds for each token; TLS is then not "
 		"decoded, and the engine time of {engines with uprobes} is not split" } },
 	{ TRACES, { KEY_PROBES, "probes", "KIND",
 		"choose the BPF probes: auto (the default), sys_exit (what kernels before 6.3 get), "
