@@ -176,14 +176,17 @@ gpu-replay:
 	@$(BUILD_QUIETLY) all mock-gpu
 	@PYTHONPATH=tests TTFT_BINARY=$(abspath $(BUILD))/ttft $(PYTHON) -m support.gpu_replay $(TRACES)
 
-# It installs nothing, so that it runs with no network. Where ttft cannot be built, it uses the kit.
+# It installs nothing, so that it runs with no network. Where ttft cannot be built with its GPU
+# agent, it uses the kit.
 GPU_PYTHON ?= python3
 GPU_RESULTS ?= build/gpu-check
 KIT := build/gpu-kit
 gpu-check:
-	@if [ -x $(KIT)/ttft ] && ! scripts/setup.sh check 2>/dev/null; then ttft=$(KIT)/ttft; \
-	else ttft=$(BUILD)/ttft; \
-		$(BUILD_QUIETLY) all $(if $(TWIN),mock-gpu) || exit; fi; \
+	@if [ -n "$(AGENT)" ] && scripts/setup.sh check; then ttft=$(BUILD)/ttft; \
+		$(BUILD_QUIETLY) all $(if $(TWIN),mock-gpu) || exit; \
+	elif [ -x $(KIT)/ttft ]; then ttft=$(KIT)/ttft; echo "Using $$ttft"; \
+	else echo "ttft cannot be built with its GPU agent here. Run scripts/setup.sh install and" \
+		"scripts/install-cupti.sh, or 'make gpu-kit' on another machine." >&2; exit 2; fi; \
 	export PYTHONPATH=tests; \
 	$(GPU_PYTHON) -c 'import zmq, fakes.simulator.packing' 2>/dev/null || \
 		PYTHONPATH=tests:$(CURDIR)/$(KIT)/python; \

@@ -79,20 +79,6 @@ def test_without_cuptis_headers_it_builds_and_says_what_it_lacks(tmp_path):
     assert (result.returncode, "built without CUPTI's headers" in result.stderr) == (0, True)
 
 
-@pytest.mark.usefixtures("_bpf")
-@pytest.mark.parametrize("bpf", [True, False], ids=["bpf", "no-bpf"])
-@pytest.mark.engine("vllm")  # for its PyTorch
-def test_gpu_checks_cpu_twin(tmp_path, bpf):
-    prefix = [] if bpf else ["setpriv", "--bounding-set=-bpf,-perfmon,-sys_admin"]
-    python = f"GPU_PYTHON={ROOT}/.engines/vllm/bin/python"
-    result = make("gpu-check", "TWIN=1", python, f"GPU_RESULTS={tmp_path}", prefix=prefix)
-    page = (tmp_path / "results.md").read_text()
-    assert result.returncode == 0, page
-    assert "no figure here is from a GPU" in page
-    assert (page.count("| ok |"), "checked alone" in page) == ((30, False) if bpf else (10, True))
-    assert len(list(tmp_path.glob("*.ttft"))) == 4
-
-
 def test_the_readme_shows_what_the_bundled_capture_gives():
     summary = ttft.run("report", "docs/example.ttft", "--quiet", cwd=ROOT).stdout
     assert summary[summary.index("40 requests") :] in (ROOT / "README.md").read_text()

@@ -16,7 +16,8 @@ These act on the step that it starts in, and all but the first two need --gpu:
   play          with --play, the number of the trace's step to run
   calls         these driver calls are made first, and launch nothing
   reload        a module of kernels is unloaded, and another takes its place
-  profile       PyTorch's profiler starts or stops; it is the real one only with --model
+  profile       PyTorch's profiler starts or stops; with --model, the path for its flattened trace
+  style         with --model, how steps are launched from now on: eager or graphs
 """
 
 import array

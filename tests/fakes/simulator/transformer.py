@@ -1,13 +1,20 @@
-"""A small PyTorch transformer for gpu-check, which times each of its steps with events."""
+"""A PyTorch transformer for gpu-check, which times each of its steps with events."""
 
+import contextlib
+import functools
+import json
+import tempfile
 import time
 
 import torch
 from torch.nn import functional
 
+from support import gpu_trace
 from ttft_mock import log_truth
 
 BUCKETS = 8, 64, 512
+# Each runs at least 10 kernels, so a step has as many as a real model's. They share their weights.
+LAYERS = 104
 
 
 class Layer(torch.nn.Module):
@@ -30,7 +37,7 @@ class Layer(torch.nn.Module):
 class Cuda:
     """The calls that need a real GPU. twin.py has a CPU version of them."""
 
-    device, dtype, width, layers, vocabulary = "cuda", torch.float16, 2048, 12, 32000
+    device, dtype, width, vocabulary = "cuda", torch.float16, 2048, 32000
     activities = (torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA)
 
     def __init__(self):
@@ -62,9 +69,21 @@ class Cuda:
             result = function()
         return lambda: (graph.replay(), result)[1]
 
-    def intervals_us(self, profile):
-        on_device = [e for e in profile.events() if e.device_type.name == "CUDA"]
-        return [(event.time_range.start, event.time_range.end) for event in on_device]
+    def eager(self, function):
+        return function
+
+    def start_profile(self):
+        profile = torch.profiler.profile(activities=self.activities)
+        profile.start()
+        return profile
+
+    def stop_profile(self, profile):
+        """Returns the profile's events."""
+        profile.stop()
+        with tempfile.TemporaryDirectory() as folder:
+            profile.export_chrome_trace(f"{folder}/profile.json")
+            with open(f"{folder}/profile.json") as file:
+                return json.load(file)["traceEvents"]
 
 
 class Device:
@@ -79,34 +98,43 @@ class Device:
         torch.set_grad_enabled(False)
         with torch.device(gpu.device):
             embedding = torch.nn.Embedding(gpu.vocabulary, gpu.width)
-            layers = [Layer(gpu.width) for _ in range(gpu.layers)]
-            self.body = torch.nn.Sequential(embedding, *layers).to(gpu.dtype)
+            self.body = torch.nn.Sequential(embedding, *[Layer(gpu.width)] * LAYERS).to(gpu.dtype)
             self.head = torch.nn.Linear(gpu.width, gpu.vocabulary, bias=False).to(gpu.dtype)
             self.tokens = torch.zeros(BUCKETS[-1], dtype=torch.int64)
         self.prompt, self.sampled = gpu.host_tensor(BUCKETS[-1]), gpu.host_tensor(BUCKETS[-1])
-        self.forwards = {n: lambda n=n: self.body(self.tokens[:n]) for n in BUCKETS}
-        if not options.enforce_eager:
-            self.forwards = {n: gpu.capture(forward) for n, forward in self.forwards.items()}
-        self.profile = None
+        self.style, self.profile = "graphs", None
+        # A graph is made at its first use, so that the caller decides whether ttft sees that.
+        self.forward_of = functools.cache(self.make_forward)
         log_truth(device=gpu.name, torch=torch.__version__, cuda=torch.version.cuda)
 
-    def toggle_profile(self):
-        if not self.profile:
-            self.profile = torch.profiler.profile(activities=self.gpu.activities)
-            self.profile.start()
-            return
-        self.profile.stop()
-        log_truth(profile_us=self.gpu.intervals_us(self.profile))
-        self.profile = None
+    def make_forward(self, style, size):
+        make = self.gpu.eager if style == "eager" else self.gpu.capture
+        return make(lambda: self.body(self.tokens[:size]))
+
+    def toggle_profile(self, path):
+        if self.profile:
+            gpu_trace.write(path, *gpu_trace.flatten(self.gpu.stop_profile(self.profile)))
+        self.profile = None if self.profile else self.gpu.start_profile()
+
+    def annotated(self, name):
+        return torch.profiler.record_function(name) if self.profile else contextlib.nullcontext()
 
     def launch(self, batch, fault):
-        if fault.get("profile"):
-            self.toggle_profile()
+        if "profile" in fault:
+            self.toggle_profile(fault["profile"])
+        self.style = fault.get("style", self.style)
         size = min(n for n in BUCKETS if n >= sum(member["n"] for member in batch))
+        forward, shape = self.forward_of(self.style, size), f"{self.style} {size}"
         rows, events = len(batch), [self.gpu.event()]
-        self.tokens[:size].copy_(self.prompt[:size], non_blocking=True)
-        logits = self.head(self.forwards[size]()[:rows])
-        events.append(self.gpu.event())
-        self.sampled[:rows].copy_(logits.argmax(dim=-1), non_blocking=True)
-        events.append(self.gpu.event())
-        return lambda: log_truth(timed=batch, events=self.gpu.host_times(events))
+        with self.annotated(f"step:{shape}"):
+            with self.annotated("part:prepare"):
+                self.tokens[:size].copy_(self.prompt[:size], non_blocking=True)
+            with self.annotated("part:model"):
+                hidden = forward()
+            with self.annotated("part:logits"):
+                logits = self.head(hidden[:rows])
+            events.append(self.gpu.event())
+            with self.annotated("part:sample"):
+                self.sampled[:rows].copy_(logits.argmax(dim=-1), non_blocking=True)
+            events.append(self.gpu.event())
+        return lambda: log_truth(timed=batch, shape=shape, events=self.gpu.host_times(events))
