@@ -5,13 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import client, gpu_truth, truth, ttft
+from support import client, gpu_truth, step_shares, truth, ttft
 from support import sglang as real
 from support.server import Setup, wait_for
 from support.wall_clock import WallClock
 
 METRICS, FULL = "--enable-metrics", pytest.mark.full
-GPU, MSGPACK = (("MOCK_GPU", "1"),), (("SGLANG_USE_PICKLE_IPC", "0"),)
+# Several tests trace the same server, and CUPTI mislabels graphs after a first trace before 13.1.1.
+GPU = (("MOCK_GPU", "1"), ("MOCK_CUPTI_VERSION", "130101"))
+MSGPACK = (("SGLANG_USE_PICKLE_IPC", "0"),)
 OVERLAP, OLD = Setup("sglang", METRICS, GPU), Setup("sglang-0.5.10", METRICS, GPU)
 IN_TURN = Setup("sglang", f"{METRICS} --disable-overlap-schedule", GPU + MSGPACK)
 NO_METRICS = Setup("sglang", "", MSGPACK)
@@ -34,9 +36,9 @@ def real_server(request, _bpf, tmp_path_factory):
         yield server
 
 
-def trace_load(folder, server, count, *options):
+def trace_load(folder, server, count, *options, vary=lambda index: {}):
     with ttft.Trace(folder, server.pid, *options) as trace:
-        replies = client.ask_all(server, client.mixed_requests(count), 32)
+        replies = client.ask_all(server, client.mixed_requests(count, vary=vary), 32)
         trace.await_records(count)
     assert sorted(r["engine_request_id"] for r in trace.records) == sorted(r.id for r in replies)
     prompts = truth.prompt_tokens(server.truth())
@@ -66,13 +68,40 @@ def test_every_request_is_joined_and_split(tmp_path, real_server):
 
 @pytest.mark.timing
 @on(OVERLAP, IN_TURN, OLD)
-def test_the_gpu_dates_each_start_and_parts_off_the_first_sample(tmp_path, real_server):
-    records = trace_load(tmp_path, real_server, 100, "--gpu").records
-    truth.check_marks(records, real_server.truth())
-    errors = gpu_truth.component_errors_ms(records, real_server.truth(), percent=90)
-    assert errors["prefill"] < 1
+def test_the_gpu_dates_each_start_and_gives_each_request_its_time(tmp_path, real_server):
+    """Every third reply is not streamed, so the channel does not show its steps."""
+
+    def vary(index):
+        return {"stream": bool(index % 3)}
+
+    earlier = len(real_server.truth())
+    trace = trace_load(tmp_path, real_server, 100, "--gpu", vary=vary)
+    records, log = trace.records, real_server.truth()[earlier:]
+    truth.check_marks(records, log)
+    assert gpu_truth.component_errors_ms(records, log, percent=90)["prefill"] < 1
     assert not any("queue_ms" in record["estimated"] for record in records)
-    assert {record["gpu_prefill_ms"] for record in records} == {None}
+    for errors in step_shares.errors_percent(
+        records, step_shares.by_kernels(log, records)
+    ).values():
+        assert len(errors) == 100
+        assert truth.percentile(errors, 50) < 10
+    gpu_truth.check_records(records, log)
+    gpu_truth.check_conservation(trace, log)
+
+
+@pytest.mark.timing
+@on(OVERLAP, IN_TURN, OLD)
+def test_a_lone_requests_gpu_time_is_no_estimate(tmp_path, real_server):
+    with ttft.Trace(tmp_path, real_server.pid, "--gpu") as trace:
+        time.sleep(0.3)  # ttft must see the GPU idle, to know that no older request is running
+        for stream in True, False:
+            client.ask(real_server, client.chat_request(300, stream=stream, max_tokens=12))
+        trace.await_records(2)
+    true_ms = step_shares.by_kernels(real_server.truth(), trace.records)
+    for record in trace.records:
+        for phase, ms in true_ms[record["engine_request_id"]].items():
+            assert record[f"gpu_{phase}_ms"] == pytest.approx(ms, abs=0.01)
+            assert f"gpu_{phase}_ms" not in record["estimated"]
 
 
 @pytest.mark.timing
@@ -87,7 +116,7 @@ def test_components_are_right_to_the_millisecond(tmp_path, real_server):
 
 @pytest.mark.timing
 @on(OVERLAP, marks=FULL)
-def test_a_prompt_that_outlasts_its_gpu_records_is_not_dated_by_them(tmp_path, real_server):
+def test_gpu_records_wait_for_a_request_that_is_reported_late(tmp_path, real_server):
     """It is first told of at its 50th token, and prompts go before decode."""
     others = [client.chat_request(16000, max_tokens=1) for _ in range(7)]
     with ttft.Trace(tmp_path, real_server.pid, "--gpu") as trace, ThreadPoolExecutor(1) as thread:
@@ -95,7 +124,9 @@ def test_a_prompt_that_outlasts_its_gpu_records_is_not_dated_by_them(tmp_path, r
         time.sleep(0.1)
         client.ask_all(real_server, others, 7)
     first = trace.records[0]
-    assert (first["total_ms"] > 11_000, first["first_sample_ms"]) == (True, None)
+    assert first["total_ms"] > 11_000
+    true_ms = step_shares.by_kernels(real_server.truth(), [first])[first["engine_request_id"]]
+    assert first["gpu_decode_ms"] == pytest.approx(true_ms["decode"], rel=0.02)
     truth.check_marks([first], real_server.truth())
 
 

@@ -43,6 +43,7 @@ TEST(an_engines_own_kernels_outrank_the_shared_ones)
 {
 	assert_int_equal(kernel_stage_of("cutlass_kernel"), KERNEL_MODEL);
 	assert_int_equal(kernel_stage_of("cutlass_fusedSamplingKernel"), KERNEL_SAMPLER);
+	assert_int_equal(kernel_stage_of("_Z13argmax_kernelIfEvPKT_"), KERNEL_SAMPLER);
 	assert_int_equal(kernel_stage_of("_temperature_kernel"), KERNEL_PLAIN);
 	assert_int_equal(kernel_stage_of("rms_norm_kernel"), KERNEL_UNKNOWN);
 }

@@ -5,10 +5,10 @@
 #include <utlist.h>
 
 #include "gpu/agent_events.h"
+#include "gpu/hidden_steps.h"
 #include "gpu/iterations.h"
 #include "gpu/launches.h"
 #include "gpu/pairing.h"
-#include "gpu/prefill_times.h"
 
 /* A step waits this long for the engine's other messages about it and its jobs, */
 #define CHANNEL_WAIT_NS (50 * NS_PER_MS)
@@ -28,6 +28,7 @@ struct gpu {
 	struct batch batch; /* reused for each step */
 	struct rank_state ranks[MAX_RANKS];
 	struct iterations iterations[MAX_RANKS];
+	struct hidden_steps hidden_steps[MAX_RANKS];
 	bool has_iterations;
 };
 
@@ -106,8 +107,9 @@ void gpu_take(struct gpu *gpu, const struct event *event)
 	}
 }
 
-/* Lists the rank's processes, but none unless one of them was being traced at the step. */
-static void find_processes(const struct gpu *gpu, struct pending_step *pending)
+/* Lists the rank's processes, but none unless one was being traced during that interval. */
+static void find_processes(const struct gpu *gpu, struct pending_step *pending, int64_t from_ns,
+			   int64_t until_ns)
 {
 	bool is_traced = false;
 
@@ -116,8 +118,7 @@ static void find_processes(const struct gpu *gpu, struct pending_step *pending)
 		if (process->state == GPU_WAITING || rank_of(gpu, process) != pending->rank)
 			continue;
 		pending->process_passes[pending->count++] = (struct process_pass){ process };
-		is_traced |= process->started_ns < pending->stamp_ns &&
-			     pending->stamp_ns < process->stopped_ns;
+		is_traced |= process->started_ns < until_ns && from_ns < process->stopped_ns;
 	}
 	if (!is_traced)
 		pending->count = 0;
@@ -135,25 +136,32 @@ static bool is_ready(const struct pending_step *pending, int64_t now_ns)
 	return seen_ns < now_ns - CHANNEL_WAIT_NS;
 }
 
+/*
+ * Work from this time or earlier no longer waits for jobs to be identified. If memory is short, an
+ * estimate for the oldest work is better than losing the next steps.
+ */
+static int64_t give_up_ns(const struct gpu *gpu, const struct pending_step *pending, int64_t now_ns)
+{
+	int64_t until_ns = now_ns - MEMBER_WAIT_NS;
+
+	for (size_t i = 0; i < pending->count; i++) {
+		const struct passes *passes = &pending->process_passes[i].process->passes;
+		size_t count = passes->work_count;
+
+		for (const struct pass *pass = passes->closed; pass && count > work_limit(gpu) / 2;
+		     pass = pass->next) {
+			count -= ITEM_COUNT(struct work, &pass->works);
+			until_ns = MAX(until_ns, pass->launched_ns);
+		}
+	}
+	return until_ns;
+}
+
 /* Whether the step ran a job that is not identified yet, because the job has had no token. */
 static bool awaits_member(const struct gpu *gpu, const struct pending_step *pending, int64_t now_ns)
 {
-	/* If memory is short, an estimate for this step is better than losing the next steps. */
-	for (size_t i = 0; i < pending->count; i++)
-		if (pending->process_passes[i].process->passes.work_count > work_limit(gpu) / 2)
-			return false;
-	return gpu->batch.hidden &&
-	       to_host_ns(pending->steps, pending->step->seen_ns) > now_ns - MEMBER_WAIT_NS &&
+	return gpu->batch.hidden && pending->stamp_ns > give_up_ns(gpu, pending, now_ns) &&
 	       jobs_may_be_unseen_in_step(gpu->jobs, pending->step->stamp_ns);
-}
-
-/* Times the prompts that have had their first token by this step. */
-static void find_prefill_times(const struct pending_step *pending)
-{
-	for (const struct span *span = pending->batches->spans; span; span = span->next)
-		if (span->rank == pending->rank && span->until_ns <= pending->step->stamp_ns)
-			prefill_times_find(span, pending->process_passes, pending->count,
-					   steps_are_sync(pending->steps));
 }
 
 /* Returns false if the step has to wait. */
@@ -162,16 +170,12 @@ static bool attribute_step(struct gpu *gpu, struct pending_step *pending, int64_
 	const struct steps *steps = pending->steps;
 
 	pending->stamp_ns = to_host_ns(steps, pending->step->stamp_ns);
-	find_processes(gpu, pending);
+	find_processes(gpu, pending, pending->stamp_ns, pending->stamp_ns);
 	/* With many steps in flight, nothing shows which work is whose. */
 	if (steps->scheduling == SCHEDULING_DEEP || !(pending->count || gpu->has_iterations))
 		return true;
 	if (!is_ready(pending, now_ns))
 		return false;
-	if (steps->has_gaps) {
-		find_prefill_times(pending);
-		return true;
-	}
 	batches_gather(gpu->batches, steps, pending->rank, pending->step, &gpu->batch);
 	if (awaits_member(gpu, pending, now_ns))
 		return false;
@@ -179,6 +183,27 @@ static bool attribute_step(struct gpu *gpu, struct pending_step *pending, int64_
 		return iterations_attribute(&gpu->iterations[pending->rank], pending, now_ns);
 	pair_step(pending);
 	return true;
+}
+
+/* Takes the place of advance_rank() if the engine hides steps. */
+static int64_t advance_hidden_steps(struct gpu *gpu, struct pending_step *pending, int64_t now_ns)
+{
+	struct hidden_steps *state = &gpu->hidden_steps[pending->rank];
+	int64_t done_ns = now_ns;
+
+	find_processes(gpu, pending, state->checked_ns, now_ns);
+	if (pending->count && pending->steps->scheduling != SCHEDULING_DEEP) {
+		done_ns -= CHANNEL_WAIT_NS;
+		for (size_t i = 0; i < pending->count; i++)
+			done_ns =
+				MIN(done_ns,
+				    launches_released_until_ns(pending->process_passes[i].process));
+		done_ns = hidden_steps_advance(state, gpu->jobs, pending,
+					       MAX(done_ns, now_ns - RECORDS_WAIT_NS),
+					       give_up_ns(gpu, pending, now_ns));
+	}
+	batches_forget(gpu->batches, pending->steps, pending->rank, done_ns);
+	return done_ns;
 }
 
 /* Returns a time just before the first step that has to wait, or else `now_ns`. */
@@ -209,7 +234,9 @@ int64_t gpu_advance(struct gpu *gpu, int64_t now_ns)
 	for (struct gpu_process *process = gpu->processes; process; process = process->next)
 		launches_release(process, now_ns, work_limit(gpu));
 	for (pending.rank = 0; pending.rank < MAX_RANKS; pending.rank++) {
-		int64_t waiting_ns = advance_rank(gpu, &pending, now_ns);
+		bool hides_steps = pending.steps->has_gaps && pending.steps->ranks[pending.rank];
+		int64_t waiting_ns = hides_steps ? advance_hidden_steps(gpu, &pending, now_ns) :
+						   advance_rank(gpu, &pending, now_ns);
 
 		done_ns = MIN(done_ns, waiting_ns);
 	}

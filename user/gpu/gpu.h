@@ -7,7 +7,7 @@
  *   pairing.h   pairs the passes with the steps that the engine reported
  *   shares.h    shares out a step's time among the jobs in its batch
  *
- * If an engine does not report every step, prefill_times.h replaces the last two stages. A step
+ * If an engine does not report every step, hidden_steps.h takes the place of pairing.h. A step
  * that no agent traced goes to iterations.h instead, if the engine has timed it.
  *
  * Results go to each job's struct gpu_time, and to the run's totals in usage.h. GPU records come

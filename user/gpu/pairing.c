@@ -171,7 +171,7 @@ static void pair_and_share(struct pending_step *pending, struct rank_state *rank
 				     UNKNOWN,
 		.clock_offset_ns = pending->steps->clock_offset_ns,
 		.is_dispatch_known = known(pending->step->scheduled_ns),
-		.may_hold_stopped_job =
+		.may_hold_other_job =
 			rank->ended_jobs && !pending->is_sync && !known(pending->step->members),
 	};
 	size_t count = 0, found = 0;
@@ -179,12 +179,8 @@ static void pair_and_share(struct pending_step *pending, struct rank_state *rank
 	for (size_t i = 0; i < pending->count; i++) {
 		struct gpu_process *process = pending->process_passes[i].process;
 
-		/*
-		 * A process that was traced all along, and never ran a pass, does not run the
-		 * model.
-		 */
-		if (!process->has_passes && step_has_all_passes(pending, process) &&
-		    gpu_process_saw_all(process, pending->dispatched_ns, pending->stamp_ns))
+		if (step_has_all_passes(pending, process) &&
+		    !gpu_process_may_run_model(process, pending->dispatched_ns, pending->stamp_ns))
 			continue;
 
 		const struct pass *pass = find_pass(pending, process);

@@ -5,8 +5,8 @@
 #define WAKE_NS (3 * NS_PER_MS)
 
 struct times {
-	int64_t started_ns, prefilled_ns;
-	bool is_guess;
+	int64_t started_ns, prefilled_ns, passes;
+	bool is_guess, end_is_guess; /* which pass is the last, and where its forward part ends */
 };
 
 static int64_t first_launch_ns(const struct pass *pass, int64_t scheduled_ns)
@@ -29,14 +29,17 @@ static bool host_waited_for(const struct pass *pass, int64_t stamp_ns)
 static bool add_process(struct times *times, const struct span *span,
 			const struct gpu_process *process, bool is_sync)
 {
-	const struct pass *first = process->passes.closed, *before = NULL, *last = NULL;
+	const struct pass *first = process->passes.closed, *last = NULL;
+	int64_t before_ns = process->dropped_end_ns, count = 0;
 
 	for (; first && first->launched_ns < span->scheduled_ns; first = first->next)
-		before = first;
+		before_ns = first->end_ns;
 	for (const struct pass *pass = first;
-	     pass && pass->forward_end_ns <= span->until_ns + CLOCK_SLACK_NS; pass = pass->next)
+	     pass && pass->forward_end_ns <= span->until_ns + CLOCK_SLACK_NS; pass = pass->next) {
 		last = pass;
-	if (!last || process->forgotten_ns >= span->scheduled_ns ||
+		count++;
+	}
+	if (!last || process->dropped_launch_ns >= span->scheduled_ns ||
 	    !gpu_process_saw_all(process, span->scheduled_ns, span->until_ns))
 		return false;
 
@@ -49,29 +52,36 @@ static bool add_process(struct times *times, const struct span *span,
 
 	if (!is_sure && !host_waited_for(last, span->until_ns)) {
 		last = last->prev;
+		count--;
 		times->is_guess = true;
 	}
-	times->started_ns = MAX(times->started_ns, MAX(first_launch_ns(first, span->scheduled_ns),
-						       before ? before->end_ns : UNKNOWN));
+	times->started_ns =
+		MAX(times->started_ns, MAX(first_launch_ns(first, span->scheduled_ns), before_ns));
 	times->prefilled_ns = MAX(times->prefilled_ns, last->forward_end_ns);
-	times->is_guess |= last->end_is_guess;
+	times->passes = MIN(times->passes, count);
+	times->end_is_guess |= last->end_is_guess;
 	return true;
 }
 
-void prefill_times_find(const struct span *span, const struct process_pass *process_passes,
-			size_t count, bool is_sync)
+void prefill_times_find(struct span *span, const struct process_pass *process_passes, size_t count,
+			bool is_sync)
 {
-	struct times times = { span->scheduled_ns, UNKNOWN };
+	struct times times = { span->scheduled_ns, UNKNOWN, INT64_MAX };
+	struct gpu_time *gpu_time = span->gpu_time;
 
+	span->was_sought = true;
 	for (const struct process_pass *each = process_passes; each < process_passes + count;
 	     each++)
-		if ((each->process->has_passes || each->process->state != GPU_TRACING) &&
+		if (gpu_process_may_run_model(each->process, span->scheduled_ns, span->until_ns) &&
 		    !add_process(&times, span, each->process, is_sync))
 			return;
 	if (!known(times.prefilled_ns))
 		return;
-	span->gpu_time->started_ns = times.started_ns;
-	span->gpu_time->prefilled_ns = times.prefilled_ns;
-	span->gpu_time->prefilled_is_guess = times.is_guess;
-	span->gpu_time->has_times_only = true;
+	batches_place_span(span, times.started_ns, times.passes);
+	gpu_time->started_ns = times.started_ns;
+	gpu_time->prefilled_ns = times.prefilled_ns;
+	gpu_time->prefilled_is_guess = times.is_guess || times.end_is_guess;
+	gpu_time->is_by_passes = true;
+	for (enum phase phase = 0; phase < PHASES; phase++)
+		gpu_time->estimated[phase] |= times.is_guess;
 }

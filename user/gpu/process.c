@@ -39,6 +39,11 @@ bool gpu_process_saw_all(const struct gpu_process *process, int64_t from_ns, int
 	       !interval_set_within(&process->gaps, from_ns, until_ns + 1);
 }
 
+bool gpu_process_may_run_model(const struct gpu_process *process, int64_t from_ns, int64_t until_ns)
+{
+	return process->has_passes || !gpu_process_saw_all(process, from_ns, until_ns);
+}
+
 struct gpu_device *gpu_process_device(struct gpu_process *process, size_t index)
 {
 	struct gpu_device **device = &process->device_times[index].totals;
@@ -53,14 +58,19 @@ struct gpu_device *gpu_process_device(struct gpu_process *process, size_t index)
 	return *device;
 }
 
+void gpu_process_drop_pass(struct gpu_process *process)
+{
+	process->dropped_launch_ns = process->passes.closed->launched_ns;
+	process->dropped_end_ns = process->passes.closed->end_ns;
+	passes_drop(&process->passes);
+}
+
 void gpu_process_forget(struct gpu_process *process, int64_t keep_ns, size_t work_limit)
 {
 	struct passes *passes = &process->passes;
 
-	while (passes->closed && passes->closed->end_ns < keep_ns) {
-		process->forgotten_ns = passes->closed->launched_ns;
-		passes_drop(passes);
-	}
+	while (passes->closed && passes->closed->end_ns < keep_ns)
+		gpu_process_drop_pass(process);
 	while (passes->work_count > work_limit) {
 		gpu_process_mark_gap(process, 0,
 				     passes->closed ? passes->closed->launched_ns :

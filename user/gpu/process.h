@@ -29,8 +29,9 @@ struct gpu_process {
 	uint32_t last_released; /* and its correlation id */
 
 	struct passes passes;
-	bool has_passes;      /* it has completed at least one pass */
-	int64_t forgotten_ns; /* the launch time of the last pass that was dropped as too old */
+	bool has_passes; /* it has completed at least one pass */
+	/* Of the last pass that went to gpu_process_drop_pass(), or 0. */
+	int64_t dropped_launch_ns, dropped_end_ns;
 
 	/* For pairing.c. */
 	size_t shortest_pass; /* the fewest works in any pass that was paired, or 0 */
@@ -47,6 +48,8 @@ struct gpu_process *gpu_process_new(int64_t pid, struct gpu_usage *usage);
 void gpu_process_free(struct gpu_process *process);
 /* The totals of one of its devices, which are added to the run's usage on first use. */
 struct gpu_device *gpu_process_device(struct gpu_process *process, size_t index);
+/* Drops the oldest closed pass, and notes its times. */
+void gpu_process_drop_pass(struct gpu_process *process);
 /* Drops the passes that ended before `keep_ns`, and more if they hold over `work_limit` works. */
 void gpu_process_forget(struct gpu_process *process, int64_t keep_ns, size_t work_limit);
 
@@ -54,3 +57,6 @@ void gpu_process_forget(struct gpu_process *process, int64_t keep_ns, size_t wor
 void gpu_process_mark_gap(struct gpu_process *process, int64_t from_ns, int64_t until_ns);
 /* Whether everything that the process launched between those times was seen. */
 bool gpu_process_saw_all(const struct gpu_process *process, int64_t from_ns, int64_t until_ns);
+/* False if the process has never run a pass, although it was traced between those times. */
+bool gpu_process_may_run_model(const struct gpu_process *process, int64_t from_ns,
+			       int64_t until_ns);

@@ -91,7 +91,7 @@ static void count_shares(struct sharing *sharing, struct earlier_steps *earlier)
 	sharing->sequences = (double)(members + unknown);
 	sharing->tokens = (double)unknown;
 	sharing->is_mixed = sharing->sequences > 1 || pass->may_hold_other_step ||
-			    (!pass->has_batch_size && sharing->step->may_hold_stopped_job);
+			    (!pass->has_batch_size && sharing->step->may_hold_other_job);
 	FOR_EACH_MEMBER (member, batch)
 		sharing->tokens += member->tokens;
 	/*

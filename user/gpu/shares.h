@@ -36,11 +36,11 @@ struct paired_step {
 	const struct batch *batch;
 	struct process_pass *process_passes; /* one for each process of the rank */
 	size_t count;
-	int64_t dispatched_ns;	   /* work that was launched earlier is not the step's */
-	int64_t before_ns;	   /* the stamp of the step before, or UNKNOWN */
-	int64_t clock_offset_ns;   /* the engine's clock minus the host's */
-	bool is_dispatch_known;	   /* the engine reported dispatched_ns itself */
-	bool may_hold_stopped_job; /* it may still have run a job that stopped a step earlier */
+	int64_t dispatched_ns;	 /* work that was launched earlier is not the step's */
+	int64_t before_ns;	 /* the stamp of the step before, or UNKNOWN */
+	int64_t clock_offset_ns; /* the engine's clock minus the host's */
+	bool is_dispatch_known;	 /* the engine reported dispatched_ns itself */
+	bool may_hold_other_job; /* one outside the batch, such as a job that had just stopped */
 };
 
 /* Adds the step to its jobs' GPU times and to the run's totals, and updates `earlier`. */

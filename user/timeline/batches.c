@@ -206,6 +206,12 @@ void batches_skip(const struct batch *batch, const struct step *step)
 	}
 }
 
+void batches_place_span(struct span *span, int64_t from_ns, int64_t steps)
+{
+	span->from_ns = from_ns;
+	span->steps = span->gpu_time->steps_expected[span->phase] = steps;
+}
+
 void batches_forget(struct batches *batches, const struct steps *steps, int64_t rank,
 		    int64_t stamp_ns)
 {

@@ -29,10 +29,14 @@ struct gpu_time {
 	/* The job's prefill, on the host's clock. Each step counts by its slowest device. */
 	int64_t started_ns, prefilled_ns, counted_until_ns;
 	bool start_is_guess, prefilled_is_guess;
-	bool has_sample;     /* the sampling of its first token was told from the forward pass */
-	bool has_times_only; /* its start and end are known, but not its GPU time */
-	double own_ns;	     /* the GPU ran this job's work */
-	int64_t busy_ns;     /* it ran any work */
+	bool has_sample; /* the sampling of its first token was told from the forward pass */
+	double own_ns;	 /* the GPU ran this job's work */
+	int64_t busy_ns; /* it ran any work */
+
+	/* Where the engine hides steps, the job's passes are counted in their place. */
+	bool is_by_passes; /* those of its prefill have been found */
+	bool may_lack_passes;
+	int64_t decode_passes;
 };
 
 struct gpu_time *gpu_time_new(void);
@@ -48,6 +52,7 @@ struct span {
 	enum phase phase; /* decode, if it is computed again after a preemption */
 	bool is_first;	  /* of its job's spans */
 	bool gives_token; /* its last step does; if not, the job was preempted */
+	bool was_sought;  /* the GPU stage has looked for its passes */
 	struct span *prev, *next;
 };
 
@@ -96,6 +101,8 @@ void batches_gather(const struct batches *batches, const struct steps *steps, in
 		    const struct step *step, struct batch *batch);
 /* Removes a step that ran nothing from the spans that seemed to begin with it. */
 void batches_skip(const struct batch *batch, const struct step *step);
+/* Gives a span the start and the count of steps that the GPU's passes have shown. */
+void batches_place_span(struct span *span, int64_t from_ns, int64_t steps);
 /* Drops the rank's spans and outputs that no step after this stamp needs. */
 void batches_forget(struct batches *batches, const struct steps *steps, int64_t rank,
 		    int64_t stamp_ns);

@@ -1,6 +1,20 @@
 /* Describes SGLang to the rest of ttft. */
 #include "engine/sglang/sglang.h"
 
+static const struct kernel_rule kernels[] = {
+	/* Its own samplers, from 1.0 on */
+	{ "argmax_kernel", KERNEL_SAMPLER },
+	{ "argmax_finalize_kernel", KERNEL_SAMPLER },
+	{ "softmax_sample_kernel", KERNEL_SAMPLER },
+	/* What it does to the logits before it samples */
+	{ "softmax_kernel", KERNEL_PLAIN },
+	{ "_add_logit_bias_kernel", KERNEL_PLAIN },
+	/* Speculative decoding */
+	{ "VerifyTreeGreedy", KERNEL_SAMPLER },
+	{ "TreeSpeculativeSampling", KERNEL_SAMPLER },
+	{},
+};
+
 static const char *key_of_response(const char *response_id)
 {
 	return response_id;
@@ -21,6 +35,7 @@ const struct engine sglang_engine = {
 	.marks_flag = "--enable-metrics",
 	.marks_need_flag = true,
 	.router_metrics_port = 29000,
+	.kernels = kernels,
 	.traits = {
 		.key_of_response = key_of_response,
 		.choices_have_own_keys = true,

@@ -4,18 +4,32 @@
 /* More than any request can have, unless its capture is damaged. */
 #define MAX_GPU_NS 1e18
 
+static bool has_all_decode_steps(const struct job *job)
+{
+	const struct gpu_time *gpu_time = job->gpu_time;
+	int64_t attributed = gpu_time->steps_attributed[PHASE_DECODE];
+
+	if (!gpu_time->is_by_passes)
+		return attributed == gpu_time->steps_expected[PHASE_DECODE] + job->outputs - 1;
+	/* Nothing shows for which passes a preempted job was out of the batch. */
+	return attributed == gpu_time->decode_passes && attributed >= job->outputs - 1 &&
+	       !gpu_time->may_lack_passes && !job->preemptions;
+}
+
+/* Passes are surely the job's only if there was one for each of its later tokens. */
+static bool has_doubtful_passes(const struct job *job)
+{
+	return job->gpu_time->is_by_passes && job->gpu_time->decode_passes != job->tokens - 1;
+}
+
 /* Whether every step of this phase of the job has had its GPU time attributed. */
 static bool is_fully_attributed(const struct job *job, enum phase phase)
 {
 	const struct gpu_time *gpu_time = job->gpu_time;
 
-	if (gpu_time->has_times_only)
-		return false;
 	if (phase == PHASE_DECODE)
 		return (job->finish_reason || known(job->aborted_ns)) && !job->some_are_undated &&
-		       job_saw_all_outputs(job) &&
-		       gpu_time->steps_attributed[phase] ==
-			       gpu_time->steps_expected[phase] + job->outputs - 1 &&
+		       job_saw_all_outputs(job) && has_all_decode_steps(job) &&
 		       (job->outputs > 1 || known(gpu_time->prefilled_ns) ||
 			gpu_time->is_by_engine[PHASE_PREFILL]);
 	if (phase == PHASE_SAMPLE)
@@ -39,6 +53,7 @@ static void fill_gpu_time(const struct split *split, enum phase phase, enum fiel
 		is_by_engine |= job->gpu_time->is_by_engine[phase];
 		split->record->estimated[field] |=
 			job->gpu_time->estimated[phase] ||
+			(phase == PHASE_DECODE && has_doubtful_passes(job)) ||
 			(phase == PHASE_PREFILL && job_start_is_estimate(split->jobs, job));
 	}
 	split->record->number[field] = to_us((int64_t)MIN(sum_ns, MAX_GPU_NS));
