@@ -118,6 +118,34 @@ TEST(the_clean_up_step_after_a_stopped_job_is_not_a_first_chunk)
 	}
 }
 
+TEST(a_clean_up_step_that_comes_late_is_known_by_its_lack_of_work)
+{
+	/* The second time, that step's work may only have been lost. */
+	for (int is_lost = 0; is_lost < 2; is_lost++) {
+		start_with_gpu(SCHEDULING_ASYNC);
+		lone_request(10, "a", 21);
+		gpu_pass(10, 10, 20);
+		gpu_pass(11, 20.5, 25);
+		step(26, 0, 0);
+		submit_prompt(24, "b", 10);
+		agent.no_record = true;
+		if (is_lost)
+			gpu_pass(31.2, 31.2, 31.4);
+		agent.no_record = false;
+		step(32, 0, 1);
+		gpu_pass(32.5, 32.5, 60);
+		first_output(61, "b", 31);
+		step(62, 1, 0);
+		last_output(62, "b");
+		answer(63, "b");
+		finish_with_gpu();
+		if (is_lost)
+			assert_unknown(1, F_GPU_PREFILL);
+		else
+			assert_ms(1, F_GPU_PREFILL, 27.5);
+	}
+}
+
 TEST(a_start_is_never_after_the_steps_own_work)
 {
 	/* The step before it is reported only once this one has been launched. */

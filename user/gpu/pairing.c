@@ -146,18 +146,40 @@ static void set_aligned(const struct pending_step *pending, bool is_aligned)
 		pending->process_passes[i].process->is_aligned = is_aligned;
 }
 
-bool step_looks_like_clean_up(const struct pending_step *pending)
+/* Whether an async engine's step gave no token, and followed one that left it with no job. */
+static bool may_be_clean_up(const struct pending_step *pending)
 {
-	const struct batch *batch = pending->batch;
 	const struct step *before = pending->before;
 
-	if (pending->is_sync || known(pending->step->members) || batch->outputs || !before)
-		return false;
+	return !pending->is_sync && !known(pending->step->members) && !pending->batch->outputs &&
+	       before && !before->gave_tokens && !before->running;
+}
 
-	bool follows_empty_step = !before->gave_tokens && !before->running;
-	bool follows_at_once = batch->scheduled_ns - before->stamp_ns < BETWEEN_STEPS_NS;
+bool step_looks_like_clean_up(const struct pending_step *pending)
+{
+	return may_be_clean_up(pending) &&
+	       pending->batch->scheduled_ns - pending->before->stamp_ns < BETWEEN_STEPS_NS;
+}
 
-	return follows_empty_step && follows_at_once;
+/* Whether any pass of the step, in any process, would have been seen by now. */
+static bool saw_whole_step(const struct pending_step *pending)
+{
+	for (size_t i = 0; i < pending->count; i++) {
+		const struct gpu_process *process = pending->process_passes[i].process;
+
+		if (!step_has_all_passes(pending, process) ||
+		    !gpu_process_saw_all(process, pending->dispatched_ns, pending->stamp_ns))
+			return false;
+	}
+	return true;
+}
+
+static bool is_clean_up(const struct pending_step *pending, bool has_pass)
+{
+	if (step_looks_like_clean_up(pending))
+		return !has_pass || pending->rank_state->had_no_members;
+	/* An engine that is short of CPU gets to it late. Only its lack of work then shows it. */
+	return may_be_clean_up(pending) && !has_pass && saw_whole_step(pending);
 }
 
 static void pair_and_share(struct pending_step *pending, struct rank_state *rank)
@@ -233,8 +255,7 @@ void pair_step(struct pending_step *pending)
 	if (had_no_members) {
 		set_aligned(pending, false);
 		rank->earlier.end_ns = end_ns;
-	} else if (pending->batch->members.size && step_looks_like_clean_up(pending) &&
-		   (!known(end_ns) || rank->had_no_members)) {
+	} else if (pending->batch->members.size && is_clean_up(pending, known(end_ns))) {
 		batches_skip(pending->batch, pending->step);
 		set_aligned(pending, true);
 	} else if (pending->batch->members.size) {
