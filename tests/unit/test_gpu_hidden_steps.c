@@ -138,6 +138,19 @@ TEST(hidden_steps_after_a_jobs_last_token_are_not_its_own)
 	assert_estimates(0, false, false);
 }
 
+TEST(hidden_steps_before_a_late_first_token_may_hold_a_decode)
+{
+	/* The engine is short of CPU, and stamps the token only as the first decode ends. */
+	start_sglang(SCHEDULING_ASYNC);
+	submit_prompt(199, "a", 100);
+	gpu_pass(200, 200, 230);
+	gpu_pass(220, 231, 240.5);
+	run_decodes(243, 1);
+	report_at_end(254, "a", 199.5, 242, 3);
+	finish_with_gpu();
+	assert_estimates(0, true, true);
+}
+
 TEST(hidden_steps_that_give_several_tokens_are_counted_by_time)
 {
 	start_sglang(SCHEDULING_SYNC);

@@ -7,6 +7,7 @@
 struct times {
 	int64_t started_ns, prefilled_ns, passes;
 	bool is_guess, end_is_guess; /* which pass is the last, and where its forward part ends */
+	bool may_hold_decode; /* a late stamp would have put the next pass among the prompt's */
 };
 
 static int64_t first_launch_ns(const struct pass *pass, int64_t scheduled_ns)
@@ -50,6 +51,7 @@ static bool add_process(struct times *times, const struct span *span,
 	bool is_sure = is_sync || last == first ||
 		       (last->next && last->next->launched_ns < span->until_ns);
 
+	times->may_hold_decode |= !is_sure;
 	if (!is_sure && !host_waited_for(last, span->until_ns)) {
 		last = last->prev;
 		count--;
@@ -83,5 +85,5 @@ void prefill_times_find(struct span *span, const struct process_pass *process_pa
 	gpu_time->prefilled_is_guess = times.is_guess || times.end_is_guess;
 	gpu_time->is_by_passes = true;
 	for (enum phase phase = 0; phase < PHASES; phase++)
-		gpu_time->estimated[phase] |= times.is_guess;
+		gpu_time->estimated[phase] |= times.may_hold_decode;
 }
