@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from support import client, gpu_truth, server, ttft
-from support.containers import refusing
+from support.containers import gvisor, refusing
 from support.server import ROOT, wait_for
 
 pytestmark = pytest.mark.usefixtures("_bpf")
@@ -192,8 +192,8 @@ def test_under_gvisor_each_refusal_has_a_hint_that_works(tmp_path):
         sleep 4 | {victim} & sleep 1
         {ttft.BINARY} attach $! --gpu --probes none --duration 1s
         sleep 3 | XDG_CACHE_HOME=/tmp/cache {ttft.BINARY} run --gpu --probes none {victim}"""
-    gvisor = ["runsc", "--root", tmp_path, "--network=none", "--ignore-cgroups", "do"]
-    log = subprocess.run([*gvisor, "sh", "-c", script], capture_output=True, timeout=60).stderr
+    command = [*gvisor(tmp_path), "sh", "-c", script]
+    log = subprocess.run(command, capture_output=True, timeout=60).stderr
     assert b"this kernel has no BPF, as under gVisor" in log
     assert b"does not show what a thread is waiting for" in log
     assert b"GPU kernels are on in 1 process" in log

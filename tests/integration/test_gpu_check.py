@@ -7,27 +7,29 @@ import time
 import pytest
 
 from support import gpu_trace
+from support.containers import gvisor
 from support.gpu_check.cost import Cost
 from support.gpu_check.page import Page, Skip
 from support.make import make
 from support.server import ROOT
 
 # The figures depend on how busy the machine is, so only their presence is tested.
-COST = re.compile(r"\| Cost [^|]+\| [\d.]+ x \([\d.]+ to [\d.]+\)")
+COST = re.compile(r"Cost .* [\d.]+ x \([\d.]+ to [\d.]+\)")
 
 
 def run_twin(folder, prefix=()):
     python = f"GPU_PYTHON={ROOT}/.engines/vllm/bin/python"
-    result = make("gpu-check", "TWIN=1", python, f"GPU_RESULTS={folder}", prefix=prefix)
-    return result.returncode, (folder / "results.md").read_text()
+    return make("gpu-check", "TWIN=1", python, f"GPU_RESULTS={folder}", prefix=prefix)
 
 
 @pytest.mark.timing
 @pytest.mark.usefixtures("_bpf")
 @pytest.mark.engine("vllm")  # for its PyTorch
 def test_the_twin_passes_and_its_trace_replays(tmp_path):
-    code, page = run_twin(tmp_path)
-    assert (code, "**Passed: 43 ok, 9 warned, 0 failed, 0 skipped**" in page) == (0, True), page
+    result = run_twin(tmp_path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    page = (tmp_path / "results.md").read_text()
+    assert "**Passed: 43 ok, 9 warned, 0 failed, 0 skipped**" in page, result.stdout
     assert "no figure here is from a GPU" in page
     assert "CUPTI's API version: 130001" in page
     assert len(COST.findall(page)) == 14
@@ -38,17 +40,15 @@ def test_the_twin_passes_and_its_trace_replays(tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.usefixtures("_bpf")
+@pytest.mark.usefixtures("_bpf")  # for root
 @pytest.mark.engine("vllm")
-def test_without_bpf_or_ptrace_the_twin_measures_the_cost_and_does_not_pass(tmp_path):
-    no_injection = ["setarch", "linux32"]  # doctor then says that ttft cannot inject
-    code, page = run_twin(
-        tmp_path, ["setpriv", "--bounding-set=-bpf,-perfmon,-sys_admin", *no_injection]
-    )
-    assert code != 0
-    assert re.search(r"\*\*INCOMPLETE: \d+ ok, \d+ warned, 0 failed", page), page
-    assert ("| needs BPF |" in page, "| needs ptrace |" in page) == (True, True)
-    assert len(COST.findall(page)) == 14
+def test_under_gvisor_the_twin_measures_the_cost_and_does_not_pass(tmp_path):
+    result = run_twin(tmp_path, gvisor(tmp_path))
+    rows = result.stdout  # gVisor discards the files
+    assert result.returncode != 0
+    assert "INCOMPLETE: 13 ok, 6 warned, 0 failed" in rows, rows + result.stderr
+    assert ("needs BPF" in rows, "needs ptrace" in rows) == (True, True)
+    assert len(COST.findall(rows)) == 14
 
 
 def test_a_skip_or_a_case_that_runs_out_of_time_is_no_pass(tmp_path):

@@ -119,3 +119,8 @@ def cgroup(path):
         wait_for(lambda: "populated 0" in (top / "cgroup.events").read_text(), "an empty cgroup")
         for folder, _, _ in os.walk(top, topdown=False):
             os.rmdir(folder)
+
+
+def gvisor(folder):
+    """A prefix that runs a command under gVisor, with a private copy of the host's files."""
+    return ["runsc", "--root", folder, "--network=none", "--ignore-cgroups", "do"]

@@ -1,6 +1,7 @@
 """Reads process trees from /proc, and sets how processes are scheduled."""
 
 import contextlib
+import errno
 import os
 import re
 from pathlib import Path
@@ -46,8 +47,12 @@ def set_policy(threads, policy):
     Does nothing without CAP_SYS_NICE, because a thread could then not leave SCHED_IDLE again.
     """
     for thread in threads if has_capability(CAP_SYS_NICE) else []:
-        with contextlib.suppress(ProcessLookupError):
+        try:
             os.sched_setscheduler(thread, policy, os.sched_param(0))
+        except OSError as error:
+            # The thread may have ended, and gVisor has no SCHED_IDLE.
+            if error.errno not in (errno.ESRCH, errno.EINVAL):
+                raise
 
 
 def set_policy_of_tree(pid, policy):
