@@ -17,6 +17,11 @@ from support.server import ROOT, TESTS
 from support.truth import percentile
 
 CAPTURE = TESTS / "data/format-1.ttft"
+# Fields that were null when a capture was released, and that ttft now works out from it.
+FILLED_IN = {
+    "-sglang": [f"prefill_{part}_ms" for part in ("own", "others", "idle")]
+    + [f"gpu_{phase}_ms" for phase in ("prefill", "sample", "decode")]
+}
 
 
 def engine_names():
@@ -42,7 +47,12 @@ def test_a_format_1_capture_opens_whole(name, least):
     released = gzip.decompress(capture.with_suffix(".jsonl.gz").read_bytes()).splitlines()
     assert len(records) == len(released) >= least
     for record, line in zip(records, released, strict=True):
-        assert record.items() >= json.loads(line).items()
+        expected = json.loads(line)
+        for field in FILLED_IN.get(name, ()):
+            assert expected.pop(field) is None
+            assert record[field] > 0
+            record["estimated"] = [other for other in record["estimated"] if other != field]
+        assert record.items() >= expected.items()
         ttft.check_sums(record)
 
 
