@@ -13,22 +13,21 @@ from support import causes, client, truth, ttft
 from support import vllm as real
 from support.causes import blockers, explain, named, top, traced
 from support.processes import process_tree
-from support.server import ROOT, Setup
+from support.server import ROOT, WITH_GPU, Setup
 
 FULL = pytest.mark.full
 COMMON = "--max-num-seqs 4 --middleware ttft_mock.middleware.Faults"
 REMOTE = real.WITH_CONNECTOR
 TIGHT = "--max-model-len 2048 --num-gpu-blocks-override 140 --no-enable-prefix-caching"
-GPU = (("MOCK_GPU", "1"),)
 
 
 def shape(name, release, flags, env=(), marks=()):
     return pytest.param(Setup(release, flags, env), id=name, marks=marks)
 
 
-ASYNC = shape("async", "vllm", f"{COMMON} {REMOTE}", GPU)
-SYNC = shape("sync", "vllm", f"{COMMON} {REMOTE} --no-async-scheduling", GPU, FULL)
-OLD = shape("0.10.2", "vllm-0.10.2", f"{COMMON} {REMOTE}", GPU, FULL)
+ASYNC = shape("async", "vllm", f"{COMMON} {REMOTE}", WITH_GPU)
+SYNC = shape("sync", "vllm", f"{COMMON} {REMOTE} --no-async-scheduling", WITH_GPU, FULL)
+OLD = shape("0.10.2", "vllm-0.10.2", f"{COMMON} {REMOTE}", WITH_GPU, FULL)
 SMALL_CACHE = [
     shape("small-cache", "vllm", TIGHT, marks=FULL),
     shape("small-cache-0.10.2", "vllm-0.10.2", TIGHT, marks=FULL),

@@ -231,7 +231,7 @@ def test_a_binary_that_cannot_be_read_gives_the_socket_parts(tmp_path, model, ch
 def test_a_backlog_whose_clients_left_before_the_trace_is_abandoned(tmp_path, model):
     """The server is stopped, so the requests lie unread in the kernel until ttft has attached."""
     with llama.serve(model, tmp_path) as stopped:
-        stopped.process.send_signal(signal.SIGSTOP)
+        stopped.freeze()
         for _ in range(5):
             client.abandon(stopped, client.chat_request(1300, max_tokens=200), 0)
         with ttft.Trace(tmp_path, stopped.pid) as trace:

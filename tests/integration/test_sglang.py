@@ -7,15 +7,13 @@ import pytest
 
 from support import client, gpu_truth, step_shares, truth, ttft
 from support import sglang as real
-from support.server import Setup, wait_for
+from support.server import WITH_GPU, Setup, wait_for
 from support.wall_clock import WallClock
 
 METRICS, FULL = "--enable-metrics", pytest.mark.full
-# Several tests trace the same server, and CUPTI mislabels graphs after a first trace before 13.1.1.
-GPU = (("MOCK_GPU", "1"), ("MOCK_CUPTI_VERSION", "130101"))
 MSGPACK = (("SGLANG_USE_PICKLE_IPC", "0"),)
-OVERLAP, OLD = Setup("sglang", METRICS, GPU), Setup("sglang-0.5.10", METRICS, GPU)
-IN_TURN = Setup("sglang", f"{METRICS} --disable-overlap-schedule", GPU + MSGPACK)
+OVERLAP, OLD = Setup("sglang", METRICS, WITH_GPU), Setup("sglang-0.5.10", METRICS, WITH_GPU)
+IN_TURN = Setup("sglang", f"{METRICS} --disable-overlap-schedule", WITH_GPU + MSGPACK)
 NO_METRICS = Setup("sglang", "", MSGPACK)
 
 

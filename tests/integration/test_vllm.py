@@ -9,7 +9,7 @@ import pytest
 
 from support import client, gpu_truth, truth, ttft
 from support import vllm as real
-from support.server import TESTS, Setup, read_jsonl, wait_for
+from support.server import TESTS, WITH_GPU, Setup, read_jsonl, wait_for
 
 CURRENT, OLD = "vllm", "vllm-0.10.2"
 FULL = pytest.mark.full
@@ -24,7 +24,7 @@ ALL_SETUPS = [ASYNC, SYNC, OLD_SYNC, OLD_ASYNC, *BETWEEN, IGNORED_CONFIG]
 
 
 def with_gpu(setup, flags=""):
-    return Setup(setup.release, f"{setup.flags} {flags}".strip(), (("MOCK_GPU", "1"),))
+    return Setup(setup.release, f"{setup.flags} {flags}".strip(), WITH_GPU)
 
 
 def on(*setups, marks=()):

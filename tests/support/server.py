@@ -21,6 +21,8 @@ TESTS = ROOT / "tests"
 FAKES = TESTS / "fakes"
 ENGINE_PLUGIN = FAKES / "engine_plugin"
 PYTHONPATH = f"{TESTS}:{ENGINE_PLUGIN}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
+# For a server that is traced several times: an older CUPTI mislabels graphs after the first.
+WITH_GPU = (("MOCK_GPU", "1"), ("MOCK_CUPTI_VERSION", "130101"))
 CLONE_NEWNET = 0x40000000
 OWN_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 
@@ -113,6 +115,11 @@ class Server:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
         self.process.wait()
+
+    def freeze(self):
+        """Returns once every thread has stopped. Some run on for a moment after the signal."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED)
 
     def socket(self):
         """An unconnected socket in the server's network namespace."""

@@ -11,7 +11,7 @@ import struct
 import zlib
 
 from support import client, vllm
-from support.server import Server, free_port
+from support.server import WITH_GPU, Server, free_port
 
 DRAFTS = 3  # the worker rejects the last, so a decode step gives this many tokens
 SPECULATION = [
@@ -89,7 +89,7 @@ def generating_server(release, folder, *flags):
     flags = [*flags, *SPECULATION, *TOOL_PARSER, *adapter_flags(folder), *ITERATION_DETAILS]
     flags += [*vllm.WITH_CONNECTOR.split(), "--limit-mm-per-prompt", '{"video": 0}']
     model = write_vision_model(folder / "model")
-    return vllm.with_sleeping_worker(release, folder, *flags, model=model, env={"MOCK_GPU": "1"})
+    return vllm.with_sleeping_worker(release, folder, *flags, model=model, env=dict(WITH_GPU))
 
 
 def pooling_server(release, folder, *flags):
