@@ -18,6 +18,7 @@ from support.trtllm_load import (
     check_split,
     load,
     named,
+    trace_beside_a_decode,
     trace_load,
 )
 
@@ -196,17 +197,10 @@ def test_a_worker_that_turns_overlap_off_by_itself(tmp_path):
 @pytest.mark.timing
 @pytest.mark.parametrize("options", [[], ["--gpu"]], ids=str)
 def test_a_launch_that_outlasts_the_step_before_is_not_queue(tmp_path, options):
-    with (
-        trtllm.serve(tmp_path, gpu=1, launch_s=0.04) as running,
-        ttft.Trace(tmp_path, running.pid, *options) as trace,
-        ThreadPoolExecutor(1) as thread,
-    ):
-        thread.submit(client.ask, running, named("decoding", max_tokens=120))
-        for i in range(5):
-            time.sleep(0.15)
-            client.ask(running, named(i, 400, max_tokens=2))
-    check_split(trace.records[1:], running.truth())
-    assert all(("queue_ms" in r["estimated"]) != bool(options) for r in trace.records[1:])
+    with trtllm.serve(tmp_path, gpu=1, launch_s=0.04) as running:
+        records = trace_beside_a_decode(tmp_path, running, options)
+    check_split(records, running.truth())
+    assert all(("queue_ms" in r["estimated"]) != bool(options) for r in records)
 
 
 @pytest.mark.timing

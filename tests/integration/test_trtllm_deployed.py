@@ -4,7 +4,6 @@ import contextlib
 import json
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -19,6 +18,7 @@ from support.trtllm_load import (
     check_split,
     load,
     named,
+    trace_beside_a_decode,
     trace_load,
 )
 
@@ -102,17 +102,10 @@ def test_the_engines_times_split_streams_and_whole_replies(tmp_path, config):
 
 @pytest.mark.timing
 def test_with_the_engines_times_a_slow_launch_is_not_queue(tmp_path):
-    with (
-        trtllm.serve(tmp_path, config=TIMES, launch_s=0.04) as running,
-        ttft.Trace(tmp_path, running.pid) as trace,
-        ThreadPoolExecutor(1) as thread,
-    ):
-        thread.submit(client.ask, running, named("decoding", max_tokens=120))
-        for i in range(5):
-            time.sleep(0.15)
-            client.ask(running, named(i, 400, max_tokens=2))
-    check_split(trace.records[1:], running.truth())
-    assert all("queue_ms" in record["estimated"] for record in trace.records[1:])
+    with trtllm.serve(tmp_path, config=TIMES, launch_s=0.04) as running:
+        records = trace_beside_a_decode(tmp_path, running)
+    check_split(records, running.truth())
+    assert all("queue_ms" in record["estimated"] for record in records)
 
 
 @pytest.mark.timing

@@ -1,6 +1,8 @@
 """The options, loads and checks that the tests of the mock TensorRT-LLM share."""
 
 import random
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 from support import client, truth, ttft
 
@@ -31,6 +33,16 @@ def trace_load(folder, running, requests, in_flight=32, options=(), binary=ttft.
         client.ask_all(running, requests, in_flight)
         trace.await_records(len(requests))
     return trace
+
+
+def trace_beside_a_decode(folder, running, options=()):
+    """Returns the records of five prompts, sent one at a time while another request decodes."""
+    with ttft.Trace(folder, running.pid, *options) as trace, ThreadPoolExecutor(1) as thread:
+        thread.submit(client.ask, running, named("decoding", max_tokens=120))
+        for i in range(5):
+            time.sleep(0.15)
+            client.ask(running, named(i, 400, max_tokens=2))
+    return trace.records[1:]
 
 
 def check_split(records, log, share=0.99):

@@ -137,3 +137,16 @@ struct parallel parallel_sizes(char *const *argv, const struct config *config)
 		       sizes :
 		       (struct parallel){ UNKNOWN, UNKNOWN, UNKNOWN };
 }
+
+bool starts_with_arguments(char *const *argv, char *const *other)
+{
+	argv = skip_python(argv);
+	other = skip_python(other);
+	if (!*argv || !*other)
+		return false;
+	do {
+		argv++;
+		other++;
+	} while (*argv && *other && !strcmp(*argv, *other));
+	return !*other;
+}

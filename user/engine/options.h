@@ -10,6 +10,8 @@ bool is_program(const char *path, const char *name);
  * If argv runs Python, skips that and its options, to the script or module. Otherwise gives argv.
  */
 char *const *skip_python(char *const *argv);
+/* Whether argv's arguments begin with all those of other. Python and the programs are left out. */
+bool starts_with_arguments(char *const *argv, char *const *other);
 /*
  * The argument after this exact word, or NULL. vLLM and SGLang look for --config in this way, and
  * so ignore --config=FILE.

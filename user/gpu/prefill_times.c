@@ -6,7 +6,7 @@
 
 struct times {
 	int64_t started_ns, prefilled_ns, passes;
-	bool is_guess, end_is_guess; /* which pass is the last, and where its forward part ends */
+	bool is_guess;	      /* which pass is the last, or where its forward part ends */
 	bool may_hold_decode; /* a late stamp would have put the next pass among the prompt's */
 };
 
@@ -61,7 +61,7 @@ static bool add_process(struct times *times, const struct span *span,
 		MAX(times->started_ns, MAX(first_launch_ns(first, span->scheduled_ns), before_ns));
 	times->prefilled_ns = MAX(times->prefilled_ns, last->forward_end_ns);
 	times->passes = MIN(times->passes, count);
-	times->end_is_guess |= last->end_is_guess;
+	times->is_guess |= last->end_is_guess;
 	return true;
 }
 
@@ -82,7 +82,7 @@ void prefill_times_find(struct span *span, const struct process_pass *process_pa
 	batches_place_span(span, times.started_ns, times.passes);
 	gpu_time->started_ns = times.started_ns;
 	gpu_time->prefilled_ns = times.prefilled_ns;
-	gpu_time->prefilled_is_guess = times.is_guess || times.end_is_guess;
+	gpu_time->prefilled_is_guess = times.is_guess;
 	gpu_time->is_by_passes = true;
 	for (enum phase phase = 0; phase < PHASES; phase++)
 		gpu_time->estimated[phase] |= times.may_hold_decode;

@@ -181,7 +181,8 @@ static struct worker *worker_with_rounds(const struct answer *answer)
 	if (!answer->worker || answer->worker->scheduling == SCHEDULING_DEEP)
 		return NULL;
 	if (sequence && sequence->prompt_tokens == answer->submission->command.prompt_tokens) {
-		answer->worker->misreads *= !answer->worker->is_timed;
+		if (answer->worker->is_timed)
+			answer->worker->misreads = 0;
 		return answer->worker;
 	}
 	count_misread(answer);

@@ -36,20 +36,6 @@ enum process_kind trtllm_process_kind(char *const *argv)
 								     PROCESS_NONE;
 }
 
-/* The launcher starts its other front ends with its own command line, and a flag added. */
-bool trtllm_is_dependent(char *const *argv, char *const *outer)
-{
-	argv = skip_python(argv);
-	outer = skip_python(outer);
-	if (!*argv || !*outer)
-		return false;
-	do {
-		argv++;
-		outer++;
-	} while (*argv && *outer && !strcmp(*argv, *outer));
-	return !*outer;
-}
-
 int64_t trtllm_port(char *const *argv)
 {
 	if (!is_serve(argv))

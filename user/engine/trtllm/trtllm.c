@@ -1,6 +1,8 @@
 /* Describes TensorRT-LLM to the rest of ttft. */
 #include "engine/trtllm/trtllm.h"
 
+#include "engine/options.h"
+
 static const struct kernel_rule kernels[] = {
 	{ "fusedSamplingKernel", KERNEL_SAMPLER },
 	{ "topKStage2Sampling", KERNEL_SAMPLER },
@@ -14,7 +16,8 @@ const struct engine trtllm_engine = {
 	.example_command = "trtllm-serve MODEL",
 	.package = "tensorrt_llm",
 	.kind = trtllm_process_kind,
-	.is_dependent = trtllm_is_dependent,
+	/* The launcher starts its other front ends with its own command line, and a flag added. */
+	.is_dependent = starts_with_arguments,
 	.port = trtllm_port,
 	.config_path = trtllm_config_path,
 	.scheduling = trtllm_scheduling,

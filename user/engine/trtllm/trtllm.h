@@ -8,7 +8,6 @@
 extern const struct engine trtllm_engine;
 
 enum process_kind trtllm_process_kind(char *const *argv);
-bool trtllm_is_dependent(char *const *argv, char *const *outer);
 int64_t trtllm_port(char *const *argv);
 const char *trtllm_config_path(char *const *argv);
 int64_t trtllm_scheduling(char *const *argv, const struct config *config, const char *version);

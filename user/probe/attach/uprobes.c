@@ -164,8 +164,7 @@ void uprobes_follow(struct uprobes *uprobes, const struct target *target, bool i
 		if (target_has(target, uprobes->all[i].caller.pid))
 			continue;
 		release(&uprobes->all[i]);
-		uprobes->callers.take(uprobes->callers.context,
-				      &(struct caller){ uprobes->all[i].caller.pid });
+		send_caller(uprobes, &uprobes->all[i]);
 		uprobes->all[i] = uprobes->all[--uprobes->count];
 	}
 	FOR_EACH_ITEM (const struct target_process, process, &target->processes)

@@ -89,15 +89,7 @@ static void find_embedders(struct buffer *nodes)
 /* Recognises a launcher's forks, and the copies of itself that it starts with "python -m". */
 static bool has_same_arguments(char *const *argv, char *const *other)
 {
-	argv = skip_python(argv);
-	other = skip_python(other);
-	if (!*argv || !*other)
-		return false;
-	do {
-		argv++;
-		other++;
-	} while (*argv && *other && !strcmp(*argv, *other));
-	return !*argv && !*other;
+	return starts_with_arguments(argv, other) && starts_with_arguments(other, argv);
 }
 
 /* outer is the top process of an enclosing server of the same engine, or NULL. */
