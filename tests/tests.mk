@@ -160,11 +160,12 @@ lint:
 	@USER_FLAGS='$(subst ',,$(filter-out $(TUNING),$(USER_FLAGS))) -isystem $(CUPTI)/13.1/include -DREAL_CUPTI_PATH=""' \
 		BPF_FLAGS='$(BPF_FLAGS)' scripts/lint.sh
 
-BENCHES ?= sends collector vllm calls tls profile agent report joins client
+BENCHES ?= sends collector vllm calls tls profile agent report whatif joins client
 bench:
 	@scripts/setup.sh install test bench
 	@scripts/install-cupti.sh
-	@$(if $(filter vllm,$(BENCHES)),scripts/install-engine.sh vllm)
+	@$(if $(filter vllm predictions,$(BENCHES)),scripts/install-engine.sh vllm)
+	@$(if $(filter predictions,$(BENCHES)),scripts/install-engine.sh llama.cpp)
 	@$(BUILD_QUIETLY) all mocks $(BENCH_PROGRAMS)
 	@for name in $(BENCHES); do \
 		PYTHONPATH=tests TTFT_BINARY=$(abspath $(BUILD))/ttft $(PYTHON) -m bench.$$name || exit; done

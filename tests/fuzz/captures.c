@@ -24,6 +24,7 @@ static const struct {
 	{ command_report, "folded", "--list" },
 	{ command_explain, "table", "--" },
 	{ command_explain, "json", "--" },
+	{ command_whatif, "json", "--load=2" },
 	{ command_compare, "table" },
 	{ command_diff, "table" },
 };

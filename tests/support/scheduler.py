@@ -33,6 +33,8 @@ class Scheduler:
     kv_tokens: int = 10**7
     token_ms: float = 0.05
     front_ends: int = 1
+    stall_ms: tuple = (0, 0)  # when the engine stands still, and until when
+    writes_every_token: bool = False
     capture: Capture = dataclasses.field(default_factory=Capture)
 
     def add(self, ms, *event):
@@ -56,7 +58,7 @@ class Scheduler:
         return batch
 
     def report(self, now_ms, batch):
-        """Writes a step's events. Only a job's first and last tokens are written."""
+        """Writes a step's events. By default they hold only a job's first and last token."""
         for job, tokens in batch.items():
             job.computed += tokens
             job.produced += tokens > 0 and job.computed >= job.prompt
@@ -77,7 +79,9 @@ class Scheduler:
                 self.add(now_ms + 1, kinds.IDENTITY, job.exchange, job.name)
                 self.add(now_ms + 1, kinds.CHUNK, job.exchange, 0, 2)
                 self.add(now_ms + 1, kinds.TRANSMITTED, job.exchange, stamp + MS, 100_000)
-            if job.produced == 1 or is_last:
+            elif self.writes_every_token:
+                self.add(now_ms + 1, kinds.CHUNK, job.exchange, 0, 2)
+            if job.produced == 1 or is_last or self.writes_every_token:
                 self.add(
                     now_ms, kinds.OUTPUT, PID, id_, 0, stamp, 1, 0, "length" if is_last else None
                 )
@@ -104,5 +108,7 @@ class Scheduler:
                 self.add(now_ms + 1, kinds.ABORT, PID, f"{job.name}-0")
             batch = self.admit(now_ms)
             now_ms += 8 + self.token_ms * sum(batch.values())
+            if self.stall_ms[0] <= now_ms < self.stall_ms[1]:
+                now_ms = self.stall_ms[1]
             self.report(now_ms, batch)
         return self.capture

@@ -65,7 +65,7 @@ TEST(any_cutting_of_the_bytes_gives_the_same_records)
 			assert_memory_equal(cut->estimated, same->estimated,
 					    sizeof(cut->estimated));
 		}
-		traffic_free(&traffic);
+		traffic_discard(&traffic);
 	}
 }
 
@@ -111,7 +111,7 @@ TEST(any_loss_gives_null_or_lost_and_never_a_wrong_figure)
 						 record->number[figures[i]],
 						 truth->number[figures[i]]);
 		}
-		traffic_free(&traffic);
+		traffic_discard(&traffic);
 	}
 	assert_true(lost > RUNS * DAMAGES);
 	assert_true(spared > RUNS * DAMAGES);

@@ -257,7 +257,7 @@ int traffic_play(const struct traffic *traffic, struct damage damage)
 	return lost;
 }
 
-void traffic_free(struct traffic *traffic)
+void traffic_discard(struct traffic *traffic)
 {
 	FOR_EACH_ITEM (struct traffic_call, call, &traffic->calls)
 		buffer_free(&call->data);

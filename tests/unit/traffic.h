@@ -26,4 +26,4 @@ struct damage {
 struct traffic traffic_make(unsigned int seed);
 /* Plays the traffic as one whole run of the rig. Returns how many records were lost. */
 int traffic_play(const struct traffic *traffic, struct damage damage);
-void traffic_free(struct traffic *traffic);
+void traffic_discard(struct traffic *traffic);

@@ -9,7 +9,7 @@ static void fill_rows(struct changes *changes, const struct population *before,
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
 		population_values(before, row, &old);
 		population_values(after, row, &new);
-		for (size_t i = 0; i < CHANGE_PERCENTILES; i++) {
+		for (size_t i = 0; i < PERCENTILES; i++) {
 			struct change *change = &changes->rows[row][i];
 
 			*change = (struct change){ percentile_of(&old, percentiles[i]),

@@ -3,8 +3,6 @@
 
 #include "analysis/summary.h"
 
-#define CHANGE_PERCENTILES 2
-
 struct change {
 	int64_t before_us, after_us;
 	int64_t low_us, high_us; /* bounds on after minus before; UNKNOWN with too few requests */
@@ -13,7 +11,7 @@ struct change {
 struct changes {
 	const char *kind; /* of the requests that were compared, as the summary's JSON names it */
 	int64_t before_count, after_count;
-	struct change rows[SUMMARY_ROWS][CHANGE_PERCENTILES];
+	struct change rows[SUMMARY_ROWS][PERCENTILES];
 };
 
 /*

@@ -41,6 +41,7 @@ static void diagnose(void *state, struct record *record)
 	struct blame *blame = &((struct stages *)state)->blame;
 
 	*blame = blame_find(record);
+	record->text[F_BINDING_LIMIT] = binding_names[blame->binding];
 	record->blame = blame->cause ? blame : NULL;
 	record->text[F_CAUSE] = cause_id(blame->cause);
 }

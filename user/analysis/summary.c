@@ -37,10 +37,10 @@ static int64_t unpack_us(packed_t time)
 
 enum field summary_field(size_t row)
 {
-	static const enum field others[] = { F_TTFT,	     F_TPOT,	    F_GPU_PREFILL,
-					     F_GPU_SAMPLE,   F_GPU_DECODE,  F_BACKLOG,
-					     F_DNS,	     F_CONNECT,	    F_TLS,
-					     F_CLIENT_DELAY, F_PLANNED_TTFT };
+	static const enum field others[] = { F_TTFT,	     F_TPOT,	     F_GPU_PREFILL,
+					     F_GPU_SAMPLE,   F_GPU_DECODE,   F_BACKLOG,
+					     F_DNS,	     F_CONNECT,	     F_TLS,
+					     F_CLIENT_DELAY, F_PLANNED_TTFT, F_MAX_ITL };
 
 	return row < SPLIT_ROWS ? split_rows[row].field : others[row - SPLIT_ROWS];
 }

@@ -24,6 +24,7 @@ enum {
 	ROW_TLS,
 	ROW_CLIENT_DELAY,
 	ROW_PLANNED_TTFT,
+	ROW_MAX_ITL,
 	SUMMARY_ROWS
 };
 enum field summary_field(size_t row);

@@ -1,6 +1,7 @@
 /* Lists the values that each enumerated text field can hold. */
 #include "analysis/values.h"
 
+#include "diagnose/binding.h"
 #include "diagnose/causes.h"
 #include "engine/engine.h"
 #include "timeline/request.h"
@@ -21,6 +22,7 @@ static const struct {
 	[F_DEFERRED_REASON] = { deferral_names, DEFERRALS },
 	[F_JOIN] = { join_names, JOINS },
 	[F_MATCH] = { matches, ARRAY_SIZE(matches) },
+	[F_BINDING_LIMIT] = { binding_names, BINDINGS },
 	[F_GPU_SOURCE] = { gpu_sources, ARRAY_SIZE(gpu_sources) },
 };
 

@@ -2,6 +2,8 @@
 #include "capture/checkpoint.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
 
 #include "base/table.h"
 #include "capture/codec.h"
@@ -31,6 +33,9 @@ static int64_t lasting_id(const struct checkpoint *checkpoint, const struct even
 		return 0;
 	case EVENT_LABEL:
 		return HASH_COUNT(checkpoint->by_kind[EVENT_LABEL]);
+	case EVENT_SETTING:
+		return (int64_t)crc32(0, (const Bytef *)event->setting.name,
+				      (uInt)strlen(event->setting.name));
 	case EVENT_WARNING:
 		return event->warning.code;
 	case EVENT_GPU_DEVICE:

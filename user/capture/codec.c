@@ -41,6 +41,7 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_LOAD] = KIND(INT(load.concurrency), INT(load.mean_gap_ns), INT(load.warm_up),
 		INT(load.shared_prefix_tokens), INT(load.seed)),
 	[EVENT_PIECE] = KIND(INT(piece.series), INT(piece.number), INT(piece.checkpoint_events)),
+	[EVENT_SETTING] = KIND(NAME(setting.name), INT(setting.value)),
 
 	[EVENT_REQUEST] = KIND(INT(exchange), INT(pid), TEXT(request.peer), TEXT(request.path),
 		TEXT(request.request_id), TEXT(request.trace_id), INT(request.tcp),

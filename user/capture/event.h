@@ -34,6 +34,7 @@ enum event_kind {
 	EVENT_LIMIT,	 /* the live run reached its limit on requests, so a replay must stop too */
 	EVENT_LOAD,	 /* the load that ttft bench was asked to send */
 	EVENT_PIECE,	 /* starts each file of a rotated capture: see checkpoint.h */
+	EVENT_SETTING,	 /* a limit that the server's options give: see engine/limits.h */
 
 	/*
 	 * HTTP. These set `exchange`. The comments speak of a server: at a client, "read" means
@@ -193,6 +194,10 @@ struct event {
 			 */
 			int64_t scheduling_is_hint;
 		} server;
+		struct {
+			const char *name; /* the engine's option, without its dashes */
+			int64_t value;
+		} setting;
 		struct load load;
 		struct piece piece;
 		struct {

@@ -5,7 +5,7 @@
 #include "session/exit_code.h"
 
 extern const struct command attach_command, run_command, report_command, explain_command,
-	bench_command, compare_command, diff_command, doctor_command;
+	bench_command, compare_command, diff_command, whatif_command, doctor_command;
 
 /* The run() of each. */
 int command_attach(int argc, char **argv);
@@ -15,4 +15,5 @@ int command_explain(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_compare(int argc, char **argv);
 int command_diff(int argc, char **argv);
+int command_whatif(int argc, char **argv);
 int command_doctor(int argc, char **argv);

@@ -15,13 +15,16 @@ struct input {
 	struct chain capture;
 	struct replay replay;
 	struct summary summary;
+	struct advisor *advisor;
 };
 
 static bool take_record(void *context, const struct record *record, const struct run *run)
 {
 	struct input *input = context;
+	bool is_counted = filter_passes(input->filter, record, run);
 
-	if (filter_passes(input->filter, record, run))
+	advisor_add(input->advisor, record, run, is_counted);
+	if (is_counted)
 		summary_add(&input->summary, record);
 	return true;
 }
@@ -39,6 +42,8 @@ static int diff(const struct options *options, struct input inputs[2])
 			return error;
 		summary_finish(&inputs[i].summary);
 		difference.runs[i] = timeline_run(inputs[i].replay.timeline);
+		advisor_fit(inputs[i].advisor, &difference.runs[i], 1);
+		difference.models[i] = advisor_model(inputs[i].advisor);
 	}
 	if (!changes_find(&difference.changes, &inputs[0].summary, &inputs[1].summary))
 		return log_error(
@@ -86,11 +91,15 @@ int command_diff(int argc, char **argv)
 	if (choose_sides(&options, inputs))
 		return EXIT_USAGE;
 
+	for (int i = 0; i < 2; i++)
+		inputs[i].advisor = advisor_new(1);
+
 	int error = diff(&options, inputs);
 
 	for (int i = 0; i < 2; i++) {
 		replay_free(&inputs[i].replay);
 		summary_free(&inputs[i].summary);
+		advisor_free(inputs[i].advisor);
 	}
 	return error ? EXIT_FAILED : EXIT_DONE;
 }
@@ -111,7 +120,7 @@ const struct command diff_command = {
 	.argument_kind = VALUE_FILE,
 	.description = "Show how each component of the time to first token changed between two "
 		       "captures, how certain each change is, and how the two runs differed in "
-		       "load or setup. This command needs no privilege.",
+		       "settings, load or setup. This command needs no privilege.",
 	.formats = "table or json",
 	.examples = examples,
 };

@@ -9,9 +9,8 @@
 #include "cli/options/help.h"
 
 static const struct command *const commands[] = {
-	&attach_command,  &run_command,	   &report_command,
-	&explain_command, &bench_command,  &compare_command,
-	&diff_command,	  &doctor_command, NULL,
+	&attach_command, &run_command,	   &report_command, &explain_command, &whatif_command,
+	&bench_command,	 &compare_command, &diff_command,   &doctor_command,  NULL,
 };
 
 int main(int argc, char **argv)

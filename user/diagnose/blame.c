@@ -17,12 +17,14 @@ static bool may_have_cause(int64_t ttft_ns)
 	return false;
 }
 
-static void measure_all(const struct record *record, int64_t ttft_ns, struct blame blames[CAUSES])
+static void measure_all(const struct record *record, int64_t ttft_ns, enum binding binding,
+			struct blame blames[CAUSES])
 {
 	bool knows_engine = context_is_remembered(record->context);
 
 	for (enum cause cause = CAUSE_NONE; cause < CAUSES; cause++)
-		blames[cause] = (struct blame){ cause, BLAME_FIGURES(AS_UNKNOWN) };
+		blames[cause] =
+			(struct blame){ cause, .binding = binding, BLAME_FIGURES(AS_UNKNOWN) };
 	for (const struct cause_row *row = cause_table; row < cause_table + CAUSES; row++)
 		if (row->measure && ttft_ns >= row->least_ns &&
 		    (knows_engine || !row->needs_engine))
@@ -48,10 +50,12 @@ struct blame blame_find(const struct record *record)
 	struct blame blames[CAUSES], worst = {};
 
 	/* Lost events may have held the evidence for the true cause. */
-	if (record->side == SIDE_CLIENT || record->number[F_EVENTS_LOST] ||
-	    !may_have_cause(ttft_ns))
+	if (record->side == SIDE_CLIENT || record->number[F_EVENTS_LOST])
 		return worst;
-	measure_all(record, ttft_ns, blames);
+	worst.binding = binding_find(record->context);
+	if (!may_have_cause(ttft_ns))
+		return worst;
+	measure_all(record, ttft_ns, worst.binding, blames);
 	for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES; cause++) {
 		int64_t ns = discounted_ns(blames, cause);
 

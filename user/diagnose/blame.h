@@ -16,6 +16,7 @@
  */
 #pragma once
 
+#include "diagnose/binding.h"
 #include "diagnose/causes.h"
 #include "timeline/history/intervals.h"
 #include "timeline/record.h"
@@ -54,6 +55,7 @@ struct blame {
 	char name[INTERVAL_NAME_BYTES];
 	BLAME_FIGURES(AS_BLAME_MEMBER)
 	double throttled_share; /* of the wait. Only CAUSE_THROTTLED sets this. */
+	enum binding binding;	/* of the request's wait, even if it has no cause */
 };
 
 /* The record must still have its context. The cause is CAUSE_NONE if no cause stands out. */

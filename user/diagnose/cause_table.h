@@ -37,9 +37,9 @@ struct cause_row {
 	struct advice advice;
 	/* Optional. Replaces the advice where the evidence points to something more exact. */
 	void (*refine_advice)(struct advice *advice, const struct blame *blame);
+	/* The scheduler's limits bear on it, so the model's advice replaces the engine's setting.
+	 */
+	bool is_modelled;
 };
 
 extern const struct cause_row cause_table[CAUSES];
-
-/* Appends as much as fits. */
-PRINTF_LIKE(2) void sentence_add(char sentence[SENTENCE_BYTES], const char *format, ...);

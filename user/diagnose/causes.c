@@ -17,6 +17,21 @@ static void add_if_known(char to[SENTENCE_BYTES], const char *before, int64_t fi
 		sentence_add(to, "%s%" PRId64 "%s", before, figure, after);
 }
 
+static void word_binding(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	if (blame->binding && blame->cause != CAUSE_KV_CACHE)
+		sentence_add(to, ". What kept it out was %s", binding_phrases[blame->binding]);
+}
+
+/* A larger token budget is not offered, since it helps only if steps are short beside their floor.
+ */
+static void advise_on_limit(struct advice *advice, const struct blame *blame)
+{
+	advice->setting = blame->binding == BINDING_SEQUENCES ? SETTING_SEQUENCES :
+			  blame->binding == BINDING_KV_CACHE  ? SETTING_KV_CACHE :
+								SETTING_NONE;
+}
+
 static void word_queue(char to[SENTENCE_BYTES], const struct blame *blame)
 {
 	sentence_add(to, "waiting for room in the batch");
@@ -30,6 +45,7 @@ static void word_queue(char to[SENTENCE_BYTES], const struct blame *blame)
 					       " preemptions in that time");
 	add_if_known(to, ". Rank ", blame->other_rank, " had no queue");
 	add_if_known(to, ", and at most ", blame->other_rank_running, " running");
+	word_binding(to, blame);
 }
 
 static void word_long_prompts(char to[SENTENCE_BYTES], const struct blame *blame)
@@ -42,6 +58,7 @@ static void word_long_prompts(char to[SENTENCE_BYTES], const struct blame *blame
 		     blame->blockers, plural(blame->blockers),
 		     blame->blocker_tokens_are_guess ? "roughly " : qualifier,
 		     blame->blocker_tokens, blame->prompt_tokens);
+	word_binding(to, blame);
 }
 
 static void word_abandoned(char to[SENTENCE_BYTES], const struct blame *blame)
@@ -129,7 +146,9 @@ const struct cause_row cause_table[CAUSES] = {
 		.measure = measure_queue,
 		.needs_engine = true,
 		.word_evidence = word_queue,
-		.advice = { SETTING_BATCH, "add replicas, or shed load" },
+		.advice = { SETTING_NONE, "add replicas, or shed load" },
+		.refine_advice = advise_on_limit,
+		.is_modelled = true,
 	},
 	[CAUSE_RANK] = { /* measure_queue() measures this cause */
 		.id = "rank_overloaded",
@@ -148,6 +167,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.discounted_by = BY_COMPILING | BY_THROTTLING,
 		.word_evidence = word_queue,
 		.advice = { SETTING_KV_CACHE, "add replicas, or cap the context length" },
+		.is_modelled = true,
 	},
 	[CAUSE_LONG_PROMPTS] = { /* measure_queue() measures this cause */
 		.id = "long_prompts",
@@ -156,7 +176,9 @@ const struct cause_row cause_table[CAUSES] = {
 		.least_ns = NOTICEABLE_NS,
 		.discounted_by = BY_COMPILING | BY_THROTTLING,
 		.word_evidence = word_long_prompts,
-		.advice = { SETTING_CHUNKS, "send long prompts to replicas of their own" },
+		.advice = { SETTING_NONE, "send long prompts to replicas of their own" },
+		.refine_advice = advise_on_limit,
+		.is_modelled = true,
 	},
 	[CAUSE_ABANDONED] = { /* measure_queue() measures this cause */
 		.id = "abandoned_work",
@@ -294,6 +316,11 @@ const struct cause_row cause_table[CAUSES] = {
 const char *cause_id(enum cause cause)
 {
 	return cause_table[cause].id;
+}
+
+bool cause_is_modelled(enum cause cause)
+{
+	return cause_table[cause].is_modelled;
 }
 
 bool cause_outranks(enum cause cause, int64_t amount, enum cause other, int64_t other_amount)

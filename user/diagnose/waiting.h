@@ -3,6 +3,11 @@
 
 #include "timeline/request_context.h"
 
+/* The longest gap between the end of a job and the start of the job that takes its slot. */
+#define SLOT_REUSE_NS (100 * NS_PER_MS)
+/* A KV cache that is this full, in parts per million, has no room for any request. */
+#define FULL_KV_PPM 900000
+
 /*
  * For how much of that time the request waited for the front end: its bytes had arrived but were
  * not read, or its first token was ready but not written.
@@ -39,4 +44,23 @@ static inline bool waited_for_room(const struct request_context *context, int64_
 	int64_t in_flight = steps_are_sync(&context->jobs->steps) ? 1 : 2;
 
 	return steps_waited > (known(context->deferred_from_ns) ? 2 * in_flight + 2 : in_flight);
+}
+
+/*
+ * For engines that do not show every step: whether the request started just as another job ended,
+ * which had been decoding for much of the wait.
+ */
+static inline bool took_a_freed_slot(const struct request_context *context, int64_t wait_ns)
+{
+	int64_t started_ns = context->marks[STARTED];
+
+	FOR_EACH_RUNNING (other, &context->jobs->job_intervals, started_ns - SLOT_REUSE_NS,
+			  started_ns)
+		if (context_is_other_job(context, other) &&
+		    other->job.ended_ns > started_ns - SLOT_REUSE_NS &&
+		    other->job.ended_ns < context->marks[SAMPLED] - NS_PER_MS &&
+		    context_waited_ns(context, other->until_ns, other->job.ended_ns) >
+			    MIN(wait_ns / 2, SLOT_REUSE_NS))
+			return true;
+	return false;
 }

@@ -2,6 +2,7 @@
 #include "diagnose/wording.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,11 +20,80 @@ void sentence_add(char sentence[SENTENCE_BYTES], const char *format, ...)
 	va_end(arguments);
 }
 
-void blame_describe(const struct blame *blame, const char *subject, const struct engine *engine,
-		    struct cause_text *text)
+void word_settings(char to[SENTENCE_BYTES], const struct model *model, const struct limits *set)
+{
+	const char *separator = "";
+
+	for (enum limit limit = 0; limit < LIMITS; limit++) {
+		if (!set->source[limit])
+			continue;
+		sentence_add(to, "%s%s to %" PRId64, separator, model_flag(model, limit),
+			     set->value[limit]);
+		if (model->limits.source[limit])
+			sentence_add(to, " (now %s%" PRId64 ")",
+				     model->limits.source[limit] == SOURCE_OBSERVED ? "about " : "",
+				     model->limits.value[limit]);
+		separator = ", and ";
+	}
+}
+
+static void word_figure(char to[SENTENCE_BYTES], const struct advisor *advisor, enum metric metric,
+			const char *name)
+{
+	double before_us = advisor->baseline.observed.us[metric][P99],
+	       after_us = advisor_change(advisor)->figures.us[metric][P99];
+
+	if (!isnan(before_us) && !isnan(after_us))
+		sentence_add(to, "%s from %.0f to %.0f ms", name, before_us / 1000,
+			     after_us / 1000);
+}
+
+static void word_change(char to[SENTENCE_BYTES], const struct advisor *advisor)
+{
+	const struct prediction *change = advisor_change(advisor);
+	const char *more_cache = advisor->model.engine->settings[SETTING_KV_CACHE];
+
+	sentence_add(to, "set ");
+	word_settings(to, &advisor->model, &change->scenario.set);
+	word_figure(to, advisor, METRIC_TTFT, ". By ttft's model of this run, that takes p99 TTFT");
+	word_figure(to, advisor, METRIC_TPOT, ", p99 TPOT");
+	word_figure(to, advisor, METRIC_MAX_ITL, ", and the p99 of the longest gap between tokens");
+	if (*change->doubts[DOUBT_MORE_TOKENS] || *change->doubts[DOUBT_MORE_SEQUENCES])
+		sentence_add(
+			to,
+			". The steps would be larger than any in this run, so the gain may be less");
+	if (change->scenario.set.source[LIMIT_BLOCKS] && more_cache)
+		sentence_add(to, ". The blocks must fit in the GPU's memory; to make room, %s",
+			     more_cache);
+	sentence_add(to, ".");
+}
+
+static void word_advice(char to[SENTENCE_BYTES], const struct blame *blame,
+			const struct engine *engine, const struct advisor *advisor)
 {
 	const struct cause_row *row = &cause_table[blame->cause];
+	bool has_model = row->is_modelled && advisor && advisor->has_searched;
 	struct advice advice = row->advice;
+
+	if (has_model && advisor_change(advisor)) {
+		word_change(to, advisor);
+		return;
+	}
+	if (row->refine_advice)
+		row->refine_advice(&advice, blame);
+	if (!has_model && engine && engine->settings[advice.setting])
+		sentence_add(to, "%s; or ", engine->settings[advice.setting]);
+	sentence_add(to, "%s.", advice.text);
+	if (has_model)
+		sentence_add(
+			to,
+			" In ttft's model of this run, no change to the scheduler's limits clearly cuts p99 TTFT.");
+}
+
+void blame_describe(const struct blame *blame, const char *subject, const struct engine *engine,
+		    const struct advisor *advisor, struct cause_text *text)
+{
+	const struct cause_row *row = &cause_table[blame->cause];
 
 	*text = (struct cause_text){ row->id, row->title };
 	sentence_add(text->evidence, "%s lost about %.0f ms ", subject,
@@ -33,15 +103,11 @@ void blame_describe(const struct blame *blame, const char *subject, const struct
 	else
 		sentence_add(text->evidence, "%s", row->evidence);
 	sentence_add(text->evidence, ".");
-
-	if (row->refine_advice)
-		row->refine_advice(&advice, blame);
-	if (engine && engine->settings[advice.setting])
-		sentence_add(text->advice, "%s; or ", engine->settings[advice.setting]);
-	sentence_add(text->advice, "%s.", advice.text);
+	word_advice(text->advice, blame, engine, advisor);
 }
 
-void finding_describe(const struct finding *finding, struct cause_text *text)
+void finding_describe(const struct finding *finding, const struct advisor *advisor,
+		      struct cause_text *text)
 {
 	int64_t occasions = finding_occasions(finding);
 	char subject[64];
@@ -49,7 +115,11 @@ void finding_describe(const struct finding *finding, struct cause_text *text)
 	snprintf(subject, sizeof(subject),
 		 finding->requests > 1 ? "The worst case, request %s," : "Request %s",
 		 finding->worst_id);
-	blame_describe(&finding->worst, subject, finding->engine, text);
+	blame_describe(&finding->worst, subject, finding->engine, advisor, text);
+	if (cause_is_modelled(finding->cause) && advisor_change(advisor) &&
+	    advisor->changed_cause != finding->cause)
+		snprintf(text->advice, SENTENCE_BYTES, "the change under %s, above.",
+			 cause_id(advisor->changed_cause));
 
 	sentence_add(text->cost, "This delayed %" PRId64 " request%s", finding->requests,
 		     plural(finding->requests));
@@ -65,12 +135,13 @@ void finding_describe(const struct finding *finding, struct cause_text *text)
 		sentence_add(text->cost, "all requests.");
 }
 
-size_t findings_describe(const struct findings *findings, struct cause_text texts[CAUSES])
+size_t findings_describe(const struct findings *findings, const struct advisor *advisor,
+			 struct cause_text texts[CAUSES])
 {
 	const struct finding *ranked[CAUSES];
 	size_t count = findings_rank(findings, ranked);
 
 	for (size_t i = 0; i < count; i++)
-		finding_describe(ranked[i], &texts[i]);
+		finding_describe(ranked[i], advisor, &texts[i]);
 	return count;
 }

@@ -29,6 +29,7 @@
 #include "capture/event.h"
 #include "engine/config.h"
 #include "engine/kernels.h"
+#include "engine/limits.h"
 #include "engine/traits.h"
 #include "wire/codec/zmtp.h"
 #include "wire/sockets.h"
@@ -150,10 +151,9 @@ const struct call_probe *call_reader_missing(const struct call_reader *reader, u
 /* What an operator can change to remove a cause of delay. */
 enum setting {
 	SETTING_NONE,
-	SETTING_BATCH,	      /* run more requests at once */
+	SETTING_SEQUENCES,    /* run more requests at once */
 	SETTING_BALANCE,      /* spread requests evenly over ranks */
 	SETTING_KV_CACHE,     /* make room in the KV cache */
-	SETTING_CHUNKS,	      /* prefill long prompts in smaller chunks */
 	SETTING_PREFIX_CACHE, /* reuse more prefixes */
 	SETTING_GRAPHS,	      /* use CUDA graphs */
 	SETTING_LORAS,	      /* hold more LoRA adapters at once */
@@ -219,6 +219,14 @@ struct engine {
 	bool has_own_clock;
 	struct engine_traits traits;
 	const struct kernel_rule *kernels; /* the GPU kernels that only this engine has */
+
+	/* The scheduler's limits, which are kept in captures. */
+	struct limit_option limits[LIMITS];
+	/*
+	 * Set this only once predictions have been checked on the engine, since it lets ttft make
+	 * them. version may be NULL.
+	 */
+	struct scheduler_habits (*habits)(const char *version);
 
 	/* Advice. */
 	const char *settings[SETTINGS]; /* each completes "Try: ...", or is NULL */

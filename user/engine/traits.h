@@ -59,6 +59,8 @@ struct engine_traits {
 	bool marks_come_with_steps;
 	/* Every job comes with the length of its prompt, and how much of that was cached. */
 	bool counts_prompt_tokens;
+	/* It sends no EVENT_STEP, and is sync. Its steps can be inferred from its outputs. */
+	bool reports_no_steps;
 	/* A step that streams no token gives no event, and its tokens come with a later step's. */
 	bool hides_steps;
 	/* A step's running counts the batches in flight. Only its members, if known, counts jobs.

@@ -12,6 +12,8 @@
 #define SATURATED_RATIO 2 /* for concurrency alone, as a full server's rate cannot rise */
 #define SHARE_SPREAD 0.1
 #define FAILURE_SPREAD 0.02
+/* A limit that was observed, and not given, can be off by this ratio. */
+#define OBSERVED_RATIO 1.05
 
 static bool is_far(double a, double b, double ratio)
 {
@@ -83,4 +85,41 @@ const char *mismatch_text(char to[MISMATCH_BYTES], const struct difference *diff
 	snprintf(to, MISMATCH_BYTES, "%s: %s before, and %s after", condition_names[mismatch],
 		 before, after);
 	return to;
+}
+
+/*
+ * A run that never reached a limit does not show it. So a limit that only one run has is listed
+ * only if that run's options gave it, or if it is a threshold, which is absent by default.
+ */
+static bool setting_differs(const struct changed_setting *setting, enum limit limit)
+{
+	bool is_observed =
+		setting->sources[0] == SOURCE_OBSERVED || setting->sources[1] == SOURCE_OBSERVED;
+
+	if (!setting->sources[0] || !setting->sources[1])
+		return setting->values[0] != setting->values[1] &&
+		       (!is_observed || limit == LIMIT_THRESHOLD);
+	return is_far((double)setting->values[0], (double)setting->values[1],
+		      is_observed ? OBSERVED_RATIO : 1);
+}
+
+size_t settings_changed(const struct difference *difference, struct changed_setting changed[LIMITS])
+{
+	const struct engine *engine = engine_named(difference->runs[0]->engine);
+	size_t count = 0;
+
+	if (!engine || engine != engine_named(difference->runs[1]->engine))
+		return 0;
+	for (enum limit limit = 0; limit < LIMITS; limit++) {
+		changed[count].name = limit_name(&engine->limits[limit]);
+		for (size_t i = 0; i < 2; i++) {
+			const struct limits *limits =
+				model_limits(difference->models[i], difference->runs[i]);
+
+			changed[count].values[i] = limit_value(limits, limit);
+			changed[count].sources[i] = limits->source[limit];
+		}
+		count += changed[count].name && setting_differs(&changed[count], limit);
+	}
+	return count;
 }

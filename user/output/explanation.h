@@ -10,6 +10,7 @@ struct explained_request {
 	const struct run *run;
 	int64_t slower, others; /* counts among the requests that passed the filters */
 	const struct explained_request *partner; /* the same request on another server */
+	const struct advisor *advisor;		 /* or NULL */
 };
 
 /*

@@ -11,6 +11,7 @@
 
 #include "analysis/groups.h"
 #include "analysis/profile.h"
+#include "diagnose/advisor.h"
 #include "output/capture_names.h"
 
 #define SLOWEST_ROWS 5
@@ -45,6 +46,7 @@ struct totals {
 	const struct attainment *attainment;
 	struct capture_names captures;
 	int64_t filtered_out; /* requests that are in no figure, since a filter rejected them */
+	const struct advisor *advisor; /* or NULL */
 };
 
 struct format {

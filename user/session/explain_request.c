@@ -34,6 +34,7 @@ struct explain {
 	struct input *inputs, *reading;
 	struct half chosen, partner;
 	int64_t same_role_count; /* requests with the chosen one's role and shared id */
+	struct advisor *advisor;
 };
 
 static bool has_id(const struct record *record, const char *id)
@@ -87,14 +88,15 @@ static bool take_other_request(void *context, const struct record *other, const 
 {
 	struct explain *explain = context;
 	struct half *chosen = &explain->chosen, *partner = &explain->partner;
+	bool is_counted = filter_passes(&explain->options->filter, other, run);
 
+	advisor_add(explain->advisor, other, run, is_counted);
 	if (explain->reading == chosen->input)
 		explanation_take_other(&chosen->explanation, &chosen->record, other);
 	if (explain->reading == partner->input)
 		explanation_take_other(&partner->explanation, &partner->record, other);
 	if (other->side == chosen->record.side &&
-	    (!record_is_disaggregated(other) || other->role == chosen->record.role) &&
-	    filter_passes(&explain->options->filter, other, run)) {
+	    (!record_is_disaggregated(other) || other->role == chosen->record.role) && is_counted) {
 		chosen->explained.others++;
 		chosen->explained.slower += record_wait_us(other) > record_wait_us(&chosen->record);
 	}
@@ -150,6 +152,21 @@ static struct explained_request *complete_half(struct half *half, struct results
 	return &half->explained;
 }
 
+/* This is the advice that a report on the same captures gives. */
+static void ask_advisor(struct explain *explain)
+{
+	size_t count = explain->options->input_count;
+	const struct run **runs = xzalloc(count * sizeof(void *));
+
+	for (size_t i = 0; i < count; i++)
+		runs[i] = timeline_run(explain->inputs[i].replay.timeline);
+	advisor_fit(explain->advisor, runs, count);
+	if (cause_is_modelled(explain->chosen.explanation.blame.cause))
+		advisor_search(explain->advisor);
+	explain->chosen.explained.advisor = explain->advisor;
+	free(runs);
+}
+
 static int log_unknown_id(const struct explain *explain)
 {
 	const struct options *options = explain->options;
@@ -181,6 +198,7 @@ static int run(struct explain *explain)
 
 	struct explained_request *explained = complete_half(&explain->chosen, &results);
 
+	ask_advisor(explain);
 	if (explain->same_role_count == 1 && explain->partner.matches == 1)
 		explained->partner = complete_half(&explain->partner, &results);
 	if (explain->id && explain->chosen.matches > 1 + !!explained->partner)
@@ -200,7 +218,8 @@ static void half_free(struct half *half)
 int explain_request(const struct options *options, const char *id)
 {
 	struct explain explain = { options, id,
-				   xzalloc(options->input_count * sizeof(struct input)) };
+				   xzalloc(options->input_count * sizeof(struct input)),
+				   .advisor = advisor_new(ADVISED_SERVERS) };
 	int error = run(&explain);
 
 	for (size_t i = 0; i < options->input_count; i++)
@@ -208,5 +227,6 @@ int explain_request(const struct options *options, const char *id)
 	free(explain.inputs);
 	half_free(&explain.chosen);
 	half_free(&explain.partner);
+	advisor_free(explain.advisor);
 	return error;
 }

@@ -83,6 +83,7 @@ int results_open(struct results *results, const struct options *options, bool li
 	}
 	results->has_old_content = strcmp(options->output_path, "-") != 0 && !fstat(fd, &status) &&
 				   S_ISREG(status.st_mode) && status.st_size;
+	results->advisor = advisor_new(live ? 1 : ADVISED_SERVERS);
 	if (!live)
 		results_begin(results);
 	return 0;
@@ -128,13 +129,21 @@ bool results_want_more(const struct results *results)
 	return !results->error && (!count || results->summary.requests < count);
 }
 
+static bool shows_summary(const struct results *results)
+{
+	return results->options->format->has_summary || results->live || results->options->quiet;
+}
+
 bool results_take(void *context, const struct record *record, const struct run *run)
 {
 	struct results *results = context;
 	FILE *file = results->output.file;
+	bool is_counted = filter_passes(&results->options->filter, record, run);
 
 	results_begin(results);
-	if (!filter_passes(&results->options->filter, record, run)) {
+	if (shows_summary(results))
+		advisor_add(results->advisor, record, run, is_counted);
+	if (!is_counted) {
 		results->filtered_out++;
 		return true;
 	}
@@ -204,6 +213,8 @@ static struct totals finish(struct results *results, const struct run *const *ru
 	groups_finish(&results->groups);
 	attainment_finish(&results->attainment);
 	profile_finish(results->profile);
+	advisor_fit(results->advisor, runs, run_count);
+	advisor_advise(results->advisor, &results->summary.findings);
 	results->verdict = verdict_of(&results->attainment);
 	return (struct totals){ &results->summary,
 				runs,
@@ -212,7 +223,8 @@ static struct totals finish(struct results *results, const struct run *const *ru
 				grouping_is_on(&options->grouping) ? &results->groups : NULL,
 				options->objectives.count ? &results->attainment : NULL,
 				captures_of(results, run_count),
-				results->filtered_out };
+				results->filtered_out,
+				results->advisor };
 }
 
 int results_close(struct results *results, const struct run *const *runs, size_t run_count)
@@ -236,8 +248,7 @@ int results_close(struct results *results, const struct run *const *runs, size_t
 		format->discard(&results->output);
 	check_write(results, fflush(results->output.file) || ferror(results->output.file));
 	check_write(results, fclose(results->output.file));
-	if (run_count && !results->error && !format->has_summary &&
-	    (results->live || results->options->quiet))
+	if (run_count && !results->error && !format->has_summary && shows_summary(results))
 		table_summary(&on_stderr, &totals);
 	else if (run_count && !results->error && format != &table_format && format != &json_format)
 		table_objectives(&on_stderr, &totals);
@@ -245,5 +256,6 @@ int results_close(struct results *results, const struct run *const *runs, size_t
 	groups_free(&results->groups);
 	attainment_free(&results->attainment);
 	profile_free(results->profile);
+	advisor_free(results->advisor);
 	return results->error;
 }

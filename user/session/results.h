@@ -15,6 +15,7 @@ struct results {
 	struct groups groups;
 	struct attainment attainment;
 	struct profile *profile;
+	struct advisor *advisor;
 	struct view *view;
 	int64_t filtered_out;
 	uint64_t warnings_logged; /* for log_warnings() */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "timeline/history/job_intervals.h"
+#include "timeline/inferred_steps.h"
 #include "timeline/join/join.h"
 #include "timeline/scheduling.h"
 
@@ -24,6 +25,7 @@ void jobs_free(struct jobs *jobs)
 	lru_map_free(&jobs->client_ids);
 	batches_free(&jobs->batches);
 	steps_free(&jobs->steps);
+	steps_free(&jobs->inferred_steps);
 }
 
 void jobs_advance(struct jobs *jobs, int64_t time_ns)
@@ -305,7 +307,10 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 			take_mark(jobs, job, event);
 		break;
 	case EVENT_OUTPUT:
-		take_output(jobs, find(jobs, event->output.id), event);
+		job = find(jobs, event->output.id);
+		if (front_end->engine->traits.reports_no_steps)
+			inferred_steps_take(&jobs->inferred_steps, job, event);
+		take_output(jobs, job, event);
 		break;
 	default:
 		break;

@@ -74,6 +74,7 @@ struct jobs {
 	struct front_ends front_ends;
 	struct job_groups groups;
 	struct steps steps;
+	struct steps inferred_steps; /* inferred_steps.c */
 	struct batches batches;
 	struct job *pending_starts;	   /* starts.c */
 	struct lru_map client_ids;	   /* join/join.c */

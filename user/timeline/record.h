@@ -94,7 +94,8 @@ enum field_kind {
 	X(UNSPLIT_REASON, "unsplit_reason", TEXT) \
 	X(EXTERNAL_CACHED_TOKENS, "external_cached_tokens", COUNT) \
 	X(ADAPTER, "adapter", TEXT) \
-	X(GPU_SOURCE, "gpu_source", TEXT)
+	X(GPU_SOURCE, "gpu_source", TEXT) \
+	X(BINDING_LIMIT, "binding_limit", TEXT)
 
 /* The fields that only the records of ttft compare have. */
 #define PAIR_FIELDS(X) \

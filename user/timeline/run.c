@@ -79,6 +79,14 @@ static uint32_t hash_run(const struct event *event)
 	return hash;
 }
 
+static void take_setting(struct run *run, const struct event *event)
+{
+	enum limit limit = limit_named(engine_or_default(run->engine)->limits, event->setting.name);
+
+	if (limit < LIMITS && limit_allows(limit, event->setting.value))
+		limit_set(&run->limits, limit, event->setting.value, SOURCE_GIVEN);
+}
+
 void run_take(struct run *run, const struct event *event)
 {
 	switch (event->kind) {
@@ -109,6 +117,9 @@ void run_take(struct run *run, const struct event *event)
 			run->port = event->server.port;
 		run->processes = event->server.processes;
 		run->parallel = event->server.parallel;
+		break;
+	case EVENT_SETTING:
+		take_setting(run, event);
 		break;
 	case EVENT_LOST:
 		run->events_lost += MAX(event->lost.count, 0);

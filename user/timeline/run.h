@@ -1,6 +1,7 @@
 /* The conditions of a run, as events have shown them: the host, the server and the warnings. */
 #pragma once
 
+#include "engine/limits.h"
 #include "timeline/steps.h"
 #include "timeline/warnings.h"
 
@@ -16,6 +17,7 @@ struct run {
 	char *container, *pod, *cpu_model, *gpu_model;
 	int64_t cpus, gpus;
 	struct parallel parallel;
+	struct limits limits; /* those that the server's options give */
 	bool is_bench;
 	struct load load;
 	int64_t start_unix_ns, duration_ns;

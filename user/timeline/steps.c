@@ -196,6 +196,11 @@ void steps_set_gpu_count(struct steps *steps, int64_t count)
 	steps->gpu_count = MIN(MAX(count, 0), MAX_RANKS);
 }
 
+void steps_set_limits(struct steps *steps, const struct limits *limits)
+{
+	steps->limits = *limits;
+}
+
 void steps_set_clock_offset(struct steps *steps, int64_t offset_ns)
 {
 	if (known(offset_ns))

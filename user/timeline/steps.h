@@ -5,6 +5,7 @@
 #pragma once
 
 #include "capture/event.h"
+#include "engine/limits.h"
 
 #define MAX_RANKS 1024
 #define MAX_STEPS 65536 /* for each rank; a request is diagnosed only at its end */
@@ -50,6 +51,7 @@ struct steps {
 	int64_t scheduling; /* an enum scheduling, or UNKNOWN; scheduling.c writes it */
 	struct scheduling_evidence evidence;
 	struct engine_totals totals;
+	struct limits limits;	 /* those that the server's options give */
 	int64_t clock_offset_ns; /* the engine's clock minus the host's */
 	struct history *ranks[MAX_RANKS];
 	int64_t rank_count, last_new_rank;
@@ -67,6 +69,7 @@ void steps_free(struct steps *steps);
 /* The engine does not report every step. */
 void steps_expect_gaps(struct steps *steps);
 void steps_set_gpu_count(struct steps *steps, int64_t count);
+void steps_set_limits(struct steps *steps, const struct limits *limits);
 /* An offset of UNKNOWN changes nothing. */
 void steps_set_clock_offset(struct steps *steps, int64_t offset_ns);
 

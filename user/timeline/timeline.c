@@ -268,6 +268,9 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 		steps_set_gpu_count(&jobs->steps, event->server.parallel.tensor);
 		run_update_scheduling(run, &jobs->steps);
 		break;
+	case EVENT_SETTING:
+		steps_set_limits(&jobs->steps, &run->limits);
+		break;
 	case EVENT_WATERMARK:
 		take_watermark(timeline, event->time_ns);
 		break;

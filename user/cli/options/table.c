@@ -12,7 +12,8 @@
 #define TRACES (COMMAND_ATTACH | COMMAND_RUN)
 #define WRITES_CAPTURE (TRACES | COMMAND_BENCH)
 #define SUMMARISES (WRITES_CAPTURE | COMMAND_REPORT)
-#define HAS_REQUESTS (SUMMARISES | COMMAND_COMPARE | COMMAND_EXPLAIN | COMMAND_DIFF)
+#define HAS_REQUESTS \
+	(SUMMARISES | COMMAND_COMPARE | COMMAND_EXPLAIN | COMMAND_DIFF | COMMAND_WHATIF)
 
 /* clang-format off */
 static const struct {
@@ -43,7 +44,7 @@ static const struct {
 
 	{ WRITES_CAPTURE, OPTION_TITLE("Capture") },
 	{ WRITES_CAPTURE, { 'w', "write", "FILE",
-		"save a capture, which report, explain, compare and diff can read", VALUE_FILE } },
+		"save a capture, which report, explain, whatif, compare and diff can read", VALUE_FILE } },
 	{ TRACES, { KEY_ROTATE, "rotate", "SIZE",
 		"split the capture into files of about this size, such as 100M" } },
 	{ TRACES, { KEY_KEEP, "keep", "N", "with --rotate, keep only the newest N files" } },

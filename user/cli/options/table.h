@@ -18,6 +18,7 @@ enum command_id {
 	COMMAND_COMPARE = 1 << 5,
 	COMMAND_DIFF = 1 << 6,
 	COMMAND_DOCTOR = 1 << 7,
+	COMMAND_WHATIF = 1 << 8,
 };
 
 /* An option with a short form has that letter as its key. The others have these. */

@@ -75,3 +75,14 @@ double option_size(const char *option, const char *text, double min, double max,
 		USAGE_ERROR("%s cannot be '%s'; give a size from %s", option, text, range);
 	return size;
 }
+
+double option_factor(const char *option, const char *text)
+{
+	char *rest;
+	double factor = strtod(text, &rest);
+
+	if (*rest || !(factor >= 0.001 && factor <= 1000))
+		USAGE_ERROR("%s cannot be '%s'; give a factor from 0.001 to 1000, such as 1.5",
+			    option, text);
+	return factor;
+}

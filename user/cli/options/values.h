@@ -14,6 +14,8 @@ _Noreturn void usage_exit(void);
 int64_t option_number(const char *option, const char *text, int64_t max);
 /* A duration above 0, in nanoseconds. A bare number is in seconds. */
 int64_t option_duration(const char *option, const char *text);
+/* A factor from 0.001 to 1000, such as 1.5. */
+double option_factor(const char *option, const char *text);
 /* The position of the text in a list such as "a, b or c", from 0. */
 int option_choice(const char *option, const char *text, const char *choices);
 /* A size such as 100M, in bytes. range spells the limits for the message. */

@@ -5,8 +5,6 @@
 
 /* A few prompts arrive together on any server. This many ahead of a request make a queue. */
 #define LEAST_QUEUE 4
-/* The longest gap between the end of a job and the start of the job that takes its slot. */
-#define SLOT_REUSE_NS (100 * NS_PER_MS)
 /* Longer waits are extrapolated from their last this many steps or jobs. */
 #define MOST_STEPS 512
 #define MOST_JOBS 1024
@@ -33,25 +31,6 @@ static bool has_queue_ahead(const struct request_context *context)
 		if (count == LEAST_QUEUE)
 			return true;
 	}
-	return false;
-}
-
-/*
- * For engines that do not show every step: whether the request started just as another job ended,
- * which had been decoding for much of the wait.
- */
-static bool took_a_freed_slot(const struct request_context *context, int64_t wait_ns)
-{
-	int64_t started_ns = context->marks[STARTED];
-
-	FOR_EACH_RUNNING (other, &context->jobs->job_intervals, started_ns - SLOT_REUSE_NS,
-			  started_ns)
-		if (context_is_other_job(context, other) &&
-		    other->job.ended_ns > started_ns - SLOT_REUSE_NS &&
-		    other->job.ended_ns < context->marks[SAMPLED] - NS_PER_MS &&
-		    context_waited_ns(context, other->until_ns, other->job.ended_ns) >
-			    MIN(wait_ns / 2, SLOT_REUSE_NS))
-			return true;
 	return false;
 }
 
@@ -150,7 +129,8 @@ static void blame_the_limit(const struct request_context *context, const struct 
 	limit.preemptions = count_preemptions(context) ?: UNKNOWN;
 	if (find_light_rank(context, &limit))
 		limit.cause = CAUSE_RANK;
-	else if (limit.preemptions > 0 || seen->short_of_kv_ns > wait_ns / 2)
+	else if (limit.binding == BINDING_KV_CACHE || limit.preemptions > 0 ||
+		 seen->short_of_kv_ns > wait_ns / 2)
 		limit.cause = CAUSE_KV_CACHE;
 	blames[limit.cause] = limit;
 }
@@ -162,9 +142,13 @@ void measure_queue(const struct record *record, struct blame blames[CAUSES])
 		     *abandoned = &blames[CAUSE_ABANDONED], *stall = &blames[CAUSE_ENGINE_STALL];
 	const struct request_context examined = end_of_wait(context);
 	int64_t whole_ns = queue_wait_ns(context), examined_ns = queue_wait_ns(&examined);
-	int64_t rest_ns = whole_ns - measure_long_prompts(&examined, record, long_prompts);
+	int64_t behind_long_ns = measure_long_prompts(&examined, record, long_prompts);
 	struct queue_steps seen = examine_queue_steps(&examined, stall);
 
+	if (long_prompts->binding == BINDING_KV_CACHE) {
+		long_prompts->ns -= behind_long_ns;
+		behind_long_ns = 0;
+	}
 	if (context->jobs->abandoned_until_ns > examined.marks[SUBMITTED] && examined_ns > 0) {
 		measure_abandoned(&examined, &seen, abandoned);
 		abandoned->ns =
@@ -172,5 +156,6 @@ void measure_queue(const struct record *record, struct blame blames[CAUSES])
 	}
 	/* A long prompt whose client has left counts as abandoned work. */
 	long_prompts->ns -= abandoned->ns;
-	blame_the_limit(&examined, &seen, rest_ns - abandoned->ns - stall->ns, blames);
+	blame_the_limit(&examined, &seen, whole_ns - behind_long_ns - abandoned->ns - stall->ns,
+			blames);
 }

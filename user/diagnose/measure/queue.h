@@ -2,7 +2,8 @@
  * Divides a request's wait in the engine's queue among the causes that compete for it.
  *
  * Three causes each claim a part of the wait:
- * - long prompts, for the time in which a few much longer prompts were prefilled (long_prompts.c);
+ * - long prompts, for the time in which a few much longer prompts were prefilled, unless the KV
+ *   cache would have kept the request out anyway (long_prompts.c);
  * - an engine stall, for steps that were far too slow for their work (queue_steps.c);
  * - abandoned work, for the share of the batch that ran after its clients had left (abandoned.c).
  *

@@ -1,8 +1,8 @@
 /* Examines the steps that a request waited through: their load, and whether the engine stalled. */
 #include "diagnose/measure/queue.h"
+#include "diagnose/waiting.h"
 #include "timeline/history/job_intervals.h"
 
-#define FULL_KV_PPM 900000
 /* A stalled step takes this long, and this many times as long as the step before. */
 #define LEAST_STALL_NS (100 * NS_PER_MS)
 #define STALL_TIMES 5

@@ -154,6 +154,12 @@ static const struct call_reader llama_calls = {
 	.take = take_call,
 };
 
+static struct scheduler_habits habits(const char *version)
+{
+	(void)version;
+	return (struct scheduler_habits){};
+}
+
 const struct engine llama_engine = {
 	.name = "llama.cpp",
 	.title = "llama.cpp",
@@ -167,10 +173,16 @@ const struct engine llama_engine = {
 		.joins_by_thread = true,
 		.shows_one_choice = true,
 		.may_skip_empty_outputs = true,
+		.reports_no_steps = true,
 	},
+	.limits = {
+		[LIMIT_SEQUENCES] = { "--parallel", "-np", .least_default = 4 },
+		[LIMIT_TOKENS] = { "--batch-size", "-b", .least_default = 2048 },
+		[LIMIT_CONTEXT] = { "--ctx-size", "-c" },
+	},
+	.habits = habits,
 	.settings = {
-		[SETTING_BATCH] = "raise --parallel, and --ctx-size with it",
-		[SETTING_CHUNKS] = "lower --batch-size",
+		[SETTING_SEQUENCES] = "raise --parallel, and --ctx-size with it",
 		[SETTING_PREFIX_CACHE] = "set --cache-prompt, and raise --cache-ram",
 		[SETTING_FRONT_ENDS] = "raise --threads-http",
 	},

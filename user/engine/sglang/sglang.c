@@ -43,11 +43,16 @@ const struct engine sglang_engine = {
 		.hides_steps = true,
 		.delays_unstreamed_outputs = true,
 	},
+	.limits = {
+		[LIMIT_SEQUENCES] = { "--max-running-requests" },
+		[LIMIT_TOKENS] = { "--chunked-prefill-size" },
+		[LIMIT_BLOCK_TOKENS] = { "--page-size" },
+		[LIMIT_CONTEXT] = { "--max-total-tokens" },
+	},
 	.settings = {
-		[SETTING_BATCH] = "raise --max-running-requests",
+		[SETTING_SEQUENCES] = "raise --max-running-requests",
 		[SETTING_BALANCE] = "change --load-balance-method",
 		[SETTING_KV_CACHE] = "raise --mem-fraction-static",
-		[SETTING_CHUNKS] = "lower --chunked-prefill-size",
 		[SETTING_PREFIX_CACHE] = "drop --disable-radix-cache, or set --enable-hierarchical-cache",
 		[SETTING_FRONT_ENDS] = "raise --tokenizer-worker-num",
 	},

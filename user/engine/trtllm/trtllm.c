@@ -36,9 +36,12 @@ const struct engine trtllm_engine = {
 		.running_counts_batches = true,
 		.delays_unstreamed_outputs = true,
 	},
+	.limits = {
+		[LIMIT_SEQUENCES] = { "--max_batch_size", "--max-batch-size" },
+		[LIMIT_TOKENS] = { "--max_num_tokens", "--max-num-tokens" },
+	},
 	.settings = {
-		[SETTING_BATCH] = "raise --max_batch_size or --max_num_tokens",
-		[SETTING_CHUNKS] = "set --enable_chunked_prefill, and lower --max_num_tokens",
+		[SETTING_SEQUENCES] = "raise --max_batch_size",
 		[SETTING_KV_CACHE] = "raise kv_cache_config.free_gpu_memory_fraction",
 		[SETTING_PREFIX_CACHE] = "set kv_cache_config.enable_block_reuse",
 		[SETTING_GRAPHS] = "set cuda_graph_config",

@@ -171,3 +171,12 @@ int64_t vllm_scheduling(char *const *argv, const struct config *config, const ch
 		return SCHEDULING_DEEP;
 	return !known(async) ? UNKNOWN : async ? SCHEDULING_ASYNC : SCHEDULING_SYNC;
 }
+
+/* A release that is not known is taken to be a recent one. */
+struct scheduler_habits vllm_habits(const char *version)
+{
+	int64_t release = known(release_of(version)) ? release_of(version) : INT64_MAX;
+
+	return (struct scheduler_habits){ .reserves_prompt = release >= 19,
+					  .lifts_threshold_when_alone = release >= 31 };
+}

@@ -10,6 +10,7 @@ bool vllm_is_dependent(char *const *argv, char *const *outer);
 int64_t vllm_rank(char *const *argv);
 const char *vllm_config_path(char *const *argv);
 int64_t vllm_scheduling(char *const *argv, const struct config *config, const char *version);
+struct scheduler_habits vllm_habits(const char *version);
 
 bool vllm_recognise(bool write, const struct zmtp_message *message, bool whole);
 int vllm_decode(bool write, const struct zmtp_message *message, const struct origin *origin);

@@ -7,6 +7,7 @@
 
 #include "diagnose/wording.h"
 #include "output/conditions.h"
+#include "output/html/curves.h"
 #include "output/html/rows.h"
 #include "output/json/documents.h"
 #include "output/text/sections.h"
@@ -25,6 +26,7 @@ EMBED(text_js, "text.js");
 EMBED(records_js, "records.js");
 EMBED(chart_js, "chart.js");
 EMBED(plots_js, "plots.js");
+EMBED(model_js, "model.js");
 EMBED(overview_js, "overview.js");
 EMBED(tables_js, "tables.js");
 EMBED(waterfall_js, "waterfall.js");
@@ -33,8 +35,9 @@ EMBED(main_js, "main.js");
 /* Inline modules cannot import each other, so they are joined into one and lose their imports. */
 static void put_scripts(FILE *file)
 {
-	static const char *const modules[] = { text_js,	    records_js, chart_js,     plots_js,
-					       overview_js, tables_js,	waterfall_js, main_js };
+	static const char *const modules[] = { text_js,	  records_js,	chart_js,
+					       plots_js,  model_js,	overview_js,
+					       tables_js, waterfall_js, main_js };
 
 	for (size_t i = 0; i < ARRAY_SIZE(modules); i++) {
 		const char *rest = modules[i];
@@ -121,7 +124,7 @@ static void begin_document(struct json *json)
 static void put_report(struct json *json, const struct totals *totals)
 {
 	struct cause_text texts[CAUSES];
-	size_t count = findings_describe(&totals->summary->findings, texts);
+	size_t count = findings_describe(&totals->summary->findings, totals->advisor, texts);
 	struct lines lines;
 
 	if (lines_open(&lines))
@@ -140,6 +143,7 @@ static void put_report(struct json *json, const struct totals *totals)
 		json_end(json);
 	}
 	json_end(json);
+	html_curves_put(json, "curves", totals->advisor);
 	begin_document(json);
 	json_report_members(json, totals, false);
 	json_end(json);

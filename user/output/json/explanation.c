@@ -80,9 +80,12 @@ static void put_cause(struct json *json, const struct explained_request *explain
 		json_null(json, "cause");
 		return;
 	}
-	blame_describe(blame, "It", engine_named(explained->record->text[F_ENGINE]), &text);
+	blame_describe(blame, "It", engine_named(explained->record->text[F_ENGINE]),
+		       explained->advisor, &text);
 	json_begin_object(json, "cause");
 	json_blame_members(json, blame, &text);
+	json_put_change(json, "change",
+			cause_is_modelled(blame->cause) ? explained->advisor : NULL);
 	json_end(json);
 }
 
@@ -106,7 +109,7 @@ static void put_half(struct json *json, const struct output *output,
 		put_blocker(json, blocker);
 	json_end(json);
 	json_break(json);
-	json_put_run(json, "run", explained->run);
+	json_put_run(json, "run", explained->run, advisor_model(explained->advisor));
 }
 
 void json_explanation(const struct output *output, const struct explained_request *explained)

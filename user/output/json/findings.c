@@ -12,10 +12,12 @@ void json_blame_members(struct json *json, const struct blame *blame, const stru
 	json_text(json, "name", *blame->name ? blame->name : NULL);
 #define AS_MEMBER(figure) json_count(json, #figure, blame->figure);
 	BLAME_FIGURES(AS_MEMBER)
+	json_text(json, "binding_limit", binding_names[blame->binding]);
 	json_end(json);
 }
 
-void json_put_findings(struct json *json, const char *key, const struct findings *findings)
+void json_put_findings(struct json *json, const char *key, const struct findings *findings,
+		       const struct advisor *advisor)
 {
 	const struct finding *ranked[CAUSES];
 	size_t count = findings_rank(findings, ranked);
@@ -23,7 +25,7 @@ void json_put_findings(struct json *json, const char *key, const struct findings
 
 	json_begin_lines(json, key);
 	for (size_t i = 0; i < count; i++) {
-		finding_describe(ranked[i], &text);
+		finding_describe(ranked[i], advisor, &text);
 		json_begin_object(json, NULL);
 		json_blame_members(json, &ranked[i]->worst, &text);
 		json_text(json, "worst_id", ranked[i]->worst_id);
@@ -32,6 +34,9 @@ void json_put_findings(struct json *json, const char *key, const struct findings
 		json_duration(json, "cost_ms", ranked[i]->total_us);
 		json_real(json, "share", ranked[i]->share);
 		json_count(json, "slowest_percent", ranked[i]->slowest_percent);
+		json_put_change(json, "change",
+				advisor && advisor->changed_cause == ranked[i]->cause ? advisor :
+											NULL);
 		json_end(json);
 	}
 	json_end(json);

@@ -11,7 +11,9 @@
 /* output gives the columns. */
 void json_put_record(struct json *json, const char *key, const struct output *output,
 		     const struct record *record);
-void json_put_run(struct json *json, const char *key, const struct run *run);
+/* model and advisor may be NULL, here and below. */
+void json_put_run(struct json *json, const char *key, const struct run *run,
+		  const struct model *model);
 void json_put_runs(struct json *json, const char *key, const struct totals *totals);
 void json_put_summary(struct json *json, const char *key, const struct summary *summary);
 void json_put_workload(struct json *json, const char *key, const struct workload *workload);
@@ -20,11 +22,23 @@ void json_put_handovers(struct json *json, const char *key, const struct handove
 			bool lists_pairs);
 void json_put_legs(struct json *json, const char *key, const char *prefill_id,
 		   const char *decode_id, const int64_t legs_us[LEGS]);
-void json_put_findings(struct json *json, const char *key, const struct findings *findings);
+void json_put_findings(struct json *json, const char *key, const struct findings *findings,
+		       const struct advisor *advisor);
+void json_put_change(struct json *json, const char *key, const struct advisor *advisor);
+void json_put_cost_model(struct json *json, const char *key, const struct model *model);
+/* Each limit with its source. */
+void json_put_settings(struct json *json, const char *key, const struct engine *engine,
+		       const struct limits *limits);
 void json_put_objectives(struct json *json, const char *key, const struct totals *totals);
 void json_put_profile(struct json *json, const char *key, const struct profile *profile);
 
 void json_distribution_members(struct json *json, const struct distribution *distribution);
+void json_figures_members(struct json *json, const union figures *figures);
+/* "settings", with the value of each limit that the scenario sets. */
+void json_scenario_members(struct json *json, const struct model *model,
+			   const struct scenario *scenario);
+/* "range" and "warnings". */
+void json_doubts_members(struct json *json, const struct prediction *prediction);
 void json_blame_members(struct json *json, const struct blame *blame,
 			const struct cause_text *text);
 void json_group_members(struct json *json, const struct groups *groups,

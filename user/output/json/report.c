@@ -59,7 +59,9 @@ void json_report_members(struct json *json, const struct totals *totals, bool li
 	json_break(json);
 	json_put_handovers(json, "handovers", &totals->summary->handovers, lists_pairs);
 	json_break(json);
-	json_put_findings(json, "findings", &totals->summary->findings);
+	json_put_findings(json, "findings", &totals->summary->findings, totals->advisor);
+	json_break(json);
+	json_put_cost_model(json, "cost_model", advisor_model(totals->advisor));
 	json_break(json);
 	put_groups(json, "groups", totals->groups);
 	json_break(json);

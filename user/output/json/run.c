@@ -121,7 +121,8 @@ static void put_engine_totals(struct json *json, const struct engine_totals *tot
 	}
 }
 
-void json_put_run(struct json *json, const char *key, const struct run *run)
+void json_put_run(struct json *json, const char *key, const struct run *run,
+		  const struct model *model)
 {
 	char text[WARNING_TEXT_BYTES];
 
@@ -155,6 +156,8 @@ void json_put_run(struct json *json, const char *key, const struct run *run)
 	put_engine_totals(json, &run->totals);
 	put_gpu(json, run->gpu);
 	put_conditions(json, run);
+	json_put_settings(json, "settings", engine_or_default(run->engine),
+			  model_limits(model, run));
 	json_end(json);
 }
 
@@ -162,6 +165,6 @@ void json_put_runs(struct json *json, const char *key, const struct totals *tota
 {
 	json_begin_lines(json, key);
 	for (size_t i = 0; i < totals->run_count; i++)
-		json_put_run(json, NULL, totals->runs[i]);
+		json_put_run(json, NULL, totals->runs[i], advisor_model(totals->advisor));
 	json_end(json);
 }

@@ -53,3 +53,9 @@ void put_pace(FILE *file, const struct distribution *tpot)
 		fprintf(file, "   %.1f tokens/s per request at p50",
 			1000 / ((double)tpot->percentile_us[0] / 1000));
 }
+
+const char *limit_cell(char cell[CELL_BYTES], int64_t value, enum limit_source source)
+{
+	snprintf(cell, CELL_BYTES, "%s%" PRId64, source == SOURCE_OBSERVED ? "~" : "", value);
+	return source ? cell : "not set";
+}

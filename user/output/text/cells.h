@@ -24,6 +24,8 @@ static inline const char *style(const struct output *output, const char *code)
 /* These two return "-" for an unknown value. A time is shown in milliseconds. */
 const char *count_cell(char cell[CELL_BYTES], int64_t count);
 const char *time_cell(char cell[CELL_BYTES], int64_t us);
+/* "not set" if the limit has no source, and with a "~" if it was observed. */
+const char *limit_cell(char cell[CELL_BYTES], int64_t value, enum limit_source source);
 /* Starts a row with its label and percentiles. The label gets a "~" if any value is an estimate. */
 void put_figures(FILE *file, const char *label, const struct distribution *distribution);
 /* Ends the TPOT row with the median rate in tokens a second. */

@@ -9,8 +9,10 @@
 
 static bool is_shown(const struct change *row)
 {
-	return MAX(row[0].before_us, row[0].after_us) > 0 ||
-	       MAX(row[1].before_us, row[1].after_us) > 0;
+	for (size_t i = 0; i < PERCENTILES; i++)
+		if (MAX(row[i].before_us, row[i].after_us) > 0)
+			return true;
+	return false;
 }
 
 /* A change that rounds to nothing is shown as +0.0, whatever its sign. */
@@ -63,6 +65,26 @@ static void put_verdict(FILE *file, const struct changes *changes)
 			cause ? ", most of all in " : "", cause ?: "");
 }
 
+static const char *row_label(char to[32], size_t row, bool is_part)
+{
+	if (row == ROW_TTFT || row == ROW_TPOT)
+		return row == ROW_TTFT ? "TTFT" : "TPOT";
+	return row == ROW_MAX_ITL ? "longest gap" : label_of(to, summary_field(row), is_part);
+}
+
+static void put_settings(FILE *file, const struct difference *difference)
+{
+	struct changed_setting changed[LIMITS];
+	size_t count = settings_changed(difference, changed);
+	char before[CELL_BYTES], after[CELL_BYTES];
+
+	for (size_t i = 0; i < count; i++)
+		fprintf(file, "%s  %s: %s before, and %s after\n",
+			i ? "" : "Settings that changed:\n", changed[i].name,
+			limit_cell(before, changed[i].values[0], changed[i].sources[0]),
+			limit_cell(after, changed[i].values[1], changed[i].sources[1]));
+}
+
 void table_difference(const struct output *output, const struct difference *difference)
 {
 	const struct changes *changes = &difference->changes;
@@ -77,9 +99,10 @@ void table_difference(const struct output *output, const struct difference *diff
 		table_conditions(file, &(struct totals){ difference->summaries[i],
 							 &difference->runs[i], 1 });
 	}
+	put_settings(file, difference);
 	fprintf(file, "%" PRId64 " requests before, and %" PRId64 " after (%s)\n",
 		changes->before_count, changes->after_count, changes->kind);
-	for (size_t i = 0; i < CHANGE_PERCENTILES; i++) {
+	for (size_t i = 0; i < PERCENTILES; i++) {
 		fprintf(file, "\n%sp%d, in ms %16s %9s %9s   95%% interval%s\n",
 			style(output, BOLD), percentiles[i], "before", "after", "change",
 			style(output, PLAIN));
@@ -88,11 +111,7 @@ void table_difference(const struct output *output, const struct difference *diff
 
 			if (is_shown(changes->rows[row]) &&
 			    !(is_part && split_rows[row].component == F_NETWORK))
-				put_change(output,
-					   row == ROW_TTFT ? "TTFT" :
-					   row == ROW_TPOT ? "TPOT" :
-							     label_of(text, summary_field(row),
-								      is_part),
+				put_change(output, row_label(text, row, is_part),
 					   &changes->rows[row][i]);
 		}
 	}

@@ -284,7 +284,7 @@ static void put_half(const struct output *output, const struct explained_request
 	fputs(chart.has_estimate ? "~ Estimated.\n\n" : "\n", output->file);
 	if (explained->explanation->blame.cause) {
 		blame_describe(&explained->explanation->blame, "It",
-			       engine_named(record->text[F_ENGINE]), &text);
+			       engine_named(record->text[F_ENGINE]), explained->advisor, &text);
 		table_finding(output, "Cause:", &text);
 	} else if (record->side == SIDE_CLIENT) {
 		fputs("This is the client's view. 'ttft compare' joins it to the server's capture.\n",

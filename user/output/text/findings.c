@@ -50,7 +50,7 @@ void table_findings(const struct output *output, const struct totals *totals)
 
 	for (size_t i = 0; i < count; i++) {
 		fputs(i ? "" : "\nFindings:\n", output->file);
-		finding_describe(ranked[i], &text);
+		finding_describe(ranked[i], totals->advisor, &text);
 		snprintf(label, sizeof(label), "%zu.", i + 1);
 		table_finding(output, label, &text);
 	}

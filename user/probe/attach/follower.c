@@ -119,6 +119,13 @@ static void describe(const struct follower *follower, int64_t time_ns)
 	};
 
 	event_send(&follower->sink, &event);
+	for (enum limit limit = 0; limit < LIMITS; limit++)
+		if (target->limits.source[limit])
+			event_send(&follower->sink,
+				   &(struct event){
+					   EVENT_SETTING, time_ns,
+					   .setting = { limit_name(&target->engine->limits[limit]),
+							target->limits.value[limit] } });
 }
 
 struct follower *follower_new(int root, uint32_t tag)

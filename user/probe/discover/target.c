@@ -203,23 +203,10 @@ struct config *target_read_config(const struct target *target, int launcher, cha
 	return config;
 }
 
-static void describe_engine(struct target *target)
+static void read_python_options(struct target *target, int launcher, char *const *argv,
+				const struct config *config)
 {
 	const struct engine *engine = target->engine;
-	int launcher = 0;
-
-	for (size_t i = target_process_count(target); i--;) {
-		const struct target_process *process = target_process_at(target, i);
-
-		if (process->kind == PROCESS_LAUNCHER && (process->is_in_server || !target->server))
-			launcher = process->pid;
-		if (process->kind && !target->version)
-			target->version = procfs_python_version(process->pid, engine->package);
-	}
-	launcher = launcher ?: target->server ?: target->root;
-
-	char **argv = procfs_argv(launcher);
-	struct config *config = target_read_config(target, launcher, argv);
 	int64_t port = engine->port ? engine->port(argv) : UNKNOWN;
 
 	target->scheduling = engine->scheduling(argv, config, target->version);
@@ -231,6 +218,30 @@ static void describe_engine(struct target *target)
 			(struct port_list){ procfs_listens_on(launcher, (int)port), { (int)port } };
 	ports_keep_only(&target->request_ports,
 			number_option(argv, config, FLAGS("--port"), UNKNOWN));
+}
+
+static void describe_engine(struct target *target)
+{
+	const struct engine *engine = target->engine;
+	int launcher = 0;
+
+	for (size_t i = target_process_count(target); i--;) {
+		const struct target_process *process = target_process_at(target, i);
+
+		if (process->kind == PROCESS_LAUNCHER && (process->is_in_server || !target->server))
+			launcher = process->pid;
+		if (process->kind && !target->version && engine->package)
+			target->version = procfs_python_version(process->pid, engine->package);
+	}
+	launcher = launcher ?: target->server ?: target->root;
+
+	char **argv = procfs_argv(launcher);
+	struct config *config = engine->package ? target_read_config(target, launcher, argv) : NULL;
+
+	if (engine->kind(argv) == PROCESS_LAUNCHER)
+		target->limits = limits_read(engine->limits, argv, config);
+	if (engine->package)
+		read_python_options(target, launcher, argv, config);
 	config_free(config);
 	free(argv);
 }
@@ -262,6 +273,7 @@ void target_scan(struct target *target)
 	target->processes.size = target->ports.size = 0;
 	target->scheduling = UNKNOWN;
 	target->parallel = (struct parallel){ UNKNOWN, UNKNOWN, UNKNOWN };
+	target->limits = (struct limits){};
 	choose_server(target, &nodes);
 	add_processes(target, &nodes);
 	if (engine_has_probed_peer(target->engine))
@@ -270,7 +282,7 @@ void target_scan(struct target *target)
 	buffer_free(&list);
 	find_container(target);
 	find_request_ports(target);
-	if (target->engine && target->engine->package)
+	if (target->engine)
 		describe_engine(target);
 	ports_narrow_by_defaults(&target->request_ports);
 }

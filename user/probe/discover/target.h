@@ -31,6 +31,7 @@ struct target {
 	int64_t scheduling;
 	bool reports_times; /* by its options: see struct engine */
 	struct parallel parallel;
+	struct limits limits;
 	struct port_list request_ports; /* the ports that may take its requests */
 	int64_t clock_offset_ns;
 	struct container container;

@@ -11,7 +11,7 @@ from vllm.v1 import kv_cache_interface as kv
 from vllm.v1.executor.multiproc_executor import WorkerProc, set_process_title
 from vllm.v1.worker import worker_base
 
-from ttft_mock import iterations, log_truth
+from ttft_mock import iterations, log_truth, step_cost
 from ttft_mock.connector import TRANSFER_S
 from ttft_mock.cuda import Cuda
 from ttft_mock.runner import Collective, Runner
@@ -21,8 +21,6 @@ SAMPLES_IN_EXECUTE = not hasattr(worker_base.WorkerBase, "sample_tokens")  # as 
 # Releases before 0.21 use the first model runner, and when they are sync they must be given
 # a step's output itself, not a promise of it.
 HAS_FIRST_RUNNER = SAMPLES_IN_EXECUTE or not hasattr(executor.uniproc_executor, "AsyncOutputFuture")
-STEP_S = 0.010
-TOKEN_S = 0.0001
 
 
 def construct(cls, **values):
@@ -195,7 +193,6 @@ class SleepingWorker(Worker):
     def run(self, scheduler_output):
         start, faults = max(time.monotonic(), self.busy_until), {}
         total = scheduler_output.total_num_scheduled_tokens
-        duration = STEP_S + TOKEN_S * total if total else 0
         for id_ in scheduler_output.finished_req_ids:
             self.sequences.pop(id_, None)
         for new in scheduler_output.scheduled_new_reqs:
@@ -204,6 +201,7 @@ class SleepingWorker(Worker):
         if "compiler" in faults:
             subprocess.run([faults["compiler"], "0.4"], check=True)
         batch, output = self.advance(scheduler_output)
+        duration = step_cost.seconds(batch)
         on_gpu = self.runner and total
         stall_s = faults.get("stall_s", 0)
         due = self.runner.launch(batch, duration, stall_s) if on_gpu else start + duration

@@ -1,0 +1,140 @@
+"""How right ttft whatif is, and whether advice helps, on real vLLM and llama-server. It needs root.
+
+Each change is predicted from one capture, and then made: the server is restarted with it, and sent
+the same load. The captures are kept in build/predictions, and are not taken again.
+"""
+
+import dataclasses
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from support import ttft, tuning
+from support.server import ROOT
+
+FOLDER = ROOT / "build/predictions"
+SEQS, BUDGET = "max-num-seqs", "max-num-batched-tokens"
+THRESHOLD, BLOCKS = "long-prefill-token-threshold", "num-gpu-blocks-override"
+SYNC = {"no-async-scheduling": ""}
+
+
+@dataclasses.dataclass
+class Subject:
+    """A well-tuned server and its workload."""
+
+    name: str
+    workload: list
+    settings: dict
+    start: Callable = tuning.curved_vllm
+
+    def capture(self, settings, **how):
+        return self.captures(settings, [how])[0]
+
+    def path(self, settings, how):
+        words = [f"{name}={value}" for name, value in sorted((settings | how).items())]
+        return FOLDER / f"{','.join([self.name, *words])}.ttft"
+
+    def captures(self, settings, hows):
+        """Starts one server for all of those that are missing."""
+        settings = self.settings | settings
+        if missing := [how for how in hows if not self.path(settings, how).exists()]:
+            with tempfile.TemporaryDirectory() as name, self.start(Path(name), settings) as running:
+                for how in missing:
+                    taken = tuning.capture(Path(name), running, self.workload, **how)
+                    shutil.copy(taken, self.path(settings, how))
+        return [self.path(settings, how) for how in hows]
+
+
+def roomy(longest):
+    return {SEQS: 128, BUDGET: 2048, "max-model-len": longest}
+
+
+CHAT = Subject("chat", tuning.chat(), roomy(2048))
+DOCUMENTS = Subject("documents", tuning.documents(), roomy(4224))
+BURSTS = Subject("bursts", tuning.bursts(), roomy(6144))
+SYNC_BURSTS = Subject("sync bursts", tuning.bursts(), roomy(6144) | SYNC)
+LLAMA = Subject("llama", tuning.short_turns(1, 120), {"parallel": 4}, tuning.real_llama)
+
+MISTUNED = [
+    (CHAT, [{SEQS: 6}, {SEQS: 32, BUDGET: 48}, {BLOCKS: 200}]),
+    (DOCUMENTS, [{BUDGET: 128}, {THRESHOLD: 96}, {BLOCKS: 400}]),
+    (BURSTS, [{SEQS: 8, BUDGET: 128}]),
+    (SYNC_BURSTS, [{SEQS: 4}]),
+]
+CLOSED_LOOP = {"clients": 12}
+OTHER_LOADS = {"chat": [{"load": 1.5}, CLOSED_LOOP], "sync bursts": []}
+
+
+def words_for(settings):
+    return ", ".join(f"{name} {value}" for name, value in settings.items()) or "roomy"
+
+
+def ttft_of(capture):
+    return ttft.report(capture, "--quiet")["summary"]["streamed"]["ttft_ms"]
+
+
+def compare(subject, before, change, load=1, **how):
+    """Prints a row of the table. Returns the larger error, and whether there was a warning."""
+    captured = subject.capture(before, **how)
+    real = ttft_of(subject.capture(before | change, **how, **({"load": load} if load != 1 else {})))
+    told = tuning.whatif(captured, "--load", load, settings=change)
+    label = words_for(change) if change else f"load {load}"
+    cells = [subject.name + (", closed loop" if how else ""), words_for(before), label]
+    if not told["predicted"]:
+        print("|", " | ".join([*cells, "refused", told["reason"], ""]), "|", flush=True)
+        return None
+    errors = {rank: told["predicted"]["ttft_ms"][rank] / real[rank] - 1 for rank in ("p95", "p99")}
+    cells += [f"{real[rank]:.0f} ({error:+.0%})" for rank, error in errors.items()]
+    print("|", " | ".join([*cells, "Yes" if told["warnings"] else ""]), "|", flush=True)
+    return max(map(abs, errors.values())), bool(told["warnings"])
+
+
+def advice_for(capture):
+    findings = ttft.report(capture, "--quiet")["findings"]
+    return findings[0]["change"]["settings"] if findings and findings[0]["change"] else None
+
+
+def sum_up(results, within):
+    made = [result for result in results if result]
+    print(
+        f"{sum(error <= within for error, _ in made)} of {len(results)} within {within:.0%};",
+        f"{len(results) - len(made)} refused;",
+        f"{sum(error > 0.25 and not warned for error, warned in made)} off by 25% with no warning",
+    )
+
+
+def measure_vllm():
+    results, advised = [], []
+    for subject, mistakes in MISTUNED:
+        loads = OTHER_LOADS.get(subject.name, [{"load": 1.25}])
+        well_tuned, *_ = subject.captures({}, [{}, *loads])
+        advised.append(f"{subject.name}, roomy: {advice_for(well_tuned) or 'no change'}")
+        results += [compare(subject, {}, {}, **how) for how in loads if "load" in how]
+        for mistake in mistakes:
+            results.append(compare(subject, {}, mistake))
+            if change := advice_for(subject.capture(mistake)):
+                results.append(compare(subject, mistake, change))
+            p99s = [ttft_of(subject.capture(mistake | c))["p99"] for c in ({}, change or {})]
+            advised.append(f"{subject.name}, {words_for(mistake)}: {change}, p99 {p99s}")
+    results.append(compare(CHAT, {}, {SEQS: 6}, **CLOSED_LOOP))
+    sum_up(results, 0.1)
+    print("The top finding's change:", *advised, sep="\n  ")
+
+
+def measure_llama():
+    loads = (0.75, 1.25)
+    for slots in (1, 4):
+        LLAMA.captures({"parallel": slots}, [{}, *({"load": load} for load in loads)])
+    results = [compare(LLAMA, {"parallel": n}, {}, load) for n in (1, 4) for load in loads]
+    for before, after in (4, 1), (4, 2), (2, 4), (1, 4):
+        results.append(compare(LLAMA, {"parallel": before}, {"parallel": after}))
+    sum_up(results, 0.2)
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    print("| Workload | Captured at | Change | p95 (error) | p99 (error) | Warned |")
+    for engine in sys.argv[1:] or ["vllm", "llama"]:
+        {"vllm": measure_vllm, "llama": measure_llama}[engine]()

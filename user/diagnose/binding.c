@@ -1,0 +1,111 @@
+/* Puts each step of a request's wait down to a limit. */
+#include "diagnose/binding.h"
+
+#include "diagnose/waiting.h"
+
+/* A longer wait is judged by its last this many steps. */
+#define MOST_STEPS 512
+/* A KV cache that is less full than this, in parts per million, is never named. */
+#define LEAST_BINDING_KV_PPM 200000
+
+const char *const binding_names[BINDINGS] = {
+	[BINDING_SEQUENCES] = "sequences",
+	[BINDING_TOKENS] = "token_budget",
+	[BINDING_KV_CACHE] = "kv_cache",
+	[BINDING_ADAPTERS] = "adapters",
+};
+
+const char *const binding_phrases[BINDINGS] = {
+	[BINDING_SEQUENCES] = "the cap on sequences",
+	[BINDING_TOKENS] = "the token budget of a step",
+	[BINDING_KV_CACHE] = "the KV cache",
+	[BINDING_ADAPTERS] = "the adapter slots",
+};
+
+/* Jobs that end in a step are among its outputs, but are no longer running. */
+static int64_t batch_of(const struct request_context *context, const struct step *step)
+{
+	return MAX(context_running(context, step), step->outputs);
+}
+
+/* Whether some prompt was in the step. One that has no token yet may not have been marked so. */
+static bool had_prompt(const struct request_context *context, const struct step *step,
+		       const struct step *before)
+{
+	return step->has_prefill || (before && steps_are_sync(&context->jobs->steps) &&
+				     context_running(context, step) > step->outputs);
+}
+
+static enum binding binding_of_step(const struct request_context *context, const struct step *step,
+				    const struct step *before)
+{
+	const struct steps *steps = &context->jobs->steps;
+	int64_t batch = batch_of(context, step), cap = limit_value(&steps->limits, LIMIT_SEQUENCES);
+	bool is_largest = batch >= steps_largest_batch(steps, context->rank);
+
+	if (known(cap) && batch >= cap)
+		return BINDING_SEQUENCES;
+	if (step->kv_usage_ppm >= FULL_KV_PPM)
+		return BINDING_KV_CACHE;
+	if (had_prompt(context, step, before))
+		return BINDING_TOKENS;
+	if (!known(cap) && is_largest && step->kv_usage_ppm < TIGHT_KV_PPM)
+		return BINDING_SEQUENCES;
+	/* A slot that has just been freed is taken a step or two later. */
+	return step->kv_usage_ppm >= LEAST_BINDING_KV_PPM && before && batch > 0 &&
+			       batch == batch_of(context, before) && step->running == batch ?
+		       BINDING_KV_CACHE :
+		       BINDING_NONE;
+}
+
+static enum binding binding_of_steps(const struct request_context *context)
+{
+	const struct steps *steps = &context->jobs->steps;
+	int64_t rank = context->rank, started_ns = context->marks[STARTED];
+	int64_t back_ns = steps_back_ns(steps, rank, started_ns - context->shift_ns, MOST_STEPS);
+	int64_t from_ns = MAX(context->marks[SUBMITTED],
+			      known(back_ns) ? back_ns + context->shift_ns : UNKNOWN);
+	const struct step *before = steps_before(steps, rank, from_ns - context->shift_ns);
+	int64_t waited_ns[BINDINGS] = {}, count = 0;
+	enum binding most = BINDING_NONE;
+
+	FOR_EACH_STEP (step, context, from_ns, started_ns) {
+		int64_t end_ns = context_step_end_ns(context, step);
+		enum binding binding = waited_for_room(context, ++count) ?
+					       binding_of_step(context, step, before) :
+					       BINDING_NONE;
+
+		waited_ns[binding] += context_waited_ns(context, from_ns, end_ns);
+		if (binding == BINDING_SEQUENCES || binding == BINDING_KV_CACHE) {
+			waited_ns[binding] += waited_ns[BINDING_TOKENS];
+			waited_ns[BINDING_TOKENS] = 0;
+		}
+		from_ns = end_ns;
+		before = step;
+	}
+	waited_ns[BINDING_NONE] = 0;
+	waited_ns[BINDING_KV_CACHE] += context->job->start.preempted_ns;
+	for (enum binding binding = BINDING_NONE + 1; binding < BINDINGS; binding++)
+		if (waited_ns[binding] > waited_ns[most])
+			most = binding;
+	return most;
+}
+
+enum binding binding_find(const struct request_context *context)
+{
+	if (!context || !context_has_engine(context))
+		return BINDING_NONE;
+
+	const struct steps *steps = &context->jobs->steps;
+	int64_t wait_ns =
+		context_waited_ns(context, context->marks[SUBMITTED], context->marks[STARTED]);
+
+	if (context->job->deferral == DEFERRAL_LORA && known(context->deferred_from_ns) &&
+	    context->deferred_until_ns - context->deferred_from_ns > wait_ns)
+		return BINDING_ADAPTERS;
+	if (wait_ns < NS_PER_MS || !context_is_remembered(context))
+		return BINDING_NONE;
+	if (steps->has_gaps || !steps->rank_count)
+		return took_a_freed_slot(context, wait_ns) ? BINDING_SEQUENCES : BINDING_NONE;
+	return binding_of_steps(context);
+}

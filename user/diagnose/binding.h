@@ -1,0 +1,34 @@
+/*
+ * Which of the scheduler's limits kept a waiting request out of the batch.
+ *
+ * Each step that passed the request over is put down to one limit, and the limit with the most time
+ * is named:
+ * - the cap on sequences, if the batch was at it;
+ * - the KV cache, if it was nearly full, or if the step only decoded a batch that was under the
+ * cap;
+ * - the token budget, if the step left a prompt unfinished or started only some of the queue.
+ *
+ * A larger budget would not have started a request that another limit kept out afterwards, so its
+ * earlier steps go to that limit too. Time spent preempted goes to the KV cache.
+ *
+ * A cap that the options do not give is taken to be the largest batch so far, but only in steps
+ * that had no other reason to leave the request waiting.
+ */
+#pragma once
+
+struct request_context;
+
+enum binding {
+	BINDING_NONE,
+	BINDING_SEQUENCES,
+	BINDING_TOKENS,
+	BINDING_KV_CACHE,
+	BINDING_ADAPTERS,
+	BINDINGS
+};
+
+/* As records spell them, and as sentences do. Both have NULL for BINDING_NONE. */
+extern const char *const binding_names[BINDINGS], *const binding_phrases[BINDINGS];
+
+/* BINDING_NONE if the request was not passed over, or if the steps do not show why. */
+enum binding binding_find(const struct request_context *context);

@@ -1,0 +1,250 @@
+/* Fits the cost of a step by weighted least squares, choosing its terms one by one. */
+#include "model/cost.h"
+
+#include <math.h>
+
+#define MAX_CANDIDATES 32
+#define FIRST_KNEE 2
+#define LAST_KNEE 4096
+/* A term is added only if it removes this share of the squared error. */
+#define LEAST_GAIN 0.03
+/* A knee needs this many steps on each side. */
+#define LEAST_STEPS_BESIDE_KNEE 5
+#define ROUNDS 3
+/* A stall is a step that took this many times its cost, and this much longer. */
+#define STALL_TIMES 3
+#define LEAST_STALL_NS (100 * NS_PER_MS)
+
+/* The normal equations of all the terms that could be chosen. */
+struct equations {
+	size_t count;
+	struct cost_term terms[MAX_CANDIDATES];
+	double products[MAX_CANDIDATES][MAX_CANDIDATES]; /* only the lower triangle */
+	double targets[MAX_CANDIDATES], squares;
+};
+
+struct solution {
+	size_t count, chosen[MAX_COST_TERMS];
+	double ns[MAX_COST_TERMS];
+	double squared_error;
+};
+
+static int32_t tokens_of(const struct step_load *load)
+{
+	return load->prompt_tokens + load->decodes;
+}
+
+static double units_of(const struct cost_term *term, const struct step_load *load)
+{
+	switch (term->kind) {
+	case TERM_PREFILL:
+		return load->prompt_tokens > 0;
+	case TERM_DECODES:
+		return load->decodes;
+	case TERM_DECODE_CONTEXT:
+		return load->decode_context;
+	case TERM_PROMPT_CONTEXT:
+		return load->prompt_context;
+	case TERM_TOKENS_ABOVE:
+		return MAX(tokens_of(load) - term->knee, 0);
+	case TERM_TOKENS_BELOW:
+		return MIN(tokens_of(load), term->knee);
+	default:
+		return 1;
+	}
+}
+
+double cost_of(const struct cost_model *cost, const struct step_load *load)
+{
+	double ns = 0;
+
+	for (size_t i = 0; i < cost->term_count; i++)
+		ns += cost->terms[i].ns * units_of(&cost->terms[i], load);
+	return ns;
+}
+
+double cost_floor_ns(const struct cost_model *cost)
+{
+	return cost_of(cost, &(struct step_load){ .decodes = 1 });
+}
+
+static bool has_steps_beside(const struct buffer *steps, int32_t knee)
+{
+	size_t below = 0, above = 0;
+
+	FOR_EACH_ITEM (const struct timed_step, step, steps) {
+		below += tokens_of(&step->load) < knee;
+		above += tokens_of(&step->load) > knee + knee / 2;
+	}
+	return MIN(below, above) >= LEAST_STEPS_BESIDE_KNEE;
+}
+
+/* The floor and the plain count of tokens come first. */
+static void list_candidates(struct equations *equations, const struct buffer *steps)
+{
+	static const enum term_kind kinds[] = { TERM_FLOOR,	     TERM_TOKENS_ABOVE,
+						TERM_PREFILL,	     TERM_DECODES,
+						TERM_DECODE_CONTEXT, TERM_PROMPT_CONTEXT };
+
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
+		equations->terms[equations->count++] = (struct cost_term){ kinds[i] };
+	for (int32_t knee = FIRST_KNEE; knee <= LAST_KNEE; knee *= 2) {
+		if (!has_steps_beside(steps, knee))
+			continue;
+		equations->terms[equations->count++] =
+			(struct cost_term){ TERM_TOKENS_ABOVE, knee };
+		equations->terms[equations->count++] =
+			(struct cost_term){ TERM_TOKENS_BELOW, knee };
+	}
+}
+
+static bool is_stall(const struct timed_step *step, double cost_ns)
+{
+	return (double)step->ns > MAX(STALL_TIMES * cost_ns, cost_ns + LEAST_STALL_NS);
+}
+
+/* With no cost yet, each error is taken relative to its own step, so a stall weighs little. */
+static double weight_of(const struct cost_model *cost, const struct timed_step *step)
+{
+	double ns = (double)step->ns, cost_ns = cost_of(cost, &step->load);
+
+	if (!cost->term_count)
+		return step->weight / (ns * ns);
+	return is_stall(step, cost_ns) ? 0 : step->weight / cost_ns;
+}
+
+static void sum_steps(struct equations *equations, const struct buffer *steps,
+		      const struct cost_model *cost)
+{
+	FOR_EACH_ITEM (const struct timed_step, step, steps) {
+		double weight = weight_of(cost, step), ns = (double)step->ns, units[MAX_CANDIDATES];
+
+		for (size_t i = 0; i < equations->count; i++) {
+			units[i] = units_of(&equations->terms[i], &step->load);
+			for (size_t j = 0; j <= i && units[i] > 0; j++)
+				equations->products[i][j] += weight * units[i] * units[j];
+			equations->targets[i] += weight * units[i] * ns;
+		}
+		equations->squares += weight * ns * ns;
+	}
+}
+
+/* By Gaussian elimination. Fails if a term repeats the others, or would cost less than nothing. */
+static bool solve(const struct equations *equations, struct solution *solution)
+{
+	double rows[MAX_COST_TERMS][MAX_COST_TERMS + 1];
+	const size_t count = solution->count, *chosen = solution->chosen;
+
+	for (size_t i = 0; i < count; i++) {
+		for (size_t j = 0; j < count; j++)
+			rows[i][j] = equations->products[MAX(chosen[i], chosen[j])]
+							[MIN(chosen[i], chosen[j])];
+		rows[i][count] = equations->targets[chosen[i]];
+	}
+	for (size_t i = 0; i < count; i++) {
+		if (rows[i][i] <= 1e-9 * equations->products[chosen[i]][chosen[i]])
+			return false;
+		for (size_t other = 0; other < count; other++) {
+			double factor = other == i ? 0 : rows[other][i] / rows[i][i];
+
+			for (size_t j = i; j <= count; j++)
+				rows[other][j] -= factor * rows[i][j];
+		}
+	}
+	solution->squared_error = equations->squares;
+	for (size_t i = 0; i < count; i++) {
+		solution->ns[i] = rows[i][count] / rows[i][i];
+		solution->squared_error -= solution->ns[i] * equations->targets[chosen[i]];
+		if (solution->ns[i] <= 0)
+			return false;
+	}
+	return true;
+}
+
+/* The best solution that puts any other term at this place, which may be a new one at the end. */
+static struct solution best_with_term_at(const struct equations *equations,
+					 const struct solution *from, size_t place)
+{
+	struct solution best = *from, trial = *from;
+
+	trial.count = MAX(from->count, place + 1);
+	for (size_t term = 1; term < equations->count; term++) {
+		trial.chosen[place] = term;
+		if (solve(equations, &trial) && trial.squared_error < best.squared_error)
+			best = trial;
+	}
+	return best;
+}
+
+static void choose_terms(struct cost_model *cost, const struct equations *equations)
+{
+	struct solution best = { .count = 1 };
+
+	if (!solve(equations, &best))
+		return;
+	while (best.count < MAX_COST_TERMS) {
+		struct solution more = best_with_term_at(equations, &best, best.count);
+
+		/* A term that was the best by itself may not be the best beside the new one. */
+		for (size_t place = 1; place < more.count; place++)
+			more = best_with_term_at(equations, &more, place);
+		if (more.count == best.count ||
+		    more.squared_error >= (1 - LEAST_GAIN) * best.squared_error)
+			break;
+		best = more;
+	}
+	cost->term_count = best.count;
+	for (size_t i = 0; i < best.count; i++) {
+		cost->terms[i] = equations->terms[best.chosen[i]];
+		cost->terms[i].ns = best.ns[i];
+	}
+}
+
+static void describe_fit(struct cost_model *cost, const struct buffer *steps)
+{
+	double total_ns = 0, error_ns = 0, prompt_tokens = 0, prompt_ns = 0;
+	double squares = 0, error_products = 0;
+
+	FOR_EACH_ITEM (const struct timed_step, step, steps) {
+		const struct step_load decodes = { 0, step->load.decodes,
+						   step->load.decode_context };
+		double cost_ns = cost_of(cost, &step->load);
+
+		if (is_stall(step, cost_ns)) {
+			cost->stall_end_ns =
+				step->ns > cost->stall_ns ? step->end_ns : cost->stall_end_ns;
+			cost->stall_ns = MAX(cost->stall_ns, step->ns);
+			continue;
+		}
+		cost->steps += step->weight;
+		cost->most_tokens = MAX(cost->most_tokens, tokens_of(&step->load));
+		cost->most_decodes = MAX(cost->most_decodes, step->load.decodes);
+		total_ns += step->weight * (double)step->ns;
+		error_ns += step->weight * fabs((double)step->ns - cost_ns);
+		squares += step->weight * cost_ns * cost_ns;
+		error_products += step->weight * cost_ns * fabs((double)step->ns - cost_ns);
+		prompt_tokens += step->weight * step->load.prompt_tokens;
+		prompt_ns += step->weight * (cost_ns - cost_of(cost, &decodes));
+	}
+	cost->error = total_ns > 0 ? error_ns / total_ns : 0;
+	cost->noise = squares > 0 ? error_products / squares : 0;
+	/* Steps that were all bound by memory say nothing of the rate. */
+	cost->prompt_tokens_per_s = prompt_ns > 0 ? prompt_tokens * NS_PER_S / prompt_ns : NAN;
+}
+
+bool cost_fit(struct cost_model *cost, const struct buffer *steps)
+{
+	struct equations candidates = {};
+
+	*cost = (struct cost_model){};
+	list_candidates(&candidates, steps);
+	for (int round = 0; round < ROUNDS; round++) {
+		struct equations equations = candidates;
+
+		sum_steps(&equations, steps, cost);
+		choose_terms(cost, &equations);
+	}
+	if (cost->term_count)
+		describe_fit(cost, steps);
+	return cost->steps > 0;
+}
