@@ -115,6 +115,8 @@ def capture_seeds() -> Iterator[bytes]:
 
 def file_seeds() -> Iterator[bytes]:
     yield b'{"prompt":"a","max_tokens":3}\n{"messages":[{"role":"user","content":"b"}]}\n"c"\n'
+    line = b'{"timestamp":%d,"input_length":%d,"output_length":2,"hash_ids":[1,%d]}\n'
+    yield b"".join(line % row for row in [(9, 600, 2), (0, 1024, 3), (9, 700, 2)])
     for path in sorted(DATA.glob("clients/*.gz")):
         text = gzip.decompress(path.read_bytes())
         yield b"".join(text.splitlines(keepends=True)[:2]) if ".jsonl" in path.name else text

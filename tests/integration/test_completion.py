@@ -116,6 +116,8 @@ def complete(request, tmp_path_factory):
         ("ttft attach --write=sl", "ow.ttft "),
         ("ttft attach --duration sl", ""),
         ("ttft bench sl", ""),
+        ("ttft bench host --repl", "ay "),
+        ("ttft bench host --replay sl", "ow.ttft "),
         ("ttft run --gpu my-llm", "-server "),
         ("ttft run --label a=b -w a.ttft -- my-llm", "-server "),
         ("ttft run -- my-llm-server sl", "ow.ttft "),

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from support import client, gguf, llama, server, truth, ttft
+from support import client, gguf, llama, replay, server, truth, ttft
 
 pytestmark = [pytest.mark.usefixtures("_bpf"), pytest.mark.engine("llama.cpp")]
 
@@ -240,3 +240,22 @@ def test_a_backlog_whose_clients_left_before_the_trace_is_abandoned(tmp_path, mo
     assert [record["outcome"] for record in trace.records] == ["abandoned"] * 5
     summary = ttft.report(trace.capture)["summary"]
     assert (summary["without_token"], summary["untimed"]) == (5, 0)
+
+
+def test_a_replay_repeats_a_captures_lengths_and_cache_hits(tmp_path, model):
+    """One slot, because with more the server's choice of slot decides what is cached."""
+    history, prompts = "", []
+    for size in 200, 150, 300:
+        history += client.letters(size)
+        prompts.append(history)
+    prompts += [history[:400] + "?" * 99, "!" * 700]
+    with llama.serve(model, tmp_path, slots=1) as running:
+        with ttft.Trace(tmp_path, running.pid) as first:
+            for index, prompt in enumerate(prompts):
+                client.ask(running, client.chat_request(prompt, max_tokens=3 + 4 * index))
+                time.sleep(0.2)
+        with ttft.Trace(tmp_path, running.pid) as second:
+            sent, log = replay.run(f"127.0.0.1:{running.port}", first.capture)
+    assert [record["cached_tokens"] for record in first.records] == [0, 201, 351, 401, 1]
+    assert replay.counts(replay.at_server(second, sent)) == replay.counts(first.records)
+    assert "differed" not in log

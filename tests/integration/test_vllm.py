@@ -1,13 +1,15 @@
 """Real vLLM, with the worker of tests/fakes/engine_plugin. --engines says which releases."""
 
 import json
+import random
 import statistics
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import client, gpu_truth, truth, ttft
+from support import client, gpu_truth, replay, truth, ttft
 from support import vllm as real
 from support.server import TESTS, WITH_GPU, Setup, read_jsonl, wait_for
 
@@ -339,3 +341,35 @@ def test_time_preempted_before_the_first_token_is_queue(tmp_path, vllm):
             in_steps_ms = sum(step["end"] - step["start"] for step, _ in mine) * 1000
             assert record["prefill_ms"] == pytest.approx(in_steps_ms, rel=0.1)
     assert restarted
+
+
+def send_conversations(server):
+    """Three users of one system prompt, with three turns each, among unrelated requests."""
+    rng, system = random.Random(1), client.letters(200)
+
+    def converse(_):
+        history = system
+        for _ in range(3):
+            history += client.letters(rng.randint(40, 300))
+            client.ask(server, client.chat_request(history, max_tokens=rng.randint(2, 20)))
+            client.ask(server, client.chat_request(rng.randint(16, 900), max_tokens=3))
+            time.sleep(rng.uniform(0.2, 0.4))
+
+    client.ask(server, client.chat_request(system + client.letters(90)))
+    time.sleep(0.2)
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(converse, range(3)))
+
+
+@pytest.mark.timing
+@on(ASYNC)
+def test_a_replay_repeats_a_captures_lengths_cache_hits_and_arrivals(tmp_path, vllm):
+    with ttft.Trace(tmp_path, vllm.pid) as first:
+        send_conversations(vllm)
+    assert sum(record["cached_tokens"] >= 192 for record in first.records) == 9
+    for _ in range(2):  # the second finds nothing of the first in the cache
+        with ttft.Trace(tmp_path, vllm.pid) as second:
+            sent, _ = replay.run(f"127.0.0.1:{vllm.port}", first.capture)
+        replayed = replay.at_server(second, sent)
+        assert replay.counts(replayed) == replay.counts(first.records)
+        assert statistics.median(replay.gap_errors_ms(first.records, replayed)) < 5

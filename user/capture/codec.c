@@ -39,7 +39,7 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_WARNING] = KIND(INT(warning.code), INT(warning.detail), TEXT(warning.subject)),
 	[EVENT_LIMIT] = KIND(INT(limit.records)),
 	[EVENT_LOAD] = KIND(INT(load.concurrency), INT(load.mean_gap_ns), INT(load.warm_up),
-		INT(load.shared_prefix_tokens), INT(load.seed)),
+		INT(load.shared_prefix_tokens), INT(load.seed), INT(load.is_replay)),
 	[EVENT_PIECE] = KIND(INT(piece.series), INT(piece.number), INT(piece.checkpoint_events)),
 	[EVENT_SETTING] = KIND(NAME(setting.name), INT(setting.value)),
 

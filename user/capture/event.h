@@ -149,6 +149,7 @@ struct parallel {
 struct load {
 	int64_t concurrency, mean_gap_ns; /* only one is set: a closed loop, or an arrival rate */
 	int64_t warm_up, shared_prefix_tokens, seed;
+	int64_t is_replay; /* 1 if the arrivals are recorded ones, whose mean gap is mean_gap_ns */
 };
 
 /* One file of a rotated capture. */

@@ -3,20 +3,22 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/options/inputs.h"
 #include "cli/options/parse.h"
 #include "cli/options/values.h"
 #include "client/load.h"
+#include "session/bench_input.h"
 #include "session/bench_session.h"
 
 #define DEFAULT_REQUESTS 20
 #define DEFAULT_WARM_UP 2
 #define DEFAULT_TIMEOUT_NS (600 * NS_PER_S)
-#define MAX_PROMPT_TOKENS 10000000
 
 enum {
 	KEY_API = FIRST_OWN_KEY,
@@ -33,13 +35,16 @@ enum {
 	KEY_EXTRA_BODY,
 	KEY_TIMEOUT,
 	KEY_CACERT,
+	KEY_REPLAY,
+	KEY_LOAD,
 };
 
 /* clang-format off */
 static const struct option_spec own_options[] = {
 	OPTION_TITLE("Server"),
 	{ KEY_API, "api", "NAME",
-		"use this API: {choices} (default: the one that ends the URL, or else chat)",
+		"use this API: {choices} (default: the one that ends the URL, or else chat; with "
+		"--replay, completions)",
 		VALUE_CHOICE, .choices = API_NAMES },
 	{ KEY_MODEL, "model", "NAME",
 		"ask for this model (default: the first that the server lists)" },
@@ -72,6 +77,14 @@ static const struct option_spec own_options[] = {
 	{ KEY_SEED, "seed", "N",
 		"repeat the prompts and start times of the run with this seed; the server may have "
 		"cached those prompts" },
+
+	OPTION_TITLE("Replay"),
+	{ KEY_REPLAY, "replay", "FILE",
+		"send the workload of a capture or a Mooncake trace again, with made-up prompts: its "
+		"arrival times, lengths and shared prefixes; more captures can follow, and "
+		"--requests N sends only the first N requests", VALUE_FILE },
+	{ KEY_LOAD, "load", "FACTOR",
+		"with --replay, divide the gaps between arrivals by FACTOR (default: 1)" },
 	{},
 };
 /* clang-format on */
@@ -80,6 +93,9 @@ struct bench {
 	struct endpoint_options server;
 	struct plan plan;
 	const char *prompts_path;
+	struct buffer replay_paths; /* char * */
+	double load_factor;	    /* 0 if not given */
+	const char *shaping_option; /* one that was given, and sets what a replay would set */
 };
 
 static int64_t number_or_zero(const char *option, const char *text, int64_t max)
@@ -131,6 +147,28 @@ static int64_t mean_gap_ns(const char *text)
 	return (int64_t)(NS_PER_S / rate + 0.5);
 }
 
+static double load_factor(const char *text)
+{
+	char *rest;
+	double factor = strtod(text, &rest);
+
+	if ((*rest && strcmp(rest, "x") != 0) || !(factor >= 0.001 && factor <= 1000))
+		USAGE_ERROR("--load cannot be '%s'; give a factor from 0.001 to 1000, such as 1.5",
+			    text);
+	return factor;
+}
+
+static void note_shaping_option(struct bench *bench, int key)
+{
+	bool is_shaping = key == KEY_PROMPT_TOKENS || key == KEY_SHARED_PREFIX ||
+			  key == KEY_PROMPTS || key == KEY_MAX_TOKENS || key == KEY_CONCURRENCY ||
+			  key == KEY_RATE;
+
+	for (const struct option_spec *spec = own_options; is_shaping && spec->help; spec++)
+		if (spec->key == key)
+			bench->shaping_option = spec->name;
+}
+
 static void add_header(struct endpoint_options *server, const char *header)
 {
 	size_t count = 0;
@@ -148,7 +186,15 @@ static void take_option(void *context, int key, char *value)
 	struct endpoint_options *server = &bench->server;
 	struct plan *plan = &bench->plan;
 
+	note_shaping_option(bench, key);
 	switch (key) {
+	case KEY_REPLAY:
+		server->is_replay = true;
+		buffer_append(&bench->replay_paths, &value, sizeof(value));
+		break;
+	case KEY_LOAD:
+		bench->load_factor = load_factor(value);
+		break;
 	case KEY_API:
 		server->api = value;
 		break;
@@ -200,11 +246,83 @@ static void take_option(void *context, int key, char *value)
 	}
 }
 
+/* A pattern such as host-*.ttft gives --replay its first file, and the rest become arguments. */
+static int sort_replay_arguments(struct bench *bench, const struct options *options)
+{
+	for (int i = 0; i < options->argument_count; i++) {
+		char *argument = options->arguments[i];
+
+		if (!access(argument, F_OK))
+			buffer_append(&bench->replay_paths, &argument, sizeof(argument));
+		else if (bench->server.url)
+			return log_error(
+				-EINVAL,
+				"bench takes one URL, but two of its arguments are not files; check the names of the captures");
+		else
+			bench->server.url = argument;
+	}
+	if (bench->server.url)
+		return 0;
+	return log_error(
+		-EINVAL,
+		"bench takes one URL; try 'ttft bench http://localhost:8000 --replay FILE'");
+}
+
+static int check_replay(struct bench *bench, const struct options *options)
+{
+	if (bench->shaping_option)
+		return log_error(
+			-EINVAL,
+			"--replay takes the prompts, lengths and times from its file; leave out --%s, and use --load to change the rate",
+			bench->shaping_option);
+	if (sort_replay_arguments(bench, options))
+		return -EINVAL;
+	FOR_EACH_ITEM (char *, path, &bench->replay_paths) {
+		if (inputs_check_file(options, *path))
+			return -EINVAL;
+		for (char **earlier = (char **)bench->replay_paths.data; earlier < path; earlier++)
+			if (file_is_same(*earlier, *path))
+				return log_error(
+					-EINVAL,
+					"%s is given twice; for twice the rate, use --load 2",
+					*path);
+	}
+	if (options->filter.count)
+		log_line("--where, --since and --until filter the results, not what is replayed");
+	return 0;
+}
+
+static int read_replay(struct bench *bench)
+{
+	struct plan *plan = &bench->plan;
+	struct replay_workload *workload = &plan->replay;
+	int error = bench_input_read((char **)bench->replay_paths.data,
+				     ITEM_COUNT(char *, &bench->replay_paths), workload);
+
+	if (plan->requests)
+		workload->count = MIN(workload->count, (size_t)plan->requests);
+	if (error || (error = replay_set_pace(workload, bench->load_factor ?: 1)))
+		return error;
+	plan->load.mean_gap_ns = replay_mean_gap_ns(workload);
+	plan->load.shared_prefix_tokens = UNKNOWN;
+	plan->load.is_replay = 1;
+	replay_log_outline(workload);
+	return 0;
+}
+
 static int complete_plan(struct bench *bench, const struct options *options)
 {
 	static const int64_t sweep[] = { 512, 2048, 8192 };
 	struct plan *plan = &bench->plan;
 
+	if (bench->server.ca_path && inputs_check_file(options, bench->server.ca_path))
+		return -EINVAL;
+	if (bench->server.is_replay)
+		return check_replay(bench, options);
+	if (bench->load_factor)
+		return log_error(
+			-EINVAL,
+			"--load changes the rate of a replay; add --replay FILE, or use --rate");
 	if (options->argument_count != 1)
 		return log_error(-EINVAL,
 				 "bench takes one URL; try 'ttft bench http://localhost:8000'");
@@ -216,8 +334,7 @@ static int complete_plan(struct bench *bench, const struct options *options)
 		return log_error(
 			-EINVAL,
 			"the prompts of --prompts are sent unchanged; leave out --prompt-tokens and --shared-prefix");
-	if ((bench->prompts_path && inputs_check_file(options, bench->prompts_path)) ||
-	    (bench->server.ca_path && inputs_check_file(options, bench->server.ca_path)))
+	if (bench->prompts_path && inputs_check_file(options, bench->prompts_path))
 		return -EINVAL;
 	bench->server.url = options->arguments[0];
 	if (!known(plan->load.mean_gap_ns))
@@ -237,6 +354,32 @@ static int complete_plan(struct bench *bench, const struct options *options)
 	return 0;
 }
 
+/* Returns the exit code. */
+static int run_bench(struct bench *bench, const struct options *options)
+{
+	struct plan *plan = &bench->plan;
+	struct endpoint endpoint;
+	int code = endpoint_init(&endpoint, &bench->server) ? EXIT_USAGE : EXIT_DONE;
+	struct prompts prompts = { plan->load.seed, !code && endpoint_takes_messages(&endpoint),
+				   !code && endpoint_takes_completion_limit(&endpoint),
+				   bench->server.model };
+
+	if (bench->server.is_replay && !prompts.takes_messages)
+		prompts.form = FORM_IDS;
+	if (!code &&
+	    ((bench->prompts_path && prompts_read(&prompts, bench->prompts_path)) ||
+	     (bench->server.is_replay && read_replay(bench)) || endpoint_find_model(&endpoint)))
+		code = EXIT_FAILED;
+	if (!plan->requests)
+		plan->requests =
+			(int64_t)(prompts.lines.size / sizeof(struct prompt)) ?: DEFAULT_REQUESTS;
+	if (!code && (code = bench_session_run(options, plan, &endpoint, &prompts)) < 0)
+		code = EXIT_FAILED;
+	prompts_free(&prompts);
+	endpoint_free(&endpoint);
+	return code;
+}
+
 int command_bench(int argc, char **argv)
 {
 	struct bench bench = {
@@ -246,30 +389,15 @@ int command_bench(int argc, char **argv)
 			  .max_tokens = 1 },
 	};
 	struct options options;
-	struct endpoint endpoint;
 
 	options_parse(&bench_command, argc, argv, &options, &bench);
-	if (complete_plan(&bench, &options))
-		return EXIT_USAGE;
-	if (curl_load())
-		return EXIT_FAILED;
 
-	int code = endpoint_init(&endpoint, &bench.server) ? EXIT_USAGE : EXIT_DONE;
-	struct prompts prompts = { bench.plan.load.seed,
-				   !code && endpoint_takes_messages(&endpoint),
-				   !code && endpoint_takes_completion_limit(&endpoint),
-				   bench.server.model };
+	int code = complete_plan(&bench, &options) ? EXIT_USAGE :
+		   curl_load()			   ? EXIT_FAILED :
+						     run_bench(&bench, &options);
 
-	if (!code && ((bench.prompts_path && prompts_read(&prompts, bench.prompts_path)) ||
-		      endpoint_find_model(&endpoint)))
-		code = EXIT_FAILED;
-	if (!bench.plan.requests)
-		bench.plan.requests =
-			(int64_t)(prompts.lines.size / sizeof(struct prompt)) ?: DEFAULT_REQUESTS;
-	if (!code && (code = bench_session_run(&options, &bench.plan, &endpoint, &prompts)) < 0)
-		code = EXIT_FAILED;
-	prompts_free(&prompts);
-	endpoint_free(&endpoint);
+	buffer_free(&bench.replay_paths);
+	free(bench.plan.replay.requests);
 	return code;
 }
 
@@ -280,6 +408,10 @@ static const struct example examples[] = {
 	{ "Keep 16 requests in flight, and save a capture for 'ttft compare'.",
 	  "ttft bench localhost:8000 --concurrency 16 --max-tokens 100 -w client.ttft" },
 	{ "Send your own prompts.", "ttft bench localhost:8000 --prompts prompts.jsonl" },
+	{ "Send a capture's workload to a replica, at 1.5 times its rate.",
+	  "ttft bench localhost:8000 --replay slow.ttft --load 1.5" },
+	{ "Send the first 1000 requests of a Mooncake trace.",
+	  "ttft bench localhost:8000 --replay trace.jsonl --requests 1000" },
 	{},
 };
 

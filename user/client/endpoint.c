@@ -15,7 +15,7 @@
 #define MIN_SECRET_BYTES 6
 #define CONNECT_TIMEOUT_MS 30000L
 
-/* A URL's API is the first here whose path ends the URL. The first row is the default. */
+/* A URL's API is the first here whose path ends the URL. Without one, see choose_api(). */
 static const struct api {
 	const char *name, *path, *key_variable;
 	bool has_messages, is_anthropic;
@@ -55,18 +55,20 @@ static char *with_path(CURLU *url, const char *path)
 /* Chooses the API, and cuts the API's own suffix off path. Returns "/v1" if path still needs it. */
 static const char *choose_api(struct endpoint *endpoint, char *path)
 {
-	const char *name = endpoint->options->api;
+	const char *given = endpoint->options->api;
+	/* Only completions takes token ids, which give a replay its exact lengths. */
+	const char *name = given ?: endpoint->options->is_replay ? "completions" : "chat";
 	const struct api *named = NULL, *found = NULL;
 
 	while (ends_with(path, "/"))
 		path[strlen(path) - 1] = '\0';
 	for (const struct api *api = apis; api < apis + ARRAY_SIZE(apis); api++) {
-		if (name && !strcmp(name, api->name))
+		if (!strcmp(name, api->name))
 			named = api;
 		if (!found && ends_with(path, api->path))
 			found = api;
 	}
-	endpoint->api = name ? named : found ?: apis;
+	endpoint->api = given ? named : found ?: named;
 	if (found)
 		path[strlen(path) - strlen(found->path)] = '\0';
 	return found || ends_with(path, "/v1") ? "" : "/v1";
@@ -158,6 +160,20 @@ static struct json_object *parse_utf8(const char *text)
 	return value;
 }
 
+static int check_replay_keeps_lengths(const struct endpoint *endpoint)
+{
+	static const char *const keys[] = { "max_tokens", "max_completion_tokens", "prompt",
+					    "messages" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+		if (json_object_object_get_ex(endpoint->extra, keys[i], NULL))
+			return log_error(
+				-EINVAL,
+				"--replay sets each prompt and each reply's length; leave \"%s\" out of --extra-body",
+				keys[i]);
+	return 0;
+}
+
 int endpoint_init(struct endpoint *endpoint, const struct endpoint_options *options)
 {
 	CURLU *url = curl.url();
@@ -180,7 +196,7 @@ int endpoint_init(struct endpoint *endpoint, const struct endpoint_options *opti
 		return log_error(
 			-EINVAL,
 			"only a streamed reply shows its first token; leave \"stream\" out of --extra-body");
-	return error;
+	return error ?: options->is_replay ? check_replay_keeps_lengths(endpoint) : 0;
 }
 
 void endpoint_free(struct endpoint *endpoint)
@@ -305,6 +321,8 @@ struct json_object *endpoint_body(const struct endpoint *endpoint, struct json_o
 	if (!endpoint->api->is_anthropic)
 		json_object_object_add(body, "stream_options",
 				       json_tokener_parse("{\"include_usage\":true}"));
+	if (endpoint->options->is_replay && !endpoint->api->is_anthropic)
+		json_object_object_add(body, "ignore_eos", json_object_new_boolean(true));
 	if (members)
 		set_members(endpoint, body, members);
 	set_members(endpoint, body, endpoint->extra);
@@ -313,7 +331,7 @@ struct json_object *endpoint_body(const struct endpoint *endpoint, struct json_o
 	return body;
 }
 
-static const char *hint_of(CURLcode code, long status)
+static const char *hint_of(const struct endpoint *endpoint, CURLcode code, long status)
 {
 	if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
 		return "give its authority's certificate with --cacert, or use --insecure";
@@ -323,11 +341,15 @@ static const char *hint_of(CURLcode code, long status)
 		return "check the URL, and that the server is up";
 	if (status == 401 || status == 403)
 		return "put its key in TTFT_API_KEY";
+	if (status == 404 && endpoint->options->is_replay && !endpoint->api->has_messages)
+		return "check the URL and --model, or add --api chat if the server has only that API";
 	if (status == 404 || status == 405 || status / 100 == 3)
 		return "check the URL, --api and --model";
-	return status / 100 == 4 && status != 429 ?
-		       "check --prompt-tokens, --max-tokens and --extra-body" :
-		       "see the server's log";
+	if (status / 100 != 4 || status == 429)
+		return "see the server's log";
+	return endpoint->options->is_replay ?
+		       "check the server's context length; if it refuses ignore_eos, add --extra-body '{\"ignore_eos\": null}'" :
+		       "check --prompt-tokens, --max-tokens and --extra-body";
 }
 
 /* Replaces each long word of the secret with asterisks, wherever it is in text. */
@@ -373,10 +395,10 @@ void endpoint_log_failure(const struct endpoint *endpoint, const char *what, CUR
 
 	if (code)
 		log_line("%s failed at %s: %s; %s", what, endpoint->peer, curl.easy_strerror(code),
-			 hint_of(code, status));
+			 hint_of(endpoint, code, status));
 	else
 		log_line("%s failed at %s, with status %ld%s%.300s; %s", what, endpoint->peer,
-			 status, *safe ? ": " : "", safe, hint_of(code, status));
+			 status, *safe ? ": " : "", safe, hint_of(endpoint, code, status));
 	free(safe);
 	json_object_put(document);
 }

@@ -14,6 +14,7 @@ struct endpoint_options {
 	const char *url, *api, *model, *extra_body, *ca_path;
 	const char *headers[MAX_HEADERS + 1];
 	bool is_insecure;
+	bool is_replay; /* the default API is then completions, and replies run to their limit */
 	int64_t timeout_ns;
 };
 

@@ -8,6 +8,9 @@
  * 2. the warm-up requests are sent, and get no record;
  * 3. the measured requests are sent. A closed loop keeps a fixed number in flight. An open loop
  *    starts them at Poisson arrival times, whatever the server does.
+ *
+ * A replay is calibrated and warmed up in the same way, but its prompts are token ids if the server
+ * takes those. It then sends the primer, and each request at its own time: see replay/workload.h.
  */
 #pragma once
 
@@ -22,6 +25,8 @@ struct plan {
 	int64_t lengths[MAX_PLANNED_LENGTHS];
 	size_t length_count;
 	int64_t requests, max_tokens; /* requests is for each length */
+	/* If this has requests, they are sent, and the lengths above are not used. */
+	struct replay_workload replay;
 };
 
 struct progress {
@@ -37,7 +42,10 @@ struct load_hooks {
 	int stop_fd;
 };
 
-/* Sends one short request. Returns a logged error unless the reply is a stream. */
+/*
+ * Sends one short request, and returns a logged error unless the reply is a stream. If the server
+ * refuses prompts->form, this moves on to the next form.
+ */
 int load_check(const struct endpoint *endpoint, struct prompts *prompts);
 /*
  * Returns a logged error if a length was refused or no request succeeded, and -ENODATA if nothing

@@ -22,6 +22,18 @@ static const char vocabulary[] =
 	" page part past plan play read real rest road room rule same ship show side size song star stop"
 	" take talk team test time town tree turn view wait walk wall week";
 
+/*
+ * Vocabularies have their special tokens below 1000, or from 32000 up. The few ids are printable
+ * ASCII in a vocabulary of bytes.
+ */
+static const struct {
+	uint32_t first, count;
+} symbol_ranges[] = {
+	[FORM_WORDS] = { 0, WORD_COUNT },
+	[FORM_FEW_IDS] = { 36, 94 },
+	[FORM_IDS] = { 1000, 30000 },
+};
+
 struct file_reader {
 	struct prompts *prompts;
 	const char *name;
@@ -39,11 +51,57 @@ void seed_random(unsigned short random[3], int64_t seed, uint32_t stream)
 		random[i] = (unsigned short)(mixed >> (48 - 16 * i));
 }
 
-struct json_object *prompts_make(struct prompts *prompts, size_t words)
+struct alphabet prompts_alphabet(const struct prompts *prompts, double overhead_tokens,
+				 double word_tokens)
 {
-	size_t shared = MIN(prompts->shared_words, words - 1), number = prompts->made_count++;
-	unsigned short common[3], own[3];
+	return (struct alphabet){ prompts->seed, symbol_ranges[prompts->form].count,
+				  overhead_tokens, word_tokens };
+}
+
+static struct json_object *spell_words(const struct buffer *symbols)
+{
 	struct buffer text = {};
+
+	FOR_EACH_ITEM (const uint32_t, word, symbols)
+		buffer_append(&text, vocabulary + (size_t)*word * WORD_BYTES, WORD_BYTES);
+
+	struct json_object *prompt = json_object_new_string_len(text.data + 1, (int)text.size - 1);
+
+	buffer_free(&text);
+	return prompt;
+}
+
+/* The list is written as text, since an object for each id would make long prompts start late. */
+static struct json_object *spell_ids(const struct buffer *symbols, uint32_t first_id)
+{
+	struct json_object *prompt = json_object_new_array();
+	struct buffer text = {};
+
+	FOR_EACH_ITEM (const uint32_t, symbol, symbols) {
+		char digits[16], *end = digits + sizeof(digits), *at = end;
+
+		for (uint32_t id = first_id + *symbol; id; id /= 10)
+			*--at = (char)('0' + id % 10);
+		*--at = text.size ? ',' : '[';
+		buffer_append(&text, at, end - at);
+	}
+	buffer_append(&text, "]", sizeof("]"));
+	json_object_set_serializer(prompt, json_object_userdata_to_json_string, text.data,
+				   json_object_free_userdata);
+	return prompt;
+}
+
+struct json_object *prompts_spell(const struct prompts *prompts, const struct buffer *symbols)
+{
+	return prompts->form == FORM_WORDS ? spell_words(symbols) :
+					     spell_ids(symbols, symbol_ranges[prompts->form].first);
+}
+
+static void choose_words(const struct prompts *prompts, size_t number, size_t words,
+			 struct buffer *symbols)
+{
+	size_t shared = MIN(prompts->shared_words, words - 1);
+	unsigned short common[3], own[3];
 
 	seed_random(common, prompts->seed, 0);
 	seed_random(own, prompts->seed, number + 2);
@@ -52,12 +110,23 @@ struct json_object *prompts_make(struct prompts *prompts, size_t words)
 
 		/* Prompts differ at the first unshared word, until the vocabulary runs out. */
 		word += i == shared ? number : 0;
-		buffer_append(&text, vocabulary + word % WORD_COUNT * WORD_BYTES, WORD_BYTES);
+		buffer_append(symbols, &(uint32_t){ word % WORD_COUNT }, sizeof(uint32_t));
 	}
+}
 
-	struct json_object *prompt = json_object_new_string_len(text.data + 1, (int)text.size - 1);
+struct json_object *prompts_make(struct prompts *prompts, size_t words)
+{
+	struct alphabet alphabet = prompts_alphabet(prompts, 0, 1);
+	struct buffer symbols = {};
 
-	buffer_free(&text);
+	if (prompts->form == FORM_WORDS)
+		choose_words(prompts, prompts->made_count++, words, &symbols);
+	else
+		symbols_unshared(&alphabet, prompts->made_count++, words, &symbols);
+
+	struct json_object *prompt = prompts_spell(prompts, &symbols);
+
+	buffer_free(&symbols);
 	return prompt;
 }
 

@@ -219,9 +219,12 @@ static void on_reply_event(void *context, const struct event *event)
 	transfer->result.has_event |= event->kind != EVENT_IDENTITY;
 	transfer->result.failed |= event->kind == EVENT_ERROR;
 	transfer->has_last_event |= event->kind == EVENT_FINISH && !known(event->finish.choice);
-	if (event->kind == EVENT_USAGE)
+	if (event->kind == EVENT_USAGE) {
 		transfer->result.prompt_tokens =
 			MAX(transfer->result.prompt_tokens, event->usage.prompt_tokens);
+		transfer->result.output_tokens =
+			MAX(transfer->result.output_tokens, event->usage.output_tokens);
+	}
 	send_event(transfer, *event);
 }
 
@@ -381,6 +384,14 @@ void transfers_free(struct transfers *transfers)
 	free(transfers);
 }
 
+static void check_length(struct length_misses *misses, int64_t expected, int64_t reported)
+{
+	if (expected <= 0 || reported < 0 || reported == expected)
+		return;
+	misses->count++;
+	misses->most_tokens = MAX(misses->most_tokens, llabs(reported - expected));
+}
+
 static void transfer_end(struct transfer *transfer, CURLcode code)
 {
 	struct transfer_counts *counts = &transfer->all->counts;
@@ -402,6 +413,12 @@ static void transfer_end(struct transfer *transfer, CURLcode code)
 									ENDING_COMPLETE } });
 	result->code = code;
 	result->failed |= code || result->status >= 300;
+	if (!result->failed) {
+		check_length(&counts->prompt_misses, transfer->request.expected_prompt_tokens,
+			     result->prompt_tokens);
+		check_length(&counts->output_misses, transfer->request.expected_output_tokens,
+			     result->output_tokens);
+	}
 	counts->last = *result;
 	counts->ended += transfer->request.is_recorded;
 	if (transfer->request.is_recorded && result->failed && !counts->failed++)
@@ -462,7 +479,7 @@ void transfers_start(struct transfers *transfers, const struct transfer_request 
 				       { transfer->id_line, endpoint->headers },
 				       .bytes = (int64_t)size,
 				       .unanswered.fd = -1 };
-	transfer->result.prompt_tokens = UNKNOWN;
+	transfer->result.prompt_tokens = transfer->result.output_tokens = UNKNOWN;
 	transfer->reader =
 		(struct reply_reader){ endpoint->api_route, { on_reply_event, transfer } };
 	begin_attempt(transfer);

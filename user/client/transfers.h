@@ -10,6 +10,8 @@ struct transfer_request {
 	struct json_object *body; /* transfers_start() takes ownership */
 	int64_t planned_ns, asked_prompt_tokens;
 	bool is_recorded;
+	/* If over 0, the lengths that the server should report. */
+	int64_t expected_prompt_tokens, expected_output_tokens;
 };
 
 /* How a request ended. */
@@ -18,8 +20,13 @@ struct transfer_result {
 	bool has_event, is_unstreamed; /* is_unstreamed: the reply was one JSON value */
 	CURLcode code;
 	long status;
-	int64_t prompt_tokens;
+	int64_t prompt_tokens, output_tokens;
 	char reply[1024]; /* the start of the reply */
+};
+
+/* The requests for which the server reported another length than the expected one. */
+struct length_misses {
+	int64_t count, most_tokens;
 };
 
 struct transfer_counts {
@@ -27,6 +34,7 @@ struct transfer_counts {
 	int64_t ended, failed;
 	int64_t recorded, sent_late; /* sent_late: recorded, and well after the planned time */
 	int64_t resent;		     /* recorded, and sent again on a new connection */
+	struct length_misses prompt_misses, output_misses;
 	struct transfer_result last, first_failure;
 };
 

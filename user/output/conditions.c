@@ -72,7 +72,7 @@ static void put_of_load(FILE *file, enum condition_kind kind, const struct run *
 	if (kind == CONDITION_ARRIVALS && !isnan(rate))
 		fprintf(file, "%.*f/s", rate < 1 ? 3 : 1, rate);
 	if (kind == CONDITION_ARRIVALS && !isnan(rate) && known(run->load.mean_gap_ns))
-		fprintf(file, " (Poisson, %g asked)",
+		fprintf(file, " (%s, %g asked)", run->load.is_replay == 1 ? "replayed" : "Poisson",
 			NS_PER_S / (double)MAX(run->load.mean_gap_ns, 1));
 	if (kind == CONDITION_CONCURRENCY && !isnan(in_flight))
 		fprintf(file, "mean %.1f", in_flight);
