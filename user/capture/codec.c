@@ -102,16 +102,19 @@ static const struct field *const layouts[EVENT_KINDS] = {
 		INT(throttled.throttled_ns), INT(throttled.quota_ns), INT(throttled.period_ns)),
 	[EVENT_COMPILER] = KIND(INT(pid), INT(stall.since_ns), TEXT(stall.name)),
 
-	[EVENT_PROFILE_START] = KIND(INT(pid)),
+	[EVENT_PROFILE_START] = KIND(INT(pid), INT(profile_start.samples_blocked)),
 	[EVENT_PROFILE_PROCESS] = KIND(INT(pid), INT(process.pid), INT(process.duty),
 		INT(process.rank)),
-	[EVENT_PROFILE_NAME] = KIND(INT(pid), INT(name.id), NAME(name.text)),
+	[EVENT_PROFILE_NAME] = KIND(INT(pid), INT(name.id), NAME(name.text), TEXT(name.file),
+		INT(name.line)),
 	[EVENT_PROFILE_FRAME] = KIND(INT(pid), INT(frame.id), INT(frame.caller), INT(frame.name)),
 	[EVENT_PROFILE_SAMPLE] = KIND(INT(pid), INT(sample.pid), INT(sample.thread),
 		INT(sample.frame), INT(sample.age_ns), INT(sample.length_ns)),
 	[EVENT_PROFILE_WAIT] = KIND(INT(pid), INT(sample.pid), INT(sample.thread),
 		INT(sample.frame), INT(sample.age_ns), INT(sample.length_ns)),
 	[EVENT_PROFILE_LOST] = KIND(INT(pid), INT(lost.count)),
+	[EVENT_PROFILE_BLOCKED] = KIND(INT(pid), INT(sample.pid), INT(sample.thread),
+		INT(sample.frame), INT(sample.age_ns), INT(sample.length_ns)),
 };
 /* clang-format on */
 

@@ -86,6 +86,7 @@ enum event_kind {
 	EVENT_PROFILE_SAMPLE,	  /* sample: a thread was on a CPU */
 	EVENT_PROFILE_WAIT,	  /* sample: a thread was runnable, and had no CPU */
 	EVENT_PROFILE_LOST,	  /* lost: samples were dropped */
+	EVENT_PROFILE_BLOCKED,	  /* sample: a thread was asleep */
 
 	EVENT_KINDS
 };
@@ -358,8 +359,13 @@ struct event {
 			int64_t pid, duty, rank; /* duty is an enum duty */
 		} process;
 		struct {
+			int64_t samples_blocked; /* 1 if there are stacks of blocked threads too */
+		} profile_start;
+		struct {
 			int64_t id;
 			const char *text;
+			const char *file; /* only a Python function has a file and a line */
+			int64_t line;
 		} name;
 		struct {
 			/*
@@ -372,7 +378,7 @@ struct event {
 			int64_t pid, thread, frame;
 			/* How long before time_ns it was taken, or the wait ended. */
 			int64_t age_ns;
-			/* The CPU time that it stands for, or the wait's length. */
+			/* The time that it stands for, or the wait's length. */
 			int64_t length_ns;
 		} sample;
 	};

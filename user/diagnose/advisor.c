@@ -26,6 +26,7 @@ void advisor_free(struct advisor *advisor)
 void advisor_add(struct advisor *advisor, const struct record *record, const struct run *run,
 		 bool is_counted)
 {
+	advisor->is_profiled |= run->is_profiled;
 	recordings_add(&advisor->recordings, record, run, is_counted);
 }
 

@@ -14,6 +14,7 @@
 
 struct advisor {
 	struct recordings recordings;
+	bool is_profiled; /* some record's run has stack samples */
 	bool has_model;
 	struct model model;
 	bool is_trusted; /* the model passed its check */

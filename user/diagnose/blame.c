@@ -23,8 +23,8 @@ static void measure_all(const struct record *record, int64_t ttft_ns, enum bindi
 	bool knows_engine = context_is_remembered(record->context);
 
 	for (enum cause cause = CAUSE_NONE; cause < CAUSES; cause++)
-		blames[cause] =
-			(struct blame){ cause, .binding = binding, BLAME_FIGURES(AS_UNKNOWN) };
+		blames[cause] = (struct blame){ cause, .from_ns = UNKNOWN, .until_ns = UNKNOWN,
+						.binding = binding, BLAME_FIGURES(AS_UNKNOWN) };
 	for (const struct cause_row *row = cause_table; row < cause_table + CAUSES; row++)
 		if (row->measure && ttft_ns >= row->least_ns &&
 		    (knows_engine || !row->needs_engine))

@@ -51,6 +51,7 @@ struct blame {
 	int64_t ns;		       /* an estimate of what the cause cost the request */
 	/* The same for all requests that one stall, long prompt or compilation delayed; or 0. */
 	int64_t occasion;
+	int64_t from_ns, until_ns; /* the stall, on the clock of the events; or UNKNOWN */
 	/* The compiler, the path of the HTTP call, or the reason for the deferral; or "". */
 	char name[INTERVAL_NAME_BYTES];
 	BLAME_FIGURES(AS_BLAME_MEMBER)

@@ -4,6 +4,7 @@
 #include "diagnose/measure/measure.h"
 #include "diagnose/wording.h"
 #include "engine/engine.h"
+#include "timeline/parts.h"
 
 /* Deeper causes, whose cost is taken out of the causes that they make look worse. */
 enum discount {
@@ -35,11 +36,15 @@ struct cause_row {
 	const char *evidence;
 	void (*word_evidence)(char sentence[SENTENCE_BYTES], const struct blame *blame);
 	struct advice advice;
+	/* If the run has a profile, this replaces a text that asks for one. */
+	const char *profiled_advice;
 	/* Optional. Replaces the advice where the evidence points to something more exact. */
 	void (*refine_advice)(struct advice *advice, const struct blame *blame);
 	/* The scheduler's limits bear on it, so the model's advice replaces the engine's setting.
 	 */
 	bool is_modelled;
+	/* The processes in which a stack may have held the request: bits of enum part_worker. */
+	unsigned int held_by;
 };
 
 extern const struct cause_row cause_table[CAUSES];

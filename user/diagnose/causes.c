@@ -9,6 +9,7 @@
 
 /* A delay that a user can feel. */
 #define NOTICEABLE_NS (100 * NS_PER_MS)
+#define SEE_STACK "speed up the code in the stack that 'ttft explain' shows"
 
 static void add_if_known(char to[SENTENCE_BYTES], const char *before, int64_t figure,
 			 const char *after)
@@ -212,6 +213,8 @@ const struct cause_row cause_table[CAUSES] = {
 		.word_evidence = word_engine_stall,
 		.advice = { SETTING_NONE,
 			"attach with --profile and --gpu, to see whether the CPU or a GPU worker stalled" },
+		.profiled_advice = SEE_STACK "; if it only waits for the GPU, attach with --gpu",
+		.held_by = BY_ENGINE,
 	},
 	[CAUSE_CACHE_MISSES] = {
 		.id = "cache_misses",
@@ -236,6 +239,8 @@ const struct cause_row cause_table[CAUSES] = {
 		.evidence = "during its prefill, while nothing ran on the GPU",
 		.advice = { SETTING_GRAPHS,
 			"attach with --profile, to see what kept the worker from launching kernels" },
+		.profiled_advice = SEE_STACK ", since no kernel was launched meanwhile",
+		.held_by = BY_ENGINE,
 	},
 	[CAUSE_COMPILING] = {
 		.id = "compiling",
@@ -248,6 +253,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.word_evidence = word_compiling,
 		.advice = { SETTING_NONE,
 			"warm the server up with requests of this shape, and keep its compile caches across restarts" },
+		.held_by = BY_ENGINE,
 	},
 	[CAUSE_THROTTLED] = {
 		.id = "cpu_throttled",
@@ -268,6 +274,8 @@ const struct cause_row cause_table[CAUSES] = {
 		.measure = measure_front_end,
 		.word_evidence = word_front_end_stall,
 		.advice = { SETTING_FRONT_ENDS, "attach with --profile, to see what the front end was doing" },
+		.profiled_advice = SEE_STACK ", or move it off the thread that serves HTTP",
+		.held_by = BY_FRONT_END,
 		.refine_advice = advise_front_end_stall,
 	},
 	[CAUSE_FRONT_END_BUSY] = { /* measure_front_end() measures this cause */
@@ -278,6 +286,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.discounted_by = BY_THROTTLING,
 		.evidence = "waiting to be read, or for its first token to be written, while the front end served other requests",
 		.advice = { SETTING_FRONT_ENDS, "give the front end more CPU or more HTTP workers" },
+		.held_by = BY_FRONT_END,
 	},
 	[CAUSE_PREPROCESS] = {
 		.id = "slow_preprocess",
@@ -289,6 +298,8 @@ const struct cause_row cause_table[CAUSES] = {
 		.word_evidence = word_preprocess,
 		.advice = { SETTING_FRONT_ENDS,
 			"attach with --profile, to see whether the time goes to tokenising, the chat template or media" },
+		.profiled_advice = SEE_STACK "; with no stack, the request was waiting for other work",
+		.held_by = BY_FRONT_END,
 	},
 	[CAUSE_WITHHELD] = {
 		.id = "tokens_withheld",
@@ -321,6 +332,11 @@ const char *cause_id(enum cause cause)
 bool cause_is_modelled(enum cause cause)
 {
 	return cause_table[cause].is_modelled;
+}
+
+unsigned int cause_held_by(enum cause cause)
+{
+	return cause_table[cause].held_by;
 }
 
 bool cause_outranks(enum cause cause, int64_t amount, enum cause other, int64_t other_amount)

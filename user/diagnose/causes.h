@@ -33,5 +33,7 @@ enum cause {
 const char *cause_id(enum cause cause);
 /* Whether the model of the scheduler gives the advice for this cause, where there is a model. */
 bool cause_is_modelled(enum cause cause);
+/* The processes in which a stack can explain the cause, as bits of enum part_worker. */
+unsigned int cause_held_by(enum cause cause);
 /* Whether `cause` ranks above `other`: by cost or count, and in a tie by priority. */
 bool cause_outranks(enum cause cause, int64_t amount, enum cause other, int64_t other_amount);

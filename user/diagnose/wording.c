@@ -79,6 +79,8 @@ static void word_advice(char to[SENTENCE_BYTES], const struct blame *blame,
 		word_change(to, advisor);
 		return;
 	}
+	if (row->profiled_advice && advisor && advisor->is_profiled)
+		advice.text = row->profiled_advice;
 	if (row->refine_advice)
 		row->refine_advice(&advice, blame);
 	if (!has_model && engine && engine->settings[advice.setting])

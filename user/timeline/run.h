@@ -18,7 +18,7 @@ struct run {
 	int64_t cpus, gpus;
 	struct parallel parallel;
 	struct limits limits; /* those that the server's options give */
-	bool is_bench;
+	bool is_bench, is_profiled;
 	struct load load;
 	int64_t start_unix_ns, duration_ns;
 	int64_t events_lost;

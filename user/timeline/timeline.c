@@ -343,6 +343,7 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 		watcher->event(watcher->context, event);
 	jobs_advance(&timeline->jobs, event->time_ns);
 	timeline->run.duration_ns = timeline->jobs.now_ns - timeline->jobs.first_ns;
+	timeline->run.is_profiled |= event->kind == EVENT_PROFILE_START;
 	if (event->kind >= EVENT_OTHER_CALL)
 		stalls_take(&timeline->jobs, event);
 	else if (event->kind >= EVENT_GPU_STATE)

@@ -132,6 +132,10 @@ static const char *const messages[WARNING_CODES] = {
 	[WARNING_PROFILE_NO_LIBDW] =
 		"the profile's stacks stop at code that has no frame pointers; "
 		"install libdw1, and use a ttft that is not linked statically",
+	[WARNING_PROFILE_PYTHON] =
+		"the profile has no Python functions for a process that runs %s; ttft reads release builds of CPython 3.10 to 3.14 that have the GIL",
+	[WARNING_PROFILE_NO_MEMORY] =
+		"the profile has no Python functions and no blocked stacks, because ttft may not read the server's memory; run ttft as root, or with CAP_SYS_PTRACE",
 	[WARNING_PROBE_NO_PEER] = NO_ENGINE
 	"no worker that ttft can see has a TCP connection to the server; run ttft as root where the workers run, and use the default orchestrator",
 };

@@ -41,5 +41,9 @@ void measure_cache_misses(const struct record *record, struct blame blames[CAUSE
 
 void measure_gpu_idle(const struct record *record, struct blame blames[CAUSES])
 {
-	blames[CAUSE_GPU_IDLE].ns = field_ns(record, F_PREFILL_IDLE);
+	struct blame *blame = &blames[CAUSE_GPU_IDLE];
+
+	blame->ns = field_ns(record, F_PREFILL_IDLE);
+	blame->from_ns = record->context->marks[STARTED];
+	blame->until_ns = record->context->marks[PREFILLED];
 }
