@@ -90,6 +90,18 @@ def test_a_finding_leads_to_its_worst_request(show):
     assert finding["title"] in page.text(".cause")
 
 
+def test_the_model_plots_p99_by_the_advised_setting_and_by_load(show):
+    page, report = show(ROOT / "docs/before.ttft"), ttft.report(ROOT / "docs/before.ttft")
+    change = report["findings"][0]["change"]
+    assert page.each("#model figcaption") == ["p99 TTFT by --max-num-seqs", "p99 TTFT by load"]
+    assert f"~{report['cost_model']['floor_ms']:.1f} ms" in page.text("#model .pairs")
+    points = dict(text.split(": ") for text in page.each("#model circle title", "e.textContent"))
+    advised = points[f"predicted, {change['settings']['max-num-seqs']}"]
+    assert float(advised.removesuffix(" ms")) == pytest.approx(change["ttft_ms"]["p99"], rel=0.1)
+    now, *_ = page.each("#model .curve:first-child circle", "e.getBoundingClientRect().y")
+    assert now == min(page.each("#model .curve:first-child circle", "e.getBoundingClientRect().y"))
+
+
 def test_an_slo_is_judged_on_the_page(show):
     page = show(three_requests(), "--slo=ttft.p99=1s")
     assert "SLO ttft.p99 <= 1000 ms: met" in page.text("#findings")

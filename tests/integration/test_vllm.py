@@ -99,6 +99,10 @@ def test_every_request_is_joined_and_split(tmp_path, vllm):
     assert not trace.warnings
     run = ttft.report(trace.capture)["runs"][0]
     assert (run["scheduling"], run["scheduling_observed"]) == (mode, True)
+    assert run["settings"]["max-num-seqs"] == {"value": 16, "source": "given"}
+    assert run["settings"]["max-num-batched-tokens"] == {"value": 512, "source": "given"}
+    cost = ttft.report(trace.capture, "--quiet")["cost_model"]
+    assert cost["prompt_tokens_per_s"] == pytest.approx(10_000, rel=0.15)
 
 
 @pytest.mark.timing

@@ -147,17 +147,6 @@ static int64_t mean_gap_ns(const char *text)
 	return (int64_t)(NS_PER_S / rate + 0.5);
 }
 
-static double load_factor(const char *text)
-{
-	char *rest;
-	double factor = strtod(text, &rest);
-
-	if ((*rest && strcmp(rest, "x") != 0) || !(factor >= 0.001 && factor <= 1000))
-		USAGE_ERROR("--load cannot be '%s'; give a factor from 0.001 to 1000, such as 1.5",
-			    text);
-	return factor;
-}
-
 static void note_shaping_option(struct bench *bench, int key)
 {
 	bool is_shaping = key == KEY_PROMPT_TOKENS || key == KEY_SHARED_PREFIX ||
@@ -193,7 +182,7 @@ static void take_option(void *context, int key, char *value)
 		buffer_append(&bench->replay_paths, &value, sizeof(value));
 		break;
 	case KEY_LOAD:
-		bench->load_factor = load_factor(value);
+		bench->load_factor = option_factor("--load", value);
 		break;
 	case KEY_API:
 		server->api = value;

@@ -81,7 +81,7 @@ double option_factor(const char *option, const char *text)
 	char *rest;
 	double factor = strtod(text, &rest);
 
-	if (*rest || !(factor >= 0.001 && factor <= 1000))
+	if ((*rest && strcmp(rest, "x") != 0) || !(factor >= 0.001 && factor <= 1000))
 		USAGE_ERROR("%s cannot be '%s'; give a factor from 0.001 to 1000, such as 1.5",
 			    option, text);
 	return factor;
