@@ -11,6 +11,13 @@
 /* A knee needs this many steps on each side. */
 #define LEAST_STEPS_BESIDE_KNEE 5
 #define ROUNDS 3
+/* Steps of one size together weigh no more than this many steps. */
+#define FULL_WEIGHT_STEPS 8
+/*
+ * Below about this many tokens, a step on a data-centre GPU is bound by reading the weights. From
+ * there on, that many more tokens take as long again.
+ */
+#define RIDGE_TOKENS 200
 /* A stall is a step that took this many times its cost, and this much longer. */
 #define STALL_TIMES 3
 #define LEAST_STALL_NS (100 * NS_PER_MS)
@@ -32,6 +39,13 @@ struct solution {
 static int32_t tokens_of(const struct step_load *load)
 {
 	return load->prompt_tokens + load->decodes;
+}
+
+size_t step_size_of(const struct step_load *load)
+{
+	uint64_t tokens = (uint64_t)MAX(tokens_of(load), 1), square = tokens * tokens;
+
+	return MIN(square > 1 ? 64 - (size_t)__builtin_clzll(square - 1) : 0, STEP_SIZES - 1);
 }
 
 static double units_of(const struct cost_term *term, const struct step_load *load)
@@ -60,7 +74,7 @@ double cost_of(const struct cost_model *cost, const struct step_load *load)
 
 	for (size_t i = 0; i < cost->term_count; i++)
 		ns += cost->terms[i].ns * units_of(&cost->terms[i], load);
-	return ns;
+	return ns * (1 + cost->corrections[step_size_of(load)]);
 }
 
 double cost_floor_ns(const struct cost_model *cost)
@@ -107,10 +121,11 @@ static bool is_stall(const struct timed_step *step, double cost_ns)
 static double weight_of(const struct cost_model *cost, const struct timed_step *step)
 {
 	double ns = (double)step->ns, cost_ns = cost_of(cost, &step->load);
+	double weight = 1.0 / MAX(cost->samples[step_size_of(&step->load)], FULL_WEIGHT_STEPS);
 
 	if (!cost->term_count)
-		return step->weight / (ns * ns);
-	return is_stall(step, cost_ns) ? 0 : step->weight / cost_ns;
+		return weight / (ns * ns);
+	return is_stall(step, cost_ns) ? 0 : weight / (cost_ns * cost_ns);
 }
 
 static void sum_steps(struct equations *equations, const struct buffer *steps,
@@ -200,6 +215,48 @@ static void choose_terms(struct cost_model *cost, const struct equations *equati
 	}
 }
 
+/* A size with few steps takes most of its correction from the sizes beside it. */
+static void correct_sizes(struct cost_model *cost, const struct buffer *steps)
+{
+	double took_ns[STEP_SIZES] = {}, fitted_ns[STEP_SIZES] = {}, misses[STEP_SIZES];
+
+	FOR_EACH_ITEM (const struct timed_step, step, steps) {
+		double cost_ns = cost_of(cost, &step->load);
+		double weight = is_stall(step, cost_ns) ? 0 : step->weight;
+
+		took_ns[step_size_of(&step->load)] += weight * (double)step->ns;
+		fitted_ns[step_size_of(&step->load)] += weight * cost_ns;
+	}
+	for (size_t size = 0; size < STEP_SIZES; size++)
+		misses[size] = fitted_ns[size] > 0 ? took_ns[size] / fitted_ns[size] - 1 : 0;
+	for (size_t size = 0; size < STEP_SIZES; size++) {
+		double sum = 0, weights = 1;
+
+		for (size_t near = size ? size - 1 : 0; near <= MIN(size + 1, STEP_SIZES - 1); near++) {
+			double weight = near == size ? cost->samples[near] :
+						       MIN(cost->samples[near], 2) / 2.0;
+
+			sum += weight * misses[near];
+			weights += weight;
+		}
+		cost->corrections[size] = sum / weights;
+	}
+}
+
+/* Steps that were all bound by memory show little or nothing of what a token costs in a large one. */
+static void assume_ridge(struct cost_model *cost)
+{
+	int32_t knee = MAX(cost->most_tokens, RIDGE_TOKENS);
+	double token_ns = (cost_of(cost, &(struct step_load){ 8 * knee }) -
+			   cost_of(cost, &(struct step_load){ 4 * knee })) /
+			  (4 * knee);
+	double missing_ns = cost_floor_ns(cost) / RIDGE_TOKENS - token_ns;
+
+	if (knee < 2 * RIDGE_TOKENS && missing_ns > 0)
+		cost->terms[cost->term_count++] =
+			(struct cost_term){ TERM_TOKENS_ABOVE, knee, missing_ns };
+}
+
 static void describe_fit(struct cost_model *cost, const struct buffer *steps)
 {
 	double total_ns = 0, error_ns = 0, prompt_tokens = 0, prompt_ns = 0;
@@ -237,6 +294,8 @@ bool cost_fit(struct cost_model *cost, const struct buffer *steps)
 	struct equations candidates = {};
 
 	*cost = (struct cost_model){};
+	FOR_EACH_ITEM (const struct timed_step, step, steps)
+		cost->samples[step_size_of(&step->load)]++;
 	list_candidates(&candidates, steps);
 	for (int round = 0; round < ROUNDS; round++) {
 		struct equations equations = candidates;
@@ -244,7 +303,10 @@ bool cost_fit(struct cost_model *cost, const struct buffer *steps)
 		sum_steps(&equations, steps, cost);
 		choose_terms(cost, &equations);
 	}
-	if (cost->term_count)
-		describe_fit(cost, steps);
+	if (!cost->term_count)
+		return false;
+	correct_sizes(cost, steps);
+	describe_fit(cost, steps);
+	assume_ridge(cost);
 	return cost->steps > 0;
 }

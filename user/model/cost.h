@@ -14,6 +14,7 @@
 #include "base/buffer.h"
 
 #define MAX_COST_TERMS 7
+#define STEP_SIZES 36
 
 /* What one step computes. */
 struct step_load {
@@ -46,7 +47,9 @@ struct cost_term {
 
 struct cost_model {
 	size_t term_count;
-	struct cost_term terms[MAX_COST_TERMS];
+	struct cost_term terms[MAX_COST_TERMS + 1]; /* the last may be assumed, and not fitted */
+	int32_t samples[STEP_SIZES];		    /* how many steps of each size it was given */
+	double corrections[STEP_SIZES];		    /* as shares of what the terms give */
 	double steps; /* how many were fitted */
 	double error; /* the summed absolute error, over the summed time */
 	double noise; /* the same, but mostly of long steps, in which a late stamp matters little */
@@ -59,6 +62,8 @@ struct cost_model {
 /* Takes a buffer of struct timed_step. Returns false if there is nothing to fit. */
 bool cost_fit(struct cost_model *cost, const struct buffer *steps);
 double cost_of(const struct cost_model *cost, const struct step_load *load);
+/* A class of steps, by their tokens. Each power of two is the largest of every second class. */
+size_t step_size_of(const struct step_load *load);
 /* What the smallest step costs: one decode with no context. */
 double cost_floor_ns(const struct cost_model *cost);
 

@@ -13,6 +13,9 @@
 #define NOTABLE_MISS 0.1
 #define LEAST_MISS_US 10000
 #define NOTABLE_CACHE_HITS 0.1
+/* The cost of a size is a guess if the run had fewer steps of it, and a doubt at this share. */
+#define FEW_STEPS 10
+#define LEAST_SHARE_OF_FEW 0.25
 
 #define DOUBT(prediction, doubt, ...) \
 	snprintf((prediction)->doubts[doubt], REASON_BYTES, __VA_ARGS__)
@@ -33,6 +36,19 @@ static void doubt_steps(struct prediction *prediction, const struct model *model
 		      " requests would decode at once, but the run never had over %" PRId32
 		      ", so the cost of such steps is extrapolated",
 		      totals->most_decodes, model->cost.most_decodes);
+}
+
+static void doubt_sizes(struct prediction *prediction, const struct model *model)
+{
+	const struct step_totals *totals = &prediction->totals;
+	double rare_ns = 0;
+
+	for (size_t size = 0; size < STEP_SIZES; size++)
+		rare_ns += model->cost.samples[size] < FEW_STEPS ? totals->sizes_ns[size] : 0;
+	if (rare_ns > LEAST_SHARE_OF_FEW * totals->busy_ns && !*prediction->doubts[DOUBT_MORE_TOKENS])
+		DOUBT(prediction, DOUBT_RARE_SIZES,
+		      "the engine would spend %.0f%% of its time in steps of sizes that the run had few steps of, so their cost is uncertain",
+		      100 * rare_ns / totals->busy_ns);
 }
 
 /* A limit that was neither given nor reached is taken to be absent. */
@@ -128,6 +144,7 @@ void doubts_find(struct prediction *prediction, const struct model *model,
 		 const struct baseline *baseline)
 {
 	doubt_steps(prediction, model);
+	doubt_sizes(prediction, model);
 	doubt_limit(prediction, model, LIMIT_TOKENS, model->cost.most_tokens,
 		    prediction->totals.most_tokens);
 	doubt_limit(prediction, model, LIMIT_SEQUENCES, model->cost.most_decodes,

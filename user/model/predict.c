@@ -29,6 +29,8 @@ static void add_totals(struct step_totals *sum, const struct step_totals *totals
 	sum->busy_ns += totals->busy_ns;
 	for (enum limit limit = 0; limit < LIMITS; limit++)
 		sum->bound_ns[limit] += totals->bound_ns[limit];
+	for (size_t size = 0; size < STEP_SIZES; size++)
+		sum->sizes_ns[size] += totals->sizes_ns[size];
 	sum->more_tokens_ns += totals->more_tokens_ns;
 	sum->more_decodes_ns += totals->more_decodes_ns;
 	sum->most_tokens = MAX(sum->most_tokens, totals->most_tokens);

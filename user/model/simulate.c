@@ -315,6 +315,7 @@ static void add_to_totals(struct simulation *simulation, const struct planned_st
 	totals->more_tokens_ns += tokens > FAR_BEYOND * simulation->cost->most_tokens ? ns : 0;
 	totals->more_decodes_ns +=
 		batch->load.decodes > FAR_BEYOND * simulation->cost->most_decodes ? ns : 0;
+	totals->sizes_ns[step_size_of(&batch->load)] += ns;
 	totals->most_tokens = MAX(totals->most_tokens, tokens);
 	totals->most_decodes = MAX(totals->most_decodes, batch->load.decodes);
 }

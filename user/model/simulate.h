@@ -49,6 +49,7 @@ struct step_totals {
 	double busy_ns;
 	double bound_ns[LIMITS];		/* in which that limit kept a token out */
 	double more_tokens_ns, more_decodes_ns; /* with far more than any step that was fitted */
+	double sizes_ns[STEP_SIZES];
 	int32_t most_tokens, most_decodes;
 	int64_t preemptions;
 };
