@@ -33,7 +33,8 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_SERVER] = KIND(INT(pid), TEXT(server.engine), TEXT(server.version), INT(server.port),
 		INT(server.processes), INT(server.scheduling), INT(server.clock_offset_ns),
 		INT(server.parallel.tensor), INT(server.parallel.pipeline), INT(server.parallel.data),
-		TEXT(server.container), TEXT(server.pod), INT(server.scheduling_is_hint)),
+		TEXT(server.container), TEXT(server.pod), INT(server.scheduling_is_hint),
+		INT(server.router_pid)),
 	[EVENT_WATERMARK] = KIND(),
 	[EVENT_LOST] = KIND(INT(lost.count), INT(lost.until_ns)),
 	[EVENT_WARNING] = KIND(INT(warning.code), INT(warning.detail), TEXT(warning.subject)),
@@ -101,6 +102,12 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_THROTTLED] = KIND(INT(throttled.since_ns), INT(throttled.periods),
 		INT(throttled.throttled_ns), INT(throttled.quota_ns), INT(throttled.period_ns)),
 	[EVENT_COMPILER] = KIND(INT(pid), INT(stall.since_ns), TEXT(stall.name)),
+
+	[EVENT_SERVICE_WAIT] = KIND(INT(pid), INT(service_wait.since_ns),
+		INT(service_wait.waited_ns), INT(service_wait.calls), INT(service_wait.waiter),
+		INT(service_wait.thread), INT(service_wait.rank), NAME(service_wait.peer)),
+	[EVENT_CHILD_LISTENS] = KIND(INT(pid), INT(child.started_ns)),
+	[EVENT_CHILD_EXITED] = KIND(INT(pid), INT(child.started_ns)),
 
 	[EVENT_PROFILE_START] = KIND(INT(pid), INT(profile_start.samples_blocked)),
 	[EVENT_PROFILE_PROCESS] = KIND(INT(pid), INT(process.pid), INT(process.duty),

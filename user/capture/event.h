@@ -78,6 +78,11 @@ enum event_kind {
 	EVENT_THROTTLED,       /* a cgroup's CPU limit throttled the server */
 	EVENT_COMPILER,	       /* stall: a compiler that the server started has exited */
 
+	/* These set `pid` to the process that they are about. */
+	EVENT_SERVICE_WAIT = 72, /* the process has waited for another service */
+	EVENT_CHILD_LISTENS,	 /* child: a process that a router started has opened its port */
+	EVENT_CHILD_EXITED,	 /* child: it has exited */
+
 	/* CPU profiles. These set `pid` to the sampled server, and are dated when collected. */
 	EVENT_PROFILE_START = 80, /* the server's ids of names and frames start afresh */
 	EVENT_PROFILE_PROCESS,	  /* process: what one of the server's processes does */
@@ -140,6 +145,13 @@ enum gpu_state {
  * outputs it relays, or all that are in the engine.
  */
 enum duty { DUTY_OWN_REQUESTS, DUTY_RELAY, DUTY_ENGINE };
+/* Who waited for another service. */
+enum waiter {
+	WAITER_REQUEST,	   /* something in a front end, which went on with other requests */
+	WAITER_EVENT_LOOP, /* a front end's main thread, which did nothing else meanwhile */
+	WAITER_ENGINE,	   /* the thread that runs steps, in a scheduler or a worker */
+	WAITERS
+};
 
 /* The server's degrees of parallelism. */
 struct parallel {
@@ -195,6 +207,8 @@ struct event {
 			 * options.
 			 */
 			int64_t scheduling_is_hint;
+			/* If over 0, this process passes requests on to its children. */
+			int64_t router_pid;
 		} server;
 		struct {
 			const char *name; /* the engine's option, without its dashes */
@@ -355,6 +369,18 @@ struct event {
 			 */
 			int64_t since_ns, periods, throttled_ns, quota_ns, period_ns;
 		} throttled;
+		struct {
+			/*
+			 * Of the time since since_ns, waited_ns went to waiting. calls counts the
+			 * round trips, and is 0 for more of a reply that had begun.
+			 */
+			int64_t since_ns, waited_ns, calls;
+			int64_t waiter, thread, rank; /* waiter is an enum waiter */
+			const char *peer;	      /* ADDRESS:PORT, or a Unix socket's path */
+		} service_wait;
+		struct {
+			int64_t started_ns;
+		} child;
 		struct {
 			int64_t pid, duty, rank; /* duty is an enum duty */
 		} process;

@@ -40,6 +40,7 @@
 	X(repeated_tokens) \
 	X(cached_tokens) \
 	X(request_bytes) \
+	X(calls) \
 	X(cpu_limit_percent)
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration */
@@ -54,6 +55,7 @@ struct blame {
 	int64_t from_ns, until_ns; /* the stall, on the clock of the events; or UNKNOWN */
 	/* The compiler, the path of the HTTP call, or the reason for the deferral; or "". */
 	char name[INTERVAL_NAME_BYTES];
+	char peer[PEER_BYTES]; /* the service that was waited for, or "" */
 	BLAME_FIGURES(AS_BLAME_MEMBER)
 	double throttled_share; /* of the wait. Only CAUSE_THROTTLED sets this. */
 	enum binding binding;	/* of the request's wait, even if it has no cause */

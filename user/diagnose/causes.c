@@ -6,6 +6,8 @@
 
 #include "base/text.h"
 #include "diagnose/cause_table.h"
+#include "diagnose/measure/io.h"
+#include "diagnose/measure/model_loading.h"
 
 /* A delay that a user can feel. */
 #define NOTICEABLE_NS (100 * NS_PER_MS)
@@ -320,6 +322,26 @@ const struct cause_row cause_table[CAUSES] = {
 		.measure = measure_nagle,
 		.evidence = "in the kernel, waiting for an ACK, on a socket with no TCP_NODELAY",
 		.advice = { SETTING_NONE, "set TCP_NODELAY on the server's sockets" },
+	},
+	[CAUSE_IO] = {
+		.id = "waiting_on_io",
+		.title = "The server waited for another service",
+		.priority = 5,
+		.least_ns = NOTICEABLE_NS,
+		.word_evidence = word_io,
+		.advice = { SETTING_NONE,
+			"make that service answer sooner, or fetch from it in fewer calls or outside the step" },
+		.refine_advice = advise_io,
+	},
+	[CAUSE_MODEL_LOADING] = {
+		.id = "model_loading",
+		.title = "The server loaded a model or an adapter",
+		.priority = 6,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_THROTTLING,
+		.word_evidence = word_model_loading,
+		.advice = { SETTING_LORAS, "route each adapter to its own replicas" },
+		.refine_advice = advise_model_loading,
 	},
 };
 /* clang-format on */

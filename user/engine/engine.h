@@ -158,6 +158,8 @@ enum setting {
 	SETTING_GRAPHS,	      /* use CUDA graphs */
 	SETTING_LORAS,	      /* hold more LoRA adapters at once */
 	SETTING_FRONT_ENDS,   /* handle HTTP with more processes or threads */
+	SETTING_MODELS,	      /* hold more models at once */
+	SETTING_PRELOAD,      /* load a model before its first request */
 	SETTINGS
 };
 

@@ -22,6 +22,7 @@ void jobs_free(struct jobs *jobs)
 	front_ends_free(&jobs->front_ends);
 	buffer_free(&jobs->job_intervals.ring);
 	buffer_free(&jobs->stalls.ring);
+	calls_free(&jobs->calls);
 	lru_map_free(&jobs->client_ids);
 	batches_free(&jobs->batches);
 	steps_free(&jobs->steps);

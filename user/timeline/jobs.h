@@ -8,6 +8,7 @@
 #pragma once
 
 #include "timeline/batches.h"
+#include "timeline/history/calls.h"
 #include "timeline/history/intervals.h"
 #include "timeline/job_groups.h"
 #include "timeline/starts.h"
@@ -78,6 +79,7 @@ struct jobs {
 	struct batches batches;
 	struct job *pending_starts;	   /* starts.c */
 	struct lru_map client_ids;	   /* join/join.c */
+	struct calls calls;		   /* history/calls.c */
 	struct interval_log stalls;	   /* history/stalls.c */
 	struct interval_log job_intervals; /* history/job_intervals.c */
 	int64_t abandoned_until_ns; /* the same: the last output for a client that had left */

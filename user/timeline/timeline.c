@@ -344,7 +344,9 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 	jobs_advance(&timeline->jobs, event->time_ns);
 	timeline->run.duration_ns = timeline->jobs.now_ns - timeline->jobs.first_ns;
 	timeline->run.is_profiled |= event->kind == EVENT_PROFILE_START;
-	if (event->kind >= EVENT_OTHER_CALL)
+	if (event->kind == EVENT_SERVICE_WAIT)
+		calls_take(&timeline->jobs, event);
+	else if (event->kind >= EVENT_OTHER_CALL)
 		stalls_take(&timeline->jobs, event);
 	else if (event->kind >= EVENT_GPU_STATE)
 		take_gpu_event(timeline, event);

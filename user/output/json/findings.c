@@ -10,6 +10,7 @@ void json_blame_members(struct json *json, const struct blame *blame, const stru
 	json_text(json, "text", text->evidence);
 	json_duration(json, "cost_ms", blame->ns / NS_PER_US);
 	json_text(json, "name", *blame->name ? blame->name : NULL);
+	json_text(json, "peer", *blame->peer ? blame->peer : NULL);
 #define AS_MEMBER(figure) json_count(json, #figure, blame->figure);
 	BLAME_FIGURES(AS_MEMBER)
 	json_text(json, "binding_limit", binding_names[blame->binding]);

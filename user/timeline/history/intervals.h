@@ -8,6 +8,7 @@
 
 #define MAX_INTERVALS 32768 /* in each log */
 #define INTERVAL_NAME_BYTES 32
+#define PEER_BYTES 48 /* enough for [IPV6]:PORT */
 
 enum interval_kind {
 	INTERVAL_JOB, /* from a job's start to its first token; it decodes until ended_ns */
@@ -15,6 +16,7 @@ enum interval_kind {
 	INTERVAL_SILENCE, /* a front end read and wrote nothing, for any request */
 	INTERVAL_THROTTLE,
 	INTERVAL_COMPILER,
+	INTERVAL_CALL, /* a wait for another service: see calls.h */
 };
 
 struct interval {
@@ -41,6 +43,13 @@ struct interval {
 			int64_t quota_ns, period_ns;
 		} throttle;
 		char compiler[INTERVAL_NAME_BYTES];
+		struct {
+			float share; /* of the interval, that went to waiting */
+			int32_t count, thread;
+			uint16_t follows; /* how far back in the log the call before it is, or 0 */
+			bool is_background;
+			char peer[PEER_BYTES];
+		} call;
 	};
 	int64_t key_ns; /* until_ns, raised if need be to keep the log in order */
 };
