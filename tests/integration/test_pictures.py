@@ -1,18 +1,16 @@
 """The Perfetto trace, and what can be told of the HTML report without a browser."""
 
-import base64
-import json
 import os
 import pty
 import re
 import subprocess
-import zlib
 from datetime import datetime
 
 import pytest
 
 from support import captures, ttft
 from support.captures import MS, ODD_TEXT, Capture
+from support.pages import page_data
 from support.server import ROOT, TESTS
 from support.traces import Perfetto
 
@@ -189,12 +187,6 @@ def test_odd_texts_stay_text_in_a_trace(trace):
     (request,), (kernel,), (run,) = read.on("requests"), read.on("stream"), read.on("runs")
     assert {request.arguments[name] for name in ("request_id", "model", "path")} == {expected}
     assert kernel.name == run.arguments[f"label {expected}"] == expected
-
-
-def page_data(page):
-    data = json.loads(re.search(r'type="application/json">(.*?)</script>', page, re.S)[1])
-    packed = base64.b64decode("".join(data["rows"]["packed"]), validate=True)
-    return data, json.loads(zlib.decompress(packed))
 
 
 def test_a_page_holds_the_records_and_the_summary():

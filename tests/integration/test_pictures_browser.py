@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support import captures, ttft
+from support import captures, scenes, ttft
 from support.browser import chromium
 from support.captures import MS, Capture
 from support.server import ROOT, TESTS
@@ -250,3 +250,106 @@ def test_a_crowd_loads_and_keeps_its_slowest(show, tmp_path, count):
     assert ("a uniform sample of 100,000" in page.text("#warnings")) == (count > 100_000)
     assert len(page.each("*", "0")) < 2000
     assert (tmp_path / "page.html").stat().st_size < 16 << 20
+
+
+def boxes(page, selector):
+    return page.each(selector, "e.getBoundingClientRect().toJSON()")
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_blockers_are_on_the_waterfalls_axis_and_lead_to_their_requests(show, width):
+    page = show(scenes.queue(4), width=width)
+    victim = selected(page)
+    assert page.each(".blocker .link") == [f"{victim[:-1]}{number}" for number in (1, 2, 3)]
+    assert page.each(".blocker .deed") == ["\tprefilled 100 tokens"] * 3
+    assert "3 steps" in page.text(".hold-ups")
+    (*_, prefill, _), last = boxes(page, ".waterfall .bar"), boxes(page, ".blocker .bar")[2]
+    assert (last["right"], last["width"]) == pytest.approx((prefill["x"], prefill["width"]), abs=1)
+    page.click(".blocker .link", 1)
+    assert selected(page).endswith("-2")
+    page.press("Tab")
+    page.press("Enter")
+    assert selected(page) == victim
+    assert page.value("document.documentElement.scrollWidth") == width
+
+
+def test_a_blocker_that_the_page_lacks_is_no_link(show):
+    page = show(scenes.queue(2), "--where=ttft_ms>150")
+    assert page.each(".blocker code") == [f"{selected(page)[:-1]}1"]
+    assert not page.each(".blocker .link")
+
+
+def test_the_evidence_is_that_of_explain(show):
+    told = json.loads(ttft.run("explain", EXAMPLE, "-f", "json").stdout)
+    assert show(EXAMPLE).text("#request .evidence") == told["cause"]["evidence"]["text"]
+
+
+def test_a_freeze_is_hatched_under_its_requests(show):
+    page = show(scenes.frozen())
+    hatched = [x for x, _ in painted(page, "#load .timed", "silence")]
+    crosses = [x for x, _ in painted(page, "#over-time", "bad")]
+    served = [x for x, _ in painted(page, "#over-time", "prefill")]
+    second = (max(served) - min(served)) / 8
+    assert min(hatched) == pytest.approx(min(crosses), abs=10)
+    assert max(hatched) - min(hatched) == pytest.approx(3 * second, abs=10)
+    assert "no step seen, up to 3.00 s" in page.text("#load .legend")
+
+
+def test_the_keyboard_reads_the_load_and_selects_from_it(show):
+    page = show(scenes.frozen())
+    page.value("document.querySelector('.lanes').focus()")
+    for key in ["Home", *["PageDown"] * 8]:
+        page.press(key)
+    reading = page.value("document.getElementById('spoken').textContent")
+    assert "no step for 3.00 s, waiting: 0, with no token yet: 3" in reading
+    page.press("Enter")
+    assert selected(page).endswith("-2")
+
+
+def test_a_peak_of_one_step_is_drawn_at_any_width(show):
+    capture = scenes.spiky()
+    capture.serve(600_000 * MS)
+    page = show(capture, width=360)
+    heights = [y for _, y in painted(page, "#load", "queue")]
+    assert max(heights) - min(heights) == pytest.approx(46, abs=1)
+    assert "waiting, up to 77" in page.text("#load .legend")
+
+
+def test_the_load_has_no_figure_that_the_engine_lacks(show):
+    page = show(TESTS / "data/format-1-sglang.ttft")
+    assert page.each("#load .legend b") == ["with no token yet", "running"]
+    assert "did not report waiting requests or KV cache usage" in page.text("#load")
+
+
+def test_ranks_share_a_scale_and_later_ones_wait_to_be_asked_for(show):
+    capture = scenes.two_ranks()
+    for rank in range(2, 6):
+        capture.step(150 * MS, rank=rank)
+    page = show(capture)
+    assert page.each("#load h3") == ["all ranks", "rank 0", "rank 1", "rank 2", "rank 3"]
+    heights = [y for _, y in painted(page, "#load", "no_token")]
+    assert max(heights) - min(heights) == pytest.approx(46 * 2 / 9, abs=1.5)
+    page.click("#load .link")
+    assert painted(page, "#load .lanes:nth-of-type(7)", "queue")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_socket_wait_and_engine_wait_differ_in_lightness_everywhere(show, scheme):
+    def luminance(name):
+        colour = page.value(f"getComputedStyle(document.body).getPropertyValue('--{name}')")
+        channels = [int(colour[at : at + 2], 16) / 255 for at in (1, 3, 5)]
+        return sum(w * c**2.2 for w, c in zip((0.2126, 0.7152, 0.0722), channels, strict=True))
+
+    capture = three_requests()
+    scenes.unread(capture, 3000 * MS, 400 * MS)
+    page = show(capture, scheme=scheme)
+    for card in "#over-time", "#by-length", "#distribution":
+        for colour, exchange in ("socket_wait", 4), ("engine_wait", 1):
+            page.click_at(*min(painted(page, card, colour)))
+            assert selected(page).endswith(f"-{exchange}")
+    for card in "#summary", "#lists":
+        colours = page.each(f"{card} .bar", "e.style.getPropertyValue('--colour')")
+        assert "var(--socket_wait)" in colours
+        assert "var(--queue)" not in colours
+    dark, light = sorted(map(luminance, ["socket_wait", "engine_wait"]))
+    assert (light + 0.05) / (dark + 0.05) > 2

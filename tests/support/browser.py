@@ -19,7 +19,15 @@ FLAGS = """--headless --no-sandbox --disable-gpu --remote-debugging-pipe --no-fi
     --disable-background-networking --disable-component-update --disable-sync --no-pings
     --disable-breakpad --disable-crash-reporter --disable-domain-reliability --disable-extensions
     --metrics-recording-only --hide-scrollbars --disable-lcd-text"""
-KEY_CODES = {"Tab": 9, "Enter": 13, "End": 35, "Home": 36, "ArrowLeft": 37, "ArrowRight": 39}
+KEY_CODES = {
+    "Tab": 9,
+    "Enter": 13,
+    "PageDown": 34,
+    "End": 35,
+    "Home": 36,
+    "ArrowLeft": 37,
+    "ArrowRight": 39,
+}
 
 
 class Browser:

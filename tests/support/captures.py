@@ -72,16 +72,17 @@ class Capture:
     def step(self, end_ns, running=0, waiting=0, kv_ppm=0, rank=0):
         self.add(end_ns, STEP, PID, rank, self.stamp(end_ns), 1, running, waiting, kv_ppm)
 
-    def arrive(self, at_ns, stream=1, text=None, is_client=0):
+    def arrive(self, at_ns, stream=1, text=None, is_client=0, size=100, unread_ns=0):
         """Adds a request, and returns its exchange id.
 
         text goes in every field that a client sets.
         """
         self.count += 1
-        start_ns = START_NS + at_ns
-        request = ("127.0.0.1:1", text or "/v1/completions", text, None, 1, start_ns, start_ns)
+        start_ns, at_ns = START_NS + at_ns, at_ns + unread_ns
+        read_ns = START_NS + at_ns
+        request = ("127.0.0.1:1", text or "/v1/completions", text, None, 1, start_ns, read_ns)
         self.add(at_ns, REQUEST, self.count, PID, *request, 8000, is_client)
-        self.add(at_ns, READ, self.count, start_ns, 0, 100, stream, text or "tiny")
+        self.add(at_ns, READ, self.count, start_ns, 0, size, stream, text or "tiny")
         return self.count
 
     def reply(self, at_ns, exchange, stream=1, name=None):

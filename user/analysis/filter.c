@@ -256,3 +256,21 @@ bool filter_passes(const struct filter *filter, const struct record *record, con
 			return false;
 	return true;
 }
+
+struct period filter_period(const struct filter *filter, int64_t run_start_unix_ns)
+{
+	struct period period = { INT64_MIN, INT64_MAX };
+
+	for (size_t i = 0; i < filter->count; i++) {
+		const struct condition *bound = &filter->conditions[i];
+		int64_t at_ns = bound->number + (bound->from_run_start ? run_start_unix_ns : 0);
+
+		if (bound->field != F_START_TIME || bound->is_null)
+			continue;
+		if (bound->comparison == AT_LEAST || bound->comparison == ABOVE)
+			period.from_ns = MAX(period.from_ns, at_ns);
+		else if (bound->comparison == BELOW || bound->comparison == AT_MOST)
+			period.until_ns = MIN(period.until_ns, at_ns);
+	}
+	return period;
+}

@@ -38,3 +38,5 @@ int filter_date(struct filter *filter, const struct buffer *periods);
 int filter_date_for_live_run(struct filter *filter, int64_t now_unix_ns);
 
 bool filter_passes(const struct filter *filter, const struct record *record, const struct run *run);
+/* The period that the conditions on start_time allow. An open end is INT64_MIN or INT64_MAX. */
+struct period filter_period(const struct filter *filter, int64_t run_start_unix_ns);

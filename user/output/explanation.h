@@ -34,5 +34,9 @@ static inline bool explained_halves(const struct explained_request *explained,
 	return true;
 }
 
+#define BLOCKER_LABEL_BYTES 160
+
+/* Says what a blocker did, after its id if it is a request. */
+void label_blocker(char to[BLOCKER_LABEL_BYTES], const struct blocker *blocker);
 void table_explanation(const struct output *output, const struct explained_request *explained);
 void json_explanation(const struct output *output, const struct explained_request *explained);

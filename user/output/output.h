@@ -59,6 +59,8 @@ struct format {
 	/* Optional. Called in place of end() after a failure, or if there was no run. */
 	void (*discard)(struct output *output);
 	bool is_binary;
+	/* Optional. Gets every record before record() does, even one that is not to be listed. */
+	void (*any_record)(struct output *output, const struct record *record);
 };
 
 /* NULL if no format has that name. */

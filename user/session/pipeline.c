@@ -53,6 +53,14 @@ static bool take_record(void *context, const struct record *record, const struct
 	return results_take(pipeline->results, record, run);
 }
 
+/* Only after_event can tell servers apart, so the other hooks follow the main server alone. */
+static struct watcher watcher_for(struct results *results, bool is_main)
+{
+	struct watcher watcher = results_watcher(results);
+
+	return is_main ? watcher : (struct watcher){ .context = results, watcher.after_event };
+}
+
 int pipeline_open(struct results *results, struct exports *exports, const char *capture_path,
 		  bool is_main, struct pipeline **pipeline)
 {
@@ -73,9 +81,7 @@ int pipeline_open(struct results *results, struct exports *exports, const char *
 		return error;
 	}
 	new->timeline = timeline_with_stages(take_record, new);
-	/* A watcher can follow the events of only one server. */
-	if (is_main)
-		timeline_watch(new->timeline, results_watcher(results));
+	timeline_watch(new->timeline, watcher_for(results, is_main));
 	new->merger = merger_new((struct event_sink){ take_event, new });
 	new->input = merger_input(new->merger);
 	*pipeline = new;

@@ -110,11 +110,20 @@ static void watch_gpu_work(void *context, int64_t pid, const struct gpu_work *wo
 		results->options->format->watcher.gpu_work(&results->output, pid, work, name);
 }
 
+static void watch_after_event(void *context, const struct event *event, const struct run *run,
+			      const struct jobs *jobs)
+{
+	struct results *results = context;
+
+	results->options->format->watcher.after_event(&results->output, event, run, jobs);
+}
+
 struct watcher results_watcher(struct results *results)
 {
-	return (struct watcher){ watch_event,
-				 results->options->format->watcher.gpu_work ? watch_gpu_work : NULL,
-				 results };
+	const struct watcher *wanted = &results->options->format->watcher;
+
+	return (struct watcher){ watch_event, wanted->gpu_work ? watch_gpu_work : NULL, results,
+				 wanted->after_event ? watch_after_event : NULL };
 }
 
 void results_refresh(struct results *results, int64_t now_ns)
@@ -143,6 +152,8 @@ bool results_take(void *context, const struct record *record, const struct run *
 	results_begin(results);
 	if (shows_summary(results))
 		advisor_add(results->advisor, record, run, is_counted);
+	if (results->options->format->any_record)
+		results->options->format->any_record(&results->output, record);
 	if (!is_counted) {
 		results->filtered_out++;
 		return true;

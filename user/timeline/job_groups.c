@@ -267,6 +267,8 @@ void group_note_request_bytes(struct group *group, int64_t bytes)
 void group_abandon(struct jobs *jobs, struct group *group, int64_t left_ns)
 {
 	group->left_ns = left_ns;
-	for (const struct job *job = group->jobs; job; job = job->next_in_group)
+	for (struct job *job = group->jobs; job; job = job->next_in_group) {
 		job_interval_prolong(jobs, job);
+		jobs_update_stage(jobs, job);
+	}
 }

@@ -73,8 +73,24 @@ static void unindex(struct jobs *jobs, struct job *job)
 	job->indexed = false;
 }
 
+static void set_stage(struct jobs *jobs, struct job *job, enum job_stage stage)
+{
+	jobs->in_stage[job->stage] -= job->stage != JOB_IS_OVER;
+	jobs->in_stage[stage] += stage != JOB_IS_OVER;
+	job->stage = stage;
+}
+
+void jobs_update_stage(struct jobs *jobs, struct job *job)
+{
+	if (job_has_ended(job) || known(job->group->left_ns))
+		set_stage(jobs, job, JOB_IS_OVER);
+	else
+		set_stage(jobs, job, job->outputs ? JOB_HAS_TOKEN : JOB_HAS_NO_TOKEN);
+}
+
 void jobs_remove(struct jobs *jobs, struct job *job)
 {
+	set_stage(jobs, job, JOB_IS_OVER);
 	unindex(jobs, job);
 	starts_cancel(jobs, job);
 	gpu_time_release(job->gpu_time);
@@ -162,6 +178,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 	HASH_ADD_KEYPTR(hh, jobs->by_id, job->id, strlen(job->id), job);
 	jobs->oldest_without_token = jobs->oldest_without_token ?: job;
 	jobs->count++;
+	jobs_update_stage(jobs, job);
 }
 
 static void take_mark(struct jobs *jobs, struct job *job, const struct event *event)
@@ -271,7 +288,7 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 void jobs_take(struct jobs *jobs, const struct event *event)
 {
 	struct front_end *front_end = front_ends_get(&jobs->front_ends, event->pid);
-	struct job *job;
+	struct job *job = NULL;
 
 	if (!front_end) {
 		jobs->over_limit++;
@@ -316,6 +333,8 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 	default:
 		break;
 	}
+	if (job)
+		jobs_update_stage(jobs, job);
 	find_oldest_without_token(jobs, jobs->oldest_without_token);
 }
 

@@ -22,6 +22,9 @@ struct job_output {
 	int64_t tokens_before; /* in the job's earlier outputs */
 };
 
+/* How far a job has come. It is over once it has ended, or its client has left. */
+enum job_stage { JOB_IS_OVER, JOB_HAS_NO_TOKEN, JOB_HAS_TOKEN, JOB_STAGES };
+
 /* Only jobs.c writes a job, but for the last two members. */
 struct job {
 	char *id;
@@ -39,6 +42,7 @@ struct job {
 	char *finish_reason, *adapter, *shared_id;
 	enum deferral deferral;
 	enum serving_role role; /* or 0 */
+	enum job_stage stage;
 
 	int64_t channel_losses;		/* its front end's count, when it was submitted */
 	bool missed_first, missed_some; /* of its outputs, which were lost or cannot be trusted */
@@ -71,6 +75,8 @@ struct jobs {
 	int64_t first_ns, now_ns; /* of the first event and of the latest */
 	int64_t lost_until_ns;	  /* the end of the latest loss of records, on any socket */
 
+	int64_t in_stage[JOB_STAGES]; /* counts of the jobs that are not over */
+
 	/* Each of these is written only by its own module, or by the one that is named. */
 	struct front_ends front_ends;
 	struct job_groups groups;
@@ -101,6 +107,8 @@ void jobs_miss_events(struct jobs *jobs, int64_t from_ns, int64_t until_ns);
 void jobs_note_possible_loss(const struct jobs *jobs, const struct group *group);
 /* Marks the outputs of a group's jobs as misread, so that no figure is taken from them. */
 void jobs_distrust(const struct group *group);
+/* Call this when the job's client has left. */
+void jobs_update_stage(struct jobs *jobs, struct job *job);
 /* Frees one job. This is for job_groups.c, which decides how long jobs are kept. */
 void jobs_remove(struct jobs *jobs, struct job *job);
 

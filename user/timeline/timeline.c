@@ -357,6 +357,8 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 	else
 		take_run_event(timeline, event);
 	timeline->run.over_limit = timeline->over_limit + timeline->jobs.over_limit;
+	if (watcher->after_event)
+		watcher->after_event(watcher->context, event, &timeline->run, &timeline->jobs);
 }
 
 void timeline_finish(struct timeline *timeline)

@@ -8,6 +8,8 @@
 #include "diagnose/wording.h"
 #include "output/conditions.h"
 #include "output/html/curves.h"
+#include "output/html/explained.h"
+#include "output/html/load.h"
 #include "output/html/rows.h"
 #include "output/json/documents.h"
 #include "output/text/sections.h"
@@ -26,18 +28,38 @@ EMBED(text_js, "text.js");
 EMBED(records_js, "records.js");
 EMBED(chart_js, "chart.js");
 EMBED(plots_js, "plots.js");
+EMBED(load_js, "load.js");
 EMBED(model_js, "model.js");
 EMBED(overview_js, "overview.js");
 EMBED(tables_js, "tables.js");
+EMBED(blockers_js, "blockers.js");
 EMBED(waterfall_js, "waterfall.js");
 EMBED(main_js, "main.js");
+
+/* What is gathered for the page while the run goes on. */
+struct page {
+	struct html_rows *rows;
+	struct html_explained *explained;
+	struct html_load *load;
+};
+
+static struct page *page_of(struct output *output)
+{
+	if (!output->state) {
+		struct page *page = output->state = xzalloc(sizeof(*page));
+
+		*page = (struct page){ html_rows_new(), html_explained_new(), html_load_new() };
+	}
+	return output->state;
+}
 
 /* Inline modules cannot import each other, so they are joined into one and lose their imports. */
 static void put_scripts(FILE *file)
 {
-	static const char *const modules[] = { text_js,	  records_js,	chart_js,
-					       plots_js,  model_js,	overview_js,
-					       tables_js, waterfall_js, main_js };
+	static const char *const modules[] = {
+		text_js,     records_js, chart_js,    plots_js,	    load_js, model_js,
+		overview_js, tables_js,	 blockers_js, waterfall_js, main_js,
+	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(modules); i++) {
 		const char *rest = modules[i];
@@ -166,21 +188,29 @@ static void put_comparison(struct json *json, const struct compared *comparison)
 
 static void discard(struct output *output)
 {
-	html_rows_free(output->state);
+	struct page *page = page_of(output);
+
+	html_rows_free(page->rows);
+	html_explained_free(page->explained);
+	html_load_free(page->load);
+	free(page);
 	output->state = NULL;
 }
 
 /* comparison is NULL for a report, here and in put_page(). */
-static void put_data(const struct output *output, const struct totals *totals,
+static void put_data(struct output *output, const struct totals *totals,
 		     const struct compared *comparison)
 {
+	struct page *page = page_of(output);
 	struct json json = { fopencookie(output->file, "w",
 					 (cookie_io_functions_t){ .write = write_escaped }) };
 
 	if (!json.file)
 		return;
 	json_begin_object(&json, NULL);
-	html_rows_put(&json, "rows", output->state, output);
+	html_rows_put(&json, "rows", page->rows, output);
+	html_explained_put(&json, "explained", page->explained, output);
+	html_load_put(&json, "load", page->load, totals);
 	json_flag(&json, "is_quiet", output->listing == LIST_NONE);
 	put_conditions(&json, totals);
 	if (comparison)
@@ -233,9 +263,21 @@ static void put_page(struct output *output, const struct totals *totals,
 
 static void keep_record(struct output *output, const struct record *record)
 {
-	if (!output->state)
-		output->state = html_rows_new();
-	html_rows_add(output->state, output, record);
+	html_rows_add(page_of(output)->rows, output, record);
+	html_explained_add(page_of(output)->explained, record);
+}
+
+static void take_any_record(struct output *output, const struct record *record)
+{
+	html_explained_take_other(page_of(output)->explained, record);
+}
+
+static void take_event(void *context, const struct event *event, const struct run *run,
+		       const struct jobs *jobs)
+{
+	struct output *output = context;
+
+	html_load_take(page_of(output)->load, output->filter, event, run, jobs);
 }
 
 static void end(struct output *output, const struct totals *totals)
@@ -250,4 +292,12 @@ void html_comparison(struct output *output, const struct compared *comparison)
 	put_page(output, &servers, comparison);
 }
 
-const struct format html_format = { "html", true, keep_record, end, .discard = discard };
+const struct format html_format = {
+	.name = "html",
+	.has_summary = true,
+	.record = keep_record,
+	.end = end,
+	.watcher.after_event = take_event,
+	.discard = discard,
+	.any_record = take_any_record,
+};

@@ -4,8 +4,7 @@
 #include "output/json/writer.h"
 #include "output/output.h"
 
-#define MAX_SAMPLED_ROWS 100000
-#define MAX_SLOW_ROWS 1000 /* for each view, in addition to the sample */
+#define MAX_SAMPLED_ROWS 100000 /* in addition to each view's slowest */
 
 struct html_rows;
 
@@ -14,6 +13,9 @@ void html_rows_free(struct html_rows *rows);
 /* output gives the columns. */
 void html_rows_add(struct html_rows *rows, const struct output *output,
 		   const struct record *record);
-/* Writes the JSON object that page/records.js reads. rows may be NULL. */
+/* Writes the JSON object that page/records.js reads. */
 void html_rows_put(struct json *json, const char *key, const struct html_rows *rows,
 		   const struct output *output);
+/* Writes one record as such a row. */
+void html_row_put(struct json *json, const char *key, const struct output *output,
+		  const struct record *record);

@@ -62,20 +62,13 @@ static struct trace *trace_of(struct output *output)
 /* Steps and kernels are not records, so only the filter's bounds on time apply to them. */
 static void narrow_canvas(struct trace *trace, const struct filter *filter)
 {
-	struct canvas *canvas = &trace->canvas;
+	int64_t offset_ns = trace->tracks.offset_ns;
+	struct period period = filter_period(filter, trace->start_ns + offset_ns);
 
-	for (size_t i = 0; filter && i < filter->count; i++) {
-		const struct condition *bound = &filter->conditions[i];
-		int64_t at_ns = bound->number + (bound->from_run_start ? trace->start_ns :
-									 -trace->tracks.offset_ns);
-
-		if (bound->field != F_START_TIME || bound->is_null)
-			continue;
-		if (bound->comparison == AT_LEAST || bound->comparison == ABOVE)
-			canvas->since_ns = MAX(canvas->since_ns, at_ns);
-		else if (bound->comparison == BELOW || bound->comparison == AT_MOST)
-			canvas->until_ns = MIN(canvas->until_ns, at_ns);
-	}
+	if (period.from_ns != INT64_MIN)
+		trace->canvas.since_ns = period.from_ns - offset_ns;
+	if (period.until_ns != INT64_MAX)
+		trace->canvas.until_ns = period.until_ns - offset_ns;
 }
 
 /*

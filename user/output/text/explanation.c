@@ -223,7 +223,7 @@ static void put_steps(struct chart *chart, const struct explanation *explanation
 	put_step_rows(chart, steps + waited, count - waited);
 }
 
-static void label_blocker(char to[TEXT_BYTES], const struct blocker *blocker)
+void label_blocker(char to[BLOCKER_LABEL_BYTES], const struct blocker *blocker)
 {
 	bool is_request = blocker->group || blocker->exchange;
 	int used = is_request ? sprintf(to, "%.31s ", blocker->id ?: "a request") : 0;
@@ -242,7 +242,7 @@ static void label_blocker(char to[TEXT_BYTES], const struct blocker *blocker)
 static void put_blockers(struct chart *chart, const struct explanation *explanation)
 {
 	int64_t rows = 0, members = 0;
-	char label[TEXT_BYTES];
+	char label[BLOCKER_LABEL_BYTES];
 
 	FOR_EACH_ITEM (const struct blocker, blocker, &explanation->blockers) {
 		members += blocker->kind == BLOCKER_SHARED_DECODE;

@@ -1,8 +1,9 @@
 // A canvas with axes, whose marks can be hovered, clicked, and walked with the arrow keys.
-import { byId, colourName, el, moment, number, visible } from "./text.js";
+import { byId, colourName, el, isStriped, moment, number, visible } from "./text.js";
 
 const MARGIN = { left: 54, right: 12, top: 16, bottom: 22 };
 const REACH_PX = 24;
+const HATCH_PX = 4;
 const CLOCK_STEPS_S = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200];
 
 function roundStep(least) {
@@ -74,16 +75,20 @@ export function clockScale(first, last) {
 			moment(at).slice(from, to),
 		]);
 	};
-	return { share: (value) => (value - low) / (high - low), ticks };
+	return {
+		share: (value) => (value - low) / (high - low),
+		valueAt: (share) => low + share * (high - low),
+		ticks,
+	};
 }
 
 // The canvas and axes that a plot draws on. Each mark is { x, y, bottom?, entry, tell() }, where
 // tell() gives the lines of its tooltip. The arrow keys follow the order of the marks.
-class Frame {
+export class Frame {
 	marks = [];
 	#colours = new Map();
 
-	constructor(canvas) {
+	constructor(canvas, { top, bottom } = MARGIN) {
 		const { width, height } = canvas.getBoundingClientRect();
 		canvas.width = width * devicePixelRatio;
 		canvas.height = height * devicePixelRatio;
@@ -91,9 +96,9 @@ class Frame {
 		this.pen.scale(devicePixelRatio, devicePixelRatio);
 		this.pen.font = `11px ${getComputedStyle(canvas).fontFamily}`;
 		this.left = MARGIN.left;
-		this.top = MARGIN.top;
+		this.top = top;
 		this.width = Math.max(width - MARGIN.left - MARGIN.right, 40);
-		this.height = height - MARGIN.top - MARGIN.bottom;
+		this.height = height - top - bottom;
 	}
 
 	// name is a record field, or another colour that page.css defines.
@@ -106,6 +111,21 @@ class Frame {
 	box(colour, x, y, width, height) {
 		this.pen.fillStyle = this.colour(colour);
 		this.pen.fillRect(x, y, width, height);
+		if (isStriped(colour)) this.hatch("stripe", x, y, width, height);
+	}
+
+	// The lines of neighbouring boxes join up.
+	hatch(colour, x, y, width, height) {
+		const key = `hatch ${colour}`;
+		if (!this.#colours.has(key)) {
+			const tile = new OffscreenCanvas(HATCH_PX, HATCH_PX);
+			const pen = tile.getContext("2d");
+			pen.fillStyle = this.colour(colour);
+			for (let at = 0; at < HATCH_PX; at++) pen.fillRect(at, HATCH_PX - 1 - at, 1, 1);
+			this.#colours.set(key, this.pen.createPattern(tile, "repeat"));
+		}
+		this.pen.fillStyle = this.#colours.get(key);
+		this.pen.fillRect(x, y, width, height);
 	}
 
 	dot(colour, x, y, radius) {
@@ -113,6 +133,7 @@ class Frame {
 		this.pen.beginPath();
 		this.pen.arc(x, y, radius, 0, 2 * Math.PI);
 		this.pen.fill();
+		if (isStriped(colour)) this.dot("stripe", x, y, radius / 2);
 	}
 
 	cross(x, y) {
@@ -148,6 +169,32 @@ class Frame {
 			);
 		}
 	}
+}
+
+// Shows lines beside a point of the window, or hides the tooltip if there are none.
+export function showTip(lines, x, y) {
+	const tip = byId("tip");
+	tip.hidden = !lines;
+	if (!lines) return;
+	tip.textContent = lines.map(visible).join("\n");
+	tip.style.left = `${Math.max(Math.min(x + 14, innerWidth - tip.offsetWidth - 20), 0)}px`;
+	tip.style.top = `${Math.min(y + 14, innerHeight - tip.offsetHeight - 4)}px`;
+}
+
+// Where a key leads from one of `count` places in a row, or null if it is no such key.
+export function placeAfterKey(event, at, count) {
+	const leap = Math.ceil(count / 10);
+	const goals = {
+		ArrowLeft: at - 1,
+		ArrowRight: at + 1,
+		PageUp: at - leap,
+		PageDown: at + leap,
+		Home: 0,
+		End: Infinity,
+	};
+	if (!(event.key in goals)) return null;
+	event.preventDefault();
+	return Math.max(Math.min(goals[event.key], count - 1), 0);
 }
 
 export class Chart {
@@ -200,14 +247,9 @@ export class Chart {
 	}
 
 	#hover(event) {
-		const tip = byId("tip");
 		const mark = event && this.#frame.marks[this.#nearest(event)];
-		tip.hidden = !mark;
 		this.canvas.style.cursor = mark ? "pointer" : "";
-		if (!mark) return;
-		tip.textContent = mark.tell().map(visible).join("\n");
-		tip.style.left = `${Math.max(Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20), 0)}px`;
-		tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight - 4)}px`;
+		showTip(mark?.tell(), event?.clientX, event?.clientY);
 	}
 
 	#pick(index, select, isByPointer) {
@@ -222,17 +264,6 @@ export class Chart {
 			marks[this.#at]?.entry === this.#selected
 				? this.#at
 				: marks.findIndex(({ entry }) => entry === this.#selected);
-		const leap = Math.ceil(marks.length / 10);
-		const goals = {
-			ArrowLeft: at - 1,
-			ArrowRight: at + 1,
-			PageUp: at - leap,
-			PageDown: at + leap,
-			Home: 0,
-			End: Infinity,
-		};
-		if (!(event.key in goals)) return;
-		event.preventDefault();
-		this.#pick(Math.max(Math.min(goals[event.key], marks.length - 1), 0), select, false);
+		this.#pick(placeAfterKey(event, at, marks.length), select, false);
 	}
 }

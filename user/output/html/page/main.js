@@ -1,12 +1,14 @@
 // Reads the data, and keeps every section of the page on the same view and the same request.
+import { showLoad } from "./load.js";
 import { showOverview, showTiles } from "./overview.js";
-import { outline, showPlots } from "./plots.js";
-import { readViews, weightOf } from "./records.js";
+import { clockOf, outline, showPlots } from "./plots.js";
+import { readViews, unpack, weightOf } from "./records.js";
 import { markInLists, showLists, showSummary } from "./tables.js";
 import { byId, choices, el, fill, number } from "./text.js";
 import { showRequest } from "./waterfall.js";
 
 const data = JSON.parse(byId("data").textContent);
+let views, places, load, shownView;
 let charts = [];
 let drawnWidth = 0;
 
@@ -15,28 +17,35 @@ function drawCharts() {
 	for (const chart of charts) chart.draw();
 }
 
-function showView(view, first = view.timed[0] ?? view.all[0]) {
-	const show = (entry) => {
-		showRequest(view, entry, data);
-		markInLists(entry);
-		for (const chart of charts) chart.show(entry);
-	};
-	const select = (entry, bringsIntoView) => {
-		show(entry);
-		fill(byId("spoken"), outline(view, entry).join(", "));
-		// In a narrow window the request panel is not beside the charts, so scroll to it.
-		if (bringsIntoView && getComputedStyle(byId("request")).position !== "sticky")
-			byId("request").scrollIntoView({ block: "nearest" });
-	};
+function showEntry(entry, from) {
+	showRequest(shownView, entry, data, actionFor, from);
+	markInLists(entry);
+	for (const chart of charts) chart.show(entry);
+}
+
+function selectEntry(entry, bringsIntoView, from) {
+	showEntry(entry, from);
+	fill(byId("spoken"), outline(shownView, entry).join(", "));
+	// In a narrow window the request panel is not beside the charts, so scroll to it.
+	if (bringsIntoView && getComputedStyle(byId("request")).position !== "sticky")
+		byId("request").scrollIntoView({ block: "start" });
+}
+
+function showView(view) {
+	const clock = clockOf(view, load.servers.length > 0);
+	shownView = view;
 	showTiles(view, data);
 	showSummary(view);
-	showLists(view, select);
-	charts = showPlots(view, select);
-	show(first);
+	showLists(view, selectEntry);
+	charts = [
+		...showPlots(view, clock, selectEntry),
+		...showLoad(view, clock, load, data, selectEntry),
+	];
+	showEntry(view.timed[0] ?? view.all[0]);
 	drawCharts();
 }
 
-function showViews(views) {
+function showViews() {
 	const name = (view) =>
 		`${view.name} · ${number((view.figures?.count ?? 0) + weightOf(view.untimed))}`;
 	if (views.length > 1)
@@ -57,21 +66,22 @@ function showViews(views) {
 	);
 }
 
-function actionFor(views, id) {
-	const hasId = (entry) => entry.id === id;
-	const view = views.find(({ all }) => all.some(hasId));
-	if (!view) return null;
+function actionFor(id, from) {
+	if (!places.has(id)) return null;
 	return () => {
-		byId("views").querySelectorAll("button")[views.indexOf(view)]?.click();
-		showView(view, view.all.find(hasId));
+		const { entry, view } = places.get(id);
+		if (view !== shownView) byId("views").querySelectorAll("button")[views.indexOf(view)].click();
+		selectEntry(entry, false, from);
 		byId("request").focus();
+		byId("request").scrollTop = 0;
 	};
 }
 
 try {
-	const views = await readViews(data);
-	showOverview(data, (id) => actionFor(views, id));
-	showViews(views);
+	[views, places] = await readViews(data);
+	load = await unpack(data.load);
+	showOverview(data, actionFor);
+	showViews();
 	new ResizeObserver(() => byId("requests").clientWidth !== drawnWidth && drawCharts()).observe(
 		byId("requests"),
 	);

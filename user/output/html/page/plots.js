@@ -86,9 +86,18 @@ function drawPoints(frame, view, entries, place, drawDot) {
 	}
 }
 
-function plotOverTime(frame, view, entries, pick) {
-	const starts = Float64Array.from(entries, (entry) => entry.start).sort();
-	const clock = clockScale(starts[0], starts.at(-1));
+// The time axis of a view. It runs to the last arrival, or on to the end of the last wait.
+export function clockOf(view, coversWaits) {
+	let [first, last] = [Infinity, -Infinity];
+	for (const { start, value } of view.drawn) {
+		if (start === null) continue;
+		first = Math.min(first, start);
+		last = Math.max(last, coversWaits ? start + value : start);
+	}
+	return first <= last ? clockScale(first, last) : null;
+}
+
+function plotOverTime(frame, view, entries, pick, clock) {
 	const count = Math.floor(frame.width / (entries.length > MOST_DOTS ? 5 : 10));
 	const binOf = (entry) => Math.floor(clock.share(entry.start) * count);
 	const bins = [
@@ -214,7 +223,7 @@ function legend(view) {
 }
 
 // Fills the three cards, and returns their charts, which have yet to be drawn.
-export function showPlots(view, select) {
+export function showPlots(view, clock, select) {
 	const measure = view.isPairs ? "The gap" : "TTFT";
 	const charts = [];
 	const card = (id, title, entries, plot, ...notes) => {
@@ -248,7 +257,7 @@ export function showPlots(view, select) {
 		"over-time",
 		`${measure} over time`,
 		dated,
-		(frame) => plotOverTime(frame, view, dated, pick),
+		(frame) => plotOverTime(frame, view, dated, pick, clock),
 		legend(view),
 		el("p.note", `By arrival, in UTC. A bar is one request from its slice of time${dots}.`),
 	);

@@ -1,6 +1,8 @@
 // Unpacks the records that rows.c wrote, and sorts them into views: one for each kind of request.
 
 const CLIENT_ROWS = ["backlog_ms", "dns_ms", "connect_ms", "tls_ms"];
+// The parts of these components have different cures, so each part has a colour of its own.
+const SPLIT_COMPONENTS = ["queue_ms"];
 const GAP_PARTS = ["rtt_ms", "transmit_ms", "client_delay_ms", "between_ms"];
 const PAIR_STRETCHES = ["server_ttft_ms", "transmit_ms", "rtt_ms", "between_ms", "client_delay_ms"];
 
@@ -41,19 +43,19 @@ class Entry {
 		return this.get("id") ?? this.get("server_id") ?? this.get("client_id");
 	}
 
-	// The entry's waterfall: a list of { field, component, from, length }, end to end.
+	// The entry's waterfall: a list of { field, colour, from, length }, end to end.
 	get stretches() {
-		const { fields, componentOf } = this.#layout;
+		const { fields, colourOf } = this.#layout;
 		const packed = this.#row[1];
 		const stretches = [];
 		let from = 0;
-		const lay = (field, component, length) => {
-			if (length) stretches.push({ field, component, from, length });
+		const lay = (field, colour, length) => {
+			if (length) stretches.push({ field, colour, from, length });
 			from += length ?? 0;
 		};
 		for (let at = 0; at < packed.length; at += 2) {
 			const field = fields[packed[at]];
-			lay(field, componentOf.get(field), packed[at + 1] / 1000);
+			lay(field, colourOf.get(field), packed[at + 1] / 1000);
 		}
 		if (this.isPair && this.isTimed)
 			for (const field of PAIR_STRETCHES) lay(field, field, this.get(field));
@@ -74,15 +76,21 @@ function layoutOf({ fields, columns, split }) {
 		shapes.set(text, shape);
 		return shape;
 	};
+	const parts = split.map(([field, component]) => [fields[field], fields[component]]);
+	const colourOf = ([field, component]) => [
+		field,
+		SPLIT_COMPONENTS.includes(component) ? field : component,
+	];
 	return {
 		fields,
-		componentOf: new Map(split.map(([field, component]) => [fields[field], fields[component]])),
+		componentOf: new Map(parts),
+		colourOf: new Map(parts.filter(([field]) => !SPLIT_COMPONENTS.includes(field)).map(colourOf)),
 		shapeOf: (text) => shapes.get(text) ?? readShape(text),
 	};
 }
 
-async function unpack(lines) {
-	if (!lines.length) return [];
+// Reads what packed.c wrote.
+export async function unpack(lines) {
 	const text = atob(lines.join(""));
 	const bytes = new Uint8Array(text.length);
 	for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
@@ -92,9 +100,9 @@ async function unpack(lines) {
 
 // The views, in the order of enum view in rows.c. figures is the view's section of the summary,
 // measure is the field that it plots, and parts are the fields that add up to the measure.
-function emptyViews(summary, componentOf) {
-	const components = [...new Set(componentOf.values())];
-	const server = { measure: "ttft_ms", parts: components, componentOf, before: [] };
+function emptyViews(summary, { componentOf, colourOf }) {
+	const parts = [...new Set(colourOf.values())];
+	const server = { measure: "ttft_ms", parts, componentOf, before: [] };
 	const client = { measure: "ttft_ms", parts: ["ttft_ms"], before: CLIENT_ROWS };
 	const pair = { measure: "gap_ms", parts: GAP_PARTS, before: CLIENT_ROWS, isPairs: true };
 	return [
@@ -105,15 +113,25 @@ function emptyViews(summary, componentOf) {
 	].map((view) => ({ ...view, all: [], caveats: (view.componentOf && summary.caveats) || [] }));
 }
 
-// Returns the views that have anything to show, with their entries sorted slowest first.
-export async function readViews({ rows, document: { summary } }) {
+// Returns the views that have anything to show, with their entries sorted slowest first, and a map
+// from each request's id to its entry and view.
+export async function readViews({ rows, explained, document: { summary } }) {
 	const layout = layoutOf(rows);
-	const views = emptyViews(summary, layout.componentOf);
+	const views = emptyViews(summary, layout);
+	const places = new Map();
+	const place = (row, weight) => {
+		const entry = new Entry(row, layout, weight);
+		places.set(entry.id, { entry, view: views[row[0]] });
+		return entry;
+	};
 	(await unpack(rows.packed)).forEach((row, index) => {
-		views[row[0]].all.push(
-			new Entry(row, layout, index < rows.sampled ? rows.others / rows.sampled : 1),
-		);
+		views[row[0]].all.push(place(row, index < rows.sampled ? rows.others / rows.sampled : 1));
 	});
+	// A request that is here only for its explanation is in no chart or list, which it would skew.
+	for (const explanation of await unpack(explained)) {
+		const entry = places.get(explanation.id)?.entry ?? place(explanation.row, 0);
+		entry.explanation = explanation;
+	}
 	for (const view of views) {
 		view.all.sort((a, b) => (b.value ?? 0) - (a.value ?? 0) || a.start - b.start);
 		view.timed = view.all.filter((entry) => entry.isTimed);
@@ -123,7 +141,7 @@ export async function readViews({ rows, document: { summary } }) {
 			(part) => view.figures?.[part].max || view.timed.some((entry) => entry.get(part)),
 		);
 	}
-	return views.filter((view) => view.figures || view.all.length);
+	return [views.filter((view) => view.figures || view.all.length), places];
 }
 
 export const weightOf = (entries) =>

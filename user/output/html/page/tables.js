@@ -49,27 +49,39 @@ function summaryRows({ figures, componentOf, before, isPairs, parts }) {
 	return [...plain(before), ...split, ["ttft_ms", "tr.total"], ...plain(AFTER_TTFT)];
 }
 
+// The fields in whose colours a row's swatch and bar are drawn: its own, its parts', or none.
+const coloursOf = ({ parts, componentOf }, field) =>
+	parts.filter((part) => part === field || componentOf?.get(part) === field);
+
+const shareOf = (row) => row.slowest_share ?? row.gap_share ?? null;
+
+function shareBars(view, colours) {
+	let from = 0;
+	return colours.map((colour) => {
+		const share = shareOf(view.figures[colour]);
+		from += share;
+		return share >= 0.005 && bar(colour, from - share, share);
+	});
+}
+
 function summaryRow(view, [field, tag, component]) {
 	const row = view.figures[field];
-	const share = row.slowest_share ?? row.gap_share ?? null;
-	const hasColour = field === component;
+	const share = shareOf(row);
+	const colours = component ? coloursOf(view, field) : [];
 	const remarks = [
 		view.before.includes(field) && "before the TTFT",
 		row.count < view.figures[view.measure].count && `in ${counted(row.count, "request")}`,
 	];
 	return el(
 		tag,
-		el("th", hasColour && swatch(field), marked(label(field), row.estimates)),
+		el(
+			"th",
+			colours.length > 0 && el("span.swatches", colours.map(swatch)),
+			marked(label(field), row.estimates),
+		),
 		["p50", "p95", "p99"].map((name) => el("td", number(row[name], 1))),
 		component && share !== null
-			? el(
-					"td.wide",
-					el(
-						"span.share",
-						percent(share),
-						el("span.track", hasColour && share >= 0.005 && bar(field, 0, share)),
-					),
-				)
+			? el("td.wide", el("span.share", percent(share), el("span.track", shareBars(view, colours))))
 			: el("td.wide.note", remarks.filter((text) => text).join(", ")),
 	);
 }
@@ -104,7 +116,7 @@ export function showSummary(view) {
 		);
 
 	const rows = summaryRows(view).filter(([field]) => figures[field].count);
-	const shareOf = isPairs ? "share of the gap" : componentOf && "share of the slowest 5%";
+	const shareHeading = isPairs ? "share of the gap" : componentOf && "share of the slowest 5%";
 	const slowest =
 		componentOf &&
 		`The slowest 5%: ${counted(figures.slowest_count, "request")}, from ${duration(figures.slowest_from_ms)}`;
@@ -112,7 +124,7 @@ export function showSummary(view) {
 		byId("summary"),
 		el("div.heading", el("h2", "Where the time went"), slowest && el("span.note", slowest)),
 		table(
-			["ms", "p50", "p95", "p99", el("th.wide", shareOf)],
+			["ms", "p50", "p95", "p99", el("th.wide", shareHeading)],
 			rows.map((row) => summaryRow(view, row)),
 		),
 		estimatesNote(
@@ -149,8 +161,8 @@ function listRow(view, entry, longest, select) {
 	const stretches = entry.stretches.filter(({ field }) => field !== "server_ttft_ms");
 	const origin = stretches[0]?.from;
 	const bars = stretches.map(
-		({ component, from, length }) =>
-			length > 0 && longest > 0 && bar(component, (from - origin) / longest, length / longest),
+		({ colour, from, length }) =>
+			length > 0 && longest > 0 && bar(colour, (from - origin) / longest, length / longest),
 	);
 	const row = el(
 		"tr.pick",

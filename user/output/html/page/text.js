@@ -39,9 +39,12 @@ export function fill(element, ...children) {
 }
 
 export const colourName = (field) => `--${field.replace(/_ms$/, "")}`;
+// One of the queue's three parts has a pattern, as three shades are too many to tell apart in grey.
+export const isStriped = (field) => field === "deferred_ms";
 
 export function tint(element, field) {
 	element.style.setProperty("--colour", `var(${colourName(field)})`);
+	element.classList.toggle("striped", isStriped(field));
 	return element;
 }
 
@@ -55,6 +58,8 @@ export function bar(field, from, length) {
 	element.classList.toggle("backward", length < 0);
 	return element;
 }
+
+export const link = (content, onclick) => Object.assign(el("button.link", content), { onclick });
 
 // A row of buttons of which exactly one is pressed, initially the first.
 export function choices(names, choose) {
@@ -102,6 +107,12 @@ export const number = (value, digits = 0) => (value === null ? "–" : FORMATS[d
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const marked = (text, isEstimate) => (isEstimate ? `${text} ~` : text);
+
+// For a column of times, which keeps one unit and has little room.
+export function milliseconds(ms) {
+	const size = Math.abs(ms);
+	return `${number(ms, size < 0.1 ? 3 : size < 10000 ? 1 : 0)} ms`;
+}
 
 export function duration(ms) {
 	if (ms === null) return "–";

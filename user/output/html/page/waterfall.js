@@ -1,5 +1,19 @@
 // The panel for the selected request: its waterfall, its cause and its fields.
-import { bar, byId, duration, el, fill, label, marked, moment, number, pairs } from "./text.js";
+import { evidenceOf, holdUps, unexplainedNote } from "./blockers.js";
+import {
+	bar,
+	byId,
+	duration,
+	el,
+	fill,
+	label,
+	link,
+	marked,
+	milliseconds,
+	moment,
+	number,
+	pairs,
+} from "./text.js";
 
 const FACTS = [
 	"outcome",
@@ -41,14 +55,14 @@ function waterfallOf(entry) {
 	const { stretches } = entry;
 	const edges = [0, ...stretches.map(({ from, length }) => from + length)];
 	const [low, span] = [Math.min(...edges), Math.max(...edges) - Math.min(...edges)];
-	const rows = stretches.map(({ field, component, from, length }) => {
-		const drawn = bar(component, (from - low) / span, length / span);
+	const rows = stretches.map(({ field, colour, from, length }) => {
+		const drawn = bar(colour, (from - low) / span, length / span);
 		drawn.classList.toggle("estimate", entry.isEstimate(field));
 		return el(
 			"tr",
 			el("th", marked(label(field), entry.isEstimate(field))),
 			el("td.wide", el("span.track", drawn)),
-			el("td", `${number(length, Math.abs(length) < 0.1 ? 3 : 1)} ms`),
+			el("td", milliseconds(length)),
 		);
 	});
 	return rows.length > 0 && el("table.waterfall", el("tbody", rows));
@@ -64,7 +78,7 @@ function headlineOf(view, entry) {
 
 function causeOf(entry, findings) {
 	const cause = entry.get("cause");
-	const finding = findings?.find(({ id }) => id === cause);
+	const finding = entry.explanation?.cause ?? findings?.find(({ id }) => id === cause);
 	return (
 		cause &&
 		el("p.cause", el("b", "Cause: "), finding && `${finding.title} `, el("code.quiet", cause))
@@ -81,7 +95,8 @@ function nextStep(id, lacksCapture) {
 	];
 }
 
-export function showRequest(view, entry, { findings, lacks_capture }) {
+// actionFor(id) is as in showOverview(). `from` is the request whose blocker this one is, if any.
+export function showRequest(view, entry, { findings, lacks_capture, rows }, actionFor, from) {
 	const panel = byId("request");
 	if (!entry) return fill(panel);
 
@@ -95,6 +110,7 @@ export function showRequest(view, entry, { findings, lacks_capture }) {
 	everything.open = panel.querySelector("details")?.open;
 	return fill(
 		panel,
+		from && link(["← Back to ", el("code", from.id)], actionFor(from.id)),
 		el(
 			"div.heading",
 			el(
@@ -108,9 +124,12 @@ export function showRequest(view, entry, { findings, lacks_capture }) {
 			el("code.quiet", entry.id),
 		),
 		el("p", el("span.figure", figure), " ", el("span.quiet", meaning)),
-		waterfallOf(entry),
-		entry.get("events_lost") === 1 && el("p.bad", "Events were lost while this request was open."),
 		causeOf(entry, findings),
+		evidenceOf(entry),
+		waterfallOf(entry),
+		holdUps(entry, actionFor),
+		entry.get("events_lost") === 1 && el("p.bad", "Events were lost while this request was open."),
+		unexplainedNote(entry, rows.slowest),
 		explained && nextStep(explained, lacks_capture),
 		factsOf(entry, FACTS, label),
 		everything,

@@ -1,0 +1,174 @@
+/* Cuts an explanation down, and writes it. Times count from the request's arrival. */
+#include "output/html/brief.h"
+
+#include <stdlib.h>
+
+#include "analysis/waterfall.h"
+#include "diagnose/wording.h"
+#include "engine/engine.h"
+#include "output/explanation.h"
+
+/* A step is drawn apart if the wait is at most this many times as long. */
+#define MOST_STEPS_APART 40
+/* About how many steps take as much work as one blocker. */
+#define STEPS_PER_BLOCKER 16
+
+struct step_run {
+	int64_t from_us, until_us, count;
+	bool is_short;
+};
+
+static void add_step(struct brief_steps *steps, const struct explanation_step *step,
+		     int64_t wait_us)
+{
+	int64_t length_us = step->until_us - step->from_us;
+	struct step_run piece = { step->from_us, step->until_us, 1,
+				  length_us <= wait_us / MOST_STEPS_APART };
+	size_t count = ITEM_COUNT(struct step_run, &steps->pieces);
+	struct step_run *last = count ? (struct step_run *)steps->pieces.data + count - 1 : NULL;
+
+	steps->count++;
+	steps->longest_us = MAX(steps->longest_us, length_us);
+	steps->running = MAX(steps->running, step->running);
+	steps->waiting = MAX(steps->waiting, step->waiting);
+	steps->kv_usage_ppm = MAX(steps->kv_usage_ppm, step->kv_usage_ppm);
+	steps->deferred = MAX(steps->deferred, step_detail(step->details.counts[STEP_DEFERRED]));
+	if (last && last->is_short && piece.is_short) {
+		last->until_us = piece.until_us;
+		last->count++;
+	} else {
+		buffer_append(&steps->pieces, &piece, sizeof(piece));
+	}
+}
+
+/* Keeps the first blockers, in a new buffer so that the memory of the rest is freed. */
+static void cut_blockers(struct brief *brief)
+{
+	struct buffer *blockers = &brief->explanation.blockers, kept = {};
+
+	explanation_sort(&brief->explanation);
+	FOR_EACH_ITEM (struct blocker, blocker, blockers) {
+		bool is_fellow = blocker->kind == BLOCKER_SHARED_DECODE;
+
+		if (!is_fellow && ITEM_COUNT(struct blocker, &kept) < MAX_BRIEF_BLOCKERS) {
+			buffer_append(&kept, blocker, sizeof(*blocker));
+			continue;
+		}
+		brief->fellow_decoders += is_fellow;
+		brief->more_blockers += !is_fellow;
+		free(blocker->id);
+		free(blocker->request_id);
+	}
+	buffer_free(blockers);
+	*blockers = kept;
+}
+
+size_t brief_build(struct brief *brief, const struct record *record)
+{
+	const struct brief_steps none = { .running = UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN };
+	struct explanation *explanation = &brief->explanation;
+
+	*brief = (struct brief){ .server = server_key_of(record), .waited = none, .own = none };
+	record_keep(&brief->record, record);
+	explanation_build(explanation, record);
+
+	size_t work = ITEM_COUNT(struct explanation_step, &explanation->steps) / STEPS_PER_BLOCKER +
+		      ITEM_COUNT(struct blocker, &explanation->blockers);
+
+	FOR_EACH_ITEM (const struct explanation_step, step, &explanation->steps)
+		add_step(step->is_own ? &brief->own : &brief->waited, step, record_wait_us(record));
+	buffer_free(&explanation->steps);
+	cut_blockers(brief);
+	return work;
+}
+
+void brief_take_other(struct brief *brief, const struct record *other)
+{
+	size_t size = brief->explanation.blockers.size;
+
+	explanation_take_other(&brief->explanation, &brief->record, other);
+	if (brief->explanation.blockers.size > size)
+		cut_blockers(brief);
+}
+
+void brief_name_blockers(struct brief *brief, struct lru_map *names)
+{
+	FOR_EACH_ITEM (struct blocker, blocker, &brief->explanation.blockers)
+		names_give(names, brief->server, blocker);
+}
+
+static void put_steps(struct json *json, const char *key, const struct brief_steps *steps)
+{
+	json_begin_object(json, key);
+	json_count(json, "count", steps->count);
+	json_duration(json, "longest_ms", steps->longest_us);
+	json_count(json, "running", steps->running);
+	json_count(json, "waiting", steps->waiting);
+	json_count(json, "kv_ppm", steps->kv_usage_ppm);
+	json_count(json, "deferred", steps->deferred);
+	json_begin_array(json, "pieces");
+	FOR_EACH_ITEM (const struct step_run, piece, &steps->pieces) {
+		json_begin_array(json, NULL);
+		json_duration(json, NULL, piece->from_us);
+		json_duration(json, NULL, piece->until_us);
+		json_count(json, NULL, piece->count);
+		json_end(json);
+	}
+	json_end(json);
+	json_end(json);
+}
+
+static void put_blocker(struct json *json, const struct blocker *blocker)
+{
+	struct blocker nameless = *blocker;
+	char label[BLOCKER_LABEL_BYTES];
+
+	/* The page makes a link of the id, so the label must not have it. */
+	nameless.group = nameless.exchange = 0;
+	label_blocker(label, &nameless);
+	json_begin_object(json, NULL);
+	json_text(json, "role", blocker_kinds[blocker->kind].role);
+	json_text(json, "label", label);
+	json_flag(json, "is_request", blocker->group || blocker->exchange);
+	json_text(json, "id", blocker->id);
+	json_flag(json, "is_estimate", blocker->is_estimate);
+	json_duration(json, "from_ms", blocker->from_us);
+	json_duration(json, "until_ms", blocker->until_us);
+	json_duration(json, "held_ms", blocker->held_us);
+	json_end(json);
+}
+
+static void put_cause(struct json *json, const struct brief *brief)
+{
+	struct cause_text text;
+
+	blame_describe(&brief->explanation.blame, "It", engine_named(brief->record.text[F_ENGINE]),
+		       NULL, &text);
+	json_begin_object(json, "cause");
+	json_text(json, "title", text.title);
+	json_text(json, "evidence", text.evidence);
+	json_end(json);
+}
+
+void brief_put_members(struct json *json, const struct brief *brief)
+{
+	json_text(json, "id", brief->record.text[F_ID]);
+	if (brief->explanation.blame.cause)
+		put_cause(json, brief);
+	put_steps(json, "waited", &brief->waited);
+	put_steps(json, "own", &brief->own);
+	json_begin_array(json, "blockers");
+	FOR_EACH_ITEM (const struct blocker, blocker, &brief->explanation.blockers)
+		put_blocker(json, blocker);
+	json_end(json);
+	json_count(json, "more_blockers", brief->more_blockers);
+	json_count(json, "fellow_decoders", brief->fellow_decoders);
+}
+
+void brief_free(struct brief *brief)
+{
+	record_keep(&brief->record, NULL);
+	explanation_free(&brief->explanation);
+	buffer_free(&brief->waited.pieces);
+	buffer_free(&brief->own.pieces);
+}
