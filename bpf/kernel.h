@@ -8,7 +8,9 @@
 #define AF_INET 2
 #define AF_INET6 10
 #define SOCK_STREAM 1
+#define SOCK_DGRAM 2
 #define IPPROTO_TCP 6
+#define IPPROTO_UDP 17
 #define MSG_OOB 0x1
 #define MSG_PEEK 0x2
 #define MSG_TRUNC 0x20
@@ -21,6 +23,7 @@
 
 enum {
 	TCP_ESTABLISHED = 1,
+	TCP_SYN_SENT = 2,
 	TCP_SYN_RECV = 3,
 	TCP_FIN_WAIT1 = 4,
 	TCP_CLOSE = 7,
@@ -116,7 +119,18 @@ struct signal_struct {
 	} live;
 };
 
+struct sched_entity {
+	__u64 sum_exec_runtime;
+};
+
+struct sched_info {
+	unsigned long long run_delay;
+};
+
 struct task_struct {
+	unsigned int __state; /* 0 while it is runnable */
+	struct sched_entity se;
+	struct sched_info sched_info;
 	int pid, tgid;
 	char comm[16];
 	__u64 start_time;
@@ -135,11 +149,32 @@ struct in6_addr {
 struct sock_common {
 	unsigned short skc_family;
 	__be16 skc_dport;
-	__be32 skc_daddr;
-	struct in6_addr skc_v6_daddr;
+	__be32 skc_daddr, skc_rcv_saddr;
+	struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr;
 	struct {
 		struct net *net;
 	} skc_net;
+};
+
+struct wait_queue_head {
+	struct list_head head;
+};
+
+struct wait_queue_entry {
+	void *private; /* the task, or for poll() and select() a struct poll_wqueues */
+	struct list_head entry;
+};
+
+struct poll_wqueues {
+	struct task_struct *polling_task;
+};
+
+struct socket_wq {
+	struct wait_queue_head wait;
+};
+
+struct sk_buff_head {
+	__u32 qlen;
 };
 
 struct sock {
@@ -148,6 +183,24 @@ struct sock {
 	__u16 sk_type, sk_protocol;
 	__u8 sk_shutdown;
 	int sk_err;
+	__u32 sk_max_ack_backlog;
+	struct socket_wq *sk_wq;
+	struct sk_buff_head sk_receive_queue;
+	struct pid *sk_peer_pid;
+};
+
+struct sockaddr_un {
+	unsigned short sun_family;
+};
+
+struct unix_address {
+	int len;
+	struct sockaddr_un name[];
+};
+
+struct unix_sock {
+	struct unix_address *addr;
+	struct sock *peer;
 };
 
 struct socket {
@@ -163,6 +216,7 @@ struct inet_connection_sock {
 	struct inet_sock icsk_inet;
 	struct {
 		__u16 rcv_mss;
+		__u32 lrcvtime; /* the jiffy in which data last arrived */
 	} icsk_ack;
 };
 

@@ -124,24 +124,30 @@ static __always_inline void emit_kind(struct socket_state *state, enum record_ki
 	emit(state, &record, sizeof(record));
 }
 
-/* The task's process id as ttft sees it, or 0 if it is outside ttft's pid namespace. */
+/* The pid's number as ttft sees it, or 0 if it is outside ttft's pid namespace. */
+static __always_inline __u32 visible_number(const struct pid *pid, unsigned int level)
+{
+	const char *numbers = (const char *)pid + bpf_core_field_offset(pid->numbers);
+
+	for (unsigned int i = 0; i < MAX_PID_LEVELS && i <= level; i++) {
+		const struct upid *number =
+			(const void *)(numbers + (__u64)i * bpf_core_type_size(struct upid));
+
+		if (!settings.pid_namespace ||
+		    BPF_CORE_READ(number, ns, ns.inum) == settings.pid_namespace)
+			return BPF_CORE_READ(number, nr);
+	}
+	return 0;
+}
+
 static __always_inline __u32 visible_pid(const struct task_struct *task)
 {
 	if (!settings.pid_namespace)
 		return task->tgid;
 
 	const struct pid *pid = task->group_leader->thread_pid;
-	const char *numbers = (const char *)pid + bpf_core_field_offset(pid->numbers);
-	unsigned int level = pid->level;
 
-	for (unsigned int i = 0; i < MAX_PID_LEVELS && i <= level; i++) {
-		const struct upid *number =
-			(const void *)(numbers + (__u64)i * bpf_core_type_size(struct upid));
-
-		if (BPF_CORE_READ(number, ns, ns.inum) == settings.pid_namespace)
-			return BPF_CORE_READ(number, nr);
-	}
-	return 0;
+	return visible_number(pid, pid->level);
 }
 
 static __always_inline struct process_state *current_process(__u32 *pid)
@@ -198,6 +204,16 @@ static __always_inline void become_client(struct socket_state *state)
 	state->mode = MODE_CLIENT;
 }
 
+static __always_inline void describe_peer(const struct sock *sk, struct socket_peer *peer)
+{
+	peer->family = BPF_CORE_READ(sk, __sk_common.skc_family);
+	peer->port = bpf_ntohs(BPF_CORE_READ(sk, __sk_common.skc_dport));
+	if (peer->family == AF_INET)
+		bpf_core_read(peer->address, 4, &sk->__sk_common.skc_daddr);
+	else if (bpf_core_field_exists(sk->__sk_common.skc_v6_daddr))
+		bpf_core_read(peer->address, 16, &sk->__sk_common.skc_v6_daddr);
+}
+
 /* Sends the socket's RECORD_OPEN, once. */
 static __always_inline void announce(const struct sock *sk, struct socket_state *state)
 {
@@ -214,13 +230,8 @@ static __always_inline void announce(const struct sock *sk, struct socket_state 
 	record.head.flags = state->fresh ? FLAG_FRESH : 0;
 	record.head.offset = state->first_seqs[0];
 	record.head.length = sizeof(record.peer);
-	record.peer.family = BPF_CORE_READ(sk, __sk_common.skc_family);
-	record.peer.port = bpf_ntohs(BPF_CORE_READ(sk, __sk_common.skc_dport));
+	describe_peer(sk, &record.peer);
 	if (state->tcp)
 		record.peer.local_port = source_port(sk);
-	if (record.peer.family == AF_INET)
-		bpf_core_read(record.peer.address, 4, &sk->__sk_common.skc_daddr);
-	else if (bpf_core_field_exists(sk->__sk_common.skc_v6_daddr))
-		bpf_core_read(record.peer.address, 16, &sk->__sk_common.skc_v6_daddr);
 	emit(state, &record.head, sizeof(record));
 }

@@ -24,6 +24,7 @@
 struct probe_settings {
 	__u32 pid_namespace; /* inode of ttft's pid namespace, or 0 for the host's */
 	__u32 wake_bytes;    /* wake the parser once the ring holds this much */
+	__u32 tick_ns;	     /* the length of a jiffy */
 };
 
 /*
@@ -39,6 +40,15 @@ struct probe_counters {
 	__u64 lost; /* losses whose server is not known */
 	/* Set once any traced process has made a call as a client. */
 	__u64 has_clients;
+	/* Set once any process that has a role has called another service. */
+	__u64 has_callers;
+};
+
+/* Whose waits for other services are timed: see outbound.bpf.h. */
+enum process_role {
+	ROLE_NONE,
+	ROLE_FRONT_END,
+	ROLE_STEPS, /* a scheduler or a worker, whose main thread runs the steps */
 };
 
 struct process_state {
@@ -47,6 +57,8 @@ struct process_state {
 	__u32 is_engine; /* part of an engine, whose calls to other servers are not traced */
 	__u32 uses_tls;
 	__u32 dropped_call; /* a probed call's record was lost; the next one is to report that */
+	__u16 role;	    /* enum process_role */
+	__s16 rank;	    /* its data-parallel rank, or -1 */
 };
 
 /*
@@ -80,9 +92,13 @@ enum socket_mode {
 	MODE_FRAMES, /* may be HTTP/2 in mid-connection; the parser decides */
 };
 
+/* Whether a socket leads to another service, and if so how far its call has got. */
+enum service_state { SERVICE_UNKNOWN, SERVICE_NONE, SERVICE_IDLE, SERVICE_ASKED, SERVICE_ANSWERED };
+
 struct socket_state {
 	__u64 id;
-	__u64 identity; /* distinguishes sockets that reuse one kernel address */
+	__u64 identity;	 /* distinguishes sockets that reuse one kernel address */
+	__u64 called_ns; /* the last write to a service, or the last read of its reply */
 	__u32 server;
 	__u32 offsets[2];    /* bytes read and written by the calls that were seen */
 	__u32 first_seqs[2]; /* initial sequence numbers (read, write), if fresh */
@@ -97,6 +113,8 @@ struct socket_state {
 	__u8 held;	    /* TCP has yet to transmit some written bytes */
 	__u8 dropped;	    /* a record was lost or withheld, and the parser does not know yet */
 	__u8 has_delivered; /* at least one of its records has reached the ring */
+	__u8 service;	    /* enum service_state */
+	__u8 is_datagram;   /* such a socket is followed only for its calls to a service */
 };
 
 /* Identifies a socket to the parser. */
@@ -123,6 +141,10 @@ enum record_kind {
 	RECORD_ENCRYPTING, /* the plaintext, whose tag is not known yet */
 	RECORD_ENCRYPTED,  /* the tag for the RECORD_ENCRYPTING with the same thread and time */
 	RECORD_DECRYPTED,
+
+	/* These have no socket either. */
+	RECORD_SERVICE_WAIT, /* it began at sent_ns. data: a struct service_wait_record */
+	RECORD_LISTEN,	     /* a process opened a TCP port. sent_ns: when the process started */
 };
 
 enum record_flag {
@@ -146,6 +168,21 @@ struct socket_peer {
 	__u16 family;
 	__u16 port;
 	__u32 local_port; /* or 0 */
+};
+
+struct service_peer {
+	struct socket_peer peer;
+	__u32 path_bytes;
+	char path[108]; /* of a Unix socket */
+};
+
+struct service_wait_record {
+	__u64 waited_ns; /* less than the record's span if the thread also did other things */
+	__u32 calls;
+	__s16 rank;
+	__u8 role;     /* enum process_role */
+	__u8 is_sleep; /* the process's main thread slept for it */
+	struct service_peer service;
 };
 
 /*

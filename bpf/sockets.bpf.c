@@ -7,6 +7,7 @@
  * further; the parser mutes a socket that turns out to be of no use.
  */
 #include "bpf/calls.bpf.h"
+#include "bpf/outbound.bpf.h"
 #include "bpf/syscall.bpf.h"
 #include "bpf/tcp.bpf.h"
 #include "bpf/tls.bpf.h"
@@ -145,7 +146,7 @@ static __always_inline struct socket_state *stream_state(struct call_socket call
 	bool tcp = family != AF_UNIX && SOCKET_FIELD(called, sk_protocol) == IPPROTO_TCP;
 	__u64 identity = tcp ? identity_of(TCP_FIELD(called, inet_conn.icsk_inet.inet_sport),
 					   SOCKET_FIELD(called, __sk_common.skc_dport)) :
-			       BPF_CORE_READ(sk, sk_socket, file, f_inode, i_ino);
+			       inode_of(sk);
 	struct socket_state *state = find_socket(sk, identity);
 
 	if (state && state->server == server)
@@ -267,6 +268,10 @@ static __always_inline void on_call(struct call_socket called, const struct call
 
 	struct socket_state *state = stream_state(called, process->server);
 
+	if (process->role && !(state && state->service == SERVICE_NONE))
+		take_socket_use(&(struct socket_use){ sk, caller_of(process, pid), now_ns,
+						      call->write && !peer_left, !peer_left },
+				state, process);
 	if (!state)
 		return;
 	if (peer_left) {
@@ -368,6 +373,18 @@ int BPF_PROG(on_sys_exit, struct pt_regs *regs, long result)
 	return 0;
 }
 
+SEC("tp_btf/inet_sock_set_state")
+int BPF_PROG(on_state, struct sock *sk, int old_state, int new_state)
+{
+	const struct tcp_sock *tp = bpf_skc_to_tcp_sock(sk);
+
+	if (!tp)
+		return 0;
+	follow_state(sk, tp, old_state, new_state);
+	take_state_change(sk, tp, old_state, new_state);
+	return 0;
+}
+
 SEC("tp_btf/sched_process_fork")
 int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 {
@@ -396,7 +413,10 @@ int BPF_PROG(on_exit, struct task_struct *task)
 	__u32 pid;
 	const struct process_state *process = current_process(&pid);
 
-	if (task->signal->live.counter || !process)
+	if (task->signal->live.counter)
+		return 0;
+	forget_main_thread(task);
+	if (!process)
 		return 0;
 	__builtin_memset(&record, 0, sizeof(record));
 	record.head.kind = RECORD_EXIT;

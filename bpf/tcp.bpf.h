@@ -189,14 +189,24 @@ static __always_inline void on_closing(const struct sock *sk, const struct tcp_s
 	}
 }
 
-SEC("tp_btf/inet_sock_set_state")
-int BPF_PROG(on_state, struct sock *sk, int old_state, int new_state)
+static __always_inline void on_listening(const struct port_key *port,
+					 const struct process_state *process, __u32 pid)
 {
-	const struct tcp_sock *tp = bpf_skc_to_tcp_sock(sk);
+	struct socket_record record = {
+		.time_ns = bpf_ktime_get_ns(),
+		.sent_ns = bpf_get_current_task_btf()->group_leader->start_time,
+		.server = process->server,
+		.pid = pid,
+		.kind = RECORD_LISTEN,
+	};
 
-	if (!tp)
-		return 0;
+	bpf_map_update_elem(&ports, port, &process->server, BPF_ANY);
+	push(&record, sizeof(record));
+}
 
+static __always_inline void follow_state(const struct sock *sk, const struct tcp_sock *tp,
+					 int old_state, int new_state)
+{
 	struct port_key port = local_port(sk, tp);
 	__u32 pid;
 
@@ -204,17 +214,17 @@ int BPF_PROG(on_state, struct sock *sk, int old_state, int new_state)
 		const struct process_state *process = current_process(&pid);
 
 		if (process)
-			bpf_map_update_elem(&ports, &port, &process->server, BPF_ANY);
+			on_listening(&port, process, pid);
 	} else if (old_state == TCP_SYN_RECV && new_state == TCP_ESTABLISHED) {
 		const __u32 *server = bpf_map_lookup_elem(&ports, &port);
 
 		if (!server)
-			return 0;
+			return;
 
 		struct socket_state *state = add_socket(sk, tcp_identity(sk, tp), true, *server);
 
 		if (!state)
-			return 0;
+			return;
 		state->fresh = true;
 		state->first_seqs[0] = tp->rcv_nxt;
 		state->first_seqs[1] = tp->write_seq;
@@ -223,5 +233,4 @@ int BPF_PROG(on_state, struct sock *sk, int old_state, int new_state)
 		   new_state == TCP_LAST_ACK || new_state == TCP_CLOSE) {
 		on_closing(sk, tp, new_state);
 	}
-	return 0;
 }

@@ -10,7 +10,7 @@ BUILD_QUIETLY = $(MAKE) --no-print-directory -s -j$$(nproc)
 UNIT_SOURCES := $(wildcard tests/unit/*.c)
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/obj/%.o)
 FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/fuzz/*.c))
-BENCH_PROGRAMS := build/bench/sends build/bench/streams
+BENCH_PROGRAMS := build/bench/sends build/bench/streams build/bench/outbound
 
 .PHONY: mocks mock-gpu mock-trtllm demo unit test test-engines test-full test-tools test-programs \
 	run-units run-suite coverage compile_commands.json check-releases fuzz lint bench gpu-check gpu-kit \
@@ -160,7 +160,7 @@ lint:
 	@USER_FLAGS='$(subst ',,$(filter-out $(TUNING),$(USER_FLAGS))) -isystem $(CUPTI)/13.1/include -DREAL_CUPTI_PATH=""' \
 		BPF_FLAGS='$(BPF_FLAGS)' scripts/lint.sh
 
-BENCHES ?= sends collector vllm calls tls profile agent report whatif joins client
+BENCHES ?= sends outbound collector vllm calls tls profile agent report whatif joins client
 bench:
 	@scripts/setup.sh install test bench
 	@scripts/install-cupti.sh

@@ -53,6 +53,9 @@ static bool place(struct socket_record *record, struct offsets *at, int options)
 	case RECORD_DECRYPTED:
 		record->socket = 0;
 		return record->length >= sizeof(struct tls_seal);
+	case RECORD_SERVICE_WAIT:
+		record->sent_ns -= (uint64_t)options * SCRIPT_TICK_NS;
+		return record->length >= sizeof(struct service_wait_record);
 	default:
 		return record->kind < RECORD_CALL;
 	}

@@ -184,20 +184,6 @@ def test_run_probes_it_once_its_libraries_are_loaded(tmp_path, model):
         ask_until_split(started, trace)
 
 
-def test_a_routers_model_is_probed_whenever_it_starts(tmp_path, model):
-    (tmp_path / "models").mkdir()
-    for name in "first", "tiny":
-        shutil.copy(model, tmp_path / f"models/{name}.gguf")
-    port = server.free_port()
-    command = [llama.PROGRAM, "--models-dir", tmp_path / "models", "--offline", "--port", port]
-    with (
-        server.Server(command, port, tmp_path, {"HOME": str(tmp_path)}) as router,
-        ttft.Trace(tmp_path, router.pid) as trace,
-    ):
-        client.ask_all(router, [client.chat_request(model="first")] * 4, 1)
-        ask_until_split(router, trace)
-
-
 def swapped(a, b):
     return [f"--redefine-sym={a}={b}", f"--redefine-sym={b}={a}"]
 

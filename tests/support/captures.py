@@ -16,6 +16,7 @@ REQUEST, READ, REPLY, IDENTITY, CHUNK, TRANSMITTED, USAGE, FINISH, _, LEFT, END 
 CHANNEL, _, SUBMIT, ABORT, STEP, MARK, OUTPUT = range(32, 39)
 GPU_STATE, GPU_DEVICE, GPU_NAME, GPU_CLOCK, GPU_WORK = range(48, 53)
 COMPILER = 66
+SERVICE_WAIT, CHILD_LISTENS, CHILD_EXITED = range(72, 75)
 
 ODD_TEXT = b"=1+1</script><!--<img src=x onerror=alert(1)>\n\x1b[2J\xff\xe2\x80\xae\"'&amp;"
 
@@ -151,3 +152,32 @@ def crowded(count):
         prefill_ns = 8 * MS + prompt * draw.randrange(20_000, 30_000)
         capture.serve(at_ns, queue_ns, prefill_ns, prompt, key=f"{draw.getrandbits(128):032x}")
     return capture
+
+
+def read_events(path, kind, fields):
+    """The events of one kind in a capture. fields maps each one's name, in order, to int or str."""
+    data, at, clock_ns, found = zlib.decompress(path.read_bytes()[len(HEADER) :]), 0, 0, []
+
+    def unsigned():
+        nonlocal at
+        size = next(i for i in range(10) if data[at + i] < 128) + 1
+        at += size
+        return sum((byte & 127) << 7 * i for i, byte in enumerate(data[at - size : at]))
+
+    def read(type_):
+        nonlocal at
+        if not (number := unsigned()):
+            return None
+        if type_ is int:
+            return (number - 1) >> 1 ^ -((number - 1) & 1)
+        at += number
+        return data[at - number : at - 1].decode()
+
+    while at < len(data):
+        end, at = at + 2 + struct.unpack_from("<H", data, at)[0], at + 2
+        is_wanted = unsigned() == kind
+        clock_ns += read(int)
+        if is_wanted:
+            found.append({"time_ns": clock_ns} | {name: read(fields[name]) for name in fields})
+        at = end
+    return found

@@ -57,3 +57,8 @@ def set_policy(threads, policy):
 
 def set_policy_of_tree(pid, policy):
     set_policy([thread for each in process_tree(pid) for thread in threads_of(each)], policy)
+
+
+def with_title(title, *command):
+    """A command that runs under a shell. If its parent were Python, that would embed the engine."""
+    return ["bash", "-c", '(exec -a "$0" "$@"); exit', title, *map(str, command)]

@@ -129,11 +129,11 @@ def png_of_noise(side):
     return b"\x89PNG\r\n\x1a\n" + chunks
 
 
-def image_request(side=2, text="describe", **fields):
-    """side is in tokens, from 2 to 40. Each image is new, so no cache has it."""
+def image_request(side=2, text="describe", url=None, **fields):
+    """side is in tokens, from 2 to 40. Each image is new, so no cache has it. url replaces it."""
     data = base64.b64encode(png_of_noise(side * PIXELS_A_TOKEN)).decode()
     content = [
-        {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}},
+        {"type": "image_url", "image_url": {"url": url or f"data:image/png;base64,{data}"}},
         {"type": "text", "text": text},
     ]
     return client.chat_request(messages=[{"role": "user", "content": content}], **fields)

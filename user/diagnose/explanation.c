@@ -230,6 +230,7 @@ void explanation_build(struct explanation *explanation, const struct record *rec
 		context.marks[STARTED] = context.marks[SAMPLED] = end_ns;
 	}
 	add_host_blockers(explanation, record, &context, end_ns);
+	explanation->services = service_rows_of(record, end_ns);
 	if (context_has_engine(&context))
 		add_engine_blockers(explanation, record, &context);
 }
@@ -326,4 +327,5 @@ void explanation_free(struct explanation *explanation)
 	}
 	buffer_free(&explanation->steps);
 	buffer_free(&explanation->blockers);
+	explanation->services.count = 0;
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "diagnose/blame.h"
+#include "diagnose/service_rows.h"
 #include "timeline/record.h"
 #include "timeline/steps.h"
 
@@ -65,6 +66,7 @@ struct explanation_step {
 struct explanation {
 	struct blame blame;
 	struct buffer steps, blockers; /* of struct explanation_step, and of struct blocker */
+	struct service_rows services;
 };
 
 /* Replaces the explanation. The record must still have its context. */

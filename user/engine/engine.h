@@ -178,6 +178,11 @@ struct engine {
 	 * engine's launcher above it in the process tree, and is empty if there is none.
 	 */
 	bool (*is_dependent)(char *const *argv, char *const *outer);
+	/* Whether a launcher passes each request on to a child, which it starts for the model. */
+	bool (*is_router)(char *const *argv);
+	/* Its back ends run steps on their main threads, whose waits for services are then timed.
+	 */
+	bool steps_on_main_thread;
 	/* The default metrics port of the engine's router, whose process title hides its flags. */
 	int router_metrics_port;
 

@@ -81,6 +81,7 @@ static void put_status(struct helper *helper, const struct traced_server *server
 		.engine = target->engine,
 		.ports = target->request_ports,
 		.scheduling = target->scheduling,
+		.router = target->router,
 		.other_server = follower_other_server(follower),
 		.has_exited = follower->has_exited,
 		.awaits_agents = server->awaits_agents,
@@ -304,6 +305,8 @@ static int64_t answer_about_server(struct traced_server *server, const struct qu
 		for (size_t i = 0; i < MAX_REQUESTERS && requesters->pids[i]; i++)
 			follower_take_request(follower, requesters->pids[i], requesters->first_ns);
 		follower_scan_if_due(follower, query->number);
+	} else if (query->kind == QUERY_SCAN) {
+		follower_scan_now(follower);
 	} else if (query->kind == QUERY_DROP_PROBES && follower->uprobes) {
 		uprobes_drop(follower->uprobes, &follower->target, (uint32_t)query->number);
 	} else if (query->kind == QUERY_PROBE_TLS) {

@@ -37,6 +37,7 @@ enum query_kind {
 	/* The following queries concern the server in query.slot. */
 	QUERY_START,	   /* number: the time for the server's first events */
 	QUERY_FOLLOW,	   /* number: the current time. Rescans the server if that is due. */
+	QUERY_SCAN,	   /* rescans it at once */
 	QUERY_DROP_PROBES, /* number: a bit for each of the engine's uprobes that is needless */
 	QUERY_PROBE_TLS,   /* number: a pid. Returns what ciphers_probe() returns. */
 	QUERY_FORGET_TLS,
@@ -88,6 +89,7 @@ struct server_status {
 	const struct engine *engine;
 	struct port_list ports; /* the ports that may take its requests */
 	int64_t scheduling;
+	int router;	  /* as in struct target */
 	int other_server; /* another server under this root, which QUERY_ADD may add; or 0 */
 	bool has_exited;
 	bool awaits_agents; /* its GPU agents began to load at QUERY_START */

@@ -102,11 +102,30 @@ void server_free(struct server *server)
 	free(server);
 }
 
+/* A router's child listens before it loads its model, which leaves time to put the uprobes in. */
+static void take_child(struct server *server, const struct socket_record *record)
+{
+	int router = server->reported.status.router;
+	bool listens = record->kind == RECORD_LISTEN;
+
+	if (!router || router == (int)record->pid)
+		return;
+	event_send(&server->pipeline->input,
+		   &(struct event){ listens ? EVENT_CHILD_LISTENS : EVENT_CHILD_EXITED,
+				    (int64_t)record->time_ns, .pid = record->pid,
+				    .child = { (int64_t)record->sent_ns } });
+	if (listens)
+		ask_helper(server, QUERY_SCAN, 0);
+}
+
 void server_take(struct server *server, const struct socket_record *record, const char *data)
 {
 	if (record->kind == RECORD_EXIT) {
 		ask_helper(server, QUERY_FORGET_TLS, record->pid);
 		compilers_take(&server->pipeline->input, record, data);
+		take_child(server, record);
+	} else if (record->kind == RECORD_LISTEN) {
+		take_child(server, record);
 	} else if (record->kind == RECORD_CALL) {
 		callers_take(&server->callers, record, data, server->reported.status.scheduling);
 	} else {

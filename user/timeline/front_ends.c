@@ -20,16 +20,20 @@ struct front_end *front_ends_get(struct front_ends *front_ends, int64_t pid)
 	return front_end;
 }
 
+void front_ends_remove(struct front_ends *front_ends, struct front_end *front_end)
+{
+	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
+	HASH_DEL(front_ends->all, front_end);
+	front_ends->last_found = NULL;
+	cohorts_free(&front_end->cohorts);
+	free(front_end);
+}
+
 void front_ends_free(struct front_ends *front_ends)
 {
-	struct front_end *front_end = front_ends->all;
-
-	HASH_CLEAR(hh, front_ends->all);
-	for (struct front_end *next; front_end; front_end = next) {
-		next = front_end->hh.next;
-		cohorts_free(&front_end->cohorts);
-		free(front_end);
-	}
+	while (front_ends->all)
+		/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
+		front_ends_remove(front_ends, front_ends->all);
 }
 
 /* A relay carries the outputs of every front end, so a loss in a relay counts for all. */

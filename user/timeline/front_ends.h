@@ -10,6 +10,7 @@
 #include "timeline/history/stalls.h"
 #include "timeline/join/cohorts.h"
 #include "timeline/join/departures.h"
+#include "timeline/router.h"
 #include "timeline/withheld.h"
 
 #define MAX_FRONT_ENDS 1024
@@ -30,6 +31,7 @@ struct front_end {
 	struct departures departures; /* join/ */
 	struct reading_check reading; /* check.c */
 	struct write_progress writes; /* withheld.c */
+	struct routed_child child;    /* router.c */
 	struct activity activity;     /* history/stalls.c */
 
 	UT_hash_handle hh;
@@ -43,6 +45,8 @@ struct front_ends {
 
 /* Finds or adds a front end. NULL if the table is full. */
 struct front_end *front_ends_get(struct front_ends *front_ends, int64_t pid);
+/* No request or group may still refer to it. */
+void front_ends_remove(struct front_ends *front_ends, struct front_end *front_end);
 void front_ends_free(struct front_ends *front_ends);
 /* Takes an engine's event, from EVENT_CHANNEL on, that was seen in this front end. */
 void front_ends_take(struct front_ends *front_ends, struct front_end *front_end,

@@ -23,6 +23,7 @@ void jobs_free(struct jobs *jobs)
 	buffer_free(&jobs->job_intervals.ring);
 	buffer_free(&jobs->stalls.ring);
 	calls_free(&jobs->calls);
+	router_free(&jobs->router);
 	lru_map_free(&jobs->client_ids);
 	batches_free(&jobs->batches);
 	steps_free(&jobs->steps);

@@ -83,6 +83,7 @@ struct jobs {
 	struct steps steps;
 	struct steps inferred_steps; /* inferred_steps.c */
 	struct batches batches;
+	struct router router;
 	struct job *pending_starts;	   /* starts.c */
 	struct lru_map client_ids;	   /* join/join.c */
 	struct calls calls;		   /* history/calls.c */

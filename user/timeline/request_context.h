@@ -37,6 +37,11 @@ struct request_context {
 	int64_t shift_ns;			     /* add this to an engine's stamp */
 	int64_t deferred_from_ns, deferred_until_ns; /* or UNKNOWN */
 	int64_t withheld_ns, repeated_bytes;
+	int64_t thread, first_read_ns; /* that read the request, and when it began to */
+	bool has_own_thread;	       /* that thread serves no other request meanwhile */
+	/* A router held it for loading_ns after READ, while a process started for its model. */
+	int64_t loading_ns, loading_started_ns;
+	bool loading_replaced_model;
 	bool held_by_nagle;
 	bool shows_submissions; /* its front end has been seen to run jobs */
 };

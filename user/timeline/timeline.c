@@ -89,26 +89,21 @@ void timeline_free(struct timeline *timeline)
 	free(timeline);
 }
 
-static void make_record(struct timeline *timeline, struct request *request)
+/* Behind a router, inner is the child's half of the request. Otherwise it is the request itself. */
+static void give_record(struct timeline *timeline, const struct request *request,
+			const struct request *inner)
 {
 	int64_t start_ns = request_start_ns(request);
 	struct record record;
 	struct request_context context;
 	char id[32];
 
-	/* The process serves HTTP after all, so this request was read before the trace began. */
-	if (request_has_no_http(request) && request->front_end->serves) {
-		drop_request(timeline, request);
-		return;
-	}
 	snprintf(id, sizeof(id), "%08" PRIx32 "-%s%lld", timeline->run.id,
 		 request_has_no_http(request) ? "e" : "", llabs(request->exchange));
 	record_clear(&record);
-	join_at_end(request, &timeline->jobs, timeline->closing);
-	if (request->join.group)
-		jobs_note_possible_loss(&timeline->jobs, request->join.group);
-	check_reading(request, &timeline->jobs);
 	request_split(request, &timeline->jobs, timeline->jobs.now_ns, &record, &context);
+	if (inner != request)
+		router_find_loading(request, inner, &context);
 	record.context = &context;
 	record.exchange = request->exchange;
 	record.group = request->join.group ? request->join.group->serial : 0;
@@ -126,12 +121,40 @@ static void make_record(struct timeline *timeline, struct request *request)
 	if (known(request->wall_offset_ns))
 		record.number[F_START_TIME] = record.start_ns + request->wall_offset_ns;
 	timeline->stages.diagnose(timeline->stages.state, &record);
-	unsplit_explain(&record, request, &timeline->jobs, &timeline->run);
+	unsplit_explain(&record, inner, &timeline->jobs, &timeline->run);
 	run_update_scheduling(&timeline->run, &timeline->jobs.steps);
 	if (timeline->count < timeline->limit) {
 		timeline->count++;
 		if (!timeline->handler(timeline->context, &record, &timeline->run))
 			timeline->limit = timeline->count;
+	}
+}
+
+static void finish_join(struct timeline *timeline, struct request *request)
+{
+	join_at_end(request, &timeline->jobs, timeline->closing);
+	if (request->join.group)
+		jobs_note_possible_loss(&timeline->jobs, request->join.group);
+	check_reading(request, &timeline->jobs);
+}
+
+/* Frees the request. Its other half behind a router is freed when that is due. */
+static void make_record(struct timeline *timeline, struct request *request)
+{
+	struct router *router = &timeline->jobs.router;
+	struct request *inner = router_claim_half(router, timeline->open, request);
+	/* The process serves HTTP after all, so this request was read before the trace began. */
+	bool is_from_before = request_has_no_http(request) && request->front_end->serves;
+
+	if (inner) {
+		finish_join(timeline, inner);
+
+		struct request whole = router_combine(request, inner);
+
+		give_record(timeline, &whole, inner);
+	} else if (!is_from_before && !router_was_recorded(router, request)) {
+		finish_join(timeline, request);
+		give_record(timeline, request, request);
 	}
 	drop_request(timeline, request);
 }
@@ -151,6 +174,7 @@ static int64_t due_ns(const struct request *request, const struct jobs *jobs)
 static bool is_due(const struct timeline *timeline, const struct request *request, int64_t final_ns)
 {
 	return due_ns(request, &timeline->jobs) <= final_ns &&
+	       !router_other_half(&timeline->jobs.router, timeline->open, request) &&
 	       (!timeline->has_gpu || !request->join.group ||
 		group_last_output_ns(request->join.group) <= final_ns);
 }
@@ -226,6 +250,7 @@ static void open_request(struct timeline *timeline, const struct event *event)
 
 	if (!request->is_client)
 		stalls_take_activity(&timeline->jobs, front_end, event);
+	router_note_request(request);
 	add_request(timeline, request);
 }
 
@@ -267,6 +292,7 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 		steps_set_clock_offset(&jobs->steps, event->server.clock_offset_ns);
 		steps_set_gpu_count(&jobs->steps, event->server.parallel.tensor);
 		run_update_scheduling(run, &jobs->steps);
+		router_take(jobs, timeline->open, event);
 		break;
 	case EVENT_SETTING:
 		steps_set_limits(&jobs->steps, &run->limits);
@@ -346,6 +372,8 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 	timeline->run.is_profiled |= event->kind == EVENT_PROFILE_START;
 	if (event->kind == EVENT_SERVICE_WAIT)
 		calls_take(&timeline->jobs, event);
+	else if (event->kind == EVENT_CHILD_LISTENS || event->kind == EVENT_CHILD_EXITED)
+		router_take(&timeline->jobs, timeline->open, event);
 	else if (event->kind >= EVENT_OTHER_CALL)
 		stalls_take(&timeline->jobs, event);
 	else if (event->kind >= EVENT_GPU_STATE)
@@ -367,8 +395,13 @@ void timeline_finish(struct timeline *timeline)
 		starts_resolve_older(&timeline->jobs, INT64_MAX);
 		timeline->stages.gpu_advance(timeline->stages.state, INT64_MAX);
 	}
-	while (timeline->open)
-		make_record(timeline, timeline->closing ?: timeline->open);
+	while (timeline->open) {
+		struct request *request = timeline->closing ?: timeline->open;
+
+		make_record(timeline,
+			    router_other_half(&timeline->jobs.router, timeline->open, request) ?:
+				    request);
+	}
 }
 
 const struct run *timeline_run(const struct timeline *timeline)

@@ -1,11 +1,11 @@
 /* The table of a server's sockets: routes each record, and bounds their number and memory. */
 #include "wire/sockets.h"
 
-#include <arpa/inet.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "wire/outbound.h"
+#include "wire/peer.h"
 #include "wire/protocol.h"
 #include "wire/tls/tls.h"
 
@@ -25,6 +25,7 @@ struct sockets {
 	int64_t last_exchange; /* the number given to the newest exchange */
 	struct repeats repeats;
 	struct budget budget;
+	struct outbound outbound;
 };
 
 static void remove_from_list(struct sockets *sockets, struct socket *socket)
@@ -90,30 +91,12 @@ static struct socket *find_or_add(struct sockets *sockets, const struct socket_r
 	return socket;
 }
 
-static void describe_peer(char *to, size_t capacity, struct socket_peer peer)
-{
-	struct in6_addr v6;
-	char address[INET6_ADDRSTRLEN];
-
-	memcpy(&v6, peer.address, sizeof(v6));
-
-	bool mapped = peer.family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&v6);
-
-	if (peer.family == AF_INET || mapped) {
-		inet_ntop(AF_INET, peer.address + (mapped ? 12 : 0), address, sizeof(address));
-		snprintf(to, capacity, "%s:%u", address, peer.port);
-	} else if (peer.family == AF_INET6) {
-		inet_ntop(AF_INET6, peer.address, address, sizeof(address));
-		snprintf(to, capacity, "[%s]:%u", address, peer.port);
-	}
-}
-
 static void take_open(struct socket *socket, const struct socket_record *record, const char *data)
 {
 	struct socket_peer peer;
 
 	memcpy(&peer, data, sizeof(peer));
-	describe_peer(socket->base.peer, sizeof(socket->base.peer), peer);
+	peer_describe(socket->base.peer, sizeof(socket->base.peer), peer);
 	socket->base.port = peer.local_port;
 	if (!(record->flags & FLAG_FRESH))
 		return;
@@ -230,6 +213,7 @@ struct sockets *sockets_new(const struct sockets_options *options)
 					       .probe = options->probe_tls,
 					       .context = options->context });
 	sockets->protocols.options = *options;
+	sockets->outbound.sink = options->sink;
 	return sockets;
 }
 
@@ -237,6 +221,7 @@ size_t sockets_free(struct sockets *sockets)
 {
 	if (!sockets)
 		return 0;
+	outbound_flush(&sockets->outbound, INT64_MAX);
 	tls_free(sockets->protocols.tls);
 	while (sockets->by_id)
 		forget(sockets, sockets->by_id);
@@ -249,12 +234,15 @@ size_t sockets_free(struct sockets *sockets)
 
 void sockets_take(struct sockets *sockets, const struct socket_record *record, const char *data)
 {
-	if (!tls_filter(sockets->protocols.tls, record, data))
+	if (record->kind == RECORD_SERVICE_WAIT)
+		outbound_take(&sockets->outbound, record, data);
+	else if (!tls_filter(sockets->protocols.tls, record, data))
 		take_plaintext(sockets, record, data);
 }
 
 void sockets_expire(struct sockets *sockets, int64_t now_ns, bool had_loss)
 {
+	outbound_flush(&sockets->outbound, now_ns);
 	tls_expire(sockets->protocols.tls, now_ns, had_loss);
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	while (sockets->closed && now_ns - sockets->closed->closed_ns > LINGER_NS) {

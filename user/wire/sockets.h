@@ -7,6 +7,8 @@
  * - protocol.h decides what the socket speaks. HTTP goes to http/, which reads bodies with api/ and
  *   codec/. Other bytes may be an engine channel, and go to the caller's channel_reader.
  *
+ * A wait for another service has no bytes, and goes straight to outbound.h.
+ *
  * To mute a socket is to have the kernel stop copying its bytes, until a call on that socket starts
  * like an HTTP request. Malformed or missing bytes affect only their own socket.
  */

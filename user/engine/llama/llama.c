@@ -67,14 +67,18 @@ static enum process_kind llama_process_kind(char *const *argv)
 	return is_program(argv[0], "llama-server") ? PROCESS_LAUNCHER : PROCESS_NONE;
 }
 
-/*
- * A llama-server with no model is a router. The servers that it starts for models are part of it.
- */
+/* A llama-server with no model is a router. */
+static bool llama_is_router(char *const *argv)
+{
+	return *argv && !find_flag(argv, FLAGS("-m", "--model", "-mu", "--model-url", "-hf", "-hfr",
+					       "--hf-repo", "-dr", "--docker-repo"));
+}
+
+/* The servers that a router starts for models are part of it. */
 static bool llama_is_dependent(char *const *argv, char *const *outer)
 {
 	(void)argv;
-	return *outer && !find_flag(outer, FLAGS("-m", "--model", "-mu", "--model-url", "-hf",
-						 "-hfr", "--hf-repo", "-dr", "--docker-repo"));
+	return llama_is_router(outer);
 }
 
 /* Each process counts its tasks from 0, so a job's id has the pid too. Returns id. */
@@ -166,6 +170,7 @@ const struct engine llama_engine = {
 	.example_command = "llama-server -m MODEL",
 	.kind = llama_process_kind,
 	.is_dependent = llama_is_dependent,
+	.is_router = llama_is_router,
 	.calls = &llama_calls,
 	.traits = {
 		.job_source = FROM_UPROBES,
@@ -185,5 +190,7 @@ const struct engine llama_engine = {
 		[SETTING_SEQUENCES] = "raise --parallel, and --ctx-size with it",
 		[SETTING_PREFIX_CACHE] = "set --cache-prompt, and raise --cache-ram",
 		[SETTING_FRONT_ENDS] = "raise --threads-http",
+		[SETTING_MODELS] = "raise --models-max, if the models fit in memory together",
+		[SETTING_PRELOAD] = "set load-on-startup for the model in --models-preset",
 	},
 };

@@ -26,6 +26,7 @@ const struct engine sglang_engine = {
 	.example_command = "sglang serve --model-path MODEL --enable-metrics",
 	.package = "sglang",
 	.kind = sglang_process_kind,
+	.steps_on_main_thread = true,
 	.rank = sglang_rank,
 	.config_path = sglang_config_path,
 	.scheduling = sglang_scheduling,

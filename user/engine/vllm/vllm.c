@@ -36,6 +36,7 @@ const struct engine vllm_engine = {
 	.example_command = "vllm serve MODEL",
 	.package = "vllm",
 	.kind = vllm_process_kind,
+	.steps_on_main_thread = true,
 	.rank = vllm_rank,
 	.config_path = vllm_config_path,
 	.scheduling = vllm_scheduling,

@@ -71,6 +71,24 @@ static void put_blocker(struct json *json, const struct blocker *blocker)
 	json_end(json);
 }
 
+static void put_services(struct json *json, const struct service_rows *services)
+{
+	json_begin_lines(json, "services");
+	for (const struct service_row *row = services->rows; row < services->rows + services->count;
+	     row++) {
+		json_begin_object(json, NULL);
+		put_times(json, row->from_us, row->until_us);
+		json_text(json, "waiter", row->waiter);
+		json_duration(json, "waited_ms", row->waited_us);
+		json_flag(json, "estimated", row->is_estimate);
+		json_text(json, "peer", *row->peer ? row->peer : NULL);
+		json_count(json, "calls", row->calls);
+		json_end(json);
+	}
+	json_end(json);
+	json_break(json);
+}
+
 static void put_cause(struct json *json, const struct explained_request *explained)
 {
 	const struct blame *blame = &explained->explanation->blame;
@@ -109,6 +127,7 @@ static void put_half(struct json *json, const struct output *output,
 		put_blocker(json, blocker);
 	json_end(json);
 	json_break(json);
+	put_services(json, &explained->explanation->services);
 	json_put_run(json, "run", explained->run, advisor_model(explained->advisor));
 }
 

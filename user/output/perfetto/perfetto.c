@@ -18,7 +18,7 @@ struct trace {
 
 	/* The members below are reset for each capture. */
 	struct canvas canvas;
-	struct row requests[SIDES], stalls;
+	struct row requests[SIDES], stalls, calls;
 	char host[80];
 	int64_t start_ns;
 	bool has_clock;
@@ -31,6 +31,7 @@ static void close_canvas(struct trace *trace)
 	for (enum side side = 0; side < SIDES; side++)
 		buffer_free(&trace->requests[side].subtracks);
 	buffer_free(&trace->stalls.subtracks);
+	buffer_free(&trace->calls.subtracks);
 }
 
 static void open_canvas(struct trace *trace, const char *host, int64_t start_ns)
@@ -41,6 +42,7 @@ static void open_canvas(struct trace *trace, const char *host, int64_t start_ns)
 		{ &trace->tracks, .since_ns = INT64_MIN, INT64_MAX },
 		{ { 0, ORDER_REQUESTS, "requests" }, { 0, ORDER_SENT, "requests sent" } },
 		{ 0, ORDER_STALLS, "hindrances" },
+		{ 0, ORDER_CALLS, "waits for other services" },
 		.start_ns = start_ns,
 	};
 	trace->tracks.offset_ns = 0;
@@ -100,6 +102,32 @@ static void put_stall(struct trace *trace, int64_t since_ns, int64_t until_ns, c
 	slice_put(&trace->tracks, &trace->stalls, since_ns, until_ns, name);
 }
 
+static void put_service_wait(struct trace *trace, const struct event *event)
+{
+	static const char *const waiters[WAITERS] = { [WAITER_REQUEST] = "the front end called",
+						      [WAITER_EVENT_LOOP] =
+							      "the event loop slept on",
+						      [WAITER_ENGINE] = "the engine slept on" };
+	const typeof(event->service_wait) *wait = &event->service_wait;
+	char name[TRACK_NAME_BYTES];
+
+	if (wait->waiter < 0 || wait->waiter >= WAITERS || wait->since_ns < 0 ||
+	    wait->since_ns > event->time_ns ||
+	    !canvas_shows(&trace->canvas, wait->since_ns, event->time_ns))
+		return;
+	snprintf(name, sizeof(name), "%s %s", waiters[wait->waiter], wait->peer);
+	trace->calls.parent = canvas_group(&trace->canvas);
+
+	uint64_t track = row_take(&trace->tracks, &trace->calls, wait->since_ns, event->time_ns);
+
+	argument_real(&trace->tracks, "waited_ms", (double)MAX(wait->waited_ns, 0) / NS_PER_MS);
+	argument_count(&trace->tracks, "calls", wait->calls);
+	argument_count(&trace->tracks, "pid", event->pid);
+	argument_count(&trace->tracks, "dp_rank", wait->rank);
+	slice_begin(&trace->tracks, track, wait->since_ns, name);
+	slice_end(&trace->tracks, track, event->time_ns);
+}
+
 static void take_event(void *output, const struct event *event)
 {
 	struct trace *trace = trace_of(output);
@@ -136,6 +164,17 @@ static void take_event(void *output, const struct event *event)
 		put_stall(trace, event->stall.since_ns, event->time_ns,
 			  event->kind == EVENT_COMPILER ? "compiler" : "other HTTP call",
 			  event->stall.name);
+		break;
+	case EVENT_SERVICE_WAIT:
+		put_service_wait(trace, event);
+		break;
+	case EVENT_CHILD_LISTENS:
+	case EVENT_CHILD_EXITED:
+		put_stall(trace,
+			  event->kind == EVENT_CHILD_EXITED ? event->time_ns :
+							      event->child.started_ns,
+			  event->time_ns, "a model's process",
+			  event->kind == EVENT_CHILD_EXITED ? "exited" : "started");
 		break;
 	case EVENT_THROTTLED:
 		put_stall(trace, event->throttled.since_ns, event->time_ns,

@@ -6,7 +6,14 @@
 #include "output/perfetto/tracks.h"
 
 /* The order of a capture's tracks. Requests come last, because concurrent ones make a tall row. */
-enum { ORDER_STALLS, ORDER_RANKS, ORDER_GPUS = 10000, ORDER_REQUESTS = 20000, ORDER_SENT };
+enum {
+	ORDER_STALLS,
+	ORDER_CALLS,
+	ORDER_RANKS,
+	ORDER_GPUS = 10000,
+	ORDER_REQUESTS = 20000,
+	ORDER_SENT
+};
 
 /* The tracks of the capture that is being drawn, and the span of time to draw. */
 struct canvas {

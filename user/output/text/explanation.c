@@ -263,6 +263,21 @@ static void put_blockers(struct chart *chart, const struct explanation *explanat
 			rows ? "" : "\n", members, plural(members));
 }
 
+static void put_services(struct chart *chart, const struct service_rows *services)
+{
+	char label[LABEL_WIDTH - 3];
+
+	if (services->count)
+		put_heading(chart, "What the server itself waited for", "");
+	for (const struct service_row *row = services->rows; row < services->rows + services->count;
+	     row++) {
+		snprintf(label, sizeof(label), "%s%.*s", row->phrase,
+			 (int)(sizeof(label) - strlen(row->phrase) - 1), row->peer);
+		put_row(chart, label, row->is_estimate, row->from_us, row->until_us, row->waited_us,
+			'=');
+	}
+}
+
 static void put_half(const struct output *output, const struct explained_request *explained)
 {
 	const struct record *record = explained->record;
@@ -280,6 +295,7 @@ static void put_half(const struct output *output, const struct explained_request
 	put_waterfall(&chart, record);
 	put_steps(&chart, explained->explanation);
 	put_deferred(&chart, explained->explanation);
+	put_services(&chart, &explained->explanation->services);
 	put_blockers(&chart, explained->explanation);
 	fputs(chart.has_estimate ? "~ Estimated.\n\n" : "\n", output->file);
 	if (explained->explanation->blame.cause) {

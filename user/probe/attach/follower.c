@@ -115,7 +115,7 @@ static void describe(const struct follower *follower, int64_t time_ns)
 			    target->scheduling, target->clock_offset_ns, target->parallel,
 			    *target->container.id ? target->container.id : NULL,
 			    *target->container.pod ? target->container.pod : NULL,
-			    .scheduling_is_hint = true }
+			    .scheduling_is_hint = true, .router_pid = target->router }
 	};
 
 	event_send(&follower->sink, &event);
@@ -237,6 +237,11 @@ void follower_scan_if_due(struct follower *follower, int64_t now_ns)
 	} else if (has_grown || since_ns >= interval_ns(follower)) {
 		scan(follower);
 	}
+}
+
+void follower_scan_now(struct follower *follower)
+{
+	scan(follower);
 }
 
 int follower_other_server(const struct follower *follower)

@@ -7,6 +7,7 @@
  * only:
  *   - twice a second until the server listens, and again at the first request;
  *   - when a new process of the engine appears, or an unknown process takes a request;
+ *   - when a router's child opens its port, which is before it loads its model;
  *   - every few seconds while --gpu may still find a process that needs an agent.
  */
 #pragma once
@@ -68,6 +69,7 @@ void follower_poll(struct follower *follower);
 /* Notes that pid has taken a request. first_ns is when the server took its first. */
 void follower_take_request(struct follower *follower, int pid, int64_t first_ns);
 void follower_scan_if_due(struct follower *follower, int64_t now_ns);
+void follower_scan_now(struct follower *follower);
 /* The pid of another server under this root that needs its own follower, or 0. */
 int follower_other_server(const struct follower *follower);
 /* Stops follower_other_server() from returning pid. */

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -65,10 +66,13 @@ static int configure(struct tracer *tracer)
 {
 	struct sockets_bpf *bpf = tracer->bpf;
 	uint32_t pid_namespace = procfs_namespace(getpid(), "pid");
+	struct timespec tick;
 
+	clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
 	bpf->rodata->settings = (struct probe_settings){
 		.pid_namespace = pid_namespace == HOST_PID_NAMESPACE ? 0 : pid_namespace,
 		.wake_bytes = tracer->options.ring_bytes / 4,
+		.tick_ns = tick.tv_nsec,
 	};
 	tracer->uses_sys_exit = tracer->options.force_sys_exit || !kernel_has_socket_tracepoints();
 	bpf_program__set_autoload(bpf->progs.on_sys_exit, tracer->uses_sys_exit);
@@ -132,6 +136,13 @@ const char *tracer_probes(const struct tracer *tracer)
 	return tracer->uses_sys_exit ? "sys_exit" : "tracepoint";
 }
 
+static enum process_role role_of(const struct target *target, const struct target_process *process)
+{
+	if (process->kind == PROCESS_BACK_END)
+		return target->engine->steps_on_main_thread ? ROLE_STEPS : ROLE_NONE;
+	return process->kind || process->has_back_end ? ROLE_FRONT_END : ROLE_NONE;
+}
+
 void tracer_follow(struct tracer *tracer, const struct target *target)
 {
 	const struct port_key *ports = (const struct port_key *)target->ports.data;
@@ -151,6 +162,10 @@ void tracer_follow(struct tracer *tracer, const struct target *target)
 		if (changes_server)
 			state.server = target->tag;
 		state.is_engine = process->kind;
+		state.role = role_of(target, process);
+		state.rank =
+			(int16_t)(process->rank >= 0 && process->rank <= INT16_MAX ? process->rank :
+										     -1);
 		/*
 		 * The BPF programs mark any other process as a front end when it reads a request.
 		 */

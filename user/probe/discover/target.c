@@ -240,6 +240,8 @@ static void describe_engine(struct target *target)
 
 	if (engine->kind(argv) == PROCESS_LAUNCHER)
 		target->limits = limits_read(engine->limits, argv, config);
+	if (engine->is_router && engine->kind(argv) == PROCESS_LAUNCHER && engine->is_router(argv))
+		target->router = launcher;
 	if (engine->package)
 		read_python_options(target, launcher, argv, config);
 	config_free(config);

@@ -39,6 +39,7 @@ struct target {
 	struct buffer ports;	 /* struct port_key: every port that they listen on */
 
 	int server;		     /* the top process of the target's server, or 0 */
+	int router;		     /* its process that passes requests on to children, or 0 */
 	struct buffer other_servers; /* int: the top process of each other server under root */
 
 	/* The owner may set these between scans. */

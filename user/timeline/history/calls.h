@@ -42,9 +42,9 @@ struct service_wait calls_of_event_loop(const struct calls *calls, int64_t pid, 
 /* The time in which a front end prepared one request. */
 struct preparation {
 	int64_t pid;
-	int64_t thread;		       /* if the request had one to itself; or UNKNOWN */
+	int64_t thread;			/* if the request had one to itself; or UNKNOWN */
 	int64_t first_read_ns, read_ns; /* of its first byte and its last */
-	int64_t until_ns;		       /* it was submitted, or refused */
+	int64_t until_ns;		/* it was submitted, or refused */
 };
 
 /*

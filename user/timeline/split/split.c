@@ -34,6 +34,9 @@ static void set_context(const struct split *split, const struct jobs *jobs,
 		.deferred_until_ns = UNKNOWN,
 		.repeated_bytes = split->request->repeated_bytes,
 		.withheld_ns = split->request->withheld.ns,
+		.thread = split->request->thread,
+		.first_read_ns = split->request->first_read_ns,
+		.has_own_thread = request_traits(split->request)->joins_by_thread,
 		.held_by_nagle = split->request->held_by_nagle,
 		.shows_submissions = split->request->front_end->runs_jobs,
 	};
@@ -82,7 +85,7 @@ static void fill_description(const struct split *split)
 	number[F_REQUEST_BYTES] = request->bytes;
 	number[F_HTTP_STATUS] = request->status;
 	number[F_EVENTS_LOST] = request->ending == ENDING_LOST || request->may_have_had_http ||
-				request_spans_channel_loss(request);
+				request->half_was_lost || request_spans_channel_loss(request);
 }
 
 void request_split(const struct request *request, struct jobs *jobs, int64_t now_ns,

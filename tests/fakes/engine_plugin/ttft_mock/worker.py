@@ -11,7 +11,7 @@ from vllm.v1 import kv_cache_interface as kv
 from vllm.v1.executor.multiproc_executor import WorkerProc, set_process_title
 from vllm.v1.worker import worker_base
 
-from ttft_mock import iterations, log_truth, step_cost
+from ttft_mock import iterations, log_truth, step_cost, store
 from ttft_mock.connector import TRANSFER_S
 from ttft_mock.cuda import Cuda
 from ttft_mock.runner import Collective, Runner
@@ -191,6 +191,7 @@ class SleepingWorker(Worker):
         return outputs.DraftTokenIds(self.last_ids, drafts)
 
     def run(self, scheduler_output):
+        store.serve(getattr(scheduler_output.kv_connector_metadata, "fetches", ()))
         start, faults = max(time.monotonic(), self.busy_until), {}
         total = scheduler_output.total_num_scheduled_tokens
         for id_ in scheduler_output.finished_req_ids:

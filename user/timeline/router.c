@@ -1,0 +1,205 @@
+/* Pairs a router's requests with its children's, and follows the children's starts and exits. */
+#include "timeline/router.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "timeline/request.h"
+
+/* A child that starts this soon after another has exited took that one's place. */
+#define REPLACEMENT_NS NS_PER_S
+#define KEY_BYTES 160
+
+static bool is_in_use(const struct jobs *jobs, const struct request *all,
+		      const struct front_end *child)
+{
+	const struct group *lists[] = { jobs->groups.unclaimed, jobs->groups.released };
+
+	for (const struct request *request = all; request; request = request->hh.next)
+		if (request->front_end == child)
+			return true;
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		for (const struct group *group = lists[i]; group; group = group->next)
+			if (group->front_end == child)
+				return true;
+	return false;
+}
+
+/* Each reload makes a new front end, so the old ones must go, or their table would fill up. */
+static void take_exit(struct jobs *jobs, const struct request *all, const struct event *event)
+{
+	for (struct front_end *each = jobs->front_ends.all, *next; each; each = next) {
+		next = each->hh.next;
+		if (each->pid == event->pid) {
+			each->child.has_exited = true;
+			jobs->router.child_exited_ns = event->time_ns;
+		} else if (each->child.has_exited && !is_in_use(jobs, all, each)) {
+			front_ends_remove(&jobs->front_ends, each);
+		}
+	}
+}
+
+static void take_start(struct jobs *jobs, const struct event *event)
+{
+	struct front_end *child = front_ends_get(&jobs->front_ends, event->pid);
+	int64_t started_ns = event->child.started_ns, exited_ns = jobs->router.child_exited_ns;
+
+	if (child && started_ns > 0)
+		child->child = (struct routed_child){
+			started_ns,
+			.replaced_another = exited_ns && exited_ns > started_ns - REPLACEMENT_NS
+		};
+}
+
+void router_take(struct jobs *jobs, const struct request *all, const struct event *event)
+{
+	if (event->kind == EVENT_SERVER)
+		jobs->router.pid = MAX(event->server.router_pid, 0);
+	else if (event->kind == EVENT_CHILD_EXITED)
+		take_exit(jobs, all, event);
+	else
+		take_start(jobs, event);
+}
+
+void router_note_request(const struct request *request)
+{
+	struct routed_child *child = &request->front_end->child;
+
+	child->first_request_ns = child->first_request_ns ?: request->seen_ns;
+}
+
+void router_free(struct router *router)
+{
+	lru_map_free(&router->unforwarded);
+}
+
+/* A process may look like a router and run the engine itself, if its model is not in its options.
+ */
+static bool is_outer(const struct router *router, const struct request *request)
+{
+	return router->pid && request->front_end->pid == router->pid && !request->is_client &&
+	       !request->front_end->runs_jobs && known(request->read_ns);
+}
+
+static bool is_inner(const struct router *router, const struct request *request)
+{
+	return router->pid && request->front_end->pid != router->pid && !request->is_client &&
+	       known(request->read_ns) && !request->is_claimed_half;
+}
+
+static bool same_text(const char *a, const char *b)
+{
+	return a && b ? !strcmp(a, b) : a == b;
+}
+
+static bool could_be_halves(const struct router *router, const struct request *outer,
+			    const struct request *inner)
+{
+	return outer->bytes == inner->bytes && is_outer(router, outer) && is_inner(router, inner) &&
+	       outer->read_ns <= inner->seen_ns && same_text(outer->path, inner->path) &&
+	       same_text(outer->header_id, inner->header_id) &&
+	       (!known(outer->first_byte_ns) || inner->seen_ns <= outer->first_byte_ns) &&
+	       (!outer->model || !inner->model || same_text(outer->model, inner->model)) &&
+	       (!outer->response_id || same_text(outer->response_id, inner->response_id));
+}
+
+struct request *router_other_half(const struct router *router, struct request *all,
+				  const struct request *request)
+{
+	for (struct request *outer = is_inner(router, request) ? all : NULL; outer;
+	     outer = outer->hh.next)
+		if (could_be_halves(router, outer, request))
+			return outer;
+	return NULL;
+}
+
+/* How long the router would have taken to pass the reply on. A longer time is less likely. */
+static int64_t lag_ns(const struct request *outer, const struct request *inner)
+{
+	bool has_token = known(outer->written_ns);
+	int64_t outer_ns = has_token ? outer->written_ns : outer->first_byte_ns,
+		inner_ns = has_token ? inner->written_ns : inner->first_byte_ns;
+
+	if (!known(outer_ns))
+		return known(inner_ns) && inner_ns < outer->left_ns ? UNKNOWN : 0;
+	return known(inner_ns) ? llabs(outer_ns - inner_ns) : UNKNOWN;
+}
+
+static const char *key_of(char key[KEY_BYTES], const struct request *request)
+{
+	snprintf(key, KEY_BYTES, "%" PRId64 " %s", request->bytes, request->model ?: "");
+	return key;
+}
+
+/* The router forwards a request even if its client has left while the model was loading. */
+static void expect_late_half(struct router *router, const struct request *outer)
+{
+	char key[KEY_BYTES];
+	int64_t *count = lru_map_find(&router->unforwarded, key_of(key, outer), sizeof(*count));
+
+	count = count ?: lru_map_add(&router->unforwarded, key, sizeof(*count));
+	++*count;
+}
+
+struct request *router_claim_half(struct router *router, struct request *all,
+				  const struct request *request)
+{
+	struct request *best = NULL;
+	int fitting = 0;
+
+	if (!is_outer(router, request))
+		return NULL;
+	for (struct request *inner = all; inner; inner = inner->hh.next) {
+		if (!could_be_halves(router, request, inner) || !known(lag_ns(request, inner)))
+			continue;
+		fitting++;
+		if (!best || lag_ns(request, inner) < lag_ns(request, best))
+			best = inner;
+	}
+	if (best)
+		best->is_claimed_half = true;
+	if (fitting > 1 && best->join.group)
+		best->join.how = JOIN_INFERRED;
+	if (!best && known(request->left_ns) && !known(request->status))
+		expect_late_half(router, request);
+	return best;
+}
+
+bool router_was_recorded(struct router *router, const struct request *request)
+{
+	char key[KEY_BYTES];
+	int64_t *count =
+		is_inner(router, request) ?
+			lru_map_find(&router->unforwarded, key_of(key, request), sizeof(*count)) :
+			NULL;
+
+	if (count && !--*count)
+		lru_map_remove(&router->unforwarded, key);
+	return count || request->is_claimed_half;
+}
+
+struct request router_combine(const struct request *outer, const struct request *inner)
+{
+	struct request whole = *outer;
+
+	whole.join = inner->join;
+	whole.check = inner->check;
+	whole.withheld = inner->withheld;
+	whole.half_was_lost = inner->ending == ENDING_LOST || request_spans_channel_loss(inner);
+	return whole;
+}
+
+/* The router forwards nothing to a child until the child has loaded its model. */
+void router_find_loading(const struct request *outer, const struct request *inner,
+			 struct request_context *context)
+{
+	const struct routed_child *child = &inner->front_end->child;
+
+	if (!child->started_ns)
+		return;
+	context->loading_ns = MAX(child->first_request_ns - outer->read_ns, 0);
+	context->loading_started_ns = child->started_ns;
+	context->loading_replaced_model = child->replaced_another;
+}
