@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from collections.abc import Callable
 
 from support import captures as kinds
 from support.captures import MS, PID, START_NS, Capture
@@ -18,6 +19,7 @@ class Job:
     need: int = 0
     timeout_ms: float = float("inf")
     stream: int = 1
+    held_ms: float = 0  # for which the scheduler leaves it waiting, for no reason that it shows
     computed: int = 0
     produced: int = 0
 
@@ -34,6 +36,7 @@ class Scheduler:
     token_ms: float = 0.05
     front_ends: int = 1
     stall_ms: tuple = (0, 0)  # when the engine stands still, and until when
+    step_ms: Callable = None  # from the time, the step's usual cost and its batch
     writes_every_token: bool = False
     capture: Capture = dataclasses.field(default_factory=Capture)
 
@@ -50,7 +53,8 @@ class Scheduler:
             batch[job] = min(max(job.prompt - job.computed, 1), left)
             left -= batch[job]
         while self.waiting and left and len(self.running) < self.seats:
-            if self.kv_share([*self.running, self.waiting[0]]) > 1:
+            first = self.waiting[0]
+            if self.kv_share([*self.running, first]) > 1 or now_ms < first.at_ms + first.held_ms:
                 break
             self.running.append(job := self.waiting.popleft())
             job.started_ms, batch[job] = now_ms, min(job.prompt, left)
@@ -107,7 +111,8 @@ class Scheduler:
                 self.add(now_ms, kinds.LEFT, self.waiting.popleft().exchange)
                 self.add(now_ms + 1, kinds.ABORT, PID, f"{job.name}-0")
             batch = self.admit(now_ms)
-            now_ms += 8 + self.token_ms * sum(batch.values())
+            usual_ms = 8 + self.token_ms * sum(batch.values())
+            now_ms += self.step_ms(now_ms, usual_ms, batch) if self.step_ms else usual_ms
             if self.stall_ms[0] <= now_ms < self.stall_ms[1]:
                 now_ms = self.stall_ms[1]
             self.report(now_ms, batch)

@@ -3,13 +3,15 @@
 
 #include <stdlib.h>
 
-#include "diagnose/blame.h"
+#include "diagnose/pace.h"
+#include "diagnose/stream_stalls.h"
 #include "gpu/gpu.h"
 
 struct stages {
 	struct gpu *gpu; /* NULL until the first GPU event */
 	struct gpu_usage usage;
-	struct blame blame; /* of the record that is being handed out */
+	struct pace pace;
+	struct blame blame, stream_blame; /* of the record that is being handed out */
 };
 
 static void start_gpu(void *state, const struct jobs *jobs, struct batches *batches,
@@ -36,10 +38,27 @@ static int64_t advance_gpu(void *state, int64_t now_ns)
 	return gpu_advance(((struct stages *)state)->gpu, now_ns);
 }
 
+/* Until when the record needs the engine's steps to be judged, or UNKNOWN if it has no need. */
+static int64_t needs_steps_until_ns(const struct record *record)
+{
+	int64_t wait_us = MAX(record->number[F_SERVER_TTFT], record->number[F_WAITED]);
+
+	return MAX(wait_us >= NOTICEABLE_NS / NS_PER_US ? record->start_ns + wait_us * NS_PER_US :
+							  UNKNOWN,
+		   stalled_stream_end_ns(record));
+}
+
 static void diagnose(void *state, struct record *record)
 {
-	struct blame *blame = &((struct stages *)state)->blame;
+	struct stages *stages = state;
+	struct blame *blame = &stages->blame;
 
+	pace_advance(&stages->pace, record->context->jobs, needs_steps_until_ns(record));
+	record->pace = &stages->pace;
+	if (known(stalled_stream_end_ns(record))) {
+		stages->stream_blame = stream_blame_find(record);
+		record->stream_blame = stages->stream_blame.cause ? &stages->stream_blame : NULL;
+	}
 	*blame = blame_find(record);
 	record->text[F_BINDING_LIMIT] = binding_names[blame->binding];
 	record->blame = blame->cause ? blame : NULL;
@@ -52,6 +71,7 @@ static void free_stages(void *state)
 
 	gpu_free(stages->gpu);
 	usage_free(&stages->usage);
+	pace_free(&stages->pace);
 	free(stages);
 }
 

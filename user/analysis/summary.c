@@ -37,10 +37,10 @@ static int64_t unpack_us(packed_t time)
 
 enum field summary_field(size_t row)
 {
-	static const enum field others[] = { F_TTFT,	     F_TPOT,	     F_GPU_PREFILL,
-					     F_GPU_SAMPLE,   F_GPU_DECODE,   F_BACKLOG,
-					     F_DNS,	     F_CONNECT,	     F_TLS,
-					     F_CLIENT_DELAY, F_PLANNED_TTFT, F_MAX_ITL };
+	static const enum field others[] = {
+		F_TTFT,	   F_TPOT, F_GPU_PREFILL,  F_GPU_SAMPLE,   F_GPU_DECODE, F_BACKLOG, F_DNS,
+		F_CONNECT, F_TLS,  F_CLIENT_DELAY, F_PLANNED_TTFT, F_MAX_ITL,	 F_STALLED
+	};
 
 	return row < SPLIT_ROWS ? split_rows[row].field : others[row - SPLIT_ROWS];
 }
@@ -64,6 +64,8 @@ static void add_sample(struct summary *summary, struct population *population,
 		sample.times[row] = pack(record->number[summary_field(row)]);
 		distribution_count(&population->rows[row], record, summary_field(row));
 	}
+	if (!known(record->number[F_TTFT]))
+		sample.times[ROW_TTFT] = pack(record->number[F_WAITED]);
 	reservoir_add(&population->samples, &sample, sizeof(sample), ++population->count,
 		      MAX_SAMPLES, summary->random);
 	population->sampled = population->count > MAX_SAMPLES;
@@ -89,6 +91,8 @@ void summary_add(struct summary *summary, const struct record *record)
 			   number[F_STREAM] == 1 ? &summary->streamed : &summary->not_streamed,
 			   record);
 	} else if (record->got_no_token) {
+		if (record->blame)
+			add_sample(summary, &summary->blamed_waiters, record);
 		summary->waiters++;
 		summary->longest_wait_us = MAX(summary->longest_wait_us, number[F_WAITED]);
 	} else {
@@ -129,30 +133,46 @@ void distribution_rank(struct distribution *distribution, const struct buffer *s
 		distribution->max_us = UNKNOWN;
 }
 
-/*
- * Weighs each cause against the slowest 1%, 5% and 100% of the server's requests. Both lists are
- * sorted slowest first, and are merged on the way.
- */
+/* What is left of a list of samples, which is sorted slowest first. */
+struct remainder {
+	const struct sample *next;
+	size_t count;
+};
+
+static const struct sample *take_slowest(struct remainder *lists, size_t count)
+{
+	struct remainder *slowest = NULL;
+
+	for (struct remainder *list = lists; list < lists + count; list++)
+		if (list->count && (!slowest || slowest_first(list->next, slowest->next) < 0))
+			slowest = list;
+	if (!slowest)
+		return NULL;
+	slowest->count--;
+	return slowest->next++;
+}
+
+/* Weighs each cause against the slowest 1%, 5% and 100% of the server's requests. */
 static void weigh_causes(struct summary *summary)
 {
 	static const int percents[] = { 1, SLOW_PERCENT, 100 };
-	const struct buffer *lists[] = { &summary->streamed.samples,
-					 &summary->not_streamed.samples };
-	size_t counts[] = { ITEM_COUNT(struct sample, lists[0]),
-			    ITEM_COUNT(struct sample, lists[1]) },
-	       taken[2] = {};
-	const struct sample *samples[] = { (const struct sample *)lists[0]->data,
-					   (const struct sample *)lists[1]->data };
+	const struct population *populations[] = { &summary->streamed, &summary->not_streamed,
+						   &summary->blamed_waiters };
+	struct remainder lists[ARRAY_SIZE(populations)];
 	double cost_us[CAUSES] = {}, ttft_us = 0;
+	const struct sample *sample;
+	size_t count = 0, taken = 0;
 
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
+		lists[i] =
+			(struct remainder){ (const struct sample *)populations[i]->samples.data,
+					    ITEM_COUNT(struct sample, &populations[i]->samples) };
+		count += lists[i].count;
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(percents); i++) {
-		while (taken[0] + taken[1] < percent_of(counts[0] + counts[1], percents[i])) {
-			bool from =
-				taken[0] == counts[0] ||
-				(taken[1] < counts[1] &&
-				 slowest_first(&samples[1][taken[1]], &samples[0][taken[0]]) < 0);
-			const struct sample *sample = &samples[from][taken[from]++];
-
+		for (; taken < percent_of(count, percents[i]) &&
+		       (sample = take_slowest(lists, ARRAY_SIZE(lists)));
+		     taken++) {
 			cost_us[sample->cause] += (double)unpack_us(sample->cause_time);
 			ttft_us += (double)unpack_us(sample->times[ROW_TTFT]);
 		}
@@ -192,6 +212,7 @@ void summary_finish(struct summary *summary)
 	finish_population(&summary->streamed);
 	finish_population(&summary->not_streamed);
 	finish_population(&summary->client);
+	finish_population(&summary->blamed_waiters);
 	weigh_causes(summary);
 	for (enum side side = 0; side < SIDES; side++)
 		workload_finish(&summary->workloads[side]);
@@ -214,6 +235,7 @@ void summary_free(struct summary *summary)
 	buffer_free(&summary->streamed.samples);
 	buffer_free(&summary->not_streamed.samples);
 	buffer_free(&summary->client.samples);
+	buffer_free(&summary->blamed_waiters.samples);
 	handovers_free(&summary->handovers);
 	findings_free(&summary->findings);
 	for (enum side side = 0; side < SIDES; side++)

@@ -25,6 +25,7 @@ enum {
 	ROW_CLIENT_DELAY,
 	ROW_PLANNED_TTFT,
 	ROW_MAX_ITL,
+	ROW_STALLED,
 	SUMMARY_ROWS
 };
 enum field summary_field(size_t row);
@@ -50,6 +51,7 @@ struct summary {
 	int64_t untimed;		  /* succeeded, but showed no TTFT */
 	int64_t waiters, longest_wait_us; /* requests that ended with no token */
 	struct population streamed, not_streamed, client;
+	struct population blamed_waiters; /* those with a cause; their wait stands for their TTFT */
 	struct workload workloads[SIDES];
 	struct findings findings;
 	struct handovers handovers;

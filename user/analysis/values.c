@@ -37,7 +37,7 @@ size_t field_values(enum field field, const char *values[MAX_FIELD_VALUES])
 		values[count] = engines[count]->name;
 	for (; field == F_UNSPLIT_REASON && count + 1 < UNSPLIT_REASONS; count++)
 		values[count] = unsplit_reasons[count + 1].name;
-	for (; field == F_CAUSE && count + 1 < CAUSES; count++)
+	for (; field == F_CAUSE && count + 1 < RECORD_CAUSES; count++)
 		values[count] = cause_id(count + 1);
 	for (size_t i = 0; i < sets[field].count; i++)
 		if (sets[field].names[i])

@@ -5,8 +5,6 @@
 
 /* A longer wait is judged by its last this many steps. */
 #define MOST_STEPS 512
-/* A KV cache that is less full than this, in parts per million, is never named. */
-#define LEAST_BINDING_KV_PPM 200000
 
 const char *const binding_names[BINDINGS] = {
 	[BINDING_SEQUENCES] = "sequences",
@@ -41,7 +39,7 @@ static enum binding binding_of_step(const struct request_context *context, const
 {
 	const struct steps *steps = &context->jobs->steps;
 	int64_t batch = batch_of(context, step), cap = limit_value(&steps->limits, LIMIT_SEQUENCES);
-	bool is_largest = batch >= steps_largest_batch(steps, context->rank);
+	bool is_largest = batch && batch >= steps_largest_batch(steps, context->rank);
 
 	if (known(cap) && batch >= cap)
 		return BINDING_SEQUENCES;
@@ -66,16 +64,19 @@ static enum binding binding_of_steps(const struct request_context *context)
 	int64_t from_ns = MAX(context->marks[SUBMITTED],
 			      known(back_ns) ? back_ns + context->shift_ns : UNKNOWN);
 	const struct step *before = steps_before(steps, rank, from_ns - context->shift_ns);
+	int64_t queued_ns = job_mark_ns(context->job, MARK_QUEUED);
 	int64_t waited_ns[BINDINGS] = {}, count = 0;
 	enum binding most = BINDING_NONE;
 
 	FOR_EACH_STEP (step, context, from_ns, started_ns) {
 		int64_t end_ns = context_step_end_ns(context, step);
-		enum binding binding = waited_for_room(context, ++count) ?
-					       binding_of_step(context, step, before) :
-					       BINDING_NONE;
+		int64_t ns = context_waited_ns(context, from_ns, end_ns);
+		bool passed_over =
+			ns && waited_for_room(context, ++count) && step->stamp_ns > queued_ns;
+		enum binding binding =
+			passed_over ? binding_of_step(context, step, before) : BINDING_NONE;
 
-		waited_ns[binding] += context_waited_ns(context, from_ns, end_ns);
+		waited_ns[binding] += ns;
 		if (binding == BINDING_SEQUENCES || binding == BINDING_KV_CACHE) {
 			waited_ns[binding] += waited_ns[BINDING_TOKENS];
 			waited_ns[BINDING_TOKENS] = 0;
@@ -91,21 +92,25 @@ static enum binding binding_of_steps(const struct request_context *context)
 	return most;
 }
 
-enum binding binding_find(const struct request_context *context)
+enum binding binding_of_queue(const struct request_context *context)
 {
-	if (!context || !context_has_engine(context))
-		return BINDING_NONE;
-
 	const struct steps *steps = &context->jobs->steps;
-	int64_t wait_ns =
-		context_waited_ns(context, context->marks[SUBMITTED], context->marks[STARTED]);
+	int64_t wait_ns = context_waited_ns(context, 0, INT64_MAX);
 
-	if (context->job->deferral == DEFERRAL_LORA && known(context->deferred_from_ns) &&
-	    context->deferred_until_ns - context->deferred_from_ns > wait_ns)
-		return BINDING_ADAPTERS;
 	if (wait_ns < NS_PER_MS || !context_is_remembered(context))
 		return BINDING_NONE;
 	if (steps->has_gaps || !steps->rank_count)
 		return took_a_freed_slot(context, wait_ns) ? BINDING_SEQUENCES : BINDING_NONE;
-	return binding_of_steps(context);
+	return waited_for_pinned_blocks(context) ? BINDING_KV_CACHE : binding_of_steps(context);
+}
+
+enum binding binding_find(const struct request_context *context)
+{
+	if (!context || !context_has_engine(context))
+		return BINDING_NONE;
+	if (context->deferral == DEFERRAL_LORA && known(context->deferred_from_ns) &&
+	    context->deferred_until_ns - context->deferred_from_ns >
+		    context_waited_ns(context, 0, INT64_MAX))
+		return BINDING_ADAPTERS;
+	return binding_of_queue(context);
 }

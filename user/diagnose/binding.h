@@ -5,7 +5,7 @@
  * is named:
  * - the cap on sequences, if the batch was at it;
  * - the KV cache, if it was nearly full, or if the step only decoded a batch that was under the
- * cap;
+ *   cap, or if blocks were in use while nothing ran;
  * - the token budget, if the step left a prompt unfinished or started only some of the queue.
  *
  * A larger budget would not have started a request that another limit kept out afterwards, so its
@@ -32,3 +32,5 @@ extern const char *const binding_names[BINDINGS], *const binding_phrases[BINDING
 
 /* BINDING_NONE if the request was not passed over, or if the steps do not show why. */
 enum binding binding_find(const struct request_context *context);
+/* The same for the part of the wait in which it was not deferred. The context must have a job. */
+enum binding binding_of_queue(const struct request_context *context);

@@ -6,11 +6,13 @@
  *
  * 1. Measure. Each row's function estimates how much of the TTFT the cause took. It reads the
  *    request's record, and the timeline's history of steps, jobs and stalls during the wait.
- * 2. Discount. One delay can show up as several causes: while a compiler holds up a step, the queue
- *    looks saturated and the GPU idle. So the cost of compiling is subtracted from the engine's
+ * 2. Discount. One delay can show up as several causes: while a step stalls, the queue looks
+ *    saturated and the GPU idle. So the cost of slow steps is subtracted from the engine's other
  *    causes. Then most causes shrink by the share of the wait in which the server was throttled.
  * 3. Choose. The costliest cause wins, if it took a quarter of the TTFT and its row's least cost.
  *    The rows' priorities break a tie.
+ *
+ * A request that got no token is judged in the same way, by its wait until it gave up.
  *
  * Often no cause wins. The prefill of a request's own long prompt, for one, is nobody's fault.
  */
@@ -41,6 +43,10 @@
 	X(cached_tokens) \
 	X(request_bytes) \
 	X(calls) \
+	X(slow_steps) \
+	X(slow_steps_ms) \
+	X(expected_ms) \
+	X(backlog_ms) \
 	X(cpu_limit_percent)
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration */
@@ -55,11 +61,20 @@ struct blame {
 	int64_t from_ns, until_ns; /* the stall, on the clock of the events; or UNKNOWN */
 	/* The compiler, the path of the HTTP call, or the reason for the deferral; or "". */
 	char name[INTERVAL_NAME_BYTES];
-	char peer[PEER_BYTES]; /* the service that was waited for, or "" */
+	char peer[PEER_BYTES];		  /* the service that was waited for, or "" */
+	char blocker_id[RECORD_ID_BYTES]; /* of the request that is most to blame, or "" */
 	BLAME_FIGURES(AS_BLAME_MEMBER)
+	int64_t slow_steps_ns;	/* the part of ns that the engine's steps lost */
+	enum cause reason;	/* for CAUSE_STREAMS_STALLED: what stalled the stream */
 	double throttled_share; /* of the wait. Only CAUSE_THROTTLED sets this. */
 	enum binding binding;	/* of the request's wait, even if it has no cause */
 };
+
+/* A blame with no cost, and unknown figures. */
+struct blame blame_empty(enum cause cause);
+/* Names the request of that job, which is on the same server as the record. */
+void blame_set_blocker(struct blame *blame, const struct record *record,
+		       const struct interval *job);
 
 /* The record must still have its context. The cause is CAUSE_NONE if no cause stands out. */
 struct blame blame_find(const struct record *record);

@@ -8,7 +8,7 @@
 
 /* Deeper causes, whose cost is taken out of the causes that they make look worse. */
 enum discount {
-	BY_COMPILING = 1 << 0,	/* the time that compiling cost is subtracted */
+	BY_SLOW_STEPS = 1 << 0, /* the time that slow steps cost is subtracted */
 	BY_THROTTLING = 1 << 1, /* the cost shrinks by the share of the time that was throttled */
 };
 

@@ -8,9 +8,9 @@
 #include "diagnose/cause_table.h"
 #include "diagnose/measure/io.h"
 #include "diagnose/measure/model_loading.h"
+#include "diagnose/measure/slow_steps.h"
+#include "diagnose/stream_stalls.h"
 
-/* A delay that a user can feel. */
-#define NOTICEABLE_NS (100 * NS_PER_MS)
 #define SEE_STACK "speed up the code in the stack that 'ttft explain' shows"
 
 static void add_if_known(char to[SENTENCE_BYTES], const char *before, int64_t figure,
@@ -51,6 +51,31 @@ static void word_queue(char to[SENTENCE_BYTES], const struct blame *blame)
 	word_binding(to, blame);
 }
 
+static void word_kv_cache(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	if (!known(blame->blockers)) {
+		word_queue(to, blame);
+		return;
+	}
+	sentence_add(to, "while nothing ran");
+	add_if_known(to, ", and yet ", blame->kv_cache_percent, "% of the KV cache was in use");
+	if (blame->blockers)
+		sentence_add(to, ". %" PRId64 " request%s had ended without freeing %s blocks",
+			     blame->blockers, plural(blame->blockers),
+			     blame->blockers == 1 ? "its" : "their");
+	if (*blame->blocker_id)
+		sentence_add(to, "; the largest was %s", blame->blocker_id);
+}
+
+static void advise_kv_cache(struct advice *advice, const struct blame *blame)
+{
+	if (known(blame->blockers))
+		*advice = (struct advice){
+			SETTING_NONE,
+			"find out why the KV connector keeps those blocks. On a prefill server, check that a decode server fetches each request's KV cache, and shorten the connector's timeout"
+		};
+}
+
 static void word_long_prompts(char to[SENTENCE_BYTES], const struct blame *blame)
 {
 	const char *qualifier = blame->blockers > 1 ? "up to " : "";
@@ -77,6 +102,12 @@ static void word_deferred(char to[SENTENCE_BYTES], const struct blame *blame)
 								"a remote KV cache";
 
 	sentence_add(to, "waiting for %s, while the engine had room", awaited);
+	if (blame->blockers > 0)
+		sentence_add(to, ". Other adapters held the slots, for %" PRId64 " request%s",
+			     blame->blockers, plural(blame->blockers));
+	if (*blame->blocker_id)
+		sentence_add(to, "%s %s", blame->blockers > 1 ? "; the longest was" : ":",
+			     blame->blocker_id);
 }
 
 static void advise_deferred(struct advice *advice, const struct blame *blame)
@@ -87,15 +118,6 @@ static void advise_deferred(struct advice *advice, const struct blame *blame)
 	else if (!strcmp(blame->name, "lora"))
 		*advice =
 			(struct advice){ SETTING_LORAS, "route each adapter to its own replicas" };
-}
-
-static void word_engine_stall(char to[SENTENCE_BYTES], const struct blame *blame)
-{
-	if (blame->running)
-		sentence_add(to,
-			     "to a decode step that took many times as long as the step before");
-	else
-		sentence_add(to, "waiting for the engine to start it, though the engine was idle");
 }
 
 static void word_cache_misses(char to[SENTENCE_BYTES], const struct blame *blame)
@@ -136,6 +158,16 @@ static void word_preprocess(char to[SENTENCE_BYTES], const struct blame *blame)
 {
 	sentence_add(to, "in the front end, between being read and being passed to the engine");
 	add_if_known(to, ". Its body had ", blame->request_bytes, " bytes");
+	if (blame->blockers > 0)
+		sentence_add(to, ". %" PRId64 " other request%s being prepared at the same time",
+			     blame->blockers, blame->blockers == 1 ? " was" : "s were");
+}
+
+/* More threads or processes do nothing for a request that is prepared alone. */
+static void advise_preprocess(struct advice *advice, const struct blame *blame)
+{
+	if (blame->blockers > 0)
+		advice->setting = SETTING_PREPROCESSORS;
 }
 
 /* clang-format off */
@@ -145,7 +177,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.title = "The engine was saturated",
 		.priority = 10,
 		.least_ns = NOTICEABLE_NS,
-		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING,
 		.measure = measure_queue,
 		.needs_engine = true,
 		.word_evidence = word_queue,
@@ -158,7 +190,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.title = "One data-parallel rank was overloaded",
 		.priority = 20,
 		.least_ns = NOTICEABLE_NS,
-		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING,
 		.word_evidence = word_queue,
 		.advice = { SETTING_BALANCE, "check how requests are routed to ranks" },
 	},
@@ -167,9 +199,10 @@ const struct cause_row cause_table[CAUSES] = {
 		.title = "The KV cache was full",
 		.priority = 30,
 		.least_ns = NOTICEABLE_NS,
-		.discounted_by = BY_COMPILING | BY_THROTTLING,
-		.word_evidence = word_queue,
+		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING,
+		.word_evidence = word_kv_cache,
 		.advice = { SETTING_KV_CACHE, "add replicas, or cap the context length" },
+		.refine_advice = advise_kv_cache,
 		.is_modelled = true,
 	},
 	[CAUSE_LONG_PROMPTS] = { /* measure_queue() measures this cause */
@@ -177,7 +210,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.title = "Long prompts blocked short ones",
 		.priority = 40,
 		.least_ns = NOTICEABLE_NS,
-		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING,
 		.word_evidence = word_long_prompts,
 		.advice = { SETTING_NONE, "send long prompts to replicas of their own" },
 		.refine_advice = advise_on_limit,
@@ -188,7 +221,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.title = "The engine ran requests whose clients had left",
 		.priority = 50,
 		.least_ns = NOTICEABLE_NS,
-		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING,
 		.word_evidence = word_abandoned,
 		.advice = { SETTING_NONE,
 			"find the middleware that hides client disconnects from the server, so that the server can abort these requests" },
@@ -198,7 +231,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.title = "The engine deferred requests",
 		.priority = 60,
 		.least_ns = NOTICEABLE_NS,
-		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING,
 		.measure = measure_deferred,
 		.needs_engine = true,
 		.word_evidence = word_deferred,
@@ -206,12 +239,12 @@ const struct cause_row cause_table[CAUSES] = {
 			"look at the prefill server, and at the network that carries the KV cache" },
 		.refine_advice = advise_deferred,
 	},
-	[CAUSE_ENGINE_STALL] = { /* measure_queue() measures this cause */
+	[CAUSE_ENGINE_STALL] = { /* measure_slow_steps() measures this cause */
 		.id = "engine_stalled",
 		.title = "The engine stalled",
-		.priority = 70,
+		.priority = 170,
 		.least_ns = NOTICEABLE_NS,
-		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.discounted_by = BY_THROTTLING,
 		.word_evidence = word_engine_stall,
 		.advice = { SETTING_NONE,
 			"attach with --profile and --gpu, to see whether the CPU or a GPU worker stalled" },
@@ -223,7 +256,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.title = "Repeated prompts missed the prefix cache",
 		.priority = 80,
 		.least_ns = NOTICEABLE_NS,
-		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING,
 		.measure = measure_cache_misses,
 		.needs_engine = true,
 		.word_evidence = word_cache_misses,
@@ -235,7 +268,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.title = "The GPU was idle during prefill",
 		.priority = 90,
 		.least_ns = NOTICEABLE_NS,
-		.discounted_by = BY_COMPILING | BY_THROTTLING,
+		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING,
 		.measure = measure_gpu_idle,
 		.needs_engine = true,
 		.evidence = "during its prefill, while nothing ran on the GPU",
@@ -298,7 +331,8 @@ const struct cause_row cause_table[CAUSES] = {
 		.discounted_by = BY_THROTTLING,
 		.measure = measure_preprocess,
 		.word_evidence = word_preprocess,
-		.advice = { SETTING_FRONT_ENDS,
+		.refine_advice = advise_preprocess,
+		.advice = { SETTING_NONE,
 			"attach with --profile, to see whether the time goes to tokenising, the chat template or media" },
 		.profiled_advice = SEE_STACK "; with no stack, the request was waiting for other work",
 		.held_by = BY_FRONT_END,
@@ -344,6 +378,30 @@ const struct cause_row cause_table[CAUSES] = {
 		.word_evidence = word_model_loading,
 		.advice = { SETTING_LORAS, "route each adapter to its own replicas" },
 		.refine_advice = advise_model_loading,
+		.held_by = BY_ENGINE,
+	},
+	[CAUSE_COSTLY_REQUEST] = {
+		.id = "costly_request",
+		.title = "One request made every step slow",
+		.priority = 70,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_THROTTLING,
+		.measure = measure_slow_steps,
+		.word_evidence = word_costly_request,
+		.advice = { SETTING_NONE,
+			"see what that request asked for, such as logprobs, a grammar, banned words or a logits processor; then limit that, or send such requests to replicas of their own" },
+		.refine_advice = advise_costly_request,
+		.held_by = BY_ENGINE,
+	},
+	[CAUSE_STREAMS_STALLED] = { /* stream_blame_find() measures this */
+		.id = "streams_stalled",
+		.title = "Streams stood still after their first token",
+		.priority = 180,
+		.least_ns = NOTICEABLE_NS,
+		.word_evidence = word_stream_stalls,
+		.advice = { SETTING_CHUNKS,
+			"run prefill on servers of its own. Smaller chunks make long prompts wait longer for their first token, and 'ttft whatif' says by how much" },
+		.refine_advice = advise_stream_stalls,
 	},
 };
 /* clang-format on */

@@ -7,6 +7,9 @@
 
 #include "base/base.h"
 
+/* A delay that a user can feel. */
+#define NOTICEABLE_NS (100 * NS_PER_MS)
+
 /* Metrics and help list the causes in this order. No decision depends on the order. */
 enum cause {
 	CAUSE_NONE,
@@ -28,8 +31,13 @@ enum cause {
 	CAUSE_NAGLE,
 	CAUSE_IO,
 	CAUSE_MODEL_LOADING,
+	CAUSE_COSTLY_REQUEST,
+	/* This is about the time after the first token. So it can be a finding, but no record's
+	   cause. */
+	CAUSE_STREAMS_STALLED,
 	CAUSES
 };
+#define RECORD_CAUSES CAUSE_STREAMS_STALLED
 
 /* The name that records, findings and metrics give the cause. NULL for CAUSE_NONE. */
 const char *cause_id(enum cause cause);

@@ -4,12 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "diagnose/neighbours.h"
+#include "diagnose/engine_blockers.h"
 #include "diagnose/waiting.h"
 
-/* A blocker that delayed the request by less is left out. */
-#define LEAST_HELD_NS NS_PER_MS
-/* The same for a stall of the front end, and for a slow preprocess. */
+/* A shorter stall of the front end, or a quicker preprocess, has no blocker. */
 #define LEAST_FRONT_END_US 20000
 /* To be blamed for a slow preprocess, another body must be this many times as large. */
 #define LARGER_TIMES 4
@@ -27,6 +25,13 @@ const struct blocker_kind_row blocker_kinds[BLOCKER_KINDS] = {
 	[BLOCKER_SHARED_PREFILL] = { "shared_prefill", "shared its steps", .tier = 1, .priority = 90 },
 	[BLOCKER_DECODE] = { "decode", "decoded", .tier = 2, .priority = 100 },
 	[BLOCKER_SHARED_DECODE] = { "shared_decode", "decoded in its steps", .tier = 3, .priority = 110 },
+	[BLOCKER_KV_CACHE] = { "kv_cache", "held KV cache blocks", .tier = 2, .priority = 100 },
+	[BLOCKER_PINNED] = { "pinned_kv_cache", "ended, and kept its blocks", .tier = 1, .priority = 70 },
+	[BLOCKER_ADAPTER] = { "adapter", "held an adapter slot", .tier = 1, .priority = 70 },
+	[BLOCKER_SLOW_STEPS] = { "slow_steps", "slow steps: ", .tier = 0, .priority = 10 },
+	[BLOCKER_COSTLY] = { "costly", "made the steps slow", .tier = 0, .priority = 20 },
+	[BLOCKER_ADAPTER_LOAD] = { "adapter_load", "had its adapter loaded", .tier = 0, .priority = 30 },
+	[BLOCKER_PREEMPTION] = { "preemption", "its own preemption", .tier = 1, .priority = 70 },
 };
 /* clang-format on */
 
@@ -35,10 +40,9 @@ static int64_t offset_us(const struct record *record, int64_t time_ns)
 	return (time_ns - record->start_ns) / NS_PER_US;
 }
 
-/* Returns NULL if the delay is too short to show, or the list is full. */
-static struct blocker *add_blocker(struct explanation *explanation, const struct record *record,
-				   enum blocker_kind kind, int64_t from_ns, int64_t until_ns,
-				   int64_t held_ns)
+struct blocker *blockers_add(struct buffer *blockers, const struct record *record,
+			     enum blocker_kind kind, int64_t from_ns, int64_t until_ns,
+			     int64_t held_ns)
 {
 	struct blocker blocker = { kind,
 				   offset_us(record, from_ns),
@@ -47,67 +51,18 @@ static struct blocker *add_blocker(struct explanation *explanation, const struct
 				   .sequences = UNKNOWN,
 				   .tokens = UNKNOWN,
 				   .bytes = UNKNOWN };
-	size_t count = ITEM_COUNT(struct blocker, &explanation->blockers);
+	size_t count = ITEM_COUNT(struct blocker, blockers);
 
 	if (held_ns < LEAST_HELD_NS || count == MAX_BLOCKERS)
 		return NULL;
-	buffer_append(&explanation->blockers, &blocker, sizeof(blocker));
-	return (struct blocker *)explanation->blockers.data + count;
+	buffer_append(blockers, &blocker, sizeof(blocker));
+	return (struct blocker *)blockers->data + count;
 }
 
-/* A job that arrived later, and overtook the request while it was deferred, is no blocker. */
-static void gather_job(struct buffer *jobs, const struct request_context *context,
-		       const struct interval *job, bool had_no_room)
+static void add_steps(struct explanation *explanation, const struct record *record,
+		      const struct request_context *context)
 {
-	bool only_overtook = known(context->deferred_from_ns) &&
-			     job->job.submitted_ns > context->marks[SUBMITTED] && !had_no_room &&
-			     context_overlap_ns(context, STARTED, SAMPLED, job->from_ns,
-						job->until_ns) < LEAST_HELD_NS;
-
-	if (context_is_other_job(context, job) && !only_overtook)
-		buffer_append(jobs, job, sizeof(*job));
-}
-
-/* A decoding neighbour counts as a delay in the queue only if the batch had no room. */
-static void add_neighbour(struct explanation *explanation, const struct record *record,
-			  const struct neighbour *neighbour, bool had_no_room)
-{
-	const struct presence *presence = &neighbour->running, *prefilling = &neighbour->prefilling;
-	int64_t waited_ns = presence->in_wait_ns, held_ns = presence->in_prefill_ns;
-	int64_t prefill_ns = prefilling->in_wait_ns + prefilling->in_prefill_ns;
-	enum blocker_kind kind = BLOCKER_SHARED_DECODE;
-
-	if (had_no_room && neighbour->abandoned.in_wait_ns > waited_ns / 2) {
-		kind = BLOCKER_ABANDONED;
-		presence = &neighbour->abandoned;
-		held_ns = presence->in_wait_ns;
-	} else if (prefill_ns >=
-		   (had_no_room ? MAX(waited_ns / 4, LEAST_HELD_NS) : LEAST_HELD_NS)) {
-		kind = prefilling->in_wait_ns >= LEAST_HELD_NS ? BLOCKER_PREFILL :
-								 BLOCKER_SHARED_PREFILL;
-		presence = prefilling;
-		held_ns = prefill_ns;
-	} else if (had_no_room && waited_ns >= LEAST_HELD_NS) {
-		kind = BLOCKER_DECODE;
-		held_ns = waited_ns;
-	}
-
-	struct blocker *blocker = add_blocker(explanation, record, kind, presence->from_ns,
-					      presence->until_ns, held_ns);
-
-	if (!blocker)
-		return;
-	blocker->group = neighbour->group;
-	blocker->sequences = presence->jobs;
-	blocker->tokens = neighbour->tokens_are_guess ? UNKNOWN : presence->tokens;
-	blocker->is_estimate = neighbour->start_is_guess;
-}
-
-/* Returns how many steps the request waited through, without those in which it was deferred. */
-static int64_t add_steps(struct explanation *explanation, const struct record *record,
-			 const struct request_context *context)
-{
-	int64_t from_ns = context->marks[SUBMITTED], waited = 0;
+	int64_t from_ns = context->marks[SUBMITTED];
 	/* With GPU records, a request can start a little before the step ahead is reported. */
 	int64_t last_ahead_ns = context->marks[STARTED];
 
@@ -117,7 +72,7 @@ static int64_t add_steps(struct explanation *explanation, const struct record *r
 
 	FOR_EACH_STEP (step, context, from_ns, context->marks[SAMPLED]) {
 		int64_t end_ns = context_step_end_ns(context, step);
-		bool is_own = end_ns > last_ahead_ns + NS_PER_US;
+		bool is_own = context->job->outputs && end_ns > last_ahead_ns + NS_PER_US;
 		struct explanation_step shown = {
 			offset_us(record, is_own ? MAX(from_ns, context->marks[STARTED]) : from_ns),
 			offset_us(record, end_ns),
@@ -129,32 +84,8 @@ static int64_t add_steps(struct explanation *explanation, const struct record *r
 		};
 
 		buffer_append(&explanation->steps, &shown, sizeof(shown));
-		waited += !is_own && context_waited_ns(context, from_ns, end_ns) > 0;
 		from_ns = end_ns;
 	}
-	return waited;
-}
-
-static void add_engine_blockers(struct explanation *explanation, const struct record *record,
-				const struct request_context *context)
-{
-	const struct steps *steps = &context->jobs->steps;
-	bool had_no_room = waited_for_room(context, add_steps(explanation, record, context)) ||
-			   steps->has_gaps || !steps->rank_count;
-	struct buffer jobs = {};
-	struct interval unfinished;
-
-	FOR_EACH_RUNNING (job, &context->jobs->job_intervals, context->marks[SUBMITTED],
-			  context->marks[SAMPLED])
-		gather_job(&jobs, context, job, had_no_room);
-	if (context->job->outputs && find_unfinished_prefill(context, &unfinished))
-		gather_job(&jobs, context, &unfinished, had_no_room);
-
-	struct buffer neighbours = neighbours_of(context, &jobs);
-
-	FOR_EACH_ITEM (const struct neighbour, neighbour, &neighbours)
-		add_neighbour(explanation, record, neighbour, had_no_room);
-	buffer_free(&neighbours);
 }
 
 static void add_front_end_stall(struct explanation *explanation, const struct record *record,
@@ -170,13 +101,13 @@ static void add_front_end_stall(struct explanation *explanation, const struct re
 	if (held_ns < LEAST_FRONT_END_US * NS_PER_US)
 		return;
 	if (!stall_has_culprit(context, interval)) {
-		add_blocker(explanation, record, BLOCKER_STALL,
-			    MAX(interval->from_ns, interval->until_ns - held_ns),
-			    interval->until_ns, held_ns);
-	} else if ((blocker = add_blocker(explanation, record,
-					  interval->silence.exchange ? BLOCKER_FRONT_END :
-								       BLOCKER_HTTP_CALL,
-					  since_ns, interval->until_ns, culprit_ns))) {
+		blockers_add(&explanation->blockers, record, BLOCKER_STALL,
+			     MAX(interval->from_ns, interval->until_ns - held_ns),
+			     interval->until_ns, held_ns);
+	} else if ((blocker = blockers_add(&explanation->blockers, record,
+					   interval->silence.exchange ? BLOCKER_FRONT_END :
+									BLOCKER_HTTP_CALL,
+					   since_ns, interval->until_ns, culprit_ns))) {
 		blocker->exchange = interval->silence.exchange;
 		blocker->bytes = blocker->exchange ? interval->silence.bytes : UNKNOWN;
 		memcpy(blocker->name, interval->silence.call, sizeof(blocker->name));
@@ -197,8 +128,8 @@ static void add_host_blockers(struct explanation *explanation, const struct reco
 		if (interval->kind == INTERVAL_SILENCE && interval->place == record->number[F_PID])
 			add_front_end_stall(explanation, record, context, interval);
 		if (interval->kind == INTERVAL_COMPILER &&
-		    (blocker = add_blocker(explanation, record, BLOCKER_COMPILER, interval->from_ns,
-					   interval->until_ns, ns)))
+		    (blocker = blockers_add(&explanation->blockers, record, BLOCKER_COMPILER,
+					    interval->from_ns, interval->until_ns, ns)))
 			memcpy(blocker->name, interval->compiler, sizeof(blocker->name));
 		if (interval->kind == INTERVAL_THROTTLE && ns) {
 			stopped_ns += interval->throttle.share * (double)ns;
@@ -206,33 +137,33 @@ static void add_host_blockers(struct explanation *explanation, const struct reco
 			last_ns = interval->until_ns;
 		}
 	}
-	if (stopped_ns > 0 && (blocker = add_blocker(explanation, record, BLOCKER_THROTTLE,
-						     first_ns, last_ns, (int64_t)stopped_ns)))
+	if (stopped_ns > 0 &&
+	    (blocker = blockers_add(&explanation->blockers, record, BLOCKER_THROTTLE, first_ns,
+				    last_ns, (int64_t)stopped_ns)))
 		blocker->is_estimate = true;
 }
 
 void explanation_build(struct explanation *explanation, const struct record *record)
 {
 	int64_t wait_us = MAX(record->number[F_SERVER_TTFT], record->number[F_WAITED]);
-	struct request_context context = *record->context;
+	const struct request_context context = context_until_giving_up(record);
+	struct record waiter = *record;
 
 	explanation_free(explanation);
 	explanation->blame = record->blame ? *record->blame : (struct blame){};
+	explanation->stream_blame = record->stream_blame ? *record->stream_blame : (struct blame){};
 	if (record->side == SIDE_CLIENT || !known(wait_us))
 		return;
 
 	int64_t end_ns = record->start_ns + wait_us * NS_PER_US;
 
-	/* A job with no output never reported its start, so all its time counts as a wait. */
-	if (context.job && !context.job->outputs && context.jobs->steps.rank_count <= 1) {
-		context.rank = steps_only_rank(&context.jobs->steps);
-		context.shift_ns = -context.jobs->steps.clock_offset_ns;
-		context.marks[STARTED] = context.marks[SAMPLED] = end_ns;
-	}
+	waiter.context = &context;
 	add_host_blockers(explanation, record, &context, end_ns);
 	explanation->services = service_rows_of(record, end_ns);
 	if (context_has_engine(&context))
-		add_engine_blockers(explanation, record, &context);
+		add_steps(explanation, record, &context);
+	engine_blockers_add(&explanation->blockers, &waiter);
+	stream_blockers_add(&explanation->stream_blockers, record);
 }
 
 /* From when the request was read until it was submitted to the engine, or refused. */
@@ -266,10 +197,11 @@ static void add_preprocess_blocker(struct explanation *explanation, const struct
 	preprocess_of(other, &other_from_ns, &other_until_ns);
 
 	int64_t held_ns = overlap_ns(from_ns, until_ns, other_from_ns, other_until_ns);
-	struct blocker *blocker = held_ns > own_us * NS_PER_US / 2 ?
-					  add_blocker(explanation, record, BLOCKER_PREPROCESS,
-						      other_from_ns, other_until_ns, held_ns) :
-					  NULL;
+	struct blocker *blocker =
+		held_ns > own_us * NS_PER_US / 2 ?
+			blockers_add(&explanation->blockers, record, BLOCKER_PREPROCESS,
+				     other_from_ns, other_until_ns, held_ns) :
+			NULL;
 
 	if (blocker) {
 		blocker->exchange = other->exchange;
@@ -277,13 +209,11 @@ static void add_preprocess_blocker(struct explanation *explanation, const struct
 	}
 }
 
-void explanation_take_other(struct explanation *explanation, const struct record *record,
-			    const struct record *other)
+static void name_blockers(struct buffer *blockers, const struct record *other)
 {
 	const int64_t *number = other->number;
 
-	add_preprocess_blocker(explanation, record, other);
-	FOR_EACH_ITEM (struct blocker, blocker, &explanation->blockers) {
+	FOR_EACH_ITEM (struct blocker, blocker, blockers) {
 		if (blocker->group ? blocker->group != other->group :
 				     blocker->exchange != other->exchange)
 			continue;
@@ -292,6 +222,14 @@ void explanation_take_other(struct explanation *explanation, const struct record
 		if (!known(blocker->tokens) && known(number[F_PROMPT_TOKENS]))
 			blocker->tokens = number[F_PROMPT_TOKENS] - MAX(number[F_CACHED_TOKENS], 0);
 	}
+}
+
+void explanation_take_other(struct explanation *explanation, const struct record *record,
+			    const struct record *other)
+{
+	add_preprocess_blocker(explanation, record, other);
+	name_blockers(&explanation->blockers, other);
+	name_blockers(&explanation->stream_blockers, other);
 }
 
 static int by_importance(const void *a, const void *b)
@@ -311,21 +249,32 @@ static int by_importance(const void *a, const void *b)
 	return order;
 }
 
+static void sort_blockers(struct buffer *blockers)
+{
+	if (blockers->size)
+		qsort(blockers->data, ITEM_COUNT(struct blocker, blockers), sizeof(struct blocker),
+		      by_importance);
+}
+
 void explanation_sort(struct explanation *explanation)
 {
-	if (explanation->blockers.size)
-		qsort(explanation->blockers.data,
-		      ITEM_COUNT(struct blocker, &explanation->blockers), sizeof(struct blocker),
-		      by_importance);
+	sort_blockers(&explanation->blockers);
+	sort_blockers(&explanation->stream_blockers);
+}
+
+static void free_blockers(struct buffer *blockers)
+{
+	FOR_EACH_ITEM (struct blocker, blocker, blockers) {
+		free(blocker->id);
+		free(blocker->request_id);
+	}
+	buffer_free(blockers);
 }
 
 void explanation_free(struct explanation *explanation)
 {
-	FOR_EACH_ITEM (struct blocker, blocker, &explanation->blockers) {
-		free(blocker->id);
-		free(blocker->request_id);
-	}
 	buffer_free(&explanation->steps);
-	buffer_free(&explanation->blockers);
 	explanation->services.count = 0;
+	free_blockers(&explanation->blockers);
+	free_blockers(&explanation->stream_blockers);
 }

@@ -11,6 +11,8 @@
 #include "timeline/steps.h"
 
 #define MAX_BLOCKERS 4096
+/* A blocker that delayed the request by less is left out. */
+#define LEAST_HELD_NS NS_PER_MS
 
 /* How a blocker delayed the request. Each kind has a row in blocker_kinds. */
 enum blocker_kind {
@@ -25,6 +27,13 @@ enum blocker_kind {
 	BLOCKER_SHARED_PREFILL, /* prefilled in the request's own steps */
 	BLOCKER_DECODE,		/* held a slot while the batch had no room */
 	BLOCKER_SHARED_DECODE,	/* decoded in the request's own steps */
+	BLOCKER_KV_CACHE,	/* ran, and so held blocks, while the KV cache had no room */
+	BLOCKER_PINNED,		/* had ended without freeing its blocks */
+	BLOCKER_ADAPTER,	/* held an adapter slot */
+	BLOCKER_SLOW_STEPS,
+	BLOCKER_COSTLY,	      /* a request that made the steps slow */
+	BLOCKER_ADAPTER_LOAD, /* a request whose adapter was loaded */
+	BLOCKER_PREEMPTION,
 	BLOCKER_KINDS
 };
 
@@ -67,7 +76,15 @@ struct explanation {
 	struct blame blame;
 	struct buffer steps, blockers; /* of struct explanation_step, and of struct blocker */
 	struct service_rows services;
+	/* What stalled its stream, after the first token. */
+	struct blame stream_blame;
+	struct buffer stream_blockers;
 };
+
+/* Appends a blocker. Returns NULL if the delay is too short to show, or the list is full. */
+struct blocker *blockers_add(struct buffer *blockers, const struct record *record,
+			     enum blocker_kind kind, int64_t from_ns, int64_t until_ns,
+			     int64_t held_ns);
 
 /* Replaces the explanation. The record must still have its context. */
 void explanation_build(struct explanation *explanation, const struct record *record);

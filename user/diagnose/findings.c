@@ -5,32 +5,35 @@
 
 #include "engine/engine.h"
 
-/* The two thresholds that findings.h explains. */
+/* The thresholds that findings.h explains. */
 #define LEAST_SHARE 0.15
 #define LEAST_ONE_IN 10
+#define LEAST_STALLED_SHARE 0.25
+#define LEAST_STALLED_US 1000000
+
+static bool has_occasion(const struct buffer *occasions, int64_t occasion)
+{
+	for (size_t count = ITEM_COUNT(int64_t, occasions); count--;)
+		if (((const int64_t *)occasions->data)[count] == occasion)
+			return true;
+	return false;
+}
 
 static void add_occasion(struct buffer *occasions, int64_t occasion)
 {
-	size_t count = ITEM_COUNT(int64_t, occasions);
-
-	if (!occasion || count == MAX_OCCASIONS)
-		return;
-	while (count--)
-		if (((int64_t *)occasions->data)[count] == occasion)
-			return;
-	buffer_append(occasions, &occasion, sizeof(occasion));
+	if (occasion && ITEM_COUNT(int64_t, occasions) < MAX_OCCASIONS &&
+	    !has_occasion(occasions, occasion))
+		buffer_append(occasions, &occasion, sizeof(occasion));
 }
 
-void findings_add(struct findings *findings, const struct record *record)
+static void add_blame(struct findings *findings, const struct record *record,
+		      const struct blame *blame)
 {
-	const struct blame *blame = record->blame;
-	struct finding *finding = &findings->by_cause[record_cause(record)];
+	struct finding *finding = &findings->by_cause[blame->cause];
 
-	findings->requests += record->side == SIDE_SERVER && known(record->number[F_TTFT]);
-	if (!blame)
-		return;
 	finding->cause = blame->cause;
 	finding->requests++;
+	finding->gave_up += !known(record->number[F_TTFT]);
 	finding->total_us += blame->ns / NS_PER_US;
 	add_occasion(&finding->occasions, blame->occasion);
 	if (blame->ns <= finding->worst.ns)
@@ -40,10 +43,29 @@ void findings_add(struct findings *findings, const struct record *record)
 	snprintf(finding->worst_id, sizeof(finding->worst_id), "%s", record->text[F_ID]);
 }
 
+void findings_add(struct findings *findings, const struct record *record)
+{
+	const int64_t *number = record->number;
+	struct finding *streams = &findings->by_cause[CAUSE_STREAMS_STALLED];
+
+	if (record->side != SIDE_SERVER)
+		return;
+	findings->requests += known(number[F_TTFT]) || record->blame;
+	if (record->blame)
+		add_blame(findings, record, record->blame);
+	if (!known(number[F_STALLED]) || !known(number[F_TPOT]) || number[F_OUTPUT_TOKENS] < 1)
+		return;
+	if (record->stream_blame)
+		add_blame(findings, record, record->stream_blame);
+	findings->streaming_us += (double)number[F_TPOT] * (double)(number[F_OUTPUT_TOKENS] - 1);
+	streams->share = MIN((double)streams->total_us / MAX(findings->streaming_us, 1), 1);
+	streams->slowest_percent = 100;
+}
+
 void findings_weigh(struct findings *findings, int slowest_percent, const double cost_us[CAUSES],
 		    double ttft_us)
 {
-	for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES && ttft_us > 0; cause++) {
+	for (enum cause cause = CAUSE_NONE + 1; cause < RECORD_CAUSES && ttft_us > 0; cause++) {
 		struct finding *finding = &findings->by_cause[cause];
 
 		if (cost_us[cause] / ttft_us < finding->share)
@@ -53,14 +75,38 @@ void findings_weigh(struct findings *findings, int slowest_percent, const double
 	}
 }
 
+/* Slow steps can begin with a request by chance. If they outlast it, they are called a stall. */
+static bool is_refuted(const struct findings *findings, const struct finding *finding)
+{
+	if (finding->cause != CAUSE_COSTLY_REQUEST)
+		return false;
+	FOR_EACH_ITEM (const int64_t, occasion, &finding->occasions)
+		if (!has_occasion(&findings->by_cause[CAUSE_ENGINE_STALL].occasions, *occasion))
+			return false;
+	return true;
+}
+
+static bool stalled_streams_are_news(const struct finding *streams,
+				     const struct finding *const *others, size_t count)
+{
+	enum cause reason = streams->worst.reason;
+
+	for (size_t i = 0; i < count; i++)
+		if (others[i]->cause == reason ||
+		    (cause_is_modelled(others[i]->cause) && cause_is_modelled(reason)))
+			return false;
+	return streams->share >= LEAST_STALLED_SHARE && streams->total_us >= LEAST_STALLED_US;
+}
+
 size_t findings_rank(const struct findings *findings, const struct finding *ranked[CAUSES])
 {
 	size_t count = 0;
 
 	for (const struct finding *finding = findings->by_cause;
-	     finding < findings->by_cause + CAUSES; finding++) {
-		if (finding->share < LEAST_SHARE &&
-		    finding->requests * LEAST_ONE_IN <= findings->requests)
+	     finding < findings->by_cause + RECORD_CAUSES; finding++) {
+		if ((finding->share < LEAST_SHARE &&
+		     finding->requests * LEAST_ONE_IN <= findings->requests) ||
+		    is_refuted(findings, finding))
 			continue;
 
 		size_t at = count++;
@@ -71,6 +117,8 @@ size_t findings_rank(const struct findings *findings, const struct finding *rank
 			ranked[at] = ranked[at - 1];
 		ranked[at] = finding;
 	}
+	if (stalled_streams_are_news(&findings->by_cause[CAUSE_STREAMS_STALLED], ranked, count))
+		ranked[count++] = &findings->by_cause[CAUSE_STREAMS_STALLED];
 	return count;
 }
 

@@ -7,7 +7,11 @@
  * - It is the cause of more than a tenth of the requests. This is needed because the slowest
  *   requests may only have long prompts, and so hide what delayed the others.
  *
- * Findings are ranked by their total cost to all requests.
+ * A request that gave up before its first token counts with its wait, if it has a cause. Findings
+ * are ranked by their total cost to all requests.
+ *
+ * One more finding can follow those: that streams stood still for a quarter of their time. It is
+ * left out if the same trouble already has a finding, whose advice it might contradict.
  */
 #pragma once
 
@@ -19,6 +23,7 @@
 struct finding {
 	enum cause cause;
 	int64_t requests, total_us; /* the requests with this cause, and their summed cost */
+	int64_t gave_up;	    /* how many of them got no token */
 	struct buffer occasions;    /* int64_t: the distinct values of blame.occasion */
 	/* The cause's largest share of the summed TTFT, and among which slowest requests. */
 	double share;
@@ -26,13 +31,14 @@ struct finding {
 
 	/* The request that the cause cost the most. */
 	struct blame worst;
-	char worst_id[32];
+	char worst_id[RECORD_ID_BYTES];
 	const struct engine *engine; /* or NULL */
 };
 
 /* All zeros is empty. */
 struct findings {
-	int64_t requests; /* the server's records that have a TTFT */
+	int64_t requests;    /* the server's records that have a TTFT or a cause */
+	double streaming_us; /* their summed time from first token to last */
 	struct finding by_cause[CAUSES];
 };
 

@@ -72,7 +72,7 @@ bool find_unfinished_prefill(const struct request_context *context, struct inter
 	const struct step *step =
 		context_step_after(context, context->marks[SAMPLED] - 2 * NS_PER_US);
 
-	if (!other || other->group == context->job->group ||
+	if (!other || !context->job->outputs || other->group == context->job->group ||
 	    other->submitted_ns >= job_mark_ns(context->job, MARK_SCHEDULED) + context->shift_ns)
 		return false;
 	*prefill = job_interval_of(other, context->marks[STARTED], context->marks[SAMPLED]);

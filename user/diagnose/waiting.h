@@ -7,6 +7,22 @@
 #define SLOT_REUSE_NS (100 * NS_PER_MS)
 /* A KV cache that is this full, in parts per million, has no room for any request. */
 #define FULL_KV_PPM 900000
+/* One that is less full than this is never named as the limit. */
+#define LEAST_BINDING_KV_PPM 200000
+/*
+ * A step is blamed whole if a compiler ran for one part in this many of the step. Triton does most
+ * of its compiling inside the server's process, and starts ptxas only at the end.
+ */
+#define COMPILER_ONE_IN 10
+
+/*
+ * The record's context. If the request got no token, SAMPLED is when it gave up, and STARTED is
+ * when it may have left the queue. One that could not be joined to its job is taken to have been
+ * submitted when it was read.
+ */
+struct request_context context_until_giving_up(const struct record *record);
+/* Whether the engine ran nothing for most of the request's wait, as its KV cache was taken. */
+bool waited_for_pinned_blocks(const struct request_context *context);
 
 /*
  * For how much of that time the request waited for the front end: its bytes had arrived but were

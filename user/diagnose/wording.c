@@ -123,8 +123,17 @@ void finding_describe(const struct finding *finding, const struct advisor *advis
 		snprintf(text->advice, SENTENCE_BYTES, "the change under %s, above.",
 			 cause_id(advisor->changed_cause));
 
+	if (finding->cause == CAUSE_STREAMS_STALLED) {
+		sentence_add(text->cost,
+			     "This stalled %" PRId64
+			     " stream%s, for about %.0f%% of all streams' time.",
+			     finding->requests, plural(finding->requests), finding->share * 100);
+		return;
+	}
 	sentence_add(text->cost, "This delayed %" PRId64 " request%s", finding->requests,
 		     plural(finding->requests));
+	if (finding->gave_up)
+		sentence_add(text->cost, " (%" PRId64 " got no token)", finding->gave_up);
 	if (known(occasions))
 		sentence_add(text->cost, " on %s%" PRId64 " occasion%s",
 			     occasions == MAX_OCCASIONS ? "at least " : "", occasions,

@@ -151,15 +151,17 @@ const struct call_probe *call_reader_missing(const struct call_reader *reader, u
 /* What an operator can change to remove a cause of delay. */
 enum setting {
 	SETTING_NONE,
-	SETTING_SEQUENCES,    /* run more requests at once */
-	SETTING_BALANCE,      /* spread requests evenly over ranks */
-	SETTING_KV_CACHE,     /* make room in the KV cache */
-	SETTING_PREFIX_CACHE, /* reuse more prefixes */
-	SETTING_GRAPHS,	      /* use CUDA graphs */
-	SETTING_LORAS,	      /* hold more LoRA adapters at once */
-	SETTING_FRONT_ENDS,   /* handle HTTP with more processes or threads */
-	SETTING_MODELS,	      /* hold more models at once */
-	SETTING_PRELOAD,      /* load a model before its first request */
+	SETTING_SEQUENCES,     /* run more requests at once */
+	SETTING_BALANCE,       /* spread requests evenly over ranks */
+	SETTING_KV_CACHE,      /* make room in the KV cache */
+	SETTING_PREFIX_CACHE,  /* reuse more prefixes */
+	SETTING_GRAPHS,	       /* use CUDA graphs */
+	SETTING_LORAS,	       /* hold more LoRA adapters at once */
+	SETTING_FRONT_ENDS,    /* handle HTTP with more processes or threads */
+	SETTING_MODELS,	       /* hold more models at once */
+	SETTING_PRELOAD,       /* load a model before its first request */
+	SETTING_PREPROCESSORS, /* tokenise several requests at once */
+	SETTING_CHUNKS,	       /* put less of a prompt in a step that also decodes */
 	SETTINGS
 };
 

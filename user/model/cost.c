@@ -18,6 +18,11 @@
  * there on, that many more tokens take as long again.
  */
 #define RIDGE_TOKENS 200
+/* Even in a small model, attending to this many tokens costs less than computing one. */
+#define PROMPT_CONTEXT_PER_TOKEN 4096
+#define DECODE_CONTEXT_PER_TOKEN 256
+/* A decode is sampled too, but costs less than this many prompt tokens. */
+#define TOKENS_PER_DECODE 8
 /* A stall is a step that took this many times its cost, and this much longer. */
 #define STALL_TIMES 3
 #define LEAST_STALL_NS (100 * NS_PER_MS)
@@ -75,6 +80,58 @@ double cost_of(const struct cost_model *cost, const struct step_load *load)
 	for (size_t i = 0; i < cost->term_count; i++)
 		ns += cost->terms[i].ns * units_of(&cost->terms[i], load);
 	return ns * (1 + cost->corrections[step_size_of(load)]);
+}
+
+static double prompt_work(const struct step_load *load)
+{
+	return load->prompt_tokens + load->prompt_context / PROMPT_CONTEXT_PER_TOKEN;
+}
+
+static double decode_work(const struct step_load *load)
+{
+	return load->decodes + load->decode_context / DECODE_CONTEXT_PER_TOKEN;
+}
+
+/* Between two sizes that it saw, the fit may bend anywhere. A straight line is on the safe side. */
+static double cost_within_fit(const struct cost_model *cost, const struct step_load *load)
+{
+	double floor_ns = cost_floor_ns(cost),
+	       largest_ns = cost_of(cost, &(struct step_load){ cost->most_tokens });
+
+	return MAX(cost_of(cost, load), floor_ns + (largest_ns - floor_ns) * tokens_of(load) /
+							   MAX(cost->most_tokens, 1));
+}
+
+static double scaled_cost(const struct cost_model *cost, const struct step_load *load)
+{
+	/* A decode costs at least as much as a prompt token, so it can stand in for one. */
+	double prompt_times =
+		prompt_work(load) / MAX(MAX(cost->most_prompt_work, cost->most_decodes), 1);
+	double times =
+		MAX(MAX(prompt_times, decode_work(load) / MAX(cost->most_decode_work, 1)), 1);
+	const struct step_load part = { (int32_t)ceil(load->prompt_tokens / times),
+					(int32_t)ceil(load->decodes / times),
+					load->decode_context / times,
+					load->prompt_context / times };
+
+	return times * cost_within_fit(cost, &part);
+}
+
+double cost_at_most(const struct cost_model *cost, const struct step_load *load)
+{
+	double extra = decode_work(load) - cost->most_decode_work;
+
+	if (extra <= 0)
+		return scaled_cost(cost, load);
+
+	/* The decodes beyond those that were fitted can be charged as prompt tokens instead. */
+	double kept = cost->most_decode_work / decode_work(load);
+	const struct step_load as_prompt = {
+		(int32_t)MIN(load->prompt_tokens + TOKENS_PER_DECODE * extra + 1, INT32_MAX / 2),
+		(int32_t)(load->decodes * kept), load->decode_context * kept, load->prompt_context
+	};
+
+	return MIN(scaled_cost(cost, load), scaled_cost(cost, &as_prompt));
 }
 
 double cost_floor_ns(const struct cost_model *cost)
@@ -232,7 +289,8 @@ static void correct_sizes(struct cost_model *cost, const struct buffer *steps)
 	for (size_t size = 0; size < STEP_SIZES; size++) {
 		double sum = 0, weights = 1;
 
-		for (size_t near = size ? size - 1 : 0; near <= MIN(size + 1, STEP_SIZES - 1); near++) {
+		for (size_t near = size ? size - 1 : 0; near <= MIN(size + 1, STEP_SIZES - 1);
+		     near++) {
 			double weight = near == size ? cost->samples[near] :
 						       MIN(cost->samples[near], 2) / 2.0;
 
@@ -243,7 +301,8 @@ static void correct_sizes(struct cost_model *cost, const struct buffer *steps)
 	}
 }
 
-/* Steps that were all bound by memory show little or nothing of what a token costs in a large one. */
+/* Steps that were all bound by memory show little or nothing of what a token costs in a large one.
+ */
 static void assume_ridge(struct cost_model *cost)
 {
 	int32_t knee = MAX(cost->most_tokens, RIDGE_TOKENS);
@@ -276,6 +335,8 @@ static void describe_fit(struct cost_model *cost, const struct buffer *steps)
 		cost->steps += step->weight;
 		cost->most_tokens = MAX(cost->most_tokens, tokens_of(&step->load));
 		cost->most_decodes = MAX(cost->most_decodes, step->load.decodes);
+		cost->most_prompt_work = MAX(cost->most_prompt_work, prompt_work(&step->load));
+		cost->most_decode_work = MAX(cost->most_decode_work, decode_work(&step->load));
 		total_ns += step->weight * (double)step->ns;
 		error_ns += step->weight * fabs((double)step->ns - cost_ns);
 		squares += step->weight * cost_ns * cost_ns;

@@ -50,10 +50,11 @@ struct cost_model {
 	struct cost_term terms[MAX_COST_TERMS + 1]; /* the last may be assumed, and not fitted */
 	int32_t samples[STEP_SIZES];		    /* how many steps of each size it was given */
 	double corrections[STEP_SIZES];		    /* as shares of what the terms give */
-	double steps; /* how many were fitted */
+	double steps;				    /* how many were fitted */
 	double error; /* the summed absolute error, over the summed time */
 	double noise; /* the same, but mostly of long steps, in which a late stamp matters little */
-	int32_t most_tokens, most_decodes; /* in a fitted step */
+	int32_t most_tokens, most_decodes;	   /* in a fitted step */
+	double most_prompt_work, most_decode_work; /* the same, with attention counted as tokens */
 	/* The prompt tokens a second that the fitted steps added to their floor, or NAN. */
 	double prompt_tokens_per_s;
 	int64_t stall_ns, stall_end_ns; /* of the longest stall; stall_ns is 0 if there was none */
@@ -64,6 +65,11 @@ bool cost_fit(struct cost_model *cost, const struct buffer *steps);
 double cost_of(const struct cost_model *cost, const struct step_load *load);
 /* A class of steps, by their tokens. Each power of two is the largest of every second class. */
 size_t step_size_of(const struct step_load *load);
+/*
+ * The same, but safe for a step that is larger than any fitted one: twice the work takes at most
+ * twice the time.
+ */
+double cost_at_most(const struct cost_model *cost, const struct step_load *load);
 /* What the smallest step costs: one decode with no context. */
 double cost_floor_ns(const struct cost_model *cost);
 

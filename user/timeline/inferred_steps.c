@@ -3,13 +3,13 @@
 
 #include "engine/engine.h"
 
-void inferred_steps_take(struct steps *steps, const struct job *job, const struct event *output)
+bool inferred_steps_take(struct steps *steps, const struct job *job, const struct event *output)
 {
 	int64_t stamp_ns = output->output.stamp_ns;
 	const struct step *last = steps_before(steps, 0, INT64_MAX);
 
 	if (!job || output->output.tokens <= 0 || !known(stamp_ns))
-		return;
+		return false;
 
 	int64_t earliest_ns = job->outputs ? job->last.stamp_ns : job->prefilled_stamp_ns;
 	bool is_new = !last || !known(earliest_ns) || earliest_ns >= last->stamp_ns;
@@ -19,4 +19,5 @@ void inferred_steps_take(struct steps *steps, const struct job *job, const struc
 
 	step.time_ns = output->time_ns;
 	steps_add(steps, &step);
+	return is_new;
 }

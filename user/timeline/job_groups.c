@@ -259,16 +259,23 @@ void group_note_abort(struct group *group, int64_t time_ns)
 	group->aborted_ns = time_ns;
 }
 
-void group_note_request_bytes(struct group *group, int64_t bytes)
+static void update_intervals(struct jobs *jobs, const struct group *group)
 {
+	for (const struct job *job = group->jobs; job; job = job->next_in_group)
+		job_interval_prolong(jobs, job);
+}
+
+void group_note_request(struct jobs *jobs, struct group *group, int64_t exchange, int64_t bytes)
+{
+	group->exchange = exchange;
 	group->request_bytes = MAX(bytes, 0);
+	update_intervals(jobs, group);
 }
 
 void group_abandon(struct jobs *jobs, struct group *group, int64_t left_ns)
 {
 	group->left_ns = left_ns;
-	for (struct job *job = group->jobs; job; job = job->next_in_group) {
-		job_interval_prolong(jobs, job);
+	for (struct job *job = group->jobs; job; job = job->next_in_group)
 		jobs_update_stage(jobs, job);
-	}
+	update_intervals(jobs, group);
 }

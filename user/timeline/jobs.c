@@ -2,6 +2,7 @@
 #include "timeline/jobs.h"
 
 #include <stdlib.h>
+#include <zlib.h>
 
 #include "timeline/history/job_intervals.h"
 #include "timeline/inferred_steps.h"
@@ -41,6 +42,7 @@ void jobs_miss_events(struct jobs *jobs, int64_t from_ns, int64_t until_ns)
 {
 	jobs->lost_until_ns = MAX(from_ns, until_ns);
 	front_ends_miss_events(&jobs->front_ends, jobs->lost_until_ns);
+	work_miss_events(jobs, jobs->lost_until_ns);
 }
 
 void jobs_note_possible_loss(const struct jobs *jobs, const struct group *group)
@@ -94,6 +96,7 @@ void jobs_remove(struct jobs *jobs, struct job *job)
 	set_stage(jobs, job, JOB_IS_OVER);
 	unindex(jobs, job);
 	starts_cancel(jobs, job);
+	work_drop(jobs, job);
 	gpu_time_release(job->gpu_time);
 	free(job->id);
 	free(job->finish_reason);
@@ -125,6 +128,11 @@ const struct job *jobs_find(const struct jobs *jobs, const char *id)
 	return find(jobs, id);
 }
 
+static uint32_t adapter_key(const char *name)
+{
+	return name ? (uint32_t)crc32_z(0, (const Bytef *)name, strlen(name)) | 1 : 0;
+}
+
 static void submit(struct jobs *jobs, struct front_end *front_end, const struct event *event)
 {
 	struct job_name name;
@@ -145,6 +153,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 	*job = (struct job){
 		.id = xstrdup(event->submit.id),
 		.adapter = xstrdup(event->submit.adapter),
+		.adapter_key = adapter_key(event->submit.adapter),
 		.shared_id = xstrdup(event->submit.shared_id),
 		.prompt = name.prompt,
 		.sample = name.sample,
@@ -168,6 +177,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 		.indexed = true,
 	};
 	job->group = job_groups_add(jobs, front_end, job, &name);
+	job->others_preparing = front_end->cohorts.unsubmitted;
 	if (duplicate) {
 		/* While two jobs run under one id, their outputs cannot be told apart. */
 		if (!job_has_ended(duplicate)) {
@@ -180,6 +190,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 	jobs->oldest_without_token = jobs->oldest_without_token ?: job;
 	jobs->count++;
 	jobs_update_stage(jobs, job);
+	work_submit(jobs, job);
 }
 
 static void take_mark(struct jobs *jobs, struct job *job, const struct event *event)
@@ -229,6 +240,7 @@ static void resume(struct jobs *jobs, struct job *job)
 			       job->last.stamp_ns,
 			       .tokens = (double)(MAX(job->prompt_tokens, 0) + job->tokens),
 			       .phase = PHASE_DECODE, .gives_token = true });
+	work_recompute(jobs, job, job->resumed_ns, job->last.stamp_ns);
 	job->resumed_ns = UNKNOWN;
 }
 
@@ -250,6 +262,8 @@ static void take_first_output(struct jobs *jobs, struct job *job, const struct e
 			steps_mark_scheduled(&jobs->steps, job->rank, job->marks[i].stamp_ns);
 	if (!job->missed_first && !job->first_is_undated)
 		starts_add(jobs, job);
+	else
+		work_drop(jobs, job);
 }
 
 /* job is NULL if it was submitted before the trace began. */
@@ -262,6 +276,8 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 	if (has_token)
 		batches_add_output(&jobs->batches, event, job ? job->gpu_time : NULL,
 				   job && !job->outputs);
+	if (has_token)
+		work_take_output(jobs, job);
 	if (!job)
 		return;
 	job->missed_some |= job->channel_losses != job->group->front_end->channel_losses;
@@ -273,6 +289,8 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 		/* The job has gone on, so what was read as its finish reason was another field. */
 		replace_string(&job->finish_reason, NULL);
 	}
+	if (!has_token && !job->outputs && job->finish_reason)
+		work_drop(jobs, job);
 	if (!has_token)
 		return;
 	job->last = (struct job_output){ event->time_ns, event->output.stamp_ns, job->tokens };
@@ -301,6 +319,9 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		if (front_end->engine->traits.hides_steps)
 			steps_expect_gaps(&jobs->steps);
 		break;
+	case EVENT_CHANNEL_LOST:
+		work_miss_events(jobs, event->time_ns);
+		break;
 	case EVENT_SUBMIT:
 		if (front_end->engine->name)
 			submit(jobs, front_end, event);
@@ -311,9 +332,13 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 			break;
 		job_interval_abort(jobs, job);
 		job->aborted_ns = event->time_ns;
+		if (!job->outputs)
+			work_drop(jobs, job);
 		break;
 	case EVENT_STEP:
 		steps_add(&jobs->steps, event);
+		if (known(event->step.running))
+			work_take_step(jobs, &jobs->steps, event->step.rank, event->step.stamp_ns);
 		break;
 	case EVENT_STEP_COUNTS:
 		steps_add_counts(&jobs->steps, event);
@@ -327,8 +352,9 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		break;
 	case EVENT_OUTPUT:
 		job = find(jobs, event->output.id);
-		if (front_end->engine->traits.reports_no_steps)
-			inferred_steps_take(&jobs->inferred_steps, job, event);
+		if (front_end->engine->traits.reports_no_steps &&
+		    inferred_steps_take(&jobs->inferred_steps, job, event))
+			work_take_step(jobs, &jobs->inferred_steps, 0, event->output.stamp_ns);
 		take_output(jobs, job, event);
 		break;
 	default:

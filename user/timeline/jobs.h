@@ -10,9 +10,11 @@
 #include "timeline/batches.h"
 #include "timeline/history/calls.h"
 #include "timeline/history/intervals.h"
+#include "timeline/history/work.h"
 #include "timeline/job_groups.h"
 #include "timeline/starts.h"
 
+#define BYTES_PER_TOKEN 4
 #define MAX_JOBS 65536
 #define MAX_JOB_MARKS 256 /* before a job's first token; each preemption makes two */
 
@@ -25,7 +27,7 @@ struct job_output {
 /* How far a job has come. It is over once it has ended, or its client has left. */
 enum job_stage { JOB_IS_OVER, JOB_HAS_NO_TOKEN, JOB_HAS_TOKEN, JOB_STAGES };
 
-/* Only jobs.c writes a job, but for the last two members. */
+/* Only jobs.c writes a job, but for the last three members. */
 struct job {
 	char *id;
 	struct group *group;
@@ -40,10 +42,12 @@ struct job {
 	struct job_output first, last;
 	int64_t second_seen_ns;
 	char *finish_reason, *adapter, *shared_id;
+	uint32_t adapter_key; /* a checksum of the adapter's name, or 0 if it has none */
 	enum deferral deferral;
 	enum serving_role role; /* or 0 */
 	enum job_stage stage;
 
+	int64_t others_preparing;	/* requests left in its front end when it was submitted */
 	int64_t channel_losses;		/* its front end's count, when it was submitted */
 	bool missed_first, missed_some; /* of its outputs, which were lost or cannot be trusted */
 	bool has_duplicate_id;		/* another job ran under the same id at the same time */
@@ -62,7 +66,8 @@ struct job {
 	UT_hash_handle hh;
 
 	struct job *next_in_group; /* job_groups.c writes this */
-	struct job_start start;	   /* and starts.c this */
+	struct job_start start;	   /* starts.c this */
+	struct job_work work;	   /* and history/work.c this */
 };
 
 /* All that the timeline knows of the engine's side of one server. */
@@ -87,6 +92,7 @@ struct jobs {
 	struct job *pending_starts;	   /* starts.c */
 	struct lru_map client_ids;	   /* join/join.c */
 	struct calls calls;		   /* history/calls.c */
+	struct work_state work;		   /* history/work.c */
 	struct interval_log stalls;	   /* history/stalls.c */
 	struct interval_log job_intervals; /* history/job_intervals.c */
 	int64_t abandoned_until_ns; /* the same: the last output for a client that had left */
@@ -118,6 +124,13 @@ const struct job *jobs_find(const struct jobs *jobs, const char *id);
 bool jobs_may_be_unseen_in_step(const struct jobs *jobs, int64_t stamp_ns);
 /* The stamp of the job's first mark of this type, or UNKNOWN. */
 int64_t job_mark_ns(const struct job *job, enum mark_type type);
+
+/* Some engines show a prompt's length only at the reply's end. It is then guessed from the body. */
+static inline int64_t job_guess_prompt_tokens(const struct job *job)
+{
+	return known(job->prompt_tokens) ? job->prompt_tokens :
+					   job->group->request_bytes / BYTES_PER_TOKEN;
+}
 
 static inline bool job_has_ended(const struct job *job)
 {

@@ -1,6 +1,8 @@
 /* The names of a record's fields and values, and copying a record. */
 #include "timeline/record.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,6 +25,12 @@ enum field field_named(const char *name)
 	return field;
 }
 
+void record_id_of(char id[RECORD_ID_BYTES], uint32_t run_id, int64_t exchange)
+{
+	snprintf(id, RECORD_ID_BYTES, "%08" PRIx32 "-%s%lld", run_id, exchange < 0 ? "e" : "",
+		 llabs(exchange));
+}
+
 void record_clear(struct record *record)
 {
 	*record = (struct record){};
@@ -38,8 +46,9 @@ void record_keep(struct record *kept, const struct record *record)
 	*kept = record ? *record : (struct record){};
 	kept->parent_id = NULL;
 	kept->shared_id = xstrdup(kept->shared_id);
-	kept->blame = NULL;
+	kept->blame = kept->stream_blame = NULL;
 	kept->context = NULL;
+	kept->pace = NULL;
 	for (enum field field = 0; field < FIELDS; field++)
 		kept->text[field] = xstrdup(kept->text[field]);
 }

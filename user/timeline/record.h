@@ -95,7 +95,8 @@ enum field_kind {
 	X(EXTERNAL_CACHED_TOKENS, "external_cached_tokens", COUNT) \
 	X(ADAPTER, "adapter", TEXT) \
 	X(GPU_SOURCE, "gpu_source", TEXT) \
-	X(BINDING_LIMIT, "binding_limit", TEXT)
+	X(BINDING_LIMIT, "binding_limit", TEXT) \
+	X(STALLED, "stalled_ms", DURATION)
 
 /* The fields that only the records of ttft compare have. */
 #define PAIR_FIELDS(X) \
@@ -151,12 +152,18 @@ struct record {
 	const char *shared_id;	/* the id that a prefill server and a decode server share */
 	enum serving_role role; /* or 0 */
 	enum unsplit_reason unsplit_reason;
-	int64_t start_ns;		       /* start_time, on the clock of the events */
+	int64_t start_ns; /* start_time, on the clock of the events */
+	uint32_t run_id;
 	int64_t exchange, group;	       /* the ids by which intervals refer to it, or 0 */
 	const struct blame *blame;	       /* what delayed it most, or NULL */
+	const struct blame *stream_blame;      /* what stalled its stream most, or NULL */
 	const struct request_context *context; /* for explanation_build(), or NULL */
+	const struct pace *pace;	       /* the same: the engine's slow steps */
 };
 
+#define RECORD_ID_BYTES 32
+/* An exchange below 0 is that of a request with no HTTP. */
+void record_id_of(char id[RECORD_ID_BYTES], uint32_t run_id, int64_t exchange);
 /* Makes every field null. */
 void record_clear(struct record *record);
 /*

@@ -113,8 +113,10 @@ static void take_chunk(struct request *request, const struct event *event, struc
 	request->all_chunks++;
 	if (event->chunk.choice != request->choice)
 		return;
-	if (request->chunks++)
+	if (request->chunks++) {
 		request->max_gap_ns = MAX(request->max_gap_ns, now_ns - request->last_chunk_ns);
+		gaps_add(&request->gaps, now_ns - request->last_chunk_ns);
+	}
 	request->last_chunk_ns = now_ns;
 	withheld_take_token(request, is_first);
 }
@@ -169,6 +171,7 @@ void request_take(struct request *request, const struct event *event, struct job
 		request->received_ns = event->read.received_ns;
 		request->held_back_ns = event->read.held_back_ns;
 		request->thread = event->read.thread;
+		request->others_preparing = request->front_end->cohorts.unsubmitted;
 		request->bytes = event->read.bytes;
 		request->repeated_bytes = MAX(event->read.repeated_bytes, 0);
 		request->stream = event->read.stream;

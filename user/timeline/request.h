@@ -1,6 +1,7 @@
 /* All that is known of one HTTP request while it is open. Times are UNKNOWN until they are seen. */
 #pragma once
 
+#include "timeline/gaps.h"
 #include "timeline/join/join.h"
 #include "timeline/record.h"
 #include "timeline/request_context.h"
@@ -14,7 +15,8 @@ struct request {
 	char *peer, *path, *model, *finish_reason;
 	char *header_id, *body_id; /* the client's own id, from a header or from the body */
 	char *response_id, *trace_id, *parent_id;
-	int64_t thread; /* the one that read it */
+	int64_t thread;		  /* the one that read it */
+	int64_t others_preparing; /* requests that had been read and not submitted at that time */
 	int64_t stream, bytes, repeated_bytes, status;
 	/* As the reply reports them. */
 	int64_t prompt_tokens, cached_tokens, output_tokens, prompt_ns;
@@ -34,6 +36,7 @@ struct request {
 	uint64_t choices_seen, choices_finished; /* a bit for each, modulo 64 */
 	/* Of the choice that was written first. */
 	int64_t choice, chunks, last_chunk_ns, max_gap_ns, choice_finished_ns;
+	struct gaps gaps;
 
 	/* Its end. */
 	int64_t finished_ns; /* the stream last said that a choice, or the whole reply, is over */

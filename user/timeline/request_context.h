@@ -36,6 +36,10 @@ struct request_context {
 	int64_t marks[MARKS];			     /* in order, on the host's clock */
 	int64_t shift_ns;			     /* add this to an engine's stamp */
 	int64_t deferred_from_ns, deferred_until_ns; /* or UNKNOWN */
+	enum deferral deferral;			     /* what it waited for in that time */
+	int64_t others_preparing; /* in the front end, when it was read or submitted */
+	int64_t least_stall_ns;	  /* the shortest gap that is a stall of its stream, or UNKNOWN */
+	int64_t front_end_active_ns; /* when its front end was last seen to work */
 	int64_t withheld_ns, repeated_bytes;
 	int64_t thread, first_read_ns; /* that read the request, and when it began to */
 	bool has_own_thread;	       /* that thread serves no other request meanwhile */
@@ -72,6 +76,12 @@ static inline int64_t context_waited_ns(const struct request_context *context, i
 {
 	return context_overlap_ns(context, SUBMITTED, STARTED, from_ns, until_ns) -
 	       overlap_ns(context->deferred_from_ns, context->deferred_until_ns, from_ns, until_ns);
+}
+
+/* The engine's stamps are on another host's clock, so times of other jobs cannot be compared. */
+static inline bool context_has_foreign_clock(const struct request_context *context)
+{
+	return context->shift_ns != -context->jobs->steps.clock_offset_ns;
 }
 
 /* Whether the interval is of another request's job, on the same rank. */

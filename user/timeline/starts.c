@@ -142,6 +142,7 @@ static void resolve(struct jobs *jobs, struct job *job)
 	span.gives_token = true;
 	if (known(span.from_ns))
 		batches_add_span(&jobs->batches, &jobs->steps, span);
+	work_place(jobs, job);
 	job->start.interval = job_interval_add(jobs, job);
 	job_interval_prolong(jobs, job);
 }

@@ -115,6 +115,7 @@ void steps_add(struct steps *steps, const struct event *step)
 		.members = step->step.members,
 		.waiting = step->step.waiting,
 		.kv_usage_ppm = step->step.kv_usage_ppm,
+		.work = { .wanted_ns = INT64_MAX, .started_ns = UNKNOWN },
 	};
 	memset(&step_at(history, at)->details, -1, sizeof(struct step_details));
 	count_outputs(history, step_at(history, at),
@@ -147,6 +148,7 @@ void steps_add_counts(struct steps *steps, const struct event *counts)
 
 	for (size_t i = 0; step && i < STEP_COUNTS; i++)
 		step->details.counts[i] = to_detail(reported->counts[i]);
+	steps->has_deferred |= reported->counts[STEP_DEFERRED] > 0;
 	steps->totals.drafted_tokens += MAX(reported->counts[STEP_DRAFTED], 0);
 	steps->totals.accepted_tokens += MAX(reported->counts[STEP_ACCEPTED], 0);
 }
@@ -280,10 +282,17 @@ int64_t steps_largest_batch(const struct steps *steps, int64_t rank)
 	return history_of(steps, rank)->largest_batch;
 }
 
+int64_t steps_capacity(const struct steps *steps, int64_t rank)
+{
+	/* An engine that hides steps may divide its cap among its ranks. */
+	return MAX(steps_largest_batch(steps, rank),
+		   steps->has_gaps ? UNKNOWN : limit_value(&steps->limits, LIMIT_SEQUENCES));
+}
+
 bool steps_had_room(const struct steps *steps, int64_t rank, const struct step *step,
 		    const struct step *before)
 {
-	int64_t largest = steps_largest_batch(steps, rank);
+	int64_t largest = steps_capacity(steps, rank);
 
 	if (step->has_prefill || step->running > step->outputs)
 		return false;

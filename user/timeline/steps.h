@@ -10,6 +10,20 @@
 #define MAX_RANKS 1024
 #define MAX_STEPS 65536 /* for each rank; a request is diagnosed only at its end */
 
+/* What a step computed. history/work.h explains it, and only work.c writes it. */
+struct step_work {
+	struct prompt_work {
+		float tokens;
+		float context;	/* the tokens that those attend to, summed */
+	} even, most, launched; /* the last is of prompts that start in the next step */
+	float mean_context;	/* of its decodes */
+	int32_t first_tokens;
+	int64_t wanted_ns;   /* when a job first asked for this step, or INT64_MAX */
+	int64_t started_ns;  /* of the jobs whose first step this was, or UNKNOWN */
+	bool runs_into_next; /* only the two steps together have a known amount of work */
+	bool has_unseen_prompt, changes_adapter, has_missed_events, is_unknown;
+};
+
 struct step {
 	int64_t stamp_ns;
 	int64_t seen_ns;	    /* when a front end received it */
@@ -22,6 +36,7 @@ struct step {
 		int32_t counts[STEP_COUNTS]; /* all of these are -1 where the engine does not say */
 		int32_t prompt_tokens, decode_tokens;
 	} details;
+	struct step_work work;
 };
 
 static inline int64_t step_detail(int32_t count)
@@ -57,6 +72,7 @@ struct steps {
 	int64_t rank_count, last_new_rank;
 	int64_t gpu_count; /* how many GPUs run each step, or 0 if that is not known */
 	bool has_gaps;	   /* the engine does not report every step */
+	bool has_deferred; /* some step has counted a deferred job */
 };
 
 void steps_add(struct steps *steps, const struct event *step);
@@ -90,9 +106,11 @@ int64_t steps_stamp_of(const struct steps *steps, int64_t rank, int64_t output_n
 int64_t steps_only_rank(const struct steps *steps);
 /* The most jobs that one step has held. The rank must have had a step. */
 int64_t steps_largest_batch(const struct steps *steps, int64_t rank);
+/* The cap on sequences if the options give it, and otherwise the largest batch. */
+int64_t steps_capacity(const struct steps *steps, int64_t rank);
 /*
- * Whether the step could have taken another job: it only decoded, and its batch was smaller than
- * its rank has shown that it can run. before is the step before it, or NULL.
+ * Whether the step could have taken another job: it only decoded, and its batch was under its
+ * rank's capacity. before is the step before it, or NULL.
  */
 bool steps_had_room(const struct steps *steps, int64_t rank, const struct step *step,
 		    const struct step *before);

@@ -1,8 +1,6 @@
 /* Routes each event to the module that takes it, and makes each record when it is due. */
 #include "timeline/timeline.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <utlist.h>
 
@@ -96,15 +94,15 @@ static void give_record(struct timeline *timeline, const struct request *request
 	int64_t start_ns = request_start_ns(request);
 	struct record record;
 	struct request_context context;
-	char id[32];
+	char id[RECORD_ID_BYTES];
 
-	snprintf(id, sizeof(id), "%08" PRIx32 "-%s%lld", timeline->run.id,
-		 request_has_no_http(request) ? "e" : "", llabs(request->exchange));
+	record_id_of(id, timeline->run.id, request->exchange);
 	record_clear(&record);
 	request_split(request, &timeline->jobs, timeline->jobs.now_ns, &record, &context);
 	if (inner != request)
 		router_find_loading(request, inner, &context);
 	record.context = &context;
+	record.run_id = timeline->run.id;
 	record.exchange = request->exchange;
 	record.group = request->join.group ? request->join.group->serial : 0;
 	record.text[F_ID] = id;

@@ -47,6 +47,7 @@ void measure_front_end(const struct record *record, struct blame blames[CAUSES])
 void measure_preprocess(const struct record *record, struct blame blames[CAUSES])
 {
 	blames[CAUSE_PREPROCESS].ns = field_ns(record, F_PREPROCESS);
+	blames[CAUSE_PREPROCESS].blockers = record->context->others_preparing;
 	blames[CAUSE_PREPROCESS].request_bytes = record->number[F_REQUEST_BYTES];
 }
 

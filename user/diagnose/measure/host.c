@@ -1,11 +1,6 @@
 /* Measures the causes that the host shows: compilers that the server ran, and CPU throttling. */
 #include "diagnose/measure/measure.h"
-
-/*
- * A step is blamed whole if a compiler ran for one part in this many of the step. Triton does most
- * of its compiling inside the server's process, and starts ptxas only at the end.
- */
-#define COMPILER_ONE_IN 10
+#include "diagnose/waiting.h"
 
 /* A compiler delayed nothing if the engine finished several steps while it ran. */
 static bool blocked_the_engine(const struct request_context *context,
@@ -68,6 +63,15 @@ void measure_compiling(const struct record *record, struct blame blames[CAUSES])
 		blame->ns = MIN(blame->ns, field_ns(record, F_ENGINE_WAIT) +
 						   field_ns(record, F_PREFILL_IDLE) +
 						   field_ns(record, F_FIRST_SAMPLE));
+	blame->slow_steps_ns = blame->ns;
+}
+
+int64_t cpu_limit_percent_of(const struct interval *throttle)
+{
+	return (int64_t)MIN(100 * (double)throttle->throttle.quota_ns /
+					    (double)throttle->throttle.period_ns +
+				    0.5,
+			    1e9);
 }
 
 void measure_throttling(const struct record *record, struct blame blames[CAUSES])
@@ -82,14 +86,10 @@ void measure_throttling(const struct record *record, struct blame blames[CAUSES]
 			   context->marks[last]) {
 		if (interval->kind != INTERVAL_THROTTLE)
 			continue;
-
-		double limit_percent = 100 * (double)interval->throttle.quota_ns /
-				       (double)interval->throttle.period_ns;
-
 		stopped_ns += interval->throttle.share *
 			      (double)context_overlap_ns(context, ARRIVED, last, interval->from_ns,
 							 interval->until_ns);
-		blame->cpu_limit_percent = (int64_t)MIN(limit_percent + 0.5, 1e9);
+		blame->cpu_limit_percent = cpu_limit_percent_of(interval);
 	}
 	if (stopped_ns <= 0)
 		return;

@@ -60,13 +60,13 @@ int64_t measure_long_prompts(const struct request_context *context, const struct
 		add_long_prompt(neighbour, blame, &shared_ns);
 	buffer_free(&neighbours);
 
-	int64_t waited_ns = blame->blockers > FEW_LONG_PROMPTS ?
-				    0 :
-				    MIN(blame->ns, number[F_ENGINE_WAIT] * NS_PER_US);
+	int64_t waited_ns =
+		blame->blockers > FEW_LONG_PROMPTS ?
+			0 :
+			MIN(blame->ns, context_waited_ns(record->context, 0, INT64_MAX));
 
-	blame->ns = waited_ns +
-		    MIN(shared_ns,
-			number[known(number[F_PREFILL_OTHERS]) ? F_PREFILL_OTHERS : F_PREFILL] *
-				NS_PER_US);
+	blame->ns = waited_ns + MIN(shared_ns, field_ns(record, known(number[F_PREFILL_OTHERS]) ?
+									F_PREFILL_OTHERS :
+									F_PREFILL));
 	return waited_ns;
 }

@@ -12,8 +12,11 @@
  */
 typedef void measure_function(const struct record *record, struct blame blames[CAUSES]);
 
-/* queue.c. Six causes compete for the wait in the engine's queue: see queue.h. */
+/* queue.c. Five causes compete for the wait in the engine's queue: see queue.h. */
 measure_function measure_queue;
+
+/* slow_steps.c. It measures every cause that slow_runs.h lists, so it runs after the host's. */
+measure_function measure_slow_steps;
 
 /* engine.c */
 measure_function measure_deferred;
@@ -23,6 +26,7 @@ measure_function measure_gpu_idle;
 /* host.c */
 measure_function measure_compiling;
 measure_function measure_throttling;
+int64_t cpu_limit_percent_of(const struct interval *throttle);
 
 /* front_end.c */
 measure_function measure_front_end; /* both CAUSE_FRONT_END_STALL and CAUSE_FRONT_END_BUSY */

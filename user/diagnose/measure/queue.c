@@ -1,6 +1,7 @@
 /* Divides the wait in the engine's queue among its causes, as queue.h explains. */
 #include "diagnose/measure/queue.h"
 
+#include "diagnose/holders.h"
 #include "diagnose/waiting.h"
 
 /* A few prompts arrive together on any server. This many ahead of a request make a queue. */
@@ -69,8 +70,8 @@ static int64_t count_preemptions(const struct request_context *context)
 	 * A preemption is reported with the preempted job's next token. That token comes before the
 	 * first tokens of the jobs that queued behind it.
 	 */
-	int64_t from_ns = context->marks[SUBMITTED], until_ns = context->job->first.seen_ns,
-		count = 0;
+	int64_t from_ns = context->marks[SUBMITTED],
+		until_ns = MAX(context->job->first.seen_ns, context->marks[SAMPLED]), count = 0;
 
 	FOR_EACH_INTERVAL (interval, &context->jobs->stalls, from_ns, until_ns)
 		count += interval->kind == INTERVAL_PREEMPTION && interval->until_ns <= until_ns &&
@@ -100,12 +101,39 @@ static struct request_context end_of_wait(const struct request_context *whole)
 }
 
 static bool batch_had_no_room(const struct request_context *context, const struct queue_steps *seen,
-			      int64_t wait_ns)
+			      enum binding binding)
 {
 	const struct steps *steps = &context->jobs->steps;
 
-	return waited_for_room(context, seen->decode_steps) || has_queue_ahead(context) ||
-	       ((steps->has_gaps || !steps->rank_count) && took_a_freed_slot(context, wait_ns));
+	if (steps->has_gaps || !steps->rank_count)
+		return binding || has_queue_ahead(context);
+	return binding &&
+	       (binding == BINDING_KV_CACHE || waited_for_room(context, seen->decode_steps) ||
+		has_queue_ahead(context));
+}
+
+/* For a request that waited while nothing ran. Any other keeps an unknown count of blockers. */
+static void describe_pinned_blocks(const struct record *record, struct blame *blame)
+{
+	const struct request_context *context = record->context;
+	const struct step *step = steps_before(&context->jobs->steps, context->rank,
+					       context->marks[SUBMITTED] - context->shift_ns);
+
+	if (!waited_for_pinned_blocks(context))
+		return;
+
+	struct buffer holders = pinned_block_holders(context);
+
+	if (step && known(step->kv_usage_ppm))
+		blame->kv_cache_percent = MAX(blame->kv_cache_percent, step->kv_usage_ppm / 10000);
+	blame->blockers = (int64_t)ITEM_COUNT(struct interval, &holders);
+	FOR_EACH_ITEM (const struct interval, job, &holders) {
+		if (job->job.tokens <= blame->blocker_tokens)
+			continue;
+		blame->blocker_tokens = job->job.tokens;
+		blame_set_blocker(blame, record, job);
+	}
+	buffer_free(&holders);
 }
 
 static int64_t queue_wait_ns(const struct request_context *context)
@@ -120,7 +148,9 @@ static void blame_the_limit(const struct request_context *context, const struct 
 	int64_t wait_ns = queue_wait_ns(context);
 	struct blame limit = blames[CAUSE_SATURATED];
 
-	limit.ns = (batch_had_no_room(context, seen, wait_ns) ? MAX(rest_ns, 0) : 0) +
+	if (limit.binding == BINDING_ADAPTERS)
+		limit.binding = binding_of_queue(context);
+	limit.ns = (batch_had_no_room(context, seen, limit.binding) ? MAX(rest_ns, 0) : 0) +
 		   context->job->start.preempted_ns;
 	limit.rank = context->jobs->steps.rank_count > 1 ? context->rank : UNKNOWN;
 	limit.running = seen->running;
@@ -139,11 +169,11 @@ void measure_queue(const struct record *record, struct blame blames[CAUSES])
 {
 	const struct request_context *context = record->context;
 	struct blame *long_prompts = &blames[CAUSE_LONG_PROMPTS],
-		     *abandoned = &blames[CAUSE_ABANDONED], *stall = &blames[CAUSE_ENGINE_STALL];
+		     *abandoned = &blames[CAUSE_ABANDONED];
 	const struct request_context examined = end_of_wait(context);
 	int64_t whole_ns = queue_wait_ns(context), examined_ns = queue_wait_ns(&examined);
 	int64_t behind_long_ns = measure_long_prompts(&examined, record, long_prompts);
-	struct queue_steps seen = examine_queue_steps(&examined, stall);
+	struct queue_steps seen = examine_queue_steps(&examined);
 
 	if (long_prompts->binding == BINDING_KV_CACHE) {
 		long_prompts->ns -= behind_long_ns;
@@ -156,6 +186,7 @@ void measure_queue(const struct record *record, struct blame blames[CAUSES])
 	}
 	/* A long prompt whose client has left counts as abandoned work. */
 	long_prompts->ns -= abandoned->ns;
-	blame_the_limit(&examined, &seen, whole_ns - behind_long_ns - abandoned->ns - stall->ns,
-			blames);
+	blame_the_limit(&examined, &seen, whole_ns - behind_long_ns - abandoned->ns, blames);
+	if (blames[CAUSE_KV_CACHE].ns > 0)
+		describe_pinned_blocks(record, &blames[CAUSE_KV_CACHE]);
 }

@@ -192,5 +192,6 @@ const struct engine llama_engine = {
 		[SETTING_FRONT_ENDS] = "raise --threads-http",
 		[SETTING_MODELS] = "raise --models-max, if the models fit in memory together",
 		[SETTING_PRELOAD] = "set load-on-startup for the model in --models-preset",
+		[SETTING_CHUNKS] = "lower --batch-size",
 	},
 };

@@ -56,5 +56,7 @@ const struct engine sglang_engine = {
 		[SETTING_KV_CACHE] = "raise --mem-fraction-static",
 		[SETTING_PREFIX_CACHE] = "drop --disable-radix-cache, or set --enable-hierarchical-cache",
 		[SETTING_FRONT_ENDS] = "raise --tokenizer-worker-num",
+		[SETTING_PREPROCESSORS] = "raise --tokenizer-worker-num",
+		[SETTING_CHUNKS] = "set --enable-mixed-chunk, and lower --chunked-prefill-size",
 	},
 };

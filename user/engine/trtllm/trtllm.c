@@ -46,5 +46,6 @@ const struct engine trtllm_engine = {
 		[SETTING_PREFIX_CACHE] = "set kv_cache_config.enable_block_reuse",
 		[SETTING_GRAPHS] = "set cuda_graph_config",
 		[SETTING_FRONT_ENDS] = "raise --num_postprocess_workers",
+		[SETTING_CHUNKS] = "set --enable_chunked_prefill, and lower --max_num_tokens",
 	},
 };

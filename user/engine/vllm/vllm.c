@@ -78,5 +78,7 @@ const struct engine vllm_engine = {
 		[SETTING_GRAPHS] = "drop --enforce-eager",
 		[SETTING_LORAS] = "raise --max-loras",
 		[SETTING_FRONT_ENDS] = "raise --api-server-count",
+		[SETTING_PREPROCESSORS] = "raise --renderer-num-workers, if the release has it, or --api-server-count",
+		[SETTING_CHUNKS] = "lower --max-num-batched-tokens",
 	},
 };

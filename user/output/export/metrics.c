@@ -115,6 +115,8 @@ void metrics_add(struct metrics *metrics, const struct record *record, const str
 	series->causes[record_cause(record)]++;
 	observe(&series->ttft, wait_bounds_us, number[F_TTFT]);
 	observe(&series->waited, wait_bounds_us, number[F_WAITED]);
+	observe(&series->max_itl, wait_bounds_us, number[F_MAX_ITL]);
+	observe(&series->stalled, wait_bounds_us, number[F_STALLED]);
 	observe(&series->tpot, pace_bounds_us, number[F_TPOT]);
 	observe(&series->durations[is_failure(record->outcome) ? record->outcome : OUTCOME_OK],
 		duration_bounds_us, number[F_TOTAL]);

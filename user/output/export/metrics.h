@@ -40,7 +40,8 @@ struct series {
 		char container[CONTAINER_ID_DIGITS + 1], pod[POD_UID_CHARACTERS + 1];
 	} labels;
 	int64_t used_ns;
-	struct histogram ttft, tpot, waited, durations[OUTCOMES], components[SPLIT_ROWS];
+	struct histogram ttft, tpot, waited, max_itl, stalled, durations[OUTCOMES],
+		components[SPLIT_ROWS];
 	int64_t outcomes[OUTCOMES], causes[CAUSES], estimates[SPLIT_ROWS];
 };
 

@@ -87,6 +87,16 @@ static void put_waited(struct line line)
 	put_histogram(&line, &line.series->waited, wait_bounds_us);
 }
 
+static void put_max_itl(struct line line)
+{
+	put_histogram(&line, &line.series->max_itl, wait_bounds_us);
+}
+
+static void put_stalled(struct line line)
+{
+	put_histogram(&line, &line.series->stalled, wait_bounds_us);
+}
+
 static void put_durations(struct line line)
 {
 	put_histogram(&line, &line.series->durations[OUTCOME_OK], duration_bounds_us);
@@ -135,7 +145,7 @@ static void put_outcomes(struct line line)
 
 static void put_causes(struct line line)
 {
-	for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES; cause++) {
+	for (enum cause cause = CAUSE_NONE + 1; cause < RECORD_CAUSES; cause++) {
 		line.value = cause_id(cause);
 		put_count(&line, "", NULL, line.series->causes[cause]);
 	}
@@ -155,6 +165,10 @@ static const struct family {
 	  "Time for each token after the first." },
 	{ "gen_ai_server_request_duration_seconds", "histogram", "error_type", put_durations,
 	  "Time from a request's first byte to its end." },
+	{ "ttft_max_itl_seconds", "histogram", NULL, put_max_itl,
+	  "The longest gap between two tokens of a stream." },
+	{ "ttft_stalled_seconds", "histogram", NULL, put_stalled,
+	  "A stream's time in gaps that were far longer than its usual." },
 	{ "ttft_component_seconds", "histogram", "component", put_components,
 	  "The components of the time to first token." },
 	{ "ttft_component_estimates_total", "counter", "component", put_estimates,

@@ -86,21 +86,29 @@ static void put_services(struct json *json, const struct service_rows *services)
 		json_end(json);
 	}
 	json_end(json);
+}
+
+static void put_blockers(struct json *json, const char *key, const struct buffer *blockers)
+{
+	json_begin_lines(json, key);
+	FOR_EACH_ITEM (const struct blocker, blocker, blockers)
+		put_blocker(json, blocker);
+	json_end(json);
 	json_break(json);
 }
 
-static void put_cause(struct json *json, const struct explained_request *explained)
+static void put_cause(struct json *json, const char *key, const struct blame *blame,
+		      const struct explained_request *explained)
 {
-	const struct blame *blame = &explained->explanation->blame;
 	struct cause_text text;
 
 	if (!blame->cause) {
-		json_null(json, "cause");
+		json_null(json, key);
 		return;
 	}
 	blame_describe(blame, "It", engine_named(explained->record->text[F_ENGINE]),
 		       explained->advisor, &text);
-	json_begin_object(json, "cause");
+	json_begin_object(json, key);
 	json_blame_members(json, blame, &text);
 	json_put_change(json, "change",
 			cause_is_modelled(blame->cause) ? explained->advisor : NULL);
@@ -113,7 +121,7 @@ static void put_half(struct json *json, const struct output *output,
 {
 	json_put_record(json, "request", output, explained->record);
 	json_break(json);
-	put_cause(json, explained);
+	put_cause(json, "cause", &explained->explanation->blame, explained);
 	json_break(json);
 	put_waterfall(json, explained->record);
 	json_break(json);
@@ -122,12 +130,12 @@ static void put_half(struct json *json, const struct output *output,
 		put_step(json, step);
 	json_end(json);
 	json_break(json);
-	json_begin_lines(json, "blockers");
-	FOR_EACH_ITEM (const struct blocker, blocker, &explained->explanation->blockers)
-		put_blocker(json, blocker);
-	json_end(json);
+	put_blockers(json, "blockers", &explained->explanation->blockers);
+	put_cause(json, "stream_cause", &explained->explanation->stream_blame, explained);
 	json_break(json);
+	put_blockers(json, "stream_blockers", &explained->explanation->stream_blockers);
 	put_services(json, &explained->explanation->services);
+	json_break(json);
 	json_put_run(json, "run", explained->run, advisor_model(explained->advisor));
 }
 

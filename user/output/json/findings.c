@@ -11,6 +11,8 @@ void json_blame_members(struct json *json, const struct blame *blame, const stru
 	json_duration(json, "cost_ms", blame->ns / NS_PER_US);
 	json_text(json, "name", *blame->name ? blame->name : NULL);
 	json_text(json, "peer", *blame->peer ? blame->peer : NULL);
+	json_text(json, "blocker_id", *blame->blocker_id ? blame->blocker_id : NULL);
+	json_text(json, "reason", cause_id(blame->reason));
 #define AS_MEMBER(figure) json_count(json, #figure, blame->figure);
 	BLAME_FIGURES(AS_MEMBER)
 	json_text(json, "binding_limit", binding_names[blame->binding]);
@@ -31,6 +33,7 @@ void json_put_findings(struct json *json, const char *key, const struct findings
 		json_blame_members(json, &ranked[i]->worst, &text);
 		json_text(json, "worst_id", ranked[i]->worst_id);
 		json_count(json, "requests", ranked[i]->requests);
+		json_count(json, "without_token", ranked[i]->gave_up);
 		json_count(json, "occasions", finding_occasions(ranked[i]));
 		json_duration(json, "cost_ms", ranked[i]->total_us);
 		json_real(json, "share", ranked[i]->share);

@@ -239,17 +239,17 @@ void label_blocker(char to[BLOCKER_LABEL_BYTES], const struct blocker *blocker)
 			blocker->kind == BLOCKER_PREFILL ? "" : ",", blocker->tokens);
 }
 
-static void put_blockers(struct chart *chart, const struct explanation *explanation)
+static void put_blockers(struct chart *chart, const char *title, const struct buffer *blockers)
 {
 	int64_t rows = 0, members = 0;
 	char label[BLOCKER_LABEL_BYTES];
 
-	FOR_EACH_ITEM (const struct blocker, blocker, &explanation->blockers) {
+	FOR_EACH_ITEM (const struct blocker, blocker, blockers) {
 		members += blocker->kind == BLOCKER_SHARED_DECODE;
 		if (blocker->kind == BLOCKER_SHARED_DECODE || rows++ >= MOST_BLOCKER_ROWS)
 			continue;
 		if (rows == 1)
-			put_heading(chart, "What held it up", "");
+			put_heading(chart, title, "");
 		label_blocker(label, blocker);
 		put_row(chart, label, blocker->is_estimate, blocker->from_us, blocker->until_us,
 			blocker->held_us, '=');
@@ -278,6 +278,30 @@ static void put_services(struct chart *chart, const struct service_rows *service
 	}
 }
 
+/* These rows have an axis of their own, which runs to the end of the reply. */
+static void put_stream_stalls(const struct output *output,
+			      const struct explained_request *explained)
+{
+	const int64_t *number = explained->record->number;
+	const struct explanation *explanation = explained->explanation;
+	struct chart chart = { output, MAX(number[F_TOTAL], number[F_STALLED]) };
+	struct cause_text text;
+
+	if (number[F_STALLED] <= 0)
+		return;
+	fprintf(output->file,
+		"\nAfter its first token, the stream stalled for %.1f ms in all. Its longest gap was %.1f ms.\n",
+		(double)number[F_STALLED] / 1000, (double)number[F_MAX_ITL] / 1000);
+	put_blockers(&chart, "What stalled it, over the whole reply",
+		     &explanation->stream_blockers);
+	if (!explanation->stream_blame.cause)
+		return;
+	blame_describe(&explanation->stream_blame, "It",
+		       engine_named(explained->record->text[F_ENGINE]), explained->advisor, &text);
+	fputc('\n', output->file);
+	table_finding(output, "Stalls:", &text);
+}
+
 static void put_half(const struct output *output, const struct explained_request *explained)
 {
 	const struct record *record = explained->record;
@@ -296,7 +320,7 @@ static void put_half(const struct output *output, const struct explained_request
 	put_steps(&chart, explained->explanation);
 	put_deferred(&chart, explained->explanation);
 	put_services(&chart, &explained->explanation->services);
-	put_blockers(&chart, explained->explanation);
+	put_blockers(&chart, "What held it up", &explained->explanation->blockers);
 	fputs(chart.has_estimate ? "~ Estimated.\n\n" : "\n", output->file);
 	if (explained->explanation->blame.cause) {
 		blame_describe(&explained->explanation->blame, "It",
@@ -309,6 +333,7 @@ static void put_half(const struct output *output, const struct explained_request
 		fputs("No cause is named: none has both evidence and a large enough share of this wait.\n",
 		      output->file);
 	}
+	put_stream_stalls(output, explained);
 }
 
 /* The legs are drawn end to end from their lengths, so the hosts' clocks need not agree. */

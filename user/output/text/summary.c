@@ -209,6 +209,14 @@ static void put_population(const struct output *output, const struct population 
 		put_pace(file, tpot);
 		fputc('\n', file);
 	}
+	if (population->rows[ROW_MAX_ITL].count) {
+		put_figures(file, "longest gap", &population->rows[ROW_MAX_ITL]);
+		fputs("   between two tokens of a request\n", file);
+	}
+	if (population->rows[ROW_STALLED].max_us > 0) {
+		put_figures(file, "stalled", &population->rows[ROW_STALLED]);
+		fputs("   in gaps far longer than its usual\n", file);
+	}
 	for (size_t row = ROW_GPU_PREFILL; row <= ROW_GPU_DECODE; row++) {
 		if (!population->rows[row].count)
 			continue;

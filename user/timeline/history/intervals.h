@@ -16,7 +16,8 @@ enum interval_kind {
 	INTERVAL_SILENCE, /* a front end read and wrote nothing, for any request */
 	INTERVAL_THROTTLE,
 	INTERVAL_COMPILER,
-	INTERVAL_CALL, /* a wait for another service: see calls.h */
+	INTERVAL_CALL,	     /* a wait for another service: see calls.h */
+	INTERVAL_SLOW_STEPS, /* diagnose/pace.h keeps these, in a log of its own */
 };
 
 struct interval {
@@ -29,6 +30,9 @@ struct interval {
 			int64_t left_ns; /* when its client left, or UNKNOWN */
 			int64_t tokens;	 /* of its prompt, without the cached ones */
 			bool tokens_are_guess, start_is_guess, is_deferrable;
+			bool has_adapter, has_media;
+			uint32_t adapter_key; /* as in struct job; old captures name no adapter */
+			int64_t exchange;     /* of its request, or 0 if that is not known yet */
 		} job;
 		/*
 		 * What the front end was busy with from since_ns on, if that is known: either a
@@ -50,6 +54,17 @@ struct interval {
 			bool is_background;
 			char peer[PEER_BYTES];
 		} call;
+		struct {
+			int64_t steps, first_end_ns;
+			int64_t unsure_until_ns; /* steps that may have been slow followed until
+						    then */
+			int64_t busy_ns; /* its length, without any time with nothing to do */
+			int64_t cost_ns, excess_ns; /* of its slow steps, which took their sum */
+			bool was_idle; /* the engine ran no step, though it had a job to start */
+			bool changes_adapter, waited_on_calls;
+			bool goes_on;	   /* no step of the usual cost has followed yet */
+			bool is_in_flight; /* its one step has not ended */
+		} slow;
 	};
 	int64_t key_ns; /* until_ns, raised if need be to keep the log in order */
 };

@@ -1,14 +1,13 @@
 /* Turns jobs into intervals, and keeps those up to date. */
 #include "timeline/history/job_intervals.h"
 
-/* To guess a prompt's length, on an engine that does not show it before the reply's end. */
-#define BYTES_PER_TOKEN 4
+/* A body with more bytes than this for each prompt token is mostly images or audio. */
+#define MEDIA_BYTES_PER_TOKEN 32
 
 struct interval job_interval_of(const struct job *job, int64_t from_ns, int64_t until_ns)
 {
 	const struct group *group = job->group;
-	int64_t tokens = known(job->prompt_tokens) ? job->prompt_tokens :
-						     group->request_bytes / BYTES_PER_TOKEN;
+	int64_t tokens = job_guess_prompt_tokens(job);
 
 	/* If most of a guessed length is cached, the remainder is mostly error. */
 	if (!known(job->prompt_tokens) && job->cached_tokens > tokens / 2)
@@ -21,7 +20,9 @@ struct interval job_interval_of(const struct job *job, int64_t from_ns, int64_t 
 		.job = { group->serial, job->submitted_ns, until_ns, group->left_ns,
 			 MAX(tokens - MAX(job->cached_tokens, 0), 0),
 			 .tokens_are_guess = !known(job->prompt_tokens),
-			 .start_is_guess = !job->outputs, .is_deferrable = job->deferral },
+			 .start_is_guess = !job->outputs, .is_deferrable = job->deferral,
+			 .has_adapter = job->deferral == DEFERRAL_LORA || job->adapter_key,
+			 .adapter_key = job->adapter_key, .exchange = group->exchange },
 	};
 }
 
@@ -53,6 +54,9 @@ void job_interval_prolong(struct jobs *jobs, const struct job *job)
 		return;
 	interval_log_prolong(&jobs->job_intervals, interval,
 			     interval->until_ns + job->last.stamp_ns - job->first.stamp_ns);
+	interval->job.exchange = job->group->exchange;
+	interval->job.has_media =
+		job->group->request_bytes / MEDIA_BYTES_PER_TOKEN > job_guess_prompt_tokens(job);
 	interval->job.left_ns = job->group->left_ns;
 	if (known(interval->job.left_ns))
 		jobs->abandoned_until_ns = MAX(jobs->abandoned_until_ns, interval->job.ended_ns);

@@ -125,6 +125,7 @@ static void claim(struct request *request, struct jobs *jobs, struct group *grou
 			use->unjoined--;
 	}
 	group_claim(&jobs->groups, group);
+	group_note_request(jobs, group, request->exchange, request->bytes);
 }
 
 /* What the reply shows about whether a request that has no job was ever submitted. */
@@ -372,7 +373,6 @@ void join_by_thread(struct request *all, struct jobs *jobs, const struct event *
 	if (!job || job->group->claimed || !last || last->join.group || known(last->status) ||
 	    known(last->ended_ns))
 		return;
-	group_note_request_bytes(job->group, last->bytes);
 	claim(last, jobs, job->group, JOIN_EXACT);
 }
 
@@ -380,6 +380,7 @@ void join_without_http(struct request *request, struct jobs *jobs, struct group 
 {
 	request->join.group = group;
 	group_claim(&jobs->groups, group);
+	group_note_request(jobs, group, request->exchange, request->bytes);
 }
 
 void join_abandon_jobs(struct request *request, struct jobs *jobs)

@@ -39,14 +39,31 @@ static int64_t find_overtakers(const struct request_context *context, struct buf
 	return ahead_ns;
 }
 
+/* The job was in the queue at this step, but no job was left waiting for room. */
+static bool skipped_all_waiting(const struct request_context *context, const struct step *step)
+{
+	int64_t queued_ns = job_mark_ns(context->job, MARK_QUEUED);
+	int64_t deferred = step_detail(step->details.counts[STEP_DEFERRED]);
+
+	return known(queued_ns) && queued_ns < step->stamp_ns && known(step->waiting) &&
+	       step->waiting <= MAX(deferred, 0) && (deferred > 0 || context->job->deferral) &&
+	       step->running < (limit_or(&context->jobs->steps.limits, LIMIT_SEQUENCES, INT32_MAX));
+}
+
 /* Whether the scheduler had room for the job between these steps. Either may be NULL. */
 static bool was_skipped(const struct request_context *context, const struct step *before,
 			const struct step *next, int64_t decided_ns)
 {
 	bool is_in_wait = next && context_step_end_ns(context, next) <= decided_ns + NS_PER_US;
 
+	if (before && skipped_all_waiting(context, before))
+		return true;
+	if (!context->job->deferral)
+		return false;
+	/* An idle engine has an adapter slot free, and may be short of blocks. */
 	if (!before || !before->running)
-		return !is_in_wait || !(next->running || next->outputs);
+		return context->job->deferral != DEFERRAL_LORA &&
+		       (!is_in_wait || !(next->running || next->outputs));
 	return is_in_wait && before->kv_usage_ppm < TIGHT_KV_PPM &&
 	       steps_had_room(&context->jobs->steps, context->rank, next, before);
 }
@@ -81,7 +98,7 @@ static int64_t begin_ns(const struct request_context *context, int64_t ahead_ns,
 
 		if (!step || context_step_end_ns(context, step) < ahead_ns ||
 		    step->kv_usage_ppm >= TIGHT_KV_PPM ||
-		    step->running >= steps_largest_batch(steps, context->rank))
+		    step->running >= steps_capacity(steps, context->rank))
 			break;
 		first_skip_ns = context_step_end_ns(context, step);
 	}
@@ -100,7 +117,7 @@ static int64_t end_ns(const struct request_context *context, int64_t last_skip_n
 	/* Many steps followed the last skip, so something else kept the job waiting then. */
 	if (steps_between(steps, context->rank, last_skip, decided) > MAX_UNSURE_STEPS)
 		return context_step_end_ns(context, steps_after(steps, context->rank, last_skip));
-	if (context->job->deferral != DEFERRAL_REMOTE_KV)
+	if (context->deferral != DEFERRAL_REMOTE_KV)
 		return decided_ns;
 
 	/*
@@ -152,8 +169,12 @@ static void take_longest_run(struct request_context *context, struct buffer *ski
 
 void context_find_deferral(struct request_context *context)
 {
-	if (!context_has_engine(context) || !context->job->deferral)
+	if (!context_has_engine(context) ||
+	    !(context->job->deferral || context->jobs->steps.has_deferred))
 		return;
+	/* A job that asked for nothing is skipped only if a KV connector is looking its prompt up.
+	 */
+	context->deferral = context->job->deferral ?: DEFERRAL_REMOTE_KV;
 
 	int64_t requested_ns = job_mark_ns(context->job, MARK_KV_REQUESTED);
 	int64_t received_ns = job_mark_ns(context->job, MARK_KV_RECEIVED);
@@ -167,9 +188,11 @@ void context_find_deferral(struct request_context *context)
 		return;
 
 	struct buffer skips = {};
-	int64_t decided_ns = MIN(job_mark_ns(context->job, MARK_SCHEDULED) + context->shift_ns,
+	int64_t scheduled_ns = job_mark_ns(context->job, MARK_SCHEDULED);
+	int64_t decided_ns = MIN(known(scheduled_ns) ? scheduled_ns + context->shift_ns : INT64_MAX,
 				 context->marks[STARTED]);
-	int64_t ahead_ns = find_overtakers(context, &skips);
+	int64_t ahead_ns = context->job->deferral ? find_overtakers(context, &skips) :
+						    context->marks[SUBMITTED];
 
 	find_steps_with_room(context, ahead_ns, decided_ns, &skips);
 	if (skips.size)

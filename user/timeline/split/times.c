@@ -26,7 +26,7 @@ void split_fill_parts(const struct split *split, const struct request_context *c
 	if (known(context->deferred_from_ns)) {
 		move_time(record, F_ENGINE_WAIT, F_DEFERRED,
 			  context->deferred_until_ns - context->deferred_from_ns);
-		record->text[F_DEFERRED_REASON] = deferral_names[context->job->deferral];
+		record->text[F_DEFERRED_REASON] = deferral_names[context->deferral];
 	}
 	if (split->job)
 		move_time(record, F_PREFILL, F_ENGINE_WAIT, split->job->start.preempted_ns);

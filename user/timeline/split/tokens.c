@@ -80,6 +80,8 @@ void split_fill_pace(const struct split *split)
 	/* If all the tokens came in one event, there is no time between them to measure. */
 	if (tokens > 1 && took_ns >= 0 && (!split->streamed || request->chunks > 1))
 		record->number[F_TPOT] = to_us(took_ns / (tokens - 1));
-	if (split->streamed && record->outcome != OUTCOME_LOST)
-		record->number[F_MAX_ITL] = to_us(request->max_gap_ns);
+	if (!split->streamed || record->outcome == OUTCOME_LOST)
+		return;
+	record->number[F_MAX_ITL] = to_us(request->max_gap_ns);
+	record->number[F_STALLED] = to_us(gaps_stalled_ns(&request->gaps));
 }

@@ -14,6 +14,7 @@ from vllm.v1.worker import worker_base
 from ttft_mock import iterations, log_truth, step_cost, store
 from ttft_mock.connector import TRANSFER_S
 from ttft_mock.cuda import Cuda
+from ttft_mock.faults import Faults
 from ttft_mock.runner import Collective, Runner
 from ttft_mock.sequence import Sequence, extra_arguments
 
@@ -140,7 +141,7 @@ class SleepingWorker(Worker):
         slow_down_grammars()
         iterations.time_steps(self)
         self.transfers = {}  # when each KV cache was asked for
-        self.sequences, self.last_ids = {}, []
+        self.sequences, self.last_ids, self.faults = {}, [], Faults(self.lora_config)
         self.busy_until, self.last_step = 0.0, None
         self.runner = self.start_gpu() if os.environ.get("MOCK_GPU") else None
         if SAMPLES_IN_EXECUTE:  # that release asks process groups, which we lack, for its title
@@ -168,7 +169,9 @@ class SleepingWorker(Worker):
             start = self.transfers.pop(id_)
             if self.rank == 0:
                 log_truth(fetched=id_, fetch_start=start, fetch_end=now)
-        return outputs.KVConnectorOutput(finished_recving=done) if done else None
+        if (sent := self.faults.unpin()) or done:
+            return outputs.KVConnectorOutput(finished_sending=sent, finished_recving=done)
+        return None
 
     def advance(self, scheduler_output):
         """Gives the step's batch as it is logged, and its output."""
@@ -192,6 +195,7 @@ class SleepingWorker(Worker):
 
     def run(self, scheduler_output):
         store.serve(getattr(scheduler_output.kv_connector_metadata, "fetches", ()))
+        extra_s = self.faults.launch(scheduler_output)
         start, faults = max(time.monotonic(), self.busy_until), {}
         total = scheduler_output.total_num_scheduled_tokens
         for id_ in scheduler_output.finished_req_ids:
@@ -202,7 +206,7 @@ class SleepingWorker(Worker):
         if "compiler" in faults:
             subprocess.run([faults["compiler"], "0.4"], check=True)
         batch, output = self.advance(scheduler_output)
-        duration = step_cost.seconds(batch)
+        duration = step_cost.seconds(batch) + extra_s
         on_gpu = self.runner and total
         stall_s = faults.get("stall_s", 0)
         due = self.runner.launch(batch, duration, stall_s) if on_gpu else start + duration

@@ -1,0 +1,146 @@
+/* Gives what slow steps cost a request to the cause of each, and words the evidence. */
+#include "diagnose/measure/slow_steps.h"
+
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "diagnose/measure/io.h"
+#include "diagnose/measure/model_loading.h"
+
+/* The blame's name, for these kinds of stall and of costly request. */
+#define IDLE "idle"
+#define IN_FLIGHT "in_flight"
+#define MEDIA "media"
+
+static void describe_culprit(struct blame *blame, const struct record *record,
+			     const struct interval *culprit)
+{
+	if (culprit->kind == INTERVAL_COMPILER)
+		blame_set_name(blame, culprit->compiler);
+	else if (culprit->kind == INTERVAL_THROTTLE)
+		blame->cpu_limit_percent = cpu_limit_percent_of(culprit);
+	else
+		blame_set_blocker(blame, record, culprit);
+	if (blame->cause == CAUSE_COSTLY_REQUEST && culprit->job.has_media)
+		blame_set_name(blame, MEDIA);
+}
+
+void blame_set_slow_delay(struct blame *blame, const struct record *record,
+			  const struct slow_delay *delay)
+{
+	const struct interval *run = &delay->run;
+
+	*blame->name = *blame->blocker_id = '\0';
+	blame->occasion = blame->from_ns = run->from_ns;
+	blame->until_ns = run->until_ns;
+	blame->slow_steps = run->slow.was_idle ? 0 : run->slow.steps;
+	blame->slow_steps_ms = (run->slow.cost_ns + run->slow.excess_ns) / NS_PER_MS;
+	blame->expected_ms = run->slow.cost_ns / NS_PER_MS;
+	blame->backlog_ms = delay->backlog_ns / NS_PER_MS;
+	if (delay->cause == CAUSE_MODEL_LOADING)
+		blame_set_name(blame, LOADED_ADAPTER);
+	if (delay->cause == CAUSE_ENGINE_STALL)
+		blame_set_name(blame, run->slow.was_idle     ? IDLE :
+				      run->slow.is_in_flight ? IN_FLIGHT :
+							       "");
+	if (delay->culprit)
+		describe_culprit(blame, record, delay->culprit);
+}
+
+/* Waits for a service count even where the steps cannot be judged. The runs add their queues. */
+static void measure_engine_calls(const struct request_context *context, struct blame *blame,
+				 int64_t runs_ns, const struct slow_delay *worst)
+{
+	const struct calls *calls = &context->jobs->calls;
+	struct service_wait wait = calls_of_engine(calls, context->rank, context->marks[SUBMITTED],
+						   context->marks[SAMPLED]);
+	int64_t ns = MAX(wait.ns, runs_ns);
+
+	if (!wait.ns && worst)
+		wait = calls_of_engine(calls, context->rank, worst->run.from_ns,
+				       worst->run.until_ns);
+	if (wait.ns)
+		blame_add_io(blame, WAITER_ENGINE, &wait, ns);
+	blame->slow_steps_ns = wait.ns ? ns : 0;
+}
+
+void measure_slow_steps(const struct record *record, struct blame blames[CAUSES])
+{
+	struct buffer delays = slow_delays_of_wait(record);
+	const struct slow_delay *worst[CAUSES] = {};
+	int64_t sums_ns[CAUSES] = {};
+
+	FOR_EACH_ITEM (const struct slow_delay, delay, &delays) {
+		sums_ns[delay->cause] += delay->ns;
+		if (delay->ns > (worst[delay->cause] ? worst[delay->cause]->ns : 0))
+			worst[delay->cause] = delay;
+	}
+	measure_engine_calls(record->context, &blames[CAUSE_IO], sums_ns[CAUSE_IO],
+			     worst[CAUSE_IO]);
+	for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES; cause++) {
+		struct blame *blame = &blames[cause];
+
+		/* The host's causes are measured without the steps too, and the larger cost holds.
+		 */
+		if (cause == CAUSE_IO || !worst[cause] || sums_ns[cause] <= blame->ns)
+			continue;
+		blame->ns = sums_ns[cause];
+		blame->slow_steps_ns = cause == CAUSE_THROTTLED ? 0 : blame->ns;
+		blame_set_slow_delay(blame, record, worst[cause]);
+	}
+	buffer_free(&delays);
+}
+
+static void word_backlog(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	if (blame->backlog_ms > blame->ns / NS_PER_MS / 10)
+		sentence_add(to, ". About %" PRId64 " ms of the loss was the queue that this left",
+			     blame->backlog_ms);
+}
+
+void word_slow_steps(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	if (blame->slow_steps > 1)
+		sentence_add(to, "%" PRId64 " steps that took", blame->slow_steps);
+	else
+		sentence_add(to, "a step that took");
+	sentence_add(to, " %" PRId64 " ms, for tokens that should cost at most about %" PRId64,
+		     blame->slow_steps_ms, blame->expected_ms);
+	word_backlog(to, blame);
+}
+
+void word_engine_stall(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	if (!*blame->name) {
+		sentence_add(to, "to ");
+		word_slow_steps(to, blame);
+		return;
+	}
+	if (!strcmp(blame->name, IDLE))
+		sentence_add(to,
+			     "to %" PRId64
+			     " ms in which the engine was idle, and started no request",
+			     blame->slow_steps_ms);
+	else
+		sentence_add(to, "while the engine ended no step for at least %" PRId64 " ms",
+			     blame->slow_steps_ms);
+	word_backlog(to, blame);
+}
+
+void word_costly_request(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	if (*blame->blocker_id)
+		sentence_add(to, "while request %s", blame->blocker_id);
+	else
+		sentence_add(to, "while one request");
+	sentence_add(to, "%s was in the batch, to ",
+		     *blame->name ? ", whose body is mostly media," : "");
+	word_slow_steps(to, blame);
+}
+
+void advise_costly_request(struct advice *advice, const struct blame *blame)
+{
+	if (*blame->name)
+		advice->text =
+			"send smaller or fewer images and clips, or send requests that have them to replicas of their own";
+}
