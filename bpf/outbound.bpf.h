@@ -14,6 +14,9 @@
  *
  * A front end's main thread is judged in the same way, unless it slept in its event loop. Besides,
  * a front end reports every call of any thread, as one of its requests may have awaited it.
+ *
+ * The verifier checks a function that is not static only once, which keeps ttft quick to start.
+ * Such a function has to test its pointers for NULL.
  */
 #pragma once
 
@@ -226,9 +229,11 @@ static __noinline int keep_for_main_thread(const struct main_thread *main,
 }
 
 /* A call, or one part of its reply, is over. socket is its id, if it has one. */
-static __always_inline void end_wait(const struct socket_use *use, const struct wait *wait,
-				     __u64 socket)
+__noinline int end_wait(const struct socket_use *use, const struct wait *wait, __u64 socket)
 {
+	if (!use || !wait)
+		return 0;
+
 	bool is_main = is_main_thread(), is_front_end = use->caller.role == ROLE_FRONT_END;
 	bool main_sleeps = !is_main && bpf_get_current_task_btf()->group_leader->__state;
 	const struct main_thread *main =
@@ -238,6 +243,7 @@ static __always_inline void end_wait(const struct socket_use *use, const struct 
 		keep_for_main_thread(main, use, wait, socket);
 	if (is_front_end && !(is_main && main && main->reported_ns > wait->since_ns))
 		report_wait(&use->caller, wait, use->sk, NULL);
+	return 0;
 }
 
 /* For how much of the time since the call its reply had not come. A busy thread reads it late. */
@@ -281,13 +287,11 @@ static __noinline int end_connect(const struct socket_use *use)
 	return 0;
 }
 
-static __noinline int use_service(const struct socket_use *use, struct socket_state *state)
+__noinline int use_service(const struct socket_use *use, struct socket_state *state)
 {
-	bool is_main = is_main_thread();
-
-	if (!use->is_write && state->service == SERVICE_IDLE)
+	if (!use || !state || (!use->is_write && state->service == SERVICE_IDLE))
 		return 0;
-	if (is_main) {
+	if (is_main_thread()) {
 		struct main_thread *main = follow_main_thread(use);
 
 		if (main)
@@ -313,35 +317,47 @@ static __noinline int use_service(const struct socket_use *use, struct socket_st
 	return 0;
 }
 
-/* Takes a read or a write of a process that has a role. state is NULL unless it is on a stream. */
-static __always_inline void take_socket_use(const struct socket_use *use,
-					    struct socket_state *state,
-					    const struct process_state *process)
+static __always_inline struct socket_state *datagram_state(const struct sock *sk, __u32 server)
 {
+	__u64 inode = inode_of(sk);
+	struct socket_state *state = find_socket(sk, inode) ?: add_socket(sk, inode, false, server);
+
+	if (state)
+		state->is_datagram = true;
+	return state;
+}
+
+__noinline int sort_socket(const struct socket_use *use, struct socket_state *state)
+{
+	if (!use || !state)
+		return 0;
+	state->service = is_service(use->sk, use->caller.server, use->caller.role) ? SERVICE_IDLE :
+										     SERVICE_NONE;
+	if (state->service == SERVICE_NONE)
+		return 0;
+	follow_main_thread(use);
+	return state->tcp ? end_connect(use) : 0;
+}
+
+/* Takes a read or a write of a process that has a role. state is NULL unless it is on a stream. */
+__noinline int take_socket_use(const struct socket_use *use, struct socket_state *state)
+{
+	if (!use)
+		return 0;
+
 	const struct sock *sk = use->sk;
 
 	if (!state && BPF_CORE_READ(sk, sk_protocol) == IPPROTO_UDP &&
-	    BPF_CORE_READ(sk, sk_type) == SOCK_DGRAM) {
-		__u64 inode = inode_of(sk);
-
-		state = find_socket(sk, inode) ?: add_socket(sk, inode, false, process->server);
-		if (state)
-			state->is_datagram = true;
-	}
+	    BPF_CORE_READ(sk, sk_type) == SOCK_DGRAM)
+		state = datagram_state(sk, use->caller.server);
 	if (!state || state->service == SERVICE_NONE)
-		return;
+		return 0;
 	/* A rank's socket may be written by any thread, and is known once gloo's thread reads it.
 	 */
 	if (state->service == SERVICE_UNKNOWN ||
-	    (!use->is_write && thread_talks_to_ranks(thread_name()))) {
-		state->service = is_service(sk, process) ? SERVICE_IDLE : SERVICE_NONE;
-		if (state->service == SERVICE_NONE)
-			return;
-		follow_main_thread(use);
-		if (state->tcp)
-			end_connect(use);
-	}
-	use_service(use, state);
+	    (!use->is_write && thread_talks_to_ranks(thread_name())))
+		sort_socket(use, state);
+	return state->service == SERVICE_NONE ? 0 : use_service(use, state);
 }
 
 /* Takes a change of any TCP socket's state. Some come in an interrupt, on any task. */
@@ -369,7 +385,7 @@ static __always_inline void take_state_change(const struct sock *sk, const struc
 	struct socket_use use = { sk, caller_of(process, pid), bpf_ktime_get_ns(),
 				  .is_write = new_state == TCP_SYN_SENT };
 
-	if (use.is_write && is_service(sk, process)) {
+	if (use.is_write && is_service(sk, process->server, process->role)) {
 		struct main_thread *main = follow_main_thread(&use);
 		struct connect connect;
 

@@ -110,14 +110,13 @@ static __noinline bool is_unix_service(const struct sock *sk, __u32 server)
 	return !(listener && listener->server == server);
 }
 
-static __always_inline bool is_service(const struct sock *sk, const struct process_state *process)
+static __always_inline bool is_service(const struct sock *sk, __u32 server, __u16 role)
 {
 	/* In a front end, ZeroMQ is the engine channel, wherever the engine is. */
-	if (process->role == ROLE_FRONT_END && thread_name() == WORD('Z', 'M', 'Q', 'b'))
+	if (role == ROLE_FRONT_END && thread_name() == WORD('Z', 'M', 'Q', 'b'))
 		return false;
-	return BPF_CORE_READ(sk, __sk_common.skc_family) == AF_UNIX ?
-		       is_unix_service(sk, process->server) :
-		       is_inet_service(sk, process->server);
+	return BPF_CORE_READ(sk, __sk_common.skc_family) == AF_UNIX ? is_unix_service(sk, server) :
+								      is_inet_service(sk, server);
 }
 
 /* Returns false if the peer has turned out to be one of the server's own hosts. */

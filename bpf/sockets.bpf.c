@@ -271,7 +271,7 @@ static __always_inline void on_call(struct call_socket called, const struct call
 	if (process->role && !(state && state->service == SERVICE_NONE))
 		take_socket_use(&(struct socket_use){ sk, caller_of(process, pid), now_ns,
 						      call->write && !peer_left, !peer_left },
-				state, process);
+				state);
 	if (!state)
 		return;
 	if (peer_left) {
