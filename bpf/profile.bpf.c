@@ -13,15 +13,24 @@
 
 #include "bpf/profile.h"
 
+static __always_inline int python_read(void *memory, void *to, __u32 size, __u64 address)
+{
+	return (int)bpf_probe_read_user(to, size, (const void *)address);
+}
+
+#include "bpf/python_walk.h"
+
 #define MAX_PID_LEVELS 8
 /* Shorter waits are added up until they reach this length, which limits the rate of records. */
 #define MIN_WAIT_NS 1000000
+/* The kernel's __TASK_STOPPED and __TASK_TRACED. */
+#define STOPPED_STATES 0xc
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 #if defined(__TARGET_ARCH_x86)
 struct pt_regs {
-	unsigned long ip, sp, bp;
+	unsigned long ip, sp, bp, di;
 };
 
 struct thread_struct {
@@ -30,10 +39,11 @@ struct thread_struct {
 
 #define PC ip
 #define FP bp
+#define FIRST_ARGUMENT di
 #define THREAD_POINTER fsbase
 #else
 struct pt_regs {
-	__u64 regs[31], sp, pc;
+	__u64 regs[31], sp, pc, orig_x0;
 };
 
 struct thread_struct {
@@ -44,6 +54,7 @@ struct thread_struct {
 
 #define PC pc
 #define FP regs[29]
+#define FIRST_ARGUMENT orig_x0
 #define THREAD_POINTER uw.tp_value
 #endif
 
@@ -87,6 +98,7 @@ struct mm_struct {
 };
 
 struct task_struct {
+	unsigned int __state; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 	struct task_struct *group_leader, *real_parent;
 	struct pid *thread_pid;
 	struct mm_struct *mm;
@@ -115,6 +127,14 @@ struct {
 	__type(value, struct thread_state);
 } threads SEC(".maps");
 
+/* By pid. User space adds a process once it has found the interpreter in it. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, MAX_PYTHON_PROCESSES);
+	__type(key, __u32);
+	__type(value, struct python_runtime);
+} runtimes SEC(".maps");
+
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, 1);
@@ -142,10 +162,10 @@ static __always_inline __u32 visible_id(const struct task_struct *task)
 	return 0;
 }
 
-static __always_inline struct sample *reserve(const struct task_struct *task, __u32 thread,
-					      const __u64 stack_bytes)
+static __always_inline void *reserve(const struct task_struct *task, __u32 thread,
+				     const __u64 bytes)
 {
-	struct sample *sample = bpf_ringbuf_reserve(&ring, sizeof(*sample) + stack_bytes, 0);
+	struct sample *sample = bpf_ringbuf_reserve(&ring, bytes, 0);
 	const struct task_struct *leader = BPF_CORE_READ(task, group_leader);
 	__u32 zero = 0;
 
@@ -180,35 +200,71 @@ static __always_inline __u64 arrival_ns(const struct task_struct *task, int is_s
 	return task->sched_info.last_arrival + clock_offset_ns;
 }
 
-/* The scheduler totals each thread's run-queue time, so ttft need not trace the host's wake-ups. */
-static __always_inline void report_wait(const struct task_struct *task, __u32 thread,
-					int is_switching)
+static __always_inline void send_interval(const struct task_struct *task, __u32 thread, __u32 kind,
+					  __u64 end_ns, __u64 length_ns)
+{
+	struct sample *sample = reserve(task, thread, sizeof(*sample));
+
+	if (!sample)
+		return;
+	sample->kind = kind;
+	sample->time_ns = end_ns;
+	sample->length_ns = length_ns;
+	bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
+}
+
+/*
+ * Starts afresh if the thread is unknown or has reused a dead thread's id. A thread that has run
+ * before did its waiting before the trace, so that is not reported.
+ */
+static __always_inline struct thread_state *state_of(const struct task_struct *task, __u32 thread)
 {
 	struct thread_state *state = bpf_map_lookup_elem(&threads, &thread);
-	struct thread_state now = { task->sched_info.run_delay, task->sched_info.pcount };
+	__u64 waited_ns = task->sched_info.run_delay, runs = task->sched_info.pcount;
 
-	/*
-	 * Start afresh if the thread is unknown or has reused a dead thread's id. A thread that has
-	 * run before did its waiting before the trace, so that is not reported.
-	 */
-	if (!state || now.runs < state->runs || now.waited_ns < state->waited_ns) {
-		struct thread_state first = { now.runs > 1 ? now.waited_ns : 0, now.runs };
+	if (state && runs >= state->runs && waited_ns >= state->waited_ns)
+		return state;
 
-		bpf_map_update_elem(&threads, &thread, &first, BPF_ANY);
-		state = bpf_map_lookup_elem(&threads, &thread);
-	}
-	if (!state || now.waited_ns - state->waited_ns < MIN_WAIT_NS)
+	struct thread_state first = { runs > 1 ? waited_ns : 0, runs,
+				      .pid = visible_id(BPF_CORE_READ(task, group_leader)) };
+
+	bpf_map_update_elem(&threads, &thread, &first, BPF_ANY);
+	send_interval(task, thread, SAMPLE_WOKEN, bpf_ktime_get_ns(), 0);
+	return bpf_map_lookup_elem(&threads, &thread);
+}
+
+/* The thread woke, waited for a CPU, and has had that CPU ever since. */
+static __always_inline void report_sleep(const struct task_struct *task, __u32 thread,
+					 const struct sleep *sleep, int is_switching)
+{
+	if (bpf_ktime_get_ns() - sleep->from_ns < LONG_SLEEP_NS)
 		return;
 
-	struct sample *sample = reserve(task, thread, 0);
+	__u64 woken_ns =
+		arrival_ns(task, is_switching) - (task->sched_info.run_delay - sleep->waited_ns);
 
-	if (sample) {
-		sample->kind = SAMPLE_WAIT;
-		sample->time_ns = arrival_ns(task, is_switching);
-		sample->waited_ns = now.waited_ns - state->waited_ns;
-		bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
-	}
-	*state = now;
+	if (woken_ns >= sleep->from_ns + LONG_SLEEP_NS)
+		send_interval(task, thread, SAMPLE_WOKEN, woken_ns, woken_ns - sleep->from_ns);
+}
+
+/*
+ * Reports the thread's time off a CPU. The scheduler totals each thread's run-queue time, so ttft
+ * need not trace the host's wake-ups.
+ */
+static __always_inline void report_time_off(const struct task_struct *task, __u32 thread,
+					    struct thread_state *state, int is_switching)
+{
+	__u64 waited_ns = task->sched_info.run_delay, runs = task->sched_info.pcount;
+
+	if (state->sleep.from_ns && runs == state->runs + 1)
+		report_sleep(task, thread, &state->sleep, is_switching);
+	state->sleep.from_ns = 0;
+	state->runs = runs;
+	if (waited_ns - state->waited_ns < MIN_WAIT_NS)
+		return;
+	send_interval(task, thread, SAMPLE_WAIT, arrival_ns(task, is_switching),
+		      waited_ns - state->waited_ns);
+	state->waited_ns = waited_ns;
 }
 
 /*
@@ -222,25 +278,41 @@ static __always_inline __u64 stack_end(const struct task_struct *task, __u64 sp)
 	return other > sp && other < first ? other : first;
 }
 
+/* A global function, so that the verifier goes through its loops only once. */
+__attribute__((noinline)) int walk_python(struct python_stack *stack, __u32 pid, __u32 thread,
+					  __u64 thread_pointer)
+{
+	const struct python_runtime *runtime = bpf_map_lookup_elem(&runtimes, &pid);
+	struct thread_state *state = bpf_map_lookup_elem(&threads, &thread);
+
+	if (stack && runtime && state)
+		state->python_state =
+			python_walk(NULL, runtime, thread_pointer, state->python_state, stack);
+	return 0;
+}
+
 /* A reservation's size must be a constant. A page that cannot be read becomes zeros. */
 static __always_inline void send_stack(const struct task_struct *task, __u32 thread, __u32 kind,
 				       const struct pt_regs *user, __u64 bytes, const __u64 pages)
 {
-	struct sample *sample = reserve(task, thread, pages * STACK_PAGE_BYTES);
+	struct stack_sample *sample =
+		reserve(task, thread, sizeof(*sample) + pages * STACK_PAGE_BYTES);
 	__u64 at = 0;
 
 	if (!sample)
 		return;
-	sample->kind = kind;
-	sample->time_ns = bpf_ktime_get_ns();
+	sample->head.kind = kind;
+	sample->head.time_ns = bpf_ktime_get_ns();
 	sample->pc = user->PC;
 	sample->sp = user->sp;
 	sample->fp = user->FP;
 	sample->stack_start = sample->sp & -(__u64)STACK_PAGE_BYTES;
 	for (; at < pages * STACK_PAGE_BYTES && at < bytes; at += STACK_PAGE_BYTES)
-		bpf_probe_read_user((char *)(sample + 1) + at, STACK_PAGE_BYTES,
+		bpf_probe_read_user(sample->stack + at, STACK_PAGE_BYTES,
 				    (const char *)sample->stack_start + at);
 	sample->stack_bytes = at;
+	sample->python.runtime = 0;
+	walk_python(&sample->python, sample->head.pid, thread, task->thread.THREAD_POINTER);
 	bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
 }
 
@@ -253,8 +325,10 @@ int on_tick(struct pt_regs *interrupted)
 	__u32 thread = visible_id(task);
 	__u32 kind = interrupted->PC == user->PC ? SAMPLE_IN_USER : SAMPLE_IN_KERNEL;
 	__u64 bytes = stack_end(task, user->sp) - (user->sp & -(__u64)STACK_PAGE_BYTES);
+	struct thread_state *state = state_of(task, thread);
 
-	report_wait(task, thread, 0);
+	if (state)
+		report_time_off(task, thread, state, 0);
 	if (bytes <= MAX_STACK_PAGES / 8 * STACK_PAGE_BYTES)
 		send_stack(task, thread, kind, user, bytes, MAX_STACK_PAGES / 8);
 	else if (bytes <= MAX_STACK_PAGES / 4 * STACK_PAGE_BYTES)
@@ -264,12 +338,29 @@ int on_tick(struct pt_regs *interrupted)
 	return 0;
 }
 
-/* Runs when the thread leaves its CPU. */
+/*
+ * Runs when the thread leaves its CPU. If it goes to sleep, only its registers are noted: user
+ * space reads its stack if the sleep lasts, and so the server does not pay for a copy.
+ */
 SEC("perf_event")
 int on_switch(__attribute__((unused)) void *context)
 {
-	const struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = bpf_get_current_task_btf();
+	const struct pt_regs *user = (const void *)bpf_task_pt_regs(task);
+	__u32 thread = visible_id(task);
+	struct thread_state *state = state_of(task, thread);
 
-	report_wait(task, visible_id(task), 1);
+	if (!state)
+		return 0;
+	report_time_off(task, thread, state, 1);
+	if (task->__state)
+		state->sleep = (struct sleep){ .from_ns = bpf_ktime_get_ns(),
+					       .waited_ns = task->sched_info.run_delay,
+					       .pc = user->PC,
+					       .sp = user->sp,
+					       .fp = user->FP,
+					       .argument = user->FIRST_ARGUMENT,
+					       .thread_pointer = task->thread.THREAD_POINTER,
+					       .is_stopped = task->__state & STOPPED_STATES };
 	return 0;
 }

@@ -7,11 +7,13 @@ kept in build/fuzz/corpus.
 import gzip
 import os
 import pickle
+import re
 import shutil
 import struct
 import subprocess
 import sys
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -150,12 +152,60 @@ def server_seeds() -> Iterator[bytes]:
             yield "\0".join(["\2" + f"{line} {flags}".replace(" ", "\0"), text]).encode()
 
 
+def python_memory(at: dict[str, int], debug_offsets: dict[int, int]) -> bytes:
+    """One thread in a function that calls itself. The addresses are as in tests/fuzz/pythons.c."""
+    base, memory = 0x2000_0000_0000, bytearray(5000)
+    interpreter, thread, cframe, inner, outer, code = 2048, 3072, 3400, 3584, 3712, 4096
+    name, file, table = 4608, 4736, 4864
+    pointers = [
+        (0, "runtime_interpreters", interpreter),
+        (interpreter, "interpreter_threads", thread),
+        (thread, "thread_cframe", cframe),
+        (thread, "thread_frame", inner) if at["thread_frame"] else (cframe, "cframe_frame", inner),
+        (inner, "frame_previous", outer),
+        (inner, "frame_instruction", code + at["code_instructions"] + 2),
+        (inner, "frame_code", code),
+        (outer, "frame_code", code),
+        (code, "code_file", file),
+        (code, "code_name", name),
+        (code, "code_qualified_name", name),
+        (code, "code_line_table", table),
+    ]
+    words = {owner + at[member]: base + target for owner, member, target in pointers}
+    words |= {thread + at["thread_id"]: 0x10000, code + at["code_first_line"]: 7}
+    for address, type_ in (code, 1), (name, 2), (file, 2), (table, 3):
+        words |= {address: 1, address + 8: type_, address + 16: 4}
+    words |= {name + 32: 0x64, name + at["ascii_data"]: 0x6E616D65, table + 32: 0x0180_02E8}
+    words |= {file + 32: 0x28, file + at["compact_data"]: 0x0079_0070_002E_20AC}
+    for address, word in (words | debug_offsets).items():
+        struct.pack_into("<Q", memory, address, word)
+    return bytes(memory)
+
+
+def python_seeds() -> Iterator[bytes]:
+    """A process for each row of ttft's tables. From 3.13, it declares the offsets of 3.12."""
+    tables = (ROOT / "user/probe/profile/python_layout.c").read_text()
+    at: dict[str, int] = defaultdict(int)
+    for minor, text in enumerate(re.findall(r"\{ (\.[^{}]*\d) \}", tables), 10):
+        row = {member: int(number) for member, number in re.findall(r"\.(\w+) = (\d+)", text)}
+        declared = {}
+        if "minor" in row:
+            at = defaultdict(int, row)
+        else:
+            at |= {"thread_frame": 64, "frame_owner": 70, "ascii_bytes": at["ascii_data"]}
+            declared = {8 * index: at[member] for member, index in row.items()}
+            declared |= {0: int.from_bytes(b"xdebugpy", "little"), 8: 0x030000F0 | minor << 16}
+            declared[8 * row["runtime_interpreters"]] = at["runtime_interpreters"] = 1600
+        yield bytes([minor]) + python_memory(at, declared)
+
+
 # Each with its seeds, its largest input, and how many runs a short test makes.
 TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], int, int]] = {
     "captures": (capture_seeds, MOST_BYTES, 1500),
     "sockets": (socket_seeds, MOST_BYTES, 3000),
     "messages": (message_seeds, MOST_BYTES, 5000),
     "servers": (server_seeds, MOST_BYTES, 2000),
+    "pythons": (python_seeds, MOST_BYTES, 3000),
     "files": (file_seeds, 32 * MOST_BYTES, 500),
 }
 

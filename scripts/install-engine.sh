@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs a real server, or a load generator, into .engines/NAME, for the tests and the demo.
+# Installs a real server, a load generator or a CPython into .engines/NAME, for the tests and the demo.
 # A NAME that ends in -newest is not pinned: it is installed afresh whenever there is a later release.
 set -eu
 cd "$(dirname "$0")/.."
@@ -14,7 +14,7 @@ alone="" size=9
 
 find_conda() {
 	command -v micromamba || command -v mamba || command -v conda || {
-		echo "llama.cpp comes from conda-forge; install micromamba, mamba or conda first." >&2
+		echo "llama.cpp and CPython come from conda-forge; install micromamba, mamba or conda first." >&2
 		return 1
 	}
 }
@@ -61,21 +61,24 @@ sglang-newest)
 	size=6
 	;;
 llama.cpp-newest) packages=$(newest_llama) ;;
+python-3.9 | python-3.1[0-2]) packages="python=${1#python-}.*=*_cpython" ;;
+python-3.1[34]) packages="python=${1#python-}.*=*_cp3${1#python-3.}" ;;
+python-3.14t) packages="python=3.14.*=*_cp314t" ;;
 aiperf) packages="aiperf==0.13.0" size=1 ;;
 guidellm) packages="guidellm==0.8.1 $torch" size=6 ;;
 *)
 	echo "There is no engine '${1:-}'; give vllm, vllm-0.31.0, vllm-0.19.1, vllm-0.10.2," \
 		"sglang, sglang-0.5.10, llama.cpp, vllm-newest, sglang-newest, llama.cpp-newest," \
-		"aiperf or guidellm." >&2
+		"aiperf, guidellm, python-3.9 to python-3.14, or python-3.14t." >&2
 	exit 2
 	;;
 esac
 
 folder=.engines/$1
 [ "$(cat "$folder/installed" 2>/dev/null)" != "$packages${alone:+ $alone}" ] || exit 0
-if [ "${1%-newest}" = llama.cpp ]; then
+if [ "${1%-newest}" = llama.cpp ] || [ "${1%%-*}" = python ]; then
 	conda=$(find_conda)
-	echo "Installing $packages into $folder (about 1 GB)" >&2
+	echo "Installing $packages into $folder (up to 1 GB)" >&2
 	rm -rf "$folder"
 	"$conda" create -q -y -p "$PWD/$folder" --override-channels -c conda-forge "$packages" >&2
 	echo "$packages" >"$folder/installed"

@@ -20,7 +20,7 @@ $(BUILD)/units: $(UNIT_OBJECTS) $(filter-out %/cli/main.o,$(OBJECTS))
 	@echo "  LD $@"
 	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES) $(GLIBC) -lcmocka
 
-FUZZERS := $(addprefix build/fuzz/,captures files messages servers sockets)
+FUZZERS := $(addprefix build/fuzz/,captures files messages pythons servers sockets)
 $(FUZZERS): build/fuzz/%: $(addprefix $(BUILD)/obj/tests/fuzz/,%.o fuzz.o) \
 		$(filter-out %/cli/main.o,$(OBJECTS))
 	@echo "  LD $@"
@@ -88,9 +88,9 @@ BUSY_LOCK := build/busy.lock
 RUN_SUITE = env -u MAKEFLAGS -u PYTHONDONTWRITEBYTECODE \
 	$(PYTHON) tests/support/suite.py $(BUSY_LOCK) $(TEST_JOBS)
 
-test-engines: ENGINES ?= vllm llama.cpp
+test-engines: ENGINES ?= vllm llama.cpp python-3.14
 test-full: ENGINES ?= vllm vllm-0.31.0 vllm-0.19.1 vllm-0.10.2 sglang sglang-0.5.10 llama.cpp \
-	aiperf guidellm
+	aiperf guidellm $(addprefix python-,3.9 3.10 3.11 3.12 3.13 3.14 3.14t)
 
 test: test-programs
 	@$(MAKE) --no-print-directory -k -j2 run-units run-suite

@@ -36,7 +36,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
 
-      - name: Put conda on the path, for llama.cpp, Biome and actionlint
+      - name: Put conda on the path, for llama.cpp, CPython, Biome and actionlint
         if: runner.arch == 'X64'
         run: echo "$CONDA/condabin" >>"$GITHUB_PATH"
 

@@ -24,8 +24,9 @@ def ratios(tops, bottoms):
 
 
 def cpu_us(pid):
-    """The CPU time of ttft's two processes together."""
-    files = [Path(f"/proc/{each}/schedstat") for each in (pid, ttft.parser_of(pid))]
+    """The CPU time of ttft's two processes together, with all of their threads."""
+    pids = (pid, ttft.parser_of(pid))
+    files = [file for each in pids for file in Path(f"/proc/{each}/task").glob("*/schedstat")]
     return sum(int(file.read_text().split()[0]) for file in files) / 1000
 
 

@@ -1,4 +1,4 @@
-"""What --profile costs a busy thread, a context switch, and ttft."""
+"""What --profile costs a busy thread, a thread that often sleeps, a context switch, and ttft."""
 
 import os
 import statistics
@@ -24,6 +24,17 @@ def time_work(depth=20):
     return (time.thread_time_ns() - start_ns) / 1000
 
 
+def time_naps(depth=20):
+    """CPU microseconds for a second of short sleeps, as deep in Python. ttft reads those stacks."""
+    if depth:
+        return max(map(time_naps, [depth - 1]))
+    start_ns = time.thread_time_ns()
+    for _ in range(500):
+        sum(range(10_000))
+        time.sleep(0.002)
+    return (time.thread_time_ns() - start_ns) / 1000
+
+
 def time_switches():
     """Median microseconds to pass a byte to another process on the same CPU, and switch to it."""
     cpus = os.sched_getaffinity(0)
@@ -43,10 +54,10 @@ def measure(folder):
     done = threading.Event()
     for _ in range(IDLE_THREADS):
         threading.Thread(target=done.wait, daemon=True).start()
-    work, switch, added, collector, memory = [], [], [], [], []
+    work, naps, switch, added, collector, watcher, memory = [], [], [], [], [], [], []
     for _ in range(ROUNDS):
         with tracing(os.getpid(), folder):
-            plain_us = time_work()
+            plain_us, plain_naps_us = time_work(), time_naps()
             switch.append(time_switches())
         with tracing(os.getpid(), folder, "--profile") as tracer:
             if len(os.listdir(f"/proc/{tracer}/fd")) < IDLE_THREADS:
@@ -56,14 +67,19 @@ def measure(folder):
             work_us = time_work()
             collector.append(100 * (cpu_us(tracer) - before_us) / work_us)
             work.append(work_us / plain_us)
+            before_us, began_ns = cpu_us(tracer), time.monotonic_ns()
+            naps.append(time_naps() / plain_naps_us)
+            watcher.append(1e5 * (cpu_us(tracer) - before_us) / (time.monotonic_ns() - began_ns))
             added.append(time_switches() - switch[-1])
             memory.append(memory_mib(tracer))
     done.set()
     print(f"--profile, with {IDLE_THREADS} idle threads: median and range of {ROUNDS} rounds")
     show("CPU time of busy Python", work, " x ")
+    show("CPU time of Python that often sleeps", naps, " x ")
     show("a context switch, with no profile", switch, " us")
     show("added to it", added, " us")
     show("ttft's CPU for one busy thread", collector, " % ")
+    show("ttft's CPU for one that often sleeps", watcher, " % ")
     show("ttft's memory", memory, " MiB")
 
 

@@ -35,18 +35,19 @@ def main():
         env = {"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf", "no_proxy": "127.0.0.1"}
         with_spans = vllm.with_sleeping_worker("vllm", fleet.within(folder), *flags, env=env)
         stack.enter_context(with_spans)
-        figures, token_us = {"nothing": [], "ttft": [], "OpenTelemetry": []}, []
+        token_us = {"ttft": [], "ttft --profile": []}
+        figures = {name: [] for name in ["nothing", *token_us, "OpenTelemetry"]}
         for seed in range(ROUNDS):
             for name in random.Random(seed).sample(list(figures), len(figures)):
-                if name != "ttft":
+                if name not in token_us:
                     figures[name].append(
                         load(plain if name == "nothing" else with_spans, folder, seed)
                     )
                     continue
-                with tracing(plain.pid, folder) as pid:
+                with tracing(plain.pid, folder, *name.split()[1:]) as pid:
                     before_us = cpu_us(pid)
                     figures[name].append(load(plain, folder, seed))
-                    token_us.append((cpu_us(pid) - before_us) / figures[name][-1][2])
+                    token_us[name].append((cpu_us(pid) - before_us) / figures[name][-1][2])
         assert len(collector.truth()) >= (ROUNDS - 1) * REQUESTS, "vLLM sent no spans"
     print(f"Real vLLM, {CONCURRENCY} in flight: median and range of {ROUNDS} rounds")
     rates, ttfts_ms, _ = zip(*figures.pop("nothing"), strict=True)
@@ -55,7 +56,8 @@ def main():
     for name, rounds in figures.items():
         show(f"throughput with {name}", ratios([each[0] for each in rounds], rates), " x  ", 3)
         show(f"median TTFT with {name}", ratios([each[1] for each in rounds], ttfts_ms), " x  ", 3)
-    show("ttft's CPU for each token, idling too", token_us, " us ")
+    for name, values in token_us.items():
+        show(f"CPU of {name} for each token", values, " us ")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import gzip
 import json
 import os
 import random
+import re
 import signal
 import struct
 import subprocess
@@ -296,7 +297,7 @@ def test_nothing_is_left_when_ttft_is_killed(tmp_path, program):
 
 
 def processes_in(stacks, *components):
-    frames = [stack.replace(";[runnable]", "").split(";") for stack in stacks]
+    frames = [re.sub(r";\[(runnable|blocked)\]", "", stack).split(";") for stack in stacks]
     return {process for component, process, *_ in frames if component in components}
 
 
@@ -315,7 +316,7 @@ def check_front_end_and_engine(folder, running, requests):
     engine = processes_in(stacks, "engine_wait", "prefill")
     assert engine
     assert front_end not in engine
-    assert total(stacks, "preprocess;", "_start;", "_PyEval_EvalFrameDefault", "_json") > 0
+    assert total(stacks, "preprocess;", ";<module> (", "json/decoder.py:", ";[_json.") > 0
     assert whole_share(stacks, front_end) > 0.8
     return stacks
 
@@ -333,7 +334,7 @@ def test_real_vllm_unwinds_through_python_and_pytorch(tmp_path):
     with vllm.with_real_model(tmp_path) as running:
         client.ask(running, client.chat_request())
         stacks = check_front_end_and_engine(tmp_path, running, [client.chat_request(400)] * 6)
-    assert total(stacks, "prefill;VLLM::", "_PyEval_EvalFrameDefault", ";at::native::") > 100
+    assert total(stacks, "prefill;VLLM::", "torch/nn/modules/module.py:", ";at::native::") > 100
 
 
 @pytest.mark.full

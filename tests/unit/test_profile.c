@@ -53,7 +53,7 @@ static void request(const char *engine, int64_t pid, int64_t rank, int64_t start
 	record.text[F_ENGINE] = engine;
 	record.side = SIDE_SERVER;
 	record.start_ns = start_ns;
-	profile_take_record(profile, &record);
+	profile_take_record(profile, &record, true);
 }
 
 /* Finishes the profile, and compares each place's top function and its milliseconds. */

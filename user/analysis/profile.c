@@ -11,8 +11,8 @@
 
 #define MAX_SERVERS 256
 #define MAX_ACTORS 16384
-/* A longer sample can only come from a damaged capture. */
-#define MAX_LENGTH_NS (3600 * NS_PER_S)
+/* Only an idle thread's sleep is longer, or a damaged sample. */
+#define MAX_LENGTH_NS (24 * 3600 * NS_PER_S)
 /* The events of servers that are traced together are not further out of order than this. */
 #define MAX_SKEW_NS (10 * NS_PER_S)
 
@@ -66,6 +66,7 @@ static void start_server(struct profile *profile, const struct event *event)
 		drop_server(profile, server ?: profile->servers);
 	server = xzalloc(sizeof(*server));
 	server->pid = event->pid;
+	profile->results.has_blocked |= event->profile_start.samples_blocked == 1;
 	HASH_ADD(hh, profile->servers, pid, sizeof(server->pid), server);
 }
 
@@ -120,18 +121,20 @@ static struct frame *frame_of(struct profile *profile, const struct server *serv
 	return stacks_frame(&profile->results.stacks, caller, name);
 }
 
-/* NULL if there is no room, or the event is damaged. */
-static struct tally *tally_of(struct stacks *stacks, struct frame *frame, const struct event *event)
+/* The frame that has the sample's tally. NULL if there is no room, or the event is damaged. */
+static struct frame *tallied_frame(struct stacks *stacks, struct frame *frame,
+				   const struct event *event)
 {
 	bool is_wait = event->kind == EVENT_PROFILE_WAIT;
 	char title[32];
 
-	if (!frame || (is_wait ? frame->depth != 1 || event->sample.thread <= 0 : frame->depth < 2))
+	if (!frame || (is_wait ? frame->depth != 1 || event->sample.thread <= 0 :
+				 frame->depth < FIRST_CALL_DEPTH))
 		return NULL;
 	if (is_wait) {
 		snprintf(title, sizeof(title), "tid %" PRId64, event->sample.thread);
 
-		const struct name *name = stacks_name(stacks, title);
+		const struct name *name = stacks_name(stacks, (struct location){ title });
 
 		if (!name || !(frame = stacks_frame(stacks, frame, name)))
 			return NULL;
@@ -140,20 +143,25 @@ static struct tally *tally_of(struct stacks *stacks, struct frame *frame, const 
 		frame->tally = xzalloc(sizeof(struct tally));
 		((struct tally *)frame->tally)->thread = is_wait ? event->sample.thread : 0;
 	}
-	return frame->tally;
+	return frame;
 }
 
 static void take_sample(struct profile *profile, const struct server *server,
 			const struct event *event)
 {
 	const struct known_actor *entry = use_actor(profile, event->sample.pid);
-	struct frame *frame = look_up(&server->frames, event->sample.frame);
-	struct waiting_sample sample = { .end_ns = event->time_ns - MAX(event->sample.age_ns, 0),
-					 .length_ns = MIN(event->sample.length_ns, MAX_LENGTH_NS),
-					 .tally =
-						 tally_of(&profile->results.stacks, frame, event) };
+	struct held_sample sample = {
+		.end_ns = event->time_ns - MAX(event->sample.age_ns, 0),
+		.length_ns = MIN(event->sample.length_ns, MAX_LENGTH_NS),
+		.frame = tallied_frame(&profile->results.stacks,
+				       look_up(&server->frames, event->sample.frame), event),
+		.thread = (int32_t)event->sample.thread,
+		.activity = event->kind == EVENT_PROFILE_SAMPLE ? RUNNING :
+			    event->kind == EVENT_PROFILE_WAIT	? RUNNABLE :
+								  BLOCKED,
+	};
 
-	if (!entry || !sample.tally || sample.length_ns <= 0) {
+	if (!entry || !sample.frame || sample.length_ns <= 0) {
 		profile->results.lost++;
 		return;
 	}
@@ -202,7 +210,9 @@ static void take_profiler_event(struct profile *profile, const struct event *eve
 		take_process(profile, event);
 	else if (event->kind == EVENT_PROFILE_NAME)
 		define(&server->names, event->name.id,
-		       stacks_name(&profile->results.stacks, event->name.text));
+		       stacks_name(&profile->results.stacks,
+				   (struct location){ event->name.text, event->name.file,
+						      event->name.line }));
 	else if (event->kind == EVENT_PROFILE_FRAME)
 		define(&server->frames, event->frame.id, frame_of(profile, server, event));
 	else if (event->kind == EVENT_PROFILE_LOST)
@@ -219,7 +229,7 @@ static void take_event(struct profile *profile, const struct event *event)
 	profile->requests += event->kind == EVENT_REQUEST;
 	if (event->kind == EVENT_PROFILE_START)
 		start_server(profile, event);
-	else if (event->kind > EVENT_PROFILE_START && event->kind <= EVENT_PROFILE_LOST)
+	else if (event->kind > EVENT_PROFILE_START && event->kind <= EVENT_PROFILE_BLOCKED)
 		take_profiler_event(profile, event);
 }
 
@@ -231,17 +241,33 @@ void profile_take_event(struct profile **profile, const struct event *event)
 		take_event(*profile, event);
 }
 
-void profile_take_record(struct profile *profile, const struct record *record)
+/* The profiled server that the request ran on, or UNKNOWN. */
+static int64_t server_of(struct profile *profile, const struct record *record)
 {
-	if (!profile)
-		return;
+	const struct known_actor *entry =
+		profile ? use_actor(profile, record->number[F_PID]) : NULL;
 
-	const struct known_actor *entry = use_actor(profile, record->number[F_PID]);
+	return entry && record->side == SIDE_SERVER && known(record_wait_us(record)) ?
+		       entry->actor.server :
+		       UNKNOWN;
+}
 
-	profile->records++;
-	if (entry && record->side == SIDE_SERVER && known(record_wait_us(record)))
-		profile->results.late_requests +=
-			!backlog_add_record(&profile->backlog, entry->actor.server, record);
+void profile_take_record(struct profile *profile, const struct record *record, bool is_counted)
+{
+	int64_t server = server_of(profile, record);
+
+	if (profile)
+		profile->records += is_counted;
+	if (known(server) && !backlog_add_record(&profile->backlog, server, record, is_counted))
+		profile->results.late_requests += is_counted;
+}
+
+void profile_want_stack(struct profile *profile, const struct record *record)
+{
+	int64_t server = server_of(profile, record);
+
+	if (known(server))
+		stalls_add(&profile->backlog.stalls, server, record);
 }
 
 void profile_finish(struct profile *profile)
@@ -257,9 +283,15 @@ void profile_free(struct profile *profile)
 	if (!profile)
 		return;
 	forget_servers(profile);
+	stalls_free(&profile->backlog.stalls);
 	stacks_free(&profile->results.stacks);
 	free(profile->host);
 	free(profile);
+}
+
+const struct buffer *profile_stalls(const struct profile *profile)
+{
+	return &profile->backlog.stalls.all;
 }
 
 const struct profile_results *profile_results(const struct profile *profile)

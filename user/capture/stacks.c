@@ -6,17 +6,31 @@
 
 #define KEY_BYTES (2 * sizeof(void *))
 
-const struct name *stacks_name(struct stacks *stacks, const char *text)
+/* Returns the end of the copy, after its NUL. */
+static char *put_text(char *to, const char *text)
 {
-	size_t size = strnlen(text, FRAME_NAME_BYTES - 1);
+	to = mempcpy(to, text, strnlen(text, FRAME_NAME_BYTES - 1));
+	*to = '\0';
+	return to + 1;
+}
+
+const struct name *stacks_name(struct stacks *stacks, struct location call)
+{
+	char key[FRAME_NAME_BYTES + FRAME_NAME_BYTES + sizeof(call.line)];
+	char *file = put_text(key, call.function);
+	char *end = call.file ? mempcpy(put_text(file, call.file), &call.line, sizeof(call.line)) :
+				file;
+	size_t size = end - key;
 	struct name *name;
 
-	HASH_FIND(hh, stacks->names, text, size, name);
+	HASH_FIND(hh, stacks->names, key, size, name);
 	if (name || HASH_COUNT(stacks->names) == MAX_FRAME_NAMES)
 		return name;
-	name = xzalloc(sizeof(*name) + size + 1);
+	name = xzalloc(sizeof(*name) + size);
 	name->id = HASH_COUNT(stacks->names);
-	memcpy(name->text, text, size);
+	name->file = call.file ? name->text + (file - key) : NULL;
+	name->line = call.file ? call.line : UNKNOWN;
+	memcpy(name->text, key, size);
 	HASH_ADD(hh, stacks->names, text, size, name);
 	return name;
 }

@@ -367,6 +367,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.advice = { SETTING_NONE,
 			"make that service answer sooner, or fetch from it in fewer calls or outside the step" },
 		.refine_advice = advise_io,
+		.held_by = BY_FRONT_END | BY_ENGINE,
 	},
 	[CAUSE_MODEL_LOADING] = {
 		.id = "model_loading",

@@ -1,6 +1,7 @@
 /* The output of ttft explain: one request in detail, as text or as JSON. */
 #pragma once
 
+#include "analysis/profile/stalls.h"
 #include "diagnose/explanation.h"
 #include "output/output.h"
 
@@ -11,6 +12,8 @@ struct explained_request {
 	int64_t slower, others; /* counts among the requests that passed the filters */
 	const struct explained_request *partner; /* the same request on another server */
 	const struct advisor *advisor;		 /* or NULL */
+	const struct stall
+		*stall; /* or NULL if there is no profile, or no stack could explain it */
 };
 
 /*

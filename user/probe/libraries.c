@@ -173,7 +173,7 @@ bool is_symbol_table(Elf *elf, Elf_Scn *section, GElf_Shdr *header)
 	       MAX(header->sh_size, names.sh_size) <= MAX_TABLE_BYTES;
 }
 
-uint64_t library_function(const struct library *library, const char *name)
+static uint64_t find_symbol(const struct library *library, const char *name, int type)
 {
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(library->elf, section));) {
 		GElf_Shdr header;
@@ -185,14 +185,24 @@ uint64_t library_function(const struct library *library, const char *name)
 		Elf_Data *symbols = elf_getdata(section, NULL);
 
 		for (int i = 0; gelf_getsym(symbols, i, &symbol); i++)
-			if (GELF_ST_TYPE(symbol.st_info) == STT_FUNC &&
-			    library_holds_code(library, library->bias + symbol.st_value) &&
-			    symbol.st_shndx != SHN_UNDEF &&
+			if (GELF_ST_TYPE(symbol.st_info) == type && symbol.st_shndx != SHN_UNDEF &&
+			    (type != STT_FUNC ||
+			     library_holds_code(library, library->bias + symbol.st_value)) &&
 			    is_named(elf_strptr(library->elf, header.sh_link, symbol.st_name),
 				     name))
 				return library->bias + symbol.st_value;
 	}
 	return 0;
+}
+
+uint64_t library_function(const struct library *library, const char *name)
+{
+	return find_symbol(library, name, STT_FUNC);
+}
+
+uint64_t library_variable(const struct library *library, const char *name)
+{
+	return find_symbol(library, name, STT_OBJECT);
 }
 
 uint64_t library_probe_offset(const struct library *library, const char *name)

@@ -42,6 +42,8 @@ int library_fd(const struct library *library);
  * because parameters change between releases.
  */
 uint64_t library_function(const struct library *library, const char *name);
+/* The address of a C variable. */
+uint64_t library_variable(const struct library *library, const char *name);
 /* Where in the file to put a uprobe that reads that function's arguments: see prologue.h. */
 uint64_t library_probe_offset(const struct library *library, const char *name);
 /* The address at which the library's code contains those bytes. */

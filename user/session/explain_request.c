@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "analysis/profile/hot.h"
 #include "analysis/waterfall.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -25,6 +26,7 @@ struct half {
 	int64_t matches;
 	struct record record;
 	struct explanation explanation;
+	struct profile *profile; /* of its own capture */
 	struct explained_request explained;
 };
 
@@ -84,6 +86,25 @@ static bool find_partner(void *context, const struct record *other, const struct
 	return true;
 }
 
+static void take_profile_event(void *context, const struct event *event)
+{
+	struct explain *explain = context;
+
+	if (explain->reading == explain->chosen.input)
+		profile_take_event(&explain->chosen.profile, event);
+	if (explain->reading == explain->partner.input)
+		profile_take_event(&explain->partner.profile, event);
+}
+
+/* Takes each record of the half's own capture, which includes the half itself. */
+static void take_neighbour(struct half *half, const struct record *other)
+{
+	explanation_take_other(&half->explanation, &half->record, other);
+	if (!strcmp(other->text[F_ID], half->record.text[F_ID]))
+		profile_want_stack(half->profile, other);
+	profile_take_record(half->profile, other, false);
+}
+
 static bool take_other_request(void *context, const struct record *other, const struct run *run)
 {
 	struct explain *explain = context;
@@ -92,9 +113,9 @@ static bool take_other_request(void *context, const struct record *other, const 
 
 	advisor_add(explain->advisor, other, run, is_counted);
 	if (explain->reading == chosen->input)
-		explanation_take_other(&chosen->explanation, &chosen->record, other);
+		take_neighbour(chosen, other);
 	if (explain->reading == partner->input)
-		explanation_take_other(&partner->explanation, &partner->record, other);
+		take_neighbour(partner, other);
 	if (other->side == chosen->record.side &&
 	    (!record_is_disaggregated(other) || other->role == chosen->record.role) && is_counted) {
 		chosen->explained.others++;
@@ -112,6 +133,9 @@ static int read_all(struct explain *explain, record_handler *handler)
 
 		replay_free(&input->replay);
 		input->replay = (struct replay){};
+		if (handler == take_other_request)
+			input->replay.watcher =
+				(struct watcher){ take_profile_event, .context = explain };
 		if (!input->capture.path) {
 			input->capture = explain->options->inputs[i];
 			if (!(input->capture.path =
@@ -145,6 +169,9 @@ static int read_again(struct explain *explain)
 static struct explained_request *complete_half(struct half *half, struct results *results)
 {
 	explanation_sort(&half->explanation);
+	profile_finish(half->profile);
+	if (half->profile && profile_stalls(half->profile)->size)
+		half->explained.stall = (const struct stall *)profile_stalls(half->profile)->data;
 	half->explained.record = &half->record;
 	half->explained.explanation = &half->explanation;
 	half->explained.run = timeline_run(half->input->replay.timeline);
@@ -213,6 +240,7 @@ static void half_free(struct half *half)
 {
 	record_keep(&half->record, NULL);
 	explanation_free(&half->explanation);
+	profile_free(half->profile);
 }
 
 int explain_request(const struct options *options, const char *id)

@@ -154,6 +154,9 @@ bool results_take(void *context, const struct record *record, const struct run *
 		advisor_add(results->advisor, record, run, is_counted);
 	if (results->options->format->any_record)
 		results->options->format->any_record(&results->output, record);
+	if (is_counted && results->options->format == &html_format)
+		profile_want_stack(results->profile, record);
+	profile_take_record(results->profile, record, is_counted);
 	if (!is_counted) {
 		results->filtered_out++;
 		return true;
@@ -162,7 +165,6 @@ bool results_take(void *context, const struct record *record, const struct run *
 	groups_add(&results->groups, record);
 	attainment_add(&results->attainment, record);
 	view_add(results->view, record);
-	profile_take_record(results->profile, record);
 	if (results->output.listing != LIST_NONE && !results->error) {
 		view_wipe(results->view);
 		results->options->format->record(&results->output, record);

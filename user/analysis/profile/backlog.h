@@ -4,32 +4,26 @@
  */
 #pragma once
 
-#include "analysis/profile/spans.h"
-#include "base/buffer.h"
+#include "analysis/profile/stalls.h"
 
 #define MAX_WAITING_SAMPLES (512 * 1024)
 
-/* One stack's time in each place. */
-struct tally {
-	int64_t thread; /* the thread, if this counts time waiting for a CPU; else 0 */
-	int64_t ns[PLACES];
-};
-
-struct waiting_sample {
-	struct actor actor;
-	int64_t end_ns, length_ns;
-	struct tally *tally; /* where its time will go */
-};
-
 /* All zeros is empty. */
 struct backlog {
-	struct buffer samples;
+	struct buffer samples; /* struct held_sample */
+	uint32_t frames;       /* every sample's frame has a lower id than this */
 	struct spans spans;
-	int64_t settled_ns; /* samples up to then were counted early, for lack of room */
+	struct stalls stalls; /* each gets its stack when its samples are counted */
+	int64_t settled_ns;   /* samples up to then were counted early, for lack of room */
 };
 
-void backlog_add_sample(struct backlog *backlog, const struct waiting_sample *sample);
-/* Returns false if samples from the request's wait may have been counted already. */
-bool backlog_add_record(struct backlog *backlog, int64_t server, const struct record *record);
-/* Counts all of one server's samples. With UNKNOWN, counts every server's and frees the memory. */
+void backlog_add_sample(struct backlog *backlog, const struct held_sample *sample);
+/*
+ * Only a request that is counted gets samples in its parts. Returns false if samples from its wait
+ * may have been counted already.
+ */
+bool backlog_add_record(struct backlog *backlog, int64_t server, const struct record *record,
+			bool is_counted);
+/* Counts all of one server's samples. With UNKNOWN, counts every server's and frees their memory.
+ */
 void backlog_settle(struct backlog *backlog, int64_t server);

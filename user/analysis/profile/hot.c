@@ -5,22 +5,42 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *named_caller(const struct frame *frame)
+#include "analysis/profile/habits.h"
+
+static bool is_function(const struct name *name)
 {
-	if (*frame->name->text != '[')
-		return NULL;
-	for (; frame->depth > 1; frame = frame->caller)
-		if (*frame->name->text != '[')
-			return frame->name->text;
-	return NULL;
+	return name->file || *name->text != '[';
+}
+
+static struct hot_spot spot_of(const struct frame *frame, int64_t ns)
+{
+	FOR_EACH_CALL (caller, frame)
+		if (is_function(caller->name))
+			return (struct hot_spot){ frame, caller == frame ? NULL : caller->name,
+						  ns };
+	return (struct hot_spot){ frame, NULL, ns };
+}
+
+/* Every sleep ends in one of a few functions of libc, so those say little. */
+static const struct frame *sleeping_call(const struct frame *innermost)
+{
+	const struct frame *frame = frame_in_python(innermost);
+
+	return frame && !frame_waits_for_gil(innermost) ? frame : innermost;
+}
+
+static int compare_names(const struct name *a, const struct name *b)
+{
+	if (!a || !b)
+		return !!a - !!b;
+	return strcmp(a->text, b->text) ?: (a->id > b->id) - (a->id < b->id);
 }
 
 static int by_function(const void *left, const void *right)
 {
 	const struct hot_spot *a = left, *b = right;
 
-	return strcmp(a->frame->name->text, b->frame->name->text) ?:
-		       strcmp(a->under ?: "", b->under ?: "");
+	return compare_names(a->frame->name, b->frame->name) ?: compare_names(a->under, b->under);
 }
 
 static void offer(struct hot_list *list, struct hot_spot spot)
@@ -36,23 +56,26 @@ static void offer(struct hot_list *list, struct hot_spot spot)
 	list->spots[at] = spot;
 }
 
-static int64_t time_in(const struct frame *frame, size_t place, bool is_runnable)
+static int64_t time_in(const struct frame *frame, size_t place, enum activity activity)
 {
 	const struct tally *tally = frame->tally;
 
-	return tally && (tally->thread != 0) == is_runnable ? tally->ns[place] : 0;
+	if (!tally || (tally->thread != 0) != (activity == RUNNABLE))
+		return 0;
+	return activity == BLOCKED ? tally->blocked_ns[place] : tally->ns[place];
 }
 
-void hot_functions(const struct profile_results *results, size_t place, struct hot_list *list)
+static void rank_functions(const struct profile_results *results, size_t place,
+			   enum activity activity, struct hot_list *list)
 {
 	struct hot_spot *spots = xzalloc(HASH_COUNT(results->stacks.frames) * sizeof(*spots));
 	size_t count = 0;
 
 	*list = (struct hot_list){};
 	for (const struct frame *frame = results->stacks.frames; frame; frame = frame->hh.next)
-		if (time_in(frame, place, false) > 0)
-			spots[count++] = (struct hot_spot){ frame, named_caller(frame),
-							    time_in(frame, place, false) };
+		if (time_in(frame, place, activity) > 0)
+			spots[count++] = spot_of(activity == BLOCKED ? sleeping_call(frame) : frame,
+						 time_in(frame, place, activity));
 	qsort(spots, count, sizeof(*spots), by_function);
 	for (size_t i = 0; i < count; i++) {
 		if (i + 1 < count && !by_function(&spots[i], &spots[i + 1]))
@@ -63,12 +86,23 @@ void hot_functions(const struct profile_results *results, size_t place, struct h
 	free(spots);
 }
 
+void hot_functions(const struct profile_results *results, size_t place, struct hot_list *list)
+{
+	rank_functions(results, place, RUNNING, list);
+}
+
+void hot_sleeps(const struct profile_results *results, size_t place, struct hot_list *list)
+{
+	rank_functions(results, place, BLOCKED, list);
+}
+
 void hot_threads(const struct profile_results *results, size_t place, struct hot_list *list)
 {
 	*list = (struct hot_list){};
 	for (const struct frame *frame = results->stacks.frames; frame; frame = frame->hh.next)
-		if (time_in(frame, place, true) > 0)
-			offer(list, (struct hot_spot){ frame, NULL, time_in(frame, place, true) });
+		if (time_in(frame, place, RUNNABLE) > 0)
+			offer(list,
+			      (struct hot_spot){ frame, NULL, time_in(frame, place, RUNNABLE) });
 }
 
 const char *place_name(char to[32], size_t place)

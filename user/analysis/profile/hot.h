@@ -9,6 +9,7 @@
 
 struct profile_results {
 	struct stacks stacks; /* the innermost frame of each stack has a struct tally */
+	bool has_blocked;     /* older captures have no stacks of blocked threads */
 	int64_t samples;
 	int64_t lost;	       /* samples and waits that the ring or a table had no room for */
 	int64_t late_requests; /* they ended after some of their samples were counted as "other" */
@@ -18,7 +19,8 @@ struct profile_results {
 
 struct hot_spot {
 	const struct frame *frame; /* the innermost frame of one of its stacks */
-	const char *under; /* if the frame has no symbol, the nearest caller that has; or NULL */
+	const struct name
+		*under; /* if the frame has no symbol, the nearest caller that has; or NULL */
 	int64_t ns;
 };
 
@@ -28,10 +30,14 @@ struct hot_list {
 	struct hot_spot spots[MAX_HOT_SPOTS]; /* the largest first */
 };
 
-/* Valid after profile_finish(). */
+/* These two are valid after profile_finish(). */
 const struct profile_results *profile_results(const struct profile *profile);
+/* A struct stall for each stack that was wanted. Its frame is NULL if no stack held it. */
+const struct buffer *profile_stalls(const struct profile *profile);
 /* Ranks functions by their own time, without their callees. */
 void hot_functions(const struct profile_results *results, size_t place, struct hot_list *list);
+/* Ranks the functions in which threads slept: the innermost Python function, if there is one. */
+void hot_sleeps(const struct profile_results *results, size_t place, struct hot_list *list);
 /* Ranks threads by their time waiting for a CPU. */
 void hot_threads(const struct profile_results *results, size_t place, struct hot_list *list);
 /* Gives a name such as "socket_wait". Returns `to`. */

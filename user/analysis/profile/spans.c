@@ -11,8 +11,6 @@
 
 #define MAX_SPANS (1024 * 1024)
 #define MAX_SCOPES 16384
-/* Longer waits, from a damaged capture, would overflow in nanoseconds. */
-#define MAX_WAIT_US (INT64_C(1) << 48)
 
 /* The processes that a span was waiting for. */
 enum party {
@@ -21,6 +19,7 @@ enum party {
 	PARTY_RANK,	    /* the engine's processes of one rank, which may be UNKNOWN */
 	PARTY_ENGINE,	    /* the engine's processes whose rank is not known */
 	PARTY_PLAIN_HELPER, /* a plain HTTP server's processes that read no requests */
+	PARTY_SERVER,	    /* no process: its first place has each request, to the last token */
 };
 
 struct span {
@@ -126,6 +125,27 @@ static void add_stretch(struct spans *spans, int64_t server, const struct record
 	add(spans, (struct scope_key){ server, PARTY_ENGINE }, place, span);
 }
 
+static size_t place_of(enum field part)
+{
+	size_t place = 0;
+
+	while (place < PLACE_OTHER && place_fields[place] != part)
+		place++;
+	return place;
+}
+
+unsigned int spans_workers(enum field part)
+{
+	return place_of(part) < PLACE_OTHER ? place_workers[place_of(part)] : BY_NONE;
+}
+
+void spans_add_part(struct spans *spans, int64_t server, const struct record *record,
+		    enum field part, int64_t from_ns, int64_t to_ns)
+{
+	if (place_of(part) < PLACE_OTHER)
+		add_stretch(spans, server, record, place_of(part), (struct span){ from_ns, to_ns });
+}
+
 void spans_add(struct spans *spans, int64_t server, const struct record *record)
 {
 	struct stretch stretches[MAX_STRETCHES];
@@ -133,12 +153,32 @@ void spans_add(struct spans *spans, int64_t server, const struct record *record)
 
 	for (const struct stretch *stretch = stretches; stretch < stretches + count; stretch++) {
 		int64_t from_ns = record->start_ns + stretch->from_us * NS_PER_US;
-		struct span span = { from_ns, from_ns + stretch->length_us * NS_PER_US };
 
-		for (size_t place = 0; place < PLACE_OTHER; place++)
-			if (place_fields[place] == stretch->field)
-				add_stretch(spans, server, record, place, span);
+		spans_add_part(spans, server, record, stretch->field, from_ns,
+			       from_ns + stretch->length_us * NS_PER_US);
 	}
+}
+
+void spans_add_request(struct spans *spans, int64_t server, const struct record *record)
+{
+	int64_t length_us = MAX(record->number[F_TOTAL], record_wait_us(record));
+
+	if (length_us > 0 && length_us < MAX_WAIT_US)
+		add(spans, (struct scope_key){ server, PARTY_SERVER }, 0,
+		    (struct span){ record->start_ns, record->start_ns + length_us * NS_PER_US });
+}
+
+int64_t spans_quiet_ns(const struct spans *spans, int64_t server, int64_t from_ns, int64_t to_ns)
+{
+	const struct scope *scope = find(spans, server, PARTY_SERVER, 0);
+	const struct buffer *list = scope ? &scope->places[0] : &(struct buffer){};
+	const struct span *all = (const struct span *)list->data;
+	int64_t quiet_ns = to_ns - from_ns;
+
+	for (size_t i = first_after(list, from_ns);
+	     i < ITEM_COUNT(struct span, list) && all[i].from_ns < to_ns; i++)
+		quiet_ns -= MIN(all[i].to_ns, to_ns) - MAX(all[i].from_ns, from_ns);
+	return quiet_ns;
 }
 
 static unsigned int open_in(const struct scope *scope, int64_t time_ns, int64_t *until_ns)

@@ -20,6 +20,9 @@
 /* The field of each place before PLACE_OTHER. */
 extern const enum field *const place_fields;
 
+/* Longer waits, from a damaged capture, would overflow in nanoseconds. */
+#define MAX_WAIT_US (INT64_C(1) << 48)
+
 /* A sampled process, and its job in the server. */
 struct actor {
 	int64_t server, pid, duty, rank;
@@ -33,6 +36,15 @@ struct spans {
 
 /* Adds the waterfall of a request that ran on that server. */
 void spans_add(struct spans *spans, int64_t server, const struct record *record);
+/* Adds one span, under the processes that the request waits for in that part. */
+void spans_add_part(struct spans *spans, int64_t server, const struct record *record,
+		    enum field part, int64_t from_ns, int64_t to_ns);
+/* Those processes, as bits of enum part_worker. */
+unsigned int spans_workers(enum field part);
+/* Notes that the server had a request, from its first byte to its last. */
+void spans_add_request(struct spans *spans, int64_t server, const struct record *record);
+/* For how much of that time the server had none of those requests. */
+int64_t spans_quiet_ns(const struct spans *spans, int64_t server, int64_t from_ns, int64_t to_ns);
 /*
  * Returns a bit for each place that was open for the process at that time. Lowers *until_ns to the
  * time at which the answer next changes.

@@ -11,6 +11,7 @@
 #include "output/html/explained.h"
 #include "output/html/load.h"
 #include "output/html/rows.h"
+#include "output/html/stacks.h"
 #include "output/json/documents.h"
 #include "output/text/sections.h"
 
@@ -33,6 +34,7 @@ EMBED(model_js, "model.js");
 EMBED(overview_js, "overview.js");
 EMBED(tables_js, "tables.js");
 EMBED(blockers_js, "blockers.js");
+EMBED(stacks_js, "stacks.js");
 EMBED(waterfall_js, "waterfall.js");
 EMBED(main_js, "main.js");
 
@@ -57,8 +59,8 @@ static struct page *page_of(struct output *output)
 static void put_scripts(FILE *file)
 {
 	static const char *const modules[] = {
-		text_js,     records_js, chart_js,    plots_js,	    load_js, model_js,
-		overview_js, tables_js,	 blockers_js, waterfall_js, main_js,
+		text_js,     records_js, chart_js,    plots_js,	 load_js,      model_js,
+		overview_js, tables_js,	 blockers_js, stacks_js, waterfall_js, main_js,
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(modules); i++) {
@@ -166,6 +168,7 @@ static void put_report(struct json *json, const struct totals *totals)
 	}
 	json_end(json);
 	html_curves_put(json, "curves", totals->advisor);
+	html_stacks_put(json, "held", totals->profile);
 	begin_document(json);
 	json_report_members(json, totals, false);
 	json_end(json);

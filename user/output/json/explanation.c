@@ -123,6 +123,8 @@ static void put_half(struct json *json, const struct output *output,
 	json_break(json);
 	put_cause(json, "cause", &explained->explanation->blame, explained);
 	json_break(json);
+	json_put_stall(json, "stack", explained->stall);
+	json_break(json);
 	put_waterfall(json, explained->record);
 	json_break(json);
 	json_begin_lines(json, "steps");

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "analysis/profile/stalls.h"
 #include "diagnose/wording.h"
 #include "output/json/writer.h"
 #include "output/output.h"
@@ -31,6 +32,8 @@ void json_put_settings(struct json *json, const char *key, const struct engine *
 		       const struct limits *limits);
 void json_put_objectives(struct json *json, const char *key, const struct totals *totals);
 void json_put_profile(struct json *json, const char *key, const struct profile *profile);
+/* Null unless there is a stall, and a stack that held it. */
+void json_put_stall(struct json *json, const char *key, const struct stall *stall);
 
 void json_distribution_members(struct json *json, const struct distribution *distribution);
 void json_figures_members(struct json *json, const union figures *figures);

@@ -322,6 +322,7 @@ static void put_half(const struct output *output, const struct explained_request
 	put_services(&chart, &explained->explanation->services);
 	put_blockers(&chart, "What held it up", &explained->explanation->blockers);
 	fputs(chart.has_estimate ? "~ Estimated.\n\n" : "\n", output->file);
+	table_stall(output, explained->stall);
 	if (explained->explanation->blame.cause) {
 		blame_describe(&explained->explanation->blame, "It",
 			       engine_named(record->text[F_ENGINE]), explained->advisor, &text);

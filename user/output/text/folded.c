@@ -5,6 +5,7 @@
 #include "analysis/profile/hot.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "output/calls.h"
 #include "output/output.h"
 
 static void put_record(struct output *output, const struct record *record)
@@ -17,17 +18,28 @@ static void put_record(struct output *output, const struct record *record)
 static void put_stack(FILE *file, const struct frame *innermost)
 {
 	const struct frame *frames[MAX_STACK_DEPTH];
-	char safe[FRAME_NAME_BYTES];
+	char title[CALL_TITLE_BYTES], safe[CALL_TITLE_BYTES];
 	size_t count = 0;
 
 	for (const struct frame *frame = innermost; frame; frame = frame->caller)
 		frames[count++] = frame;
 	while (count--) {
-		text_for_terminal(safe, sizeof(safe), frames[count]->name->text);
+		text_for_terminal(safe, sizeof(safe), call_title(title, frames[count]->name));
 		for (char *at = safe; (at = strchr(at, ';'));)
 			*at = ':';
 		fprintf(file, ";%s", *safe ? safe : "[no name]");
 	}
+}
+
+static void put_line(struct output *output, const char *place, const char *state,
+		     const struct frame *frame, int64_t ns)
+{
+	if (ns < NS_PER_US)
+		return;
+	fprintf(output->file, "%s%s", place, state);
+	put_stack(output->file, frame);
+	fprintf(output->file, " %" PRId64 "\n", ns / NS_PER_US);
+	output->written++;
 }
 
 static void put_place(struct output *output, const struct profile_results *results, size_t place)
@@ -38,12 +50,10 @@ static void put_place(struct output *output, const struct profile_results *resul
 	for (const struct frame *frame = results->stacks.frames; frame; frame = frame->hh.next) {
 		const struct tally *tally = frame->tally;
 
-		if (!tally || tally->ns[place] < NS_PER_US)
+		if (!tally)
 			continue;
-		fprintf(output->file, "%s%s", name, tally->thread ? ";[runnable]" : "");
-		put_stack(output->file, frame);
-		fprintf(output->file, " %" PRId64 "\n", tally->ns[place] / NS_PER_US);
-		output->written++;
+		put_line(output, name, tally->thread ? ";[runnable]" : "", frame, tally->ns[place]);
+		put_line(output, name, ";[blocked]", frame, tally->blocked_ns[place]);
 	}
 }
 

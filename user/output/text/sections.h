@@ -1,6 +1,7 @@
 /* The sections of a text report, each in its own file. One with no data writes nothing. */
 #pragma once
 
+#include "analysis/profile/stalls.h"
 #include "diagnose/wording.h"
 #include "gpu/usage.h"
 #include "output/output.h"
@@ -15,6 +16,8 @@ void table_conditions(FILE *file, const struct totals *totals);
 void table_handovers(const struct output *output, const struct summary *summary);
 void table_client(const struct output *output, const struct summary *summary);
 void table_gpu(const struct output *output, const struct gpu_usage *usage);
+/* stall may be NULL. */
+void table_stall(const struct output *output, const struct stall *stall);
 void table_profile(const struct output *output, const struct profile *profile);
 void table_groups(const struct output *output, const struct totals *totals);
 /* The scheduler's limits and the cost of a step. model may be NULL. */

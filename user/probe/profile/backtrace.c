@@ -1,77 +1,24 @@
-/* Walks a copied stack from frame to frame, by the unwind rules of each address. */
+/* Walks a copied stack from frame to frame, and puts Python's calls among the native ones. */
 #include "probe/profile/backtrace.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "probe/procfs.h"
-
-/* Limits how often an unknown address rereads /proc/PID/maps, which locks the server's memory. */
-#define MIN_MAP_AGE_NS (250 * NS_PER_MS)
-/* An older map is read again, because a library may have been replaced at the same address. */
-#define MAX_MAP_AGE_NS (30 * NS_PER_S)
+/* The interpreter's own frames count here, though they are left out of the result. */
+#define MAX_NATIVE_FRAMES 1024
 
 struct registers {
 	uint64_t pc, sp, fp;
 };
 
-void code_map_free(struct code_map *map)
-{
-	FOR_EACH_ITEM (struct mapping, mapping, &map->mappings)
-		free((char *)mapping->path);
-	buffer_free(&map->mappings);
-	*map = (struct code_map){};
-}
+struct walk {
+	const struct stack_sample *sample;
+	struct address_space *space;
+	struct python_codes *codes;
+	struct backtrace *backtrace;
+	uint32_t python_count, python_done; /* of the sample's Python calls */
+};
 
-/* A process that has exited keeps its last map, for the samples that are still in the ring. */
-static void read_map(struct code_map *map, int pid)
-{
-	char *text = procfs_read(pid, "maps"), *rest = text;
-	struct mapping mapping;
-
-	if (text && *text)
-		code_map_free(map);
-	while (mapping_next(&rest, &mapping)) {
-		if (!mapping.executable)
-			continue;
-		mapping.path = xstrdup(mapping.path);
-		buffer_append(&map->mappings, &mapping, sizeof(mapping));
-	}
-	free(text);
-	map->read_ns = clock_now_ns();
-}
-
-static int compare_to_mapping(const void *key, const void *item)
-{
-	uint64_t address = *(const uint64_t *)key;
-	const struct mapping *mapping = item;
-
-	return address < mapping->start ? -1 : address >= mapping->end;
-}
-
-static const struct mapping *find(const struct code_map *map, uint64_t address)
-{
-	size_t count = ITEM_COUNT(struct mapping, &map->mappings);
-
-	return count ? bsearch(&address, map->mappings.data, count, sizeof(struct mapping),
-			       compare_to_mapping) :
-		       NULL;
-}
-
-static const struct mapping *mapping_at(struct code_map *map, const struct sample *sample,
-					uint64_t address)
-{
-	const struct mapping *mapping = find(map, address);
-	int64_t age_ns = (int64_t)sample->time_ns - map->read_ns;
-
-	if (age_ns < (mapping ? MAX_MAP_AGE_NS : MIN_MAP_AGE_NS))
-		return mapping;
-	read_map(map, (int)sample->pid);
-	return find(map, address);
-}
-
-static bool evaluate(const struct term *term, const struct sample *sample,
+static bool evaluate(const struct term *term, const struct stack_sample *sample,
 		     const struct registers *callee, uint64_t cfa, uint64_t *value)
 {
 	const uint64_t bases[] = {
@@ -83,13 +30,13 @@ static bool evaluate(const struct term *term, const struct sample *sample,
 	if (!term->base || (term->is_stored && (at >= sample->stack_bytes || at % sizeof(*value))))
 		return false;
 	if (term->is_stored)
-		memcpy(value, (const char *)(sample + 1) + at, sizeof(*value));
+		memcpy(value, sample->stack + at, sizeof(*value));
 	else
 		*value = address;
 	return true;
 }
 
-static bool step_out(const struct unwind_rule *rule, const struct sample *sample,
+static bool step_out(const struct unwind_rule *rule, const struct stack_sample *sample,
 		     struct registers *registers)
 {
 	struct registers caller = *registers;
@@ -106,36 +53,107 @@ static bool step_out(const struct unwind_rule *rule, const struct sample *sample
 }
 
 /* Merges consecutive frames that have no symbol and are in the same file. */
-static void add(struct backtrace *backtrace, const char *title)
+static void add(struct backtrace *backtrace, struct location call)
 {
-	if (*title != '[' || !backtrace->count ||
-	    strcmp(title, backtrace->titles[backtrace->count - 1]) != 0)
-		backtrace->titles[backtrace->count++] = title;
+	if (backtrace->count > MAX_CALLS)
+		return;
+	if (call.file || *call.function != '[' || !backtrace->count ||
+	    strcmp(call.function, backtrace->calls[backtrace->count - 1].function) != 0)
+		backtrace->calls[backtrace->count++] = call;
 }
 
-void unwind(struct symbols *symbols, struct code_map *map, const struct sample *sample,
-	    struct backtrace *backtrace)
+/* The name that stands for all the native calls inside the innermost Python call, or NULL. */
+static const char *python_activity(const struct stack_sample *sample)
 {
-	struct registers registers = { sample->pc, sample->sp, sample->fp };
+	if (sample->head.kind == SAMPLE_BLOCKED_ON_GIL)
+		return GIL_FRAME;
+	return sample->python.is_collecting && sample->head.kind != SAMPLE_STOPPED ? GARBAGE_FRAME :
+										     NULL;
+}
 
-	backtrace->count = 0;
-	if (sample->kind == SAMPLE_IN_KERNEL)
-		add(backtrace, KERNEL_FRAME);
-	for (size_t depth = 0; depth < MAX_CALLS; depth++) {
-		const struct mapping *mapping = mapping_at(map, sample, registers.pc);
+/* Adds the Python calls whose entries into the interpreter lie below that address of the stack. */
+static void add_python_calls(struct walk *walk, uint64_t below)
+{
+	const struct python_call *calls = walk->sample->python.calls;
+	uint32_t end = walk->python_done;
+
+	for (uint32_t i = end; i < walk->python_count && calls[i].entry < below; i++)
+		end = calls[i].entry || below == UINT64_MAX ? i + 1 : end;
+	if (end && !walk->python_done && python_activity(walk->sample)) {
+		walk->backtrace->count = 0;
+		add(walk->backtrace, (struct location){ python_activity(walk->sample) });
+	}
+	for (; walk->python_done < end; walk->python_done++)
+		if (calls[walk->python_done].code)
+			add(walk->backtrace,
+			    python_codes_call(walk->codes, (int)walk->sample->head.pid,
+					      &walk->space->python, &calls[walk->python_done]));
+}
+
+/* Whether the rest of the native stack lies outside all of the Python calls that are known. */
+static bool is_past_python(const struct walk *walk)
+{
+	for (uint32_t i = walk->python_done; i < walk->python_count; i++)
+		if (walk->sample->python.calls[i].entry)
+			return false;
+	return true;
+}
+
+/* Returns whether it reached the thread's first function. */
+static bool add_native_calls(struct walk *walk, struct symbols *symbols)
+{
+	const struct stack_sample *sample = walk->sample;
+	struct registers registers = { sample->pc, sample->sp, sample->fp };
+	int pid = (int)sample->head.pid;
+
+	for (size_t depth = 0; depth < MAX_NATIVE_FRAMES; depth++) {
+		const struct mapping *mapping = code_map_at(
+			&walk->space->map, pid, (int64_t)sample->head.time_ns, registers.pc);
 
 		/* An address outside all code is not a real return address. */
 		if (!mapping)
-			break;
+			return false;
 
-		const struct site *site =
-			symbols_site(symbols, (int)sample->pid, mapping, registers.pc);
+		const struct site *site = symbols_site(symbols, pid, mapping, registers.pc);
+		bool is_interpreter =
+			walk->python_count && mapping->inode == walk->space->interpreter_inode;
 
-		add(backtrace, site->title);
+		add_python_calls(walk, registers.sp);
+		if (walk->python_count && (is_interpreter || walk->python_done) &&
+		    is_past_python(walk))
+			return false;
+		if (!is_interpreter)
+			add(walk->backtrace, (struct location){ site->title });
 		if (site->rule.is_outermost)
-			return;
+			return true;
 		if (!step_out(&site->rule, sample, &registers))
-			break;
+			return false;
 	}
-	add(backtrace, backtrace->count ? CUT_FRAME : "[unknown]");
+	return false;
+}
+
+void unwind(struct symbols *symbols, struct python_codes *codes, struct address_space *space,
+	    const struct stack_sample *sample, struct backtrace *backtrace)
+{
+	const struct python_stack *python = &sample->python;
+	struct walk walk = { sample, space, codes, backtrace };
+
+	/* After an exec, the kernel goes on walking the old interpreter until it is told. */
+	if (python->runtime && python->runtime == space->python.runtime.address)
+		walk.python_count = MIN(python->count, MAX_PYTHON_CALLS);
+	backtrace->count = 0;
+	if (sample->head.kind == SAMPLE_IN_KERNEL)
+		add(backtrace, (struct location){ KERNEL_FRAME });
+	if (sample->head.kind == SAMPLE_STOPPED)
+		add(backtrace, (struct location){ STOPPED_FRAME });
+
+	bool is_whole = add_native_calls(&walk, symbols);
+
+	add_python_calls(&walk, UINT64_MAX);
+	if (walk.python_count)
+		is_whole = !python->is_cut;
+	if (!backtrace->count)
+		add(backtrace, (struct location){ "[unknown]" });
+	else if (!is_whole || backtrace->count > MAX_CALLS)
+		backtrace->calls[backtrace->count++] = (struct location){ CUT_FRAME };
 }

@@ -110,7 +110,8 @@ static void take_unwound(void *context, const struct event *unwound, int parent_
 	struct profiler *profiler = context;
 	struct event event = *unwound;
 
-	if (event.kind == EVENT_PROFILE_SAMPLE || event.kind == EVENT_PROFILE_WAIT) {
+	if (event.kind == EVENT_PROFILE_SAMPLE || event.kind == EVENT_PROFILE_WAIT ||
+	    event.kind == EVENT_PROFILE_BLOCKED) {
 		struct sampled_process *process = process_of(profiler, (int)event.sample.pid);
 
 		if (profiler->now_ns - process->described_ns >= DESCRIBE_EVERY_NS)
@@ -144,12 +145,12 @@ static int start(struct profiler *profiler, const struct target *target)
 
 	bool has_libdw = cfi_load();
 	int thread_error = unwinder_start(
-		(struct sample_source){ drain_sampler, profiler->sampler },
+		(struct sample_source){ drain_sampler, profiler->sampler, profiler->sampler },
 		(struct unwound_sink){ take_unwound, profiler }, &profiler->unwinder);
 
 	if (thread_error)
 		return refuse(profiler, thread_error);
-	emit(profiler, (struct event){ EVENT_PROFILE_START });
+	emit(profiler, (struct event){ EVENT_PROFILE_START, .profile_start = { 1 } });
 	if (!has_libdw)
 		emit_warning(profiler, WARNING_PROFILE_NO_LIBDW, 0);
 	return error;

@@ -2,7 +2,8 @@
  * Samples the stacks of a server's threads, for --profile. Failures become warning events.
  *
  * The sampler collects raw stacks, the unwinder turns them into frames on another thread, and the
- * profiler dates the events and says what each process does for the server.
+ * profiler dates the events and says what each process does for the server. python.h tells how
+ * Python's frames are read, and sleeps.h how the stacks of blocked threads are.
  */
 #pragma once
 

@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <linux/perf_event.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,7 @@
 #include <unistd.h>
 
 #include "probe/procfs.h"
+#include "probe/profile/threads.h"
 #include "profile.skel.h"
 
 #define MAX_OPENED_THREADS 8192
@@ -33,6 +35,7 @@ struct sampler {
 	struct ring_buffer *ring;
 	struct buffer opened; /* struct thread */
 	size_t max_opened;
+	atomic_bool has_opened; /* since the last sampler_drain() */
 
 	/* Used only by sampler_drain(). */
 	struct sample_sink sink;
@@ -143,6 +146,9 @@ static int open_thread(struct sampler *sampler, struct thread *thread)
 				     sampler->bpf->progs.on_tick);
 	if (thread->tick_fd < 0)
 		return thread->tick_fd;
+	/* A thread that is asleep already may never switch, so the kernel's program cannot note it.
+	 */
+	thread_read_state(thread->id, &thread->state);
 	bpf_map_update_elem(bpf_map__fd(sampler->bpf->maps.threads), &thread->id, &thread->state,
 			    BPF_NOEXIST);
 	thread->switch_fd = open_event(thread->id, PERF_COUNT_SW_CONTEXT_SWITCHES, 1,
@@ -159,29 +165,19 @@ static int open_thread(struct sampler *sampler, struct thread *thread)
  * Whether the thread is known to have no perf events. Inherited events add a thread to the threads
  * map once it has run twice, or for a few sampling periods. Until then the answer is false.
  */
-static bool lacks_events(const struct sampler *sampler, int pid, struct thread *thread)
+static bool lacks_events(const struct sampler *sampler, const struct thread *thread)
 {
 	struct thread_state unused;
-	char name[48];
+	struct thread_times times;
 
 	FOR_EACH_ITEM (const struct thread, opened, &sampler->opened)
 		if (opened->id == thread->id)
 			return false;
-	snprintf(name, sizeof(name), "task/%u/schedstat", thread->id);
-
-	char *text = procfs_read(pid, name), *at;
-
-	if (!text)
+	if (!thread_read_times(thread->state.pid, thread->id, &times))
 		return false;
-
-	int64_t ran_ns = strtoll(text, &at, 10);
-
-	thread->state.waited_ns = strtoull(at, &at, 10);
-	thread->state.runs = strtoull(at, &at, 10);
-	free(text);
 	return !sampler_has_threads(sampler) ||
-	       ((thread->state.runs > 1 || ran_ns > 3 * SAMPLE_PERIOD_NS) &&
-		bpf_map_lookup_elem(bpf_map__fd(sampler->bpf->maps.threads), &thread->id, &unused));
+	       ((times.runs > 1 || times.ran_ns > 3 * SAMPLE_PERIOD_NS) &&
+		!sampler_thread(sampler, thread->id, &unused));
 }
 
 static void list_unsampled_threads(const struct sampler *sampler, int pid, struct buffer *threads)
@@ -193,9 +189,9 @@ static void list_unsampled_threads(const struct sampler *sampler, int pid, struc
 	DIR *folder = opendir(path);
 
 	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-		struct thread thread = { strtoul(entry->d_name, NULL, 10) };
+		struct thread thread = { strtoul(entry->d_name, NULL, 10), .state.pid = pid };
 
-		if (thread.id && lacks_events(sampler, pid, &thread))
+		if (thread.id && lacks_events(sampler, &thread))
 			buffer_append(threads, &thread, sizeof(thread));
 	}
 	if (folder)
@@ -219,6 +215,8 @@ int sampler_follow(struct sampler *sampler, const struct target *target)
 		if (status && status != -ESRCH)
 			error = status;
 	}
+	if (threads.size)
+		sampler->has_opened = true;
 	buffer_free(&threads);
 	return error;
 }
@@ -228,6 +226,38 @@ bool sampler_has_threads(const struct sampler *sampler)
 	return sampler->opened.size;
 }
 
+bool sampler_thread(const struct sampler *sampler, uint32_t thread, struct thread_state *state)
+{
+	return !bpf_map_lookup_elem(bpf_map__fd(sampler->bpf->maps.threads), &thread, state);
+}
+
+void sampler_set_python(const struct sampler *sampler, uint32_t pid,
+			const struct python_runtime *runtime)
+{
+	int map = bpf_map__fd(sampler->bpf->maps.runtimes);
+
+	if (runtime)
+		bpf_map_update_elem(map, &pid, runtime, BPF_ANY);
+	else
+		bpf_map_delete_elem(map, &pid);
+}
+
+/* The kernel's programs announce only the threads that they add to the map themselves. */
+static void announce_threads(const struct sampler *sampler)
+{
+	int map = bpf_map__fd(sampler->bpf->maps.threads);
+	struct thread_state state;
+	struct sample sample;
+	uint32_t thread;
+
+	for (int count = 0; count < MAX_SAMPLED_THREADS &&
+			    !bpf_map_get_next_key(map, count ? &thread : NULL, &thread);
+	     count++)
+		if (sampler_thread(sampler, thread, &state) &&
+		    thread_describe(state.pid, thread, &sample))
+			sampler->sink.take(sampler->sink.context, &sample);
+}
+
 int64_t sampler_drain(struct sampler *sampler, int64_t until_ns, struct sample_sink sink)
 {
 	uint64_t before = sampler->lost;
@@ -235,6 +265,8 @@ int64_t sampler_drain(struct sampler *sampler, int64_t until_ns, struct sample_s
 
 	sampler->sink = sink;
 	sampler->until_ns = until_ns;
+	if (atomic_exchange(&sampler->has_opened, false))
+		announce_threads(sampler);
 	ring_buffer__consume(sampler->ring);
 	bpf_map_lookup_elem(bpf_map__fd(sampler->bpf->maps.losses), &zero, &sampler->lost);
 	return (int64_t)(sampler->lost - before);

@@ -6,27 +6,21 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "probe/procfs.h"
 #include "probe/profile/backtrace.h"
+#include "probe/profile/sleeps.h"
 
 #define SWEEP_EVERY_NS (2 * NS_PER_S)
 /* The demangler recurses deeply on the longest names. */
 #define THREAD_STACK_BYTES (8 * MIB)
 
-struct mapped_process {
-	UT_hash_handle hh;
-	int pid;
-	uint64_t image;
-	struct code_map map;
-};
-
 struct queued_event {
-	struct event event; /* an EVENT_PROFILE_NAME owns its text */
+	struct event event; /* it owns its strings */
 	int parent_pid;
 };
 
 struct batch {
 	int64_t until_ns;
+	bool ends_trace;      /* the sleeps that are still going on belong in it */
 	bool is_last;	      /* the thread is to exit instead of filling it */
 	struct buffer events; /* struct queued_event */
 };
@@ -42,9 +36,11 @@ struct unwinder {
 
 	/* Used only by the unwinder's thread. */
 	struct sample_source source;
-	struct mapped_process *processes;
+	struct spaces spaces;
+	struct sleeps *sleeps;
 	int64_t swept_ns;
 	struct symbols *symbols;
+	struct python_codes *codes;
 	struct stacks sent;
 };
 
@@ -59,54 +55,27 @@ static bool is_full(const struct batch *batch)
 	return ITEM_COUNT(struct queued_event, &batch->events) >= FULL_BATCH_EVENTS;
 }
 
-static void drop_process(struct unwinder *unwinder, struct mapped_process *process)
+static void take_warning(void *context, const struct event *warning)
 {
-	/* NOLINTNEXTLINE(clang-analyzer-*): the analyzer misreads uthash's macros */
-	HASH_DEL(unwinder->processes, process);
-	code_map_free(&process->map);
-	free(process);
-}
+	struct event event = *warning;
 
-static struct code_map *code_map_of(struct unwinder *unwinder, const struct sample *sample)
-{
-	struct mapped_process *process;
-	int pid = (int)sample->pid;
-
-	HASH_FIND_INT(unwinder->processes, &pid, process);
-	if (!process) {
-		if (HASH_COUNT(unwinder->processes) == MAX_PROCESSES)
-			drop_process(unwinder, unwinder->processes);
-		process = xzalloc(sizeof(*process));
-		process->pid = pid;
-		HASH_ADD_INT(unwinder->processes, pid, process);
-	}
-	if (process->image != sample->image)
-		code_map_free(&process->map);
-	process->image = sample->image;
-	return &process->map;
-}
-
-static void drop_exited_processes(struct unwinder *unwinder)
-{
-	struct mapped_process *process, *next;
-
-	HASH_ITER(hh, unwinder->processes, process, next)
-	if (procfs_process_of(process->pid) < 0)
-		drop_process(unwinder, process);
+	event.warning.subject = xstrdup(warning->warning.subject);
+	enqueue(context, event, 0);
 }
 
 /* Returns the frame for that call, and queues events for the frame and its name if they are new. */
-static struct frame *enter(struct unwinder *unwinder, struct frame *caller, const char *title)
+static struct frame *enter(struct unwinder *unwinder, struct frame *caller, struct location call)
 {
 	struct stacks *sent = &unwinder->sent;
 	uint32_t names = HASH_COUNT(sent->names), frames = HASH_COUNT(sent->frames);
-	const struct name *name = stacks_name(sent, title);
+	const struct name *name = stacks_name(sent, call);
 	struct frame *frame = stacks_frame(sent, caller, name);
 
 	if (name->id == names)
 		enqueue(unwinder,
 			(struct event){ EVENT_PROFILE_NAME,
-					.name = { name->id, xstrdup(name->text) } },
+					.name = { name->id, xstrdup(name->text),
+						  xstrdup(name->file), name->line } },
 			0);
 	if (frame->id == frames)
 		enqueue(unwinder,
@@ -124,37 +93,62 @@ static struct frame *enter_thread(struct unwinder *unwinder, const struct sample
 
 	/* When a table is nearly full, both are emptied and the ids restart at 0. */
 	if (HASH_COUNT(unwinder->sent.names) > MAX_FRAME_NAMES - MAX_STACK_DEPTH ||
-	    HASH_COUNT(unwinder->sent.frames) > MAX_FRAMES - MAX_STACK_DEPTH)
+	    HASH_COUNT(unwinder->sent.frames) > MAX_FRAMES - MAX_STACK_DEPTH) {
 		stacks_free(&unwinder->sent);
+		sleeps_forget_frames(unwinder->sleeps);
+	}
 	text_copy(process, sizeof(process), sample->process_name, TASK_NAME_BYTES);
 	text_copy(thread, sizeof(thread), sample->thread_name, TASK_NAME_BYTES);
-	return enter(unwinder, enter(unwinder, NULL, process), thread);
+	return enter(unwinder, enter(unwinder, NULL, (struct location){ process }),
+		     (struct location){ thread });
+}
+
+static int64_t enter_stack(void *context, const struct stack_sample *sample)
+{
+	struct unwinder *unwinder = context;
+	struct frame *frame = enter_thread(unwinder, &sample->head);
+	struct backtrace backtrace;
+
+	symbols_trim(unwinder->symbols);
+	python_codes_trim(unwinder->codes);
+	unwind(unwinder->symbols, unwinder->codes,
+	       spaces_find(&unwinder->spaces, &sample->head, sample->pc), sample, &backtrace);
+	while (backtrace.count)
+		frame = enter(unwinder, frame, backtrace.calls[--backtrace.count]);
+	return frame->id;
+}
+
+static void enqueue_sample(struct unwinder *unwinder, enum event_kind kind,
+			   const struct sample *sample, int64_t frame, int64_t length_ns)
+{
+	enqueue(unwinder,
+		(struct event){
+			kind, (int64_t)sample->time_ns,
+			.sample = { sample->pid, sample->thread, frame, .length_ns = length_ns } },
+		(int)sample->parent);
+}
+
+static void take_sleep(void *context, const struct sample *sample, int64_t frame)
+{
+	enqueue_sample(context, EVENT_PROFILE_BLOCKED, sample, frame, (int64_t)sample->length_ns);
 }
 
 static bool take_sample(void *context, const struct sample *sample)
 {
 	struct unwinder *unwinder = context;
-	bool is_wait = sample->kind == SAMPLE_WAIT;
-	struct backtrace backtrace = {};
 
 	/* A thread has no id in the last moments of its exit. */
 	if (!sample->pid || !sample->thread)
 		return true;
-
-	struct frame *frame = enter_thread(unwinder, sample);
-
-	symbols_trim(unwinder->symbols);
-	if (!is_wait)
-		unwind(unwinder->symbols, code_map_of(unwinder, sample), sample, &backtrace);
-	while (backtrace.count)
-		frame = enter(unwinder, frame, backtrace.titles[--backtrace.count]);
-	enqueue(unwinder,
-		(struct event){ is_wait ? EVENT_PROFILE_WAIT : EVENT_PROFILE_SAMPLE,
-				(int64_t)sample->time_ns,
-				.sample = { sample->pid, sample->thread, frame->id,
-					    .length_ns = is_wait ? (int64_t)sample->waited_ns :
-								   SAMPLE_PERIOD_NS } },
-		(int)sample->parent);
+	if (unwinder->source.sampler)
+		sleeps_take(unwinder->sleeps, sample);
+	if (sample->kind == SAMPLE_WAIT)
+		enqueue_sample(unwinder, EVENT_PROFILE_WAIT, sample,
+			       enter_thread(unwinder, sample)->id, (int64_t)sample->length_ns);
+	else if (sample->kind != SAMPLE_WOKEN)
+		enqueue_sample(unwinder, EVENT_PROFILE_SAMPLE, sample,
+			       enter_stack(unwinder, (const struct stack_sample *)sample),
+			       SAMPLE_PERIOD_NS);
 	return !is_full(&unwinder->batch);
 }
 
@@ -166,10 +160,17 @@ static void fill_batch(struct unwinder *unwinder)
 
 	if (lost)
 		enqueue(unwinder, (struct event){ EVENT_PROFILE_LOST, .lost = { lost } }, 0);
-	/* Samples that a full batch left in the ring may need the map of an exited process. */
-	if (!is_full(&unwinder->batch) && until_ns - unwinder->swept_ns >= SWEEP_EVERY_NS) {
+	/* Samples that a full batch left in the ring may end a sleep, or be of an exited process.
+	 */
+	if (is_full(&unwinder->batch))
+		return;
+	if (unwinder->batch.ends_trace)
+		sleeps_finish(unwinder->sleeps, until_ns);
+	else
+		sleeps_look(unwinder->sleeps);
+	if (until_ns - unwinder->swept_ns >= SWEEP_EVERY_NS) {
 		unwinder->swept_ns = until_ns;
-		drop_exited_processes(unwinder);
+		spaces_drop_exited(&unwinder->spaces);
 	}
 }
 
@@ -195,14 +196,23 @@ static void *run(void *context)
 	}
 }
 
+static void free_strings(const struct event *event)
+{
+	if (event->kind == EVENT_WARNING)
+		free((char *)event->warning.subject);
+	if (event->kind == EVENT_PROFILE_NAME) {
+		free((char *)event->name.text);
+		free((char *)event->name.file);
+	}
+}
+
 static void deliver_batch(struct unwinder *unwinder)
 {
 	struct batch *batch = &unwinder->batch;
 
 	FOR_EACH_ITEM (const struct queued_event, queued, &batch->events) {
 		unwinder->sink.take(unwinder->sink.context, &queued->event, queued->parent_pid);
-		if (queued->event.kind == EVENT_PROFILE_NAME)
-			free((char *)queued->event.name.text);
+		free_strings(&queued->event);
 	}
 	if (!is_full(batch))
 		unwinder->delivered_ns = batch->until_ns;
@@ -217,9 +227,9 @@ static void request_batch(struct unwinder *unwinder, int64_t until_ns)
 
 static void release(struct unwinder *unwinder)
 {
-	while (unwinder->processes)
-		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): HASH_DEL advances the head */
-		drop_process(unwinder, unwinder->processes);
+	sleeps_free(unwinder->sleeps);
+	spaces_free(&unwinder->spaces);
+	python_codes_free(unwinder->codes);
 	symbols_free(unwinder->symbols);
 	stacks_free(&unwinder->sent);
 	buffer_free(&unwinder->batch.events);
@@ -234,7 +244,15 @@ int unwinder_start(struct sample_source source, struct unwound_sink sink,
 	struct unwinder *new = xzalloc(sizeof(*new));
 	pthread_attr_t attributes;
 
-	*new = (struct unwinder){ .sink = sink, .source = source, .symbols = symbols_new() };
+	*new = (struct unwinder){
+		.sink = sink,
+		.source = source,
+		.spaces = { source.sampler, { take_warning, new } },
+		.sleeps = sleeps_new(&new->spaces,
+				     (struct sleep_sink){ enter_stack, take_sleep, new }),
+		.symbols = symbols_new(),
+		.codes = python_codes_new(),
+	};
 	sem_init(&new->requested, 0, 0);
 	sem_init(&new->finished, 0, 1); /* the first poll finds an empty batch */
 	pthread_attr_init(&attributes);
@@ -263,8 +281,12 @@ void unwinder_finish(struct unwinder *unwinder, int64_t until_ns)
 {
 	while (!unwinder->batch.is_last) {
 		await_batch(&unwinder->finished);
+
+		bool was_full = is_full(&unwinder->batch);
+
 		deliver_batch(unwinder);
-		unwinder->batch.is_last = unwinder->delivered_ns >= until_ns;
+		unwinder->batch.is_last = unwinder->batch.ends_trace && !was_full;
+		unwinder->batch.ends_trace = true;
 		request_batch(unwinder, until_ns);
 	}
 	pthread_join(unwinder->thread, NULL);

@@ -19,19 +19,20 @@
 #include "capture/event.h"
 #include "probe/profile/sampler.h"
 
-/* A batch ends with the sample that brings it to this size. */
+/* A batch takes no more from the ring once it has this many. */
 #define FULL_BATCH_EVENTS 8192
 
 /* Works like sampler_drain(), and is called on the unwinder's thread. */
 struct sample_source {
 	int64_t (*drain)(void *context, int64_t until_ns, struct sample_sink sink);
 	void *context;
+	struct sampler *sampler; /* may be NULL if no sample has a stack; no sleep is then seen */
 };
 
 /*
- * Receives the events on the thread that polls: EVENT_PROFILE_NAME, _FRAME, _SAMPLE, _WAIT and
- * _LOST. In a sample or a wait, time_ns is the time of sampling, age_ns is not set, and parent_pid
- * is the parent of the sampled process.
+ * Receives the events on the thread that polls: warnings, and EVENT_PROFILE_NAME, _FRAME, _SAMPLE,
+ * _WAIT, _BLOCKED and _LOST. In a sample of any kind, time_ns is when it ended, age_ns is not set,
+ * and parent_pid is the parent of the sampled process.
  */
 struct unwound_sink {
 	void (*take)(void *context, const struct event *event, int parent_pid);

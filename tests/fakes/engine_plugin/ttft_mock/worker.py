@@ -11,7 +11,7 @@ from vllm.v1 import kv_cache_interface as kv
 from vllm.v1.executor.multiproc_executor import WorkerProc, set_process_title
 from vllm.v1.worker import worker_base
 
-from ttft_mock import iterations, log_truth, step_cost, store
+from ttft_mock import iterations, log_truth, stalls, step_cost, store
 from ttft_mock.connector import TRANSFER_S
 from ttft_mock.cuda import Cuda
 from ttft_mock.faults import Faults
@@ -205,6 +205,8 @@ class SleepingWorker(Worker):
             faults |= extra_arguments(new.sampling_params)
         if "compiler" in faults:
             subprocess.run([faults["compiler"], "0.4"], check=True)
+        if "worker_stall" in faults:
+            getattr(stalls, faults["worker_stall"])()
         batch, output = self.advance(scheduler_output)
         duration = step_cost.seconds(batch) + extra_s
         on_gpu = self.runner and total

@@ -1,5 +1,6 @@
 // The panel for the selected request: its waterfall, its cause and its fields.
 import { evidenceOf, holdUps, unexplainedNote } from "./blockers.js";
+import { stackOf } from "./stacks.js";
 import {
 	bar,
 	byId,
@@ -96,7 +97,7 @@ function nextStep(id, lacksCapture) {
 }
 
 // actionFor(id) is as in showOverview(). `from` is the request whose blocker this one is, if any.
-export function showRequest(view, entry, { findings, lacks_capture, rows }, actionFor, from) {
+export function showRequest(view, entry, { findings, lacks_capture, rows, held }, actionFor, from) {
 	const panel = byId("request");
 	if (!entry) return fill(panel);
 
@@ -107,7 +108,7 @@ export function showRequest(view, entry, { findings, lacks_capture, rows }, acti
 		el("summary", "All fields"),
 		factsOf(entry, entry.fields, (field) => field),
 	);
-	everything.open = panel.querySelector("details")?.open;
+	everything.open = panel.querySelector(":scope > details")?.open;
 	return fill(
 		panel,
 		from && link(["← Back to ", el("code", from.id)], actionFor(from.id)),
@@ -128,6 +129,7 @@ export function showRequest(view, entry, { findings, lacks_capture, rows }, acti
 		evidenceOf(entry),
 		waterfallOf(entry),
 		holdUps(entry, actionFor),
+		stackOf(entry.id, held),
 		entry.get("events_lost") === 1 && el("p.bad", "Events were lost while this request was open."),
 		unexplainedNote(entry, rows.slowest),
 		explained && nextStep(explained, lacks_capture),
