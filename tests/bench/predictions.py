@@ -6,6 +6,7 @@ the same load. The captures are kept in build/predictions, and are not taken aga
 
 import dataclasses
 import shutil
+import statistics
 import sys
 import tempfile
 from collections.abc import Callable
@@ -28,34 +29,41 @@ class Subject:
     workload: list
     settings: dict
     start: Callable = tuning.curved_vllm
+    runs: int = 1  # of each load; a prediction is from the first, and is checked against the median
+
+    def path(self, settings, how, run):
+        words = [f"{name}={value}" for name, value in sorted((settings | how).items())]
+        return FOLDER / f"{','.join([self.name, *words, *[f'run={run}'] * bool(run)])}.ttft"
+
+    def take(self, settings, hows):
+        """Starts one server for all the captures that are missing."""
+        settings = self.settings | settings
+        wanted = [(how, self.path(settings, how, run)) for run in range(self.runs) for how in hows]
+        if missing := [(how, path) for how, path in wanted if not path.exists()]:
+            with tempfile.TemporaryDirectory() as name, self.start(Path(name), settings) as running:
+                for how, path in missing:
+                    shutil.copy(tuning.capture(Path(name), running, self.workload, **how), path)
+        return [path for _, path in wanted]
 
     def capture(self, settings, **how):
-        return self.captures(settings, [how])[0]
+        return self.take(settings, [how])[0]
 
-    def path(self, settings, how):
-        words = [f"{name}={value}" for name, value in sorted((settings | how).items())]
-        return FOLDER / f"{','.join([self.name, *words])}.ttft"
-
-    def captures(self, settings, hows):
-        """Starts one server for all of those that are missing."""
-        settings = self.settings | settings
-        if missing := [how for how in hows if not self.path(settings, how).exists()]:
-            with tempfile.TemporaryDirectory() as name, self.start(Path(name), settings) as running:
-                for how in missing:
-                    taken = tuning.capture(Path(name), running, self.workload, **how)
-                    shutil.copy(taken, self.path(settings, how))
-        return [self.path(settings, how) for how in hows]
+    def real_ttft(self, settings, **how):
+        reports = [ttft.report(path, "--quiet") for path in self.take(settings, [how])]
+        runs = [report["summary"]["streamed"]["ttft_ms"] for report in reports]
+        return {rank: statistics.median(run[rank] for run in runs) for rank in ("p95", "p99")}
 
 
 def roomy(longest):
     return {SEQS: 128, BUDGET: 2048, "max-model-len": longest}
 
 
-CHAT = Subject("chat", tuning.chat(), roomy(2048))
+# Its p99 is a few steps long, and so moves by a fifth from one run to the next.
+CHAT = Subject("chat", tuning.chat(), roomy(2048), runs=3)
 DOCUMENTS = Subject("documents", tuning.documents(), roomy(4224))
 BURSTS = Subject("bursts", tuning.bursts(), roomy(6144))
 SYNC_BURSTS = Subject("sync bursts", tuning.bursts(), roomy(6144) | SYNC)
-LLAMA = Subject("llama", tuning.short_turns(1, 120), {"parallel": 4}, tuning.real_llama)
+LLAMA = Subject("llama", tuning.short_turns(1.4, 90), {"parallel": 4}, tuning.real_llama)
 
 MISTUNED = [
     (CHAT, [{SEQS: 6}, {SEQS: 32, BUDGET: 48}, {BLOCKS: 200}]),
@@ -64,21 +72,17 @@ MISTUNED = [
     (SYNC_BURSTS, [{SEQS: 4}]),
 ]
 CLOSED_LOOP = {"clients": 12}
-OTHER_LOADS = {"chat": [{"load": 1.5}, CLOSED_LOOP], "sync bursts": []}
+OTHER_LOADS = {"chat": [{"load": 1.5}], "sync bursts": []}
 
 
 def words_for(settings):
     return ", ".join(f"{name} {value}" for name, value in settings.items()) or "roomy"
 
 
-def ttft_of(capture):
-    return ttft.report(capture, "--quiet")["summary"]["streamed"]["ttft_ms"]
-
-
 def compare(subject, before, change, load=1, **how):
     """Prints a row of the table. Returns the larger error, and whether there was a warning."""
     captured = subject.capture(before, **how)
-    real = ttft_of(subject.capture(before | change, **how, **({"load": load} if load != 1 else {})))
+    real = subject.real_ttft(before | change, **how, **({"load": load} if load != 1 else {}))
     told = tuning.whatif(captured, "--load", load, settings=change)
     label = words_for(change) if change else f"load {load}"
     cells = [subject.name + (", closed loop" if how else ""), words_for(before), label]
@@ -109,16 +113,16 @@ def measure_vllm():
     results, advised = [], []
     for subject, mistakes in MISTUNED:
         loads = OTHER_LOADS.get(subject.name, [{"load": 1.25}])
-        well_tuned, *_ = subject.captures({}, [{}, *loads])
+        well_tuned, *_ = subject.take({}, [{}, *loads])
         advised.append(f"{subject.name}, roomy: {advice_for(well_tuned) or 'no change'}")
-        results += [compare(subject, {}, {}, **how) for how in loads if "load" in how]
+        results += [compare(subject, {}, {}, **how) for how in loads]
         for mistake in mistakes:
             results.append(compare(subject, {}, mistake))
             if change := advice_for(subject.capture(mistake)):
                 results.append(compare(subject, mistake, change))
-            p99s = [ttft_of(subject.capture(mistake | c))["p99"] for c in ({}, change or {})]
+            p99s = [subject.real_ttft(mistake | c)["p99"] for c in ({}, change or {})]
             advised.append(f"{subject.name}, {words_for(mistake)}: {change}, p99 {p99s}")
-    results.append(compare(CHAT, {}, {SEQS: 6}, **CLOSED_LOOP))
+    results.append(compare(dataclasses.replace(CHAT, runs=1), {}, {SEQS: 6}, **CLOSED_LOOP))
     sum_up(results, 0.1)
     print("The top finding's change:", *advised, sep="\n  ")
 
@@ -126,7 +130,7 @@ def measure_vllm():
 def measure_llama():
     loads = (0.75, 1.25)
     for slots in (1, 4):
-        LLAMA.captures({"parallel": slots}, [{}, *({"load": load} for load in loads)])
+        LLAMA.take({"parallel": slots}, [{}, *({"load": load} for load in loads)])
     results = [compare(LLAMA, {"parallel": n}, {}, load) for n in (1, 4) for load in loads]
     for before, after in (4, 1), (4, 2), (2, 4), (1, 4):
         results.append(compare(LLAMA, {"parallel": before}, {"parallel": after}))

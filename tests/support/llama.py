@@ -1,6 +1,7 @@
 """Starts the real llama-server that scripts/install-engine.sh installed."""
 
 import json
+import subprocess
 
 from support import gguf
 from support import model as small_model
@@ -32,3 +33,12 @@ def timings_of(reply):
 def real_model():
     path = FOLDER / f"{small_model.NAME.split('/')[1]}.gguf"
     return path if path.exists() else gguf.write_smollm(path, small_model.download())
+
+
+def quantized_model():
+    """The real model in 8 bits, which a CPU runs many times as fast."""
+    path = real_model().with_suffix(".Q8_0.gguf")
+    if not path.exists():
+        quantize = [FOLDER / "bin/llama-quantize", real_model(), path, "Q8_0"]
+        subprocess.run(quantize, check=True, capture_output=True)
+    return path

@@ -59,7 +59,7 @@ def short_turns(rate, seconds):
     """Little enough for a real model on one core."""
     rng = random.Random(4)
     return [
-        Arrival(at_s, rng.randint(16, 64), rng.randint(6, 24))
+        Arrival(at_s, rng.randint(4, 16), rng.randint(4, 16))
         for at_s in poisson(rng, rate, seconds)
     ]
 
@@ -116,7 +116,7 @@ def curved_vllm(folder, settings, release="vllm"):
 
 
 def real_llama(folder, settings):
-    return llama.serve(llama.real_model(), folder, slots=settings["parallel"])
+    return llama.serve(llama.quantized_model(), folder, slots=settings["parallel"])
 
 
 def whatif(*arguments, settings=None):
