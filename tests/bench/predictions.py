@@ -5,11 +5,11 @@ the same load. The captures are kept in build/predictions, and are not taken aga
 """
 
 import dataclasses
+import itertools
 import shutil
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 from support import ttft, tuning
@@ -28,7 +28,6 @@ class Subject:
     name: str
     workload: list
     settings: dict
-    start: Callable = tuning.curved_vllm
     runs: int = 1  # of each load; a prediction is from the first, and is checked against the median
 
     def path(self, settings, how, run):
@@ -40,7 +39,7 @@ class Subject:
         settings = self.settings | settings
         wanted = [(how, self.path(settings, how, run)) for run in range(self.runs) for how in hows]
         if missing := [(how, path) for how, path in wanted if not path.exists()]:
-            with tempfile.TemporaryDirectory() as name, self.start(Path(name), settings) as running:
+            with tempfile.TemporaryDirectory() as name, tuning.curved_vllm(Path(name), settings) as running:
                 for how, path in missing:
                     shutil.copy(tuning.capture(Path(name), running, self.workload, **how), path)
         return [path for _, path in wanted]
@@ -63,7 +62,7 @@ CHAT = Subject("chat", tuning.chat(), roomy(2048), runs=3)
 DOCUMENTS = Subject("documents", tuning.documents(), roomy(4224))
 BURSTS = Subject("bursts", tuning.bursts(), roomy(6144))
 SYNC_BURSTS = Subject("sync bursts", tuning.bursts(), roomy(6144) | SYNC)
-LLAMA = Subject("llama", tuning.short_turns(1.4, 90), {"parallel": 4}, tuning.real_llama)
+LLAMA = Subject("llama", [], {})  # measure_llama() takes its captures
 
 MISTUNED = [
     (CHAT, [{SEQS: 6}, {SEQS: 32, BUDGET: 48}, {BLOCKS: 200}]),
@@ -128,9 +127,17 @@ def measure_vllm():
 
 
 def measure_llama():
-    loads = (0.75, 1.25)
-    for slots in (1, 4):
-        LLAMA.take({"parallel": slots}, [{}, *({"load": load} for load in loads)])
+    loads = (0.6, 1.5)
+    variants = [(2, 1), *itertools.product((1, 4), (1, *loads))]
+    paths = {
+        (slots, load): LLAMA.path({"parallel": slots}, {} if load == 1 else {"load": load}, 0)
+        for slots, load in variants
+    }
+    if not all(path.exists() for path in paths.values()):
+        with tempfile.TemporaryDirectory() as name:
+            taken = tuning.capture_in_turns(Path(name), variants, tuning.short_turns())
+            for variant, path in paths.items():
+                shutil.copy(taken[variant], path)
     results = [compare(LLAMA, {"parallel": n}, {}, load) for n in (1, 4) for load in loads]
     for before, after in (4, 1), (4, 2), (2, 4), (1, 4):
         results.append(compare(LLAMA, {"parallel": before}, {"parallel": after}))

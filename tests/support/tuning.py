@@ -1,5 +1,6 @@
 """Seeded workloads, and servers with chosen limits, on which to check ttft's predictions."""
 
+import contextlib
 import dataclasses
 import json
 import random
@@ -7,6 +8,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from support import client, llama, ttft, vllm
+
+LETTERS = range(3 + ord("a"), 3 + ord("z"))
+WORDS = range(1000, 2000)  # in the real model, whose first ids are bytes that are not text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,18 +59,17 @@ def bursts(seconds=36):
     return sorted(arrivals, key=lambda arrival: arrival.at_s)
 
 
-def short_turns(rate, seconds):
-    """Little enough for a real model on one core."""
+def short_turns(rounds=16):
+    """Rounds of a few seconds each, with little enough work for a real model on one core."""
     rng = random.Random(4)
     return [
-        Arrival(at_s, rng.randint(4, 16), rng.randint(4, 16))
-        for at_s in poisson(rng, rate, seconds)
+        [Arrival(at_s, rng.randint(4, 16), rng.randint(4, 16)) for at_s in poisson(rng, 1.5, 4)]
+        for _ in range(rounds)
     ]
 
 
-def requests_for(workload):
+def requests_for(workload, letters):
     """Token ids that no earlier load had, so that the server has none of them cached."""
-    letters = range(3 + ord("a"), 3 + ord("z"))
     shared = random.choices(letters, k=max(arrival.shared for arrival in workload))
     return [
         client.post(
@@ -83,9 +86,9 @@ def requests_for(workload):
     ]
 
 
-def send(running, workload, load=1, clients=None):
+def send(running, workload, load=1, clients=None, letters=LETTERS):
     """Sends each request at its time, or with clients, as soon as one of them is free."""
-    requests = requests_for(workload)
+    requests = requests_for(workload, letters)
     if clients:
         return client.ask_all(running, requests, clients)
     start_s, replies = time.monotonic(), []
@@ -104,6 +107,25 @@ def capture(folder, running, workload, **how):
     return trace.capture
 
 
+def capture_in_turns(folder, variants, rounds):
+    """Gives a capture of llama-server for each (slots, load).
+
+    A virtual machine's speed drifts by a third within minutes, and a real model's steps with it. So
+    every variant has a server, and each round goes to all of them in turn.
+    """
+    with contextlib.ExitStack() as stack:
+        traced = {}
+        for slots, load in variants:
+            (own := folder / f"{slots}-{load}").mkdir()
+            running = stack.enter_context(llama.serve(llama.quantized_model(), own, slots=slots))
+            send(running, rounds[0], letters=WORDS, clients=slots)
+            traced[slots, load] = running, stack.enter_context(ttft.Trace(own, running.pid))
+        for workload in rounds:
+            for (_, load), (running, _) in traced.items():
+                send(running, workload, load, letters=WORDS)
+    return {variant: trace.capture for variant, (_, trace) in traced.items()}
+
+
 def as_flags(settings):
     return [word for name, value in settings.items() for word in (f"--{name}", value) if word != ""]
 
@@ -113,10 +135,6 @@ def curved_vllm(folder, settings, release="vllm"):
     return vllm.with_sleeping_worker(
         release, folder, *as_flags(settings), env={"MOCK_COST": "curved"}
     )
-
-
-def real_llama(folder, settings):
-    return llama.serve(llama.quantized_model(), folder, slots=settings["parallel"])
 
 
 def whatif(*arguments, settings=None):
