@@ -39,7 +39,10 @@ class Subject:
         settings = self.settings | settings
         wanted = [(how, self.path(settings, how, run)) for run in range(self.runs) for how in hows]
         if missing := [(how, path) for how, path in wanted if not path.exists()]:
-            with tempfile.TemporaryDirectory() as name, tuning.curved_vllm(Path(name), settings) as running:
+            with (
+                tempfile.TemporaryDirectory() as name,
+                tuning.curved_vllm(Path(name), settings) as running,
+            ):
                 for how, path in missing:
                     shutil.copy(tuning.capture(Path(name), running, self.workload, **how), path)
         return [path for _, path in wanted]

@@ -45,7 +45,8 @@ static void doubt_sizes(struct prediction *prediction, const struct model *model
 
 	for (size_t size = 0; size < STEP_SIZES; size++)
 		rare_ns += model->cost.samples[size] < FEW_STEPS ? totals->sizes_ns[size] : 0;
-	if (rare_ns > LEAST_SHARE_OF_FEW * totals->busy_ns && !*prediction->doubts[DOUBT_MORE_TOKENS])
+	if (rare_ns > LEAST_SHARE_OF_FEW * totals->busy_ns &&
+	    !*prediction->doubts[DOUBT_MORE_TOKENS])
 		DOUBT(prediction, DOUBT_RARE_SIZES,
 		      "the engine would spend %.0f%% of its time in steps of sizes that the run had few steps of, so their cost is uncertain",
 		      100 * rare_ns / totals->busy_ns);

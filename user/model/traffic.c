@@ -158,8 +158,10 @@ static size_t count_clients(const struct traffic *traffic, const int64_t *ends_n
 
 	double gap_spread = spread_of(quartiles_of_lag(traffic, NULL, 1));
 
-	for (size_t clients = least; clients <= MIN(least + MOST_PAUSED_CLIENTS, count / 3); clients++)
-		if (spread_of(quartiles_of_lag(traffic, ends_ns, clients)) < STEADY_SHARE * gap_spread)
+	for (size_t clients = least; clients <= MIN(least + MOST_PAUSED_CLIENTS, count / 3);
+	     clients++)
+		if (spread_of(quartiles_of_lag(traffic, ends_ns, clients)) <
+		    STEADY_SHARE * gap_spread)
 			return clients;
 	return 0;
 }

@@ -88,7 +88,8 @@ static void learn_from_late_token(struct steps *steps, const struct first_token 
 	bool is_alone = before->running <= before->outputs && !next->has_prefill &&
 			next->running <= next->outputs + 1;
 	int64_t decode_tokens = before->running + MAX(next->details.counts[STEP_DRAFTED], 0);
-	/* An engine may lift its threshold for a prompt that is alone, and so show a larger chunk. */
+	/* An engine may lift its threshold for a prompt that is alone, and so show a larger chunk.
+	 */
 	int64_t threshold = limit_or(&steps->limits, LIMIT_THRESHOLD, 0) ?: INT32_MAX;
 	bool fits_a_step = known(job->uncached_tokens) && job->uncached_tokens <= threshold &&
 			   job->uncached_tokens + decode_tokens <=
