@@ -9,7 +9,7 @@ import pytest
 from support import ttft
 from support.server import ROOT
 
-COMMANDS = ["attach", "run", "report", "explain", "bench", "compare", "diff", "doctor"]
+COMMANDS = ["attach", "run", "report", "explain", "whatif", "bench", "compare", "diff", "doctor"]
 READ_ONLY_FILES = {"report", "explain", "compare", "diff"}
 # What stands behind each file name in the examples. ttft knows a file by its content.
 FILES = {

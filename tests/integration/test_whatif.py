@@ -17,6 +17,7 @@ from support.tuning import whatif
 SEQS, BUDGET = "max-num-seqs", "max-num-batched-tokens"
 OPTIONS = {"seats": SEQS, "budget": BUDGET}
 BEFORE, AFTER = ROOT / "docs/before.ttft", ROOT / "docs/after.ttft"
+TUNING = ROOT / "tests/data/tuning"
 
 
 def jobs(count=300, rate=8, **fields):
@@ -296,3 +297,32 @@ def test_the_walk_throughs_change_on_real_vllm_is_predicted():
     told, real = whatif(BEFORE, settings={SEQS: 32})["predicted"], figures_of(AFTER)
     assert_near(told, real, within=0.1)
     assert told["max_itl_ms"]["p99"] == pytest.approx(real["max_itl_ms"]["p99"], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("capture", "settings", "real_ms", "within"),
+    [
+        ("documents", {BUDGET: 128}, (1374, 1578), 0.1),
+        ("documents", {"long-prefill-token-threshold": 96}, (1656, 1975), 0.1),
+        ("documents", {"num-gpu-blocks-override": 400}, (7593, 9887), 0.1),
+        ("closed-loop", {SEQS: 6}, (1116, 1195), 0.1),
+        ("llama", {"parallel": 4}, (599, 1116), 0.2),
+    ],
+    ids=str,
+)
+def test_changes_that_were_made_on_real_servers_are_predicted(capture, settings, real_ms, within):
+    """real_ms is p95 and p99 TTFT after the change, as bench/predictions.py measured them."""
+    told = whatif(TUNING / f"{capture}.ttft", settings=settings)
+    ttft_ms = told["predicted"]["ttft_ms"]
+    assert (ttft_ms["p95"], ttft_ms["p99"]) == pytest.approx(real_ms, rel=within)
+    assert has_warning(told, "closed loop of 12") == (capture == "closed-loop")
+
+
+def test_steps_of_a_size_that_was_rare_are_a_warning():
+    assert has_warning(whatif(TUNING / "documents.ttft", settings={BUDGET: 128}), "few steps of")
+    assert not has_warning(whatif(TUNING / "documents.ttft", "--load", 1.2), "few steps of")
+
+
+def test_a_threshold_does_not_make_an_async_engine_look_pipelined():
+    (run,) = ttft.report(TUNING / "documents-threshold.ttft", "--quiet")["runs"]
+    assert (run["scheduling"], run["warnings"]) == ("async", [])
