@@ -74,3 +74,11 @@ def unread(capture, at_ns, for_ns):
     capture.add(read_ns + MS, captures.SUBMIT, PID, f"cmpl-{exchange}-0", None, 300)
     capture.step(read_ns + 20 * MS)
     answer(capture, exchange, read_ns + 2 * MS, read_ns + 20 * MS)
+
+
+def deferred(capture, at_ns, for_ns):
+    """Adds a request whose grammar an idle engine takes that long to compile."""
+    exchange = capture.arrive(at_ns)
+    capture.add(at_ns + MS, captures.SUBMIT, PID, f"cmpl-{exchange}-0", None, 500, None, 2)
+    capture.step(at_ns + for_ns + 20 * MS)
+    answer(capture, exchange, at_ns + for_ns, at_ns + for_ns + 20 * MS)

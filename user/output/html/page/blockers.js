@@ -80,7 +80,10 @@ export function holdUps(entry, actionFor) {
 		el(
 			"p.note",
 			blockers.length > 1 && "These overlap, so their times do not add up. ",
-			more_blockers > 0 && `ttft explain --format json lists ${number(more_blockers)} more. `,
+			more_blockers > 0 && [
+				el("code", "explain --format json"),
+				` lists ${number(more_blockers)} more. `,
+			],
 			fellow_decoders > 0 &&
 				`${counted(fellow_decoders, "other request")} only decoded in this request's steps.`,
 		),

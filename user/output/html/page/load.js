@@ -3,11 +3,13 @@ import { countTick, Frame, placeAfterKey, showTip } from "./chart.js";
 import { byId, duration, el, fill, link, marked, number, swatch, timeOfDay } from "./text.js";
 
 const FIRST_STACKS = 5;
+const LEAST_TOP = 4; // so that a single request does not fill a lane
 const SLICE_PX = 4; // what the pointer or the keyboard reads at a time
 const LANE_MARGIN = { top: 6, bottom: 4 };
 const CLOCK_MARGIN = { top: 6, bottom: 22 };
 
-const permille = (value) => `${number(value / 10, value > 0 && value < 100 ? 1 : 0)}%`;
+const permille = (value) =>
+	`${value > 0 && value < 100 ? number(value / 10, 1) : Math.floor(value / 10)}%`;
 
 // The highest of a figure's bins between two times, or null if none has a value.
 function peakOf({ server: { from_ms, bin_ms }, bins }, from, until) {
@@ -70,7 +72,7 @@ function laneScale(kind, stacks, period) {
 	const series = stacks.flatMap(
 		({ lanes }) => lanes.find((lane) => lane.kind === kind)?.series ?? [],
 	);
-	const top = kind === "kv" ? 1000 : peakOfAll(series, ...period) || 1;
+	const top = kind === "kv" ? 1000 : Math.max(peakOfAll(series, ...period), LEAST_TOP);
 	return {
 		share: (value) => Math.min(value / top, 1),
 		ticks: () => [
@@ -89,7 +91,7 @@ class LoadChart {
 	constructor(stack, clock, scales, pick) {
 		Object.assign(this, { stack, clock, scales });
 		this.plots = stack.lanes.map(() =>
-			el("div.plot", el("canvas"), el("span.span.waited"), el("span.span.cursor")),
+			el("div.plot", el("span.span.waited"), el("canvas"), el("span.span.cursor")),
 		);
 		this.plots.at(-1).classList.add("timed");
 		this.element = el(
@@ -116,13 +118,14 @@ class LoadChart {
 	#legend({ series }, index) {
 		const period = [0, 1].map(this.clock.valueAt);
 		const silence = peakOfAll(this.stack.silences, ...period);
-		const key = (mark, name, peak) => el("span", mark, el("b", name), `, up to ${peak}`);
+		const key = (mark, name, peak, spell) =>
+			el("span", mark, el("b", name), peak ? `, up to ${spell(peak)}` : `, always ${spell(0)}`);
 		return el(
 			"div.legend",
 			series
 				.toReversed()
-				.map((each) => key(swatch(each.colour), each.name, each.spell(peakOf(each, ...period)))),
-			!index && silence && key(el("span.swatch.silence"), "no step seen", duration(silence)),
+				.map((each) => key(swatch(each.colour), each.name, peakOf(each, ...period), each.spell)),
+			!index && silence && key(el("span.swatch.silence"), "no step seen", silence, duration),
 		);
 	}
 
@@ -130,7 +133,10 @@ class LoadChart {
 		if (!this.element.isConnected) return;
 		this.stack.lanes.forEach(({ kind, series }, index) => {
 			const isLast = index === this.plots.length - 1;
-			const frame = new Frame(this.plots[index].firstChild, isLast ? CLOCK_MARGIN : LANE_MARGIN);
+			const frame = new Frame(
+				this.plots[index].querySelector("canvas"),
+				isLast ? CLOCK_MARGIN : LANE_MARGIN,
+			);
 			frame.axes(isLast ? this.clock : { ...this.clock, ticks: () => [] }, this.scales[kind], 96);
 			for (let x = 0; x < frame.width; x++) this.#drawColumn(frame, x, series);
 			this.#frame = frame;
@@ -236,7 +242,7 @@ function loadNote(stacks, load, period) {
 	const list = new Intl.ListFormat("en-GB", { type: "disjunction" });
 	return el(
 		"p.note",
-		"The peak at each moment, of all requests. ttft counts those with no token yet, which are waiting or in prefill.",
+		"Peaks, over all of the engine's requests. Those with no token yet are waiting or in prefill, by ttft's own count. The line on top is the selected request's wait.",
 		missing.length > 0 &&
 			` ${load.servers.length > 1 ? "Not every engine reported" : "The engine did not report"} ${list.format(missing)}.`,
 		isOfAny("reports_no_steps") && " ~ Counted from the tokens that came out together.",
