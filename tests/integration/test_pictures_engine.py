@@ -1,13 +1,15 @@
 """What the HTML report holds of the engine: each request's blockers, and the load over time."""
 
 import json
+import subprocess
 
 import pytest
 
-from support import captures, scenes, ttft
+from support import captures, client, scenes, ttft
 from support.captures import MS, PID, Capture
+from support.fleet import in_own_pids, within
 from support.pages import page_data, unpack
-from support.server import ROOT, TESTS
+from support.server import ROOT, TESTS, simulator
 from support.traces import Perfetto
 
 ZERO_MS = (captures.WALL_OFFSET_NS + captures.START_NS) // MS
@@ -240,3 +242,34 @@ def test_the_tracks_have_a_limit(page):
         capture.step(MS, running=1, rank=rank)
     data = page(capture)
     assert (data["is_partial"], len(data["servers"][0]["tracks"])) == (True, 256)
+
+
+@pytest.mark.usefixtures("_bpf")
+@in_own_pids
+def test_a_live_page_of_all_servers_has_the_load_and_blockers_of_each(tmp_path):
+    page = tmp_path / "page.html"
+    command = [ttft.SANITIZED, "attach", "--all", "--count=12", "-f", "html", "-o", page]
+    with (
+        simulator(within(tmp_path)) as first,
+        simulator(within(tmp_path)) as second,
+        subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as attach,
+    ):
+        try:
+            tracing = (line for line in attach.stderr if "(pid " in line)
+            assert next(tracing) != next(tracing)
+            for running, count in (first, 8), (second, 4):
+                client.ask_all(running, [client.chat_request(2000)] * count, count)
+            assert attach.wait(60) == 0
+        finally:
+            attach.kill()
+    data, _ = page_data(page.read_text())
+    servers = unpack(data["load"])["servers"]
+    assert [peak(each["tracks"][1]["running"]) > 0 for each in servers] == [True, True]
+    explained = unpack(data["explained"])
+    for each in servers:
+        own = [shown for shown in explained if shown["id"].startswith(each["id_prefix"])]
+        blockers = {
+            blocker["id"] for shown in own for blocker in shown["blockers"] if blocker["id"]
+        }
+        assert set() < blockers <= {shown["id"] for shown in own}
+        assert len(own) in (4, 8)
