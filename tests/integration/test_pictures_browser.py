@@ -113,7 +113,7 @@ def test_clicking_a_row_gives_its_waterfall(show):
     page = show(EXAMPLE)
     page.click("#lists .link")
     records = sorted(ttft.report(EXAMPLE)["requests"], key=lambda record: -record["ttft_ms"])
-    assert page.each(".pick code") == [record["id"] for record in records]
+    assert page.each("#lists > :first-child .pick code") == [record["id"] for record in records]
     for index in 39, 7, 0:
         page.click(".pick", index)
         record, parts = records[index], dict(waterfall(page))
@@ -282,6 +282,32 @@ def test_a_blocker_that_the_page_lacks_is_no_link(show):
 def test_the_evidence_is_that_of_explain(show):
     told = json.loads(ttft.run("explain", EXAMPLE, "-f", "json").stdout)
     assert show(EXAMPLE).text("#request .evidence") == told["cause"]["evidence"]["text"]
+
+
+def test_a_stalled_stream_is_listed_and_leads_to_who_stalled_it(show):
+    page = show(scenes.stutter())
+    rows = dict(page.each("#summary tbody tr", "[e.cells[0].innerText, e.cells[2].innerText]"))
+    assert rows["longest gap"] == "300.0"
+    assert float(rows["stalled"].replace(",", "")) == pytest.approx(1500, abs=60)
+    page.click("#lists .card:last-child .pick")
+    assert selected(page).endswith("-1")
+    stream, *prompts = boxes(page, ".stream-stalls .bar")
+    shares = [each["width"] / stream["width"] for each in prompts]
+    assert shares == pytest.approx([300 / 2640] * 5, abs=0.01)
+    named = page.text(".stream-stalls .evidence .link")
+    page.click(".stream-stalls .evidence .link")
+    assert selected(page) == named
+
+
+def test_deferred_time_is_striped(show):
+    capture = Capture()
+    capture.serve(10 * MS, queue_ns=300 * MS)
+    scenes.deferred(capture, 1000 * MS, 400 * MS)
+    page = show(capture, width=360)
+    page.click_at(*max(painted(page, "#over-time", "deferred")))
+    assert page.each(".waterfall tr:has(.striped) th") == ["deferred ~"]
+    assert page.each("#over-time .legend > :has(.striped)") == ["deferred ~"]
+    assert len(painted(page, "#over-time", "deferred")) < len(painted(page, "#over-time", "queue"))
 
 
 def test_a_freeze_is_hatched_under_its_requests(show):

@@ -79,6 +79,28 @@ def test_a_request_has_the_steps_blockers_and_evidence_that_explain_gives(page, 
     assert compared
 
 
+def test_a_stalled_stream_has_who_stalled_it_even_if_it_started_quickly(page):
+    capture = scenes.stutter()
+    for index in range(1000):
+        capture.serve((10_000 + 100 * index) * MS, prefill_ns=50 * MS)
+    explained = by_number(page(capture))
+    stream = explained[1]["stream"]
+    assert sorted(number_of(each["id"]) for each in stream["blockers"]) == [2, 3, 4, 5, 6]
+    assert "between its tokens" in stream["cause"]["evidence"]
+    assert "stream" not in explained[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "role"), [("frozen-timeouts", "slow_steps"), ("adapter-slot", "adapter")]
+)
+def test_a_findings_worst_request_has_its_cause_and_blockers(page, name, role):
+    data = page(TESTS / f"data/causes/{name}.ttft")
+    (finding,) = data["document"]["findings"]
+    shown = data["explained"][finding["worst_id"]]
+    assert shown["cause"]["title"] == finding["title"]
+    assert shown["blockers"][0]["role"] == role
+
+
 def test_a_blocker_that_the_filter_left_out_keeps_its_id(page):
     ((number, shown),) = by_number(page(scenes.queue(3), "--where=ttft_ms>250")).items()
     assert number == 3
@@ -106,16 +128,16 @@ def test_a_large_request_blocks_a_preprocess_whichever_ends_first(page, large_en
         capture.step(end_ms * MS)
         scenes.answer(capture, exchange, (end_ms - 20) * MS, end_ms * MS)
     blockers = by_number(page(capture))[2]["blockers"]
-    assert ("preprocess", 1) in [(each["role"], number_of(each["id"])) for each in blockers]
+    assert [number_of(each["id"]) for each in blockers if each["role"] == "preprocess"] == [1]
 
 
 def test_only_the_slowest_and_each_causes_worst_are_explained(page):
-    capture = scenes.queue(6)
+    capture = Capture()
     for index in range(1100):
-        capture.serve((1 + index) * 2000 * MS, prefill_ns=1000 * MS + index * 1000)
-    explained = by_number(page(capture))
-    assert set(explained) == {6, *range(107, 1107)}
-    assert len(explained[6]["blockers"]) == 5
+        capture.serve(index * 2000 * MS, prefill_ns=1000 * MS + index * 1000)
+    for index, ms in enumerate([300, 500, 400]):
+        scenes.deferred(capture, (1100 + index) * 2000 * MS, ms * MS)
+    assert set(by_number(page(capture))) == {*range(101, 1101), 1102}
 
 
 @pytest.mark.full

@@ -32,7 +32,7 @@ def queue(count, step_ns=100 * MS):
     capture = Capture()
     for index in range(count):
         exchange, start_ns = submit(capture, MS + index * 100), 10 * MS + index * step_ns
-        capture.step(start_ns + step_ns, waiting=count - index - 1, kv_ppm=500_000)
+        capture.step(start_ns + step_ns, waiting=count - index - 1)
         answer(capture, exchange, start_ns, start_ns + step_ns)
     return capture
 
@@ -82,3 +82,23 @@ def deferred(capture, at_ns, for_ns):
     capture.add(at_ns + MS, captures.SUBMIT, PID, f"cmpl-{exchange}-0", None, 500, None, 2)
     capture.step(at_ns + for_ns + 20 * MS)
     answer(capture, exchange, at_ns + for_ns, at_ns + for_ns + 20 * MS)
+
+
+def stutter():
+    """A stream gets a token each 10 ms, but waits 300 ms for each of five long prompts."""
+    capture, now_ns = Capture(), 5 * MS
+    stream, job = submit(capture, MS), "cmpl-1-0"
+    capture.add(15 * MS, captures.MARK, PID, job, 2, capture.stamp(now_ns))
+    capture.add(16 * MS, captures.REPLY, stream, 200, 1, capture.stamp(16 * MS))
+    capture.add(16 * MS, captures.IDENTITY, stream, "cmpl-1")
+    for token in range(1, 121):
+        has_prompt, is_last = token % 20 == 10 and token > 10, token == 120
+        start_ns, now_ns = now_ns, now_ns + (300 if has_prompt else 10) * MS
+        capture.step(now_ns, running=int(not is_last))
+        if has_prompt:
+            answer(capture, submit(capture, start_ns - 2 * MS, prompt=3000), start_ns, now_ns)
+        finish = "length" if is_last else None
+        capture.add(now_ns, captures.OUTPUT, PID, job, 0, capture.stamp(now_ns), 1, 0, finish)
+        capture.add(now_ns + MS, captures.CHUNK, stream, 0, 2)
+    capture.add(now_ns + 2 * MS, captures.END, stream, 0)
+    return capture

@@ -42,11 +42,10 @@ static void add_step(struct brief_steps *steps, const struct explanation_step *s
 }
 
 /* Keeps the first blockers, in a new buffer so that the memory of the rest is freed. */
-static void cut_blockers(struct brief *brief)
+static void cut_list(struct buffer *blockers, struct brief_cuts *cuts)
 {
-	struct buffer *blockers = &brief->explanation.blockers, kept = {};
+	struct buffer kept = {};
 
-	explanation_sort(&brief->explanation);
 	FOR_EACH_ITEM (struct blocker, blocker, blockers) {
 		bool is_fellow = blocker->kind == BLOCKER_SHARED_DECODE;
 
@@ -54,13 +53,20 @@ static void cut_blockers(struct brief *brief)
 			buffer_append(&kept, blocker, sizeof(*blocker));
 			continue;
 		}
-		brief->fellow_decoders += is_fellow;
-		brief->more_blockers += !is_fellow;
+		cuts->fellow_decoders += is_fellow;
+		cuts->blockers += !is_fellow;
 		free(blocker->id);
 		free(blocker->request_id);
 	}
 	buffer_free(blockers);
 	*blockers = kept;
+}
+
+static void cut_blockers(struct brief *brief)
+{
+	explanation_sort(&brief->explanation);
+	cut_list(&brief->explanation.blockers, &brief->cuts);
+	cut_list(&brief->explanation.stream_blockers, &brief->stream_cuts);
 }
 
 size_t brief_build(struct brief *brief, const struct record *record)
@@ -73,7 +79,8 @@ size_t brief_build(struct brief *brief, const struct record *record)
 	explanation_build(explanation, record);
 
 	size_t work = ITEM_COUNT(struct explanation_step, &explanation->steps) / STEPS_PER_BLOCKER +
-		      ITEM_COUNT(struct blocker, &explanation->blockers);
+		      ITEM_COUNT(struct blocker, &explanation->blockers) +
+		      ITEM_COUNT(struct blocker, &explanation->stream_blockers);
 
 	FOR_EACH_ITEM (const struct explanation_step, step, &explanation->steps)
 		add_step(step->is_own ? &brief->own : &brief->waited, step, record_wait_us(record));
@@ -94,6 +101,8 @@ void brief_take_other(struct brief *brief, const struct record *other)
 void brief_name_blockers(struct brief *brief, struct lru_map *names)
 {
 	FOR_EACH_ITEM (struct blocker, blocker, &brief->explanation.blockers)
+		names_give(names, brief->server, blocker);
+	FOR_EACH_ITEM (struct blocker, blocker, &brief->explanation.stream_blockers)
 		names_give(names, brief->server, blocker);
 }
 
@@ -138,31 +147,62 @@ static void put_blocker(struct json *json, const struct blocker *blocker)
 	json_end(json);
 }
 
-static void put_cause(struct json *json, const struct brief *brief)
+/* Adds the members that a wait and a stalled stream both have. */
+static void put_delay(struct json *json, const struct record *record, const struct blame *blame,
+		      const struct buffer *blockers, struct brief_cuts cuts)
 {
 	struct cause_text text;
 
-	blame_describe(&brief->explanation.blame, "It", engine_named(brief->record.text[F_ENGINE]),
-		       NULL, &text);
-	json_begin_object(json, "cause");
-	json_text(json, "title", text.title);
-	json_text(json, "evidence", text.evidence);
+	if (blame->cause) {
+		blame_describe(blame, "It", engine_named(record->text[F_ENGINE]), NULL, &text);
+		json_begin_object(json, "cause");
+		json_text(json, "title", text.title);
+		json_text(json, "evidence", text.evidence);
+		json_end(json);
+	}
+	json_begin_array(json, "blockers");
+	FOR_EACH_ITEM (const struct blocker, blocker, blockers)
+		put_blocker(json, blocker);
+	json_end(json);
+	json_count(json, "more_blockers", cuts.blockers);
+	json_count(json, "fellow_decoders", cuts.fellow_decoders);
+}
+
+/* It has the members of a blocker that is no request. */
+static void put_service(struct json *json, const struct service_row *row)
+{
+	char label[BLOCKER_LABEL_BYTES];
+
+	snprintf(label, sizeof(label), "%s%s", row->phrase, row->peer);
+	json_begin_object(json, NULL);
+	json_text(json, "role", row->waiter);
+	json_text(json, "label", label);
+	json_flag(json, "is_estimate", row->is_estimate);
+	json_duration(json, "from_ms", row->from_us);
+	json_duration(json, "until_ms", row->until_us);
+	json_duration(json, "held_ms", row->waited_us);
 	json_end(json);
 }
 
 void brief_put_members(struct json *json, const struct brief *brief)
 {
-	json_text(json, "id", brief->record.text[F_ID]);
-	if (brief->explanation.blame.cause)
-		put_cause(json, brief);
+	const struct explanation *explanation = &brief->explanation;
+	const struct record *record = &brief->record;
+
+	json_text(json, "id", record->text[F_ID]);
 	put_steps(json, "waited", &brief->waited);
 	put_steps(json, "own", &brief->own);
-	json_begin_array(json, "blockers");
-	FOR_EACH_ITEM (const struct blocker, blocker, &brief->explanation.blockers)
-		put_blocker(json, blocker);
+	json_begin_array(json, "services");
+	for (size_t i = 0; i < explanation->services.count; i++)
+		put_service(json, &explanation->services.rows[i]);
 	json_end(json);
-	json_count(json, "more_blockers", brief->more_blockers);
-	json_count(json, "fellow_decoders", brief->fellow_decoders);
+	put_delay(json, record, &explanation->blame, &explanation->blockers, brief->cuts);
+	if (record->number[F_STALLED] <= 0)
+		return;
+	json_begin_object(json, "stream");
+	put_delay(json, record, &explanation->stream_blame, &explanation->stream_blockers,
+		  brief->stream_cuts);
+	json_end(json);
 }
 
 void brief_free(struct brief *brief)

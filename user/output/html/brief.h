@@ -13,12 +13,17 @@ struct brief_steps {
 	struct buffer pieces; /* each is one step, or a run of steps too short to draw apart */
 };
 
+/* Counts of the blockers that were cut from a list. */
+struct brief_cuts {
+	int64_t blockers, fellow_decoders;
+};
+
 struct brief {
 	struct record record;
 	struct server_key server;
 	struct explanation explanation; /* with no steps, and only its first blockers */
 	struct brief_steps waited, own;
-	int64_t more_blockers, fellow_decoders; /* counts of the blockers that were cut */
+	struct brief_cuts cuts, stream_cuts;
 };
 
 /* The record must still have its context. Returns the work that it took, counted in blockers. */

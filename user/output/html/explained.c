@@ -27,14 +27,18 @@
 struct kept {
 	struct brief brief;
 	int64_t made_ns;
-	int holders; /* the rankings that it is in, and the cause whose worst it is */
+	int holders; /* the rankings that it is in, and the causes whose worst it is */
 	struct kept *prev, *next;
 };
 
 struct html_explained {
 	struct kept *all;		    /* the newest first */
 	struct ranking slowest[CLASSES][2]; /* of those without a TTFT, and of those with one */
-	struct kept *worst[CAUSES];
+	struct ranking most_stalled;
+	struct worst {
+		int64_t cost_ns;
+		struct kept *kept;
+	} worst[CAUSES];
 	int64_t records, work;
 
 	struct lru_map names;
@@ -149,32 +153,50 @@ static bool can_pass_over(const struct html_explained *explained, const struct r
 		       context->marks[SAMPLED] - context->marks[SUBMITTED];
 }
 
+/* Whether the blame, which may be NULL, costs more than that many times its cause's worst. */
+static bool beats_worst(const struct html_explained *explained, const struct blame *blame,
+			int times)
+{
+	return blame && blame->ns > times * explained->worst[blame->cause].cost_ns;
+}
+
+static void hold_if_worst(struct html_explained *explained, const struct blame *blame,
+			  struct kept *kept)
+{
+	if (!beats_worst(explained, blame, 1))
+		return;
+	replace(explained, explained->worst[blame->cause].kept, kept);
+	explained->worst[blame->cause] = (struct worst){ blame->ns, kept };
+}
+
 void html_explained_add(struct html_explained *explained, const struct record *record)
 {
-	int64_t wait_us = record_wait_us(record);
+	int64_t wait_us = record_wait_us(record), stalled_us = record->number[F_STALLED];
 
 	if (!record->context || record->side != SIDE_SERVER || wait_us <= 0)
 		return;
 
 	struct ranking *slowest =
 		&explained->slowest[record_class_of(record)][known(record->number[F_TTFT])];
-	struct kept **worst = &explained->worst[record_cause(record)];
-	int64_t worst_ns = *worst ? (*worst)->brief.explanation.blame.ns : 0;
-	int64_t cost_ns = record->blame ? record->blame->ns : 0;
-	bool is_slow = ranking_admits(slowest, wait_us), is_worst = cost_ns > worst_ns;
+	bool is_slow = ranking_admits(slowest, wait_us);
+	bool is_stalled = stalled_us > 0 && ranking_admits(&explained->most_stalled, stalled_us);
+	bool is_wanted = can_pass_over(explained, record) ?
+				 beats_worst(explained, record->blame, 2) :
+				 is_slow || is_stalled || beats_worst(explained, record->blame, 1);
 
-	if ((!is_slow && !is_worst) ||
-	    (cost_ns <= 2 * worst_ns && can_pass_over(explained, record)))
+	if (!is_wanted && !beats_worst(explained, record->stream_blame, 1))
 		return;
 
 	struct kept *kept = explain(explained, record);
 
 	if (is_slow)
 		replace(explained, ranking_add(slowest, (struct ranked){ wait_us, kept }), kept);
-	if (is_worst) {
-		replace(explained, *worst, kept);
-		*worst = kept;
-	}
+	if (is_stalled)
+		replace(explained,
+			ranking_add(&explained->most_stalled, (struct ranked){ stalled_us, kept }),
+			kept);
+	hold_if_worst(explained, record->blame, kept);
+	hold_if_worst(explained, record->stream_blame, kept);
 }
 
 void html_explained_put(struct json *json, const char *key, struct html_explained *explained,

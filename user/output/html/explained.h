@@ -2,8 +2,8 @@
  * The requests that a page explains, as `ttft explain` would, for its blockers.js.
  *
  * An explanation can be built only while its record is new, and is far larger than the record. So
- * the page has them for the slowest requests of each kind and for each cause's worst request, cut
- * down to what is drawn.
+ * the page has them for the slowest requests of each kind, the most stalled streams and each
+ * cause's worst request, cut down to what is drawn.
  */
 #pragma once
 

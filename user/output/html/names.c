@@ -9,7 +9,7 @@
 #define KEY_BYTES 64
 
 struct name {
-	char id[32];
+	char id[RECORD_ID_BYTES];
 	int64_t uncached_tokens;
 };
 

@@ -1,6 +1,8 @@
 // What held the selected request up: the engine's steps and its blockers, on its waterfall's axis.
 import { bar, counted, duration, el, link, marked, milliseconds, number } from "./text.js";
 
+const REQUEST_ID = /\b([0-9a-f]{8}-e?\d+)\b/;
+
 // A bar from one time to another, cut to an axis that runs from `low` to `high`.
 function barOnAxis(colour, fromMs, untilMs, [low, high]) {
 	const [from, until] = [fromMs, untilMs].map((ms) =>
@@ -44,10 +46,15 @@ function stepRows(steps, noun, colour, axis) {
 	return holdUpRows(counted(steps.count, noun), bars, length, words.join(", "));
 }
 
+// An id that leads from one request to another, if the page has that one.
+function requestLink(id, from, actionFor) {
+	const follow = actionFor(id, from);
+	return follow ? link(el("code", id), follow) : el("code", id);
+}
+
 function blockerRows(blocker, entry, axis, actionFor) {
 	const { id, is_request, is_estimate } = blocker;
-	const follow = id && actionFor(id, entry);
-	const who = follow ? link(el("code", id), follow) : id ? el("code", id) : "a request";
+	const who = id ? requestLink(id, entry, actionFor) : "a request";
 	const drawn = barOnAxis("quiet", blocker.from_ms, blocker.until_ms, axis);
 	drawn.classList.toggle("estimate", is_estimate);
 	const rows = holdUpRows(
@@ -64,34 +71,62 @@ function titledRows(title, bodies) {
 	return bodies.some((body) => body) && [el("h3", title), el("table.hold-ups", bodies)];
 }
 
+function blockersNote({ blockers, more_blockers, fellow_decoders }) {
+	return el(
+		"p.note",
+		blockers.length > 1 && "These can overlap, so their times need not add up. ",
+		more_blockers > 0 && [
+			el("code", "explain --format json"),
+			` lists ${number(more_blockers)} more. `,
+		],
+		fellow_decoders > 0 &&
+			`${counted(fellow_decoders, "other request")} only decoded in this request's steps.`,
+	);
+}
+
+// The sentence on the cause of a wait or of a stream's stalls. delay may be missing.
+export function evidenceOf(delay, entry, actionFor) {
+	const linked = (text, index) => (index % 2 ? requestLink(text, entry, actionFor) : text);
+	return delay?.cause && el("p.evidence", delay.cause.evidence.split(REQUEST_ID).map(linked));
+}
+
 export function holdUps(entry, actionFor) {
 	if (!entry.explanation) return null;
-	const { waited, own, blockers, more_blockers, fellow_decoders } = entry.explanation;
+	const { waited, own, services, blockers } = entry.explanation;
 	const axis = [0, entry.value];
+	const rowsOf = (list) => list.map((blocker) => blockerRows(blocker, entry, axis, actionFor));
 	return [
 		titledRows("The engine's steps, and their peak load", [
 			stepRows(waited, "step", "unattributed_ms", axis),
 			stepRows(own, "own step", "prefill_ms", axis),
 		]),
-		titledRows(
-			"What held it up",
-			blockers.map((blocker) => blockerRows(blocker, entry, axis, actionFor)),
-		),
-		el(
-			"p.note",
-			blockers.length > 1 && "These overlap, so their times do not add up. ",
-			more_blockers > 0 && [
-				el("code", "explain --format json"),
-				` lists ${number(more_blockers)} more. `,
-			],
-			fellow_decoders > 0 &&
-				`${counted(fellow_decoders, "other request")} only decoded in this request's steps.`,
-		),
+		titledRows("What the server itself waited for", rowsOf(services)),
+		titledRows("What held it up", rowsOf(blockers)),
+		blockersNote(entry.explanation),
 	];
 }
 
-export function evidenceOf({ explanation }) {
-	return explanation?.cause && el("p.evidence", explanation.cause.evidence);
+// These rows have an axis of their own, which runs to the end of the reply.
+export function streamStalls(entry, actionFor) {
+	const stream = entry.explanation?.stream;
+	if (!stream) return null;
+	const [stalledMs, gapMs] = [entry.get("stalled_ms"), entry.get("max_itl_ms")];
+	const endMs = Math.max(entry.get("total_ms"), entry.value + stalledMs);
+	const axis = [0, endMs];
+	return el(
+		"div.stream-stalls",
+		titledRows("What stalled its stream, over the whole reply", [
+			holdUpRows(
+				"the stream",
+				barOnAxis("unattributed_ms", entry.value, endMs, axis),
+				endMs - entry.value,
+				`stalled for ${duration(stalledMs)}, longest gap ${duration(gapMs)}`,
+			),
+			...stream.blockers.map((blocker) => blockerRows(blocker, entry, axis, actionFor)),
+		]),
+		evidenceOf(stream, entry, actionFor),
+		blockersNote(stream),
+	);
 }
 
 export function unexplainedNote(entry, slowest) {
@@ -101,7 +136,7 @@ export function unexplainedNote(entry, slowest) {
 		entry.value > 0 &&
 		el(
 			"p.note",
-			`This page has steps and blockers only for each cause's worst request, and up to ${number(slowest)} of the slowest of each kind. ttft explain gives those of any request.`,
+			`This page has steps and blockers only for each cause's worst request, and for up to ${number(slowest)} of the slowest of each kind and of the most stalled. ttft explain gives those of any request.`,
 		)
 	);
 }

@@ -111,21 +111,23 @@ export class Frame {
 	box(colour, x, y, width, height) {
 		this.pen.fillStyle = this.colour(colour);
 		this.pen.fillRect(x, y, width, height);
-		if (isStriped(colour)) this.hatch("stripe", x, y, width, height);
+		if (isStriped(colour) && height) this.hatch("stripe", x, y, width, height);
 	}
 
 	// The lines of neighbouring boxes join up.
 	hatch(colour, x, y, width, height) {
-		const key = `hatch ${colour}`;
-		if (!this.#colours.has(key)) {
-			const tile = new OffscreenCanvas(HATCH_PX, HATCH_PX);
-			const pen = tile.getContext("2d");
-			pen.fillStyle = this.colour(colour);
-			for (let at = 0; at < HATCH_PX; at++) pen.fillRect(at, HATCH_PX - 1 - at, 1, 1);
-			this.#colours.set(key, this.pen.createPattern(tile, "repeat"));
+		const [top, bottom] = [Math.min(y, y + height), Math.max(y, y + height)];
+		const [box, lines] = [new Path2D(), new Path2D()];
+		box.rect(x, y, width, height);
+		for (const sum of multiples(HATCH_PX, x + top, x + width + bottom)) {
+			lines.moveTo(sum - bottom, bottom);
+			lines.lineTo(sum - top, top);
 		}
-		this.pen.fillStyle = this.#colours.get(key);
-		this.pen.fillRect(x, y, width, height);
+		this.pen.save();
+		this.pen.clip(box);
+		Object.assign(this.pen, { strokeStyle: this.colour(colour), lineWidth: 1 });
+		this.pen.stroke(lines);
+		this.pen.restore();
 	}
 
 	dot(colour, x, y, radius) {

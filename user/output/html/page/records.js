@@ -110,7 +110,12 @@ function emptyViews(summary, { componentOf, colourOf }) {
 		{ ...server, name: "Not streamed", figures: summary.not_streamed, endsAtEngine: true },
 		{ ...client, name: "At a client", figures: summary.gap_ms ? null : summary.client },
 		{ ...pair, name: "Pairs", figures: summary.gap_ms?.count ? summary : null },
-	].map((view) => ({ ...view, all: [], caveats: (view.componentOf && summary.caveats) || [] }));
+	].map((view) => ({
+		...view,
+		all: [],
+		stalled: [],
+		caveats: (view.componentOf && summary.caveats) || [],
+	}));
 }
 
 // Returns the views that have anything to show, with their entries sorted slowest first, and a map
@@ -127,13 +132,15 @@ export async function readViews({ rows, explained, document: { summary } }) {
 	(await unpack(rows.packed)).forEach((row, index) => {
 		views[row[0]].all.push(place(row, index < rows.sampled ? rows.others / rows.sampled : 1));
 	});
-	// A request that is here only for its explanation is in no chart or list, which it would skew.
+	// A request that is here only for its explanation is in no chart or count, which it would skew.
 	for (const explanation of await unpack(explained)) {
 		const entry = places.get(explanation.id)?.entry ?? place(explanation.row, 0);
 		entry.explanation = explanation;
+		if (explanation.stream) places.get(entry.id).view.stalled.push(entry);
 	}
 	for (const view of views) {
 		view.all.sort((a, b) => (b.value ?? 0) - (a.value ?? 0) || a.start - b.start);
+		view.stalled.sort((a, b) => b.get("stalled_ms") - a.get("stalled_ms") || a.start - b.start);
 		view.timed = view.all.filter((entry) => entry.isTimed);
 		view.untimed = view.all.filter((entry) => !entry.isTimed);
 		view.drawn = view.all.filter((entry) => entry.value !== null);

@@ -22,10 +22,16 @@ const AFTER_TTFT = [
 	"client_delay_ms",
 	"planned_ttft_ms",
 	"tpot_ms",
+	"max_itl_ms",
+	"stalled_ms",
 	"gpu_prefill_ms",
 	"gpu_sample_ms",
 	"gpu_decode_ms",
 ];
+const MEANINGS = {
+	max_itl_ms: "between two tokens",
+	stalled_ms: "in far longer gaps than usual",
+};
 // The network's parts get rows only if its p99 is at least this.
 const NOTABLE_MS = 1;
 
@@ -46,7 +52,8 @@ function summaryRows({ figures, componentOf, before, isPairs, parts }) {
 	const split = [...(componentOf ?? [])]
 		.filter(isShown)
 		.map(([field, component]) => [field, field === component ? "tr" : "tr.part", component]);
-	return [...plain(before), ...split, ["ttft_ms", "tr.total"], ...plain(AFTER_TTFT)];
+	const after = AFTER_TTFT.filter((field) => field !== "stalled_ms" || figures[field].max > 0);
+	return [...plain(before), ...split, ["ttft_ms", "tr.total"], ...plain(after)];
 }
 
 // The fields in whose colours a row's swatch and bar are drawn: its own, its parts', or none.
@@ -69,6 +76,7 @@ function summaryRow(view, [field, tag, component]) {
 	const share = shareOf(row);
 	const colours = component ? coloursOf(view, field) : [];
 	const remarks = [
+		MEANINGS[field],
 		view.before.includes(field) && "before the TTFT",
 		row.count < view.figures[view.measure].count && `in ${counted(row.count, "request")}`,
 	];
@@ -157,35 +165,51 @@ function remarkOn(entry) {
 		.replaceAll("_", " ");
 }
 
-function listRow(view, entry, longest, select) {
+// The last three cells of a row. The list's first entry sets the scale of the bars.
+function waitCells(view, entry, { value: longest }) {
 	const stretches = entry.stretches.filter(({ field }) => field !== "server_ttft_ms");
 	const origin = stretches[0]?.from;
 	const bars = stretches.map(
 		({ colour, from, length }) =>
 			length > 0 && longest > 0 && bar(colour, (from - origin) / longest, length / longest),
 	);
-	const row = el(
-		"tr.pick",
-		el("td", el("button", el("code", entry.id))),
-		el("td", timeOfDay(entry.start)),
-		el("td", number(entry.prompt)),
+	return [
 		el(
 			"td",
 			marked(number(entry.value, 1), entry.isEstimate(entry.isTimed ? view.measure : "waited_ms")),
 		),
 		el("td.wide", el("span.track", bars)),
 		el("td.left.quiet", remarkOn(entry)),
+	];
+}
+
+function stallCells(_, entry, first) {
+	const stalledMs = entry.get("stalled_ms");
+	return [
+		el("td", marked(number(stalledMs, 1), entry.isEstimate("stalled_ms"))),
+		el("td.wide", el("span.track", bar("quiet", 0, stalledMs / first.get("stalled_ms")))),
+		el("td.left.quiet", `longest gap ${duration(entry.get("max_itl_ms"))}`),
+	];
+}
+
+function listRow(entry, cells, select) {
+	const row = el(
+		"tr.pick",
+		el("td", el("button", el("code", entry.id))),
+		el("td", timeOfDay(entry.start)),
+		el("td", number(entry.prompt)),
+		cells,
 	);
 	return Object.assign(row, { entry, onclick: () => select(entry, true) });
 }
 
-function listCard(view, title, measure, entries, select) {
+function listCard(view, [title, measure, entries, cellsOf = waitCells], select) {
 	const list = table(["id", "arrived", "prompt", measure, "", ""], []);
 	const body = list.querySelector("tbody");
 	const more = el("button.link", "Show more");
 	const extend = (count) => {
 		const added = entries.slice(body.rows.length, body.rows.length + count);
-		body.append(...added.map((entry) => listRow(view, entry, entries[0].value, select)));
+		body.append(...added.map((entry) => listRow(entry, cellsOf(view, entry, entries[0]), select)));
 		more.hidden = body.rows.length === entries.length;
 	};
 	more.onclick = () => {
@@ -206,13 +230,11 @@ export function showLists(view, select) {
 		[view.isPairs ? "The widest gaps" : "The slowest", `${label(view.measure)} ms`, view.timed],
 		[outside(waiters, "got no token"), "waited ms", waiters],
 		[outside(rest, view.isPairs ? "with no gap to measure" : "showed no TTFT"), "", rest],
+		["The most stalled streams", "stalled ms", view.stalled, stallCells],
 	];
 	fill(
 		byId("lists"),
-		lists.map(
-			([title, measure, entries]) =>
-				entries.length > 0 && listCard(view, title, measure, entries, select),
-		),
+		lists.filter(([, , entries]) => entries.length).map((list) => listCard(view, list, select)),
 	);
 }
 

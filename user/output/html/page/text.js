@@ -6,6 +6,7 @@ const UNSEEN = /[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu;
 const LABELS = {
 	ttft_ms: "TTFT",
 	tpot_ms: "TPOT",
+	max_itl_ms: "longest gap",
 	rtt_ms: "round trip",
 	dns_ms: "DNS",
 	tls_ms: "TLS",

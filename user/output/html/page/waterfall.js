@@ -1,5 +1,5 @@
 // The panel for the selected request: its waterfall, its cause and its fields.
-import { evidenceOf, holdUps, unexplainedNote } from "./blockers.js";
+import { evidenceOf, holdUps, streamStalls, unexplainedNote } from "./blockers.js";
 import { stackOf } from "./stacks.js";
 import {
 	bar,
@@ -34,6 +34,8 @@ const FACTS = [
 	"backlog_ms",
 	"client_delay_ms",
 	"tpot_ms",
+	"max_itl_ms",
+	"stalled_ms",
 	"total_ms",
 ];
 const FLAGS = ["stream", "events_lost"];
@@ -126,11 +128,12 @@ export function showRequest(view, entry, { findings, lacks_capture, rows, held }
 		),
 		el("p", el("span.figure", figure), " ", el("span.quiet", meaning)),
 		causeOf(entry, findings),
-		evidenceOf(entry),
+		evidenceOf(entry.explanation, entry, actionFor),
 		waterfallOf(entry),
 		holdUps(entry, actionFor),
 		stackOf(entry.id, held),
 		entry.get("events_lost") === 1 && el("p.bad", "Events were lost while this request was open."),
+		streamStalls(entry, actionFor),
 		unexplainedNote(entry, rows.slowest),
 		explained && nextStep(explained, lacks_capture),
 		factsOf(entry, FACTS, label),
