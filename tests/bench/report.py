@@ -74,6 +74,16 @@ def time_report(count):
     return time.monotonic() - start, usage.ru_maxrss / 1024
 
 
+def time_page(count):
+    """Returns the seconds that the HTML report takes, its peak memory, and its size in MiB."""
+    command = [ttft.BINARY, "report", capture_of(count), "--format=html"]
+    start = time.monotonic()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        size = len(process.stdout.read())
+        usage = os.wait4(process.pid, 0)[2]
+    return time.monotonic() - start, usage.ru_maxrss / 1024, size / (1 << 20)
+
+
 def time_start(pid):
     start = time.monotonic()
     with subprocess.Popen(
@@ -91,6 +101,10 @@ def main():
     show("a million requests", [large[0] for _, large in rounds], " s  ")
     show("over a tenth of them", [large[0] / small[0] for small, large in rounds], " x  ")
     show("peak resident memory", [large[1] for _, large in rounds], " MiB")
+    pages = [(time_report(1_000_000), time_page(1_000_000)) for _ in range(ROUNDS)]
+    show("as HTML, over the time as text", [page[0] / text[0] for text, page in pages], " x  ")
+    show("as HTML, peak resident memory", [page[1] for _, page in pages], " MiB")
+    show("as HTML, size", [page[2] for _, page in pages], " MiB")
     with tempfile.TemporaryDirectory() as folder, server.simulator(Path(folder)) as running:
         print("attach: median and range of 9 rounds")
         show("until it is tracing", [time_start(running.pid) for _ in range(9)], " s  ")

@@ -248,6 +248,11 @@ def test_a_crowd_loads_and_keeps_its_slowest(show, tmp_path, count):
     assert page.each(".pick code")[:60] == [record["id"] for record in records[:60]]
     assert f"{count // 1000} requests got no token" in page.text("#lists")
     assert ("a uniform sample of 100,000" in page.text("#warnings")) == (count > 100_000)
+    assert "own step" in page.text(".hold-ups")
+    page.click("#over-time button", 2)
+    page.value("document.querySelector('#over-time canvas').focus()")
+    page.press("Home")
+    assert "steps and blockers only for" in page.text("#request")
     assert len(page.each("*", "0")) < 2000
     assert (tmp_path / "page.html").stat().st_size < 16 << 20
 
@@ -297,6 +302,17 @@ def test_a_stalled_stream_is_listed_and_leads_to_who_stalled_it(show):
     named = page.text(".stream-stalls .evidence .link")
     page.click(".stream-stalls .evidence .link")
     assert selected(page) == named
+
+
+def test_a_wait_for_a_service_is_shown_and_its_peer_stays_text(show):
+    capture, peer = Capture(), "/<img src=x>" + "w" * 30
+    capture.serve(10 * MS, prefill_ns=500 * MS)
+    wait = (captures.START_NS + 100 * MS, 400 * MS, 1, 2, captures.PID, None, peer)
+    capture.add(500 * MS, captures.SERVICE_WAIT, captures.PID, *wait)
+    page = show(capture, width=360)
+    assert f"engine\t\n\t400.0 ms\n\tthe engine, for {peer}" in page.text(".blocker")
+    assert not page.each("img")
+    assert page.value("document.documentElement.scrollWidth") == 360
 
 
 def test_deferred_time_is_striped(show):
