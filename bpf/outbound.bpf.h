@@ -88,12 +88,17 @@ struct socket_use {
 struct wait {
 	__u64 since_ns, until_ns, waited_ns;
 	__u32 thread, calls;
-	bool is_sleep;
+	__u64 is_sleep; /* as wide as this to leave no padding */
 };
 
-static __always_inline struct caller caller_of(const struct process_state *process, __u32 pid)
+/* Older verifiers let a function be given only memory that is all set, padding included. */
+static __always_inline void describe_use(struct socket_use *use, const struct sock *sk,
+					 const struct process_state *process, __u32 pid)
 {
-	return (struct caller){ process->server, pid, process->role, process->rank };
+	__builtin_memset(use, 0, sizeof(*use));
+	use->sk = sk;
+	use->caller = (struct caller){ process->server, pid, process->role, process->rank };
+	use->now_ns = bpf_ktime_get_ns();
 }
 
 /* The service is described by `service`, or if that is NULL, is the peer of sk. */
@@ -195,11 +200,12 @@ static __noinline int keep_for_main_thread(const struct main_thread *main,
 					   __u64 socket)
 {
 	__u64 asleep_ns = fell_asleep_ns(main, bpf_get_current_task_btf()->group_leader);
-	struct helper_thread *helper = bpf_map_lookup_elem(&helper_threads, &wait->thread);
+	__u32 id = wait->thread; /* older verifiers want a key on the stack */
+	struct helper_thread *helper = bpf_map_lookup_elem(&helper_threads, &id);
 
 	if (!helper) {
-		bpf_map_update_elem(&helper_threads, &wait->thread, &blank, BPF_ANY);
-		helper = bpf_map_lookup_elem(&helper_threads, &wait->thread);
+		bpf_map_update_elem(&helper_threads, &id, &blank, BPF_ANY);
+		helper = bpf_map_lookup_elem(&helper_threads, &id);
 	}
 	if (!helper || asleep_ns >= wait->until_ns)
 		return 0;
@@ -317,7 +323,7 @@ __noinline int use_service(const struct socket_use *use, struct socket_state *st
 	return 0;
 }
 
-static __always_inline struct socket_state *datagram_state(const struct sock *sk, __u32 server)
+static __noinline struct socket_state *datagram_state(const struct sock *sk, __u32 server)
 {
 	__u64 inode = inode_of(sk);
 	struct socket_state *state = find_socket(sk, inode) ?: add_socket(sk, inode, false, server);
@@ -382,9 +388,10 @@ static __always_inline void take_state_change(const struct sock *sk, const struc
 	if (!process || !process->role)
 		return;
 
-	struct socket_use use = { sk, caller_of(process, pid), bpf_ktime_get_ns(),
-				  .is_write = new_state == TCP_SYN_SENT };
+	struct socket_use use;
 
+	describe_use(&use, sk, process, pid);
+	use.is_write = new_state == TCP_SYN_SENT;
 	if (use.is_write && is_service(sk, process->server, process->role)) {
 		struct main_thread *main = follow_main_thread(&use);
 		struct connect connect;

@@ -255,31 +255,20 @@ static __always_inline void describe_tcp_write(struct call_socket called,
 		record->flags |= FLAG_NAGLE;
 }
 
-static __always_inline void on_call(struct call_socket called, const struct call *call, long result,
-				    struct process_state *process, __u32 pid)
+/* A system call on a socket, that moved bytes or found that the peer had left. */
+struct finished_call {
+	struct call call;
+	struct socket_use use;
+	long result;
+};
+
+static __always_inline void copy_call(struct call_socket called, struct socket_state *state,
+				      struct process_state *process,
+				      const struct finished_call *finished)
 {
 	const struct sock *sk = called.sk;
-	__u64 now_ns = bpf_ktime_get_ns();
-	bool peer_left = result == -EPIPE || result == -ECONNRESET ||
-			 (!result && !call->write && call->shape == SHAPE_FLAT && call->count);
-
-	if ((result <= 0 && !peer_left) || call->flags & (MSG_PEEK | MSG_OOB | MSG_ERRQUEUE))
-		return;
-
-	struct socket_state *state = stream_state(called, process->server);
-
-	if (process->role && !(state && state->service == SERVICE_NONE))
-		take_socket_use(&(struct socket_use){ sk, caller_of(process, pid), now_ns,
-						      call->write && !peer_left, !peer_left },
-				state);
-	if (!state)
-		return;
-	if (peer_left) {
-		if (state->announced)
-			emit_kind(state, RECORD_PEER_LEFT);
-		return;
-	}
-
+	const struct call *call = &finished->call;
+	long result = finished->result;
 	struct cursor cursor = start_cursor(call, result);
 	__u32 slot = call->write, *offset = call->write ? &state->offsets[1] : &state->offsets[0];
 	struct data_record *record = bpf_map_lookup_elem(&scratch, &slot);
@@ -308,9 +297,9 @@ static __always_inline void on_call(struct call_socket called, const struct call
 	}
 	announce(sk, state);
 	record->head = (struct socket_record){
-		.time_ns = now_ns,
+		.time_ns = finished->use.now_ns,
 		.kind = call->write ? RECORD_WRITE : RECORD_READ,
-		.pid = pid,
+		.pid = finished->use.caller.pid,
 		.thread = (__u32)bpf_get_current_pid_tgid(),
 		.offset = *offset - result,
 	};
@@ -324,9 +313,64 @@ static __always_inline void on_call(struct call_socket called, const struct call
 		note_tls_use(process);
 }
 
+/* Returns the socket's state, or NULL if it is not a stream. */
+static __always_inline struct socket_state *trace_stream(struct call_socket called,
+							 struct process_state *process,
+							 const struct finished_call *finished)
+{
+	struct socket_state *state = stream_state(called, process->server);
+
+	if (state && finished->use.has_bytes)
+		copy_call(called, state, process, finished);
+	else if (state && state->announced)
+		emit_kind(state, RECORD_PEER_LEFT);
+	return state;
+}
+
+/*
+ * These two are not inlined, so that their frames are gone when take_socket_use() runs. All the
+ * frames of a chain of calls must fit in 512 bytes.
+ */
+static __noinline struct socket_state *trace_typed(const struct sock *sk,
+						   struct process_state *process,
+						   const struct finished_call *finished)
+{
+	return trace_stream((struct call_socket){ sk, bpf_skc_to_tcp_sock((void *)sk), true },
+			    process, finished);
+}
+
+static __noinline struct socket_state *trace_untyped(const struct sock *sk,
+						     struct process_state *process,
+						     const struct finished_call *finished)
+{
+	return trace_stream((struct call_socket){ sk }, process, finished);
+}
+
+/* The caller has filled in the call and its result. */
+static __always_inline void on_call(const struct sock *sk, bool is_typed,
+				    struct process_state *process, __u32 pid,
+				    struct finished_call *finished)
+{
+	const struct call *call = &finished->call;
+	long result = finished->result;
+	bool peer_left = result == -EPIPE || result == -ECONNRESET ||
+			 (!result && !call->write && call->shape == SHAPE_FLAT && call->count);
+
+	if ((result <= 0 && !peer_left) || call->flags & (MSG_PEEK | MSG_OOB | MSG_ERRQUEUE))
+		return;
+	describe_use(&finished->use, sk, process, pid);
+	finished->use.is_write = call->write && !peer_left;
+	finished->use.has_bytes = !peer_left;
+
+	struct socket_state *state = is_typed ? trace_typed(sk, process, finished) :
+						trace_untyped(sk, process, finished);
+
+	if (process->role && !(state && state->service == SERVICE_NONE))
+		take_socket_use(&finished->use, state);
+}
+
 static __always_inline int on_socket_call(const struct sock *sk, int result, int flags, bool write)
 {
-	struct call call = {};
 	__u32 pid;
 	struct process_state *process = current_process(&pid);
 
@@ -334,12 +378,13 @@ static __always_inline int on_socket_call(const struct sock *sk, int result, int
 		return 0;
 
 	const struct pt_regs *regs = (const void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+	struct finished_call finished = { .result = result };
+	struct call *call = &finished.call;
 
 	/* io_uring does its I/O on the way out of any system call, whose buffers are unrelated. */
-	if (!decode_call(regs, &call) || call.write != write || !is_descriptor_of(call.fd, sk))
-		call = (struct call){ .shape = SHAPE_NONE, .write = write, .flags = flags };
-	on_call((struct call_socket){ sk, bpf_skc_to_tcp_sock((void *)sk), true }, &call, result,
-		process, pid);
+	if (!decode_call(regs, call) || call->write != write || !is_descriptor_of(call->fd, sk))
+		*call = (struct call){ .shape = SHAPE_NONE, .write = write, .flags = flags };
+	on_call(sk, true, process, pid, &finished);
 	return 0;
 }
 
@@ -359,17 +404,19 @@ int BPF_PROG(on_receive, struct sock *sk, int result, int flags)
 SEC("tp_btf/sys_exit")
 int BPF_PROG(on_sys_exit, struct pt_regs *regs, long result)
 {
-	struct call call = {};
+	struct finished_call finished;
 	__u32 pid;
 
-	if (!decode_call(regs, &call))
+	finished.call = (struct call){};
+	finished.result = result;
+	if (!decode_call(regs, &finished.call))
 		return 0;
 
 	struct process_state *process = current_process(&pid);
-	const struct sock *sk = process ? socket_of(call.fd) : NULL;
+	const struct sock *sk = process ? socket_of(finished.call.fd) : NULL;
 
 	if (sk)
-		on_call((struct call_socket){ sk }, &call, result, process, pid);
+		on_call(sk, false, process, pid, &finished);
 	return 0;
 }
 

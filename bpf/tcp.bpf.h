@@ -204,8 +204,8 @@ static __always_inline void on_listening(const struct port_key *port,
 	push(&record, sizeof(record));
 }
 
-static __always_inline void follow_state(const struct sock *sk, const struct tcp_sock *tp,
-					 int old_state, int new_state)
+static __noinline int follow_state(const struct sock *sk, const struct tcp_sock *tp, int old_state,
+				   int new_state)
 {
 	struct port_key port = local_port(sk, tp);
 	__u32 pid;
@@ -219,12 +219,12 @@ static __always_inline void follow_state(const struct sock *sk, const struct tcp
 		const __u32 *server = bpf_map_lookup_elem(&ports, &port);
 
 		if (!server)
-			return;
+			return 0;
 
 		struct socket_state *state = add_socket(sk, tcp_identity(sk, tp), true, *server);
 
 		if (!state)
-			return;
+			return 0;
 		state->fresh = true;
 		state->first_seqs[0] = tp->rcv_nxt;
 		state->first_seqs[1] = tp->write_seq;
@@ -233,4 +233,5 @@ static __always_inline void follow_state(const struct sock *sk, const struct tcp
 		   new_state == TCP_LAST_ACK || new_state == TCP_CLOSE) {
 		on_closing(sk, tp, new_state);
 	}
+	return 0;
 }

@@ -29,6 +29,18 @@ mkfifo /input; LD_LIBRARY_PATH=/mock MOCK_REAL_CUPTI=/mock/real.so \\
 until [ -s /ready ]; do sleep 1; done
 ttft attach $! --gpu --probes none --duration 1s 3>&-; exec 3>&-; wait $!; echo "VICTIM $?"
 """
+# BusyBox's nc, under a title of vLLM's, asks a server that answers after a second.
+CALL_A_SERVICE = r"""
+busybox httpd -f -p 127.0.0.1:81 -h /www & service=$!
+until netstat -ltn | grep -q :81; do sleep 0.1; done
+mkdir VLLM::; ln -s /bin/busybox VLLM::/nc; mkfifo /question
+VLLM::/nc 127.0.0.1 81 </question >/dev/null & caller=$!; exec 4>/question
+: >/log; ttft attach $caller -w /waits.ttft >/dev/null 2>>/log 4>&- & tracer=$!
+until grep -q '^ttft: ' /log; do sleep 0.2; done
+printf 'GET /cgi-bin/generate HTTP/1.0\r\n\r\n' >&4; sleep 3; exec 4>&-
+wait $tracer; kill $service
+ttft report /waits.ttft --format perfetto | strings | grep 'slept on'
+"""
 
 
 def output(command, **options):
@@ -96,13 +108,14 @@ def boot(folder, suite, architecture, script):
 @pytest.mark.parametrize("suite", ["bookworm", "trixie", "sid"])
 def test_a_request_is_traced(tmp_path, suite, architecture):
     """With --profile, so that every BPF program meets the verifier."""
-    script = f"OPTIONS='--verbose --profile'{httpd.TRACE_A_REQUEST}"
+    script = f"OPTIONS='--verbose --profile'{httpd.TRACE_A_REQUEST}{CALL_A_SERVICE}"
     script += LOAD_THE_AGENT if architecture == "amd64" else ""
     version, console = boot(tmp_path, suite, architecture, script)
     results = httpd.check_the_request(console)
     (run,) = results["runs"]
     assert run["probes"] == ("sys_exit" if version < (6, 3) else "tracepoint")
     assert results["profile"], re.findall(r"^ttft: .*", console, re.M)
+    assert "the engine slept on 127.0.0.1:81" in console, console[-5000:]
     if architecture == "amd64":
         assert "GPU kernels are on" in console, console[-5000:]
         assert "VICTIM 0" in console, console[-5000:]

@@ -146,6 +146,7 @@ def test_a_kv_cache_that_is_fetched_inside_the_step(tmp_path, vllm, how):
         (row,) = explain(trace, record["id"])["services"]
         assert (row["waiter"], row["peer"]) == ("engine", store.peer)
         assert 318 < row["waited_ms"] <= max(true_ms)
+    assert check_finding(trace, "engine", store)["requests"] == 6
 
 
 @pytest.mark.parametrize("how", ["batched", "background"])
