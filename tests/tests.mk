@@ -10,7 +10,7 @@ BUILD_QUIETLY = $(MAKE) --no-print-directory -s -j$$(nproc)
 UNIT_SOURCES := $(wildcard tests/unit/*.c)
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/obj/%.o)
 FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/fuzz/*.c))
-BENCH_PROGRAMS := build/bench/sends build/bench/streams build/bench/outbound
+BENCH_PROGRAMS := build/bench/sends build/bench/streams build/bench/outbound build/bench/prompts
 
 .PHONY: mocks mock-gpu mock-trtllm demo unit test test-engines test-full test-tools test-programs \
 	run-units run-suite coverage compile_commands.json check-releases fuzz lint bench gpu-check gpu-kit \
@@ -61,11 +61,15 @@ $(MOCKS)/layout.checked: tests/fakes/gpu/layout.c tests/fakes/gpu/records.h cupt
 		$(CC) $(LOADED_FLAGS) -isystem $$headers -fsyntax-only $< || exit; done
 	@touch $@
 
+build/bench/prompts: $(BUILD)/obj/tests/bench/prompts.o $(filter-out %/cli/main.o,$(OBJECTS))
+	@mkdir -p $(@D)
+	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES) $(GLIBC)
+
 build/bench/%: tests/bench/%.c tests/bench/load.h
 	@mkdir -p $(@D)
 	@$(CC) $(LOADED_FLAGS) -o $@ $< -lbpf
 
--include $(UNIT_OBJECTS:.o=.d) $(FUZZ_OBJECTS:.o=.d)
+-include $(UNIT_OBJECTS:.o=.d) $(FUZZ_OBJECTS:.o=.d) $(BUILD)/obj/tests/bench/prompts.d
 
 demo:
 	@scripts/setup.sh install demo
@@ -160,12 +164,12 @@ lint:
 	@USER_FLAGS='$(subst ',,$(filter-out $(TUNING),$(USER_FLAGS))) -isystem $(CUPTI)/13.1/include -DREAL_CUPTI_PATH=""' \
 		BPF_FLAGS='$(BPF_FLAGS)' scripts/lint.sh
 
-BENCHES ?= sends outbound collector vllm calls tls profile agent report whatif joins client
+BENCHES ?= sends outbound collector prompts vllm calls tls profile agent report whatif joins client
 bench:
 	@scripts/setup.sh install test bench
 	@scripts/install-cupti.sh
-	@$(if $(filter vllm predictions,$(BENCHES)),scripts/install-engine.sh vllm)
-	@$(if $(filter predictions,$(BENCHES)),scripts/install-engine.sh llama.cpp)
+	@$(if $(filter vllm predictions cache,$(BENCHES)),scripts/install-engine.sh vllm)
+	@$(if $(filter predictions cache,$(BENCHES)),scripts/install-engine.sh llama.cpp)
 	@$(BUILD_QUIETLY) all mocks $(BENCH_PROGRAMS)
 	@for name in $(BENCHES); do \
 		PYTHONPATH=tests TTFT_BINARY=$(abspath $(BUILD))/ttft $(PYTHON) -m bench.$$name || exit; done

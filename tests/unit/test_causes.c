@@ -2,7 +2,6 @@
 #include "diagnose/cause_table.h"
 #include "tests/unit/rig_events.h"
 #include "timeline/history/intervals.h"
-#include "wire/api/repeats.h"
 
 TEST(every_cause_has_a_complete_row_and_a_priority_of_its_own)
 {
@@ -156,27 +155,4 @@ TEST(intervals_are_found_by_time_after_the_ring_has_wrapped)
 	assert_int_equal(interval_log_at(&interval_log, count - MAX_INTERVALS + 1)->until_ns,
 			 10 * (count - MAX_INTERVALS + 1));
 	buffer_free(&interval_log.ring);
-}
-
-static int64_t repeated_bytes(struct repeats *repeats, const char *body, size_t size, size_t piece)
-{
-	struct repeat repeat = {};
-
-	for (size_t at = 0; at < size; at += piece)
-		repeat_feed(repeats, &repeat, body + at, MIN(piece, size - at));
-	return repeat.repeated_bytes;
-}
-
-TEST(a_repeated_start_is_measured_however_the_body_is_cut)
-{
-	static struct repeats repeats;
-	static char body[20000];
-
-	assert_int_equal(repeated_bytes(&repeats, body, sizeof(body), sizeof(body)), 0);
-	for (size_t piece = 1; piece < 10000; piece *= 7) {
-		body[9000]++;
-		assert_in_range(repeated_bytes(&repeats, body, sizeof(body), piece), 8000, 9000);
-	}
-	body[0]++;
-	assert_int_equal(repeated_bytes(&repeats, body, sizeof(body), 100), 0);
 }

@@ -60,7 +60,7 @@ static char *decode(const char *sample, size_t piece_bytes, unsigned int seed)
 			 write ? "requests" : "outputs");
 
 		struct buffer bytes = unit_read_file(path);
-		void *channel = channels.open(channels.context, &sink, write);
+		void *channel = channels.open(channels.context, &sink, write, NULL);
 
 		for (int i = 0; seed && i < 2; i++)
 			bytes.data[rand_r(&seed) % MIN(bytes.size, 2000)] = (char)rand_r(&seed);

@@ -33,7 +33,7 @@ static struct seen decode(bool write, const char *data, size_t size, size_t piec
 	struct event_sink sink = { watch, &seen };
 	struct lru_map remembered = {};
 	struct channel_reader channels = engine_channels(&remembered);
-	void *channel = channels.open(channels.context, &sink, 1);
+	void *channel = channels.open(channels.context, &sink, 1, NULL);
 
 	for (size_t at = 0; at < size; at += piece_bytes)
 		channels.feed(channel, write, data + at, MIN(piece_bytes, size - at), 1);

@@ -82,6 +82,7 @@ void summary_add(struct summary *summary, const struct record *record)
 	summary->without_http += record->has_no_http;
 	summary->unsplit[record->unsplit_reason]++;
 	handovers_add(&summary->handovers, record);
+	cache_totals_add(&summary->cache, record);
 	findings_add(&summary->findings, record);
 	workload_add(&summary->workloads[record->side], record);
 	if (known(number[F_TTFT]) && record->side == SIDE_CLIENT) {

@@ -1,6 +1,7 @@
 /* Statistics over records. All zeros is an empty summary. */
 #pragma once
 
+#include "analysis/cache.h"
 #include "analysis/handovers.h"
 #include "analysis/statistics.h"
 #include "analysis/workload.h"
@@ -55,6 +56,7 @@ struct summary {
 	struct workload workloads[SIDES];
 	struct findings findings;
 	struct handovers handovers;
+	struct cache_totals cache;
 	int64_t served, from_loopback,
 		without_http; /* records of servers, and two subsets of them */
 	int64_t unsplit[UNSPLIT_REASONS];

@@ -23,6 +23,7 @@ static const struct {
 	[F_JOIN] = { join_names, JOINS },
 	[F_MATCH] = { matches, ARRAY_SIZE(matches) },
 	[F_BINDING_LIMIT] = { binding_names, BINDINGS },
+	[F_CACHE_MISS_REASON] = { miss_names, MISS_REASONS },
 	[F_GPU_SOURCE] = { gpu_sources, ARRAY_SIZE(gpu_sources) },
 };
 

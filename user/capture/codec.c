@@ -21,6 +21,10 @@ struct field {
 #define TEXT(member) { FIELD_TEXT, offsetof(struct event, member) }
 #define NAME(member) { FIELD_NAME, offsetof(struct event, member) }
 #define BYTES(member) { FIELD_BYTES, offsetof(struct event, member) }
+#define PROMPT_MATCH INT(prompt.match.number), INT(prompt.match.length), \
+	INT(prompt.match.parent), INT(prompt.match.shared), INT(prompt.match.repeated), \
+	INT(prompt.match.steady), INT(prompt.match.like), INT(prompt.match.alike), \
+	INT(prompt.match.has_new_salt), INT(prompt.match.skips_cache)
 #define KIND(...) ((const struct field[]){ __VA_ARGS__ __VA_OPT__(,) { FIELD_END, 0 } })
 
 /* The order of the fields is the file format: add only at the end of a row. */
@@ -43,6 +47,7 @@ static const struct field *const layouts[EVENT_KINDS] = {
 		INT(load.shared_prefix_tokens), INT(load.seed), INT(load.is_replay)),
 	[EVENT_PIECE] = KIND(INT(piece.series), INT(piece.number), INT(piece.checkpoint_events)),
 	[EVENT_SETTING] = KIND(NAME(setting.name), INT(setting.value)),
+	[EVENT_CACHE_RESET] = KIND(),
 
 	[EVENT_REQUEST] = KIND(INT(exchange), INT(pid), TEXT(request.peer), TEXT(request.path),
 		TEXT(request.request_id), TEXT(request.trace_id), INT(request.tcp),
@@ -66,6 +71,7 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_SET_UP] = KIND(INT(exchange), INT(set_up.planned_ns), INT(set_up.dns_ns),
 		INT(set_up.connect_ns), INT(set_up.tls_ns), INT(set_up.asked_prompt_tokens)),
 	[EVENT_STALLED] = KIND(INT(exchange)),
+	[EVENT_BODY_PROMPT] = KIND(INT(exchange), PROMPT_MATCH),
 
 	[EVENT_CHANNEL] = KIND(INT(pid), NAME(channel.engine)),
 	[EVENT_CHANNEL_LOST] = KIND(INT(pid)),
@@ -88,6 +94,7 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_ITERATION] = KIND(INT(pid), INT(iteration.rank), INT(iteration.stamp_ns),
 		INT(iteration.prompt_tokens), INT(iteration.decode_tokens), INT(iteration.gpu_ns),
 		INT(iteration.prompts), INT(iteration.decodes)),
+	[EVENT_JOB_PROMPT] = KIND(INT(pid), NAME(prompt.id), PROMPT_MATCH),
 
 	[EVENT_GPU_STATE] = KIND(INT(pid), INT(gpu_state.state), INT(gpu_state.since_ns),
 		INT(gpu_state.rank), INT(gpu_state.cupti_version)),

@@ -35,6 +35,7 @@ enum event_kind {
 	EVENT_LOAD,	 /* the load that ttft bench was asked to send */
 	EVENT_PIECE,	 /* starts each file of a rotated capture: see checkpoint.h */
 	EVENT_SETTING,	 /* a limit that the server's options give: see engine/limits.h */
+	EVENT_CACHE_RESET, /* the server answered a call to empty its prefix cache */
 
 	/*
 	 * HTTP. These set `exchange`. The comments speak of a server: at a client, "read" means
@@ -52,7 +53,8 @@ enum event_kind {
 	EVENT_LEFT,	    /* the client closed or reset the connection */
 	EVENT_END,	    /* the exchange is over */
 	EVENT_SET_UP,	    /* what ttft bench did before it sent the first byte */
-	EVENT_STALLED, /* ttft bench itself stalled, so it may have read the first token late */
+	EVENT_STALLED,	   /* ttft bench itself stalled, so it may have read the first token late */
+	EVENT_BODY_PROMPT, /* prompt: how the body's prompt compares with earlier ones, in bytes */
 
 	/* The engine. These set `pid` to the process whose channel or calls showed them. */
 	EVENT_CHANNEL = 32, /* this process's engine messages or calls are now understood */
@@ -64,6 +66,7 @@ enum event_kind {
 	EVENT_OUTPUT,	    /* a step gave a job tokens, or finished the job */
 	EVENT_STEP_COUNTS,  /* more statistics of the step that has the same stamp */
 	EVENT_ITERATION,    /* the engine's own record of the work in one step */
+	EVENT_JOB_PROMPT,   /* prompt: how a job's prompt compares with earlier ones, in tokens */
 
 	/* The GPU. These set `pid` to the agent's process, and are dated when collected. */
 	EVENT_GPU_STATE = 48, /* whether the process's GPU work is being traced */
@@ -172,6 +175,22 @@ struct piece {
 	int64_t checkpoint_events; /* how many of the next events are the checkpoint */
 };
 
+/*
+ * How a prompt compares with those before it: see wire/prompt/index.h. A server's prompts are
+ * numbered from 1, and 0 stands for none.
+ */
+struct prompt_match {
+	int64_t number, length;
+	int64_t parent,
+		shared; /* the earlier prompt with the longest common prefix, and that length */
+	/*
+	 * How much of the rest earlier prompts had somewhere, and two parts of that which
+	 * wire/prompt/passages.h explains. `like` is the prompt that had most of it.
+	 */
+	int64_t repeated, steady, like, alike;
+	int64_t has_new_salt, skips_cache; /* 1 or 0 */
+};
+
 struct bytes {
 	const char *data;
 	size_t size;
@@ -250,7 +269,8 @@ struct event {
 			int64_t received_ns, held_back_ns, bytes, stream;
 			const char *model, *request_id; /* from the body */
 			int64_t thread;			/* that read the request */
-			/* The prefix that the body shares with an earlier one. */
+			/* Only in older captures: the prefix that it shares with an earlier body.
+			 */
 			int64_t repeated_bytes;
 		} read;
 		struct {
@@ -297,6 +317,10 @@ struct event {
 			/* The id that the other server of a disaggregated request has too. */
 			const char *shared_id;
 		} submit;
+		struct {
+			const char *id; /* of the job, in EVENT_JOB_PROMPT */
+			struct prompt_match match;
+		} prompt;
 		struct {
 			const char *id;
 		} abort;

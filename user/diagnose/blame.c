@@ -53,6 +53,8 @@ static int64_t discounted_ns(const struct blame blames[CAUSES], enum cause cause
 
 	for (enum cause other = 0; other < CAUSES && discounted_by & BY_SLOW_STEPS; other++)
 		ns -= blames[other].slow_steps_ns;
+	if (discounted_by & BY_CACHE_MISSES)
+		ns -= blames[CAUSE_CACHE_MISSES].cache.waited_ns;
 	if (discounted_by & BY_THROTTLING && throttled_share > 0)
 		ns = (int64_t)((double)ns * (1 - throttled_share));
 	return ns;

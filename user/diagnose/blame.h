@@ -41,6 +41,7 @@
 	X(prompt_tokens) \
 	X(repeated_tokens) \
 	X(cached_tokens) \
+	X(diverged_at_token) \
 	X(request_bytes) \
 	X(calls) \
 	X(slow_steps) \
@@ -52,22 +53,31 @@
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration */
 #define AS_BLAME_MEMBER(name) int64_t name;
 
+struct cache_evidence {
+	struct cache_miss miss;
+	char evictor_id[RECORD_ID_BYTES]; /* or "" */
+	bool is_own;	   /* if not, the miss is that of a request that it waited for */
+	int64_t waited_ns; /* the part of the cost that it spent in the queue */
+};
+
 struct blame {
 	enum cause cause;
+	bool may_be_warm_up;	       /* a healthy server has a few of these when it starts */
 	bool blocker_tokens_are_guess; /* estimated from the size of the request's body */
 	int64_t ns;		       /* an estimate of what the cause cost the request */
 	/* The same for all requests that one stall, long prompt or compilation delayed; or 0. */
 	int64_t occasion;
 	int64_t from_ns, until_ns; /* the stall, on the clock of the events; or UNKNOWN */
-	/* The compiler, the path of the HTTP call, or the reason for the deferral; or "". */
+	/* The compiler, the HTTP call's path, or the reason for a deferral or a miss; or "". */
 	char name[INTERVAL_NAME_BYTES];
 	char peer[PEER_BYTES];		  /* the service that was waited for, or "" */
 	char blocker_id[RECORD_ID_BYTES]; /* of the request that is most to blame, or "" */
 	BLAME_FIGURES(AS_BLAME_MEMBER)
-	int64_t slow_steps_ns;	/* the part of ns that the engine's steps lost */
-	enum cause reason;	/* for CAUSE_STREAMS_STALLED: what stalled the stream */
-	double throttled_share; /* of the wait. Only CAUSE_THROTTLED sets this. */
-	enum binding binding;	/* of the request's wait, even if it has no cause */
+	int64_t slow_steps_ns;	     /* the part of ns that the engine's steps lost */
+	enum cause reason;	     /* for CAUSE_STREAMS_STALLED: what stalled the stream */
+	double throttled_share;	     /* of the wait. Only CAUSE_THROTTLED sets this. */
+	enum binding binding;	     /* of the request's wait, even if it has no cause */
+	struct cache_evidence cache; /* only CAUSE_CACHE_MISSES sets this */
 };
 
 /* A blame with no cost, and unknown figures. */

@@ -8,8 +8,9 @@
 
 /* Deeper causes, whose cost is taken out of the causes that they make look worse. */
 enum discount {
-	BY_SLOW_STEPS = 1 << 0, /* the time that slow steps cost is subtracted */
-	BY_THROTTLING = 1 << 1, /* the cost shrinks by the share of the time that was throttled */
+	BY_SLOW_STEPS = 1 << 0,	  /* the time that slow steps cost is subtracted */
+	BY_THROTTLING = 1 << 1,	  /* the cost shrinks by the share of the time that was throttled */
+	BY_CACHE_MISSES = 1 << 2, /* the wait behind other requests' misses is subtracted */
 };
 
 struct advice {

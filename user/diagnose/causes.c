@@ -10,6 +10,7 @@
 #include "diagnose/measure/model_loading.h"
 #include "diagnose/measure/slow_steps.h"
 #include "diagnose/stream_stalls.h"
+#include "diagnose/measure/cache.h"
 
 #define SEE_STACK "speed up the code in the stack that 'ttft explain' shows"
 
@@ -120,14 +121,6 @@ static void advise_deferred(struct advice *advice, const struct blame *blame)
 			(struct advice){ SETTING_LORAS, "route each adapter to its own replicas" };
 }
 
-static void word_cache_misses(char to[SENTENCE_BYTES], const struct blame *blame)
-{
-	sentence_add(to,
-		     "recomputing a prefix: about %" PRId64 " of its %" PRId64
-		     " prompt tokens had been sent before, but %" PRId64 " were cached",
-		     blame->repeated_tokens, blame->prompt_tokens, blame->cached_tokens);
-}
-
 static void word_compiling(char to[SENTENCE_BYTES], const struct blame *blame)
 {
 	sentence_add(to, "to a step in which the server ran %s", blame->name);
@@ -177,7 +170,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.title = "The engine was saturated",
 		.priority = 10,
 		.least_ns = NOTICEABLE_NS,
-		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING,
+		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING | BY_CACHE_MISSES,
 		.measure = measure_queue,
 		.needs_engine = true,
 		.word_evidence = word_queue,
@@ -199,7 +192,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.title = "The KV cache was full",
 		.priority = 30,
 		.least_ns = NOTICEABLE_NS,
-		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING,
+		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING | BY_CACHE_MISSES,
 		.word_evidence = word_kv_cache,
 		.advice = { SETTING_KV_CACHE, "add replicas, or cap the context length" },
 		.refine_advice = advise_kv_cache,
@@ -210,7 +203,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.title = "Long prompts blocked short ones",
 		.priority = 40,
 		.least_ns = NOTICEABLE_NS,
-		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING,
+		.discounted_by = BY_SLOW_STEPS | BY_THROTTLING | BY_CACHE_MISSES,
 		.word_evidence = word_long_prompts,
 		.advice = { SETTING_NONE, "send long prompts to replicas of their own" },
 		.refine_advice = advise_on_limit,
@@ -262,6 +255,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.word_evidence = word_cache_misses,
 		.advice = { SETTING_PREFIX_CACHE,
 			"give the cache more room, or send this replica fewer distinct prefixes" },
+		.refine_advice = advise_cache_misses,
 	},
 	[CAUSE_GPU_IDLE] = {
 		.id = "gpu_idle",

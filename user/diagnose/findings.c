@@ -34,6 +34,7 @@ static void add_blame(struct findings *findings, const struct record *record,
 	finding->cause = blame->cause;
 	finding->requests++;
 	finding->gave_up += !known(record->number[F_TTFT]);
+	finding->warm_ups += blame->may_be_warm_up;
 	finding->total_us += blame->ns / NS_PER_US;
 	add_occasion(&finding->occasions, blame->occasion);
 	if (blame->ns <= finding->worst.ns)
@@ -104,7 +105,7 @@ size_t findings_rank(const struct findings *findings, const struct finding *rank
 
 	for (const struct finding *finding = findings->by_cause;
 	     finding < findings->by_cause + RECORD_CAUSES; finding++) {
-		if ((finding->share < LEAST_SHARE &&
+		if (((finding->share < LEAST_SHARE || finding->warm_ups == finding->requests) &&
 		     finding->requests * LEAST_ONE_IN <= findings->requests) ||
 		    is_refuted(findings, finding))
 			continue;

@@ -3,7 +3,8 @@
  *
  * Each request adds its own cause, if it has one. A cause becomes a finding in one of two ways:
  * - It makes up 15% of the summed TTFT of the slowest 1% of the requests, of the slowest 5%, or of
- *   all. So one spike, a long tail and a delay to every request are all caught.
+ *   all. So one spike, a long tail and a delay to every request are all caught. A server's
+ *   warm-up does not count.
  * - It is the cause of more than a tenth of the requests. This is needed because the slowest
  *   requests may only have long prompts, and so hide what delayed the others.
  *
@@ -24,6 +25,7 @@ struct finding {
 	enum cause cause;
 	int64_t requests, total_us; /* the requests with this cause, and their summed cost */
 	int64_t gave_up;	    /* how many of them got no token */
+	int64_t warm_ups;	    /* those of them whose blame has may_be_warm_up */
 	struct buffer occasions;    /* int64_t: the distinct values of blame.occasion */
 	/* The cause's largest share of the summed TTFT, and among which slowest requests. */
 	double share;

@@ -14,6 +14,7 @@ struct direction {
 struct channel {
 	const struct event_sink *sink;
 	struct lru_map *remembered;
+	struct prompt_index *prompts;
 	const struct engine *engine;
 	int pid;
 	bool warned;
@@ -44,6 +45,7 @@ static bool recognise(void *context, const struct zmtp_message *message, bool wh
 							   .pid = channel->pid,
 							   .channel.engine = (*engine)->name });
 	channel->engine = *engine;
+	direction->stream.wants_attachments = direction->write && (*engine)->decode_attachment;
 	/* Jobs submitted since the gap began may have lost outputs too, so report it again. */
 	if (direction->interrupted)
 		send_lost(channel, message->time_ns);
@@ -51,16 +53,32 @@ static bool recognise(void *context, const struct zmtp_message *message, bool wh
 	return true;
 }
 
-static void take(void *context, const struct zmtp_message *message)
+static struct origin origin_of(const struct channel *channel, const struct zmtp_message *message)
 {
-	const struct direction *direction = context;
-	struct channel *channel = direction->channel;
-	struct origin origin = {
+	return (struct origin){
 		.sink = channel->sink,
 		.remembered = channel->remembered,
 		.pid = channel->pid,
 		.time_ns = message->time_ns,
+		.prompts = channel->prompts,
 	};
+}
+
+static void take_attachment(void *context, const struct zmtp_message *message, const char *data,
+			    size_t size)
+{
+	const struct channel *channel = ((const struct direction *)context)->channel;
+	struct origin origin = origin_of(channel, message);
+
+	if (channel->engine->decode_attachment)
+		channel->engine->decode_attachment(message, (struct bytes){ data, size }, &origin);
+}
+
+static void take(void *context, const struct zmtp_message *message)
+{
+	const struct direction *direction = context;
+	struct channel *channel = direction->channel;
+	struct origin origin = origin_of(channel, message);
 	int error = channel->engine->decode(direction->write, message, &origin);
 
 	if (!error)
@@ -84,17 +102,20 @@ static void missed(void *context, int64_t time_ns)
 	send_lost(direction->channel, time_ns);
 }
 
-static void *open_channel(void *remembered, const struct event_sink *sink, int pid)
+static void *open_channel(void *remembered, const struct event_sink *sink, int pid,
+			  struct prompt_index *prompts)
 {
 	static const struct zmtp_handler handler = {
 		.recognise = recognise,
 		.take = take,
+		.take_attachment = take_attachment,
 		.missed = missed,
 	};
 	struct channel *channel = xzalloc(sizeof(*channel));
 
 	channel->sink = sink;
 	channel->remembered = remembered;
+	channel->prompts = prompts;
 	channel->pid = pid;
 	for (int write = 0; write < 2; write++) {
 		struct direction *direction = &channel->directions[write];
@@ -141,7 +162,8 @@ static size_t held_bytes(const void *context)
 {
 	const struct direction *directions = ((const struct channel *)context)->directions;
 
-	return directions[0].stream.pending.capacity + directions[1].stream.pending.capacity;
+	return directions[0].stream.pending.capacity + directions[1].stream.pending.capacity +
+	       directions[1].stream.awaiting.size;
 }
 
 struct channel_reader engine_channels(struct lru_map *remembered)

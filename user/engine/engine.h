@@ -51,6 +51,7 @@ struct origin {
 	struct lru_map *remembered;    /* for whatever the engine's code keeps between messages */
 	int pid;
 	int64_t time_ns;
+	struct prompt_index *prompts; /* for a message's token ids, or NULL */
 };
 
 /* These send an event with the origin's pid and time. */
@@ -154,7 +155,9 @@ enum setting {
 	SETTING_SEQUENCES,     /* run more requests at once */
 	SETTING_BALANCE,       /* spread requests evenly over ranks */
 	SETTING_KV_CACHE,      /* make room in the KV cache */
-	SETTING_PREFIX_CACHE,  /* reuse more prefixes */
+	SETTING_PREFIX_CACHE,  /* turn prefix caching on */
+	SETTING_PREFIX_ROOM,   /* keep more prefixes */
+	SETTING_SHARING,       /* let requests that run together share a prefix */
 	SETTING_GRAPHS,	       /* use CUDA graphs */
 	SETTING_LORAS,	       /* hold more LoRA adapters at once */
 	SETTING_FRONT_ENDS,    /* handle HTTP with more processes or threads */
@@ -204,8 +207,8 @@ struct engine {
 
 	/*
 	 * The engine channel. write is true for a message that the front end wrote. A message's
-	 * body is one ZeroMQ frame. A one-byte frame before the body becomes its tag, and any
-	 * frames after the body are dropped.
+	 * body is one ZeroMQ frame. A one-byte frame before the body becomes its tag, and the
+	 * frame after the body is its attachment.
 	 *
 	 * recognise() finds where messages start, so it is offered arbitrary bytes from any socket.
 	 * It first sees at most ZMTP_GLIMPSE_BYTES of a body, with whole false, and says whether
@@ -218,6 +221,9 @@ struct engine {
 	 * the message has an unknown layout, or -E2BIG if the message is past a limit.
 	 */
 	int (*decode)(bool write, const struct zmtp_message *message, const struct origin *origin);
+	/* Takes a written message again, with its attachment. This function may be NULL. */
+	void (*decode_attachment)(const struct zmtp_message *message, struct bytes attachment,
+				  const struct origin *origin);
 	/*
 	 * The uprobes. With no engine channel they go on the front end. With one they go on the
 	 * back end at its other end, and a process counts as a front end or a back end only if it

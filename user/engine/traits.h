@@ -70,4 +70,7 @@ struct engine_traits {
 	bool delays_unstreamed_outputs;
 	/* The server may write nothing at all for a first output that has no text. */
 	bool may_skip_empty_outputs;
+
+	/* Each slot keeps its own last prompt, which a job in another slot cannot use. */
+	bool caches_by_slot;
 };

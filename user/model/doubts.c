@@ -95,13 +95,15 @@ static void doubt_scenario(struct prediction *prediction, const struct model *mo
 	const struct scheduler scheduler = scenario_scheduler(model, scenario);
 	int32_t context = limit_or(&scenario->set, LIMIT_CONTEXT,
 				   limit_or(&model->limits, LIMIT_CONTEXT, NO_LIMIT));
+	double notable_tokens = NOTABLE_CACHE_HITS * traffic->prompt_tokens;
 
 	if (scenario->load > prediction->capacity)
 		DOUBT(prediction, DOUBT_OVERLOADED,
 		      "requests arrive faster than the server can start them, so a longer run would wait longer still");
-	if (traffic->repeated_tokens > NOTABLE_CACHE_HITS * traffic->prompt_tokens &&
-	    (scheduler.cache_tokens != model->scheduler.cache_tokens ||
-	     (scenario->replicas && scenario->replicas != traffic->replicas)))
+	if ((traffic->repeated_tokens > notable_tokens && scenario->replicas &&
+	     scenario->replicas != traffic->replicas) ||
+	    (traffic->uncompared_tokens > notable_tokens &&
+	     scheduler.cache_tokens != model->scheduler.cache_tokens))
 		DOUBT(prediction, DOUBT_CACHE_HITS,
 		      "%.0f%% of prompt tokens repeat an earlier prompt, and this change could alter how many are cached, but the model keeps the hits as they were",
 		      100 * traffic->repeated_tokens / traffic->prompt_tokens);

@@ -75,13 +75,6 @@ static void describe_job(struct recorded_job *copy, const struct request_context
 		steps_stamp_of(steps, job->rank, job->last.stamp_ns) - steps->clock_offset_ns;
 }
 
-static int32_t repeated_tokens(const struct record *record, int32_t prompt_tokens)
-{
-	double bytes = (double)MAX(record->number[F_REQUEST_BYTES], 1);
-
-	return (int32_t)(prompt_tokens * MIN((double)record->context->repeated_bytes / bytes, 1));
-}
-
 /* job is NULL for a request that was not seen to reach the engine. */
 static void add_job(struct recording *recording, const struct record *record, const struct job *job,
 		    bool is_counted)
@@ -100,7 +93,11 @@ static void add_job(struct recording *recording, const struct record *record, co
 	if (job) {
 		describe_job(&copy, record->context, job);
 		copy.repeated_tokens =
-			MAX(repeated_tokens(record, copy.prompt_tokens), copy.cached_tokens);
+			MAX(MIN(record->miss.shared, copy.prompt_tokens), copy.cached_tokens);
+		copy.is_compared = record->miss.is_compared;
+		if (job->prompt_number ? job->prompt_number == record->miss.number :
+					 !job->next_in_group)
+			memcpy(copy.reuses, record->miss.reuses, sizeof(copy.reuses));
 		recording->has_other_waits |= job->deferral || job->role == JOB_PREFILL;
 	}
 	if (job && job->outputs)

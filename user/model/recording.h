@@ -31,6 +31,8 @@ struct recorded_job {
 	int32_t outputs;	 /* the steps that gave it a token */
 	int32_t rank;
 	bool was_preempted, passed_filter;
+	bool is_compared; /* its prompt was, so its reuses are known */
+	struct reuse reuses[MAX_REUSES];
 };
 
 struct recorded_step {

@@ -2,6 +2,7 @@
 #include "model/traffic.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "model/select.h"
 
@@ -38,6 +39,7 @@ static void add_job(struct traffic *traffic, const struct recorded_job *job, int
 		.replica = traffic->replicas,
 	};
 
+	memcpy(added.reuses, job->reuses, sizeof(added.reuses));
 	for (enum metric metric = 0; metric < METRICS; metric++)
 		added.observed_us[metric] = has_figures ? job->observed_us[metric] : UNKNOWN;
 	if (has_figures)
@@ -51,6 +53,7 @@ static void add_job(struct traffic *traffic, const struct recorded_job *job, int
 		MAX(traffic->longest_tokens, job->prompt_tokens + job->output_tokens);
 	traffic->prompt_tokens += job->prompt_tokens;
 	traffic->repeated_tokens += job->repeated_tokens;
+	traffic->uncompared_tokens += job->is_compared ? 0 : job->repeated_tokens;
 }
 
 void traffic_add(struct traffic *traffic, const struct recording *recording, int32_t rank,

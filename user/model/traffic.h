@@ -15,6 +15,7 @@ struct traffic_job {
 	int64_t overhead_ns;  /* the part of its TTFT that lay outside the engine */
 	int64_t observed_us[METRICS];
 	int32_t replica;
+	struct reuse reuses[MAX_REUSES];
 };
 
 /* All zeros is empty. */
@@ -30,6 +31,7 @@ struct traffic {
 	int64_t steps;		/* that were recorded */
 	int32_t longest_tokens; /* of a job's prompt and output together */
 	double prompt_tokens, repeated_tokens; /* summed */
+	double uncompared_tokens; /* the repeated tokens of jobs whose reuses are not known */
 };
 
 /*

@@ -84,6 +84,35 @@ struct scheduler scenario_scheduler(const struct model *model, const struct scen
 	return scheduler;
 }
 
+/* A larger cache only adds to the job's hits, and a smaller one only takes from them. */
+static int32_t cached_tokens_of(const struct model *model, const struct scheduler *scheduler,
+				const struct traffic_job *job)
+{
+	int32_t recorded = job->demand.cached_tokens;
+
+	if (scheduler->cache_tokens == model->scheduler.cache_tokens)
+		return recorded;
+
+	int32_t cached = MIN(reuses_cached_tokens(job->reuses, recorded, scheduler->cache_tokens),
+			     job->demand.prompt_tokens - 1);
+
+	if (cached == recorded)
+		return recorded;
+	cached -= cached % scheduler->block_tokens;
+	return scheduler->cache_tokens > model->scheduler.cache_tokens ? MAX(cached, recorded) :
+									 MIN(cached, recorded);
+}
+
+double scenario_hit_share(const struct model *model, const struct scenario *scenario)
+{
+	const struct scheduler scheduler = scenario_scheduler(model, scenario);
+	double cached_tokens = 0;
+
+	FOR_EACH_ITEM (const struct traffic_job, job, &model->traffic.jobs)
+		cached_tokens += cached_tokens_of(model, &scheduler, job);
+	return cached_tokens / model->traffic.prompt_tokens;
+}
+
 static size_t replica_of(const struct traffic *traffic, const struct scenario *scenario, size_t job)
 {
 	return scenario->replicas ? job % (size_t)scenario->replicas :
@@ -91,9 +120,10 @@ static size_t replica_of(const struct traffic *traffic, const struct scenario *s
 }
 
 /* `pace` multiplies each job's time of arrival. */
-static struct routing route(const struct traffic *traffic, const struct scenario *scenario,
-			    double pace)
+static struct routing route(const struct model *model, const struct scenario *scenario, double pace)
 {
+	const struct traffic *traffic = &model->traffic;
+	const struct scheduler scheduler = scenario_scheduler(model, scenario);
 	size_t count = traffic_count(traffic),
 	       replicas = (size_t)(scenario->replicas ?: traffic->replicas);
 	struct routing routing = { replicas, xzalloc((replicas + 2) * sizeof(size_t)),
@@ -112,6 +142,8 @@ static struct routing route(const struct traffic *traffic, const struct scenario
 
 		*demand = traffic_jobs(traffic)[job].demand;
 		demand->arrival_ns = (int64_t)MIN((double)demand->arrival_ns * pace, INT64_MAX / 4);
+		demand->cached_tokens =
+			cached_tokens_of(model, &scheduler, &traffic_jobs(traffic)[job]);
 		routing.origins[at] = (uint32_t)job;
 	}
 	return routing;
@@ -185,8 +217,7 @@ bool trial_run(const struct model *model, const struct scenario *scenario, doubl
 	unsigned short random[3] = { seed, seed, seed };
 	struct simulation simulation = { &scheduler, &model->cost, cost_scale,
 					 seed ? random : NULL };
-	struct routing routing =
-		route(traffic, scenario, traffic->clients ? 1 : 1 / scenario->load);
+	struct routing routing = route(model, scenario, traffic->clients ? 1 : 1 / scenario->load);
 	size_t clients = traffic->clients ?
 				 (size_t)MAX(lround((double)traffic->clients * scenario->load), 1) :
 				 0;
@@ -205,7 +236,7 @@ double trial_capacity(const struct model *model, const struct scenario *scenario
 {
 	const struct scheduler scheduler = scenario_scheduler(model, scenario);
 	struct simulation simulation = { &scheduler, &model->cost, 1 };
-	struct routing routing = route(&model->traffic, scenario, 0);
+	struct routing routing = route(model, scenario, 0);
 	bool is_done = simulate_all(model, &simulation, &routing, 0);
 	int64_t last_ns = 0;
 

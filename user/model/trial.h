@@ -54,6 +54,8 @@ bool figures_meet(const union figures *figures, const struct goals *goals);
 bool model_can_set(const struct model *model, enum limit limit);
 /* The scheduler with the scenario's settings. */
 struct scheduler scenario_scheduler(const struct model *model, const struct scenario *scenario);
+/* The share of all prompt tokens that the scenario's KV cache would have, or NAN. */
+double scenario_hit_share(const struct model *model, const struct scenario *scenario);
 /* A seed of 0 gives steps with no noise. Returns false if it takes far more steps than the run. */
 bool trial_run(const struct model *model, const struct scenario *scenario, double cost_scale,
 	       unsigned short seed, struct trial *trial);

@@ -265,9 +265,11 @@ static void update_intervals(struct jobs *jobs, const struct group *group)
 		job_interval_prolong(jobs, job);
 }
 
-void group_note_request(struct jobs *jobs, struct group *group, int64_t exchange, int64_t bytes)
+void group_note_request(struct jobs *jobs, struct group *group, int64_t exchange, int64_t bytes,
+			int64_t prompt_number)
 {
 	group->exchange = exchange;
+	group->prompt_number = prompt_number;
 	group->request_bytes = MAX(bytes, 0);
 	update_intervals(jobs, group);
 }

@@ -22,6 +22,7 @@ struct group {
 	int64_t submitted_ns;
 	int64_t exchange;	 /* of its request, or 0 */
 	int64_t request_bytes;	 /* of its request's body, or 0 */
+	int64_t prompt_number;	 /* of that body's prompt in the cache's history, or 0 */
 	int64_t left_ns;	 /* when its client left, or UNKNOWN */
 	int64_t first_output_ns; /* when any of its jobs first had a token, or UNKNOWN */
 	int64_t aborted_ns;	 /* UNKNOWN unless it was aborted while it was unclaimed */
@@ -65,7 +66,8 @@ void group_release(struct jobs *jobs, struct group *group);
 /* One of its jobs has had a first token. */
 void group_note_output(struct job_groups *groups, struct group *group, int64_t time_ns);
 void group_note_abort(struct group *group, int64_t time_ns);
-void group_note_request(struct jobs *jobs, struct group *group, int64_t exchange, int64_t bytes);
+void group_note_request(struct jobs *jobs, struct group *group, int64_t exchange, int64_t bytes,
+			int64_t prompt_number);
 /* Its client left at this time, so whatever the engine still does for it is wasted. */
 void group_abandon(struct jobs *jobs, struct group *group, int64_t left_ns);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <zlib.h>
 
+#include "timeline/cache/uses.h"
 #include "timeline/history/job_intervals.h"
 #include "timeline/inferred_steps.h"
 #include "timeline/join/join.h"
@@ -27,6 +28,7 @@ void jobs_free(struct jobs *jobs)
 	router_free(&jobs->router);
 	lru_map_free(&jobs->client_ids);
 	batches_free(&jobs->batches);
+	cache_history_free(&jobs->cache);
 	steps_free(&jobs->steps);
 	steps_free(&jobs->inferred_steps);
 }
@@ -97,6 +99,7 @@ void jobs_remove(struct jobs *jobs, struct job *job)
 	unindex(jobs, job);
 	starts_cancel(jobs, job);
 	work_drop(jobs, job);
+	cache_use_end_job(jobs, job);
 	gpu_time_release(job->gpu_time);
 	free(job->id);
 	free(job->finish_reason);
@@ -302,6 +305,7 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 		job->second_seen_ns = event->time_ns;
 	if (!job->outputs++)
 		take_first_output(jobs, job, event);
+	cache_use_output(jobs, job, event->output.tokens);
 }
 
 void jobs_take(struct jobs *jobs, const struct event *event)
@@ -334,9 +338,16 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		job->aborted_ns = event->time_ns;
 		if (!job->outputs)
 			work_drop(jobs, job);
+		cache_use_end_job(jobs, job);
+		break;
+	case EVENT_JOB_PROMPT:
+		if ((job = find(jobs, event->prompt.id)) && !job->prompt_number)
+			job->prompt_number =
+				cache_history_add(&jobs->cache, &event->prompt.match, UNKNOWN);
 		break;
 	case EVENT_STEP:
 		steps_add(&jobs->steps, event);
+		cache_history_take_step(&jobs->cache, event);
 		if (known(event->step.running))
 			work_take_step(jobs, &jobs->steps, event->step.rank, event->step.stamp_ns);
 		break;
@@ -356,6 +367,8 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		    inferred_steps_take(&jobs->inferred_steps, job, event))
 			work_take_step(jobs, &jobs->inferred_steps, 0, event->output.stamp_ns);
 		take_output(jobs, job, event);
+		if (job && job->finish_reason)
+			cache_use_end_job(jobs, job);
 		break;
 	default:
 		break;

@@ -9,6 +9,7 @@
 
 #include "timeline/batches.h"
 #include "timeline/history/calls.h"
+#include "timeline/cache/history.h"
 #include "timeline/history/intervals.h"
 #include "timeline/history/work.h"
 #include "timeline/job_groups.h"
@@ -37,6 +38,7 @@ struct job {
 	int64_t began_stamp_ns, prefilled_stamp_ns; /* from MARK_STARTED and MARK_PREFILLED */
 	bool began_is_guess;			    /* it is from MARK_MAYBE_STARTED */
 	int64_t prompt_tokens, cached_tokens, external_cached_tokens;
+	int64_t prompt_number; /* in the cache's history, or 0 */
 	int64_t tokens, preemptions, rank;
 	int64_t outputs; /* here and below, only those that have a token */
 	struct job_output first, last;
@@ -89,6 +91,7 @@ struct jobs {
 	struct steps inferred_steps; /* inferred_steps.c */
 	struct batches batches;
 	struct router router;
+	struct cache_history cache;
 	struct job *pending_starts;	   /* starts.c */
 	struct lru_map client_ids;	   /* join/join.c */
 	struct calls calls;		   /* history/calls.c */

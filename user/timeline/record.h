@@ -8,6 +8,7 @@
 #pragma once
 
 #include "capture/event.h"
+#include "timeline/cache/miss.h"
 #include "timeline/unsplit.h"
 
 enum field_kind {
@@ -96,7 +97,12 @@ enum field_kind {
 	X(ADAPTER, "adapter", TEXT) \
 	X(GPU_SOURCE, "gpu_source", TEXT) \
 	X(BINDING_LIMIT, "binding_limit", TEXT) \
-	X(STALLED, "stalled_ms", DURATION)
+	X(STALLED, "stalled_ms", DURATION) \
+	X(CACHE_MISS_REASON, "cache_miss_reason", TEXT) \
+	X(CACHE_MISS_TOKENS, "cache_miss_tokens", COUNT) \
+	X(CACHE_MISS, "cache_miss_ms", DURATION) \
+	X(DIVERGED_AT_TOKEN, "diverged_at_token", COUNT) \
+	X(EVICTED_BY, "evicted_by", TEXT)
 
 /* The fields that only the records of ttft compare have. */
 #define PAIR_FIELDS(X) \
@@ -152,6 +158,8 @@ struct record {
 	const char *shared_id;	/* the id that a prefill server and a decode server share */
 	enum serving_role role; /* or 0 */
 	enum unsplit_reason unsplit_reason;
+	struct cache_miss miss;
+	struct miss_wait miss_wait;
 	int64_t start_ns; /* start_time, on the clock of the events */
 	uint32_t run_id;
 	int64_t exchange, group;	       /* the ids by which intervals refer to it, or 0 */

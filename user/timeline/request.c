@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "timeline/cache/uses.h"
 
 const char *const serving_role_names[SERVING_ROLES] = { NULL, "both", "prefill", "decode" };
 
@@ -19,6 +20,7 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 		.header_id = xstrdup(event->request.request_id),
 		.trace_id = xstrdup(event->request.trace_id),
 		.parent_id = xstrdup(event->request.parent_id),
+		.port = MAX(event->request.port, 0),
 		.tcp = event->request.tcp == 1,
 		.is_client = event->request.is_client == 1,
 		.header_id_is_used = engines_use_id_header(event->request.path),
@@ -107,6 +109,7 @@ static void take_chunk(struct request *request, const struct event *event, struc
 		request->choice = event->chunk.choice;
 		request->awaits_transmit = !request->is_client;
 		join_at_first_token(request, jobs);
+		cache_use_start_request(jobs, request);
 	}
 	if (event->chunk.content == CONTENT_ANSWER && !known(request->first_answer_ns))
 		request->first_answer_ns = now_ns;
@@ -180,6 +183,11 @@ void request_take(struct request *request, const struct event *event, struct job
 		if (!request->is_client)
 			join_on_read(request, jobs);
 		break;
+	case EVENT_BODY_PROMPT:
+		if (!request->prompt_number)
+			request->prompt_number = cache_history_add(
+				&jobs->cache, &event->prompt.match, request->port);
+		break;
 	case EVENT_REPLY:
 		request->status = event->reply.status;
 		update(&request->stream, event->reply.stream);
@@ -235,6 +243,8 @@ void request_take(struct request *request, const struct event *event, struct job
 	case EVENT_END:
 		request->ended_ns = event->end.ended_ns > 0 ? event->end.ended_ns : event->time_ns;
 		request->ending = event->end.ending;
+		if (request->join.group || request->stream == 1)
+			cache_use_end_request(jobs, request);
 		break;
 	default:
 		break;

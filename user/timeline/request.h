@@ -18,6 +18,8 @@ struct request {
 	int64_t thread;		  /* the one that read it */
 	int64_t others_preparing; /* requests that had been read and not submitted at that time */
 	int64_t stream, bytes, repeated_bytes, status;
+	int64_t port;	       /* the server's, or 0 */
+	int64_t prompt_number; /* of its body's prompt in the cache's history, or 0 */
 	/* As the reply reports them. */
 	int64_t prompt_tokens, cached_tokens, output_tokens, prompt_ns;
 

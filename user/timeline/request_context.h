@@ -40,7 +40,7 @@ struct request_context {
 	int64_t others_preparing; /* in the front end, when it was read or submitted */
 	int64_t least_stall_ns;	  /* the shortest gap that is a stall of its stream, or UNKNOWN */
 	int64_t front_end_active_ns; /* when its front end was last seen to work */
-	int64_t withheld_ns, repeated_bytes;
+	int64_t withheld_ns;
 	int64_t thread, first_read_ns; /* that read the request, and when it began to */
 	bool has_own_thread;	       /* that thread serves no other request meanwhile */
 	/* A router held it for loading_ns after READ, while a process started for its model. */

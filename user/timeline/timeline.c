@@ -94,7 +94,7 @@ static void give_record(struct timeline *timeline, const struct request *request
 	int64_t start_ns = request_start_ns(request);
 	struct record record;
 	struct request_context context;
-	char id[RECORD_ID_BYTES];
+	char id[RECORD_ID_BYTES], evictor_id[RECORD_ID_BYTES];
 
 	record_id_of(id, timeline->run.id, request->exchange);
 	record_clear(&record);
@@ -106,6 +106,10 @@ static void give_record(struct timeline *timeline, const struct request *request
 	record.exchange = request->exchange;
 	record.group = request->join.group ? request->join.group->serial : 0;
 	record.text[F_ID] = id;
+	if (record.miss.tokens[MISS_EVICTED] && record.miss.largest_evictor) {
+		record_id_of(evictor_id, timeline->run.id, record.miss.largest_evictor);
+		record.text[F_EVICTED_BY] = evictor_id;
+	}
 	record.side = request->is_client ? SIDE_CLIENT : SIDE_SERVER;
 	record.text[F_SIDE] = request->is_client ? "client" : "server";
 	record.text[F_HOST] = timeline->run.host;
@@ -294,6 +298,9 @@ static void take_run_event(struct timeline *timeline, const struct event *event)
 		break;
 	case EVENT_SETTING:
 		steps_set_limits(&jobs->steps, &run->limits);
+		break;
+	case EVENT_CACHE_RESET:
+		cache_history_reset(&jobs->cache, event->time_ns);
 		break;
 	case EVENT_WATERMARK:
 		take_watermark(timeline, event->time_ns);

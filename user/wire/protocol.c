@@ -114,8 +114,9 @@ static void take_non_http(struct socket *socket, const struct socket_record *rec
 		return;
 	}
 	if (!socket->channel) {
-		socket->channel = channels->open(
-			channels->context, &socket->protocols->options.sink, (int)record->pid);
+		socket->channel =
+			channels->open(channels->context, &socket->protocols->options.sink,
+				       (int)record->pid, socket->base.prompts);
 		if (socket->has_lost_records)
 			channels->gap(socket->channel, time_ns);
 	}

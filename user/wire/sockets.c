@@ -23,7 +23,7 @@ struct sockets {
 	struct socket *open;   /* the longest idle first */
 	struct socket *closed; /* the oldest first */
 	int64_t last_exchange; /* the number given to the newest exchange */
-	struct repeats repeats;
+	struct prompt_index *prompts;
 	struct budget budget;
 	struct outbound outbound;
 };
@@ -84,7 +84,7 @@ static struct socket *find_or_add(struct sockets *sockets, const struct socket_r
 	socket->base.sink = sockets->protocols.options.sink;
 	socket->base.last_exchange = &sockets->last_exchange;
 	socket->base.share.budget = &sockets->budget;
-	socket->base.repeats = &sockets->repeats;
+	socket->base.prompts = sockets->prompts;
 	socket->base.left_ns = socket->closed_ns = UNKNOWN;
 	HASH_ADD(hh, sockets->by_id, id, sizeof(id), socket);
 	DL_APPEND(sockets->open, socket);
@@ -214,6 +214,7 @@ struct sockets *sockets_new(const struct sockets_options *options)
 					       .context = options->context });
 	sockets->protocols.options = *options;
 	sockets->outbound.sink = options->sink;
+	sockets->prompts = prompt_index_new(table_seed);
 	return sockets;
 }
 
@@ -228,6 +229,7 @@ size_t sockets_free(struct sockets *sockets)
 
 	size_t held_bytes = sockets->budget.held_bytes;
 
+	prompt_index_free(sockets->prompts);
 	free(sockets);
 	return held_bytes;
 }

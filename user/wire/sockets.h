@@ -4,8 +4,9 @@
  * A record passes through these stages:
  * - tls/tls.h replaces the records of a TLS socket with records of its plaintext.
  * - sockets.c finds the record's socket, and notices lost records and closed sockets.
- * - protocol.h decides what the socket speaks. HTTP goes to http/, which reads bodies with api/ and
- *   codec/. Other bytes may be an engine channel, and go to the caller's channel_reader.
+ * - protocol.h decides what the socket speaks. HTTP goes to http/, which reads bodies with api/,
+ *   codec/ and prompt/. Other bytes may be an engine channel, and go to the caller's
+ * channel_reader.
  *
  * A wait for another service has no bytes, and goes straight to outbound.h.
  *
@@ -16,6 +17,7 @@
 
 #include "bpf/records.h"
 #include "capture/event.h"
+#include "wire/prompt/index.h"
 
 /* A socket is muted once it has carried this many bytes in no known protocol. */
 #define MAX_UNRECOGNISED_BYTES (32 * MIB)
@@ -26,7 +28,8 @@
  */
 struct channel_reader {
 	void *context;
-	void *(*open)(void *context, const struct event_sink *sink, int pid);
+	void *(*open)(void *context, const struct event_sink *sink, int pid,
+		      struct prompt_index *prompts);
 	/* Returns true once the socket is known to be an engine channel. */
 	bool (*feed)(void *channel, bool write, const char *data, size_t size, int64_t time_ns);
 	void (*gap)(void *channel, int64_t time_ns); /* some of the socket's bytes were missed */

@@ -78,6 +78,22 @@ static int64_t reused_tokens(const struct record *record)
 	return cached >= 0 && external >= 0 ? cached - external : UNKNOWN;
 }
 
+/* What the comparison of prompts showed, if the request had one prompt. */
+static void name_parent(struct captured_record *kept, const struct cache_miss *miss)
+{
+	uint64_t capture = (uint64_t)kept->capture << 32;
+	int32_t missed = cache_miss_avoidable_tokens(miss) - miss->tokens[MISS_DIVERGED];
+
+	if (!miss->is_compared)
+		return;
+	kept->use.prompt = capture | (uint32_t)miss->number;
+	if (!miss->parent || miss->cached != kept->use.cached_tokens)
+		return;
+	kept->use.parent = capture | (uint32_t)miss->parent;
+	kept->use.shared_tokens =
+		MIN(MIN(miss->cached + missed, miss->shared), kept->request.prompt_tokens);
+}
+
 static void fill_request(struct captured_record *kept, const struct record *record)
 {
 	const int64_t *number = record->number;
@@ -90,6 +106,7 @@ static void fill_request(struct captured_record *kept, const struct record *reco
 		arrival_ns + MIN(waited_us, (INT64_MAX - arrival_ns) / NS_PER_US) * NS_PER_US,
 		(int32_t)MIN(MAX(reused, 0), number[F_PROMPT_TOKENS])
 	};
+	name_parent(kept, &record->miss);
 	kept->is_cut_short = record->outcome != OUTCOME_OK && record->outcome != OUTCOME_NO_TOKEN;
 	kept->output_is_estimate = record->estimated[F_OUTPUT_TOKENS];
 	kept->cache_is_unknown = !known(reused);

@@ -1,7 +1,10 @@
 /* Ranks the earlier requests that could have left a request's prefix in the cache. */
 #include "client/replay/parents.h"
 
+#include <stdlib.h>
+
 #define RECENT_REQUESTS 1024
+#define NAMED_REQUESTS 65521 /* a prime, so that the captures' ids spread over the slots */
 /*
  * A turn finds a little less than the turn before it sent, since caches hold whole blocks and a
  * chat template ends each prompt with a few tokens of its own.
@@ -58,12 +61,20 @@ static int32_t choose_parent(const struct replayed_request *requests, struct cac
 void parents_choose(struct replay_workload *workload, struct cache_use *uses)
 {
 	const struct replayed_request *requests = workload->requests;
+	uint32_t *by_prompt = xzalloc(NAMED_REQUESTS * sizeof(*by_prompt));
 
 	for (size_t i = 0, longest = 0; i < workload->count; i++) {
-		if (uses[i].cached_tokens)
+		uint32_t named = by_prompt[uses[i].parent % NAMED_REQUESTS];
+
+		by_prompt[uses[i].prompt % NAMED_REQUESTS] = (uint32_t)i;
+		if (uses[i].shared_tokens && named < i && uses[named].prompt == uses[i].parent &&
+		    requests[named].prompt_tokens >= uses[i].shared_tokens)
+			replay_share(workload, i, (int32_t)named, uses[i].shared_tokens);
+		else if (uses[i].cached_tokens)
 			replay_share(workload, i, choose_parent(requests, uses, i, longest),
 				     uses[i].cached_tokens);
 		if (requests[i].prompt_tokens >= requests[longest].prompt_tokens)
 			longest = i;
 	}
+	free(by_prompt);
 }

@@ -20,7 +20,6 @@ measure_function measure_slow_steps;
 
 /* engine.c */
 measure_function measure_deferred;
-measure_function measure_cache_misses;
 measure_function measure_gpu_idle;
 
 /* host.c */

@@ -49,12 +49,15 @@ const struct engine sglang_engine = {
 		[LIMIT_TOKENS] = { "--chunked-prefill-size" },
 		[LIMIT_BLOCK_TOKENS] = { "--page-size" },
 		[LIMIT_CONTEXT] = { "--max-total-tokens" },
+		/* Only the flag that turns it off exists. */
+		[LIMIT_PREFIX_CACHING] = { "--radix-cache", .off_flag = "--disable-radix-cache" },
 	},
 	.settings = {
 		[SETTING_SEQUENCES] = "raise --max-running-requests",
 		[SETTING_BALANCE] = "change --load-balance-method",
 		[SETTING_KV_CACHE] = "raise --mem-fraction-static",
-		[SETTING_PREFIX_CACHE] = "drop --disable-radix-cache, or set --enable-hierarchical-cache",
+		[SETTING_PREFIX_CACHE] = "drop --disable-radix-cache",
+		[SETTING_PREFIX_ROOM] = "raise --mem-fraction-static, or set --enable-hierarchical-cache",
 		[SETTING_FRONT_ENDS] = "raise --tokenizer-worker-num",
 		[SETTING_PREPROCESSORS] = "raise --tokenizer-worker-num",
 		[SETTING_CHUNKS] = "set --enable-mixed-chunk, and lower --chunked-prefill-size",

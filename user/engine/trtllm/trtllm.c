@@ -44,6 +44,7 @@ const struct engine trtllm_engine = {
 		[SETTING_SEQUENCES] = "raise --max_batch_size",
 		[SETTING_KV_CACHE] = "raise kv_cache_config.free_gpu_memory_fraction",
 		[SETTING_PREFIX_CACHE] = "set kv_cache_config.enable_block_reuse",
+		[SETTING_PREFIX_ROOM] = "set kv_cache_config.host_cache_size",
 		[SETTING_GRAPHS] = "set cuda_graph_config",
 		[SETTING_FRONT_ENDS] = "raise --num_postprocess_workers",
 		[SETTING_CHUNKS] = "set --enable_chunked_prefill, and lower --max_num_tokens",

@@ -78,3 +78,11 @@ int vllm_decode(bool write, const struct zmtp_message *message, const struct ori
 	*layout_of(origin) = is_read || write ? layout : (struct output_layout){};
 	return is_read ? 0 : -EINVAL;
 }
+
+void vllm_decode_attachment(const struct zmtp_message *message, struct bytes attachment,
+			    const struct origin *origin)
+{
+	if (message->tag == TAG_ADD)
+		vllm_read_attachment(origin, msgpack_open(message->body, message->size),
+				     attachment);
+}

@@ -54,6 +54,9 @@ static inline struct msgpack fields_read(struct fields *fields, struct msgpack a
 	return msgpack_items(array, fields->at, fields->count);
 }
 
+/* A request's sampling parameter, from whichever map has it. */
+struct msgpack fields_parameter(const struct fields *fields, const char *name);
+
 static inline bool layout_is_proven(const struct output_layout *layout)
 {
 	return layout->id_is_proven && layout->finish_is_proven;
@@ -79,6 +82,21 @@ bool vllm_read_request(const struct origin *origin, const struct output_layout *
 		       struct msgpack request);
 bool vllm_read_aborts(const struct origin *origin, struct msgpack ids);
 bool vllm_read_step(const struct origin *origin, struct output_layout *layout, struct msgpack step);
+
+/*
+ * As fields_read(), for a request. If its token ids are a list, they are decoded on the way, which
+ * costs no more than stepping over them. Returns those, which the caller must free, or NULL.
+ */
+uint32_t *fields_read_request(struct fields *fields, struct msgpack request);
+/*
+ * Sends EVENT_JOB_PROMPT if the request's token ids can be read. They are `listed`, which this may
+ * change, or else an array in its fields. A long array's data is the attachment, so call this once
+ * with none, and again if one comes.
+ */
+void vllm_read_prompt(const struct origin *origin, const struct fields *fields,
+		      const struct event *submit, uint32_t *listed, struct bytes attachment);
+void vllm_read_attachment(const struct origin *origin, struct msgpack request,
+			  struct bytes attachment);
 
 /* One job's part of a step. Its strings are in the message. */
 struct job_output_message {

@@ -1,4 +1,5 @@
 /* What vLLM's API server writes to its engine core: requests, and aborts. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -124,8 +125,7 @@ static bool has_sampling(const struct fields *fields)
 	return false;
 }
 
-/* A sampling parameter, from whichever map has it. */
-static struct msgpack parameter(const struct fields *fields, const char *name)
+struct msgpack fields_parameter(const struct fields *fields, const char *name)
 {
 	struct msgpack value = {};
 
@@ -137,7 +137,7 @@ static struct msgpack parameter(const struct fields *fields, const char *name)
 static enum serving_role serving_role_of(const struct fields *fields)
 {
 	struct msgpack transfer =
-		msgpack_member(parameter(fields, "extra_args"), "kv_transfer_params");
+		msgpack_member(fields_parameter(fields, "extra_args"), "kv_transfer_params");
 
 	if (msgpack_is_true(msgpack_member(transfer, "do_remote_decode")))
 		return JOB_PREFILL;
@@ -149,25 +149,23 @@ static enum deferral deferral_of(const struct fields *fields, const struct event
 {
 	if (submit->submit.role == JOB_DECODE)
 		return DEFERRAL_REMOTE_KV;
-	if (parameter(fields, "structured_outputs").type == MSGPACK_MAP ||
-	    parameter(fields, "guided_decoding").type == MSGPACK_MAP)
+	if (fields_parameter(fields, "structured_outputs").type == MSGPACK_MAP ||
+	    fields_parameter(fields, "guided_decoding").type == MSGPACK_MAP)
 		return DEFERRAL_GRAMMAR;
 	return submit->submit.adapter ? DEFERRAL_LORA : DEFERRAL_NONE;
 }
 
-bool vllm_read_request(const struct origin *origin, const struct output_layout *layout,
-		       struct msgpack request)
+static bool read_request(const struct origin *origin, const struct output_layout *layout,
+			 const struct fields *fields, uint32_t *listed)
 {
 	struct event event = { EVENT_SUBMIT };
 	char adapter[MAX_ID_BYTES];
-	struct fields fields;
 	struct ids ids;
 
-	fields_read(&fields, request);
-	if (fields.count < 3 || !find_ids(&fields, &ids))
+	if (fields->count < 3 || !find_ids(fields, &ids))
 		return false;
-	event.submit.prompt_tokens = prompt_length(&fields);
-	if (!has_sampling(&fields) && !vllm_is_generation_id(ids.id)) {
+	event.submit.prompt_tokens = prompt_length(fields);
+	if (!has_sampling(fields) && !vllm_is_generation_id(ids.id)) {
 		if (known(event.submit.prompt_tokens))
 			origin_warn(origin, WARNING_POOLING);
 		return known(event.submit.prompt_tokens);
@@ -175,17 +173,53 @@ bool vllm_read_request(const struct origin *origin, const struct output_layout *
 	event.submit.id = ids.id;
 	event.submit.external_id = *ids.external ? ids.external : NULL;
 	event.submit.thread = UNKNOWN;
-	event.submit.adapter = find_adapter(&fields, adapter);
-	event.submit.role = serving_role_of(&fields);
-	event.submit.deferral = deferral_of(&fields, &event);
+	event.submit.adapter = find_adapter(fields, adapter);
+	event.submit.role = serving_role_of(fields);
+	event.submit.deferral = deferral_of(fields, &event);
 	origin_send(origin, event);
+	vllm_read_prompt(origin, fields, &event, listed, (struct bytes){});
 	if (origin->remembered && !layout_is_proven(layout)) {
 		struct job_progress *progress =
 			lru_map_add(origin->remembered, ids.id, sizeof(*progress));
 
-		progress->max_tokens = shape_count(parameter(&fields, "max_tokens"));
+		progress->max_tokens = shape_count(fields_parameter(fields, "max_tokens"));
 	}
 	return true;
+}
+
+bool vllm_read_request(const struct origin *origin, const struct output_layout *layout,
+		       struct msgpack request)
+{
+	struct fields fields;
+	uint32_t *listed = NULL;
+
+	if (origin->prompts)
+		listed = fields_read_request(&fields, request);
+	else
+		fields_read(&fields, request);
+
+	bool is_read = read_request(origin, layout, &fields, listed);
+
+	free(listed);
+	return is_read;
+}
+
+void vllm_read_attachment(const struct origin *origin, struct msgpack request,
+			  struct bytes attachment)
+{
+	char adapter[MAX_ID_BYTES];
+	struct fields fields;
+	struct ids ids;
+
+	fields_read(&fields, request);
+	if (fields.count < 3 || !find_ids(&fields, &ids) || !has_sampling(&fields))
+		return;
+
+	struct event submit = submit_event(ids.id);
+
+	submit.submit.prompt_tokens = prompt_length(&fields);
+	submit.submit.adapter = find_adapter(&fields, adapter);
+	vllm_read_prompt(origin, &fields, &submit, NULL, attachment);
 }
 
 bool vllm_read_aborts(const struct origin *origin, struct msgpack ids)

@@ -14,6 +14,8 @@ struct scheduler_habits vllm_habits(const char *version);
 
 bool vllm_recognise(bool write, const struct zmtp_message *message, bool whole);
 int vllm_decode(bool write, const struct zmtp_message *message, const struct origin *origin);
+void vllm_decode_attachment(const struct zmtp_message *message, struct bytes attachment,
+			    const struct origin *origin);
 
 void vllm_name_job(const char *id, const char *external_id, struct job_name *name);
 const char *vllm_key_of_response(const char *response_id);

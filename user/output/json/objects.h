@@ -25,6 +25,7 @@ void json_put_legs(struct json *json, const char *key, const char *prefill_id,
 		   const char *decode_id, const int64_t legs_us[LEGS]);
 void json_put_findings(struct json *json, const char *key, const struct findings *findings,
 		       const struct advisor *advisor);
+void json_put_cache(struct json *json, const char *key, const struct cache_totals *totals);
 void json_put_change(struct json *json, const char *key, const struct advisor *advisor);
 void json_put_cost_model(struct json *json, const char *key, const struct model *model);
 /* Each limit with its source. */

@@ -63,6 +63,8 @@ void json_report_members(struct json *json, const struct totals *totals, bool li
 	json_break(json);
 	json_put_cost_model(json, "cost_model", advisor_model(totals->advisor));
 	json_break(json);
+	json_put_cache(json, "prefix_cache", &totals->summary->cache);
+	json_break(json);
 	put_groups(json, "groups", totals->groups);
 	json_break(json);
 	json_put_objectives(json, "slo", totals);

@@ -78,6 +78,12 @@ void json_whatif(const struct output *output, const struct whatif *whatif)
 	put_figures(json, "baseline", baseline->has_figures ? &baseline->figures : NULL);
 	put_figures(json, "predicted", prediction->has_figures ? &prediction->figures : NULL);
 	json_break(json);
+	json_begin_object(json, "cache_hit_share");
+	json_real(json, "observed", scenario_hit_share(model, &UNCHANGED));
+	json_real(json, "predicted",
+		  prediction->has_figures ? scenario_hit_share(model, &prediction->scenario) : NAN);
+	json_end(json);
+	json_break(json);
 	json_text(json, "reason", prediction->has_figures ? NULL : prediction->refusal);
 	json_doubts_members(json, prediction);
 	json_break(json);

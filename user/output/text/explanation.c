@@ -8,6 +8,7 @@
 #include "analysis/waterfall.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "diagnose/measure/cache.h"
 #include "engine/engine.h"
 #include "output/explanation.h"
 #include "output/handovers.h"
@@ -302,6 +303,17 @@ static void put_stream_stalls(const struct output *output,
 	table_finding(output, "Stalls:", &text);
 }
 
+/* A request whose cause is the cache gets the same words under that. */
+static void put_cache_miss(FILE *file, const struct explained_request *explained)
+{
+	char text[SENTENCE_BYTES] = "";
+
+	if (explained->explanation->blame.cause != CAUSE_CACHE_MISSES)
+		word_cache_miss(text, explained->record);
+	if (*text)
+		put_words(file, fprintf(file, "Prefix cache: "), 2, text);
+}
+
 static void put_half(const struct output *output, const struct explained_request *explained)
 {
 	const struct record *record = explained->record;
@@ -323,6 +335,7 @@ static void put_half(const struct output *output, const struct explained_request
 	put_blockers(&chart, "What held it up", &explained->explanation->blockers);
 	fputs(chart.has_estimate ? "~ Estimated.\n\n" : "\n", output->file);
 	table_stall(output, explained->stall);
+	put_cache_miss(output->file, explained);
 	if (explained->explanation->blame.cause) {
 		blame_describe(&explained->explanation->blame, "It",
 			       engine_named(record->text[F_ENGINE]), explained->advisor, &text);

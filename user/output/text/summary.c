@@ -265,6 +265,7 @@ void table_summary(const struct output *output, const struct totals *totals)
 		table_gpu(output, totals->runs[i]->gpu);
 	table_profile(output, totals->profile);
 	table_groups(output, totals);
+	table_cache(output, &summary->cache);
 	table_model(output, advisor_model(totals->advisor));
 	table_findings(output, totals);
 	table_objectives(output, totals);

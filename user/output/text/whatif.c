@@ -63,6 +63,17 @@ static void put_row(const struct output *output, const struct whatif *whatif, en
 	fputc('\n', output->file);
 }
 
+/* Only a change in the size of the KV cache alters them. */
+static void put_hits(const struct output *output, const struct whatif *whatif)
+{
+	double now = 100 * scenario_hit_share(&whatif->model, &UNCHANGED),
+	       then = 100 * scenario_hit_share(&whatif->model, &whatif->prediction.scenario);
+
+	if (whatif->prediction.has_figures && then != now)
+		fprintf(output->file, "%-16s %9.0f%% %9.0f%% %s%9.0f%%%s\n", "cache hits", now, now,
+			style(output, BOLD), then, style(output, PLAIN));
+}
+
 static void put_figures_table(const struct output *output, const struct whatif *whatif)
 {
 	char title[48];
@@ -74,6 +85,7 @@ static void put_figures_table(const struct output *output, const struct whatif *
 		for (size_t rank = 0; rank < FIGURE_RANKS; rank++)
 			if (!isnan(whatif->baseline.observed.us[metric][rank]))
 				put_row(output, whatif, metric, rank);
+	put_hits(output, whatif);
 	fputs("The baseline is the model at the settings that were in force.\n", output->file);
 }
 

@@ -125,7 +125,7 @@ static void claim(struct request *request, struct jobs *jobs, struct group *grou
 			use->unjoined--;
 	}
 	group_claim(&jobs->groups, group);
-	group_note_request(jobs, group, request->exchange, request->bytes);
+	group_note_request(jobs, group, request->exchange, request->bytes, request->prompt_number);
 }
 
 /* What the reply shows about whether a request that has no job was ever submitted. */
@@ -380,7 +380,7 @@ void join_without_http(struct request *request, struct jobs *jobs, struct group 
 {
 	request->join.group = group;
 	group_claim(&jobs->groups, group);
-	group_note_request(jobs, group, request->exchange, request->bytes);
+	group_note_request(jobs, group, request->exchange, request->bytes, request->prompt_number);
 }
 
 void join_abandon_jobs(struct request *request, struct jobs *jobs)

@@ -27,6 +27,8 @@ void split_fill_client(const struct split *split);
 void split_fill_waits(const struct split *split, int64_t now_ns);
 /* gpu.c */
 void split_fill_gpu(const struct split *split);
+/* cache.c. The record must have its counts and its parts. */
+void split_fill_cache(const struct split *split, struct jobs *jobs);
 /* tokens.c */
 void split_fill_counts(const struct split *split);
 void split_fill_pace(const struct split *split);

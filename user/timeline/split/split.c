@@ -32,7 +32,6 @@ static void set_context(const struct split *split, const struct jobs *jobs,
 		.shift_ns = split->shift_ns,
 		.deferred_from_ns = UNKNOWN,
 		.deferred_until_ns = UNKNOWN,
-		.repeated_bytes = split->request->repeated_bytes,
 		.others_preparing = MAX(split->request->others_preparing,
 					split->job ? split->job->others_preparing : 0),
 		.least_stall_ns = gaps_least_stall_ns(&split->request->gaps),
@@ -120,6 +119,7 @@ void request_split(const struct request *request, struct jobs *jobs, int64_t now
 	split_fill_waits(&split, now_ns);
 	split_fill_counts(&split);
 	split_fill_pace(&split);
+	split_fill_cache(&split, jobs);
 	for (enum field field = 0; field < FIELDS; field++)
 		record->estimated[field] &= known(record->number[field]);
 }

@@ -80,3 +80,8 @@ const char *route_other_endpoint(const char *path)
 			return endpoints[i];
 	return NULL;
 }
+
+bool route_resets_cache(const char *path)
+{
+	return ends_with(path, "/reset_prefix_cache") || ends_with(path, "/flush_cache");
+}

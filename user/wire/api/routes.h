@@ -26,3 +26,5 @@ bool route_is_generation(const struct api_route *route, struct json body);
  * "/metrics", or NULL. Only that ending is kept, because the rest of a path may be a secret.
  */
 const char *route_other_endpoint(const char *path);
+/* Whether a call to this path empties the engine's prefix cache. */
+bool route_resets_cache(const char *path);

@@ -1,12 +1,14 @@
 /* MessagePack through libmpack, with a fast path for the commonest forms. */
 #include "wire/codec/msgpack.h"
 
+#include <endian.h>
 #include <mpack.h>
 #include <string.h>
 
 #define MAX_TREE_DEPTH 64
 
-enum { SHORT_MAP = 0x80, SHORT_ARRAY = 0x90, SHORT_STRING = 0xa0, NIL = 0xc0, UINT16 = 0xcd };
+enum { SHORT_MAP = 0x80, SHORT_ARRAY = 0x90, SHORT_STRING = 0xa0, NIL = 0xc0 };
+enum { UINT8 = 0xcc, UINT16, UINT32 };
 
 static const enum msgpack_type types[] = {
 	[MPACK_TOKEN_NIL] = MSGPACK_NIL,      [MPACK_TOKEN_BOOLEAN] = MSGPACK_OTHER,
@@ -40,6 +42,14 @@ static __attribute__((noinline)) struct msgpack open_any(const char *data, size_
 	return value.size <= size ? value : (struct msgpack){};
 }
 
+static uint32_t big_endian_32(const char *at)
+{
+	uint32_t number;
+
+	memcpy(&number, at, sizeof(number));
+	return be32toh(number);
+}
+
 /* libmpack is slow to start on a value, so the forms that engines use most are decoded here. */
 static inline __attribute__((always_inline)) struct msgpack open_at(const char *at, const char *end)
 {
@@ -60,6 +70,12 @@ static inline __attribute__((always_inline)) struct msgpack open_at(const char *
 	if (*bytes == UINT16)
 		return (struct msgpack){ MSGPACK_INTEGER, .integer = bytes[1] << 8 | bytes[2],
 					 .data = at + 3, end };
+	if (*bytes == UINT8)
+		return (struct msgpack){ MSGPACK_INTEGER, .integer = bytes[1], .data = at + 2,
+					 end };
+	if (*bytes == UINT32)
+		return (struct msgpack){ MSGPACK_INTEGER, .integer = big_endian_32(at + 1),
+					 .data = at + 5, end };
 	return open_any(at, size);
 }
 
@@ -123,6 +139,28 @@ struct msgpack msgpack_items(struct msgpack array, struct msgpack *items, size_t
 	return at ? msgpack_next((struct msgpack){ MSGPACK_ARRAY, array.size - i, .data = at,
 						   array.end }) :
 		    (struct msgpack){};
+}
+
+/* Most token ids take two bytes. */
+const char *msgpack_read_integers(struct msgpack array, uint32_t *to)
+{
+	const char *at = array.data;
+
+	for (const uint32_t *end = to + array.size; to < end; to++) {
+		if (array.end - at >= 4 && (unsigned char)*at == UINT16) {
+			*to = big_endian_32(at) >> 8 & UINT16_MAX;
+			at += 3;
+			continue;
+		}
+
+		struct msgpack item = open_at(at, array.end);
+
+		if (item.type != MSGPACK_INTEGER)
+			return NULL;
+		*to = (uint32_t)item.integer;
+		at = item.data;
+	}
+	return at;
 }
 
 void msgpack_members(struct msgpack map, const char *const *keys, struct msgpack *values,

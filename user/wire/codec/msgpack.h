@@ -39,6 +39,11 @@ struct msgpack msgpack_next(struct msgpack value);
  * after the array.
  */
 struct msgpack msgpack_items(struct msgpack array, struct msgpack *items, size_t count);
+/*
+ * Fills `to` with the low 32 bits of each item of an array, and returns where the array ends. NULL
+ * unless they are all integers.
+ */
+const char *msgpack_read_integers(struct msgpack array, uint32_t *to);
 struct msgpack msgpack_member(struct msgpack map, const char *key);
 /* As msgpack_member(), for several keys in one pass. */
 void msgpack_members(struct msgpack map, const char *const *keys, struct msgpack *values,

@@ -1,6 +1,9 @@
 /* Parses ZMTP frames, and searches for their boundaries. */
 #include "wire/codec/zmtp.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #define FLAG_MORE 1
 #define FLAG_LONG 2
 #define FLAG_COMMAND 4
@@ -60,6 +63,22 @@ static enum parse try_join(struct zmtp *stream, const struct frame *frame,
 	return stream->joined ? PARSED : INVALID;
 }
 
+static void forget_awaiting(struct zmtp *stream)
+{
+	free((char *)stream->awaiting.body);
+	stream->awaiting = (struct zmtp_message){};
+}
+
+static void take_body(struct zmtp *stream, const struct zmtp_message *message, bool has_more)
+{
+	stream->handler->take(stream->context, message);
+	if (!has_more || !stream->wants_attachments || !message->size ||
+	    message->size > MAX_ZMTP_ATTACHMENT_BYTES)
+		return;
+	stream->awaiting = *message;
+	stream->awaiting.body = memcpy(xrealloc(NULL, message->size), message->body, message->size);
+}
+
 /* Returns how many bytes it consumed, or 0 to wait for more. */
 static size_t step(struct zmtp *stream, const char *data, size_t size, int64_t time_ns)
 {
@@ -78,19 +97,27 @@ static size_t step(struct zmtp *stream, const char *data, size_t size, int64_t t
 		result = try_join(stream, &frame, message, size - frame.head_bytes);
 	if (result == INVALID && stream->joined) {
 		stream->joined = stream->in_extra_frames = false;
+		forget_awaiting(stream);
 		stream->handler->missed(stream->context, time_ns);
 	}
 	if (result != PARSED)
 		return result == INVALID;
 
 	bool is_body = !frame.is_command && !stream->in_extra_frames;
+	bool is_attachment = !frame.is_command && stream->awaiting.body &&
+			     frame.size <= MAX_ZMTP_ATTACHMENT_BYTES;
 
 	if (is_body && frame.size > MAX_ZMTP_BODY_BYTES)
 		stream->handler->missed(stream->context, time_ns);
-	else if (is_body && size - frame.head_bytes < frame.size)
+	else if ((is_body || is_attachment) && size - frame.head_bytes < frame.size)
 		return 0;
 	else if (is_body)
-		stream->handler->take(stream->context, &message);
+		take_body(stream, &message, frame.more);
+	else if (is_attachment)
+		stream->handler->take_attachment(stream->context, &stream->awaiting, message.body,
+						 message.size);
+	if (!is_body)
+		forget_awaiting(stream);
 	if (!frame.is_command)
 		stream->in_extra_frames = frame.more;
 	stream->skip_bytes = frame.size;
@@ -123,5 +150,6 @@ void zmtp_feed(struct zmtp *stream, const char *data, size_t size, int64_t time_
 void zmtp_reset(struct zmtp *stream)
 {
 	buffer_free(&stream->pending);
+	forget_awaiting(stream);
 	*stream = (struct zmtp){ .handler = stream->handler, .context = stream->context };
 }

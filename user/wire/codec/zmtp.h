@@ -13,10 +13,15 @@
 #define MAX_ZMTP_BODY_BYTES (64 * MIB)
 /* The largest message that is considered when searching for a boundary. */
 #define MAX_ZMTP_JOIN_BYTES (8 * MIB)
+/* The largest frame that is given as an attachment, and the largest body that may have one. */
+#define MAX_ZMTP_ATTACHMENT_BYTES (4 * MIB)
 /* How many bytes of a possible message the handler is shown first. */
 #define ZMTP_GLIMPSE_BYTES 8
 
-/* A message's body, which may follow a one-byte frame that tags it. Later frames are skipped. */
+/*
+ * A message's body, which may follow a one-byte frame that tags it. The frame after the body is its
+ * attachment, and any later frames are skipped.
+ */
 struct zmtp_message {
 	int tag; /* or -1 if it has none */
 	const char *body;
@@ -31,6 +36,9 @@ struct zmtp_handler {
 	 */
 	bool (*recognise)(void *context, const struct zmtp_message *message, bool whole);
 	void (*take)(void *context, const struct zmtp_message *message);
+	/* Gives a message again, once its attachment has come. Only with wants_attachments. */
+	void (*take_attachment)(void *context, const struct zmtp_message *message, const char *data,
+				size_t size);
 	/* A message was too large to keep, or the boundaries were lost. */
 	void (*missed)(void *context, int64_t time_ns);
 };
@@ -39,12 +47,14 @@ struct zmtp_handler {
 struct zmtp {
 	const struct zmtp_handler *handler;
 	void *context;
-	bool joined; /* the boundaries are known */
+	bool wants_attachments; /* the handler may set this at any time */
+	bool joined;		/* the boundaries are known */
 
 	struct buffer pending;
 	int64_t pending_since_ns;
 	uint64_t skip_bytes;
 	bool in_extra_frames; /* the next frame belongs to a message that was already delivered */
+	struct zmtp_message awaiting; /* the message whose attachment is next; its body is a copy */
 };
 
 void zmtp_feed(struct zmtp *stream, const char *data, size_t size, int64_t time_ns);

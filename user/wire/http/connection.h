@@ -6,9 +6,9 @@
 
 #include "bpf/records.h"
 #include "capture/event.h"
-#include "wire/api/repeats.h"
 #include "wire/arrivals.h"
 #include "wire/budget.h"
+#include "wire/prompt/index.h"
 
 /* How many unsent first tokens a connection follows. Any more get no time of transmission. */
 #define MAX_HELD_TOKENS 1024
@@ -16,8 +16,8 @@
 /* What HTTP needs to know of the socket under it. This must outlast the connection. */
 struct http_socket {
 	struct event_sink sink;
-	int64_t *last_exchange;	 /* a counter that numbers the exchanges of all connections */
-	struct repeats *repeats; /* shared by all connections */
+	int64_t *last_exchange;	      /* a counter that numbers the exchanges of all connections */
+	struct prompt_index *prompts; /* shared by all connections */
 	struct share share;
 	char peer[64];
 	bool tcp, is_client;

@@ -32,7 +32,7 @@ void exchange_init(struct exchange *exchange, struct connection *connection,
 		.connection = connection,
 		.first = first,
 		.reply.sink = { on_reply_event, exchange },
-		.read = { EVENT_READ, .read.stream = UNKNOWN,
+		.read = { EVENT_READ, .read.stream = UNKNOWN, .read.repeated_bytes = UNKNOWN,
 			  .read.thread = connection->record->thread },
 	};
 }
@@ -81,6 +81,37 @@ static void drop_body(struct body **body)
 	*body = NULL;
 }
 
+static void open_request_body(struct exchange *exchange, const struct head *head,
+			      body_handler *handler)
+{
+	struct http_socket *socket = exchange->connection->socket;
+
+	exchange->request_body = open_body(head, REQUEST_JSON_DEPTH, handler, exchange);
+	if (!socket->is_client && !prompt_index_has_tokens(socket->prompts))
+		exchange->prompt = prompt_text_new(&socket->share);
+}
+
+static void drop_prompt(struct exchange *exchange)
+{
+	prompt_text_free(exchange->prompt);
+	exchange->prompt = NULL;
+}
+
+static void compare_prompt(struct exchange *exchange)
+{
+	const struct http_socket *socket = exchange->connection->socket;
+	struct seen_prompt prompt;
+
+	if (!exchange->number || !exchange->prompt ||
+	    !prompt_text_finish(exchange->prompt, &prompt))
+		return;
+	/* A router and the servers behind it can be traced as one, but they share no cache. */
+	prompt.scope = prompt_scope_add(prompt.scope, &socket->port, sizeof(socket->port));
+	exchange_send(exchange,
+		      (struct event){ EVENT_BODY_PROMPT,
+				      .prompt.match = prompt_index_add(socket->prompts, &prompt) });
+}
+
 static struct json on_request_value(void *context, const struct body_value *value)
 {
 	struct exchange *exchange = context;
@@ -115,13 +146,13 @@ void exchange_request_head(struct exchange *exchange, struct head *head, bool is
 		exchange_begin(exchange, head, path, NULL);
 	}
 	if (exchange->reply.route)
-		exchange->request_body =
-			open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
+		open_request_body(exchange, head, on_request_value);
 	if (!exchange->number && !connection->socket->is_client) {
 		exchange->other_call =
 			(struct event){ EVENT_OTHER_CALL, .pid = connection->record->pid,
 					.stall = { connection->now_ns,
 						   route_other_endpoint(path) } };
+		exchange->resets_cache = route_resets_cache(path);
 	}
 }
 
@@ -129,16 +160,14 @@ void exchange_request_unknown_path(struct exchange *exchange, const struct head 
 {
 	exchange->undecided_head = head;
 	exchange->reply.route = route_unknown();
-	exchange->request_body = open_body(head, REQUEST_JSON_DEPTH, on_request_value, exchange);
+	open_request_body(exchange, head, on_request_value);
 }
 
 void exchange_request_bytes(struct exchange *exchange, const char *at, size_t size)
 {
-	const struct http_socket *socket = exchange->connection->socket;
-
 	exchange->read.read.bytes += (int64_t)size;
-	if (exchange->reply.route && !socket->is_client)
-		repeat_feed(socket->repeats, &exchange->repeat, at, size);
+	if (exchange->prompt)
+		prompt_text_feed(exchange->prompt, at, size);
 	/* Giving up on the body loses only the model's name and the stream flag. */
 	if (exchange->request_body && body_feed(exchange->request_body, at, size))
 		drop_body(&exchange->request_body);
@@ -149,7 +178,8 @@ void exchange_request_end(struct exchange *exchange, const char *end)
 	struct arrival last = connection_byte_times(exchange->connection, end - 1).arrival;
 
 	drop_body(&exchange->request_body);
-	exchange->read.read.repeated_bytes = exchange->repeat.repeated_bytes;
+	compare_prompt(exchange);
+	drop_prompt(exchange);
 	exchange->read.read.received_ns = last.time_ns;
 	if (known(last.time_ns))
 		exchange->read.read.held_back_ns +=
@@ -205,6 +235,8 @@ void exchange_reply_head(struct exchange *exchange, const struct head *head, int
 		      (struct event){ EVENT_REPLY,
 				      .reply = { status, reply_streams(head, status, has_length),
 						 began_ns } });
+	if (exchange->resets_cache && status / 100 == 2)
+		connection_send(exchange->connection, (struct event){ EVENT_CACHE_RESET });
 	exchange->undecided_head = NULL;
 	exchange->unreadable = !known(status);
 	if (exchange->number && status / 100 == 2) {
@@ -255,6 +287,7 @@ void exchange_end(struct exchange *exchange, enum ending ending)
 	}
 	drop_body(&exchange->request_body);
 	drop_body(&exchange->reply_body);
+	drop_prompt(exchange);
 	if (exchange->kept_head)
 		share_free(&connection->socket->share, exchange->kept_head, sizeof(struct head));
 	exchange->undecided_head = exchange->kept_head = NULL;

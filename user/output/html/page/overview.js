@@ -1,4 +1,5 @@
 // The sections on the whole run: its title, warnings, headline figures, findings and conditions.
+import { cacheCard } from "./cache.js";
 import { modelCard } from "./model.js";
 import { weightOf } from "./records.js";
 import {
@@ -179,6 +180,7 @@ export function showOverview(data, actionFor) {
 	fill(
 		byId("extras"),
 		modelCard(data),
+		cacheCard(data),
 		summary.sweep?.length > 1 && sweepCard(summary.sweep),
 		runs.map((run) => run.gpu && gpuCard(run.gpu)),
 		conditionsCard(data),

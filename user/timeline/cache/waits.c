@@ -1,0 +1,65 @@
+/* Goes back through the prompts that came before a request's own. */
+#include "timeline/cache/waits.h"
+
+/* No cause is named for less. */
+#define LEAST_WAIT_NS (20 * NS_PER_MS)
+#define MOST_PROMPTS_AHEAD 16
+#define MOST_PROMPTS_SEARCHED 256
+
+/* A body's tokens are not known until its reply has ended, so they are guessed from this one's. */
+static struct cache_miss glance_at(struct cache_history *history, struct judged_prompt judged,
+				   const struct past_prompt *own, const struct past_prompt *other)
+{
+	judged.is_glance = true;
+	judged.number = other->match.number;
+	judged.cached_tokens = other->cached_tokens;
+	judged.prompt_tokens = known(other->prompt_tokens) ?
+				       other->prompt_tokens :
+				       other->match.length * own->prompt_tokens / own->match.length;
+	return cache_judge(history, &judged);
+}
+
+struct miss_wait cache_find_wait(struct cache_history *history, struct judged_prompt judged,
+				 int64_t number, int64_t submitted_ns, int64_t wait_ns)
+{
+	const struct past_prompt *own = cache_history_find(history, number);
+	struct miss_wait wait = {};
+
+	if (!own || wait_ns < LEAST_WAIT_NS || !known(own->prompt_tokens))
+		return wait;
+
+	int64_t end_ns = submitted_ns + wait_ns, from_ns = end_ns, prefill_ns = 0;
+	int64_t uncached = 0, avoidable = 0, ahead = 0;
+
+	for (int64_t back = 1;
+	     back <= MOST_PROMPTS_SEARCHED && ahead < MOST_PROMPTS_AHEAD && from_ns > submitted_ns;
+	     back++) {
+		const struct past_prompt *other = cache_history_find(history, number - back);
+
+		if (!other || other->cache != own->cache || other->started_ns >= end_ns)
+			continue;
+		if (other->first_token_ns <= submitted_ns)
+			break;
+
+		struct cache_miss miss = glance_at(history, judged, own, other);
+		int32_t missed = cache_miss_avoidable_tokens(&miss);
+		int64_t started_ns = MAX(other->started_ns, submitted_ns);
+
+		prefill_ns += MAX(MIN(other->first_token_ns, from_ns) - started_ns, 0);
+		from_ns = MIN(from_ns, started_ns);
+		ahead++;
+		for (enum miss_kind kind = 0; kind < MISS_KINDS; kind++)
+			uncached += miss.tokens[kind];
+		avoidable += missed >= LEAST_AVOIDABLE_TOKENS ? missed : 0;
+		if (missed > cache_miss_avoidable_tokens(&wait.worst))
+			wait.worst = miss;
+	}
+	if (!avoidable)
+		return (struct miss_wait){};
+
+	int64_t examined_ns = ahead == MOST_PROMPTS_AHEAD ? MAX(end_ns - from_ns, 1) : wait_ns;
+
+	wait.us = (int64_t)((double)prefill_ns / (double)examined_ns * (double)avoidable /
+			    (double)uncached * (double)wait_ns / NS_PER_US);
+	return wait;
+}
