@@ -29,3 +29,6 @@ size_t findings_describe(const struct findings *findings, const struct advisor *
 			 struct cause_text texts[CAUSES]);
 /* Appends the scenario's settings as "--name to 16 (now 4), and ...". */
 void word_settings(char to[SENTENCE_BYTES], const struct model *model, const struct limits *set);
+/* Says why a record's tokens were not cached, whatever its cause. Adds nothing if that is unknown.
+ */
+void word_cache_miss(char to[SENTENCE_BYTES], const struct record *record);

@@ -8,7 +8,6 @@
 #include "analysis/waterfall.h"
 #include "base/clock.h"
 #include "base/text.h"
-#include "diagnose/measure/cache.h"
 #include "engine/engine.h"
 #include "output/explanation.h"
 #include "output/handovers.h"
