@@ -164,6 +164,14 @@ def test_requests_that_have_ended_pin_the_kv_cache(tmp_path, vllm, gives_up):
     ]
 
 
+@FULL
+@on(ASYNC)
+def test_short_prompts_queue_for_the_tokenising_thread(tmp_path, vllm):
+    too_long = named("huge", client.letters(1000) * 2000)
+    trace = traced(tmp_path, vllm, (0, too_long), *steady(0.4, from_s=0.1, gap_s=0.1))
+    assert "--renderer-num-workers" in top(trace, "slow_preprocess")["advice"]
+
+
 def stutter():
     streams = [(0, named(f"stream{i}", max_tokens=150)) for i in range(3)]
     return streams + steady(2.7, "long", 0.3, 0.9, prompt=6000, max_tokens=2)

@@ -223,3 +223,10 @@ def test_a_stall_that_only_streams_saw_is_reported_with_its_own_reason(play):
 def test_a_slow_stream_that_is_steady_has_no_stall(play):
     report = play([Job(10, 100, 30)], step_ms=lambda *_: 300)
     assert (report["requests"][0]["stalled_ms"], ids(report)) == (0, [])
+
+
+@pytest.mark.parametrize("name", ["documents", "documents-threshold", "closed-loop", "llama"])
+def test_noisy_steps_of_real_servers_are_not_slow(name):
+    records = ttft.report(TESTS / f"data/tuning/{name}.ttft")["requests"]
+    assert len(records) > 90
+    assert not {"engine_stalled", "costly_request"} & {record["cause"] for record in records}

@@ -192,6 +192,20 @@ static int64_t largest_chunk(const struct jobs *jobs, int64_t tokens, int64_t ch
 	return is_inferred(jobs) ? tokens : tokens / MAX(whole_chunks, 1);
 }
 
+static bool has_other_job(const struct step *step, bool gave_own_token)
+{
+	return step->outputs > gave_own_token || step->work.even.tokens > 0;
+}
+
+static bool ever_has_other_job(const struct steps *steps, int64_t rank, const struct step *step,
+			       int64_t chunks)
+{
+	for (; chunks--; step = steps_next(steps, rank, step))
+		if (has_other_job(step, !chunks))
+			return true;
+	return false;
+}
+
 static bool changes_adapter(struct work_state *work, const struct job *job)
 {
 	uint32_t last = work->last_adapter;
@@ -228,17 +242,21 @@ static void place_chunks(struct jobs *jobs, const struct job *job, const struct 
 	int64_t cached = MIN(MAX(job->cached_tokens, 0), tokens_of(job) - 1);
 	int64_t tokens = tokens_of(job) - cached, most = largest_chunk(jobs, tokens, chunks, first);
 	float share = (float)tokens / (float)chunks;
+	bool has_company = ever_has_other_job(steps, work_rank(jobs, job->rank), first, chunks);
 	const struct step *step = first;
 
 	place_start(jobs, job, first, most);
 	for (int64_t chunk = 0; chunk < chunks; chunk++) {
 		struct step_work *work = work_of(step);
+		/* An engine may give a prompt far larger chunks once it is alone. */
+		int64_t held =
+			has_company && !has_other_job(step, chunk + 1 == chunks) ? tokens : most;
 
 		work->even.tokens += share;
 		work->even.context += share * ((float)cached + share * ((float)chunk + 0.5F));
-		work->most.tokens += (float)most;
+		work->most.tokens += (float)held;
 		work->most.context +=
-			(float)most * (float)(cached + MIN(tokens, most * (chunk + 1)));
+			(float)held * (float)(cached + MIN(tokens, held * (chunk + 1)));
 		work->is_unknown |= job->preemptions || tokens_of(job) == UNSIZED_TOKENS;
 		work->runs_into_next |= chunk + 1 < chunks;
 		work->first_tokens += chunk + 1 == chunks;
