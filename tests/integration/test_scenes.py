@@ -36,9 +36,11 @@ def shape(name, flags="", marks=()):
     return pytest.param(Setup("vllm", f"{FLAGS} {flags}"), id=name, marks=marks)
 
 
-ASYNC = shape("async")
+ASYNC = shape("async", "--renderer-num-workers 1")
 SYNC = shape("sync", "--no-async-scheduling", FULL)
-AS_ADVISED = shape("as-advised", "--max-loras 2 --max-num-batched-tokens 512", FULL)
+AS_ADVISED = shape(
+    "as-advised", "--max-loras 2 --max-num-batched-tokens 512 --renderer-num-workers 4", FULL
+)
 
 
 def on(*setups):
@@ -49,7 +51,10 @@ def on(*setups):
 def vllm(request, _bpf, tmp_path_factory):
     setup, folder = request.param, tmp_path_factory.mktemp("vllm")
     flags = [*features.adapter_flags(folder), "--kv-transfer-config", json.dumps(PINNING)]
-    with real.with_sleeping_worker(setup.release, folder, *flags, *setup.flags.split()) as server:
+    flags += setup.flags.split()
+    # With so long a token, vLLM has to tokenise a huge prompt before it can refuse it.
+    model = real.write_model(folder / "model", more_tokens=["#" * 500])
+    with real.with_sleeping_worker(setup.release, folder, *flags, model=model) as server:
         client.ask_all(server, client.mixed_requests(16), 8)  # the first ones import modules
         for adapter in A, B:
             client.ask(server, client.chat_request(model=adapter))
@@ -164,11 +169,14 @@ def test_requests_that_have_ended_pin_the_kv_cache(tmp_path, vllm, gives_up):
     ]
 
 
-@FULL
+def one_tokenising_thread():
+    huge = named("huge", client.letters(1000) * 3000)
+    return [(0, huge), *steady(0.4, from_s=0.1, gap_s=0.1)]
+
+
 @on(ASYNC)
 def test_short_prompts_queue_for_the_tokenising_thread(tmp_path, vllm):
-    too_long = named("huge", client.letters(1000) * 2000)
-    trace = traced(tmp_path, vllm, (0, too_long), *steady(0.4, from_s=0.1, gap_s=0.1))
+    trace = traced(tmp_path, vllm, *one_tokenising_thread())
     assert "--renderer-num-workers" in top(trace, "slow_preprocess")["advice"]
 
 
@@ -187,11 +195,11 @@ def test_streams_stand_still_behind_long_prompts(tmp_path, vllm):
 
 
 @on(AS_ADVISED)
-def test_the_advice_for_adapters_and_for_stutter_helps(tmp_path, vllm):
+def test_following_the_advice_helps(tmp_path, vllm):
     for adapter in A, B:
         client.ask(vllm, client.chat_request(model=adapter, vllm_xargs={"load_s": 0.4}))
-    for cues in changing_adapters(), one_adapter_slot():
-        assert max(r["ttft_ms"] for r in traced(tmp_path, vllm, *cues).records) < 150
+    for cues in changing_adapters(), one_adapter_slot(), one_tokenising_thread():
+        assert max(r["ttft_ms"] or 0 for r in traced(tmp_path, vllm, *cues).records) < 150
     assert by_name(traced(tmp_path, vllm, *stutter()))["stream0"]["stalled_ms"] == 0
 
 
