@@ -315,6 +315,11 @@ def test_a_wait_for_a_service_is_shown_and_its_peer_stays_text(show):
     assert page.value("document.documentElement.scrollWidth") == 360
 
 
+def test_the_queues_parts_keep_their_shares_in_a_narrow_window(show):
+    page = show(EXAMPLE, width=360)
+    assert page.each("#summary .scroll", "e.scrollWidth - e.clientWidth") == [0]
+
+
 def test_deferred_time_is_striped(show):
     capture = Capture()
     capture.serve(10 * MS, queue_ns=300 * MS)

@@ -28,10 +28,6 @@ const AFTER_TTFT = [
 	"gpu_sample_ms",
 	"gpu_decode_ms",
 ];
-const MEANINGS = {
-	max_itl_ms: "between two tokens",
-	stalled_ms: "in far longer gaps than usual",
-};
 // The network's parts get rows only if its p99 is at least this.
 const NOTABLE_MS = 1;
 
@@ -76,7 +72,6 @@ function summaryRow(view, [field, tag, component]) {
 	const share = shareOf(row);
 	const colours = component ? coloursOf(view, field) : [];
 	const remarks = [
-		MEANINGS[field],
 		view.before.includes(field) && "before the TTFT",
 		row.count < view.figures[view.measure].count && `in ${counted(row.count, "request")}`,
 	];
@@ -139,6 +134,11 @@ export function showSummary(view) {
 			view,
 			rows.map(([field]) => field),
 		),
+		figures.stalled_ms?.max > 0 &&
+			el(
+				"p.note",
+				"A stream is stalled in the gaps between its tokens that are far longer than its usual.",
+			),
 		view.endsAtEngine &&
 			el(
 				"p.note",
