@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from integration.test_python_stacks import DEBIAN, Scenes
 from support import captures, scenes, ttft
 from support.browser import chromium
 from support.captures import MS, Capture
@@ -400,3 +401,13 @@ def test_socket_wait_and_engine_wait_differ_in_lightness_everywhere(show, scheme
         assert "var(--queue)" not in colours
     dark, light = sorted(map(luminance, ["socket_wait", "engine_wait"]))
     assert (light + 0.05) / (dark + 0.05) > 2
+
+
+@pytest.mark.usefixtures("_bpf")
+def test_a_request_shows_the_stack_that_held_it_up_as_text(show, tmp_path):
+    page = show(Scenes([DEBIAN], tmp_path, "hostile").trace.capture)
+    assert "The main thread of process" in page.text("#request .held p")
+    calls = page.each("#request .held li", "e.textContent")
+    assert calls[1].startswith('x;y\\u000a\\u001b[2J</script>"\\u202e')
+    assert calls[2].startswith("hostile (")
+    assert calls[-1].startswith("<module> (")

@@ -57,6 +57,12 @@ def provoke(running):
     for place in "scheduler", "worker":
         for name in IN_STEPS:
             client.ask(running, request(f"{place}-{name}", vllm_xargs={f"{place}_stall": name}))
+    with ThreadPoolExecutor(2) as threads:
+        threads.submit(client.ask, running, request("stream", max_tokens=60))
+        time.sleep(0.1)
+        threads.submit(client.ask, running, request("again", vllm_xargs={"worker_stall": "sleep"}))
+        time.sleep(0.15)
+        client.ask(running, request("bystander"))
 
 
 def check(trace, request_id, name):
@@ -84,10 +90,15 @@ def test_a_slow_function_in_the_front_end(stalled, name):
 
 @pytest.mark.parametrize("name", IN_STEPS)
 def test_a_slow_function_in_a_step_and_not_whoever_waits_for_it(stalled, name):
-    scheduler = check(stalled, f"scheduler-{name}", name)["stack"]
-    worker = check(stalled, f"worker-{name}", name)["stack"]
+    both = [check(stalled, f"{place}-{name}", name) for place in ("scheduler", "worker")]
+    assert [explained["cause"]["id"] for explained in both] == ["engine_stalled"] * 2
+    scheduler, worker = (explained["stack"] for explained in both)
     assert scheduler["process"].startswith("VLLM::Engine")
     assert (worker["pid"] != scheduler["pid"]) == stalled.has_own_worker
+
+
+def test_a_request_that_only_waited_for_the_stalled_step_gets_its_stack(stalled):
+    assert check(stalled, "bystander", "sleep")["cause"]["id"] == "engine_stalled"
 
 
 def test_no_prompt_and_no_warning(stalled):

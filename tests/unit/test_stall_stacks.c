@@ -1,6 +1,6 @@
 /* Which stack is shown for a stall, on made-up samples of a front end, a scheduler and a worker. */
 #include "analysis/profile/hot.h"
-#include "diagnose/wording.h"
+#include "diagnose/cause_table.h"
 #include "tests/unit/unit.h"
 
 enum { FRONT_END = 1, SCHEDULER, WORKER, OTHER_RANK, SIDE_THREAD = 9 };
@@ -183,19 +183,16 @@ TEST(a_queue_has_no_stack_to_blame)
 	expect("none");
 }
 
-TEST(no_advice_asks_for_a_profile_that_the_run_has)
+TEST(a_cause_whose_advice_asks_for_a_profile_has_other_advice_and_a_stack_when_there_is_one)
 {
-	static struct advisor advisor;
-	struct cause_text text;
-	int asked[2] = {};
+	int count = 0;
 
-	for (int has_profile = 0; has_profile < 2; has_profile++) {
-		advisor.is_profiled = has_profile;
-		for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES; cause++) {
-			blame_describe(&(struct blame){ cause }, "It", NULL, &advisor, &text);
-			asked[has_profile] += !!strstr(text.advice, "--profile");
-		}
+	for (const struct cause_row *row = cause_table + 1; row < cause_table + CAUSES; row++) {
+		if (!strstr(row->advice.text, "--profile"))
+			continue;
+		count++;
+		assert_true(row->held_by);
+		assert_true(row->profiled_advice && !strstr(row->profiled_advice, "--profile"));
 	}
-	assert_true(asked[false] > 0);
-	assert_int_equal(asked[true], 0);
+	assert_true(count > 0);
 }
