@@ -39,7 +39,7 @@ static void word_times(char to[SENTENCE_BYTES], const struct stall *stall)
 
 	sentence_add(to, " was here for about %.0f of %.0f ms", ms(MIN(held_ns, stall_ns)),
 		     ms(stall_ns));
-	for (enum activity activity = 0; activity < ACTIVITIES; activity++) {
+	for (enum thread_activity activity = 0; activity < ACTIVITIES; activity++) {
 		if (stall->ns[activity] < held_ns / 20)
 			continue;
 		sentence_add(to, "%s%.0f%% %s", separator,

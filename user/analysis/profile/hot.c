@@ -56,7 +56,7 @@ static void offer(struct hot_list *list, struct hot_spot spot)
 	list->spots[at] = spot;
 }
 
-static int64_t time_in(const struct frame *frame, size_t place, enum activity activity)
+static int64_t time_in(const struct frame *frame, size_t place, enum thread_activity activity)
 {
 	const struct tally *tally = frame->tally;
 
@@ -66,7 +66,7 @@ static int64_t time_in(const struct frame *frame, size_t place, enum activity ac
 }
 
 static void rank_functions(const struct profile_results *results, size_t place,
-			   enum activity activity, struct hot_list *list)
+			   enum thread_activity activity, struct hot_list *list)
 {
 	struct hot_spot *spots = xzalloc(HASH_COUNT(results->stacks.frames) * sizeof(*spots));
 	size_t count = 0;

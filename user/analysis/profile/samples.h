@@ -4,7 +4,7 @@
 #include "analysis/profile/spans.h"
 #include "capture/stacks.h"
 
-enum activity { RUNNING, RUNNABLE, BLOCKED, ACTIVITIES };
+enum thread_activity { RUNNING, RUNNABLE, BLOCKED, ACTIVITIES };
 
 /* One stack's time in each place. */
 struct tally {
@@ -18,7 +18,7 @@ struct held_sample {
 	int64_t end_ns, length_ns;
 	const struct frame *frame; /* the innermost, which has a tally */
 	int32_t thread;
-	enum activity activity;
+	enum thread_activity activity;
 };
 
 /* Consecutive samples of one thread, in the order of their ends. */
