@@ -54,14 +54,15 @@ function requestLink(id, from, actionFor) {
 
 function blockerRows(blocker, entry, axis, actionFor) {
 	const { id, is_request, is_estimate } = blocker;
+	const role = blocker.role.replaceAll("_", " ");
 	const who = id ? requestLink(id, entry, actionFor) : "a request";
 	const drawn = barOnAxis("quiet", blocker.from_ms, blocker.until_ms, axis);
 	drawn.classList.toggle("estimate", is_estimate);
 	const rows = holdUpRows(
-		is_request ? who : blocker.role.replaceAll("_", " "),
+		is_request ? who : role,
 		drawn,
 		blocker.held_ms,
-		marked(blocker.label, is_estimate),
+		marked(blocker.label.replace(`${role}: `, ""), is_estimate),
 	);
 	rows.classList.add("blocker");
 	return rows;
