@@ -74,6 +74,13 @@ def by_datagram(address):
         ask(sock)
 
 
+def resolving(address):
+    """Asks the C library, which goes by /etc/resolv.conf."""
+    for _ in range(3):
+        with contextlib.suppress(socket.gaierror):
+            socket.getaddrinfo("store.test.", 80)
+
+
 async def ask_async(address):
     reader, writer = await asyncio.open_connection(sock=connect(address))
     for _ in range(3):

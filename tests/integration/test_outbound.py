@@ -11,9 +11,9 @@ from subprocess import PIPE
 import pytest
 
 from fakes.caller import SECRET
-from support import captures, nginx, secure, service, ttft
+from support import captures, nginx, secure, service, ttft, vllm
 from support.processes import with_title
-from support.server import FAKES
+from support.server import FAKES, OWN_NETWORK
 
 pytestmark = [pytest.mark.usefixtures("_bpf"), pytest.mark.timing]
 
@@ -27,8 +27,8 @@ both_probes = pytest.mark.parametrize("probes", ["tracepoint", "sys_exit"])
 class Caller:
     """fakes/caller.py under that title, and the waits that ttft saw in each of its functions."""
 
-    def __init__(self, title):
-        command = with_title(title, sys.executable, FAKES / "caller.py")
+    def __init__(self, title, prefix=()):
+        command = [*prefix, *with_title(title, sys.executable, FAKES / "caller.py")]
         self.process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE)
 
     def __enter__(self):
@@ -145,3 +145,68 @@ def test_a_front_ends_calls_are_told_from_those_that_stop_its_loop(tmp_path, sto
     sleeps = [round(waited_ms(waits, EVENT_LOOP) / 40) for _, waits in results]
     # A Unix socket does not show when a reply came that the busy loop read late.
     assert (calls, sleeps) == ([3, 3, 0, 0, 3, 3, 3, 2], [0, 0, 3, 3, 3, 3, 0, 0])
+
+
+# A name server that says after 40 ms that there is no such name.
+NAME_SERVER = """
+import socket, time
+sock = socket.socket(type=socket.SOCK_DGRAM)
+sock.bind(("127.0.0.1", 53))
+print(flush=True)
+while True:
+    questions = [sock.recvfrom(512) for _ in ("A", "AAAA")]
+    time.sleep(0.04)
+    for question, asker in questions:
+        sock.sendto(question[:2] + bytes([0x81, 0x83]) + question[4:], asker)
+"""
+
+
+@contextlib.contextmanager
+def host(*command):
+    """Runs a command that prints a line, in a new network. Gives a prefix that enters it."""
+    with subprocess.Popen([*OWN_NETWORK, *command], stdout=PIPE) as process:
+        try:
+            process.stdout.readline()
+            yield process.pid, ["nsenter", f"--net=/proc/{process.pid}/ns/net"]
+        finally:
+            process.kill()
+
+
+def test_the_c_librarys_name_lookups_are_timed(tmp_path):
+    (tmp_path / "resolv.conf").write_text("nameserver 127.0.0.1\n")
+    mount = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/resolv.conf && exec "$@"']
+    name_server = types.SimpleNamespace(server_address=None)
+    with (
+        host(sys.executable, "-c", NAME_SERVER) as (_, enter),
+        Caller("VLLM::EngineCore", [*enter, *mount, tmp_path / "resolv.conf"]) as caller,
+    ):
+        caller.run("resolving", None)
+        ((took_ms, waits),) = caller.trace(tmp_path, None, [("resolving", name_server)])
+    assert 110 < waited_ms(waits, ENGINE) < took_ms
+    assert {wait["peer"] for wait in waits} == {"127.0.0.1:53"}
+
+
+@pytest.mark.full
+@pytest.mark.engine("vllm")
+def test_a_rank_on_another_host_is_no_service(tmp_path):
+    idle = ["sh", "-c", "echo; exec sleep 300"]
+    python, program = vllm.program("vllm", "python"), FAKES / "rank.py"
+    with host(*idle) as (first_pid, first), host(*idle) as (_, second):
+        link = f"ip link add wire type veth peer name wire netns {first_pid}"
+        subprocess.run([*second, *link.split()], check=True)
+        for number, enter in enumerate([first, second], 1):
+            set_up = f"ip address add 10.9.0.{number}/24 dev wire && ip link set wire up"
+            subprocess.run([*enter, "sh", "-c", set_up], check=True)
+        packages = subprocess.check_output([python, "-c", "import site; print(*site.getsitepackages())"])
+        env = ["env", "GLOO_SOCKET_IFNAME=wire", f"PYTHONPATH={packages.decode().split()[0]}"]
+        titled = with_title("VLLM::Worker", python, program, 1, "10.9.0.1")
+        with (
+            subprocess.Popen([*first, *env, python, program, "0", "10.9.0.1"]),
+            subprocess.Popen([*second, *env, *titled], stdin=PIPE, stdout=PIPE, bufsize=0) as worker,
+        ):
+            assert worker.stdout.readline() == b"ready\n"
+            with ttft.Trace(tmp_path, worker.pid) as trace:
+                worker.stdin.write(b"\n")
+                assert worker.stdout.readline() == b"done\n"
+    assert "vLLM" in trace.log
+    assert captures.read_events(trace.capture, captures.SERVICE_WAIT, FIELDS) == []

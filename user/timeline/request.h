@@ -59,14 +59,14 @@ struct request {
 	bool failed;			     /* the reply's body reported an error */
 	bool done;			     /* the stream has said that the whole reply is over */
 	bool was_stalled;	/* ttft bench itself was stalled before the first token */
-	bool is_claimed_half;	/* see router.h: it is a child's half, and has been recorded */
-	bool half_was_lost;	/* the same: events of its child's half were lost */
+	bool half_was_lost;	/* see router.h: events of the child's half were lost */
 	bool may_have_had_http; /* see embedded.h: its HTTP request may have been in a loss */
 
 	/* Each of these is written only by the module of its name. */
 	struct request_join join;
 	struct request_check check;
 	struct withheld withheld;
+	enum routing routing; /* router.c */
 
 	struct request *prev, *next; /* in the timeline's list of closing requests */
 	UT_hash_handle hh;

@@ -10,6 +10,9 @@
 
 /* A child that starts this soon after another has exited took that one's place. */
 #define REPLACEMENT_NS NS_PER_S
+#define TOGETHER_NS (50 * NS_PER_MS)
+/* A send's probe runs after the send, so a child can seem to answer a little after its router. */
+#define LATE_PROBE_NS NS_PER_MS
 #define KEY_BYTES 160
 
 static bool is_in_use(const struct jobs *jobs, const struct request *all,
@@ -86,7 +89,7 @@ static bool is_outer(const struct router *router, const struct request *request)
 static bool is_inner(const struct router *router, const struct request *request)
 {
 	return router->pid && request->front_end->pid != router->pid && !request->is_client &&
-	       known(request->read_ns) && !request->is_claimed_half;
+	       known(request->read_ns) && request->routing != HALF_CLAIMED;
 }
 
 static bool same_text(const char *a, const char *b)
@@ -115,16 +118,26 @@ struct request *router_other_half(const struct router *router, struct request *a
 	return NULL;
 }
 
-/* How long the router would have taken to pass the reply on. A longer time is less likely. */
+/* How long the router would have taken to pass the reply on, or UNKNOWN if it cannot have. */
 static int64_t lag_ns(const struct request *outer, const struct request *inner)
 {
 	bool has_token = known(outer->written_ns);
 	int64_t outer_ns = has_token ? outer->written_ns : outer->first_byte_ns,
 		inner_ns = has_token ? inner->written_ns : inner->first_byte_ns;
 
-	if (!known(outer_ns))
-		return known(inner_ns) && inner_ns < outer->left_ns ? UNKNOWN : 0;
-	return known(inner_ns) ? llabs(outer_ns - inner_ns) : UNKNOWN;
+	if (outer->response_id || !known(outer_ns))
+		return 0;
+	return known(inner_ns) && inner_ns <= outer_ns + LATE_PROBE_NS ? outer_ns - inner_ns :
+									 UNKNOWN;
+}
+
+/* Of two that answered together, the earlier is taken, since fewer later requests could be its. */
+static bool fits_better(const struct request *outer, const struct request *inner,
+			const struct request *rival)
+{
+	int64_t gain_ns = lag_ns(outer, rival) - lag_ns(outer, inner);
+
+	return llabs(gain_ns) > TOGETHER_NS ? gain_ns > 0 : inner->seen_ns < rival->seen_ns;
 }
 
 static const char *key_of(char key[KEY_BYTES], const struct request *request)
@@ -143,6 +156,17 @@ static void expect_late_half(struct router *router, const struct request *outer)
 	++*count;
 }
 
+/* Whether the id of the child's reply shows that it went to another of the router's requests. */
+static bool is_anothers(const struct router *router, const struct request *all,
+			const struct request *outer, const struct request *inner)
+{
+	for (const struct request *other = inner->response_id && !outer->response_id ? all : NULL;
+	     other; other = other->hh.next)
+		if (other->response_id && could_be_halves(router, other, inner))
+			return true;
+	return false;
+}
+
 struct request *router_claim_half(struct router *router, struct request *all,
 				  const struct request *request)
 {
@@ -152,14 +176,16 @@ struct request *router_claim_half(struct router *router, struct request *all,
 	if (!is_outer(router, request))
 		return NULL;
 	for (struct request *inner = all; inner; inner = inner->hh.next) {
-		if (!could_be_halves(router, request, inner) || !known(lag_ns(request, inner)))
+		if (!could_be_halves(router, request, inner) || !known(lag_ns(request, inner)) ||
+		    is_anothers(router, all, request, inner))
 			continue;
 		fitting++;
-		if (!best || lag_ns(request, inner) < lag_ns(request, best))
+		inner->routing = HALF_SEEN;
+		if (!best || fits_better(request, inner, best))
 			best = inner;
 	}
 	if (best)
-		best->is_claimed_half = true;
+		best->routing = HALF_CLAIMED;
 	if (fitting > 1 && best->join.group)
 		best->join.how = JOIN_INFERRED;
 	if (!best && known(request->left_ns) && !known(request->status))
@@ -170,14 +196,17 @@ struct request *router_claim_half(struct router *router, struct request *all,
 bool router_was_recorded(struct router *router, const struct request *request)
 {
 	char key[KEY_BYTES];
-	int64_t *count =
-		is_inner(router, request) ?
-			lru_map_find(&router->unforwarded, key_of(key, request), sizeof(*count)) :
-			NULL;
 
-	if (count && !--*count)
+	if (request->routing || !is_inner(router, request))
+		return request->routing;
+
+	int64_t *count = lru_map_find(&router->unforwarded, key_of(key, request), sizeof(*count));
+
+	if (!count)
+		return false;
+	if (!--*count)
 		lru_map_remove(&router->unforwarded, key);
-	return count || request->is_claimed_half;
+	return true;
 }
 
 struct request router_combine(const struct request *outer, const struct request *inner)

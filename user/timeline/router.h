@@ -5,7 +5,7 @@
  *
  * The router forwards the body unchanged, and the child's reply too. So the two halves have the
  * same path, size, model and ids. Where several children's requests fit and the replies have no id,
- * the one whose reply came last before the router's is taken, and the join is only inferred.
+ * one whose reply came just before the router's is taken, and the join is only inferred.
  */
 #pragma once
 
@@ -30,6 +30,13 @@ struct routed_child {
 	int64_t started_ns;	  /* 0 unless it is a child that started during the trace */
 	int64_t first_request_ns; /* or 0 */
 	bool replaced_another, has_exited;
+};
+
+/* What is known of a child's request. */
+enum routing {
+	HALF_UNKNOWN,
+	HALF_SEEN, /* it fitted a request of the router's, so it came through the router */
+	HALF_CLAIMED,
 };
 
 /* Here and below, all is the table of open requests. */

@@ -8,8 +8,12 @@
 
 /* A call follows another if it begins this soon after the other's end. */
 #define FOLLOW_NS (5 * NS_PER_MS)
-/* A front end makes a request's first call within this time of reading the request. */
+/*
+ * A front end makes a request's first call within this time of reading the request, plus one part
+ * in so many of the call's length: a longer call is less likely to fit by chance.
+ */
 #define PROMPT_NS (25 * NS_PER_MS)
+#define PROMPT_ONE_IN 10
 /* A chain fills a preparation if no more than one part in this many lies outside it. */
 #define UNFILLED_ONE_IN 4
 /* A call this long that no request waited for, and that is repeated at once, is a long poll. */
@@ -181,11 +185,12 @@ struct chain {
 static struct chain extend(const struct chain *before, const struct interval *call,
 			   const struct preparation *preparation)
 {
+	int64_t reach_ns = PROMPT_NS + (call->until_ns - call->from_ns) / PROMPT_ONE_IN;
 	struct chain chain = {
 		call->from_ns,
 		waited_ns(call, preparation->first_read_ns, preparation->until_ns),
 		.is_prompt = call->from_ns >= preparation->first_read_ns &&
-			     call->from_ns <= preparation->read_ns + PROMPT_NS,
+			     call->from_ns <= preparation->read_ns + reach_ns,
 	};
 
 	if (call->place != preparation->pid ||
