@@ -10,6 +10,8 @@ import pytest
 from support import causes, client, gguf, llama, server, ttft
 
 pytestmark = [pytest.mark.usefixtures("_bpf"), pytest.mark.engine("llama.cpp")]
+# The tiny model loads in no time, but clearing a KV cache of 800 MB takes some.
+CONTEXT_TOKENS = 1 << 20
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +25,7 @@ def models(tmp_path_factory):
 def router(folder, models, *flags, loaded=()):
     port = server.free_port()
     command = [llama.PROGRAM, "--models-dir", models, "--offline", "--port", port, "--threads", 1]
-    command += ["--ctx-size", 8192, "--threads-http", 40, *flags]
+    command += ["--ctx-size", CONTEXT_TOKENS, "--threads-http", 40, *flags]
     with server.Server(command, port, folder, {"HOME": str(folder)}) as started:
         client.ask_all(started, [client.chat_request(model=name) for name in loaded], 1)
         yield started
@@ -89,7 +91,10 @@ def test_each_request_has_one_record_with_its_own_childs_split(tmp_path, models)
         )
         for index in range(60)
     ]
-    requests += [client.chat_request(model="none"), client.chat_request(9000, model="a")]
+    requests += [
+        client.chat_request(model="none"),
+        client.post("/completion", {"model": "a", "prompt": [999999]}),
+    ]
     with (
         router(tmp_path, models, loaded="ab") as running,
         ttft.Trace(tmp_path, running.pid) as trace,
@@ -104,6 +109,18 @@ def test_each_request_has_one_record_with_its_own_childs_split(tmp_path, models)
             timings = llama.timings_of(replies[record["response_id"]])
             assert (record["join"], record["cached_tokens"]) == ("exact", timings["cache_n"])
     assert trace.warnings == []
+
+
+def test_each_child_has_a_cache_of_its_own(tmp_path, models):
+    prompt = client.letters(1200)
+    requests = [client.chat_request(prompt, model=name) for name in "aab"]
+    requests.append(client.chat_request(f"other {prompt}", model="b"))
+    with (
+        router(tmp_path, models, "--parallel", 1, loaded="ab") as running,
+        ttft.Trace(tmp_path, running.pid) as trace,
+    ):
+        client.ask_all(running, requests, 1)
+    assert [r["cache_miss_reason"] for r in trace.records] == ["cold", None, "cold", "diverged"]
 
 
 def test_a_client_that_leaves_while_its_model_loads_has_one_record(tmp_path, models):

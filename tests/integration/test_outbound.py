@@ -197,12 +197,16 @@ def test_a_rank_on_another_host_is_no_service(tmp_path):
         for number, enter in enumerate([first, second], 1):
             set_up = f"ip address add 10.9.0.{number}/24 dev wire && ip link set wire up"
             subprocess.run([*enter, "sh", "-c", set_up], check=True)
-        packages = subprocess.check_output([python, "-c", "import site; print(*site.getsitepackages())"])
+        packages = subprocess.check_output(
+            [python, "-c", "import site; print(*site.getsitepackages())"]
+        )
         env = ["env", "GLOO_SOCKET_IFNAME=wire", f"PYTHONPATH={packages.decode().split()[0]}"]
         titled = with_title("VLLM::Worker", python, program, 1, "10.9.0.1")
         with (
             subprocess.Popen([*first, *env, python, program, "0", "10.9.0.1"]),
-            subprocess.Popen([*second, *env, *titled], stdin=PIPE, stdout=PIPE, bufsize=0) as worker,
+            subprocess.Popen(
+                [*second, *env, *titled], stdin=PIPE, stdout=PIPE, bufsize=0
+            ) as worker,
         ):
             assert worker.stdout.readline() == b"ready\n"
             with ttft.Trace(tmp_path, worker.pid) as trace:

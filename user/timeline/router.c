@@ -213,6 +213,10 @@ struct request router_combine(const struct request *outer, const struct request 
 {
 	struct request whole = *outer;
 
+	/* The history knows the request by the half that had the job, and the child's cache. */
+	whole.exchange = inner->exchange;
+	whole.prompt_number = inner->prompt_number;
+	whole.others_preparing = inner->others_preparing;
 	whole.join = inner->join;
 	whole.check = inner->check;
 	whole.withheld = inner->withheld;

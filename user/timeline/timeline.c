@@ -5,6 +5,7 @@
 #include <utlist.h>
 
 #include "base/text.h"
+#include "timeline/cache/uses.h"
 #include "timeline/check.h"
 #include "timeline/embedded.h"
 #include "timeline/history/stalls.h"
@@ -149,6 +150,7 @@ static void make_record(struct timeline *timeline, struct request *request)
 	bool is_from_before = request_has_no_http(request) && request->front_end->serves;
 
 	if (inner) {
+		cache_use_end_request(&timeline->jobs, request);
 		finish_join(timeline, inner);
 
 		struct request whole = router_combine(request, inner);

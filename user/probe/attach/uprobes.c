@@ -160,6 +160,13 @@ static void follow(struct uprobes *uprobes, const struct target *target,
 
 void uprobes_follow(struct uprobes *uprobes, const struct target *target, bool is_up)
 {
+	FOR_EACH_ITEM (const struct target_process, process, &target->processes)
+		if (process->front_end && uprobes->count < MAX_PROBED &&
+		    !probed_with(uprobes, process->pid))
+			follow(uprobes, target, process,
+			       process->listens || process->front_end != process->pid ||
+				       (is_up && process->pid == target->root));
+	/* Taking probes off is slow, and a new process may be about to take its first request. */
 	for (size_t i = uprobes->count; i--;) {
 		if (target_has(target, uprobes->all[i].caller.pid))
 			continue;
@@ -167,12 +174,6 @@ void uprobes_follow(struct uprobes *uprobes, const struct target *target, bool i
 		send_caller(uprobes, &uprobes->all[i]);
 		uprobes->all[i] = uprobes->all[--uprobes->count];
 	}
-	FOR_EACH_ITEM (const struct target_process, process, &target->processes)
-		if (process->front_end && uprobes->count < MAX_PROBED &&
-		    !probed_with(uprobes, process->pid))
-			follow(uprobes, target, process,
-			       process->listens || process->front_end != process->pid ||
-				       (is_up && process->pid == target->root));
 	if (is_up && !uprobes->count && engine_has_probed_peer(target->engine))
 		send_warning(uprobes, target, WARNING_PROBE_NO_PEER, NULL);
 }
