@@ -10,8 +10,8 @@ import pytest
 from support import causes, client, gguf, llama, server, ttft
 
 pytestmark = [pytest.mark.usefixtures("_bpf"), pytest.mark.engine("llama.cpp")]
-# The tiny model loads in no time, but clearing a KV cache of 800 MB takes some.
-CONTEXT_TOKENS = 1 << 20
+# The tiny model loads in no time, but clearing a KV cache of 400 MB takes some.
+SLOW_TO_LOAD = ("--ctx-size", 1 << 19)
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def models(tmp_path_factory):
 def router(folder, models, *flags, loaded=()):
     port = server.free_port()
     command = [llama.PROGRAM, "--models-dir", models, "--offline", "--port", port, "--threads", 1]
-    command += ["--ctx-size", CONTEXT_TOKENS, "--threads-http", 40, *flags]
+    command += ["--ctx-size", 8192, "--threads-http", 40, *flags]
     with server.Server(command, port, folder, {"HOME": str(folder)}) as started:
         client.ask_all(started, [client.chat_request(model=name) for name in loaded], 1)
         yield started
@@ -40,19 +40,19 @@ def alternate(folder, running):
 
 @pytest.mark.timing
 def test_a_router_that_reloads_at_each_change_of_model(tmp_path, models):
-    with router(tmp_path, models, "--models-max", 1, loaded="a") as running:
+    with router(tmp_path, models, "--models-max", 1, *SLOW_TO_LOAD, loaded="a") as running:
         trace, replies = alternate(tmp_path, running)
     finding = causes.top(trace, "model_loading")
     assert (finding["evidence"]["name"], finding["occasions"]) == ("model_replaced", 4)
     assert "--models-max" in finding["advice"]
     assert [record["cause"] for record in trace.records] == ["model_loading", None] * 4
     for record, reply in zip(trace.records, replies, strict=True):
-        assert record["pid"] == running.pid
+        assert (record["pid"], record["unattributed_ms"]) == (running.pid, 0)
         assert -1 < reply.ttft_ms - record["ttft_ms"] < 20
     (row,) = causes.explain(trace, finding["worst_id"])["services"]
     assert (row["waiter"], row["waited_ms"]) == ("router", finding["evidence"]["cost_ms"])
 
-    with router(tmp_path, models, "--models-max", 2, loaded="ab") as running:
+    with router(tmp_path, models, "--models-max", 2, *SLOW_TO_LOAD, loaded="ab") as running:
         followed, _ = alternate(tmp_path, running)
     assert causes.findings(followed) == []
     assert max(record["ttft_ms"] for record in followed.records) < finding["cost_ms"] / 8
@@ -60,7 +60,10 @@ def test_a_router_that_reloads_at_each_change_of_model(tmp_path, models):
 
 @pytest.mark.timing
 def test_a_model_that_is_loaded_at_its_first_request(tmp_path, models):
-    with router(tmp_path, models) as running, ttft.Trace(tmp_path, running.pid) as trace:
+    with (
+        router(tmp_path, models, *SLOW_TO_LOAD) as running,
+        ttft.Trace(tmp_path, running.pid) as trace,
+    ):
         client.ask_all(running, [client.chat_request(model="a") for _ in range(3)], 3)
         time.sleep(0.5)
         client.ask(running, client.chat_request(model="a"))
@@ -124,9 +127,11 @@ def test_each_child_has_a_cache_of_its_own(tmp_path, models):
 
 
 def test_a_client_that_leaves_while_its_model_loads_has_one_record(tmp_path, models):
-    with router(tmp_path, models) as running, ttft.Trace(tmp_path, running.pid) as trace:
+    with (
+        router(tmp_path, models, *SLOW_TO_LOAD) as running,
+        ttft.Trace(tmp_path, running.pid) as trace,
+    ):
         client.abandon(running, client.chat_request(model="a"), 0.01)
         client.ask(running, client.chat_request(30, model="a"))
         trace.await_records(2)
-        time.sleep(1.2)
     assert [record["outcome"] for record in trace.records] == ["abandoned", "ok"]
