@@ -94,7 +94,7 @@ def test_a_finding_leads_to_its_worst_request(show):
 def test_the_model_plots_p99_by_the_advised_setting_and_by_load(show):
     page, report = show(ROOT / "docs/before.ttft"), ttft.report(ROOT / "docs/before.ttft")
     change = report["findings"][0]["change"]
-    assert page.each("#model figcaption") == ["p99 TTFT by --max-num-seqs", "p99 TTFT by load"]
+    assert page.each("#model figcaption") == ["p99 TTFT by max-num-seqs", "p99 TTFT by load"]
     assert f"~{report['cost_model']['floor_ms']:.1f} ms" in page.text("#model .pairs")
     points = dict(text.split(": ") for text in page.each("#model circle title", "e.textContent"))
     advised = points[f"predicted, {change['settings']['max-num-seqs']}"]

@@ -51,7 +51,8 @@ export function cacheCard({ document: { prefix_cache: cache } }) {
 		el(
 			"p.note",
 			"Cold tokens were new to this trace. ",
-			cache.cache_tokens !== null && `The cache holds about ${counted(cache.cache_tokens, "token")}. `,
+			cache.cache_tokens !== null &&
+				`The cache holds about ${counted(cache.cache_tokens, "token")}. `,
 			cache.new_salts > 1 && `${counted(cache.new_salts, "request")} had a new cache salt.`,
 		),
 	);

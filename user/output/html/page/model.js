@@ -45,7 +45,11 @@ function curvePlot(title, lines, spell) {
 				),
 			),
 		);
-	const attributes = { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": visible(title) };
+	const attributes = {
+		viewBox: `0 0 ${width} ${height}`,
+		role: "img",
+		"aria-label": visible(title),
+	};
 	return el(
 		"figure.curve",
 		el("figcaption", title),
@@ -60,10 +64,14 @@ function curvePlot(title, lines, spell) {
 function curvesOf({ setting, by_setting, by_load, by_load_changed }) {
 	const line = (name, colour, points) => (points?.length > 1 ? [{ name, colour, points }] : []);
 	const bySetting = line("predicted", "focus", by_setting);
-	const byLoad = [...line("as it is", "queue", by_load), ...line("with the change", "focus", by_load_changed)];
+	const byLoad = [
+		...line("as it is", "queue", by_load),
+		...line("with the change", "focus", by_load_changed),
+	];
 	return el(
 		"div.curves",
-		bySetting.length > 0 && curvePlot(`p99 TTFT by ${setting}`, bySetting, (value) => number(value)),
+		bySetting.length > 0 &&
+			curvePlot(`p99 TTFT by ${setting}`, bySetting, (value) => number(value)),
 		byLoad.length > 0 && curvePlot("p99 TTFT by load", byLoad, (load) => `${load}×`),
 	);
 }
