@@ -1,5 +1,6 @@
 """Real llama-server, held against the timings in its own replies."""
 
+import os
 import random
 import re
 import shutil
@@ -10,7 +11,7 @@ import time
 
 import pytest
 
-from support import client, gguf, llama, replay, server, truth, ttft
+from support import causes, client, gguf, llama, replay, server, truth, ttft
 
 pytestmark = [pytest.mark.usefixtures("_bpf"), pytest.mark.engine("llama.cpp")]
 
@@ -245,3 +246,25 @@ def test_a_replay_repeats_a_captures_lengths_and_cache_hits(tmp_path, model):
     assert [record["cached_tokens"] for record in first.records] == [0, 201, 351, 401, 1]
     assert replay.counts(replay.at_server(second, sent)) == replay.counts(first.records)
     assert "differed" not in log
+
+
+@pytest.mark.timing
+def test_a_freeze_is_a_stall_while_requests_queue(tmp_path, model):
+    def freeze():
+        os.kill(running.pid, signal.SIGSTOP)
+        time.sleep(1)
+        os.kill(running.pid, signal.SIGCONT)
+
+    with (
+        llama.serve(model, tmp_path, slots=1) as running,
+        ttft.Trace(tmp_path, running.pid) as trace,
+        running.connect() as holder,
+    ):
+        holder.sendall(client.chat_request(max_tokens=1900, ignore_eos=True))
+        holder.recv(1, socket.MSG_PEEK)  # the reply starts with its first token
+        waiters = [(0.02, causes.named(f"r{i}")) for i in range(3)]
+        causes.play(running, *waiters, (0.1, freeze))
+        client.read_reply(holder)
+    first = causes.explain(trace, "r0")["blockers"][0]
+    assert (first["role"], first["name"]) == ("slow_steps", "engine_stalled")
+    assert truth.about(first["held_ms"], 1000)

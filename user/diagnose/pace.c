@@ -330,7 +330,7 @@ static bool may_start_at_once(const struct step *before)
 
 /* Whether the engine had computed nothing since it was asked for the step, until its start. */
 static bool was_idle(const struct jobs *jobs, const struct rank_pace *rank,
-		     const struct judged_step *judged, int64_t settled_ns)
+		     const struct judged_step *judged)
 {
 	if (judged->work.has_missed_events || !may_start_at_once(judged->before))
 		return false;
@@ -338,12 +338,12 @@ static bool was_idle(const struct jobs *jobs, const struct rank_pace *rank,
 	if (known(judged->step->waiting))
 		return true;
 	return work_steps(jobs) != &jobs->steps && rank->is_caught_up &&
-	       !judged->step->work.has_unseen_prompt && judged->work.started_ns <= settled_ns;
+	       !judged->work.has_unseen_prompt;
 }
 
 /* Sets wanted_ns and begin_ns. If the step's beginning is not known, both are its end. */
 static void date_step(struct judged_step *judged, const struct jobs *jobs,
-		      const struct rank_pace *rank, int64_t settled_ns)
+		      const struct rank_pace *rank)
 {
 	const struct step *before = judged->before;
 	const struct step_work *work = &judged->work;
@@ -357,7 +357,7 @@ static void date_step(struct judged_step *judged, const struct jobs *jobs,
 		wanted_ns = begin_ns = free_ns;
 	} else if (known(work->started_ns)) {
 		wanted_ns = begin_ns = MAX(work->started_ns, free_ns);
-		if (was_idle(jobs, rank, judged, settled_ns))
+		if (was_idle(jobs, rank, judged))
 			wanted_ns = MIN(MAX(work->wanted_ns, free_ns), begin_ns);
 	} else if (counts_jobs && may_start_at_once(before)) {
 		wanted_ns = begin_ns = MIN(MAX(work->wanted_ns, free_ns), end_ns);
@@ -382,7 +382,7 @@ static void take_step(struct pace *pace, const struct jobs *jobs, struct rank_pa
 	work->is_unknown |= work->has_missed_events || !rank->is_caught_up ||
 			    (work->most.tokens + work->launched.tokens < 1 &&
 			     counts_show_a_prompt(work_steps(jobs), step, before));
-	date_step(judged, jobs, rank, settled_ns);
+	date_step(judged, jobs, rank);
 	work->runs_into_next |=
 		work->launched.tokens > 0 && judged->next &&
 		judged->end_ns - judged->begin_ns > (judged->next->stamp_ns - step->stamp_ns) / 2;

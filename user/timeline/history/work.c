@@ -45,6 +45,15 @@ static bool idle_engine_would_start(const struct job *job)
 	return !job->deferral || job->deferral == DEFERRAL_LORA;
 }
 
+/* An engine that reports no steps shows each start at once, and others only with the first token.
+ */
+static bool may_have_started(const struct jobs *jobs, const struct job *job, int64_t stamp_ns)
+{
+	int64_t scheduled_ns = job_mark_ns(job, MARK_SCHEDULED);
+
+	return known(scheduled_ns) ? scheduled_ns < stamp_ns : !is_inferred(jobs);
+}
+
 static int64_t tokens_of(const struct job *job)
 {
 	return job->prompt_tokens > 0 ? MIN(job->prompt_tokens, UNSIZED_TOKENS) : UNSIZED_TOKENS;
@@ -163,7 +172,7 @@ void work_drop(struct jobs *jobs, struct job *job)
 	struct work_state *work = &jobs->work;
 	int64_t from_ns = MAX(submitted_stamp_ns(jobs, job), work->overtaken_ns);
 
-	if (!remove_unplaced(work, job))
+	if (!remove_unplaced(work, job) || !may_have_started(jobs, job, INT64_MAX))
 		return;
 	add_possible(work_steps(jobs), UNKNOWN, from_ns, INT64_MAX, job->work.tokens);
 	work->dropped_tokens[0] += job->work.tokens;
@@ -300,7 +309,7 @@ int64_t work_unplaced_tokens(const struct jobs *jobs, int64_t stamp_ns)
 	     job && submitted_stamp_ns(jobs, job) < stamp_ns; job = job->work.next) {
 		if (++count > MOST_UNPLACED_EXAMINED)
 			return jobs->work.unplaced_tokens;
-		tokens += job_mark_ns(job, MARK_SCHEDULED) < stamp_ns ? job->work.tokens : 0;
+		tokens += may_have_started(jobs, job, stamp_ns) ? job->work.tokens : 0;
 	}
 	return tokens;
 }
