@@ -13,7 +13,8 @@
 
 #include "bpf/profile.h"
 
-static __always_inline int python_read(void *memory, void *to, __u32 size, __u64 address)
+static __always_inline int python_read(__attribute__((unused)) void *memory, void *to, __u32 size,
+				       __u64 address)
 {
 	return (int)bpf_probe_read_user(to, size, (const void *)address);
 }

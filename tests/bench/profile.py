@@ -63,6 +63,7 @@ def measure(folder):
             if len(os.listdir(f"/proc/{tracer}/fd")) < IDLE_THREADS:
                 sys.exit("--profile opened no perf events; run it by hand to see why")
             time_work()  # the first samples make it read symbols
+            time.sleep(2)  # and it reads each idle thread's stack once
             before_us = cpu_us(tracer)
             work_us = time_work()
             collector.append(100 * (cpu_us(tracer) - before_us) / work_us)

@@ -267,7 +267,7 @@ void profile_want_stack(struct profile *profile, const struct record *record)
 	int64_t server = server_of(profile, record);
 
 	if (known(server))
-		stalls_add(&profile->backlog.stalls, server, record);
+		stall_list_add(&profile->backlog.stalls, server, record);
 }
 
 void profile_finish(struct profile *profile)
@@ -283,7 +283,7 @@ void profile_free(struct profile *profile)
 	if (!profile)
 		return;
 	forget_servers(profile);
-	stalls_free(&profile->backlog.stalls);
+	stall_list_free(&profile->backlog.stalls);
 	stacks_free(&profile->results.stacks);
 	free(profile->host);
 	free(profile);

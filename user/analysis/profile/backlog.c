@@ -94,7 +94,7 @@ static void settle_until(struct backlog *backlog, int64_t server, int64_t time_n
 	free(habits.by_frame);
 	free(in_frame);
 	backlog->samples.size = kept * sizeof(*all);
-	stalls_settle(&backlog->stalls, server, time_ns);
+	stall_list_settle(&backlog->stalls, server, time_ns);
 	spans_forget(&backlog->spans, server, time_ns);
 }
 

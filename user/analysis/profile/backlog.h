@@ -13,8 +13,8 @@ struct backlog {
 	struct buffer samples; /* struct held_sample */
 	uint32_t frames;       /* every sample's frame has a lower id than this */
 	struct spans spans;
-	struct stalls stalls; /* each gets its stack when its samples are counted */
-	int64_t settled_ns;   /* samples up to then were counted early, for lack of room */
+	struct stall_list stalls; /* each gets its stack when its samples are counted */
+	int64_t settled_ns;	  /* samples up to then were counted early, for lack of room */
 };
 
 void backlog_add_sample(struct backlog *backlog, const struct held_sample *sample);

@@ -53,7 +53,7 @@ static void stall_free(struct stall *stall)
 }
 
 /* Returns room for the stall of a request that waited that long, or NULL. */
-static struct stall *make_room(struct stalls *stalls, int64_t wait_us)
+static struct stall *make_room(struct stall_list *stalls, int64_t wait_us)
 {
 	struct stall *fastest = (struct stall *)stalls->all.data;
 
@@ -69,7 +69,7 @@ static struct stall *make_room(struct stalls *stalls, int64_t wait_us)
 	return fastest;
 }
 
-void stalls_add(struct stalls *stalls, int64_t server, const struct record *record)
+void stall_list_add(struct stall_list *stalls, int64_t server, const struct record *record)
 {
 	struct stretch stretches[MAX_STRETCHES];
 	int64_t wait_us = record_wait_us(record);
@@ -95,14 +95,14 @@ bool stall_waits_for(const struct stall *stall, const struct actor *actor)
 	       1U << PLACE_OTHER;
 }
 
-void stalls_settle(struct stalls *stalls, int64_t server, int64_t time_ns)
+void stall_list_settle(struct stall_list *stalls, int64_t server, int64_t time_ns)
 {
 	FOR_EACH_ITEM (struct stall, stall, &stalls->all)
 		stall->is_settled |=
 			stall->from_ns <= time_ns && (!known(server) || stall->server == server);
 }
 
-void stalls_free(struct stalls *stalls)
+void stall_list_free(struct stall_list *stalls)
 {
 	FOR_EACH_ITEM (struct stall, stall, &stalls->all)
 		stall_free(stall);

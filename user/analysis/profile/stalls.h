@@ -29,13 +29,13 @@ struct stall {
 };
 
 /* All zeros is empty. */
-struct stalls {
+struct stall_list {
 	struct buffer all; /* struct stall */
 };
 
 /* Adds the request's stall, if it has one. When full, keeps those of the slowest requests. */
-void stalls_add(struct stalls *stalls, int64_t server, const struct record *record);
+void stall_list_add(struct stall_list *stalls, int64_t server, const struct record *record);
 bool stall_waits_for(const struct stall *stall, const struct actor *actor);
 /* Settles the stalls that began by that time: those of one server, or of all if it is UNKNOWN. */
-void stalls_settle(struct stalls *stalls, int64_t server, int64_t time_ns);
-void stalls_free(struct stalls *stalls);
+void stall_list_settle(struct stall_list *stalls, int64_t server, int64_t time_ns);
+void stall_list_free(struct stall_list *stalls);
