@@ -1,5 +1,6 @@
 """What --profile costs a busy thread, a thread that often sleeps, a context switch, and ttft."""
 
+import contextlib
 import os
 import statistics
 import subprocess
@@ -50,6 +51,13 @@ def time_switches():
     return statistics.median(took_ns) / 2000
 
 
+@contextlib.contextmanager
+def share_of_a_core(tracer, percents):
+    before_us, began_us = cpu_us(tracer), time.monotonic_ns() / 1000
+    yield
+    percents.append(100 * (cpu_us(tracer) - before_us) / (time.monotonic_ns() / 1000 - began_us))
+
+
 def measure(folder):
     done = threading.Event()
     for _ in range(IDLE_THREADS):
@@ -64,13 +72,10 @@ def measure(folder):
                 sys.exit("--profile opened no perf events; run it by hand to see why")
             time_work()  # the first samples make it read symbols
             time.sleep(2)  # and it reads each idle thread's stack once
-            before_us = cpu_us(tracer)
-            work_us = time_work()
-            collector.append(100 * (cpu_us(tracer) - before_us) / work_us)
-            work.append(work_us / plain_us)
-            before_us, began_ns = cpu_us(tracer), time.monotonic_ns()
-            naps.append(time_naps() / plain_naps_us)
-            watcher.append(1e5 * (cpu_us(tracer) - before_us) / (time.monotonic_ns() - began_ns))
+            with share_of_a_core(tracer, collector):
+                work.append(time_work() / plain_us)
+            with share_of_a_core(tracer, watcher):
+                naps.append(time_naps() / plain_naps_us)
             added.append(time_switches() - switch[-1])
             memory.append(memory_mib(tracer))
     done.set()

@@ -29,6 +29,11 @@ struct cause_row {
 	measure_function *measure;
 	/* `measure` runs only if the engine's steps and jobs during the wait are known. */
 	bool needs_engine;
+	/* The scheduler's limits bear on it, so the model's advice replaces the engine's setting.
+	 */
+	bool is_modelled;
+	/* The processes in which a stack may have held the request: bits of enum part_worker. */
+	unsigned int held_by;
 
 	/*
 	 * The evidence completes "The request lost about 300 ms ...", without the full stop. A row
@@ -41,11 +46,6 @@ struct cause_row {
 	const char *profiled_advice;
 	/* Optional. Replaces the advice where the evidence points to something more exact. */
 	void (*refine_advice)(struct advice *advice, const struct blame *blame);
-	/* The scheduler's limits bear on it, so the model's advice replaces the engine's setting.
-	 */
-	bool is_modelled;
-	/* The processes in which a stack may have held the request: bits of enum part_worker. */
-	unsigned int held_by;
 };
 
 extern const struct cause_row cause_table[CAUSES];
