@@ -30,6 +30,8 @@
 #define HAND_OVER_NS (2 * NS_PER_MS)
 /* A thread that makes no call for this long has turned to another task. */
 #define TASK_GAP_NS (100 * NS_PER_MS)
+/* Reads of a reply that follow this quickly are timed together, to keep bulk transfers cheap. */
+#define QUICK_READ_NS 100000
 /* An event loop reads a socket within this time of being woken for it. */
 #define LOOP_TURN_NS (20 * NS_PER_MS)
 
@@ -163,7 +165,7 @@ static __always_inline struct main_thread *follow_main_thread(const struct socke
 			return NULL;
 		main->woken_ns = use->now_ns;
 		main->used_ns = runnable_ns(leader);
-		all->has_callers = true;
+		all->may_be_caller[id & 0xff] = true;
 	}
 	main->caller = use->caller;
 	return main;
@@ -358,6 +360,9 @@ __noinline int take_socket_use(const struct socket_use *use, struct socket_state
 		state = datagram_state(sk, use->caller.server);
 	if (!state || state->service == SERVICE_NONE)
 		return 0;
+	if (state->service == SERVICE_ANSWERED && !use->is_write && use->has_bytes &&
+	    use->now_ns - state->called_ns < QUICK_READ_NS)
+		return 0;
 	/* A rank's socket may be written by any thread, and is known once gloo's thread reads it.
 	 */
 	if (state->service == SERVICE_UNKNOWN ||
@@ -509,14 +514,14 @@ static __always_inline void report_helpers_wait(const struct main_thread *main,
 		report_wait(&main->caller, &wait, NULL, &helper->service);
 }
 
-/* Runs for every wake-up on the host, so it looks nothing up until some server has made a call. */
+/* Runs for every wake-up on the host, so it passes over nearly all with no look-up. */
 SEC("tp_btf/sched_waking")
 int BPF_PROG(on_waking, struct task_struct *task)
 {
 	const struct probe_counters *all = all_counters();
 	__u32 id = task->pid;
 
-	if (!all || !all->has_callers || id != task->tgid)
+	if (!all || id != task->tgid || !all->may_be_caller[id & 0xff])
 		return 0;
 
 	struct main_thread *main = bpf_map_lookup_elem(&main_threads, &id);

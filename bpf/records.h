@@ -40,8 +40,9 @@ struct probe_counters {
 	__u64 lost; /* losses whose server is not known */
 	/* Set once any traced process has made a call as a client. */
 	__u64 has_clients;
-	/* Set once any process that has a role has called another service. */
-	__u64 has_callers;
+	/* By the low byte of its id: set once a main thread's process has called another service.
+	 */
+	__u8 may_be_caller[256];
 };
 
 /* Whose waits for other services are timed: see outbound.bpf.h. */
