@@ -141,10 +141,14 @@ def test_a_front_ends_calls_are_told_from_those_that_stop_its_loop(tmp_path, sto
     with Caller("VLLM::APIServer") as caller:
         caller.run("open_early", stores["tcp"].server_address)
         results = caller.trace(tmp_path, probes, scenes)
-    calls = [round(waited_ms(waits, REQUEST) / 40) for _, waits in results]
-    sleeps = [round(waited_ms(waits, EVENT_LOOP) / 40) for _, waits in results]
+    # How many of the store's delays each scene has as a call, and as a sleep of the event loop.
     # A Unix socket does not show when a reply came that the busy loop read late.
-    assert (calls, sleeps) == ([3, 3, 0, 0, 3, 3, 3, 2], [0, 0, 3, 3, 3, 3, 0, 0])
+    expected = [(3, 0), (3, 0), (0, 3), (0, 3), (3, 3), (3, 3), (3, 0), (2, 0)]
+    for (name, _), (took_ms, waits), delays in zip(scenes, results, expected, strict=True):
+        longest_ms = took_ms - (250 if name == "while_its_loop_is_busy" else 0)
+        for waiter, count in zip((REQUEST, EVENT_LOOP), delays, strict=True):
+            least_ms, most_ms = (40 * count - 10, longest_ms) if count else (0, 10)
+            assert least_ms <= waited_ms(waits, waiter) <= most_ms, (name, waiter, waits)
 
 
 # A name server that says after 40 ms that there is no such name.

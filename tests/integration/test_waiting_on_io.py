@@ -130,7 +130,7 @@ def test_background_calls_are_not_blamed_for_a_slow_front_end(tmp_path, vllm):
 
 
 def fetching(tmp_path, vllm, store, how):
-    """Gives the trace, and how long the first worker says that it waited for each request."""
+    """Gives the trace, and how long each worker says that it waited for each request."""
     logged = len(vllm.truth())
     asked = {"store": store.port, "how": how}
     requests = [client.chat_request(2100, kv_transfer_params=asked) for _ in range(6)]
@@ -145,7 +145,8 @@ def test_a_kv_cache_that_is_fetched_inside_the_step(tmp_path, vllm, how):
     for record in trace.records:
         (row,) = explain(trace, record["id"])["services"]
         assert (row["waiter"], row["peer"]) == ("engine", store.peer)
-        assert 318 < row["waited_ms"] <= max(true_ms)
+        assert 318 < row["waited_ms"] < record["prefill_ms"] + record["engine_wait_ms"]
+        assert min(abs(row["waited_ms"] - ms) for ms in true_ms) < 20
     assert check_finding(trace, "engine", store)["requests"] == 6
 
 
