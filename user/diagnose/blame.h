@@ -74,8 +74,8 @@ struct blame {
 	char blocker_id[RECORD_ID_BYTES]; /* of the request that is most to blame, or "" */
 	BLAME_FIGURES(AS_BLAME_MEMBER)
 	int64_t slow_steps_ns;	     /* the part of ns that the engine's steps lost */
-	enum cause reason;	     /* for CAUSE_STREAMS_STALLED: what stalled the stream */
 	double throttled_share;	     /* of the wait. Only CAUSE_THROTTLED sets this. */
+	enum cause reason;	     /* for CAUSE_STREAMS_STALLED: what stalled the stream */
 	enum binding binding;	     /* of the request's wait, even if it has no cause */
 	struct cache_evidence cache; /* only CAUSE_CACHE_MISSES sets this */
 };

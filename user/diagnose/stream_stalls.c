@@ -136,7 +136,7 @@ static void blame_slow_steps(struct blame *blame, const struct record *record,
 			worst[delay->cause] = delay;
 		most = sums_ns[delay->cause] > sums_ns[most] ? delay->cause : most;
 	}
-	if (sums_ns[most] <= blame->ns)
+	if (!worst[most] || sums_ns[most] <= blame->ns)
 		return;
 
 	const struct interval *run = &worst[most]->run;

@@ -9,6 +9,7 @@
 /* A trial may take this many steps, and this many more for each step of the run. */
 #define STEPS_ALLOWED 1000000
 #define STEPS_ALLOWED_FOR_EACH 100
+#define LATEST_ARRIVAL_NS 1e18
 
 const int figure_percentiles[FIGURE_RANKS] = { 50, 95, 99 };
 
@@ -22,10 +23,11 @@ struct routing {
 
 static union figures figures_of(struct buffer values[METRICS], const struct goals *goals)
 {
+	size_t count = ITEM_COUNT(double, &values[METRIC_TTFT]);
 	union figures figures = {};
 
 	FOR_EACH_ITEM (const double, ttft_us, &values[METRIC_TTFT])
-		figures.mean_ttft_us += *ttft_us / (double)ITEM_COUNT(double, &values[METRIC_TTFT]);
+		figures.mean_ttft_us += *ttft_us / (double)count;
 	for (size_t i = 0; goals && i < goals->count; i++)
 		figures.goal_us[i] =
 			select_share(&values[goals->all[i].metric], goals->all[i].share);
@@ -141,7 +143,8 @@ static struct routing route(const struct model *model, const struct scenario *sc
 		struct demand *demand = &routing.demands[at];
 
 		*demand = traffic_jobs(traffic)[job].demand;
-		demand->arrival_ns = (int64_t)MIN((double)demand->arrival_ns * pace, INT64_MAX / 4);
+		demand->arrival_ns =
+			(int64_t)MIN((double)demand->arrival_ns * pace, LATEST_ARRIVAL_NS);
 		demand->cached_tokens =
 			cached_tokens_of(model, &scheduler, &traffic_jobs(traffic)[job]);
 		routing.origins[at] = (uint32_t)job;
