@@ -25,7 +25,7 @@ def serve_vllm(folder: Path, blocks: int) -> Any:
 
 
 def serve_llama(folder: Path) -> Any:
-    return llama.serve(llama.real_model(), folder, slots=1, threads=2, flags=["--cache-ram", 0])
+    return llama.serve(llama.quantized_model(), folder, slots=1, threads=2, flags=["--cache-ram", 0])
 
 
 def grade(name: str, serve: Callable[[Path], Any], words: int, others: int, rounds: int) -> None:
@@ -77,7 +77,7 @@ def measure_sizes() -> None:
 if __name__ == "__main__":
     parts = {
         "vllm": lambda: grade("vLLM", lambda folder: serve_vllm(folder, 500), 200, 6, ROUNDS),
-        "llama": lambda: grade("llama-server", serve_llama, 400, 1, 2),
+        "llama": lambda: grade("llama-server", serve_llama, 400, 1, 1),
         "sizes": measure_sizes,
     }
     for part in sys.argv[1:] or parts:

@@ -154,7 +154,7 @@ def popular_documents(seed, count=300, rate=8):
 
 
 def conversations(seed, count=300, rate=8):
-    """Twelve chats at a time, each of up to eight turns. A turn holds the mock's reply to the last."""
+    """Twelve chats at a time, each of up to eight turns. A turn holds the mock's last reply."""
     rng, shape = random.Random(seed), random.Random(2)
     system = new_ids(rng, 200)
     chats, at_s, cues = [(system, 0)] * 12, 0, []

@@ -30,7 +30,7 @@ static bool take_out(struct block_cache *cache, uint64_t block)
 
 static int32_t serve(struct block_cache *cache, const uint32_t *tokens, size_t length)
 {
-	uint64_t names[LONGEST / BLOCK], name = 0;
+	uint64_t names[LONGEST / BLOCK] = {}, name = 0;
 	size_t count = length / BLOCK, hits = 0;
 
 	for (size_t i = 0; i < count * BLOCK; i++)

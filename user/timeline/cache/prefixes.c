@@ -57,7 +57,7 @@ static struct prefix *find_shared(struct prefixes *prefixes, struct prefix *node
 	for (const struct prefix *each = node; each; each = each->parent)
 		if (++depth > MAX_PREFIX_DEPTH)
 			return NULL;
-	while (node->from >= shared)
+	while (node->parent && node->from >= shared)
 		node = node->parent;
 	if (node->until > shared)
 		node = split(prefixes, node, shared);

@@ -17,6 +17,8 @@
 #define STREAK_GAP 2
 #define STEADY_STREAK 6
 #define TALLIES 32
+/* A stock phrase or two can recur in any text, and would stand for far more than they are. */
+#define LEAST_PASSAGES 3
 
 struct anchor {
 	size_t at, next;
@@ -25,7 +27,7 @@ struct anchor {
 
 struct count {
 	struct repeats repeats;
-	size_t shared_bytes;
+	size_t shared_bytes, passages;
 	uint32_t last_holder, steady_holder;
 	bool last_was_found, last_was_steady, follows_edit;
 	struct tally {
@@ -152,6 +154,7 @@ static unsigned int take_repeat(struct count *count, const struct hashed_prompt 
 	/* On average, a run of repeats began a passage's length before its first anchor. */
 	add_bytes(count, anchor->next - anchor->at + (count->last_was_found ? 0 : PIECE_BYTES));
 	count->last_was_found = true;
+	count->passages++;
 	return streak;
 }
 
@@ -207,5 +210,5 @@ struct repeats passages_add(struct passages *passages, const struct hashed_promp
 		for (size_t i = 0; i < found; i++)
 			take_anchor(passages, prompt, &anchors[i], &count);
 	}
-	return sum_up(&count);
+	return count.passages >= LEAST_PASSAGES ? sum_up(&count) : (struct repeats){};
 }
