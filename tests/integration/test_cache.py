@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from support import causes, client, gguf, llama, prefixes, server, sglang, ttft
+from support import causes, client, gguf, llama, prefixes, server, sglang, ttft, tuning
 from support import vllm as real
 from support import vllm_features as features
 from support.prefixes import Planted, chat, prose, trace_in_turn, wrong_reasons
@@ -130,6 +130,21 @@ def test_prompts_that_are_chunked_side_by_side_are_in_flight(tmp_path, vllm):
     is_late = second["prompt_tokens"] - second["cached_tokens"] < 48
     assert first["cache_miss_reason"] == "cold"
     assert second["cache_miss_reason"] == (None if is_late else "in_flight")
+
+
+def test_the_hits_of_another_size_are_those_of_a_rerun():
+    paths = {size: server.TESTS / f"data/cache/blocks-{size}.ttft" for size in (1000, 2000)}
+    caches = {size: ttft.report(path, "--quiet")["prefix_cache"] for size, path in paths.items()}
+    assert caches[2000]["hit_share"] - caches[1000]["hit_share"] > 0.15
+    twice = next(each for each in caches[1000]["larger"] if each["times"] == 2)
+    assert twice["hit_share"] == pytest.approx(caches[2000]["hit_share"], abs=0.01)
+    for before, after in (1000, 2000), (2000, 1000):
+        told = tuning.whatif(paths[before], settings={"num-gpu-blocks-override": after})
+        hits, rerun = told["cache_hit_share"], ttft.report(paths[after], "--quiet")
+        assert hits["predicted"] == pytest.approx(caches[after]["hit_share"], abs=0.01)
+        median_ms = rerun["summary"]["streamed"]["ttft_ms"]["p50"]
+        assert told["predicted"]["ttft_ms"]["p50"] == pytest.approx(median_ms, rel=0.15)
+        assert not any("keeps the hits" in warning for warning in told["warnings"])
 
 
 def varints(data):
