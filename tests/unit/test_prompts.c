@@ -71,6 +71,24 @@ TEST(a_change_is_found_beside_the_prompt_that_it_changes_and_not_only_the_latest
 	prompt_index_free(index);
 }
 
+TEST(a_document_in_the_same_place_after_another_prefix_is_no_steady_repeat)
+{
+	struct prompt_index *index = prompt_index_new(1);
+	static const unsigned short documents[][2] = { { 1, 2 }, { 3, 4 }, { 1, 4 } };
+	struct prompt_match match;
+	uint32_t tokens[2000];
+
+	for (size_t i = 0; i < ARRAY_SIZE(documents); i++) {
+		fill(tokens, 1000, documents[i][0]);
+		fill(tokens + 1000, 1000, documents[i][1]);
+		match = add_tokens(index, tokens, 2000, 0);
+	}
+	assert_int_equal(match.shared, 1000);
+	assert_int_equal(match.steady, 0);
+	assert_in_range(match.repeated, 850, 1000);
+	prompt_index_free(index);
+}
+
 TEST(prompts_with_different_salts_are_never_compared)
 {
 	struct prompt_index *index = prompt_index_new(1);

@@ -29,6 +29,7 @@ struct count {
 	struct repeats repeats;
 	size_t shared_bytes, passages;
 	uint32_t last_holder, steady_holder;
+	uint32_t prefix_holder; /* of the last passage of the shared prefix, or 0 */
 	bool last_was_found, last_was_steady, follows_edit;
 	struct tally {
 		uint32_t prompt, bytes;
@@ -144,12 +145,15 @@ static unsigned int take_repeat(struct count *count, const struct hashed_prompt 
 
 	if (!is_own)
 		count->last_holder = seen.prompt;
+	if (anchor->at + PIECE_BYTES <= count->shared_bytes)
+		count->prefix_holder = count->last_holder;
 	if (anchor->at < count->shared_bytes)
 		return MAX(streak, 1);
 	if (!is_own)
 		streak = prompt->number - seen.prompt > STREAK_GAP ? 1 :
 								     MIN(streak + 1, STEADY_STREAK);
-	count->follows_edit |= is_in_place && anchor->at <= count->shared_bytes + LONGEST_EDIT;
+	count->follows_edit |= is_in_place && anchor->at <= count->shared_bytes + LONGEST_EDIT &&
+			       (!count->prefix_holder || count->prefix_holder == seen.prompt);
 	count->last_was_steady = (is_in_place && count->follows_edit) || streak == STEADY_STREAK;
 	/* On average, a run of repeats began a passage's length before its first anchor. */
 	add_bytes(count, anchor->next - anchor->at + (count->last_was_found ? 0 : PIECE_BYTES));

@@ -9,8 +9,9 @@
  * Not every repeat could have been a prefix: documents that are drawn from a pool recur too. So two
  * kinds of repeat are counted apart, which a client could turn into hits by reordering its prompt:
  *
- * - Steady passages. Either the prompt goes on as an earlier one did, in the same place, just after
- *   the point where they part; or the passage has been in nearly every recent prompt.
+ * - Steady passages. Either the prompt goes on as an earlier one did, in the same place, both
+ * before and just after the point where they part; or the passage has been in nearly every recent
+ * prompt.
  * - Of the others, those that were last seen in one and the same prompt.
  */
 #pragma once
