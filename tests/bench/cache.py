@@ -25,7 +25,9 @@ def serve_vllm(folder: Path, blocks: int) -> Any:
 
 
 def serve_llama(folder: Path) -> Any:
-    return llama.serve(llama.quantized_model(), folder, slots=1, threads=2, flags=["--cache-ram", 0])
+    return llama.serve(
+        llama.quantized_model(), folder, slots=1, threads=2, more_flags=["--cache-ram", 0]
+    )
 
 
 def grade(name: str, serve: Callable[[Path], Any], words: int, others: int, rounds: int) -> None:

@@ -1,13 +1,15 @@
 /*
  * What comparing prompts costs, on ttft's own objects: from the bytes of a body or of a vLLM
  * message to the judged miss. It prints, for each kind of input, the nanoseconds for a token
- * without the comparison and with it, in rounds that take turns. prompts TOKENS ROUNDS
+ * without the comparison and with it, in rounds that take turns. Its last line is the memory that
+ * it gained, in MiB. prompts TOKENS ROUNDS
  */
 #include <endian.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/table.h"
 #include "engine/engine.h"
@@ -183,6 +185,16 @@ static double run_round(enum input input, struct prompt_index *index)
 	return (double)spent_ns / (double)(count * tokens);
 }
 
+static double resident_mib(void)
+{
+	char line[128] = "";
+	FILE *file = fopen("/proc/self/statm", "r");
+
+	if (!file || !fgets(line, sizeof(line), file) || fclose(file))
+		abort();
+	return strtod(strchr(line, ' '), NULL) * getpagesize() / MIB;
+}
+
 int main(int argc, char **argv)
 {
 	tokens = argc == 3 ? strtol(argv[1], NULL, 10) : 0;
@@ -190,6 +202,7 @@ int main(int argc, char **argv)
 		return fputs("see the top of prompts.c\n", stderr), 2;
 
 	struct prompt_index *index = prompt_index_new(table_seed);
+	double before_mib = resident_mib();
 
 	for (long round = strtol(argv[2], NULL, 10); round > 0; round--) {
 		for (enum input input = 0; input < INPUTS; input++) {
@@ -199,5 +212,6 @@ int main(int argc, char **argv)
 			       run_round(input, index));
 		}
 	}
+	printf("%f\n", resident_mib() - before_mib);
 	return 0;
 }

@@ -15,6 +15,8 @@ from support.server import Setup
 pytestmark = pytest.mark.usefixtures("_bpf")
 
 BLOCKS, WORDS = 500, 200  # a prompt of that many words has about 1,450 tokens
+# These models have a token for each byte, but a repeat in a body is found by its length in bytes.
+BODY_WORDS = 420
 SMALL = f"--max-model-len 4096 --num-gpu-blocks-override {BLOCKS}"
 DEVELOPER_MODE = (("VLLM_SERVER_DEV_MODE", "1"),)
 BODY_PROMPT, JOB_PROMPT, PROMPT_FIELDS = 29, 41, 10  # as in user/capture/
@@ -219,11 +221,11 @@ def test_llama_server_with_planted_reasons(tmp_path, model, flags, reason):
     planted = prefixes.evicted(rng, 120, others=2)
     planted[-1].reason = reason
     if reason == "evicted":
-        planted += plant([*prefixes.DIVERGING, *prefixes.HEALTHY], rng, 120)
+        planted += plant(prefixes.DIVERGING, rng, BODY_WORDS) + plant(prefixes.HEALTHY, rng, 120)
         system = prose(rng, 120)
         planted += [Planted(chat(system, "One."), "cold")]
         planted += [Planted(chat(system, "Two.", cache_prompt=False), "disabled")]
-    with llama.serve(model, tmp_path, slots=1, flags=flags) as running:
+    with llama.serve(model, tmp_path, slots=1, more_flags=[*flags, "--ctx-size", 4096]) as running:
         trace = trace_in_turn(tmp_path, running, planted)
     assert wrong_reasons(planted, trace.records) == []
 
@@ -247,7 +249,7 @@ def test_llama_servers_slots_do_not_share_a_prefix_that_is_in_use(tmp_path, mode
 @pytest.mark.engine("sglang")
 def test_sglang_with_planted_reasons(tmp_path):
     rng = random.Random()
-    planted = plant([*prefixes.DIVERGING, *prefixes.HEALTHY], rng)
+    planted = plant(prefixes.DIVERGING, rng, BODY_WORDS) + plant(prefixes.HEALTHY, rng)
     planted += prefixes.evicted(rng, WORDS, others=8)
     flags = ["--enable-metrics", "--max-total-tokens", 8000]
     with sglang.with_sleeping_worker("sglang", tmp_path, *flags) as running:

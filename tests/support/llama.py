@@ -11,10 +11,10 @@ FOLDER = ROOT / ".engines/llama.cpp"
 PROGRAM = FOLDER / "bin/llama-server"
 
 
-def command(model, port, program=PROGRAM, slots=8, threads=1, flags=()):
-    flags = [*flags, "--host", "127.0.0.1", "--port", port, "--offline", "--threads", threads]
+def command(model, port, program=PROGRAM, slots=8, threads=1, more_flags=()):
+    flags = ["--host", "127.0.0.1", "--port", port, "--offline", "--threads", threads]
     flags += ["--parallel", slots, "--ctx-size", 2048 * slots, "--batch-size", 512]
-    return [program, "--model", model, "--alias", "tiny", "--threads-http", 40, *flags]
+    return [program, "--model", model, "--alias", "tiny", "--threads-http", 40, *flags, *more_flags]
 
 
 def serve(model, folder, release="llama.cpp", **options):

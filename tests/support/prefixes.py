@@ -65,8 +65,8 @@ def documents_reordered(rng, words, count=4):
 
 def oldest_turn_dropped(rng, words, count=4):
     system = client.letters(9, rng) + prose(rng, words // 6)
-    turns = [f"{i}{prose(rng, words // 6)}" for i in range(count + 5)]
-    return changed([" ".join([system, *turns[i : i + 5]]) for i in range(count)], rng)
+    turns = [f"{i}{prose(rng, words // 12)}" for i in range(count + 10)]
+    return changed([" ".join([system, *turns[i : i + 10]]) for i in range(count)], rng)
 
 
 def all_new(rng, words, count=3):

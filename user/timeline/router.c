@@ -220,7 +220,6 @@ struct request router_combine(const struct request *outer, const struct request 
 	whole.join = inner->join;
 	whole.check = inner->check;
 	whole.withheld = inner->withheld;
-	whole.prompt_number = inner->prompt_number;
 	whole.half_was_lost = inner->ending == ENDING_LOST || request_spans_channel_loss(inner);
 	return whole;
 }
