@@ -216,16 +216,24 @@ def test_llama_server_with_a_changing_tag_is_helped_by_the_advice(tmp_path, mode
     [(["--cache-ram", 0], "evicted"), (["--no-cache-prompt"], "disabled")],
     ids=["one-slot", "off"],
 )
-def test_llama_server_with_planted_reasons(tmp_path, model, flags, reason):
+def test_llama_server_that_has_lost_a_prefix_says_why(tmp_path, model, flags, reason):
     rng = random.Random()
     planted = prefixes.evicted(rng, 120, others=2)
     planted[-1].reason = reason
-    if reason == "evicted":
-        planted += plant(prefixes.DIVERGING, rng, BODY_WORDS) + plant(prefixes.HEALTHY, rng, 120)
-        system = prose(rng, 120)
-        planted += [Planted(chat(system, "One."), "cold")]
-        planted += [Planted(chat(system, "Two.", cache_prompt=False), "disabled")]
-    with llama.serve(model, tmp_path, slots=1, more_flags=[*flags, "--ctx-size", 4096]) as running:
+    with llama.serve(model, tmp_path, slots=1, more_flags=flags) as running:
+        trace = trace_in_turn(tmp_path, running, planted)
+    assert wrong_reasons(planted, trace.records) == []
+
+
+@FULL
+@on_llama
+def test_llama_server_with_changed_and_healthy_prompts(tmp_path, model):
+    rng = random.Random()
+    planted = plant(prefixes.DIVERGING, rng, BODY_WORDS) + plant(prefixes.HEALTHY, rng, 120)
+    system = prose(rng, 120)
+    planted += [Planted(chat(system, "One."), "cold")]
+    planted += [Planted(chat(system, "Two.", cache_prompt=False), "disabled")]
+    with llama.serve(model, tmp_path, slots=1, more_flags=["--ctx-size", 4096]) as running:
         trace = trace_in_turn(tmp_path, running, planted)
     assert wrong_reasons(planted, trace.records) == []
 
