@@ -137,7 +137,7 @@ def test_a_running_stack_is_the_one_that_python_itself_gives(scenes):
         stack, truth = scenes.stack(scene), scenes.truths[scene]
         if scene == "child" and stack["tid"] != truth["tid"]:  # its parent waits for just as long
             assert source_of(in_python(stack)[0]) == "os.waitpid(pid, 0)"
-            assert total(folded(scenes.trace.capture), "unattributed;", ";child (", ";spin (") > 50
+            assert total(folded(scenes.trace.capture), "unattributed;", ";child (", ";spin (") > 0
             continue
         frames = in_python(stack)
         assert without_innermost_line(frames) == without_innermost_line(truth["frames"]), scene

@@ -151,6 +151,31 @@ TEST(a_thread_that_was_starved_of_cpu_still_holds_the_stall)
 	expect("spin:2 for 400");
 }
 
+TEST(one_cpu_sample_does_not_get_all_of_a_sleeping_threads_waits_for_a_cpu)
+{
+	start();
+	blocked(FRONT_END, FRONT_END, "loop:1,epoll_wait", 0, 1000);
+	running(FRONT_END, FRONT_END, "loop:1,parse:2", 1000, 1010);
+	blocked(FRONT_END, FRONT_END, "loop:1,nap:3", 1010, 1100);
+	take((struct event){ EVENT_PROFILE_WAIT, MS(1400),
+			     .sample = { FRONT_END, FRONT_END, 1, 0, MS(300) } });
+	stall(CAUSE_FRONT_END_STALL, F_SOCKET_WAIT, 1000, 1400);
+	expect("nap:3 for 360");
+}
+
+TEST(of_threads_that_were_all_stopped_the_main_one_is_shown_though_it_stopped_first)
+{
+	start();
+	blocked(FRONT_END, FRONT_END, "loop:1,epoll_wait", 0, 990);
+	blocked(FRONT_END, SIDE_THREAD, "pool:1,get:2", 0, 1000);
+	blocked(FRONT_END, FRONT_END, "loop:1," STOPPED_FRAME, 990, 1400);
+	blocked(FRONT_END, SIDE_THREAD, "pool:1,get:2," STOPPED_FRAME, 1000, 1400);
+	stall(CAUSE_FRONT_END_STALL, F_SOCKET_WAIT, 1000, 1400);
+	profile_finish(profile);
+	assert_int_equal(((const struct stall *)profile_stalls(profile)->data)->thread, FRONT_END);
+	expect(STOPPED_FRAME ":0 for 400");
+}
+
 TEST(idle_threads_hold_no_stall_whether_or_not_the_server_was_ever_quiet)
 {
 	for (int is_busy = 0; is_busy < 2; is_busy++) {

@@ -27,7 +27,6 @@ static void word_thread(char to[SENTENCE_BYTES], const struct stall *stall)
 		     text_for_terminal(name, sizeof(name), thread->caller->name->text));
 }
 
-/* Samples are whole periods, so their sum can be a little more than the stall. */
 static void word_times(char to[SENTENCE_BYTES], const struct stall *stall)
 {
 	static const char *const phrases[ACTIVITIES] = {
@@ -37,8 +36,7 @@ static void word_times(char to[SENTENCE_BYTES], const struct stall *stall)
 	int64_t held_ns = stall->ns[RUNNING] + stall->ns[RUNNABLE] + stall->ns[BLOCKED];
 	const char *separator = ": ";
 
-	sentence_add(to, " was here for about %.0f of %.0f ms", ms(MIN(held_ns, stall_ns)),
-		     ms(stall_ns));
+	sentence_add(to, " was here for about %.0f of %.0f ms", ms(held_ns), ms(stall_ns));
 	for (enum thread_activity activity = 0; activity < ACTIVITIES; activity++) {
 		if (stall->ns[activity] < held_ns / 20)
 			continue;

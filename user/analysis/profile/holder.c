@@ -11,6 +11,8 @@
 #define SIDE_THREAD_DOUBT 1.5
 #define NATIVE_DOUBT 2
 #define GIL_DOUBT 1e6
+/* This much of a stall can lie outside its span, or be misdated by sampling. */
+#define EDGE_NS (40 * NS_PER_MS)
 
 struct search {
 	struct stall *stall;
@@ -19,8 +21,8 @@ struct search {
 	struct frame_time *in_frame;
 	struct buffer seen; /* const struct frame *: each that has time */
 	int64_t seen_ns;
-	/* A wait for a CPU has no stack, so it is shared among the stacks that ran. */
-	double runnable_per_running;
+	/* A wait for a CPU has no stack, so it is shared among the stacks that are not idle. */
+	double runnable_ratio;
 	double least_ns;
 };
 
@@ -52,7 +54,7 @@ static void add_stack(struct search *search, const struct held_sample *sample, i
 static void add_samples(struct search *search, struct thread_samples samples)
 {
 	const struct stall *stall = search->stall;
-	int64_t total_ns[ACTIVITIES] = {};
+	int64_t total_ns[ACTIVITIES] = {}, busy_ns = 0;
 
 	for (const struct held_sample *sample = first_after(samples, stall->from_ns);
 	     sample < samples.past && sample_start_ns(sample) < stall->until_ns; sample++) {
@@ -60,21 +62,21 @@ static void add_samples(struct search *search, struct thread_samples samples)
 					stall->until_ns);
 
 		total_ns[sample->activity] += ns;
-		if (ns > 0 && (sample->activity == RUNNING ||
-			       (sample->activity == BLOCKED &&
-				!habits_say_idle(search->habits, sample->frame, ns))))
-			add_stack(search, sample, ns);
+		if (ns <= 0 || sample->activity == RUNNABLE ||
+		    (sample->activity == BLOCKED &&
+		     habits_say_idle(search->habits, sample->frame, ns)))
+			continue;
+		add_stack(search, sample, ns);
+		busy_ns += ns;
 	}
 	search->seen_ns = total_ns[RUNNING] + total_ns[BLOCKED];
-	if (total_ns[RUNNING] > 0)
-		search->runnable_per_running =
-			(double)total_ns[RUNNABLE] / (double)total_ns[RUNNING];
+	if (busy_ns > 0)
+		search->runnable_ratio = (double)total_ns[RUNNABLE] / (double)busy_ns;
 }
 
 static double held_ns(const struct search *search, struct frame_time time)
 {
-	return (double)time.running_ns * (1 + search->runnable_per_running) +
-	       (double)time.blocked_ns;
+	return (double)(time.running_ns + time.blocked_ns) * (1 + search->runnable_ratio);
 }
 
 static double frame_ns(const struct search *search, const struct frame *frame)
@@ -131,13 +133,25 @@ static double doubt_of(const struct search *search, const struct call_time *call
 		held_ns(search, call->in_stall) / (double)(stall->until_ns - stall->from_ns), 1);
 	int64_t elsewhere_ns =
 		call->in_trace_ns - call->in_stall.running_ns - call->in_stall.blocked_ns;
-	double usual_share = (double)MAX(elsewhere_ns, 0) /
+	double usual_share = (double)MAX(elsewhere_ns - EDGE_NS, 0) /
 			     (double)MAX(search->habits->whole.ns - search->seen_ns, 1);
 
 	return (MIN(usual_share, 1) + LEAST_USUAL_SHARE) / (share * share) *
 	       (search->sample->thread == search->sample->actor.pid ? 1 : SIDE_THREAD_DOUBT) *
 	       (frame_in_python(call->top_line) ? 1 : NATIVE_DOUBT) *
 	       (frame_waits_for_gil(call->top_line) ? GIL_DOUBT : 1);
+}
+
+/* Sampled times are estimates, so they can add up to more than the stall. They then shrink alike.
+ */
+static void set_times(struct stall *stall, struct frame_time time, double all_ns)
+{
+	double scale = MIN((double)(stall->until_ns - stall->from_ns) / all_ns, 1);
+
+	stall->ns[RUNNING] = (int64_t)((double)time.running_ns * scale);
+	stall->ns[BLOCKED] = (int64_t)((double)time.blocked_ns * scale);
+	stall->ns[RUNNABLE] =
+		(int64_t)((all_ns - (double)(time.running_ns + time.blocked_ns)) * scale);
 }
 
 static void offer(const struct search *search, const struct buffer *frames,
@@ -156,10 +170,7 @@ static void offer(const struct search *search, const struct buffer *frames,
 	stall->pid = search->sample->actor.pid;
 	stall->thread = search->sample->thread;
 	stall->doubt = doubt;
-	stall->ns[RUNNING] = call.in_stall.running_ns;
-	stall->ns[RUNNABLE] =
-		(int64_t)((double)call.in_stall.running_ns * search->runnable_per_running);
-	stall->ns[BLOCKED] = call.in_stall.blocked_ns;
+	set_times(stall, call.in_stall, ns);
 }
 
 void holder_search(struct stall *stall, struct thread_samples samples, const struct habits *habits,
