@@ -176,6 +176,19 @@ TEST(of_threads_that_were_all_stopped_the_main_one_is_shown_though_it_stopped_fi
 	expect(STOPPED_FRAME ":0 for 400");
 }
 
+TEST(a_starved_thread_that_spins_for_the_stuck_one_is_not_shown_on_one_sample)
+{
+	start();
+	blocked(SCHEDULER, SCHEDULER, "loop:1,get:2", 0, 1000);
+	blocked(WORKER, WORKER, "loop:1,dequeue:2", 0, 1000);
+	running(SCHEDULER, SCHEDULER, "loop:1,yield:3", 1000, 1010);
+	take((struct event){ EVENT_PROFILE_WAIT, MS(1400),
+			     .sample = { SCHEDULER, SCHEDULER, 1, 0, MS(390) } });
+	running(WORKER, WORKER, "loop:1,spin:4", 1000, 1200);
+	stall(CAUSE_ENGINE_STALL, F_PREFILL, 1000, 1400);
+	expect("spin:4 for 200");
+}
+
 TEST(idle_threads_hold_no_stall_whether_or_not_the_server_was_ever_quiet)
 {
 	for (int is_busy = 0; is_busy < 2; is_busy++) {

@@ -126,13 +126,16 @@ static bool goes_deeper(const struct search *search, const struct buffer *frames
 	return false;
 }
 
+/*
+ * Waits for a CPU do not count here. A thread that spins with sched_yield() on a busy host can have
+ * one sample in the whole stall, and wherever that falls would look both long and rare.
+ */
 static double doubt_of(const struct search *search, const struct call_time *call)
 {
 	const struct stall *stall = search->stall;
-	double share = MIN(
-		held_ns(search, call->in_stall) / (double)(stall->until_ns - stall->from_ns), 1);
-	int64_t elsewhere_ns =
-		call->in_trace_ns - call->in_stall.running_ns - call->in_stall.blocked_ns;
+	int64_t seen_ns = call->in_stall.running_ns + call->in_stall.blocked_ns;
+	int64_t elsewhere_ns = call->in_trace_ns - seen_ns;
+	double share = MIN((double)seen_ns / (double)(stall->until_ns - stall->from_ns), 1);
 	double usual_share = (double)MAX(elsewhere_ns - EDGE_NS, 0) /
 			     (double)MAX(search->habits->whole.ns - search->seen_ns, 1);
 
