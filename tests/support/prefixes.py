@@ -59,7 +59,7 @@ def time_in_the_middle(rng, words, count=4):
 
 
 def documents_reordered(rng, words, count=4):
-    documents = [f"{client.letters(9, rng)} {prose(rng, words // 5)}" for _ in range(5)]
+    documents = [f"{i}{client.letters(9, rng)} {prose(rng, words // 5)}" for i in range(5)]
     return changed([" ".join(documents[i:] + documents[:i]) for i in range(count)], rng)
 
 
