@@ -12,8 +12,8 @@ enum { FORM_ONE_LINE = 10, FORM_NO_COLUMNS = 13, FORM_LONG, FORM_NO_LINE };
 static int64_t line_in_pairs(struct bytes table, int64_t line, int64_t offset)
 {
 	for (size_t at = 0; at + 1 < table.size; at += 2) {
-		int step = (int8_t)table.data[at + 1]; /* NOLINT(bugprone-signed-char-misuse,cert-str34-c)
-							*/
+		/* NOLINTNEXTLINE(bugprone-signed-char-misuse,cert-str34-c): the step is signed */
+		int step = (int8_t)table.data[at + 1];
 
 		line += step == NO_LINE_IN_3_10 ? 0 : step;
 		offset -= (uint8_t)table.data[at];
