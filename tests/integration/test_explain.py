@@ -179,6 +179,7 @@ def test_a_request_that_gave_up_in_the_queue_is_explained(tmp_path, roomy):
 
     told = explain(traced(tmp_path, roomy, (0, named("long", 8000)), (0.1, leave)), "gone")
     assert (told["request"]["outcome"], blockers(told)) == ("abandoned", [("long", "prefill")])
+    assert told["cause"]["id"] == "long_prompts"
 
 
 @pytest.mark.timing

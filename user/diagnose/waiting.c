@@ -1,6 +1,7 @@
 /* The questions of waiting.h that need more than a few lines. */
 #include "diagnose/waiting.h"
 
+#include "timeline/history/job_intervals.h"
 #include "timeline/split/deferral.h"
 
 /* A longer wait is judged by its last this many steps. */
@@ -34,6 +35,17 @@ bool waited_for_pinned_blocks(const struct request_context *context)
 	return idle_ns > MAX(context_waited_ns(context, 0, INT64_MAX) / 2, LEAST_PINNED_NS);
 }
 
+static bool older_job_had_no_token(const struct request_context *context, int64_t time_ns)
+{
+	const struct job *oldest = job_interval_oldest_without_token(context->jobs);
+
+	FOR_EACH_INTERVAL (other, &context->jobs->job_intervals, time_ns, time_ns)
+		if (other->job.submitted_ns < context->job->submitted_ns &&
+		    other->until_ns > time_ns)
+			return true;
+	return oldest && oldest->submitted_ns < context->job->submitted_ns;
+}
+
 /* A job that gave up may have been in prefill, from the time that the job ahead of it left that. */
 static int64_t surely_waiting_until_ns(const struct request_context *context, int64_t end_ns)
 {
@@ -46,7 +58,8 @@ static int64_t surely_waiting_until_ns(const struct request_context *context, in
 
 	if (known(scheduled_ns))
 		return scheduled_ns + context->shift_ns;
-	if (!last || (known(last->waiting) && last->running <= last->outputs))
+	if (!last || (known(last->waiting) && last->running <= last->outputs) ||
+	    older_job_had_no_token(context, end_ns))
 		return end_ns;
 	return ahead ? ahead->until_ns : UNKNOWN;
 }
