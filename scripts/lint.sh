@@ -42,6 +42,7 @@ $TOOLS/bin/mypy --no-error-summary scripts
 # At its default of 225,000 for each function, the analyzer takes most of CI's time.
 ANALYZER="-Xclang -analyzer-config -Xclang max-nodes=${ANALYZER_NODES:-30000}"
 clang-tidy --quiet bpf/*.c -- $BPF_FLAGS
+PYTHON_HEADERS=$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
 find cupti user tests -name '*.c' -print0 | xargs -0 -P "$(nproc)" -I {} \
-	clang-tidy --quiet {} -- $USER_FLAGS -fno-caret-diagnostics $ANALYZER
+	clang-tidy --quiet {} -- $USER_FLAGS -isystem "$PYTHON_HEADERS" -fno-caret-diagnostics $ANALYZER
 echo "lint: clean"

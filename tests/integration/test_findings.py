@@ -112,7 +112,8 @@ def test_a_short_prompt_behind_a_long_one(tmp_path, vllm):
     trace = traced(tmp_path, vllm, (0, named("long", 8000)), (0.2, named("short")))
     finding = top(trace, "long_prompts")
     assert finding["evidence"]["blocker_tokens"] == 8000
-    assert "--long-prefill-token-threshold" in finding["advice"]
+    # Two requests make no model, and a threshold can as well make p99 worse.
+    assert finding["advice"] == "send long prompts to replicas of their own."
     assert blockers(explain(trace, "short")) == [("long", "prefill")]
     table = ttft.run("explain", trace.capture, "--id", "short").stdout
     assert f"{by_name(trace)['long']['id']} prefilled 8000 tokens" in table

@@ -119,7 +119,7 @@ static void describe(const struct follower *follower, int64_t time_ns)
 	};
 
 	event_send(&follower->sink, &event);
-	for (enum limit limit = 0; limit < LIMITS; limit++)
+	for (enum limit limit = 0; limit < LIMITS && target->engine; limit++)
 		if (target->limits.source[limit])
 			event_send(&follower->sink,
 				   &(struct event){
