@@ -3,9 +3,6 @@
 
 #include "diagnose/waiting.h"
 
-/* A longer wait is judged by its last this many steps. */
-#define MOST_STEPS 512
-
 const char *const binding_names[BINDINGS] = {
 	[BINDING_SEQUENCES] = "sequences",
 	[BINDING_TOKENS] = "token_budget",

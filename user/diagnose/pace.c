@@ -23,7 +23,7 @@
 /* Once the sample is full, it takes one in this many of the steps that only decoded. */
 #define DECODE_STRIDE 16
 #define LEAST_SAMPLE 4
-/* The fit is made again when the sample has had an eighth more steps, or this many. */
+/* The fit is made again after an eighth more prompts, half as many more decodes, or this many. */
 #define MOST_STEPS_BETWEEN_FITS 1024
 #define MOST_JOINED_STEPS 32
 #define MOST_RUNS_GIVEN 256

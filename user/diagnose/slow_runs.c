@@ -265,3 +265,17 @@ struct buffer slow_delays_of_wait(const struct record *record)
 	add_backlog(&ahead, &delays);
 	return delays;
 }
+
+struct slow_totals slow_totals_of(const struct buffer *delays)
+{
+	struct slow_totals totals = {};
+
+	FOR_EACH_ITEM (const struct slow_delay, delay, delays) {
+		const struct slow_delay **worst = &totals.worst[delay->cause];
+
+		totals.ns[delay->cause] += delay->ns;
+		if (delay->ns > (*worst ? (*worst)->ns : 0))
+			*worst = delay;
+	}
+	return totals;
+}

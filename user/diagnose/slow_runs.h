@@ -31,3 +31,12 @@ struct slow_delay {
 /* These give a buffer of struct slow_delay: until the first token, and between two later times. */
 struct buffer slow_delays_of_wait(const struct record *record);
 struct buffer slow_delays_between(const struct record *record, int64_t from_ns, int64_t until_ns);
+
+/* What the delays of each cause add up to, and the costliest of them, or NULL if none cost
+ * anything. */
+struct slow_totals {
+	int64_t ns[CAUSES];
+	const struct slow_delay *worst[CAUSES];
+};
+
+struct slow_totals slow_totals_of(const struct buffer *delays);

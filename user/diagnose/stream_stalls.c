@@ -126,29 +126,24 @@ static void blame_prompts(struct blame *blame, const struct record *record,
 static void blame_slow_steps(struct blame *blame, const struct record *record,
 			     const struct buffer *delays)
 {
-	const struct slow_delay *worst[CAUSES] = {};
-	int64_t sums_ns[CAUSES] = {};
+	const struct slow_totals totals = slow_totals_of(delays);
 	enum cause most = CAUSE_NONE;
 
-	FOR_EACH_ITEM (const struct slow_delay, delay, delays) {
-		sums_ns[delay->cause] += delay->ns;
-		if (!worst[delay->cause] || delay->ns > worst[delay->cause]->ns)
-			worst[delay->cause] = delay;
-		most = sums_ns[delay->cause] > sums_ns[most] ? delay->cause : most;
-	}
-	if (!worst[most] || sums_ns[most] <= blame->ns)
+	FOR_EACH_ITEM (const struct slow_delay, delay, delays)
+		most = totals.ns[delay->cause] > totals.ns[most] ? delay->cause : most;
+	if (!totals.worst[most] || totals.ns[most] <= blame->ns)
 		return;
 
-	const struct interval *run = &worst[most]->run;
+	const struct interval *run = &totals.worst[most]->run;
 	const struct service_wait wait = calls_of_engine(&record->context->jobs->calls, run->place,
 							 run->from_ns, run->until_ns);
 
 	*blame = blame_empty(most);
-	blame_set_slow_delay(blame, record, worst[most]);
+	blame_set_slow_delay(blame, record, totals.worst[most]);
 	if (most == CAUSE_IO)
-		blame_add_io(blame, WAITER_ENGINE, &wait, sums_ns[most]);
+		blame_add_io(blame, WAITER_ENGINE, &wait, totals.ns[most]);
 	blame->reason = most;
-	blame->ns = sums_ns[most];
+	blame->ns = totals.ns[most];
 }
 
 struct blame stream_blame_find(const struct record *record)

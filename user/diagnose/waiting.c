@@ -4,8 +4,6 @@
 #include "timeline/history/job_intervals.h"
 #include "timeline/split/deferral.h"
 
-/* A longer wait is judged by its last this many steps. */
-#define MOST_STEPS 512
 /* Any request waits a moment for an idle engine. */
 #define LEAST_PINNED_NS (20 * NS_PER_MS)
 

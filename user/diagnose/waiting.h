@@ -3,6 +3,8 @@
 
 #include "timeline/request_context.h"
 
+/* A longer wait is judged by its last this many steps. */
+#define MOST_STEPS 512
 /* The longest gap between the end of a job and the start of the job that takes its slot. */
 #define SLOT_REUSE_NS (100 * NS_PER_MS)
 /* A KV cache that is this full, in parts per million, has no room for any request. */

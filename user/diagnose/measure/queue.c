@@ -6,8 +6,7 @@
 
 /* A few prompts arrive together on any server. This many ahead of a request make a queue. */
 #define LEAST_QUEUE 4
-/* Longer waits are extrapolated from their last this many steps or jobs. */
-#define MOST_STEPS 512
+/* Longer waits are extrapolated from their last this many jobs, or MOST_STEPS steps. */
 #define MOST_JOBS 1024
 /* Another rank's load is sampled at this many moments of the wait. */
 #define RANK_SAMPLES 4

@@ -67,26 +67,20 @@ static void measure_engine_calls(const struct request_context *context, struct b
 void measure_slow_steps(const struct record *record, struct blame blames[CAUSES])
 {
 	struct buffer delays = slow_delays_of_wait(record);
-	const struct slow_delay *worst[CAUSES] = {};
-	int64_t sums_ns[CAUSES] = {};
+	const struct slow_totals totals = slow_totals_of(&delays);
 
-	FOR_EACH_ITEM (const struct slow_delay, delay, &delays) {
-		sums_ns[delay->cause] += delay->ns;
-		if (delay->ns > (worst[delay->cause] ? worst[delay->cause]->ns : 0))
-			worst[delay->cause] = delay;
-	}
-	measure_engine_calls(record->context, &blames[CAUSE_IO], sums_ns[CAUSE_IO],
-			     worst[CAUSE_IO]);
+	measure_engine_calls(record->context, &blames[CAUSE_IO], totals.ns[CAUSE_IO],
+			     totals.worst[CAUSE_IO]);
 	for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES; cause++) {
 		struct blame *blame = &blames[cause];
 
 		/* The host's causes are measured without the steps too, and the larger cost holds.
 		 */
-		if (cause == CAUSE_IO || !worst[cause] || sums_ns[cause] <= blame->ns)
+		if (cause == CAUSE_IO || !totals.worst[cause] || totals.ns[cause] <= blame->ns)
 			continue;
-		blame->ns = sums_ns[cause];
+		blame->ns = totals.ns[cause];
 		blame->slow_steps_ns = cause == CAUSE_THROTTLED ? 0 : blame->ns;
-		blame_set_slow_delay(blame, record, worst[cause]);
+		blame_set_slow_delay(blame, record, totals.worst[cause]);
 	}
 	buffer_free(&delays);
 }
@@ -98,7 +92,8 @@ static void word_backlog(char to[SENTENCE_BYTES], const struct blame *blame)
 			     blame->backlog_ms);
 }
 
-void word_slow_steps(char to[SENTENCE_BYTES], const struct blame *blame)
+/* How long the steps took against their cost, and what share of the loss was their queue. */
+static void word_slow_steps(char to[SENTENCE_BYTES], const struct blame *blame)
 {
 	if (blame->slow_steps > 1)
 		sentence_add(to, "%" PRId64 " steps that took", blame->slow_steps);

@@ -8,9 +8,6 @@
 void blame_set_slow_delay(struct blame *blame, const struct record *record,
 			  const struct slow_delay *delay);
 
-/* Appends how long the steps took against their cost, and what share of the loss was their queue.
- */
-void word_slow_steps(char to[SENTENCE_BYTES], const struct blame *blame);
 void word_engine_stall(char to[SENTENCE_BYTES], const struct blame *blame);
 void word_costly_request(char to[SENTENCE_BYTES], const struct blame *blame);
 void advise_costly_request(struct advice *advice, const struct blame *blame);
