@@ -23,6 +23,14 @@ def test_a_captured_storm_has_no_wrong_join(name, exact):
     assert all(record["unsplit_reason"] for record in records if record["prefill_ms"] is None)
 
 
+def test_like_requests_that_end_out_of_order_behind_a_router_each_get_their_own_half():
+    """Requests 8 and 12 overlap, have no id, and end in the other order than their first tokens."""
+    records = ttft.report(TESTS / "data/joins/router.ttft")["requests"]
+    assert [record["unsplit_reason"] for record in records] == [None] * 60
+    jobs = {record["id"].split("-")[1]: record["engine_request_id"] for record in records}
+    assert (jobs["8"], jobs["12"]) == ("9150:1073", "9150:1074")
+
+
 def trace_storm(folder, running, seed, headers, **options):
     """Gives how many joins there were of each kind."""
     with ttft.Trace(folder, running.pid) as trace:

@@ -66,7 +66,7 @@ struct request {
 	struct request_join join;
 	struct request_check check;
 	struct withheld withheld;
-	enum routing routing; /* router.c */
+	struct routing routing; /* router.c */
 
 	struct request *prev, *next; /* in the timeline's list of closing requests */
 	UT_hash_handle hh;

@@ -3,14 +3,12 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "timeline/request.h"
 
 /* A child that starts this soon after another has exited took that one's place. */
 #define REPLACEMENT_NS NS_PER_S
-#define TOGETHER_NS (50 * NS_PER_MS)
 /* A send's probe runs after the send, so a child can seem to answer a little after its router. */
 #define LATE_PROBE_NS NS_PER_MS
 #define KEY_BYTES 160
@@ -89,7 +87,7 @@ static bool is_outer(const struct router *router, const struct request *request)
 static bool is_inner(const struct router *router, const struct request *request)
 {
 	return router->pid && request->front_end->pid != router->pid && !request->is_client &&
-	       known(request->read_ns) && request->routing != HALF_CLAIMED;
+	       known(request->read_ns) && !request->routing.is_recorded;
 }
 
 static bool same_text(const char *a, const char *b)
@@ -100,6 +98,8 @@ static bool same_text(const char *a, const char *b)
 static bool could_be_halves(const struct router *router, const struct request *outer,
 			    const struct request *inner)
 {
+	if (outer->routing.other_half || inner->routing.other_half)
+		return outer->routing.other_half == inner->exchange && is_inner(router, inner);
 	return outer->bytes == inner->bytes && is_outer(router, outer) && is_inner(router, inner) &&
 	       outer->read_ns <= inner->seen_ns && same_text(outer->path, inner->path) &&
 	       same_text(outer->header_id, inner->header_id) &&
@@ -118,26 +118,19 @@ struct request *router_other_half(const struct router *router, struct request *a
 	return NULL;
 }
 
-/* How long the router would have taken to pass the reply on, or UNKNOWN if it cannot have. */
-static int64_t lag_ns(const struct request *outer, const struct request *inner)
+/* When a request's first token was written, or if it has none, the start of its reply. */
+static int64_t answered_ns(const struct request *request)
 {
-	bool has_token = known(outer->written_ns);
-	int64_t outer_ns = has_token ? outer->written_ns : outer->first_byte_ns,
-		inner_ns = has_token ? inner->written_ns : inner->first_byte_ns;
-
-	if (outer->response_id || !known(outer_ns))
-		return 0;
-	return known(inner_ns) && inner_ns <= outer_ns + LATE_PROBE_NS ? outer_ns - inner_ns :
-									 UNKNOWN;
+	return known(request->written_ns) ? request->written_ns : request->first_byte_ns;
 }
 
-/* Of two that answered together, the earlier is taken, since fewer later requests could be its. */
-static bool fits_better(const struct request *outer, const struct request *inner,
-			const struct request *rival)
+/* A router cannot pass a reply on before its child has given it. */
+static bool answered_in_time(const struct request *outer, const struct request *inner)
 {
-	int64_t gain_ns = lag_ns(outer, rival) - lag_ns(outer, inner);
+	int64_t inner_ns = known(outer->written_ns) ? inner->written_ns : inner->first_byte_ns;
 
-	return llabs(gain_ns) > TOGETHER_NS ? gain_ns > 0 : inner->seen_ns < rival->seen_ns;
+	return outer->response_id || !known(answered_ns(outer)) ||
+	       (known(inner_ns) && inner_ns <= answered_ns(outer) + LATE_PROBE_NS);
 }
 
 static const char *key_of(char key[KEY_BYTES], const struct request *request)
@@ -167,38 +160,74 @@ static bool is_anothers(const struct router *router, const struct request *all,
 	return false;
 }
 
-struct request *router_claim_half(struct router *router, struct request *all,
-				  const struct request *request)
+/* Takes the earliest of the children's requests that fit, since the fewest others can have it. */
+static struct request *pair(const struct router *router, struct request *all, struct request *outer)
 {
 	struct request *best = NULL;
-	int fitting = 0;
 
-	if (!is_outer(router, request))
-		return NULL;
+	outer->routing.was_tried = true;
 	for (struct request *inner = all; inner; inner = inner->hh.next) {
-		if (!could_be_halves(router, request, inner) || !known(lag_ns(request, inner)) ||
-		    is_anothers(router, all, request, inner))
+		if (!could_be_halves(router, outer, inner) ||
+		    (!outer->routing.other_half &&
+		     (!answered_in_time(outer, inner) || is_anothers(router, all, outer, inner))))
 			continue;
-		fitting++;
-		inner->routing = HALF_SEEN;
-		if (!best || fits_better(request, inner, best))
+		inner->routing.has_fitted = true;
+		if (best)
+			best->routing.had_rival = inner->routing.had_rival = true;
+		if (!best || inner->seen_ns < best->seen_ns)
 			best = inner;
 	}
-	if (best)
-		best->routing = HALF_CLAIMED;
-	if (fitting > 1 && best->join.group)
-		best->join.how = JOIN_INFERRED;
-	if (!best && known(request->left_ns) && !known(request->status))
-		expect_late_half(router, request);
+	if (best) {
+		outer->routing.other_half = best->exchange;
+		best->routing.other_half = outer->exchange;
+	}
 	return best;
+}
+
+/* The first to answer, of the router's requests that answered before this one and have no id. */
+static struct request *first_unpaired_rival(const struct router *router, struct request *all,
+					    const struct request *request)
+{
+	struct request *first = NULL;
+
+	for (struct request *other = request->response_id ? NULL : all; other;
+	     other = other->hh.next)
+		if (other != request && other->bytes == request->bytes && is_outer(router, other) &&
+		    !other->response_id && !other->routing.was_tried &&
+		    known(known(other->ended_ns) ? answered_ns(other) : other->written_ns) &&
+		    (!known(answered_ns(first ?: request)) ||
+		     answered_ns(other) < answered_ns(first ?: request)))
+			first = other;
+	return first;
+}
+
+struct request *router_claim_half(struct router *router, struct request *all,
+				  struct request *request)
+{
+	if (!is_outer(router, request))
+		return NULL;
+	for (struct request *rival; (rival = first_unpaired_rival(router, all, request));)
+		pair(router, all, rival);
+
+	struct request *inner = pair(router, all, request);
+
+	if (!inner) {
+		if (known(request->left_ns) && !known(request->status))
+			expect_late_half(router, request);
+		return NULL;
+	}
+	inner->routing.is_recorded = true;
+	if (inner->routing.had_rival && inner->join.group)
+		inner->join.how = JOIN_INFERRED;
+	return inner;
 }
 
 bool router_was_recorded(struct router *router, const struct request *request)
 {
 	char key[KEY_BYTES];
 
-	if (request->routing || !is_inner(router, request))
-		return request->routing;
+	if (request->routing.has_fitted || !is_inner(router, request))
+		return request->routing.has_fitted;
 
 	int64_t *count = lru_map_find(&router->unforwarded, key_of(key, request), sizeof(*count));
 

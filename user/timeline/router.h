@@ -4,8 +4,9 @@
  * its way in and out are the router's, and its time in the engine is the child's.
  *
  * The router forwards the body unchanged, and the child's reply too. So the two halves have the
- * same path, size, model and ids. Where several children's requests fit and the replies have no id,
- * one whose reply came just before the router's is taken, and the join is only inferred.
+ * same path, size, model and ids. Where the replies have no id, the child's half began after the
+ * router's, and answered before it. The router's requests choose in the order in which they
+ * answered, which leaves a half for each. If there was a choice, the join is only inferred.
  */
 #pragma once
 
@@ -32,11 +33,14 @@ struct routed_child {
 	bool replaced_another, has_exited;
 };
 
-/* What is known of a child's request. */
-enum routing {
-	HALF_UNKNOWN,
-	HALF_SEEN, /* it fitted a request of the router's, so it came through the router */
-	HALF_CLAIMED,
+/* The part of a request that router.c writes. */
+struct routing {
+	int64_t other_half; /* its exchange, or 0 until the two are paired */
+	bool was_tried;	    /* the router's half has looked for the child's */
+	/* Of a child's half. */
+	bool has_fitted; /* it fitted a request of the router's, so it came through the router */
+	bool had_rival;	 /* another fitted that request too */
+	bool is_recorded;
 };
 
 /* Here and below, all is the table of open requests. */
@@ -52,7 +56,7 @@ struct request *router_other_half(const struct router *router, struct request *a
 				  const struct request *request);
 /* For a request whose record is being made: the child's half, or NULL. */
 struct request *router_claim_half(struct router *router, struct request *all,
-				  const struct request *request);
+				  struct request *request);
 /* For the same: whether this is the child's half of a request that has had its record. */
 bool router_was_recorded(struct router *router, const struct request *request);
 
