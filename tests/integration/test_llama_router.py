@@ -83,6 +83,28 @@ def test_a_model_that_is_loaded_at_its_first_request(tmp_path, models):
     assert (followed.record["cause"], followed.record["unattributed_ms"]) == (None, 0)
 
 
+@pytest.mark.timing
+@pytest.mark.parametrize("behind_router", [False, True], ids=["alone", "behind a router"])
+def test_a_model_that_is_loaded_again_after_sleeping(tmp_path, models, behind_router):
+    flags = ["--sleep-idle-seconds", 1, *SLOW_TO_LOAD]
+    request = client.chat_request(model="a")
+    if behind_router:
+        serving = router(tmp_path, models, *flags, loaded="a")
+    else:
+        serving = llama.serve(models / "a.gguf", tmp_path, more_flags=flags)
+    with serving as running:
+        server.wait_for(lambda: "entering sleeping state" in running.log.read_text(), "sleep")
+        with ttft.Trace(tmp_path, running.pid) as trace:
+            client.ask_all(running, [request] * 2, 2)
+            client.ask(running, request)
+    finding = causes.top(trace, "model_loading")
+    assert (finding["evidence"]["name"], finding["occasions"]) == ("model_woken", 1)
+    assert "--sleep-idle-seconds" in finding["advice"]
+    assert [record["cause"] for record in trace.records] == ["model_loading"] * 2 + [None]
+    (row,) = causes.explain(trace, finding["worst_id"])["services"]
+    assert (row["waiter"], row["waited_ms"]) == ("server", finding["evidence"]["cost_ms"])
+
+
 def test_each_request_has_one_record_with_its_own_childs_split(tmp_path, models):
     """The bodies are all of one size, and the native API's replies have no id."""
     rng = random.Random(1)

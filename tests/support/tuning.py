@@ -59,7 +59,7 @@ def bursts(seconds=36):
     return sorted(arrivals, key=lambda arrival: arrival.at_s)
 
 
-def short_turns(rounds=16):
+def short_turns(rounds=40):
     """Rounds of a few seconds each, with little enough work for a real model on one core."""
     rng = random.Random(4)
     return [

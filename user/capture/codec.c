@@ -115,6 +115,7 @@ static const struct field *const layouts[EVENT_KINDS] = {
 		INT(service_wait.thread), INT(service_wait.rank), NAME(service_wait.peer)),
 	[EVENT_CHILD_LISTENS] = KIND(INT(pid), INT(child.started_ns)),
 	[EVENT_CHILD_EXITED] = KIND(INT(pid), INT(child.started_ns)),
+	[EVENT_MODEL_LOADS] = KIND(INT(pid)),
 
 	[EVENT_PROFILE_START] = KIND(INT(pid), INT(profile_start.samples_blocked)),
 	[EVENT_PROFILE_PROCESS] = KIND(INT(pid), INT(process.pid), INT(process.duty),

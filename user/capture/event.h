@@ -85,6 +85,7 @@ enum event_kind {
 	EVENT_SERVICE_WAIT = 72, /* the process has waited for another service */
 	EVENT_CHILD_LISTENS,	 /* child: a process that a router started has opened its port */
 	EVENT_CHILD_EXITED,	 /* child: it has exited */
+	EVENT_MODEL_LOADS,	 /* the process has begun to load a model */
 
 	/* CPU profiles. These set `pid` to the sampled server, and are dated when collected. */
 	EVENT_PROFILE_START = 80, /* the server's ids of names and frames start afresh */

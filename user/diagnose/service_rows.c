@@ -33,6 +33,19 @@ static void add_calls(struct service_rows *to, const struct record *record, enum
 		wait);
 }
 
+static void add_loading(struct service_rows *to, const struct record *record)
+{
+	const struct loading *loading = &record->context->loading;
+	bool woke = loading->how == LOADED_ON_WAKING;
+	int64_t from_ns = MAX(record->context->marks[READ], woke ? loading->started_ns : 0);
+
+	add_row(to, record,
+		woke ? (struct service_row){ "server", "the server, for the model to load" } :
+		       (struct service_row){ "router", "the router, for the model to load" },
+		(struct service_wait){ loading->waited_ns, UNKNOWN, from_ns,
+				       from_ns + loading->waited_ns });
+}
+
 struct service_rows service_rows_of(const struct record *record, int64_t end_ns)
 {
 	const struct request_context *context = record->context;
@@ -41,10 +54,7 @@ struct service_rows service_rows_of(const struct record *record, int64_t end_ns)
 	struct service_rows rows = {};
 
 	add_calls(&rows, record, WAITER_EVENT_LOOP, io.unread);
-	add_row(&rows, record,
-		(struct service_row){ "router", "the router, for the model to load" },
-		(struct service_wait){ context->loading_ns, UNKNOWN, marks[READ],
-				       marks[READ] + context->loading_ns });
+	add_loading(&rows, record);
 	add_calls(&rows, record, WAITER_EVENT_LOOP, io.unprepared);
 	add_calls(&rows, record, WAITER_REQUEST, io.own);
 	add_calls(&rows, record, WAITER_ENGINE,

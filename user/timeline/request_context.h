@@ -29,6 +29,16 @@ enum mark {
 	MARKS
 };
 
+/* A request's wait for its model, between READ and SUBMITTED. */
+struct loading {
+	enum {
+		LOADED_BESIDE_OTHERS, /* a router started a process for it */
+		LOADED_IN_PLACE,      /* the same, after stopping another model's */
+		LOADED_ON_WAKING,     /* the server had unloaded it while idle */
+	} how;
+	int64_t started_ns, waited_ns;
+};
+
 struct request_context {
 	const struct jobs *jobs;
 	const struct job *job; /* of the choice that was written first, or NULL */
@@ -43,9 +53,7 @@ struct request_context {
 	int64_t withheld_ns;
 	int64_t thread, first_read_ns; /* that read the request, and when it began to */
 	bool has_own_thread;	       /* that thread serves no other request meanwhile */
-	/* A router held it for loading_ns after READ, while a process started for its model. */
-	int64_t loading_ns, loading_started_ns;
-	bool loading_replaced_model;
+	struct loading loading;
 	bool held_by_nagle;
 	bool shows_submissions; /* its front end has been seen to run jobs */
 };

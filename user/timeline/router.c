@@ -259,9 +259,9 @@ void router_find_loading(const struct request *outer, const struct request *inne
 {
 	const struct routed_child *child = &inner->front_end->child;
 
-	if (!child->started_ns)
-		return;
-	context->loading_ns = MAX(child->first_request_ns - outer->read_ns, 0);
-	context->loading_started_ns = child->started_ns;
-	context->loading_replaced_model = child->replaced_another;
+	if (child->started_ns && child->first_request_ns > outer->read_ns)
+		context->loading = (struct loading){
+			child->replaced_another ? LOADED_IN_PLACE : LOADED_BESIDE_OTHERS,
+			child->started_ns, child->first_request_ns - outer->read_ns
+		};
 }

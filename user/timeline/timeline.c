@@ -100,6 +100,7 @@ static void give_record(struct timeline *timeline, const struct request *request
 	record_id_of(id, timeline->run.id, request->exchange);
 	record_clear(&record);
 	request_split(request, &timeline->jobs, timeline->jobs.now_ns, &record, &context);
+	stalls_find_reload(inner->front_end, &context);
 	if (inner != request)
 		router_find_loading(request, inner, &context);
 	record.context = &context;

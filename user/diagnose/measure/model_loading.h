@@ -3,13 +3,11 @@
 
 #include "diagnose/cause_table.h"
 
-/* What was loaded. The blame's name is one of these. */
+/* The blame's name, if what was loaded is not a model. */
 #define LOADED_ADAPTER "adapter"
-#define LOADED_MODEL "model"		    /* beside those that were loaded already */
-#define LOADED_REPLACEMENT "model_replaced" /* in place of another */
 
 /*
- * Measures the wait for a router's child, and takes that time out of slow_preprocess. So its row
+ * Measures the wait for a model, and takes that time out of slow_preprocess. So its row
  * must come after that one. A change of adapter is measured with the step that it made slow.
  */
 measure_function measure_model_loading;

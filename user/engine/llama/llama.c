@@ -18,7 +18,7 @@
 #define MAX_SLOTS 256 /* llama.cpp's own limit on sequences */
 #define JOB_ID_BYTES 48
 
-enum { POST, LAUNCH, TRIM, DECODE, LOGITS, TOKEN };
+enum { POST, LAUNCH, TRIM, DECODE, LOGITS, TOKEN, LOAD };
 
 /* clang-format off */
 #define INT_IN(number) { .argument = (number), .bytes = sizeof(int) }
@@ -48,6 +48,11 @@ static const struct call_probe probes[] = {
 		.symbol = "_ZN19server_context_impl13process_tokenER23completion_token_outputR11server_slot",
 		.title = "process_token",
 		.spec.values = { INT_AT(2) }, /* the slot */
+	},
+	[LOAD] = {
+		.symbol = "llama_model_load_from_file",
+		.title = "llama_model_load_from_file",
+		.is_optional = true,
 	},
 };
 /* clang-format on */
@@ -148,6 +153,8 @@ static void take_call(void *state, const struct call *call)
 		take_trim(call, slot);
 	else if (call->probe == TOKEN && slot)
 		take_token(call, server, slot);
+	else if (call->probe == LOAD)
+		origin_send(&call->origin, (struct event){ EVENT_MODEL_LOADS });
 }
 
 static const struct call_reader llama_calls = {
@@ -196,6 +203,7 @@ const struct engine llama_engine = {
 		[SETTING_FRONT_ENDS] = "raise --threads-http",
 		[SETTING_MODELS] = "raise --models-max, if the models fit in memory together",
 		[SETTING_PRELOAD] = "set load-on-startup for the model in --models-preset",
+		[SETTING_STAY_AWAKE] = "raise or remove --sleep-idle-seconds",
 		[SETTING_CHUNKS] = "lower --batch-size",
 	},
 };

@@ -176,6 +176,9 @@ static void take_event(void *output, const struct event *event)
 			  event->time_ns, "a model's process",
 			  event->kind == EVENT_CHILD_EXITED ? "exited" : "started");
 		break;
+	case EVENT_MODEL_LOADS:
+		put_stall(trace, event->time_ns, event->time_ns, "a model began to load", NULL);
+		break;
 	case EVENT_THROTTLED:
 		put_stall(trace, event->throttled.since_ns, event->time_ns,
 			  "CPU throttled in this span", NULL);

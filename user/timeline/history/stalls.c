@@ -2,17 +2,53 @@
 #include "timeline/history/stalls.h"
 
 #include "base/text.h"
-#include "timeline/jobs.h"
+#include "timeline/request_context.h"
 
 #define MIN_SILENCE_NS (50 * NS_PER_MS)
 /* An event loop may do other things for this long between taking up a task and blocking on it. */
 #define LOOP_TURN_NS (25 * NS_PER_MS)
+
+/* A server that had gone to sleep loads its model before it submits the request that woke it. */
+static void take_load(struct jobs *jobs, const struct event *event)
+{
+	struct front_end *front_end = front_ends_get(&jobs->front_ends, event->pid);
+
+	if (!front_end || !front_end->cohorts.unsubmitted)
+		return;
+
+	typeof(front_end->activity.reload) *reload = &front_end->activity.reload;
+
+	if (!reload->from_ns || reload->until_ns)
+		*reload = (typeof(*reload)){ event->time_ns };
+}
+
+static void follow_reload(struct front_end *front_end, const struct event *event)
+{
+	typeof(front_end->activity.reload) *reload = &front_end->activity.reload;
+
+	if (!reload->from_ns || reload->until_ns)
+		return;
+	if (event->kind == EVENT_SUBMIT)
+		reload->until_ns = event->time_ns;
+	else if (!front_end->cohorts.unsubmitted)
+		reload->from_ns = 0;
+}
+
+void stalls_find_reload(const struct front_end *front_end, struct request_context *context)
+{
+	const typeof(front_end->activity.reload) *reload = &front_end->activity.reload;
+
+	context->loading = (struct loading){ LOADED_ON_WAKING, reload->from_ns,
+					     context_overlap_ns(context, READ, SUBMITTED,
+								reload->from_ns, reload->until_ns) };
+}
 
 void stalls_take_activity(struct jobs *jobs, struct front_end *front_end, const struct event *event)
 {
 	struct activity *activity = &front_end->activity;
 	int64_t now_ns = event->time_ns, since_ns = activity->active_ns;
 
+	follow_reload(front_end, event);
 	if (!front_end->cohorts.unsubmitted)
 		activity->largest_read.read_ns = 0;
 	if (now_ns - since_ns >= MIN_SILENCE_NS) {
@@ -100,6 +136,8 @@ void stalls_take(struct jobs *jobs, const struct event *event)
 {
 	if (event->kind == EVENT_OTHER_CALL) {
 		take_call(jobs, event);
+	} else if (event->kind == EVENT_MODEL_LOADS) {
+		take_load(jobs, event);
 	} else if (event->kind == EVENT_THROTTLED) {
 		take_throttled(jobs, event);
 	} else if (event->kind == EVENT_COMPILER && known(event->stall.since_ns)) {

@@ -1,10 +1,11 @@
-/* Logs stalls: preemptions, silent front ends, CPU throttling and compilers. */
+/* Logs stalls: preemptions, silent front ends, CPU throttling, compilers and reloads. */
 #pragma once
 
 #include "capture/event.h"
 
 struct front_end;
 struct jobs;
+struct request_context;
 
 /* The part of a front end that stalls.c writes. */
 struct activity {
@@ -14,6 +15,10 @@ struct activity {
 	struct {
 		int64_t exchange, bytes, read_ns;
 	} largest_read;
+	/* Its last load of a model that requests waited for. until_ns is 0 until one is submitted. */
+	struct {
+		int64_t from_ns, until_ns;
+	} reload;
 };
 
 /* The front end read or wrote something for a request. Call this before the event is taken. */
@@ -22,3 +27,5 @@ void stalls_take_activity(struct jobs *jobs, struct front_end *front_end,
 /* Takes an event from EVENT_OTHER_CALL on. */
 void stalls_take(struct jobs *jobs, const struct event *event);
 void stalls_add_preemption(struct jobs *jobs, int64_t rank, int64_t time_ns);
+/* Notes in the context for how long the request waited while that front end reloaded its model. */
+void stalls_find_reload(const struct front_end *front_end, struct request_context *context);
