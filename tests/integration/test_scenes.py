@@ -112,11 +112,14 @@ def test_a_step_with_a_prefill_that_blocks(tmp_path, vllm, is_busy):
 
 @on()
 def test_a_request_that_makes_every_step_slow(tmp_path, vllm):
-    costly = 0.8, named("costly", max_tokens=15, vllm_xargs={"costly_s": 0.1})
+    options = {"bad_words": ["zz"], "frequency_penalty": 0.5, "presence_penalty": 0}
+    costly = 0.8, named("costly", max_tokens=15, vllm_xargs={"costly_s": 0.1}, **options)
     trace = traced(tmp_path, vllm, *steady(3), costly)
     finding = top(trace, "costly_request")
     assert finding["evidence"]["blocker_id"] == by_name(trace)["costly"]["id"]
     assert blockers(explain(trace, "r10"))[0] == ("costly", "costly")
+    assert finding["evidence"]["name"] == "bad_words"
+    assert finding["evidence"]["text"].endswith("came with banned words, and penalties on repeats.")
 
 
 def changing_adapters():

@@ -101,6 +101,13 @@ def test_an_image_host_that_answers_late(tmp_path, vllm):
     check_relief(followed, 700)
 
 
+def test_the_encoders_step_for_a_linked_image_is_no_stall(tmp_path, vllm):
+    with service.image_host(0, new_image) as host:
+        encoded = linked_image(host, vllm_xargs={"block_s": 0.5})
+        trace = traced(tmp_path, vllm, *spaced(0.08, [causes.named("")] * 12), (1.3, encoded))
+    assert top(trace, "costly_request")["evidence"]["name"] == "media"
+
+
 def test_a_lookup_that_blocks_the_event_loop_delays_bystanders_too(tmp_path, vllm):
     def load(store, how):
         others = [(0.1 + 0.05 * i, causes.named(f"other{i}")) for i in range(3)]

@@ -77,7 +77,7 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_CHANNEL_LOST] = KIND(INT(pid)),
 	[EVENT_SUBMIT] = KIND(INT(pid), NAME(submit.id), TEXT(submit.external_id),
 		INT(submit.prompt_tokens), INT(submit.thread), INT(submit.deferral),
-		INT(submit.role), TEXT(submit.adapter), TEXT(submit.shared_id)),
+		INT(submit.role), TEXT(submit.adapter), TEXT(submit.shared_id), INT(submit.extras)),
 	[EVENT_ABORT] = KIND(INT(pid), NAME(abort.id)),
 	[EVENT_STEP] = KIND(INT(pid), INT(step.rank), INT(step.stamp_ns), INT(step.outputs),
 		INT(step.running), INT(step.waiting), INT(step.kv_usage_ppm),

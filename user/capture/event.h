@@ -123,6 +123,18 @@ enum mark_type {
 };
 /* What a job may have to wait for before it can be scheduled. */
 enum deferral { DEFERRAL_NONE, DEFERRAL_REMOTE_KV, DEFERRAL_GRAMMAR, DEFERRAL_LORA, DEFERRALS };
+/* What a job can ask for that its tokens do not pay for. */
+enum extra {
+	EXTRA_MEDIA, /* images, video or audio */
+	EXTRA_PROMPT_LOGPROBS,
+	EXTRA_GRAMMAR,
+	EXTRA_BAD_WORDS,
+	EXTRA_LOGPROBS,
+	EXTRA_LOGIT_BIAS,
+	EXTRA_ALLOWED_TOKENS,
+	EXTRA_PENALTIES,
+	EXTRAS
+};
 /* Which phases of a job this server runs, where prefill and decode are disaggregated. */
 enum serving_role { JOB_BOTH = 1, JOB_PREFILL, JOB_DECODE, SERVING_ROLES };
 /* How many steps the engine has in flight at once: one, two, or more than two. */
@@ -317,6 +329,7 @@ struct event {
 			const char *adapter; /* the name of the job's LoRA adapter */
 			/* The id that the other server of a disaggregated request has too. */
 			const char *shared_id;
+			int64_t extras; /* a bit for each enum extra that is seen */
 		} submit;
 		struct {
 			const char *id; /* of the job, in EVENT_JOB_PROMPT */

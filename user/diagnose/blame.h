@@ -76,6 +76,7 @@ struct blame {
 	int64_t slow_steps_ns;	     /* the part of ns that the engine's steps lost */
 	double throttled_share;	     /* of the wait. Only CAUSE_THROTTLED sets this. */
 	enum cause reason;	     /* for CAUSE_STREAMS_STALLED: what stalled the stream */
+	uint8_t extras;		     /* for CAUSE_COSTLY_REQUEST: as in struct job */
 	enum binding binding;	     /* of the request's wait, even if it has no cause */
 	struct cache_evidence cache; /* only CAUSE_CACHE_MISSES sets this */
 };

@@ -5,6 +5,8 @@
 #include "diagnose/waiting.h"
 
 #define UNEXPLAINED_TIMES 3
+/* These are paid for once, with the prompt. */
+#define EXTRAS_OF_PREFILL (1 << EXTRA_MEDIA | 1 << EXTRA_PROMPT_LOGPROBS)
 /* A job ended with a run if it did so within this many steps. */
 #define EDGE_STEPS 1.5
 /* A job's times and its steps' differ by up to this. */
@@ -94,7 +96,7 @@ static int count_costly_requests(const struct jobs *jobs, struct slow_delay *del
 	FOR_EACH_INTERVAL (job, &jobs->job_intervals, run->from_ns - SAME_TIME_NS,
 			   run->slow.first_end_ns + SAME_TIME_NS) {
 		bool fits = run->slow.steps < LONG_RUN_STEPS ?
-				    job->job.has_media && started_in(job, run) :
+				    job->job.extras & EXTRAS_OF_PREFILL && started_in(job, run) :
 				    lasted_as_long(jobs, job, run);
 
 		if (!fits || !is_on_rank(jobs, job, run->place))

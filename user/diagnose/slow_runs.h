@@ -6,7 +6,7 @@
  * - compiling, cpu_throttled: a compiler ran, or the kernel throttled the server.
  * - model_loading: the steps started a job whose adapter was not the last one used.
  * - costly_request: the run began with one job's prefill or first decode, and lasted as long as
- *   that did. A single step counts only for a prompt with images or audio.
+ *   that did. A single step counts only for a prompt with media, or whose logprobs are wanted.
  * - engine_stalled, if there is no such evidence. A long run must take three times its cost for
  *   that, since a busy host alone can slow steps twofold.
  *

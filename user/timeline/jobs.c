@@ -174,6 +174,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 		.deferral = event->submit.deferral > 0 && event->submit.deferral < DEFERRALS ?
 				    event->submit.deferral :
 				    DEFERRAL_NONE,
+		.extras = (uint8_t)MAX(event->submit.extras, 0),
 		.channel_losses = front_end->channel_losses,
 		.start = UNKNOWN_START,
 		.resumed_ns = UNKNOWN,

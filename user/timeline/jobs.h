@@ -45,6 +45,7 @@ struct job {
 	int64_t second_seen_ns;
 	char *finish_reason, *adapter, *shared_id;
 	uint32_t adapter_key; /* a checksum of the adapter's name, or 0 if it has none */
+	uint8_t extras;	      /* a bit for each enum extra */
 	enum deferral deferral;
 	enum serving_role role; /* or 0 */
 	enum job_stage stage;

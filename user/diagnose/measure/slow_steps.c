@@ -7,10 +7,23 @@
 #include "diagnose/measure/io.h"
 #include "diagnose/measure/model_loading.h"
 
-/* The blame's name, for these kinds of stall and of costly request. */
+/* The blame's name, for these kinds of stall. */
 #define IDLE "idle"
 #define IN_FLIGHT "in_flight"
-#define MEDIA "media"
+
+static const struct {
+	const char *name; /* of the evidence, in JSON */
+	const char *phrase;
+} extras[EXTRAS] = {
+	[EXTRA_MEDIA] = { "media", "images or other media" },
+	[EXTRA_PROMPT_LOGPROBS] = { "prompt_logprobs", "the prompt's logprobs" },
+	[EXTRA_GRAMMAR] = { "grammar", "structured output" },
+	[EXTRA_BAD_WORDS] = { "bad_words", "banned words" },
+	[EXTRA_LOGPROBS] = { "logprobs", "logprobs" },
+	[EXTRA_LOGIT_BIAS] = { "logit_bias", "a logit bias" },
+	[EXTRA_ALLOWED_TOKENS] = { "allowed_token_ids", "a list of allowed tokens" },
+	[EXTRA_PENALTIES] = { "penalties", "penalties on repeats" },
+};
 
 static void describe_culprit(struct blame *blame, const struct record *record,
 			     const struct interval *culprit)
@@ -21,8 +34,9 @@ static void describe_culprit(struct blame *blame, const struct record *record,
 		blame->cpu_limit_percent = cpu_limit_percent_of(culprit);
 	else
 		blame_set_blocker(blame, record, culprit);
-	if (blame->cause == CAUSE_COSTLY_REQUEST && culprit->job.has_media)
-		blame_set_name(blame, MEDIA);
+	blame->extras = blame->cause == CAUSE_COSTLY_REQUEST ? culprit->job.extras : 0;
+	if (blame->extras)
+		blame_set_name(blame, extras[__builtin_ctz(blame->extras)].name);
 }
 
 void blame_set_slow_delay(struct blame *blame, const struct record *record,
@@ -128,14 +142,25 @@ void word_costly_request(char to[SENTENCE_BYTES], const struct blame *blame)
 		sentence_add(to, "while request %s", blame->blocker_id);
 	else
 		sentence_add(to, "while one request");
-	sentence_add(to, "%s was in the batch, to ",
-		     *blame->name ? ", whose body is mostly media," : "");
+	sentence_add(to, " was in the batch, to ");
 	word_slow_steps(to, blame);
+
+	const char *separator = ". That request came with ";
+
+	for (enum extra extra = 0; extra < EXTRAS; extra++) {
+		if (!(blame->extras & 1 << extra))
+			continue;
+		sentence_add(to, "%s%s", separator, extras[extra].phrase);
+		separator = ", and ";
+	}
 }
 
 void advise_costly_request(struct advice *advice, const struct blame *blame)
 {
-	if (*blame->name)
+	if (blame->extras & 1 << EXTRA_MEDIA)
 		advice->text =
 			"send smaller or fewer images and clips, or send requests that have them to replicas of their own";
+	else if (blame->extras)
+		advice->text =
+			"send that request again without those options, to confirm it. Then limit them, or send such requests to replicas of their own";
 }

@@ -145,12 +145,50 @@ static enum serving_role serving_role_of(const struct fields *fields)
 										JOB_BOTH;
 }
 
-static enum deferral deferral_of(const struct fields *fields, const struct event *submit)
+/* vLLM leaves out a sampling parameter that has its default, but may send it as nil or empty. */
+static bool is_set(struct msgpack value)
+{
+	if (value.type == MSGPACK_ARRAY)
+		return value.size > 0;
+	return value.type != MSGPACK_BAD && value.type != MSGPACK_NIL;
+}
+
+static int64_t extras_of(const struct fields *fields)
+{
+	/* clang-format off */
+	static const char *const names[] = {
+		"prompt_logprobs", "structured_outputs", "guided_decoding", "bad_words", "logprobs",
+		"logit_bias", "allowed_token_ids",
+		"presence_penalty", "frequency_penalty", "repetition_penalty",
+	};
+	static const enum extra meanings[ARRAY_SIZE(names)] = {
+		EXTRA_PROMPT_LOGPROBS, EXTRA_GRAMMAR, EXTRA_GRAMMAR, EXTRA_BAD_WORDS, EXTRA_LOGPROBS,
+		EXTRA_LOGIT_BIAS, EXTRA_ALLOWED_TOKENS,
+		EXTRA_PENALTIES, EXTRA_PENALTIES, EXTRA_PENALTIES,
+	};
+	/* clang-format on */
+	int64_t extras = 0;
+
+	for (const struct msgpack *field = fields->at; field < fields->at + fields->count; field++) {
+		struct msgpack values[ARRAY_SIZE(names)];
+
+		if (field->type == MSGPACK_ARRAY &&
+		    is_set(msgpack_member(msgpack_first(*field), "mm_position")))
+			extras |= 1 << EXTRA_MEDIA;
+		if (!may_be_sampling(*field))
+			continue;
+		msgpack_members(*field, names, values, ARRAY_SIZE(names));
+		for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+			extras |= (int64_t)is_set(values[i]) << meanings[i];
+	}
+	return extras;
+}
+
+static enum deferral deferral_of(const struct event *submit)
 {
 	if (submit->submit.role == JOB_DECODE)
 		return DEFERRAL_REMOTE_KV;
-	if (fields_parameter(fields, "structured_outputs").type == MSGPACK_MAP ||
-	    fields_parameter(fields, "guided_decoding").type == MSGPACK_MAP)
+	if (submit->submit.extras & 1 << EXTRA_GRAMMAR)
 		return DEFERRAL_GRAMMAR;
 	return submit->submit.adapter ? DEFERRAL_LORA : DEFERRAL_NONE;
 }
@@ -175,7 +213,8 @@ static bool read_request(const struct origin *origin, const struct output_layout
 	event.submit.thread = UNKNOWN;
 	event.submit.adapter = find_adapter(fields, adapter);
 	event.submit.role = serving_role_of(fields);
-	event.submit.deferral = deferral_of(fields, &event);
+	event.submit.extras = extras_of(fields);
+	event.submit.deferral = deferral_of(&event);
 	origin_send(origin, event);
 	vllm_read_prompt(origin, fields, &event, listed, (struct bytes){});
 	if (origin->remembered && !layout_is_proven(layout)) {

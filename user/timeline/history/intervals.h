@@ -30,7 +30,8 @@ struct interval {
 			int64_t left_ns; /* when its client left, or UNKNOWN */
 			int64_t tokens;	 /* of its prompt, without the cached ones */
 			bool tokens_are_guess, start_is_guess, is_deferrable;
-			bool has_adapter, has_media;
+			bool has_adapter;
+			uint8_t extras;	      /* as in struct job */
 			uint32_t adapter_key; /* as in struct job; old captures name no adapter */
 			int64_t exchange;     /* of its request, or 0 if that is not known yet */
 		} job;

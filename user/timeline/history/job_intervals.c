@@ -22,7 +22,7 @@ struct interval job_interval_of(const struct job *job, int64_t from_ns, int64_t 
 			 .tokens_are_guess = !known(job->prompt_tokens),
 			 .start_is_guess = !job->outputs, .is_deferrable = job->deferral,
 			 .has_adapter = job->deferral == DEFERRAL_LORA || job->adapter_key,
-			 .adapter_key = job->adapter_key, .exchange = group->exchange },
+			 .extras = job->extras, .adapter_key = job->adapter_key, .exchange = group->exchange },
 	};
 }
 
@@ -55,8 +55,8 @@ void job_interval_prolong(struct jobs *jobs, const struct job *job)
 	interval_log_prolong(&jobs->job_intervals, interval,
 			     interval->until_ns + job->last.stamp_ns - job->first.stamp_ns);
 	interval->job.exchange = job->group->exchange;
-	interval->job.has_media =
-		job->group->request_bytes / MEDIA_BYTES_PER_TOKEN > job_guess_prompt_tokens(job);
+	if (job->group->request_bytes / MEDIA_BYTES_PER_TOKEN > job_guess_prompt_tokens(job))
+		interval->job.extras |= 1 << EXTRA_MEDIA;
 	interval->job.left_ns = job->group->left_ns;
 	if (known(interval->job.left_ns))
 		jobs->abandoned_until_ns = MAX(jobs->abandoned_until_ns, interval->job.ended_ns);
