@@ -7,18 +7,15 @@ import contextlib
 import json
 import os
 import random
-import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
 from support import causes, client, truth, ttft, tuning
 from support import vllm as real
 from support import vllm_features as features
-from support.causes import blockers, explain, named, top, traced
-from support.processes import process_tree
+from support.causes import blockers, explain, freeze, named, steady, top, traced
 from support.server import Setup
 
 pytestmark = pytest.mark.timing
@@ -61,25 +58,8 @@ def vllm(request, _bpf, tmp_path_factory):
         yield server
 
 
-def steady(seconds, name="r", from_s=0, gap_s=0.15, prompt=200, **fields):
-    count = round(seconds / gap_s)
-    return [(from_s + gap_s * i, named(f"{name}{i}", prompt, **fields)) for i in range(count)]
-
-
 def by_name(trace):
     return {record["request_id"]: record for record in trace.records}
-
-
-def freeze(server, seconds):
-    titles = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in process_tree(server.pid)}
-    (core,) = [pid for pid, title in titles.items() if "EngineCore" in title]
-
-    def act():
-        os.kill(core, signal.SIGSTOP)
-        time.sleep(seconds)
-        os.kill(core, signal.SIGCONT)
-
-    return act
 
 
 @on()

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import client, gpu_truth, step_shares, truth, ttft
+from support import causes, client, gpu_truth, step_shares, truth, ttft
 from support import sglang as real
 from support.server import WITH_GPU, Setup, wait_for
 from support.wall_clock import WallClock
@@ -149,6 +149,34 @@ def test_a_reply_that_is_not_streamed(tmp_path, real_server):
     else:
         assert 12 <= record["prefill_ms"] <= record["ttft_ms"] < record["total_ms"] - 500
         assert "queue_ms" not in record["estimated"]
+
+
+@pytest.mark.timing
+@on(OVERLAP, IN_TURN)
+@pytest.mark.parametrize("tokens", [4, 30], ids=["idle", "busy"])
+def test_a_freeze_owns_the_queue_behind_it(tmp_path, real_server, tokens):
+    before = causes.steady(1.2, max_tokens=tokens)
+    during = causes.steady(2.4, "s", from_s=1.5, gap_s=0.08, max_tokens=tokens)
+    freeze = 1.35, causes.freeze(real_server, 2, "scheduler")
+    trace = causes.traced(tmp_path, real_server, *before, freeze, *during)
+    assert causes.top(trace, "engine_stalled")["occasions"] == 1
+    assert {r["cause"] for r in trace.records if r["ttft_ms"] > 1000} == {"engine_stalled"}
+
+
+@pytest.mark.timing
+@on(OVERLAP, IN_TURN, NO_METRICS)
+def test_steps_that_stream_no_token_are_no_stall(tmp_path, real_server):
+    hidden = [
+        causes.named("whole", 3000, stream=False, max_tokens=120),
+        causes.named("long", 9000),
+        causes.named("brief", stream=False, max_tokens=49),
+    ]
+    cues = causes.steady(1.2, max_tokens=20)
+    for index, request in enumerate(hidden):
+        at_s = 2 + 2.5 * index
+        cues += [(at_s, request), *causes.steady(1.2, f"s{index}-", at_s + 0.3, gap_s=0.4)]
+    trace = causes.traced(tmp_path, real_server, *cues)
+    assert not {"engine_stalled", "costly_request"} & {r["cause"] for r in trace.records}
 
 
 @pytest.mark.timing

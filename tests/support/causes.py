@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,24 @@ from support.processes import process_tree
 def named(name, prompt=20, fault=None, **fields):
     headers = {"X-Request-Id": name, **({"X-Fault": fault} if fault else {})}
     return client.chat_request(prompt, headers, **fields)
+
+
+def steady(seconds, name="r", from_s=0, gap_s=0.15, prompt=200, **fields):
+    count = round(seconds / gap_s)
+    return [(from_s + gap_s * i, named(f"{name}{i}", prompt, **fields)) for i in range(count)]
+
+
+def freeze(server, seconds, title="EngineCore"):
+    """A cue's function, which stops the server's process with that title for a while."""
+    titles = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in process_tree(server.pid)}
+    (engine,) = [pid for pid in titles if title in titles[pid]]
+
+    def act():
+        os.kill(engine, signal.SIGSTOP)
+        time.sleep(seconds)
+        os.kill(engine, signal.SIGCONT)
+
+    return act
 
 
 def play(server, *cues):

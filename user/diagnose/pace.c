@@ -61,7 +61,9 @@ static struct step_load load_of(struct prompt_work prompts, const struct judged_
 static struct step_load most_load_of(const struct jobs *jobs, struct prompt_work most,
 				     const struct judged_step *judged)
 {
-	float budget = (float)limit_or(&work_steps(jobs)->limits, LIMIT_TOKENS, INT32_MAX);
+	const struct steps *steps = work_steps(jobs);
+	float budget = (float)(steps->has_gaps ? INT32_MAX :
+						 limit_or(&steps->limits, LIMIT_TOKENS, INT32_MAX));
 
 	/* A prompt's last chunk attends to twice as much as its average one. */
 	if (most.tokens > budget)
@@ -334,11 +336,26 @@ static bool was_idle(const struct jobs *jobs, const struct rank_pace *rank,
 {
 	if (judged->work.has_missed_events || !may_start_at_once(judged->before))
 		return false;
+	if (jobs->steps.has_gaps)
+		return judged->work.ends_idleness && rank->is_caught_up;
 	/* Such an engine reports even the steps that gave no token. */
 	if (known(judged->step->waiting))
 		return true;
 	return work_steps(jobs) != &jobs->steps && rank->is_caught_up &&
 	       !judged->work.has_unseen_prompt;
+}
+
+/* Whether the engine went straight on to this step from the one before, and hid no decodes. */
+static bool follows_at_once(const struct jobs *jobs, const struct judged_step *judged)
+{
+	const struct step *before = judged->before;
+
+	if (!before)
+		return false;
+	if (jobs->steps.has_gaps)
+		return judged->work.continues_stream || before->work.continues_stream;
+	return before->running || (!known(judged->step->waiting) && judged->decodes &&
+				   !known(judged->work.started_ns));
 }
 
 /* Sets wanted_ns and begin_ns. If the step's beginning is not known, both are its end. */
@@ -352,8 +369,7 @@ static void date_step(struct judged_step *judged, const struct jobs *jobs,
 		begin_ns = end_ns;
 	bool counts_jobs = known(judged->step->waiting);
 
-	if (before &&
-	    (before->running || (!counts_jobs && judged->decodes && !known(work->started_ns)))) {
+	if (follows_at_once(jobs, judged)) {
 		wanted_ns = begin_ns = free_ns;
 	} else if (known(work->started_ns)) {
 		wanted_ns = begin_ns = MAX(work->started_ns, free_ns);
@@ -393,10 +409,10 @@ static void take_step(struct pace *pace, const struct jobs *jobs, struct rank_pa
 	rank->judged_ns = step->stamp_ns;
 }
 
-/* Steps that overlap each other, or that stand for several, have no length of their own. */
+/* Steps that overlap each other have no length of their own. */
 static bool can_judge(const struct jobs *jobs)
 {
-	return !jobs->steps.has_gaps && jobs->steps.scheduling != SCHEDULING_DEEP;
+	return jobs->steps.scheduling != SCHEDULING_DEEP;
 }
 
 static struct rank_pace *rank_pace_of(struct pace *pace, int64_t rank)

@@ -281,7 +281,7 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 		batches_add_output(&jobs->batches, event, job ? job->gpu_time : NULL,
 				   job && !job->outputs);
 	if (has_token)
-		work_take_output(jobs, job);
+		work_take_output(jobs, job, event);
 	if (!job)
 		return;
 	job->missed_some |= job->channel_losses != job->group->front_end->channel_losses;

@@ -21,6 +21,9 @@ struct step_work {
 	int64_t wanted_ns;   /* when a job first asked for this step, or INT64_MAX */
 	int64_t started_ns;  /* of the jobs whose first step this was, or UNKNOWN */
 	bool runs_into_next; /* only the two steps together have a known amount of work */
+	/* These two matter only if the engine hides some steps. */
+	bool continues_stream; /* it gave the next token of a job that reports each one */
+	bool ends_idleness;    /* the engine had no job at all until wanted_ns */
 	bool has_unseen_prompt, changes_adapter, has_missed_events, is_unknown;
 };
 

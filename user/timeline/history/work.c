@@ -74,6 +74,8 @@ void work_submit(struct jobs *jobs, struct job *job)
 		work->unanswered_ns = 0;
 	if (!work->unanswered_ns && idle_engine_would_start(job))
 		work->unanswered_ns = submitted_stamp_ns(jobs, job);
+	job->work.found_idle = !work->dropped_tokens[0] && !jobs->in_stage[JOB_HAS_TOKEN] &&
+			       jobs->in_stage[JOB_HAS_NO_TOKEN] == 1;
 	job->work.tokens = tokens_of(job);
 	work->unplaced_tokens += job->work.tokens;
 	DL_APPEND2(work->unplaced, job, work.prev, work.next);
@@ -118,7 +120,21 @@ void work_miss_events(struct jobs *jobs, int64_t until_ns)
 	jobs->work.hidden_until_ns = MAX(jobs->work.hidden_until_ns, until_ns);
 }
 
-void work_take_output(struct jobs *jobs, const struct job *job)
+static void note_stream(const struct steps *steps, const struct job *job, const struct event *event)
+{
+	const typeof(event->output) *output = &event->output;
+
+	if (!steps->has_gaps || !job->outputs || output->tokens > 1 || output->finish_reason)
+		return;
+
+	const struct step *step = steps_before(
+		steps, output->rank, steps_stamp_of(steps, output->rank, output->stamp_ns) + 1);
+
+	if (step)
+		work_of(step)->continues_stream = true;
+}
+
+void work_take_output(struct jobs *jobs, const struct job *job, const struct event *output)
 {
 	struct work_state *work = &jobs->work;
 
@@ -130,6 +146,7 @@ void work_take_output(struct jobs *jobs, const struct job *job)
 	}
 	work->context_tokens += MIN(job_guess_prompt_tokens(job) + job->tokens, UNSIZED_TOKENS);
 	work->context_jobs++;
+	note_stream(&jobs->steps, job, output);
 	if (!is_inferred(jobs))
 		return;
 	/* The steps of two engines cannot be told apart. */
@@ -197,8 +214,8 @@ static int64_t largest_chunk(const struct jobs *jobs, int64_t tokens, int64_t ch
 	/* All chunks are as large as the engine allows, but for the last and a shared first. */
 	int64_t whole_chunks = chunks - 1 - (first->work.even.tokens > 0);
 
-	/* One inferred step can be several real ones. */
-	return is_inferred(jobs) ? tokens : tokens / MAX(whole_chunks, 1);
+	/* Such a step can be several real ones. */
+	return is_inferred(jobs) || jobs->steps.has_gaps ? tokens : tokens / MAX(whole_chunks, 1);
 }
 
 static bool has_other_job(const struct step *step, bool gave_own_token)
@@ -236,6 +253,10 @@ static void place_start(struct jobs *jobs, const struct job *job, const struct s
 		work->started_ns = job->start.stamp_ns;
 	if (idle_engine_would_start(job))
 		work->wanted_ns = MIN(work->wanted_ns, submitted_stamp_ns(jobs, job));
+	if (steps->has_gaps && job->work.found_idle && idle_engine_would_start(job)) {
+		work->ends_idleness = true;
+		work->wanted_ns = submitted_stamp_ns(jobs, job);
+	}
 	work->changes_adapter |= is_change;
 	if (!before || steps_are_sync(steps) || before->stamp_ns < job->start.stamp_ns)
 		return;
@@ -284,7 +305,8 @@ void work_place(struct jobs *jobs, struct job *job)
 		known(started_ns) ? steps_between(steps, rank, started_ns, first_token_ns) : 0;
 	bool was_oldest = job == jobs->work.unplaced;
 
-	if (!chunks) {
+	/* The step that gave a job's first token is hidden if that token came with later ones. */
+	if (!chunks || (steps->has_gaps && job->tokens > job->outputs)) {
 		work_drop(jobs, job);
 		return;
 	}

@@ -8,6 +8,9 @@
  * other ranks, which may step together. Under async scheduling, a step also notes the prompts that
  * start in the next one, whose launch can hold this step's output back.
  *
+ * If an engine hides the steps that stream no token, one reported step stands for all since the
+ * one before. While a stream goes on, those can only have been chunks of prompts.
+ *
  * A job is *unplaced* until its prompt has been put in its steps. Stamps are on the engine's clock.
  */
 #pragma once
@@ -20,6 +23,7 @@ struct jobs;
 /* The part of a job that work.c writes. */
 struct job_work {
 	int64_t tokens;		 /* what it adds to unplaced_tokens */
+	bool found_idle;	 /* the engine had no other job when it was submitted */
 	struct job *prev, *next; /* among the unplaced jobs */
 };
 
@@ -40,8 +44,8 @@ struct work_state {
 void work_submit(struct jobs *jobs, struct job *job);
 /* Call this when a step with this stamp has been added to `steps`. */
 void work_take_step(struct jobs *jobs, struct steps *steps, int64_t rank, int64_t stamp_ns);
-/* Takes an output with a token. job is NULL if it is not known. */
-void work_take_output(struct jobs *jobs, const struct job *job);
+/* Takes an EVENT_OUTPUT with a token, before its job does. job is NULL if it is not known. */
+void work_take_output(struct jobs *jobs, const struct job *job, const struct event *output);
 /* For a job whose start has just been worked out. */
 void work_place(struct jobs *jobs, struct job *job);
 /* For a job that has ended, or whose start will never be known. It may have been placed already. */
