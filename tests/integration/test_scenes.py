@@ -102,6 +102,14 @@ def test_a_request_that_makes_every_step_slow(tmp_path, vllm):
     assert finding["evidence"]["text"].endswith("came with banned words, and penalties on repeats.")
 
 
+@on()
+def test_like_prompts_that_wait_for_the_first_one_are_not_blocked_by_it(tmp_path, vllm):
+    prompt = client.letters(4000)
+    trace = traced(tmp_path, vllm, *[(0.01 * i, named(f"r{i}", prompt)) for i in range(8)])
+    assert sum(record["cached_tokens"] > 3900 for record in trace.records) == 7
+    assert causes.findings(trace) == []
+
+
 def changing_adapters():
     """Each adapter has two requests in turn, and a request for the base model is near each load."""
     models = [A, A, B, B, A, A, B, B]

@@ -147,6 +147,15 @@ def test_work_that_was_never_seen_before_is_no_stall(play, budget, seed):
     assert not {"engine_stalled", "costly_request"} & {r["cause"] for r in report["requests"]}
 
 
+@pytest.mark.parametrize(("budget", "expected"), [(64, ["small_chunks"]), (512, []), (2048, [])])
+def test_a_prompt_whose_steps_are_mostly_floor_names_its_chunks(play, budget, expected):
+    report = play([Job(10 + 2000 * i, 3200, 20) for i in range(10)], budget=budget)
+    assert ids(report) == expected
+    for finding in report["findings"]:
+        assert finding["evidence"]["prefill_steps"] == 50
+        assert finding["evidence"]["cost_ms"] == pytest.approx(49 * 8, rel=0.05)
+
+
 def test_a_wait_that_no_limit_explains_has_no_cause(play):
     jobs = [Job(10 + i, 100, 20) for i in range(20)] + [Job(1000, 100, 400)]
     report = play([*jobs, Job(1500, 100, 5, held_ms=2000)])

@@ -326,3 +326,9 @@ def test_steps_of_a_size_that_was_rare_are_a_warning():
 def test_a_threshold_does_not_make_an_async_engine_look_pipelined():
     (run,) = ttft.report(TUNING / "documents-threshold.ttft", "--quiet")["runs"]
     assert (run["scheduling"], run["warnings"]) == ("async", [])
+
+
+def test_a_threshold_that_only_slows_each_prompts_own_prefill_gets_advice():
+    finding = ttft.report(TUNING / "documents-threshold.ttft", "--quiet")["findings"][0]
+    assert finding["id"] == "small_chunks"
+    assert finding["change"]["settings"]["long-prefill-token-threshold"] in (0, 192, 384)

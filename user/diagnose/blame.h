@@ -48,7 +48,8 @@
 	X(slow_steps_ms) \
 	X(expected_ms) \
 	X(backlog_ms) \
-	X(cpu_limit_percent)
+	X(cpu_limit_percent) \
+	X(prefill_steps)
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration */
 #define AS_BLAME_MEMBER(name) int64_t name;

@@ -90,6 +90,14 @@ static void word_long_prompts(char to[SENTENCE_BYTES], const struct blame *blame
 	word_binding(to, blame);
 }
 
+static void word_small_chunks(char to[SENTENCE_BYTES], const struct blame *blame)
+{
+	sentence_add(to,
+		     "because its %" PRId64 " uncached tokens were spread over %" PRId64
+		     " steps, and most of each step's time was its fixed cost",
+		     blame->prompt_tokens, blame->prefill_steps);
+}
+
 static void word_abandoned(char to[SENTENCE_BYTES], const struct blame *blame)
 {
 	sentence_add(to, "to %" PRId64 " request%s that kept running after the client had left",
@@ -387,6 +395,18 @@ const struct cause_row cause_table[CAUSES] = {
 			"see what that request asked for, such as logprobs, a grammar, banned words or a logits processor; then limit that, or send such requests to replicas of their own" },
 		.refine_advice = advise_costly_request,
 		.held_by = BY_ENGINE,
+	},
+	[CAUSE_SMALL_CHUNKS] = {
+		.id = "small_chunks",
+		.title = "Prompts were cut into small chunks",
+		.priority = 45,
+		.least_ns = NOTICEABLE_NS,
+		.discounted_by = BY_THROTTLING,
+		.measure = measure_small_chunks,
+		.needs_engine = true,
+		.word_evidence = word_small_chunks,
+		.advice = { SETTING_LARGER_CHUNKS, "run prefill on servers of its own, with large steps" },
+		.is_modelled = true,
 	},
 	[CAUSE_STREAMS_STALLED] = { /* stream_blame_find() measures this */
 		.id = "streams_stalled",

@@ -32,6 +32,7 @@ enum cause {
 	CAUSE_IO,
 	CAUSE_MODEL_LOADING,
 	CAUSE_COSTLY_REQUEST,
+	CAUSE_SMALL_CHUNKS,
 	/* This is about the time after the first token. So it can be a finding, but no record's
 	   cause. */
 	CAUSE_STREAMS_STALLED,

@@ -166,6 +166,7 @@ enum setting {
 	SETTING_STAY_AWAKE,    /* keep the model loaded while the server is idle */
 	SETTING_PREPROCESSORS, /* tokenise several requests at once */
 	SETTING_CHUNKS,	       /* put less of a prompt in a step that also decodes */
+	SETTING_LARGER_CHUNKS,
 	SETTINGS
 };
 

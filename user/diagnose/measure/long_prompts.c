@@ -7,6 +7,28 @@
 #define LONG_PROMPT_TIMES 4
 /* Behind more long prompts than this, a request waits because of their number, not their length. */
 #define FEW_LONG_PROMPTS 4
+#define MOST_PARENTS 64
+
+/*
+ * The cached tokens that were there when the request came. The rest were computed while it waited,
+ * for a prompt that begins the same way. It would have had to compute those itself.
+ */
+static int64_t cached_on_arrival(const struct record *record)
+{
+	const struct request_context *context = record->context;
+	int64_t cached = MAX(record->number[F_CACHED_TOKENS], 0), number = record->miss.parent;
+
+	for (int i = 0; i < MOST_PARENTS; i++) {
+		const struct past_prompt *parent = cache_history_find(&context->jobs->cache, number);
+
+		if (!parent || !parent->cache || !known(parent->cached_tokens) ||
+		    parent->first_token_ns < context->marks[SUBMITTED])
+			break;
+		cached = MIN(cached, parent->cached_tokens);
+		number = parent->match.parent;
+	}
+	return cached;
+}
 
 static void gather_long_prompt(struct buffer *jobs, const struct request_context *context,
 			       const struct interval *other, int64_t own_tokens)
@@ -46,7 +68,7 @@ int64_t measure_long_prompts(const struct request_context *context, const struct
 
 	if (!known(number[F_PROMPT_TOKENS]))
 		return 0;
-	blame->prompt_tokens = number[F_PROMPT_TOKENS] - MAX(number[F_CACHED_TOKENS], 0);
+	blame->prompt_tokens = number[F_PROMPT_TOKENS] - cached_on_arrival(record);
 	blame->blockers = 0;
 	FOR_EACH_INTERVAL (other, &context->jobs->job_intervals, context->marks[SUBMITTED],
 			   context->marks[SAMPLED])

@@ -21,6 +21,7 @@ measure_function measure_slow_steps;
 /* engine.c */
 measure_function measure_deferred;
 measure_function measure_gpu_idle;
+measure_function measure_small_chunks;
 
 /* host.c */
 measure_function measure_compiling;

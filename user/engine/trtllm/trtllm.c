@@ -47,6 +47,7 @@ const struct engine trtllm_engine = {
 		[SETTING_PREFIX_ROOM] = "set kv_cache_config.host_cache_size",
 		[SETTING_GRAPHS] = "set cuda_graph_config",
 		[SETTING_FRONT_ENDS] = "raise --num_postprocess_workers",
+		[SETTING_LARGER_CHUNKS] = "raise --max_num_tokens",
 		[SETTING_CHUNKS] = "set --enable_chunked_prefill, and lower --max_num_tokens",
 	},
 };

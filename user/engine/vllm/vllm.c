@@ -82,6 +82,7 @@ const struct engine vllm_engine = {
 		[SETTING_LORAS] = "raise --max-loras",
 		[SETTING_FRONT_ENDS] = "raise --api-server-count",
 		[SETTING_PREPROCESSORS] = "raise --renderer-num-workers, if the release has it, or --api-server-count",
+		[SETTING_LARGER_CHUNKS] = "raise --max-num-batched-tokens, and --long-prefill-token-threshold if it is set",
 		[SETTING_CHUNKS] = "lower --max-num-batched-tokens",
 	},
 };
