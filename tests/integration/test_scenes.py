@@ -8,7 +8,6 @@ import json
 import os
 import random
 import subprocess
-import time
 
 import pytest
 

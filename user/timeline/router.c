@@ -260,8 +260,8 @@ void router_find_loading(const struct request *outer, const struct request *inne
 	const struct routed_child *child = &inner->front_end->child;
 
 	if (child->started_ns && child->first_request_ns > outer->read_ns)
-		context->loading = (struct loading){
-			child->replaced_another ? LOADED_IN_PLACE : LOADED_BESIDE_OTHERS,
-			child->started_ns, child->first_request_ns - outer->read_ns
-		};
+		context->loading = (struct loading){ child->replaced_another ? LOADED_IN_PLACE :
+									       LOADED_BESIDE_OTHERS,
+						     child->started_ns,
+						     child->first_request_ns - outer->read_ns };
 }

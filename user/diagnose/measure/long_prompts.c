@@ -19,7 +19,8 @@ static int64_t cached_on_arrival(const struct record *record)
 	int64_t cached = MAX(record->number[F_CACHED_TOKENS], 0), number = record->miss.parent;
 
 	for (int i = 0; i < MOST_PARENTS; i++) {
-		const struct past_prompt *parent = cache_history_find(&context->jobs->cache, number);
+		const struct past_prompt *parent =
+			cache_history_find(&context->jobs->cache, number);
 
 		if (!parent || !parent->cache || !known(parent->cached_tokens) ||
 		    parent->first_token_ns < context->marks[SUBMITTED])

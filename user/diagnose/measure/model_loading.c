@@ -45,7 +45,8 @@ void word_model_loading(char to[SENTENCE_BYTES], const struct blame *blame)
 	const struct way *way = way_of(blame);
 
 	sentence_add(to, "%s",
-		     way ? way->evidence : "to steps in which the engine changed its LoRA adapters");
+		     way ? way->evidence :
+			   "to steps in which the engine changed its LoRA adapters");
 }
 
 void advise_model_loading(struct advice *advice, const struct blame *blame)

@@ -169,7 +169,8 @@ static int64_t extras_of(const struct fields *fields)
 	/* clang-format on */
 	int64_t extras = 0;
 
-	for (const struct msgpack *field = fields->at; field < fields->at + fields->count; field++) {
+	for (const struct msgpack *field = fields->at; field < fields->at + fields->count;
+	     field++) {
 		struct msgpack values[ARRAY_SIZE(names)];
 
 		if (field->type == MSGPACK_ARRAY &&

@@ -22,7 +22,8 @@ struct interval job_interval_of(const struct job *job, int64_t from_ns, int64_t 
 			 .tokens_are_guess = !known(job->prompt_tokens),
 			 .start_is_guess = !job->outputs, .is_deferrable = job->deferral,
 			 .has_adapter = job->deferral == DEFERRAL_LORA || job->adapter_key,
-			 .extras = job->extras, .adapter_key = job->adapter_key, .exchange = group->exchange },
+			 .extras = job->extras, .adapter_key = job->adapter_key,
+			 .exchange = group->exchange },
 	};
 }
 

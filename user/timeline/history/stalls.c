@@ -38,9 +38,10 @@ void stalls_find_reload(const struct front_end *front_end, struct request_contex
 {
 	const typeof(front_end->activity.reload) *reload = &front_end->activity.reload;
 
-	context->loading = (struct loading){ LOADED_ON_WAKING, reload->from_ns,
-					     context_overlap_ns(context, READ, SUBMITTED,
-								reload->from_ns, reload->until_ns) };
+	context->loading =
+		(struct loading){ LOADED_ON_WAKING, reload->from_ns,
+				  context_overlap_ns(context, READ, SUBMITTED, reload->from_ns,
+						     reload->until_ns) };
 }
 
 void stalls_take_activity(struct jobs *jobs, struct front_end *front_end, const struct event *event)

@@ -15,7 +15,8 @@ struct activity {
 	struct {
 		int64_t exchange, bytes, read_ns;
 	} largest_read;
-	/* Its last load of a model that requests waited for. until_ns is 0 until one is submitted. */
+	/* Its last load of a model that requests waited for. until_ns is 0 until one is submitted.
+	 */
 	struct {
 		int64_t from_ns, until_ns;
 	} reload;
