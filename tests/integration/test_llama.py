@@ -268,3 +268,17 @@ def test_a_freeze_is_a_stall_while_requests_queue(tmp_path, model):
     first = causes.explain(trace, "r0")["blockers"][0]
     assert (first["role"], first["name"]) == ("slow_steps", "engine_stalled")
     assert truth.about(first["held_ms"], 1000)
+
+
+@pytest.mark.timing
+def test_a_request_that_has_a_slot_and_is_not_batched_is_deferred(tmp_path, model):
+    cues = [(0, causes.named("long", max_tokens=1500, ignore_eos=True)), (0.1, causes.named("a"))]
+    with llama.serve(model, tmp_path, more_flags=["--no-cont-batching"]) as running:
+        trace = causes.traced(tmp_path, running, *cues)
+    finding = causes.top(trace, "deferred")
+    assert (finding["evidence"]["name"], finding["requests"]) == ("batching", 1)
+    assert "--no-cont-batching" in finding["advice"]
+    assert causes.blockers(causes.explain(trace, "a"))[0][0] == "long"
+
+    with llama.serve(model, tmp_path) as running:
+        assert causes.findings(causes.traced(tmp_path, running, *cues)) == []

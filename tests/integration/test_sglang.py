@@ -164,6 +164,17 @@ def test_a_freeze_owns_the_queue_behind_it(tmp_path, real_server, tokens):
 
 
 @pytest.mark.timing
+@on(OVERLAP)
+@pytest.mark.parametrize(
+    ("count", "prompt", "expected"), [(8, 12000, "kv_cache_full"), (28, 100, "engine_saturated")]
+)
+def test_a_full_cache_is_told_from_a_full_batch(tmp_path, real_server, count, prompt, expected):
+    """The server has 16 places, and room for 65,536 tokens."""
+    cues = [(0.01 * i, causes.named(f"r{i}", prompt, max_tokens=250)) for i in range(count)]
+    causes.top(causes.traced(tmp_path, real_server, *cues), expected)
+
+
+@pytest.mark.timing
 @on(OVERLAP, IN_TURN, NO_METRICS)
 def test_steps_that_stream_no_token_are_no_stall(tmp_path, real_server):
     hidden = [

@@ -81,6 +81,10 @@ void summary_add(struct summary *summary, const struct record *record)
 	summary->from_loopback += record->side == SIDE_SERVER && record->is_from_loopback;
 	summary->without_http += record->has_no_http;
 	summary->unsplit[record->unsplit_reason]++;
+	if (record_reasoning_us(record) >= NOTICEABLE_NS / NS_PER_US) {
+		summary->reasoners++;
+		summary->reasoning_us += (double)record_reasoning_us(record);
+	}
 	handovers_add(&summary->handovers, record);
 	cache_totals_add(&summary->cache, record);
 	findings_add(&summary->findings, record);

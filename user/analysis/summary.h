@@ -59,6 +59,8 @@ struct summary {
 	struct cache_totals cache;
 	int64_t served, from_loopback,
 		without_http; /* records of servers, and two subsets of them */
+	int64_t reasoners;    /* replies that reasoned for a noticeable time before they answered */
+	double reasoning_us;
 	int64_t unsplit[UNSPLIT_REASONS];
 
 	unsigned short random[3];

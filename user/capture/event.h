@@ -120,9 +120,17 @@ enum mark_type {
 	MARK_MAYBE_STARTED, /* in place of MARK_STARTED, if a step may still have been in flight */
 	MARK_KV_REQUESTED,  /* the engine began to fetch the job's KV cache from another server */
 	MARK_KV_RECEIVED,
+	MARK_SEATED, /* the job was given a slot, and now waits only to be put in a batch */
 };
 /* What a job may have to wait for before it can be scheduled. */
-enum deferral { DEFERRAL_NONE, DEFERRAL_REMOTE_KV, DEFERRAL_GRAMMAR, DEFERRAL_LORA, DEFERRALS };
+enum deferral {
+	DEFERRAL_NONE,
+	DEFERRAL_REMOTE_KV,
+	DEFERRAL_GRAMMAR,
+	DEFERRAL_LORA,
+	DEFERRAL_BATCHING, /* the end of running jobs, with which it may not share a batch */
+	DEFERRALS
+};
 /* What a job can ask for that its tokens do not pay for. */
 enum extra {
 	EXTRA_MEDIA, /* images, video or audio */

@@ -3,6 +3,8 @@
 
 #include "diagnose/waiting.h"
 
+#define MOST_COUNTED 4096
+
 const char *const binding_names[BINDINGS] = {
 	[BINDING_SEQUENCES] = "sequences",
 	[BINDING_TOKENS] = "token_budget",
@@ -89,6 +91,42 @@ static enum binding binding_of_steps(const struct request_context *context)
 	return most;
 }
 
+/* How many jobs ran just before the request started. Some of them may have no output yet. */
+static int64_t running_before_start(const struct request_context *context)
+{
+	const struct jobs *jobs = context->jobs;
+	int64_t until_ns = context->marks[STARTED], from_ns = until_ns - SLOT_REUSE_NS;
+	int64_t seen = 0, reported = 0;
+
+	FOR_EACH_RUNNING (other, &jobs->job_intervals, from_ns, until_ns)
+		seen += other->place == context->rank && other->until_ns < until_ns &&
+			other->job.ended_ns > from_ns;
+	for (const struct job *job = jobs->work.unplaced;
+	     job && job->submitted_ns < context->job->submitted_ns && seen < MOST_COUNTED;
+	     job = job->work.next)
+		seen++;
+	FOR_EACH_STEP (step, context, from_ns, until_ns)
+		reported = MAX(reported, step->outputs);
+	return MAX(seen, reported);
+}
+
+/* A job that ends frees its place and its part of the KV cache, so one of those was the limit. */
+static enum binding binding_of_hidden_steps(const struct request_context *context, int64_t wait_ns)
+{
+	const struct steps *steps = &context->jobs->steps;
+	const struct engine *engine = context->job->group->front_end->engine;
+	int64_t cap = limit_or(&steps->limits, LIMIT_SEQUENCES,
+			       (int32_t)engine->limits[LIMIT_SEQUENCES].least_default);
+
+	if (!took_a_freed_slot(context, wait_ns))
+		return BINDING_NONE;
+	/* Slots share no KV cache. Ranks share the cap. */
+	if (engine->traits.caches_by_slot || !steps->rank_count)
+		return BINDING_SEQUENCES;
+	cap /= steps->rank_count;
+	return running_before_start(context) < cap - cap / 4 ? BINDING_KV_CACHE : BINDING_SEQUENCES;
+}
+
 enum binding binding_of_queue(const struct request_context *context)
 {
 	const struct steps *steps = &context->jobs->steps;
@@ -97,7 +135,7 @@ enum binding binding_of_queue(const struct request_context *context)
 	if (wait_ns < NS_PER_MS || !context_is_remembered(context))
 		return BINDING_NONE;
 	if (steps->has_gaps || !steps->rank_count)
-		return took_a_freed_slot(context, wait_ns) ? BINDING_SEQUENCES : BINDING_NONE;
+		return binding_of_hidden_steps(context, wait_ns);
 	return waited_for_pinned_blocks(context) ? BINDING_KV_CACHE : binding_of_steps(context);
 }
 

@@ -106,13 +106,16 @@ static void word_abandoned(char to[SENTENCE_BYTES], const struct blame *blame)
 
 static void word_deferred(char to[SENTENCE_BYTES], const struct blame *blame)
 {
-	const char *awaited = !strcmp(blame->name, "lora")    ? "a LoRA slot" :
-			      !strcmp(blame->name, "grammar") ? "its grammar" :
-								"a remote KV cache";
+	const char *awaited = !strcmp(blame->name, "lora")     ? "a LoRA slot" :
+			      !strcmp(blame->name, "grammar")  ? "its grammar" :
+			      !strcmp(blame->name, "batching") ? "other requests' replies to end" :
+								 "a remote KV cache";
 
 	sentence_add(to, "waiting for %s, while the engine had room", awaited);
 	if (blame->blockers > 0)
-		sentence_add(to, ". Other adapters held the slots, for %" PRId64 " request%s",
+		sentence_add(to, ". %s %" PRId64 " request%s",
+			     strcmp(blame->name, "lora") ? "The engine only decoded" :
+							   "Other adapters held the slots, for",
 			     blame->blockers, plural(blame->blockers));
 	if (*blame->blocker_id)
 		sentence_add(to, "%s %s", blame->blockers > 1 ? "; the longest was" : ":",
@@ -127,6 +130,11 @@ static void advise_deferred(struct advice *advice, const struct blame *blame)
 	else if (!strcmp(blame->name, "lora"))
 		*advice =
 			(struct advice){ SETTING_LORAS, "route each adapter to its own replicas" };
+	else if (!strcmp(blame->name, "batching"))
+		*advice = (struct advice){
+			SETTING_BATCHING,
+			"keep requests with different LoRA adapters on different servers, since they cannot share a batch"
+		};
 }
 
 static void word_compiling(char to[SENTENCE_BYTES], const struct blame *blame)

@@ -121,11 +121,13 @@ static struct blocker *add_job(struct buffer *blockers, const struct record *rec
 static void add_holders(struct buffer *blockers, const struct record *record)
 {
 	const struct request_context *context = record->context;
-	struct buffer of_adapters = adapter_holders(context),
+	struct buffer of_deferral = deferral_holders(context),
 		      of_blocks = pinned_block_holders(context);
 
-	FOR_EACH_ITEM (const struct interval, job, &of_adapters)
-		add_job(blockers, record, BLOCKER_ADAPTER, job, job->job.ended_ns,
+	FOR_EACH_ITEM (const struct interval, job, &of_deferral)
+		add_job(blockers, record,
+			context->deferral == DEFERRAL_LORA ? BLOCKER_ADAPTER : BLOCKER_DECODE, job,
+			job->job.ended_ns,
 			overlap_ns(context->deferred_from_ns, context->deferred_until_ns,
 				   job->from_ns, job->job.ended_ns));
 	FOR_EACH_ITEM (const struct interval, job, &of_blocks) {
@@ -136,7 +138,7 @@ static void add_holders(struct buffer *blockers, const struct record *record)
 		if (blocker)
 			blocker->is_estimate = true;
 	}
-	buffer_free(&of_adapters);
+	buffer_free(&of_deferral);
 	buffer_free(&of_blocks);
 }
 

@@ -1,4 +1,4 @@
-/* Searches the history of jobs for the holders of adapter slots and of pinned blocks. */
+/* Searches the history of jobs for those that a request was deferred for, or that pinned blocks. */
 #include "diagnose/holders.h"
 
 #include "diagnose/waiting.h"
@@ -7,16 +7,23 @@
 /* Whatever a job had pinned is free once the usage is under this, in parts per million. */
 #define EMPTY_KV_PPM 1000
 
-struct buffer adapter_holders(const struct request_context *context)
+static bool keeps_out(const struct request_context *context, const struct interval *job)
+{
+	if (context->deferral == DEFERRAL_BATCHING)
+		return true;
+	return context->deferral == DEFERRAL_LORA && job->job.has_adapter &&
+	       (!job->job.adapter_key || job->job.adapter_key != context->job->adapter_key);
+}
+
+struct buffer deferral_holders(const struct request_context *context)
 {
 	int64_t from_ns = context->deferred_from_ns, until_ns = context->deferred_until_ns;
 	struct buffer holders = {};
 
-	if (!known(from_ns) || context->deferral != DEFERRAL_LORA)
+	if (!known(from_ns))
 		return holders;
 	FOR_EACH_RUNNING (job, &context->jobs->job_intervals, from_ns, until_ns)
-		if (context_is_other_job(context, job) && job->job.has_adapter &&
-		    (!job->job.adapter_key || job->job.adapter_key != context->job->adapter_key) &&
+		if (context_is_other_job(context, job) && keeps_out(context, job) &&
 		    overlap_ns(from_ns, until_ns, job->from_ns, job->job.ended_ns) >= NS_PER_MS)
 			buffer_append(&holders, job, sizeof(*job));
 	return holders;

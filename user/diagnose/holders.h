@@ -6,9 +6,10 @@
 /*
  * These give a buffer of struct interval, each a job's.
  *
- * An adapter slot is held by the jobs of other adapters that ran while the request was deferred.
+ * A deferred request waits for the running jobs of other adapters, if it needs an adapter slot,
+ * or for all running jobs, if it may not share a batch with them.
  */
-struct buffer adapter_holders(const struct request_context *context);
+struct buffer deferral_holders(const struct request_context *context);
 /*
  * Blocks are pinned by jobs that ended without freeing them, as a prefill server's do until the
  * decode server fetches them. The engine shows only that its usage did not fall when they ended.

@@ -163,6 +163,7 @@ enum setting {
 	SETTING_FRONT_ENDS,    /* handle HTTP with more processes or threads */
 	SETTING_MODELS,	       /* hold more models at once */
 	SETTING_PRELOAD,       /* load a model before its first request */
+	SETTING_BATCHING,      /* start prompts while other requests decode */
 	SETTING_STAY_AWAKE,    /* keep the model loaded while the server is idle */
 	SETTING_PREPROCESSORS, /* tokenise several requests at once */
 	SETTING_CHUNKS,	       /* put less of a prompt in a step that also decodes */

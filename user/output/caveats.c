@@ -23,6 +23,13 @@ size_t caveats_describe(const struct summary *summary, char caveats[MAX_CAVEATS]
 			 "No client saw the token of %" PRId64
 			 " with role prefill; add the decode server's capture.",
 			 records[0]);
+	if (summary->reasoners)
+		snprintf(
+			caveats[count++], CAVEAT_BYTES,
+			"%" PRId64
+			" reasoned first: a client that hides reasoning waited %.0f ms past TTFT, on average.",
+			summary->reasoners,
+			summary->reasoning_us / (double)summary->reasoners / 1000);
 	if (summary->without_http)
 		snprintf(
 			caveats[count++], CAVEAT_BYTES,

@@ -18,7 +18,7 @@ void measure_deferred(const struct record *record, struct blame blames[CAUSES])
 	blame->ns = context_overlap_ns(context, SUBMITTED, STARTED, from_ns, until_ns);
 	blame_set_name(blame, deferral_names[context->deferral]);
 
-	struct buffer holders = adapter_holders(context);
+	struct buffer holders = deferral_holders(context);
 
 	FOR_EACH_ITEM (const struct interval, job, &holders) {
 		int64_t ns = overlap_ns(from_ns, until_ns, job->from_ns, job->job.ended_ns);

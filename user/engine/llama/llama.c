@@ -103,6 +103,14 @@ static void take_post(const struct call *call)
 	origin_send(&call->origin, event);
 }
 
+static void take_launch(const struct call *call, struct slot *slot)
+{
+	char id[JOB_ID_BYTES];
+
+	*slot = (struct slot){ SLOT_LAUNCHED, call->values[1], .cached_tokens = UNKNOWN };
+	origin_mark(&call->origin, job_id(id, call, slot->task), MARK_SEATED, call->origin.time_ns);
+}
+
 /* A prompt's work begins with cutting its sequence back to the part that is cached. */
 static void take_trim(const struct call *call, struct slot *slot)
 {
@@ -146,9 +154,7 @@ static void take_call(void *state, const struct call *call)
 	else if (call->probe == LOGITS && !server->computed_ns)
 		server->computed_ns = call->origin.time_ns;
 	else if (call->probe == LAUNCH && slot)
-		*slot = (struct slot){ .state = SLOT_LAUNCHED,
-				       .task = call->values[1],
-				       .cached_tokens = UNKNOWN };
+		take_launch(call, slot);
 	else if (call->probe == TRIM && slot)
 		take_trim(call, slot);
 	else if (call->probe == TOKEN && slot)
@@ -203,6 +209,7 @@ const struct engine llama_engine = {
 		[SETTING_FRONT_ENDS] = "raise --threads-http",
 		[SETTING_MODELS] = "raise --models-max, if the models fit in memory together",
 		[SETTING_PRELOAD] = "set load-on-startup for the model in --models-preset",
+		[SETTING_BATCHING] = "drop --no-cont-batching",
 		[SETTING_STAY_AWAKE] = "raise or remove --sleep-idle-seconds",
 		[SETTING_CHUNKS] = "lower --batch-size",
 	},

@@ -45,7 +45,7 @@ const struct engine sglang_engine = {
 		.delays_unstreamed_outputs = true,
 	},
 	.limits = {
-		[LIMIT_SEQUENCES] = { "--max-running-requests" },
+		[LIMIT_SEQUENCES] = { "--max-running-requests", .least_default = 48 },
 		[LIMIT_TOKENS] = { "--chunked-prefill-size" },
 		[LIMIT_BLOCK_TOKENS] = { "--page-size" },
 		[LIMIT_CONTEXT] = { "--max-total-tokens" },

@@ -346,6 +346,10 @@ static void put_half(const struct output *output, const struct explained_request
 		fputs("No cause is named: none has both evidence and a large enough share of this wait.\n",
 		      output->file);
 	}
+	if (record_reasoning_us(record) >= NOTICEABLE_NS / NS_PER_US)
+		fprintf(output->file,
+			"Its first token was reasoning. The answer began %.1f ms later.\n",
+			(double)record_reasoning_us(record) / 1000);
 	put_stream_stalls(output, explained);
 }
 

@@ -7,8 +7,9 @@
 #define HAND_OVER_NS (2 * NS_PER_MS)
 #define MIN_DEFERRED_NS (5 * NS_PER_MS)
 #define MAX_UNSURE_STEPS 8
+#define LEAST_SKIPS 2
 
-const char *const deferral_names[DEFERRALS] = { NULL, "remote_kv", "grammar", "lora" };
+const char *const deferral_names[DEFERRALS] = { NULL, "remote_kv", "grammar", "lora", "batching" };
 
 /* skips holds the times at which the job was skipped. */
 static void add_skip(struct buffer *skips, int64_t time_ns)
@@ -167,8 +168,32 @@ static void take_longest_run(struct request_context *context, struct buffer *ski
 	}
 }
 
+/* A job that has a slot waits for the prompts ahead of it. It need not wait for steps that decode.
+ */
+static void find_wait_in_slot(struct request_context *context)
+{
+	const struct steps *steps = work_steps(context->jobs);
+	int64_t rank = work_rank(context->jobs, context->rank), shift_ns = context->shift_ns;
+	int64_t seated_ns =
+		MAX(context->job->seated_stamp_ns + shift_ns, context->marks[SUBMITTED]);
+	int64_t from_ns = seated_ns, started_ns = context->marks[STARTED];
+	const struct step *last = steps_before(steps, rank, started_ns - shift_ns);
+
+	FOR_EACH_INTERVAL (other, &context->jobs->job_intervals, seated_ns, started_ns)
+		if (last && context_is_other_job(context, other) &&
+		    other->from_ns < last->stamp_ns + shift_ns)
+			from_ns = MAX(from_ns, other->until_ns);
+	if (steps_between(steps, rank, from_ns - shift_ns, started_ns - shift_ns) < LEAST_SKIPS)
+		return;
+	context->deferral = DEFERRAL_BATCHING;
+	context->deferred_from_ns = from_ns;
+	context->deferred_until_ns = started_ns;
+}
+
 void context_find_deferral(struct request_context *context)
 {
+	if (context_is_remembered(context) && known(context->job->seated_stamp_ns))
+		find_wait_in_slot(context);
 	if (!context_has_engine(context) ||
 	    !(context->job->deferral || context->jobs->steps.has_deferred))
 		return;

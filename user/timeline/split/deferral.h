@@ -7,7 +7,8 @@
  * For any job, a step at which the engine counted every waiting job as skipped is such a moment.
  * The longest run of such moments with few steps between them is the deferred time.
  *
- * None of that is needed if the engine reports when it fetched the job's KV cache.
+ * None of that is needed if the engine reports when it fetched the job's KV cache, or when it
+ * gave the job a slot.
  */
 #pragma once
 
