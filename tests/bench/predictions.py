@@ -65,7 +65,7 @@ CHAT = Subject("chat", tuning.chat(), roomy(2048), runs=3)
 DOCUMENTS = Subject("documents", tuning.documents(), roomy(4224))
 BURSTS = Subject("bursts", tuning.bursts(), roomy(6144))
 SYNC_BURSTS = Subject("sync bursts", tuning.bursts(), roomy(6144) | SYNC)
-LLAMA = Subject("llama", [], {})  # measure_llama() takes its captures
+LLAMA = Subject("llama", [], {}, runs=7)  # measure_llama() takes its captures
 
 MISTUNED = [
     (CHAT, [{SEQS: 6}, {SEQS: 32, BUDGET: 48}, {BLOCKS: 200}]),
@@ -129,22 +129,38 @@ def measure_vllm():
     print("The top finding's change:", *advised, sep="\n  ")
 
 
+def compare_runs(captures, before, after):
+    """As compare(), for two (slots, load). Both sides are the median of their runs."""
+    change = ["--load", after[1] / before[1], "--set", f"parallel={after[0]}"]
+    told = [tuning.whatif(captures[*before, run], *change) for run in range(LLAMA.runs)]
+    made = [each["predicted"]["ttft_ms"] for each in told if each["predicted"]]
+    reports = [ttft.report(captures[*after, run], "--quiet") for run in range(LLAMA.runs)]
+    cells, errors = ["llama", str(before), str(after)], []
+    for rank in ("p95", "p99") if made else ():
+        reals = [report["summary"]["streamed"]["ttft_ms"][rank] for report in reports]
+        errors.append(statistics.median(run[rank] for run in made) / statistics.median(reals) - 1)
+        cells.append(
+            f"{statistics.median(reals):.0f} ({errors[-1]:+.0%}),"
+            f" from {min(reals):.0f} to {max(reals):.0f}"
+        )
+    print("|", " | ".join(cells), f"| {len(told) - len(made)} refused |", flush=True)
+    return (max(map(abs, errors)), any(each["warnings"] for each in told)) if made else None
+
+
 def measure_llama():
-    loads = (0.6, 1.5)
-    variants = [(2, 1), *itertools.product((1, 4), (1, *loads))]
+    variants = list(itertools.product((1, 4), (1, 1.5)))
     paths = {
-        (slots, load): LLAMA.path({"parallel": slots}, {} if load == 1 else {"load": load}, 0)
+        (slots, load, run): LLAMA.path({"parallel": slots}, {"load": load}, run)
         for slots, load in variants
+        for run in range(LLAMA.runs)
     }
     if not all(path.exists() for path in paths.values()):
         with tempfile.TemporaryDirectory() as name:
-            taken = tuning.capture_in_turns(Path(name), variants, tuning.short_turns())
+            taken = tuning.capture_in_turns(Path(name), variants, tuning.short_turns(), LLAMA.runs)
             for variant, path in paths.items():
                 shutil.copy(taken[variant], path)
-    results = [compare(LLAMA, {"parallel": n}, {}, load) for n in (1, 4) for load in loads]
-    for before, after in (4, 1), (4, 2), (2, 4), (1, 4):
-        results.append(compare(LLAMA, {"parallel": before}, {"parallel": after}))
-    sum_up(results, 0.2)
+    pairs = [(a, b) for a, b in itertools.permutations(variants, 2) if a[0] == b[0] or a[1] == b[1]]
+    sum_up([compare_runs(paths, *pair) for pair in pairs], 0.2)
 
 
 if __name__ == "__main__":

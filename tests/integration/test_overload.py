@@ -24,11 +24,11 @@ def test_a_captured_storm_has_no_wrong_join(name, exact):
 
 
 def test_like_requests_that_end_out_of_order_behind_a_router_each_get_their_own_half():
-    """Requests 8 and 12 overlap, have no id, and end in the other order than their first tokens."""
+    """The child gave task 1073 its token first, and the router ended that request last."""
     records = ttft.report(TESTS / "data/joins/router.ttft")["requests"]
     assert [record["unsplit_reason"] for record in records] == [None] * 60
-    jobs = {record["id"].split("-")[1]: record["engine_request_id"] for record in records}
-    assert (jobs["8"], jobs["12"]) == ("9150:1073", "9150:1074")
+    ttfts = {record["engine_request_id"]: record["ttft_ms"] for record in records}
+    assert (ttfts["9150:1073"], ttfts["9150:1074"]) == (11.667, 13.506)
 
 
 def trace_storm(folder, running, seed, headers, **options):

@@ -59,7 +59,7 @@ def bursts(seconds=36):
     return sorted(arrivals, key=lambda arrival: arrival.at_s)
 
 
-def short_turns(rounds=40):
+def short_turns(rounds=6):
     """Rounds of a few seconds each, with little enough work for a real model on one core."""
     rng = random.Random(4)
     return [
@@ -107,23 +107,29 @@ def capture(folder, running, workload, **how):
     return trace.capture
 
 
-def capture_in_turns(folder, variants, rounds):
-    """Gives a capture of llama-server for each (slots, load).
+def capture_in_turns(folder, variants, rounds, runs):
+    """Gives a capture of llama-server for each (slots, load, run).
 
-    A virtual machine's speed drifts by a third within minutes, and a real model's steps with it. So
+    A virtual machine's speed changes by half within seconds, and a real model's steps with it. So
     every variant has a server, and each round goes to all of them in turn.
     """
+    captures = {}
     with contextlib.ExitStack() as stack:
-        traced = {}
+        servers = {}
         for slots, load in variants:
             (own := folder / f"{slots}-{load}").mkdir()
             running = stack.enter_context(llama.serve(llama.quantized_model(), own, slots=slots))
             send(running, rounds[0], letters=WORDS, clients=slots)
-            traced[slots, load] = running, stack.enter_context(ttft.Trace(own, running.pid))
-        for workload in rounds:
-            for (_, load), (running, _) in traced.items():
-                send(running, workload, load, letters=WORDS)
-    return {variant: trace.capture for variant, (_, trace) in traced.items()}
+            servers[slots, load] = running, own
+        for run in range(runs):
+            with contextlib.ExitStack() as traces:
+                for variant, (running, own) in servers.items():
+                    trace = traces.enter_context(ttft.Trace(own, running.pid))
+                    captures[*variant, run] = trace.capture
+                for workload in rounds:
+                    for (_, load), (running, _) in servers.items():
+                        send(running, workload, load, letters=WORDS)
+    return captures
 
 
 def as_flags(settings):
