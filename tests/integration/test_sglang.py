@@ -164,7 +164,7 @@ def test_a_freeze_owns_the_queue_behind_it(tmp_path, real_server, tokens):
 
 
 @pytest.mark.timing
-@on(OVERLAP)
+@on(OVERLAP, NO_METRICS)
 @pytest.mark.parametrize(
     ("count", "prompt", "expected"), [(8, 12000, "kv_cache_full"), (28, 100, "engine_saturated")]
 )

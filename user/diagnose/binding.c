@@ -4,6 +4,8 @@
 #include "diagnose/waiting.h"
 
 #define MOST_COUNTED 4096
+/* A request with room can wait for this many steps, if their reports lag too. */
+#define MOST_DECODES_IN_FLIGHT 4
 
 const char *const binding_names[BINDINGS] = {
 	[BINDING_SEQUENCES] = "sequences",
@@ -55,13 +57,20 @@ static enum binding binding_of_step(const struct request_context *context, const
 		       BINDING_NONE;
 }
 
+/* Where the last MOST_STEPS steps of the wait begin. */
+static int64_t examined_from_ns(const struct request_context *context)
+{
+	int64_t back_ns = steps_back_ns(&context->jobs->steps, context->rank,
+					context->marks[STARTED] - context->shift_ns, MOST_STEPS);
+
+	return MAX(context->marks[SUBMITTED], known(back_ns) ? back_ns + context->shift_ns : UNKNOWN);
+}
+
 static enum binding binding_of_steps(const struct request_context *context)
 {
 	const struct steps *steps = &context->jobs->steps;
 	int64_t rank = context->rank, started_ns = context->marks[STARTED];
-	int64_t back_ns = steps_back_ns(steps, rank, started_ns - context->shift_ns, MOST_STEPS);
-	int64_t from_ns = MAX(context->marks[SUBMITTED],
-			      known(back_ns) ? back_ns + context->shift_ns : UNKNOWN);
+	int64_t from_ns = examined_from_ns(context);
 	const struct step *before = steps_before(steps, rank, from_ns - context->shift_ns);
 	int64_t queued_ns = job_mark_ns(context->job, MARK_QUEUED);
 	int64_t waited_ns[BINDINGS] = {}, count = 0;
@@ -96,7 +105,7 @@ static int64_t running_before_start(const struct request_context *context)
 {
 	const struct jobs *jobs = context->jobs;
 	int64_t until_ns = context->marks[STARTED], from_ns = until_ns - SLOT_REUSE_NS;
-	int64_t seen = 0, reported = 0;
+	int64_t seen = 0;
 
 	FOR_EACH_RUNNING (other, &jobs->job_intervals, from_ns, until_ns)
 		seen += other->place == context->rank && other->until_ns < until_ns &&
@@ -105,26 +114,33 @@ static int64_t running_before_start(const struct request_context *context)
 	     job && job->submitted_ns < context->job->submitted_ns && seen < MOST_COUNTED;
 	     job = job->work.next)
 		seen++;
-	FOR_EACH_STEP (step, context, from_ns, until_ns)
-		reported = MAX(reported, step->outputs);
-	return MAX(seen, reported);
+	return seen;
 }
 
-/* A job that ends frees its place and its part of the KV cache, so one of those was the limit. */
+/*
+ * The request had no room if the engine went on decoding while it waited, or if it started just as
+ * a job ended. That job freed both a place and a part of the KV cache.
+ */
 static enum binding binding_of_hidden_steps(const struct request_context *context, int64_t wait_ns)
 {
 	const struct steps *steps = &context->jobs->steps;
 	const struct engine *engine = context->job->group->front_end->engine;
 	int64_t cap = limit_or(&steps->limits, LIMIT_SEQUENCES,
 			       (int32_t)engine->limits[LIMIT_SEQUENCES].least_default);
+	int64_t decodes = 0, batch = 0;
 
-	if (!took_a_freed_slot(context, wait_ns))
+	FOR_EACH_STEP (step, context, examined_from_ns(context), context->marks[STARTED]) {
+		decodes += !step->has_prefill;
+		batch = MAX(batch, step->outputs);
+	}
+	if (decodes <= MOST_DECODES_IN_FLIGHT && !took_a_freed_slot(context, wait_ns))
 		return BINDING_NONE;
 	/* Slots share no KV cache. Ranks share the cap. */
 	if (engine->traits.caches_by_slot || !steps->rank_count)
 		return BINDING_SEQUENCES;
 	cap /= steps->rank_count;
-	return running_before_start(context) < cap - cap / 4 ? BINDING_KV_CACHE : BINDING_SEQUENCES;
+	batch = MAX(batch, running_before_start(context));
+	return batch < cap - cap / 4 ? BINDING_KV_CACHE : BINDING_SEQUENCES;
 }
 
 enum binding binding_of_queue(const struct request_context *context)

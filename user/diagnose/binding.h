@@ -14,8 +14,8 @@
  * A cap that the options do not give is taken to be the largest batch so far, but only in steps
  * that had no other reason to leave the request waiting.
  *
- * If the steps are not all visible, a request was kept out if it started just as another ended:
- * by the KV cache if the batch was well under its cap, and otherwise by the cap.
+ * If the steps are not all visible, a request was kept out if it waited through several decodes
+ * or started just as another ended: by the KV cache if the batch was well under its cap, and otherwise by the cap.
  */
 #pragma once
 

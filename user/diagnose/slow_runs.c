@@ -9,6 +9,7 @@
 #define EXTRAS_OF_PREFILL (1 << EXTRA_MEDIA | 1 << EXTRA_PROMPT_LOGPROBS)
 /* A job ended with a run if it did so within this many steps. */
 #define EDGE_STEPS 1.5
+#define SIBLING_STEPS 3
 /* A job's times and its steps' differ by up to this. */
 #define SAME_TIME_NS (3 * NS_PER_MS)
 /* The queue behind a run is followed through this many jobs, and until it is this short. */
@@ -71,6 +72,18 @@ static bool is_at_start(const struct jobs *jobs, int64_t time_ns, const struct i
 		is_near(time_ns, run->slow.first_end_ns, SAME_TIME_NS, SAME_TIME_NS));
 }
 
+/* The jobs of one request can start a few steps apart, and so end that far apart. */
+static int64_t request_ended_ns(const struct jobs *jobs, const struct interval *job, int64_t step_ns)
+{
+	int64_t ended_ns = job->job.ended_ns;
+
+	FOR_EACH_INTERVAL (other, &jobs->job_intervals, job->from_ns,
+			   job->until_ns + SIBLING_STEPS * step_ns)
+		if (other->job.group == job->job.group)
+			ended_ns = MAX(ended_ns, other->job.ended_ns);
+	return ended_ns;
+}
+
 static bool lasted_as_long(const struct jobs *jobs, const struct interval *job,
 			   const struct interval *run)
 {
@@ -82,9 +95,12 @@ static bool lasted_as_long(const struct jobs *jobs, const struct interval *job,
 
 	if (!is_at_start(jobs, job->from_ns, run) && !is_at_start(jobs, job->until_ns, run))
 		return false;
-	return is_near(job->job.ended_ns, run->until_ns, slow_ns, after_ns) ||
+
+	int64_t ended_ns = request_ended_ns(jobs, job, slow_ns);
+
+	return is_near(ended_ns, run->until_ns, slow_ns, after_ns) ||
 	       is_near(job->until_ns, run->until_ns, slow_ns, after_ns) ||
-	       (run->slow.goes_on && job->job.ended_ns > run->until_ns);
+	       (run->slow.goes_on && ended_ns > run->until_ns);
 }
 
 /* Returns how many requests fit the run. The culprit is set only if one does. */

@@ -96,6 +96,18 @@ static int64_t start_of(struct jobs *jobs, struct job *job, int64_t scheduled_ns
 	return effective_ns(jobs, job, scheduled_ns);
 }
 
+static void presume_start(const struct jobs *jobs, struct job *job)
+{
+	const struct steps *steps = &jobs->steps;
+	const struct step *before = steps_before(
+		steps, job->rank, steps_stamp_of(steps, job->rank, job->first.stamp_ns));
+
+	job->start.stamp_ns = MIN(MAX(job->submitted_ns + steps->clock_offset_ns,
+				      before ? before->stamp_ns : UNKNOWN),
+				  job->first.stamp_ns);
+	job->start.is_presumed = true;
+}
+
 /*
  * Goes through the job's marks. Each run of steps in which its prompt was computed becomes a span,
  * and the gaps between those runs are time spent preempted.
@@ -142,6 +154,8 @@ static void resolve(struct jobs *jobs, struct job *job)
 	span.gives_token = true;
 	if (known(span.from_ns))
 		batches_add_span(&jobs->batches, &jobs->steps, span);
+	if (jobs->steps.has_gaps && !job->group->front_end->sends_marks)
+		presume_start(jobs, job);
 	work_place(jobs, job);
 	job->start.interval = job_interval_add(jobs, job);
 	job_interval_prolong(jobs, job);

@@ -16,6 +16,9 @@
  *    scheduled since. steps_effective_ns() applies this rule and the next.
  * 4. The job started at its mark, plus up to 1 ms for the scheduler to run.
  *
+ * An engine that hides steps may send no marks at all. A job is then presumed to have started when
+ * the step before its first token was reported. Only the search for causes uses that.
+ *
  * A preemption before the first token, and the resumption after it, are dated by rules 3 and 4 too.
  * Rule 3 needs the scheduling mode, which scheduling.h observes from these same jobs.
  *
@@ -31,11 +34,12 @@ struct jobs;
 
 /* The part of a job that starts.c writes. */
 struct job_start {
-	int64_t stamp_ns;     /* UNKNOWN while it is pending, or if the job has no MARK_SCHEDULED */
+	int64_t stamp_ns;     /* UNKNOWN while it is pending, or if nothing shows it */
 	int64_t preempted_ns; /* how long the job was preempted before its first token */
 	int64_t assumed_scheduling; /* the mode on which stamp_ns depends, or UNKNOWN if none */
 	bool is_estimate;	    /* whatever the mode turns out to be */
 	bool needs_gpu;		    /* it is an estimate unless GPU records show the start */
+	bool is_presumed;	    /* the engine sent no mark, so no record shows it */
 	bool has_shown_scheduling;  /* scheduling_learn() has had this job */
 	int64_t interval;	    /* the job's index in jobs->job_intervals, or 0 */
 	struct job *prev, *next;    /* in jobs->pending_starts */

@@ -87,9 +87,11 @@ int64_t measure_long_prompts(const struct request_context *context, const struct
 		blame->blockers > FEW_LONG_PROMPTS ?
 			0 :
 			MIN(blame->ns, context_waited_ns(record->context, 0, INT64_MAX));
+	int64_t most_shared_ns =
+		known(number[F_PREFILL_OTHERS]) ? field_ns(record, F_PREFILL_OTHERS) :
+		known(number[F_PREFILL])	? field_ns(record, F_PREFILL) :
+						  context_overlap_ns(context, STARTED, SAMPLED, 0, INT64_MAX);
 
-	blame->ns = waited_ns + MIN(shared_ns, field_ns(record, known(number[F_PREFILL_OTHERS]) ?
-									F_PREFILL_OTHERS :
-									F_PREFILL));
+	blame->ns = waited_ns + MIN(shared_ns, most_shared_ns);
 	return waited_ns;
 }

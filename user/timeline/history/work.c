@@ -11,6 +11,8 @@
 #define MOST_CHUNKS 512
 /* With more unplaced jobs than this, any of them may have been in a step. */
 #define MOST_UNPLACED_EXAMINED 64
+/* No engine cuts a prompt into smaller chunks by default. */
+#define LEAST_CHUNK_TOKENS 2048
 /* An engine that starts no job for this long after one was aborted may simply have been idle. */
 #define FORGET_DROPPED_NS (5 * NS_PER_S)
 
@@ -296,6 +298,21 @@ static void place_chunks(struct jobs *jobs, const struct job *job, const struct 
 		     most);
 }
 
+/*
+ * Whether the engine may have computed much of the prompt in other steps than those from its start
+ * to its first token. That token's step is hidden if the token came with later ones.
+ */
+static bool may_be_misplaced(const struct jobs *jobs, const struct job *job)
+{
+	const struct steps *steps = &jobs->steps;
+
+	if (steps->has_gaps && job->tokens > job->outputs)
+		return true;
+	return job->start.is_presumed &&
+	       tokens_of(job) > limit_or(&steps->limits, LIMIT_TOKENS, LEAST_CHUNK_TOKENS) &&
+	       job->start.stamp_ns > submitted_stamp_ns(jobs, job);
+}
+
 void work_place(struct jobs *jobs, struct job *job)
 {
 	const struct steps *steps = work_steps(jobs);
@@ -305,13 +322,12 @@ void work_place(struct jobs *jobs, struct job *job)
 		known(started_ns) ? steps_between(steps, rank, started_ns, first_token_ns) : 0;
 	bool was_oldest = job == jobs->work.unplaced;
 
-	/* The step that gave a job's first token is hidden if that token came with later ones. */
-	if (!chunks || (steps->has_gaps && job->tokens > job->outputs)) {
+	if (!chunks || may_be_misplaced(jobs, job)) {
 		work_drop(jobs, job);
 		return;
 	}
 	remove_unplaced(&jobs->work, job);
-	if (was_oldest && !job->deferral && steps->rank_count == 1)
+	if (was_oldest && !job->deferral && !job->start.is_presumed && steps->rank_count == 1)
 		jobs->work.overtaken_ns = MAX(jobs->work.overtaken_ns, started_ns);
 	place_chunks(jobs, job, steps_after(steps, rank, started_ns), chunks);
 }

@@ -49,7 +49,7 @@ static void place_engine_marks(struct split *split, struct jobs *jobs)
 	starts_resolve_through(jobs, job);
 	split->shift_ns = shift_ns;
 	split->marks[SAMPLED] = job->first.stamp_ns + shift_ns;
-	if (known(job->start.stamp_ns))
+	if (known(job->start.stamp_ns) && !job->start.is_presumed)
 		split->marks[STARTED] = job->start.stamp_ns + shift_ns;
 	split->marks_are_guess = job_start_is_estimate(jobs, job);
 	split->start_is_guess = split->marks_are_guess || job->start.needs_gpu;
