@@ -106,7 +106,7 @@ TEST(a_long_poll_is_no_requests_call_however_well_it_fits)
 }
 
 static struct buffer sent;
-static char last_peer[PEER_TEXT_BYTES];
+static char last_peer[PEER_BYTES];
 
 static void keep_event(void *context, const struct event *event)
 {

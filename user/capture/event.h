@@ -212,6 +212,8 @@ struct prompt_match {
 	int64_t has_new_salt, skips_cache; /* 1 or 0 */
 };
 
+#define PEER_BYTES 48 /* for the peer of an EVENT_SERVICE_WAIT; enough for [IPV6]:PORT */
+
 struct bytes {
 	const char *data;
 	size_t size;

@@ -15,7 +15,6 @@
 #include "timeline/job_groups.h"
 #include "timeline/starts.h"
 
-#define BYTES_PER_TOKEN 4
 #define MAX_JOBS 65536
 #define MAX_JOB_MARKS 256 /* before a job's first token; each preemption makes two */
 

@@ -13,7 +13,7 @@
 #define MIN_WAIT_NS (500 * NS_PER_US)
 
 /* Returns false for the sockets of Ray's daemons, which some engines run their own workers on. */
-static bool name_unix_peer(char to[PEER_TEXT_BYTES], const struct service_peer *service)
+static bool name_unix_peer(char to[PEER_BYTES], const struct service_peer *service)
 {
 	char path[sizeof(service->path) + 1];
 	size_t bytes = MIN(service->path_bytes, sizeof(service->path));
@@ -22,9 +22,9 @@ static bool name_unix_peer(char to[PEER_TEXT_BYTES], const struct service_peer *
 	if (bytes && !*path)
 		*path = '@'; /* an abstract name */
 	bytes = strlen(path);
-	if (bytes >= PEER_TEXT_BYTES)
-		memset(path + bytes - (PEER_TEXT_BYTES - 1), '.', 3);
-	text_for_terminal(to, PEER_TEXT_BYTES, path + bytes - MIN(bytes, PEER_TEXT_BYTES - 1));
+	if (bytes >= PEER_BYTES)
+		memset(path + bytes - (PEER_BYTES - 1), '.', 3);
+	text_for_terminal(to, PEER_BYTES, path + bytes - MIN(bytes, PEER_BYTES - 1));
 	return !strstr(path, "/sockets/raylet") && !strstr(path, "/sockets/plasma_store");
 }
 

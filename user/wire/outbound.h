@@ -13,14 +13,13 @@
 
 /* Past this many, the oldest is sent without waiting for more to merge with. */
 #define MAX_MERGING_WAITS 32
-#define PEER_TEXT_BYTES 48
 
 /* Set the sink, and leave the rest zero. */
 struct outbound {
 	struct event_sink sink;
 	struct merging_wait {
 		struct event event; /* its kind is 0 while the slot is free */
-		char peer[PEER_TEXT_BYTES];
+		char peer[PEER_BYTES];
 	} merging[MAX_MERGING_WAITS];
 };
 

@@ -9,7 +9,6 @@
 
 #define MAX_CACHE_BYTES (16 * MIB)
 #define MAX_LINE_TABLE_BYTES (64 * KIB)
-#define INSTRUCTION_BYTES 2
 
 /* The bits of a str's state. Its kind is the number of bytes in each character. */
 #define STRING_KIND(state) ((state) >> 2 & 7)

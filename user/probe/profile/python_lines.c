@@ -1,7 +1,6 @@
 /* Decodes the two formats of line table: that of CPython 3.10, and that of later releases. */
 #include "probe/profile/python_lines.h"
 
-#define INSTRUCTION_BYTES 2
 #define NO_LINE_IN_3_10 (-128)
 #define STARTS_ENTRY 0x80
 

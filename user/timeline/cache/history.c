@@ -6,7 +6,6 @@
 #define MOST_LENGTH (1 << 24)
 /* A shorter stretch is not kept apart from the next. */
 #define LEAST_STRETCH_TOKENS 24
-#define BYTES_PER_TOKEN 4
 /* A running request's last block is half empty, on average. With few tokens held, that matters. */
 #define SPARE_TOKENS 8
 #define LEAST_HELD_TOKENS 256

@@ -17,6 +17,7 @@
 #include "capture/event.h"
 #include "timeline/cache/prefixes.h"
 
+#define BYTES_PER_TOKEN 4 /* in a body, roughly */
 #define MAX_PROMPTS 16384
 #define MAX_CACHES 256
 #define MAX_STRETCHES_OF_PROMPT 4

@@ -39,7 +39,6 @@ static struct prefix *split(struct prefixes *prefixes, struct prefix *node, int3
 	struct prefix *earlier =
 		new_node(prefixes, node->parent, node->from, at, node->first_prompt);
 
-	earlier->is_forgotten = node->is_forgotten;
 	for (const struct holding *holding = node->holdings; holding; holding = holding->next)
 		prefixes_add_holding(prefixes, earlier, *holding);
 	node->parent = earlier;
@@ -70,10 +69,8 @@ struct prefix *prefixes_add(struct prefixes *prefixes, struct prefix *earlier, i
 {
 	struct prefix *node = shared ? find_shared(prefixes, earlier, shared) : NULL;
 
-	if (shared && !node) {
+	if (shared && !node)
 		node = new_node(prefixes, NULL, 0, shared, 0);
-		node->is_forgotten = true;
-	}
 	shared = node ? node->until : 0;
 	return shared < length ? new_node(prefixes, node, shared, length, number) : node;
 }

@@ -30,8 +30,7 @@ struct prefix {
 	struct prefix *parent;
 	int32_t from, until;
 	int32_t references;
-	bool is_forgotten;    /* earlier prompts had it, but nothing more is known of them */
-	int64_t first_prompt; /* the number of the first that had it */
+	int64_t first_prompt; /* the number of the first that had it, or 0 if that is forgotten */
 	struct holding *holdings;
 };
 

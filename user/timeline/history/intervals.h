@@ -5,10 +5,10 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "capture/event.h"
 
 #define MAX_INTERVALS 32768 /* in each log */
 #define INTERVAL_NAME_BYTES 32
-#define PEER_BYTES 48 /* enough for [IPV6]:PORT */
 
 enum interval_kind {
 	INTERVAL_JOB, /* from a job's start to its first token; it decodes until ended_ns */
