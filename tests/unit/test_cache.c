@@ -137,6 +137,39 @@ TEST(the_tree_of_prefixes_stays_within_its_limits_in_an_endless_conversation)
 	cache_history_free(&history);
 }
 
+/* Adds a body's prompt, which is prefilled for 100 ms from that time. */
+static void start_body(struct cache_history *history, struct prompt_match match, double ms,
+		       int64_t tokens, int64_t cached)
+{
+	cache_history_add(history, &match, 80);
+	cache_history_start(history, match.number, (struct cache_start){ 0, AT(ms), AT(ms + 100), cached, tokens });
+}
+
+static struct judged_prompt judged_body(int64_t number, int64_t tokens, int64_t cached)
+{
+	static const struct limits limits;
+
+	return (struct judged_prompt){ number, tokens, cached, .limits = &limits };
+}
+
+TEST(tokens_that_a_body_does_not_show_are_not_taken_for_a_miss_of_its_text)
+{
+	/* All the text is cached. Then comes an image by its URL, or a long prompt kept elsewhere. */
+	static const struct prompt_match second[] = { { 2, 8100, 1, 8050, .is_partial = 1 },
+						      { 2, 100, 1, 100 } };
+
+	for (size_t i = 0; i < ARRAY_SIZE(second); i++) {
+		struct cache_history history = {};
+		struct judged_prompt judged = judged_body(2, 3500, second[i].shared / 4);
+
+		start_body(&history, (struct prompt_match){ 1, second[i].length }, 0, 3500, 0);
+		cache_history_end(&history, 1);
+		start_body(&history, second[i], 200, 3500, judged.cached_tokens);
+		assert_false(cache_judge(&history, &judged).is_compared);
+		cache_history_free(&history);
+	}
+}
+
 struct played {
 	double sent_ms, started_ms, first_ms;
 	int64_t rank, cached;

@@ -180,6 +180,41 @@ TEST(a_bodys_model_salt_and_refusal_of_the_cache_are_read)
 	assert_true(other.scope == plain.scope && other.skips_cache);
 }
 
+TEST(the_format_of_a_reply_is_no_part_of_the_prompt)
+{
+	struct seen_prompt prompt;
+
+	assert_string_equal(text_of("{\"input\":\"a\",\"text\": {\"format\":{}}}", 5, &prompt), "\"a\"");
+	assert_string_equal(text_of("{\"text\":\"a\"}", 5, &prompt), "\"a\"");
+}
+
+#define WITH_PART(part) "{\"messages\":[{\"role\":\"user\",\"content\":[{" part "}]}]}"
+
+TEST(a_body_with_media_or_stored_turns_is_only_a_part_of_its_prompt)
+{
+	static const struct {
+		const char *body;
+		bool is_partial;
+	} cases[] = {
+		{ WITH_PART("\"type\":\"image_url\", \"image_url\" : {\"url\":\"a\"}"), true },
+		{ WITH_PART("\"source\":{\"data\":\"a\"}"), true },
+		{ "{\"text\":\"a\",\"image_data\":[\"b\"]}", true },
+		{ "{\"previous_response_id\":\"b\",\"input\":\"Go on.\"}", true },
+		{ "{\"prompt\":\"\",\"input_prefix\":\"a\"}", true },
+		{ WITH_PART("\"text\":\"\\\"image_url\\\":1\",\"image_url\": null"), false },
+		{ WITH_PART("\"type\":\"source\",\"resource\":1"), false },
+		{ "{\"image_data\": null,\"text\":\"a\"}", false },
+	};
+	struct seen_prompt prompt;
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		for (size_t piece_bytes = 1; piece_bytes <= strlen(cases[i].body); piece_bytes++) {
+			assert_string_not_equal(text_of(cases[i].body, piece_bytes, &prompt), "");
+			assert_int_equal(prompt.is_partial, cases[i].is_partial);
+		}
+	}
+}
+
 TEST(a_body_that_is_not_one_whole_object_has_no_prompt)
 {
 	static const char *const bodies[] = { "{\"prompt\":\"a\"", "[{\"prompt\":\"a\"}]",

@@ -24,7 +24,7 @@ struct field {
 #define PROMPT_MATCH INT(prompt.match.number), INT(prompt.match.length), \
 	INT(prompt.match.parent), INT(prompt.match.shared), INT(prompt.match.repeated), \
 	INT(prompt.match.steady), INT(prompt.match.like), INT(prompt.match.alike), \
-	INT(prompt.match.has_new_salt), INT(prompt.match.skips_cache)
+	INT(prompt.match.has_new_salt), INT(prompt.match.skips_cache), INT(prompt.match.is_partial)
 #define KIND(...) ((const struct field[]){ __VA_ARGS__ __VA_OPT__(,) { FIELD_END, 0 } })
 
 /* The order of the fields is the file format: add only at the end of a row. */

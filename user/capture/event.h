@@ -209,7 +209,7 @@ struct prompt_match {
 	 * wire/prompt/passages.h explains. `like` is the prompt that had most of it.
 	 */
 	int64_t repeated, steady, like, alike;
-	int64_t has_new_salt, skips_cache; /* 1 or 0 */
+	int64_t has_new_salt, skips_cache, is_partial; /* 1 or 0 */
 };
 
 #define PEER_BYTES 48 /* for the peer of an EVENT_SERVICE_WAIT; enough for [IPV6]:PORT */

@@ -261,6 +261,8 @@ void cache_history_start(struct cache_history *history, int64_t number, struct c
 	prompt->started_ns = start.started_ns;
 	prompt->first_token_ns = prompt->last_ns = start.first_token_ns;
 	prompt->cached_tokens = start.cached_tokens;
+	if (!known(prompt->prompt_tokens) && start.prompt_tokens > 0)
+		prompt->prompt_tokens = MIN(start.prompt_tokens, MOST_LENGTH);
 	FOR_EACH_ITEM (struct prefix *const, node, path) {
 		if (is_new(prompt, *node))
 			break;

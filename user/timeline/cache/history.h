@@ -71,7 +71,7 @@ struct past_prompt {
 	struct prefix *last_node;
 	int64_t port;
 	int64_t exchange;      /* of its request, or 0 until that is known */
-	int64_t prompt_tokens; /* UNKNOWN for a body, until its request has its record */
+	int64_t prompt_tokens; /* UNKNOWN for a body, until its job or its record gives them */
 	int64_t output_tokens;
 
 	struct cache *cache; /* NULL until it has started */
@@ -95,7 +95,7 @@ struct cache_history {
 /* How a request's use of the cache began. Times are on the host's clock. */
 struct cache_start {
 	int64_t rank, started_ns, first_token_ns;
-	int64_t cached_tokens; /* or UNKNOWN */
+	int64_t cached_tokens, prompt_tokens; /* or UNKNOWN */
 };
 
 void cache_history_free(struct cache_history *history);

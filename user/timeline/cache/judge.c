@@ -5,6 +5,8 @@
 
 /* A body with more bytes than this for each prompt token is mostly not prompt. */
 #define MOST_BYTES_PER_TOKEN 12
+/* With more tokens than this for each byte, most of the prompt is not in the body. */
+#define MOST_TOKENS_PER_BYTE 2
 /* A chat template adds tokens that no body shows, at the start and at the end. */
 #define TEMPLATE_TOKENS 48
 /* A distance is only roughly known, so one that is this share of the cache's size can evict. */
@@ -40,6 +42,17 @@ static int32_t to_tokens(const struct judge *judge, int64_t amount)
 	return (int32_t)MIN((double)amount * judge->scale + 0.5, INT32_MAX / 2);
 }
 
+/* Whether the engine's counts can be laid along what was compared. */
+static bool stands_for(const struct past_prompt *prompt, int64_t tokens)
+{
+	int64_t length = prompt->match.length;
+
+	if (!past_prompt_is_body(prompt))
+		return tokens == length;
+	return prompt->match.is_partial != 1 && length / MOST_BYTES_PER_TOKEN <= tokens &&
+	       tokens <= MOST_TOKENS_PER_BYTE * (length + TEMPLATE_TOKENS);
+}
+
 /*
  * Text has more tokens for each byte in some parts than in others. So a position in a body is
  * counted from the nearest place whose tokens are known: the start, the prompt's end, or its
@@ -51,8 +64,8 @@ static struct place place_of(const struct judge *judge, int64_t position)
 
 	if (!judge->is_body)
 		return (struct place){ (int32_t)MIN(position, judge->tokens - 1) };
-	if (parent && known(parent->prompt_tokens) && position <= judge->prompt->match.shared &&
-	    parent->match.length < nearest->match.length)
+	if (parent && known(parent->prompt_tokens) && stands_for(parent, parent->prompt_tokens) &&
+	    position <= judge->prompt->match.shared && parent->match.length < nearest->match.length)
 		nearest = parent;
 
 	double tokens = nearest == parent ? (double)parent->prompt_tokens : judge->tokens;
@@ -345,9 +358,7 @@ struct cache_miss cache_judge(struct cache_history *history, const struct judged
 	const struct past_prompt *prompt = cache_history_find(history, judged->number);
 	int64_t tokens = judged->prompt_tokens;
 
-	if (!prompt || !prompt->cache || !has_counts(judged) ||
-	    prompt->match.length / MOST_BYTES_PER_TOKEN > tokens ||
-	    (!past_prompt_is_body(prompt) && tokens != prompt->match.length))
+	if (!prompt || !prompt->cache || !has_counts(judged) || !stands_for(prompt, tokens))
 		return (struct cache_miss){};
 
 	struct cache_habits unchanged = prompt->cache->habits;

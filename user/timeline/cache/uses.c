@@ -27,6 +27,7 @@ static struct cache_start start_of(const struct jobs *jobs, const struct job *jo
 			to_host_ns(jobs, job, job_mark_ns(job, MARK_SCHEDULED), job->submitted_ns),
 		.first_token_ns = to_host_ns(jobs, job, job->first.stamp_ns, job->first.seen_ns),
 		.cached_tokens = job->cached_tokens,
+		.prompt_tokens = job->prompt_tokens,
 	};
 }
 
@@ -67,7 +68,7 @@ void cache_use_start_request(struct jobs *jobs, const struct request *request)
 	else if (has_token && jobs->steps.rank_count <= 1)
 		cache_history_start(&jobs->cache, request->prompt_number,
 				    (struct cache_start){ steps_only_rank(&jobs->steps),
-							  request->read_ns, first_ns, UNKNOWN });
+							  request->read_ns, first_ns, UNKNOWN, UNKNOWN });
 }
 
 void cache_use_end_request(struct jobs *jobs, const struct request *request)

@@ -91,5 +91,6 @@ struct prompt_match prompt_index_add(struct prompt_index *index, const struct se
 		.alike = (int64_t)MIN(repeats.alike_bytes, rest) / unit,
 		.has_new_salt = prompt->salt && !prefix.parent,
 		.skips_cache = prompt->skips_cache,
+		.is_partial = prompt->is_partial,
 	};
 }

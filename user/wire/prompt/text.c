@@ -8,6 +8,8 @@
 #define KEY_BYTES 24
 /* A message's role is looked for this near to either of its ends. */
 #define ROLE_BYTES 32
+/* The members of a message's parts lie this deep in the conversation, or deeper. */
+#define MESSAGE_PART_DEPTH 4
 
 /* The parts before PART_MODEL are the prompt, in its order. */
 enum part {
@@ -47,6 +49,17 @@ static const struct {
 	{ "cache_prompt", PART_USES_CACHE },
 };
 
+/* These keys bring tokens that the text lacks: those of media, of stored turns, or of an infill. */
+static const char *const other_inputs[] = {
+	"image_data",	"audio_data",	"video_data",	"previous_response_id", "conversation",
+	"session_params", "input_prefix", "input_suffix", "input_extra",
+};
+/* The same, in a part of a message. */
+static const char *const media_keys[] = {
+	"image_url", "audio_url", "video_url", "input_audio", "input_video",
+	"file_id",   "file_data", "file_url",  "source",
+};
+
 struct prompt_text {
 	struct share *share;
 	struct buffer parts[PARTS];
@@ -57,6 +70,8 @@ struct prompt_text {
 	enum part part; /* of the value that is being read, or PARTS to skip it */
 	size_t depth;	/* within that value */
 	bool in_string, is_escaped;
+	bool is_at_other_input; /* its key has been read, and its value may yet be null */
+	bool is_partial;
 	char key[KEY_BYTES];
 	size_t key_size;
 };
@@ -120,14 +135,20 @@ static const char *skip_string(struct prompt_text *text, const char *at, const c
 	return end;
 }
 
+static bool is_key(const struct prompt_text *text, const char *key)
+{
+	return strlen(key) == text->key_size && !memcmp(key, text->key, text->key_size);
+}
+
 static void begin_value(struct prompt_text *text)
 {
 	text->state = IN_VALUE;
 	text->part = PARTS;
 	for (size_t i = 0; i < ARRAY_SIZE(members); i++)
-		if (strlen(members[i].key) == text->key_size &&
-		    !memcmp(members[i].key, text->key, text->key_size))
+		if (is_key(text, members[i].key))
 			text->part = members[i].part;
+	for (size_t i = 0; i < ARRAY_SIZE(other_inputs); i++)
+		text->is_at_other_input |= is_key(text, other_inputs[i]);
 	text->key_size = 0;
 }
 
@@ -151,6 +172,18 @@ static bool is_space(char byte)
 	return (unsigned char)byte <= ' ';
 }
 
+static bool ends_with_media_key(const struct buffer *json)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(media_keys); i++) {
+		size_t size = strlen(media_keys[i]), quoted_size = size + strlen("\"\":");
+		const char *quote = json->size >= quoted_size ? json->data + json->size - quoted_size : "";
+
+		if (*quote == '"' && !memcmp(quote + 1, media_keys[i], size))
+			return true;
+	}
+	return false;
+}
+
 /* Returns where it stopped: after the value's end, or at `end`. */
 static const char *take_value(struct prompt_text *text, const char *at, const char *end)
 {
@@ -164,10 +197,22 @@ static const char *take_value(struct prompt_text *text, const char *at, const ch
 
 		char byte = *at++;
 
+		if (text->is_at_other_input && !is_space(byte)) {
+			text->is_partial |= byte != 'n';
+			text->is_at_other_input = false;
+		}
 		if (byte == '"') {
 			text->in_string = true;
 		} else if (byte == '{' || byte == '[') {
+			/* An object is no conversation: the Responses API has options in "text". */
+			if (byte == '{' && !text->depth && text->part == PART_CONVERSATION)
+				text->part = PARTS;
 			text->depth++;
+		} else if (byte == ':' && text->depth >= MESSAGE_PART_DEPTH &&
+			   text->part == PART_CONVERSATION) {
+			keep(text, unkept, at);
+			unkept = at;
+			text->is_at_other_input = ends_with_media_key(&text->parts[text->part]);
 		} else if (!text->depth && (byte == ',' || byte == '}')) {
 			text->state = byte == ',' ? IN_KEY : AFTER_OBJECT;
 			keep(text, unkept, at - 1);
@@ -260,6 +305,7 @@ bool prompt_text_finish(struct prompt_text *text, struct seen_prompt *prompt)
 		.scope = scope_add(scope_add(0, &parts[PART_MODEL]), &parts[PART_ADAPTER]),
 		.salt = scope_add(0, &parts[PART_SALT]),
 		.skips_cache = is_literal(&parts[PART_USES_CACHE], "false"),
+		.is_partial = text->is_partial,
 	};
 	return true;
 }
