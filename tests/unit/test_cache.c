@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "tests/unit/rig_events.h"
-#include "timeline/cache/judge.h"
+#include "timeline/cache/waits.h"
 #include "wire/prompt/index.h"
 
 #define BLOCK 16
@@ -168,6 +168,29 @@ TEST(tokens_that_a_body_does_not_show_are_not_taken_for_a_miss_of_its_text)
 		assert_false(cache_judge(&history, &judged).is_compared);
 		cache_history_free(&history);
 	}
+}
+
+/* The fourth request waits for the second and the third, which both repeat the first. */
+static int64_t wait_behind_us(int64_t cached, struct prompt_match third, int64_t third_cached)
+{
+	struct cache_history history = {};
+
+	start_body(&history, (struct prompt_match){ 1, 8000 }, 0, 2000, 0);
+	cache_history_end(&history, 1);
+	start_body(&history, (struct prompt_match){ 2, 8000, 1, 7990 }, 200, 2000, cached);
+	start_body(&history, third, 300, 2000, third_cached);
+	start_body(&history, (struct prompt_match){ 4, 100 }, 400, 60, 0);
+
+	struct miss_wait wait = cache_find_wait(&history, judged_body(4, 60, 0), 4, AT(200), MS(200));
+
+	cache_history_free(&history);
+	return wait.us;
+}
+
+TEST(a_wait_behind_hits_or_behind_an_image_is_not_put_down_to_misses)
+{
+	assert_int_equal(wait_behind_us(1995, (struct prompt_match){ 3, 8000, 2, 7990 }, 1995), 0);
+	assert_in_range(wait_behind_us(0, (struct prompt_match){ 3, 8000, 2, 7990, .is_partial = 1 }, 0), 98000, 100000);
 }
 
 struct played {

@@ -6,16 +6,13 @@
 #define MOST_PROMPTS_AHEAD 16
 #define MOST_PROMPTS_SEARCHED 256
 
-/* A body's tokens are not known until its reply has ended, so they are guessed from this one's. */
 static struct cache_miss glance_at(struct cache_history *history, struct judged_prompt judged,
-				   const struct past_prompt *own, const struct past_prompt *other)
+				   const struct past_prompt *other)
 {
 	judged.is_glance = true;
 	judged.number = other->match.number;
 	judged.cached_tokens = other->cached_tokens;
-	judged.prompt_tokens = known(other->prompt_tokens) ?
-				       other->prompt_tokens :
-				       other->match.length * own->prompt_tokens / own->match.length;
+	judged.prompt_tokens = other->prompt_tokens;
 	return cache_judge(history, &judged);
 }
 
@@ -25,7 +22,7 @@ struct miss_wait cache_find_wait(struct cache_history *history, struct judged_pr
 	const struct past_prompt *own = cache_history_find(history, number);
 	struct miss_wait wait = {};
 
-	if (!own || wait_ns < LEAST_WAIT_NS || !known(own->prompt_tokens))
+	if (!own || wait_ns < LEAST_WAIT_NS)
 		return wait;
 
 	int64_t end_ns = submitted_ns + wait_ns, from_ns = end_ns, prefill_ns = 0;
@@ -41,15 +38,15 @@ struct miss_wait cache_find_wait(struct cache_history *history, struct judged_pr
 		if (other->first_token_ns <= submitted_ns)
 			break;
 
-		struct cache_miss miss = glance_at(history, judged, own, other);
+		struct cache_miss miss = glance_at(history, judged, other);
 		int32_t missed = cache_miss_avoidable_tokens(&miss);
 		int64_t started_ns = MAX(other->started_ns, submitted_ns);
 
 		prefill_ns += MAX(MIN(other->first_token_ns, from_ns) - started_ns, 0);
 		from_ns = MIN(from_ns, started_ns);
 		ahead++;
-		for (enum miss_kind kind = 0; kind < MISS_KINDS; kind++)
-			uncached += miss.tokens[kind];
+		if (known(other->prompt_tokens) && other->cached_tokens >= 0)
+			uncached += MAX(other->prompt_tokens - other->cached_tokens, 0);
 		avoidable += missed >= LEAST_AVOIDABLE_TOKENS ? missed : 0;
 		if (missed > cache_miss_avoidable_tokens(&wait.worst))
 			wait.worst = miss;
