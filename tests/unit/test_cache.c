@@ -1,6 +1,7 @@
 /* Why the cache missed: against a plain LRU cache of blocks, and for hand-made events. */
 #include <math.h>
 
+#include "diagnose/wording.h"
 #include "tests/unit/rig_events.h"
 #include "timeline/cache/waits.h"
 #include "wire/prompt/index.h"
@@ -320,6 +321,33 @@ TEST(the_wait_behind_another_requests_miss_belongs_to_that_miss)
 	assert_text(2, F_CAUSE, "cache_misses");
 	assert_int_equal(rig.blames[2].diverged_at_token, 7);
 	assert_in_range(rig.blames[2].ns, MS(370), MS(390));
+}
+
+#define CHANGE_OF(first) .match = { .parent = (first), .shared = 7, 1900, 1900, (first) }
+
+TEST(a_findings_advice_is_for_the_reason_that_cost_most_in_all)
+{
+	struct findings findings = {};
+	struct cause_text text;
+
+	start(SCHEDULING_SYNC);
+	rig_event(250, (struct event){ EVENT_CACHE_RESET });
+	PLAY({ 0, 1, 200 }, { 300, 301, 600, REPEAT_OF(1) }, { 700, 701, 900, CHANGE_OF(2) },
+	     { 1000, 1001, 1210, CHANGE_OF(3) });
+	for (size_t i = 0; i < 4; i++) {
+		struct record record = rig.records[i];
+
+		record.blame = i ? &rig.blames[i] : NULL;
+		findings_add(&findings, &record);
+		if (!i)
+			continue;
+		finding_describe(&findings.by_cause[CAUSE_CACHE_MISSES], NULL, &text);
+		assert_non_null(strstr(text.evidence, "had emptied the cache"));
+		assert_int_equal(!!strstr(text.evidence, "diverged at token 7"), i == 3);
+		assert_non_null(strstr(text.advice, i == 3 ? "what changes at that token" : "less often"));
+	}
+	assert_non_null(strstr(text.evidence, rig.records[3].text[F_ID]));
+	findings_free(&findings);
 }
 
 TEST(a_capture_with_only_repeated_bytes_still_gets_the_cause_but_no_reason)

@@ -68,6 +68,8 @@ struct blame {
 	int64_t ns;		       /* an estimate of what the cause cost the request */
 	/* The same for all requests that one stall, long prompt or compilation delayed; or 0. */
 	int64_t occasion;
+	/* If the cause's advice depends on the evidence: the same where that is the same. Or 0. */
+	int kind;
 	int64_t from_ns, until_ns; /* the stall, on the clock of the events; or UNKNOWN */
 	/* The compiler, the HTTP call's path, or the reason for a deferral or a miss; or "". */
 	char name[INTERVAL_NAME_BYTES];

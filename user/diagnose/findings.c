@@ -26,6 +26,38 @@ static void add_occasion(struct buffer *occasions, int64_t occasion)
 		buffer_append(occasions, &occasion, sizeof(occasion));
 }
 
+static struct finding_kind *find_kind(const struct finding *finding, int kind)
+{
+	FOR_EACH_ITEM (struct finding_kind, each, &finding->kinds)
+		if (each->worst.kind == kind)
+			return each;
+	return NULL;
+}
+
+static void add_to_kind(struct finding *finding, const struct blame *blame, const char *id)
+{
+	if (!find_kind(finding, blame->kind))
+		buffer_append(&finding->kinds, &(struct finding_kind){ .worst.kind = blame->kind },
+			      sizeof(struct finding_kind));
+
+	struct finding_kind *kind = find_kind(finding, blame->kind);
+
+	kind->total_us += blame->ns / NS_PER_US;
+	if (blame->ns <= kind->worst.ns)
+		return;
+	kind->worst = *blame;
+	snprintf(kind->worst_id, sizeof(kind->worst_id), "%s", id);
+}
+
+const struct finding_kind *finding_costlier_kind(const struct finding *finding)
+{
+	const struct finding_kind *of_worst = find_kind(finding, finding->worst.kind), *most = of_worst;
+
+	FOR_EACH_ITEM (const struct finding_kind, each, &finding->kinds)
+		most = most && each->total_us > most->total_us ? each : most;
+	return most == of_worst ? NULL : most;
+}
+
 static void add_blame(struct findings *findings, const struct record *record,
 		      const struct blame *blame)
 {
@@ -37,6 +69,8 @@ static void add_blame(struct findings *findings, const struct record *record,
 	finding->warm_ups += blame->may_be_warm_up;
 	finding->total_us += blame->ns / NS_PER_US;
 	add_occasion(&finding->occasions, blame->occasion);
+	if (blame->kind)
+		add_to_kind(finding, blame, record->text[F_ID]);
 	if (blame->ns <= finding->worst.ns)
 		return;
 	finding->worst = *blame;
@@ -125,6 +159,8 @@ size_t findings_rank(const struct findings *findings, const struct finding *rank
 
 void findings_free(struct findings *findings)
 {
-	for (enum cause cause = 0; cause < CAUSES; cause++)
+	for (enum cause cause = 0; cause < CAUSES; cause++) {
 		buffer_free(&findings->by_cause[cause].occasions);
+		buffer_free(&findings->by_cause[cause].kinds);
+	}
 }

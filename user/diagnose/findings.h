@@ -21,12 +21,20 @@
 
 #define MAX_OCCASIONS 1024
 
+/* The requests of a finding that have one blame.kind. */
+struct finding_kind {
+	int64_t total_us;
+	struct blame worst;
+	char worst_id[RECORD_ID_BYTES];
+};
+
 struct finding {
 	enum cause cause;
 	int64_t requests, total_us; /* the requests with this cause, and their summed cost */
 	int64_t gave_up;	    /* how many of them got no token */
 	int64_t warm_ups;	    /* those of them whose blame has may_be_warm_up */
 	struct buffer occasions;    /* int64_t: the distinct values of blame.occasion */
+	struct buffer kinds; /* struct finding_kind */
 	/* The cause's largest share of the summed TTFT, and among which slowest requests. */
 	double share;
 	int slowest_percent;
@@ -50,6 +58,8 @@ void findings_weigh(struct findings *findings, int slowest_percent, const double
 		    double ttft_us);
 /* Lists the causes that count as findings, the costliest first. Returns how many. */
 size_t findings_rank(const struct findings *findings, const struct finding *ranked[CAUSES]);
+/* The kind that cost the most, if the worst request is of another. Otherwise NULL. */
+const struct finding_kind *finding_costlier_kind(const struct finding *finding);
 void findings_free(struct findings *findings);
 
 /* How many stalls, long prompts or compilations were behind it. UNKNOWN for other causes. */

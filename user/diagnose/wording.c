@@ -108,6 +108,21 @@ void blame_describe(const struct blame *blame, const char *subject, const struct
 	word_advice(text->advice, blame, engine, advisor);
 }
 
+/* The advice is for what cost the most in all, which need not be what the worst request met. */
+static void word_costlier_kind(const struct finding *finding, const struct advisor *advisor,
+			       struct cause_text *text)
+{
+	const struct finding_kind *kind = finding_costlier_kind(finding);
+	struct cause_text other;
+
+	if (!kind)
+		return;
+	blame_describe(&kind->worst, "", finding->engine, advisor, &other);
+	sentence_add(text->evidence, " But more was lost in cases like request %s, which%s",
+		     kind->worst_id, other.evidence);
+	memcpy(text->advice, other.advice, sizeof(text->advice));
+}
+
 void finding_describe(const struct finding *finding, const struct advisor *advisor,
 		      struct cause_text *text)
 {
@@ -118,6 +133,7 @@ void finding_describe(const struct finding *finding, const struct advisor *advis
 		 finding->requests > 1 ? "The worst case, request %s," : "Request %s",
 		 finding->worst_id);
 	blame_describe(&finding->worst, subject, finding->engine, advisor, text);
+	word_costlier_kind(finding, advisor, text);
 	if (cause_is_modelled(finding->cause) && advisor_change(advisor) &&
 	    advisor->changed_cause != finding->cause)
 		snprintf(text->advice, SENTENCE_BYTES, "the change under %s, above.",

@@ -3,7 +3,7 @@
 
 #include "diagnose/advisor.h"
 
-#define SENTENCE_BYTES 800
+#define SENTENCE_BYTES 1000
 
 /* No text here holds anything that a client chose, so all of it is safe to print. */
 struct cause_text {

@@ -19,6 +19,13 @@ static struct cache_evidence evidence_of(const struct record *record)
 	return evidence;
 }
 
+/* An eviction by a reset, and a request that declines the cache, have advice of their own. */
+static bool was_asked_for(const struct cache_miss *miss)
+{
+	return (miss->largest == MISS_EVICTED && miss->was_reset) ||
+	       (miss->largest == MISS_DISABLED && miss->was_declined);
+}
+
 /* A request that only waited for other requests' misses takes its evidence from the worst of them.
  */
 void measure_cache_misses(const struct record *record, struct blame blames[CAUSES])
@@ -38,6 +45,7 @@ void measure_cache_misses(const struct record *record, struct blame blames[CAUSE
 	blame->cache.waited_ns = record->miss_wait.us * NS_PER_US;
 	blame->ns = blame->cache.waited_ns +
 		    (is_own ? (int64_t)(miss->us_per_token * missed * NS_PER_US) : 0);
+	blame->kind = (int)miss->largest + (was_asked_for(miss) ? MISS_KINDS : 0);
 	blame->may_be_warm_up = miss->largest == MISS_IN_FLIGHT || miss->largest == MISS_OTHER_RANK;
 	blame->diverged_at_token = miss->largest == MISS_DIVERGED ? miss->shared : UNKNOWN;
 	blame_set_name(blame, miss->largest < MISS_REASONS ? miss_names[miss->largest] : "");
@@ -180,9 +188,9 @@ void advise_cache_misses(struct advice *advice, const struct blame *blame)
 	/* clang-format on */
 	const struct cache_miss *miss = &blame->cache.miss;
 
-	if (miss->largest == MISS_EVICTED && miss->was_reset)
+	if (was_asked_for(miss) && miss->largest == MISS_EVICTED)
 		*advice = (struct advice){ SETTING_NONE, "empty the prefix cache less often" };
-	else if (miss->largest == MISS_DISABLED && miss->was_declined)
+	else if (was_asked_for(miss))
 		*advice = (struct advice){
 			SETTING_NONE,
 			"stop asking for the prompt's log probabilities, and do not set cache_prompt to false"
