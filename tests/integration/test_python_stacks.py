@@ -21,7 +21,10 @@ SOURCES = FAKES / "python"
 SERVER = SOURCES / "server.py"
 HOSTILE = 'x;y\n\033[2J</script>"\u202e \u00e9 \U0001f40d'
 DEBIAN = "/usr/bin/python3"  # stripped, not position-independent, and with no libpython
-SCENES = "spin sleep coroutine naps collect through_c deep hostile churn hold_gil pool child idle"
+SCENES = (
+    "spin sleep coroutine naps collect through_c construct deep hostile churn hold_gil pool child"
+    " idle"
+)
 STALL_MS = 400
 
 
@@ -119,7 +122,7 @@ def scenes(_bpf, request, tmp_path_factory):
 
 @pytest.mark.timing
 def test_a_blocked_stack_is_the_one_that_python_itself_gives(scenes):
-    for scene in "sleep", "coroutine", "through_c", "hostile":
+    for scene in "sleep", "coroutine", "through_c", "construct", "hostile":
         stack, truth = scenes.stack(scene), scenes.truths[scene]
         assert in_python(stack) == truth["frames"], scene
         assert stack["tid"] == truth["tid"]

@@ -69,6 +69,18 @@ def through_c(seconds, prompt):
     json.dumps(Slow(), default=lambda slow: list(slow.pieces()))
 
 
+def construct(seconds, prompt):
+    """Calls a class often enough for the interpreter to specialize the call."""
+
+    class Slow:
+        def __init__(self, is_last):
+            if is_last:
+                sleep(seconds, prompt)
+
+    for left in reversed(range(200)):
+        Slow(not left)
+
+
 def deep(seconds, prompt, depth=300):
     return deep(seconds, prompt, depth - 1) if depth else sleep(seconds, prompt)
 

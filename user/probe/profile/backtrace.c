@@ -55,7 +55,7 @@ static bool step_out(const struct unwind_rule *rule, const struct stack_sample *
 /* Merges consecutive frames that have no symbol and are in the same file. */
 static void add(struct backtrace *backtrace, struct location call)
 {
-	if (backtrace->count > MAX_CALLS)
+	if (!call.function || backtrace->count > MAX_CALLS)
 		return;
 	if (call.file || *call.function != '[' || !backtrace->count ||
 	    strcmp(call.function, backtrace->calls[backtrace->count - 1].function) != 0)

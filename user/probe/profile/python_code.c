@@ -145,6 +145,9 @@ struct location python_codes_call(struct python_codes *codes, int pid, const str
 	HASH_FIND(hh, codes->all, &key, sizeof(key), code);
 	if (!code && !(code = read_code(codes, python, key)))
 		return (struct location){ GONE_FRAME };
+	/* From 3.13, a call of a class that is run often goes through a frame that Python hides. */
+	if (!strcmp(code->file, "__init__") && !strcmp(code->function, "__init__"))
+		return (struct location){};
 
 	int64_t offset =
 		layout->minor == 10 ?

@@ -19,6 +19,9 @@ struct python_codes *python_codes_new(void);
 void python_codes_free(struct python_codes *codes);
 /* Empties the cache if it is full. That invalidates every call returned so far. */
 void python_codes_trim(struct python_codes *codes);
-/* Gives GONE_FRAME, with no file, if the code object can no longer be read. */
+/*
+ * Gives GONE_FRAME, with no file, if the code object can no longer be read. Gives no function for a
+ * frame that Python leaves out of its own stacks.
+ */
 struct location python_codes_call(struct python_codes *codes, int pid, const struct python *python,
 				  const struct python_call *call);
