@@ -178,7 +178,7 @@ static int64_t wait_behind_us(int64_t cached, struct prompt_match third, int64_t
 
 	start_body(&history, (struct prompt_match){ 1, 8000 }, 0, 2000, 0);
 	cache_history_end(&history, 1);
-	start_body(&history, (struct prompt_match){ 2, 8000, 1, 7990 }, 200, 2000, cached);
+	start_body(&history, (struct prompt_match){ 2, 8000, 1, 7990 }, 200, UNKNOWN, cached);
 	start_body(&history, third, 300, 2000, third_cached);
 	start_body(&history, (struct prompt_match){ 4, 100 }, 400, 60, 0);
 

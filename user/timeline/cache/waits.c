@@ -5,6 +5,21 @@
 #define LEAST_WAIT_NS (20 * NS_PER_MS)
 #define MOST_PROMPTS_AHEAD 16
 #define MOST_PROMPTS_SEARCHED 256
+/* A guess at a body's tokens can be this many times too high. */
+#define GUESS_TIMES 3
+
+/*
+ * Some engines give a body's tokens only with its reply's end. Until then a guess has to do, but
+ * not if the cached tokens could be all of them: the guess's error would pass for a miss.
+ */
+static int64_t tokens_of(const struct past_prompt *prompt)
+{
+	int64_t guess = prompt->match.length / BYTES_PER_TOKEN;
+
+	if (known(prompt->prompt_tokens))
+		return prompt->prompt_tokens;
+	return prompt->cached_tokens < guess / GUESS_TIMES ? guess : UNKNOWN;
+}
 
 static struct cache_miss glance_at(struct cache_history *history, struct judged_prompt judged,
 				   const struct past_prompt *other)
@@ -12,7 +27,7 @@ static struct cache_miss glance_at(struct cache_history *history, struct judged_
 	judged.is_glance = true;
 	judged.number = other->match.number;
 	judged.cached_tokens = other->cached_tokens;
-	judged.prompt_tokens = other->prompt_tokens;
+	judged.prompt_tokens = tokens_of(other);
 	return cache_judge(history, &judged);
 }
 
@@ -45,8 +60,8 @@ struct miss_wait cache_find_wait(struct cache_history *history, struct judged_pr
 		prefill_ns += MAX(MIN(other->first_token_ns, from_ns) - started_ns, 0);
 		from_ns = MIN(from_ns, started_ns);
 		ahead++;
-		if (known(other->prompt_tokens) && other->cached_tokens >= 0)
-			uncached += MAX(other->prompt_tokens - other->cached_tokens, 0);
+		if (known(tokens_of(other)) && other->cached_tokens >= 0)
+			uncached += MAX(tokens_of(other) - other->cached_tokens, 0);
 		avoidable += missed >= LEAST_AVOIDABLE_TOKENS ? missed : 0;
 		if (missed > cache_miss_avoidable_tokens(&wait.worst))
 			wait.worst = miss;
