@@ -30,7 +30,7 @@ static char *map_memory(void)
 
 static void check_call(struct location call)
 {
-	if (strlen(call.function) >= FRAME_NAME_BYTES ||
+	if ((call.function && strlen(call.function) >= FRAME_NAME_BYTES) ||
 	    (call.file &&
 	     (strlen(call.file) >= FRAME_NAME_BYTES || (known(call.line) && call.line < 1))))
 		abort();

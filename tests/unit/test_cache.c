@@ -143,7 +143,8 @@ static void start_body(struct cache_history *history, struct prompt_match match,
 		       int64_t tokens, int64_t cached)
 {
 	cache_history_add(history, &match, 80);
-	cache_history_start(history, match.number, (struct cache_start){ 0, AT(ms), AT(ms + 100), cached, tokens });
+	cache_history_start(history, match.number,
+			    (struct cache_start){ 0, AT(ms), AT(ms + 100), cached, tokens });
 }
 
 static struct judged_prompt judged_body(int64_t number, int64_t tokens, int64_t cached)
@@ -155,7 +156,8 @@ static struct judged_prompt judged_body(int64_t number, int64_t tokens, int64_t 
 
 TEST(tokens_that_a_body_does_not_show_are_not_taken_for_a_miss_of_its_text)
 {
-	/* All the text is cached. Then comes an image by its URL, or a long prompt kept elsewhere. */
+	/* All the text is cached. Then comes an image by its URL, or a long prompt kept elsewhere.
+	 */
 	static const struct prompt_match second[] = { { 2, 8100, 1, 8050, .is_partial = 1 },
 						      { 2, 100, 1, 100 } };
 
@@ -182,7 +184,8 @@ static int64_t wait_behind_us(int64_t cached, struct prompt_match third, int64_t
 	start_body(&history, third, 300, 2000, third_cached);
 	start_body(&history, (struct prompt_match){ 4, 100 }, 400, 60, 0);
 
-	struct miss_wait wait = cache_find_wait(&history, judged_body(4, 60, 0), 4, AT(200), MS(200));
+	struct miss_wait wait =
+		cache_find_wait(&history, judged_body(4, 60, 0), 4, AT(200), MS(200));
 
 	cache_history_free(&history);
 	return wait.us;
@@ -191,7 +194,9 @@ static int64_t wait_behind_us(int64_t cached, struct prompt_match third, int64_t
 TEST(a_wait_behind_hits_or_behind_an_image_is_not_put_down_to_misses)
 {
 	assert_int_equal(wait_behind_us(1995, (struct prompt_match){ 3, 8000, 2, 7990 }, 1995), 0);
-	assert_in_range(wait_behind_us(0, (struct prompt_match){ 3, 8000, 2, 7990, .is_partial = 1 }, 0), 98000, 100000);
+	assert_in_range(
+		wait_behind_us(0, (struct prompt_match){ 3, 8000, 2, 7990, .is_partial = 1 }, 0),
+		98000, 100000);
 }
 
 struct played {
@@ -344,7 +349,8 @@ TEST(a_findings_advice_is_for_the_reason_that_cost_most_in_all)
 		finding_describe(&findings.by_cause[CAUSE_CACHE_MISSES], NULL, &text);
 		assert_non_null(strstr(text.evidence, "had emptied the cache"));
 		assert_int_equal(!!strstr(text.evidence, "diverged at token 7"), i == 3);
-		assert_non_null(strstr(text.advice, i == 3 ? "what changes at that token" : "less often"));
+		assert_non_null(
+			strstr(text.advice, i == 3 ? "what changes at that token" : "less often"));
 	}
 	assert_non_null(strstr(text.evidence, rig.records[3].text[F_ID]));
 	findings_free(&findings);

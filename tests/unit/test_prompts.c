@@ -184,7 +184,8 @@ TEST(the_format_of_a_reply_is_no_part_of_the_prompt)
 {
 	struct seen_prompt prompt;
 
-	assert_string_equal(text_of("{\"input\":\"a\",\"text\": {\"format\":{}}}", 5, &prompt), "\"a\"");
+	assert_string_equal(text_of("{\"input\":\"a\",\"text\": {\"format\":{}}}", 5, &prompt),
+			    "\"a\"");
 	assert_string_equal(text_of("{\"text\":\"a\"}", 5, &prompt), "\"a\"");
 }
 

@@ -51,7 +51,8 @@ static void add_to_kind(struct finding *finding, const struct blame *blame, cons
 
 const struct finding_kind *finding_costlier_kind(const struct finding *finding)
 {
-	const struct finding_kind *of_worst = find_kind(finding, finding->worst.kind), *most = of_worst;
+	const struct finding_kind *of_worst = find_kind(finding, finding->worst.kind),
+				  *most = of_worst;
 
 	FOR_EACH_ITEM (const struct finding_kind, each, &finding->kinds)
 		most = most && each->total_us > most->total_us ? each : most;

@@ -34,7 +34,7 @@ struct finding {
 	int64_t gave_up;	    /* how many of them got no token */
 	int64_t warm_ups;	    /* those of them whose blame has may_be_warm_up */
 	struct buffer occasions;    /* int64_t: the distinct values of blame.occasion */
-	struct buffer kinds; /* struct finding_kind */
+	struct buffer kinds;	    /* struct finding_kind */
 	/* The cause's largest share of the summed TTFT, and among which slowest requests. */
 	double share;
 	int slowest_percent;

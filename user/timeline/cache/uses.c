@@ -68,7 +68,8 @@ void cache_use_start_request(struct jobs *jobs, const struct request *request)
 	else if (has_token && jobs->steps.rank_count <= 1)
 		cache_history_start(&jobs->cache, request->prompt_number,
 				    (struct cache_start){ steps_only_rank(&jobs->steps),
-							  request->read_ns, first_ns, UNKNOWN, UNKNOWN });
+							  request->read_ns, first_ns, UNKNOWN,
+							  UNKNOWN });
 }
 
 void cache_use_end_request(struct jobs *jobs, const struct request *request)

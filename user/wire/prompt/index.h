@@ -26,7 +26,7 @@ struct seen_prompt {
 	/* From prompt_scope_add(), or 0: what else must be equal for a cache to reuse a prefix. */
 	uint64_t scope, salt;
 	bool skips_cache; /* the request asks the engine not to use its prefix cache */
-	bool is_partial; /* the engine's prompt has more than this text, such as an image */
+	bool is_partial;  /* the engine's prompt has more than this text, such as an image */
 };
 
 struct prompt_index;

@@ -51,7 +51,7 @@ static const struct {
 
 /* These keys bring tokens that the text lacks: those of media, of stored turns, or of an infill. */
 static const char *const other_inputs[] = {
-	"image_data",	"audio_data",	"video_data",	"previous_response_id", "conversation",
+	"image_data",	  "audio_data",	  "video_data",	  "previous_response_id", "conversation",
 	"session_params", "input_prefix", "input_suffix", "input_extra",
 };
 /* The same, in a part of a message. */
@@ -176,7 +176,8 @@ static bool ends_with_media_key(const struct buffer *json)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(media_keys); i++) {
 		size_t size = strlen(media_keys[i]), quoted_size = size + strlen("\"\":");
-		const char *quote = json->size >= quoted_size ? json->data + json->size - quoted_size : "";
+		const char *quote =
+			json->size >= quoted_size ? json->data + json->size - quoted_size : "";
 
 		if (*quote == '"' && !memcmp(quote + 1, media_keys[i], size))
 			return true;
