@@ -130,7 +130,8 @@ struct msgpack fields_parameter(const struct fields *fields, const char *name)
 	struct msgpack value = {};
 
 	for (size_t i = 0; i < fields->count && !value.type; i++)
-		value = msgpack_member(fields->at[i], name);
+		if (fields->at[i].type == MSGPACK_MAP)
+			msgpack_members(fields->at[i], &name, &value, 1);
 	return value;
 }
 

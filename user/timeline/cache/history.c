@@ -21,14 +21,6 @@ void cache_history_free(struct cache_history *history)
 	free(history->prompts);
 }
 
-struct past_prompt *cache_history_find(const struct cache_history *history, int64_t number)
-{
-	struct past_prompt *prompt =
-		history->prompts && number > 0 ? &history->prompts[number % MAX_PROMPTS] : NULL;
-
-	return prompt && prompt->match.number == number ? prompt : NULL;
-}
-
 static int64_t within(int64_t value, int64_t most)
 {
 	return MIN(MAX(value, 0), most);
@@ -42,7 +34,8 @@ int64_t cache_history_add(struct cache_history *history, const struct prompt_mat
 	history->prompts = history->prompts ?: xzalloc(MAX_PROMPTS * sizeof(*history->prompts));
 
 	const struct past_prompt *parent = cache_history_find(history, match->parent);
-	struct past_prompt added = { *match, .port = port,
+	struct past_prompt added = { .match = *match,
+				     .port = port,
 				     .prompt_tokens = known(port) ? UNKNOWN : match->length,
 				     .cached_tokens = UNKNOWN };
 	struct past_prompt *slot = &history->prompts[match->number % MAX_PROMPTS];

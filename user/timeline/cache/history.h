@@ -67,16 +67,17 @@ struct cache {
 };
 
 struct past_prompt {
-	struct prompt_match match;
-	struct prefix *last_node;
-	int64_t port;
-	int64_t exchange;      /* of its request, or 0 until that is known */
-	int64_t prompt_tokens; /* UNKNOWN for a body, until its job or its record gives them */
-	int64_t output_tokens;
-
+	/* The search for evictors reads these, and the start of the match, of many prompts. */
 	struct cache *cache; /* NULL until it has started */
-	int64_t started_ns, first_token_ns, last_ns;
+	int64_t started_ns;
+	int64_t exchange;      /* of its request, or 0 until that is known */
 	int64_t cached_tokens; /* or UNKNOWN */
+	int64_t prompt_tokens; /* UNKNOWN for a body, until its job or its record gives them */
+	struct prompt_match match;
+
+	struct prefix *last_node;
+	int64_t port, output_tokens;
+	int64_t first_token_ns, last_ns;
 	bool has_ended;
 	int64_t release; /* its number in the cache's ring, once it has ended */
 	size_t stretch_count;
@@ -107,7 +108,15 @@ void cache_history_reset(struct cache_history *history, int64_t time_ns);
 void cache_history_take_step(struct cache_history *history, const struct event *step);
 
 /* The rest take a prompt's number, and do nothing for 0 or for a prompt that is forgotten. */
-struct past_prompt *cache_history_find(const struct cache_history *history, int64_t number);
+static inline struct past_prompt *cache_history_find(const struct cache_history *history,
+						     int64_t number)
+{
+	struct past_prompt *prompt =
+		history->prompts && number > 0 ? &history->prompts[number % MAX_PROMPTS] : NULL;
+
+	return prompt && prompt->match.number == number ? prompt : NULL;
+}
+
 /* Only the first call for a prompt counts, and likewise for its end. */
 void cache_history_start(struct cache_history *history, int64_t number, struct cache_start start);
 void cache_history_add_output(struct cache_history *history, int64_t number, int64_t tokens,

@@ -180,8 +180,11 @@ static void find_evictors(struct judge *judge, const struct prompt_stretch *stre
 			continue;
 		miss->evictors++;
 
-		int32_t added = to_tokens(judge, other->match.length) -
-				(int32_t)MIN(MAX(other->cached_tokens, 0), INT32_MAX / 2);
+		/* Its own count is better than its bytes, which may be those of an image. */
+		int64_t tokens = known(other->prompt_tokens) ?
+					 other->prompt_tokens :
+					 to_tokens(judge, other->match.length);
+		int32_t added = (int32_t)MAX(tokens - MAX(other->cached_tokens, 0), 0);
 
 		if (other->exchange && added > miss->largest_evictor_tokens) {
 			miss->largest_evictor = other->exchange;

@@ -50,13 +50,22 @@ static uint32_t big_endian_32(const char *at)
 	return be32toh(number);
 }
 
+/* Whether the first byte is the value's whole head, and as many bytes follow as it counts. */
+static inline bool is_short_and_fits(const unsigned char *bytes, size_t size)
+{
+	if (!size || *bytes > NIL)
+		return false;
+	return *bytes == NIL || *bytes < SHORT_MAP ||
+	       (*bytes & (*bytes < SHORT_STRING ? 0xfU : 0x1fU)) < size;
+}
+
 /* libmpack is slow to start on a value, so the forms that engines use most are decoded here. */
 static inline __attribute__((always_inline)) struct msgpack open_at(const char *at, const char *end)
 {
 	const unsigned char *bytes = (const unsigned char *)at;
 	size_t size = end - at;
 
-	if (size < 32) /* or a short value might not fit */
+	if (size < 32 && !is_short_and_fits(bytes, size)) /* any form below fits in 32 */
 		return open_any(at, size);
 	if (*bytes == NIL)
 		return (struct msgpack){ MSGPACK_NIL, .data = at + 1, end };

@@ -73,8 +73,13 @@ struct prompt_match prompt_index_add(struct prompt_index *index, const struct se
 		.seed = table_mix(table_mix(index->keys.words[0] + (uint64_t)unit, prompt->scope),
 				  prompt->salt),
 	};
+	struct anchors anchors;
+
+	passages_begin(&index->tables->passages, &hashed, &anchors);
+
 	struct shared_prefix prefix = blocks_add(&index->tables->blocks, &hashed);
-	struct repeats repeats = passages_add(&index->tables->passages, &hashed, prefix.bytes);
+	struct repeats repeats =
+		passages_add(&index->tables->passages, &hashed, &anchors, prefix.bytes);
 
 	blocks_compare_with(&index->tables->blocks, &hashed, repeats.like, &prefix);
 

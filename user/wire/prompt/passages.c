@@ -20,11 +20,6 @@
 /* A stock phrase or two can recur in any text, and would stand for far more than they are. */
 #define LEAST_PASSAGES 3
 
-struct anchor {
-	size_t at, next;
-	uint64_t hash;
-};
-
 struct count {
 	struct repeats repeats;
 	size_t shared_bytes, passages;
@@ -192,27 +187,37 @@ static struct repeats sum_up(const struct count *count)
 	return repeats;
 }
 
-struct repeats passages_add(struct passages *passages, const struct hashed_prompt *prompt,
-			    size_t shared_bytes)
+static void find_anchors(const struct passages *passages, const struct hashed_prompt *prompt,
+			 size_t at, struct anchors *anchors)
 {
-	if (prompt->size <= PIECE_BYTES)
-		return (struct repeats){};
+	size_t count = 0;
 
+	for (; count < PIECES_AT_ONCE && at < prompt->size; at = anchors->all[count++].next) {
+		uint64_t hash = hash_piece(prompt->keys, prompt->seed, prompt->bytes + at);
+
+		__builtin_prefetch(&passages->slots[hash % PASSAGE_SLOTS], 1);
+		anchors->all[count] =
+			(struct anchor){ at, find_anchor(prompt, at + LEAST_GAP), hash };
+	}
+	anchors->count = count;
+}
+
+void passages_begin(const struct passages *passages, const struct hashed_prompt *prompt,
+		    struct anchors *anchors)
+{
+	find_anchors(passages, prompt,
+		     prompt->size > PIECE_BYTES ? find_anchor(prompt, 0) : prompt->size, anchors);
+}
+
+struct repeats passages_add(struct passages *passages, const struct hashed_prompt *prompt,
+			    struct anchors *anchors, size_t shared_bytes)
+{
 	struct count count = { .shared_bytes = shared_bytes };
-	struct anchor anchors[PIECES_AT_ONCE];
 
-	for (size_t at = find_anchor(prompt, 0); at < prompt->size;) {
-		size_t found = 0;
-
-		for (; found < PIECES_AT_ONCE && at < prompt->size; at = anchors[found++].next) {
-			uint64_t hash = hash_piece(prompt->keys, prompt->seed, prompt->bytes + at);
-
-			__builtin_prefetch(&passages->slots[hash % PASSAGE_SLOTS], 1);
-			anchors[found] =
-				(struct anchor){ at, find_anchor(prompt, at + LEAST_GAP), hash };
-		}
-		for (size_t i = 0; i < found; i++)
-			take_anchor(passages, prompt, &anchors[i], &count);
+	while (anchors->count) {
+		for (size_t i = 0; i < anchors->count; i++)
+			take_anchor(passages, prompt, &anchors->all[i], &count);
+		find_anchors(passages, prompt, anchors->all[anchors->count - 1].next, anchors);
 	}
 	return count.passages >= LEAST_PASSAGES ? sum_up(&count) : (struct repeats){};
 }

@@ -35,5 +35,18 @@ struct repeats {
 	uint32_t like; /* the earlier prompt that had most of them, or 0 */
 };
 
+/* The next passages of a prompt, whose slots are being fetched from memory. */
+struct anchors {
+	size_t count;
+	struct anchor {
+		size_t at, next;
+		uint64_t hash;
+	} all[PIECES_AT_ONCE];
+};
+
+/* Finds the first passages. Other work can be done before passages_add(), while their slots come.
+ */
+void passages_begin(const struct passages *passages, const struct hashed_prompt *prompt,
+		    struct anchors *anchors);
 struct repeats passages_add(struct passages *passages, const struct hashed_prompt *prompt,
-			    size_t shared_bytes);
+			    struct anchors *anchors, size_t shared_bytes);

@@ -137,7 +137,8 @@ static const char *skip_string(struct prompt_text *text, const char *at, const c
 
 static bool is_key(const struct prompt_text *text, const char *key)
 {
-	return strlen(key) == text->key_size && !memcmp(key, text->key, text->key_size);
+	return *key == *text->key && strlen(key) == text->key_size &&
+	       !memcmp(key, text->key, text->key_size);
 }
 
 static void begin_value(struct prompt_text *text)
