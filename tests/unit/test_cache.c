@@ -173,6 +173,27 @@ TEST(tokens_that_a_body_does_not_show_are_not_taken_for_a_miss_of_its_text)
 	}
 }
 
+TEST(an_evictor_is_as_large_as_its_tokens_and_not_as_its_body)
+{
+	static const int64_t bytes[] = { 8000, 900000, 20000 }, tokens[] = { 2000, 300, 5000 };
+	struct cache_history history = {};
+	struct judged_prompt judged = judged_body(4, 2000, 0);
+
+	for (int64_t i = 0; i < 3; i++) {
+		start_body(&history, (struct prompt_match){ i + 1, bytes[i] }, 200 * (double)i,
+			   UNKNOWN, 0);
+		cache_history_describe(&history, i + 1, 11 + i, tokens[i], 0);
+		cache_history_end(&history, i + 1);
+	}
+	start_body(&history, (struct prompt_match){ 4, 8000, 1, 7990 }, 600, 2000, 0);
+
+	struct cache_miss miss = cache_judge(&history, &judged);
+
+	assert_int_equal(miss.largest_evictor, 13);
+	assert_int_equal(miss.largest_evictor_tokens, 5000);
+	cache_history_free(&history);
+}
+
 /* The fourth request waits for the second and the third, which both repeat the first. */
 static int64_t wait_behind_us(int64_t cached, struct prompt_match third, int64_t third_cached)
 {
