@@ -15,7 +15,8 @@
  * that had no other reason to leave the request waiting.
  *
  * If the steps are not all visible, a request was kept out if it waited through several decodes
- * or started just as another ended: by the KV cache if the batch was well under its cap, and otherwise by the cap.
+ * or started just as another ended: by the KV cache if the batch was well under its cap, and
+ * otherwise by the cap.
  */
 #pragma once
 

@@ -73,7 +73,8 @@ static bool is_at_start(const struct jobs *jobs, int64_t time_ns, const struct i
 }
 
 /* The jobs of one request can start a few steps apart, and so end that far apart. */
-static int64_t request_ended_ns(const struct jobs *jobs, const struct interval *job, int64_t step_ns)
+static int64_t request_ended_ns(const struct jobs *jobs, const struct interval *job,
+				int64_t step_ns)
 {
 	int64_t ended_ns = job->job.ended_ns;
 

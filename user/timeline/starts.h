@@ -34,8 +34,8 @@ struct jobs;
 
 /* The part of a job that starts.c writes. */
 struct job_start {
-	int64_t stamp_ns;     /* UNKNOWN while it is pending, or if nothing shows it */
-	int64_t preempted_ns; /* how long the job was preempted before its first token */
+	int64_t stamp_ns;	    /* UNKNOWN while it is pending, or if nothing shows it */
+	int64_t preempted_ns;	    /* how long the job was preempted before its first token */
 	int64_t assumed_scheduling; /* the mode on which stamp_ns depends, or UNKNOWN if none */
 	bool is_estimate;	    /* whatever the mode turns out to be */
 	bool needs_gpu;		    /* it is an estimate unless GPU records show the start */

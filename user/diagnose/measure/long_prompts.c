@@ -88,9 +88,11 @@ int64_t measure_long_prompts(const struct request_context *context, const struct
 			0 :
 			MIN(blame->ns, context_waited_ns(record->context, 0, INT64_MAX));
 	int64_t most_shared_ns =
-		known(number[F_PREFILL_OTHERS]) ? field_ns(record, F_PREFILL_OTHERS) :
-		known(number[F_PREFILL])	? field_ns(record, F_PREFILL) :
-						  context_overlap_ns(context, STARTED, SAMPLED, 0, INT64_MAX);
+		known(number[F_PREFILL_OTHERS]) ?
+			field_ns(record, F_PREFILL_OTHERS) :
+		known(number[F_PREFILL]) ?
+			field_ns(record, F_PREFILL) :
+			context_overlap_ns(context, STARTED, SAMPLED, 0, INT64_MAX);
 
 	blame->ns = waited_ns + MIN(shared_ns, most_shared_ns);
 	return waited_ns;

@@ -49,9 +49,9 @@ static void set_context(const struct split *split, const struct jobs *jobs,
 			known(split->marks[mark]) ? split->marks[mark] * NS_PER_US : UNKNOWN;
 	if (known(context->marks[SAMPLED]) && !known(context->marks[STARTED]) &&
 	    split->job->start.is_presumed)
-		context->marks[STARTED] =
-			MAX(MIN(split->job->start.stamp_ns + split->shift_ns, context->marks[SAMPLED]),
-			    context->marks[SUBMITTED]);
+		context->marks[STARTED] = MAX(
+			MIN(split->job->start.stamp_ns + split->shift_ns, context->marks[SAMPLED]),
+			context->marks[SUBMITTED]);
 	context_find_deferral(context);
 }
 
