@@ -130,21 +130,27 @@ def measure_vllm():
 
 
 def compare_runs(captures, before, after):
-    """As compare(), for two (slots, load). Both sides are the median of their runs."""
+    """As compare(), for two (slots, load). The error is the median over the runs.
+
+    Each prediction is held against the run that shared its minutes, and so its machine's speed.
+    """
     change = ["--load", after[1] / before[1], "--set", f"parallel={after[0]}"]
     told = [tuning.whatif(captures[*before, run], *change) for run in range(LLAMA.runs)]
-    made = [each["predicted"]["ttft_ms"] for each in told if each["predicted"]]
     reports = [ttft.report(captures[*after, run], "--quiet") for run in range(LLAMA.runs)]
     cells, errors = ["llama", str(before), str(after)], []
-    for rank in ("p95", "p99") if made else ():
+    for rank in "p95", "p99":
         reals = [report["summary"]["streamed"]["ttft_ms"][rank] for report in reports]
-        errors.append(statistics.median(run[rank] for run in made) / statistics.median(reals) - 1)
-        cells.append(
-            f"{statistics.median(reals):.0f} ({errors[-1]:+.0%}),"
-            f" from {min(reals):.0f} to {max(reals):.0f}"
-        )
-    print("|", " | ".join(cells), f"| {len(told) - len(made)} refused |", flush=True)
-    return (max(map(abs, errors)), any(each["warnings"] for each in told)) if made else None
+        ratios = [
+            each["predicted"]["ttft_ms"][rank] / real
+            for each, real in zip(told, reals, strict=True)
+            if each["predicted"]
+        ]
+        if not ratios:
+            return None
+        errors.append(statistics.median(ratios) - 1)
+        cells.append(f"{min(reals):.0f} to {max(reals):.0f} ({errors[-1]:+.0%})")
+    print("|", " | ".join(cells), f"| {len(told) - len(ratios)} refused |", flush=True)
+    return max(map(abs, errors)), any(each["warnings"] for each in told)
 
 
 def measure_llama():

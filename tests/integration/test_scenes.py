@@ -144,19 +144,29 @@ def test_a_long_reply_holds_the_only_adapter_slot(tmp_path, vllm):
     assert {role for _, role in others} <= {"prefill", "shared_prefill"}
 
 
+def pinning(seconds):
+    return steady(1, "pin", gap_s=0.25, prompt=2000, max_tokens=1, vllm_xargs={"pin_s": seconds})
+
+
 @on()
 @pytest.mark.parametrize("gives_up", [False, True])
 def test_requests_that_have_ended_pin_the_kv_cache(tmp_path, vllm, gives_up):
-    pinning = steady(1, "pin", gap_s=0.25, prompt=2000, max_tokens=1, vllm_xargs={"pin_s": 2.5})
     victim = named("victim", 1500)
     act = (lambda: client.abandon(vllm, victim, 0.8)) if gives_up else victim
-    trace = traced(tmp_path, vllm, *pinning, (1.3, act), (3.6, named("last")))
+    trace = traced(tmp_path, vllm, *pinning(2.5), (1.3, act), (3.6, named("last")))
     finding = top(trace, "kv_cache_full")
     assert (finding["evidence"]["blockers"], finding["change"]) == (4, None)
     assert "connector" in finding["advice"]
     assert sorted(blockers(explain(trace, "victim"))) == [
         (f"pin{i}", "pinned_kv_cache") for i in range(4)
     ]
+
+
+@on()
+def test_a_shorter_timeout_frees_the_pinned_blocks_in_time(tmp_path, vllm):
+    trace = traced(tmp_path, vllm, *pinning(0.1), (1.3, named("victim", 1500)))
+    assert causes.findings(trace) == []
+    assert by_name(trace)["victim"]["queue_ms"] < 50
 
 
 def one_tokenising_thread():

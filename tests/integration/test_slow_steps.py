@@ -156,6 +156,28 @@ def test_a_prompt_whose_steps_are_mostly_floor_names_its_chunks(play, budget, ex
         assert finding["evidence"]["cost_ms"] == pytest.approx(49 * 8, rel=0.05)
 
 
+def test_a_costly_request_whose_choices_start_in_different_steps():
+    report = ttft.report(CASES / "costly-choices.ttft")
+    (costly,) = [record for record in report["requests"] if record["output_tokens"] == 8 * 28]
+    assert ids(report) == ["costly_request"]
+    assert report["findings"][0]["evidence"]["blocker_id"] == costly["id"]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("long-prompts", "long_prompts"),
+        ("full-cache", "kv_cache_full"),
+        ("collections", "engine_stalled"),
+    ],
+)
+def test_sglang_without_metrics_has_causes_but_no_split(name, expected):
+    report = ttft.report(CASES / f"sglang-{name}.ttft")
+    assert ids(report) == [expected]
+    assert {(r["engine_wait_ms"], r["prefill_ms"]) for r in report["requests"]} == {(None, None)}
+    assert explain(CASES / f"sglang-{name}.ttft", report["findings"][0]["worst_id"])["blockers"]
+
+
 def test_a_wait_that_no_limit_explains_has_no_cause(play):
     jobs = [Job(10 + i, 100, 20) for i in range(20)] + [Job(1000, 100, 400)]
     report = play([*jobs, Job(1500, 100, 5, held_ms=2000)])
