@@ -42,10 +42,13 @@ static int64_t advance_gpu(void *state, int64_t now_ns)
 static int64_t needs_steps_until_ns(const struct record *record)
 {
 	int64_t wait_us = MAX(record->number[F_SERVER_TTFT], record->number[F_WAITED]);
+	int64_t wait_ns = wait_us >= NOTICEABLE_NS / NS_PER_US ?
+				  record->start_ns + wait_us * NS_PER_US :
+				  UNKNOWN;
 
-	return MAX(wait_us >= NOTICEABLE_NS / NS_PER_US ? record->start_ns + wait_us * NS_PER_US :
-							  UNKNOWN,
-		   stalled_stream_end_ns(record));
+	/* Where steps are hidden, one that is judged early is charged for the whole queue. */
+	return record->context->jobs->steps.has_gaps ? wait_ns :
+						       MAX(wait_ns, stalled_stream_end_ns(record));
 }
 
 static void diagnose(void *state, struct record *record)

@@ -129,9 +129,11 @@ static enum binding binding_of_hidden_steps(const struct request_context *contex
 	int64_t cap = limit_or(&steps->limits, LIMIT_SEQUENCES,
 			       (int32_t)engine->limits[LIMIT_SEQUENCES].least_default);
 	int64_t decodes = 0, batch = 0;
+	bool has_streams = false;
 
 	FOR_EACH_STEP (step, context, examined_from_ns(context), context->marks[STARTED]) {
 		decodes += !step->has_prefill;
+		has_streams |= step->work.continues_stream;
 		batch = MAX(batch, step->outputs);
 	}
 	if (decodes <= MOST_DECODES_IN_FLIGHT && !took_a_freed_slot(context, wait_ns))
@@ -141,7 +143,10 @@ static enum binding binding_of_hidden_steps(const struct request_context *contex
 		return BINDING_SEQUENCES;
 	cap /= steps->rank_count;
 	batch = MAX(batch, running_before_start(context));
-	return batch < cap - cap / 4 ? BINDING_KV_CACHE : BINDING_SEQUENCES;
+	if (batch >= cap - cap / 4)
+		return BINDING_SEQUENCES;
+	/* If some reply streams, every decode is reported. */
+	return decodes > MOST_DECODES_IN_FLIGHT || !has_streams ? BINDING_KV_CACHE : BINDING_NONE;
 }
 
 enum binding binding_of_queue(const struct request_context *context)

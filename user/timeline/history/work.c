@@ -327,7 +327,7 @@ void work_place(struct jobs *jobs, struct job *job)
 		return;
 	}
 	remove_unplaced(&jobs->work, job);
-	if (was_oldest && !job->deferral && !job->start.is_presumed && steps->rank_count == 1)
+	if (was_oldest && !job->deferral && steps->rank_count == 1)
 		jobs->work.overtaken_ns = MAX(jobs->work.overtaken_ns, started_ns);
 	place_chunks(jobs, job, steps_after(steps, rank, started_ns), chunks);
 }
