@@ -95,7 +95,7 @@ def test_reasoning_is_the_first_token(tmp_path, one, answer):
     record = one(timed((0, HEAD), (50, chunk(sse(reasoning="hm"))), (900, answer + END)))
     assert about(record["ttft_ms"], 50)
     assert about(record["first_answer_ms"], 900) if answer else record["first_answer_ms"] is None
-    (capture,) = tmp_path.glob("*.ttft")
+    (capture,) = tmp_path.glob("*/*.ttft")
     told = ttft.run("report", capture).stdout, ttft.run("explain", capture).stdout
     assert ["reasoning" in text for text in told] == [bool(answer)] * 2
 

@@ -65,6 +65,7 @@ struct blame {
 	enum cause cause;
 	bool may_be_warm_up;	       /* a healthy server has a few of these when it starts */
 	bool blocker_tokens_are_guess; /* estimated from the size of the request's body */
+	uint8_t extras;		       /* for CAUSE_COSTLY_REQUEST: as in struct job */
 	int64_t ns;		       /* an estimate of what the cause cost the request */
 	/* The same for all requests that one stall, long prompt or compilation delayed; or 0. */
 	int64_t occasion;
@@ -79,7 +80,6 @@ struct blame {
 	int64_t slow_steps_ns;	     /* the part of ns that the engine's steps lost */
 	double throttled_share;	     /* of the wait. Only CAUSE_THROTTLED sets this. */
 	enum cause reason;	     /* for CAUSE_STREAMS_STALLED: what stalled the stream */
-	uint8_t extras;		     /* for CAUSE_COSTLY_REQUEST: as in struct job */
 	enum binding binding;	     /* of the request's wait, even if it has no cause */
 	struct cache_evidence cache; /* only CAUSE_CACHE_MISSES sets this */
 };
