@@ -71,9 +71,22 @@ static void add_sample(struct summary *summary, struct population *population,
 	population->sampled = population->count > MAX_SAMPLES;
 }
 
+int64_t noticeable_reasoning_us(const struct record *record)
+{
+	const int64_t *number = record->number;
+
+	if (!known(number[F_FIRST_ANSWER]) || !known(number[F_TTFT]))
+		return 0;
+
+	int64_t us = number[F_FIRST_ANSWER] - number[F_TTFT];
+
+	return us >= NOTICEABLE_NS / NS_PER_US ? us : 0;
+}
+
 void summary_add(struct summary *summary, const struct record *record)
 {
 	const int64_t *number = record->number;
+	int64_t reasoning_us = noticeable_reasoning_us(record);
 
 	summary->requests++;
 	summary->outcomes[record->outcome]++;
@@ -81,10 +94,8 @@ void summary_add(struct summary *summary, const struct record *record)
 	summary->from_loopback += record->side == SIDE_SERVER && record->is_from_loopback;
 	summary->without_http += record->has_no_http;
 	summary->unsplit[record->unsplit_reason]++;
-	if (record_reasoning_us(record) >= NOTICEABLE_NS / NS_PER_US) {
-		summary->reasoners++;
-		summary->reasoning_us += (double)record_reasoning_us(record);
-	}
+	summary->reasoners += reasoning_us > 0;
+	summary->reasoning_us += (double)reasoning_us;
 	handovers_add(&summary->handovers, record);
 	cache_totals_add(&summary->cache, record);
 	findings_add(&summary->findings, record);

@@ -80,3 +80,6 @@ void population_values(const struct population *population, size_t row, struct b
 void distribution_count(struct distribution *distribution, const struct record *record,
 			enum field field);
 void distribution_rank(struct distribution *distribution, const struct buffer *sorted);
+
+/* For how long the reply only reasoned after its first token, or 0 if that was not noticeable. */
+int64_t noticeable_reasoning_us(const struct record *record);

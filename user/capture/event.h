@@ -120,7 +120,7 @@ enum mark_type {
 	MARK_MAYBE_STARTED, /* in place of MARK_STARTED, if a step may still have been in flight */
 	MARK_KV_REQUESTED,  /* the engine began to fetch the job's KV cache from another server */
 	MARK_KV_RECEIVED,
-	MARK_SEATED, /* the job was given a slot, and now waits only to be put in a batch */
+	MARK_GOT_SLOT, /* the job was given a slot, and now waits only to be put in a batch */
 };
 /* What a job may have to wait for before it can be scheduled. */
 enum deferral {

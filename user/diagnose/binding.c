@@ -57,16 +57,6 @@ static enum binding binding_of_step(const struct request_context *context, const
 		       BINDING_NONE;
 }
 
-/* Where the last MOST_STEPS steps of the wait begin. */
-static int64_t examined_from_ns(const struct request_context *context)
-{
-	int64_t back_ns = steps_back_ns(&context->jobs->steps, context->rank,
-					context->marks[STARTED] - context->shift_ns, MOST_STEPS);
-
-	return MAX(context->marks[SUBMITTED],
-		   known(back_ns) ? back_ns + context->shift_ns : UNKNOWN);
-}
-
 static enum binding binding_of_steps(const struct request_context *context)
 {
 	const struct steps *steps = &context->jobs->steps;

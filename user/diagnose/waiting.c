@@ -7,6 +7,15 @@
 /* Any request waits a moment for an idle engine. */
 #define LEAST_PINNED_NS (20 * NS_PER_MS)
 
+int64_t examined_from_ns(const struct request_context *context)
+{
+	int64_t back_ns = steps_back_ns(&context->jobs->steps, context->rank,
+					context->marks[STARTED] - context->shift_ns, MOST_STEPS);
+
+	return MAX(context->marks[SUBMITTED],
+		   known(back_ns) ? back_ns + context->shift_ns : UNKNOWN);
+}
+
 static bool is_idle_for_blocks(const struct step *step)
 {
 	return step && !step->running &&

@@ -23,6 +23,8 @@
  * submitted when it was read.
  */
 struct request_context context_until_giving_up(const struct record *record);
+/* Where the last MOST_STEPS steps of the request's wait begin. */
+int64_t examined_from_ns(const struct request_context *context);
 /* Whether the engine ran nothing for most of the request's wait, as its KV cache was taken. */
 bool waited_for_pinned_blocks(const struct request_context *context);
 

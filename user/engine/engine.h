@@ -167,7 +167,7 @@ enum setting {
 	SETTING_STAY_AWAKE,    /* keep the model loaded while the server is idle */
 	SETTING_PREPROCESSORS, /* tokenise several requests at once */
 	SETTING_CHUNKS,	       /* put less of a prompt in a step that also decodes */
-	SETTING_LARGER_CHUNKS,
+	SETTING_LARGER_CHUNKS, /* put more of a prompt in each step */
 	SETTINGS
 };
 

@@ -164,7 +164,7 @@ static void submit(struct jobs *jobs, struct front_end *front_end, const struct 
 		.aborted_ns = UNKNOWN,
 		.began_stamp_ns = UNKNOWN,
 		.prefilled_stamp_ns = UNKNOWN,
-		.seated_stamp_ns = UNKNOWN,
+		.got_slot_stamp_ns = UNKNOWN,
 		.prompt_tokens = event->submit.prompt_tokens,
 		.cached_tokens = UNKNOWN,
 		.external_cached_tokens = UNKNOWN,
@@ -211,8 +211,8 @@ static void take_mark(struct jobs *jobs, struct job *job, const struct event *ev
 		job->resumed_ns = event->mark.stamp_ns;
 	if (job->outputs || !known(event->mark.stamp_ns))
 		return;
-	if (event->mark.type == MARK_SEATED) {
-		job->seated_stamp_ns = event->mark.stamp_ns;
+	if (event->mark.type == MARK_GOT_SLOT) {
+		job->got_slot_stamp_ns = event->mark.stamp_ns;
 		return;
 	}
 	if (event->mark.type == MARK_PREFILLED) {

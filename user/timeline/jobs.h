@@ -35,7 +35,7 @@ struct job {
 	int64_t submitted_ns, aborted_ns;
 	int64_t ended_ns;			    /* valid once it has a finish reason */
 	int64_t began_stamp_ns, prefilled_stamp_ns; /* from MARK_STARTED and MARK_PREFILLED */
-	int64_t seated_stamp_ns;		    /* from MARK_SEATED */
+	int64_t got_slot_stamp_ns;		    /* from MARK_GOT_SLOT */
 	bool began_is_guess;			    /* it is from MARK_MAYBE_STARTED */
 	int64_t prompt_tokens, cached_tokens, external_cached_tokens;
 	int64_t prompt_number; /* in the cache's history, or 0 */

@@ -181,16 +181,6 @@ void record_clear(struct record *record);
 void record_keep(struct record *kept, const struct record *record);
 bool record_is_null(const struct record *record, enum field field);
 
-/* For how long the reply only reasoned, after its first token. 0 if it gave no answer. */
-static inline int64_t record_reasoning_us(const struct record *record)
-{
-	const int64_t *number = record->number;
-
-	if (!known(number[F_FIRST_ANSWER]) || !known(number[F_TTFT]))
-		return 0;
-	return MAX(number[F_FIRST_ANSWER] - number[F_TTFT], 0);
-}
-
 static inline enum record_class record_class_of(const struct record *record)
 {
 	if (record->side == SIDE_CLIENT)

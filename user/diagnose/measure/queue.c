@@ -85,10 +85,7 @@ static struct request_context end_of_wait(const struct request_context *whole)
 	const struct interval *job = interval_log_at(
 		job_intervals,
 		interval_log_first_from(job_intervals, whole->marks[STARTED]) - MOST_JOBS);
-	int64_t step_ns = steps_back_ns(&whole->jobs->steps, whole->rank,
-					whole->marks[STARTED] - whole->shift_ns, MOST_STEPS);
-	int64_t from_ns = MAX(job ? job->key_ns : UNKNOWN,
-			      known(step_ns) ? step_ns + whole->shift_ns : UNKNOWN);
+	int64_t from_ns = MAX(job ? job->key_ns : UNKNOWN, examined_from_ns(whole));
 	struct request_context context = *whole;
 
 	if (from_ns > context.marks[SUBMITTED] && from_ns < context.marks[STARTED] &&

@@ -108,7 +108,8 @@ static void take_launch(const struct call *call, struct slot *slot)
 	char id[JOB_ID_BYTES];
 
 	*slot = (struct slot){ SLOT_LAUNCHED, call->values[1], .cached_tokens = UNKNOWN };
-	origin_mark(&call->origin, job_id(id, call, slot->task), MARK_SEATED, call->origin.time_ns);
+	origin_mark(&call->origin, job_id(id, call, slot->task), MARK_GOT_SLOT,
+		    call->origin.time_ns);
 }
 
 /* A prompt's work begins with cutting its sequence back to the part that is cached. */

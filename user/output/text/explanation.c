@@ -317,6 +317,7 @@ static void put_half(const struct output *output, const struct explained_request
 {
 	const struct record *record = explained->record;
 	struct chart chart = { output, record_wait_us(record) };
+	int64_t reasoning_us = noticeable_reasoning_us(record);
 	struct cause_text text;
 
 	table_run(output->file, explained->run);
@@ -346,10 +347,10 @@ static void put_half(const struct output *output, const struct explained_request
 		fputs("No cause is named: none has both evidence and a large enough share of this wait.\n",
 		      output->file);
 	}
-	if (record_reasoning_us(record) >= NOTICEABLE_NS / NS_PER_US)
+	if (reasoning_us)
 		fprintf(output->file,
 			"Its first token was reasoning. The answer began %.1f ms later.\n",
-			(double)record_reasoning_us(record) / 1000);
+			(double)reasoning_us / 1000);
 	put_stream_stalls(output, explained);
 }
 

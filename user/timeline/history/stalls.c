@@ -16,15 +16,15 @@ static void take_load(struct jobs *jobs, const struct event *event)
 	if (!front_end || !front_end->cohorts.unsubmitted)
 		return;
 
-	typeof(front_end->activity.reload) *reload = &front_end->activity.reload;
+	struct reload *reload = &front_end->activity.reload;
 
 	if (!reload->from_ns || reload->until_ns)
-		*reload = (typeof(*reload)){ event->time_ns };
+		*reload = (struct reload){ event->time_ns };
 }
 
 static void follow_reload(struct front_end *front_end, const struct event *event)
 {
-	typeof(front_end->activity.reload) *reload = &front_end->activity.reload;
+	struct reload *reload = &front_end->activity.reload;
 
 	if (!reload->from_ns || reload->until_ns)
 		return;
@@ -36,7 +36,7 @@ static void follow_reload(struct front_end *front_end, const struct event *event
 
 void stalls_find_reload(const struct front_end *front_end, struct request_context *context)
 {
-	const typeof(front_end->activity.reload) *reload = &front_end->activity.reload;
+	const struct reload *reload = &front_end->activity.reload;
 
 	context->loading =
 		(struct loading){ LOADED_ON_WAKING, reload->from_ns,

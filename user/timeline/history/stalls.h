@@ -15,10 +15,10 @@ struct activity {
 	struct {
 		int64_t exchange, bytes, read_ns;
 	} largest_read;
-	/* Its last load of a model that requests waited for. until_ns is 0 until one is submitted.
-	 */
-	struct {
-		int64_t from_ns, until_ns;
+	/* Its last load of a model that requests waited for. */
+	struct reload {
+		int64_t from_ns;
+		int64_t until_ns; /* 0 until one of them is submitted */
 	} reload;
 };
 

@@ -168,18 +168,17 @@ static void take_longest_run(struct request_context *context, struct buffer *ski
 	}
 }
 
-/* A job that has a slot waits for the prompts ahead of it. It need not wait for steps that decode.
- */
+/* A job that has a slot must wait for the prompts ahead of it, but not for decodes. */
 static void find_wait_in_slot(struct request_context *context)
 {
 	const struct steps *steps = work_steps(context->jobs);
 	int64_t rank = work_rank(context->jobs, context->rank), shift_ns = context->shift_ns;
-	int64_t seated_ns =
-		MAX(context->job->seated_stamp_ns + shift_ns, context->marks[SUBMITTED]);
-	int64_t from_ns = seated_ns, started_ns = context->marks[STARTED];
+	int64_t got_slot_ns =
+		MAX(context->job->got_slot_stamp_ns + shift_ns, context->marks[SUBMITTED]);
+	int64_t from_ns = got_slot_ns, started_ns = context->marks[STARTED];
 	const struct step *last = steps_before(steps, rank, started_ns - shift_ns);
 
-	FOR_EACH_INTERVAL (other, &context->jobs->job_intervals, seated_ns, started_ns)
+	FOR_EACH_INTERVAL (other, &context->jobs->job_intervals, got_slot_ns, started_ns)
 		if (last && context_is_other_job(context, other) &&
 		    other->from_ns < last->stamp_ns + shift_ns)
 			from_ns = MAX(from_ns, other->until_ns);
@@ -192,7 +191,7 @@ static void find_wait_in_slot(struct request_context *context)
 
 void context_find_deferral(struct request_context *context)
 {
-	if (context_is_remembered(context) && known(context->job->seated_stamp_ns))
+	if (context_is_remembered(context) && known(context->job->got_slot_stamp_ns))
 		find_wait_in_slot(context);
 	if (!context_has_engine(context) ||
 	    !(context->job->deferral || context->jobs->steps.has_deferred))
