@@ -65,7 +65,7 @@ CHAT = Subject("chat", tuning.chat(), roomy(2048), runs=3)
 DOCUMENTS = Subject("documents", tuning.documents(), roomy(4224))
 BURSTS = Subject("bursts", tuning.bursts(), roomy(6144))
 SYNC_BURSTS = Subject("sync bursts", tuning.bursts(), roomy(6144) | SYNC)
-LLAMA = Subject("llama", [], {}, runs=7)  # measure_llama() takes its captures
+LLAMA = Subject("llama", [], {}, runs=14)  # measure_llama() takes its captures
 
 MISTUNED = [
     (CHAT, [{SEQS: 6}, {SEQS: 32, BUDGET: 48}, {BLOCKS: 200}]),

@@ -19,6 +19,8 @@
 
 /* Far more than the tables hold, so that they are never in the processor's cache. */
 #define TOKENS_IN_A_ROUND (16 << 20)
+/* A document comes again after this many tokens of other prompts, as in a large cache. */
+#define TOKENS_BETWEEN_USES (1 << 20)
 #define VOCABULARY 150000
 #define READ_BYTES 65536
 #define PUT(to, literal) buffer_append(to, literal, sizeof(literal) - 1)
@@ -43,11 +45,13 @@ static void put_32(struct buffer *to, char head, uint32_t number)
 	buffer_append(to, &(uint32_t){ htobe32(number) }, sizeof(number));
 }
 
-/* The first half is one of 64 documents, and the second is new. Low ids are the commonest. */
+/* The first half is a document, and the second is new. Low ids are the commonest. */
 static uint32_t token_at(long at, long number)
 {
-	uint64_t hash = table_mix((uint64_t)(at < tokens / 2 ? number % 64 : number + 64) << 32,
-				  (uint64_t)at);
+	long documents = TOKENS_BETWEEN_USES / tokens + 1;
+	uint64_t hash = table_mix(
+		(uint64_t)(at < tokens / 2 ? number % documents : number + documents) << 32,
+		(uint64_t)at);
 
 	return (uint32_t)(table_mix(hash, 1) % VOCABULARY) >> hash % 8;
 }
@@ -115,6 +119,7 @@ static void judge(struct prompt_match match, int64_t port)
 	static const struct limits limits;
 	int64_t number = cache_history_add(&history, &match, port);
 
+	cache_history_describe(&history, number, number, UNKNOWN, UNKNOWN);
 	cache_history_start(&history, number, (struct cache_start){ 0, number, number, 0 });
 	cache_history_end(&history, number);
 	if (!cache_judge(&history, &(struct judged_prompt){ number, tokens, 0, .limits = &limits })

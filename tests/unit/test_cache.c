@@ -138,6 +138,40 @@ TEST(the_tree_of_prefixes_stays_within_its_limits_in_an_endless_conversation)
 	cache_history_free(&history);
 }
 
+TEST(a_rings_totals_are_those_of_its_items_after_changes_and_after_it_wraps)
+{
+	static struct prompt_ring ring;
+	static int32_t amounts[3 * RING_SLOTS];
+	const int64_t kept = RING_SLOTS - RING_GROUP_ITEMS;
+	unsigned short random[3] = { 5 };
+
+	for (int64_t number = 1; number < (int64_t)ARRAY_SIZE(amounts); number++) {
+		int64_t back = nrand48(random) % (number % 2 ? 200 : RING_SLOTS + 200);
+		int64_t changed = MAX(number - back, 1);
+
+		amounts[number] = (int32_t)(nrand48(random) % 5000);
+		assert_int_equal(prompt_ring_add(&ring, (struct ring_item){ amounts[number],
+									    (uint32_t)number }),
+				 number);
+		amounts[changed] = (int32_t)(nrand48(random) % 6000);
+		prompt_ring_set(&ring, changed, amounts[changed]);
+		if (number % 61)
+			continue;
+
+		int64_t after = nrand48(random) % number,
+			last = after + nrand48(random) % (number - after + 1);
+		struct ring_group total = prompt_ring_total(&ring, after, last);
+		int64_t sum = 0, largest = 0;
+
+		for (int64_t each = MAX(after, number - kept) + 1; each <= last; each++) {
+			sum += amounts[each];
+			largest = amounts[each] > amounts[largest] ? each : largest;
+		}
+		assert_int_equal(total.sum, sum);
+		assert_int_equal(total.largest.prompt, largest);
+	}
+}
+
 /* Adds a body's prompt, which is prefilled for 100 ms from that time. */
 static void start_body(struct cache_history *history, struct prompt_match match, double ms,
 		       int64_t tokens, int64_t cached)

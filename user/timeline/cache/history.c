@@ -59,6 +59,15 @@ void cache_history_reset(struct cache_history *history, int64_t time_ns)
 	history->reset_ns = time_ns;
 }
 
+/* The engine's count is better than a body's bytes, which may be those of an image. */
+static int32_t added_tokens(const struct past_prompt *prompt)
+{
+	int64_t tokens = known(prompt->prompt_tokens) ? prompt->prompt_tokens :
+							prompt->match.length / BYTES_PER_TOKEN;
+
+	return prompt->exchange ? (int32_t)MAX(tokens - MAX(prompt->cached_tokens, 0), 0) : 0;
+}
+
 void cache_history_describe(struct cache_history *history, int64_t number, int64_t exchange,
 			    int64_t prompt_tokens, int64_t cached_tokens)
 {
@@ -71,6 +80,8 @@ void cache_history_describe(struct cache_history *history, int64_t number, int64
 		prompt->prompt_tokens = MIN(prompt_tokens, MOST_LENGTH);
 	if (cached_tokens >= 0)
 		prompt->cached_tokens = cached_tokens;
+	if (prompt->cache)
+		prompt_ring_set(&prompt->cache->starts, prompt->start, added_tokens(prompt));
 }
 
 static struct cache *find_cache(const struct cache_history *history, int64_t port, int64_t rank)
@@ -121,12 +132,10 @@ void cache_history_take_step(struct cache_history *history, const struct event *
 		cache->sampled_size = median_size(cache);
 }
 
-/* NULL if it has left the ring. */
-static struct release *release_of(struct cache *cache, int64_t number)
+static void reduce_release(struct cache *cache, int64_t release, int64_t amount)
 {
-	return number > MAX(cache->release_count - MAX_PROMPTS, 0) ?
-		       &cache->releases[number % MAX_PROMPTS] :
-		       NULL;
+	prompt_ring_set(&cache->releases, release,
+			prompt_ring_get(&cache->releases, release).amount - (int32_t)amount);
 }
 
 /* Sums the releases from the newest back. Nodes nearer to a root were released no earlier. */
@@ -138,13 +147,10 @@ struct distances {
 
 static void move_to_release(struct distances *distances, int64_t release, int32_t position)
 {
-	const struct cache *cache = distances->cache;
-	int64_t oldest = MAX(release, cache->release_count - MAX_PROMPTS);
-
 	if (release < distances->release || distances->first_position < 0)
 		distances->first_position = position;
-	for (int64_t number = distances->release; number > oldest; number--)
-		distances->sum += cache->releases[number % MAX_PROMPTS].amount;
+	distances->sum +=
+		prompt_ring_total(&distances->cache->releases, release, distances->release).sum;
 	distances->release = MIN(release, distances->release);
 }
 
@@ -175,8 +181,6 @@ static struct prompt_stretch describe_node(const struct cache_history *history,
 		stretch.state = holding->computed_ns > prompt->started_ns ? STRETCH_COMPUTING :
 									    STRETCH_IN_USE;
 	} else {
-		const struct release *release = release_of(prompt->cache, holding->release);
-
 		move_to_release(distances, holding->release, node->from);
 		stretch.state = history->reset_ns > holding->released_ns &&
 						history->reset_ns < prompt->first_token_ns ?
@@ -184,7 +188,7 @@ static struct prompt_stretch describe_node(const struct cache_history *history,
 					STRETCH_IDLE;
 		stretch.own_part = node->from - distances->first_position;
 		stretch.distance = distances->sum + stretch.own_part;
-		stretch.other = release ? release->prompt : 0;
+		stretch.other = prompt_ring_get(&prompt->cache->releases, holding->release).prompt;
 	}
 	return stretch;
 }
@@ -224,15 +228,13 @@ static void take_up(struct cache_history *history, const struct past_prompt *pro
 	struct holding *holding = prefix_holding(node, cache) ?:
 					  prefixes_add_holding(&history->prefixes, node,
 							       (struct holding){ .cache = cache });
-	struct release *release = release_of(cache, holding->release);
 	const struct past_prompt *first = cache_history_find(history, holding->first_user);
 
 	if (!holding->first_user || (first && started_before(prompt, first)))
 		holding->first_user = prompt->match.number;
 	if (holding->users++)
 		return;
-	if (release)
-		release->amount -= node->until - node->from;
+	reduce_release(cache, holding->release, node->until - node->from);
 	cache->held += node->until - node->from;
 	holding->taker = prompt->match.number;
 	holding->taken_ns = prompt->started_ns;
@@ -249,7 +251,7 @@ void cache_history_start(struct cache_history *history, int64_t number, struct c
 
 	struct cache *cache = prompt->cache;
 	const struct buffer *path = prefixes_path(&history->prefixes, prompt->last_node);
-	struct distances distances = { cache, cache->release_count, cache->held, -1 };
+	struct distances distances = { cache, cache->releases.count, cache->held, -1 };
 
 	prompt->started_ns = start.started_ns;
 	prompt->first_token_ns = prompt->last_ns = start.first_token_ns;
@@ -264,6 +266,8 @@ void cache_history_start(struct cache_history *history, int64_t number, struct c
 	}
 	FOR_EACH_ITEM (struct prefix *const, node, path)
 		take_up(history, prompt, *node);
+	prompt->start = prompt_ring_add(
+		&cache->starts, (struct ring_item){ added_tokens(prompt), (uint32_t)number });
 	cache->users++;
 	cache->most_held = MAX(cache->most_held, cache->held);
 }
@@ -298,7 +302,7 @@ void cache_history_end(struct cache_history *history, int64_t number)
 
 	int64_t amount = output_amount(prompt);
 
-	prompt->release = ++cache->release_count;
+	prompt->release = cache->releases.count + 1;
 	for (const struct prefix *node = prompt->last_node; node; node = node->parent) {
 		struct holding *holding = prefix_holding(node, cache);
 
@@ -308,19 +312,16 @@ void cache_history_end(struct cache_history *history, int64_t number)
 		holding->release = prompt->release;
 		amount += node->until - node->from;
 	}
-	cache->releases[prompt->release % MAX_PROMPTS] =
-		(struct release){ (int32_t)amount, (uint32_t)number };
+	prompt_ring_add(&cache->releases, (struct ring_item){ (int32_t)amount, (uint32_t)number });
 	cache->held -= amount;
 	cache->users--;
 }
 
 void cache_history_reuse_reply(struct past_prompt *prompt, int64_t tokens)
 {
-	struct release *release = prompt->cache ? release_of(prompt->cache, prompt->release) : NULL;
-
-	if (!release)
+	if (!prompt->release)
 		return;
 	tokens = within(tokens, prompt->output_tokens);
 	prompt->output_tokens -= tokens;
-	release->amount -= (int32_t)tokens;
+	reduce_release(prompt->cache, prompt->release, tokens);
 }

@@ -16,6 +16,7 @@
 
 #include "capture/event.h"
 #include "timeline/cache/prefixes.h"
+#include "timeline/cache/ring.h"
 
 #define BYTES_PER_TOKEN 4 /* in a body, roughly */
 #define MAX_PROMPTS 16384
@@ -46,12 +47,11 @@ struct cache {
 	int64_t port, rank;  /* port is UNKNOWN if its prompts are token ids */
 	int64_t users, held; /* the running requests, and the distinct positions that they have */
 	int64_t most_held;
-	/* A ring with an item for each request that has ended. */
-	struct release {
-		int32_t amount; /* the positions that no later request has used */
-		uint32_t prompt;
-	} releases[MAX_PROMPTS];
-	int64_t release_count;
+	/* For each request that has started: the tokens that it put in, or 0 until it has a name.
+	 */
+	struct prompt_ring starts;
+	/* For each request that has ended: the positions that no later request has used. */
+	struct prompt_ring releases;
 
 	/* Its size, as steps have shown it: the median of the latest samples, or 0. */
 	int64_t sampled_size, size_samples[SIZE_SAMPLES], size_sample_count;
@@ -67,7 +67,6 @@ struct cache {
 };
 
 struct past_prompt {
-	/* The search for evictors reads these, and the start of the match, of many prompts. */
 	struct cache *cache; /* NULL until it has started */
 	int64_t started_ns;
 	int64_t exchange;      /* of its request, or 0 until that is known */
@@ -79,7 +78,7 @@ struct past_prompt {
 	int64_t port, output_tokens;
 	int64_t first_token_ns, last_ns;
 	bool has_ended;
-	int64_t release; /* its number in the cache's ring, once it has ended */
+	int64_t start, release; /* its numbers in the cache's rings, or 0 */
 	size_t stretch_count;
 	struct prompt_stretch stretches[MAX_STRETCHES_OF_PROMPT];
 };

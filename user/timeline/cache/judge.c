@@ -170,27 +170,15 @@ static void find_evictors(struct judge *judge, const struct prompt_stretch *stre
 	miss->was_reset = stretch->state == STRETCH_RESET;
 	if (miss->was_reset || !user || judge->judged->is_glance)
 		return;
+
+	struct ring_item largest =
+		prompt_ring_total(&prompt->cache->starts, user->start, prompt->start - 1).largest;
+	const struct past_prompt *evictor = cache_history_find(judge->history, largest.prompt);
+
 	miss->evicting_tokens = to_tokens(judge, stretch->distance - stretch->own_part);
-	for (int64_t number = MAX(user->match.number, prompt->match.number - MAX_PROMPTS) + 1;
-	     number < prompt->match.number; number++) {
-		const struct past_prompt *other = cache_history_find(judge->history, number);
-
-		if (!other || other->cache != prompt->cache ||
-		    other->started_ns > prompt->started_ns)
-			continue;
-		miss->evictors++;
-
-		/* Its own count is better than its bytes, which may be those of an image. */
-		int64_t tokens = known(other->prompt_tokens) ?
-					 other->prompt_tokens :
-					 to_tokens(judge, other->match.length);
-		int32_t added = (int32_t)MAX(tokens - MAX(other->cached_tokens, 0), 0);
-
-		if (other->exchange && added > miss->largest_evictor_tokens) {
-			miss->largest_evictor = other->exchange;
-			miss->largest_evictor_tokens = added;
-		}
-	}
+	miss->evictors = (int32_t)MAX(prompt->start - 1 - user->start, 0);
+	miss->largest_evictor = evictor ? evictor->exchange : 0;
+	miss->largest_evictor_tokens = evictor ? largest.amount : 0;
 }
 
 /* Takes the first stretch that was not all cached, and what it shows of the cache. */

@@ -51,19 +51,13 @@ static size_t least_between(const struct hashed_prompt *prompt, size_t from, siz
 	return best;
 }
 
-/* These two give the first place with a small hash, or else one that is not before `until`. */
-static size_t scan_tokens(const struct hashed_prompt *prompt, size_t at, size_t until)
-{
-	while (at < until &&
-	       anchor_hash(prompt, at) >= UINT64_MAX / PLACES_FOR_AN_ANCHOR * WORD_BYTES)
-		at += WORD_BYTES;
-	return at;
-}
-
 typedef uint16_t lanes_t __attribute__((vector_size(16)));
 
-/* A lane of ones for each of the eight places at, at + 2 and so on whose six bytes hash small. */
-static inline lanes_t small_lanes(const uint64_t key, const unsigned char *at)
+/*
+ * A lane of ones for each of the eight places at, at + 2 and so on whose six bytes hash small, as
+ * one place in `places` does.
+ */
+static inline lanes_t small_lanes(const uint64_t key, const unsigned char *at, size_t places)
 {
 	lanes_t sum = (lanes_t){} + (uint16_t)(key >> 48), bytes;
 
@@ -72,17 +66,27 @@ static inline lanes_t small_lanes(const uint64_t key, const unsigned char *at)
 		memcpy(&bytes, at + 2 * i, sizeof(bytes));
 		sum += bytes * (uint16_t)(key >> 16 * i | 1);
 	}
-	return (lanes_t)(sum / (uint16_t)((UINT16_MAX + 1) / PLACES_FOR_AN_ANCHOR) == 0);
+	return (lanes_t)(sum / (uint16_t)((UINT16_MAX + 1) / places) == 0);
 }
 
-/* Text has four times as many places, so sixteen are tried at once. */
-static size_t scan_text(const struct hashed_prompt *prompt, size_t at, size_t until)
+/* A byte of ones for each of the next sixteen bytes at which an anchor starts. */
+static inline lanes_t anchors_at(uint64_t key, const unsigned char *at, bool is_text)
+{
+	static const lanes_t token_starts = { 0xff, 0, 0xff, 0, 0xff, 0, 0xff, 0 };
+
+	if (!is_text)
+		return small_lanes(key, at, PLACES_FOR_AN_ANCHOR / WORD_BYTES) & token_starts;
+	return (small_lanes(key, at, PLACES_FOR_AN_ANCHOR) & 0x00ff) |
+	       (small_lanes(key, at + 1, PLACES_FOR_AN_ANCHOR) & 0xff00);
+}
+
+/* Gives the first place with a small hash, or else one that is not before `until`. */
+static inline size_t scan(const struct hashed_prompt *prompt, size_t at, size_t until, bool is_text)
 {
 	const uint64_t key = prompt->keys->words[3];
 
 	for (; at < until; at += sizeof(lanes_t)) {
-		lanes_t small = (small_lanes(key, prompt->bytes + at) & 0x00ff) |
-				(small_lanes(key, prompt->bytes + at + 1) & 0xff00);
+		lanes_t small = anchors_at(key, prompt->bytes + at, is_text);
 		uint64_t halves[2];
 
 		memcpy(halves, &small, sizeof(halves));
@@ -97,8 +101,8 @@ static size_t scan_text(const struct hashed_prompt *prompt, size_t at, size_t un
 static size_t find_anchor(const struct hashed_prompt *prompt, size_t from)
 {
 	size_t end = prompt->size - PIECE_BYTES, until = MIN(from + MOST_GAP, end);
-	size_t at = prompt->stride == 1 ? scan_text(prompt, from, until) :
-					  scan_tokens(prompt, from, until);
+	size_t at = prompt->stride == 1 ? scan(prompt, from, until, true) :
+					  scan(prompt, from, until, false);
 
 	if (at < until)
 		return at;
