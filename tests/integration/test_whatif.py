@@ -186,6 +186,26 @@ def test_with_no_model_advice_names_only_what_the_evidence_supports(play, settin
     assert top["advice"].count("--") == advice.count("--")
 
 
+@pytest.mark.parametrize(("change", "load"), [({"seats": 32}, 1), ({}, 0.7)], ids=str)
+def test_slow_spells_are_predicted_as_spells_and_noise_as_noise(play, change, load):
+    """On average the two servers are as fast, but only the spells build a queue."""
+
+    def spells(at_ms, usual_ms, _batch):
+        return usual_ms * (1.6 if at_ms * pace % 12_000 < 4000 else 0.8)
+
+    def noise(_at_ms, usual_ms, _batch):
+        return usual_ms * rng.choice([1.6, 0.8, 0.8])
+
+    settings, rng, pace = {OPTIONS[name]: to for name, to in change.items()}, random.Random(2), 1
+    told = whatif(play(seats=6, step_ms=spells), "--load", load, settings=settings)
+    steady = whatif(play(seats=6, step_ms=noise), "--load", load, settings=settings)
+    pace = load
+    real = figures_of(play(jobs(rate=8 * load), step_ms=spells, **{"seats": 6} | change))
+    assert_near(told["predicted"], real, within=0.15)
+    assert has_warning(told, "speed varied by about 3")
+    assert not has_warning(steady, "speed varied")
+
+
 def test_a_stall_is_refused_until_it_is_left_out(play):
     capture = play(stall_ms=(5000, 9000))
     told = whatif(capture, settings={BUDGET: 256})

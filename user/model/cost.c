@@ -169,7 +169,7 @@ static void list_candidates(struct equations *equations, const struct buffer *st
 	}
 }
 
-static bool is_stall(const struct timed_step *step, double cost_ns)
+bool step_is_stall(const struct timed_step *step, double cost_ns)
 {
 	return (double)step->ns > MAX(STALL_TIMES * cost_ns, cost_ns + LEAST_STALL_NS);
 }
@@ -182,7 +182,7 @@ static double weight_of(const struct cost_model *cost, const struct timed_step *
 
 	if (!cost->term_count)
 		return weight / (ns * ns);
-	return is_stall(step, cost_ns) ? 0 : weight / (cost_ns * cost_ns);
+	return step_is_stall(step, cost_ns) ? 0 : weight / (cost_ns * cost_ns);
 }
 
 static void sum_steps(struct equations *equations, const struct buffer *steps,
@@ -279,7 +279,7 @@ static void correct_sizes(struct cost_model *cost, const struct buffer *steps)
 
 	FOR_EACH_ITEM (const struct timed_step, step, steps) {
 		double cost_ns = cost_of(cost, &step->load);
-		double weight = is_stall(step, cost_ns) ? 0 : step->weight;
+		double weight = step_is_stall(step, cost_ns) ? 0 : step->weight;
 
 		took_ns[step_size_of(&step->load)] += weight * (double)step->ns;
 		fitted_ns[step_size_of(&step->load)] += weight * cost_ns;
@@ -326,7 +326,7 @@ static void describe_fit(struct cost_model *cost, const struct buffer *steps)
 						   step->load.decode_context };
 		double cost_ns = cost_of(cost, &step->load);
 
-		if (is_stall(step, cost_ns)) {
+		if (step_is_stall(step, cost_ns)) {
 			cost->stall_end_ns =
 				step->ns > cost->stall_ns ? step->end_ns : cost->stall_end_ns;
 			cost->stall_ns = MAX(cost->stall_ns, step->ns);

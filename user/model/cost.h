@@ -27,6 +27,7 @@ struct timed_step {
 	struct step_load load;
 	int64_t end_ns, ns;
 	double weight; /* how many steps it stands for */
+	int32_t replica;
 };
 
 enum term_kind {
@@ -63,6 +64,8 @@ struct cost_model {
 /* Takes a buffer of struct timed_step. Returns false if there is nothing to fit. */
 bool cost_fit(struct cost_model *cost, const struct buffer *steps);
 double cost_of(const struct cost_model *cost, const struct step_load *load);
+/* Whether the step took so much longer than its cost that it says nothing of the usual step. */
+bool step_is_stall(const struct timed_step *step, double cost_ns);
 /* A class of steps, by their tokens. Each power of two is the largest of every second class. */
 size_t step_size_of(const struct step_load *load);
 /*

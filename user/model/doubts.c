@@ -125,6 +125,10 @@ static void doubt_run(struct prediction *prediction, const struct model *model)
 		DOUBT(prediction, DOUBT_STALL,
 		      "the engine stalled for up to %.1f s, and the model leaves stalls out",
 		      (double)model->cost.stall_ns / NS_PER_S);
+	if (model->drift.spread)
+		DOUBT(prediction, DOUBT_DRIFT,
+		      "the engine's speed varied by about %.0f%% during the run, as on a shared or throttled processor; the model repeats its slow and fast spells, but another run would have others",
+		      100 * model->drift.spread);
 	if (traffic->clients)
 		DOUBT(prediction, DOUBT_CLOSED_LOOP,
 		      "the requests came from a closed loop of %zu client%s, so the model sends each when an earlier one ends, and --load multiplies the clients",

@@ -32,6 +32,7 @@ struct sweep {
 	struct buffer wakes_ns;
 	size_t strides[2], seen[2]; /* for steps without a prompt, and with one */
 	int64_t offset_ns;	    /* to Unix time */
+	int32_t replica;
 	int64_t warm_ns, latest_warm_ns;
 };
 
@@ -47,6 +48,7 @@ static void take_step(void *context, const struct past_step *step)
 		sweep->warm_ns = timed.end_ns;
 	observations_add(&sweep->observations, step, is_sampled);
 	timed.end_ns += sweep->offset_ns;
+	timed.replica = sweep->replica;
 	timed.weight = (double)sweep->strides[has_prompt];
 	if (is_sampled && step->is_explained)
 		buffer_append(&sweep->timed_steps, &timed, sizeof(timed));
@@ -93,11 +95,25 @@ static void sweep_replica(struct model *model, struct sweep *sweep, const struct
 	size_t count = ITEM_COUNT(struct placed_job, &replica->jobs);
 
 	sweep->offset_ns = origin->recording->wall_offset_ns;
+	sweep->replica = model->traffic.replicas;
 	sweep->warm_ns = UNKNOWN;
 	sweep->latest_warm_ns = count ? jobs[count / 2].job->started_ns : UNKNOWN;
 	replica_reconstruct(replica, &model->scheduler.chunking, take_step, sweep);
 	add_wakes(&sweep->wakes_ns, replica);
 	traffic_add(&model->traffic, origin->recording, origin->rank, sweep->warm_ns);
+}
+
+/* Drift blurs the fit, so the steps are fitted again without it. The error still includes it. */
+static void fit_cost(struct model *model, struct buffer *steps)
+{
+	if (!cost_fit(&model->cost, steps) ||
+	    !drift_find(&model->drift, steps, &model->cost, model->traffic.start_ns))
+		return;
+
+	double error = model->cost.error;
+
+	cost_fit(&model->cost, steps);
+	model->cost.error = error;
 }
 
 static void learn(struct model *model, const struct buffer *replicas, const struct buffer *origins)
@@ -120,7 +136,7 @@ static void learn(struct model *model, const struct buffer *replicas, const stru
 	if (sweep.wakes_ns.size)
 		model->scheduler.wake_ns = (int64_t)MAX(select_share(&sweep.wakes_ns, 0.5), 0);
 	traffic_finish(&model->traffic);
-	cost_fit(&model->cost, &sweep.timed_steps);
+	fit_cost(model, &sweep.timed_steps);
 	buffer_free(&sweep.timed_steps);
 	buffer_free(&sweep.wakes_ns);
 }
@@ -237,4 +253,5 @@ void model_fit(struct model *model, const struct recordings *recordings)
 void model_free(struct model *model)
 {
 	traffic_free(&model->traffic);
+	drift_free(&model->drift);
 }

@@ -4,7 +4,7 @@
  *
  * 1. recording.h keeps each job and step of the run.
  * 2. reconstruct.h works out what each step computed, and observe.h the limits that were in force.
- * 3. cost.h fits what a step costs.
+ * 3. cost.h fits what a step costs, and drift.h finds how that changed over the run.
  * 4. simulate.h runs the jobs of traffic.h through a scheduler with those costs.
  * 5. predict.h first checks that this gives what was observed, and only then tries a change.
  * 6. search.h looks for the change to advise.
@@ -24,6 +24,7 @@ struct model {
 	struct limits limits; /* given or observed */
 	struct scheduler scheduler;
 	struct cost_model cost; /* has no terms if it could not be fitted */
+	struct drift drift;
 	struct traffic traffic;
 	bool is_partial, has_other_waits, speculates;
 	/* Why the model cannot predict, as a sentence with no full stop; or "". */

@@ -323,10 +323,12 @@ static void add_to_totals(struct simulation *simulation, const struct planned_st
 static void run_step(struct engine_state *engine, const struct planned_step *batch)
 {
 	struct simulation *simulation = engine->simulation;
+	int64_t begin_ns = MAX(engine->now_ns, engine->busy_until_ns);
 	double ns = cost_of(simulation->cost, &batch->load) * simulation->cost_scale *
 		    noise_of(simulation);
-	int64_t begin_ns = MAX(engine->now_ns, engine->busy_until_ns);
 
+	ns *= drift_factor_at(&simulation->drift,
+			      ((double)begin_ns + ns / 2) * simulation->drift_pace);
 	engine->busy_until_ns = begin_ns + (int64_t)MIN(ns, LONGEST_STEP_NS);
 	engine->now_ns = engine->scheduler->is_async ? begin_ns : engine->busy_until_ns;
 	give_tokens(engine, engine->busy_until_ns);

@@ -15,6 +15,7 @@
 #pragma once
 
 #include "engine/limits.h"
+#include "model/drift.h"
 #include "model/reconstruct.h"
 
 struct scheduler {
@@ -62,6 +63,8 @@ struct simulation {
 	size_t clients;		   /* of a closed loop, or 0 if jobs arrive at their own times */
 	int64_t steps_left;	   /* bounds the work; simulate() counts it down */
 	struct step_totals totals; /* simulate() adds to this */
+	struct drift_cursor drift;
+	double drift_pace; /* the recorded time that passes for each unit of simulated time */
 };
 
 /* Takes jobs in the order of their arrival, and fills in `served`. False if the steps ran out. */

@@ -185,6 +185,7 @@ void traffic_finish(struct traffic *traffic)
 		jobs[i].ended_ns -= jobs[i].ended_ns < INT64_MAX ? first_ns : 0;
 		ends_ns[i] = jobs[i].ended_ns;
 	}
+	traffic->start_ns = first_ns;
 	traffic->span_ns = jobs[count - 1].demand.arrival_ns;
 	qsort(ends_ns, count, sizeof(*ends_ns), by_time);
 	traffic->clients = count_clients(traffic, ends_ns);

@@ -23,6 +23,7 @@ struct traffic {
 	struct buffer jobs; /* struct traffic_job, in the order of their arrival */
 	int32_t replicas;
 	size_t clients;		/* of a closed loop, or 0 */
+	int64_t start_ns;	/* the Unix time of the first arrival */
 	int64_t span_ns;	/* from the first arrival to the last */
 	int64_t counted;	/* requests whose figures are predicted */
 	int64_t unseen;		/* requests that were not seen to reach the engine */

@@ -185,6 +185,9 @@ static bool simulate_all(const struct model *model, struct simulation *simulatio
 		       count = routing->starts[replica + 1] - start;
 
 		simulation->clients = clients ? MAX((clients + replica) / routing->replicas, 1) : 0;
+		if (simulation->drift_pace)
+			simulation->drift = drift_of_replica(
+				&model->drift, (int32_t)replica % model->traffic.replicas);
 		if (clients)
 			start_clients(&model->traffic, routing->demands + start, count,
 				      simulation->clients);
@@ -218,8 +221,8 @@ bool trial_run(const struct model *model, const struct scenario *scenario, doubl
 	const struct traffic *traffic = &model->traffic;
 	const struct scheduler scheduler = scenario_scheduler(model, scenario);
 	unsigned short random[3] = { seed, seed, seed };
-	struct simulation simulation = { &scheduler, &model->cost, cost_scale,
-					 seed ? random : NULL };
+	struct simulation simulation = { &scheduler, &model->cost, cost_scale, seed ? random : NULL,
+					 .drift_pace = traffic->clients ? 1 : scenario->load };
 	struct routing routing = route(model, scenario, traffic->clients ? 1 : 1 / scenario->load);
 	size_t clients = traffic->clients ?
 				 (size_t)MAX(lround((double)traffic->clients * scenario->load), 1) :
