@@ -104,6 +104,35 @@ TEST(the_fit_finds_a_floor_and_attention_through_noise_and_stalls)
 	buffer_free(&steps);
 }
 
+/* What a fit to steps of up to that many decodes adds for a fourth, beside a prompt token. */
+static double fourth_decode_ms(double floor_ms, double token_ms, int32_t most_decodes)
+{
+	struct buffer steps = {};
+	struct cost_model cost;
+
+	for (int32_t i = 0; i < 400; i++) {
+		struct step_load load = { i % 2 ? 4 + i % 13 : 0,
+					  i % 2 ? 0 : 1 + i / 2 % most_decodes };
+		double ms = floor_ms + token_ms * (load.prompt_tokens + load.decodes);
+
+		buffer_append(&steps, &(struct timed_step){ load, i, (int64_t)(ms * 1e6), 1 },
+			      sizeof(struct timed_step));
+	}
+	assert_true(cost_fit(&cost, &steps));
+	buffer_free(&steps);
+	return (cost_of(&cost, &(struct step_load){ 0, 4 }) -
+		cost_of(&cost, &(struct step_load){ 0, 3 })) /
+		       1e6 -
+	       token_ms;
+}
+
+TEST(a_second_sequence_has_an_assumed_cost_only_if_no_step_had_one)
+{
+	assert_float_equal(fourth_decode_ms(14, 18, 1), 7, 0.1);
+	assert_float_equal(fourth_decode_ms(8, 0.05, 1), 0.025, 0.001);
+	assert_float_equal(fourth_decode_ms(14, 18, 2), 0, 0.1);
+}
+
 static struct scheduler roomy(void)
 {
 	return (struct scheduler){ NO_LIMIT,

@@ -8,6 +8,8 @@
 #define LAST_KNEE 4096
 /* A term is added only if it removes this share of the squared error. */
 #define LEAST_GAIN 0.03
+/* An error that is this share of the squares is rounding, which any term might happen to cut. */
+#define ROUNDING 1e-9
 /* A knee needs this many steps on each side. */
 #define LEAST_STEPS_BESIDE_KNEE 5
 #define ROUNDS 3
@@ -53,6 +55,12 @@ size_t step_size_of(const struct step_load *load)
 	return MIN(square > 1 ? 64 - (size_t)__builtin_clzll(square - 1) : 0, STEP_SIZES - 1);
 }
 
+/* Or fewer, since several prompts count as one. */
+static int32_t sequences_of(const struct step_load *load)
+{
+	return load->decodes + (load->prompt_tokens > 0);
+}
+
 static double units_of(const struct cost_term *term, const struct step_load *load)
 {
 	switch (term->kind) {
@@ -68,6 +76,8 @@ static double units_of(const struct cost_term *term, const struct step_load *loa
 		return MAX(tokens_of(load) - term->knee, 0);
 	case TERM_TOKENS_BELOW:
 		return MIN(tokens_of(load), term->knee);
+	case TERM_MORE_SEQUENCES:
+		return MAX(sequences_of(load) - 1, 0);
 	default:
 		return 1;
 	}
@@ -254,7 +264,7 @@ static void choose_terms(struct cost_model *cost, const struct equations *equati
 
 	if (!solve(equations, &best))
 		return;
-	while (best.count < MAX_COST_TERMS) {
+	while (best.count < MAX_COST_TERMS && best.squared_error > ROUNDING * equations->squares) {
 		struct solution more = best_with_term_at(equations, &best, best.count);
 
 		/* A term that was the best by itself may not be the best beside the new one. */
@@ -316,6 +326,26 @@ static void assume_ridge(struct cost_model *cost)
 			(struct cost_term){ TERM_TOKENS_ABOVE, knee, missing_ns };
 }
 
+/*
+ * If every step had one sequence, nothing shows how much of the floor is paid again for a second:
+ * its logits and its sampling. That lies between nothing and the lesser of the floor and a token's
+ * cost, so the middle is taken. It matters on a CPU, where a token costs about as much as the
+ * floor.
+ */
+static void assume_sequence_cost(struct cost_model *cost, const struct buffer *steps)
+{
+	double token_ns =
+		(cost_of(cost, &(struct step_load){ cost->most_tokens }) - cost_floor_ns(cost)) /
+		MAX(cost->most_tokens - 1, 1);
+	double ns = MIN(cost_floor_ns(cost) - token_ns, token_ns) / 2;
+
+	FOR_EACH_ITEM (const struct timed_step, step, steps)
+		if (sequences_of(&step->load) > 1)
+			return;
+	if (ns > 0)
+		cost->terms[cost->term_count++] = (struct cost_term){ TERM_MORE_SEQUENCES, 0, ns };
+}
+
 static void describe_fit(struct cost_model *cost, const struct buffer *steps)
 {
 	double total_ns = 0, error_ns = 0, prompt_tokens = 0, prompt_ns = 0;
@@ -368,6 +398,7 @@ bool cost_fit(struct cost_model *cost, const struct buffer *steps)
 		return false;
 	correct_sizes(cost, steps);
 	describe_fit(cost, steps);
+	assume_sequence_cost(cost, steps);
 	assume_ridge(cost);
 	return cost->steps > 0;
 }
