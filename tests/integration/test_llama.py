@@ -233,7 +233,8 @@ def test_a_replay_repeats_a_captures_lengths_and_cache_hits(tmp_path, model):
     """One slot, because with more the server's choice of slot decides what is cached."""
     history, prompts = "", []
     for size in 200, 150, 300:
-        history += client.letters(size)
+        # The slot holds the last reply too, so a turn that began with its letter would share that.
+        history += "#" + client.letters(size - 1)
         prompts.append(history)
     prompts += [history[:400] + "?" * 99, "!" * 700]
     with llama.serve(model, tmp_path, slots=1) as running:
@@ -242,7 +243,8 @@ def test_a_replay_repeats_a_captures_lengths_and_cache_hits(tmp_path, model):
                 client.ask(running, client.chat_request(prompt, max_tokens=3 + 4 * index))
                 time.sleep(0.2)
         with ttft.Trace(tmp_path, running.pid) as second:
-            sent, log = replay.run(f"127.0.0.1:{running.port}", first.capture)
+            # With this seed, no made-up turn begins with a small letter either.
+            sent, log = replay.run(f"127.0.0.1:{running.port}", first.capture, "--seed", 2)
     assert [record["cached_tokens"] for record in first.records] == [0, 201, 351, 401, 1]
     assert replay.counts(replay.at_server(second, sent)) == replay.counts(first.records)
     assert "differed" not in log
