@@ -203,6 +203,8 @@ void follower_poll(struct follower *follower)
 	int64_t now_ns = clock_now_ns();
 
 	has_exited(follower);
+	if (follower->uprobes)
+		uprobes_poll(follower->uprobes);
 	if (follower->agents)
 		agents_poll(follower->agents, follower->first_request_ns);
 	if (follower->profiler)

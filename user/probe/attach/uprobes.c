@@ -21,6 +21,7 @@ struct uprobes {
 	uint32_t needless; /* a bit for each probe that is to stay off */
 	size_t count;
 	struct probed all[MAX_PROBED];
+	struct buffer old_links; /* struct bpf_link *: of processes that have left the server */
 };
 
 struct site {
@@ -46,10 +47,33 @@ static void release(struct probed *probed)
 	*probed = (struct probed){ { probed->caller.pid } };
 }
 
+static void release_later(struct uprobes *uprobes, struct probed *probed)
+{
+	for (size_t i = 0; i < MAX_UPROBE_SPECS; i++)
+		if (probed->links[i])
+			buffer_append(&uprobes->old_links, &probed->links[i], sizeof(void *));
+	*probed = (struct probed){ { probed->caller.pid } };
+}
+
+void uprobes_poll(struct uprobes *uprobes)
+{
+	struct buffer *links = &uprobes->old_links;
+
+	if (!links->size)
+		return;
+	tracer_unprobe(*(struct bpf_link **)links->data);
+	buffer_drop_front(links, sizeof(void *));
+}
+
 void uprobes_free(struct uprobes *uprobes)
 {
-	for (size_t i = 0; uprobes && i < uprobes->count; i++)
+	if (!uprobes)
+		return;
+	for (size_t i = 0; i < uprobes->count; i++)
 		release(&uprobes->all[i]);
+	while (uprobes->old_links.size)
+		uprobes_poll(uprobes);
+	buffer_free(&uprobes->old_links);
 	free(uprobes);
 }
 
@@ -166,11 +190,10 @@ void uprobes_follow(struct uprobes *uprobes, const struct target *target, bool i
 			follow(uprobes, target, process,
 			       process->listens || process->front_end != process->pid ||
 				       (is_up && process->pid == target->root));
-	/* Taking probes off is slow, and a new process may be about to take its first request. */
 	for (size_t i = uprobes->count; i--;) {
 		if (target_has(target, uprobes->all[i].caller.pid))
 			continue;
-		release(&uprobes->all[i]);
+		release_later(uprobes, &uprobes->all[i]);
 		send_caller(uprobes, &uprobes->all[i]);
 		uprobes->all[i] = uprobes->all[--uprobes->count];
 	}
