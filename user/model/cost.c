@@ -55,7 +55,7 @@ size_t step_size_of(const struct step_load *load)
 	return MIN(square > 1 ? 64 - (size_t)__builtin_clzll(square - 1) : 0, STEP_SIZES - 1);
 }
 
-/* Or fewer, since several prompts count as one. */
+/* A step's load does not say how many prompts it has, so they count as one. */
 static int32_t sequences_of(const struct step_load *load)
 {
 	return load->decodes + (load->prompt_tokens > 0);
@@ -327,10 +327,9 @@ static void assume_ridge(struct cost_model *cost)
 }
 
 /*
- * If every step had one sequence, nothing shows how much of the floor is paid again for a second:
- * its logits and its sampling. That lies between nothing and the lesser of the floor and a token's
- * cost, so the middle is taken. It matters on a CPU, where a token costs about as much as the
- * floor.
+ * If every step had one sequence, nothing shows what a second one's logits and sampling cost. That
+ * is at most a token's cost, and at most what the smallest step costs beyond its one token. Half of
+ * the lesser is assumed. It matters on a CPU, where a token is much of the smallest step's cost.
  */
 static void assume_sequence_cost(struct cost_model *cost, const struct buffer *steps)
 {

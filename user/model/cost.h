@@ -49,12 +49,11 @@ struct cost_term {
 
 struct cost_model {
 	size_t term_count;
-	struct cost_term
-		terms[MAX_COST_TERMS + 2]; /* the last two may be assumed, and not fitted */
-	int32_t samples[STEP_SIZES];	   /* how many steps of each size it was given */
-	double corrections[STEP_SIZES];	   /* as shares of what the terms give */
-	double steps;			   /* how many were fitted */
-	double error;			   /* the summed absolute error, over the summed time */
+	struct cost_term terms[MAX_COST_TERMS + 2]; /* the last two may be assumed ones */
+	int32_t samples[STEP_SIZES];		    /* how many steps of each size it was given */
+	double corrections[STEP_SIZES];		    /* as shares of what the terms give */
+	double steps;				    /* how many were fitted */
+	double error; /* the summed absolute error, over the summed time */
 	double noise; /* the same, but mostly of long steps, in which a late stamp matters little */
 	int32_t most_tokens, most_decodes;	   /* in a fitted step */
 	double most_prompt_work, most_decode_work; /* the same, with attention counted as tokens */

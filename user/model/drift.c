@@ -1,4 +1,4 @@
-/* Cuts a run's steps into spells, and measures how much of their error the steps of one share. */
+/* Cuts a run's steps into spells, and measures how much slower than the fit each spell was. */
 #include "model/drift.h"
 
 #include <math.h>
@@ -69,8 +69,6 @@ bool drift_find(struct drift *drift, struct buffer *steps, const struct cost_mod
 	const struct timed_step *step = (const struct timed_step *)steps->data;
 	struct moments moments = {};
 
-	if (!step)
-		return false;
 	for (const struct timed_step *end = step + ITEM_COUNT(struct timed_step, steps);
 	     step < end;)
 		step = add_spell(drift, &moments, cost, step, end);

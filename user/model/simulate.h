@@ -64,7 +64,7 @@ struct simulation {
 	int64_t steps_left;	   /* bounds the work; simulate() counts it down */
 	struct step_totals totals; /* simulate() adds to this */
 	struct drift_cursor drift;
-	double drift_pace; /* the recorded time that passes for each unit of simulated time */
+	double drift_pace; /* recorded time for each unit of simulated time, or 0 for no drift */
 };
 
 /* Takes jobs in the order of their arrival, and fills in `served`. False if the steps ran out. */

@@ -221,9 +221,10 @@ bool trial_run(const struct model *model, const struct scenario *scenario, doubl
 	const struct traffic *traffic = &model->traffic;
 	const struct scheduler scheduler = scenario_scheduler(model, scenario);
 	unsigned short random[3] = { seed, seed, seed };
+	double arrival_rate = traffic->clients ? 1 : scenario->load;
 	struct simulation simulation = { &scheduler, &model->cost, cost_scale, seed ? random : NULL,
-					 .drift_pace = traffic->clients ? 1 : scenario->load };
-	struct routing routing = route(model, scenario, traffic->clients ? 1 : 1 / scenario->load);
+					 .drift_pace = arrival_rate };
+	struct routing routing = route(model, scenario, 1 / arrival_rate);
 	size_t clients = traffic->clients ?
 				 (size_t)MAX(lround((double)traffic->clients * scenario->load), 1) :
 				 0;

@@ -21,7 +21,7 @@ struct uprobes {
 	uint32_t needless; /* a bit for each probe that is to stay off */
 	size_t count;
 	struct probed all[MAX_PROBED];
-	struct buffer old_links; /* struct bpf_link *: of processes that have left the server */
+	struct buffer old_links; /* struct bpf_link *: no longer needed, and still on */
 };
 
 struct site {
@@ -40,14 +40,8 @@ struct uprobes *uprobes_new(struct tracer *tracer, struct event_sink sink,
 	return uprobes;
 }
 
-static void release(struct probed *probed)
-{
-	for (size_t i = 0; i < MAX_UPROBE_SPECS; i++)
-		tracer_unprobe(probed->links[i]);
-	*probed = (struct probed){ { probed->caller.pid } };
-}
-
-static void release_later(struct uprobes *uprobes, struct probed *probed)
+/* Leaves the probes for uprobes_poll() to take off. */
+static void release(struct uprobes *uprobes, struct probed *probed)
 {
 	for (size_t i = 0; i < MAX_UPROBE_SPECS; i++)
 		if (probed->links[i])
@@ -70,7 +64,7 @@ void uprobes_free(struct uprobes *uprobes)
 	if (!uprobes)
 		return;
 	for (size_t i = 0; i < uprobes->count; i++)
-		release(&uprobes->all[i]);
+		release(uprobes, &uprobes->all[i]);
 	while (uprobes->old_links.size)
 		uprobes_poll(uprobes);
 	buffer_free(&uprobes->old_links);
@@ -133,7 +127,7 @@ static bool attach(struct uprobes *uprobes, struct probed *probed, const struct 
 						library_fd(sites[i].library), sites[i].offset,
 						first_spec_of(reader) + i, &reader->probes[i].spec);
 		if (!probed->links[i]) {
-			release(probed);
+			release(uprobes, probed);
 			send_caller(uprobes, probed);
 			return false;
 		}
@@ -193,7 +187,7 @@ void uprobes_follow(struct uprobes *uprobes, const struct target *target, bool i
 	for (size_t i = uprobes->count; i--;) {
 		if (target_has(target, uprobes->all[i].caller.pid))
 			continue;
-		release_later(uprobes, &uprobes->all[i]);
+		release(uprobes, &uprobes->all[i]);
 		send_caller(uprobes, &uprobes->all[i]);
 		uprobes->all[i] = uprobes->all[--uprobes->count];
 	}

@@ -9,8 +9,8 @@ struct uprobes;
 struct uprobes *uprobes_new(struct tracer *tracer, struct event_sink sink,
 			    struct caller_sink callers);
 /*
- * Takes off one probe of a process that has left the server. That can take 100 ms, and meanwhile
- * the ring buffer waits, as may a new process for its probes. So call this on every tick.
+ * Call this on every tick. It takes off one probe of a process that is no longer probed. Only one,
+ * because that is slow, and meanwhile the ring buffer waits, as may a new process for its probes.
  */
 void uprobes_poll(struct uprobes *uprobes);
 void uprobes_free(struct uprobes *uprobes);

@@ -47,8 +47,7 @@ struct cache {
 	int64_t port, rank;  /* port is UNKNOWN if its prompts are token ids */
 	int64_t users, held; /* the running requests, and the distinct positions that they have */
 	int64_t most_held;
-	/* For each request that has started: the tokens that it put in, or 0 until it has a name.
-	 */
+	/* For each request that has started: its uncached tokens, once its exchange is known. */
 	struct prompt_ring starts;
 	/* For each request that has ended: the positions that no later request has used. */
 	struct prompt_ring releases;

@@ -47,7 +47,7 @@ struct ring_item prompt_ring_get(const struct prompt_ring *ring, int64_t number)
 
 void prompt_ring_set(struct prompt_ring *ring, int64_t number, int32_t amount)
 {
-	if (number <= last_forgotten(ring))
+	if (number <= last_forgotten(ring) || ring->items[slot_of(number)].amount == amount)
 		return;
 
 	struct ring_item *item = &ring->items[slot_of(number)];
