@@ -38,7 +38,7 @@ static const struct field *const layouts[EVENT_KINDS] = {
 		INT(server.processes), INT(server.scheduling), INT(server.clock_offset_ns),
 		INT(server.parallel.tensor), INT(server.parallel.pipeline), INT(server.parallel.data),
 		TEXT(server.container), TEXT(server.pod), INT(server.scheduling_is_hint),
-		INT(server.router_pid)),
+		INT(server.router_pid), TEXT(server.proxy)),
 	[EVENT_WATERMARK] = KIND(),
 	[EVENT_LOST] = KIND(INT(lost.count), INT(lost.until_ns)),
 	[EVENT_WARNING] = KIND(INT(warning.code), INT(warning.detail), TEXT(warning.subject)),

@@ -251,6 +251,7 @@ struct event {
 			int64_t scheduling_is_hint;
 			/* If over 0, this process passes requests on to its children. */
 			int64_t router_pid;
+			const char *proxy; /* the program, if it is a known router or proxy */
 		} server;
 		struct {
 			const char *name; /* the engine's option, without its dashes */

@@ -22,7 +22,7 @@ void run_free(struct run *run)
 	char *const strings[] = { run->ttft_version, run->host,	     run->kernel,
 				  run->probes,	     run->engine,    run->engine_version,
 				  run->cpu_model,    run->gpu_model, run->container,
-				  run->pod };
+				  run->pod,	     run->proxy };
 
 	for (size_t i = 0; i < ARRAY_SIZE(strings); i++)
 		free(strings[i]);
@@ -112,6 +112,7 @@ void run_take(struct run *run, const struct event *event)
 		replace_string(&run->engine_version, event->server.version);
 		replace_string(&run->container, event->server.container);
 		replace_string(&run->pod, event->server.pod);
+		replace_string(&run->proxy, event->server.proxy);
 		run->pid = event->pid;
 		if (!run->port_is_sure)
 			run->port = event->server.port;

@@ -14,6 +14,7 @@ struct run {
 	bool port_is_sure;	     /* a request came to that port; servers listen on others too */
 	bool scheduling_is_observed; /* if not, it is what the server's options say */
 	struct engine_totals totals;
+	char *proxy; /* the name of the program, if it is a known router or proxy */
 	char *container, *pod, *cpu_model, *gpu_model;
 	int64_t cpus, gpus;
 	struct parallel parallel;
