@@ -104,6 +104,38 @@ TEST(the_fit_finds_a_floor_and_attention_through_noise_and_stalls)
 	buffer_free(&steps);
 }
 
+/* What the fit gives each token of context, in a run whose KV cache held only 3,000. */
+static double fitted_context_ns(double true_ns)
+{
+	unsigned short random[3] = { 3 };
+	struct buffer steps = {};
+	struct cost_model cost;
+
+	for (int i = 0; i < 3000; i++) {
+		struct timed_step step = {
+			{ 0, 4 + i % 5, 1500 + 1500 * erand48(random) }, i, 0, 1
+		};
+
+		if (i % 10 == 0)
+			step_load_add_chunk(&step.load, 0,
+					    (int32_t)pow(2, 6 + 4 * erand48(random)));
+		step.ns = (int64_t)((roofline_ns(&step.load) + true_ns * step.load.decode_context) *
+				    (0.9 + 0.2 * erand48(random)));
+		buffer_append(&steps, &step, sizeof(step));
+	}
+	assert_true(cost_fit(&cost, &steps));
+	buffer_free(&steps);
+	return (cost_of(&cost, &(struct step_load){ 0, 6, 6000 }) -
+		cost_of(&cost, &(struct step_load){ 0, 6, 3000 })) /
+	       3000;
+}
+
+TEST(the_small_cost_of_a_decodes_context_is_found_and_not_made_up)
+{
+	assert_float_equal(fitted_context_ns(150), 150, 50);
+	assert_float_equal(fitted_context_ns(0), 0, 1);
+}
+
 /* What a fit to steps of up to that many decodes adds for a fourth, beside a prompt token. */
 static double fourth_decode_ms(double floor_ms, double token_ms, int32_t most_decodes)
 {
@@ -237,6 +269,30 @@ TEST(a_job_starts_only_if_its_whole_prompt_fits_where_that_is_the_habit)
 	assert_int_equal(served[1].first_ns, MS(15 + 4 * 11 + 4 * 20));
 }
 
+TEST(running_jobs_take_up_the_union_of_their_prompts)
+{
+	struct sharing sharing = {};
+	/* One system prompt of 25 tokens, then two documents; the third prompt is on the first. */
+	uint32_t first = sharing_add(&sharing, &(struct shared_prompt){ 1 }, 105, 10);
+	uint32_t second = sharing_add(&sharing, &(struct shared_prompt){ 2, 1, 0, 25 }, 80, 10);
+	uint32_t third = sharing_add(&sharing, &(struct shared_prompt){ 3, 1, 0, 90 }, 120, 10);
+	/* These two follow a prompt from before the recording, on another server. */
+	uint32_t fourth = sharing_add(&sharing, &(struct shared_prompt){ 2, 1, 7, 60 }, 70, 10);
+	uint32_t fifth = sharing_add(&sharing, &(struct shared_prompt){ 3, 1, 7, 40 }, 70, 10);
+	struct prefix_node *nodes = (struct prefix_node *)sharing.nodes.data;
+
+	sharing_finish(&sharing);
+	assert_int_equal(sharing_hold(nodes, first, 1), 0);
+	assert_int_equal(sharing_hold(nodes, second, 1), 20);
+	assert_int_equal(sharing_hold(nodes, third, 1), 90);
+	assert_int_equal(sharing_hold(nodes, fourth, 1), 0);
+	assert_int_equal(sharing_hold(nodes, fifth, 1), 40);
+	assert_int_equal(sharing_hold(nodes, first, -1), 90);
+	assert_int_equal(sharing_hold(nodes, third, -1), 20);
+	assert_int_equal(sharing_hold(nodes, second, -1), 0);
+	sharing_free(&sharing);
+}
+
 TEST(a_client_in_a_closed_loop_sends_when_its_reply_has_ended)
 {
 	struct demand jobs[] = { JOB(0, 10, 2), JOB(9000, 10, 1) };
@@ -269,7 +325,7 @@ static size_t clients_found(size_t clients, double pause_ms, bool is_paced)
 		else
 			*client_ms += pause_ms * (is_paced ? 1 : -log(erand48(random)));
 	}
-	traffic_finish(&traffic);
+	traffic_finish(&traffic, &(struct scheduler){});
 	traffic_free(&traffic);
 	return traffic.clients;
 }

@@ -13,6 +13,10 @@
 /* A knee needs this many steps on each side. */
 #define LEAST_STEPS_BESIDE_KNEE 5
 #define ROUNDS 3
+/* A small slope is believed if this many steps put it this many standard errors from zero. */
+#define LEAST_STEPS_FOR_SLOPE 100
+#define SURE_DEVIATIONS 3
+#define NEARLY_FREE 0.01 /* of the floor, for one more decode */
 /* Steps of one size together weigh no more than this many steps. */
 #define FULL_WEIGHT_STEPS 8
 /*
@@ -282,6 +286,55 @@ static void choose_terms(struct cost_model *cost, const struct equations *equati
 	}
 }
 
+static bool decodes_are_nearly_free(const struct cost_model *cost)
+{
+	const struct step_load two = { .decodes = 2, .decode_context = DECODE_CONTEXT_PER_TOKEN };
+
+	for (size_t i = 0; i < cost->term_count; i++)
+		if (cost->terms[i].kind == TERM_DECODE_CONTEXT)
+			return false;
+	return cost_of(cost, &two) < (1 + NEARLY_FREE) * cost_floor_ns(cost);
+}
+
+/*
+ * Each decode reads its context from the KV cache. In a small batch that is a few percent of the
+ * step, which is too little for choose_terms(), and yet it decides when a larger cache fills. So if
+ * the fit has decodes nearly free, the steps that only decode are searched for that slope by
+ * themselves.
+ */
+static void fit_decode_context(struct cost_model *cost, const struct buffer *steps)
+{
+	double count = 0, x = 0, y = 0, xx = 0, xy = 0, yy = 0;
+
+	if (!decodes_are_nearly_free(cost))
+		return;
+	FOR_EACH_ITEM (const struct timed_step, step, steps) {
+		double cost_ns = cost_of(cost, &step->load), miss_ns = (double)step->ns - cost_ns;
+
+		if (step->load.prompt_tokens || step_is_stall(step, cost_ns))
+			continue;
+		count++;
+		x += step->load.decode_context;
+		y += miss_ns;
+		xx += step->load.decode_context * step->load.decode_context;
+		xy += step->load.decode_context * miss_ns;
+		yy += miss_ns * miss_ns;
+	}
+	if (count < LEAST_STEPS_FOR_SLOPE)
+		return;
+
+	double spread = xx - x * x / count, covariance = xy - x * y / count;
+	double slope = spread > 0 ? covariance / spread : 0;
+	double explained = slope * covariance, left = yy - y * y / count - explained;
+	double floor_ns = cost->terms[0].ns + (y - slope * x) / count;
+
+	if (slope <= 0 || floor_ns <= 0 ||
+	    explained < SURE_DEVIATIONS * SURE_DEVIATIONS * left / count)
+		return;
+	cost->terms[0].ns = floor_ns;
+	cost->terms[cost->term_count++] = (struct cost_term){ TERM_DECODE_CONTEXT, 0, slope };
+}
+
 /* A size with few steps takes most of its correction from the sizes beside it. */
 static void correct_sizes(struct cost_model *cost, const struct buffer *steps)
 {
@@ -395,6 +448,7 @@ bool cost_fit(struct cost_model *cost, const struct buffer *steps)
 	}
 	if (!cost->term_count)
 		return false;
+	fit_decode_context(cost, steps);
 	correct_sizes(cost, steps);
 	describe_fit(cost, steps);
 	assume_sequence_cost(cost, steps);

@@ -49,7 +49,7 @@ struct cost_term {
 
 struct cost_model {
 	size_t term_count;
-	struct cost_term terms[MAX_COST_TERMS + 2]; /* the last two may be assumed ones */
+	struct cost_term terms[MAX_COST_TERMS + 3]; /* three more may be added after the fit */
 	int32_t samples[STEP_SIZES];		    /* how many steps of each size it was given */
 	double corrections[STEP_SIZES];		    /* as shares of what the terms give */
 	double steps;				    /* how many were fitted */

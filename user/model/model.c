@@ -135,7 +135,7 @@ static void learn(struct model *model, const struct buffer *replicas, const stru
 	observations_finish(&sweep.observations, &model->limits, &model->scheduler);
 	if (sweep.wakes_ns.size)
 		model->scheduler.wake_ns = (int64_t)MAX(select_share(&sweep.wakes_ns, 0.5), 0);
-	traffic_finish(&model->traffic);
+	traffic_finish(&model->traffic, &model->scheduler);
 	fit_cost(model, &sweep.timed_steps);
 	buffer_free(&sweep.timed_steps);
 	buffer_free(&sweep.wakes_ns);

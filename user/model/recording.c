@@ -98,6 +98,10 @@ static void add_job(struct recording *recording, const struct record *record, co
 		if (job->prompt_number ? job->prompt_number == record->miss.number :
 					 !job->next_in_group)
 			memcpy(copy.reuses, record->miss.reuses, sizeof(copy.reuses));
+		if (job->prompt_number && job->prompt_number == record->miss.number)
+			copy.prompt =
+				(struct shared_prompt){ record->miss.number, record->miss.parent,
+							recording->run_id, record->miss.shared };
 		recording->has_other_waits |= job->deferral || job->role == JOB_PREFILL;
 	}
 	if (job && job->outputs)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "model/sharing.h"
 #include "timeline/record.h"
 #include "timeline/run.h"
 
@@ -23,6 +24,7 @@ struct recorded_job {
 	int64_t started_ns;	   /* when its first step began, or UNKNOWN */
 	int64_t first_ns, last_ns; /* in the steps that gave its first and last token, or UNKNOWN */
 	int64_t aborted_ns;	   /* UNKNOWN unless it was aborted before its first token */
+	struct shared_prompt prompt; /* all zeros unless its tokens were compared */
 	/* From its request's record. All are UNKNOWN if the request is only load on the engine. */
 	int64_t observed_us[METRICS];
 	int32_t prompt_tokens; /* 0 if it is not known */

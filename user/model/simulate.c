@@ -32,7 +32,8 @@ struct engine_state {
 	size_t finishing; /* running jobs that need no more steps */
 
 	double own_tokens, cached_tokens, allocated; /* allocated only grows */
-	int32_t sharing;
+	int32_t sharing;			     /* the jobs that cached_tokens is of */
+	struct prefix_node *nodes;
 };
 
 struct planned_step {
@@ -70,6 +71,13 @@ static int32_t room_needed(const struct engine_state *engine, const struct membe
 /* `sign` is 1 to take the member's blocks, and -1 to free them. */
 static void hold(struct engine_state *engine, const struct member *member, int sign)
 {
+	uint32_t node = engine->jobs[member->job].node;
+
+	if (node) {
+		engine->own_tokens +=
+			sign * (member->room - sharing_hold(engine->nodes, node, sign));
+		return;
+	}
 	engine->own_tokens += sign * (member->room - member->cached);
 	engine->cached_tokens += sign * member->cached;
 	engine->sharing += member->cached ? sign : 0;
@@ -339,7 +347,12 @@ bool simulate(struct simulation *simulation, const struct demand *jobs, struct s
 	      size_t count)
 {
 	struct engine_state engine = { simulation, simulation->scheduler, jobs, served, count };
+	struct buffer nodes = {};
 
+	if (simulation->sharing)
+		buffer_append(&nodes, simulation->sharing->nodes.data,
+			      simulation->sharing->nodes.size);
+	engine.nodes = (struct prefix_node *)nodes.data;
 	for (size_t i = 0; i < count; i++) {
 		bool awaits_reply = simulation->clients && i >= simulation->clients;
 
@@ -359,6 +372,7 @@ bool simulate(struct simulation *simulation, const struct demand *jobs, struct s
 		else if (!engine.running.size && !engine.preempted.size && engine.next < count)
 			engine.now_ns = served[engine.next].arrival_ns + engine.scheduler->wake_ns;
 	}
+	buffer_free(&nodes);
 	buffer_free(&engine.running);
 	buffer_free(&engine.preempted);
 	return engine.ended == count;

@@ -26,7 +26,10 @@ struct scheduler {
 	bool caches_prefixes; /* so a preempted job may find its blocks again */
 	int32_t block_tokens;
 	double cache_tokens; /* or INFINITY */
-	/* From 0, if running jobs all share their cached prefix, to 1, if each has its own. */
+	/*
+	 * For jobs whose prompts were not compared: from 0, if running jobs all share their cached
+	 * prefix, to 1, if each has its own.
+	 */
 	double distinct_prefixes;
 	int64_t wake_ns; /* from a job's submission until the scheduler sees it */
 };
@@ -38,6 +41,7 @@ struct demand {
 	int64_t patience_ns; /* how long it waits to start before it is aborted */
 	int32_t prompt_tokens, cached_tokens, output_tokens;
 	int32_t outputs; /* the steps in which it gets tokens */
+	uint32_t node;	 /* of its prompt in the tree of prefixes, or 0 if that is not known */
 };
 
 /* What became of a job. Its times are UNKNOWN if it was aborted. */
@@ -63,6 +67,7 @@ struct simulation {
 	size_t clients;		   /* of a closed loop, or 0 if jobs arrive at their own times */
 	int64_t steps_left;	   /* bounds the work; simulate() counts it down */
 	struct step_totals totals; /* simulate() adds to this */
+	const struct sharing *sharing;
 	struct drift_cursor drift;
 	double drift_pace; /* recorded time for each unit of simulated time, or 0 for no drift */
 };

@@ -36,6 +36,7 @@ static void add_job(struct traffic *traffic, const struct recorded_job *job, int
 			    job->prompt_tokens, job->cached_tokens, job->output_tokens,
 			    MAX(job->outputs, 1) },
 		.ended_ns = known(ended_ns) ? ended_ns + offset_ns : INT64_MAX,
+		.prompt = job->prompt,
 		.replica = traffic->replicas,
 	};
 
@@ -169,7 +170,15 @@ static size_t count_clients(const struct traffic *traffic, const int64_t *ends_n
 	return 0;
 }
 
-void traffic_finish(struct traffic *traffic)
+static void find_shared_blocks(struct traffic *traffic, int32_t block_tokens)
+{
+	FOR_EACH_ITEM (struct traffic_job, job, &traffic->jobs)
+		job->demand.node = sharing_add(&traffic->sharing, &job->prompt,
+					       job->demand.prompt_tokens, block_tokens);
+	sharing_finish(&traffic->sharing);
+}
+
+void traffic_finish(struct traffic *traffic, const struct scheduler *scheduler)
 {
 	struct traffic_job *jobs = (struct traffic_job *)traffic->jobs.data;
 	size_t count = traffic_count(traffic);
@@ -177,6 +186,8 @@ void traffic_finish(struct traffic *traffic)
 	if (!count)
 		return;
 	qsort(jobs, count, sizeof(*jobs), by_arrival);
+	if (scheduler->caches_prefixes && traffic->repeated_tokens > 0)
+		find_shared_blocks(traffic, scheduler->block_tokens);
 
 	int64_t first_ns = jobs->demand.arrival_ns, *ends_ns = xzalloc(count * sizeof(*ends_ns));
 
@@ -198,4 +209,5 @@ void traffic_finish(struct traffic *traffic)
 void traffic_free(struct traffic *traffic)
 {
 	buffer_free(&traffic->jobs);
+	sharing_free(&traffic->sharing);
 }

@@ -14,6 +14,7 @@ struct traffic_job {
 	int64_t ended_ns;     /* on the same clock, or INT64_MAX */
 	int64_t overhead_ns;  /* the part of its TTFT that lay outside the engine */
 	int64_t observed_us[METRICS];
+	struct shared_prompt prompt;
 	int32_t replica;
 	struct reuse reuses[MAX_REUSES];
 };
@@ -21,6 +22,7 @@ struct traffic_job {
 /* All zeros is empty. */
 struct traffic {
 	struct buffer jobs; /* struct traffic_job, in the order of their arrival */
+	struct sharing sharing;
 	int32_t replicas;
 	size_t clients;		/* of a closed loop, or 0 */
 	int64_t start_ns;	/* the Unix time of the first arrival */
@@ -41,8 +43,8 @@ struct traffic {
  */
 void traffic_add(struct traffic *traffic, const struct recording *recording, int32_t rank,
 		 int64_t warm_ns);
-/* Sorts the jobs, and looks for a closed loop. */
-void traffic_finish(struct traffic *traffic);
+/* Sorts the jobs, finds the blocks that they share, and looks for a closed loop. */
+void traffic_finish(struct traffic *traffic, const struct scheduler *scheduler);
 void traffic_free(struct traffic *traffic);
 
 static inline size_t traffic_count(const struct traffic *traffic)

@@ -179,6 +179,7 @@ static bool simulate_all(const struct model *model, struct simulation *simulatio
 {
 	bool is_done = true;
 
+	simulation->sharing = &model->traffic.sharing;
 	simulation->steps_left = STEPS_ALLOWED + STEPS_ALLOWED_FOR_EACH * model->traffic.steps;
 	for (size_t replica = 0; replica < routing->replicas && is_done; replica++) {
 		size_t start = routing->starts[replica],
