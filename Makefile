@@ -44,7 +44,8 @@ LOADED_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -g -fPIC -fstack-protector-strong -
 BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu11 -O2 -g -Wall -Werror -I. \
 	$(SYSROOT:%=--sysroot=%) -I$(SYSROOT)/usr/include/$(MACHINE) \
 	-D__TARGET_ARCH_$(BPF_ARCH) -fdebug-prefix-map=$(CURDIR)=.
-LIBRARIES := -lbpf -lelf -lz -lmpack -lyaml -liberty -ljson-c -lnghttp2 -lseccomp $(LLHTTP_LIBRARY)
+LIBRARIES := -lbpf -lelf -lz -lmpack -lyaml -liberty -ljson-c -lnghttp2 -lseccomp -lsodium \
+	$(LLHTTP_LIBRARY)
 # For the portable build. glibc stays shared, so that dlopen() works. -no-pie is needed because
 # Debian's libmpack.a is not position-independent.
 STATIC_LIBRARIES := -no-pie -Wl,-Bstatic $(LIBRARIES) \

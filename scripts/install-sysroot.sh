@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 folder=.tools/arm64
 packages="libc6 libc6-dev linux-libc-dev libgcc-12-dev libgcc-s1 libbpf-dev zlib1g-dev libmpack-dev libyaml-dev
 libjsmn-dev uthash-dev libjson-c-dev libnghttp2-dev libcurl4-openssl-dev libmicrohttpd-dev libelf-dev
-libdw-dev libseccomp-dev libiberty-dev node-llhttp libcmocka-dev libcmocka0"
+libdw-dev libseccomp-dev libsodium-dev libiberty-dev node-llhttp libcmocka-dev libcmocka0"
 [ "$(cat $folder/installed 2>/dev/null)" != "$packages" ] || exit 0
 
 echo "Unpacking Debian's arm64 libraries into $folder" >&2

@@ -63,6 +63,7 @@ portable() {
 	scripts/man.sh "$binary" >"$root/ttft.1"
 	cp -r LICENSE packaging/completion "$root"
 	add_notices "$root" libbpf-dev libelf-dev zlib1g-dev libmpack-dev libyaml-dev libjson-c-dev libnghttp2-dev \
+		libsodium-dev \
 		libseccomp-dev libiberty-dev libjsmn-dev uthash-dev
 	tar -czf "$file" --owner=0 --group=0 -C "$work" "$(basename "$root")"
 }

@@ -71,6 +71,7 @@ need_group() {
 		need libjson-c-dev has_header json-c/json.h
 		need libnghttp2-dev has_header nghttp2/nghttp2.h
 		need libseccomp-dev has_header seccomp.h
+		need libsodium-dev has_header sodium.h
 		need libcurl4-openssl-dev has_header curl/curl.h
 		need libmicrohttpd-dev has_header microhttpd.h
 		need libelf-dev has_header gelf.h

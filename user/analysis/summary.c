@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "analysis/hops/path.h"
 #include "diagnose/blame.h"
 
 #define SLOW_PERCENT 5
@@ -83,20 +84,20 @@ int64_t noticeable_reasoning_us(const struct record *record)
 	return us >= NOTICEABLE_NS / NS_PER_US ? us : 0;
 }
 
-void summary_add(struct summary *summary, const struct record *record)
+static void add_request(struct summary *summary, const struct record *record)
 {
 	const int64_t *number = record->number;
 	int64_t reasoning_us = noticeable_reasoning_us(record);
 
 	summary->requests++;
 	summary->outcomes[record->outcome]++;
+	summary->sent += record->side == SIDE_CLIENT;
 	summary->served += record->side == SIDE_SERVER;
 	summary->from_loopback += record->side == SIDE_SERVER && record->is_from_loopback;
 	summary->without_http += record->has_no_http;
 	summary->unsplit[record->unsplit_reason]++;
 	summary->reasoners += reasoning_us > 0;
 	summary->reasoning_us += (double)reasoning_us;
-	handovers_add(&summary->handovers, record);
 	cache_totals_add(&summary->cache, record);
 	findings_add(&summary->findings, record);
 	workload_add(&summary->workloads[record->side], record);
@@ -114,6 +115,36 @@ void summary_add(struct summary *summary, const struct record *record)
 	} else {
 		summary->untimed += record->outcome == OUTCOME_OK;
 	}
+}
+
+/* A client keeps its own section. What delayed a prefill, or an attempt, is still a finding. */
+static void add_other_hop(struct summary *summary, const struct record *record)
+{
+	if (record->side == SIDE_CLIENT && !record->forwarding.is_call) {
+		workload_add(&summary->workloads[SIDE_CLIENT], record);
+		if (known(record->number[F_TTFT]))
+			add_sample(summary, &summary->client, record);
+	}
+	if (record->side == SIDE_CLIENT || !record->path || !record->path->is_aside)
+		return;
+	cache_totals_add(&summary->cache, record);
+	if (!record->blame)
+		return;
+	findings_add(&summary->findings, record);
+	add_sample(summary, &summary->blamed_waiters, record);
+}
+
+void summary_add(struct summary *summary, const struct record *record)
+{
+	handovers_add(&summary->handovers, record);
+	if (record->is_counted_elsewhere) {
+		add_other_hop(summary, record);
+		return;
+	}
+	add_request(summary, record_whole(record));
+	summary->joined += record->joined != NULL;
+	summary->inferred_links += record->joined && record->path->is_inferred;
+	summary->joined_prefills += record->joined && record->path->prefill;
 }
 
 static int slowest_first(const void *a, const void *b)

@@ -49,7 +49,10 @@ struct population {
 
 struct summary {
 	int64_t requests, outcomes[OUTCOMES];
-	int64_t untimed;		  /* succeeded, but showed no TTFT */
+	int64_t sent;			/* those of them that were seen only at their client */
+	int64_t joined, inferred_links; /* those that were seen at several hops, and a subset */
+	int64_t joined_prefills;	/* those whose TTFT includes a prefill on another server */
+	int64_t untimed;		/* succeeded, but showed no TTFT */
 	int64_t waiters, longest_wait_us; /* requests that ended with no token */
 	struct population streamed, not_streamed, client;
 	struct population blamed_waiters; /* those with a cause; their wait stands for their TTFT */
@@ -66,6 +69,7 @@ struct summary {
 	unsigned short random[3];
 };
 
+/* Takes the record of each hop, and counts each request once. */
 void summary_add(struct summary *summary, const struct record *record);
 /* Works out the percentiles and shares. */
 void summary_finish(struct summary *summary);

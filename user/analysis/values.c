@@ -21,6 +21,7 @@ static const struct {
 	[F_OUTCOME] = { outcome_names, OUTCOMES },
 	[F_DEFERRED_REASON] = { deferral_names, DEFERRALS },
 	[F_JOIN] = { join_names, JOINS },
+	[F_LINK] = { matches, ARRAY_SIZE(matches) },
 	[F_MATCH] = { matches, ARRAY_SIZE(matches) },
 	[F_BINDING_LIMIT] = { binding_names, BINDINGS },
 	[F_CACHE_MISS_REASON] = { miss_names, MISS_REASONS },

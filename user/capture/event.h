@@ -80,6 +80,8 @@ enum event_kind {
 	EVENT_OTHER_CALL = 64, /* stall: a slow HTTP request that is not a generation */
 	EVENT_THROTTLED,       /* a cgroup's CPU limit throttled the server */
 	EVENT_COMPILER,	       /* stall: a compiler that the server started has exited */
+	EVENT_SIDE_CALL, /* stall: the process sent a request that is not a generation; name is its
+			    peer */
 
 	/* These set `pid` to the process that they are about. */
 	EVENT_SERVICE_WAIT = 72, /* the process has waited for another service */
@@ -283,6 +285,7 @@ struct event {
 			 */
 			int64_t tcp, arrived_ns, first_read_ns, port, is_client;
 			const char *parent_id; /* the rest of its traceparent: SPAN-FLAGS */
+			const char *tenant;    /* with --tenant: see wire/http/tenant.h */
 		} request;
 		struct {
 			/*
@@ -296,6 +299,7 @@ struct event {
 			/* Only in older captures: the prefix that it shares with an earlier body.
 			 */
 			int64_t repeated_bytes;
+			const char *tenant; /* with --tenant user */
 		} read;
 		struct {
 			/* stream is 1 or 0 where the headers show whether the reply is a stream. */

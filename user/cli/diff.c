@@ -16,15 +16,16 @@ struct input {
 	struct replay replay;
 	struct summary summary;
 	struct advisor *advisor;
+	struct hops *hops;
 };
 
 static bool take_record(void *context, const struct record *record, const struct run *run)
 {
 	struct input *input = context;
-	bool is_counted = filter_passes(input->filter, record, run);
+	bool passes = filter_passes(input->filter, record_whole(record) ?: record, run);
 
-	advisor_add(input->advisor, record, run, is_counted);
-	if (is_counted)
+	advisor_add(input->advisor, record, run, passes);
+	if (passes)
 		summary_add(&input->summary, record);
 	return true;
 }
@@ -35,6 +36,9 @@ static int diff(const struct options *options, struct input inputs[2])
 	struct results results;
 
 	for (int i = 0; i < 2; i++) {
+		inputs[i].hops = hops_new(true);
+		inputs[i].replay.source = hops_add_source(inputs[i].hops);
+
 		int error = replay_open(&inputs[i].replay, inputs[i].capture) ?:
 				    replay_run(&inputs[i].replay, take_record, &inputs[i], NULL);
 
@@ -100,6 +104,7 @@ int command_diff(int argc, char **argv)
 		replay_free(&inputs[i].replay);
 		summary_free(&inputs[i].summary);
 		advisor_free(inputs[i].advisor);
+		hops_free(inputs[i].hops);
 	}
 	return error ? EXIT_FAILED : EXIT_DONE;
 }

@@ -8,18 +8,27 @@
 #include "session/replay.h"
 #include "session/results.h"
 
+/* A single capture is read as a live trace is, so that it gives the same records, even from a pipe.
+ */
+static int open_inputs(const struct options *options, struct replay *inputs, struct hops *hops)
+{
+	if (options->input_count > 1)
+		return replay_scout(inputs, options->inputs, options->input_count, hops);
+	inputs->source = hops_add_source(hops);
+	return replay_open(inputs, options->inputs[0]);
+}
+
 /* Returns a negative errno, or an exit code. */
-static int report(const struct options *options, struct replay *inputs)
+static int report(const struct options *options, struct replay *inputs, struct hops *hops)
 {
 	size_t count = options->input_count;
 	struct results results;
-	int error = 0;
-
 	/* Every input is checked before the output is emptied. */
-	for (size_t i = 0; i < count && !error; i++)
-		error = replay_open(&inputs[i], options->inputs[i]);
-	if (error || (error = results_open(&results, options, false)))
+	int error = open_inputs(options, inputs, hops) ?: results_open(&results, options, false);
+
+	if (error)
 		return error;
+	results.hops = hops;
 
 	const struct run **runs = xzalloc(count * sizeof(void *));
 
@@ -46,10 +55,12 @@ int command_report(int argc, char **argv)
 		return EXIT_USAGE;
 
 	struct replay *inputs = xzalloc(options.input_count * sizeof(*inputs));
-	int error = report(&options, inputs);
+	struct hops *hops = hops_new(options.input_count == 1);
+	int error = report(&options, inputs, hops);
 
 	for (size_t i = 0; i < options.input_count; i++)
 		replay_free(&inputs[i]);
+	hops_free(hops);
 	free(inputs);
 	free(options.inputs);
 	return error < 0 ? EXIT_FAILED : error;
@@ -63,6 +74,8 @@ static const struct example examples[] = {
 	  "ttft report slow.ttft --by prompt_tokens" },
 	{ "Check an objective, and show each minute apart.",
 	  "ttft report slow.ttft --slo ttft.p99=500ms --interval 1m" },
+	{ "Follow each request through a router to its replica.",
+	  "ttft report router.ttft r1.ttft r2.ttft" },
 	{ "Write a page with charts, to open in a browser.",
 	  "ttft report slow.ttft --format html -o slow.html" },
 	{},

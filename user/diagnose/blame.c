@@ -21,6 +21,11 @@ void blame_set_blocker(struct blame *blame, const struct record *record, const s
 		record_id_of(blame->blocker_id, record->run_id, job->job.exchange);
 }
 
+bool blame_is_notable(enum cause cause, int64_t ns, int64_t wait_ns)
+{
+	return ns >= MAX(cause_table[cause].least_ns, wait_ns / LEAST_ONE_IN);
+}
+
 /* False if the TTFT is too short for any cause. */
 static bool may_have_cause(int64_t ttft_ns)
 {
@@ -71,7 +76,7 @@ static struct blame blame_of_wait(const struct record *record, int64_t ttft_ns)
 	for (enum cause cause = CAUSE_NONE + 1; cause < CAUSES; cause++) {
 		int64_t ns = discounted_ns(blames, cause);
 
-		if (ns >= MAX(cause_table[cause].least_ns, ttft_ns / LEAST_ONE_IN) &&
+		if (blame_is_notable(cause, ns, ttft_ns) &&
 		    cause_outranks(cause, ns, worst.cause, worst.ns)) {
 			worst = blames[cause];
 			worst.ns = ns;

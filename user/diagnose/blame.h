@@ -49,10 +49,16 @@
 	X(expected_ms) \
 	X(backlog_ms) \
 	X(cpu_limit_percent) \
-	X(prefill_steps)
+	X(prefill_steps) \
+	X(attempts) \
+	X(open_requests) \
+	X(other_open_requests) \
+	X(step_time_percent)
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration */
 #define AS_BLAME_MEMBER(name) int64_t name;
+
+#define PLACE_BYTES 96
 
 struct cache_evidence {
 	struct cache_miss miss;
@@ -75,12 +81,13 @@ struct blame {
 	/* The compiler, the HTTP call's path, or the reason for a deferral or a miss; or "". */
 	char name[INTERVAL_NAME_BYTES];
 	char peer[PEER_BYTES];		  /* the service that was waited for, or "" */
+	char place[PLACE_BYTES];	  /* the proxy, or the other replica; or "" */
 	char blocker_id[RECORD_ID_BYTES]; /* of the request that is most to blame, or "" */
 	BLAME_FIGURES(AS_BLAME_MEMBER)
-	int64_t slow_steps_ns;	     /* the part of ns that the engine's steps lost */
-	double throttled_share;	     /* of the wait. Only CAUSE_THROTTLED sets this. */
-	enum cause reason;	     /* for CAUSE_STREAMS_STALLED: what stalled the stream */
-	enum binding binding;	     /* of the request's wait, even if it has no cause */
+	int64_t slow_steps_ns;	/* the part of ns that the engine's steps lost */
+	double throttled_share; /* of the wait. Only CAUSE_THROTTLED sets this. */
+	enum cause reason;	/* what stalled the stream, or what filled the overloaded replica */
+	enum binding binding;	/* of the request's wait, even if it has no cause */
 	struct cache_evidence cache; /* only CAUSE_CACHE_MISSES sets this */
 };
 
@@ -90,6 +97,8 @@ struct blame blame_empty(enum cause cause);
 void blame_set_blocker(struct blame *blame, const struct record *record,
 		       const struct interval *job);
 
+/* Whether a cause that cost that much of a wait is named. */
+bool blame_is_notable(enum cause cause, int64_t ns, int64_t wait_ns);
 /* The record must still have its context. The cause is CAUSE_NONE if no cause stands out. */
 struct blame blame_find(const struct record *record);
 

@@ -25,7 +25,7 @@ struct cause_row {
 	int priority;		    /* of two causes that cost the same, the lower is named */
 	unsigned int discounted_by; /* enum discount */
 
-	/* NULL if the function of another row measures this cause too. */
+	/* NULL if the cause is measured elsewhere, as by the function of another row. */
 	measure_function *measure;
 	/* `measure` runs only if the engine's steps and jobs during the wait are known. */
 	bool needs_engine;

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "diagnose/cause_table.h"
+#include "diagnose/measure/hops.h"
 #include "diagnose/measure/io.h"
 #include "diagnose/measure/model_loading.h"
 #include "diagnose/measure/slow_steps.h"
@@ -415,6 +416,43 @@ const struct cause_row cause_table[CAUSES] = {
 		.word_evidence = word_small_chunks,
 		.advice = { SETTING_LARGER_CHUNKS, "run prefill on servers of its own, with large steps" },
 		.is_modelled = true,
+	},
+	[CAUSE_IMBALANCE] = { /* measure/hops.h measures this cause and the next three */
+		.id = "replica_imbalance",
+		.title = "One replica was overloaded while another had room",
+		.priority = 15,
+		.least_ns = NOTICEABLE_NS,
+		.word_evidence = word_imbalance,
+		.advice = { SETTING_NONE,
+			"check that the router counts the other replica as healthy, and route by load. A policy that follows prefixes or sessions needs a lower threshold for leaving a busy replica" },
+	},
+	[CAUSE_SLOW_REPLICA] = {
+		.id = "slow_replica",
+		.title = "One replica was slower than its twins",
+		.priority = 16,
+		.least_ns = NOTICEABLE_NS,
+		.word_evidence = word_slow_replica,
+		.advice = { SETTING_NONE,
+			"compare its GPU's clocks, its CPU limit, its options and the length of its contexts with the other's. Until it is mended, send it less" },
+	},
+	[CAUSE_SLOW_PROXY] = {
+		.id = "slow_proxy",
+		.title = "A proxy held requests up",
+		.priority = 165,
+		.least_ns = NOTICEABLE_NS,
+		.word_evidence = word_slow_proxy,
+		.advice = { SETTING_NONE,
+			"look at what it does before it forwards: hooks, rate limits, a cap on requests in flight, or connecting to a replica that is down. 'ttft attach --profile' on the proxy shows its code" },
+		.refine_advice = advise_slow_proxy,
+	},
+	[CAUSE_RETRIES] = {
+		.id = "retries",
+		.title = "A proxy's retries multiplied the load",
+		.priority = 166,
+		.least_ns = NOTICEABLE_NS,
+		.word_evidence = word_retries,
+		.advice = { SETTING_NONE,
+			"take the replica that fails out of the pool, or if attempts time out, raise that timeout above the usual TTFT. Cap retries at a share of the traffic" },
 	},
 	[CAUSE_STREAMS_STALLED] = { /* stream_blame_find() measures this */
 		.id = "streams_stalled",

@@ -33,6 +33,10 @@ enum cause {
 	CAUSE_MODEL_LOADING,
 	CAUSE_COSTLY_REQUEST,
 	CAUSE_SMALL_CHUNKS,
+	CAUSE_IMBALANCE,
+	CAUSE_SLOW_REPLICA,
+	CAUSE_SLOW_PROXY,
+	CAUSE_RETRIES,
 	/* This is about the time after the first token. So it can be a finding, but no record's
 	   cause. */
 	CAUSE_STREAMS_STALLED,

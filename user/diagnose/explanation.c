@@ -155,6 +155,9 @@ void explanation_build(struct explanation *explanation, const struct record *rec
 	if (record->side == SIDE_CLIENT || !known(wait_us))
 		return;
 
+	if (!known(record->number[F_WAITED]))
+		wait_us += MAX(record->number[F_PROXY_REQUEST], 0);
+
 	int64_t end_ns = record->start_ns + wait_us * NS_PER_US;
 
 	waiter.context = &context;
@@ -171,8 +174,9 @@ static void preprocess_of(const struct record *record, int64_t *from_ns, int64_t
 {
 	const int64_t *number = record->number;
 
-	*from_ns = record->start_ns +
-		   (MAX(number[F_UPLOAD], 0) + MAX(number[F_SOCKET_WAIT], 0)) * NS_PER_US;
+	*from_ns = record->start_ns + (MAX(number[F_PROXY_REQUEST], 0) + MAX(number[F_UPLOAD], 0) +
+				       MAX(number[F_SOCKET_WAIT], 0)) *
+					      NS_PER_US;
 	if (known(number[F_PREPROCESS]))
 		*until_ns = *from_ns + number[F_PREPROCESS] * NS_PER_US;
 	else if (number[F_HTTP_STATUS] >= 400 && known(number[F_FIRST_BYTE]))
@@ -219,6 +223,8 @@ static void name_blockers(struct buffer *blockers, const struct record *other)
 			continue;
 		replace_string(&blocker->id, other->text[F_ID]);
 		replace_string(&blocker->request_id, other->text[F_REQUEST_ID]);
+		replace_string(&blocker->tenant, other->text[F_TENANT]);
+		replace_string(&blocker->model, other->text[F_MODEL]);
 		if (!known(blocker->tokens) && known(number[F_PROMPT_TOKENS]))
 			blocker->tokens = number[F_PROMPT_TOKENS] - MAX(number[F_CACHED_TOKENS], 0);
 	}
@@ -262,12 +268,18 @@ void explanation_sort(struct explanation *explanation)
 	sort_blockers(&explanation->stream_blockers);
 }
 
+void blocker_free(struct blocker *blocker)
+{
+	free(blocker->id);
+	free(blocker->request_id);
+	free(blocker->tenant);
+	free(blocker->model);
+}
+
 static void free_blockers(struct buffer *blockers)
 {
-	FOR_EACH_ITEM (struct blocker, blocker, blockers) {
-		free(blocker->id);
-		free(blocker->request_id);
-	}
+	FOR_EACH_ITEM (struct blocker, blocker, blockers)
+		blocker_free(blocker);
 	buffer_free(blockers);
 }
 

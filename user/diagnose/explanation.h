@@ -61,7 +61,8 @@ struct blocker {
 	int64_t sequences;	 /* its jobs in this role, or UNKNOWN */
 	bool is_estimate;
 	char name[INTERVAL_NAME_BYTES]; /* of a compiler or an HTTP call */
-	char *id, *request_id; /* NULL until explanation_take_other() is given its record */
+	/* These are NULL until explanation_take_other() is given its record. */
+	char *id, *request_id, *tenant, *model;
 };
 
 struct explanation_step {
@@ -85,6 +86,8 @@ struct explanation {
 struct blocker *blockers_add(struct buffer *blockers, const struct record *record,
 			     enum blocker_kind kind, int64_t from_ns, int64_t until_ns,
 			     int64_t held_ns);
+
+void blocker_free(struct blocker *blocker);
 
 /* Replaces the explanation. The record must still have its context. */
 void explanation_build(struct explanation *explanation, const struct record *record);

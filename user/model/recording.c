@@ -144,7 +144,9 @@ void recordings_add(struct recordings *recordings, const struct record *record,
 		    const struct run *run, bool is_counted)
 {
 	const struct job *own = record->context ? record->context->job : NULL;
-	bool is_served = record->side == SIDE_SERVER && (own || known(record->number[F_TTFT]));
+	bool is_proxys = !own && (record->forwarding.final_call || run->proxy);
+	bool is_served =
+		record->side == SIDE_SERVER && !is_proxys && (own || known(record->number[F_TTFT]));
 	struct recording *recording = is_served ? recording_of(recordings, run) : NULL;
 
 	if (!recording)

@@ -8,16 +8,23 @@
 size_t caveats_describe(const struct summary *summary, char caveats[MAX_CAVEATS][CAVEAT_BYTES])
 {
 	const int64_t *records = summary->handovers.records;
-	int64_t pairs = handover_pair_count(&summary->handovers);
+	int64_t decodes = records[1] - summary->joined_prefills;
 	size_t count = 0;
 
-	if (records[1])
+	if (summary->inferred_links)
+		snprintf(
+			caveats[count++], CAVEAT_BYTES,
+			"%" PRId64 " of the %" PRId64
+			" that crossed hops had no id to link them by, so their links are inferred.",
+			summary->inferred_links, summary->joined);
+	if (decodes > 0)
 		snprintf(caveats[count++], CAVEAT_BYTES,
-			 "TTFT leaves out the prefill for %" PRId64 " with role decode%s.",
-			 records[1],
-			 !records[0]	    ? "; add the prefill server's capture" :
-			 pairs < records[1] ? ", not all of which share an id with a prefill" :
-					      "");
+			 "%s leaves out the prefill for %" PRId64 " with role decode%s.",
+			 summary->joined > summary->joined_prefills ? "The split" : "TTFT", decodes,
+			 !records[0] ? "; add the prefill server's capture" :
+			 handover_pair_count(&summary->handovers) < records[1] ?
+				       ", not all of which share an id with a prefill" :
+				       "");
 	if (records[0] && !records[1])
 		snprintf(caveats[count++], CAVEAT_BYTES,
 			 "No client saw the token of %" PRId64

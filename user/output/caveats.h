@@ -3,7 +3,7 @@
 
 #include "output/output.h"
 
-#define MAX_CAVEATS (5 + UNSPLIT_REASONS)
+#define MAX_CAVEATS (6 + UNSPLIT_REASONS)
 #define CAVEAT_BYTES 160
 
 /* Each caveat is one sentence that fits on a line. Returns how many there are. */

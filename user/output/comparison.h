@@ -4,11 +4,14 @@
 #include "analysis/gap.h"
 #include "output/output.h"
 
+#define CAP_CAVEAT_BYTES 128
+
 struct compared {
 	const struct gap *gap;
 	struct totals servers;
 	const char *client;   /* the tool that wrote the client's file, or NULL */
 	const char *caveat;   /* how that tool's TTFT differs from ttft's, or NULL */
+	int64_t client_cap;   /* see pairs_client_cap() */
 	bool is_quick_client; /* the client is known to read each token at once */
 };
 
@@ -24,3 +27,12 @@ void html_comparison(struct output *output, const struct compared *comparison);
  */
 void put_matches(FILE *file, const struct compared *comparison);
 void put_gap_verdict(FILE *file, const struct compared *comparison);
+
+/* Says that the client may queue before it sends. NULL if there is no sign of that. */
+static inline const char *cap_caveat(char to[CAP_CAVEAT_BYTES], const struct compared *comparison)
+{
+	snprintf(to, CAP_CAVEAT_BYTES,
+		 "The client never had more than %lld in flight, and may queue before it sends.",
+		 (long long)comparison->client_cap);
+	return comparison->client_cap ? to : NULL;
+}

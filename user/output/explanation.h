@@ -1,6 +1,7 @@
 /* The output of ttft explain: one request in detail, as text or as JSON. */
 #pragma once
 
+#include "analysis/hops/waterfall.h"
 #include "analysis/profile/stalls.h"
 #include "diagnose/explanation.h"
 #include "output/output.h"
@@ -8,6 +9,7 @@
 struct explained_request {
 	const struct record *record;
 	const struct explanation *explanation;
+	const struct hop_waterfall *hops;
 	const struct run *run;
 	int64_t slower, others; /* counts among the requests that passed the filters */
 	const struct explained_request *partner; /* the same request on another server */
@@ -35,6 +37,14 @@ static inline bool explained_halves(const struct explained_request *explained,
 	legs_fill(legs_us, halves[0]->record);
 	legs_fill(legs_us, halves[1]->record);
 	return true;
+}
+
+/* Of a request that ran on two servers, the decode server's half has all the hops. */
+static inline const struct hop_waterfall *explained_hops(const struct explained_request *explained)
+{
+	return explained->partner && explained->record->role == JOB_PREFILL ?
+		       explained->partner->hops :
+		       explained->hops;
 }
 
 #define BLOCKER_LABEL_BYTES 160

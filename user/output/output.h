@@ -10,7 +10,9 @@
 #include <stdio.h>
 
 #include "analysis/groups.h"
+#include "analysis/hops.h"
 #include "analysis/profile.h"
+#include "analysis/tenants.h"
 #include "diagnose/advisor.h"
 #include "output/capture_names.h"
 
@@ -46,7 +48,9 @@ struct totals {
 	const struct attainment *attainment;
 	struct capture_names captures;
 	int64_t filtered_out; /* requests that are in no figure, since a filter rejected them */
-	const struct advisor *advisor; /* or NULL */
+	const struct advisor *advisor; /* these three may be NULL too */
+	const struct hops *hops;
+	const struct tenants *tenants;
 };
 
 struct format {

@@ -42,6 +42,8 @@ const char *label_of(char to[32], enum field field, bool indent)
 
 	if (indent && starts_with(name, "prefill_"))
 		name += strlen("prefill_");
+	if (indent && starts_with(name, "proxy_"))
+		name += strlen("proxy_");
 	snprintf(to, 32, "%s%.*s", indent ? "  " : "", (int)(strlen(name) - strlen("_ms")), name);
 	for (char *at = to; (at = strchr(at, '_'));)
 		*at = ' ';

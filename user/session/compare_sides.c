@@ -20,6 +20,8 @@ struct compare {
 	struct replay *replays; /* the client's first */
 	const struct run **runs;
 	int source, error;
+	int64_t served;	   /* the records of the servers' side so far */
+	struct hops *hops; /* of the servers' side */
 	struct pairs pairs;
 	struct summary servers;
 	struct gap gap;
@@ -45,18 +47,22 @@ static bool take_record(void *context, const struct record *record, const struct
 	(void)run;
 	if (record->side != (compare->source ? SIDE_SERVER : SIDE_CLIENT))
 		return true;
+	compare->served += compare->source > 0;
 	if (compare->source)
 		summary_add(&compare->servers, record);
+	if (record->path &&
+	    (record->path->is_aside || path_entry(record->path) != record->path->own))
+		return true;
 	take_sighting(compare, record, compare->source,
 		      known(start_ns) ? start_ns / NS_PER_US : UNKNOWN);
 	return true;
 }
 
-static int read_capture(struct compare *compare, struct chain capture)
+/* The capture must be open. */
+static int read_capture(struct compare *compare)
 {
 	struct replay *replay = &compare->replays[compare->source];
-	int error = replay_open(replay, capture) ?:
-			    replay_run(replay, take_record, compare, &compare->error);
+	int error = replay_run(replay, take_record, compare, &compare->error);
 
 	if (!error)
 		compare->runs[compare->source] = timeline_run(replay->timeline);
@@ -74,7 +80,8 @@ static int read_client(struct compare *compare)
 	if (!path)
 		return -EIO;
 
-	int error = capture_is_at(path) ? read_capture(compare, client) :
+	int error = capture_is_at(path) ?
+			    replay_open(compare->replays, client) ?: read_capture(compare) :
 		    tools_read(path, name, take_sighting, compare, &tool) ?:
 									    compare->error;
 
@@ -99,18 +106,31 @@ static int read_client(struct compare *compare)
 static int read_all(struct compare *compare)
 {
 	const struct options *options = compare->options;
-	int error = read_client(compare);
+	int error = read_client(compare) ?:
+					   replay_scout(compare->replays + 1, options->inputs + 1,
+							options->input_count - 1, compare->hops);
 
 	while (!error && (size_t)++compare->source < options->input_count) {
-		size_t before = compare->pairs.sides[SIDE_SERVER].size;
+		int64_t before = compare->served;
 
-		error = read_capture(compare, options->inputs[compare->source]);
-		if (!error && compare->pairs.sides[SIDE_SERVER].size == before)
+		error = read_capture(compare);
+		if (!error && compare->served == before)
 			log_line(
 				"%s has no server-side request; make it with 'ttft attach -w FILE' while the client runs",
 				options->inputs[compare->source].path);
 	}
 	return error ?: compare->pairs.sides[SIDE_SERVER].size ? 0 : -ENODATA;
+}
+
+static void tally_proxies(const struct hops *hops, const struct sighting *server)
+{
+	struct hop_path path = {};
+
+	if (hop_at(hops, server->hop))
+		path_find(&path, hop_at(hops, server->hop));
+	for (size_t i = 0; i < path.count; i++)
+		if (!path.hops[i]->is_call)
+			tally_add(path.hops[i]);
 }
 
 static void put_pair(struct compare *compare, struct output *output, const struct sighting *client,
@@ -124,6 +144,8 @@ static void put_pair(struct compare *compare, struct output *output, const struc
 			   compare->runs[server ? server->source : 0] ?: compare->runs[1]))
 		return;
 	gap_add(&compare->gap, &record, client ? client->match : MATCH_NONE);
+	if (server && known(record.number[F_GAP]))
+		tally_proxies(compare->hops, server);
 	if (options->format != &table_format && !options->quiet)
 		options->format->record(output, &record);
 	else if (options->list && !options->quiet)
@@ -181,6 +203,10 @@ static int write_all(struct compare *compare)
 	comparison->gap = &compare->gap;
 	comparison->servers =
 		(struct totals){ &compare->servers, compare->runs + 1, options->input_count - 1 };
+	comparison->servers.hops = compare->hops;
+	/* ttft bench times its own queue, as its backlog. */
+	if (!compare->runs[0] || !compare->runs[0]->is_bench)
+		comparison->client_cap = pairs_client_cap(&compare->pairs);
 	comparison->servers.captures =
 		(struct capture_names){ options->inputs + 1, options->input_count - 1 };
 	if (options->format == &table_format)
@@ -204,7 +230,8 @@ static int write_all(struct compare *compare)
 int compare_sides(const struct options *options)
 {
 	struct compare compare = { options, xzalloc(options->input_count * sizeof(struct replay)),
-				   xzalloc(options->input_count * sizeof(void *)) };
+				   xzalloc(options->input_count * sizeof(void *)),
+				   .hops = hops_new(false) };
 	int error = read_all(&compare);
 
 	if (!error) {
@@ -215,6 +242,7 @@ int compare_sides(const struct options *options)
 		replay_free(&compare.replays[i]);
 	free(compare.replays);
 	free(compare.runs);
+	hops_free(compare.hops);
 	pairs_free(&compare.pairs);
 	summary_free(&compare.servers);
 	gap_free(&compare.gap);

@@ -8,24 +8,18 @@
 
 #include "analysis/profile/hot.h"
 #include "analysis/waterfall.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "output/explanation.h"
 #include "session/replay.h"
 #include "session/results.h"
 
-struct input {
-	struct chain capture;
-	char copy[FILE_COPY_NAME_BYTES];
-	struct replay replay;
-};
-
 /* A request, or its half on one server if prefill and decode ran on different servers. */
 struct half {
-	struct input *input;
-	int64_t matches;
+	struct replay *input;
+	int64_t matches, wait_us;
 	struct record record;
 	struct explanation explanation;
+	struct hop_waterfall hops;
 	struct profile *profile; /* of its own capture */
 	struct explained_request explained;
 };
@@ -33,40 +27,55 @@ struct half {
 struct explain {
 	const struct options *options;
 	const char *id;
-	struct input *inputs, *reading;
+	struct replay *inputs, *reading;
 	struct half chosen, partner;
 	int64_t same_role_count; /* requests with the chosen one's role and shared id */
 	struct advisor *advisor;
 };
 
-static bool has_id(const struct record *record, const char *id)
+/* The halves of a disaggregated request are each shown on their own server's axis. */
+static const struct record *shown_record(const struct record *record)
 {
-	for (enum field field = F_ID; field <= F_TRACE_ID; field++)
-		if (record->text[field] && !strcmp(record->text[field], id))
-			return true;
-	return false;
+	return record->joined && !record->path->prefill ? record->joined : record;
 }
 
 static void keep(struct explain *explain, struct half *half, const struct record *record)
 {
 	half->input = explain->reading;
-	record_keep(&half->record, record);
-	explanation_build(&half->explanation, record);
+	half->wait_us = record_wait_us(record->joined ?: record);
+	record_keep(&half->record, shown_record(record));
+	explanation_build(&half->explanation, shown_record(record));
+	hop_waterfall_of(&half->hops, record, explain->reading->source);
+}
+
+/* The id of any hop leads to the record that counts the request. */
+static bool is_candidate(const struct explain *explain, const struct record *record)
+{
+	const struct hop_path *path = record->path;
+
+	if (!explain->id)
+		return !record->is_counted_elsewhere;
+	if (!record->is_counted_elsewhere)
+		return record_has_id(record, explain->id) || (path && path->is_wanted);
+	if (record->side == SIDE_CLIENT && record->forwarding.is_call)
+		return !strcmp(record->text[F_ID], explain->id) &&
+		       !(path && path_is_final_call(path));
+	return path && path->is_aside && record_has_id(record, explain->id);
 }
 
 /* Keeps the slowest match. A server's record is preferred, because a client's has no details. */
 static bool choose_request(void *context, const struct record *record, const struct run *run)
 {
 	struct explain *explain = context;
-	const struct record *best = &explain->chosen.record;
+	struct half *best = &explain->chosen;
+	const struct record *whole = record->joined ?: record;
 
-	if (!filter_passes(&explain->options->filter, record, run) ||
-	    (explain->id && !has_id(record, explain->id)))
+	if (!filter_passes(&explain->options->filter, whole, run) || !is_candidate(explain, record))
 		return true;
-	if (!explain->chosen.matches++ ||
-	    (record->side != best->side ? record->side == SIDE_SERVER :
-					  record_wait_us(record) > record_wait_us(best)))
-		keep(explain, &explain->chosen, record);
+	if (!best->matches++ ||
+	    (record->side != best->record.side ? record->side == SIDE_SERVER :
+						 record_wait_us(whole) > best->wait_us))
+		keep(explain, best, record);
 	return true;
 }
 
@@ -109,17 +118,21 @@ static bool take_other_request(void *context, const struct record *other, const 
 {
 	struct explain *explain = context;
 	struct half *chosen = &explain->chosen, *partner = &explain->partner;
-	bool is_counted = filter_passes(&explain->options->filter, other, run);
+	const struct record *whole = other->joined ?: other;
+	bool is_counted = filter_passes(&explain->options->filter, whole, run);
 
 	advisor_add(explain->advisor, other, run, is_counted);
 	if (explain->reading == chosen->input)
 		take_neighbour(chosen, other);
 	if (explain->reading == partner->input)
 		take_neighbour(partner, other);
-	if (other->side == chosen->record.side &&
-	    (!record_is_disaggregated(other) || other->role == chosen->record.role) && is_counted) {
+	if (other->side == chosen->record.side && is_counted &&
+	    (record_is_disaggregated(other) ?
+		     other->role == chosen->record.role :
+		     other->is_counted_elsewhere == chosen->record.is_counted_elsewhere)) {
 		chosen->explained.others++;
-		chosen->explained.slower += record_wait_us(other) > record_wait_us(&chosen->record);
+		chosen->explained.slower +=
+			record_wait_us(shown_record(other)) > record_wait_us(&chosen->record);
 	}
 	return true;
 }
@@ -129,21 +142,12 @@ static int read_all(struct explain *explain, record_handler *handler)
 	int error = 0;
 
 	for (size_t i = 0; i < explain->options->input_count && !error; i++) {
-		struct input *input = explain->reading = &explain->inputs[i];
+		struct replay *input = explain->reading = &explain->inputs[i];
 
-		replay_free(&input->replay);
-		input->replay = (struct replay){};
 		if (handler == take_other_request)
-			input->replay.watcher =
-				(struct watcher){ take_profile_event, .context = explain };
-		if (!input->capture.path) {
-			input->capture = explain->options->inputs[i];
-			if (!(input->capture.path =
-				      file_to_reread(input->capture.path, input->copy)))
-				return -EIO;
-		}
-		error = replay_open(&input->replay, input->capture) ?:
-				replay_run(&input->replay, handler, explain, NULL);
+			input->watcher = (struct watcher){ take_profile_event, .context = explain };
+		error = (input->timeline ? replay_rewind(input) : 0) ?:
+				replay_run(input, handler, explain, NULL);
 	}
 	return error;
 }
@@ -174,7 +178,8 @@ static struct explained_request *complete_half(struct half *half, struct results
 		half->explained.stall = (const struct stall *)profile_stalls(half->profile)->data;
 	half->explained.record = &half->record;
 	half->explained.explanation = &half->explanation;
-	half->explained.run = timeline_run(half->input->replay.timeline);
+	half->explained.run = timeline_run(half->input->timeline);
+	half->explained.hops = &half->hops;
 	log_warnings(half->explained.run, false, &results->warnings_logged);
 	return &half->explained;
 }
@@ -186,7 +191,7 @@ static void ask_advisor(struct explain *explain)
 	const struct run **runs = xzalloc(count * sizeof(void *));
 
 	for (size_t i = 0; i < count; i++)
-		runs[i] = timeline_run(explain->inputs[i].replay.timeline);
+		runs[i] = timeline_run(explain->inputs[i].timeline);
 	advisor_fit(explain->advisor, runs, count);
 	if (cause_is_modelled(explain->chosen.explanation.blame.cause))
 		advisor_search(explain->advisor);
@@ -206,11 +211,15 @@ static int log_unknown_id(const struct explain *explain)
 	return -ENOENT;
 }
 
-static int run(struct explain *explain)
+static int run(struct explain *explain, struct hops *hops)
 {
 	const struct options *options = explain->options;
 	struct results results;
-	int error = read_all(explain, choose_request);
+
+	hops_want(hops, explain->id);
+
+	int error = replay_scout(explain->inputs, options->inputs, options->input_count, hops) ?:
+			    read_all(explain, choose_request);
 
 	if (error)
 		return error;
@@ -246,12 +255,14 @@ static void half_free(struct half *half)
 int explain_request(const struct options *options, const char *id)
 {
 	struct explain explain = { options, id,
-				   xzalloc(options->input_count * sizeof(struct input)),
+				   xzalloc(options->input_count * sizeof(struct replay)),
 				   .advisor = advisor_new(ADVISED_SERVERS) };
-	int error = run(&explain);
+	struct hops *hops = hops_new(false);
+	int error = run(&explain, hops);
 
 	for (size_t i = 0; i < options->input_count; i++)
-		replay_free(&explain.inputs[i].replay);
+		replay_free(&explain.inputs[i]);
+	hops_free(hops);
 	free(explain.inputs);
 	half_free(&explain.chosen);
 	half_free(&explain.partner);

@@ -13,7 +13,7 @@ struct options {
 	struct filter filter;
 	struct grouping grouping;
 	struct objectives objectives;
-	bool quiet, list;
+	bool quiet, list, joins_hops;
 	/* No other program writes to the terminal, so a live view can be drawn there. */
 	bool owns_terminal;
 

@@ -47,9 +47,10 @@ static void take_event(void *context, const struct event *event)
 static bool take_record(void *context, const struct record *record, const struct run *run)
 {
 	struct pipeline *pipeline = context;
+	struct annotation annotation;
 
-	if (filter_passes(&pipeline->results->options->filter, record, run))
-		exports_take(pipeline->exports, record, run);
+	record = hops_annotate(pipeline->source, record, &annotation);
+	exports_take(pipeline->exports, &pipeline->results->options->filter, record, run);
 	return results_take(pipeline->results, record, run);
 }
 
@@ -82,7 +83,9 @@ int pipeline_open(struct results *results, struct exports *exports, const char *
 	}
 	new->timeline = timeline_with_stages(take_record, new);
 	timeline_watch(new->timeline, watcher_for(results, is_main));
-	new->merger = merger_new((struct event_sink){ take_event, new });
+	new->source = hops_add_source(results->hops);
+	new->lookahead = lookahead_new(new->source, (struct event_sink){ take_event, new });
+	new->merger = merger_new((struct event_sink){ lookahead_take, new->lookahead });
 	new->input = merger_input(new->merger);
 	*pipeline = new;
 	return 0;
@@ -135,17 +138,26 @@ void pipeline_advance(struct pipeline *pipeline, int64_t time_ns)
 	log_new_warnings(pipeline);
 }
 
-void pipeline_end(struct pipeline *pipeline, int64_t end_ns)
+void pipeline_stop(struct pipeline *pipeline, int64_t end_ns)
 {
 	merger_release(pipeline->merger, end_ns);
-	take_event(pipeline, &(struct event){ EVENT_WATERMARK, end_ns });
+	lookahead_take(pipeline->lookahead, &(struct event){ EVENT_WATERMARK, end_ns });
+	lookahead_finish(pipeline->lookahead);
+}
+
+void pipeline_end(struct pipeline *pipeline, int64_t end_ns)
+{
+	lookahead_flush(pipeline->lookahead);
 	timeline_finish(pipeline->timeline);
+	hops_end_source(pipeline->source);
 	apply_limit(pipeline, end_ns);
 	log_new_warnings(pipeline);
 	pipeline->error = recorder_close(pipeline->capture);
 	pipeline->capture = NULL;
 	merger_free(pipeline->merger);
 	pipeline->merger = NULL;
+	lookahead_free(pipeline->lookahead);
+	pipeline->lookahead = NULL;
 }
 
 void pipeline_free(struct pipeline *pipeline)

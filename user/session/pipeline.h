@@ -1,14 +1,15 @@
 /*
- * One server's pipeline. Events enter at input, a merger puts them in time order, and they go to
- * the timeline and the capture. The timeline's records go to the results and the exports, which all
- * servers share. Each server has its own pipeline, because job ids and ranks are unique only within
- * a server.
+ * One server's pipeline. Events enter at input, a merger puts them in time order, and they go
+ * through a lookahead to the timeline and the capture. The timeline's records go to the results and
+ * the exports, which all servers share. Each server has its own pipeline, because job ids and ranks
+ * are unique only within a server.
  */
 #pragma once
 
 #include "capture/merger.h"
 #include "capture/recorder.h"
 #include "session/exports.h"
+#include "session/lookahead.h"
 #include "session/results.h"
 
 struct pipeline {
@@ -22,6 +23,8 @@ struct pipeline {
 	struct results *results;
 	struct exports *exports;
 	struct merger *merger;
+	struct lookahead *lookahead;
+	struct hop_source *source;
 	struct recorder *capture;
 	bool at_limit;
 	int64_t wall_offset_ns;
@@ -38,6 +41,8 @@ int pipeline_open(struct results *results, struct exports *exports, const char *
 void pipeline_describe(struct pipeline *pipeline, const char *probes, int64_t time_ns);
 /* Processes the events up to time_ns. The caller promises that no earlier event will come. */
 void pipeline_advance(struct pipeline *pipeline, int64_t time_ns);
+/* Takes in the last events. Do this for all pipelines that end together, before ending any. */
+void pipeline_stop(struct pipeline *pipeline, int64_t end_ns);
 /* Emits the last records, and closes the capture. Afterwards only timeline_run() may be used. */
 void pipeline_end(struct pipeline *pipeline, int64_t end_ns);
 void pipeline_free(struct pipeline *pipeline);

@@ -58,6 +58,7 @@ int pipeline_set_open(struct pipeline_set *set, const struct options *options)
 	int error =
 		exports_open(&set->exports, options) ?: results_open(&set->results, options, true);
 
+	set->results.hops = hops_new(true);
 	if (!error && !options->all) {
 		/* Check again: two paths to one new file can be compared only once it exists. */
 		set->error = options_check_outputs(options);
@@ -67,8 +68,10 @@ int pipeline_set_open(struct pipeline_set *set, const struct options *options)
 			results_close(&set->results, NULL, 0);
 		error = set->error;
 	}
-	if (error)
+	if (error) {
 		exports_close(&set->exports);
+		hops_free(set->results.hops);
+	}
 	return error;
 }
 
@@ -102,6 +105,7 @@ void pipeline_set_end(struct pipeline_set *set, struct pipeline *pipeline, int64
 {
 	size_t count;
 
+	pipeline_stop(pipeline, end_ns);
 	end_pipeline(set, pipeline, end_ns);
 	DL_COUNT(set->ended, pipeline, count);
 	if (count > MAX_ENDED_PIPELINES)
@@ -161,6 +165,8 @@ static int close_results(struct pipeline_set *set)
 
 int pipeline_set_close(struct pipeline_set *set, int64_t end_ns)
 {
+	for (struct pipeline *pipeline = set->active; pipeline; pipeline = pipeline->next)
+		pipeline_stop(pipeline, end_ns);
 	while (set->active)
 		end_pipeline(set, set->active, end_ns);
 
@@ -174,5 +180,6 @@ int pipeline_set_close(struct pipeline_set *set, int64_t end_ns)
 	exports_close(&set->exports);
 	while (set->ended)
 		free_oldest(set);
+	hops_free(set->results.hops);
 	return error ?: (int)set->results.verdict;
 }

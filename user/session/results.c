@@ -143,33 +143,56 @@ static bool shows_summary(const struct results *results)
 	return results->options->format->has_summary || results->live || results->options->quiet;
 }
 
+static void list(struct results *results, const struct record *record)
+{
+	FILE *file = results->output.file;
+
+	if (results->output.listing == LIST_NONE || results->error)
+		return;
+	view_wipe(results->view);
+	results->options->format->record(&results->output, record);
+	check_write(results, (results->live && fflush(file)) || ferror(file));
+}
+
+/* The formats for programs list each hop's own record, and those for people each request once. */
+static bool lists_each_hop(const struct options *options)
+{
+	return format_has_records(options->format) && options->format != &table_format &&
+	       !options->joins_hops;
+}
+
 bool results_take(void *context, const struct record *record, const struct run *run)
 {
 	struct results *results = context;
-	FILE *file = results->output.file;
-	bool is_counted = filter_passes(&results->options->filter, record, run);
+	const struct options *options = results->options;
+	const struct record *whole = record_whole(record);
+	bool passes = filter_passes(&options->filter, whole ?: record, run);
+	bool is_counted = passes && whole;
 
 	results_begin(results);
 	if (shows_summary(results))
-		advisor_add(results->advisor, record, run, is_counted);
-	if (results->options->format->any_record)
-		results->options->format->any_record(&results->output, record);
-	if (is_counted && results->options->format == &html_format)
+		advisor_add(results->advisor, record, run, passes);
+	if (options->format->any_record)
+		options->format->any_record(&results->output, record);
+	if (is_counted && options->format == &html_format)
 		profile_want_stack(results->profile, record);
-	profile_take_record(results->profile, record, is_counted);
-	if (!is_counted) {
-		results->filtered_out++;
-		return true;
+	profile_take_record(results->profile, record, passes);
+	tenants_add(&results->tenants, record, passes);
+	results->filtered_out += whole && !passes;
+	if (passes)
+		summary_add(&results->summary, record);
+	if (passes && record->path && record->side == SIDE_SERVER)
+		tally_add(record->path->own);
+	if (is_counted) {
+		groups_add(&results->groups, whole);
+		attainment_add(&results->attainment, whole);
+		view_add(results->view, whole);
 	}
-	summary_add(&results->summary, record);
-	groups_add(&results->groups, record);
-	attainment_add(&results->attainment, record);
-	view_add(results->view, record);
-	if (results->output.listing != LIST_NONE && !results->error) {
-		view_wipe(results->view);
-		results->options->format->record(&results->output, record);
-		check_write(results, (results->live && fflush(file)) || ferror(file));
-	}
+	if (!lists_each_hop(options) && is_counted)
+		list(results, whole);
+	else if (lists_each_hop(options) &&
+		 (record->joined ? filter_passes(&options->filter, record, run) : passes))
+		list(results, record);
 	/* After a write error a live run still takes records, so that its capture has them all. */
 	return results->error ? results->live : results_want_more(results);
 }
@@ -224,6 +247,7 @@ static struct totals finish(struct results *results, const struct run *const *ru
 	summary_finish(&results->summary);
 	summary_add_runs(&results->summary, runs, run_count);
 	groups_finish(&results->groups);
+	tenants_finish(&results->tenants);
 	attainment_finish(&results->attainment);
 	profile_finish(results->profile);
 	advisor_fit(results->advisor, runs, run_count);
@@ -237,7 +261,9 @@ static struct totals finish(struct results *results, const struct run *const *ru
 				options->objectives.count ? &results->attainment : NULL,
 				captures_of(results, run_count),
 				results->filtered_out,
-				results->advisor };
+				results->advisor,
+				results->hops,
+				&results->tenants };
 }
 
 int results_close(struct results *results, const struct run *const *runs, size_t run_count)
@@ -267,6 +293,7 @@ int results_close(struct results *results, const struct run *const *runs, size_t
 		table_objectives(&on_stderr, &totals);
 	summary_free(&results->summary);
 	groups_free(&results->groups);
+	tenants_free(&results->tenants);
 	attainment_free(&results->attainment);
 	profile_free(results->profile);
 	advisor_free(results->advisor);

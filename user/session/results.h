@@ -14,6 +14,8 @@ struct results {
 	struct summary summary;
 	struct groups groups;
 	struct attainment attainment;
+	struct tenants tenants;
+	struct hops *hops; /* the caller's, or NULL; set it after results_open() */
 	struct profile *profile;
 	struct advisor *advisor;
 	struct view *view;

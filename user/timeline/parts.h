@@ -32,6 +32,10 @@ enum part_worker {
  */
 /* clang-format off */
 #define TTFT_PARTS(X) \
+	X(PROXY_REQUEST,  PROXY_REQUEST, SUM,      BY_NONE,      NULL) \
+	X(PROXY_OWN,      PROXY_REQUEST, OPTIONAL, BY_NONE,      "in a proxy, before it forwarded them") \
+	X(PROXY_CALLS,    PROXY_REQUEST, OPTIONAL, BY_NONE,      "in a proxy's calls to other services") \
+	X(PROXY_RETRY,    PROXY_REQUEST, OPTIONAL, BY_NONE,      "on attempts that failed") \
 	X(NETWORK,        NETWORK,      SUM,       BY_NONE,      NULL) \
 	X(UPLOAD,         NETWORK,      OPTIONAL,  BY_NONE,      "uploading the request") \
 	X(QUEUE,          QUEUE,        SUM,       BY_NONE,      NULL) \
@@ -51,7 +55,9 @@ enum part_worker {
 	X(TRANSMIT,       NETWORK,      OPTIONAL,  BY_NONE,      "with the first token held by TCP") \
 	X(RTT,            NETWORK,      OPTIONAL,  BY_NONE,      "on the network's round trip") \
 	X(UNATTRIBUTED,   UNATTRIBUTED, REMAINDER, BY_FRONT_END | BY_ENGINE, \
-	  "where ttft could not see")
+	  "where ttft could not see") \
+	X(BETWEEN,        BETWEEN,      OPTIONAL,  BY_NONE,      "between the hops that were traced") \
+	X(PROXY_REPLY,    PROXY_REPLY,  OPTIONAL,  BY_NONE,      "in a proxy, on the first token's way back")
 /* clang-format on */
 
 struct ttft_part {
@@ -76,4 +82,10 @@ extern const struct ttft_part *const split_rows;
 static inline bool part_is_component(const struct ttft_part *part)
 {
 	return part->field == part->component;
+}
+
+/* Whether only a record that was joined from several hops has this part: see analysis/hops.h. */
+static inline bool part_spans_hops(const struct ttft_part *part)
+{
+	return part->component >= F_PROXY_REQUEST;
 }

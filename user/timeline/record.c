@@ -49,8 +49,18 @@ void record_keep(struct record *kept, const struct record *record)
 	kept->blame = kept->stream_blame = NULL;
 	kept->context = NULL;
 	kept->pace = NULL;
+	kept->path = NULL;
+	kept->joined = NULL;
 	for (enum field field = 0; field < FIELDS; field++)
 		kept->text[field] = xstrdup(kept->text[field]);
+}
+
+bool record_has_id(const struct record *record, const char *id)
+{
+	for (enum field field = F_ID; field <= F_TRACE_ID; field++)
+		if (record->text[field] && !strcmp(record->text[field], id))
+			return true;
+	return false;
 }
 
 bool record_is_null(const struct record *record, enum field field)

@@ -9,6 +9,7 @@
 
 #include "capture/event.h"
 #include "timeline/cache/miss.h"
+#include "timeline/forwarding.h"
 #include "timeline/unsplit.h"
 
 enum field_kind {
@@ -102,7 +103,18 @@ enum field_kind {
 	X(CACHE_MISS_TOKENS, "cache_miss_tokens", COUNT) \
 	X(CACHE_MISS, "cache_miss_ms", DURATION) \
 	X(DIVERGED_AT_TOKEN, "diverged_at_token", COUNT) \
-	X(EVICTED_BY, "evicted_by", TEXT)
+	X(EVICTED_BY, "evicted_by", TEXT) \
+	X(TENANT, "tenant", TEXT) \
+	X(PEER_ADDRESS, "peer_address", TEXT) \
+	X(CALLER_ID, "caller_id", TEXT) \
+	X(LINK, "link", TEXT) \
+	X(ATTEMPTS, "attempts", COUNT) \
+	X(PROXY_REQUEST, "proxy_request_ms", DURATION) \
+	X(PROXY_OWN, "proxy_own_ms", DURATION) \
+	X(PROXY_CALLS, "proxy_calls_ms", DURATION) \
+	X(PROXY_RETRY, "proxy_retry_ms", DURATION) \
+	X(PROXY_REPLY, "proxy_reply_ms", DURATION) \
+	X(BETWEEN, "between_ms", DURATION)
 
 /* The fields that only the records of ttft compare have. */
 #define PAIR_FIELDS(X) \
@@ -110,8 +122,7 @@ enum field_kind {
 	X(SERVER_ID, "server_id", TEXT) \
 	X(MATCH, "match", TEXT) \
 	X(CLIENT_TTFT, "client_ttft_ms", DURATION) \
-	X(GAP, "gap_ms", DURATION) \
-	X(BETWEEN, "between_ms", DURATION)
+	X(GAP, "gap_ms", DURATION)
 
 #define AS_FIELD_ID(id, name, kind) F_##id,
 enum field { RECORD_FIELDS(AS_FIELD_ID) PAIR_FIELDS(AS_FIELD_ID) FIELDS };
@@ -160,6 +171,7 @@ struct record {
 	enum unsplit_reason unsplit_reason;
 	struct cache_miss miss;
 	struct miss_wait miss_wait;
+	struct forwarding forwarding;
 	int64_t start_ns; /* start_time, on the clock of the events */
 	uint32_t run_id;
 	int64_t exchange, group;	       /* the ids by which intervals refer to it, or 0 */
@@ -167,6 +179,11 @@ struct record {
 	const struct blame *stream_blame;      /* what stalled its stream most, or NULL */
 	const struct request_context *context; /* for explanation_build(), or NULL */
 	const struct pace *pace;	       /* the same: the engine's slow steps */
+
+	/* analysis/hops.h sets these, for a request that was seen at more than one hop. */
+	const struct hop_path *path; /* its hops, or NULL */
+	const struct record *joined; /* the whole request, if this is the record that counts it */
+	bool is_counted_elsewhere;
 };
 
 #define RECORD_ID_BYTES 32
@@ -179,7 +196,16 @@ void record_clear(struct record *record);
  * all zeros or an earlier copy, which is freed. Pass a NULL record just to free it.
  */
 void record_keep(struct record *kept, const struct record *record);
+/* Whether that is its own id, or that of its request, its reply, its job or its trace. */
+bool record_has_id(const struct record *record, const char *id);
 bool record_is_null(const struct record *record, enum field field);
+
+/* What a summary counts for this record: the whole request, or NULL if another hop's record has it.
+ */
+static inline const struct record *record_whole(const struct record *record)
+{
+	return record->is_counted_elsewhere ? NULL : record->joined ?: record;
+}
 
 static inline enum record_class record_class_of(const struct record *record)
 {

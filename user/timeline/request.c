@@ -20,6 +20,7 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 		.header_id = xstrdup(event->request.request_id),
 		.trace_id = xstrdup(event->request.trace_id),
 		.parent_id = xstrdup(event->request.parent_id),
+		.tenant = xstrdup(event->request.tenant),
 		.port = MAX(event->request.port, 0),
 		.tcp = event->request.tcp == 1,
 		.is_client = event->request.is_client == 1,
@@ -44,11 +45,10 @@ struct request *request_new(const struct event *event, struct front_end *front_e
 
 void request_free(struct request *request)
 {
-	char *const strings[] = {
-		request->peer,	      request->path,	      request->header_id,
-		request->body_id,     request->trace_id,      request->model,
-		request->response_id, request->finish_reason, request->parent_id
-	};
+	char *const strings[] = { request->peer,	request->path,		request->header_id,
+				  request->body_id,	request->trace_id,	request->model,
+				  request->response_id, request->finish_reason, request->parent_id,
+				  request->tenant };
 
 	for (size_t i = 0; i < ARRAY_SIZE(strings); i++)
 		free(strings[i]);
@@ -180,6 +180,8 @@ void request_take(struct request *request, const struct event *event, struct job
 		request->stream = event->read.stream;
 		replace_string(&request->model, event->read.model);
 		replace_string(&request->body_id, event->read.request_id);
+		if (event->read.tenant)
+			replace_string(&request->tenant, event->read.tenant);
 		if (!request->is_client)
 			join_on_read(request, jobs);
 		break;

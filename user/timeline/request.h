@@ -14,7 +14,7 @@ struct request {
 	struct front_end *front_end;
 	char *peer, *path, *model, *finish_reason;
 	char *header_id, *body_id; /* the client's own id, from a header or from the body */
-	char *response_id, *trace_id, *parent_id;
+	char *response_id, *trace_id, *parent_id, *tenant;
 	int64_t thread;		  /* the one that read it */
 	int64_t others_preparing; /* requests that had been read and not submitted at that time */
 	int64_t stream, bytes, repeated_bytes, status;
@@ -67,6 +67,8 @@ struct request {
 	struct request_check check;
 	struct withheld withheld;
 	struct routing routing; /* router.c */
+	struct forwarding forwarding;
+	struct upstream_call *call; /* forwarding.c: what it keeps of a proxy's call, or NULL */
 
 	struct request *prev, *next; /* in the timeline's list of closing requests */
 	UT_hash_handle hh;

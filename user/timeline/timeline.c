@@ -35,6 +35,7 @@ struct timeline {
 	void *context;
 	struct run run;
 	struct jobs jobs;
+	struct forwarder forwarder;
 	struct timeline_stages stages;
 	struct watcher watcher;
 	struct request *open; /* all requests with no record yet: by exchange, and oldest first */
@@ -70,6 +71,7 @@ static void drop_request(struct timeline *timeline, struct request *request)
 	HASH_DEL(timeline->open, request);
 	if (request->prev)
 		DL_DELETE(timeline->closing, request);
+	forwarder_close(&timeline->forwarder, request);
 	join_forget(request, &timeline->jobs);
 	if (request->join.group)
 		group_release(&timeline->jobs, request->join.group);
@@ -83,9 +85,21 @@ void timeline_free(struct timeline *timeline)
 	while (timeline->open)
 		drop_request(timeline, timeline->open);
 	timeline->stages.free(timeline->stages.state);
+	forwarder_free(&timeline->forwarder);
 	jobs_free(&timeline->jobs);
 	run_free(&timeline->run);
 	free(timeline);
+}
+
+/* The peer without its port, and without the brackets of an IPv6 address. */
+static const char *address_of(char to[PEER_BYTES], const char *peer)
+{
+	const char *colon = peer ? strrchr(peer, ':') : NULL;
+	int has_brackets = colon && *peer == '[' && colon - peer >= 2;
+
+	return colon ? text_copy(to, PEER_BYTES, peer + has_brackets,
+				 (size_t)(colon - peer - 2 * (ptrdiff_t)has_brackets)) :
+		       NULL;
 }
 
 /* Behind a router, inner is the child's half of the request. Otherwise it is the request itself. */
@@ -95,7 +109,7 @@ static void give_record(struct timeline *timeline, const struct request *request
 	int64_t start_ns = request_start_ns(request);
 	struct record record;
 	struct request_context context;
-	char id[RECORD_ID_BYTES], evictor_id[RECORD_ID_BYTES];
+	char id[RECORD_ID_BYTES], evictor_id[RECORD_ID_BYTES], address[PEER_BYTES];
 
 	record_id_of(id, timeline->run.id, request->exchange);
 	record_clear(&record);
@@ -112,6 +126,7 @@ static void give_record(struct timeline *timeline, const struct request *request
 		record_id_of(evictor_id, timeline->run.id, record.miss.largest_evictor);
 		record.text[F_EVICTED_BY] = evictor_id;
 	}
+	record.text[F_PEER_ADDRESS] = address_of(address, request->peer);
 	record.side = request->is_client ? SIDE_CLIENT : SIDE_SERVER;
 	record.text[F_SIDE] = request->is_client ? "client" : "server";
 	record.text[F_HOST] = timeline->run.host;
@@ -150,6 +165,8 @@ static void make_record(struct timeline *timeline, struct request *request)
 	/* The process serves HTTP after all, so this request was read before the trace began. */
 	bool is_from_before = request_has_no_http(request) && request->front_end->serves;
 
+	if (!known(request->written_ns))
+		forwarder_link(&timeline->forwarder, request, timeline->open);
 	if (inner) {
 		cache_use_end_request(&timeline->jobs, request);
 		finish_join(timeline, inner);
@@ -221,8 +238,11 @@ static void take_watermark(struct timeline *timeline, int64_t time_ns)
 			DL_APPEND(timeline->closing, request);
 	}
 	make_due_records(timeline, final_ns);
-	job_groups_release_older(&timeline->jobs,
-				 timeline->open ? timeline->open->seen_ns : time_ns);
+
+	int64_t oldest_ns = timeline->open ? timeline->open->seen_ns : time_ns;
+
+	job_groups_release_older(&timeline->jobs, oldest_ns);
+	forwarder_release_older(&timeline->forwarder, oldest_ns - NS_PER_S);
 	if (timeline->jobs.groups.has_run_unseen_requests)
 		warnings_add(&timeline->run.warnings, WARNING_UNMATCHED);
 }
@@ -237,6 +257,7 @@ static void add_request(struct timeline *timeline, struct request *request)
 		make_record(timeline, timeline->open);
 	}
 	request->wall_offset_ns = timeline->wall_offset_ns;
+	forwarder_open(&timeline->forwarder, request);
 	HASH_ADD(hh, timeline->open, exchange, sizeof(request->exchange), request);
 }
 
@@ -259,6 +280,22 @@ static void open_request(struct timeline *timeline, const struct event *event)
 	add_request(timeline, request);
 }
 
+static void add_to_request(struct timeline *timeline, struct request *request,
+			   const struct event *event)
+{
+	bool had_token = known(request->written_ns);
+
+	if (!request->is_client && event->kind <= EVENT_CHUNK)
+		stalls_take_activity(&timeline->jobs, request->front_end, event);
+	request_take(request, event, &timeline->jobs);
+	if (event->kind == EVENT_IDENTITY)
+		forwarder_identify(&timeline->forwarder, request);
+	if (!had_token && known(request->written_ns))
+		forwarder_link(&timeline->forwarder, request, timeline->open);
+	if (!request->prev && (known(request->left_ns) || known(request->ended_ns)))
+		DL_APPEND(timeline->closing, request);
+}
+
 static void take_exchange_event(struct timeline *timeline, const struct event *event)
 {
 	struct request *request;
@@ -266,17 +303,12 @@ static void take_exchange_event(struct timeline *timeline, const struct event *e
 	if (event->exchange < 0)
 		return;
 	HASH_FIND(hh, timeline->open, &event->exchange, sizeof(event->exchange), request);
-	if (request) {
-		if (!request->is_client && event->kind <= EVENT_CHUNK)
-			stalls_take_activity(&timeline->jobs, request->front_end, event);
-		request_take(request, event, &timeline->jobs);
-		if (!request->prev && (known(request->left_ns) || known(request->ended_ns)))
-			DL_APPEND(timeline->closing, request);
-	} else if (event->kind == EVENT_REQUEST) {
+	if (request)
+		add_to_request(timeline, request, event);
+	else if (event->kind == EVENT_REQUEST)
 		open_request(timeline, event);
-	} else if (event->time_ns < timeline->watermark_ns) {
+	else if (event->time_ns < timeline->watermark_ns)
 		timeline->run.events_late++;
-	}
 }
 
 static void take_run_event(struct timeline *timeline, const struct event *event)
@@ -382,6 +414,8 @@ void timeline_take(struct timeline *timeline, const struct event *event)
 		calls_take(&timeline->jobs, event);
 	else if (event->kind == EVENT_CHILD_LISTENS || event->kind == EVENT_CHILD_EXITED)
 		router_take(&timeline->jobs, timeline->open, event);
+	else if (event->kind == EVENT_SIDE_CALL)
+		forwarder_take_side_call(&timeline->forwarder, event);
 	else if (event->kind >= EVENT_OTHER_CALL)
 		stalls_take(&timeline->jobs, event);
 	else if (event->kind >= EVENT_GPU_STATE)

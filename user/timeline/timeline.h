@@ -8,7 +8,8 @@
  *    what the reply held: request.h.
  * 2. Meanwhile the engine's events build up jobs and steps: jobs.h, job_groups.h and steps.h. Once
  *    a job has its first token, starts.h works out when its first step began.
- * 3. The request is joined to its jobs, at its first token if possible: join/join.h.
+ * 3. The request is joined to its jobs, at its first token if possible: join/join.h. A proxy's
+ *    request is tied to its upstream calls instead: forwarding.h.
  * 4. When the reply ends or the client leaves, the request is closing. Its record is due at the
  *    next EVENT_WATERMARK, which promises that no older event is still to come. due_ns() in
  *    timeline.c has the cases that wait longer. With GPU tracing it also waits for its steps' GPU

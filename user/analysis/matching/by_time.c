@@ -193,12 +193,20 @@ static struct usual learn_usual(const struct pairs *pairs, int source)
 
 static void match_capture(struct pairs *pairs, int source)
 {
-	struct index clients = index_starts(&pairs->sides[SIDE_CLIENT], -1);
 	struct index servers = index_starts(&pairs->sides[SIDE_SERVER], source);
+
+	if (!servers.count) {
+		free(servers.entries);
+		return;
+	}
+
+	struct index clients = index_starts(&pairs->sides[SIDE_CLIENT], -1);
 	struct usual usual = learn_usual(pairs, source);
-	bool is_guess = !known(usual.shift_us);
+	bool is_guess = !known(usual.shift_us) && !pairs->have_one_clock;
 	size_t made = 0;
 
+	if (pairs->have_one_clock && !known(usual.shift_us))
+		usual.shift_us = 0;
 	if (is_guess)
 		usual.shift_us = vote_for_shift(&clients, &servers);
 	for (size_t i = 0; i < clients.count && known(usual.shift_us); i++) {

@@ -12,6 +12,7 @@
 #include "capture/capture.h"
 #include "cli/options/help.h"
 #include "cli/options/values.h"
+#include "wire/http/tenant.h"
 #include "session/exit_code.h"
 
 #define DEFAULT_BUFFER_BYTES (16 * MIB)
@@ -104,6 +105,10 @@ static error_t take_tracing_option(int key, char *value, struct options *options
 	case KEY_PROFILE:
 		options->profile = true;
 		break;
+	case KEY_TENANT:
+		if (tenant_choose(value))
+			usage_exit();
+		break;
 	case KEY_PROMETHEUS:
 		options->prometheus = value;
 		break;
@@ -166,6 +171,9 @@ static error_t take_option(int key, char *value, struct argp_state *state)
 		break;
 	case KEY_LIST:
 		options->list = true;
+		break;
+	case KEY_JOIN_HOPS:
+		options->joins_hops = true;
 		break;
 	case KEY_WHERE:
 		if (filter_add_where(&options->filter, value))

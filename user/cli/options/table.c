@@ -37,6 +37,9 @@ static const struct {
 		"whole, and stays on unless TIME is given", VALUE_CHOICE, .choices = GPU_MODE_CHOICES } },
 	{ TRACES, { KEY_PROFILE, "profile", NULL,
 		"sample the server's stacks, to show which code ran in each component of TTFT" } },
+	{ TRACES, { KEY_TENANT, "tenant", "SOURCE",
+		"record whose request each is: by header:NAME, by the body's user, or by key, which "
+		"keeps only a digest of the API key" } },
 
 	{ TRACES, OPTION_TITLE("When to stop tracing") },
 	{ TRACES, { KEY_DURATION, "duration", "TIME", "stop after this long, such as 30s or 5m" } },
@@ -58,6 +61,9 @@ static const struct {
 		"write the results to FILE, not to standard output", VALUE_FILE } },
 	{ COMMAND_REPORT | COMMAND_BENCH | COMMAND_COMPARE, { KEY_LIST, "list", NULL,
 		"list every request in the table" } },
+	{ TRACES | COMMAND_REPORT, { KEY_JOIN_HOPS, "join-hops", NULL,
+		"with json, jsonl or csv, list a request that crossed proxies once, as the table does, "
+		"and not once for each hop" } },
 	{ SUMMARISES | COMMAND_COMPARE, { 'q', "quiet", NULL,
 		"list no requests; with jsonl or csv, the summary then goes to standard error" } },
 	/* These two commands list no requests, so they accept the option but do not show it. */

@@ -46,7 +46,9 @@ void measure_cache_misses(const struct record *record, struct blame blames[CAUSE
 	blame->ns = blame->cache.waited_ns +
 		    (is_own ? (int64_t)(miss->us_per_token * missed * NS_PER_US) : 0);
 	blame->kind = (int)miss->largest + (was_asked_for(miss) ? MISS_KINDS : 0);
-	blame->may_be_warm_up = miss->largest == MISS_IN_FLIGHT || miss->largest == MISS_OTHER_RANK;
+	blame->may_be_warm_up = miss->largest == MISS_IN_FLIGHT ||
+				miss->largest == MISS_OTHER_RANK ||
+				miss->largest == MISS_OTHER_REPLICA;
 	blame->diverged_at_token = miss->largest == MISS_DIVERGED ? miss->shared : UNKNOWN;
 	blame_set_name(blame, miss->largest < MISS_REASONS ? miss_names[miss->largest] : "");
 	if (!is_own)
@@ -102,6 +104,13 @@ static void word_reason(char to[SENTENCE_BYTES], const struct cache_evidence *ev
 					 "The request itself ruled out the prefix cache" :
 					 "Prefix caching is off");
 		break;
+	case MISS_OTHER_REPLICA:
+		sentence_add(
+			to, "Only another replica had computed them%s",
+			miss->is_guess ?
+				", to judge by the prompts' lengths and times alone; a trace of the router would make sure" :
+				"");
+		break;
 	case MISS_OTHER_RANK:
 		sentence_add(to, "Only another data-parallel rank had computed them");
 		break;
@@ -109,6 +118,11 @@ static void word_reason(char to[SENTENCE_BYTES], const struct cache_evidence *ev
 		sentence_add(to, "No eviction explains that");
 		break;
 	}
+}
+
+static bool has_reason(const struct cache_miss *miss)
+{
+	return miss->is_compared || miss->largest == MISS_OTHER_REPLICA;
 }
 
 static void word_repeat(char to[SENTENCE_BYTES], const struct cache_evidence *evidence,
@@ -119,7 +133,7 @@ static void word_repeat(char to[SENTENCE_BYTES], const struct cache_evidence *ev
 		     " prompt tokens had been sent before, but %" PRId64 " were cached",
 		     cached_tokens + cache_miss_avoidable_tokens(&evidence->miss), prompt_tokens,
 		     cached_tokens);
-	if (!evidence->miss.is_compared)
+	if (!has_reason(&evidence->miss))
 		return;
 	sentence_add(to, ". ");
 	word_reason(to, evidence);
@@ -180,6 +194,8 @@ void advise_cache_misses(struct advice *advice, const struct blame *blame)
 			"send the requests that share a prefix only once the first of them has ended" },
 		[MISS_DISABLED] = { SETTING_PREFIX_CACHE,
 			"if it is on, check that the engine can cache prefixes for this model" },
+		[MISS_OTHER_REPLICA] = { SETTING_NONE,
+			"route by prefix or by session, so that a conversation stays on one replica, or give the replicas a shared KV cache" },
 		[MISS_OTHER_RANK] = { SETTING_NONE,
 			"send the requests that share a prefix to the same rank" },
 		[MISS_UNEXPLAINED] = { SETTING_NONE,
@@ -195,6 +211,6 @@ void advise_cache_misses(struct advice *advice, const struct blame *blame)
 			SETTING_NONE,
 			"stop asking for the prompt's log probabilities, and do not set cache_prompt to false"
 		};
-	else if (miss->is_compared)
+	else if (has_reason(miss))
 		*advice = by_kind[miss->largest];
 }

@@ -112,7 +112,7 @@ static const char *component_at(char to[WORD_LABEL_BYTES], size_t row)
 {
 	const char *name = fields[split_rows[row].field].name;
 
-	if (!part_is_component(&split_rows[row]))
+	if (!part_is_component(&split_rows[row]) || part_spans_hops(&split_rows[row]))
 		return NULL;
 	return text_copy(to, WORD_LABEL_BYTES, name, strlen(name) - strlen("_ms"));
 }

@@ -55,8 +55,7 @@ static void cut_list(struct buffer *blockers, struct brief_cuts *cuts)
 		}
 		cuts->fellow_decoders += is_fellow;
 		cuts->blockers += !is_fellow;
-		free(blocker->id);
-		free(blocker->request_id);
+		blocker_free(blocker);
 	}
 	buffer_free(blockers);
 	*blockers = kept;
@@ -140,6 +139,10 @@ static void put_blocker(struct json *json, const struct blocker *blocker)
 	json_text(json, "label", label);
 	json_flag(json, "is_request", blocker->group || blocker->exchange);
 	json_text(json, "id", blocker->id);
+	if (blocker->tenant)
+		json_text(json, "tenant", blocker->tenant);
+	if (blocker->model)
+		json_text(json, "model", blocker->model);
 	json_flag(json, "is_estimate", blocker->is_estimate);
 	json_duration(json, "from_ms", blocker->from_us);
 	json_duration(json, "until_ms", blocker->until_us);

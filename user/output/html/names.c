@@ -7,9 +7,10 @@
 #include "timeline/request_context.h"
 
 #define KEY_BYTES 64
+#define SHOWN_BYTES 48
 
 struct name {
-	char id[RECORD_ID_BYTES];
+	char id[RECORD_ID_BYTES], tenant[SHOWN_BYTES], model[SHOWN_BYTES];
 	int64_t uncached_tokens;
 };
 
@@ -37,6 +38,8 @@ void names_add(struct lru_map *names, const struct record *record)
 	char key[KEY_BYTES];
 
 	snprintf(name.id, sizeof(name.id), "%s", record->text[F_ID]);
+	snprintf(name.tenant, sizeof(name.tenant), "%s", record->text[F_TENANT] ?: "");
+	snprintf(name.model, sizeof(name.model), "%s", record->text[F_MODEL] ?: "");
 	if (known(number[F_PROMPT_TOKENS]))
 		name.uncached_tokens = number[F_PROMPT_TOKENS] - MAX(number[F_CACHED_TOKENS], 0);
 	*(struct name *)lru_map_add(names, key_of(key, server, 0, record->exchange), sizeof(name)) =
@@ -59,6 +62,8 @@ void names_give(struct lru_map *names, struct server_key server, struct blocker 
 	if (!name)
 		return;
 	blocker->id = xstrdup(name->id);
+	blocker->tenant = xstrdup(*name->tenant ? name->tenant : NULL);
+	blocker->model = xstrdup(*name->model ? name->model : NULL);
 	if (!known(blocker->tokens))
 		blocker->tokens = name->uncached_tokens;
 }

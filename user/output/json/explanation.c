@@ -12,19 +12,22 @@ static void put_times(struct json *json, int64_t from_us, int64_t until_us)
 	json_duration(json, "until_ms", until_us);
 }
 
+static void put_stretch(struct json *json, enum field field, int64_t from_us, int64_t length_us)
+{
+	json_begin_object(json, NULL);
+	put_times(json, from_us, from_us + length_us);
+	json_text(json, "field", fields[field].name);
+	json_end(json);
+}
+
 static void put_waterfall(struct json *json, const struct record *record)
 {
 	struct stretch stretches[MAX_STRETCHES];
 	size_t count = waterfall_of(record, stretches);
 
 	json_begin_array(json, "waterfall");
-	for (size_t i = 0; i < count; i++) {
-		json_begin_object(json, NULL);
-		put_times(json, stretches[i].from_us,
-			  stretches[i].from_us + stretches[i].length_us);
-		json_text(json, "field", fields[stretches[i].field].name);
-		json_end(json);
-	}
+	for (size_t i = 0; i < count; i++)
+		put_stretch(json, stretches[i].field, stretches[i].from_us, stretches[i].length_us);
 	json_end(json);
 }
 
@@ -64,6 +67,8 @@ static void put_blocker(struct json *json, const struct blocker *blocker)
 	json_flag(json, "estimated", blocker->is_estimate);
 	json_text(json, "id", blocker->id);
 	json_text(json, "request_id", blocker->request_id);
+	json_text(json, "tenant", blocker->tenant);
+	json_text(json, "model", blocker->model);
 	json_text(json, "name", *blocker->name ? blocker->name : NULL);
 	json_count(json, "uncached_tokens", blocker->tokens);
 	json_count(json, "request_bytes", blocker->bytes);
@@ -141,6 +146,37 @@ static void put_half(struct json *json, const struct output *output,
 	json_put_run(json, "run", explained->run, advisor_model(explained->advisor));
 }
 
+static void put_hop(struct json *json, const struct hop_waterfall *hops, const struct hop_row *row)
+{
+	const struct hop *proxy = row->hop && row->hop->final ? row->hop : NULL;
+
+	json_begin_object(json, NULL);
+	json_text(json, "kind", hop_kind_names[row->kind]);
+	json_text(json, "id", row->id);
+	json_source_members(json, row->source);
+	json_text(json, "link", row->link);
+	json_duration(json, "ttft_ms", row->ttft_us);
+	json_count(json, "attempts", proxy ? proxy->attempts : UNKNOWN);
+	json_duration(json, "proxy_request_ms", proxy ? hop_proxy_request_us(proxy) : UNKNOWN);
+	json_duration(json, "proxy_reply_ms", proxy ? hop_us(proxy, HOP_PROXY_REPLY) : UNKNOWN);
+	json_begin_array(json, "waterfall");
+	for (const struct hop_stretch *stretch = hops->stretches;
+	     stretch < hops->stretches + hops->stretch_count; stretch++)
+		if (stretch->row == row)
+			put_stretch(json, stretch->field, stretch->from_us, stretch->length_us);
+	json_end(json);
+	json_end(json);
+}
+
+static void put_hops(struct json *json, const struct hop_waterfall *hops)
+{
+	json_begin_lines(json, "hops");
+	for (size_t i = 0; i < hops->row_count; i++)
+		put_hop(json, hops, &hops->rows[i]);
+	json_end(json);
+	json_break(json);
+}
+
 void json_explanation(const struct output *output, const struct explained_request *explained)
 {
 	struct json *json = &(struct json){ output->file };
@@ -150,6 +186,7 @@ void json_explanation(const struct output *output, const struct explained_reques
 	json_begin_object(json, NULL);
 	put_half(json, output, explained);
 	json_break(json);
+	put_hops(json, explained_hops(explained));
 	if (explained_halves(explained, halves, legs_us)) {
 		json_begin_object(json, "partner");
 		put_half(json, output, explained->partner);

@@ -11,6 +11,7 @@ void json_blame_members(struct json *json, const struct blame *blame, const stru
 	json_duration(json, "cost_ms", blame->ns / NS_PER_US);
 	json_text(json, "name", *blame->name ? blame->name : NULL);
 	json_text(json, "peer", *blame->peer ? blame->peer : NULL);
+	json_text(json, "place", *blame->place ? blame->place : NULL);
 	json_text(json, "blocker_id", *blame->blocker_id ? blame->blocker_id : NULL);
 	json_text(json, "reason", cause_id(blame->reason));
 #define AS_MEMBER(figure) json_count(json, #figure, blame->figure);

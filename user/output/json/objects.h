@@ -25,6 +25,10 @@ void json_put_legs(struct json *json, const char *key, const char *prefill_id,
 		   const char *decode_id, const int64_t legs_us[LEGS]);
 void json_put_findings(struct json *json, const char *key, const struct findings *findings,
 		       const struct advisor *advisor);
+/* hops and tenants may be NULL. */
+void json_put_proxies(struct json *json, const char *key, const struct hops *hops);
+void json_put_replicas(struct json *json, const char *key, const struct hops *hops);
+void json_put_tenants(struct json *json, const char *key, const struct tenants *tenants);
 void json_put_cache(struct json *json, const char *key, const struct cache_totals *totals);
 void json_put_change(struct json *json, const char *key, const struct advisor *advisor);
 void json_put_cost_model(struct json *json, const char *key, const struct model *model);
@@ -37,6 +41,7 @@ void json_put_profile(struct json *json, const char *key, const struct profile *
 void json_put_stall(struct json *json, const char *key, const struct stall *stall);
 
 void json_distribution_members(struct json *json, const struct distribution *distribution);
+void json_source_members(struct json *json, const struct hop_source *source);
 void json_figures_members(struct json *json, const union figures *figures);
 /* "settings", with the value of each limit that the scenario sets. */
 void json_scenario_members(struct json *json, const struct model *model,

@@ -92,6 +92,8 @@ void json_put_summary(struct json *json, const char *key, const struct summary *
 	json_duration(json, "longest_waited_ms", summary->longest_wait_us ?: UNKNOWN);
 	json_count(json, "from_loopback", summary->from_loopback);
 	json_count(json, "without_http", summary->without_http);
+	json_count(json, "across_hops", summary->joined);
+	json_count(json, "inferred_links", summary->inferred_links);
 	json_begin_array(json, "caveats");
 	for (size_t i = 0; i < caveat_count; i++)
 		json_text(json, NULL, caveats[i]);

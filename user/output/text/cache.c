@@ -14,6 +14,7 @@ static const char *const phrases[MISS_KINDS] = {
 	[MISS_EVICTED] = "cached before, and since removed",
 	[MISS_IN_FLIGHT] = "held by a request that was still running",
 	[MISS_DISABLED] = "repeated, with caching off",
+	[MISS_OTHER_REPLICA] = "computed only on another replica",
 	[MISS_OTHER_RANK] = "computed only on another rank",
 	[MISS_UNEXPLAINED] = "repeated, and missed for no reason seen",
 	[MISS_UNKNOWN] = "seen before, but perhaps never cached",

@@ -23,6 +23,8 @@ static const struct {
 			     "is the client's own: the token sat unread in the client's socket" },
 	[F_BETWEEN] = { "  between",
 			"is spent between client and server: in a proxy, or on the network to it" },
+	[F_PROXY_REQUEST] = { "   proxy request", "before it forwards the request" },
+	[F_PROXY_REPLY] = { "   proxy reply", "on the first token's way back" },
 	[F_BACKLOG] = { "backlog" },
 	[F_DNS] = { "DNS" },
 	[F_CONNECT] = { "connect" },
@@ -79,10 +81,12 @@ void put_matches(FILE *file, const struct compared *comparison)
 			gap->unmatched[SIDE_SERVER]);
 }
 
-void put_gap_verdict(FILE *file, const struct compared *comparison)
+static void put_largest_part(FILE *file, const struct compared *comparison)
 {
 	const struct gap *gap = comparison->gap;
 	enum field blame = gap_largest_part(gap);
+	struct slow_proxy proxy = gap_slow_proxy(gap, comparison->servers.hops);
+	char name[SOURCE_NAME_BYTES];
 
 	if (blame == FIELDS) {
 		fputs("\nThe client's TTFT is the shorter, so the client counts an earlier event as the first token.\n",
@@ -94,17 +98,37 @@ void put_gap_verdict(FILE *file, const struct compared *comparison)
 		      file);
 		return;
 	}
-	fprintf(file, "\n%.0f%% of the gap %s.\n", gap_row(gap, blame)->slow_share * 100,
-		rows[blame].place);
+	if (proxy.source)
+		fprintf(file, "\n%.0f%% of the gap is spent in %s, %s.\n", proxy.share * 100,
+			source_name(name, proxy.source), rows[proxy.part].place);
+	else
+		fprintf(file, "\n%.0f%% of the gap %s.\n", gap_row(gap, blame)->slow_share * 100,
+			gap->without_server ?
+				"is spent between the hops that were traced, or beyond them" :
+				rows[blame].place);
+	if (gap->without_server)
+		fprintf(file,
+			"No capture has the server of %" PRId64
+			" request%s, so that server's time counts as 'between'.\n",
+			gap->without_server, plural(gap->without_server));
 	if (2 * gap->wide < gap_row(gap, F_GAP)->count)
 		fprintf(file,
 			"The gap is wide in only %" PRId64
 			" of the requests. In the rest the time is the server's.\n",
 			gap->wide);
-	if (blame == F_BETWEEN && !gap_row(gap, F_CLIENT_DELAY)->count &&
+	if (blame == F_BETWEEN && !proxy.source && !gap_row(gap, F_CLIENT_DELAY)->count &&
 	    !comparison->is_quick_client)
 		fputs("That includes any delay in the client itself, which 'ttft run -- CLIENT' would show.\n",
 		      file);
+}
+
+void put_gap_verdict(FILE *file, const struct compared *comparison)
+{
+	char caveat[CAP_CAVEAT_BYTES];
+
+	put_largest_part(file, comparison);
+	if (cap_caveat(caveat, comparison))
+		fprintf(file, "%s\n", caveat);
 }
 
 void table_comparison(const struct output *output, const struct compared *comparison)
@@ -137,6 +161,7 @@ void table_comparison(const struct output *output, const struct compared *compar
 				distribution->count, plural(distribution->count));
 		fputc('\n', file);
 	}
+	table_proxies(output, comparison->servers.hops);
 	put_gap_verdict(file, comparison);
 	fputs("~ Estimated. The round trip is the lowest that the server saw. 'between' is the rest of the gap.\n",
 	      file);

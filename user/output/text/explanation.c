@@ -20,6 +20,7 @@
 #define TEXT_BYTES 160
 #define MOST_STEP_ROWS 5 /* for the request's wait, and again for its prefill */
 #define MOST_BLOCKER_ROWS 8
+#define LEAST_HOP_ROW_US 50 /* a shorter stretch would read 0.0 */
 
 struct chart {
 	const struct output *output;
@@ -108,6 +109,7 @@ static void put_identity(const struct output *output, const struct explained_req
 	if (number[F_PREEMPTIONS] > 0)
 		put_count(file, number[F_PREEMPTIONS],
 			  number[F_PREEMPTIONS] == 1 ? "preemption" : "preemptions");
+	put_text(file, "\nTenant ", record->text[F_TENANT], 80);
 	put_text(file, "\nX-Request-Id ", record->text[F_REQUEST_ID], 80);
 	put_text(file, "\nTrace ", record->text[F_TRACE_ID], 80);
 	if (record->unsplit_reason > UNSPLIT_NO_TOKEN)
@@ -147,6 +149,68 @@ static void put_waterfall(struct chart *chart, const struct record *record)
 		put_row(chart, label, record->estimated[stretch->field], stretch->from_us,
 			stretch->from_us + stretch->length_us, stretch->length_us, '#');
 		put_shares(chart, record, stretch->field);
+	}
+}
+
+static void put_hop_title(const struct chart *chart, const struct hop_row *row, bool is_first_visit)
+{
+	FILE *file = chart->output->file;
+	char name[SOURCE_NAME_BYTES];
+
+	fprintf(file, "  %s", source_name(name, row->source));
+	if (is_first_visit)
+		fprintf(file, ", request %s%s", row->id,
+			row->link && strcmp(row->link, "exact") != 0 ? " (link inferred)" : "");
+	fputs(row->kind == AT_PREFILL_SERVER ? ", for its prefill\n" :
+	      row->kind == AT_FAILED_SERVER  ? ", which failed\n" :
+					       "\n",
+	      file);
+}
+
+static void label_hop_stretch(char to[TEXT_BYTES], const struct hop_stretch *stretch,
+			      const struct record *record)
+{
+	static const char *const labels[FIELDS] = {
+		[F_PROXY_OWN] = "before forwarding",
+		[F_PROXY_CALLS] = "calls to other services",
+		[F_PROXY_REPLY] = "the first token's way back",
+	};
+	char name[32];
+
+	if (stretch->field == F_PROXY_RETRY)
+		snprintf(to, TEXT_BYTES, "  %d failed attempt%s", stretch->row->hop->attempts - 1,
+			 plural(stretch->row->hop->attempts - 1));
+	else if (stretch->field == F_DEFERRED)
+		snprintf(to, TEXT_BYTES, "  deferred: %s", record->text[F_DEFERRED_REASON] ?: "");
+	else
+		snprintf(to, TEXT_BYTES, "%s%s", stretch->row ? "  " : "",
+			 labels[stretch->field] ?: label_of(name, stretch->field, false));
+}
+
+/* `record` is that of the innermost hop. A hop with no stretch still gets its title. */
+static void put_hops(struct chart *chart, const struct hop_waterfall *hops,
+		     const struct record *record)
+{
+	const struct hop_row *shown = NULL, *unseen = hops->rows;
+	char label[TEXT_BYTES];
+
+	put_heading(chart, "Where the time went, hop by hop", "  from ms   for ms");
+	for (const struct hop_stretch *stretch = hops->stretches;
+	     stretch < hops->stretches + hops->stretch_count; stretch++) {
+		const struct hop_row *row = stretch->row;
+
+		if (stretch->length_us < LEAST_HOP_ROW_US && row)
+			continue;
+		if (row && row != shown && row < unseen)
+			put_hop_title(chart, row, false);
+		for (; unseen < (row ? row + 1 : hops->rows + hops->row_count); unseen++)
+			put_hop_title(chart, unseen, true);
+		shown = row;
+		label_hop_stretch(label, stretch, record);
+		put_row(chart, label, stretch->is_estimate, stretch->from_us,
+			stretch->from_us + stretch->length_us, stretch->length_us, '#');
+		if (row && row->kind == AT_SERVER && stretch->field == F_PREFILL)
+			put_shares(chart, record, F_PREFILL);
 	}
 }
 
@@ -239,7 +303,19 @@ void label_blocker(char to[BLOCKER_LABEL_BYTES], const struct blocker *blocker)
 			blocker->kind == BLOCKER_PREFILL ? "" : ",", blocker->tokens);
 }
 
-static void put_blockers(struct chart *chart, const char *title, const struct buffer *blockers)
+/* With no tenants, a blocker's model is news only if it is not the request's own. */
+static void put_owner(FILE *file, const struct blocker *blocker, const struct record *record)
+{
+	if (!blocker->tenant &&
+	    (!blocker->model || !strcmp(blocker->model, record->text[F_MODEL] ?: "")))
+		return;
+	put_text(file, "    tenant ", blocker->tenant, 40);
+	put_text(file, blocker->tenant ? ", model " : "    model ", blocker->model, 40);
+	fputc('\n', file);
+}
+
+static void put_blockers(struct chart *chart, const char *title, const struct buffer *blockers,
+			 const struct record *record)
 {
 	int64_t rows = 0, members = 0;
 	char label[BLOCKER_LABEL_BYTES];
@@ -253,6 +329,7 @@ static void put_blockers(struct chart *chart, const char *title, const struct bu
 		label_blocker(label, blocker);
 		put_row(chart, label, blocker->is_estimate, blocker->from_us, blocker->until_us,
 			blocker->held_us, '=');
+		put_owner(chart->output->file, blocker, record);
 	}
 	if (rows > MOST_BLOCKER_ROWS)
 		fprintf(chart->output->file, "  and %" PRId64 " more, which --format json lists\n",
@@ -292,8 +369,8 @@ static void put_stream_stalls(const struct output *output,
 	fprintf(output->file,
 		"\nAfter its first token, the stream stalled for %.1f ms in all. Its longest gap was %.1f ms.\n",
 		(double)number[F_STALLED] / 1000, (double)number[F_MAX_ITL] / 1000);
-	put_blockers(&chart, "What stalled it, over the whole reply",
-		     &explanation->stream_blockers);
+	put_blockers(&chart, "What stalled it, over the whole reply", &explanation->stream_blockers,
+		     explained->record);
 	if (!explanation->stream_blame.cause)
 		return;
 	blame_describe(&explanation->stream_blame, "It",
@@ -328,11 +405,14 @@ static void put_half(const struct output *output, const struct explained_request
 		      output->file);
 		return;
 	}
-	put_waterfall(&chart, record);
+	if (known(record->number[F_BETWEEN]) || known(record->number[F_PROXY_REQUEST]))
+		put_hops(&chart, explained->hops, record);
+	else
+		put_waterfall(&chart, record);
 	put_steps(&chart, explained->explanation);
 	put_deferred(&chart, explained->explanation);
 	put_services(&chart, &explained->explanation->services);
-	put_blockers(&chart, "What held it up", &explained->explanation->blockers);
+	put_blockers(&chart, "What held it up", &explained->explanation->blockers, record);
 	fputs(chart.has_estimate ? "~ Estimated.\n\n" : "\n", output->file);
 	table_stall(output, explained->stall);
 	put_cache_miss(output->file, explained);
@@ -341,7 +421,7 @@ static void put_half(const struct output *output, const struct explained_request
 			       engine_named(record->text[F_ENGINE]), explained->advisor, &text);
 		table_finding(output, "Cause:", &text);
 	} else if (record->side == SIDE_CLIENT) {
-		fputs("This is the client's view. 'ttft compare' joins it to the server's capture.\n",
+		fputs("This is the client's view. Give the server's capture too, or use 'ttft compare'.\n",
 		      output->file);
 	} else {
 		fputs("No cause is named: none has both evidence and a large enough share of this wait.\n",
@@ -376,6 +456,15 @@ static void put_legs(const struct output *output, const int64_t legs_us[LEGS])
 	fputc('\n', output->file);
 }
 
+static void put_all_hops(const struct output *output, const struct hop_waterfall *hops,
+			 const struct record *decode)
+{
+	fprintf(output->file, "%sOne request on two servers%s: %.1f ms\n", style(output, BOLD),
+		style(output, PLAIN), (double)hops->length_us / 1000);
+	put_hops(&(struct chart){ output, hops->length_us }, hops, decode);
+	fputc('\n', output->file);
+}
+
 void table_explanation(const struct output *output, const struct explained_request *explained)
 {
 	const struct explained_request *halves[2];
@@ -383,7 +472,12 @@ void table_explanation(const struct output *output, const struct explained_reque
 	int64_t legs_us[LEGS];
 
 	if (explained_halves(explained, halves, legs_us)) {
-		put_legs(output, legs_us);
+		const struct hop_waterfall *hops = explained_hops(explained);
+
+		if (hops->rows->kind <= AT_PROXY && hops->length_us > 0)
+			put_all_hops(output, hops, halves[1]->record);
+		else
+			put_legs(output, legs_us);
 		put_half(output, halves[0]);
 		fputc('\n', output->file);
 		put_half(output, halves[1]);

@@ -21,5 +21,5 @@ void table_handovers(const struct output *output, const struct summary *summary)
 		put_figures(output->file, leg_label(leg), &distribution);
 		fputc('\n', output->file);
 	}
-	fputs("The proxy's time between the two servers is in neither capture.\n", output->file);
+	fputs("These stages leave out the proxy's time between the two servers.\n", output->file);
 }

@@ -15,6 +15,10 @@ void table_run(FILE *file, const struct run *run);
 void table_conditions(FILE *file, const struct totals *totals);
 void table_handovers(const struct output *output, const struct summary *summary);
 void table_client(const struct output *output, const struct summary *summary);
+/* hops and tenants may be NULL. */
+void table_proxies(const struct output *output, const struct hops *hops);
+void table_replicas(const struct output *output, const struct hops *hops);
+void table_tenants(const struct output *output, const struct tenants *tenants);
 void table_cache(const struct output *output, const struct cache_totals *totals);
 void table_gpu(const struct output *output, const struct gpu_usage *usage);
 /* stall may be NULL. */

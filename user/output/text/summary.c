@@ -42,7 +42,6 @@ static void put_counts(FILE *file, const struct totals *totals)
 	static const char *const names[OUTCOMES] = { "ok",	  "with no token", "failed",
 						     "abandoned", "unfinished",	   "lost" };
 	const struct summary *summary = totals->summary;
-	int64_t sent = summary->workloads[SIDE_CLIENT].starts_us.count;
 	int64_t lost = 0, late = 0, over_limit = 0;
 	const char *separator = ": ";
 
@@ -56,8 +55,10 @@ static void put_counts(FILE *file, const struct totals *totals)
 	if (summary->requests)
 		table_conditions(file, totals);
 	fprintf(file, "%" PRId64 " request%s", summary->requests, plural(summary->requests));
-	if (sent && sent < summary->requests)
-		fprintf(file, ", of which the traced process sent %" PRId64, sent);
+	if (summary->sent && summary->sent < summary->requests)
+		fprintf(file, ", of which the traced process sent %" PRId64, summary->sent);
+	if (summary->joined)
+		fprintf(file, ", %" PRId64 " followed across hops", summary->joined);
 	for (size_t i = 0; i < OUTCOMES; i++) {
 		if (summary->outcomes[i]) {
 			fprintf(file, "%s%" PRId64 " %s", separator, summary->outcomes[i],
@@ -78,16 +79,29 @@ static void put_counts(FILE *file, const struct totals *totals)
 			totals->filtered_out);
 }
 
+static const struct distribution *row_of(const struct population *population, enum field field)
+{
+	size_t row = 0;
+
+	while (summary_field(row) != field)
+		row++;
+	return &population->rows[row];
+}
+
 static bool is_shown(const struct population *population, size_t row)
 {
 	const struct ttft_part *split = &split_rows[row];
 
 	if (!population->rows[row].count)
 		return false;
-	if (split->field == F_WITHHELD || split->field == F_UNATTRIBUTED)
+	if (split->field == F_WITHHELD || split->field == F_UNATTRIBUTED ||
+	    split->field == F_PROXY_CALLS || split->field == F_PROXY_RETRY)
 		return population->rows[row].max_us;
+	if (split->field == F_PROXY_OWN)
+		return row_of(population, F_PROXY_CALLS)->max_us > 0 ||
+		       row_of(population, F_PROXY_RETRY)->max_us > 0;
 	return split->component != F_NETWORK || split->field == F_NETWORK ||
-	       population->rows[0].percentile_us[PERCENTILES - 1] >= NOTABLE_US;
+	       row_of(population, F_NETWORK)->percentile_us[PERCENTILES - 1] >= NOTABLE_US;
 }
 
 static void put_row(const struct output *output, const struct population *population, size_t row)
@@ -155,14 +169,13 @@ static void put_estimates(FILE *file, const struct population *population)
 {
 	static const char *const reasons[FIELDS] = {
 		[F_RTT] = "The round trip is the lowest that TCP measured on the connection.",
+		[F_BETWEEN] =
+			"'between' is the rest: in the client, on the way, or at a hop with no capture.",
 		[F_PREFILL] = "Prefill includes sampling the first token.",
 		[F_GPU_PREFILL] = "Requests in one step share its GPU time by their token counts.",
 	};
-	const struct distribution *sample = population->rows;
+	const struct distribution *sample = row_of(population, F_FIRST_SAMPLE);
 	int column = 0;
-
-	while (summary_field(sample - population->rows) != F_FIRST_SAMPLE)
-		sample++;
 
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
 		const char *reason = reasons[summary_field(row)];
@@ -264,6 +277,9 @@ void table_summary(const struct output *output, const struct totals *totals)
 	for (size_t i = 0; i < totals->run_count; i++)
 		table_gpu(output, totals->runs[i]->gpu);
 	table_profile(output, totals->profile);
+	table_proxies(output, totals->hops);
+	table_replicas(output, totals->hops);
+	table_tenants(output, totals->tenants);
 	table_groups(output, totals);
 	table_cache(output, &summary->cache);
 	table_model(output, advisor_model(totals->advisor));

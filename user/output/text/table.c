@@ -22,7 +22,8 @@ static void format_row(char row[TABLE_ROW_BYTES], const struct record *record)
 	char time[TIME_TEXT_BYTES], cells[9][CELL_BYTES], outcome[48];
 
 	if (known(other_us))
-		other_us += MAX(number[F_WITHHELD], 0);
+		other_us += MAX(number[F_WITHHELD], 0) + MAX(number[F_PROXY_REQUEST], 0) +
+			    MAX(number[F_PROXY_REPLY], 0) + MAX(number[F_BETWEEN], 0);
 	if (known(number[F_WAITED]))
 		snprintf(outcome, sizeof(outcome), "%s at %.0f", record->text[F_OUTCOME],
 			 (double)number[F_WAITED] / 1000);

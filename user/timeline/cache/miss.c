@@ -7,6 +7,7 @@ const char *const miss_names[MISS_KINDS] = {
 	[MISS_EVICTED] = "evicted",
 	[MISS_IN_FLIGHT] = "in_flight",
 	[MISS_DISABLED] = "disabled",
+	[MISS_OTHER_REPLICA] = "other_replica",
 	[MISS_OTHER_RANK] = "other_rank",
 	[MISS_UNEXPLAINED] = "unexplained",
 	[MISS_UNKNOWN] = "unknown",

@@ -23,6 +23,7 @@ enum miss_kind {
 	MISS_EVICTED,
 	MISS_IN_FLIGHT, /* a request that was still running had them */
 	MISS_DISABLED,
+	MISS_OTHER_REPLICA, /* only analysis/hops/fleet.h can tell */
 	/* These are no record's cache_miss_reason. */
 	MISS_OTHER_RANK,
 	MISS_UNEXPLAINED, /* an earlier prompt began with them, and no reason fits */
@@ -50,6 +51,8 @@ struct cache_miss {
 	bool is_compared; /* its prompt was compared with others; old captures only show repeats */
 	bool is_estimate; /* it is from the body */
 	bool has_new_salt;
+	bool is_guess; /* for MISS_OTHER_REPLICA: no prompts were compared, but only their lengths
+			*/
 
 	/* For MISS_EVICTED: a reset, or the requests that ran since the prefix was last used. */
 	bool was_reset;

@@ -79,6 +79,7 @@ static void fill_description(const struct split *split)
 			!request->tcp && !request_has_no_http(request);
 	text[F_ROLE] = serving_role_names[split->record->role];
 	text[F_PEER] = request->peer;
+	text[F_TENANT] = request->tenant;
 	text[F_PATH] = request->path;
 	text[F_MODEL] = request->model;
 	text[F_FINISH_REASON] = request->finish_reason;
@@ -95,6 +96,29 @@ static void fill_description(const struct split *split)
 	number[F_HTTP_STATUS] = request->status;
 	number[F_EVENTS_LOST] = request->ending == ENDING_LOST || request->may_have_had_http ||
 				request->half_was_lost || request_spans_channel_loss(request);
+}
+
+static void fill_forwarding(const struct split *split)
+{
+	const struct cache_history *history = &split->jobs->cache;
+	struct forwarding *forwarding = &split->record->forwarding;
+
+	*forwarding = split->request->forwarding;
+	if (!forwarding->final_call)
+		return;
+	split->record->number[F_ATTEMPTS] = forwarding->attempts;
+	split->record->estimated[F_ATTEMPTS] = forwarding->retries_are_inferred;
+
+	const struct past_prompt *prompt =
+					 cache_history_find(history, split->request->prompt_number),
+				 *parent = prompt ? cache_history_find(history,
+								       prompt->match.parent) :
+						    NULL;
+
+	if (!parent || prompt->match.length <= 0 || prompt->match.is_partial == 1)
+		return;
+	forwarding->parent = parent->exchange;
+	forwarding->shared_share = (double)prompt->match.shared / (double)prompt->match.length;
 }
 
 void request_split(const struct request *request, struct jobs *jobs, int64_t now_ns,
@@ -114,6 +138,7 @@ void request_split(const struct request *request, struct jobs *jobs, int64_t now
 	split_place_marks(&split, jobs);
 	set_context(&split, jobs, context);
 	fill_description(&split);
+	fill_forwarding(&split);
 	if (request->is_client) {
 		split_fill_client(&split);
 	} else {

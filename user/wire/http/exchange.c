@@ -41,7 +41,7 @@ void exchange_begin(struct exchange *exchange, const struct head *head, const ch
 		    const char *request_id)
 {
 	struct http_socket *socket = exchange->connection->socket;
-	char trace_id[33], parent_id[20];
+	char trace_id[33], parent_id[20], tenant[TENANT_BYTES];
 	struct event event = { EVENT_REQUEST, .pid = exchange->connection->record->pid };
 
 	exchange->number = ++*socket->last_exchange;
@@ -50,6 +50,7 @@ void exchange_begin(struct exchange *exchange, const struct head *head, const ch
 	event.request.request_id = request_id ?: head_value(head, HEADER_REQUEST_ID);
 	event.request.trace_id = head_trace_id(head, trace_id);
 	event.request.parent_id = head_parent_id(head, parent_id);
+	event.request.tenant = tenant_of_head(head, tenant);
 	event.request.tcp = socket->tcp;
 	event.request.port = socket->port && !socket->is_client ? socket->port : UNKNOWN;
 	event.request.is_client = socket->is_client;
@@ -126,6 +127,7 @@ static struct json on_request_value(void *context, const struct body_value *valu
 	exchange->read.read.model = json_string(json_get(value->json, "model"), exchange->model);
 	exchange->read.read.request_id =
 		json_string(json_get(value->json, "request_id"), exchange->request_id);
+	exchange->read.read.tenant = tenant_of_body(value->json, exchange->tenant);
 	if (json_is_object(value->json))
 		exchange->read.read.stream =
 			known(stream) ? stream : exchange->reply.route->streams_by_default;
@@ -135,6 +137,7 @@ static struct json on_request_value(void *context, const struct body_value *valu
 void exchange_request_head(struct exchange *exchange, struct head *head, bool is_post)
 {
 	const struct connection *connection = exchange->connection;
+	const struct http_socket *socket = connection->socket;
 	const char *path = head_path(head);
 
 	exchange->reply.route = is_post ? route_for_path(path) : NULL;
@@ -147,12 +150,19 @@ void exchange_request_head(struct exchange *exchange, struct head *head, bool is
 	}
 	if (exchange->reply.route)
 		open_request_body(exchange, head, on_request_value);
-	if (!exchange->number && !connection->socket->is_client) {
+	if (exchange->number)
+		return;
+	if (!socket->is_client) {
 		exchange->other_call =
 			(struct event){ EVENT_OTHER_CALL, .pid = connection->record->pid,
 					.stall = { connection->now_ns,
 						   route_other_endpoint(path) } };
 		exchange->resets_cache = route_resets_cache(path);
+	} else if (is_post && *socket->last_exchange) {
+		exchange->other_call =
+			(struct event){ EVENT_SIDE_CALL, .pid = connection->record->pid,
+					.stall = { exchange->first.call_ns,
+						   *socket->peer ? socket->peer : NULL } };
 	}
 }
 
@@ -279,12 +289,15 @@ void exchange_end(struct exchange *exchange, enum ending ending)
 			connection->record ? connection->data + connection->record->length : NULL;
 		if (exchange->reply_body)
 			body_finish(exchange->reply_body);
-		if (exchange->other_call.kind &&
+		if (exchange->other_call.kind == EVENT_OTHER_CALL &&
 		    connection->now_ns - exchange->other_call.stall.since_ns >= SLOW_CALL_NS)
 			connection_send(connection, exchange->other_call);
 		if (exchange->unreadable)
 			ending = ENDING_LOST;
 	}
+	/* A side call that timed out took the proxy's time too. */
+	if (exchange->other_call.kind == EVENT_SIDE_CALL && ending != ENDING_LOST)
+		connection_send(connection, exchange->other_call);
 	drop_body(&exchange->request_body);
 	drop_body(&exchange->reply_body);
 	drop_prompt(exchange);

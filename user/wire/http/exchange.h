@@ -6,7 +6,7 @@
 
 #include "wire/api/reply.h"
 #include "wire/http/connection.h"
-#include "wire/http/headers.h"
+#include "wire/http/tenant.h"
 #include "wire/prompt/text.h"
 
 /* Holds pointers to itself, so it must not be moved after exchange_init(). */
@@ -21,11 +21,12 @@ struct exchange {
 	bool unreadable; /* the reply's body cannot be read, or has not yet proved readable */
 	struct body *request_body, *reply_body;
 	struct reply_reader reply;
-	struct event other_call;    /* EVENT_OTHER_CALL, if it is not a generation */
-	bool resets_cache;	    /* it is a call that empties the prefix cache */
+	struct event
+		other_call; /* if it is not a generation: EVENT_OTHER_CALL or EVENT_SIDE_CALL */
+	bool resets_cache;  /* it is a call that empties the prefix cache */
 	struct prompt_text *prompt; /* while the request's body is read, or NULL */
 	struct event read;	    /* EVENT_READ, filled in as the request's body is read */
-	char model[JSON_STRING_BYTES], request_id[JSON_STRING_BYTES];
+	char model[JSON_STRING_BYTES], request_id[JSON_STRING_BYTES], tenant[TENANT_BYTES];
 };
 
 void exchange_init(struct exchange *exchange, struct connection *connection,

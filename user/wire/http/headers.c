@@ -11,7 +11,8 @@
 #define SPAN_ID_DIGITS 16
 #define HEX "0123456789abcdef"
 
-static const char *const names[HEADERS] = {
+static const char *const *tenant_names = (const char *const[]){ NULL };
+static const char *const names[HEADER_TENANT] = {
 	[HEADER_REQUEST_ID] = "x-request-id",
 	[HEADER_TRACEPARENT] = "traceparent",
 	[HEADER_CONTENT_TYPE] = "content-type",
@@ -22,15 +23,21 @@ static const char *const names[HEADERS] = {
 	[HEADER_GRPC_STATUS] = "grpc-status",
 };
 
+/* Returns how many of the bytes fitted. */
+static size_t keep(struct head_text *to, const char *data, size_t size)
+{
+	size_t fits = MIN(size, sizeof(to->text) - 1 - to->size);
+
+	memcpy(to->text + to->size, data, fits);
+	to->size += fits;
+	return fits;
+}
+
 static bool add(struct head *head, struct head_text *to, const char *data, size_t size)
 {
 	head->bytes += size;
-	if (to && !to->whole) {
-		size_t fits = MIN(size, sizeof(to->text) - 1 - to->size);
-
-		memcpy(to->text + to->size, data, fits);
-		to->size += fits;
-	}
+	if (to && !to->whole)
+		keep(to, data, size);
 	return head->bytes <= MAX_HEAD_BYTES;
 }
 
@@ -50,28 +57,51 @@ bool head_add_name(struct head *head, const char *data, size_t size)
 	return add(head, &head->name, data, size);
 }
 
+void heads_keep_tenant(const char *const *wanted)
+{
+	tenant_names = wanted;
+}
+
 static struct head_text *current_value(struct head *head)
 {
-	for (size_t i = 0; i < HEADERS; i++)
+	for (size_t i = 0; i < HEADER_TENANT; i++)
 		if (!strcasecmp(head->name.text, names[i]))
 			return &head->values[i];
 	return NULL;
 }
 
+static struct head_text *current_tenant(struct head *head)
+{
+	for (const char *const *name = tenant_names; *name; name++)
+		if (!strcasecmp(head->name.text, *name) && !head->values[HEADER_TENANT].whole)
+			return &head->values[HEADER_TENANT];
+	return NULL;
+}
+
 bool head_add_value(struct head *head, const char *data, size_t size)
 {
+	struct head_text *tenant = current_tenant(head);
+
+	/* The hash is FNV-1a. */
+	for (size_t i = tenant ? keep(tenant, data, size) : size; i < size; i++)
+		head->rest_of_tenant =
+			(head->rest_of_tenant ^ (unsigned char)data[i]) * UINT64_C(0x100000001b3);
 	return add(head, current_value(head), data, size);
+}
+
+static void end_value(struct head_text *value)
+{
+	if (!value)
+		return;
+	while (value->size && strchr(" \t", value->text[value->size - 1]))
+		value->text[--value->size] = '\0';
+	value->whole = true;
 }
 
 void head_end_header(struct head *head)
 {
-	struct head_text *value = current_value(head);
-
-	if (value) {
-		while (value->size && strchr(" \t", value->text[value->size - 1]))
-			value->text[--value->size] = '\0';
-		value->whole = true;
-	}
+	end_value(current_value(head));
+	end_value(current_tenant(head));
 	head->name = (struct head_text){};
 }
 

@@ -15,6 +15,7 @@ enum header {
 	HEADER_METHOD,
 	HEADER_STATUS,
 	HEADER_GRPC_STATUS,
+	HEADER_TENANT, /* any of the names that heads_keep_tenant() was given */
 	HEADERS
 };
 
@@ -27,10 +28,14 @@ struct head_text {
 /* Starts as all zeros for each message. */
 struct head {
 	size_t bytes;
-	bool has_gaps;			  /* some of its headers could not be read */
+	uint64_t rest_of_tenant; /* a hash of what did not fit, since long API keys begin alike */
+	bool has_gaps;		 /* some of its headers could not be read */
 	struct head_text target, name;	  /* name is that of the header being read */
 	struct head_text values[HEADERS]; /* of the first header of each name */
 };
+
+/* Takes names that end with NULL, and that must last. It holds for every head from then on. */
+void heads_keep_tenant(const char *const *names);
 
 /* These return false once the head is longer than MAX_HEAD_BYTES. */
 bool head_add_target(struct head *head, const char *data, size_t size);

@@ -52,6 +52,12 @@ function requestLink(id, from, actionFor) {
 	return follow ? link(el("code", id), follow) : el("code", id);
 }
 
+// With no tenants, a blocker's model is news only if it is not the request's own.
+function ownerOf({ tenant, model }, entry) {
+	const hasModel = model && (tenant || !entry.get("model")?.startsWith(model));
+	return `${tenant ? ` · tenant ${tenant}` : ""}${hasModel ? ` · model ${model}` : ""}`;
+}
+
 function blockerRows(blocker, entry, axis, actionFor) {
 	const { id, is_request, is_estimate } = blocker;
 	const role = blocker.role.replaceAll("_", " ");
@@ -62,7 +68,7 @@ function blockerRows(blocker, entry, axis, actionFor) {
 		is_request ? who : role,
 		drawn,
 		blocker.held_ms,
-		marked(blocker.label.replace(`${role}: `, ""), is_estimate),
+		marked(blocker.label.replace(`${role}: `, "") + ownerOf(blocker, entry), is_estimate),
 	);
 	rows.classList.add("blocker");
 	return rows;

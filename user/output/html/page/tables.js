@@ -39,6 +39,7 @@ function summaryRows({ figures, componentOf, before, isPairs, parts }) {
 			...plain(["client_ttft_ms", "server_ttft_ms"]),
 			["gap_ms", "tr.total"],
 			...parts.map((part) => [part, "tr", part]),
+			...["proxy_request_ms", "proxy_reply_ms"].map((part) => [part, "tr.part"]),
 			...plain(before),
 		];
 

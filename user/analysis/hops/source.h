@@ -1,0 +1,54 @@
+/* A source of hops is one capture, or one server of a live trace. This says what it is. */
+#pragma once
+
+#include "analysis/hops/load.h"
+#include "analysis/hops/tally.h"
+#include "timeline/run.h"
+
+#define SOURCE_NAME_BYTES 96
+#define SOURCE_MODELS 4
+#define MAX_ENDED_SOURCES 16 /* of a live trace, whose figures are kept */
+
+struct slowness {
+	double times; /* as long as the twin's steps, or NAN */
+	const struct hop_source *twin;
+};
+
+struct hop_source {
+	struct hops *hops;
+	size_t number; /* from 0 */
+	uint32_t run_id;
+	enum serving_role role;	     /* of its latest request, or 0 */
+	const struct engine *engine; /* or NULL */
+	char *proxy, *host;	     /* as in struct run */
+	int64_t pid, port, tensor_parallel, wall_offset_ns;
+	uint64_t models[SOURCE_MODELS]; /* hashes of the first that it served, or 0 */
+	int64_t requests, failures;	/* that it served */
+	int64_t forwarded;		/* those of them that it passed on */
+	bool has_ended, has_rested;	/* see hops_rest() */
+
+	/* Each of these is written only by the module that is named beside it. */
+	struct replica_load load;	    /* load.c */
+	struct hop_tally tally;		    /* tally.c */
+	int64_t grew, shrank, judged_steps; /* fleet.c */
+	struct slowness slowness;	    /* fleet.c, as it was at judged_steps */
+};
+
+void source_describe(struct hop_source *source, const struct run *run);
+void source_take_record(struct hop_source *source, const struct record *record);
+void source_free(struct hop_source *source);
+
+/* Such as "vLLM" or "LiteLLM". NULL if it is not known. */
+const char *source_program(const struct hop_source *source);
+/* Such as "vLLM (pid 4121 on gpu-3)". It is safe to print. Returns `to`. */
+char *source_name(char to[SOURCE_NAME_BYTES], const struct hop_source *source);
+
+static inline bool source_is_proxy(const struct hop_source *source)
+{
+	return source->proxy || source->forwarded;
+}
+
+static inline bool source_is_replica(const struct hop_source *source)
+{
+	return source->engine || (source->requests && !source_is_proxy(source));
+}

@@ -1,0 +1,68 @@
+// The cards with a row for each proxy, each replica and each tenant.
+import { duration, el, number, percent, table, visible } from "./text.js";
+
+const TENANTS_SHOWN = 10;
+
+function hopsCard(id, title, headings, rows) {
+	const row = ([name, ...cells]) =>
+		el(
+			"tr",
+			el("td.left.wraps", visible(name)),
+			cells.map((cell) => el("td", cell)),
+		);
+	if (!rows.length) return null;
+	const card = el("section.card", el("h2", title), table(["", ...headings], rows.map(row)));
+	return Object.assign(card, { id });
+}
+
+const sourceName = ({ program, pid, host }, unknown) =>
+	`${program ?? unknown} (pid ${pid} on ${host ?? "an unknown host"})`;
+const ranks = ({ p50, p99, estimates }) =>
+	[p50, p99].map((ms) => `${duration(ms)}${estimates ? " ~" : ""}`);
+const shareOrDash = (share) => (share === null ? "–" : percent(share));
+
+const proxyCells = (proxy) => [
+	sourceName(proxy, "a proxy"),
+	number(proxy.requests),
+	number(proxy.attempts),
+	...ranks(proxy.proxy_request_ms),
+	...ranks(proxy.proxy_reply_ms),
+];
+
+const replicaCells = (replica) => [
+	sourceName(replica, "a server"),
+	number(replica.requests),
+	...ranks(replica.ttft_ms),
+	shareOrDash(replica.cache_hit_share),
+	shareOrDash(replica.step_time_ratio),
+];
+
+const tenantCells = (tenant) => [
+	tenant.tenant ?? (tenant.is_rest ? "(all further tenants)" : "(none)"),
+	number(tenant.requests),
+	duration(tenant.delayed_others_ms),
+	duration(tenant.was_delayed_ms),
+];
+
+export function hopCards({ document: { proxies = [], replicas = [], tenants = [] } }) {
+	return [
+		hopsCard(
+			"proxies",
+			"Proxies",
+			["requests", "attempts", "request p50", "p99", "reply p50", "p99"],
+			proxies.map(proxyCells),
+		),
+		hopsCard(
+			"replicas",
+			"Replicas",
+			["requests", "TTFT p50", "p99", "cache hits", "step time"],
+			replicas.map(replicaCells),
+		),
+		hopsCard(
+			"tenants",
+			"Tenants",
+			["requests", "delayed others ~", "was delayed ~"],
+			tenants.slice(0, TENANTS_SHOWN).map(tenantCells),
+		),
+	];
+}
