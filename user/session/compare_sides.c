@@ -45,6 +45,8 @@ static bool take_record(void *context, const struct record *record, const struct
 	int64_t start_ns = record->number[F_START_TIME];
 
 	(void)run;
+	if (record->path && record->forwarding.is_call)
+		tally_add(record->path->own);
 	if (record->side != (compare->source ? SIDE_SERVER : SIDE_CLIENT))
 		return true;
 	compare->served += compare->source > 0;

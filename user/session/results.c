@@ -181,7 +181,7 @@ bool results_take(void *context, const struct record *record, const struct run *
 	results->filtered_out += whole && !passes;
 	if (passes)
 		summary_add(&results->summary, record);
-	if (passes && record->path && record->side == SIDE_SERVER)
+	if (passes && record->path)
 		tally_add(record->path->own);
 	if (is_counted) {
 		groups_add(&results->groups, whole);

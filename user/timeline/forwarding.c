@@ -361,13 +361,17 @@ static void part_time(const struct search *search, const struct upstream_call *f
 		      int64_t first_call_ns, struct forwarding *forwarding)
 {
 	const struct request *request = search->request;
-	int64_t received_ns = known(request->received_ns) ? request->received_ns : search->from_ns;
+	int64_t arrived_ns = known(request->arrived_ns) ? request->arrived_ns : search->from_ns;
+	int64_t received_ns =
+		MIN(MAX(MAX(request->received_ns, 0) - MAX(request->held_back_ns, 0), arrived_ns),
+		    first_call_ns);
 	int64_t after_first_ns = MAX(final->start_ns - first_call_ns - forwarding->earlier_ns, 0);
 	int64_t answered_ns = known(request->written_ns) ?
 				      MIN(final->token_ns, request->written_ns) :
 			      known(final->end_ns) ? MIN(final->end_ns, search->until_ns) :
 						     end_ns_of(request);
 
+	forwarding->upload_ns = MAX(received_ns - arrived_ns, 0);
 	/* The pause before a retry counts with the attempt that failed. */
 	forwarding->retry_ns = forwarding->attempts > 1 ? after_first_ns : 0;
 	forwarding->side_calls_ns =

@@ -27,11 +27,12 @@
 struct forwarding {
 	int64_t final_call, other_calls[MAX_OTHER_CALLS]; /* their exchanges, or 0 */
 	/*
-	 * These follow one another, from the request's last byte to the first token's writing.
+	 * These follow one another, from the request's first byte to the first token's writing. A
+	 * proxy may forward a request that is still coming in, and upload_ns then ends early.
 	 * earlier_ns is for calls that succeeded. upstream_ns ends when the final call's token
 	 * reached the proxy's kernel, or that call ended. With no token, reply_ns is UNKNOWN.
 	 */
-	int64_t own_ns, side_calls_ns, retry_ns, earlier_ns, upstream_ns, reply_ns;
+	int64_t upload_ns, own_ns, side_calls_ns, retry_ns, earlier_ns, upstream_ns, reply_ns;
 	/* The earlier request whose prompt begins this one's for longest, or 0. */
 	int64_t parent;
 	double shared_share; /* of this prompt */

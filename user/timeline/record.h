@@ -172,6 +172,7 @@ struct record {
 	struct cache_miss miss;
 	struct miss_wait miss_wait;
 	struct forwarding forwarding;
+	int64_t port;	  /* that the request came to, or 0 */
 	int64_t start_ns; /* start_time, on the clock of the events */
 	uint32_t run_id;
 	int64_t exchange, group;	       /* the ids by which intervals refer to it, or 0 */

@@ -101,6 +101,8 @@ static int64_t add_prefill(struct record *record, const struct hop *prefill)
 /* A proxy's socket wait is part of its own time, and what lies beyond the proxy is `between`. */
 static void end_at_proxy(struct record *record, const struct hop *hop, bool is_streamed)
 {
+	if (known(record->number[F_UPLOAD]))
+		add(record, F_UPLOAD, hop_us(hop, HOP_UPLOAD) - record->number[F_UPLOAD]);
 	record->number[F_QUEUE] = record->number[F_SOCKET_WAIT] = UNKNOWN;
 	record->number[F_UNATTRIBUTED] = MIN(record->number[F_UNATTRIBUTED], 0);
 	record->number[F_SERVER_TTFT] = UNKNOWN;
@@ -127,18 +129,12 @@ static void take_entry(struct record *record, const struct hop *entry)
 	record->has_no_http = false;
 }
 
-/* A capture that was cut short says nothing of how the request ended. */
-static bool saw_the_end(const struct hop *hop)
-{
-	return hop->outcome != OUTCOME_UNFINISHED && hop->outcome != OUTCOME_LOST;
-}
-
 size_t join_top(const struct hop_path *path)
 {
 	size_t top = 0;
 
 	while (top + 1 < path->count && !known(hop_us(path->hops[top], HOP_TTFT)) &&
-	       !(saw_the_end(path->hops[top]) && known(hop_us(path->hops[top], HOP_TOTAL))))
+	       !(hop_saw_the_end(path->hops[top]) && known(hop_us(path->hops[top], HOP_TOTAL))))
 		top++;
 	return top;
 }
@@ -186,7 +182,7 @@ static void take_top(struct record *record, const struct hop *top, bool is_own, 
 {
 	int64_t *number = record->number, ttft_us = hop_us(top, HOP_TTFT);
 
-	if (saw_the_end(top)) {
+	if (hop_saw_the_end(top)) {
 		record->outcome = top->outcome;
 		record->text[F_OUTCOME] = outcome_names[top->outcome];
 	}

@@ -11,6 +11,7 @@
 #define NESTING_SLACK_US 50000
 /* The links by id that show the matching how two hosts' clocks differ. */
 #define MOST_SEEDS 31
+#define NEARLY_ALL 0.9
 /* A live trace matches its leftovers this often, and gives each this long. */
 #define INFER_EVERY_NS (200 * NS_PER_MS)
 #define LEFTOVER_NS (3 * NS_PER_S)
@@ -39,8 +40,7 @@ static bool can_call(const struct hop *caller, const struct hop *callee)
 	if (!caller->is_call && (caller->runs_engine || caller->final ||
 				 !(caller->source->proxy || callee->has_no_http)))
 		return false;
-	if (caller->source == callee->source && caller->pid == callee->pid &&
-	    caller->owner == callee->self)
+	if (caller->owner == callee->self)
 		return false;
 	return caller->outcome != OUTCOME_OK || callee->outcome != OUTCOME_OK ||
 	       !known(span_us(caller)) || span_us(caller) + NESTING_SLACK_US >= span_us(callee);
@@ -55,9 +55,11 @@ static void tie(struct hop *caller, struct hop *callee, bool is_inferred)
 		old_callee->caller = 0;
 	if (old_caller)
 		old_caller->callee = 0;
+	callee->source->called += !old_caller && callee->outcome == OUTCOME_OK;
 	caller->callee = callee->self;
 	callee->caller = caller->self;
 	callee->link_is_inferred = is_inferred;
+	callee->is_fragment = false;
 }
 
 /* These lie beside the way of the first token: a call that was not final, and a prefill. */
@@ -88,11 +90,17 @@ static int outermost_first(const void *a, const void *b)
 					 1;
 }
 
+/* A request can pass through one proxy twice, by two of its ports. */
+static int32_t port_of(const struct hop *hop)
+{
+	return (HOP_OF(hop, owner) ?: hop)->port;
+}
+
 static bool are_at_one_hop(const struct hop *one, const struct hop *other)
 {
 	if (one->is_call != other->is_call)
 		return false;
-	return (one->source == other->source && one->pid == other->pid) ||
+	return (one->source == other->source && port_of(one) == port_of(other)) ||
 	       (one->runs_engine && other->runs_engine) ||
 	       (one->is_call && !one->is_proxys_call && !other->is_proxys_call);
 }
@@ -259,6 +267,31 @@ static int innermost_first(const void *a, const void *b)
 		       (order > 0) - (order < 0);
 }
 
+/*
+ * If nearly all that a source served came from traced callers, then so did a request of its that
+ * failed, or that its capture cut short. That is counted at its caller, whichever it was.
+ */
+static void mark_fragments(const struct hops *hops)
+{
+	int64_t failed_calls = 0;
+
+	FOR_EACH_ITEM (const struct leftover, leftover, &hops->leftovers) {
+		const struct hop *hop = hop_at(hops, leftover->ref);
+
+		failed_calls += hop->is_call && is_left_over(hop) && hop->outcome != OUTCOME_OK;
+	}
+	FOR_EACH_ITEM (const struct leftover, leftover, &hops->leftovers) {
+		struct hop *hop = hop_at(hops, leftover->ref);
+		const struct hop_source *source = hop->source;
+
+		if (!hop->is_call && is_left_over(hop) && hop->outcome != OUTCOME_OK)
+			hop->is_fragment =
+				source->called &&
+				(double)source->called >= NEARLY_ALL * (double)source->successes &&
+				(!hop_saw_the_end(hop) || failed_calls-- > 0);
+	}
+}
+
 static void infer(struct hops *hops, int64_t now_ns)
 {
 	size_t sources = ITEM_COUNT(void *, &hops->sources);
@@ -284,6 +317,7 @@ static void infer(struct hops *hops, int64_t now_ns)
 		if (all[i].count > 0)
 			infer_calls_of(all[i].source);
 	free(all);
+	mark_fragments(hops);
 }
 
 /* The record of a proxy's request can come after those of its calls, and shows which is final. */

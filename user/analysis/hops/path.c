@@ -23,11 +23,12 @@ static bool was_called_aside(const struct hop *hop)
 {
 	const struct hop *call = HOP_OF(hop, caller), *owner = HOP_OF(call, owner);
 
+	if (hop->is_fragment)
+		return true;
 	if (owner)
 		return owner->final != call->self;
 	return call && call->is_proxys_call && hop->source->hops->is_live &&
-	       (hop->role == JOB_PREFILL || hop->outcome == OUTCOME_ERROR ||
-		known(hop_us(hop, HOP_WAITED)));
+	       (hop->role == JOB_PREFILL || hop_has_failed(hop));
 }
 
 static void find_prefill(struct hop_path *path)
@@ -44,7 +45,7 @@ static void find_prefill(struct hop_path *path)
 		     call = HOP_OF(call, sibling)) {
 			const struct hop *callee = HOP_OF(call, callee);
 
-			if (call->outcome == OUTCOME_ERROR || known(hop_us(call, HOP_WAITED)))
+			if (hop_has_failed(call))
 				continue;
 			saw_calls = true;
 			path->prefill = path->prefill ?: callee;

@@ -14,7 +14,8 @@ struct hop_path {
 	 * afterwards. */
 	const struct hop *prefill;
 	bool prefill_came_first;
-	bool is_aside; /* own is a prefill, or an attempt that a proxy did not pass on */
+	bool is_aside; /* own is a prefill, a fragment, or an attempt that a proxy did not pass on
+			*/
 	bool is_inferred, is_wanted;
 };
 

@@ -35,6 +35,7 @@ void source_take_record(struct hop_source *source, const struct record *record)
 	if (record->side != SIDE_SERVER)
 		return;
 	source->requests++;
+	source->successes += record->outcome == OUTCOME_OK;
 	source->failures += record->outcome == OUTCOME_ERROR;
 	source->forwarded += record->forwarding.final_call != 0;
 	source->role = record->role ?: source->role;

@@ -23,9 +23,10 @@ struct hop_source {
 	char *proxy, *host;	     /* as in struct run */
 	int64_t pid, port, tensor_parallel, wall_offset_ns;
 	uint64_t models[SOURCE_MODELS]; /* hashes of the first that it served, or 0 */
-	int64_t requests, failures;	/* that it served */
-	int64_t forwarded;		/* those of them that it passed on */
-	bool has_ended, has_rested;	/* see hops_rest() */
+	int64_t called;			/* link.c: the successes that are linked to a caller */
+	int64_t requests, successes, failures; /* that it served */
+	int64_t forwarded;		       /* those of them that it passed on */
+	bool has_ended, has_rested;	       /* see hops_rest() */
 
 	/* Each of these is written only by the module that is named beside it. */
 	struct replica_load load;	    /* load.c */

@@ -224,6 +224,7 @@ static void keep_forwarding(struct hop *hop, const struct forwarding *forwarding
 	hop->final_is_inferred = forwarding->is_inferred;
 	hop->retries_are_inferred = forwarding->retries_are_inferred;
 	hop->waited_for_prefill = forwarding->earlier_ns > 0;
+	hop->us[HOP_UPLOAD] = narrowed_us(forwarding->upload_ns);
 	hop->us[HOP_PROXY_OWN] = narrowed_us(forwarding->own_ns);
 	hop->us[HOP_PROXY_CALLS] = narrowed_us(forwarding->side_calls_ns);
 	hop->us[HOP_PROXY_RETRY] = narrowed_us(forwarding->retry_ns);
@@ -237,7 +238,7 @@ static void describe(struct hop *hop, const struct record *record)
 	for (enum hop_time time = 0; time < HOP_TIME_COUNT; time++)
 		hop->us[time] = narrowed(number[hop_field(time)]);
 	hop->start_us = known(number[F_START_TIME]) ? number[F_START_TIME] / NS_PER_US : UNKNOWN;
-	hop->pid = narrowed(number[F_PID]);
+	hop->port = narrowed(record->port);
 	hop->bytes = narrowed(number[F_REQUEST_BYTES]);
 	hop->prompt_tokens = narrowed(number[F_PROMPT_TOKENS]);
 	hop->cached_tokens = narrowed(number[F_CACHED_TOKENS]);

@@ -66,12 +66,13 @@ struct hop {
 	hop_ref partner;	    /* on the prefill server, or on the decode server */
 	hop_ref parent;		    /* the request whose prompt this one goes on from */
 	int32_t us[HOP_TIME_COUNT]; /* read these with hop_us() */
-	int32_t pid, bytes, prompt_tokens, cached_tokens, output_tokens; /* or -1 */
+	int32_t port, bytes, prompt_tokens, cached_tokens, output_tokens; /* or -1 */
 	float shared_share; /* of its prompt, with its parent; 0 if the parent is only a guess */
 	uint8_t attempts, outcome, role;
 	bool is_scouted : 1; /* if not, a proxy's request has named this call before its record */
 	bool is_call : 1, is_proxys_call : 1, is_streamed : 1, runs_engine : 1, has_no_http : 1;
 	bool is_from_loopback : 1, has_estimated_output : 1, waited_for_prefill : 1;
+	bool is_fragment : 1; /* it has no link, but is surely a hop of a request that failed */
 	bool reuses_id : 1, is_wanted : 1;
 	bool link_is_inferred : 1; /* to its caller */
 	bool final_is_inferred : 1, retries_are_inferred : 1;
@@ -135,6 +136,17 @@ enum field hop_field(enum hop_time time);
 /* NULL if the hop lacks it. */
 const char *hop_text(const struct hop *hop, enum hop_text text);
 void hop_id(char to[RECORD_ID_BYTES], const struct hop *hop);
+
+/* A capture that was cut short says nothing of how the request ended. */
+static inline bool hop_saw_the_end(const struct hop *hop)
+{
+	return hop->outcome != OUTCOME_UNFINISHED && hop->outcome != OUTCOME_LOST;
+}
+
+static inline bool hop_has_failed(const struct hop *hop)
+{
+	return hop->us[HOP_WAITED] >= 0 || (hop->outcome == OUTCOME_ERROR && hop->us[HOP_TTFT] < 0);
+}
 
 /* A proxy's time before it sent its final call, without any call to a prefill server. */
 static inline int64_t hop_proxy_request_us(const struct hop *hop)

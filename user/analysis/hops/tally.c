@@ -9,6 +9,14 @@ struct tally_sample {
 	int64_t us[TALLY_TIMES];
 };
 
+/* These are counted as calls, because with no ids not every one of them can be tied to its request.
+ */
+static bool is_failed_attempt(const struct hop *call)
+{
+	return call->is_proxys_call && hop_has_failed(call) &&
+	       HOP_OF(HOP_OF(call, owner), final) != call;
+}
+
 void tally_add(const struct hop *hop)
 {
 	struct hop_tally *tally = &hop->source->tally;
@@ -18,8 +26,10 @@ void tally_add(const struct hop *hop)
 		[TALLY_PROXY_REPLY] = hop_us(hop, HOP_PROXY_REPLY),
 	} };
 
+	tally->attempts += hop->final || is_failed_attempt(hop);
+	if (hop->is_call)
+		return;
 	tally->without_token += known(hop_us(hop, HOP_WAITED));
-	tally->attempts += hop->attempts;
 	if (hop->prompt_tokens > 0 && hop->cached_tokens >= 0) {
 		tally->prompt_tokens += hop->prompt_tokens;
 		tally->cached_tokens += hop->cached_tokens;

@@ -23,7 +23,7 @@ struct hop;
 struct hops;
 struct hop_source;
 
-/* Takes a request that was served. */
+/* Takes each hop, of a request or of a call. */
 void tally_add(const struct hop *hop);
 struct distribution tally_distribution(const struct hop_tally *tally, enum tally_time time);
 /* NAN if no request showed its cached tokens. */

@@ -82,6 +82,19 @@ static void add_prefill(struct hop_waterfall *waterfall, const struct hop_path *
 	lay(waterfall, row, F_POSTPROCESS, prefill_reply_us(path->prefill), false);
 }
 
+/* Of a proxy whose calls ttft cannot read, only the whole time is known. */
+static int64_t unparted_us(const struct hop *proxy, const struct hop *next)
+{
+	static const enum hop_time others[] = { HOP_UPLOAD, HOP_TRANSMIT, HOP_RTT };
+	int64_t us = hop_us(proxy, HOP_TTFT);
+
+	if (!known(us) || !known(hop_us(next, HOP_TTFT)))
+		return 0;
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		us -= MAX(hop_us(proxy, others[i]), 0);
+	return us - hop_us(next, HOP_TTFT);
+}
+
 /* Returns the place of the stretch for the time between hops. */
 static size_t lay_way_in(struct hop_waterfall *waterfall, const struct record *record)
 {
@@ -121,10 +134,12 @@ static void lay_way_back(struct hop_waterfall *waterfall, const struct record *j
 	for (size_t i = waterfall->row_count; i--;) {
 		const struct hop_row *row = &waterfall->rows[i];
 
-		if (row->kind <= AT_PROXY && row->hop->is_streamed && known(row->ttft_us))
-			lay_times(waterfall, row,
-				  TIMES(HOP_PROXY_REPLY, HOP_TRANSMIT, HOP_RTT, HOP_CLIENT_DELAY),
-				  joined);
+		if (row->kind > AT_PROXY || !row->hop->is_streamed || !known(row->ttft_us))
+			continue;
+		if (row->kind == AT_PROXY && !row->hop->final && row[1].kind != AT_PREFILL_SERVER)
+			lay(waterfall, row, F_BETWEEN, unparted_us(row->hop, row[1].hop), true);
+		lay_times(waterfall, row,
+			  TIMES(HOP_PROXY_REPLY, HOP_TRANSMIT, HOP_RTT, HOP_CLIENT_DELAY), joined);
 	}
 }
 

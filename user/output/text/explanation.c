@@ -180,6 +180,8 @@ static void label_hop_stretch(char to[TEXT_BYTES], const struct hop_stretch *str
 	if (stretch->field == F_PROXY_RETRY)
 		snprintf(to, TEXT_BYTES, "  %d failed attempt%s", stretch->row->hop->attempts - 1,
 			 plural(stretch->row->hop->attempts - 1));
+	else if (stretch->field == F_BETWEEN && stretch->row)
+		snprintf(to, TEXT_BYTES, "  in it, and to and from the next hop");
 	else if (stretch->field == F_DEFERRED)
 		snprintf(to, TEXT_BYTES, "  deferred: %s", record->text[F_DEFERRED_REASON] ?: "");
 	else

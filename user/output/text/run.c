@@ -28,18 +28,30 @@ void table_run(FILE *file, const struct run *run)
 	fputc('\n', file);
 }
 
+/* Beside a replica, a client's or a proxy's run says nothing of the conditions. */
 static const char *agreed_text(char to[CONDITION_BYTES], enum condition_kind kind,
 			       const struct totals *totals)
 {
 	const struct workload *workload = summary_workload(totals->summary);
-	const char *first = condition_text(to, kind, totals->runs[0], workload) ?: "unknown";
+	const char *first = NULL;
 	char other[CONDITION_BYTES];
+	bool has_engine = false;
 
-	for (size_t i = 1; i < totals->run_count; i++)
-		if (strcmp(first, condition_text(other, kind, totals->runs[i], workload) ?:
-					  "unknown") != 0)
+	for (size_t i = 0; i < totals->run_count; i++)
+		has_engine |= totals->summary->joined && totals->runs[i]->engine;
+	for (size_t i = 0; i < totals->run_count; i++) {
+		if (has_engine && !totals->runs[i]->engine)
+			continue;
+
+		const char *text =
+			condition_text(first ? other : to, kind, totals->runs[i], workload) ?:
+				"unknown";
+
+		if (first && strcmp(first, text) != 0)
 			return "varies";
-	return first;
+		first = first ?: text;
+	}
+	return first ?: "unknown";
 }
 
 void table_conditions(FILE *file, const struct totals *totals)

@@ -72,6 +72,7 @@ static void fill_description(const struct split *split)
 				   request->body_id	 ?:
 							   request->trace_id;
 	split->record->role = job ? job->role : 0;
+	split->record->port = request->port;
 	split->record->has_no_http = request_has_no_http(request);
 	split->record->is_from_loopback =
 		request->peer ?
