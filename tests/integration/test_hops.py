@@ -222,7 +222,9 @@ def test_the_time_of_a_hop_that_is_missing_is_between(tmp_path, lacking, between
     for record in report["requests"]:
         assert record["cause"] == ("slow_proxy" if record["proxy_request_ms"] else None)
     summary = as_json("compare", *captures)["summary"]
-    assert (summary["blame"], summary["exact"], summary["server_only"]) == ("between", COUNT, 0)
+    assert (summary["blame"], summary["exact"]) == ("between", COUNT)
+    # The gateway's capture ends on a request that has no reply id yet.
+    assert summary["server_only"] == ("gateway" in lacking)
 
 
 def test_a_request_in_flight_when_a_capture_ends_still_counts_once(tmp_path):

@@ -29,6 +29,7 @@
 #define MAX_EARLY_LOOKS 1024
 /* How the mock GPU of the tests begins its name. */
 #define MOCK_DEVICE "Stand-in"
+#define RECENT_REQUESTS 1024
 
 struct timeline {
 	record_handler *handler;
@@ -40,6 +41,7 @@ struct timeline {
 	struct watcher watcher;
 	struct request *open; /* all requests with no record yet: by exchange, and oldest first */
 	struct request *closing; /* those of them that have ended, or whose client has left */
+	struct request *recent[RECENT_REQUESTS]; /* some of those, which are quicker to find here */
 	int64_t watermark_ns, wall_offset_ns;
 	int64_t count, limit; /* of records */
 	int64_t over_limit;   /* requests for which a table had no room */
@@ -66,8 +68,26 @@ void timeline_watch(struct timeline *timeline, struct watcher watcher)
 	timeline->watcher = watcher;
 }
 
+static struct request **recent_slot(struct timeline *timeline, int64_t exchange)
+{
+	return &timeline->recent[(uint64_t)exchange % RECENT_REQUESTS];
+}
+
+static struct request *find_request(struct timeline *timeline, int64_t exchange)
+{
+	struct request **slot = recent_slot(timeline, exchange), *request = *slot;
+
+	if (request && request->exchange == exchange)
+		return request;
+	HASH_FIND(hh, timeline->open, &exchange, sizeof(exchange), request);
+	*slot = request ?: *slot;
+	return request;
+}
+
 static void drop_request(struct timeline *timeline, struct request *request)
 {
+	if (*recent_slot(timeline, request->exchange) == request)
+		*recent_slot(timeline, request->exchange) = NULL;
 	HASH_DEL(timeline->open, request);
 	if (request->prev)
 		DL_DELETE(timeline->closing, request);
@@ -298,11 +318,11 @@ static void add_to_request(struct timeline *timeline, struct request *request,
 
 static void take_exchange_event(struct timeline *timeline, const struct event *event)
 {
-	struct request *request;
-
 	if (event->exchange < 0)
 		return;
-	HASH_FIND(hh, timeline->open, &event->exchange, sizeof(event->exchange), request);
+
+	struct request *request = find_request(timeline, event->exchange);
+
 	if (request)
 		add_to_request(timeline, request, event);
 	else if (event->kind == EVENT_REQUEST)

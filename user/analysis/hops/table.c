@@ -7,6 +7,7 @@
 #include "base/text.h"
 
 #define LEAST_BUCKETS 256
+#define NEAR_EXCHANGES 256
 
 enum field hop_field(enum hop_time time)
 {
@@ -31,9 +32,13 @@ static uint64_t key_of_text(const char *text)
 	return table_mix(key, 0) ?: 1;
 }
 
+/* Records come nearly in the order of their exchanges, so those that are near share cache lines. */
 static uint64_t key_of_record(const struct hop_source *source, int64_t exchange)
 {
-	return table_mix(table_mix(table_seed, source->number), (uint64_t)exchange) ?: 1;
+	uint64_t stretch = table_mix(table_mix(table_seed, source->number),
+				     (uint64_t)exchange / NEAR_EXCHANGES);
+
+	return stretch * NEAR_EXCHANGES + (uint64_t)exchange % NEAR_EXCHANGES ?: 1;
 }
 
 /* A front end that speaks no HTTP to its engine makes its reply's id from the engine's. */
@@ -75,7 +80,7 @@ void hop_set_key(struct hop *hop, enum hop_key kind, uint64_t key)
 
 	if (!key)
 		return;
-	if (index->count == index->size)
+	if (2 * index->count >= index->size)
 		rebuild(hops, kind, MAX(4 * index->size, LEAST_BUCKETS));
 	hop->keys[kind] = key;
 	put_in_bucket(index, hop, kind);
