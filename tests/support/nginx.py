@@ -1,4 +1,4 @@
-"""Debian's nginx as a reverse proxy in front of a test's server."""
+"""Debian's nginx as a reverse proxy in front of a test's servers."""
 
 import ssl
 import subprocess
@@ -11,7 +11,7 @@ UNPACKED = ROOT / ".tools/nginx/usr/sbin/nginx"
 PROGRAM = UNPACKED if UNPACKED.exists() else Path("/usr/sbin/nginx")
 CONFIG = """
 daemon off;
-master_process off;
+{processes}
 pid nginx.pid;
 events {{ worker_connections 1024; }}
 http {{
@@ -24,7 +24,7 @@ http {{
     {servers}
 }}
 """
-SERVER = "server {{ listen 127.0.0.1:{}; location / {{ proxy_pass http://127.0.0.1:{}; {} }} }}\n"
+SERVER = "server {{ listen 127.0.0.1:{}; location / {{ proxy_pass http://{}; {} }} }}\n"
 STREAMING = "proxy_http_version 1.1; proxy_buffering off;"
 BUFFERING = "proxy_http_version 1.0; proxy_buffering on;"
 BUFFERING += " proxy_buffer_size 16k; proxy_buffers 4 16k;"
@@ -49,20 +49,30 @@ def write_certificate(folder):
     return folder / "cert.pem"
 
 
+def servers_for(listen, upstream, buffering, directives=""):
+    """listen is a port and its options. directives apply to the calls to the upstream."""
+    if not buffering:
+        return SERVER.format(listen, upstream, f"{STREAMING} {directives}")
+    # nginx passes on each chunk of a chunked reply at once, even when it buffers. It waits for a
+    # full buffer only if the reply has no chunks, and the inner hop takes them off.
+    inner = free_port()
+    outer = SERVER.format(listen, f"127.0.0.1:{inner}", BUFFERING)
+    return outer + servers_for(inner, upstream, False, directives)
+
+
+def command(folder, servers, workers=0):
+    """Writes the config. With no workers, nginx is one process."""
+    processes = f"user root; worker_processes {workers};" if workers else "master_process off;"
+    (folder / "nginx.conf").write_text(CONFIG.format(processes=processes, servers=servers))
+    return [PROGRAM, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+
+
 def proxy(folder, upstream_port, buffering=False, tls=False):
     # The upstream's log may be in the same folder.
     folder, port = Path(tempfile.mkdtemp(prefix="nginx", dir=folder)), free_port()
     certificate = write_certificate(folder) if tls else None
     secure = " ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem" if tls else ""
-    if buffering:
-        # nginx passes on each chunk of a chunked reply at once, even when it buffers. It waits for
-        # a full buffer only if the reply has no chunks, and the inner hop takes them off.
-        inner = free_port()
-        servers = SERVER.format(f"{port}{secure}", inner, BUFFERING)
-        servers += SERVER.format(inner, upstream_port, STREAMING)
-    else:
-        servers = SERVER.format(f"{port}{secure}", upstream_port, STREAMING)
-    (folder / "nginx.conf").write_text(CONFIG.format(servers=servers))
-    running = Proxy([PROGRAM, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], port, folder)
+    servers = servers_for(f"{port}{secure}", f"127.0.0.1:{upstream_port}", buffering)
+    running = Proxy(command(folder, servers), port, folder)
     running.certificate = certificate
     return running
