@@ -147,6 +147,7 @@ def test_attach_is_offered_the_llm_server_before_other_processes(shell, tmp_path
     with open_shell(shell, tmp_path, prefix=private, first=first) as tab:
         pid = (tmp_path / "server.pid").read_text().strip()
         assert tab("ttft attach ") == f"ttft attach {pid} "
+        assert tab("ttft attach 1 ") == f"ttft attach 1 {pid} "
         assert tab("ttft doctor --pid=") == f"ttft doctor --pid={pid} "
 
 

@@ -165,6 +165,46 @@ def test_two_engines_steps_are_not_mixed(tmp_path, command, script):
         assert kinds == {("exact", 100 + running.port % 500, 0)}
 
 
+@pytest.mark.parametrize("command", ["run", "attach"])
+@pytest.mark.parametrize("script", ["{} & {} & wait", "{} & exec {}", "{} & sleep 1; exec {}"])
+@pytest.mark.parametrize("programs", [("vllm", "litellm"), ("litellm", "vllm")], ids=" ".join)
+def test_a_router_under_a_shell_has_its_own_capture(tmp_path, command, script, programs):
+    servers = {mock(tmp_path, program): program for program in programs}
+    with TraceShell(tmp_path, command, script, servers) as trace:
+        trace.await_servers(servers)
+        ask_at_once(servers, requests_of)
+        trace.await_records(24)
+    assert len(trace.by_port) == 2
+    for running, program in servers.items():
+        engines = [record["engine"] for record in trace.by_port[running.port]["requests"]]
+        assert engines == ["vllm" if program == "vllm" else None] * 12
+    headings = [ttft.run("report", path).stdout for path in trace.capture.parent.glob("*.ttft")]
+    assert sum("litellm (pid " in heading for heading in headings) == 1
+
+
+def test_the_engine_and_not_the_router_beside_it_gets_the_named_capture(tmp_path):
+    servers = router, engine = mock(tmp_path, "smg"), mock(tmp_path, "vllm")
+    with TraceShell(tmp_path, "attach", "{} & {} & wait", servers) as trace:
+        trace.await_servers(servers)
+    assert ttft.report(trace.capture)["runs"][0]["port"] == engine.port
+    assert re.search(rf"tracing smg \(pid \d+, port {router.port}, 1 process\)", trace.log)
+
+
+def test_a_router_that_starts_after_the_engine_has_served(tmp_path):
+    engine, router = mock(tmp_path, "vllm"), mock(tmp_path, "vllm-router")
+    os.mkfifo(gate := tmp_path / "gate")
+    script = f"{{}} & cat {gate}; {{}}; true"
+    with TraceShell(tmp_path, "run", script, [engine, router]) as trace:
+        engine.await_health(trace.shell)
+        client.ask(engine, client.chat_request())
+        trace.await_records(1)
+        gate.write_text("")
+        trace.await_servers([engine, router])
+        client.ask(router, client.chat_request())
+        trace.await_records(2)
+    assert [len(trace.by_port[each.port]["requests"]) for each in (engine, router)] == [1, 1]
+
+
 def test_a_server_that_starts_after_another_has_served_and_exited(tmp_path):
     first, second = mock(tmp_path, "vllm"), mock(tmp_path, "sglang")
     with TraceShell(tmp_path, "run", "{}; {}; true", [first, second]) as trace:

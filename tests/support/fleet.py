@@ -98,11 +98,11 @@ def collector(folder):
     return Server([CHECKERS / "python", TESTS / "support/collector.py", port], port, within(folder))
 
 
-def quick_server(folder, port=None):
+def quick_server(folder, port=None, program="vllm", own_network=False):
     folder, port = within(folder), port or free_port()
-    (folder / "vllm").write_text(QUICK_SERVER)
-    command = [sys.executable, folder / "vllm", "serve", "--port", port]
-    return Server(command, port, folder)
+    (folder / program).write_text(QUICK_SERVER)
+    command = [sys.executable, folder / program, "serve", "--port", port]
+    return Server(command, port, folder, own_network=own_network)
 
 
 def in_own_pids(test):
@@ -123,12 +123,10 @@ def in_own_pids(test):
     return outside
 
 
-class TraceAll(ttft.Trace):
-    """`ttft attach --all`. It checks that the servers' captures replay to the same records."""
+class TraceSeveral(ttft.Trace):
+    """A trace of several servers. It checks that their captures replay to the same records."""
 
     def __init__(self, folder, *arguments, binary=ttft.SANITIZED, **options):
-        self.port = free_port()
-        arguments = ["--all", "--prometheus", f"127.0.0.1:{self.port}", *arguments]
         super().__init__(folder, *arguments, binary=binary, **options)
 
     def __exit__(self, failure, *details):
@@ -146,11 +144,24 @@ class TraceAll(ttft.Trace):
 
     @property
     def captures(self):
-        return sorted(self.capture.parent.glob("a-*Z-*.ttft"))
+        return sorted(self.capture.parent.glob("*.ttft"))
 
     def await_server(self, running):
         pattern = rf"ttft: tracing .* \(pid {running.pid},"
         wait_for(lambda: re.search(pattern, self.log), f"pid {running.pid} to be traced", 60)
+
+
+class TraceAll(TraceSeveral):
+    """`ttft attach --all`, with its metrics."""
+
+    def __init__(self, folder, *arguments, **options):
+        self.port = free_port()
+        arguments = ["--all", "--prometheus", f"127.0.0.1:{self.port}", *arguments]
+        super().__init__(folder, *arguments, **options)
+
+    @property
+    def captures(self):
+        return sorted(self.capture.parent.glob("a-*Z-*.ttft"))
 
     def await_count(self, count):
         wait_for(lambda: Metrics(self.port).sum("ttft_servers") == count, f"{count} servers", 60)

@@ -301,6 +301,18 @@ def client_command(net, port, results, *flags):
     return [*net, "env", f"OPENAI_API_KEY={API_KEY}", *map(str, [*script, port, results, *flags])]
 
 
+@contextlib.contextmanager
+def waiting_client(net, port, results, *flags):
+    """Gives the client's process, which starts its load at a line on its standard input."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(client_command(net, port, results, "--wait", *flags), **pipes) as load:
+        try:
+            assert load.stdout.readline() == b"ready\n"
+            yield load
+        finally:
+            load.kill()
+
+
 @dataclasses.dataclass
 class Traced:
     """The captures of one load, and what the client measured: "id", "ttft_ms" and "error"."""
@@ -323,11 +335,7 @@ def trace_load(net, folder, router, replicas, requests=200, in_flight=32, flags=
     """
     results = folder / "results.jsonl"
     flags = ["--requests", requests, "--in-flight", in_flight, "--warm-up", in_flight, *flags]
-    command = client_command(net, router.port, results, "--wait", *flags)
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, **pipes) as load, contextlib.ExitStack() as stack:
-        stack.callback(load.kill)
-        assert load.stdout.readline() == b"ready\n"
+    with waiting_client(net, router.port, results, *flags) as load, contextlib.ExitStack() as stack:
         pids = {f"r{number}": each.pid for number, each in enumerate(replicas, 1)}
         pids = {"client": load.pid, "router": router.pid, **pids}
         traces = {}

@@ -8,7 +8,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/buffer.h"
 #include "base/file.h"
 #include "base/text.h"
 
@@ -64,8 +63,8 @@ static void append_quoted(struct buffer *to, const char *text)
 	append(to, "'");
 }
 
-/* Starts a new argument. A path that begins with a dash would be read as an option. */
-static void append_path(struct buffer *to, const char *path)
+/* A path that begins with a dash would be read as an option. */
+void capture_names_append(struct buffer *to, const char *path)
 {
 	append(to, to->size ? " " : "");
 	append(to, *path == '-' && path[1] ? "./" : "");
@@ -115,7 +114,7 @@ static bool append_pattern(struct buffer *to, const char *const *paths, size_t c
 	snprintf(pattern, sizeof(pattern), "%s*", start);
 	if (!*start || strpbrk(start, "*?[\\") || !matches_exactly(pattern, paths, count))
 		return false;
-	append_path(to, start);
+	capture_names_append(to, start);
 	append(to, "*");
 	return true;
 }
@@ -138,7 +137,7 @@ static void append_inputs(struct buffer *to, const struct capture_names *names)
 
 	if (count <= MOST_LISTED || !append_pattern(to, paths, count))
 		FOR_EACH_ITEM (const char *, path, &files)
-			append_path(to, *path);
+			capture_names_append(to, *path);
 	buffer_free(&files);
 }
 
@@ -151,7 +150,7 @@ static void append_dated_pattern(struct buffer *to, const char *written)
 	if (!mark)
 		return;
 	*mark = '\0';
-	append_path(to, stem);
+	capture_names_append(to, stem);
 	append(to, DATED_PATTERN);
 	append_quoted(to, mark + 1);
 }
@@ -162,9 +161,9 @@ char *capture_names_for_shell(const struct capture_names *names)
 
 	append_inputs(&words, names);
 	if (has_stream(names))
-		append_path(&words, "-");
+		capture_names_append(&words, "-");
 	if (names->written && !names->is_stream && names->has_plain_name)
-		append_path(&words, names->written);
+		capture_names_append(&words, names->written);
 	if (names->written && !names->is_stream && names->has_dated_names)
 		append_dated_pattern(&words, names->written);
 	buffer_append_byte(&words, '\0');

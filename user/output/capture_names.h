@@ -1,6 +1,7 @@
 /* Names the user's own capture files in a hint such as "ttft explain run.ttft --id 4dc92b94-38". */
 #pragma once
 
+#include "base/buffer.h"
 #include "capture/chain.h"
 
 /* Where the requests of a report can be read again. All zeros for a live run without -w. */
@@ -28,5 +29,7 @@ static inline bool capture_names_exist(const struct capture_names *names)
  * cannot be opened again, so it becomes "-". The caller frees the text.
  */
 char *capture_names_for_shell(const struct capture_names *names);
+/* Appends one more argument, quoted in the same way, with no closing zero. */
+void capture_names_append(struct buffer *to, const char *path);
 /* A sentence on what else a command with those arguments needs, or NULL. */
 const char *capture_names_caveat(const struct capture_names *names);

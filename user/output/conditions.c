@@ -104,8 +104,9 @@ char *describe_server(char *to, size_t capacity, const struct run *run)
 
 	if (known(run->port))
 		snprintf(port, sizeof(port), "port %" PRId64, run->port);
-	snprintf(text, sizeof(text), "%s%s%.40s (pid %" PRId64 ", %s, %" PRId64 " process%s%s)",
+	snprintf(text, sizeof(text), "%.40s%s%.40s (pid %" PRId64 ", %s, %" PRId64 " process%s%s)",
 		 engine		  ? engine->title :
+		 run->proxy	  ? run->proxy :
 		 known(run->port) ? "an HTTP server" :
 				    "a process",
 		 run->engine_version ? " " : "", run->engine_version ?: "", run->pid, port,

@@ -99,15 +99,19 @@ struct helper *helper_new(const struct helper_options *options, struct tracer *t
 	helper->options = *options;
 	helper->tracer = tracer;
 	helper->socket = socket;
-	if (options->root)
-		buffer_append(&helper->roots, &options->root, sizeof(options->root));
+	FOR_EACH_ITEM (const int, root, &options->roots)
+		buffer_append(&helper->roots, root, sizeof(*root));
 	return helper;
+}
+
+/* Whether the user named no server, and gave --all. */
+static bool may_search(const struct helper *helper)
+{
+	return !helper->options.roots.size;
 }
 
 static void list_pids(const struct traced_server *server, struct buffer *pids)
 {
-	if (!server->follower)
-		return;
 	FOR_EACH_ITEM (const struct target_process, process, &server->follower->target.processes)
 		buffer_append(pids, &process->pid, sizeof(process->pid));
 	if (server->helper->tracer)
@@ -192,7 +196,7 @@ static int64_t check_root(struct helper *helper, int64_t root)
 		return has_own_follower(helper, (int)root) ? -EEXIST : 0;
 	if (!take_root(helper, root))
 		return REFUSED;
-	if (!helper->options.root && clock_now_ns() - helper->searched_ns > ROOT_LIFE_NS)
+	if (may_search(helper) && clock_now_ns() - helper->searched_ns > ROOT_LIFE_NS)
 		return -ESRCH;
 	return is_traced(helper, (int)root) ? -EEXIST : 0;
 }
@@ -218,19 +222,27 @@ static int64_t add(struct helper *helper, int64_t root)
 
 static int64_t search(struct helper *helper)
 {
-	if (helper->options.root)
+	if (!may_search(helper))
 		return REFUSED;
 
-	struct buffer traced = {};
+	struct buffer traced = {}, targets = {};
 
 	pids_drop_exited(&helper->orphans);
 	FOR_EACH_ITEM (const int, pid, &helper->orphans)
 		buffer_append(&traced, pid, sizeof(*pid));
-	for (size_t slot = 0; slot < MAX_SERVERS; slot++)
-		list_pids(&helper->servers[slot], &traced);
+	for (size_t slot = 0; slot < MAX_SERVERS; slot++) {
+		const struct traced_server *server = &helper->servers[slot];
+
+		if (!server->follower)
+			continue;
+		list_pids(server, &traced);
+		buffer_append(&targets, &(const struct target *){ &server->follower->target },
+			      sizeof(void *));
+	}
 	helper->roots.size = 0;
-	discover_all(&traced, &helper->roots);
+	discover_all_with_proxies(&traced, &targets, &helper->roots);
 	buffer_free(&traced);
+	buffer_free(&targets);
 	helper->searched_ns = clock_now_ns();
 	put(helper, PART_DATA, 0, helper->roots.data, helper->roots.size);
 	return 0;
@@ -294,7 +306,7 @@ static int64_t answer_about_server(struct traced_server *server, const struct qu
 	if (!follower)
 		return REFUSED;
 	if (query->kind == QUERY_REMOVE) {
-		if (!server->helper->options.root)
+		if (may_search(server->helper))
 			list_pids(server, &server->helper->orphans);
 		remove_server(server);
 	} else if (server->is_started == (query->kind == QUERY_START)) {

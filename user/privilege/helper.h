@@ -8,7 +8,7 @@
 
 /* The limits of what the parser may ask for. They are fixed before the parser reads any traffic. */
 struct helper_options {
-	int root; /* the process tree to trace, or 0 for any server of a known engine */
+	struct buffer roots; /* int: the process trees to trace, or none for any known server */
 	const char *capture_path; /* the name that captures are numbered after, or NULL */
 	bool deletes;		  /* whether it may delete captures that it created */
 	struct follower_options following;

@@ -20,8 +20,11 @@
 
 #define MAX_FILE_BYTES (16 * MIB)
 #define TARGET_BYTES 64
+#define TCP_ESTABLISHED_STATE "01"
 #define TCP_LISTEN_STATE "0A"
 #define LOOPBACK "0100007F"
+#define IPV6_LOOPBACK "00000000000000000000000001000000"
+#define IPV4_IN_IPV6 "0000000000000000FFFF0000"
 /* The kernel's flag, in /proc/PID/stat, for a thread that has begun to exit. */
 #define PF_EXITING 0x4
 
@@ -291,7 +294,7 @@ int procfs_find_memfd(int pid, const char *name)
 	return found;
 }
 
-static void list_socket_inodes(int pid, struct buffer *inodes)
+void procfs_socket_inodes(int pid, struct buffer *inodes)
 {
 	char target[TARGET_BYTES];
 
@@ -304,48 +307,110 @@ static void list_socket_inodes(int pid, struct buffer *inodes)
 	}
 }
 
-static bool has_inode(const struct buffer *inodes, const char *number)
+bool inodes_have(const struct buffer *inodes, uint64_t inode)
 {
-	uint64_t inode = strtoull(number, NULL, 10);
-
-	for (size_t i = 0; i < inodes->size / sizeof(inode); i++)
-		if (((const uint64_t *)inodes->data)[i] == inode)
+	FOR_EACH_ITEM (const uint64_t, each, inodes)
+		if (*each == inode)
 			return true;
+	return false;
+}
+
+/* A line of /proc/PID/net/tcp or tcp6. */
+struct tcp_row {
+	char near[40], far[40];
+	uint32_t near_port, far_port;
+	char state[4];
+	uint64_t inode;
+};
+
+static FILE *open_tcp_table(int pid, const char *table)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/net/%s", pid, table);
+	return fopen(path, "re");
+}
+
+/* Returns false at the end of the table. file may be NULL. */
+static bool next_tcp_row(FILE *file, struct tcp_row *row)
+{
+	char line[512], near_port[8], far_port[8], inode[24];
+
+	while (file && fgets(line, sizeof(line), file)) {
+		if (sscanf(line, "%*s %39[0-9A-F]:%7s %39[0-9A-F]:%7s %3s %*s %*s %*s %*s %*s %23s",
+			   row->near, near_port, row->far, far_port, row->state, inode) != 6)
+			continue;
+		row->near_port = strtoul(near_port, NULL, 16);
+		row->far_port = strtoul(far_port, NULL, 16);
+		row->inode = strtoull(inode, NULL, 10);
+		return true;
+	}
 	return false;
 }
 
 static void read_ports(int pid, const char *table, enum port_use use, const struct buffer *inodes,
 		       struct buffer *ports)
 {
-	char line[512], near[40], near_port[8], far[40], far_port[8], state[4], inode[24];
 	struct port_key key = { procfs_namespace(pid, "net") };
 	bool listening = use != PORT_CALLED_LOCALLY;
+	FILE *file = open_tcp_table(pid, table);
 
-	snprintf(line, sizeof(line), "/proc/%d/net/%s", pid, table);
-
-	FILE *file = fopen(line, "re");
-
-	while (file && fgets(line, sizeof(line), file)) {
-		if (sscanf(line, "%*s %39[0-9A-F]:%7s %39[0-9A-F]:%7s %3s %*s %*s %*s %*s %*s %23s",
-			   near, near_port, far, far_port, state, inode) != 6)
-			continue;
+	for (struct tcp_row row; next_tcp_row(file, &row);) {
 		/* Listening sockets come first, and a busy host has a great many others. */
-		if (listening && strcmp(state, TCP_LISTEN_STATE) != 0)
+		if (listening && strcmp(row.state, TCP_LISTEN_STATE) != 0)
 			break;
-		key.port = strtoul(listening ? near_port : far_port, NULL, 16);
-		if ((use == PORT_LISTENED || !strcmp(listening ? near : far, LOOPBACK)) &&
-		    has_inode(inodes, inode))
+		key.port = listening ? row.near_port : row.far_port;
+		if ((use == PORT_LISTENED || !strcmp(listening ? row.near : row.far, LOOPBACK)) &&
+		    inodes_have(inodes, row.inode))
 			buffer_append(ports, &key, sizeof(key));
 	}
 	if (file)
 		fclose(file);
 }
 
+static struct tcp_end tcp_end_of(const char *address, uint32_t port, uint32_t net_namespace)
+{
+	struct tcp_end end = { .port = port };
+
+	if (starts_with(address, IPV4_IN_IPV6))
+		address += strlen(IPV4_IN_IPV6);
+	text_copy(end.address, sizeof(end.address), address, strlen(address));
+	/* The first byte of an IPv4 address is written last, and is 127 for loopback. */
+	if (strlen(address) == strlen(LOOPBACK) ? ends_with(address, "7F") :
+						  !strcmp(address, IPV6_LOOPBACK))
+		end.net_namespace = net_namespace;
+	return end;
+}
+
+static void read_connections(int pid, const char *table, struct buffer *connections)
+{
+	uint32_t net_namespace = procfs_namespace(pid, "net");
+	FILE *file = open_tcp_table(pid, table);
+
+	for (struct tcp_row row; next_tcp_row(file, &row);) {
+		struct tcp_connection connection = {
+			tcp_end_of(row.near, row.near_port, net_namespace),
+			tcp_end_of(row.far, row.far_port, net_namespace), row.inode
+		};
+
+		if (!strcmp(row.state, TCP_ESTABLISHED_STATE))
+			buffer_append(connections, &connection, sizeof(connection));
+	}
+	if (file)
+		fclose(file);
+}
+
+void procfs_connections(int pid, struct buffer *connections)
+{
+	read_connections(pid, "tcp", connections);
+	read_connections(pid, "tcp6", connections);
+}
+
 void procfs_ports(int pid, enum port_use use, struct buffer *ports)
 {
 	struct buffer inodes = {};
 
-	list_socket_inodes(pid, &inodes);
+	procfs_socket_inodes(pid, &inodes);
 	if (inodes.size)
 		read_ports(pid, "tcp", use, &inodes, ports);
 	if (inodes.size && use == PORT_LISTENED)

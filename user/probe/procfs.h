@@ -60,5 +60,24 @@ enum port_use {
 /* Appends a struct port_key for each of the process's TCP sockets with that use. */
 void procfs_ports(int pid, enum port_use use, struct buffer *ports);
 bool procfs_listens_on(int pid, int port);
+
+/* One end of a TCP connection. Two ends are the same if their bytes are. */
+struct tcp_end {
+	char address[40]; /* in hex, as /proc has it; an IPv4 address is never in IPv6's form */
+	uint32_t port;
+	uint32_t net_namespace; /* only for a loopback address, which each namespace has */
+};
+
+struct tcp_connection {
+	struct tcp_end near, far;
+	uint64_t inode;
+};
+
+/* Appends a struct tcp_connection for each open connection in the process's network namespace. */
+void procfs_connections(int pid, struct buffer *connections);
+/* Appends a uint64_t for the inode of each of the process's sockets. */
+void procfs_socket_inodes(int pid, struct buffer *inodes);
+bool inodes_have(const struct buffer *inodes, uint64_t inode);
+
 /* The inode of one of the process's namespaces, such as "net" or "pid"; or 0. */
 uint32_t procfs_namespace(int pid, const char *kind);

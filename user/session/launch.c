@@ -104,8 +104,9 @@ int launch_and_trace(const struct options *options)
 		exec_command(options, gate);
 	close(gate[0]);
 
-	struct launch launch = { basename(options->arguments[0]), gate[1], preloaded };
-	int signals = stop_signals_fd(), trace_code = live_trace(options, child, &launch, signals);
+	struct launch launch = { basename(options->arguments[0]), child, gate[1], preloaded };
+	struct buffer roots = { (char *)&child, sizeof(child) };
+	int signals = stop_signals_fd(), trace_code = live_trace(options, &roots, &launch, signals);
 
 	close(gate[1]);
 

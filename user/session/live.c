@@ -31,7 +31,7 @@ static struct helper *new_helper(const struct session_start *start, int socket)
 	const struct options *options = start->options;
 	const struct launch *launch = start->launch;
 	struct helper_options limits = {
-		.root = start->root,
+		.roots = *start->roots,
 		.capture_path = options_can_name_captures(options) ? options->capture_path : NULL,
 		.deletes = options->rotation.keep,
 		.following = { options->port, options->no_uprobes, options->profile, launch,
@@ -51,7 +51,7 @@ static bool is_running(pid_t child)
 /* Returns -EINTR if the parser has not stopped STOP_GRACE_S after an earlier signal. */
 static int take_signal(const struct session_start *start, int signals, int64_t *first_signal_ns)
 {
-	pid_t child = start->launch && is_running(start->root) ? start->root : 0;
+	pid_t child = start->launch && is_running(start->launch->pid) ? start->launch->pid : 0;
 
 	forward_signal(signals, child);
 	if (child)
@@ -98,11 +98,12 @@ static int wait_for_parser(pid_t parser)
 					      "please report this");
 }
 
-int live_trace(const struct options *options, int root, const struct launch *launch, int signals)
+int live_trace(const struct options *options, const struct buffer *roots,
+	       const struct launch *launch, int signals)
 {
 	struct tracer_options tracing = { options->force_sys_exit, options->buffer_bytes,
 					  options->verbose };
-	struct session_start start = { options, root, launch };
+	struct session_start start = { options, roots, launch };
 	int ends[2];
 
 	if (!options->no_probes && tracer_start(&tracing, &start.tracer))

@@ -10,13 +10,15 @@
 /* A command that ttft has forked, and that waits until the probes are attached. */
 struct launch {
 	const char *program;
+	int pid;
 	int gate;	/* a pipe; writing a byte lets the command start */
 	bool preloaded; /* CUDA will load the GPU agent into the command */
 };
 
 /*
- * Traces the process root and its descendants, or with --all every server. Returns an enum
- * exit_code. signals is from stop_signals_fd(). A signal is forwarded to a launched command that is
- * still running, and otherwise ends the trace.
+ * Traces each process in roots, a buffer of int, with its descendants; or with --all, every server.
+ * Returns an enum exit_code. signals is from stop_signals_fd(). A signal is forwarded to a launched
+ * command that is still running, and otherwise ends the trace.
  */
-int live_trace(const struct options *options, int root, const struct launch *launch, int signals);
+int live_trace(const struct options *options, const struct buffer *roots,
+	       const struct launch *launch, int signals);

@@ -171,6 +171,7 @@ void server_announce(struct server *server, const char *program)
 	const struct port_list *ports = &server->reported.status.ports;
 	char list[PORTS_TEXT_BYTES], ports_sentence[PORTS_TEXT_BYTES + 32] = "";
 	const char *caveat = "";
+	bool traces_gpu = options->gpu.is_on && !run->proxy;
 
 	if (program)
 		snprintf(title, sizeof(title), "%s (pid %d) and its children", program,
@@ -179,6 +180,8 @@ void server_announce(struct server *server, const char *program)
 		describe_server(title, sizeof(title), run);
 	if (options->no_probes)
 		caveat = " Requests are not traced.";
+	else if (run->proxy)
+		caveat = " It passes requests on, so only the servers behind it show engine time.";
 	else if (!program && !run->engine)
 		caveat = ports->count ? " Its engine is unknown, so engine time is unattributed." :
 					" Requests that it sends are timed as a client's.";
@@ -187,9 +190,9 @@ void server_announce(struct server *server, const char *program)
 	if (server->port_is_pending)
 		snprintf(ports_sentence, sizeof(ports_sentence), " It listens on %s.",
 			 ports_text(list, ports));
-	if (options->gpu.is_on)
+	if (traces_gpu)
 		describe_gpu(server, gpu, sizeof(gpu));
-	if (options->gpu.is_on || (!*caveat && !options->all))
+	if (traces_gpu || (!*caveat && !options->all))
 		log_line("tracing %s.%s%s %s", title, ports_sentence, caveat, gpu);
 	else
 		log_line("tracing %s.%s%s", title, ports_sentence, caveat);

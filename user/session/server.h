@@ -21,6 +21,7 @@ struct server {
 	struct sockets *sockets;
 	struct requesters requesters;
 	int64_t drained_ns;
+	bool is_chosen; /* the user chose it, so the trace goes on while it runs */
 	bool is_announced, logged_gpu;
 	/* The server listens on several ports, and no request has yet shown which serves HTTP. */
 	bool port_is_pending;

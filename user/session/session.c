@@ -10,10 +10,12 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "output/capture_names.h"
 #include "output/conditions.h"
 #include "privilege/confine.h"
 #include "privilege/ring.h"
 #include "probe/discover/hardware.h"
+#include "probe/procfs.h"
 #include "session/pipeline_set.h"
 #include "session/server.h"
 
@@ -32,16 +34,20 @@
 #define MIN_SEARCH_PAUSE_NS NS_PER_S
 #define MAX_SEARCH_PAUSE_NS (15 * NS_PER_S)
 #define MAPPED_TABLE_BYTES (256 * KIB)
+#define MAX_LISTED_BYTES KIB
 
 struct session {
 	const struct options *options;
+	const struct buffer *roots;
 	struct remote remote;
 	struct ring *ring; /* NULL with --probes none */
 	const char *probes;
 	struct pipeline_set pipelines;
-	struct server *servers; /* without --all, the first is the user's target */
+	struct server *servers; /* the user's choices come first */
 	struct server *by_slot[MAX_SERVERS];
 	bool logged_server_limit;
+	struct buffer
+		capture_words; /* with several pids, their captures as arguments for a shell */
 	int64_t start_ns, last_record_ns, search_due_ns;
 };
 
@@ -91,6 +97,7 @@ static int open_all(struct session *session, const struct session_start *start)
 	const struct options *options = session->options;
 	struct ring_options reading = { &session->remote, options->buffer_bytes, take_record,
 					session };
+	const int *roots = (const int *)start->roots->data;
 	struct server *server;
 	int error = start->tracer ? ring_open(start->tracer, &reading, &session->ring) : 0;
 
@@ -98,9 +105,8 @@ static int open_all(struct session *session, const struct session_start *start)
 	tracer_free(start->tracer);
 	/* The privileged helper deletes only files that it created, so it must create them all. */
 	remote_delegate_files(&session->remote);
-	if (!error && !options->all && add_server(session, start->root, &server))
-		error = log_error(-ESRCH, "process %d has just exited; start it again",
-				  start->root);
+	if (!error && !options->all && add_server(session, roots[0], &server))
+		error = log_error(-ESRCH, "process %d has just exited; start it again", roots[0]);
 	return error ?: pipeline_set_open(&session->pipelines, options);
 }
 
@@ -140,9 +146,17 @@ static void wait_for_agents(struct session *session, const struct server *server
 	}
 }
 
+static bool has_several_roots(const struct session *session)
+{
+	return ITEM_COUNT(int, session->roots) > 1;
+}
+
 static void start_server(struct session *session, struct server *server, struct pipeline *pipeline)
 {
 	server_start(server, pipeline, session->probes);
+	server->is_chosen = pids_have(session->roots, server->reported.status.root);
+	if (has_several_roots(session) && pipeline->capture_path)
+		capture_names_append(&session->capture_words, pipeline->capture_path);
 	if (server->reported.status.awaits_agents) {
 		wait_for_agents(session, server, AGENT_START_WAIT_NS);
 		remote_command(&session->remote, QUERY_EXPECT_AGENTS, server->slot, 0);
@@ -160,6 +174,8 @@ static void trace_new_server(struct session *session, int root)
 			 MAX_SERVERS, root);
 		session->logged_server_limit = true;
 	}
+	if (error == -ESRCH && pids_have(session->roots, root))
+		log_line("process %d has just exited, so it is not traced", root);
 	if (error)
 		return;
 
@@ -231,10 +247,15 @@ static bool begin(struct session *session, const struct launch *launch)
 	if (session->options->all) {
 		char titles[ENGINE_TITLES_BYTES];
 
-		log_line("tracing every %s, as they start and stop.", engine_titles(titles, "and"));
+		log_line("tracing every %s, and their routers, as they start and stop.",
+			 engine_titles(titles, "and"));
 		search(session);
 	} else {
 		start_server(session, session->servers, session->pipelines.active);
+		FOR_EACH_ITEM (const int, root, session->roots)
+			if (*root != session->servers->reported.status.root &&
+			    pipeline_set_wants_more(&session->pipelines))
+				trace_new_server(session, *root);
 	}
 	finish_adding(session, launch ? launch->program : NULL);
 	return !launch || write(launch->gate, "", 1) == 1;
@@ -265,6 +286,14 @@ static bool wait_for_work(struct session *session, int stop_fd)
 	return !fds[0].revents;
 }
 
+static bool is_any_choice_running(const struct session *session)
+{
+	for (const struct server *server = session->servers; server; server = server->next)
+		if (server->is_chosen && !server->reported.status.has_exited)
+			return true;
+	return false;
+}
+
 static void trace(struct session *session, int stop_fd)
 {
 	const struct options *options = session->options;
@@ -273,7 +302,7 @@ static void trace(struct session *session, int stop_fd)
 		int64_t now_ns = drain(session);
 		struct server *each, *next;
 
-		if (!options->all && session->servers->reported.status.has_exited)
+		if (!options->all && !is_any_choice_running(session))
 			break;
 		LL_FOREACH_SAFE (session->servers, each, next)
 			if (each->reported.status.has_exited)
@@ -303,9 +332,27 @@ static void drain_last_records(struct session *session)
 	drain(session);
 }
 
+/* Gives a pattern if the names are too long for one line, or are those of rotated pieces. */
+static void log_captures(struct session *session)
+{
+	const struct options *options = session->options;
+	bool rotates = options->rotation.piece_bytes;
+	struct capture_names names = { .written = options->capture_path,
+				       .has_plain_name = !rotates,
+				       .has_dated_names = true };
+	char *pattern = rotates || session->capture_words.size > MAX_LISTED_BYTES ?
+				capture_names_for_shell(&names) :
+				NULL;
+
+	buffer_append_byte(&session->capture_words, '\0');
+	log_line("each server has its own capture. Read them together with: ttft report %s",
+		 pattern ?: session->capture_words.data);
+	free(pattern);
+}
+
 int session_run(const struct session_start *start)
 {
-	struct session session = { start->options, { start->socket } };
+	struct session session = { start->options, start->roots, { start->socket } };
 	struct confinement needs = { start->options->prometheus, start->options->otlp };
 
 	/*
@@ -336,5 +383,8 @@ int session_run(const struct session_start *start)
 
 	int code = pipeline_set_close(&session.pipelines, end_ns);
 
+	if (code >= 0 && session.capture_words.size)
+		log_captures(&session);
+	buffer_free(&session.capture_words);
 	return code < 0 ? EXIT_FAILED : code;
 }

@@ -11,7 +11,7 @@
 
 struct session_start {
 	const struct options *options;
-	int root; /* 0 with --all */
+	const struct buffer *roots; /* int: the processes that the user chose; none with --all */
 	const struct launch *launch;
 	struct tracer *tracer; /* the parser frees its copy; NULL with --probes none */
 	int socket;	       /* to the privileged helper */
@@ -20,6 +20,7 @@ struct session_start {
 
 /*
  * Opens the outputs, drops privilege, and traces. Stops when stop_fd is readable, at a limit, on a
- * failure or, without --all, when root exits. Returns an enum exit_code. Errors are logged.
+ * failure or, without --all, when every root has exited. Returns an enum exit_code. Errors are
+ * logged.
  */
 int session_run(const struct session_start *start);

@@ -227,10 +227,11 @@ static bool may_use_tls(const struct ciphers *ciphers, const struct target *targ
 	if (target->engine)
 		return has_tls_flag &&
 		       (process->kind == PROCESS_LAUNCHER || process->kind == PROCESS_FRONT_END);
-	/* A program that listens on no port is assumed to be a client. */
+	/* A router that listens on no port is still starting. Any other program may be a client. */
+	bool may_be_client = !target->request_ports.count && !target->proxy;
+
 	return ITEM_COUNT(struct probed, &ciphers->all) < MAX_PROBED_AHEAD &&
-	       (has_tls_flag ||
-		(!target->request_ports.count && procfs_has_mapped(process->pid, "/libssl")));
+	       (has_tls_flag || (may_be_client && procfs_has_mapped(process->pid, "/libssl")));
 }
 
 void ciphers_follow(struct ciphers *ciphers, const struct target *target)

@@ -32,11 +32,13 @@ static bool has_exited(struct follower *follower)
 	return follower->has_exited;
 }
 
-/* A server that was attached to directly is not expected to start others. */
+/* A server that was attached to directly is not expected to start others, but a router may. */
 static bool may_start_servers(const struct follower *follower)
 {
-	return follower->tracer &&
-	       (follower->is_launched || follower->target.server != follower->target.root);
+	const struct target *target = &follower->target;
+
+	return follower->tracer && (follower->is_launched || target->server != target->root ||
+				    (target->proxy && !target->proxy->is_general));
 }
 
 static void list_descendants(struct follower *follower)
@@ -48,8 +50,11 @@ static void list_descendants(struct follower *follower)
 		tracer_list_processes(follower->tracer, target->tag, &target->descendants);
 }
 
-/* Whether an engine process has appeared since the last check. This is cheaper than a scan. */
-static bool has_new_engine_process(struct follower *follower, int64_t now_ns)
+/*
+ * Whether a process of an engine or a router has appeared since the last check. This is cheaper
+ * than a scan.
+ */
+static bool has_new_known_process(struct follower *follower, int64_t now_ns)
 {
 	if (!may_start_servers(follower) || now_ns < follower->check_due_ns)
 		return false;
@@ -60,15 +65,15 @@ static bool has_new_engine_process(struct follower *follower, int64_t now_ns)
 
 	list_descendants(follower);
 	FOR_EACH_ITEM (const int, pid, &follower->target.descendants) {
-		bool is_old = pids_have(&follower->engine_pids, *pid);
+		bool is_old = pids_have(&follower->known_pids, *pid);
 
-		if (!is_old && !process_kind_of(*pid, NULL))
+		if (!is_old && !process_kind_of(*pid, NULL) && !process_proxy_of(*pid))
 			continue;
 		has_new |= !is_old;
 		buffer_append(&found, pid, sizeof(*pid));
 	}
-	buffer_free(&follower->engine_pids);
-	follower->engine_pids = found;
+	buffer_free(&follower->known_pids);
+	follower->known_pids = found;
 	follower->check_due_ns =
 		now_ns +
 		MIN((clock_thread_cpu_ns() - start_ns) * CHECK_PAUSE_FACTOR, LONG_INTERVAL_NS);
@@ -115,7 +120,8 @@ static void describe(const struct follower *follower, int64_t time_ns)
 			    target->scheduling, target->clock_offset_ns, target->parallel,
 			    *target->container.id ? target->container.id : NULL,
 			    *target->container.pod ? target->container.pod : NULL,
-			    .scheduling_is_hint = true, .router_pid = target->router }
+			    .scheduling_is_hint = true, .router_pid = target->router,
+			    .proxy = target->proxy ? target->proxy->name : NULL }
 	};
 
 	event_send(&follower->sink, &event);
@@ -167,7 +173,7 @@ bool follower_start(struct follower *follower, const struct follower_options *op
 	/* CUPTI may trace a whole graph only if it saw the graph being made, at start-up. */
 	follower->agents_start_early =
 		tracer && options->preloaded && options->gpu.mode == AGENT_MODE_LIGHT;
-	if (options->gpu.is_on)
+	if (options->gpu.is_on && !target->proxy)
 		follower->agents = agents_new(
 			&(struct agents_options){ options->preloaded, follower->agents_start_early,
 						  options->gpu, sinks.events });
@@ -191,7 +197,7 @@ void follower_free(struct follower *follower)
 	if (follower->tracer)
 		tracer_forget(follower->tracer, &follower->target);
 	target_free(&follower->target);
-	buffer_free(&follower->engine_pids);
+	buffer_free(&follower->known_pids);
 	buffer_free(&follower->handed_over);
 	if (follower->exit_fd >= 0)
 		close(follower->exit_fd);
@@ -230,7 +236,7 @@ void follower_scan_if_due(struct follower *follower, int64_t now_ns)
 {
 	int64_t since_ns = now_ns - follower->scanned_ns;
 	bool starting = !follower->target.request_ports.count && since_ns >= SHORT_INTERVAL_NS;
-	bool has_grown = has_new_engine_process(follower, now_ns);
+	bool has_grown = has_new_known_process(follower, now_ns);
 
 	if (!follower->is_settled && (starting || has_grown || follower->first_request_ns)) {
 		follower->is_settled = follower->first_request_ns;

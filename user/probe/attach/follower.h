@@ -6,7 +6,7 @@
  * programs, the uprobes, the profiler and the GPU agents. A scan reads all of /proc, so it runs
  * only:
  *   - twice a second until the server listens, and again at the first request;
- *   - when a new process of the engine appears, or an unknown process takes a request;
+ *   - when a new process of an engine or a router appears, or an unknown process takes a request;
  *   - when a router's child opens its port, which is before it loads its model;
  *   - every few seconds while --gpu may still find a process that needs an agent.
  */
@@ -35,7 +35,7 @@ struct follower {
 	struct target target;
 	bool has_exited;	 /* the root process had exited at the last poll */
 	struct ciphers *ciphers; /* NULL with --probes none or --no-uprobes */
-	struct agents *agents;	 /* NULL without --gpu */
+	struct agents *agents;	 /* NULL without --gpu, and for a router */
 	bool agents_start_early; /* as soon as CUDA loads them, and not once the server listens */
 
 	int exit_fd; /* the root's pidfd, or -1 */
@@ -49,7 +49,7 @@ struct follower {
 	bool has_unscanned_process; /* a process newer than the last scan has taken a request */
 	bool is_launched;
 	int64_t scanned_ns, check_due_ns, first_request_ns;
-	struct buffer engine_pids; /* int: the engine's processes at the last check */
+	struct buffer known_pids;  /* int: the processes of engines and routers at the last check */
 	struct buffer handed_over; /* int: other servers that now have their own follower */
 };
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "probe/discover/proxies.h"
 #include "probe/discover/target.h"
 #include "probe/procfs.h"
 
@@ -176,18 +177,64 @@ int discover_server(int pid, int port)
 	return root < 0 ? log_error(root, "%s; %s", failure.cause, failure.hint) : root;
 }
 
-static bool is_above_any(const struct buffer *list, int pid, const struct buffer *roots)
+static bool is_above(const struct buffer *list, int pid, int other)
 {
-	FOR_EACH_ITEM (const int, root, roots)
-		for (int i = 0, above = *root; above && i < MAX_ANCESTORS; i++)
-			if ((above = parent_of(list, above)) == pid)
-				return true;
+	for (int i = 0; other && i < MAX_ANCESTORS; i++)
+		if ((other = parent_of(list, other)) == pid)
+			return true;
 	return false;
 }
 
-void discover_all(const struct buffer *traced, struct buffer *roots)
+int discover_another(int pid, struct buffer *roots)
 {
-	struct buffer list = {}, found = {};
+	int root = discover_server(pid, 0);
+
+	if (root < 0)
+		return root;
+
+	struct buffer list = {}, kept = {};
+	bool is_new = true;
+
+	procfs_list(&list);
+	FOR_EACH_ITEM (const int, earlier, roots) {
+		is_new &= *earlier != root && !is_above(&list, *earlier, root);
+		if (!is_above(&list, root, *earlier))
+			buffer_append(&kept, earlier, sizeof(*earlier));
+	}
+	if (is_new)
+		buffer_append(&kept, &root, sizeof(root));
+	buffer_free(&list);
+	buffer_free(roots);
+	*roots = kept;
+	return 0;
+}
+
+static bool is_above_any(const struct buffer *list, int pid, const struct buffer *roots)
+{
+	FOR_EACH_ITEM (const int, root, roots)
+		if (is_above(list, pid, *root))
+			return true;
+	return false;
+}
+
+/* Appends the top process of each untraced router to routers, or if it is general, to general. */
+static void find_routers(const struct buffer *list, const struct buffer *traced,
+			 struct buffer *routers, struct buffer *general)
+{
+	FOR_EACH_ITEM (const struct process, process, list) {
+		const struct known_router *proxy = process_proxy_of(process->pid);
+
+		if (proxy && !pids_have(traced, process->pid) &&
+		    !pids_have(routers, process->pid) && process_proxy_of(process->parent) != proxy)
+			buffer_append(proxy->is_general ? general : routers, &process->pid,
+				      sizeof(process->pid));
+	}
+}
+
+void discover_all_with_proxies(const struct buffer *traced, const struct buffer *targets,
+			       struct buffer *roots)
+{
+	struct buffer list = {}, found = {}, general = {};
 
 	procfs_list(&list);
 	find_roots(&list, 0, traced, &found);
@@ -197,6 +244,14 @@ void discover_all(const struct buffer *traced, struct buffer *roots)
 	FOR_EACH_ITEM (const int, root, &found)
 		if (!is_lone_worker(*root) && !is_above_any(&list, *root, &found))
 			buffer_append(roots, root, sizeof(*root));
+	find_routers(&list, traced, roots, &general);
+	proxies_select(&general, targets, roots);
+	buffer_free(&general);
 	buffer_free(&found);
 	buffer_free(&list);
+}
+
+void discover_all(const struct buffer *traced, struct buffer *roots)
+{
+	discover_all_with_proxies(traced, &(struct buffer){}, roots);
 }

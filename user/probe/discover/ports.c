@@ -17,9 +17,14 @@ static size_t index_of(const struct port_list *list, int64_t port)
 	return index;
 }
 
+bool ports_have(const struct port_list *list, int64_t port)
+{
+	return index_of(list, port) < list->count;
+}
+
 void ports_add(struct port_list *list, int port)
 {
-	if (index_of(list, port) < list->count)
+	if (ports_have(list, port))
 		return;
 	if (list->count < MAX_LISTED_PORTS)
 		list->ports[list->count++] = port;
@@ -29,7 +34,7 @@ void ports_add(struct port_list *list, int port)
 
 void ports_keep_only(struct port_list *list, int64_t port)
 {
-	if (index_of(list, port) < list->count)
+	if (ports_have(list, port))
 		*list = (struct port_list){ 1, { (int)port } };
 }
 

@@ -12,6 +12,7 @@ struct port_list {
 	bool has_more;
 };
 
+bool ports_have(const struct port_list *list, int64_t port);
 /* Does nothing if the port is already in the list. */
 void ports_add(struct port_list *list, int port);
 /* If the port is in the list, drops all the others. */

@@ -56,8 +56,18 @@ static void add_process(struct target *target, const struct tree_node *node,
  */
 static bool may_become_own(const struct target *target, const struct tree_node *top)
 {
+	bool is_embedded = top->engine && top->kind != PROCESS_LAUNCHER;
+
 	return !pids_have(&target->other_servers, top->pid) &&
-	       (!target->has_served || (!target->server && top->kind != PROCESS_LAUNCHER));
+	       (!target->has_served || (!target->server && is_embedded));
+}
+
+/* An engine is preferred to a router beside it, but not to a router that is the root itself. */
+static bool is_preferred(const struct target *target, const struct tree_node *top,
+			 const struct tree_node *chosen)
+{
+	return !chosen || (top->engine && chosen->proxy && chosen->pid != target->root &&
+			   chosen->pid != target->server);
 }
 
 /* Decides which server under the root is the target's, and so which engine the target has. */
@@ -67,25 +77,28 @@ static void choose_server(struct target *target, const struct buffer *nodes)
 
 	FOR_EACH_ITEM (const struct tree_node, node, nodes)
 		if (node->server == node->pid &&
-		    (node->pid == target->server || (!own && may_become_own(target, node))))
+		    (node->pid == target->server ||
+		     (is_preferred(target, node, own) && may_become_own(target, node))))
 			own = node;
 	if (own && own->pid != target->server)
 		replace_string(&target->version, NULL);
 	if (own) {
 		target->server = own->pid;
 		target->engine = own->engine;
+		target->proxy = own->proxy;
 	} else if (!target->has_served) {
 		/*
 		 * The server has exited or no longer looks like one, so any process's port will do.
 		 */
 		target->server = 0;
+		target->proxy = NULL;
 	}
 	target->other_servers.size = 0;
 	FOR_EACH_ITEM (const struct tree_node, node, nodes) {
 		if (node->server == node->pid && node != own)
 			buffer_append(&target->other_servers, &node->pid, sizeof(node->pid));
 		/* The tree may hold only the workers of a server on another host. */
-		if (!target->engine && !node->server)
+		if (!target->engine && !target->proxy && !node->server)
 			target->engine = node->engine;
 	}
 }
@@ -160,7 +173,7 @@ static void find_peers(struct target *target, const struct buffer *list)
 	}
 }
 
-/* Excludes the engine's workers, and a proxy beside the server. */
+/* Excludes the engine's workers, and an unknown program beside the server. */
 static bool may_take_requests(const struct target *target, const struct target_process *process)
 {
 	return process->listens && process->kind != PROCESS_BACK_END &&

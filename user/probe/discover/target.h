@@ -3,7 +3,8 @@
  *
  * The target's root may be a shell or a supervisor that starts several servers. The target then
  * consists of the first server, plus the processes that belong to no server. The other servers are
- * listed in other_servers, so that each can become a target of its own.
+ * listed in other_servers, so that each can become a target of its own. A known router or proxy
+ * counts as a server.
  */
 #pragma once
 
@@ -17,7 +18,7 @@ struct target_process {
 	enum process_kind kind;
 	int64_t rank;	   /* its data-parallel rank, or UNKNOWN */
 	int front_end;	   /* if it gets uprobes, the front end that it works for; or 0 */
-	bool is_in_server; /* false for a shell or a proxy beside the server */
+	bool is_in_server; /* false for a shell or an unknown program beside the server */
 	bool listens;
 	bool has_back_end; /* one of its children is a back end */
 };
@@ -25,8 +26,9 @@ struct target_process {
 /* Before the first scan, set root and tag, and leave the buffers empty. */
 struct target {
 	int root;
-	uint32_t tag;		     /* identifies the server in BPF records */
-	const struct engine *engine; /* NULL for a plain HTTP server */
+	uint32_t tag;			  /* identifies the server in BPF records */
+	const struct engine *engine;	  /* NULL for a plain HTTP server */
+	const struct known_router *proxy; /* NULL unless the server is a known router or proxy */
 	char *version;
 	int64_t scheduling;
 	bool reports_times; /* by its options: see struct engine */

@@ -24,6 +24,15 @@ enum process_kind process_kind_of(int pid, const struct engine **found)
 	return kind;
 }
 
+const struct known_router *process_proxy_of(int pid)
+{
+	char **argv = procfs_argv(pid);
+	const struct known_router *proxy = known_router_of(argv);
+
+	free(argv);
+	return proxy;
+}
+
 /*
  * An orphan is adopted by pid 1 or a subreaper, which may be a Python program too. But a program
  * that embeds an engine has imported the engine, and so has the libraries that the child uses.
@@ -61,6 +70,7 @@ static void add_node(struct buffer *nodes, int pid, int parent)
 	if (ITEM_COUNT(node, nodes) == MAX_PROCESSES || find_node(nodes, pid))
 		return;
 	node.kind = process_kind_of(pid, &node.engine);
+	node.proxy = node.kind ? NULL : process_proxy_of(pid);
 	buffer_append(nodes, &node, sizeof(node));
 }
 
@@ -81,8 +91,10 @@ static void find_embedders(struct buffer *nodes)
 		struct tree_node *parent = node->parent < 0 ? NULL : node_at(nodes, node->parent);
 
 		if (parent && !parent->engine && node->kind > PROCESS_LAUNCHER &&
-		    process_embeds(parent->pid, node->pid))
+		    process_embeds(parent->pid, node->pid)) {
 			parent->engine = node->engine;
+			parent->proxy = NULL;
+		}
 	}
 }
 
@@ -110,6 +122,9 @@ static bool launches_own_server(const struct tree_node *node, const struct tree_
 
 static bool is_top(const struct tree_node *node, const struct tree_node *outer)
 {
+	/* A proxy's workers run the same program as it does. */
+	if (node->proxy)
+		return !outer || outer->proxy != node->proxy;
 	if (!node->engine || node->kind > PROCESS_FRONT_END)
 		return false;
 	if (outer && outer->engine != node->engine)

@@ -40,7 +40,10 @@ static void describe(struct check *check, const struct target *target)
 		may_listen ?
 			NULL :
 			"wait for the server to start, unless it is a client or listens on a unix socket",
-		"%s%s%.40s (pid %d%s, %zu process%s%s%s)%s%s", engine ? engine->title : "a program",
+		"%s%s%.40s (pid %d%s, %zu process%s%s%s)%s%s",
+		engine	      ? engine->title :
+		target->proxy ? target->proxy->name :
+				"a program",
 		target->version ? " " : "", target->version ?: "", target_pid(target), port,
 		target_process_count(target), target_process_count(target) == 1 ? "" : "es",
 		container, *target->container.pod ? " of a pod" : "",
