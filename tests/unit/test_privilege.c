@@ -86,8 +86,10 @@ static int answer_all(const char *capture_path, const struct query *queries, siz
 
 	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
 
+	int pid = getpid();
+	struct buffer roots = { (char *)&pid, sizeof(pid) };
 	struct helper *helper =
-		helper_new(&(struct helper_options){ getpid(), capture_path, true }, NULL, ends[0]);
+		helper_new(&(struct helper_options){ roots, capture_path, true }, NULL, ends[0]);
 
 	log_mute(true);
 	for (size_t i = 0; i < count; i++) {
