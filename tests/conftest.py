@@ -6,14 +6,14 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import fleet, server, ttft  # noqa: E402
+from support import fleet, routers, server, ttft  # noqa: E402
 from support.parallel import real_server  # noqa: E402
 
 pytest_plugins = ["support.failures", "support.parallel"]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--engines", default="", help="real servers to test, by their install names")
+    parser.addoption("--engines", default="", help="real servers and routers, by install name")
     parser.addoption("--only-engines", action="store_true", help="leave out what needs none")
     parser.addoption("--full", action="store_true", help="add what is slow or needs quiet")
 
@@ -48,6 +48,20 @@ def _bpf():
 @pytest.fixture(scope="module")
 def simulator(_bpf, tmp_path_factory):
     with server.simulator(tmp_path_factory.mktemp("simulator")) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def net():
+    """The prefix that runs a command in a network namespace, which the module's tests share."""
+    with routers.network() as prefix:
+        yield prefix
+
+
+@pytest.fixture(scope="module")
+def replicas(_bpf, net, tmp_path_factory):
+    """Two real vLLMs in that namespace, for routers to call."""
+    with routers.replicas(net, tmp_path_factory.mktemp("replicas")) as started:
         yield started
 
 

@@ -92,9 +92,12 @@ BUSY_LOCK := build/busy.lock
 RUN_SUITE = env -u MAKEFLAGS -u PYTHONDONTWRITEBYTECODE \
 	$(PYTHON) tests/support/suite.py $(BUSY_LOCK) $(TEST_JOBS)
 
-test-engines: ENGINES ?= vllm llama.cpp python-3.14
+ROUTERS := vllm-router litellm envoy smg dynamo
+# Each router's tests also need vLLM, and the client that is installed with vllm-router.
+INSTALLS = $(sort $(ENGINES) $(if $(filter $(ROUTERS),$(ENGINES)),vllm vllm-router))
+test-engines: ENGINES ?= vllm llama.cpp python-3.14 vllm-router
 test-full: ENGINES ?= vllm vllm-0.31.0 vllm-0.19.1 vllm-0.10.2 sglang sglang-0.5.10 llama.cpp \
-	aiperf guidellm $(addprefix python-,3.9 3.10 3.11 3.12 3.13 3.14 3.14t)
+	aiperf guidellm $(ROUTERS) $(addprefix python-,3.9 3.10 3.11 3.12 3.13 3.14 3.14t)
 
 test: test-programs
 	@$(MAKE) --no-print-directory -k -j2 run-units run-suite
@@ -112,7 +115,8 @@ test-tools:
 	@scripts/install-cupti.sh
 	@scripts/install-checkers.sh
 	@scripts/install-triton-client.sh
-	@for engine in $(ENGINES); do scripts/install-engine.sh $$engine || exit; done
+	@for name in $(filter-out $(ROUTERS),$(INSTALLS)); do scripts/install-engine.sh $$name || exit; done
+	@for name in $(filter $(ROUTERS),$(INSTALLS)); do scripts/install-router.sh $$name || exit; done
 	@$(BUILD_QUIETLY) all mocks build/units
 
 test-programs: test-tools
