@@ -24,8 +24,8 @@ echo "Installing $packages into .engines/$name (up to 1 GB)" >&2
 scripts/setup.sh install venv
 /usr/bin/python3 -m venv --clear "$folder"
 "$folder/bin/pip" install -q uv
-# Dynamo runs on vLLM's Python and packages, and redis. It goes in without its own dependencies, because the
-# installer of one of them downloads from NVIDIA's index.
+# Dynamo goes in without its dependencies, because the installer of one of them downloads from
+# NVIDIA's index. It runs on the Python of .engines/vllm-0.31.0, which has the rest that it needs.
 set --
 [ "$name" != dynamo ] || set -- --no-deps --target "$folder/packages"
 set -f # "[proxy]" is not a pattern of file names

@@ -93,8 +93,9 @@ RUN_SUITE = env -u MAKEFLAGS -u PYTHONDONTWRITEBYTECODE \
 	$(PYTHON) tests/support/suite.py $(BUSY_LOCK) $(TEST_JOBS)
 
 ROUTERS := vllm-router litellm envoy smg dynamo
-# Each router's tests also need vLLM, and the client that is installed with vllm-router.
-INSTALLS = $(sort $(ENGINES) $(if $(filter $(ROUTERS),$(ENGINES)),vllm vllm-router))
+# Each router's tests also need a vLLM, and the client that is installed with vllm-router.
+INSTALLS = $(sort $(ENGINES) $(if $(filter $(ROUTERS),$(ENGINES)),vllm vllm-router) \
+	$(if $(filter dynamo,$(ENGINES)),vllm-0.31.0))
 test-engines: ENGINES ?= vllm llama.cpp python-3.14 vllm-router
 test-full: ENGINES ?= vllm vllm-0.31.0 vllm-0.19.1 vllm-0.10.2 sglang sglang-0.5.10 llama.cpp \
 	aiperf guidellm $(ROUTERS) $(addprefix python-,3.9 3.10 3.11 3.12 3.13 3.14 3.14t)

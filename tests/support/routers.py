@@ -248,6 +248,9 @@ def nginx(net, folder, upstreams, policy=ROUND_ROBIN, retries=0, buffering=False
     return Router(net, folder, debian_nginx.command(folder, servers, workers=2), port)
 
 
+DYNAMO_VLLM = "vllm-0.31.0"  # the release that Dynamo pins; it cannot import a much later one
+
+
 def dynamo_environment(folder):
     """Dynamo's processes find each other through files in the folder."""
     hosts = ["SYSTEM", "TCP_RPC", "TCP_RESPONSE_STREAM", "EVENT_PLANE"]
@@ -265,7 +268,7 @@ def dynamo_environment(folder):
 def dynamo_workers(net, folder, count=2):
     """Real vLLMs with the sleeping worker, inside dynamo.vllm. They take no requests over HTTP."""
     model = vllm.write_model(folder / "model")
-    command = [program("vllm", "python"), "-m", "dynamo.vllm", "--model", model]
+    command = [program(DYNAMO_VLLM, "python"), "-m", "dynamo.vllm", "--model", model]
     command += ["--served-model-name", "tiny", "--enforce-eager"]
     command += ["--max-num-batched-tokens", 512, "--max-num-seqs", 16]
 
@@ -279,7 +282,7 @@ def dynamo_workers(net, folder, count=2):
 
 def dynamo(net, folder, workers):
     port = free_port()
-    command = [program("vllm", "python"), "-m", "dynamo.frontend", "--router-mode", "round-robin"]
+    command = [program(DYNAMO_VLLM, "python"), "-m", "dynamo.frontend", "--router-mode", "round-robin"]
     command += ["--http-host", "127.0.0.1", "--http-port", port]
     return Router(net, within(folder), command, port, dynamo_environment(folder))
 
