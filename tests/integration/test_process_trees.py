@@ -186,7 +186,10 @@ def test_the_engine_and_not_the_router_beside_it_gets_the_named_capture(tmp_path
     servers = router, engine = mock(tmp_path, "smg"), mock(tmp_path, "vllm")
     with TraceShell(tmp_path, "attach", "{} & {} & wait", servers) as trace:
         trace.await_servers(servers)
-    assert ttft.report(trace.capture)["runs"][0]["port"] == engine.port
+        ask_at_once(servers, lambda _: [client.chat_request()])
+        trace.await_records(2)
+    named = ttft.report(trace.capture)
+    assert (named["runs"][0]["port"], len(named["requests"])) == (engine.port, 1)
     assert re.search(rf"tracing smg \(pid \d+, port {router.port}, 1 process\)", trace.log)
 
 

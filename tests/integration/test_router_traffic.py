@@ -61,13 +61,13 @@ def test_each_failed_attempt_is_seen(tmp_path, net, replicas, name):
 @pytest.mark.engine("vllm-router")
 def test_one_ttft_traces_the_client_the_router_and_the_replicas(tmp_path, net, replicas):
     results = tmp_path / "results.jsonl"
-    with routers.vllm_router(net, tmp_path, [each.port for each in replicas]) as router:
-        with (
-            routers.waiting_client(net, router.port, results, "--requests", 40) as load,
-            TraceSeveral(tmp_path, *(each.pid for each in [load, router, *replicas])) as trace,
-        ):
-            load.communicate(b"\n", timeout=300)
-            trace.await_records(160)
+    with (
+        routers.vllm_router(net, tmp_path, [each.port for each in replicas]) as router,
+        routers.waiting_client(net, router.port, results, "--requests", 40) as load,
+        TraceSeveral(tmp_path, *(each.pid for each in [load, router, *replicas])) as trace,
+    ):
+        load.communicate(b"\n", timeout=300)
+        trace.await_records(160)
     ids = ids_of(read_jsonl(results))
     assert len(trace.captures) == 4
     assert answered(trace.records, "client") == answered(trace.records, "server") == sorted(ids * 2)

@@ -1,7 +1,7 @@
 """A client that uses the unmodified openai package, and times each streamed chat's first token.
 
-It sends no request ids, and every fourth prompt is the same. Its key is in OPENAI_API_KEY. It runs on
-a Python that has openai, so it imports nothing of the tests.
+It sends no request ids, and every fourth prompt is the same. Its key is in OPENAI_API_KEY.
+It runs on a Python that has openai, so it imports nothing of the tests.
 """
 
 import argparse

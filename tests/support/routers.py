@@ -282,7 +282,13 @@ def dynamo_workers(net, folder, count=2):
 
 def dynamo(net, folder, workers):
     port = free_port()
-    command = [program(DYNAMO_VLLM, "python"), "-m", "dynamo.frontend", "--router-mode", "round-robin"]
+    command = [
+        program(DYNAMO_VLLM, "python"),
+        "-m",
+        "dynamo.frontend",
+        "--router-mode",
+        "round-robin",
+    ]
     command += ["--http-host", "127.0.0.1", "--http-port", port]
     return Router(net, within(folder), command, port, dynamo_environment(folder))
 

@@ -173,7 +173,7 @@ static void find_peers(struct target *target, const struct buffer *list)
 	}
 }
 
-/* Excludes the engine's workers, and an unknown program beside the server. */
+/* Excludes the engine's workers, and a general proxy beside the server. */
 static bool may_take_requests(const struct target *target, const struct target_process *process)
 {
 	return process->listens && process->kind != PROCESS_BACK_END &&

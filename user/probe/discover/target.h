@@ -3,8 +3,8 @@
  *
  * The target's root may be a shell or a supervisor that starts several servers. The target then
  * consists of the first server, plus the processes that belong to no server. The other servers are
- * listed in other_servers, so that each can become a target of its own. A known router or proxy
- * counts as a server.
+ * listed in other_servers, so that each can become a target of its own. A known router counts
+ * as a server.
  */
 #pragma once
 
@@ -18,7 +18,7 @@ struct target_process {
 	enum process_kind kind;
 	int64_t rank;	   /* its data-parallel rank, or UNKNOWN */
 	int front_end;	   /* if it gets uprobes, the front end that it works for; or 0 */
-	bool is_in_server; /* false for a shell or an unknown program beside the server */
+	bool is_in_server; /* false for a shell or a general proxy beside the server */
 	bool listens;
 	bool has_back_end; /* one of its children is a back end */
 };

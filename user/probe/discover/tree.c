@@ -71,6 +71,12 @@ static void add_node(struct buffer *nodes, int pid, int parent)
 		return;
 	node.kind = process_kind_of(pid, &node.engine);
 	node.proxy = node.kind ? NULL : process_proxy_of(pid);
+	/*
+	 * A general proxy below the root is left in the root's server. It may be about to fork a
+	 * daemon and exit, and a server of its own would end then, with the daemon untraced.
+	 */
+	if (node.proxy && node.proxy->is_general && nodes->size)
+		node.proxy = NULL;
 	buffer_append(nodes, &node, sizeof(node));
 }
 
@@ -122,7 +128,7 @@ static bool launches_own_server(const struct tree_node *node, const struct tree_
 
 static bool is_top(const struct tree_node *node, const struct tree_node *outer)
 {
-	/* A proxy's workers run the same program as it does. */
+	/* A router's workers run the same program as it does. */
 	if (node->proxy)
 		return !outer || outer->proxy != node->proxy;
 	if (!node->engine || node->kind > PROCESS_FRONT_END)

@@ -1,7 +1,7 @@
 /*
  * Divides a tree of processes among the servers in it. A server's top process is its launcher, the
- * program that embeds its engine, or a known router or proxy. Every process below the top belongs
- * to that server, down to the top of another server.
+ * program that embeds its engine, or a known router. A general proxy is one only as the root. Every
+ * process below the top belongs to that server, down to the top of another server.
  */
 #pragma once
 
