@@ -7,12 +7,11 @@ import random
 import pytest
 
 from support import ttft
-from support.hops import WIRE_MS, Client, Proxy, Replica, Request
+from support.hops import WIRE_MS, Client, Proxy, Replica, Request, as_json, findings, joined
 from support.server import TESTS
 
 COUNT = 40
 SERVER_MS = 28  # a replica's usual TTFT
-JOINED_PARTS = [*ttft.COMPONENTS, "proxy_request", "between", "proxy_reply"]
 CASES = TESTS / "data/hops"
 
 
@@ -46,15 +45,6 @@ class Fleet:
         return [host.save_in(self.folder, cut_ms.get(host.name)) for host in kept]
 
 
-def joined(*captures):
-    report = ttft.report(*captures, "--join-hops")
-    assert len(report["requests"]) == report["summary"]["requests"]
-    for record in report["requests"]:
-        if record["ttft_ms"] is not None:
-            assert ttft.microseconds(record, JOINED_PARTS) == ttft.microseconds(record, ["ttft"])
-    return report
-
-
 def values(report, *names):
     """The distinct values of those fields, to a hundredth of a ms."""
 
@@ -62,16 +52,6 @@ def values(report, *names):
         return round(value, 2) if isinstance(value, float) else value
 
     return {tuple(rounded(each[name]) for name in names) for each in report["requests"]}
-
-
-def as_json(command, *arguments):
-    result = ttft.run(command, *arguments, "--format", "json")
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
-
-
-def findings(report):
-    return [finding["id"] for finding in report["findings"]]
 
 
 def test_a_request_counts_once_with_the_outermost_ttft_in_any_order_of_captures(tmp_path):

@@ -135,7 +135,7 @@ class TraceSeveral(ttft.Trace):
             print(self.log)
             return
         assert self.process.returncode == 0, self.log
-        replayed = [record for path in self.captures for record in ttft.report(path)["requests"]]
+        replayed = ttft.report(*self.captures)["requests"] if self.captures else []
         live = read_jsonl(self.output)
         assert {record["id"]: record for record in replayed} == {r["id"]: r for r in live}
         assert len(replayed) == len(live) == len({record["id"] for record in live})

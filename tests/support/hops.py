@@ -4,8 +4,10 @@ Each is on a host of its own, whose clock can be wrong. Times are in ms from the
 """
 
 import dataclasses
+import json
 
 from support import captures as events
+from support import ttft
 from support.captures import MS, START_NS, WALL_OFFSET_NS, Capture
 
 SIDE_CALL, BODY_PROMPT = 67, 29
@@ -177,3 +179,24 @@ class Replica(Host):
         for step in range(steps):
             end_ns = ns(from_ms + step * step_ms)
             self.add(end_ns, events.STEP, self.pid, 0, self.stamp(end_ns), batch, batch, 0, 0)
+
+
+def joined(*captures):
+    """A report that lists each request once. Each one's components must add up."""
+    report = ttft.report(*captures, "--join-hops")
+    parts = [*ttft.COMPONENTS, "proxy_request", "between", "proxy_reply"]
+    assert len(report["requests"]) == report["summary"]["requests"]
+    for record in report["requests"]:
+        if record["ttft_ms"] is not None:
+            assert ttft.microseconds(record, parts) == ttft.microseconds(record, ["ttft"])
+    return report
+
+
+def as_json(command, *arguments):
+    result = ttft.run(command, *arguments, "--format", "json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def findings(report):
+    return [finding["id"] for finding in report["findings"]]

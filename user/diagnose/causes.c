@@ -442,7 +442,7 @@ const struct cause_row cause_table[CAUSES] = {
 		.least_ns = NOTICEABLE_NS,
 		.word_evidence = word_slow_proxy,
 		.advice = { SETTING_NONE,
-			"look at what it does before it forwards: hooks, rate limits, a cap on requests in flight, or connecting to a replica that is down. 'ttft attach --profile' on the proxy shows its code" },
+			"look at what it does before it forwards: hooks, rate limits, a cap on requests in flight, or connecting to a replica that is down. If it is short of CPU, give it more workers" },
 		.refine_advice = advise_slow_proxy,
 	},
 	[CAUSE_RETRIES] = {

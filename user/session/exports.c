@@ -25,16 +25,21 @@ int exports_start(struct exports *exports)
 	return exports->otlp && !error ? otlp_start(exports->otlp) : error;
 }
 
-/* A series of metrics is about one server, while a trace is about a whole request. */
-void exports_take(struct exports *exports, const struct filter *filter, const struct record *record,
-		  const struct run *run)
+/*
+ * A series of metrics is about one server, while a trace is about a whole request. The routers that
+ * --all finds have no series, since a sum over all series would then count each request twice.
+ */
+void exports_take(struct exports *exports, const struct options *options,
+		  const struct record *record, const struct run *run)
 {
+	const struct filter *filter = &options->filter;
 	const struct record *whole = record_whole(record);
 
 	/* The exported metrics and spans are named as server-side measurements. */
 	if (record->side != SIDE_SERVER)
 		return;
-	if (exports->prometheus && filter_passes(filter, record, run))
+	if (exports->prometheus && !(options->all && run->proxy) &&
+	    filter_passes(filter, record, run))
 		prometheus_take(exports->prometheus, record, run);
 	if (exports->otlp && whole && filter_passes(filter, whole, run))
 		otlp_take(exports->otlp, whole, run);

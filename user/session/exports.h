@@ -15,8 +15,8 @@ struct exports {
 int exports_open(struct exports *exports, const struct options *options);
 /* Starts the exporters' threads, which need no privilege. Errors are logged. */
 int exports_start(struct exports *exports);
-void exports_take(struct exports *exports, const struct filter *filter, const struct record *record,
-		  const struct run *run);
+void exports_take(struct exports *exports, const struct options *options,
+		  const struct record *record, const struct run *run);
 /* Publishes the health counters, after adding the span counts. Call this on every tick. */
 void exports_refresh(struct exports *exports, struct health health);
 void exports_close(struct exports *exports);

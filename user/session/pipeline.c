@@ -50,7 +50,7 @@ static bool take_record(void *context, const struct record *record, const struct
 	struct annotation annotation;
 
 	record = hops_annotate(pipeline->source, record, &annotation);
-	exports_take(pipeline->exports, &pipeline->results->options->filter, record, run);
+	exports_take(pipeline->exports, pipeline->results->options, record, run);
 	return results_take(pipeline->results, record, run);
 }
 

@@ -62,6 +62,11 @@ static bool offer_process(const struct completion *completion, int pid)
 		return false;
 	if (process_kind_of(pid, &engine))
 		return offer(completion, number, engine->title);
+
+	const struct known_router *proxy = process_proxy_of(pid);
+
+	if (proxy)
+		return offer(completion, number, proxy->name);
 	/* Any user can choose a program's name, so it may hold control characters. */
 	text_for_terminal(program, sizeof(program), basename(procfs_program(pid, path)));
 	return offer(completion, number, program);

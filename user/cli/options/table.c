@@ -26,7 +26,7 @@ static const struct {
 	{ FINDS_SERVER, { KEY_PORT, "port", "N",
 		"choose the server that listens on this port" } },
 	{ COMMAND_ATTACH, { KEY_ALL, "all", NULL,
-		"trace every LLM server, including any that starts later" } },
+		"trace every LLM server and router, including any that starts later" } },
 
 	{ TRACES, OPTION_TITLE("What to measure") },
 	{ TRACES, { KEY_GPU, "gpu", "TIME",
