@@ -17,6 +17,7 @@
 
 #include "bpf/records.h"
 #include "capture/event.h"
+#include "wire/api/grpc_methods.h"
 #include "wire/prompt/index.h"
 
 /* A socket is muted once it has carried this many bytes in no known protocol. */
@@ -35,6 +36,7 @@ struct channel_reader {
 	void (*gap)(void *channel, int64_t time_ns); /* some of the socket's bytes were missed */
 	void (*close)(void *channel);
 	size_t (*held_bytes)(const void *channel); /* the memory that it uses */
+	grpc_method_list *grpc_methods;		   /* of the same engines */
 };
 
 struct sockets_options {
