@@ -10,7 +10,9 @@ msgspec partial-json-parser pillow prometheus-client psutil pybase64 python-mult
 openai-harmony==0.0.4 sentencepiece setproctitle soundfile uvicorn uvloop"
 # The pinned releases take this torch, so that they share one download.
 torch="torch==2.14.0"
-alone="" size=9
+# The gRPC service that routers call is not in either engine's own package.
+grpc="smg-grpc-servicer==0.14.1 smg-grpc-proto==0.4.28"
+alone="" more="" size=9
 
 find_conda() {
 	command -v micromamba || command -v mamba || command -v conda || {
@@ -39,7 +41,7 @@ print(*("llama.cpp=%s=cpu*" % p["version"] for p in plan["LINK"] if p["name"] ==
 
 case ${1:-} in
 # Pinned, because the mock worker follows vLLM's internals. Raise it with each release.
-vllm) packages="vllm==0.36.0" ;;
+vllm) packages="vllm==0.36.0" more=$grpc ;;
 vllm-0.31.0) packages="vllm==0.31.0" ;;
 vllm-0.19.1) packages="vllm==0.19.1" ;;
 # It sets no upper bounds, and breaks on later releases of these two.
@@ -48,6 +50,12 @@ sglang)
 	alone="sglang==1.0.1" size=6
 	packages="$torch $for_sglang transformers==5.19.0 openai==2.8.0 xgrammar==0.2.9"
 	packages="$packages apache-tvm-ffi==0.1.11 blake3 meteorjson<4 xxhash"
+	;;
+# SGLang 1.0 no longer serves that gRPC service.
+sglang-0.5.23)
+	alone="sglang==0.5.23" size=6
+	packages="$torch $for_sglang $grpc transformers==5.19.0 openai==2.8.0 xgrammar==0.2.7"
+	packages="$packages apache-tvm-ffi==0.1.11 blake3 ipython orjson xxhash"
 	;;
 sglang-0.5.10)
 	alone="sglang==0.5.10" size=6
@@ -68,14 +76,29 @@ aiperf) packages="aiperf==0.13.0" size=1 ;;
 guidellm) packages="guidellm==0.8.1 $torch" size=6 ;;
 *)
 	echo "There is no engine '${1:-}'; give vllm, vllm-0.31.0, vllm-0.19.1, vllm-0.10.2," \
-		"sglang, sglang-0.5.10, llama.cpp, vllm-newest, sglang-newest, llama.cpp-newest," \
-		"aiperf, guidellm, python-3.9 to python-3.14, or python-3.14t." >&2
+		"sglang, sglang-0.5.23, sglang-0.5.10, llama.cpp, vllm-newest, sglang-newest," \
+		"llama.cpp-newest, aiperf, guidellm, python-3.9 to python-3.14, or python-3.14t." >&2
 	exit 2
 	;;
 esac
 
 folder=.engines/$1
-[ "$(cat "$folder/installed" 2>/dev/null)" != "$packages${alone:+ $alone}" ] || exit 0
+add() {
+	SSL_CERT_FILE=${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt} \
+		"$folder/bin/uv" pip install -q --compile-bytecode --python "$folder/bin/python" "$@"
+}
+# These small packages can be added or changed without installing the engine afresh.
+add_more() {
+	[ "$(cat "$folder/installed-more" 2>/dev/null)" != "$more" ] || return 0
+	# shellcheck disable=SC2086 # a list of words
+	add $more
+	echo "$more" >"$folder/installed-more"
+}
+
+if [ "$(cat "$folder/installed" 2>/dev/null)" = "$packages${alone:+ $alone}" ]; then
+	add_more
+	exit
+fi
 if [ "${1%-newest}" = llama.cpp ] || [ "${1%%-*}" = python ]; then
 	conda=$(find_conda)
 	echo "Installing $packages into $folder (up to 1 GB)" >&2
@@ -90,10 +113,6 @@ scripts/setup.sh install venv
 /usr/bin/python3 -m venv --clear "$folder"
 # uv is many times quicker than pip at this size.
 "$folder/bin/pip" install -q uv
-add() {
-	SSL_CERT_FILE=${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt} \
-		"$folder/bin/uv" pip install -q --compile-bytecode --python "$folder/bin/python" "$@"
-}
 [ -z "$alone" ] || add --no-deps "$alone"
 if [ "$1" = sglang-newest ]; then
 	# Each package is of the release that this SGLang asks for.
@@ -104,3 +123,4 @@ fi
 # shellcheck disable=SC2086 # a list of words
 add $packages
 echo "$packages${alone:+ $alone}" >"$folder/installed"
+add_more

@@ -1,5 +1,6 @@
 """Starts a real SGLang that scripts/install-engine.sh installed, with a mock GPU."""
 
+from support.grpc_servers import GrpcServer
 from support.server import ENGINE_PLUGIN, Server, free_port
 from support.vllm import program, write_model
 
@@ -16,6 +17,7 @@ ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "TORCHDYNAMO_DISABLE": "1",
 }
+GRPC_MODE = "--smg-grpc-mode"
 DEFAULTS = {
     "--served-model-name": "tiny",
     "--chunked-prefill-size": 512,
@@ -27,25 +29,37 @@ DEFAULTS = {
 }
 
 
-def with_sleeping_worker(release, folder, *flags, env=None, as_module=False):
-    """as_module starts it with python -m sglang.launch_server, and not sglang serve."""
-    port = free_port()
+def with_sleeping_worker(release, folder, *flags, env=None, as_module=False, own_network=True):
+    """as_module starts it with python -m sglang.launch_server, and not sglang serve.
+
+    It needs a network namespace, because torch.distributed's store listens on every address.
+    """
+    port, model = free_port(), write_model(folder / "model")
     if as_module:
         command = [program(release, "python"), "-m", "sglang.launch_server"]
     else:
         command = [program(release, "sglang"), "serve"]
-    command += [
-        "--model-path",
-        write_model(folder / "model"),
-        "--host",
-        "127.0.0.1",
-        "--port",
-        port,
-    ]
+    command += ["--model-path", model, "--host", "127.0.0.1", "--port", port]
     command += [word for pair in DEFAULTS.items() if pair[0] not in flags for word in pair]
     path = str(ENGINE_PLUGIN)
     if release == "sglang-0.5.10":
         path += f":{ENGINE_PLUGIN}/sglang_0_5"
     env = {**ENVIRONMENT, "PYTHONPATH": path, **(env or {})}
-    # torch.distributed's store listens on every address.
-    return Server([*command, *flags], port, folder, env, own_network=True)
+    arguments = [*command, *flags], port, folder, env, own_network
+    return GrpcServer(*arguments, model=model) if GRPC_MODE in flags else Server(*arguments)
+
+
+def with_grpc(folder, *flags, own_network=True):
+    """It serves smg's SglangScheduler service, which SGLang 1.0 no longer does."""
+    flags = [GRPC_MODE, "--smg-http-sidecar-port", free_port(), "--enable-metrics", *flags]
+    return with_sleeping_worker("sglang-0.5.23", folder, *flags, own_network=own_network)
+
+
+def disaggregated(release, folder, role, *flags, transfer_ms=0, env=None, own_network=True):
+    """A prefill or a decode server. Neither calls the other, and no KV cache is really sent."""
+    flags = ["--disaggregation-mode", role, "--disaggregation-bootstrap-port", free_port(), *flags]
+    if role == "decode":
+        flags += ["--disaggregation-transfer-backend", "fake"]
+        flags += ["--disaggregation-decode-retraction-backup", "none"]  # the default needs CUDA
+    env = {"MOCK_TRANSFER_MS": str(transfer_ms), **(env or {})}
+    return with_sleeping_worker(release, folder, *flags, env=env, own_network=own_network)

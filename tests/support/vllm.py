@@ -3,6 +3,7 @@
 import json
 
 from support import model as real_model
+from support.grpc_servers import GrpcServer
 from support.server import ENGINE_PLUGIN, ROOT, Server, free_port
 
 CONNECTOR = {
@@ -74,10 +75,16 @@ def write_model(folder, config=LLAMA, more_tokens=(), more_files=None):
 
 
 def serve(release, model, folder, flags, env, own_network=False):
+    """With --grpc or --grpc-port among the flags, the server's port is that of gRPC."""
     port = free_port()
     command = [program(release, "vllm"), "serve", model, "--host", "127.0.0.1", "--port", port]
     command += ["--enforce-eager", *flags]
-    return Server(command, port, folder, {**ENVIRONMENT, **env}, own_network)
+    if "--grpc-port" in flags:
+        port = flags[flags.index("--grpc-port") + 1]
+    arguments = command, port, folder, {**ENVIRONMENT, **env}, own_network
+    if "--grpc" in flags or "--grpc-port" in flags:
+        return GrpcServer(*arguments, model=model)
+    return Server(*arguments)
 
 
 def with_sleeping_worker(release, folder, *flags, env=None, own_network=False, model=None):
@@ -88,6 +95,13 @@ def with_sleeping_worker(release, folder, *flags, env=None, own_network=False, m
         flags += ["--max-num-seqs", 16]
     env = {"HF_HUB_OFFLINE": "1", **(env or {})}
     return serve(release, model, folder, flags, env, own_network)
+
+
+def with_grpc(folder, *flags, rust=False, own_network=True):
+    """It serves smg's VllmEngine service, or with rust the Rust front end's Inference service."""
+    flags = [*flags, "--grpc-port", free_port()] if rust else [*flags, "--grpc"]
+    env = {"VLLM_USE_RUST_FRONTEND": str(int(rust))}
+    return with_sleeping_worker("vllm", folder, *flags, env=env, own_network=own_network)
 
 
 def with_real_model(folder):

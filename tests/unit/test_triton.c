@@ -2,8 +2,8 @@
  * Triton's gRPC API, in cases that a real client cannot be made to send. The integration test
  * test_http2.py checks the fields.
  */
-#include "capture/varint.h"
 #include "tests/unit/frames.h"
+#include "tests/unit/protobuf_writer.h"
 #include "wire/http/triton_call.h"
 
 #define CALL "/inference.GRPCInferenceService/ModelStreamInfer"
@@ -11,18 +11,6 @@
 
 /* If damage_period is not 0, about one byte in that many is corrupted. */
 static unsigned int damage_period, damage_seed = 1;
-
-static void put_bytes(struct buffer *to, int number, const char *data, size_t size)
-{
-	put_varint(to, number << 3 | 2);
-	put_varint(to, size);
-	buffer_append(to, data, size);
-}
-
-static void put_text(struct buffer *to, int number, const char *text)
-{
-	put_bytes(to, number, text, strlen(text));
-}
 
 static void put_tensor(struct buffer *to, const char *name)
 {

@@ -175,5 +175,6 @@ struct channel_reader engine_channels(struct lru_map *remembered)
 		.gap = skip_gap,
 		.close = close_channel,
 		.held_bytes = held_bytes,
+		.grpc_methods = engines_grpc_method,
 	};
 }

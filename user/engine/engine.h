@@ -208,6 +208,9 @@ struct engine {
 	/* Whether the options make the channel carry times that can stand in for the uprobes. */
 	bool (*reports_times)(char *const *argv, const struct config *config);
 
+	/* The gRPC methods that its servers have. Ends with an empty row, or is NULL. */
+	const struct grpc_method *grpc_methods;
+
 	/*
 	 * The engine channel. write is true for a message that the front end wrote. A message's
 	 * body is one ZeroMQ frame. A one-byte frame before the body becomes its tag, and the
@@ -265,6 +268,8 @@ const struct engine *engine_or_default(const char *name);
  * because a server's first request is read before its engine is recognised. path may be NULL.
  */
 bool engines_use_id_header(const char *path);
+/* A grpc_method_list of all engines' methods. A router calls them too, and has no engine. */
+const struct grpc_method *engines_grpc_method(size_t index);
 /* Parses a job's id by the engine's rule. */
 void engine_name_job(const struct engine *engine, const char *id, const char *external_id,
 		     struct job_name *name);

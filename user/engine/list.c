@@ -45,6 +45,16 @@ bool engines_use_id_header(const char *path)
 	return true;
 }
 
+const struct grpc_method *engines_grpc_method(size_t index)
+{
+	for (const struct engine *const *engine = engines; *engine; engine++)
+		for (const struct grpc_method *method = (*engine)->grpc_methods;
+		     method && method->path; method++)
+			if (!index--)
+				return method;
+	return NULL;
+}
+
 static char *join_titles(char to[ENGINE_TITLES_BYTES], const char *conjunction, bool only_probed)
 {
 	const char *titles[ARRAY_SIZE(engines)];

@@ -139,6 +139,7 @@ static void start_http(struct socket *socket, const struct socket_record *record
 	bool is_undecided = !socket->http || is_unconfirmed_http2(socket);
 	size_t seen_bytes = socket->after_lone_p, size = record->length;
 
+	socket->base.grpc_methods = socket->protocols->options.channels.grpc_methods;
 	if (socket->channel_has_read && size < strlen("POST"))
 		is_request = false;
 	if (is_request)

@@ -7,6 +7,7 @@
  * release that moves a field is then refused instead of misread.
  */
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -25,10 +26,10 @@
 #define MAX_RETRACTIONS 1000 /* the most preemptions that one message can add */
 
 /* Positions in MessagePack. */
-enum { AT_ID = 1, AT_BATCH = 3, AT_PROMPT };
+enum { AT_ID = 1, AT_BATCH = 3, AT_PROMPT, AT_ROOM = 27, AT_REQUEST_TIMES = 44 };
 enum { AT_FINISHES = 3, AT_FLAT_TOKENS, AT_TOTALS = 8, AT_RANKS = 33, AT_STATS };
 enum { STATS_PROMPT, STATS_CACHED, STATS_RETRACTIONS = 3, STATS_TIMES = 7 };
-enum { TIMES_SCHEDULED = 2, TIMES_SAMPLED };
+enum { TIMES_SCHEDULED = 2, TIMES_SAMPLED, TIMES_QUEUE, TIMES_HANDED_OVER };
 /* Positions before release 1.0. The last two vary, so they are where a search begins. */
 enum { OLD_PROMPTS = 11, OLD_TOTALS = 13, OLD_CACHED, OLD_RETRACTIONS = 34, OLD_TIMES = 37 };
 
@@ -45,10 +46,12 @@ struct batch {
 struct member {
 	char id[MAX_ID_BYTES];
 	int64_t total, prompt_tokens, cached_tokens, retractions, scheduled_ns, sampled_ns;
+	int64_t queued_ns; /* on a decode server, this is when its KV cache had arrived */
 };
 
 struct progress {
 	int64_t submitted_ns, tokens, retractions;
+	bool awaits_kv;
 };
 
 static bool is_class(struct value message, const char *name)
@@ -75,10 +78,44 @@ static int64_t prompt_length(struct value prompt)
 	return pickle_array_length(prompt.data[head_bytes - 1], prompt.size - head_bytes);
 }
 
+/* Reads what MessagePack has in place of an object that it cannot encode, if the value is one. */
+static bool unwrap_pickle(struct value wrapper, struct tree *tree)
+{
+	struct value pickle = field(wrapper, "data", 1);
+
+	if (!is_class(wrapper, "PickleWrapper") || pickle.type != VALUE_BYTES)
+		return false;
+	tree_free(tree);
+	pickle_read(tree, pickle.data, pickle.size);
+	return true;
+}
+
+/* The front end puts its --disaggregation-mode among each request's times. Returns 0 if absent. */
+static int64_t role_of(struct value request)
+{
+	struct value times = field(request, "time_stats", AT_REQUEST_TIMES);
+	struct tree wrapped = {};
+	struct value mode =
+		value_get(unwrap_pickle(times, &wrapped) ? wrapped.root : times, "disagg_mode");
+
+	/* Older releases send a member of an enum, and not its value. */
+	if (mode.type == VALUE_OBJECT)
+		mode = value_argument(mode, 0);
+
+	int64_t role = value_is(mode, "prefill") ? JOB_PREFILL :
+		       value_is(mode, "decode")	 ? JOB_DECODE :
+		       value_is(mode, "null")	 ? JOB_BOTH :
+						   0;
+
+	tree_free(&wrapped);
+	return role;
+}
+
 static bool decode_request(const struct origin *origin, struct value request)
 {
 	int64_t prompt_tokens = prompt_length(field(request, "input_ids", AT_PROMPT));
-	char id[MAX_ID_BYTES];
+	int64_t room = value_count(field(request, "bootstrap_room", AT_ROOM));
+	char id[MAX_ID_BYTES], shared_id[24];
 
 	if (!value_text(field(request, "rid", AT_ID), id, sizeof(id)))
 		return false;
@@ -92,6 +129,14 @@ static bool decode_request(const struct origin *origin, struct value request)
 	struct event event = submit_event(id);
 
 	event.submit.prompt_tokens = prompt_tokens;
+	event.submit.role = role_of(request);
+	progress->awaits_kv = event.submit.role == JOB_DECODE;
+	event.submit.deferral = progress->awaits_kv ? DEFERRAL_REMOTE_KV : DEFERRAL_NONE;
+	/* The router gives both servers the number of the room in which they find each other. */
+	if (known(room) && (progress->awaits_kv || event.submit.role == JOB_PREFILL)) {
+		snprintf(shared_id, sizeof(shared_id), "%" PRId64, room);
+		event.submit.shared_id = shared_id;
+	}
 	origin_send(origin, event);
 	return true;
 }
@@ -126,12 +171,8 @@ static void open_old_list(struct value message, struct batch *batch)
 	batch->retractions =
 		holds_counts(retractions) ? retractions : value_item(message, OLD_RETRACTIONS + 1);
 	for (size_t at = OLD_TIMES; at < MIN(value_length(message), MAX_KEPT_ITEMS); at++) {
-		struct value wrapper = value_item(message, at), pickle = value_item(wrapper, 1);
-
-		if (!is_class(wrapper, "PickleWrapper") || pickle.type != VALUE_BYTES)
+		if (!unwrap_pickle(value_item(message, at), &batch->wrapped))
 			continue;
-		tree_free(&batch->wrapped);
-		pickle_read(&batch->wrapped, pickle.data, pickle.size);
 		batch->times = batch->wrapped.root;
 		batch->ranks = value_item(message, at - 1);
 	}
@@ -181,6 +222,25 @@ static bool spans_clock_step(const struct batch *batch, const char *id)
 	return !progress || progress->submitted_ns <= clock_wall_stepped_ns();
 }
 
+static void read_stamps(const struct batch *batch, struct value times, struct member *member)
+{
+	struct value to_wall_s = value_get(times, "diff_realtime_monotonic");
+	struct value queue_s = field(times, "queue_time", TIMES_QUEUE);
+
+	member->scheduled_ns =
+		stamp_of(batch, field(times, "forward_entry_time", TIMES_SCHEDULED), to_wall_s);
+	member->sampled_ns =
+		stamp_of(batch, field(times, "prefill_finished_time", TIMES_SAMPLED), to_wall_s);
+	if (!known(member->sampled_ns))
+		member->sampled_ns = stamp_of(
+			batch, field(times, "decode_prebuilt_finish_time", TIMES_HANDED_OVER),
+			to_wall_s);
+	member->queued_ns = stamp_of(batch, value_get(times, "wait_queue_entry_time"), to_wall_s);
+	if (known(member->scheduled_ns) && queue_s.type == VALUE_FLOAT && queue_s.real >= 0 &&
+	    queue_s.real < MAX_STAMP_S)
+		member->queued_ns = member->scheduled_ns - (int64_t)(queue_s.real * NS_PER_S);
+}
+
 static bool read_member(const struct batch *batch, size_t i, struct member *member)
 {
 	struct value stats = value_item(batch->stats, i), times = value_item(batch->times, i);
@@ -196,8 +256,6 @@ static bool read_member(const struct batch *batch, size_t i, struct member *memb
 		times = field(stats, "time_stats", STATS_TIMES);
 	}
 
-	struct value to_wall_s = value_get(times, "diff_realtime_monotonic");
-
 	if (!value_text(value_item(batch->ids, i), member->id, sizeof(member->id)))
 		return false;
 	if (spans_clock_step(batch, member->id))
@@ -206,10 +264,7 @@ static bool read_member(const struct batch *batch, size_t i, struct member *memb
 	member->prompt_tokens = MIN(value_count(prompt), INT32_MAX);
 	member->cached_tokens = value_count(cached);
 	member->retractions = value_count(retractions);
-	member->scheduled_ns =
-		stamp_of(batch, field(times, "forward_entry_time", TIMES_SCHEDULED), to_wall_s);
-	member->sampled_ns =
-		stamp_of(batch, field(times, "prefill_finished_time", TIMES_SAMPLED), to_wall_s);
+	read_stamps(batch, times, member);
 	/* The oldest releases send only one stamp, on the monotonic clock. */
 	if (bare.type == VALUE_FLOAT && bare.real > 0 && bare.real < MAX_STAMP_S)
 		member->scheduled_ns = (int64_t)(bare.real * NS_PER_S);
@@ -240,15 +295,38 @@ static bool read_step(const struct batch *batch, int64_t time_ns, struct event *
 	return batch->ids.type == VALUE_LIST;
 }
 
-static void send_member(const struct origin *origin, const struct member *member,
-			struct value finish, const struct event *step)
+/*
+ * A decode server queues a job once its KV cache has arrived. The first token is the prefill
+ * server's, so it needs no step, and is ready as soon as the job is scheduled.
+ */
+static void mark_handover(const struct origin *origin, struct member *member,
+			  const struct progress *progress)
+{
+	/* A job that was retracted has been queued again since. */
+	if (known(member->queued_ns) && member->retractions <= 0) {
+		int64_t received_ns = MIN(member->queued_ns, member->scheduled_ns);
+
+		origin_mark(origin, member->id, MARK_KV_REQUESTED,
+			    MIN(progress->submitted_ns, received_ns));
+		origin_mark(origin, member->id, MARK_KV_RECEIVED, received_ns);
+	}
+	origin_mark(origin, member->id, MARK_STARTED, member->scheduled_ns);
+	member->sampled_ns = MAX(member->sampled_ns, member->scheduled_ns);
+}
+
+static void send_member(const struct origin *origin, struct member *member, struct value finish,
+			const struct event *step)
 {
 	struct progress *progress = lru_map_find(origin->remembered, member->id, sizeof(*progress));
-	struct event output = output_event(member->id, member->sampled_ns, 1);
 	char reason[32];
 
 	if (!progress)
 		return;
+	if (progress->awaits_kv && !progress->tokens && known(member->scheduled_ns))
+		mark_handover(origin, member, progress);
+
+	struct event output = output_event(member->id, member->sampled_ns, 1);
+
 	output.output.rank = step->step.rank;
 	output.output.cached_tokens = member->cached_tokens;
 	output.output.prompt_tokens = member->prompt_tokens;

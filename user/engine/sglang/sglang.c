@@ -30,6 +30,7 @@ const struct engine sglang_engine = {
 	.rank = sglang_rank,
 	.config_path = sglang_config_path,
 	.scheduling = sglang_scheduling,
+	.grpc_methods = sglang_grpc_methods,
 	.recognise = sglang_recognise,
 	.decode = sglang_decode,
 	.marks_hint = "start SGLang with --enable-metrics",

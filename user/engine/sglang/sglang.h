@@ -4,6 +4,7 @@
 #include "engine/engine.h"
 
 extern const struct engine sglang_engine;
+extern const struct grpc_method sglang_grpc_methods[];
 
 enum process_kind sglang_process_kind(char *const *argv);
 int64_t sglang_rank(char *const *argv);

@@ -26,7 +26,8 @@ static bool is_launcher(char *const *argv)
 	if (*argv && !strcmp(*argv, "dynamo.vllm"))
 		return true;
 	if (*argv && starts_with(*argv, "vllm.entrypoints."))
-		return ends_with(*argv, "api_server") || is_serve(argv + 1);
+		return ends_with(*argv, "api_server") || ends_with(*argv, "grpc_server") ||
+		       is_serve(argv + 1);
 	return is_program(*argv, "vllm") && is_serve(argv + 1);
 }
 

@@ -41,6 +41,7 @@ const struct engine vllm_engine = {
 	.config_path = vllm_config_path,
 	.scheduling = vllm_scheduling,
 	.is_dependent = vllm_is_dependent,
+	.grpc_methods = vllm_grpc_methods,
 	.recognise = vllm_recognise,
 	.decode = vllm_decode,
 	.decode_attachment = vllm_decode_attachment,

@@ -4,6 +4,7 @@
 #include "engine/engine.h"
 
 extern const struct engine vllm_engine;
+extern const struct grpc_method vllm_grpc_methods[];
 
 enum process_kind vllm_process_kind(char *const *argv);
 bool vllm_is_dependent(char *const *argv, char *const *outer);

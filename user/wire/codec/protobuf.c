@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-enum wire_type { WIRE_VARINT, WIRE_FIXED64, WIRE_LENGTH, WIRE_FIXED32 = 5 };
-
 static uint64_t room_bytes(const struct protobuf *protobuf)
 {
 	return (protobuf->depth ? protobuf->ends[protobuf->depth - 1] : INT32_MAX) -
@@ -42,7 +40,8 @@ static bool take_tag(struct protobuf *protobuf, uint64_t tag)
 	if (tag >> 3 == 0)
 		return false;
 	protobuf->field.path = FIELD_IN(protobuf->path, MIN(tag >> 3, UINT8_MAX));
-	protobuf->field.kept_bytes = 0;
+	protobuf->field.type = tag & 7;
+	protobuf->field.kept_bytes = protobuf->field.varints = 0;
 	switch (tag & 7) {
 	case WIRE_VARINT:
 		protobuf->state = PROTOBUF_VARINT;
@@ -62,6 +61,7 @@ static bool take_tag(struct protobuf *protobuf, uint64_t tag)
 static bool take_length(struct protobuf *protobuf, uint64_t size)
 {
 	if (size > room_bytes(protobuf) || protobuf->depth == MAX_PROTOBUF_DEPTH ||
+	    !protobuf->handler->enters ||
 	    !protobuf->handler->enters(protobuf->context, protobuf->field.path))
 		return begin_bytes(protobuf, size);
 	protobuf->ends[protobuf->depth++] = protobuf->offset + size;
@@ -107,6 +107,8 @@ bool protobuf_feed(struct protobuf *protobuf, const char *data, size_t size)
 
 		memcpy(field->bytes + field->kept_bytes, at, kept);
 		field->kept_bytes += kept;
+		for (size_t i = 0; protobuf->handler->counts_varints && i < taken; i++)
+			field->varints += !(at[i] & 0x80);
 		at += taken;
 		protobuf->offset += taken;
 		if (protobuf->offset == protobuf->field_end)

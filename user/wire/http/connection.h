@@ -6,6 +6,7 @@
 
 #include "bpf/records.h"
 #include "capture/event.h"
+#include "wire/api/grpc_methods.h"
 #include "wire/arrivals.h"
 #include "wire/budget.h"
 #include "wire/prompt/index.h"
@@ -18,6 +19,7 @@ struct http_socket {
 	struct event_sink sink;
 	int64_t *last_exchange;	      /* a counter that numbers the exchanges of all connections */
 	struct prompt_index *prompts; /* shared by all connections */
+	grpc_method_list *grpc_methods;
 	struct share share;
 	char peer[64];
 	bool tcp, is_client;
@@ -30,7 +32,8 @@ struct http_socket {
 struct connection {
 	const struct http_version *version;
 	struct http_socket *socket;
-	struct held_token *held; /* first tokens that TCP has not sent yet */
+	struct held_token *held;      /* first tokens that TCP has not sent yet */
+	struct grpc_call *grpc_calls; /* the open ones, other than Triton's */
 	size_t held_count, triton_requests;
 	bool is_silent; /* it is being freed, and sends no events */
 

@@ -4,12 +4,26 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "wire/http/grpc_call.h"
 #include "wire/http/triton_call.h"
 
 static void become_triton(struct stream *stream, enum triton_method method)
 {
-	stream->kind = STREAM_TRITON;
+	stream->kind = STREAM_GRPC;
 	stream->triton = triton_new(stream->connection, &stream->head, method);
+}
+
+static void become_call(struct stream *stream, const struct grpc_method *method)
+{
+	stream->kind = STREAM_GRPC;
+	stream->call = grpc_call_new(&stream->exchange, &stream->head, method);
+}
+
+static void close_triton(struct stream *stream, enum ending ending)
+{
+	if (stream->triton)
+		triton_close(stream->triton, ending);
+	stream->triton = NULL;
 }
 
 void stream_open(struct stream *stream, const struct head *head, struct byte_times first)
@@ -20,11 +34,15 @@ void stream_open(struct stream *stream, const struct head *head, struct byte_tim
 	const char *path = head_path(&stream->head);
 	bool is_post = !strcmp(head_value(head, HEADER_METHOD), "POST");
 	enum triton_method method = triton_method_of(path);
+	const struct grpc_method *grpc_method =
+		grpc_method_for_path(stream->connection->socket->grpc_methods, path);
 
 	if (!*path) {
 		stream->kind = is_post ? STREAM_UNKNOWN_PATH : STREAM_IGNORED;
 	} else if (method) {
 		become_triton(stream, method);
+	} else if (grpc_method) {
+		become_call(stream, grpc_method);
 	} else if (!starts_with(head_value(head, HEADER_CONTENT_TYPE) ?: "", "application/grpc")) {
 		stream->kind = STREAM_EXCHANGE;
 		exchange_request_head(&stream->exchange, &stream->head, is_post);
@@ -42,7 +60,7 @@ void stream_join(struct stream *stream)
 
 void stream_frame_begins(struct stream *stream, bool is_request)
 {
-	if (stream->kind == STREAM_TRITON)
+	if (stream->triton)
 		triton_frame_begins(stream->triton, is_request);
 }
 
@@ -53,11 +71,16 @@ void stream_request_bytes(struct stream *stream, const char *at, size_t size)
 	/* A gRPC message begins with its compression flag, which is 0 or 1. */
 	if (stream->kind == STREAM_UNKNOWN_PATH && (*at == 0 || *at == 1)) {
 		become_triton(stream, TRITON_UNKNOWN_PATH);
+		become_call(stream, NULL);
 	} else if (stream->kind == STREAM_UNKNOWN_PATH) {
 		stream->kind = STREAM_EXCHANGE;
 		exchange_request_unknown_path(&stream->exchange, &stream->head);
 	}
-	if (stream->kind == STREAM_TRITON)
+	if (stream->call)
+		grpc_call_request_bytes(stream->call, at, size);
+	if (stream->exchange.number)
+		close_triton(stream, ENDING_LOST);
+	if (stream->triton)
 		triton_request_bytes(stream->triton, at, size);
 	else if (stream->kind == STREAM_EXCHANGE)
 		exchange_request_bytes(&stream->exchange, at, size);
@@ -74,8 +97,10 @@ void stream_reply_head(struct stream *stream, const struct head *head, int64_t b
 {
 	int64_t status = head_number(head, HEADER_STATUS);
 
-	if (stream->kind == STREAM_TRITON) {
+	if (stream->triton) {
 		triton_reply_head(stream->triton, head);
+	} else if (stream->call) {
+		grpc_call_reply_head(stream->call, head, began_ns);
 	} else if (stream->kind == STREAM_EXCHANGE && status == 100) {
 		exchange_continue(&stream->exchange);
 	} else if (stream->kind == STREAM_EXCHANGE && status / 100 != 1 && !stream->has_reply) {
@@ -87,8 +112,10 @@ void stream_reply_head(struct stream *stream, const struct head *head, int64_t b
 
 void stream_reply_bytes(struct stream *stream, const char *at, size_t size)
 {
-	if (stream->kind == STREAM_TRITON)
+	if (stream->triton)
 		triton_reply_bytes(stream->triton, at, size);
+	else if (stream->call)
+		grpc_call_reply_bytes(stream->call, at, size);
 	else if (stream->kind == STREAM_EXCHANGE && stream->has_reply)
 		exchange_reply_bytes(&stream->exchange, at, size);
 	else
@@ -97,7 +124,7 @@ void stream_reply_bytes(struct stream *stream, const char *at, size_t size)
 
 void stream_missed_reply(struct stream *stream)
 {
-	if (stream->kind == STREAM_TRITON)
+	if (stream->triton)
 		triton_missed_reply(stream->triton);
 	else
 		stream_end(stream, ENDING_LOST);
@@ -105,19 +132,21 @@ void stream_missed_reply(struct stream *stream)
 
 void stream_left(struct stream *stream, int64_t left_ns)
 {
-	if (stream->kind == STREAM_TRITON)
+	if (stream->triton)
 		triton_left(stream->triton, left_ns);
-	else if (stream->kind == STREAM_EXCHANGE)
+	else if (stream->call || stream->kind == STREAM_EXCHANGE)
 		exchange_left(&stream->exchange, left_ns);
 }
 
 void stream_end(struct stream *stream, enum ending ending)
 {
-	if (stream->kind == STREAM_TRITON)
-		triton_close(stream->triton, ending);
+	close_triton(stream, ending);
+	if (stream->call)
+		grpc_call_close(stream->call, ending);
 	else if (stream->kind == STREAM_EXCHANGE)
 		exchange_end(&stream->exchange, ending == ENDING_COMPLETE && !stream->has_reply ?
 							ENDING_LOST :
 							ending);
+	stream->call = NULL;
 	stream->kind = STREAM_IGNORED;
 }

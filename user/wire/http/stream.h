@@ -1,4 +1,4 @@
-/* One HTTP/2 stream: either an exchange, or a gRPC call to Triton that can hold many exchanges. */
+/* One HTTP/2 stream: an exchange, in JSON or gRPC, or a call to Triton that can hold many. */
 #pragma once
 
 #include "base/table.h"
@@ -12,11 +12,13 @@ struct stream {
 		STREAM_IGNORED,
 		STREAM_UNKNOWN_PATH, /* its body has yet to show which kind it is */
 		STREAM_EXCHANGE,
-		STREAM_TRITON,
+		STREAM_GRPC,
 	} kind;
 	bool request_has_ended, has_reply;
 	struct head head; /* of the request */
 	struct exchange exchange;
+	/* A gRPC stream has one of these. With no path it has both, until one finds a request. */
+	struct grpc_call *call;
 	struct triton *triton;
 	UT_hash_handle hh;
 };

@@ -116,6 +116,10 @@ def install():
 
     replace_model(lambda _: get_parallel())
     log_submissions(TokenizerManager, "_dispatch_to_scheduler")
+    if "MOCK_TRANSFER_MS" in os.environ:
+        from ttft_mock import sglang_transfer
+
+        sglang_transfer.install()
 
 
 def install_in_0_5():
