@@ -199,15 +199,19 @@ static __always_inline bool is_wanted(const struct sock *sk, struct socket_state
 		state->mode = MODE_HTTP;
 	/*
 	 * A connection older than the trace may be HTTP/2. It is tried only once, because frames do
-	 * not unmute a socket.
+	 * not unmute a socket. A front end's sockets are copied anyway, but a router's calls to its
+	 * replicas must still be marked as a client's.
 	 */
-	if (state->mode == MODE_UNDECIDED && state->tcp && !state->fresh && !process->front_end &&
-	    call->shape != SHAPE_NONE && opens_frame(*cursor)) {
-		if (has_port(sk))
-			state->mode = MODE_FRAMES;
-		else if (!process->is_engine)
+	if (state->mode == MODE_UNDECIDED && state->tcp && !state->fresh &&
+	    !(process->front_end && process->is_engine) && call->shape != SHAPE_NONE &&
+	    opens_frame(*cursor)) {
+		bool is_accepted = has_port(sk);
+
+		if (!is_accepted && !process->is_engine)
 			become_client(state);
-		return state->mode != MODE_UNDECIDED;
+		else if (is_accepted && !process->front_end)
+			state->mode = MODE_FRAMES;
+		return state->mode != MODE_UNDECIDED || process->front_end;
 	}
 	return opening || (state->mode == MODE_UNDECIDED && process->front_end);
 }
