@@ -58,8 +58,9 @@ def with_grpc(folder, *flags, own_network=True):
 def disaggregated(release, folder, role, *flags, transfer_ms=0, env=None, own_network=True):
     """A prefill or a decode server. Neither calls the other, and no KV cache is really sent."""
     flags = ["--disaggregation-mode", role, "--disaggregation-bootstrap-port", free_port(), *flags]
+    # The mock replaces the backend. Naming the default one would import its library.
+    flags += ["--disaggregation-transfer-backend", "fake" if role == "decode" else "nixl"]
     if role == "decode":
-        flags += ["--disaggregation-transfer-backend", "fake"]
         flags += ["--disaggregation-decode-retraction-backup", "none"]  # the default needs CUDA
     env = {"MOCK_TRANSFER_MS": str(transfer_ms), **(env or {})}
     return with_sleeping_worker(release, folder, *flags, env=env, own_network=own_network)

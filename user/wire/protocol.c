@@ -219,7 +219,11 @@ void protocol_take_bytes(struct socket *socket, struct socket_record record, con
 	}
 	socket->offset_known[write] = true;
 	socket->next_offset[write] = record.offset + record.length;
-	socket->base.is_client |= record.flags & FLAG_CLIENT;
+	/* Earlier bytes of a router's socket may have been read with the directions swapped. */
+	if (record.flags & FLAG_CLIENT && !socket->base.is_client) {
+		protocol_close_http(socket, ENDING_LOST, time_ns);
+		socket->base.is_client = true;
+	}
 	if (!socket->is_channel)
 		start_http(socket, &record, data);
 	if (socket->http)

@@ -5,6 +5,7 @@ Each line of input is a list of calls to make at once, and each line of output h
 
 import json
 import random
+import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -76,8 +77,17 @@ def generate(id, prompt=40, tokens=5, stream=True, choices=1, seed=None, leave=N
     return "OK"
 
 
+def serve_http():
+    """A router serves HTTP too, which changes how the probes treat its other sockets."""
+    client, server = socket.socketpair()
+    with client, server:
+        client.sendall(b"GET /health HTTP/1.1\r\n\r\n")
+        server.recv(100)
+
+
 print("ready", flush=True)
 for line in sys.stdin:
+    serve_http()
     with ThreadPoolExecutor(32) as threads:
         results = list(threads.map(lambda call: generate(**call), json.loads(line)))
     print(json.dumps(results), flush=True)
