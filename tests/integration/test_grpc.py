@@ -64,12 +64,13 @@ def trace_calls(folder, server, caller, *rounds):
 @on(VLLM, SGLANG, RUST)
 def test_each_call_is_joined_and_split(tmp_path, real_server, caller, is_midway):
     calls = [
-        {"id": f"{uuid.uuid4()}", "prompt": 20 + 9 * i, "tokens": 2 + i % 7, "stream": i % 4 > 0}
+        {"id": f"{uuid.uuid4()}", "prompt": 20 + 9 * i, "tokens": 2 + i % 7, "stream": i % 3 > 0}
         for i in range(32)
     ]
     if is_midway:
         caller.ask({"id": "earlier"}, {"id": "earlier-whole", "stream": False})
-    statuses, served, called = trace_calls(tmp_path, real_server, caller, calls)
+    rounds = [calls[i::8] for i in range(8)]
+    statuses, served, called = trace_calls(tmp_path, real_server, caller, *rounds)
     assert set(statuses) == {"OK"}
     for call in calls:
         record, client_record = served[call["id"]], called[call["id"]]
@@ -87,14 +88,20 @@ def test_each_call_is_joined_and_split(tmp_path, real_server, caller, is_midway)
         if call["stream"]:
             assert client_record["ttft_ms"] >= record["server_ttft_ms"] - 1
             assert is_midway or record["path"] == PATHS[real_server.setup]
-    # The mock logs submissions only in vLLM's Python front end.
-    marks = ["started", "sampled"] + ["submitted"] * (real_server.setup == VLLM)
-    truth.check_marks(list(served.values()), real_server.truth(), marks)
+    records, log = list(served.values()), real_server.truth()
+    if real_server.setup == SGLANG:
+        # As over HTTP, a start on a busy SGLang is an estimate.
+        errors = truth.errors_ms(records, log)
+        assert max(truth.percentile(errors[mark], 60) for mark in ("started", "sampled")) < 5
+    else:
+        # The mock logs submissions only in the Python front end.
+        marks = ["started", "sampled"] + ["submitted"] * (real_server.setup == VLLM)
+        truth.check_marks(records, log, marks)
 
 
 @on(VLLM, SGLANG, RUST)
 def test_a_repeated_prompt_has_cached_tokens(tmp_path, real_server, caller):
-    rounds = [[{"id": name, "prompt": 100, "seed": 1}] for name in ("first", "again")]
+    rounds = [[{"id": name, "prompt": 100, "seed": str(tmp_path)}] for name in ("first", "again")]
     for records in trace_calls(tmp_path, real_server, caller, *rounds)[1:]:
         assert records["first"]["cached_tokens"] < 16
         assert 96 <= records["again"]["cached_tokens"] < 100

@@ -8,7 +8,7 @@ import time
 
 from sglang.srt.disaggregation import utils
 from sglang.srt.disaggregation.base.conn import KVPoll
-from sglang.srt.disaggregation.fake.conn import FakeKVReceiver
+from sglang.srt.disaggregation.fake.conn import FakeKVManager, FakeKVReceiver
 
 from ttft_mock import log_truth
 
@@ -25,6 +25,7 @@ def use_fake_backend():
 
     for module in decode, prefill, disagg_service:
         module.get_kv_class = get_kv_class
+    FakeKVManager.deferred_bootstrap = None  # a prefill server reads it
 
 
 def delay_transfers(delay_s):
