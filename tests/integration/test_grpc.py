@@ -120,7 +120,9 @@ def test_calls_that_fail_or_are_given_up(tmp_path, real_server, caller):
 
 @on(VLLM, SGLANG)
 def test_a_call_with_several_choices(tmp_path, real_server, caller):
-    calls = [{"id": f"choices-{stream}", "choices": 3, "stream": stream} for stream in (True, False)]
+    calls = [
+        {"id": f"choices-{stream}", "choices": 3, "stream": stream} for stream in (True, False)
+    ]
     _, served, called = trace_calls(tmp_path, real_server, caller, calls)
     for record in *served.values(), *called.values():
         assert (record["outcome"], record["output_tokens"]) == ("ok", 15)

@@ -33,7 +33,7 @@ struct connection {
 	const struct http_version *version;
 	struct http_socket *socket;
 	struct held_token *held;      /* first tokens that TCP has not sent yet */
-	struct grpc_call *grpc_calls; /* the open ones, other than Triton's */
+	struct grpc_call *grpc_calls; /* open generations, by id; not Triton's */
 	size_t held_count, triton_requests;
 	bool is_silent; /* it is being freed, and sends no events */
 

@@ -2,8 +2,8 @@
 #include "wire/http/grpc_call.h"
 
 #include <string.h>
-#include <utlist.h>
 
+#include "base/table.h"
 #include "wire/codec/grpc.h"
 
 /* How many formats a first response is tried in. */
@@ -27,7 +27,7 @@ struct grpc_call {
 	int64_t stream, http_status, grpc_status, first_byte_ns;
 	int64_t new_tokens, totals;	      /* each summed over the responses */
 	uint64_t choices_seen, choices_ended; /* a bit for each */
-	struct grpc_call *prev, *next;	      /* in the connection's grpc_calls */
+	UT_hash_handle hh; /* in the connection's grpc_calls, once it is a generation with an id */
 };
 
 static struct share *share_of(const struct grpc_call *call)
@@ -41,11 +41,11 @@ static void take_aborted_id(void *context, const struct protobuf_field *field)
 	const struct exchange *abort = ((struct grpc_call *)context)->exchange;
 	struct grpc_call *call;
 
-	if (field->path != GRPC_ID_FIELD || !field->kept_bytes)
+	if (field->path != GRPC_ID_FIELD)
 		return;
-	DL_FOREACH (abort->connection->grpc_calls, call)
-		if (!strcmp(call->request.id, field->bytes))
-			exchange_left(call->exchange, earliest_time_ns(abort->first));
+	HASH_FIND_STR(abort->connection->grpc_calls, field->bytes, call);
+	if (call)
+		exchange_left(call->exchange, earliest_time_ns(abort->first));
 }
 
 struct grpc_call *grpc_call_new(struct exchange *exchange, struct head *head,
@@ -64,7 +64,6 @@ struct grpc_call *grpc_call_new(struct exchange *exchange, struct head *head,
 			(struct protobuf){ &abort_handler, call } :
 			(struct protobuf){ &grpc_request_handler, &call->request };
 	call->stream = call->http_status = call->grpc_status = call->first_byte_ns = UNKNOWN;
-	DL_APPEND(exchange->connection->grpc_calls, call);
 	return call;
 }
 
@@ -119,9 +118,11 @@ static void take_request(struct grpc_call *call, const char *end)
 	exchange->read.read.stream = call->stream;
 	exchange->read.read.bytes = call->requests.length;
 	exchange_request_end(exchange, end);
+	if (!id)
+		return;
 	/* The responses belong to this id, whether or not they repeat it. */
-	if (id)
-		exchange_send(exchange, (struct event){ EVENT_IDENTITY, .identity = { id } });
+	exchange_send(exchange, (struct event){ EVENT_IDENTITY, .identity = { id } });
+	HASH_ADD_STR(exchange->connection->grpc_calls, request.id, call);
 }
 
 void grpc_call_request_bytes(struct grpc_call *call, const char *at, size_t size)
@@ -263,6 +264,8 @@ void grpc_call_close(struct grpc_call *call, enum ending ending)
 	grpc_reset(&call->requests);
 	for (size_t i = 0; i < MAX_FORMATS; i++)
 		rule_out(&call->readers[i]);
-	DL_DELETE(call->exchange->connection->grpc_calls, call);
+	if (call->exchange->number && *call->request.id)
+		/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
+		HASH_DEL(call->exchange->connection->grpc_calls, call);
 	share_free(share_of(call), call, sizeof(*call));
 }
