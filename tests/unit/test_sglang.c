@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "engine/sglang/sglang.h"
 #include "tests/unit/unit.h"
+#include "timeline/request.h"
 
 /* The samples' stamps are about 100 s after this, on the wall clock. */
 #define SAMPLE_WALL_NS (1800000000 * NS_PER_S)
@@ -25,7 +26,11 @@ static int64_t sample_ms(int64_t stamp_ns)
 
 static void describe(void *context, const struct event *event)
 {
-	if (event->kind == EVENT_SUBMIT)
+	if (event->kind == EVENT_SUBMIT && event->submit.shared_id)
+		fprintf(context, "submit %s to %s in room %s%s; ", event->submit.id,
+			serving_role_names[event->submit.role], event->submit.shared_id,
+			event->submit.deferral == DEFERRAL_REMOTE_KV ? ", deferred" : "");
+	else if (event->kind == EVENT_SUBMIT)
 		fprintf(context, "submit %s %" PRId64 "; ", event->submit.id,
 			event->submit.prompt_tokens);
 	else if (event->kind == EVENT_ABORT)
@@ -33,7 +38,11 @@ static void describe(void *context, const struct event *event)
 	else if (event->kind == EVENT_MARK && event->mark.type == MARK_SCHEDULED)
 		fprintf(context, "%s at %" PRId64 "; ", event->mark.id,
 			sample_ms(event->mark.stamp_ns));
-	else if (event->kind == EVENT_MARK)
+	else if (event->kind == EVENT_MARK && event->mark.type == MARK_KV_RECEIVED)
+		fprintf(context, "KV at %" PRId64 "; ", sample_ms(event->mark.stamp_ns));
+	else if (event->kind == EVENT_MARK && event->mark.type == MARK_STARTED)
+		fprintf(context, "started; ");
+	else if (event->kind == EVENT_MARK && event->mark.type != MARK_KV_REQUESTED)
 		fprintf(context, "%s; ",
 			event->mark.type == MARK_PREEMPTED ? "retracted" : "undated");
 	else if (event->kind == EVENT_OUTPUT)
@@ -90,6 +99,23 @@ TEST(each_sglang_release_gives_the_same_events)
 		assert_memory_equal(text, start, strlen(start));
 		assert_string_equal(text + strlen(start),
 				    i / 2 + 1 < ARRAY_SIZE(samples) ? rest : oldest);
+		free(text);
+	}
+}
+
+/* One request has each role. The decode server had queued its request for 200 ms. */
+TEST(sglangs_prefill_and_decode_requests_share_their_room)
+{
+	for (int i = 0; i < 2; i++) {
+		char *text = decode(i ? "1.0.1-pair-pickle" : "1.0.1-pair-msgpack", MIB, 0);
+
+		assert_string_equal(text,
+				    "submit a to decode in room 9223372036854775807, deferred; "
+				    "submit b to prefill in room 9223372036854775807; "
+				    "submit c 300; KV at 100300; started; a at 100500; "
+				    "a +1 at 100502 cached 7 rank 1 -; b at 100250; "
+				    "b +1 at 100375 cached 9 rank 1 -; retracted; retracted; "
+				    "b +2 at 100502 cached 9 rank 1 length; ");
 		free(text);
 	}
 }
