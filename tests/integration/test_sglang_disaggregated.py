@@ -6,7 +6,7 @@ from support import client, sglang, truth, ttft
 from support.fleet import within
 from support.server import Setup
 
-TRANSFER_MS = 80
+TRANSFER_MS = 300  # longer than the prefill server takes
 # With this host, SGLang uses its fake transfer backend, and connects to nothing.
 FAKE_HOST = "2.2.2.2"
 PICKLE = Setup("sglang", "--enable-metrics")
@@ -42,9 +42,9 @@ def test_both_servers_records_are_split_and_paired(tmp_path, real_server):
     # A router draws a room from all 63 bits.
     requests = [chat(2**63 - 1 - i, stream=i % 4 > 0) for i in range(12)]
     with ttft.Trace(tmp_path, prefill.pid) as first, ttft.Trace(tmp_path, decode.pid) as second:
-        for server, trace in (prefill, first), (decode, second):
-            replies = client.ask_all(server, requests, 3)
-            trace.await_records(len(requests))
+        all_replies = [client.ask_all(server, requests, 3) for server in (prefill, decode)]
+        first.await_records(len(requests))
+        second.await_records(len(requests))
 
     for trace, role in (first, "prefill"), (second, "decode"):
         assert not trace.warnings
@@ -56,12 +56,19 @@ def test_both_servers_records_are_split_and_paired(tmp_path, real_server):
     received = {entry["room"]: entry["received"] for entry in decode.truth() if "room" in entry}
     records = {record["response_id"]: record for record in second.records}
     errors_ms = []
-    for i, reply in enumerate(replies):
+    for i, reply in enumerate(all_replies[1]):
         record = records[reply.id]
         assert record["deferred_ms"] >= TRANSFER_MS - 1
         waited_s = received[2**63 - 1 - i] - truth.recorded_marks(record)["submitted"]
         errors_ms.append(abs(record["deferred_ms"] - waited_s * 1000))
     assert truth.percentile(errors_ms, 80) < 5
 
-    handovers = ttft.report(first.capture, second.capture)["handovers"]
-    assert handovers["count"] == len(requests)
+    pairs = ttft.report(first.capture, second.capture)["handovers"]["pairs"]
+    assert len(pairs) == len(requests)
+    by_id = {record["id"]: record for record in first.records + second.records}
+    rooms = {reply.id: i for each in all_replies for i, reply in enumerate(each)}
+    for pair in pairs:
+        prefilled, decoded = by_id[pair["prefill_id"]], by_id[pair["decode_id"]]
+        assert rooms[prefilled["response_id"]] == rooms[decoded["response_id"]]
+        # The decode server waits through the prefill, whose time must not count twice.
+        assert pair["together_ms"] == pytest.approx(decoded["ttft_ms"], abs=0.01)

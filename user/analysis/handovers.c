@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#include "engine/engine.h"
+
 const char *const leg_names[LEGS] = {
 	"prefill_queue_ms", "prefill_ms",      "prefill_other_ms", "decode_queue_ms",
 	"handover_ms",	    "first_decode_ms", "decode_other_ms",  "together_ms",
@@ -13,7 +15,16 @@ static int64_t sum(int64_t a, int64_t b)
 	return known(a) ? a + MAX(b, 0) : UNKNOWN;
 }
 
-/* The decode server gets the request only after the prefill server's whole reply. */
+/* Takes the prefill server's time out of the decode server's wait, so that it counts once. */
+static void remove_overlap(int64_t legs_us[LEGS])
+{
+	enum leg wait = known(legs_us[LEG_HANDOVER]) ? LEG_HANDOVER : LEG_DECODE_OTHER;
+
+	for (enum leg leg = 0; leg <= LEG_PREFILL_OTHER; leg++)
+		legs_us[wait] = MAX(legs_us[wait] - MAX(legs_us[leg], 0), 0);
+}
+
+/* On most engines, the decode server gets the request after the prefill server's whole reply. */
 void legs_fill(int64_t legs_us[LEGS], const struct record *record)
 {
 	const int64_t *number = record->number;
@@ -35,6 +46,8 @@ void legs_fill(int64_t legs_us[LEGS], const struct record *record)
 		legs_us[other] = MAX(legs_us[other] - MAX(legs_us[leg], 0), 0);
 	if (!known(legs_us[LEG_PREFILL_OTHER]) || !known(legs_us[LEG_DECODE_OTHER]))
 		return;
+	if (engine_or_default(record->text[F_ENGINE])->traits.decode_waits_through_prefill)
+		remove_overlap(legs_us);
 	legs_us[LEG_TOGETHER] = 0;
 	for (enum leg leg = 0; leg < LEG_TOGETHER; leg++)
 		legs_us[LEG_TOGETHER] += MAX(legs_us[leg], 0);

@@ -71,6 +71,12 @@ struct engine_traits {
 	/* The server may write nothing at all for a first output that has no text. */
 	bool may_skip_empty_outputs;
 
+	/*
+	 * A router calls a prefill server and a decode server at once, and not one after the other.
+	 * So the decode server's wait includes all of the prefill server's time.
+	 */
+	bool decode_waits_through_prefill;
+
 	/* Each slot keeps its own last prompt, which a job in another slot cannot use. */
 	bool caches_by_slot;
 };

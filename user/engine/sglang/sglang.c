@@ -44,6 +44,7 @@ const struct engine sglang_engine = {
 		.extra_jobs = 1, /* the first job only fills the prefix cache */
 		.hides_steps = true,
 		.delays_unstreamed_outputs = true,
+		.decode_waits_through_prefill = true,
 	},
 	.limits = {
 		[LIMIT_SEQUENCES] = { "--max-running-requests", .least_default = 48 },
