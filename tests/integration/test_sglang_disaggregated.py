@@ -32,7 +32,7 @@ def real_server(request, _bpf, tmp_path_factory):
 def chat(room, **fields):
     """A router sends this same request to both servers."""
     where = {"bootstrap_host": FAKE_HOST, "bootstrap_port": 1, "bootstrap_room": room}
-    return client.chat_request("a" * 200, **where, **fields)
+    return client.chat_request(200, **where, **fields)
 
 
 @pytest.mark.timing

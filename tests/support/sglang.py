@@ -60,7 +60,9 @@ def disaggregated(release, folder, role, *flags, transfer_ms=0, env=None, own_ne
     flags = ["--disaggregation-mode", role, "--disaggregation-bootstrap-port", free_port(), *flags]
     # The mock replaces the backend. Naming the default one would import its library.
     flags += ["--disaggregation-transfer-backend", "fake" if role == "decode" else "nixl"]
-    if role == "decode":
+    if role == "prefill":
+        flags += ["--disable-radix-cache"]  # sending a cached prefix needs CUDA in 0.5.23
+    else:
         flags += ["--disaggregation-decode-retraction-backup", "none"]  # the default needs CUDA
     env = {"MOCK_TRANSFER_MS": str(transfer_ms), **(env or {})}
     return with_sleeping_worker(release, folder, *flags, env=env, own_network=own_network)
