@@ -139,6 +139,7 @@ static void start_http(struct socket *socket, const struct socket_record *record
 	bool is_undecided = !socket->http || is_unconfirmed_http2(socket);
 	size_t seen_bytes = socket->after_lone_p, size = record->length;
 
+	socket->base.grpc_methods = socket->protocols->options.channels.grpc_methods;
 	if (socket->channel_has_read && size < strlen("POST"))
 		is_request = false;
 	if (is_request)
@@ -218,7 +219,11 @@ void protocol_take_bytes(struct socket *socket, struct socket_record record, con
 	}
 	socket->offset_known[write] = true;
 	socket->next_offset[write] = record.offset + record.length;
-	socket->base.is_client |= record.flags & FLAG_CLIENT;
+	/* Earlier bytes of a router's socket may have been read with the directions swapped. */
+	if (record.flags & FLAG_CLIENT && !socket->base.is_client) {
+		protocol_close_http(socket, ENDING_LOST, time_ns);
+		socket->base.is_client = true;
+	}
 	if (!socket->is_channel)
 		start_http(socket, &record, data);
 	if (socket->http)
