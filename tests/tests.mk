@@ -97,7 +97,7 @@ ROUTERS := vllm-router litellm envoy smg dynamo
 INSTALLS = $(sort $(ENGINES) $(if $(filter $(ROUTERS),$(ENGINES)),vllm vllm-router) \
 	$(if $(filter dynamo,$(ENGINES)),vllm-0.31.0))
 test-engines: ENGINES ?= vllm llama.cpp python-3.14 vllm-router
-test-full: ENGINES ?= vllm vllm-0.31.0 vllm-0.19.1 vllm-0.10.2 sglang sglang-0.5.10 llama.cpp \
+test-full: ENGINES ?= vllm vllm-0.31.0 vllm-0.19.1 vllm-0.10.2 sglang sglang-0.5.23 sglang-0.5.10 llama.cpp \
 	aiperf guidellm $(ROUTERS) $(addprefix python-,3.9 3.10 3.11 3.12 3.13 3.14 3.14t)
 
 test: test-programs
@@ -169,7 +169,7 @@ lint:
 	@USER_FLAGS='$(subst ',,$(filter-out $(TUNING),$(USER_FLAGS))) -isystem $(CUPTI)/13.1/include -DREAL_CUPTI_PATH=""' \
 		BPF_FLAGS='$(BPF_FLAGS)' scripts/lint.sh
 
-BENCHES ?= sends outbound collector prompts vllm calls tls profile agent report whatif joins client
+BENCHES ?= sends outbound collector prompts vllm calls tls profile agent report whatif hops joins client
 bench:
 	@scripts/setup.sh install test bench
 	@scripts/install-cupti.sh

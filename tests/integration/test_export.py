@@ -236,6 +236,36 @@ def test_spans_lay_out_each_record_under_its_caller(tmp_path, simulator, collect
             assert spent_us[name] == ttft.microseconds(record, [name])
 
 
+def test_a_request_through_a_proxy_is_one_trace_with_the_proxys_parts(
+    tmp_path, simulator, collector
+):
+    url = f"http://127.0.0.1:{collector.port}"
+    with (
+        nginx.proxy(tmp_path, simulator.port) as proxy,
+        fleet.TraceSeveral(
+            tmp_path, simulator.pid, proxy.pid, "--otlp", url, prefix=environment()
+        ) as trace,
+    ):
+        client.ask(proxy, traced())
+        trace.await_records(3)
+    spans = collector.truth()
+    (root,) = [span for span in spans if span["kind"] == "SPAN_KIND_SERVER"]
+    assert (root["trace"], root["parent"], root["attributes"]["ttft.link"]) == (
+        TRACE,
+        PARENT,
+        "exact",
+    )
+    children = [span for span in spans if span is not root]
+    names = [span["name"] for span in children]
+    assert (
+        names.index("proxy_request.proxy_own") < names.index("prefill") < names.index("proxy_reply")
+    )
+    at_proxy = next(r for r in trace.records if (r["pid"], r["side"]) == (proxy.pid, "server"))
+    assert (children[-1]["end_ns"] - root["start_ns"]) / 1e6 == pytest.approx(
+        at_proxy["ttft_ms"], abs=0.05
+    )
+
+
 @pytest.mark.parametrize(
     ("sampler", "expected"),
     [

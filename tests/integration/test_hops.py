@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from support import ttft
+from support import pages, traces, ttft
 from support.hops import WIRE_MS, Client, Proxy, Replica, Request, as_json, findings, joined
 from support.server import TESTS
 
@@ -353,3 +353,29 @@ def test_filters_groups_and_objectives_see_the_whole_request_and_its_tenant(tmp_
     groups = [(each["tenant"], each["peer_address"], each["requests"]) for each in report["groups"]]
     assert groups == [(f"t{i}", "10.0.0.9", 10) for i in range(4)]
     assert ttft.run("report", *captures, "--slo", "ttft.p50=100ms").returncode == 3
+
+
+def test_the_page_and_the_perfetto_trace_show_the_same_chain(tmp_path):
+    captures = Fleet(tmp_path, hours=0, before_ms=7, back_ms=3).send(arrivals()).captures()
+    expected = [
+        ("proxy_own_ms", 7),
+        ("preprocess_ms", 2),
+        ("engine_wait_ms", 5),
+        ("prefill_ms", 20),
+    ]
+    expected += [("postprocess_ms", 1), ("between_ms", 1), ("proxy_reply_ms", 3)]
+    rows = pages.page_data(ttft.run("report", *captures, "--format", "html").stdout)["rows"]
+    drawn = [row[1] for row in pages.unpack(rows["packed"])]
+    assert len(drawn) == COUNT
+    for stretches in drawn:
+        names = [rows["fields"][field] for field in stretches[::2]]
+        assert (
+            list(zip(names, [round(us / 1000) for us in stretches[1::2]], strict=True)) == expected
+        )
+
+    ttft.run("report", *captures, "--format", "perfetto", "-o", tmp_path / "trace")
+    requests = traces.Perfetto(tmp_path / "trace").on("requests")
+    assert len(requests) == COUNT
+    for request in requests:
+        parts = [(part.name, round(part.ms)) for part in request.children]
+        assert (parts[0], parts[-2]) == (("proxy request", 7), ("proxy reply", 3))

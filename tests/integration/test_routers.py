@@ -9,8 +9,8 @@ from statistics import median
 
 import pytest
 
-from support import routers, ttft
-from support.fleet import TraceSeveral
+from support import routers, ttft, vllm
+from support.fleet import TraceSeveral, within
 from support.hops import as_json, findings, joined
 from support.server import read_jsonl
 
@@ -220,3 +220,13 @@ def test_dynamos_front_end_and_workers(tmp_path, net):
     jobs = records_of(*traced.replicas)
     assert len(jobs) == len(ids) == 200
     check_links(traced)
+
+
+@pytest.mark.engine("smg")
+def test_smg_over_grpc(tmp_path, net):
+    servers = [vllm.with_grpc(within(tmp_path), own_network=net) for _ in range(2)]
+    with routers.together(servers) as replicas:
+        ports, flags = [each.port for each in replicas], ["--model-path", replicas[0].model]
+        with routers.smg(net, tmp_path, ports, scheme="grpc", flags=flags) as router:
+            traced = routers.trace_load(net, tmp_path, router, replicas)
+    check_nothing_is_left_between(check_links(traced))

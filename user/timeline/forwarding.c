@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "base/text.h"
 #include "timeline/request.h"
 
 #define MAX_UNCLAIMED_CALLS 65536
@@ -15,6 +16,7 @@
 /* A further side call counts only if it fills one part in this many of the time that is left. */
 #define SIDE_CALL_ONE_IN 2
 #define MOST_SIDE_CALLS_IN_TURN 4
+#define LEAST_UNIQUE_ID_BYTES 16
 
 struct upstream_call {
 	struct request *request; /* NULL once it is freed; the rest is then final */
@@ -262,14 +264,24 @@ static int64_t distance_ns(const struct search *search, const struct upstream_ca
 		       INT64_MAX / 2 + (call->start_ns - search->from_ns);
 }
 
+/* The APIs' paths differ in their lengths, and a seeded hash would make a replay differ. */
+static uint64_t bit_of_path(const struct request *request)
+{
+	return UINT64_C(1) << strlen(request->path ?: "") % 64;
+}
+
 /* Higher is better, and 0 rules the call out. */
 static int likeness(const struct search *search, const struct upstream_call *call)
 {
 	const struct request *request = search->request;
+	bool keeps_ids = search->forwarder->keeps_ids & bit_of_path(request);
 
-	if (search->forwarder->keeps_ids && !known(request->written_ns) != !call->succeeded)
-		return 0;
-	if (search->forwarder->keeps_ids && request->response_id && call->response_id)
+	if (call->response_id && request->response_id &&
+	    strlen(call->response_id) >= LEAST_UNIQUE_ID_BYTES &&
+	    starts_with(request->response_id, call->response_id))
+		return 3;
+	if (keeps_ids && (known(request->written_ns) != call->succeeded ||
+			  (request->response_id && call->response_id)))
 		return 0;
 	if (search->header_hash && search->header_hash == call->header_hash)
 		return 3;
@@ -408,8 +420,9 @@ void forwarder_link(struct forwarder *forwarder, struct request *request,
 
 	if (!final)
 		return;
-	forwarder->keeps_ids |= final->response_id && request->response_id &&
-				!strcmp(final->response_id, request->response_id);
+	if (final->response_id && request->response_id &&
+	    !strcmp(final->response_id, request->response_id))
+		forwarder->keeps_ids |= bit_of_path(request);
 	*forwarding =
 		(struct forwarding){ final->exchange, .attempts = 1, .is_inferred = !is_sure };
 	part_time(&search, final, claim_others(&search, final, open, forwarding), forwarding);

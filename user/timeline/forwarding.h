@@ -7,7 +7,7 @@
  * first token, or when the request ends without one, among the calls that began in between:
  *
  * 1. The call whose reply has the same id. Proxies pass that id on.
- * 2. If there is no reply id, the call with the same X-Request-Id.
+ * 2. The call with the same X-Request-Id, or with a reply id that the request's begins with.
  * 3. Failing both, a call of the same size if there is one, and of those the first to have its
  *    token, or the one that ended with the request. This link is only inferred.
  *
@@ -47,7 +47,7 @@ struct forwarder {
 	struct side_call *side_calls;		 /* a ring, or NULL until the first */
 	int64_t unclaimed_count, side_call_count;
 	int64_t open_inbound;
-	bool keeps_ids; /* the proxy has been seen to pass a reply's id on */
+	uint64_t keeps_ids; /* a bit for each path on which the proxy has passed a reply's id on */
 };
 
 struct request;

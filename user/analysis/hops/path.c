@@ -1,6 +1,8 @@
 /* Walks a request's links outwards and inwards. */
 #include "analysis/hops/path.h"
 
+#include "engine/engine.h"
+
 const struct hop *hop_outside(const struct hop *hop)
 {
 	const struct hop *caller = hop->is_call ? hop : HOP_OF(hop, caller);
@@ -54,10 +56,10 @@ static void find_prefill(struct hop_path *path)
 	}
 	if (path->prefill && path->prefill->was_counted)
 		path->prefill = NULL;
-	/* A proxy that calls both servers at once sends both the same body. */
 	if (path->prefill && !saw_calls)
 		path->prefill_came_first =
-			path->prefill->bytes != innermost->bytes || innermost->bytes < 0;
+			!innermost->source->engine ||
+			!innermost->source->engine->traits.decode_waits_through_prefill;
 	path->prefill_came_first &= path->prefill != NULL;
 }
 
