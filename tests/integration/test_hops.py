@@ -364,11 +364,11 @@ def test_the_page_and_the_perfetto_trace_show_the_same_chain(tmp_path):
         ("prefill_ms", 20),
     ]
     expected += [("postprocess_ms", 1), ("between_ms", 1), ("proxy_reply_ms", 3)]
-    rows = pages.page_data(ttft.run("report", *captures, "--format", "html").stdout)["rows"]
-    drawn = [row[1] for row in pages.unpack(rows["packed"])]
+    data, rows = pages.page_data(ttft.run("report", *captures, "--format", "html").stdout)
+    drawn = [row[1] for row in rows]
     assert len(drawn) == COUNT
     for stretches in drawn:
-        names = [rows["fields"][field] for field in stretches[::2]]
+        names = [data["rows"]["fields"][field] for field in stretches[::2]]
         assert (
             list(zip(names, [round(us / 1000) for us in stretches[1::2]], strict=True)) == expected
         )

@@ -59,7 +59,7 @@ const char *source_program(const struct hop_source *source)
 
 char *source_name(char to[SOURCE_NAME_BYTES], const struct hop_source *source)
 {
-	char text[SOURCE_NAME_BYTES], pid[32] = "";
+	char text[2 * SOURCE_NAME_BYTES], pid[32] = "";
 
 	if (known(source->pid))
 		snprintf(pid, sizeof(pid), "pid %" PRId64 " ", source->pid);
