@@ -308,6 +308,9 @@ def test_real_litellm_with_a_slow_hook():
     summary = as_json("compare", *captures)["summary"]
     assert (summary["blame"], summary["hop"]["part"]) == ("between", "proxy_request_ms")
     assert not ttft.report(*captures[2:])["findings"]
+    shown = ttft.run("explain", *captures).stdout
+    hop_by_hop = shown[shown.index("Where the time went") : shown.index("\nThe engine's steps")]
+    assert hop_by_hop in (TESTS.parent / "docs/how-to/routers.md").read_text()
 
 
 def test_a_real_router_that_sends_all_to_one_replica():
