@@ -7,6 +7,7 @@ import io
 import itertools
 import json
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -128,7 +129,7 @@ def test_a_proxy_that_buffers_is_blamed_and_not_the_server(tmp_path, simulator, 
 def test_a_traced_proxy_has_both_sides(tmp_path, simulator):
     with nginx.proxy(tmp_path, simulator.port) as proxy, ttft.Trace(tmp_path, proxy.pid) as trace:
         client.ask(proxy, client.chat_request())
-    assert "2 requests, of which the traced process sent 1:" in trace.log
+    assert re.search(r"^1 request\b", trace.log, re.M)
     assert [(r["side"], r["outcome"]) for r in trace.records] == [
         ("server", "ok"),
         ("client", "ok"),

@@ -7,51 +7,24 @@ import random
 import pytest
 
 from support import pages, traces, ttft
-from support.hops import WIRE_MS, Client, Proxy, Replica, Request, as_json, findings, joined
+from support.hops import (
+    COUNT,
+    WIRE_MS,
+    Client,
+    Fleet,
+    Proxy,
+    Replica,
+    Request,
+    arrivals,
+    as_json,
+    findings,
+    joined,
+    values,
+)
 from support.server import TESTS
 
-COUNT = 40
 SERVER_MS = 28  # a replica's usual TTFT
 CASES = TESTS / "data/hops"
-
-
-def arrivals(count=COUNT, gap_ms=100, ids=True, **fields):
-    draw = random.Random(1)
-    return [
-        Request(
-            10 + i * gap_ms + draw.random() * gap_ms / 2, f"cmpl-{i}" if ids else None, **fields
-        )
-        for i in range(count)
-    ]
-
-
-class Fleet:
-    """A client, a gateway and two replicas, on four hosts whose clocks are hours apart."""
-
-    def __init__(self, folder, hours=1, **proxy):
-        self.folder, self.client = folder, Client("client", 1, skew_s=-3600 * hours)
-        self.proxy = Proxy("gateway", 2, skew_s=7200 * hours, **proxy)
-        self.replicas = [Replica("r1", 3), Replica("r2", 4, skew_s=hours * 500)]
-
-    def send(self, requests, upstreams=None, **how):
-        for i, request in enumerate(requests):
-            chosen = upstreams(i) if upstreams else [self.replicas[i % 2].serving()]
-            self.client.call(request, self.proxy.to(*chosen, **how))
-        return self
-
-    def captures(self, without=(), **cut_ms):
-        hosts = [self.client, self.proxy, *self.replicas]
-        kept = [host for host in hosts if host.name not in without]
-        return [host.save_in(self.folder, cut_ms.get(host.name)) for host in kept]
-
-
-def values(report, *names):
-    """The distinct values of those fields, to a hundredth of a ms."""
-
-    def rounded(value):
-        return round(value, 2) if isinstance(value, float) else value
-
-    return {tuple(rounded(each[name]) for name in names) for each in report["requests"]}
 
 
 def test_a_request_counts_once_with_the_outermost_ttft_in_any_order_of_captures(tmp_path):

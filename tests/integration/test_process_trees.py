@@ -107,7 +107,7 @@ class TraceShell(ttft.Trace):
 
 def requests_of(running):
     size = 100 + running.port % 500
-    return [client.chat_request(size, {"X-Request-Id": f"r{i}"}) for i in range(12)]
+    return [client.chat_request(size, {"X-Request-Id": f"{running.port}-{i}"}) for i in range(12)]
 
 
 @pytest.mark.parametrize("command", ["run", "attach"])

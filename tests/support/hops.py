@@ -5,12 +5,14 @@ Each is on a host of its own, whose clock can be wrong. Times are in ms from the
 
 import dataclasses
 import json
+import random
 
 from support import captures as events
 from support import ttft
 from support.captures import MS, START_NS, WALL_OFFSET_NS, Capture
 
 SIDE_CALL, BODY_PROMPT = 67, 29
+COUNT = 40  # requests in a usual load
 WIRE_MS = 0.25  # each way, between two hops
 ROLES = {None: 1, "prefill": 2, "decode": 3}
 
@@ -179,6 +181,45 @@ class Replica(Host):
         for step in range(steps):
             end_ns = ns(from_ms + step * step_ms)
             self.add(end_ns, events.STEP, self.pid, 0, self.stamp(end_ns), batch, batch, 0, 0)
+
+
+def arrivals(count=COUNT, gap_ms=100, ids=True, **fields):
+    draw = random.Random(1)
+    return [
+        Request(
+            10 + i * gap_ms + draw.random() * gap_ms / 2, f"cmpl-{i}" if ids else None, **fields
+        )
+        for i in range(count)
+    ]
+
+
+class Fleet:
+    """A client, a gateway and two replicas, on four hosts whose clocks are hours apart."""
+
+    def __init__(self, folder, hours=1, **proxy):
+        self.folder, self.client = folder, Client("client", 1, skew_s=-3600 * hours)
+        self.proxy = Proxy("gateway", 2, skew_s=7200 * hours, **proxy)
+        self.replicas = [Replica("r1", 3), Replica("r2", 4, skew_s=hours * 500)]
+
+    def send(self, requests, upstreams=None, **how):
+        for i, request in enumerate(requests):
+            chosen = upstreams(i) if upstreams else [self.replicas[i % 2].serving()]
+            self.client.call(request, self.proxy.to(*chosen, **how))
+        return self
+
+    def captures(self, without=(), **cut_ms):
+        hosts = [self.client, self.proxy, *self.replicas]
+        kept = [host for host in hosts if host.name not in without]
+        return [host.save_in(self.folder, cut_ms.get(host.name)) for host in kept]
+
+
+def values(report, *names):
+    """The distinct values of those fields, to a hundredth of a ms."""
+
+    def rounded(value):
+        return round(value, 2) if isinstance(value, float) else value
+
+    return {tuple(rounded(each[name]) for name in names) for each in report["requests"]}
 
 
 def joined(*captures):

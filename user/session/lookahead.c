@@ -8,7 +8,7 @@
 #define LOOKAHEAD_NS (500 * NS_PER_MS)
 /* Past this, events are given out sooner. */
 #define MAX_QUEUED_BYTES (16 * MIB)
-/* A proxy makes its first call long before it has had this many requests. */
+/* A proxy makes its first call long before it has answered this many requests. */
 #define REQUESTS_TO_JUDGE 256
 
 struct lookahead {
@@ -24,7 +24,7 @@ struct lookahead {
 
 void sides_take(struct sides_seen *sides, const struct event *event)
 {
-	sides->requests += event->kind == EVENT_END ||
+	sides->requests += (event->kind == EVENT_REPLY && event->reply.status == 200) ||
 			   (event->kind == EVENT_SUBMIT && !sides->has[SIDE_SERVER]);
 	if (event->kind == EVENT_REQUEST)
 		sides->has[event->request.is_client == 1 ? SIDE_CLIENT : SIDE_SERVER] = true;

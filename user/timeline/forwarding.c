@@ -17,6 +17,8 @@
 #define SIDE_CALL_ONE_IN 2
 #define MOST_SIDE_CALLS_IN_TURN 4
 #define LEAST_UNIQUE_ID_BYTES 16
+/* A proxy whose client has left gives up its call within this time, if it ever does. */
+#define CANCEL_NS (250 * NS_PER_MS)
 
 struct upstream_call {
 	struct request *request; /* NULL once it is freed; the rest is then final */
@@ -206,7 +208,7 @@ static int64_t side_calls_ns(const struct forwarder *forwarder, struct side_call
 /* The search for one request's calls. */
 struct search {
 	struct forwarder *forwarder;
-	const struct request *request;
+	const struct request *request, *open;
 	uint64_t header_hash;
 	int64_t from_ns, until_ns;   /* its calls began in this time */
 	struct upstream_call *first; /* the oldest call that is looked at, or NULL */
@@ -288,15 +290,50 @@ static int likeness(const struct search *search, const struct upstream_call *cal
 	return request->bytes == call->bytes ? 2 : 1;
 }
 
+/* Which of the other requests that have no final call yet count as rivals for a call. */
+enum rivals { ALL_RIVALS, OF_SAME_SIZE, WITH_SAME_HEADER };
+
+/* When the oldest rival came. INT64_MAX if there is none, and 0 if there are too many to tell. */
+static int64_t rivals_since_ns(const struct search *search, enum rivals rivals)
+{
+	const struct request *request = search->request, *open = search->open;
+
+	for (int looks = 0; open && looks < MOST_LOOKS; open = open->hh.next, looks++) {
+		if (open == request || open->is_client || open->forwarding.final_call)
+			continue;
+		if (rivals == OF_SAME_SIZE ? open->bytes == request->bytes :
+		    rivals == WITH_SAME_HEADER ?
+					     !strcmp(open->header_id ?: "", request->header_id) :
+					     true)
+			return open->seen_ns;
+	}
+	return open ? 0 : INT64_MAX;
+}
+
+/* A proxy can end a request by itself, so one with no token need not have made any call. */
+static bool ended_with_request(const struct search *search, const struct upstream_call *call)
+{
+	if (known(search->request->written_ns) || search->until_ns == INT64_MAX)
+		return true;
+	if (!known(call->end_ns))
+		return false;
+	if (known(search->request->left_ns))
+		return llabs(call->end_ns - search->until_ns) <= CANCEL_NS;
+	return call->end_ns <= search->until_ns &&
+	       call->succeeded == request_ended_normally(search->request);
+}
+
 static struct upstream_call *find_by_likeness(const struct search *search, bool *is_sure)
 {
 	struct upstream_call *best = NULL;
+	int64_t rivals_ns = search->first ? rivals_since_ns(search, ALL_RIVALS) : INT64_MAX;
 	int most = 1, equals = 0;
 
 	for (struct upstream_call *call = search->first; call; call = call->next) {
 		int score = could_be_final(search, call) ? likeness(search, call) : 0;
 
-		if (score < most)
+		if (score < most ||
+		    (score < 3 && call->start_ns >= rivals_ns && !ended_with_request(search, call)))
 			continue;
 		equals = score > most ? 1 : equals + 1;
 		if (!best || score > most || distance_ns(search, call) < distance_ns(search, best))
@@ -307,21 +344,16 @@ static struct upstream_call *find_by_likeness(const struct search *search, bool 
 	return best;
 }
 
-/* Whether another request of the same size could have made a call that began by that time. */
-static bool has_rival(const struct request *request, const struct request *open, int64_t until_ns)
+/* Some clients give one X-Request-Id to all the requests of a session. */
+static bool shares_id(const struct search *search, const struct upstream_call *call,
+		      const struct upstream_call *final)
 {
-	for (int looks = 0; open && looks < MOST_LOOKS; open = open->hh.next, looks++)
-		if (open != request && !open->is_client && open->bytes == request->bytes &&
-		    open->seen_ns <= until_ns && !open->forwarding.final_call)
-			return true;
-	return open;
-}
-
-static bool shares_id(const struct upstream_call *call, const struct upstream_call *final)
-{
-	return (call->header_hash && call->header_hash == final->header_hash) ||
-	       (call->response_id && final->response_id &&
-		!strcmp(call->response_id, final->response_id));
+	if (call->response_id && final->response_id &&
+	    !strcmp(call->response_id, final->response_id))
+		return true;
+	return call->header_hash && call->header_hash == final->header_hash &&
+	       (call->header_hash != search->header_hash ||
+		rivals_since_ns(search, WITH_SAME_HEADER) > call->start_ns);
 }
 
 static bool failed_before(const struct upstream_call *call, const struct upstream_call *final)
@@ -332,7 +364,7 @@ static bool failed_before(const struct upstream_call *call, const struct upstrea
 
 /* Claims the calls beside the final one, in order. Returns when the first of them all began. */
 static int64_t claim_others(const struct search *search, const struct upstream_call *final,
-			    const struct request *open, struct forwarding *forwarding)
+			    struct forwarding *forwarding)
 {
 	int64_t first_ns = final->start_ns, free_ns = search->from_ns;
 	size_t count = 0;
@@ -342,21 +374,22 @@ static int64_t claim_others(const struct search *search, const struct upstream_c
 		if (call == final || !is_in_reach(search, call))
 			continue;
 
-		bool has_id = !forwarding->is_inferred && shares_id(call, final);
+		bool has_id = !forwarding->is_inferred && shares_id(search, call, final);
 		bool is_retried = failed_before(call, final) && call->start_ns >= free_ns;
+		/* A proxy that passes a client's X-Request-Id on does so in every attempt. */
+		bool lacks_header = search->header_hash &&
+				    search->header_hash == final->header_hash &&
+				    search->header_hash != call->header_hash;
 
-		/* A proxy may make up a new X-Request-Id for each attempt, but not for a client's.
-		 */
 		if (!has_id && (!is_retried || call->bytes != final->bytes ||
-				forwarding->retries_are_inferred ||
-				(search->header_hash && search->header_hash == final->header_hash)))
+				forwarding->retries_are_inferred || lacks_header))
 			continue;
 		if (!has_id)
 			forwarding->retries_are_inferred =
-				has_rival(search->request, open, final->start_ns);
+				rivals_since_ns(search, OF_SAME_SIZE) <= final->start_ns;
 		if (count < MAX_OTHER_CALLS)
 			forwarding->other_calls[count++] = call->exchange;
-		forwarding->attempts += !call->succeeded;
+		forwarding->attempts += failed_before(call, final);
 		if (is_retried || (known(call->end_ns) && call->end_ns <= final->start_ns &&
 				   call->start_ns >= free_ns)) {
 			first_ns = MIN(first_ns, call->start_ns);
@@ -407,7 +440,10 @@ void forwarder_link(struct forwarder *forwarder, struct request *request,
 	if (!forwarder->unclaimed || request->is_client || forwarding->final_call)
 		return;
 
-	struct search search = { forwarder, request, hash_of(request->header_id),
+	struct search search = { forwarder,
+				 request,
+				 open,
+				 hash_of(request->header_id),
 				 known(request->first_read_ns) ? request->first_read_ns :
 								 request->seen_ns,
 				 known(end_ns) ? end_ns + LATE_PROBE_NS : INT64_MAX };
@@ -425,6 +461,8 @@ void forwarder_link(struct forwarder *forwarder, struct request *request,
 		forwarder->keeps_ids |= bit_of_path(request);
 	*forwarding =
 		(struct forwarding){ final->exchange, .attempts = 1, .is_inferred = !is_sure };
-	part_time(&search, final, claim_others(&search, final, open, forwarding), forwarding);
+	part_time(&search, final, claim_others(&search, final, forwarding), forwarding);
+	if (final->request)
+		final->request->forwarding.was_passed_on = true;
 	forget(forwarder, final);
 }

@@ -9,10 +9,11 @@
  * 1. The call whose reply has the same id. Proxies pass that id on.
  * 2. The call with the same X-Request-Id, or with a reply id that the request's begins with.
  * 3. Failing both, a call of the same size if there is one, and of those the first to have its
- *    token, or the one that ended with the request. This link is only inferred.
+ *    token, or the one that ended with the request. This link is only inferred. A request with no
+ *    token leaves alone a call that outlived it, if another request could have made that call.
  *
  * The request's other calls share an id with the final one, or failed before it with the same size.
- * One that failed is a retried attempt, and one that succeeded went to a prefill server.
+ * One that failed is a retried attempt, and one that succeeded may have been a prefill.
  *
  * A side call, such as one to a tokenizer or a guardrail, has no id. The longest that fits between
  * the request's arrival and its first call is taken as its own, so that time is an estimate.
@@ -39,6 +40,7 @@ struct forwarding {
 	int32_t attempts;
 	bool is_inferred, retries_are_inferred;
 	bool is_call; /* this is itself a call, which a proxy made while it had a request open */
+	bool was_passed_on; /* this call was found to be a final one before its record was made */
 };
 
 /* All zeros is empty. */
@@ -63,5 +65,5 @@ void forwarder_link(struct forwarder *forwarder, struct request *request,
 		    const struct request *open);
 /* Takes a request that is about to be freed. */
 void forwarder_close(struct forwarder *forwarder, struct request *request);
-/* Forgets the calls that ended, and began before that time. */
+/* Forgets the calls that began before that time. */
 void forwarder_release_older(struct forwarder *forwarder, int64_t time_ns);

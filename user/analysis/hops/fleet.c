@@ -8,6 +8,9 @@
 #include "diagnose/measure/hops.h"
 
 #define MARGIN_US 2000000
+/* Where nothing shows how two hosts' clocks differ, the imbalance must hold over this margin too.
+ */
+#define WIDE_MARGIN_US 30000000
 /* A twin has room if under this share of its steps left a request waiting, */
 #define MOST_QUEUED_SHARE 0.25
 /* and twice its open requests, and this many more, are still fewer than those of the replica. */
@@ -34,7 +37,7 @@ static bool share_a_model(const struct hop_source *one, const struct hop_source 
 
 static bool are_twins(const struct hop_source *one, const struct hop_source *other)
 {
-	return one != other && one->engine && one->engine == other->engine &&
+	return one->engine && one->engine == other->engine && !sources_are_one_server(one, other) &&
 	       (other->role ? one->role == other->role : one->role <= JOB_BOTH) &&
 	       share_a_model(one, other) && 2 * other->failures <= other->requests;
 }
@@ -82,6 +85,11 @@ static void find_slowness(struct record *record, struct hop_source *source, stru
 				   source_name(name, source->slowness.twin), storage);
 }
 
+static double open_around(const struct hop_source *source, int64_t from_us, int64_t until_us)
+{
+	return load_during(&source->load, from_us - WIDE_MARGIN_US, until_us + WIDE_MARGIN_US).open;
+}
+
 static void find_imbalance(struct record *record, const struct hop *hop, struct blame *storage)
 {
 	int64_t from_us = hop->start_us;
@@ -94,17 +102,22 @@ static void find_imbalance(struct record *record, const struct hop *hop, struct 
 
 	FOR_EACH_ITEM (struct hop_source *const, twin, &hop->source->hops->sources) {
 		const struct replica_load *load = &(*twin)->load;
+		int64_t ahead_us;
+		bool is_sure = sources_compare_clocks(hop->source, *twin, &ahead_us);
 
-		if (!are_twins(hop->source, *twin) || !load_covers(load, from_us, until_us))
+		if (!are_twins(hop->source, *twin) ||
+		    !load_covers(load, from_us + ahead_us, until_us + ahead_us))
 			continue;
 
-		struct busyness theirs =
-			load_during(load, from_us - MARGIN_US, until_us + MARGIN_US);
+		struct busyness theirs = load_during(load, from_us + ahead_us - MARGIN_US,
+						     until_us + ahead_us + MARGIN_US);
 
-		if (theirs.open <= least_open && theirs.queued_share < MOST_QUEUED_SHARE) {
-			least_open = theirs.open;
-			roomiest = *twin;
-		}
+		if (theirs.open > least_open || theirs.queued_share >= MOST_QUEUED_SHARE ||
+		    (!is_sure && 3 * open_around(*twin, from_us, until_us) >
+					 open_around(hop->source, from_us, until_us)))
+			continue;
+		least_open = theirs.open;
+		roomiest = *twin;
 	}
 	if (roomiest)
 		blame_imbalance(record,
@@ -194,7 +207,7 @@ static void find_other_replica(struct record *record, const struct hop *hop, str
 	if (!parent || hop->role == JOB_DECODE || (!proxy && !follows_other_replicas(hop->source)))
 		return;
 	parent = prefiller_of(parent);
-	if (parent->source == hop->source || !parent->runs_engine)
+	if (sources_are_one_server(parent->source, hop->source) || !parent->runs_engine)
 		return;
 
 	int64_t tokens = parent->prompt_tokens;

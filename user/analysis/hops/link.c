@@ -3,12 +3,15 @@
 
 #include <stdlib.h>
 
+#include "analysis/hops/path.h"
 #include "analysis/matching.h"
 
 /* No request has more hops than this, so an id that more have is not a request's own. */
 #define MOST_MEMBERS 24
 /* A caller can seem to wait less than the next hop does, if a probe ran late. */
 #define NESTING_SLACK_US 50000
+/* Clients use short X-Request-Ids again in each run, so alone such an id links only near starts. */
+#define SAME_RUN_US (60 * 1000000LL)
 /* The links by id that show the matching how two hosts' clocks differ. */
 #define MOST_SEEDS 31
 #define NEARLY_ALL 0.9
@@ -32,6 +35,12 @@ static int64_t span_us(const struct hop *hop)
 								  hop_us(hop, HOP_TOTAL);
 }
 
+static bool replies_differ(const struct hop *one, const struct hop *other)
+{
+	return one->keys[KEY_REPLY] && other->keys[KEY_REPLY] &&
+	       one->keys[KEY_REPLY] != other->keys[KEY_REPLY];
+}
+
 /* A router whose calls ttft cannot read is linked straight to the next hop. */
 static bool can_call(const struct hop *caller, const struct hop *callee)
 {
@@ -40,7 +49,9 @@ static bool can_call(const struct hop *caller, const struct hop *callee)
 	if (!caller->is_call && (caller->runs_engine || caller->final ||
 				 !(caller->source->proxy || callee->has_no_http)))
 		return false;
-	if (caller->owner == callee->self)
+	if (caller->owner == callee->self ||
+	    (replies_differ(caller, callee) &&
+	     llabs(caller->start_us - callee->start_us) > SAME_RUN_US))
 		return false;
 	return caller->outcome != OUTCOME_OK || callee->outcome != OUTCOME_OK ||
 	       !known(span_us(caller)) || span_us(caller) + NESTING_SLACK_US >= span_us(callee);
@@ -60,6 +71,9 @@ static void tie(struct hop *caller, struct hop *callee, bool is_inferred)
 	callee->caller = caller->self;
 	callee->link_is_inferred = is_inferred;
 	callee->is_fragment = false;
+	if (!is_inferred && known(caller->start_us) && known(callee->start_us))
+		source_note_caller(callee->source, caller->source,
+				   callee->start_us - caller->start_us);
 }
 
 /* These lie beside the way of the first token: a call that was not final, and a prefill. */
@@ -124,7 +138,7 @@ static void tie_in_order(struct group_of_hops *group, bool may_replace)
 
 		if (caller && can_call(caller, hop) &&
 		    (may_replace || (!caller->callee && !hop->caller)))
-			tie(caller, hop, false);
+			tie(caller, hop, replies_differ(caller, hop));
 		/* A proxy's call whose request was not seen must not cut the client off. */
 		if (!(caller && caller->is_call && hop->is_call))
 			caller = hop;
@@ -286,9 +300,8 @@ static void mark_fragments(const struct hops *hops)
 
 		if (!hop->is_call && is_left_over(hop) && hop->outcome != OUTCOME_OK)
 			hop->is_fragment =
-				source->called &&
 				(double)source->called >= NEARLY_ALL * (double)source->successes &&
-				(!hop_saw_the_end(hop) || failed_calls-- > 0);
+				(hop_saw_the_end(hop) ? failed_calls-- > 0 : source->called > 0);
 	}
 }
 
@@ -330,6 +343,18 @@ static void link_by_reply_id(struct hop *hop)
 		link_by(final, KEY_REPLY);
 }
 
+/* Only the next hop shows that a call before the final one was no prefill, but a side call. */
+static void sort_earlier_calls(struct hop *hop)
+{
+	for (const struct hop *call = HOP_OF(HOP_OF(hop, final), sibling); call;
+	     call = HOP_OF(call, sibling))
+		if (hop_could_be_prefill_call(call))
+			return;
+	hop->us[HOP_PROXY_CALLS] =
+		(int32_t)MIN((int64_t)hop->us[HOP_PROXY_CALLS] + hop->prefill_call_us, INT32_MAX);
+	hop->prefill_call_us = 0;
+}
+
 void link_fresh(struct hops *hops, int64_t now_ns, bool is_last)
 {
 	FOR_EACH_ITEM (const hop_ref, ref, &hops->fresh) {
@@ -350,6 +375,9 @@ void link_fresh(struct hops *hops, int64_t now_ns, bool is_last)
 			buffer_append(&hops->leftovers, &(struct leftover){ now_ns, *ref },
 				      sizeof(struct leftover));
 	}
+	FOR_EACH_ITEM (const hop_ref, ref, &hops->fresh)
+		if (hop_at(hops, *ref) && hop_at(hops, *ref)->prefill_call_us)
+			sort_earlier_calls(hop_at(hops, *ref));
 	if (hops->leftovers.size && (is_last || now_ns - hops->inferred_ns >= INFER_EVERY_NS)) {
 		hops->inferred_ns = now_ns;
 		infer(hops, now_ns);

@@ -20,7 +20,7 @@ static const struct hop *hop_inside(const struct hop *hop)
 	return callee && !callee->was_left_out ? callee : NULL;
 }
 
-/* A live trace may not know yet whether the call was final. If it gave a stream's token, it was. */
+/* A live trace can have the record of a call long before that of the proxy's request. */
 static bool was_called_aside(const struct hop *hop)
 {
 	const struct hop *call = HOP_OF(hop, caller), *owner = HOP_OF(call, owner);
@@ -29,8 +29,18 @@ static bool was_called_aside(const struct hop *hop)
 		return true;
 	if (owner)
 		return owner->final != call->self;
-	return call && call->is_proxys_call && hop->source->hops->is_live &&
-	       (hop->role == JOB_PREFILL || hop_has_failed(hop));
+	return call && call->is_proxys_call && !call->was_passed_on;
+}
+
+bool hop_could_be_prefill_call(const struct hop *call)
+{
+	const struct hop *final = HOP_OF(HOP_OF(call, owner), final);
+	const struct hop *callee = HOP_OF(call, callee), *decoder = HOP_OF(final, callee);
+
+	return final && !hop_has_failed(call) &&
+	       (!callee || callee->role == JOB_PREFILL ||
+		(decoder && decoder->role == JOB_DECODE) ||
+		call->keys[KEY_REPLY] == final->keys[KEY_REPLY]);
 }
 
 static void find_prefill(struct hop_path *path)
@@ -47,12 +57,12 @@ static void find_prefill(struct hop_path *path)
 		     call = HOP_OF(call, sibling)) {
 			const struct hop *callee = HOP_OF(call, callee);
 
-			if (hop_has_failed(call))
+			if (!hop_could_be_prefill_call(call))
 				continue;
 			saw_calls = true;
 			path->prefill = path->prefill ?: callee;
 		}
-		path->prefill_came_first |= path->hops[i]->waited_for_prefill;
+		path->prefill_came_first |= path->hops[i]->prefill_call_us > 0;
 	}
 	if (path->prefill && path->prefill->was_counted)
 		path->prefill = NULL;

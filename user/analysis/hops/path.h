@@ -10,12 +10,9 @@ struct hop_path {
 	/* The way of the first token, from the outermost hop in. A proxy's calls are left out. */
 	const struct hop *hops[MAX_PATH_HOPS];
 	size_t count;
-	/* Its request on a prefill server, or NULL. The decode server may have got it only
-	 * afterwards. */
-	const struct hop *prefill;
-	bool prefill_came_first;
-	bool is_aside; /* own is a prefill, a fragment, or an attempt that a proxy did not pass on
-			*/
+	const struct hop *prefill; /* its request on a prefill server, or NULL */
+	bool prefill_came_first;   /* the decode server got the request only afterwards */
+	bool is_aside; /* own is a prefill, a fragment, or a call whose reply was not passed on */
 	bool is_inferred, is_wanted;
 };
 
@@ -24,6 +21,8 @@ void path_find(struct hop_path *path, const struct hop *own);
 bool path_is_counted_here(const struct hop_path *path);
 /* The next hop out that is not a proxy's call, or NULL. */
 const struct hop *hop_outside(const struct hop *hop);
+/* Takes a call that was not final. It may as well have gone to a guard model, or to a mirror. */
+bool hop_could_be_prefill_call(const struct hop *call);
 
 static inline const struct hop *path_innermost(const struct hop_path *path)
 {

@@ -43,6 +43,15 @@ void source_take_record(struct hop_source *source, const struct record *record)
 		add_model(source, record->text[F_MODEL]);
 }
 
+void source_note_caller(struct hop_source *source, const struct hop_source *caller,
+			int64_t later_us)
+{
+	if (source->caller && (source->caller != caller || source->after_caller_us < later_us))
+		return;
+	source->caller = caller;
+	source->after_caller_us = later_us;
+}
+
 void source_free(struct hop_source *source)
 {
 	load_free(&source->load);
@@ -50,6 +59,26 @@ void source_free(struct hop_source *source)
 	free(source->proxy);
 	free(source->host);
 	free(source);
+}
+
+static bool are_on_one_host(const struct hop_source *one, const struct hop_source *other)
+{
+	return one->host && other->host && !strcmp(one->host, other->host);
+}
+
+bool sources_are_one_server(const struct hop_source *one, const struct hop_source *other)
+{
+	return one == other || (known(one->pid) && one->pid == other->pid &&
+				one->port == other->port && are_on_one_host(one, other));
+}
+
+bool sources_compare_clocks(const struct hop_source *one, const struct hop_source *other,
+			    int64_t *ahead_us)
+{
+	bool have_one_caller = one->caller && one->caller == other->caller;
+
+	*ahead_us = have_one_caller ? other->after_caller_us - one->after_caller_us : 0;
+	return have_one_caller || are_on_one_host(one, other);
 }
 
 const char *source_program(const struct hop_source *source)

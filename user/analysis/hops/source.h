@@ -22,6 +22,9 @@ struct hop_source {
 	const struct engine *engine; /* or NULL */
 	char *proxy, *host;	     /* as in struct run */
 	int64_t pid, port, tensor_parallel, wall_offset_ns;
+	/* The first source that called it, and the least by which a call seemed to come later. */
+	const struct hop_source *caller;
+	int64_t after_caller_us;
 	uint64_t models[SOURCE_MODELS]; /* hashes of the first that it served, or 0 */
 	int64_t called;			/* link.c: the successes that are linked to a caller */
 	int64_t requests, successes, failures; /* that it served */
@@ -37,7 +40,16 @@ struct hop_source {
 
 void source_describe(struct hop_source *source, const struct run *run);
 void source_take_record(struct hop_source *source, const struct record *record);
+void source_note_caller(struct hop_source *source, const struct hop_source *caller,
+			int64_t later_us);
 void source_free(struct hop_source *source);
+
+/* Two captures can be of one server, at different times. */
+bool sources_are_one_server(const struct hop_source *one, const struct hop_source *other);
+/* Sets how far the other's clock is ahead of the one's. If nothing shows that, it is 0 and false.
+ */
+bool sources_compare_clocks(const struct hop_source *one, const struct hop_source *other,
+			    int64_t *ahead_us);
 
 /* Such as "vLLM" or "LiteLLM". NULL if it is not known. */
 const char *source_program(const struct hop_source *source);

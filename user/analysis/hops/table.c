@@ -214,11 +214,16 @@ static void keep_forwarding(struct hop *hop, const struct forwarding *forwarding
 	const struct hop *parent =
 		forwarding->parent ? hop_find(hop->source, forwarding->parent) : NULL;
 
+	/* Only in a damaged capture is a call claimed twice. */
+	if (call->owner)
+		return;
 	hop->final = call->self;
 	call->owner = hop->self;
 	for (size_t i = 0; i < MAX_OTHER_CALLS && forwarding->other_calls[i]; i++) {
 		struct hop *other = find_or_add(hop->source, forwarding->other_calls[i]);
 
+		if (other->owner)
+			continue;
 		other->owner = hop->self;
 		call->sibling = other->self;
 		call = other;
@@ -228,7 +233,7 @@ static void keep_forwarding(struct hop *hop, const struct forwarding *forwarding
 	hop->attempts = (uint8_t)MIN(forwarding->attempts, UINT8_MAX);
 	hop->final_is_inferred = forwarding->is_inferred;
 	hop->retries_are_inferred = forwarding->retries_are_inferred;
-	hop->waited_for_prefill = forwarding->earlier_ns > 0;
+	hop->prefill_call_us = narrowed_us(forwarding->earlier_ns);
 	hop->us[HOP_UPLOAD] = narrowed_us(forwarding->upload_ns);
 	hop->us[HOP_PROXY_OWN] = narrowed_us(forwarding->own_ns);
 	hop->us[HOP_PROXY_CALLS] = narrowed_us(forwarding->side_calls_ns);
@@ -253,6 +258,7 @@ static void describe(struct hop *hop, const struct record *record)
 	hop->role = record->role;
 	hop->is_call = record->side == SIDE_CLIENT;
 	hop->is_proxys_call = record->forwarding.is_call;
+	hop->was_passed_on = record->forwarding.was_passed_on;
 	hop->is_streamed = number[F_STREAM] == 1;
 	hop->has_no_http = record->has_no_http;
 	hop->is_from_loopback = record->is_from_loopback;

@@ -66,12 +66,13 @@ struct hop {
 	hop_ref partner;	    /* on the prefill server, or on the decode server */
 	hop_ref parent;		    /* the request whose prompt this one goes on from */
 	int32_t us[HOP_TIME_COUNT]; /* read these with hop_us() */
+	int32_t prefill_call_us;    /* a proxy waited this long for a prefill server */
 	int32_t port, bytes, prompt_tokens, cached_tokens, output_tokens; /* or -1 */
 	float shared_share; /* of its prompt, with its parent; 0 if the parent is only a guess */
 	uint8_t attempts, outcome, role;
 	bool is_scouted : 1; /* if not, a proxy's request has named this call before its record */
 	bool is_call : 1, is_proxys_call : 1, is_streamed : 1, runs_engine : 1, has_no_http : 1;
-	bool is_from_loopback : 1, has_estimated_output : 1, waited_for_prefill : 1;
+	bool is_from_loopback : 1, has_estimated_output : 1, was_passed_on : 1;
 	bool is_fragment : 1; /* it has no link, but is surely a hop of a request that failed */
 	bool reuses_id : 1, is_wanted : 1;
 	bool link_is_inferred : 1; /* to its caller */
