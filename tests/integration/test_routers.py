@@ -109,9 +109,11 @@ def test_a_delay_before_forwarding_is_the_routers(tmp_path, net, replicas, name)
     report, at_router = joined(*traced.captures), by_reply(traced.router)
     at_replicas = {each["id"]: each for each in records_of(*traced.replicas)}
     for record in report["requests"]:
-        took_ms = start_ms(at_replicas[record["id"]]) - start_ms(at_router[record["response_id"]])
+        inbound = at_router[record["response_id"]]
+        took_ms = start_ms(at_replicas[record["id"]]) - start_ms(inbound) - inbound["upload_ms"]
         assert record["proxy_request_ms"] == pytest.approx(took_ms, abs=2)
-        assert record["proxy_request_ms"] > 398
+        # Envoy's timers use the coarse clock, and so can fire a 4 ms tick early.
+        assert record["proxy_request_ms"] > 400 - 4 - 2
     assert findings(report) == ["slow_proxy"]
     hop = as_json("compare", *traced.captures)["summary"]["hop"]
     assert (hop["program"], hop["part"]) == (name, "proxy_request_ms")
