@@ -3,11 +3,6 @@
 
 #include <string.h>
 
-bool starts_with(const char *text, const char *prefix)
-{
-	return !strncmp(text, prefix, strlen(prefix));
-}
-
 bool ends_with(const char *text, const char *suffix)
 {
 	size_t size = strlen(text), suffix_size = strlen(suffix);

@@ -1,12 +1,18 @@
 /* String helpers, UTF-8, and making untrusted strings safe to print. */
 #pragma once
 
+#include <string.h>
+
 #include "base/base.h"
 
 #define REPLACEMENT_CHARACTER 0xfffd
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-bool starts_with(const char *text, const char *prefix);
+static inline bool starts_with(const char *text, const char *prefix)
+{
+	return !strncmp(text, prefix, strlen(prefix));
+}
+
 bool ends_with(const char *text, const char *suffix);
 /* Copies as many of size bytes as fit, adds a NUL, and returns `to`. */
 char *text_copy(char *to, size_t capacity, const char *from, size_t size);

@@ -2,24 +2,21 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include "base/log.h"
 #include "capture/capture.h"
-#include "capture/codec.h"
-
-#define BLOCK_BYTES (64 * KIB)
+#include "capture/unpacker.h"
 
 struct capture_reader {
 	const char *name;
 	gzFile file;
-	z_stream zlib;
-	int status; /* of the last inflate() */
-	struct buffer inflated;
-	size_t used;
-	int64_t clock_ns, to_skip;
-	unsigned char packed[BLOCK_BYTES];
+	struct unpacker *unpacker;	/* NULL once the last batch is used up */
+	const struct event *next, *end; /* in the current batch */
+	enum sequel sequel;
+	int error; /* as in the batch */
+	int64_t to_skip;
 };
 
 static int cannot_read(const struct capture_reader *reader)
@@ -46,7 +43,7 @@ static int check_header(struct capture_reader *reader)
 		return log_error(-EINVAL,
 				 "%s has capture format %d, and this ttft reads %d; upgrade ttft",
 				 reader->name, header[CAPTURE_MAGIC_BYTES], CAPTURE_VERSION);
-	return inflateInit(&reader->zlib) == Z_OK ? 0 : log_error(-ENOMEM, "out of memory");
+	return 0;
 }
 
 bool capture_is_at(const char *path)
@@ -71,77 +68,66 @@ int capture_open(const char *path, struct capture_reader **reader)
 
 	int error = new->file ? check_header(new) : cannot_read(new);
 
-	if (error)
+	if (error) {
 		capture_reader_free(new);
-	else
-		*reader = new;
-	return error;
+		return error;
+	}
+
+	struct stat status;
+
+	new->unpacker = unpacker_new(new->file,
+				     !is_input && !stat(path, &status) && S_ISREG(status.st_mode));
+	*reader = new;
+	return 0;
 }
 
-static int damaged(const struct capture_reader *reader)
+/* Returns 0 or a logged error. */
+static int end_reading(struct capture_reader *reader)
 {
-	return log_error(
-		-EINVAL,
-		"%s is damaged, so what was shown may be incomplete or wrong; copy it again",
-		reader->name);
-}
-
-/* Returns 1 if there may be more to decode, 0 at the end, or an error. */
-static int refill(struct capture_reader *reader)
-{
-	z_stream *zlib = &reader->zlib;
-
-	buffer_drop_front(&reader->inflated, reader->used);
-	reader->used = 0;
-	if (reader->status == Z_STREAM_END) {
-		if (zlib->avail_in || gzgetc(reader->file) >= 0)
-			return log_error(
-				-EINVAL,
-				"%s has more data after the end of the capture; give captures as separate files",
-				reader->name);
-		return reader->inflated.size ? damaged(reader) : 0;
+	unpacker_free(reader->unpacker);
+	reader->unpacker = NULL;
+	errno = reader->error;
+	switch (reader->sequel) {
+	case SEQUEL_CUT:
+		return log_error(0, "%s is cut short; showing what it holds up to the cut",
+				 reader->name);
+	case SEQUEL_EXTRA_DATA:
+		return log_error(
+			-EINVAL,
+			"%s has more data after the end of the capture; give captures as separate files",
+			reader->name);
+	case SEQUEL_DAMAGE:
+		return log_error(
+			-EINVAL,
+			"%s is damaged, so what was shown may be incomplete or wrong; copy it again",
+			reader->name);
+	case SEQUEL_READ_ERROR:
+		return cannot_read(reader);
+	default:
+		return 0;
 	}
-	if (reader->status != Z_OK && reader->status != Z_BUF_ERROR)
-		return damaged(reader);
-	/* If zlib filled its output last time, it may have more to give without new input. */
-	if (!zlib->avail_in && (zlib->avail_out || !zlib->next_out)) {
-		int size = gzread(reader->file, reader->packed, sizeof(reader->packed));
-
-		if (size < 0)
-			return cannot_read(reader);
-		if (!size)
-			return log_error(0, "%s is cut short; showing what it holds up to the cut",
-					 reader->name);
-		zlib->next_in = reader->packed;
-		zlib->avail_in = size;
-	}
-	zlib->next_out = (unsigned char *)buffer_reserve(&reader->inflated, BLOCK_BYTES);
-	zlib->avail_out = BLOCK_BYTES;
-	reader->status = inflate(zlib, Z_NO_FLUSH);
-	reader->inflated.size += BLOCK_BYTES - zlib->avail_out;
-	return 1;
 }
 
 int capture_read(struct capture_reader *reader, struct event *event)
 {
 	for (;;) {
-		size_t left = reader->inflated.size - reader->used;
-		long size = left ? event_decode(reader->inflated.data + reader->used, left, event,
-						&reader->clock_ns) :
-				   0;
+		while (reader->next == reader->end) {
+			if (reader->sequel)
+				return end_reading(reader);
 
-		if (size < 0)
-			return damaged(reader);
-		reader->used += size;
-		if (size && reader->to_skip > 0)
+			const struct event_batch *batch = unpacker_next(reader->unpacker);
+
+			reader->next = reader->end = (const struct event *)batch->events.data;
+			if (batch->events.size)
+				reader->end += ITEM_COUNT(struct event, &batch->events);
+			reader->sequel = batch->sequel;
+			reader->error = batch->error;
+		}
+		*event = *reader->next++;
+		if (reader->to_skip > 0)
 			reader->to_skip--;
-		else if (size && event->kind)
+		else if (event->kind)
 			return 1;
-
-		int more = size ? 1 : refill(reader);
-
-		if (more <= 0)
-			return more;
 	}
 }
 
@@ -152,16 +138,15 @@ void capture_skip(struct capture_reader *reader, int64_t count)
 
 bool capture_is_cut(const struct capture_reader *reader)
 {
-	return reader->status != Z_STREAM_END;
+	return reader->sequel != SEQUEL_END;
 }
 
 void capture_reader_free(struct capture_reader *reader)
 {
 	if (!reader)
 		return;
+	unpacker_free(reader->unpacker);
 	if (reader->file)
 		gzclose(reader->file);
-	inflateEnd(&reader->zlib);
-	buffer_free(&reader->inflated);
 	free(reader);
 }

@@ -72,6 +72,8 @@ static void unindex(struct jobs *jobs, struct job *job)
 {
 	if (job == jobs->oldest_without_token)
 		find_oldest_without_token(jobs, job->hh.next);
+	if (job == jobs->likely_next)
+		jobs->likely_next = job->hh.next;
 	if (job->indexed)
 		/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 		HASH_DEL(jobs->by_id, job);
@@ -123,6 +125,17 @@ static struct job *find(const struct jobs *jobs, const char *id)
 	struct job *job;
 
 	HASH_FIND_STR(jobs->by_id, id, job);
+	return job;
+}
+
+/* An engine mostly lists a step's outputs in the order in which their jobs came. */
+static struct job *find_for_output(struct jobs *jobs, const char *id)
+{
+	struct job *job = jobs->likely_next;
+
+	if (!job || strcmp(job->id, id) != 0)
+		job = find(jobs, id);
+	jobs->likely_next = job ? job->hh.next : NULL;
 	return job;
 }
 
@@ -368,7 +381,7 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 			take_mark(jobs, job, event);
 		break;
 	case EVENT_OUTPUT:
-		job = find(jobs, event->output.id);
+		job = find_for_output(jobs, event->output.id);
 		if (front_end->engine->traits.reports_no_steps &&
 		    inferred_steps_take(&jobs->inferred_steps, job, event))
 			work_take_step(jobs, &jobs->inferred_steps, 0, event->output.stamp_ns);

@@ -78,6 +78,7 @@ struct jobs {
 	/* Only jobs.c writes these. */
 	struct job *by_id;		  /* in the order of submission */
 	struct job *oldest_without_token; /* of those in by_id that are live and not deferrable */
+	struct job *likely_next;	  /* to give an output, or NULL */
 	size_t count;
 	int64_t over_limit;	  /* jobs and events for which a table had no room */
 	int64_t first_ns, now_ns; /* of the first event and of the latest */

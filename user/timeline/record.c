@@ -1,8 +1,6 @@
 /* The names of a record's fields and values, and copying a record. */
 #include "timeline/record.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,10 +23,23 @@ enum field field_named(const char *name)
 	return field;
 }
 
+/* With snprintf(), this would take a twentieth of a report's time. */
 void record_id_of(char id[RECORD_ID_BYTES], uint32_t run_id, int64_t exchange)
 {
-	snprintf(id, RECORD_ID_BYTES, "%08" PRIx32 "-%s%lld", run_id, exchange < 0 ? "e" : "",
-		 llabs(exchange));
+	char digits[20];
+	size_t count = 0;
+
+	for (int shift = 28; shift >= 0; shift -= 4)
+		*id++ = "0123456789abcdef"[run_id >> shift & 15];
+	*id++ = '-';
+	if (exchange < 0)
+		*id++ = 'e';
+	for (uint64_t rest = exchange < 0 ? -(uint64_t)exchange : (uint64_t)exchange;
+	     rest || !count; rest /= 10)
+		digits[count++] = (char)('0' + rest % 10);
+	while (count)
+		*id++ = digits[--count];
+	*id = '\0';
 }
 
 void record_clear(struct record *record)

@@ -39,6 +39,14 @@ static uint64_t first_after(struct history *history, int64_t stamp_ns)
 {
 	uint64_t low = oldest(history), high = history->count;
 
+	/* Most searches are for one of the latest steps. */
+	for (uint64_t back = 1; back <= high - low; back *= 4) {
+		if (step_at(history, high - back)->stamp_ns <= stamp_ns) {
+			low = high - back + 1;
+			break;
+		}
+		high -= back;
+	}
 	while (low < high) {
 		uint64_t middle = low + (high - low) / 2;
 

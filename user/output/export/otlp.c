@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -13,6 +11,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "output/export/otlp_collector.h"
 #include "output/export/otlp_spans.h"
 #include "output/output.h"
@@ -171,19 +170,12 @@ int otlp_open(const char *url, const char *version, struct otlp **otlp)
 
 int otlp_start(struct otlp *otlp)
 {
-	sigset_t all, before;
+	int error = thread_start(&otlp->sender, send_all, otlp);
 
-	/* The new thread inherits this mask, so only the main thread gets signals. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_BLOCK, &all, &before);
-
-	int error = pthread_create(&otlp->sender, NULL, send_all, otlp);
-
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	otlp->has_sender = !error;
 	if (error)
-		return log_error(-error, "cannot start a thread: %s; check ulimit -a",
-				 strerror(error));
+		return log_error(error, "cannot start a thread: %s; check ulimit -a",
+				 strerror(-error));
 	return 0;
 }
 
