@@ -147,15 +147,6 @@ def test_a_proxy_that_rejects_its_first_hundreds_of_requests_is_still_a_proxy(tm
     assert as_json("explain", capture, "--id", "cmpl-0")["hops"][0]["proxy_request_ms"] == 400
 
 
-def test_a_capture_that_is_named_twice_is_read_once(tmp_path):
-    captures = Fleet(tmp_path).send(arrivals()).captures()
-    (tmp_path / "link").symlink_to(captures[1])
-    for command in "report", "explain":
-        result = ttft.run(command, *captures, tmp_path / "link")
-        assert result.stdout == ttft.run(command, *captures).stdout
-        assert "link is given twice" in result.stderr
-
-
 def bursts(replica, proxy=None, count=100):
     """Three bursts, half a minute apart, with a request long before them and one long after."""
     times = [

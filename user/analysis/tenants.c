@@ -210,5 +210,6 @@ void tenants_free(struct tenants *tenants)
 	while (tenants->requests)
 		forget_oldest(tenants);
 	while (tenants->all)
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misreads uthash's macros */
 		drop(tenants, tenants->all);
 }

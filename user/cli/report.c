@@ -51,7 +51,6 @@ int command_report(int argc, char **argv)
 	if (!options.argument_count)
 		return log_error(EXIT_USAGE,
 				 "no capture given; make one with 'ttft attach -w FILE'");
-	inputs_drop_repeats(&options);
 	if (inputs_gather(&options))
 		return EXIT_USAGE;
 

@@ -14,7 +14,7 @@ struct lookahead;
 struct lookahead *lookahead_new(struct hop_source *source, struct event_sink output);
 void lookahead_free(struct lookahead *lookahead);
 /* Takes the events in time order. It fits an event_sink. */
-void lookahead_take(void *lookahead, const struct event *event);
+void lookahead_take(void *context, const struct event *event);
 /* Ends the scout. Do that for all the sources that end together, before flushing any. */
 void lookahead_finish(struct lookahead *lookahead);
 /* Gives out the events that are held. */

@@ -164,7 +164,9 @@ struct record {
 
 	/* The members below are internal: no format writes them as fields. */
 	bool has_no_http, is_from_loopback;
-	bool got_no_token;	/* even if waited_ms is unknown */
+	bool is_counted_elsewhere; /* analysis/hops.h: another hop's record counts this request */
+	bool got_no_token;	   /* even if waited_ms is unknown */
+	uint32_t run_id;
 	const char *parent_id;	/* from traceparent: 16 hex digits, a dash and the flags */
 	const char *shared_id;	/* the id that a prefill server and a decode server share */
 	enum serving_role role; /* or 0 */
@@ -172,9 +174,8 @@ struct record {
 	struct cache_miss miss;
 	struct miss_wait miss_wait;
 	struct forwarding forwarding;
-	int64_t port;	  /* that the request came to, or 0 */
-	int64_t start_ns; /* start_time, on the clock of the events */
-	uint32_t run_id;
+	int64_t port;			       /* that the request came to, or 0 */
+	int64_t start_ns;		       /* start_time, on the clock of the events */
 	int64_t exchange, group;	       /* the ids by which intervals refer to it, or 0 */
 	const struct blame *blame;	       /* what delayed it most, or NULL */
 	const struct blame *stream_blame;      /* what stalled its stream most, or NULL */
@@ -184,7 +185,6 @@ struct record {
 	/* analysis/hops.h sets these, for a request that was seen at more than one hop. */
 	const struct hop_path *path; /* its hops, or NULL */
 	const struct record *joined; /* the whole request, if this is the record that counts it */
-	bool is_counted_elsewhere;
 };
 
 #define RECORD_ID_BYTES 32

@@ -52,24 +52,6 @@ int inputs_prepare(struct options *options)
 	return filter_lacks_date(&options->filter) ? date_filter(options) : 0;
 }
 
-void inputs_drop_repeats(struct options *options)
-{
-	char **paths = options->arguments;
-	int kept = 0;
-
-	for (int i = 0; i < options->argument_count; i++) {
-		int first = 0;
-
-		while (first < kept && !file_is_same(paths[first], paths[i]))
-			first++;
-		if (first == kept)
-			paths[kept++] = paths[i];
-		else
-			log_line("%s is given twice, and is read once", paths[i]);
-	}
-	options->argument_count = kept;
-}
-
 int inputs_gather(struct options *options)
 {
 	int error = inputs_prepare(options);

@@ -12,5 +12,3 @@ int inputs_prepare(struct options *options);
  * one input. The caller frees options->inputs.
  */
 int inputs_gather(struct options *options);
-/* Leaves out a file that is named again, as by two patterns of a shell, with a warning. */
-void inputs_drop_repeats(struct options *options);

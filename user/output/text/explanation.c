@@ -177,7 +177,7 @@ static void label_hop_stretch(char to[TEXT_BYTES], const struct hop_stretch *str
 	};
 	char name[32];
 
-	if (stretch->field == F_PROXY_RETRY)
+	if (stretch->field == F_PROXY_RETRY && stretch->row)
 		snprintf(to, TEXT_BYTES, "  %d failed attempt%s", stretch->row->hop->attempts - 1,
 			 plural(stretch->row->hop->attempts - 1));
 	else if (stretch->field == F_BETWEEN && stretch->row)

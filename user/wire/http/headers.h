@@ -35,7 +35,7 @@ struct head {
 };
 
 /* Takes names that end with NULL, and that must last. It holds for every head from then on. */
-void heads_keep_tenant(const char *const *names);
+void heads_keep_tenant(const char *const *wanted);
 
 /* These return false once the head is longer than MAX_HEAD_BYTES. */
 bool head_add_target(struct head *head, const char *data, size_t size);
