@@ -176,11 +176,7 @@ void groups_finish(struct groups *groups)
 
 void groups_free(struct groups *groups)
 {
-	struct record_group *group = groups->all;
-
-	HASH_CLEAR(hh, groups->all);
-	for (struct record_group *next; group; group = next) {
-		next = group->hh.next;
+	FOR_EACH_REMOVED (group, groups->all) {
 		for (size_t i = 0; i < MAX_GROUP_FIELDS; i++)
 			free((char *)group->keys[i].text);
 		buffer_free(&group->samples);

@@ -82,13 +82,8 @@ void handovers_add(struct handovers *handovers, const struct record *record)
 
 void handovers_free(struct handovers *handovers)
 {
-	struct handover *handover = handovers->all;
-
-	HASH_CLEAR(hh, handovers->all);
-	for (struct handover *next; handover; handover = next) {
-		next = handover->hh.next;
+	FOR_EACH_REMOVED (handover, handovers->all)
 		free(handover);
-	}
 }
 
 int64_t handovers_values(const struct handovers *handovers, enum leg leg, struct buffer *values)

@@ -172,16 +172,11 @@ static void take_sample(struct profile *profile, const struct server *server,
 
 static void forget_servers(struct profile *profile)
 {
-	struct known_actor *entry = profile->actors;
-
 	backlog_settle(&profile->backlog, UNKNOWN);
 	while (profile->servers)
 		drop_server(profile, profile->servers);
-	HASH_CLEAR(hh, profile->actors);
-	for (struct known_actor *next; entry; entry = next) {
-		next = entry->hh.next;
+	FOR_EACH_REMOVED (entry, profile->actors)
 		free(entry);
-	}
 }
 
 /*

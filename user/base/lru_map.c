@@ -70,11 +70,6 @@ void lru_map_remove(struct lru_map *map, const char *name)
 
 void lru_map_free(struct lru_map *map)
 {
-	struct lru_map_entry *entry = map->entries;
-
-	HASH_CLEAR(hh, map->entries);
-	for (struct lru_map_entry *next; entry; entry = next) {
-		next = entry->hh.next;
+	FOR_EACH_REMOVED (entry, map->entries)
 		free(entry);
-	}
 }

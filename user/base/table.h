@@ -40,3 +40,14 @@ static inline unsigned int table_hash(const void *key, size_t size)
 /* Grow sooner: at uthash's default of ten items a bucket, a lookup is mostly cache misses. */
 #undef HASH_BKT_CAPACITY_THRESH
 #define HASH_BKT_CAPACITY_THRESH 6U
+
+/* Empties the table, and gives each item that it had to the loop's body, which may free it. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): item is a declaration */
+#define FOR_EACH_REMOVED(item, table) \
+	for (typeof(table) after_, item = ({ \
+					   typeof(table) first_ = (table); \
+					   HASH_CLEAR(hh, table); \
+					   first_; \
+				   }); \
+	     item && (after_ = item->hh.next, true); item = after_)
+/* NOLINTEND(bugprone-macro-parentheses) */

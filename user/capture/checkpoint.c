@@ -101,11 +101,7 @@ void checkpoint_send(const struct checkpoint *checkpoint, int64_t time_ns,
 void checkpoint_free(struct checkpoint *checkpoint)
 {
 	for (enum event_kind kind = 0; kind < EVENT_KINDS; kind++) {
-		struct saved_event *saved = checkpoint->by_kind[kind];
-
-		HASH_CLEAR(hh, checkpoint->by_kind[kind]);
-		for (struct saved_event *next; saved; saved = next) {
-			next = saved->hh.next;
+		FOR_EACH_REMOVED (saved, checkpoint->by_kind[kind]) {
 			buffer_free(&saved->encoded);
 			free(saved);
 		}

@@ -55,17 +55,9 @@ struct frame *stacks_frame(struct stacks *stacks, struct frame *caller, const st
 
 void stacks_free(struct stacks *stacks)
 {
-	struct name *name = stacks->names;
-	struct frame *frame = stacks->frames;
-
-	HASH_CLEAR(hh, stacks->names);
-	HASH_CLEAR(hh, stacks->frames);
-	for (struct name *next; name; name = next) {
-		next = name->hh.next;
+	FOR_EACH_REMOVED (name, stacks->names)
 		free(name);
-	}
-	for (struct frame *next; frame; frame = next) {
-		next = frame->hh.next;
+	FOR_EACH_REMOVED (frame, stacks->frames) {
 		free(frame->tally);
 		free(frame);
 	}

@@ -37,14 +37,10 @@ struct gpu_device *usage_add_device(struct gpu_usage *usage)
 
 void usage_free(struct gpu_usage *usage)
 {
-	struct kernel *kernel = usage->kernels;
 	struct gpu_device *device, *next_device;
 
-	HASH_CLEAR(hh, usage->kernels);
-	for (struct kernel *next; kernel; kernel = next) {
-		next = kernel->hh.next;
+	FOR_EACH_REMOVED (kernel, usage->kernels)
 		free(kernel);
-	}
 	LL_FOREACH_SAFE (usage->devices, device, next_device) {
 		free(device->name);
 		free(device->bus_id);

@@ -77,13 +77,8 @@ uint32_t sharing_add(struct sharing *sharing, const struct shared_prompt *prompt
 
 void sharing_finish(struct sharing *sharing)
 {
-	struct named_prompt *prompt = sharing->by_name;
-
-	HASH_CLEAR(hh, sharing->by_name);
-	for (struct named_prompt *next; prompt; prompt = next) {
-		next = prompt->hh.next;
+	FOR_EACH_REMOVED (prompt, sharing->by_name)
 		free(prompt);
-	}
 }
 
 void sharing_free(struct sharing *sharing)

@@ -139,20 +139,12 @@ void streams_free(struct streams *streams)
 	if (!streams)
 		return;
 
-	struct stream *stream = streams->streams;
-	struct name *name = streams->names;
-
-	HASH_CLEAR(hh, streams->streams);
-	HASH_CLEAR(hh, streams->names);
-	for (struct stream *next; stream; stream = next) {
-		next = stream->hh.next;
+	FOR_EACH_REMOVED (stream, streams->streams) {
 		buffer_free(&stream->row.subtracks);
 		free(stream);
 	}
-	for (struct name *next; name; name = next) {
-		next = name->hh.next;
+	FOR_EACH_REMOVED (name, streams->names)
 		free(name);
-	}
 	buffer_free(&streams->others.subtracks);
 	buffer_free(&streams->devices);
 	free(streams);

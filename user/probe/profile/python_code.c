@@ -162,11 +162,7 @@ struct location python_codes_call(struct python_codes *codes, int pid, const str
 
 static void empty(struct python_codes *codes)
 {
-	struct code *code = codes->all;
-
-	HASH_CLEAR(hh, codes->all);
-	for (struct code *next; code; code = next) {
-		next = code->hh.next;
+	FOR_EACH_REMOVED (code, codes->all) {
 		free(code->function);
 		free(code->file);
 		free(code);

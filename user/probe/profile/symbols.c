@@ -100,12 +100,8 @@ static void read_file(struct code_file *file)
 
 static void drop_file(struct symbols *symbols, struct code_file *file)
 {
-	struct known_site *site = file->sites;
-
 	symbols->site_count -= HASH_COUNT(file->sites);
-	HASH_CLEAR(hh, file->sites);
-	for (struct known_site *next; site; site = next) {
-		next = site->hh.next;
+	FOR_EACH_REMOVED (site, file->sites) {
 		free(site->site.title);
 		free(site);
 	}
