@@ -208,6 +208,25 @@ def test_a_router_that_starts_after_the_engine_has_served(tmp_path):
     assert [len(trace.by_port[each.port]["requests"]) for each in (engine, router)] == [1, 1]
 
 
+@pytest.mark.parametrize("asked", [0, 1])
+def test_servers_that_start_and_serve_between_two_scans(tmp_path, asked):
+    servers = mock(tmp_path, "vllm"), mock(tmp_path, "sglang")
+    os.mkfifo(gate := tmp_path / "gate")
+    with TraceShell(tmp_path, "run", f"cat {gate}; {{}} & {{}}; true", servers) as trace:
+        parser = ttft.parser_of(trace.process.pid)
+        os.kill(parser, signal.SIGSTOP)  # the helper scans only when the parser asks
+        gate.write_text("")
+        for each in servers:
+            each.await_health(trace.shell)
+        client.ask(servers[asked], client.chat_request())
+        os.kill(parser, signal.SIGCONT)
+        trace.await_records(1)
+        trace.await_servers(servers)
+    assert trace.record["engine"] == ["vllm", "sglang"][asked]
+    assert len(trace.by_port[servers[asked].port]["requests"]) == 1
+    assert not trace.by_port[servers[1 - asked].port]["requests"]
+
+
 def test_a_server_that_starts_after_another_has_served_and_exited(tmp_path):
     first, second = mock(tmp_path, "vllm"), mock(tmp_path, "sglang")
     with TraceShell(tmp_path, "run", "{}; {}; true", [first, second]) as trace:

@@ -107,6 +107,8 @@ void follower_take_request(struct follower *follower, int pid, int64_t first_ns)
 {
 	if (!follower->first_request_ns)
 		follower->first_request_ns = MIN(MAX(first_ns, 1), clock_now_ns());
+	if (!follower->target.has_served)
+		buffer_append(&follower->target.first_requesters, &pid, sizeof(pid));
 	follower->has_unscanned_process |= !target_has(&follower->target, pid);
 }
 

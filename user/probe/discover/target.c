@@ -49,17 +49,29 @@ static void add_process(struct target *target, const struct tree_node *node,
 		target->clock_offset_ns = clock_namespace_offset_ns(process.pid);
 }
 
+static bool took_first_requests(const struct target *target, const struct buffer *nodes, int top)
+{
+	FOR_EACH_ITEM (const struct tree_node, node, nodes)
+		if (node->server == top && pids_have(&target->first_requesters, node->pid))
+			return true;
+	return false;
+}
+
 /*
  * Whether the server at top may become the target's server. One timeline holds one server's steps,
- * so after the target's first request a new launcher is another server. The exception is a program
- * that starts its embedded engine only at its first request.
+ * so after the target's first request a new launcher is another server. The exceptions are a server
+ * that took that request before any scan saw it, and a program that starts its embedded engine only
+ * at its first request.
  */
-static bool may_become_own(const struct target *target, const struct tree_node *top)
+static bool may_become_own(const struct target *target, const struct buffer *nodes,
+			   const struct tree_node *top)
 {
 	bool is_embedded = top->engine && top->kind != PROCESS_LAUNCHER;
 
-	return !pids_have(&target->other_servers, top->pid) &&
-	       (!target->has_served || (!target->server && is_embedded));
+	if (pids_have(&target->other_servers, top->pid))
+		return false;
+	return !target->has_served ||
+	       (!target->server && (is_embedded || took_first_requests(target, nodes, top->pid)));
 }
 
 /* An engine is preferred to a router beside it, but not to a router that is the root itself. */
@@ -78,7 +90,7 @@ static void choose_server(struct target *target, const struct buffer *nodes)
 	FOR_EACH_ITEM (const struct tree_node, node, nodes)
 		if (node->server == node->pid &&
 		    (node->pid == target->server ||
-		     (is_preferred(target, node, own) && may_become_own(target, node))))
+		     (is_preferred(target, node, own) && may_become_own(target, nodes, node))))
 			own = node;
 	if (own && own->pid != target->server)
 		replace_string(&target->version, NULL);
@@ -321,4 +333,5 @@ void target_free(struct target *target)
 	buffer_free(&target->ports);
 	buffer_free(&target->other_servers);
 	buffer_free(&target->descendants);
+	buffer_free(&target->first_requesters);
 }

@@ -47,6 +47,7 @@ struct target {
 	/* The owner may set these between scans. */
 	bool has_served;	   /* once set, no new server can replace the target's server */
 	struct buffer descendants; /* int: pids known to descend from root, for tree_read() */
+	struct buffer first_requesters; /* int: pids that took requests before has_served was set */
 };
 
 void target_scan(struct target *target);
