@@ -1,4 +1,5 @@
-# From the top of the tree: docker build -f deploy/Dockerfile -t REGISTRY/ttft:0.1.0 .
+# From the top of the tree:
+#   docker buildx build --platform linux/amd64,linux/arm64 -f deploy/Dockerfile -t REGISTRY/ttft:0.1.0 --push .
 FROM debian:12-slim AS build
 WORKDIR /src
 COPY Makefile README.md LICENSE ./

@@ -30,16 +30,41 @@ spec:
       automountServiceAccountToken: false
       nodeSelector:
         kubernetes.io/os: linux
-        kubernetes.io/arch: amd64
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - key: kubernetes.io/arch
+                    operator: In
+                    values: [amd64, arm64]
+      # On the node, so that a recording outlasts its pod.
+      volumes:
+        - name: captures
+          hostPath:
+            path: /var/lib/ttft
+            type: DirectoryOrCreate
       tolerations:
         - key: nvidia.com/gpu
           operator: Exists
           effect: NoSchedule
       containers:
         - name: ttft
-          # No image is published. Build deploy/Dockerfile, push it, and name it here.
+          # No image is published. Build deploy/Dockerfile for both architectures, push it,
+          # and name it here.
           image: registry.example/ttft:0.1.0
-          args: ["attach", "--all", "--quiet", "--prometheus", ":9464"]
+          args:
+            - attach
+            - --all
+            - --quiet
+            - --prometheus=:9464
+            - --write=/var/lib/ttft/recording.ttft
+            - --keep-when=ttft_ms>2000
+            - --keep-when=max_itl_ms>5000
+            - --max-disk=1G
+          volumeMounts:
+            - name: captures
+              mountPath: /var/lib/ttft
           env:
             - name: NODE_NAME
               valueFrom:

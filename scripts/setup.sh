@@ -91,6 +91,7 @@ need_group() {
 		need python3-pytest has_module pytest
 		need python3-pytest-xdist has_module xdist
 		need python3-yaml has_module yaml
+		need python3-pyte has_module pyte
 		need libpython3-dev sh -c 'ls /usr/include/python3*/Python.h'
 		need python3-mpi4py has_module mpi4py
 		need openmpi-bin command -v mpirun

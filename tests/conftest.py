@@ -66,6 +66,12 @@ def replicas(_bpf, net, tmp_path_factory):
 
 
 @pytest.fixture
+def collector(tmp_path):
+    with fleet.collector(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
 def quick(tmp_path):
     with fleet.quick_server(tmp_path) as running:
         yield running

@@ -173,7 +173,7 @@ BENCHES ?= sends outbound collector prompts vllm calls tls profile agent report 
 bench:
 	@scripts/setup.sh install test bench
 	@scripts/install-cupti.sh
-	@$(if $(filter vllm predictions cache,$(BENCHES)),scripts/install-engine.sh vllm)
+	@$(if $(filter vllm predictions cache soak,$(BENCHES)),scripts/install-engine.sh vllm)
 	@$(if $(filter predictions cache,$(BENCHES)),scripts/install-engine.sh llama.cpp)
 	@$(BUILD_QUIETLY) all mocks $(BENCH_PROGRAMS)
 	@for name in $(BENCHES); do \

@@ -30,12 +30,6 @@ HOSTILE = {
 }
 
 
-@pytest.fixture
-def collector(tmp_path):
-    with fleet.collector(tmp_path) as running:
-        yield running
-
-
 def environment(**variables):
     return ["env", "no_proxy=127.0.0.1", *(f"OTEL_{k}={v}" for k, v in variables.items())]
 
@@ -273,6 +267,8 @@ def test_a_request_through_a_proxy_is_one_trace_with_the_proxys_parts(
         ("always_on", ["sampled", "unsampled", "root"]),
         ("parentbased_always_off", ["sampled"]),
         ("parentbased_traceidratio", ["sampled"]),
+        ("traceidratio", []),
+        ("ALWAYS_OFF", []),
     ],
 )
 def test_sampling_and_filters(quick, collector, sampler, expected):
@@ -289,6 +285,87 @@ def test_sampling_and_filters(quick, collector, sampler, expected):
         assert finish(process).returncode == 0
     models = [span["attributes"].get("gen_ai.request.model") for span in collector.truth()]
     assert [model for model in models if model] == expected
+
+
+def served(collector):
+    return [span for span in collector.truth() if span["kind"] == "SPAN_KIND_SERVER"]
+
+
+def test_a_ratio_goes_by_the_trace_id_whatever_the_parent_chose(tmp_path, quick, collector):
+    ids = [f"{'1' * 18}{i:02x}{'0' * 12}" for i in range(0, 256, 16)]
+    requests = [
+        client.chat_request(headers={"traceparent": f"00-{id_}-{PARENT}-00"}) for id_ in ids
+    ]
+    variables = {"TRACES_SAMPLER": "traceidratio", "TRACES_SAMPLER_ARG": 0.25}
+    with exporting(tmp_path, quick, url=f"127.0.0.1:{collector.port}", **variables) as trace:
+        send_in_turn(quick, requests)
+        trace.await_records(16)
+    assert [span["trace"] for span in served(collector)] == ids[12:]
+
+
+def test_a_filter_for_spans_leaves_the_metrics_whole(tmp_path, quick, collector):
+    url = f"127.0.0.1:{collector.port}"
+    with exporting(tmp_path, quick, "--otlp-where", "model=b", url=url) as trace:
+        send_in_turn(quick, [client.chat_request(model=model) for model in "aba"])
+        trace.await_records(3)
+        assert Metrics(trace.port).sum(f"{TTFT}_count") == 3
+    assert [span["attributes"]["gen_ai.request.model"] for span in served(collector)] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("option", "variables", "expected"),
+    [
+        ("/otlp/", {}, "/otlp/v1/traces"),
+        ("/v2/trace/otlp", {}, "/v2/trace/otlp"),
+        ("/only", {}, "/only"),
+        ("/traces/base", {}, "/traces/base/v1/traces"),
+        ("/given", {"TRACES_ENDPOINT": "/own"}, "/given/v1/traces"),
+        (None, {"ENDPOINT": "/traces/base"}, "/traces/base/v1/traces"),
+        (None, {"ENDPOINT": "/base", "TRACES_ENDPOINT": "/own"}, "/own"),
+        (None, {"TRACES_ENDPOINT": ""}, "/"),
+    ],
+    ids=str,
+)
+def test_the_path_that_spans_go_to(tmp_path, quick, collector, option, variables, expected):
+    base = f"http://127.0.0.1:{collector.port}"
+    variables = {f"EXPORTER_OTLP_{name}": base + path for name, path in variables.items()}
+    with exporting(
+        tmp_path, quick, "--otlp", *([base + option] if option else []), **variables
+    ) as trace:
+        client.ask(quick, client.chat_request())
+        trace.await_records(1)
+    assert ([span["path"] for span in served(collector)], span_counts(trace)[1]) == ([expected], 0)
+
+
+def test_gzip_a_timeout_and_values_that_cannot_be_used(tmp_path, quick, collector):
+    url = f"127.0.0.1:{collector.port}"
+    variables = {"EXPORTER_OTLP_COMPRESSION": "none", "EXPORTER_OTLP_TRACES_COMPRESSION": "gzip"}
+    with exporting(tmp_path, quick, url=url, **variables):
+        client.ask(quick, client.chat_request())
+        (span,) = wait_for(lambda: served(collector), "the span")
+    assert span["headers"]["Content-Encoding"] == "gzip"
+    with exporting(tmp_path, quick, url=f"{url}/hangs", EXPORTER_OTLP_TIMEOUT=100) as trace:
+        client.ask(quick, client.chat_request())
+        wait_for(lambda: "Timeout was reached" in trace.log, "the timeout", 8)
+    wrong = {"TIMEOUT": "5s", "COMPRESSION": "zstd", "PROTOCOL": "grpc"}
+    prefix = environment(**{f"EXPORTER_OTLP_{name}": value for name, value in wrong.items()})
+    result = ttft.run("attach", "--otlp", url, quick.pid, "--duration", "10ms", prefix=prefix)
+    assert (result.returncode, re.findall(r"OTLP_(\w+) is ignored", result.stderr)) == (0, [*wrong])
+
+
+@pytest.mark.parametrize("has_key", [True, False])
+def test_a_collector_that_asks_for_a_client_certificate(tmp_path, quick, collector, has_key):
+    own = nginx.write_certificate(fleet.within(tmp_path))
+    with nginx.proxy(tmp_path, collector.port, tls=True, client_certificate=own) as proxy:
+        variables = {"EXPORTER_OTLP_TRACES_CERTIFICATE": proxy.certificate}
+        if has_key:
+            variables["EXPORTER_OTLP_CLIENT_CERTIFICATE"] = own
+            variables["EXPORTER_OTLP_CLIENT_KEY"] = own.with_name("key.pem")
+        options = [quick.pid, "--otlp", f"https://127.0.0.1:{proxy.port}"]
+        with ttft.Trace(tmp_path, *options, prefix=environment(**variables)) as trace:
+            client.ask(quick, client.chat_request())
+            wait_for(lambda: collector.truth() or "cannot send" in trace.log, "the first export")
+    assert bool(collector.truth()) == has_key
 
 
 @pytest.mark.parametrize("manner", ["sound", "busy", "picky", "refuses"])

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import yaml
 
 from integration.test_attach import one_line
 from support import client, fleet, gguf, llama, server, trtllm, ttft, vllm
@@ -227,11 +228,16 @@ def test_real_vllm_is_followed_from_its_start_to_its_exit(tmp_path):
 
 @in_own_pids
 def test_the_units_and_the_daemonsets_commands_trace(tmp_path):
-    options = shlex.split(setting("Environment"))[0].removeprefix("TTFT_OPTIONS=")
-    unit = setting("ExecStart").replace("$TTFT_OPTIONS", options).split()[1:]
-    pod = json.loads(re.search(r"args: (.*)", (ROOT / "deploy/daemonset.yaml").read_text())[1])
+    line = setting("ExecStart")
+    for quoted in re.findall(r"^Environment=(.*)", UNIT, re.M):
+        name, value = shlex.split(quoted)[0].split("=", 1)
+        line = line.replace(f"${name}", value)
+    _, daemonset = yaml.safe_load_all((ROOT / "deploy/daemonset.yaml").read_text())
+    pod = daemonset["spec"]["template"]["spec"]["containers"][0]["args"]
     with server.simulator(tmp_path, own_network=True) as running:
-        for arguments in unit, pod:
+        for words in line.split()[1:], pod:
+            folder = within(tmp_path)
+            arguments = [word.replace("/var/lib/ttft", str(folder)) for word in words]
             # Its own network keeps the fixed port off the host's.
             command = [*server.OWN_NETWORK, *units_capabilities(), ttft.BINARY, *arguments]
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -242,6 +248,22 @@ def test_the_units_and_the_daemonsets_commands_trace(tmp_path):
                 process.terminate()
                 assert "1 request: 1 ok" in process.stdout.read()
             assert process.returncode == 0
+            assert ttft.report(*folder.iterdir())["summary"]["requests"] == 1
+
+
+def test_the_alert_rules_pass_promtools_tests_and_name_real_metrics(tmp_path, quick):
+    command = [fleet.PROGRAMS / "promtool", "test", "rules", ROOT / "tests/data/alerts-test.yaml"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    rules, port = (ROOT / "deploy/alerts.yaml").read_text(), server.free_port()
+    with ttft.Trace(tmp_path, quick.pid, "--prometheus", f"127.0.0.1:{port}") as trace:
+        client.ask(quick, client.chat_request())
+        trace.await_records(1)
+        metrics = Metrics(port)
+    assert set(re.findall(r"\b(?:ttft|gen_ai)_\w+", rules)) <= {
+        name for name, *_ in metrics.samples
+    }
+    assert set(re.findall(r'le="(.*?)"', rules)) <= metrics.values("le")
 
 
 def test_the_daemonset_meets_kubernetes_schemas():

@@ -39,14 +39,15 @@ def test_no_thread_of_the_parser_has_privilege(tmp_path, quick, prefix, user):
     prefix = [*prefix, "sh", "-c", 'exec "$@" 0</dev/zero 7</dev/full', "-"]
     with ttft.Trace(tmp_path, quick.pid, *exports, prefix=prefix) as trace:
         parser = ttft.parser_of(trace.process.pid)
-        threads = read_each(f"/proc/{parser}/task", status_of)
         held = read_each(f"/proc/{parser}/fd", os.readlink)
         client.ask(quick, client.chat_request())
-        trace.await_records(1)
+        wait_for(lambda: "1 ok" in ttft.run("report", trace.capture).stdout, "the capture")
+        threads = read_each(f"/proc/{parser}/task", status_of)
         assert Metrics(port).sum("ttft_servers") == 1
         assert "bpf-map" in Path(f"/proc/{parser}/maps").read_text()
         assert "bpf-map" not in Path(f"/proc/{trace.process.pid}/maps").read_text()
-    assert len(threads) == (2 if user == "0" else 3)
+    # The main one, and one each for the results, the messages, the capture and each export.
+    assert len(threads) == (5 if user == "0" else 6)
     assert not {"/dev/zero", "/dev/full"} & set(held)
     for status in threads:
         assert status["Uid"].split() == status["Gid"].split() == [user] * 4

@@ -24,10 +24,16 @@ def steady(seconds, name="r", from_s=0, gap_s=0.15, prompt=200, **fields):
     return [(from_s + gap_s * i, named(f"{name}{i}", prompt, **fields)) for i in range(count)]
 
 
+def pid_of(server, title="EngineCore"):
+    """The server's process with that title."""
+    titles = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in process_tree(server.pid)}
+    (pid,) = [pid for pid in titles if title in titles[pid]]
+    return pid
+
+
 def freeze(server, seconds, title="EngineCore"):
     """A cue's function, which stops the server's process with that title for a while."""
-    titles = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in process_tree(server.pid)}
-    (engine,) = [pid for pid in titles if title in titles[pid]]
+    engine = pid_of(server, title)
 
     def act():
         os.kill(engine, signal.SIGSTOP)

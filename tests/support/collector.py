@@ -1,14 +1,17 @@
 """A mock OTLP/HTTP collector, on OpenTelemetry's own protobuf classes.
 
 The first part of a URL's path picks its behaviour: "hangs", "refuses", "busy" (once) or "picky" (it
-rejects two spans of each request). With any other path it accepts everything.
+rejects two spans of each request). With any other path it accepts everything, except NO_SUCH_PATHS.
 """
 
+import gzip
 import http.server
 import json
 import os
 import sys
 import time
+
+NO_SUCH_PATHS = {"/only/v1/traces", "/traces/base"}
 
 
 def value_of(value):
@@ -64,7 +67,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        body = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
         manner = self.path.split("/")[1]
+        if self.path in NO_SUCH_PATHS:
+            return self.answer(404)
         if manner == "hangs":
             return time.sleep(120)
         if manner == "refuses":

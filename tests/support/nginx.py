@@ -67,11 +67,13 @@ def command(folder, servers, workers=0):
     return [PROGRAM, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
 
 
-def proxy(folder, upstream_port, buffering=False, tls=False):
+def proxy(folder, upstream_port, buffering=False, tls=False, client_certificate=None):
     # The upstream's log may be in the same folder.
     folder, port = Path(tempfile.mkdtemp(prefix="nginx", dir=folder)), free_port()
     certificate = write_certificate(folder) if tls else None
     secure = " ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem" if tls else ""
+    if client_certificate:
+        secure += f"; ssl_client_certificate {client_certificate}; ssl_verify_client on"
     servers = servers_for(f"{port}{secure}", f"127.0.0.1:{upstream_port}", buffering)
     running = Proxy(command(folder, servers), port, folder)
     running.certificate = certificate

@@ -46,7 +46,7 @@ def width_of(table):
 
     File names in a hint cannot wrap, so they do not count.
     """
-    return max(map(len, re.sub(r"(?<=Next: ttft explain ).*(?= --id)", "", table).splitlines()))
+    return max(map(len, re.sub(r"(?<= ttft explain ).*(?= --id)", "", table).splitlines()))
 
 
 def parser_of(pid):

@@ -74,9 +74,9 @@ def write_model(folder, config=LLAMA, more_tokens=(), more_files=None):
     return folder
 
 
-def serve(release, model, folder, flags, env, own_network=False):
+def serve(release, model, folder, flags, env, own_network=False, port=None):
     """With --grpc or --grpc-port among the flags, the server's port is that of gRPC."""
-    port = free_port()
+    port = port or free_port()
     command = [program(release, "vllm"), "serve", model, "--host", "127.0.0.1", "--port", port]
     command += ["--enforce-eager", *flags]
     if "--grpc-port" in flags:
@@ -87,14 +87,16 @@ def serve(release, model, folder, flags, env, own_network=False):
     return Server(*arguments)
 
 
-def with_sleeping_worker(release, folder, *flags, env=None, own_network=False, model=None):
+def with_sleeping_worker(
+    release, folder, *flags, env=None, own_network=False, model=None, port=None
+):
     """model is a folder from write_model(), if the plain Llama will not do."""
     model = model or write_model(folder / "model")
     flags = ["--served-model-name", "tiny", "--max-num-batched-tokens", 512, *flags]
     if "--max-num-seqs" not in flags:
         flags += ["--max-num-seqs", 16]
     env = {"HF_HUB_OFFLINE": "1", **(env or {})}
-    return serve(release, model, folder, flags, env, own_network)
+    return serve(release, model, folder, flags, env, own_network, port)
 
 
 def with_grpc(folder, *flags, rust=False, own_network=True):

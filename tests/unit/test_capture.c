@@ -38,7 +38,7 @@ TEST(a_capture_cut_at_any_byte_opens_up_to_the_cut)
 		assert_int_equal(capture_write(writer, &event), 0);
 		flushed_at[i] = lseek(fd, 0, SEEK_END);
 	}
-	assert_int_equal(capture_close(writer), 0);
+	assert_int_equal(capture_close(writer, NULL), 0);
 	dup2(null, STDERR_FILENO); /* each cut warns */
 	for (off_t size = lseek(fd, 0, SEEK_END); size > 0; size--) {
 		int64_t count = 0;

@@ -129,7 +129,7 @@ static bool copy_value(struct condition *condition, const char *value)
 			  !strpbrk(text, "&|<>="));
 }
 
-int filter_add_where(struct filter *filter, const char *text)
+int filter_add_condition(struct filter *filter, const char *option, const char *text)
 {
 	const char *at = text + strspn(text, " \t");
 	size_t size = strspn(at, NAME_CHARACTERS), sign = 0;
@@ -141,27 +141,26 @@ int filter_add_where(struct filter *filter, const char *text)
 	while (sign < ARRAY_SIZE(signs) && !starts_with(at, signs[sign].sign))
 		sign++;
 	if (sign == ARRAY_SIZE(signs) || !copy_value(&condition, at + strlen(signs[sign].sign)))
-		return log_error(
-			-EINVAL,
-			"--where '%s' is not one condition; write it like 'ttft_ms>500', in "
-			"quotes, and repeat --where for more",
-			text);
+		return log_error(-EINVAL,
+				 "%s '%s' is not one condition; write it like 'ttft_ms>500', in "
+				 "quotes, and repeat %s for more",
+				 option, text, option);
 	if (condition.field == FIELDS) {
 		char timed[sizeof(name) + 3];
 
 		snprintf(timed, sizeof(timed), "%s_ms", name);
 		if (field_named(timed) < FIELDS)
-			return log_error(-EINVAL, "--where: there is no field '%s'; use %s", name,
-					 timed);
+			return log_error(-EINVAL, "%s: there is no field '%s'; use %s", option,
+					 name, timed);
 		return log_error(-EINVAL,
-				 "--where: there is no field '%s'; --format csv shows their names",
-				 name);
+				 "%s: there is no field '%s'; --format csv shows their names",
+				 option, name);
 	}
 	condition.comparison = signs[sign].comparison;
 
 	const char *takes = parse_value(&condition, list);
 
-	return takes ? log_error(-EINVAL, "--where '%s': %s takes %s", text, name, takes) :
+	return takes ? log_error(-EINVAL, "%s '%s': %s takes %s", option, text, name, takes) :
 		       add(filter, &condition);
 }
 
@@ -255,6 +254,26 @@ bool filter_passes(const struct filter *filter, const struct record *record, con
 		if (!condition_is_met(&filter->conditions[i], record, run))
 			return false;
 	return true;
+}
+
+bool filter_meets_any(const struct filter *filter, const struct record *record,
+		      const struct run *run)
+{
+	for (size_t i = 0; i < filter->count; i++)
+		if (condition_is_met(&filter->conditions[i], record, run))
+			return true;
+	return false;
+}
+
+bool filter_is_exceeded(const struct filter *filter, enum field field, int64_t ns)
+{
+	for (const struct condition *each = filter->conditions;
+	     each < filter->conditions + filter->count; each++)
+		if (each->field == field &&
+		    (each->comparison == ABOVE || each->comparison == AT_LEAST) &&
+		    ns > each->number)
+			return true;
+	return false;
 }
 
 struct period filter_period(const struct filter *filter, int64_t run_start_unix_ns)

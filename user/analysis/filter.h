@@ -25,8 +25,8 @@ struct filter {
 };
 
 /* On bad text, the next two functions log what is wrong and return -EINVAL. */
-/* Takes a condition such as "ttft_ms>500". */
-int filter_add_where(struct filter *filter, const char *text);
+/* Takes a condition such as "ttft_ms>500". option is its name in messages. */
+int filter_add_condition(struct filter *filter, const char *option, const char *text);
 /* Takes a time, or a duration from the start of the run. --since is inclusive, --until is not. */
 int filter_add_bound(struct filter *filter, bool is_since, const char *text);
 
@@ -38,5 +38,10 @@ int filter_date(struct filter *filter, const struct buffer *periods);
 int filter_date_for_live_run(struct filter *filter, int64_t now_unix_ns);
 
 bool filter_passes(const struct filter *filter, const struct record *record, const struct run *run);
+/* These two take the conditions as alternatives. */
+bool filter_meets_any(const struct filter *filter, const struct record *record,
+		      const struct run *run);
+/* Whether a duration that is still growing is already over a lower bound on that field. */
+bool filter_is_exceeded(const struct filter *filter, enum field field, int64_t ns);
 /* The period that the conditions on start_time allow. An open end is INT64_MIN or INT64_MAX. */
 struct period filter_period(const struct filter *filter, int64_t run_start_unix_ns);

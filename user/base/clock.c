@@ -124,8 +124,9 @@ bool parse_duration(const char *text, int64_t bare_unit_ns, int64_t *duration_ns
 		const char *name;
 		int64_t ns;
 	} units[] = {
-		{ "us", NS_PER_US },	{ "ms", NS_PER_MS },	  { "s", NS_PER_S },
-		{ "m", 60 * NS_PER_S }, { "h", 3600 * NS_PER_S }, { "d", 86400 * NS_PER_S },
+		{ "min", 60 * NS_PER_S },  { "us", NS_PER_US },	   { "ms", NS_PER_MS },
+		{ "s", NS_PER_S },	   { "m", 60 * NS_PER_S }, { "h", 3600 * NS_PER_S },
+		{ "d", 86400 * NS_PER_S },
 	};
 	double total_ns = 0;
 	const char *at = text;

@@ -78,7 +78,15 @@ const char *write_error_hint(int error)
 		return "raise the file size limit (ulimit -f) or write elsewhere";
 	case EPIPE:
 		return "the program reading the pipe has exited; write to a file to get all the output";
+	case ENOBUFS:
+		return "nothing takes the data, so check its reader or its disk";
 	default:
 		return "choose a file that you can write, in a folder that exists";
 	}
+}
+
+bool write_error_may_pass(int error)
+{
+	return error == ENOSPC || error == EDQUOT || error == EFBIG || error == EIO ||
+	       error == ENOBUFS;
 }

@@ -24,3 +24,5 @@ void log_before_lines(void (*wipe)(void *context), void *context);
 
 /* A hint for the user after a write failed with this errno. */
 const char *write_error_hint(int error);
+/* Whether that errno comes from the state of a disk or a reader, and not from a wrong choice. */
+bool write_error_may_pass(int error);

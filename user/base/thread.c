@@ -1,4 +1,4 @@
-/* Starts a thread with every signal blocked. */
+/* Starts threads, and dates their waits. */
 #include "base/thread.h"
 
 #include <signal.h>
@@ -15,4 +15,13 @@ int thread_start(pthread_t *thread, void *(*run)(void *context), void *context)
 
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return error;
+}
+
+struct timespec thread_deadline(int64_t after_ns)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	after_ns = MAX(after_ns, 0) + now.tv_nsec;
+	return (struct timespec){ now.tv_sec + after_ns / NS_PER_S, after_ns % NS_PER_S };
 }

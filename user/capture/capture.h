@@ -19,7 +19,18 @@ int capture_write(struct capture_writer *writer, const struct event *event);
 int capture_flush(struct capture_writer *writer);
 /* The compressed bytes written so far. */
 size_t capture_size(const struct capture_writer *writer);
-int capture_close(struct capture_writer *writer);
+/* How many of its first events are sure to be in the file. */
+int64_t capture_saved_events(struct capture_writer *writer);
+/* Whether its file has been taking no data, so that closing it now would mean a wait. */
+bool capture_is_stalled(struct capture_writer *writer);
+
+struct capture_totals {
+	int64_t saved_events;
+	size_t bytes;
+};
+
+/* Waits for the file, but not for ever. totals may be NULL. */
+int capture_close(struct capture_writer *writer, struct capture_totals *totals);
 
 struct capture_reader;
 

@@ -14,8 +14,7 @@ struct file {
 	size_t first_argument; /* index of the first argument that is a piece of the same series */
 };
 
-/* Reads a file's EVENT_PIECE. A pipe cannot be read twice, so it counts as a whole capture. */
-static struct piece peek(const char *path)
+struct piece chain_peek(const char *path)
 {
 	struct capture_reader *reader = NULL;
 	struct event event = {};
@@ -50,7 +49,7 @@ size_t chain_gather(char **paths, size_t count, struct chain *chains)
 	for (size_t i = 0; i < count; i++) {
 		struct file *file = &files[i];
 
-		*file = (struct file){ paths[i], peek(paths[i]), i };
+		*file = (struct file){ paths[i], chain_peek(paths[i]), i };
 		for (size_t j = 0; j < i && file->piece.number && file->first_argument == i; j++)
 			if (files[j].piece.number && files[j].piece.series == file->piece.series)
 				file->first_argument = j;
@@ -66,7 +65,7 @@ size_t chain_gather(char **paths, size_t count, struct chain *chains)
 			chains[found - 1].later_count++;
 		else
 			chains[found++] = (struct chain){ paths[i], paths + i + 1 };
-		if (step > 1)
+		if (step > 1 && files[i].piece.is_selective != 1)
 			log_line("the piece before %s is missing, so it starts a run of its own",
 				 paths[i]);
 	}

@@ -15,9 +15,12 @@ struct chain {
 /*
  * Fills in at most count chains, in the order in which they were first named, and returns how many.
  * The chains point into paths, which is reordered. After a missing piece, a new chain starts, with
- * a warning.
+ * a warning unless --keep-when left the gap.
  */
 size_t chain_gather(char **paths, size_t count, struct chain *chains);
+
+/* A file's EVENT_PIECE, or all zeros. A pipe cannot be read twice, so it counts as no piece. */
+struct piece chain_peek(const char *path);
 
 /* All zeros until chain_open(). */
 struct chain_reader {

@@ -45,7 +45,8 @@ static const struct field *const layouts[EVENT_KINDS] = {
 	[EVENT_LIMIT] = KIND(INT(limit.records)),
 	[EVENT_LOAD] = KIND(INT(load.concurrency), INT(load.mean_gap_ns), INT(load.warm_up),
 		INT(load.shared_prefix_tokens), INT(load.seed), INT(load.is_replay)),
-	[EVENT_PIECE] = KIND(INT(piece.series), INT(piece.number), INT(piece.checkpoint_events)),
+	[EVENT_PIECE] = KIND(INT(piece.series), INT(piece.number), INT(piece.checkpoint_events),
+		INT(piece.is_selective)),
 	[EVENT_SETTING] = KIND(NAME(setting.name), INT(setting.value)),
 	[EVENT_CACHE_RESET] = KIND(),
 

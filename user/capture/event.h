@@ -196,6 +196,8 @@ struct piece {
 	int64_t series;		   /* the same in all the pieces of one capture */
 	int64_t number;		   /* from 1 */
 	int64_t checkpoint_events; /* how many of the next events are the checkpoint */
+	int64_t is_selective; /* 1 with --keep-when, which leaves gaps between the pieces on purpose
+			       */
 };
 
 /*

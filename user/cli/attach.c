@@ -153,6 +153,8 @@ static const struct example examples[] = {
 	  "sudo ttft attach -w fleet.ttft 4100 4121 4122" },
 	{ "Serve metrics for every LLM server and router on this host.",
 	  "sudo ttft attach --all --quiet --prometheus 127.0.0.1:9464" },
+	{ "Leave it on, and keep the minutes around each wait of over two seconds.",
+	  "sudo ttft attach --all -q -w night.ttft --keep-when 'ttft_ms>2000'" },
 	{},
 };
 

@@ -175,6 +175,6 @@ const char *capture_names_caveat(const struct capture_names *names)
 	if (has_stream(names))
 		return "The '-' is standard input: pipe the same capture to this command.";
 	return names->drops_old_pieces ?
-		       "--keep may have deleted the piece that held this request." :
+		       "The piece that held this request may have been deleted since." :
 		       NULL;
 }

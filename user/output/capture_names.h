@@ -16,7 +16,7 @@ struct capture_names {
 	bool has_plain_name;  /* a capture has exactly that name */
 	bool has_dated_names; /* captures have a time added to that name, as with --rotate and --all
 			       */
-	bool drops_old_pieces; /* --keep was given */
+	bool drops_old_pieces; /* as with --keep */
 };
 
 static inline bool capture_names_exist(const struct capture_names *names)

@@ -11,6 +11,7 @@
 
 #include "analysis/groups.h"
 #include "analysis/hops.h"
+#include "analysis/incidents.h"
 #include "analysis/profile.h"
 #include "analysis/tenants.h"
 #include "diagnose/advisor.h"
@@ -24,7 +25,8 @@ enum listing { LIST_NONE, LIST_SLOWEST, LIST_ALL };
 /* Set file, colour and listing, and optionally columns and filter. Leave the rest zero. */
 struct output {
 	FILE *file;
-	bool colour;
+	bool colour, is_live;
+	int width;		     /* of the terminal that has the live view, or 0 */
 	enum listing listing;	     /* only the table treats LIST_SLOWEST differently */
 	const enum field *columns;   /* ends with FIELDS; NULL for a request's fields */
 	const struct filter *filter; /* or NULL; every record given has passed it */
@@ -48,9 +50,10 @@ struct totals {
 	const struct attainment *attainment;
 	struct capture_names captures;
 	int64_t filtered_out; /* requests that are in no figure, since a filter rejected them */
-	const struct advisor *advisor; /* these three may be NULL too */
+	const struct advisor *advisor; /* these four may be NULL too */
 	const struct hops *hops;
 	const struct tenants *tenants;
+	const struct incidents *incidents;
 };
 
 struct format {

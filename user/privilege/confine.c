@@ -35,7 +35,9 @@ static const struct rule {
 		  "epoll_pwait brk mmap mremap munmap mprotect madvise futex clock_gettime "
 		  "gettimeofday time clock_nanosleep restart_syscall rt_sigaction rt_sigprocmask "
 		  "rt_sigreturn getpid gettid getpgid getpgrp getuid geteuid getgid getegid uname "
-		  "sysinfo getrandom sched_getaffinity sched_yield exit exit_group" },
+		  "sysinfo getrandom sched_getaffinity sched_yield exit exit_group "
+		  "set_robust_list rseq" },
+	{ ALWAYS, "clone", 0, CLONE_THREAD, CLONE_THREAD },
 	{ ALWAYS, "ftruncate", 1, ~0U, 0 },	   /* empties the -o file once the trace begins */
 	{ ALWAYS, "sendmsg", 2, MSG_FASTOPEN, 0 }, /* MSG_FASTOPEN would connect */
 	{ ALWAYS, "newfstatat", 3, AT_EMPTY_PATH, AT_EMPTY_PATH }, /* glibc's fstat() */
@@ -44,10 +46,9 @@ static const struct rule {
 	{ ALWAYS, "ioctl", 1, ~0U, TIOCGWINSZ },
 	{ ALWAYS, "ioctl", 1, ~0U, TIOCGPGRP },
 
-	{ TO_SERVE | TO_CALL, "set_robust_list rseq eventfd2 pipe pipe2 recvfrom shutdown "
+	{ TO_SERVE | TO_CALL, "eventfd2 pipe pipe2 recvfrom shutdown "
 			      "getsockopt setsockopt getsockname getpeername" },
 	{ TO_SERVE | TO_CALL, "sendto", 3, MSG_FASTOPEN, 0 },
-	{ TO_SERVE | TO_CALL, "clone", 0, CLONE_THREAD, CLONE_THREAD },
 	{ TO_SERVE | TO_CALL, "fcntl", 1, ~0U, F_GETFD },
 	{ TO_SERVE | TO_CALL, "fcntl", 1, ~0U, F_SETFD },
 	{ TO_SERVE | TO_CALL, "fcntl", 1, ~0U, F_GETFL },

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "capture/codec.h"
+#include "capture/retention.h"
 #include "privilege/messages.h"
 #include "privilege/socket.h"
 #include "probe/discover/discovery.h"
@@ -33,7 +34,7 @@ struct helper {
 	struct buffer roots;   /* int: the root pids that the parser may still add */
 	struct buffer orphans; /* int: surviving processes of servers that have exited */
 	int64_t searched_ns;
-	struct lru_map deletable; /* with --keep, the captures that the helper created */
+	struct lru_map deletable; /* the pieces that the parser may have deleted */
 	struct traced_server servers[MAX_SERVERS];
 	uint32_t servers_seen;
 
@@ -101,6 +102,8 @@ struct helper *helper_new(const struct helper_options *options, struct tracer *t
 	helper->socket = socket;
 	FOR_EACH_ITEM (const int, root, &options->roots)
 		buffer_append(&helper->roots, root, sizeof(*root));
+	FOR_EACH_ITEM (const struct closed_piece, piece, &options->earlier)
+		lru_map_add(&helper->deletable, piece->path, 0);
 	return helper;
 }
 

@@ -11,6 +11,7 @@ struct helper_options {
 	struct buffer roots; /* int: the process trees to trace, or none for any known server */
 	const char *capture_path; /* the name that captures are numbered after, or NULL */
 	bool deletes;		  /* whether it may delete captures that it created */
+	struct buffer earlier;	  /* struct closed_piece: and these, of earlier traces */
 	struct follower_options following;
 };
 

@@ -51,7 +51,7 @@ int bench_session_run(const struct options *options, const struct plan *plan,
 		pipelines->results.output.listing = LIST_NONE;
 	/* Draw no bar if rows go to a terminal too, because they would break into it. */
 	bench.has_bar = isatty(STDERR_FILENO) && (pipelines->results.output.listing == LIST_NONE ||
-						  !isatty(fileno(pipelines->results.output.file)));
+						  !isatty(pipelines->results.outlet.fd));
 	pipeline_set_describe(pipelines, "none", start_ns);
 	event_send(&pipelines->input, &(struct event){ EVENT_LOAD, start_ns, .load = plan->load });
 	error = load_run(plan, endpoint, prompts,

@@ -11,7 +11,7 @@ int exports_open(struct exports *exports, const struct options *options)
 	*exports = (struct exports){};
 	if (options->prometheus)
 		error = prometheus_open(options->prometheus, TTFT_VERSION, &exports->prometheus);
-	if (options->otlp && !error)
+	if (options->sends_spans && !error)
 		error = otlp_open(options->otlp, TTFT_VERSION, &exports->otlp);
 	if (error)
 		exports_close(exports);
@@ -41,7 +41,8 @@ void exports_take(struct exports *exports, const struct options *options,
 	if (exports->prometheus && !(options->all && run->proxy) &&
 	    filter_passes(filter, record, run))
 		prometheus_take(exports->prometheus, record, run);
-	if (exports->otlp && whole && filter_passes(filter, whole, run))
+	if (exports->otlp && whole && filter_passes(filter, whole, run) &&
+	    filter_passes(&options->span_filter, whole, run))
 		otlp_take(exports->otlp, whole, run);
 }
 
@@ -55,6 +56,12 @@ void exports_refresh(struct exports *exports, struct health health)
 	}
 	if (exports->prometheus)
 		prometheus_set_health(exports->prometheus, &health);
+}
+
+void exports_set_servers(struct exports *exports, const struct buffer *servers)
+{
+	if (exports->prometheus)
+		prometheus_set_servers(exports->prometheus, servers);
 }
 
 void exports_close(struct exports *exports)

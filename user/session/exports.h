@@ -19,4 +19,6 @@ void exports_take(struct exports *exports, const struct options *options,
 		  const struct record *record, const struct run *run);
 /* Publishes the health counters, after adding the span counts. Call this on every tick. */
 void exports_refresh(struct exports *exports, struct health health);
+/* Publishes the open requests, from a buffer of struct server_now. */
+void exports_set_servers(struct exports *exports, const struct buffer *servers);
 void exports_close(struct exports *exports);

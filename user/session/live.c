@@ -33,7 +33,8 @@ static struct helper *new_helper(const struct session_start *start, int socket)
 	struct helper_options limits = {
 		.roots = *start->roots,
 		.capture_path = options_can_name_captures(options) ? options->capture_path : NULL,
-		.deletes = options->rotation.keep,
+		.deletes = rotation_is_on(&options->rotation),
+		.earlier = start->earlier_pieces,
 		.following = { options->port, options->no_uprobes, options->profile, launch,
 			       launch && launch->preloaded, options->gpu },
 	};
@@ -108,6 +109,8 @@ int live_trace(const struct options *options, const struct buffer *roots,
 
 	if (!options->no_probes && tracer_start(&tracing, &start.tracer))
 		return EXIT_FAILED;
+	if (options->rotation.max_bytes)
+		retention_find_earlier(options->capture_path, &start.earlier_pieces);
 	malloc_trim(0); /* returns the memory that held the kernel's BTF */
 	signal(SIGCHLD, SIG_DFL);
 	/* The privileged helper must survive if the reader of standard error goes away. */
@@ -122,6 +125,7 @@ int live_trace(const struct options *options, const struct buffer *roots,
 	if (parser < 0) {
 		log_line("cannot start a process: %s; check ulimit -a", strerror(errno));
 		tracer_free(start.tracer);
+		closed_pieces_free(&start.earlier_pieces);
 		return EXIT_FAILED;
 	}
 	if (!parser) {
@@ -135,6 +139,7 @@ int live_trace(const struct options *options, const struct buffer *roots,
 
 	int error = run_helper(&start, ends[0], signals);
 
+	closed_pieces_free(&start.earlier_pieces);
 	close(start.stop_fd);
 	if (error == -EPIPE)
 		return wait_for_parser(parser);

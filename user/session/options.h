@@ -22,11 +22,15 @@ struct options {
 
 	const char *capture_path;
 	struct rotation rotation;
+	struct filter keep_when;
 	int64_t count, duration_ns; /* 0 if not given */
 	struct gpu_options gpu;
 	size_t buffer_bytes;
 	bool force_sys_exit, no_probes, no_uprobes, verbose, profile;
-	const char *prometheus, *otlp; /* as the user wrote them, or NULL */
+	const char *prometheus; /* as the user wrote it, or NULL */
+	bool sends_spans;
+	const char *otlp; /* the same */
+	struct filter span_filter;
 	size_t label_count;
 	struct {
 		const char *key, *value;
@@ -40,5 +44,12 @@ struct options {
 
 /* Whether -w names a regular file, so that names for more captures can be made from it. */
 bool options_can_name_captures(const struct options *options);
+/* Whether a trace should outlast a full disk: it has exports, pieces, or an end of its own. */
+static inline bool options_are_unattended(const struct options *options)
+{
+	return options->prometheus || options->sends_spans || rotation_is_on(&options->rotation) ||
+	       options->duration_ns || options->count;
+}
+
 /* Returns a logged error if the capture would go to a terminal, or to the same file as -o. */
 int options_check_outputs(const struct options *options);

@@ -9,11 +9,12 @@
 #include "base/log.h"
 #include "base/version.h"
 #include "probe/discover/hardware.h"
+#include "session/keep_when.h"
 
 static void save(struct pipeline *pipeline, const struct event *event)
 {
-	if (pipeline->capture && !pipeline->error)
-		pipeline->error = recorder_write(pipeline->capture, event);
+	if (pipeline->capture)
+		recorder_write(pipeline->capture, event);
 }
 
 /*
@@ -47,10 +48,13 @@ static void take_event(void *context, const struct event *event)
 static bool take_record(void *context, const struct record *record, const struct run *run)
 {
 	struct pipeline *pipeline = context;
+	const struct options *options = pipeline->results->options;
 	struct annotation annotation;
 
 	record = hops_annotate(pipeline->source, record, &annotation);
-	exports_take(pipeline->exports, pipeline->results->options, record, run);
+	exports_take(pipeline->exports, options, record, run);
+	keep_when_take_record(pipeline->retention, &options->keep_when, record->joined ?: record,
+			      run);
 	return results_take(pipeline->results, record, run);
 }
 
@@ -62,33 +66,25 @@ static struct watcher watcher_for(struct results *results, bool is_main)
 	return is_main ? watcher : (struct watcher){ .context = results, watcher.after_event };
 }
 
-int pipeline_open(struct results *results, struct exports *exports, const char *capture_path,
-		  bool is_main, struct pipeline **pipeline)
+struct pipeline *pipeline_open(struct results *results, struct exports *exports,
+			       struct retention *retention, const char *capture_path, bool is_main)
 {
-	const struct options *options = results->options;
 	struct pipeline *new = xzalloc(sizeof(*new));
 
 	new->results = results;
 	new->exports = exports;
+	new->retention = retention;
 	new->capture_path = xstrdup(capture_path);
-
-	int error = capture_path ? recorder_open(capture_path, options->rotation,
-						 is_main ? IF_EXISTS_KEEP_OLD : IF_EXISTS_FAIL,
-						 &new->capture) :
-				   0;
-
-	if (error) {
-		pipeline_free(new);
-		return error;
-	}
+	if (capture_path)
+		new->capture = recorder_open(capture_path, retention,
+					     is_main ? IF_EXISTS_KEEP_OLD : IF_EXISTS_FAIL);
 	new->timeline = timeline_with_stages(take_record, new);
 	timeline_watch(new->timeline, watcher_for(results, is_main));
 	new->source = hops_add_source(results->hops);
 	new->lookahead = lookahead_new(new->source, (struct event_sink){ take_event, new });
 	new->merger = merger_new((struct event_sink){ lookahead_take, new->lookahead });
 	new->input = merger_input(new->merger);
-	*pipeline = new;
-	return 0;
+	return new;
 }
 
 static void send_wall_clock_if_changed(struct pipeline *pipeline, int64_t time_ns)
@@ -145,6 +141,14 @@ void pipeline_stop(struct pipeline *pipeline, int64_t end_ns)
 	lookahead_finish(pipeline->lookahead);
 }
 
+static void free_queues(struct pipeline *pipeline)
+{
+	merger_free(pipeline->merger);
+	pipeline->merger = NULL;
+	lookahead_free(pipeline->lookahead);
+	pipeline->lookahead = NULL;
+}
+
 void pipeline_end(struct pipeline *pipeline, int64_t end_ns)
 {
 	lookahead_flush(pipeline->lookahead);
@@ -152,16 +156,14 @@ void pipeline_end(struct pipeline *pipeline, int64_t end_ns)
 	hops_end_source(pipeline->source);
 	apply_limit(pipeline, end_ns);
 	log_new_warnings(pipeline);
-	pipeline->error = recorder_close(pipeline->capture);
-	pipeline->capture = NULL;
-	merger_free(pipeline->merger);
-	pipeline->merger = NULL;
-	lookahead_free(pipeline->lookahead);
-	pipeline->lookahead = NULL;
+	recorder_close(pipeline->capture);
+	free_queues(pipeline);
 }
 
 void pipeline_free(struct pipeline *pipeline)
 {
+	free_queues(pipeline);
+	recorder_free(pipeline->capture);
 	timeline_free(pipeline->timeline);
 	free(pipeline->capture_path);
 	free(pipeline);

@@ -9,10 +9,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "output/text/sections.h"
+
+#define PATIENCE_NS (10 * NS_PER_S)
 
 static bool wants_colour(int fd)
 {
@@ -21,15 +22,12 @@ static bool wants_colour(int fd)
 	return isatty(fd) && !(no_colour && *no_colour) && !(terminal && !strcmp(terminal, "dumb"));
 }
 
-static void check_write(struct results *results, bool failed)
+static void check_writes(struct results *results)
 {
-	const char *path = results->options->output_path;
-
-	if (!failed || results->error)
-		return;
-	results->error = errno ? -errno : -EIO;
-	log_line("cannot write %s: %s; %s", strcmp(path, "-") ? path : "the results",
-		 strerror(-results->error), write_error_hint(-results->error));
+	outlet_poll(&results->outlet);
+	if (!(results->live && options_are_unattended(results->options) &&
+	      write_error_may_pass(-results->outlet.error)))
+		results->error = results->error ?: results->outlet.error;
 }
 
 void results_begin(struct results *results)
@@ -37,7 +35,8 @@ void results_begin(struct results *results)
 	if (!results->has_old_content || results->error)
 		return;
 	results->has_old_content = false;
-	check_write(results, ftruncate(fileno(results->output.file), 0));
+	outlet_check(&results->outlet, ftruncate(results->outlet.fd, 0) ? -errno : 0);
+	check_writes(results);
 }
 
 void results_keep_old_content(struct results *results, int error)
@@ -52,23 +51,23 @@ int results_open(struct results *results, const struct options *options, bool li
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 
-	int fd = file_create(options->output_path, 0666, IF_EXISTS_OVERWRITE);
+	*results = (struct results){ options, live, .patience_ns = PATIENCE_NS };
+
+	int error = outlet_open(&results->outlet, options->output_path), fd = results->outlet.fd;
 	struct stat status;
 
-	*results = (struct results){ options, live };
 	results->capture_is_stream = options->capture_path && !options_can_name_captures(options);
 	results->groups = (struct groups){ &options->grouping, &options->objectives };
 	results->attainment.objectives = &options->objectives;
-	if (fd < 0)
-		return fd;
+	if (error)
+		return error;
 	if (options->format->is_binary && isatty(fd)) {
-		close(fd);
+		outlet_close(&results->outlet, 0, true);
 		return log_error(-ENOTTY, "%s is binary, and not for a terminal; give -o a file",
 				 options->format->name);
 	}
-	results->output.file = fdopen(fd, "w");
-	if (!results->output.file)
-		return log_error(-EBADF, "standard output is not open for writing; give -o a file");
+	results->output.file = results->outlet.file;
+	results->output.is_live = live;
 	results->output.colour = wants_colour(fd);
 	results->output.filter = &options->filter;
 	results->output.listing = options->quiet	? LIST_NONE :
@@ -78,7 +77,7 @@ int results_open(struct results *results, const struct options *options, bool li
 	if (grouping_is_on(&options->grouping) && !options->format->has_summary)
 		results->output.listing = LIST_NONE;
 	if (options->owns_terminal && options->format == &table_format) {
-		results->view = view_new(&results->output);
+		results->view = view_new(&results->output, fd);
 		log_before_lines(view_wipe, results->view);
 	}
 	results->has_old_content = strcmp(options->output_path, "-") != 0 && !fstat(fd, &status) &&
@@ -128,7 +127,8 @@ struct watcher results_watcher(struct results *results)
 
 void results_refresh(struct results *results, int64_t now_ns)
 {
-	view_refresh(results->view, now_ns);
+	check_writes(results);
+	view_refresh(results->view, now_ns, outlet_is_idle(&results->outlet));
 }
 
 bool results_want_more(const struct results *results)
@@ -145,13 +145,15 @@ static bool shows_summary(const struct results *results)
 
 static void list(struct results *results, const struct record *record)
 {
-	FILE *file = results->output.file;
-
-	if (results->output.listing == LIST_NONE || results->error)
+	if (results->output.listing == LIST_NONE || results->error ||
+	    (results->live && !outlet_begin_row(&results->outlet)))
 		return;
 	view_wipe(results->view);
 	results->options->format->record(&results->output, record);
-	check_write(results, (results->live && fflush(file)) || ferror(file));
+	if (results->live)
+		outlet_end_row(&results->outlet);
+	if (ferror_unlocked(results->output.file))
+		check_writes(results);
 }
 
 /* The formats for programs list each hop's own record, and those for people each request once. */
@@ -187,6 +189,7 @@ bool results_take(void *context, const struct record *record, const struct run *
 		groups_add(&results->groups, whole);
 		attainment_add(&results->attainment, whole);
 		view_add(results->view, whole);
+		incidents_add(&results->incidents, whole, run);
 	}
 	if (!lists_each_hop(options) && is_counted)
 		list(results, whole);
@@ -228,7 +231,7 @@ static enum exit_code verdict_of(const struct attainment *attainment)
 static struct capture_names captures_of(const struct results *results, size_t run_count)
 {
 	const struct options *options = results->options;
-	bool are_all_dated = options->all || options->rotation.piece_bytes;
+	bool are_all_dated = options->all || rotation_is_on(&options->rotation);
 
 	if (!results->live)
 		return (struct capture_names){ options->inputs, options->input_count };
@@ -236,7 +239,8 @@ static struct capture_names captures_of(const struct results *results, size_t ru
 				       .is_stream = results->capture_is_stream,
 				       .has_plain_name = !are_all_dated,
 				       .has_dated_names = are_all_dated || run_count > 1,
-				       .drops_old_pieces = options->rotation.keep };
+				       .drops_old_pieces =
+					       rotation_drops_pieces(&options->rotation) };
 }
 
 static struct totals finish(struct results *results, const struct run *const *runs,
@@ -248,6 +252,7 @@ static struct totals finish(struct results *results, const struct run *const *ru
 	summary_add_runs(&results->summary, runs, run_count);
 	groups_finish(&results->groups);
 	tenants_finish(&results->tenants);
+	incidents_finish(&results->incidents);
 	attainment_finish(&results->attainment);
 	profile_finish(results->profile);
 	advisor_fit(results->advisor, runs, run_count);
@@ -263,7 +268,8 @@ static struct totals finish(struct results *results, const struct run *const *ru
 				results->filtered_out,
 				results->advisor,
 				results->hops,
-				&results->tenants };
+				&results->tenants,
+				&results->incidents };
 }
 
 int results_close(struct results *results, const struct run *const *runs, size_t run_count)
@@ -285,8 +291,11 @@ int results_close(struct results *results, const struct run *const *runs, size_t
 		format->end(&results->output, &totals);
 	else if (format->discard)
 		format->discard(&results->output);
-	check_write(results, fflush(results->output.file) || ferror(results->output.file));
-	check_write(results, fclose(results->output.file));
+
+	int error = outlet_close(&results->outlet, results->patience_ns,
+				 format->has_summary && format != &table_format);
+
+	results->error = results->error ?: error;
 	if (run_count && !results->error && !format->has_summary && shows_summary(results))
 		table_summary(&on_stderr, &totals);
 	else if (run_count && !results->error && format != &table_format && format != &json_format)
@@ -294,6 +303,7 @@ int results_close(struct results *results, const struct run *const *runs, size_t
 	summary_free(&results->summary);
 	groups_free(&results->groups);
 	tenants_free(&results->tenants);
+	incidents_free(&results->incidents);
 	attainment_free(&results->attainment);
 	profile_free(results->profile);
 	advisor_free(results->advisor);

@@ -4,17 +4,21 @@
 #include "output/text/view.h"
 #include "session/exit_code.h"
 #include "session/options.h"
+#include "session/outlet.h"
 
 struct results {
 	const struct options *options;
 	bool live;
 	bool has_old_content;	/* the -o file still has its content from before this run */
 	bool capture_is_stream; /* checked at the start, since the confined parser cannot stat() */
+	struct outlet outlet;
+	int64_t patience_ns; /* at the end, with a reader that takes nothing */
 	struct output output;
 	struct summary summary;
 	struct groups groups;
 	struct attainment attainment;
 	struct tenants tenants;
+	struct incidents incidents;
 	struct hops *hops; /* the caller's, or NULL; set it after results_open() */
 	struct profile *profile;
 	struct advisor *advisor;
@@ -22,7 +26,7 @@ struct results {
 	int64_t filtered_out;
 	uint64_t warnings_logged; /* for log_warnings() */
 	enum exit_code verdict;	  /* of the SLOs; set by results_close() */
-	int error;		  /* of the first write that failed; already logged */
+	int error;		  /* it ends the run, and has been logged */
 };
 
 /* Opens the -o file. A live run can still fail to start, so it does not empty the file yet. */
@@ -35,7 +39,7 @@ void results_keep_old_content(struct results *results, int error);
 bool results_take(void *results, const struct record *record, const struct run *run);
 /* For timeline_watch(). */
 struct watcher results_watcher(struct results *results);
-/* Redraws the live view on a terminal if that is due. Call this on every tick. */
+/* Notices a failed write, and redraws the live view if that is due. Call this on every tick. */
 void results_refresh(struct results *results, int64_t now_ns);
 bool results_want_more(const struct results *results);
 /* Writes the summary if there are runs, closes the file, and returns the first write error. */

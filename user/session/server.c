@@ -228,3 +228,9 @@ void server_follow(struct server *server, int64_t now_ns)
 	describe_gpu(server, text, sizeof(text));
 	log_line("%s", text);
 }
+
+void server_count_unread(struct server *server, int64_t until_ns)
+{
+	server->pipeline->unread = sockets_unread(
+		server->sockets, timeline_run(server->pipeline->timeline)->port, until_ns);
+}

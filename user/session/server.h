@@ -47,3 +47,5 @@ void server_drained(struct server *server, int64_t time_ns, int64_t lost);
 void server_follow(struct server *server, int64_t now_ns);
 /* Prints the "ttft: tracing" line. program names a command that has yet to start, or is NULL. */
 void server_announce(struct server *server, const char *program);
+/* Tells its pipeline how many requests lie unread in their sockets. */
+void server_count_unread(struct server *server, int64_t until_ns);

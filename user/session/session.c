@@ -33,6 +33,8 @@
 #define SEARCH_PAUSE_FACTOR 100
 #define MIN_SEARCH_PAUSE_NS NS_PER_S
 #define MAX_SEARCH_PAUSE_NS (15 * NS_PER_S)
+/* A reader of the results that takes nothing makes ttft overstay --duration by this much. */
+#define PATIENCE_AFTER_DURATION_NS (2 * NS_PER_S)
 #define MAPPED_TABLE_BYTES (256 * KIB)
 #define MAX_LISTED_BYTES KIB
 
@@ -107,7 +109,12 @@ static int open_all(struct session *session, const struct session_start *start)
 	remote_delegate_files(&session->remote);
 	if (!error && !options->all && add_server(session, roots[0], &server))
 		error = log_error(-ESRCH, "process %d has just exited; start it again", roots[0]);
-	return error ?: pipeline_set_open(&session->pipelines, options);
+	error = error ?: pipeline_set_open(&session->pipelines, options);
+	if (error)
+		return error;
+	FOR_EACH_ITEM (const struct closed_piece, piece, &start->earlier_pieces)
+		retention_add(&session->pipelines.retention, *piece);
+	return 0;
 }
 
 /* The parser reads no untrusted input before this. */
@@ -116,7 +123,15 @@ static int drop_privilege(struct session *session, struct confinement needs)
 	/* Both read /proc on their first call, which must come before the confinement. */
 	hardware_of_host();
 	clock_now_ns();
-	return confine(needs) ?: exports_start(&session->pipelines.exports);
+
+	int error = confine(needs);
+
+	if (error)
+		return error;
+	error = exports_start(&session->pipelines.exports);
+	if (!error)
+		outlet_stop_waiting(&session->pipelines.results.outlet);
+	return error;
 }
 
 /* Returns a time before which every record has been taken. */
@@ -308,10 +323,15 @@ static void trace(struct session *session, int stop_fd)
 			if (each->reported.status.has_exited)
 				remove_exited_server(session, each);
 		if (options->duration_ns &&
-		    clock_now_ns() - session->start_ns >= options->duration_ns)
+		    clock_now_ns() - session->start_ns >= options->duration_ns) {
+			session->pipelines.results.patience_ns = PATIENCE_AFTER_DURATION_NS;
 			break;
-		for (struct server *server = session->servers; server; server = server->next)
+		}
+		for (struct server *server = session->servers; server; server = server->next) {
 			server_follow(server, now_ns);
+			if (pipeline_set_will_look(&session->pipelines, now_ns - WATERMARK_LAG_NS))
+				server_count_unread(server, now_ns - WATERMARK_LAG_NS);
+		}
 		pipeline_set_advance(&session->pipelines, now_ns - WATERMARK_LAG_NS);
 		if (options->all && now_ns >= session->search_due_ns)
 			search(session);
@@ -336,7 +356,7 @@ static void drain_last_records(struct session *session)
 static void log_captures(struct session *session)
 {
 	const struct options *options = session->options;
-	bool rotates = options->rotation.piece_bytes;
+	bool rotates = rotation_is_on(&options->rotation);
 	struct capture_names names = { .written = options->capture_path,
 				       .has_plain_name = !rotates,
 				       .has_dated_names = true };
@@ -353,7 +373,7 @@ static void log_captures(struct session *session)
 int session_run(const struct session_start *start)
 {
 	struct session session = { start->options, start->roots, { start->socket } };
-	struct confinement needs = { start->options->prometheus, start->options->otlp };
+	struct confinement needs = { start->options->prometheus, start->options->sends_spans };
 
 	/*
 	 * Always mmap() large tables. Otherwise glibc raises its threshold when one server's tables

@@ -16,6 +16,7 @@ struct session_start {
 	struct tracer *tracer; /* the parser frees its copy; NULL with --probes none */
 	int socket;	       /* to the privileged helper */
 	int stop_fd;
+	struct buffer earlier_pieces; /* from retention_find_earlier() */
 };
 
 /*

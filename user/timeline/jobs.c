@@ -337,6 +337,8 @@ void jobs_take(struct jobs *jobs, const struct event *event)
 		return;
 	}
 	front_ends_take(&jobs->front_ends, front_end, event);
+	if (event->kind == EVENT_STEP || event->kind == EVENT_OUTPUT)
+		jobs->last_output_ns = event->time_ns;
 	switch (event->kind) {
 	case EVENT_CHANNEL:
 		if (front_end->engine->traits.hides_steps)

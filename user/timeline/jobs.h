@@ -82,6 +82,7 @@ struct jobs {
 	size_t count;
 	int64_t over_limit;	  /* jobs and events for which a table had no room */
 	int64_t first_ns, now_ns; /* of the first event and of the latest */
+	int64_t last_output_ns;	  /* of the latest step or output, or 0 */
 	int64_t lost_until_ns;	  /* the end of the latest loss of records, on any socket */
 
 	int64_t in_stage[JOB_STAGES]; /* counts of the jobs that are not over */

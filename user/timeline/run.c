@@ -131,6 +131,9 @@ void run_take(struct run *run, const struct event *event)
 		else
 			warnings_take(&run->warnings, event);
 		break;
+	case EVENT_PIECE:
+		run->is_selective = event->piece.is_selective == 1;
+		break;
 	case EVENT_LOAD:
 		run->is_bench = true;
 		run->load = event->load;

@@ -20,6 +20,7 @@ struct run {
 	struct parallel parallel;
 	struct limits limits; /* those that the server's options give */
 	bool is_bench, is_profiled;
+	bool is_selective; /* --keep-when kept it, so it is mostly of the minutes around trouble */
 	struct load load;
 	int64_t start_unix_ns, duration_ns;
 	int64_t events_lost;

@@ -480,3 +480,8 @@ int64_t timeline_open_count(const struct timeline *timeline)
 {
 	return HASH_COUNT(timeline->open);
 }
+
+struct pending timeline_pending(const struct timeline *timeline)
+{
+	return pending_of(timeline->open, &timeline->jobs);
+}

@@ -23,6 +23,7 @@
 #pragma once
 
 #include "capture/event.h"
+#include "timeline/pending.h"
 #include "timeline/record.h"
 #include "timeline/run.h"
 #include "timeline/stages.h"
@@ -48,3 +49,5 @@ const struct run *timeline_run(const struct timeline *timeline);
 int64_t timeline_count(const struct timeline *timeline);
 /* How many requests have no record yet. */
 int64_t timeline_open_count(const struct timeline *timeline);
+/* As of its latest event. It looks at every open request. */
+struct pending timeline_pending(const struct timeline *timeline);

@@ -53,6 +53,7 @@ struct socket {
 	/* The rest belongs to sockets.c. */
 	int64_t closed_ns, requeued_ns; /* requeued: last moved to the end of the open list */
 	int linger_count;
+	bool has_begun_tls;
 	size_t counted_bytes; /* what its arrivals and channel reader add to its share */
 	struct socket *prev, *next;
 	UT_hash_handle hh;

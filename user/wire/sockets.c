@@ -234,8 +234,19 @@ size_t sockets_free(struct sockets *sockets)
 	return held_bytes;
 }
 
+static void note_tls(const struct sockets *sockets, uint64_t id)
+{
+	struct socket *socket;
+
+	HASH_FIND(hh, sockets->by_id, &id, sizeof(id), socket);
+	if (socket)
+		socket->has_begun_tls = true;
+}
+
 void sockets_take(struct sockets *sockets, const struct socket_record *record, const char *data)
 {
+	if (record->kind == RECORD_OPEN && record->flags & FLAG_TLS)
+		note_tls(sockets, record->socket);
 	if (record->kind == RECORD_SERVICE_WAIT)
 		outbound_take(&sockets->outbound, record, data);
 	else if (!tls_filter(sockets->protocols.tls, record, data))
@@ -258,4 +269,37 @@ void sockets_expire(struct sockets *sockets, int64_t now_ns, bool had_loss)
 		protocol_close_http(socket, ENDING_CUT, now_ns);
 		forget(sockets, socket);
 	}
+}
+
+/* On other sockets some reads may have gone unseen, so their bytes only seem to be unread. */
+static bool shows_every_read(const struct sockets *sockets, const struct socket *socket,
+			     int64_t http_port)
+{
+	if (socket->http)
+		return socket->offset_known[0];
+	return socket->awaits_first_bytes && !socket->has_begun_tls && !socket->has_lost_records &&
+	       (socket->base.port == http_port ||
+		isset(sockets->protocols.http_ports, (uint16_t)socket->base.port));
+}
+
+struct unread sockets_unread(const struct sockets *sockets, int64_t http_port, int64_t until_ns)
+{
+	struct unread unread = { .since_ns = until_ns };
+
+	for (const struct socket *socket = sockets->open; socket; socket = socket->next) {
+		const struct arrivals *arrivals = &socket->base.arrivals;
+
+		if (socket->base.is_client || known(socket->base.left_ns) ||
+		    !shows_every_read(sockets, socket, http_port) ||
+		    !arrivals_unread(arrivals, socket->next_offset[0]))
+			continue;
+
+		const struct arrival *first = arrivals_find(arrivals, socket->next_offset[0]);
+
+		if (!first || first->time_ns > until_ns)
+			continue;
+		unread.count++;
+		unread.since_ns = MIN(unread.since_ns, first->time_ns);
+	}
+	return unread;
 }

@@ -64,3 +64,14 @@ void sockets_take(struct sockets *sockets, const struct socket_record *record, c
  * had_loss says whether the kernel lost any record since the last call.
  */
 void sockets_expire(struct sockets *sockets, int64_t now_ns, bool had_loss);
+
+struct unread {
+	int64_t count, since_ns;
+};
+
+/*
+ * The HTTP connections with bytes that came by until_ns, and that the server has not read. A server
+ * that has frozen makes no events, so this is all that shows its new requests. http_port is a port
+ * that counts even before it has had a request, or UNKNOWN.
+ */
+struct unread sockets_unread(const struct sockets *sockets, int64_t http_port, int64_t until_ns);

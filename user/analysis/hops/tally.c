@@ -17,9 +17,20 @@ static bool is_failed_attempt(const struct hop *call)
 	       HOP_OF(HOP_OF(call, owner), final) != call;
 }
 
+/* The stretches of a flight recording are sources of their own, and share the first one's row. */
+static struct hop_source *first_stretch(struct hop_source *source)
+{
+	struct hop_source **all = (struct hop_source **)source->hops->sources.data;
+
+	while (source->number && all[source->number - 1]->run_id == source->run_id &&
+	       sources_are_one_server(all[source->number - 1], source))
+		source = all[source->number - 1];
+	return source;
+}
+
 void tally_add(const struct hop *hop)
 {
-	struct hop_tally *tally = &hop->source->tally;
+	struct hop_tally *tally = &first_stretch(hop->source)->tally;
 	const struct tally_sample sample = { {
 		[TALLY_TTFT] = hop_us(hop, HOP_TTFT),
 		[TALLY_PROXY_REQUEST] = hop_proxy_request_us(hop),
@@ -69,9 +80,12 @@ static const struct hop_source *next_source(const struct hops *hops, const struc
 {
 	size_t count = hops ? ITEM_COUNT(void *, &hops->sources) : 0;
 
-	for (size_t i = after ? after->number + 1 : 0; i < count; i++)
-		if (is_wanted(((const struct hop_source **)hops->sources.data)[i]))
-			return ((const struct hop_source **)hops->sources.data)[i];
+	for (size_t i = after ? after->number + 1 : 0; i < count; i++) {
+		struct hop_source *source = ((struct hop_source **)hops->sources.data)[i];
+
+		if (is_wanted(source) && first_stretch(source) == source)
+			return source;
+	}
 	return NULL;
 }
 

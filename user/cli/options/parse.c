@@ -20,6 +20,10 @@
 #define MAX_BUFFER_BYTES (1024 * MIB)
 #define MIN_PIECE_BYTES KIB
 #define MAX_PIECE_BYTES (MIB * MIB)
+#define MIN_PIECE_NS NS_PER_S
+#define DEFAULT_MARGIN_NS (120 * NS_PER_S)
+#define MIN_DISK_BYTES (64 * KIB)
+#define DEFAULT_DISK_BYTES (1024 * MIB)
 #define MAX_LABEL_BYTES 256
 
 struct parser {
@@ -58,6 +62,28 @@ static void add_label(struct options *options, char *text)
 	options->label_count += at == options->label_count;
 }
 
+/* A bare "m" is that of a size, as in 100m. */
+static void set_rotation(struct rotation *rotation, const char *text)
+{
+	bool is_size = text[strspn(text, "0123456789.")] == 'm' && strlen(strchr(text, 'm')) == 1;
+	int64_t ns;
+
+	if (is_size || !parse_duration(text, 0, &ns))
+		rotation->piece_bytes =
+			(size_t)option_size("--rotate", text, MIN_PIECE_BYTES, MAX_PIECE_BYTES,
+					    "1K to 1024G, or a time such as 1h");
+	else if ((rotation->piece_ns = ns) < MIN_PIECE_NS)
+		USAGE_ERROR("--rotate cannot be '%s'; give a time of 1s or more", text);
+	if (is_size)
+		log_line("--rotate %s is a size in MiB; for minutes, write %sin", text, text);
+}
+
+static void add_condition(struct filter *filter, const char *option, const char *text)
+{
+	if (filter_add_condition(filter, option, text))
+		usage_exit();
+}
+
 static error_t take_tracing_option(int key, char *value, struct options *options)
 {
 	switch (key) {
@@ -71,8 +97,20 @@ static error_t take_tracing_option(int key, char *value, struct options *options
 		options->capture_path = value;
 		break;
 	case KEY_ROTATE:
-		options->rotation.piece_bytes = (size_t)option_size(
-			"--rotate", value, MIN_PIECE_BYTES, MAX_PIECE_BYTES, "1K to 1024G");
+		set_rotation(&options->rotation, value);
+		break;
+	case KEY_KEEP_WHEN:
+		add_condition(&options->keep_when, "--keep-when", value);
+		break;
+	case KEY_KEEP_AROUND:
+		options->rotation.margin_ns = option_duration("--keep-around", value);
+		break;
+	case KEY_MAX_DISK:
+		options->rotation.max_bytes = (size_t)option_size(
+			"--max-disk", value, MIN_DISK_BYTES, MAX_PIECE_BYTES, "64K to 1024G");
+		break;
+	case KEY_OTLP_WHERE:
+		add_condition(&options->span_filter, "--otlp-where", value);
 		break;
 	case KEY_KEEP:
 		options->rotation.keep = option_number("--keep", value, INT32_MAX);
@@ -112,9 +150,6 @@ static error_t take_tracing_option(int key, char *value, struct options *options
 	case KEY_PROMETHEUS:
 		options->prometheus = value;
 		break;
-	case KEY_OTLP:
-		options->otlp = value;
-		break;
 	case KEY_NO_UPROBES:
 		options->no_uprobes = true;
 		break;
@@ -148,6 +183,17 @@ static bool is_own_option(const struct command *command, int key)
 	return false;
 }
 
+/* Returns NULL if there is none, or it is an option or a pid. */
+static char *take_next_word(struct argp_state *state)
+{
+	char *word = state->next < state->argc ? state->argv[state->next] : NULL;
+
+	if (!word || *word == '-' || (*word && !word[strspn(word, "0123456789")]))
+		return NULL;
+	state->next++;
+	return word;
+}
+
 static error_t take_option(int key, char *value, struct argp_state *state)
 {
 	const struct parser *parser = state->input;
@@ -176,8 +222,11 @@ static error_t take_option(int key, char *value, struct argp_state *state)
 		options->joins_hops = true;
 		break;
 	case KEY_WHERE:
-		if (filter_add_where(&options->filter, value))
-			usage_exit();
+		add_condition(&options->filter, "--where", value);
+		break;
+	case KEY_OTLP:
+		options->sends_spans = true;
+		options->otlp = value ?: take_next_word(state);
 		break;
 	case KEY_BY:
 		if (grouping_add(&options->grouping, value))
@@ -212,13 +261,30 @@ static error_t take_option(int key, char *value, struct argp_state *state)
 	return 0;
 }
 
-static void check_rotation(const struct options *options)
+static void complete_rotation(struct options *options)
 {
-	if (options->rotation.keep && !options->rotation.piece_bytes)
-		USAGE_ERROR("--keep counts the files of a rotated capture; add --rotate SIZE");
-	if (options->rotation.piece_bytes && !options_can_name_captures(options))
+	struct rotation *rotation = &options->rotation;
+	const char *option = rotation_is_on(rotation) ? "--rotate" :
+			     options->keep_when.count ? "--keep-when" :
+							"--max-disk";
+
+	if (rotation->margin_ns && !options->keep_when.count)
 		USAGE_ERROR(
-			"--rotate makes many files; give -w a file name to base their names on, such as host.ttft");
+			"--keep-around says how much --keep-when keeps; add --keep-when CONDITION");
+	if (options->keep_when.count) {
+		rotation->margin_ns = rotation->margin_ns ?: DEFAULT_MARGIN_NS;
+		rotation->max_bytes = rotation->max_bytes ?: DEFAULT_DISK_BYTES;
+	}
+	if (options->keep_when.count && !rotation_is_on(rotation))
+		rotation->piece_ns = MAX(rotation->margin_ns / 2, MIN_PIECE_NS);
+	if (rotation->max_bytes && !rotation_is_on(rotation))
+		rotation->piece_bytes = rotation->max_bytes;
+	if (rotation->keep && !rotation_is_on(rotation))
+		USAGE_ERROR("--keep counts the files of a rotated capture; add --rotate SIZE");
+	if (rotation_is_on(rotation) && !options_can_name_captures(options))
+		USAGE_ERROR(
+			"%s makes many files; give -w a file name to base their names on, such as host.ttft",
+			option);
 }
 
 /* Results can be made again from a capture, but an overwritten capture is lost. */
@@ -259,13 +325,21 @@ static void check_together(const struct command *command, struct options *option
 	if ((options->gpu.mode || options->gpu.detach) && !options->gpu.is_on)
 		USAGE_ERROR("%s says how the GPU is traced; add --gpu",
 			    options->gpu.mode ? "--gpu-mode" : "--gpu-detach");
+	if (options->span_filter.count && !options->sends_spans)
+		USAGE_ERROR("--otlp-where chooses among spans; add --otlp URL");
 	check_format(command, options);
-	check_rotation(options);
+	complete_rotation(options);
 	if (options_check_outputs(options))
 		usage_exit();
 	check_output_spares_captures(options);
-	if (command->id & (COMMAND_ATTACH | COMMAND_RUN | COMMAND_BENCH) &&
-	    filter_date_for_live_run(&options->filter, clock_now_ns() + clock_wall_offset_ns()))
+	if (!(command->id & (COMMAND_ATTACH | COMMAND_RUN | COMMAND_BENCH)))
+		return;
+
+	int64_t now_ns = clock_now_ns() + clock_wall_offset_ns();
+
+	if (filter_date_for_live_run(&options->filter, now_ns) ||
+	    filter_date_for_live_run(&options->keep_when, now_ns) ||
+	    filter_date_for_live_run(&options->span_filter, now_ns))
 		usage_exit();
 }
 
@@ -280,7 +354,9 @@ void options_parse(const struct command *command, int argc, char **argv, struct 
 		if (!option_is_title(specs[i]))
 			*next++ = (struct argp_option){
 				specs[i]->name, specs[i]->key, specs[i]->value,
-				specs[i]->value_is_optional ? OPTION_ARG_OPTIONAL : 0
+				specs[i]->value_is_optional || specs[i]->value_may_be_omitted ?
+					OPTION_ARG_OPTIONAL :
+					0
 			};
 	*options = (struct options){
 		.format = &table_format,

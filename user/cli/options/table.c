@@ -48,9 +48,17 @@ static const struct {
 	{ WRITES_CAPTURE, OPTION_TITLE("Capture") },
 	{ WRITES_CAPTURE, { 'w', "write", "FILE",
 		"save a capture, which report, explain, whatif, compare and diff can read", VALUE_FILE } },
-	{ TRACES, { KEY_ROTATE, "rotate", "SIZE",
-		"split the capture into files of about this size, such as 100M" } },
+	{ TRACES, { KEY_ROTATE, "rotate", "SIZE|TIME",
+		"split the capture into files of about this size or length, such as 100M, 10min or 1h" } },
 	{ TRACES, { KEY_KEEP, "keep", "N", "with --rotate, keep only the newest N files" } },
+	{ TRACES, { KEY_KEEP_WHEN, "keep-when", "CONDITION",
+		"keep only the minutes around each request that meets a condition, such as "
+		"'ttft_ms>2000', or is stuck for that long; if repeated, any may hold", VALUE_CONDITION } },
+	{ TRACES, { KEY_KEEP_AROUND, "keep-around", "TIME",
+		"with --keep-when, keep this much before and after the request (default: 2m)" } },
+	{ TRACES, { KEY_MAX_DISK, "max-disk", "SIZE",
+		"delete the oldest files of the capture, those of earlier runs too, to stay under this "
+		"size (default with --keep-when: 1G)" } },
 	{ WRITES_CAPTURE, { KEY_LABEL, "label", "KEY=VALUE",
 		"label the run in its summary and capture; can be repeated" } },
 
@@ -93,7 +101,10 @@ static const struct {
 	{ TRACES, { KEY_PROMETHEUS, "prometheus", "HOST:PORT",
 		"serve Prometheus metrics at this address, under /metrics" } },
 	{ TRACES, { KEY_OTLP, "otlp", "URL",
-		"send spans to this OpenTelemetry collector, over HTTP" } },
+		"send spans to this OpenTelemetry collector, over HTTP; with no URL, to that of "
+		"OTEL_EXPORTER_OTLP_ENDPOINT", .value_may_be_omitted = true } },
+	{ TRACES, { KEY_OTLP_WHERE, "otlp-where", "CONDITION",
+		"as --where, but only for the spans", VALUE_CONDITION } },
 
 	{ TRACES, OPTION_TITLE("Probes") },
 	{ TRACES, { KEY_BUFFER, "buffer", "SIZE",

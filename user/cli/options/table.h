@@ -42,6 +42,10 @@ enum option_key {
 	KEY_OTLP,
 	KEY_ROTATE,
 	KEY_KEEP,
+	KEY_KEEP_WHEN,
+	KEY_KEEP_AROUND,
+	KEY_MAX_DISK,
+	KEY_OTLP_WHERE,
 	KEY_COUNT,
 	KEY_DURATION,
 	KEY_LABEL,
@@ -72,8 +76,9 @@ struct option_spec {
 	const char *value; /* how help names its value; NULL if it takes none */
 	const char *help;  /* NULL hides the option; help.h lists the placeholders */
 	enum value_kind kind;
-	bool value_is_optional; /* the value must then follow '=' */
-	const char *choices;	/* for VALUE_CHOICE, written as "a, b or c" */
+	bool value_is_optional;	   /* the value must then follow '=' */
+	bool value_may_be_omitted; /* but if it is given, it can be the next word */
+	const char *choices;	   /* for VALUE_CHOICE, written as "a, b or c" */
 };
 
 #define OPTION_TITLE(text) \

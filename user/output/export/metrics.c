@@ -65,18 +65,25 @@ static struct series *add_series(struct metrics *metrics, const struct series_la
 	return series;
 }
 
-static struct series_labels labels_of(const struct record *record, const struct run *run,
-				      const char *model)
+static struct series_labels labels_of_server(const struct run *run, const char *engine)
 {
 	struct series_labels labels = {};
 
-	text_for_terminal(labels.provider, sizeof(labels.provider), record->text[F_ENGINE] ?: "");
-	text_for_terminal(labels.operation, sizeof(labels.operation), operation_of(record));
-	text_for_terminal(labels.model, sizeof(labels.model), model ?: "");
+	text_for_terminal(labels.provider, sizeof(labels.provider), engine ?: "");
 	text_for_terminal(labels.container, sizeof(labels.container), run->container ?: "");
 	text_for_terminal(labels.pod, sizeof(labels.pod), run->pod ?: "");
 	if (known(run->port))
 		snprintf(labels.port, sizeof(labels.port), "%u", (uint16_t)run->port);
+	return labels;
+}
+
+static struct series_labels labels_of(const struct record *record, const struct run *run,
+				      const char *model)
+{
+	struct series_labels labels = labels_of_server(run, record->text[F_ENGINE]);
+
+	text_for_terminal(labels.operation, sizeof(labels.operation), operation_of(record));
+	text_for_terminal(labels.model, sizeof(labels.model), model ?: "");
 	if (known(record->number[F_STREAM]))
 		snprintf(labels.stream, sizeof(labels.stream), "%s",
 			 record->number[F_STREAM] ? "true" : "false");
@@ -126,5 +133,26 @@ void metrics_add(struct metrics *metrics, const struct record *record, const str
 			continue;
 		observe(&series->components[row], wait_bounds_us, number[split_rows[row].field]);
 		series->estimates[row] += record->estimated[split_rows[row].field];
+	}
+}
+
+void metrics_set_servers(struct metrics *metrics, const struct buffer *servers)
+{
+	metrics->gauge_count = 0;
+	FOR_EACH_ITEM (const struct server_now, server, servers) {
+		struct series_labels labels = labels_of_server(server->run, server->run->engine);
+		const struct pending *pending = &server->pending;
+		struct gauges *gauges = metrics->gauges, *end = gauges + metrics->gauge_count;
+
+		while (gauges < end && memcmp(&gauges->labels, &labels, sizeof(labels)) != 0)
+			gauges++;
+		if (gauges == end) {
+			*gauges = (struct gauges){ labels };
+			metrics->gauge_count++;
+		}
+		gauges->waiting += pending->waiting;
+		gauges->oldest_wait_ns[pending->stage] =
+			MAX(gauges->oldest_wait_ns[pending->stage], pending->oldest_wait_ns);
+		gauges->longest_gap_ns = MAX(gauges->longest_gap_ns, pending->longest_gap_ns);
 	}
 }

@@ -9,6 +9,7 @@
 
 #include <stdio.h>
 
+#include "bpf/records.h"
 #include "diagnose/blame.h"
 #include "probe/discover/container.h"
 #include "timeline/parts.h"
@@ -22,6 +23,7 @@
 struct health {
 	int64_t servers, open_requests;
 	int64_t events_lost, events_late, over_limit, spans_sent, spans_dropped;
+	int64_t rows_dropped, events_unsaved, capture_bytes, pieces_evicted;
 };
 
 /* The buckets' upper bounds. Each list ends with a zero. */
@@ -45,13 +47,22 @@ struct series {
 	int64_t outcomes[OUTCOMES], causes[CAUSES], estimates[SPLIT_ROWS];
 };
 
+/* The open requests of all the servers that have the same labels. */
+struct gauges {
+	struct series_labels labels;
+	int64_t waiting, oldest_wait_ns[WAIT_STAGES], longest_gap_ns;
+};
+
 /* All zeros is empty. The struct points to nothing that changes, so a copy is a snapshot. */
 struct metrics {
 	const char *version;
 	struct health health;
-	size_t series_count;
+	size_t gauge_count, series_count;
+	struct gauges gauges[MAX_SERVERS];
 	struct series series[MAX_SERIES];
 };
 
 void metrics_add(struct metrics *metrics, const struct record *record, const struct run *run);
+/* Replaces the gauges, from a buffer of struct server_now. */
+void metrics_set_servers(struct metrics *metrics, const struct buffer *servers);
 void metrics_write(FILE *file, const struct metrics *metrics);

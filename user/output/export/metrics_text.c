@@ -12,7 +12,8 @@
 struct line {
 	FILE *file;
 	const char *name;
-	const struct series *series;
+	const struct series_labels *labels;
+	const struct series *series; /* NULL for a gauge */
 	const char *key, *value;
 };
 
@@ -33,7 +34,7 @@ static void put_label(FILE *file, char *before, const char *key, const char *val
 
 static void put_name(const struct line *line, const char *suffix, const char *bound)
 {
-	const struct series_labels *labels = &line->series->labels;
+	const struct series_labels *labels = line->labels;
 	char before = '{';
 
 	fprintf(line->file, "%s%s", line->name, suffix);
@@ -47,7 +48,7 @@ static void put_name(const struct line *line, const char *suffix, const char *bo
 	put_label(line->file, &before, "stream", labels->stream);
 	put_label(line->file, &before, line->key, line->value);
 	put_label(line->file, &before, "le", bound);
-	fputs("} ", line->file);
+	fputs(before == '{' ? " " : "} ", line->file);
 }
 
 static void put_count(const struct line *line, const char *suffix, const char *bound, int64_t count)
@@ -186,6 +187,41 @@ static void put_heading(FILE *file, const char *name, const char *type, const ch
 	fprintf(file, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
 }
 
+static void put_seconds(const struct line *line, int64_t ns)
+{
+	put_name(line, "", NULL);
+	fprintf(line->file, "%.3f\n", (double)ns / NS_PER_S);
+}
+
+static void put_gauges(FILE *file, const struct metrics *metrics)
+{
+	const struct gauges *end = metrics->gauges + metrics->gauge_count;
+	struct line line = { file, "ttft_oldest_wait_seconds", .key = "stage" };
+
+	put_heading(file, line.name, "gauge",
+		    "How long the oldest request with no token has waited, and where it is.");
+	for (const struct gauges *each = metrics->gauges; each < end; each++) {
+		line.labels = &each->labels;
+		for (enum wait_stage stage = 0; stage < WAIT_STAGES; stage++) {
+			line.value = wait_stage_names[stage];
+			put_seconds(&line, each->oldest_wait_ns[stage]);
+		}
+	}
+	line = (struct line){ file, "ttft_waiting_requests" };
+	put_heading(file, line.name, "gauge", "Open requests that have no token yet.");
+	for (const struct gauges *each = metrics->gauges; each < end; each++) {
+		line.labels = &each->labels;
+		put_count(&line, "", NULL, each->waiting);
+	}
+	line = (struct line){ file, "ttft_longest_gap_seconds" };
+	put_heading(file, line.name, "gauge",
+		    "The longest time since an open stream's last token.");
+	for (const struct gauges *each = metrics->gauges; each < end; each++) {
+		line.labels = &each->labels;
+		put_seconds(&line, each->longest_gap_ns);
+	}
+}
+
 static void put_health(FILE *file, const struct health *health)
 {
 	const struct {
@@ -205,6 +241,14 @@ static void put_health(FILE *file, const struct health *health)
 		{ "ttft_spans_sent_total", health->spans_sent, "Spans that the collector took." },
 		{ "ttft_spans_dropped_total", health->spans_dropped,
 		  "Spans that the collector refused, or that did not fit in the queue." },
+		{ "ttft_rows_dropped_total", health->rows_dropped,
+		  "Rows of the results that were dropped, because their reader or disk took none." },
+		{ "ttft_capture_events_dropped_total", health->events_unsaved,
+		  "Events that are missing from the captures, because a write failed." },
+		{ "ttft_capture_bytes", health->capture_bytes,
+		  "The size on disk of the rotated captures." },
+		{ "ttft_capture_pieces_evicted_total", health->pieces_evicted,
+		  "Pieces that would have been kept, but were deleted to stay under --max-disk." },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
@@ -220,9 +264,10 @@ void metrics_write(FILE *file, const struct metrics *metrics)
 	     family++) {
 		put_heading(file, family->name, family->type, family->help);
 		for (size_t i = 0; i < metrics->series_count; i++)
-			family->put((struct line){ file, family->name, &metrics->series[i],
-						   family->key });
+			family->put((struct line){ file, family->name, &metrics->series[i].labels,
+						   &metrics->series[i], family->key });
 	}
+	put_gauges(file, metrics);
 	put_health(file, &metrics->health);
 	put_heading(file, "ttft_build_info", "gauge", "Always 1, with ttft's version.");
 	fprintf(file, "ttft_build_info{version=\"%s\"} 1\n", metrics->version);

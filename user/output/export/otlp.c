@@ -6,12 +6,14 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+#include <strings.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "output/export/otel_variables.h"
 #include "output/export/otlp_collector.h"
 #include "output/export/otlp_spans.h"
 #include "output/output.h"
@@ -20,6 +22,7 @@
 #define MAX_BATCHES 8
 #define BATCH_WAIT_NS NS_PER_S
 #define MAX_TRIES 4
+#define RANDOM_DIGITS 14 /* of a trace id */
 #define FIRST_RETRY_NS NS_PER_S
 #define MOST_RETRY_NS (30 * NS_PER_S)
 #define STOP_WAIT_NS (2 * NS_PER_S)
@@ -27,13 +30,15 @@
 
 static const struct sampler {
 	const char *name;
-	double root_share; /* of requests with no parent span; NAN if a variable sets it */
-	bool takes_unsampled;
+	double share; /* NAN if a variable sets it */
+	bool follows_parent;
 } samplers[] = {
-	{ "parentbased_always_on", 1 },
-	{ "parentbased_always_off", 0 },
-	{ "parentbased_traceidratio", NAN },
-	{ "always_on", 1, true },
+	{ "parentbased_always_on", 1, true },
+	{ "parentbased_always_off", 0, true },
+	{ "parentbased_traceidratio", NAN, true },
+	{ "always_on", 1 },
+	{ "always_off", 0 },
+	{ "traceidratio", NAN },
 };
 
 /* The spans of one POST. */
@@ -50,6 +55,7 @@ struct otlp {
 	_Atomic int64_t give_up_ns; /* INT64_MAX until otlp_stop() */
 	struct buffer encoded;
 	int64_t next_warning_ns;
+	unsigned short jitter[3], chance[3]; /* random states: the sender's, and the sampler's */
 
 	pthread_mutex_t lock; /* guards the members below; never held during a POST */
 	pthread_cond_t wakeup;
@@ -69,11 +75,8 @@ static bool is_stopping(const struct otlp *otlp)
  */
 static void pause_for(struct otlp *otlp, int64_t length_ns, bool until_full)
 {
-	struct timespec due;
+	struct timespec due = thread_deadline(length_ns);
 
-	clock_gettime(CLOCK_MONOTONIC, &due);
-	length_ns += due.tv_nsec;
-	due = (struct timespec){ due.tv_sec + length_ns / NS_PER_S, length_ns % NS_PER_S };
 	while (!is_stopping(otlp) && !(until_full && otlp->queued > 1))
 		if (pthread_cond_clockwait(&otlp->wakeup, &otlp->lock, CLOCK_MONOTONIC, &due))
 			break;
@@ -96,8 +99,12 @@ static int64_t deliver(struct otlp *otlp, const struct batch *batch)
 			return MAX(batch->count - delivery.rejected, 0);
 		if (is_last || !delivery.may_retry)
 			break;
-		pause_for(otlp,
-			  MIN(MAX(FIRST_RETRY_NS << try, delivery.retry_after_ns), MOST_RETRY_NS),
+
+		/* With jitter, the hosts of a fleet do not all come back at the same moment. */
+		int64_t backoff_ns =
+			(int64_t)((double)(FIRST_RETRY_NS << try) * (0.5 + erand48(otlp->jitter)));
+
+		pause_for(otlp, MIN(MAX(backoff_ns, delivery.retry_after_ns), MOST_RETRY_NS),
 			  false);
 	}
 	return 0;
@@ -134,17 +141,17 @@ static int choose_sampler(struct sampler *sampler)
 	char *rest = "";
 
 	for (size_t i = 0; i < ARRAY_SIZE(samplers); i++)
-		if (!strcmp(name, samplers[i].name))
+		if (!strcasecmp(name, samplers[i].name))
 			*sampler = samplers[i];
 	if (!sampler->name)
 		return log_error(
 			-EDESTADDRREQ,
-			"OTEL_TRACES_SAMPLER cannot be '%s'; give always_on, or parentbased_ "
-			"and always_on, always_off or traceidratio",
+			"OTEL_TRACES_SAMPLER cannot be '%s'; give always_on, always_off or "
+			"traceidratio, with or without parentbased_ before it",
 			name);
-	if (isnan(sampler->root_share))
-		sampler->root_share = strtod(share, &rest);
-	if (*rest || !(sampler->root_share >= 0 && sampler->root_share <= 1))
+	if (isnan(sampler->share))
+		sampler->share = strtod(share, &rest);
+	if (*rest || !(sampler->share >= 0 && sampler->share <= 1))
 		return log_error(-EDESTADDRREQ,
 				 "OTEL_TRACES_SAMPLER_ARG cannot be '%s'; give a share from 0 to 1",
 				 share);
@@ -162,6 +169,8 @@ int otlp_open(const char *url, const char *version, struct otlp **otlp)
 		return error;
 	}
 	new->give_up_ns = INT64_MAX;
+	memcpy(new->jitter, &table_seed, sizeof(new->jitter));
+	memcpy(new->chance, &table_seed, sizeof(new->chance));
 	pthread_mutex_init(&new->lock, NULL);
 	pthread_cond_init(&new->wakeup, NULL);
 	*otlp = new;
@@ -179,16 +188,22 @@ int otlp_start(struct otlp *otlp)
 	return 0;
 }
 
-static bool is_sampled(const struct sampler *sampler, const struct record *record)
+/* A share goes by the trace id's last 56 bits, so that all who sample a trace agree. */
+static bool is_sampled(struct otlp *otlp, const struct record *record)
 {
-	if (!record->parent_id)
-		return drand48() < sampler->root_share;
-	return sampler->takes_unsampled || strtol(strchr(record->parent_id, '-') + 1, NULL, 16) & 1;
+	const char *trace = record->text[F_TRACE_ID];
+
+	if (record->parent_id && otlp->sampler.follows_parent)
+		return strtol(strchr(record->parent_id, '-') + 1, NULL, 16) & 1;
+	if (!trace || strlen(trace) < RANDOM_DIGITS)
+		return erand48(otlp->chance) < otlp->sampler.share;
+	return strtoull(strchr(trace, '\0') - RANDOM_DIGITS, NULL, 16) >=
+	       (uint64_t)ldexp(1 - otlp->sampler.share, 4 * RANDOM_DIGITS);
 }
 
 void otlp_take(struct otlp *otlp, const struct record *record, const struct run *run)
 {
-	if (!is_sampled(&otlp->sampler, record) || !known(record->number[F_START_TIME]))
+	if (!is_sampled(otlp, record) || !known(record->number[F_START_TIME]))
 		return;
 	otlp->encoded.size = 0;
 

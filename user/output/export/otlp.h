@@ -12,7 +12,10 @@ struct span_counts {
 	int64_t sent, dropped;
 };
 
-/* Errors are logged. -EDESTADDRREQ means that the URL or an OTEL_ variable is malformed. */
+/*
+ * With a NULL url, the OTEL_ variables give it. Errors are logged. -EDESTADDRREQ means that the URL
+ * or a variable is malformed.
+ */
 int otlp_open(const char *url, const char *version, struct otlp **otlp);
 /* Starts the sending thread. */
 int otlp_start(struct otlp *otlp);

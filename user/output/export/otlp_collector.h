@@ -14,9 +14,6 @@ struct delivery {
 	char problem[PROBLEM_BYTES]; /* quotes no URL, header or reply */
 };
 
-/* The value of an environment variable, or NULL if it is unset or empty. */
-const char *otel_variable(const char *name);
-
 /* A POST is aborted once the clock passes *give_up_ns. The errors are those of otlp_open(). */
 int collector_open(const char *url, const char *version, const _Atomic int64_t *give_up_ns,
 		   struct collector **collector);

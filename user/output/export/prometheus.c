@@ -220,6 +220,13 @@ void prometheus_set_health(struct prometheus *prometheus, const struct health *h
 	pthread_mutex_unlock(&prometheus->lock);
 }
 
+void prometheus_set_servers(struct prometheus *prometheus, const struct buffer *servers)
+{
+	pthread_mutex_lock(&prometheus->lock);
+	metrics_set_servers(&prometheus->metrics, servers);
+	pthread_mutex_unlock(&prometheus->lock);
+}
+
 void prometheus_stop(struct prometheus *prometheus)
 {
 	if (!prometheus)

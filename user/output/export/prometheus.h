@@ -12,4 +12,5 @@ int prometheus_start(struct prometheus *prometheus);
 void prometheus_take(struct prometheus *prometheus, const struct record *record,
 		     const struct run *run);
 void prometheus_set_health(struct prometheus *prometheus, const struct health *health);
+void prometheus_set_servers(struct prometheus *prometheus, const struct buffer *servers);
 void prometheus_stop(struct prometheus *prometheus);

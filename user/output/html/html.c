@@ -32,7 +32,7 @@ EMBED(plots_js, "plots.js");
 EMBED(load_js, "load.js");
 EMBED(model_js, "model.js");
 EMBED(cache_js, "cache.js");
-EMBED(hops_js, "hops.js");
+EMBED(cards_js, "cards.js");
 EMBED(overview_js, "overview.js");
 EMBED(tables_js, "tables.js");
 EMBED(blockers_js, "blockers.js");
@@ -61,8 +61,8 @@ static struct page *page_of(struct output *output)
 static void put_scripts(FILE *file)
 {
 	static const char *const modules[] = {
-		text_js, records_js,  chart_js,	 plots_js,    load_js,	 model_js,     cache_js,
-		hops_js, overview_js, tables_js, blockers_js, stacks_js, waterfall_js, main_js,
+		text_js,  records_js,  chart_js,  plots_js,    load_js,	  model_js,	cache_js,
+		cards_js, overview_js, tables_js, blockers_js, stacks_js, waterfall_js, main_js,
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(modules); i++) {

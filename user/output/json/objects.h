@@ -25,7 +25,8 @@ void json_put_legs(struct json *json, const char *key, const char *prefill_id,
 		   const char *decode_id, const int64_t legs_us[LEGS]);
 void json_put_findings(struct json *json, const char *key, const struct findings *findings,
 		       const struct advisor *advisor);
-/* hops and tenants may be NULL. */
+/* incidents, hops and tenants may be NULL. */
+void json_put_incidents(struct json *json, const char *key, const struct incidents *incidents);
 void json_put_proxies(struct json *json, const char *key, const struct hops *hops);
 void json_put_replicas(struct json *json, const char *key, const struct hops *hops);
 void json_put_tenants(struct json *json, const char *key, const struct tenants *tenants);

@@ -65,6 +65,8 @@ void json_report_members(struct json *json, const struct totals *totals, bool li
 	json_break(json);
 	json_put_tenants(json, "tenants", totals->tenants);
 	json_break(json);
+	json_put_incidents(json, "incidents", totals->incidents);
+	json_break(json);
 	json_put_findings(json, "findings", &totals->summary->findings, totals->advisor);
 	json_break(json);
 	json_put_cost_model(json, "cost_model", advisor_model(totals->advisor));

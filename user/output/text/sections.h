@@ -27,6 +27,7 @@ void table_profile(const struct output *output, const struct profile *profile);
 void table_groups(const struct output *output, const struct totals *totals);
 /* The scheduler's limits and the cost of a step. model may be NULL. */
 void table_model(const struct output *output, const struct model *model);
+void table_incidents(const struct output *output, const struct totals *totals);
 void table_findings(const struct output *output, const struct totals *totals);
 /* One finding: its title, its evidence and its advice. */
 void table_finding(const struct output *output, const char *label, const struct cause_text *text);

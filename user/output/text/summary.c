@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "output/caveats.h"
 #include "output/text/cells.h"
@@ -37,6 +38,37 @@ static void put_engine_totals(FILE *file, const struct engine_totals *totals)
 			totals->accepted_tokens, totals->drafted_tokens);
 }
 
+/* A flight recording is many stretches of one run. Returns how many there are, from the first on.
+ */
+static size_t put_run(FILE *file, const struct run *const *runs, size_t most)
+{
+	struct engine_totals sum = {};
+	int64_t later_ns = 0;
+	size_t count = 0;
+	char time[TIME_TEXT_BYTES];
+
+	do {
+		const struct engine_totals *totals = &runs[count]->totals;
+
+		sum.iterations += totals->iterations;
+		sum.prompt_tokens += totals->prompt_tokens;
+		sum.decode_tokens += totals->decode_tokens;
+		sum.timed_iterations += totals->timed_iterations;
+		sum.gpu_ns += totals->gpu_ns;
+		sum.drafted_tokens += totals->drafted_tokens;
+		sum.accepted_tokens += totals->accepted_tokens;
+		later_ns += count ? runs[count]->duration_ns : 0;
+	} while (++count < most && runs[count]->is_selective && runs[count]->id == runs[0]->id);
+	table_run(file, runs[0]);
+	format_time(time, runs[count - 1]->start_unix_ns + runs[count - 1]->duration_ns);
+	if (count > 1)
+		fprintf(file, "  and %.1f s in %zu later stretch%s, until %.10s %.8s UTC\n",
+			(double)later_ns / NS_PER_S, count - 1, count > 2 ? "es" : "", time,
+			time + strlen("2026-01-31T"));
+	put_engine_totals(file, &sum);
+	return count;
+}
+
 static void put_counts(FILE *file, const struct totals *totals)
 {
 	static const char *const names[OUTCOMES] = { "ok",	  "with no token", "failed",
@@ -45,9 +77,9 @@ static void put_counts(FILE *file, const struct totals *totals)
 	int64_t lost = 0, late = 0, over_limit = 0;
 	const char *separator = ": ";
 
+	for (size_t i = 0; i < totals->run_count;)
+		i += put_run(file, totals->runs + i, totals->run_count - i);
 	for (size_t i = 0; i < totals->run_count; i++) {
-		table_run(file, totals->runs[i]);
-		put_engine_totals(file, &totals->runs[i]->totals);
 		lost += totals->runs[i]->events_lost;
 		late += totals->runs[i]->events_late;
 		over_limit += totals->runs[i]->over_limit;
@@ -283,6 +315,7 @@ void table_summary(const struct output *output, const struct totals *totals)
 	table_groups(output, totals);
 	table_cache(output, &summary->cache);
 	table_model(output, advisor_model(totals->advisor));
+	table_incidents(output, totals);
 	table_findings(output, totals);
 	table_objectives(output, totals);
 }

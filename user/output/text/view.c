@@ -9,6 +9,7 @@
 
 #include "diagnose/blame.h"
 #include "output/text/cells.h"
+#include "output/text/view_servers.h"
 #include "output/values.h"
 
 #define WINDOW_S 60
@@ -16,7 +17,7 @@
 #define REDRAW_NS (500 * NS_PER_MS)
 #define BAR_WIDTH 25
 #define ROWS (GROUP_ROWS - 1) /* TTFT and its components */
-#define MOST_LINES (ROWS + 4)
+#define MOST_LINES (ROWS + 5)
 #define LEAST_WIDTH 60
 
 struct recent {
@@ -27,8 +28,10 @@ struct recent {
 };
 
 struct view {
-	const struct output *output;
+	struct output *output;
+	int fd;
 	bool is_shown;
+	struct server_lines servers;
 	int64_t began_ns, now_ns, counted_ns;
 	size_t count;
 	struct recent recent[MAX_RECENT];
@@ -43,16 +46,27 @@ struct view {
 	double sums_us[ROWS], seconds;
 };
 
-struct view *view_new(const struct output *output)
+static struct winsize measure(const struct view *view)
+{
+	struct winsize size = {};
+
+	ioctl(view->fd, TIOCGWINSZ, &size);
+	view->output->width = size.ws_col;
+	return size;
+}
+
+struct view *view_new(struct output *output, int fd)
 {
 	const char *terminal = getenv("TERM");
 
-	if (!isatty(fileno(output->file)) || !terminal || !*terminal || !strcmp(terminal, "dumb"))
+	if (!isatty(fd) || !terminal || !*terminal || !strcmp(terminal, "dumb"))
 		return NULL;
 
 	struct view *view = xzalloc(sizeof(*view));
 
 	view->output = output;
+	view->fd = fd;
+	measure(view);
 	return view;
 }
 
@@ -76,6 +90,12 @@ void view_add(struct view *view, const struct record *record)
 			known(record->number[F_TTFT]) ? record->number[group_fields[row]] : UNKNOWN;
 		recent->estimated[row] = record->estimated[group_fields[row]];
 	}
+}
+
+void view_set_servers(struct view *view, const struct buffer *servers)
+{
+	if (view)
+		server_lines_write(&view->servers, servers);
 }
 
 void view_wipe(void *context)
@@ -140,8 +160,19 @@ static void count(struct view *view)
 	buffer_free(&values);
 }
 
-/* Returns the number of line breaks that it wrote. */
-static int put_lines(const struct view *view)
+/* These two return the number of line breaks that they wrote. */
+static int put_servers(const struct view *view, size_t most_lines)
+{
+	size_t lines = MIN(view->servers.count, most_lines);
+
+	for (size_t i = 0; i < lines; i++)
+		fprintf(view->output->file, "\n%s%s%s",
+			style(view->output, view->servers.all[i].is_alarming ? BOLD_RED : ""),
+			view->servers.all[i].text, style(view->output, PLAIN));
+	return (int)lines;
+}
+
+static int put_recent(const struct view *view)
 {
 	static const char *const kinds[CLASSES] = { "streamed", "not streamed", "sent" };
 	const struct output *output = view->output;
@@ -154,7 +185,8 @@ static int put_lines(const struct view *view)
 		style(output, BOLD), view->seconds, view->requests, kinds[view->kind],
 		view->without_token, style(output, PLAIN));
 	if (cause)
-		fprintf(file, "; %" PRId64 " held up by %s", view->causes[cause], cause_id(cause));
+		lines += fprintf(file, "\n  %" PRId64 " held up by %s", view->causes[cause],
+				 cause_id(cause)) > 0;
 	if (view->sums_us[0] <= 0)
 		return lines;
 	lines += fprintf(file, "\n%26s %9s %9s   share of all TTFT", "p50 ms", "p95", "p99") > 0;
@@ -175,33 +207,43 @@ static int put_lines(const struct view *view)
 	return lines;
 }
 
-void view_refresh(struct view *view, int64_t now_ns)
+void view_refresh(struct view *view, int64_t now_ns, bool may_draw)
 {
 	if (!view)
 		return;
 
 	FILE *file = view->output->file;
 	bool is_due = now_ns - view->counted_ns >= REDRAW_NS;
-	struct winsize size = {};
 
 	view->now_ns = now_ns;
 	view->began_ns = view->began_ns ?: now_ns;
-	if (!view->count || (view->is_shown && !is_due))
+	if (!may_draw || (view->is_shown && !is_due))
 		return;
 
-	pid_t foreground = tcgetpgrp(fileno(file));
+	pid_t foreground = tcgetpgrp(view->fd);
+	struct winsize size = measure(view);
 
 	/* A background job must not draw on the terminal. */
-	if ((foreground > 0 && foreground != getpgrp()) || ioctl(fileno(file), TIOCGWINSZ, &size) ||
-	    size.ws_row <= MOST_LINES || size.ws_col < LEAST_WIDTH) {
+	if ((foreground > 0 && foreground != getpgrp()) || size.ws_row <= LEAST_SERVER_LINES + 1 ||
+	    size.ws_col < LEAST_WIDTH) {
 		view->is_shown = false;
 		return;
 	}
 	if (is_due)
 		count(view);
+
+	/* In a low window, what is happening now comes before the percentiles. */
+	bool shows_recent = view->count && size.ws_row > MOST_LINES + LEAST_SERVER_LINES;
+
 	/* Turn wrapping off: after a wrapped line, the cursor would not move back up far enough. */
 	fputs("\r\033[J\033[?7l", file);
-	fprintf(file, "\033[?7h\033[%dA\r", put_lines(view));
+
+	int lines = put_servers(view, size.ws_row - (shows_recent ? MOST_LINES : 2));
+
+	lines += shows_recent ? put_recent(view) : 0;
+	fputs("\033[?7h", file);
+	if (lines)
+		fprintf(file, "\033[%dA\r", lines);
 	fflush(file);
 	view->is_shown = true;
 }

@@ -1,6 +1,6 @@
 // The sections on the whole run: its title, warnings, headline figures, findings and conditions.
 import { cacheCard } from "./cache.js";
-import { hopCards } from "./hops.js";
+import { tableCards } from "./cards.js";
 import { modelCard } from "./model.js";
 import { weightOf } from "./records.js";
 import {
@@ -180,7 +180,7 @@ export function showOverview(data, actionFor) {
 	fill(byId("findings"), findingsOf(data, actionFor));
 	fill(
 		byId("extras"),
-		hopCards(data),
+		tableCards(data),
 		modelCard(data),
 		cacheCard(data),
 		summary.sweep?.length > 1 && sweepCard(summary.sweep),

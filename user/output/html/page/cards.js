@@ -1,9 +1,9 @@
-// The cards with a row for each proxy, each replica and each tenant.
+// The cards with a row for each incident, each proxy, each replica and each tenant.
 import { duration, el, number, percent, table, visible } from "./text.js";
 
 const TENANTS_SHOWN = 10;
 
-function hopsCard(id, title, headings, rows) {
+function tableCard(id, title, headings, rows) {
 	const row = ([name, ...cells]) =>
 		el(
 			"tr",
@@ -44,21 +44,37 @@ const tenantCells = (tenant) => [
 	duration(tenant.was_delayed_ms),
 ];
 
-export function hopCards({ document: { proxies = [], replicas = [], tenants = [] } }) {
+const incidentCells = (incident) => [
+	`${incident.start_time.slice(0, 19).replace("T", " ")} to ${incident.end_time.slice(11, 19)} UTC`,
+	number(incident.requests),
+	duration(incident.longest_wait_ms),
+	duration(incident.usual_wait_ms),
+	incident.cause ?? "–",
+	incident.worst_id,
+];
+
+export function tableCards({ document }) {
+	const { incidents = [], proxies = [], replicas = [], tenants = [] } = document;
 	return [
-		hopsCard(
+		tableCard(
+			"incidents",
+			"Incidents",
+			["requests", "longest wait", "usual", "cause", "worst request"],
+			incidents.map(incidentCells),
+		),
+		tableCard(
 			"proxies",
 			"Proxies",
 			["requests", "attempts", "request p50", "p99", "reply p50", "p99"],
 			proxies.map(proxyCells),
 		),
-		hopsCard(
+		tableCard(
 			"replicas",
 			"Replicas",
 			["requests", "TTFT p50", "p99", "cache hits", "step time"],
 			replicas.map(replicaCells),
 		),
-		hopsCard(
+		tableCard(
 			"tenants",
 			"Tenants",
 			["requests", "delayed others ~", "was delayed ~"],
