@@ -149,6 +149,7 @@ struct in6_addr {
 struct sock_common {
 	unsigned short skc_family;
 	__be16 skc_dport;
+	__u16 skc_num;
 	__be32 skc_daddr, skc_rcv_saddr;
 	struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr;
 	struct {

@@ -28,8 +28,12 @@ struct data_record {
 };
 
 MAP(processes, BPF_MAP_TYPE_HASH, __u32, struct process_state, MAX_PROCESSES);
+MAP(process_hints, BPF_MAP_TYPE_ARRAY, __u32, __u64, HINTS);
 /* From each listening port to its server's tag. */
 MAP(ports, BPF_MAP_TYPE_LRU_HASH, struct port_key, __u32, MAX_PORTS);
+MAP(port_hints, BPF_MAP_TYPE_ARRAY, __u32, __u64, HINTS);
+/* By a hash of a socket's address: when one last had bytes that TCP had not sent yet. */
+MAP(held_hints, BPF_MAP_TYPE_ARRAY, __u32, __u64, HINTS);
 /*
  * Keyed by the socket's kernel address. Entries age out and are never deleted, because a read or a
  * write can follow TCP_CLOSE.
@@ -37,6 +41,7 @@ MAP(ports, BPF_MAP_TYPE_LRU_HASH, struct port_key, __u32, MAX_PORTS);
 MAP(sockets, BPF_MAP_TYPE_LRU_HASH, __u64, struct socket_state, MAX_SOCKETS);
 /* The ids of the sockets that the parser no longer wants copied. */
 MAP(mutes, BPF_MAP_TYPE_LRU_HASH, __u64, __u32, MAX_PORTS);
+MAP(mute_count, BPF_MAP_TYPE_ARRAY, __u32, __u32, 1);
 MAP(counters, BPF_MAP_TYPE_ARRAY, __u32, struct probe_counters, 1);
 /* One buffer each for reads, writes and probed calls, which can preempt one another. */
 MAP(scratch, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct data_record, 3);
@@ -59,6 +64,29 @@ static __always_inline struct probe_counters *all_counters(void)
 	__u32 zero = 0;
 
 	return bpf_map_lookup_elem(&counters, &zero);
+}
+
+static __always_inline __u64 get_hint(void *hints, __u32 key)
+{
+	__u32 index = HINT_OF(key);
+	const __u64 *hint = bpf_map_lookup_elem(hints, &index);
+
+	return hint ? *hint : 0;
+}
+
+static __always_inline void set_hint(void *hints, __u32 key, __u64 value)
+{
+	__u32 index = HINT_OF(key);
+	__u64 *hint = bpf_map_lookup_elem(hints, &index);
+
+	if (hint)
+		*hint = value;
+}
+
+static __always_inline void add_port(const struct port_key *port, const __u32 *server)
+{
+	set_hint(&port_hints, port->port, true);
+	bpf_map_update_elem(&ports, port, server, BPF_ANY);
 }
 
 static __always_inline void count_lost(void)
@@ -153,7 +181,7 @@ static __always_inline __u32 visible_pid(const struct task_struct *task)
 static __always_inline struct process_state *current_process(__u32 *pid)
 {
 	*pid = visible_pid(bpf_get_current_task_btf());
-	return bpf_map_lookup_elem(&processes, pid);
+	return get_hint(&process_hints, *pid) ? bpf_map_lookup_elem(&processes, pid) : NULL;
 }
 
 /* skc_num is zeroed at TCP_CLOSE, and inet_sport is not. */

@@ -21,6 +21,14 @@
 #define TLS_MAX_PAYLOAD_BYTES (16384 + 256)
 #define VALUE_UNREADABLE (-0x7fffffffffffffffLL - 1)
 
+/*
+ * Most calls and segments on a host are not a traced server's, and a hash table is slow to say so.
+ * So each table on that path has an array of hints, which is set at HINT_OF(key) before a key is
+ * added, and is never cleared.
+ */
+#define HINTS 16384
+#define HINT_OF(key) ((__u32)(key) % HINTS)
+
 struct probe_settings {
 	__u32 pid_namespace; /* inode of ttft's pid namespace, or 0 for the host's */
 	__u32 wake_bytes;    /* wake the parser once the ring holds this much */
@@ -104,6 +112,7 @@ struct socket_state {
 	__u32 offsets[2];    /* bytes read and written by the calls that were seen */
 	__u32 first_seqs[2]; /* initial sequence numbers (read, write), if fresh */
 	__u32 held_from_seq; /* first byte that was written but not yet transmitted */
+	__u32 seen_mutes;    /* mute_count, when it was last looked for among the mutes */
 	__u8 mode;	     /* enum socket_mode */
 	__u8 tcp;
 	__u8 tls;

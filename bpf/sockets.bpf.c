@@ -167,18 +167,29 @@ static __always_inline bool has_port(const struct sock *sk)
 	return bpf_map_lookup_elem(&ports, &port);
 }
 
+static __always_inline void take_mute(struct socket_state *state)
+{
+	__u32 zero = 0;
+	const __u32 *count = bpf_map_lookup_elem(&mute_count, &zero);
+	__u64 id = state->id;
+
+	if (!count || state->seen_mutes == *count || state->mode == MODE_MUTED)
+		return;
+	state->seen_mutes = *count;
+	if (!bpf_map_lookup_elem(&mutes, &id))
+		return;
+	bpf_map_delete_elem(&mutes, &id);
+	state->mode = MODE_MUTED;
+}
+
 /* Decides whether to copy this call's bytes, and updates the socket's mode. */
 static __always_inline bool is_wanted(const struct sock *sk, struct socket_state *state,
 				      struct process_state *process, const struct call *call,
 				      const struct cursor *cursor)
 {
 	enum opening opening = OPENS_OTHER;
-	__u64 id = state->id;
 
-	if (state->mode != MODE_MUTED && bpf_map_lookup_elem(&mutes, &id)) {
-		bpf_map_delete_elem(&mutes, &id);
-		state->mode = MODE_MUTED;
-	}
+	take_mute(state);
 	if (state->mode == MODE_HTTP || state->mode == MODE_CLIENT || state->mode == MODE_FRAMES)
 		return true;
 	if (state->tls) /* it was muted, and ciphertext can look like a request */
@@ -252,6 +263,7 @@ static __always_inline void describe_tcp_write(struct call_socket called,
 	if (!state->held)
 		state->held_from_seq = record->sent_offset;
 	state->held = true;
+	set_hint(&held_hints, held_key(called.sk), record->time_ns);
 	/* No TCP_NODELAY, no cork, and room in both windows: only Nagle's algorithm is left. */
 	if (!BPF_CORE_READ_BITFIELD_PROBED(tp, nonagle) &&
 	    end - TCP_FIELD(called, snd_una) <= TCP_FIELD(called, snd_wnd) &&
@@ -448,6 +460,7 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 	struct process_state state = { .server = process->server };
 
 	pid = visible_pid(child);
+	set_hint(&process_hints, pid, true);
 	if (pid && bpf_map_update_elem(&processes, &pid, &state, BPF_ANY))
 		count_lost_of(state.server);
 	return 0;

@@ -12,6 +12,8 @@
 
 #define MAX_SENT_PACKETS 8
 #define BULK_BYTES (1 << 20)
+/* TCP probes a closed window at least this often, and each answer renews the hint. */
+#define HELD_HINT_NS (130 * 1000000000ULL)
 
 static __always_inline bool seq_after(__u32 a, __u32 b)
 {
@@ -35,7 +37,7 @@ static __always_inline void watch_port_of(const struct sock *sk, __u32 server)
 	struct port_key port = port_of(sk);
 
 	if (!bpf_map_lookup_elem(&ports, &port))
-		bpf_map_update_elem(&ports, &port, &server, BPF_ANY);
+		add_port(&port, &server);
 }
 
 static __always_inline struct port_key local_port(const struct sock *sk, const struct tcp_sock *tp)
@@ -49,6 +51,11 @@ static __always_inline struct port_key local_port(const struct sock *sk, const s
 static __always_inline __u64 tcp_identity(const struct sock *sk, const struct tcp_sock *tp)
 {
 	return identity_of(tp->inet_conn.icsk_inet.inet_sport, sk->__sk_common.skc_dport);
+}
+
+static __always_inline __u32 held_key(const void *sk)
+{
+	return (__u64)sk * 0x9e3779b97f4a7c15ULL >> 40;
 }
 
 /*
@@ -99,12 +106,12 @@ static __always_inline void report_transmitted(const struct tcp_sock *tp,
  * client's ports keep changing, so once any client is traced, every socket has to be looked up.
  */
 static __always_inline struct socket_state *
-watched_socket(const struct sock *sk, const struct tcp_sock *tp, const struct port_key *port)
+watched_socket(const struct sock *sk, const struct tcp_sock *tp, bool has_clients)
 {
-	const struct probe_counters *all = all_counters();
-	const __u32 *server = bpf_map_lookup_elem(&ports, port);
+	struct port_key port = local_port(sk, tp);
+	const __u32 *server = bpf_map_lookup_elem(&ports, &port);
 
-	if (!server && !(all && all->has_clients))
+	if (!server && !has_clients)
 		return NULL;
 
 	__u64 identity = tcp_identity(sk, tp);
@@ -118,17 +125,28 @@ watched_socket(const struct sock *sk, const struct tcp_sock *tp, const struct po
 SEC("tp_btf/tcp_probe")
 int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 {
-	const struct tcp_sock *tp = bpf_skc_to_tcp_sock(sk);
-
-	if (!tp)
-		return 0;
-
-	struct port_key port = local_port(sk, tp);
-	struct socket_state *state = watched_socket(sk, tp, &port);
+	const struct probe_counters *all = all_counters();
+	bool has_clients = all && all->has_clients;
 	struct tcp_cb_head cb;
 
-	if (!state || bpf_core_read(&cb, sizeof(cb), &skb->cb))
+	if ((!has_clients && !get_hint(&port_hints, sk->__sk_common.skc_num)) ||
+	    bpf_core_read(&cb, sizeof(cb), &skb->cb))
 		return 0;
+
+	/* A token's ACK comes here too, and tells nothing unless TCP has held bytes back. */
+	__u64 held_ns = get_hint(&held_hints, held_key(sk));
+	bool is_ack = cb.seq == cb.end_seq;
+	const struct tcp_sock *tp = is_ack && !held_ns ? NULL : bpf_skc_to_tcp_sock(sk);
+
+	if (!tp || (is_ack && tp->tcp_wstamp_ns > held_ns + HELD_HINT_NS))
+		return 0;
+
+	struct socket_state *state = watched_socket(sk, tp, has_clients);
+
+	if (!state)
+		return 0;
+	if (state->held)
+		set_hint(&held_hints, held_key(sk), bpf_ktime_get_ns());
 	/* An uncopied socket may still bring a request, unless it is muted or carries bulk data. */
 	if (state->skipped && (state->mode == MODE_MUTED || state->offsets[0] > BULK_BYTES)) {
 		state->dropped = true;
@@ -200,7 +218,7 @@ static __always_inline void on_listening(const struct port_key *port,
 		.kind = RECORD_LISTEN,
 	};
 
-	bpf_map_update_elem(&ports, port, &process->server, BPF_ANY);
+	add_port(port, &process->server);
 	push(&record, sizeof(record));
 }
 

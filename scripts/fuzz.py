@@ -26,7 +26,7 @@ MOST_BYTES = 16384
 OPEN, SEGMENT, READ, WRITE = range(4)
 ENCRYPTING, ENCRYPTED, DECRYPTED = range(12, 15)
 TCP, FRESH, TLS = 2, 4, 64
-CAPTURE_COMMANDS, WHOLE_FILE = 10, 0x80
+CAPTURE_COMMANDS, WHOLE_FILE, NEXT_CAPTURE = 11, 0x80, b"@next@"
 
 
 def step(kind: int, data: bytes, flags: int = 0, ticks: int = 0) -> bytes:
@@ -43,6 +43,11 @@ def socket_seeds() -> Iterator[bytes]:
 
     def sealed(text: bytes, tag: bytes) -> bytes:
         return b"\x17\3\3" + struct.pack(">H", len(text) + len(tag)) + bytes(len(text)) + tag
+
+    body = b'{"stream":true,"user":"u","prompt":"a"}'
+    head = b"POST /v1/completions HTTP/1.1\r\nAuthorization: Bearer k\r\nUser-Agent: a\r\n"
+    for padding in range(3):  # the input's size chooses what --tenant takes
+        yield step(READ, head + b"Content-Length: %d\r\n\r\n" % len(body) + body + b"\n" * padding)
 
     first, second = b"a" * 16, b"b" * 16
     yield b"".join(
@@ -106,7 +111,12 @@ def thinned(events: bytes) -> bytes:
 
 
 def capture_seeds() -> Iterator[bytes]:
-    for path in sorted(DATA.glob("**/*.ttft")):
+    pairs = [("client", "router"), ("router", "r1"), ("r1", "r2")]
+    for names in pairs:
+        files = [(DATA / f"hops/gateway/{name}.ttft").read_bytes() for name in names]
+        both = NEXT_CAPTURE.join(zlib.decompress(file[8:])[:8000] for file in files)
+        yield from (bytes([command]) + both for command in range(CAPTURE_COMMANDS))
+    for path in sorted({*DATA.glob("**/*.ttft")} - {*DATA.glob("night/*[1-9].ttft")}):
         events = zlib.decompress(path.read_bytes()[8:])
         for command in range(CAPTURE_COMMANDS):
             yield bytes([command]) + (thinned(events) if command % 2 else events[:8000])
@@ -199,6 +209,22 @@ def python_seeds() -> Iterator[bytes]:
         yield bytes([minor]) + python_memory(at, declared)
 
 
+def call_seeds() -> Iterator[bytes]:
+    """Each probe in turn, with the same few numbers."""
+    for values in b"\1\1\1\1", b"\1\2\3\1\2", b"\0\1\0\1":
+        yield b"".join(step(i % 32, values, 0, i) for i in range(96))
+
+
+def stack_seeds() -> Iterator[bytes]:
+    """Chains of frame pointers, and stacks that are all return addresses. See stacks.c."""
+    for code in range(4, 4_000_000, 200_004):
+        for python in [2], [(1 | 2 << 3) << 2 | 2, 6, 64 << 2 | 1, 2, 256 << 2 | 1]:
+            chain = [word for i in range(1, 40) for word in (16 * i << 2 | 1, code + 4096 * i)]
+            for stack in chain, [code] * 80:
+                words = [2, 2, code, 1, 1, *python, *stack]
+                yield struct.pack(f"<{len(words)}I", *words)
+
+
 # Each with its seeds, its largest input, and how many runs a short test makes.
 TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], int, int]] = {
     "captures": (capture_seeds, MOST_BYTES, 1500),
@@ -206,6 +232,8 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], int, int]] = {
     "messages": (message_seeds, MOST_BYTES, 5000),
     "servers": (server_seeds, MOST_BYTES, 2000),
     "pythons": (python_seeds, MOST_BYTES, 3000),
+    "stacks": (stack_seeds, MOST_BYTES // 4, 2000),
+    "calls": (call_seeds, MOST_BYTES // 4, 2000),
     "files": (file_seeds, 32 * MOST_BYTES, 500),
 }
 

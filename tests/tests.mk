@@ -20,7 +20,7 @@ $(BUILD)/units: $(UNIT_OBJECTS) $(filter-out %/cli/main.o,$(OBJECTS))
 	@echo "  LD $@"
 	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES) $(GLIBC) -lcmocka
 
-FUZZERS := $(addprefix build/fuzz/,captures files messages pythons servers sockets)
+FUZZERS := $(addprefix build/fuzz/,calls captures files messages pythons servers sockets stacks)
 $(FUZZERS): build/fuzz/%: $(addprefix $(BUILD)/obj/tests/fuzz/,%.o fuzz.o) \
 		$(filter-out %/cli/main.o,$(OBJECTS))
 	@echo "  LD $@"

@@ -30,12 +30,12 @@ class Load:
     """Poisson arrivals at whichever server is up."""
 
     def __init__(self):
-        self.server, self.is_over, self.answered = None, False, 0
+        self.server, self.is_over, self.statuses = None, False, []
         self.thread = threading.Thread(target=self.send)
         self.thread.start()
 
     def ask(self, server, request):
-        self.answered += client.ask(server, request).status == 200
+        self.statuses.append(client.ask(server, request).status)
 
     def send(self):
         draw = random.Random(1)
@@ -103,7 +103,7 @@ def soak(folder, seconds):
                 load.server = None
                 time.sleep(1)
     load.thread.join()
-    return planted, memory, most_bytes, load.answered
+    return planted, memory, most_bytes, load.statuses.count(200)
 
 
 def main():
@@ -113,14 +113,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         planted, memory, most_bytes, answered = soak(Path(folder), seconds)
     report = ttft.report(*FOLDER.glob("night-*.ttft"), "-q")
-    print(
-        f"{answered} requests in {seconds / 60:g} minutes; {report['summary']['requests']} were kept"
-    )
+    kept = report["summary"]["requests"]
+    print(f"{answered} requests in {seconds / 60:g} minutes, of which {kept} were kept")
     for name, cap_kib in CAPS_KIB.items():
         print(f"  {name}-*.ttft: at most {most_bytes[name] / 1024:.0f} KiB, of {cap_kib}")
     for tenth in range(1, 11):
-        sizes = [mib for share, mib in memory if share <= tenth / 10]
-        print(f"  memory after {10 * tenth}%: {sizes[-1]:.1f} MiB")
+        _, mib = min((abs(share - tenth / 10), mib) for share, mib in memory)
+        print(f"  memory after {10 * tenth}%: {mib:.1f} MiB")
     print(*(f"  {incident}" for incident in report["incidents"]), sep="\n")
     assert [each["cause"] for each in report["incidents"]] == [cause for cause, _ in planted]
     for incident, (_, at_s) in zip(report["incidents"], planted, strict=True):

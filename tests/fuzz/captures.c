@@ -1,6 +1,7 @@
 /*
  * Fuzzes the commands that read captures. The first byte picks a command. The rest is a capture's
- * uncompressed events or, if that byte's top bit is set, the whole file.
+ * uncompressed events or, if that byte's top bit is set, the whole file. NEXT_CAPTURE among the
+ * events begins those of a second capture, so that hops are linked.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #define WHOLE_FILE 0x80
+#define NEXT_CAPTURE "@next@"
 
 static const struct {
 	int (*run)(int argc, char **argv);
@@ -51,13 +53,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		return 0;
 
 	size_t which = (*data & ~WHOLE_FILE) % ARRAY_SIZE(commands);
-	char *path = *data & WHOLE_FILE ? fuzz_file(data + 1, size - 1) : pack(data + 1, size - 1);
+	const uint8_t *end = data + size,
+		      *mark = memmem(data + 1, size - 1, NEXT_CAPTURE, strlen(NEXT_CAPTURE));
+	char *path = *data & WHOLE_FILE ? fuzz_file(data + 1, size - 1) :
+					  pack(data + 1, (mark ?: end) - data - 1);
+	char *second =
+		mark ? pack(mark + strlen(NEXT_CAPTURE), end - mark - strlen(NEXT_CAPTURE)) : NULL;
 	char *more = xstrdup(commands[which].more ?: path);
-	char *argv[] = {
-		"fuzz", "-o", "/dev/null", "-f", commands[which].format, more, path, NULL
-	};
+	char *argv[] = { "fuzz", "-o", "/dev/null", "-f", commands[which].format,
+			 more,	 path, second,	    NULL };
 
-	if (commands[which].run(ARRAY_SIZE(argv) - 1, argv) > EXIT_FAILED)
+	if (commands[which].run(ARRAY_SIZE(argv) - 1 - !second, argv) >
+	    (second ? EXIT_USAGE : EXIT_FAILED))
 		abort();
 	free(more);
 	return 0;

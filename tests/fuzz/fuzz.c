@@ -34,14 +34,16 @@ bool fuzz_next_step(struct bytes *input, struct step_head *head, struct bytes *c
 
 char *fuzz_file(const void *data, size_t size)
 {
-	static char path[32];
-	static int fd;
+	static char paths[2][32];
+	static int fds[2], turn;
+	int *fd = &fds[turn = !turn];
 
-	if (!fd)
-		snprintf(path, sizeof(path), "/proc/self/fd/%d", fd = memfd_create("input", 0));
-	if (ftruncate(fd, 0) || pwrite(fd, data, size, 0) != (ssize_t)size)
+	if (!*fd)
+		snprintf(paths[turn], sizeof(*paths), "/proc/self/fd/%d",
+			 *fd = memfd_create("input", 0));
+	if (ftruncate(*fd, 0) || pwrite(*fd, data, size, 0) != (ssize_t)size)
 		abort();
-	return path;
+	return paths[turn];
 }
 
 static bool check_record(void *context, const struct record *record, const struct run *run)
@@ -69,6 +71,7 @@ struct event_sink fuzz_start_timeline(void)
 void fuzz_finish_timeline(void)
 {
 	merger_release(merger, INT64_C(1) << 62);
+	timeline_pending(timeline);
 	timeline_finish(timeline);
 	timeline_free(timeline);
 }

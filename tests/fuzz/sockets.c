@@ -4,6 +4,7 @@
 
 #include "engine/engine.h"
 #include "tests/fuzz/fuzz.h"
+#include "wire/http/tenant.h"
 #include "wire/sockets.h"
 
 struct offsets {
@@ -69,6 +70,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct sockets *sockets = sockets_new(&(struct sockets_options){
 		fuzz_start_timeline(), engine_channels(&remembered), mute, probe });
 
+	tenant_choose((const char *[]){ "user", "key", "header:user-agent" }[size % 3]);
 	for (struct step_head head; fuzz_next_step(&input, &head, &step); free((char *)step.data)) {
 		int64_t time_ns = SCRIPT_START_NS + head.ticks * SCRIPT_TICK_NS;
 		struct socket_record record = { time_ns,
@@ -83,6 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		if (place(&record, &offsets[record.socket - 1], head.options))
 			sockets_take(sockets, &record, step.data);
 	}
+	sockets_unread(sockets, 0, 2 * SCRIPT_START_NS);
 	sockets_expire(sockets, 2 * SCRIPT_START_NS, size % 2);
 	sockets_free(sockets);
 	lru_map_free(&remembered);

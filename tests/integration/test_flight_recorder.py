@@ -1,6 +1,7 @@
 """--keep-when, --max-disk and --rotate by time. test_incidents.py has the reading of a night."""
 
 import contextlib
+import itertools
 import json
 import shlex
 import subprocess
@@ -66,7 +67,7 @@ def test_only_the_time_around_a_spike_stays_and_the_report_explains_it(tmp_path,
     result = ttft.run("report", *pieces(tmp_path))
     print(kept, result.stdout)
     assert kept[0] > 2
-    assert sum(later - earlier > 1 for earlier, later in zip(kept, kept[1:], strict=False)) == 1
+    assert sum(later - earlier > 1 for earlier, later in itertools.pairwise(kept)) == 1
     assert (result.stderr, "in 1 later stretch," in result.stdout) == ("", True)
     report = ttft.report(*pieces(tmp_path))
     assert {f"r{i}" for i in range(28, 60)} <= {each["request_id"] for each in report["requests"]}

@@ -103,3 +103,4 @@ def test_a_real_nights_recording():
     report = ttft.report(*sorted((TESTS / "data/night").glob("*.ttft")), "-q")
     causes = [incident["cause"] for incident in report["incidents"]]
     assert causes == ["engine_stalled", "engine_saturated", "frontend_stalled"]
+    assert (len(report["runs"]), report["replicas"]) == (4, [])

@@ -43,7 +43,8 @@ def running(request, tmp_path):
 
 
 @pytest.mark.timing
-def test_a_frozen_engine_shows_within_two_seconds_at_80_and_120_columns(running):
+def test_a_frozen_engine_shows_within_two_seconds_at_80_and_120_columns(request, running):
+    is_real = request.node.callspec.id == "vllm"  # the simulator reports no KV cache
     for columns in 80, 120:
         port = free_port()
         command = [ttft.BINARY, "attach", running.pid, "--prometheus", f"127.0.0.1:{port}"]
@@ -58,7 +59,8 @@ def test_a_frozen_engine_shows_within_two_seconds_at_80_and_120_columns(running)
             after = terminal.text
             assert Metrics(port).sum(OLDEST) == 0
         print(during, after)
-        assert re.search(r"Now: 20 open; engine: 0 running, 20 queued, KV cache \d+% full", during)
+        assert "Now: 20 open; engine: 0 running, 20 queued" in during
+        assert not is_real or re.search(r"queued, KV cache \d+% full", during)
         assert re.search(
             r"20 waiting for a first token, the oldest for [12]\.\d s, in the engine", during
         )
@@ -81,6 +83,7 @@ def test_a_frozen_engine_shows_within_two_seconds_at_80_and_120_columns(running)
 def metrics_of(folder, *pids):
     port = free_port()
     with ttft.Trace(folder, *pids, "--prometheus", f"127.0.0.1:{port}", binary=ttft.SANITIZED):
+        wait_for(lambda: f"{OLDEST}{{" in Metrics(port).text, "the server's gauges")
         yield lambda name, **labels: Metrics(port).sum(name, **labels)
 
 
@@ -114,10 +117,13 @@ def test_a_stream_that_stops_shows_as_a_gap(tmp_path, simulator):
 
 
 def test_a_proxy_says_that_the_wait_is_upstream(tmp_path, simulator):
-    with nginx.proxy(tmp_path, simulator.port) as proxy, metrics_of(tmp_path, proxy.pid) as metric:
-        with stuck(proxy, simulator.pid, [client.chat_request()] * 3):
-            wait_for(lambda: metric(OLDEST, stage="upstream") > 0.5, "the wait")
-            assert metric("ttft_waiting_requests") == 3
+    with (
+        nginx.proxy(tmp_path, simulator.port) as proxy,
+        metrics_of(tmp_path, proxy.pid) as metric,
+        stuck(proxy, simulator.pid, [client.chat_request()] * 3),
+    ):
+        wait_for(lambda: metric(OLDEST, stage="upstream") > 0.5, "the wait")
+        assert metric("ttft_waiting_requests") == 3
 
 
 def test_idle_and_half_sent_connections_are_not_waits(tmp_path, simulator):

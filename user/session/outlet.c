@@ -94,9 +94,11 @@ bool outlet_begin_row(struct outlet *outlet)
 
 	if (!outlet->error && state.taken_bytes - state.written_bytes < MAX_BACKLOG_BYTES)
 		return true;
-	if (!outlet->dropped_rows++ && !outlet->error)
+	if (!outlet->has_skipped_rows && !outlet->error)
 		log_line("rows are dropped, since nothing reads %s fast enough; the trace goes on",
 			 outlet->name);
+	outlet->has_skipped_rows = true;
+	outlet->dropped_rows++;
 	return false;
 }
 
@@ -131,7 +133,7 @@ int outlet_close(struct outlet *outlet, int64_t patience_ns, bool is_document)
 		log_line("nothing reads %s, so the end and %" PRId64
 			 " row%s were dropped; check the reader of the pipe",
 			 outlet->name, outlet->dropped_rows, plural(outlet->dropped_rows));
-	else if (outlet->dropped_rows && outlet->error != -EPIPE)
+	else if (outlet->has_skipped_rows)
 		log_line("dropped %" PRId64 " row%s of %s.", outlet->dropped_rows,
 			 plural(outlet->dropped_rows), outlet->name);
 	return outlet->error;

@@ -10,8 +10,9 @@
 struct outlet {
 	FILE *file;
 	int fd;
-	const char *name; /* for messages */
-	int error;	  /* of the first write that failed; already logged */
+	const char *name;      /* for messages */
+	int error;	       /* of the first write that failed; already logged */
+	bool has_skipped_rows; /* the trace went on without them */
 	int64_t dropped_rows;
 
 	struct spool *spool;

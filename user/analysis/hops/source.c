@@ -61,7 +61,7 @@ void source_free(struct hop_source *source)
 	free(source);
 }
 
-static bool are_on_one_host(const struct hop_source *one, const struct hop_source *other)
+bool sources_are_on_one_host(const struct hop_source *one, const struct hop_source *other)
 {
 	return one->host && other->host && !strcmp(one->host, other->host);
 }
@@ -69,7 +69,7 @@ static bool are_on_one_host(const struct hop_source *one, const struct hop_sourc
 bool sources_are_one_server(const struct hop_source *one, const struct hop_source *other)
 {
 	return one == other || (known(one->pid) && one->pid == other->pid &&
-				one->port == other->port && are_on_one_host(one, other));
+				one->port == other->port && sources_are_on_one_host(one, other));
 }
 
 bool sources_compare_clocks(const struct hop_source *one, const struct hop_source *other,
@@ -78,7 +78,7 @@ bool sources_compare_clocks(const struct hop_source *one, const struct hop_sourc
 	bool have_one_caller = one->caller && one->caller == other->caller;
 
 	*ahead_us = have_one_caller ? other->after_caller_us - one->after_caller_us : 0;
-	return have_one_caller || are_on_one_host(one, other);
+	return have_one_caller || sources_are_on_one_host(one, other);
 }
 
 const char *source_program(const struct hop_source *source)

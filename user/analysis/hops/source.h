@@ -44,6 +44,7 @@ void source_note_caller(struct hop_source *source, const struct hop_source *call
 			int64_t later_us);
 void source_free(struct hop_source *source);
 
+bool sources_are_on_one_host(const struct hop_source *one, const struct hop_source *other);
 /* Two captures can be of one server, at different times. */
 bool sources_are_one_server(const struct hop_source *one, const struct hop_source *other);
 /* Sets how far the other's clock is ahead of the one's. If nothing shows that, it is 0 and false.

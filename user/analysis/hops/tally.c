@@ -105,9 +105,18 @@ const struct hop_source *next_proxy(const struct hops *hops, const struct hop_so
 	return next_source(hops, source, is_busy_proxy);
 }
 
+static bool is_restart(const struct hop_source *one, const struct hop_source *other)
+{
+	return one->port == other->port && sources_are_on_one_host(one, other) &&
+	       !loads_overlap(&one->load, &other->load);
+}
+
 const struct hop_source *next_replica(const struct hops *hops, const struct hop_source *source)
 {
-	const struct hop_source *next = next_source(hops, source, is_watched_replica);
+	const struct hop_source *next = next_source(hops, source, is_watched_replica),
+				*other = next;
 
-	return source || (next && next_source(hops, next, is_watched_replica)) ? next : NULL;
+	while (!source && other && (other == next || is_restart(next, other)))
+		other = next_source(hops, other, is_watched_replica);
+	return other ? next : NULL;
 }

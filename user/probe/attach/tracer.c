@@ -24,6 +24,7 @@ struct tracer {
 	bool uses_sys_exit;
 	struct sockets_bpf *bpf;
 	struct probe_counters counted;
+	uint32_t mute_count;
 };
 
 /* Calling bpf() would not tell: without CAP_SYS_ADMIN, gVisor answers that it is not permitted. */
@@ -143,17 +144,25 @@ static enum process_role role_of(const struct target *target, const struct targe
 	return process->kind || process->has_back_end ? ROLE_FRONT_END : ROLE_NONE;
 }
 
+static void set_hint(int hints, uint32_t key)
+{
+	bpf_map_update_elem(hints, &(uint32_t){ HINT_OF(key) }, &(uint64_t){ true }, BPF_ANY);
+}
+
 void tracer_follow(struct tracer *tracer, const struct target *target)
 {
 	const struct port_key *ports = (const struct port_key *)target->ports.data;
 
 	/* Ports first, so that no request is read whose arrival was not traced. */
-	for (size_t i = 0; i < target->ports.size / sizeof(*ports); i++)
+	for (size_t i = 0; i < target->ports.size / sizeof(*ports); i++) {
+		set_hint(MAP_FD(tracer, port_hints), ports[i].port);
 		bpf_map_update_elem(MAP_FD(tracer, ports), &ports[i], &target->tag, BPF_ANY);
+	}
 	for (size_t i = 0; i < target_process_count(target); i++) {
 		const struct target_process *process = target_process_at(target, i);
 		struct process_state state = { target->tag };
 
+		set_hint(MAP_FD(tracer, process_hints), (uint32_t)process->pid);
 		bpf_map_lookup_elem(MAP_FD(tracer, processes), &process->pid, &state);
 
 		/* A child inherits its parent's tag, even if it then becomes another server. */
@@ -230,6 +239,9 @@ void tracer_mute(struct tracer *tracer, uint64_t socket)
 	uint32_t yes = 1;
 
 	bpf_map_update_elem(MAP_FD(tracer, mutes), &socket, &yes, BPF_ANY);
+	tracer->mute_count++;
+	bpf_map_update_elem(MAP_FD(tracer, mute_count), &(uint32_t){ 0 }, &tracer->mute_count,
+			    BPF_ANY);
 }
 
 static struct bpf_link *attach_uprobe(const struct bpf_program *program, int pid, int fd,
