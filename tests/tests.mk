@@ -169,11 +169,11 @@ lint:
 	@USER_FLAGS='$(subst ',,$(filter-out $(TUNING),$(USER_FLAGS))) -isystem $(CUPTI)/13.1/include -DREAL_CUPTI_PATH=""' \
 		BPF_FLAGS='$(BPF_FLAGS)' scripts/lint.sh
 
-BENCHES ?= sends outbound collector prompts vllm calls tls profile agent report whatif hops joins client
+BENCHES ?= sends outbound collector prompts vllm frontend calls tls profile agent report whatif hops joins client
 bench:
 	@scripts/setup.sh install test bench
 	@scripts/install-cupti.sh
-	@$(if $(filter vllm predictions cache soak,$(BENCHES)),scripts/install-engine.sh vllm)
+	@$(if $(filter vllm frontend predictions cache soak,$(BENCHES)),scripts/install-engine.sh vllm)
 	@$(if $(filter predictions cache,$(BENCHES)),scripts/install-engine.sh llama.cpp)
 	@$(BUILD_QUIETLY) all mocks $(BENCH_PROGRAMS)
 	@for name in $(BENCHES); do \

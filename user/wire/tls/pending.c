@@ -9,9 +9,9 @@ struct pending_key pending_key_of(const void *tag, uint32_t pid, enum pending_ki
 	return key;
 }
 
-struct pending *pending_new(int64_t time_ns, const void *data, size_t size)
+struct pending_side *pending_new(int64_t time_ns, const void *data, size_t size)
 {
-	struct pending *pending = xzalloc(sizeof(*pending) + size);
+	struct pending_side *pending = xzalloc(sizeof(*pending) + size);
 
 	pending->time_ns = time_ns;
 	pending->size = size;
@@ -19,7 +19,7 @@ struct pending *pending_new(int64_t time_ns, const void *data, size_t size)
 	return pending;
 }
 
-static struct pending *detach(struct pending_table *table, struct pending *pending)
+static struct pending_side *detach(struct pending_table *table, struct pending_side *pending)
 {
 	/* NOLINTNEXTLINE(clang-analyzer-*): it misreads uthash's macros */
 	HASH_DEL(table->by_key, pending);
@@ -27,18 +27,18 @@ static struct pending *detach(struct pending_table *table, struct pending *pendi
 	return pending;
 }
 
-struct pending *pending_take(struct pending_table *table, struct pending_key key)
+struct pending_side *pending_take(struct pending_table *table, struct pending_key key)
 {
-	struct pending *pending;
+	struct pending_side *pending;
 
 	/* NOLINTNEXTLINE(clang-analyzer-*) */
 	HASH_FIND(hh, table->by_key, &key, sizeof(key), pending);
 	return pending ? detach(table, pending) : NULL;
 }
 
-void pending_put(struct pending_table *table, struct pending_key key, struct pending *pending)
+void pending_put(struct pending_table *table, struct pending_key key, struct pending_side *pending)
 {
-	struct pending *duplicate = pending_take(table, key);
+	struct pending_side *duplicate = pending_take(table, key);
 
 	if (duplicate) {
 		free(duplicate);

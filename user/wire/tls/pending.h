@@ -23,7 +23,7 @@ struct pending_key {
 	uint32_t pid, kind;
 };
 
-struct pending {
+struct pending_side {
 	struct pending_key key;
 	int64_t time_ns;
 	UT_hash_handle hh;
@@ -39,14 +39,14 @@ struct pending {
 
 /* All zeros is empty. */
 struct pending_table {
-	struct pending *by_key;
+	struct pending_side *by_key;
 	size_t bytes;
 };
 
 struct pending_key pending_key_of(const void *tag, uint32_t pid, enum pending_kind kind);
-struct pending *pending_new(int64_t time_ns, const void *data, size_t size);
+struct pending_side *pending_new(int64_t time_ns, const void *data, size_t size);
 /* The table takes ownership. Two entries with one key cannot be told apart, so both are dropped. */
-void pending_put(struct pending_table *table, struct pending_key key, struct pending *pending);
+void pending_put(struct pending_table *table, struct pending_key key, struct pending_side *pending);
 /* Removes an entry, which the caller frees. Returns NULL if there is none. */
-struct pending *pending_take(struct pending_table *table, struct pending_key key);
+struct pending_side *pending_take(struct pending_table *table, struct pending_key key);
 void pending_expire(struct pending_table *table, int64_t now_ns);

@@ -97,7 +97,7 @@ static struct socket_record call_of(struct plaintext *plaintext, const struct so
  * record's last byte, because none of it can be decrypted before then.
  */
 void plaintext_read(struct plaintext *plaintext, const struct socket_record *call,
-		    const struct pending *ciphertext, struct bytes text)
+		    const struct pending_side *ciphertext, struct bytes text)
 {
 	if (!is_wanted(plaintext, false, text))
 		return;

@@ -27,7 +27,7 @@ void plaintext_open(struct plaintext *plaintext, const struct socket_record *ope
 		    const char *peer);
 /* Sends a decrypted record's segments and its read. call gives the process, thread and time. */
 void plaintext_read(struct plaintext *plaintext, const struct socket_record *call,
-		    const struct pending *ciphertext, struct bytes text);
+		    const struct pending_side *ciphertext, struct bytes text);
 /* call is the write that held the TLS record's last byte, which is at last_offset on the socket. */
 void plaintext_write(struct plaintext *plaintext, const struct socket_record *call,
 		     uint32_t last_offset, struct bytes text);

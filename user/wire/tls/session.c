@@ -50,7 +50,7 @@ static void take_written(struct tls_session *session, const struct socket_record
 			 uint32_t last_offset)
 {
 	const struct framing *framing = &session->directions[true].framing;
-	struct pending *pending = pending_take(
+	struct pending_side *pending = pending_take(
 		session->pending, pending_key_of(framing->tail, call->pid, PENDING_ENCRYPTED));
 	struct bytes text = { pending ? pending->data : NULL, pending ? pending->size : 0 };
 	int type = pending ? strip_to_plaintext(session, framing_payload_bytes(framing), &text) : 0;
@@ -78,8 +78,8 @@ static void take_read(struct tls_session *session, const struct socket_record *c
 		      uint32_t last_offset)
 {
 	const struct framing *framing = &session->directions[false].framing;
-	struct pending *pending = pending_new((int64_t)call->time_ns,
-					      framing->head + TLS_HEADER_BYTES, TLS_NONCE_BYTES);
+	struct pending_side *pending = pending_new(
+		(int64_t)call->time_ns, framing->head + TLS_HEADER_BYTES, TLS_NONCE_BYTES);
 
 	pending->socket = session->plaintext.base.socket;
 	pending->serial = session->records_read++;
@@ -161,7 +161,7 @@ static void take_call(struct tls_session *session, const struct socket_record *c
 				 (int64_t)call->time_ns);
 }
 
-void tls_session_decrypted(struct tls_session *session, const struct pending *ciphertext,
+void tls_session_decrypted(struct tls_session *session, const struct pending_side *ciphertext,
 			   struct socket_record call, struct bytes text)
 {
 	int64_t read_ns = MAX(ciphertext->time_ns, (int64_t)call.time_ns - MAX_UNDECRYPTED_NS);

@@ -30,7 +30,7 @@ struct tls_session {
 void tls_session_take(struct tls_session *session, const struct socket_record *record,
 		      const char *data);
 /* Takes a RECORD_DECRYPTED and its text, with the PENDING_READ entry that has the same tag. */
-void tls_session_decrypted(struct tls_session *session, const struct pending *ciphertext,
+void tls_session_decrypted(struct tls_session *session, const struct pending_side *ciphertext,
 			   struct socket_record call, struct bytes text);
 /*
  * Call when the kernel has lost a record of any kind. If a TLS record of this connection is still

@@ -129,7 +129,7 @@ static void take_cipher(struct tls *tls, const struct socket_record *record, con
 	struct pending_key untagged = pending_key_of(call, record->pid, PENDING_ENCRYPTING);
 	struct bytes text = { data + TLS_TAG_BYTES, record->length - TLS_TAG_BYTES };
 	struct entry *entry;
-	struct pending *pending;
+	struct pending_side *pending;
 
 	if (record->kind == RECORD_ENCRYPTING) {
 		pending_put(&tls->pending, untagged,

@@ -1,6 +1,6 @@
-"""How long the sleeping worker takes over a step: a straight line, unless MOCK_COST is "curved".
+"""How long the sleeping worker takes over a step: a straight line, unless MOCK_COST is set.
 
-The curve has a GPU's habits, and a shape that ttft's fit cannot take exactly.
+"curved" has a GPU's habits, and a shape that ttft's fit cannot take exactly. "none" takes no time.
 """
 
 import math
@@ -36,6 +36,7 @@ def curved(batch, tokens):
 
 def seconds(batch):
     tokens = sum(member["n"] for member in batch)
-    if tokens and os.environ.get("MOCK_COST") == "curved":
-        return curved(batch, tokens)
-    return STEP_S + TOKEN_S * tokens if tokens else 0
+    shape = os.environ.get("MOCK_COST")
+    if not tokens or shape == "none":
+        return 0
+    return curved(batch, tokens) if shape == "curved" else STEP_S + TOKEN_S * tokens
