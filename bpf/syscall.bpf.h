@@ -82,7 +82,7 @@ static __always_inline const struct file *file_of(int fd)
 	const struct file *file = NULL;
 
 	if ((unsigned int)fd < table->max_fds)
-		bpf_probe_read_kernel(&file, sizeof(void *), BPF_CORE_READ(table, fd) + fd);
+		bpf_probe_read_kernel(&file, sizeof(void *), table->fd + fd);
 	return file;
 }
 

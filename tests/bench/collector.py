@@ -12,8 +12,11 @@ from subprocess import DEVNULL, PIPE
 
 from bench.common import PROGRAMS, cpu_us, memory_mib, show, tracing
 from support import ttft
+from support.server import free_port
 
 ROUNDS, STREAMS = 3, 2000
+# Every request meets the condition, so that the report can count them.
+FEATURES = ["--keep-when", "ttft_ms>0", "--tenant", "key", "--join-hops"]
 WHOLE = ["--where", "join=exact", "--where", "socket_wait_ms>=0", "--where", "prefill_ms>=0"]
 
 
@@ -45,14 +48,19 @@ def flood(streams, requests, tokens, rate, burst=1):
 
 
 def measure(folder, requests, *load):
-    with flood(STREAMS, requests, *load) as (server, ask), tracing(server.pid, folder) as pid:
+    folder = tempfile.mkdtemp(dir=folder)
+    options = [*FEATURES, f"--prometheus=127.0.0.1:{free_port()}"]
+    with (
+        flood(STREAMS, requests, *load) as (server, ask),
+        tracing(server.pid, folder, *options) as pid,
+    ):
         before_us, sizes_mib, client = cpu_us(pid), [], ask()
         while client.poll() is None:
             time.sleep(0.5)
             sizes_mib.append(memory_mib(pid))
         sent, seconds = map(float, server.stdout.readline().split())
         token_us = (cpu_us(pid) - before_us) / sent
-    report = ttft.report(Path(folder, "bench.ttft"), "--quiet", *WHOLE)
+    report = ttft.report(*Path(folder).glob("*.ttft"), "--quiet", *WHOLE)
     lost = report["runs"][0]["events_lost"]
     return token_us, sent / seconds, lost, report["summary"]["requests"] / requests, sizes_mib
 

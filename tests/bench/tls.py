@@ -1,5 +1,6 @@
 """What reading TLS adds to the writing of a token, from interleaved runs. It needs root."""
 
+import os
 import socket
 import ssl
 import statistics
@@ -9,15 +10,17 @@ import tempfile
 import time
 from pathlib import Path
 
+from bench.common import ROUNDS, ratios, show
 from support import client, nginx, secure, ttft
 from support.scripted import END, HEAD, chunk, read_request, sse
 
-ROUNDS, TOKENS = 5, 10_000
+TOKENS = 10_000
 TOKEN = chunk(sse(content="a" * 130))
 
 
 def serve(certificate, cipher):
     """Prints the median microseconds of a token for each reply."""
+    os.sched_setaffinity(0, {os.cpu_count() - 1})
     context = secure.server_context(certificate, cipher)
     listener = socket.create_server(("127.0.0.1", 0))
     print(listener.getsockname()[1], flush=True)
@@ -59,13 +62,17 @@ def measure(folder, cipher):
                 assert trace.record["output_tokens"] == TOKENS
         finally:
             server.kill()
-    return [statistics.median(each) for each in zip(*rounds, strict=True)]
+    return zip(*rounds, strict=True)
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         serve(*sys.argv[2:])
+    os.sched_setaffinity(0, {0})
     with tempfile.TemporaryDirectory() as temporary:
         for version, suite in ("1.3", ""), ("1.2", "AES128-GCM-SHA256"):
             before, after = measure(Path(temporary), suite)
-            print(f"TLS {version}: a token takes {before:.1f} us alone, and {after:.1f} us traced")
+            print(f"A token under TLS {version}: median and range of {ROUNDS} rounds")
+            show("untraced", before, " us ")
+            show("traced", ratios(after, before), " x  ")
+            show("  added", [a - b for a, b in zip(after, before, strict=True)], " us ")
