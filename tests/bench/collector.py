@@ -47,11 +47,11 @@ def flood(streams, requests, tokens, rate, burst=1):
         yield server, lambda: start(*ask)
 
 
-def measure(folder, requests, *load):
+def measure(folder, streams, requests, *load):
     folder = tempfile.mkdtemp(dir=folder)
     options = [*FEATURES, f"--prometheus=127.0.0.1:{free_port()}"]
     with (
-        flood(STREAMS, requests, *load) as (server, ask),
+        flood(streams, requests, *load) as (server, ask),
         tracing(server.pid, folder, *options) as pid,
     ):
         before_us, sizes_mib, client = cpu_us(pid), [], ask()
@@ -67,16 +67,16 @@ def measure(folder, requests, *load):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        for burst in 1, 4:
-            rounds = [measure(folder, 10_000, 200, 220_000, burst) for _ in range(ROUNDS)]
+        for streams, burst in (STREAMS, 1), (STREAMS, 4), (200, 1):
+            rounds = [measure(folder, streams, 10_000, 200, 220_000, burst) for _ in range(ROUNDS)]
             token_us, rates, lost, whole, sizes_mib = zip(*rounds, strict=True)
-            print(f"{STREAMS} streams, {burst} to a send: median and range of {ROUNDS} rounds")
+            print(f"{streams} streams, {burst} to a send: median and range of {ROUNDS} rounds")
             show("tokens a second", rates, "    ", 0)
             show("events lost", lost, "    ", 0)
             show("requests that are whole", [100 * share for share in whole], " %  ")
             show("ttft's CPU for each token", token_us, " us ")
             show("its memory", list(map(max, sizes_mib)), " MiB", 1)
-        _, rate, lost, whole, sizes_mib = measure(folder, 1_000_000, 2, 10_000)
+        _, rate, lost, whole, sizes_mib = measure(folder, STREAMS, 1_000_000, 2, 10_000)
         print(f"A million requests, {rate / 2:.0f} a second: {lost} events lost, {whole:.2%} whole")
         for part in range(1, 6):
             fifth = sizes_mib[len(sizes_mib) * (part - 1) // 5 : len(sizes_mib) * part // 5]

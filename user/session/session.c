@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/warm.h"
 #include "output/capture_names.h"
 #include "output/conditions.h"
 #include "privilege/confine.h"
@@ -123,6 +124,8 @@ static int drop_privilege(struct session *session, struct confinement needs)
 	/* Both read /proc on their first call, which must come before the confinement. */
 	hardware_of_host();
 	clock_now_ns();
+
+	warm_start();
 
 	int error = confine(needs);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <zlib.h>
 
+#include "base/warm.h"
 #include "timeline/cache/uses.h"
 #include "timeline/history/job_intervals.h"
 #include "timeline/inferred_steps.h"
@@ -302,6 +303,9 @@ static void take_output(struct jobs *jobs, struct job *job, const struct event *
 		work_take_output(jobs, job, event);
 	if (!job)
 		return;
+	warm_use(job, sizeof(*job));
+	warm_use(job->id, 1);
+	warm_use(job->group, sizeof(*job->group));
 	job->missed_some |= job->channel_losses != job->group->front_end->channel_losses;
 	job->rank = event->output.rank;
 	if (event->output.finish_reason) {

@@ -5,6 +5,7 @@
 #include <utlist.h>
 
 #include "base/text.h"
+#include "base/warm.h"
 #include "timeline/cache/uses.h"
 #include "timeline/check.h"
 #include "timeline/embedded.h"
@@ -29,7 +30,7 @@
 #define MAX_EARLY_LOOKS 1024
 /* How the mock GPU of the tests begins its name. */
 #define MOCK_DEVICE "Stand-in"
-#define RECENT_REQUESTS 1024
+#define RECENT_REQUESTS 4096
 
 struct timeline {
 	record_handler *handler;
@@ -305,6 +306,7 @@ static void add_to_request(struct timeline *timeline, struct request *request,
 {
 	bool had_token = known(request->written_ns);
 
+	warm_use(request, sizeof(*request));
 	if (!request->is_client && event->kind <= EVENT_CHUNK)
 		stalls_take_activity(&timeline->jobs, request->front_end, event);
 	request_take(request, event, &timeline->jobs);

@@ -1,6 +1,7 @@
 /* Tells tokens that the server kept back from those that a stalled front end was late to write. */
 #include "timeline/withheld.h"
 
+#include "base/warm.h"
 #include "timeline/request.h"
 
 /* A front end can be preempted for this long between a preamble and the token that goes with it. */
@@ -72,6 +73,10 @@ void withheld_take_token(struct request *request, bool is_first)
 	const struct job *job =
 		request->join.group ? group_job(request->join.group, request->choice) : NULL;
 
+	if (job) {
+		warm_use(request->join.group, sizeof(struct group));
+		warm_use(job, sizeof(*job));
+	}
 	if (job && is_first && !request->join.group->choices_are_unmatched)
 		estimate_withheld(request, job);
 	/* With one chunk for each output so far, this chunk must be from the newest output. */

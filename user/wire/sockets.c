@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "base/warm.h"
 #include "wire/outbound.h"
 #include "wire/peer.h"
 #include "wire/protocol.h"
@@ -147,6 +148,7 @@ static void take_plaintext(void *context, const struct socket_record *record, co
 	struct socket *socket = find_or_add(sockets, record);
 	int64_t time_ns = (int64_t)record->time_ns;
 
+	warm_use(socket, sizeof(*socket));
 	sockets->budget.now_ns = MAX(sockets->budget.now_ns, time_ns);
 	socket->base.tcp |= record->flags & FLAG_TCP; /* a RECORD_DROPPED lacks the flag */
 	if (record->flags & FLAG_AFTER_DROP || record->kind == RECORD_DROPPED) {

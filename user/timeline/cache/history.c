@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "base/warm.h"
+
 #define MOST_LENGTH (1 << 24)
 /* A shorter stretch is not kept apart from the next. */
 #define LEAST_STRETCH_TOKENS 24
@@ -284,6 +286,7 @@ void cache_history_add_output(struct cache_history *history, int64_t number, int
 
 	if (!prompt || !prompt->cache || prompt->has_ended)
 		return;
+	warm_use(prompt, sizeof(*prompt));
 	prompt->cache->held -= output_amount(prompt);
 	prompt->output_tokens += within(tokens, MOST_LENGTH - prompt->output_tokens);
 	prompt->cache->held += output_amount(prompt);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/warm.h"
 #include "wire/codec/inflater.h"
 #include "wire/codec/sse_pattern.h"
 
@@ -198,6 +199,9 @@ static int take_inflated(void *context, const char *inflated, size_t size)
 
 int body_feed(struct body *body, const char *data, size_t size)
 {
+	warm_use(body, sizeof(*body));
+	warm_use(body->condenser.json.data, body->condenser.json.capacity);
+
 	size_t old_bytes = body->condenser.json.capacity;
 	int error = body->inflater ?
 			    inflater_feed(body->inflater, data, size, take_inflated, body) :

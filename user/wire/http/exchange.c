@@ -5,6 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/warm.h"
+
 /* A request that is not a generation gets an EVENT_OTHER_CALL if it takes this long. */
 #define SLOW_CALL_NS (50 * NS_PER_MS)
 
@@ -257,6 +259,7 @@ void exchange_reply_head(struct exchange *exchange, const struct head *head, int
 
 void exchange_reply_bytes(struct exchange *exchange, const char *at, size_t size)
 {
+	warm_use(exchange, offsetof(struct exchange, other_call));
 	exchange->connection->span_end = at + size;
 
 	int error = exchange->reply_body ? body_feed(exchange->reply_body, at, size) : 0;

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <utlist.h>
 
+#include "base/warm.h"
 #include "wire/http/exchange.h"
 
 struct queued_exchange {
@@ -300,6 +301,7 @@ static int feed(struct connection *connection, bool is_request, const char *data
 {
 	struct http *http = (struct http *)connection;
 
+	warm_use(http, sizeof(*http));
 	return is_request ? feed_requests(http, data, data + size) : feed_replies(http, data, size);
 }
 
