@@ -1,6 +1,7 @@
 """What the benchmarks share. docs/reference/measurements.md gives their methods."""
 
 import contextlib
+import math
 import re
 import statistics
 import subprocess
@@ -17,6 +18,13 @@ PROGRAMS = ROOT / "build/bench"
 def show(name, values, unit, digits=2):
     middle, least, most = (f"{f(values):.{digits}f}" for f in (statistics.median, min, max))
     print(f"  {name:40}{middle:>9}{unit} ({least} to {most})", flush=True)
+
+
+def show_interval(name, values, unit, digits=3):
+    """Shows the median, and its 95% confidence interval by the sign test."""
+    values = sorted(values)
+    outside = int((len(values) - 1.96 * math.sqrt(len(values))) / 2)
+    show(name, values[max(outside - 1, 0) : len(values) - max(outside - 1, 0)], unit, digits)
 
 
 def ratios(tops, bottoms):

@@ -1,22 +1,21 @@
 """What ttft costs real vLLM when its worker takes no time, so that its front end is the limit.
 
-The front ends have one core, and the engines, the client and ttft the other. The machine's speed
-drifts, so the rounds are short and many.
+A virtual machine's speed can halve from one second to the next. So three servers get the same load
+at once, and their front ends take turns on one core: two twins, which are traced in turn, and one
+with vLLM's own tracing. A front end's throughput is its tokens over its CPU time, which includes
+ttft's probes. The engines, the client and ttft have another core.
 """
 
 import contextlib
 import math
 import os
-import random
-import statistics
 import tempfile
-import time
 from pathlib import Path
 
-from bench.common import ratios, show, tracing
+from bench.common import show, show_interval, tracing
 from support import causes, client, fleet, ttft, vllm
 
-ROUNDS = int(os.environ.get("FRONTEND_ROUNDS", "200"))
+ROUNDS = int(os.environ.get("FRONTEND_ROUNDS", "100"))
 STREAMS, TOKENS = 64, 32
 
 
@@ -34,29 +33,23 @@ def start(stack, folder, *flags, **env):
     )
 
 
-def busy_s(pid):
-    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+def cpu_s(pid):
+    files = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(file.read_text().split()[0]) for file in files) / 1e9
 
 
-def load(running):
-    """Gives tokens a second, and the share of the time that the front end's main thread ran."""
+def load(servers):
+    """Gives each front end's tokens for a second of its CPU time."""
     requests = [client.chat_request(max_tokens=TOKENS, ignore_eos=True) for _ in range(STREAMS)]
+    before_s = [cpu_s(each.pid) for each in servers]
     with contextlib.ExitStack() as stack:
-        socks = [stack.enter_context(running.connect()) for _ in requests]
-        began_s, was_busy_s = time.monotonic(), busy_s(running.pid)
-        for sock, request in zip(socks, requests, strict=True):
-            sock.sendall(request)
+        socks = []
+        for request in requests:
+            for each in servers:
+                socks.append(stack.enter_context(each.connect()))
+                socks[-1].sendall(request)
         assert all(client.read_reply(sock).status == 200 for sock in socks)
-        took_s = time.monotonic() - began_s
-    return STREAMS * TOKENS / took_s, (busy_s(running.pid) - was_busy_s) / took_s
-
-
-def show_mean(name, values):
-    """The geometric mean, and its 95% confidence interval."""
-    logs = list(map(math.log, values))
-    mean, margin = statistics.mean(logs), 1.96 * statistics.stdev(logs) / math.sqrt(len(logs))
-    low, middle, high = (math.exp(mean + side * margin) for side in (-1, 0, 1))
-    print(f"  {name:40}{middle:9.3f} x   ({low:.3f} to {high:.3f}, with 95% confidence)")
+    return [STREAMS * TOKENS / (cpu_s(each.pid) - s) for each, s in zip(servers, before_s, strict=True)]
 
 
 def main():
@@ -64,7 +57,7 @@ def main():
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         collector = stack.enter_context(fleet.collector(folder))
-        plain = start(stack, folder)
+        twins = [start(stack, folder), start(stack, folder)]
         # With a short delay, the spans are sent in the round that made them.
         with_spans = start(
             stack,
@@ -73,33 +66,31 @@ def main():
             OTEL_EXPORTER_OTLP_TRACES_PROTOCOL="http/protobuf",
             OTEL_BSP_SCHEDULE_DELAY="20",
         )
-        for running in plain, with_spans:
+        for running in [*twins, with_spans]:
             pin(running.pid, own)
             pin(causes.pid_of(running), others)
         for pid in os.getpid(), collector.pid:
             pin(pid, others)
-        watchers = {
-            "nothing": (plain, contextlib.nullcontext),
-            "ttft": (plain, lambda: tracing(plain.pid, folder)),
-            "OpenTelemetry": (with_spans, contextlib.nullcontext),
-        }
-        figures = {name: [] for name in watchers}
-        for running in [plain, with_spans] * 5:
-            load(running)
-        for seed in range(ROUNDS):
-            for name in random.Random(seed).sample(list(watchers), len(watchers)):
-                running, watch = watchers[name]
-                with watch():
-                    time.sleep(0.05)
-                    figures[name].append(load(running))
+        for _ in range(5):
+            load([*twins, with_spans])
+        plain_rates, with_ttft, with_otel = [], [], []
+        for _ in range(ROUNDS):
+            halves = []
+            for traced, plain in twins, twins[::-1]:
+                with tracing(traced.pid, folder):
+                    halves.append(load([traced, plain, with_spans]))
+            # Each twin was traced once, so any difference between the two cancels out.
+            traced_rate, plain_rate, otel_rate = (math.sqrt(a * b) for a, b in zip(*halves, strict=True))
+            plain_rates.append(plain_rate)
+            with_ttft.append(traced_rate / plain_rate)
+            with_otel.append(otel_rate / plain_rate)
         assert ttft.report(folder / "bench.ttft", "-q")["summary"]["requests"] == STREAMS
-        assert len(collector.truth()) >= (ROUNDS - 1) * STREAMS, "vLLM sent no spans"
-    print(f"Real vLLM with a worker that takes no time, {STREAMS} streams: {ROUNDS} rounds")
-    rates, busy = zip(*figures.pop("nothing"), strict=True)
-    show("tokens a second", rates, "    ", 0)
-    show("the front end is busy", [100 * share for share in busy], " %  ", 0)
-    for name, rounds in figures.items():
-        show_mean(f"throughput with {name}", ratios([rate for rate, _ in rounds], rates))
+        assert len(collector.truth()) >= 2 * ROUNDS * STREAMS, "vLLM sent no spans"
+    print(f"Real vLLM with a worker that takes no time, {STREAMS} streams, in {ROUNDS} rounds")
+    show("tokens a second, with their range", plain_rates, "    ", 0)
+    print("Medians, with their 95% confidence intervals")
+    show_interval("throughput with ttft", with_ttft, " x  ")
+    show_interval("throughput with OpenTelemetry", with_otel, " x  ")
 
 
 if __name__ == "__main__":

@@ -10,10 +10,10 @@ import subprocess
 import tempfile
 from subprocess import PIPE
 
-from bench.common import PROGRAMS, ratios, show, tracing
+from bench.common import PROGRAMS, ratios, show, show_interval, tracing
 from support import client
 
-ROUNDS, BATCHES = 21, 100
+ROUNDS, BATCHES = 121, 50
 
 
 class Sender:
@@ -75,11 +75,13 @@ def main():
                 with watchers[name]():
                     watched[name].append(sender.time_ns())
                 plain[name].append((before_ns + sender.time_ns()) / 2)
-    print(f"A send of one token on loopback: median and range of {ROUNDS} rounds")
-    show("unwatched", plain["ttft"], " ns", 0)
+    print(f"A send of one token on loopback, in {ROUNDS} rounds")
+    show("unwatched, with its range", plain["ttft"], " ns", 0)
+    print("Medians, with their 95% confidence intervals")
     for name in watchers:
-        show(name, ratios(watched[name], plain[name]), " x ", 3)
-        show("  added", [a - b for a, b in zip(watched[name], plain[name], strict=True)], " ns", 0)
+        added_ns = [a - b for a, b in zip(watched[name], plain[name], strict=True)]
+        show_interval(name, ratios(watched[name], plain[name]), " x ")
+        show_interval("  added", added_ns, " ns", 0)
 
 
 if __name__ == "__main__":

@@ -10,11 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench.common import ROUNDS, ratios, show
+from bench.common import ratios, show, show_interval
 from support import client, nginx, secure, ttft
 from support.scripted import END, HEAD, chunk, read_request, sse
 
-TOKENS = 10_000
+ROUNDS, TOKENS = 31, 10_000
 TOKEN = chunk(sse(content="a" * 130))
 
 
@@ -72,7 +72,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         for version, suite in ("1.3", ""), ("1.2", "AES128-GCM-SHA256"):
             before, after = measure(Path(temporary), suite)
-            print(f"A token under TLS {version}: median and range of {ROUNDS} rounds")
-            show("untraced", before, " us ")
-            show("traced", ratios(after, before), " x  ")
-            show("  added", [a - b for a, b in zip(after, before, strict=True)], " us ")
+            print(f"A token under TLS {version}, in {ROUNDS} rounds")
+            show("untraced, with its range", before, " us ")
+            show_interval("traced, with 95% confidence", ratios(after, before), " x  ", 2)
+            show_interval("  added", [a - b for a, b in zip(after, before, strict=True)], " us ", 2)
