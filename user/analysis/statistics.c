@@ -9,19 +9,24 @@
 /* With fewer values above a percentile, its true value too often lies above them all. */
 #define LEAST_BEYOND 4
 
+int64_t reservoir_slot(size_t kept, int64_t count, size_t most, unsigned short random[3])
+{
+	if (kept < most && (int64_t)kept + 1 == count)
+		return (int64_t)kept;
+
+	int64_t slot = (int64_t)(erand48(random) * (double)count);
+
+	return slot < (int64_t)kept ? slot : UNKNOWN;
+}
+
 void reservoir_add(struct buffer *sample, const void *item, size_t size, int64_t count, size_t most,
 		   unsigned short random[3])
 {
-	size_t kept = sample->size / size;
+	int64_t slot = reservoir_slot(sample->size / size, count, most, random);
 
-	if (kept < most && (int64_t)kept + 1 == count) {
+	if (slot == (int64_t)(sample->size / size))
 		buffer_append(sample, item, size);
-		return;
-	}
-
-	size_t slot = (size_t)(erand48(random) * (double)count);
-
-	if (slot < kept)
+	else if (known(slot))
 		memcpy(sample->data + slot * size, item, size);
 }
 

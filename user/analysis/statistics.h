@@ -12,6 +12,8 @@
  */
 void reservoir_add(struct buffer *sample, const void *item, size_t size, int64_t count, size_t most,
 		   unsigned short random[3]);
+/* Where that item would go among the kept ones, which may be after the last; or UNKNOWN. */
+int64_t reservoir_slot(size_t kept, int64_t count, size_t most, unsigned short random[3]);
 
 /* Compares two int64_t, for qsort(). */
 int ascending(const void *a, const void *b);

@@ -20,8 +20,9 @@ const int percentiles[PERCENTILES] = { 50, 95, 99 };
 typedef int32_t packed_t;
 
 struct sample {
-	packed_t times[SUMMARY_ROWS], cause_time;
+	packed_t wait, cause_time; /* the wait is its TTFT, if it has one */
 	enum cause cause;
+	uint32_t slot; /* its place in each column */
 };
 
 static packed_t pack(int64_t us)
@@ -54,22 +55,44 @@ void distribution_count(struct distribution *distribution, const struct record *
 	distribution->max_us = MAX(distribution->max_us, record->number[field]);
 }
 
+static void set_time(struct buffer *column, size_t slot, int64_t us)
+{
+	while (known(us) && ITEM_COUNT(packed_t, column) <= slot)
+		buffer_append(column, &(packed_t){ pack(UNKNOWN) }, sizeof(packed_t));
+	if (slot < ITEM_COUNT(packed_t, column))
+		((packed_t *)column->data)[slot] = pack(us);
+}
+
+static int64_t time_us(const struct buffer *column, size_t slot)
+{
+	return slot < ITEM_COUNT(packed_t, column) ?
+		       unpack_us(((const packed_t *)column->data)[slot]) :
+		       UNKNOWN;
+}
+
 static void add_sample(struct summary *summary, struct population *population,
 		       const struct record *record)
 {
-	struct sample sample = { .cause_time =
-					 pack(record->blame ? record->blame->ns / NS_PER_US : 0),
-				 record_cause(record) };
+	const int64_t *number = record->number;
+	size_t kept = ITEM_COUNT(struct sample, &population->samples);
+	int64_t slot = reservoir_slot(kept, ++population->count, MAX_SAMPLES, summary->random);
 
-	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
-		sample.times[row] = pack(record->number[summary_field(row)]);
-		distribution_count(&population->rows[row], record, summary_field(row));
-	}
-	if (!known(record->number[F_TTFT]))
-		sample.times[ROW_TTFT] = pack(record->number[F_WAITED]);
-	reservoir_add(&population->samples, &sample, sizeof(sample), ++population->count,
-		      MAX_SAMPLES, summary->random);
 	population->sampled = population->count > MAX_SAMPLES;
+	for (size_t row = 0; row < SUMMARY_ROWS; row++)
+		distribution_count(&population->rows[row], record, summary_field(row));
+	if (!known(slot))
+		return;
+
+	struct sample sample = { pack(number[known(number[F_TTFT]) ? F_TTFT : F_WAITED]),
+				 pack(record->blame ? record->blame->ns / NS_PER_US : 0),
+				 record_cause(record), (uint32_t)slot };
+
+	if ((size_t)slot == kept)
+		buffer_append(&population->samples, &sample, sizeof(sample));
+	else
+		((struct sample *)population->samples.data)[slot] = sample;
+	for (size_t row = 0; row < SUMMARY_ROWS; row++)
+		set_time(&population->columns[row], slot, number[summary_field(row)]);
 }
 
 int64_t noticeable_reasoning_us(const struct record *record)
@@ -149,26 +172,25 @@ void summary_add(struct summary *summary, const struct record *record)
 
 static int slowest_first(const void *a, const void *b)
 {
-	return ascending(&(int64_t){ unpack_us(((const struct sample *)b)->times[ROW_TTFT]) },
-			 &(int64_t){ unpack_us(((const struct sample *)a)->times[ROW_TTFT]) });
+	return ascending(&(int64_t){ unpack_us(((const struct sample *)b)->wait) },
+			 &(int64_t){ unpack_us(((const struct sample *)a)->wait) });
 }
 
-static double sum_of(const struct sample *samples, size_t count, size_t row)
+static double sum_of(const struct sample *samples, size_t count, const struct buffer *column)
 {
 	double sum = 0;
 
 	for (size_t i = 0; i < count; i++)
-		sum += (double)MAX(unpack_us(samples[i].times[row]), 0);
+		sum += (double)MAX(time_us(column, samples[i].slot), 0);
 	return sum;
 }
 
 void population_values(const struct population *population, size_t row, struct buffer *values)
 {
 	values->size = 0;
-	FOR_EACH_ITEM (const struct sample, sample, &population->samples)
-		if (known(unpack_us(sample->times[row])))
-			buffer_append(values, &(int64_t){ unpack_us(sample->times[row]) },
-				      sizeof(int64_t));
+	FOR_EACH_ITEM (const packed_t, time, &population->columns[row])
+		if (known(unpack_us(*time)))
+			buffer_append(values, &(int64_t){ unpack_us(*time) }, sizeof(int64_t));
 	sort_values(values);
 }
 
@@ -221,7 +243,7 @@ static void weigh_causes(struct summary *summary)
 		       (sample = take_slowest(lists, ARRAY_SIZE(lists)));
 		     taken++) {
 			cost_us[sample->cause] += (double)unpack_us(sample->cause_time);
-			ttft_us += (double)unpack_us(sample->times[ROW_TTFT]);
+			ttft_us += (double)unpack_us(sample->wait);
 		}
 		findings_weigh(&summary->findings, percents[i], cost_us, ttft_us);
 	}
@@ -237,9 +259,9 @@ static void finish_population(struct population *population)
 		return;
 	qsort(samples, count, sizeof(*samples), slowest_first);
 	population->slow_count = (int64_t)percent_of(population->count, SLOW_PERCENT);
-	population->slow_from_us = unpack_us(samples[slow - 1].times[ROW_TTFT]);
+	population->slow_from_us = unpack_us(samples[slow - 1].wait);
 
-	double slow_ttft_us = sum_of(samples, slow, ROW_TTFT);
+	double slow_ttft_us = sum_of(samples, slow, &population->columns[ROW_TTFT]);
 	struct buffer values = {};
 
 	for (size_t row = 0; row < SUMMARY_ROWS; row++) {
@@ -247,9 +269,10 @@ static void finish_population(struct population *population)
 
 		population_values(population, row, &values);
 		distribution_rank(distribution, &values);
-		distribution->slow_share = row < SPLIT_ROWS && values.size && slow_ttft_us > 0 ?
-						   sum_of(samples, slow, row) / slow_ttft_us :
-						   NAN;
+		distribution->slow_share =
+			row < SPLIT_ROWS && values.size && slow_ttft_us > 0 ?
+				sum_of(samples, slow, &population->columns[row]) / slow_ttft_us :
+				NAN;
 	}
 	buffer_free(&values);
 }
@@ -277,12 +300,19 @@ void summary_add_runs(struct summary *summary, const struct run *const *runs, si
 		summary->workloads[side].is_scattered = last_start_ns > first_end_ns;
 }
 
+static void free_population(struct population *population)
+{
+	buffer_free(&population->samples);
+	for (size_t row = 0; row < SUMMARY_ROWS; row++)
+		buffer_free(&population->columns[row]);
+}
+
 void summary_free(struct summary *summary)
 {
-	buffer_free(&summary->streamed.samples);
-	buffer_free(&summary->not_streamed.samples);
-	buffer_free(&summary->client.samples);
-	buffer_free(&summary->blamed_waiters.samples);
+	free_population(&summary->streamed);
+	free_population(&summary->not_streamed);
+	free_population(&summary->client);
+	free_population(&summary->blamed_waiters);
 	handovers_free(&summary->handovers);
 	findings_free(&summary->findings);
 	for (enum side side = 0; side < SIDES; side++)

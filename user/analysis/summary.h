@@ -45,6 +45,9 @@ struct population {
 	int64_t slow_count, slow_from_us; /* the slowest 5% */
 
 	struct buffer samples;
+	/* Each sample's time in each row. A column ends at its last known time, so most are empty.
+	 */
+	struct buffer columns[SUMMARY_ROWS];
 };
 
 struct summary {
