@@ -49,7 +49,9 @@ def load(servers):
                 socks.append(stack.enter_context(each.connect()))
                 socks[-1].sendall(request)
         assert all(client.read_reply(sock).status == 200 for sock in socks)
-    return [STREAMS * TOKENS / (cpu_s(each.pid) - s) for each, s in zip(servers, before_s, strict=True)]
+    return [
+        STREAMS * TOKENS / (cpu_s(each.pid) - s) for each, s in zip(servers, before_s, strict=True)
+    ]
 
 
 def main():
@@ -80,7 +82,9 @@ def main():
                 with tracing(traced.pid, folder):
                     halves.append(load([traced, plain, with_spans]))
             # Each twin was traced once, so any difference between the two cancels out.
-            traced_rate, plain_rate, otel_rate = (math.sqrt(a * b) for a, b in zip(*halves, strict=True))
+            traced_rate, plain_rate, otel_rate = (
+                math.sqrt(a * b) for a, b in zip(*halves, strict=True)
+            )
             plain_rates.append(plain_rate)
             with_ttft.append(traced_rate / plain_rate)
             with_otel.append(otel_rate / plain_rate)

@@ -318,6 +318,7 @@ def test_a_filter_for_spans_leaves_the_metrics_whole(tmp_path, quick, collector)
         ("/otlp/", {}, "/otlp/v1/traces"),
         ("/v2/trace/otlp", {}, "/v2/trace/otlp"),
         ("/only", {}, "/only"),
+        ("/trace-gateway", {}, "/trace-gateway/v1/traces"),
         ("/traces/base", {}, "/traces/base/v1/traces"),
         ("/given", {"TRACES_ENDPOINT": "/own"}, "/given/v1/traces"),
         (None, {"ENDPOINT": "/traces/base"}, "/traces/base/v1/traces"),

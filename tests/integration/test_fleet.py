@@ -226,20 +226,38 @@ def test_real_vllm_is_followed_from_its_start_to_its_exit(tmp_path):
     assert len(trace.captures) == 1, trace.log
 
 
+def units_command(folder, binary=ttft.BINARY, **variables):
+    """Expands ExecStart as systemd does. variables are those of /etc/default/ttft."""
+    unit = UNIT.replace("/var/lib/ttft", str(folder))
+    lines = re.findall(r"^Environment=(.*)", unit, re.M)
+    variables = dict(shlex.split(line)[0].split("=", 1) for line in lines) | variables
+    command = ["env", *(f"{name}={value}" for name, value in variables.items())]
+    for word in shlex.split(setting("ExecStart").replace("/usr/local/bin/ttft", str(binary))):
+        command += shlex.split(variables[word[1:]]) if word[0] == "$" else [word.replace("$$", "$")]
+    return command
+
+
+@pytest.mark.parametrize("own", ["-w a.ttft", "--label 'a=b c' --write=a.ttft", "--label 'a=b c'"])
+def test_the_unit_does_not_make_a_flight_recording_of_the_users_own_capture(tmp_path, own):
+    command = units_command(tmp_path, 'printf "%s\\n"', TTFT_OPTIONS=own)
+    words = subprocess.check_output(command, text=True).splitlines()
+    assert words[-len(shlex.split(own)) :] == shlex.split(own)
+    assert ("ttft_ms>2000" in words) == ("a.ttft" not in own)
+
+
 @in_own_pids
 def test_the_units_and_the_daemonsets_commands_trace(tmp_path):
-    line = setting("ExecStart")
-    for quoted in re.findall(r"^Environment=(.*)", UNIT, re.M):
-        name, value = shlex.split(quoted)[0].split("=", 1)
-        line = line.replace(f"${name}", value)
     _, daemonset = yaml.safe_load_all((ROOT / "deploy/daemonset.yaml").read_text())
     pod = daemonset["spec"]["template"]["spec"]["containers"][0]["args"]
+
+    def pods_command(folder):
+        return [ttft.BINARY, *(word.replace("/var/lib/ttft", str(folder)) for word in pod)]
+
     with server.simulator(tmp_path, own_network=True) as running:
-        for words in line.split()[1:], pod:
+        for command_for in units_command, pods_command:
             folder = within(tmp_path)
-            arguments = [word.replace("/var/lib/ttft", str(folder)) for word in words]
             # Its own network keeps the fixed port off the host's.
-            command = [*server.OWN_NETWORK, *units_capabilities(), ttft.BINARY, *arguments]
+            command = [*server.OWN_NETWORK, *units_capabilities(), *command_for(folder)]
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
             with subprocess.Popen(command, **pipes) as process:
                 assert "tracing every" in process.stderr.readline()

@@ -124,6 +124,10 @@ def test_the_cap_holds_across_runs_and_spares_other_files(tmp_path, quick):
     others = [tmp_path / "a-20200101T000000Z-000001.ttft", tmp_path / "a-20200101T000000Z.ttft"]
     others[0].write_text("mine")
     others[1].write_bytes((fleet.TESTS / "data/format-1.ttft").read_bytes())
+    piece = next((fleet.TESTS / "data/night").glob("*.ttft")).read_bytes()
+    for name in "a-1-20200101T000000Z-000001", "a-20200101", "a-20200101T000000Z-000001-2":
+        others.append(tmp_path / f"{name}.ttft")
+        others[-1].write_bytes(piece)
     runs, sizes = [], []
     for _ in range(2):
         with recording(

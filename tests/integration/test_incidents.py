@@ -104,3 +104,21 @@ def test_a_real_nights_recording():
     causes = [incident["cause"] for incident in report["incidents"]]
     assert causes == ["engine_stalled", "engine_saturated", "frontend_stalled"]
     assert (len(report["runs"]), report["replicas"]) == (4, [])
+
+
+def test_whatif_takes_one_stretch_of_a_recording_and_refuses_several():
+    night = TESTS / "data/night"
+    several = ttft.run("whatif", *night.glob("*-6-*.ttft"), "--load", 2)
+    assert (several.returncode, "has gaps" in several.stdout + several.stderr) == (1, True)
+    one = ttft.run("whatif", *night.glob("*-201-00002[0-2].ttft"), "--load", 2)
+    assert "has gaps" not in one.stdout + one.stderr
+
+
+def test_more_stretches_than_the_usual_limit_on_open_files():
+    pieces = [TESTS / "data/format-1.ttft"] * 80
+    result = ttft.run("report", "-q", *pieces, prefix=["prlimit", "--nofile=64:1024"])
+    assert result.returncode == 0, result.stderr
+    result = ttft.run(
+        "report", "-q", *pieces, prefix=["prlimit", "--nofile=64:64"], binary=ttft.BINARY
+    )
+    assert (result.returncode, "raise 'ulimit -n'" in result.stderr) == (1, True)

@@ -106,6 +106,14 @@ def test_a_reply_that_is_not_streamed_waits_only_until_the_engines_first_token(t
         assert (metric("ttft_open_requests"), metric(OLDEST)) == (1, 0)
 
 
+def test_a_reply_that_is_not_streamed_shows_while_an_idle_engine_lacks_it(tmp_path, simulator):
+    with metrics_of(tmp_path, simulator.pid) as metric, simulator.connect() as sock:
+        client.ask(simulator, client.chat_request())
+        sock.sendall(client.chat_request(stream=False, fault={"tokenise_s": 4}))
+        wait_for(lambda: metric(OLDEST, stage="frontend") > 0.5, "the wait", timeout_s=5)
+        assert client.read_reply(sock).status == 200
+
+
 def test_a_stream_that_stops_shows_as_a_gap(tmp_path, simulator):
     with metrics_of(tmp_path, simulator.pid) as metric, simulator.connect() as sock:
         sock.sendall(client.chat_request(max_tokens=2000))

@@ -11,7 +11,7 @@ import os
 import sys
 import time
 
-NO_SUCH_PATHS = {"/only/v1/traces", "/traces/base"}
+NO_SUCH_PATHS = {"/only/v1/traces": 404, "/traces/base": 404, "/trace-gateway": 403}
 
 
 def value_of(value):
@@ -70,7 +70,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
         manner = self.path.split("/")[1]
         if self.path in NO_SUCH_PATHS:
-            return self.answer(404)
+            return self.answer(NO_SUCH_PATHS[self.path])
         if manner == "hangs":
             return time.sleep(120)
         if manner == "refuses":

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -122,14 +123,26 @@ char *file_add_to_name(char *to, size_t capacity, const char *path, const char *
 	return to;
 }
 
-bool file_is_numbered(const char *path, const char *model)
+const char *file_numbering(const char *path, const char *model)
 {
 	const char *extension = extension_of(model);
 	size_t stem = extension - model, size = strlen(path);
+	bool is_numbered = size > strlen(model) && !strncmp(path, model, stem) &&
+			   path[stem] == '-' &&
+			   strspn(path + stem, "-0123456789TZ") == size - strlen(model) &&
+			   ends_with(path, extension);
 
-	return size > strlen(model) && !strncmp(path, model, stem) && path[stem] == '-' &&
-	       strspn(path + stem, "-0123456789TZ") == size - strlen(model) &&
-	       ends_with(path, extension);
+	return is_numbered ? path + stem : NULL;
+}
+
+size_t file_raise_limit(void)
+{
+	struct rlimit limit = {};
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+	return limit.rlim_cur;
 }
 
 bool file_is_same(const char *a, const char *b)

@@ -24,8 +24,10 @@ int file_delete(const char *path);
 int file_write_all(int fd, const void *data, size_t size);
 /* Writes path with the suffix before its extension, and returns `to`. */
 char *file_add_to_name(char *to, size_t capacity, const char *path, const char *suffix);
-/* Whether path is model with only times and numbers added, as in a-000001.ttft for a.ttft. */
-bool file_is_numbered(const char *path, const char *model);
+/* If path is model with dates and numbers added to its name, where those begin; or else NULL. */
+const char *file_numbering(const char *path, const char *model);
+/* Lets this process have as many open files as it may. Returns that number. */
+size_t file_raise_limit(void);
 /* True if both paths are the same name or the same regular file. */
 bool file_is_same(const char *a, const char *b);
 

@@ -14,11 +14,12 @@
 struct capture_writer;
 
 int capture_create(const char *path, enum if_exists if_exists, struct capture_writer **writer);
+/* The handler gets the file's next size, before the bytes are written. */
+typedef void growth_handler(void *context, size_t bytes);
+void capture_watch_growth(struct capture_writer *writer, growth_handler *handler, void *context);
 /* Flushes once a second of event time. After a failure, every call returns the same error. */
 int capture_write(struct capture_writer *writer, const struct event *event);
 int capture_flush(struct capture_writer *writer);
-/* The compressed bytes written so far. */
-size_t capture_size(const struct capture_writer *writer);
 /* How many of its first events are sure to be in the file. */
 int64_t capture_saved_events(struct capture_writer *writer);
 /* Whether its file has been taking no data, so that closing it now would mean a wait. */

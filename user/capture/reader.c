@@ -23,6 +23,10 @@ static int cannot_read(const struct capture_reader *reader)
 {
 	int error = errno ?: EIO;
 
+	if (error == EMFILE)
+		return log_error(-error,
+				 "cannot read %s: %s; give fewer captures, or raise 'ulimit -n'",
+				 reader->name, strerror(error));
 	return log_error(-error, "cannot read %s: %s; give a capture from 'ttft attach -w FILE'%s",
 			 reader->name, strerror(error),
 			 error == EACCES ? ", as its owner or with sudo" : "");

@@ -50,6 +50,15 @@ static void note_failure(struct recorder *recorder, int error)
 	recorder->retry_ns = recorder->now_ns + RETRY_NS;
 }
 
+static void count_bytes(void *context, size_t bytes)
+{
+	struct recorder *recorder = context;
+
+	recorder->retention->open_bytes += bytes - recorder->bytes;
+	recorder->bytes = bytes;
+	retention_make_room(recorder->retention);
+}
+
 static void create_piece(struct recorder *recorder)
 {
 	char path[PATH_MAX + 1];
@@ -60,6 +69,7 @@ static void create_piece(struct recorder *recorder)
 
 	if (!error) {
 		recorder->retention->open_count++;
+		capture_watch_growth(recorder->writer, count_bytes, recorder);
 		return;
 	}
 	/* With no room even for its header, the file may be there, and empty. */
@@ -108,13 +118,7 @@ static void begin_piece(struct recorder *recorder)
 	capture_flush(recorder->writer);
 	recorder->began_ns = recorder->now_ns;
 	recorder->opening_events = recorder->events;
-	recorder->opening_bytes = capture_size(recorder->writer);
-}
-
-static void count_bytes(struct recorder *recorder, size_t bytes)
-{
-	recorder->retention->open_bytes += bytes - recorder->bytes;
-	recorder->bytes = bytes;
+	recorder->opening_bytes = recorder->bytes;
 }
 
 static void close_file(struct recorder *recorder)
@@ -161,7 +165,6 @@ static void take_watermark(struct recorder *recorder)
 	const struct rotation *rotation = recorder->retention->rotation;
 	struct capture_writer *writer = recorder->writer;
 
-	count_bytes(recorder, capture_size(writer));
 	if (recorder->is_failing && capture_saved_events(writer) > recorder->opening_events) {
 		recorder->is_failing = false;
 		log_mute(false);

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <limits.h>
+#include <regex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,23 @@ static int oldest_first(const void *a, const void *b)
 		       strcmp(one->path, other->path);
 }
 
+/* A piece's name has a date, perhaps a pid, and a number. Any other is not this trace's to delete.
+ */
+static bool is_named_as_piece(const char *path, const char *capture_path)
+{
+	const char *numbering = file_numbering(path, capture_path);
+	regex_t pattern;
+
+	if (!numbering ||
+	    regcomp(&pattern, "^-[0-9]{8}T[0-9]{6}Z(-[0-9]+)?-[0-9]{6,}([.]|$)", REG_EXTENDED))
+		return false;
+
+	bool matches = !regexec(&pattern, numbering, 0, NULL, 0);
+
+	regfree(&pattern);
+	return matches;
+}
+
 void retention_find_earlier(const char *capture_path, struct buffer *pieces)
 {
 	int folder_size = (int)(basename(capture_path) - capture_path);
@@ -38,7 +56,7 @@ void retention_find_earlier(const char *capture_path, struct buffer *pieces)
 		return;
 	for (const struct dirent *entry; (entry = readdir(folder));) {
 		snprintf(path, sizeof(path), "%.*s%s", folder_size, capture_path, entry->d_name);
-		if (!file_is_numbered(path, capture_path) || lstat(path, &status) ||
+		if (!is_named_as_piece(path, capture_path) || lstat(path, &status) ||
 		    !S_ISREG(status.st_mode) || !chain_peek(path).number)
 			continue;
 
@@ -134,6 +152,12 @@ void retention_sweep(struct retention *retention, int64_t judged_ns)
 		free(piece.path);
 	}
 	retention->pieces.size = kept * sizeof(*pieces);
+}
+
+void retention_make_room(struct retention *retention)
+{
+	if (is_over_cap(retention))
+		retention_sweep(retention, 0);
 }
 
 size_t retention_piece_bytes(const struct retention *retention)

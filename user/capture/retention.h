@@ -67,6 +67,8 @@ void retention_note_newest(struct retention *retention, int64_t series, int64_t 
 void retention_want(struct retention *retention, int64_t from_ns, int64_t until_ns);
 /* Deletes what is due. No later retention_want() will have a from_ns before judged_ns. */
 void retention_sweep(struct retention *retention, int64_t judged_ns);
+/* Call it when the open pieces are about to grow. */
+void retention_make_room(struct retention *retention);
 /* The size at which a piece ends. A cap can make it less than the user gave. */
 size_t retention_piece_bytes(const struct retention *retention);
 void retention_free(struct retention *retention);

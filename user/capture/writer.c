@@ -24,6 +24,8 @@ struct capture_writer {
 	int64_t events, saved_events;
 	/* As they were at the oldest flush that may not have reached the file. */
 	int64_t flushed_events, flushed_bytes;
+	growth_handler *on_growth; /* or NULL */
+	void *context;
 };
 
 static int check(struct capture_writer *writer, int error)
@@ -48,6 +50,9 @@ static int compress_batch(struct capture_writer *writer, int flush)
 		zlib->next_out = packed;
 		zlib->avail_out = sizeof(packed);
 		deflate(zlib, flush);
+		if (writer->on_growth)
+			writer->on_growth(writer->context,
+					  CAPTURE_MAGIC_BYTES + 1 + zlib->total_out);
 		check(writer, spool_write(writer->spool, packed, sizeof(packed) - zlib->avail_out));
 		if (zlib->avail_out)
 			break;
@@ -73,6 +78,12 @@ int capture_create(const char *path, enum if_exists if_exists, struct capture_wr
 		return capture_close(new, NULL);
 	*writer = new;
 	return 0;
+}
+
+void capture_watch_growth(struct capture_writer *writer, growth_handler *handler, void *context)
+{
+	writer->on_growth = handler;
+	writer->context = context;
 }
 
 int capture_write(struct capture_writer *writer, const struct event *event)
@@ -107,11 +118,6 @@ int capture_flush(struct capture_writer *writer)
 bool capture_is_stalled(struct capture_writer *writer)
 {
 	return spool_state(writer->spool).stalled_ns > STALL_NS;
-}
-
-size_t capture_size(const struct capture_writer *writer)
-{
-	return writer->zlib.total_out;
 }
 
 int capture_close(struct capture_writer *writer, struct capture_totals *totals)

@@ -15,11 +15,11 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/random.h>
-#include <sys/resource.h>
 #include <unistd.h>
 #include <utlist.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "wire/api/reply.h"
 
@@ -326,13 +326,11 @@ static int on_timer(CURLM *multi, long after_ms, void *context)
 
 static size_t raise_descriptor_limit(void)
 {
-	struct rlimit limit = {};
+	size_t limit = file_raise_limit();
 
-	getrlimit(RLIMIT_NOFILE, &limit);
-	limit.rlim_cur = MIN(limit.rlim_max, 3 * MAX_TRANSFERS);
-	setrlimit(RLIMIT_NOFILE, &limit);
+	limit = MIN(limit, 3 * (size_t)MAX_TRANSFERS);
 	/* A transfer needs up to three descriptors: two more while it resolves its host. */
-	return MAX(MAX(limit.rlim_cur, SPARE_DESCRIPTORS) - SPARE_DESCRIPTORS, 3) / 3;
+	return MAX(MAX(limit, SPARE_DESCRIPTORS) - SPARE_DESCRIPTORS, 3) / 3;
 }
 
 struct transfers *transfers_new(const struct endpoint *endpoint, struct event_sink sink,

@@ -275,7 +275,7 @@ static int64_t answer_about_file(struct helper *helper, const struct query *quer
 	const char *capture_path = helper->options.capture_path;
 
 	if (!capture_path || !memchr(query->path, '\0', sizeof(query->path)) ||
-	    !file_is_numbered(query->path, capture_path))
+	    !file_numbering(query->path, capture_path))
 		return REFUSED;
 	if (query->kind == QUERY_CREATE) {
 		helper->reply_fd = file_create(query->path, 0600, IF_EXISTS_FAIL);

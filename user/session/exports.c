@@ -27,7 +27,8 @@ int exports_start(struct exports *exports)
 
 /*
  * A series of metrics is about one server, while a trace is about a whole request. The routers that
- * --all finds have no series, since a sum over all series would then count each request twice.
+ * --all finds have only gauges, since a sum over all series would otherwise count each request
+ * twice.
  */
 void exports_take(struct exports *exports, const struct options *options,
 		  const struct record *record, const struct run *run)

@@ -29,6 +29,22 @@ static bool take_record(void *context, const struct record *record, const struct
 	return true;
 }
 
+/* The model takes captures for replicas that ran side by side, which such stretches did not. */
+static bool has_gaps_in_recording(const struct recordings *recordings)
+{
+	int64_t last_start_ns = INT64_MIN, first_end_ns = INT64_MAX;
+
+	FOR_EACH_ITEM (const struct recording, recording, &recordings->all) {
+		const struct run *run = recording->run;
+
+		if (!run->is_selective || !known(run->start_unix_ns))
+			continue;
+		last_start_ns = MAX(last_start_ns, run->start_unix_ns);
+		first_end_ns = MIN(first_end_ns, run->start_unix_ns + run->duration_ns);
+	}
+	return last_start_ns > first_end_ns;
+}
+
 static int fit(struct model *model, const struct options *options, struct replay *inputs)
 {
 	size_t count = options->input_count;
@@ -41,6 +57,10 @@ static int fit(struct model *model, const struct options *options, struct replay
 				replay_run(&inputs[i], take_record, &reading, NULL);
 	if (!error)
 		model_fit(model, &reading.recordings);
+	if (!error && has_gaps_in_recording(&reading.recordings))
+		snprintf(
+			model->refusal, sizeof(model->refusal),
+			"this flight recording has gaps; give only pieces whose numbers follow one another");
 	recordings_free(&reading.recordings);
 	return error;
 }

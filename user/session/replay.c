@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "analysis/stages.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "session/lookahead.h"
 
@@ -15,6 +16,7 @@ struct delivery {
 
 int replay_open(struct replay *replay, struct chain capture)
 {
+	file_raise_limit(); /* a flight recording can have thousands of stretches */
 	return chain_open(&replay->reader, capture);
 }
 

@@ -66,6 +66,14 @@ static enum wait_stage stage_of(const struct request *request, int64_t wait_ns, 
 	return request->front_end->runs_jobs ? STAGE_FRONTEND : STAGE_SERVER;
 }
 
+/* A reply that is not streamed hides its first token, but it has none if the engine gave none. */
+static bool shows_its_wait(const struct request *request, const struct jobs *jobs,
+			   bool engine_is_idle)
+{
+	return request->stream == 1 || (request->front_end->runs_jobs && engine_is_idle &&
+					jobs->last_output_ns < request->read_ns);
+}
+
 struct pending pending_of(const struct request *open, const struct jobs *jobs)
 {
 	struct pending pending = { .first_ns = open ? open->seen_ns : jobs->now_ns,
@@ -73,7 +81,7 @@ struct pending pending_of(const struct request *open, const struct jobs *jobs)
 				   UNKNOWN,
 				   UNKNOWN,
 				   UNKNOWN };
-	int64_t streams_waiting = 0, upstream_ns = 0;
+	int64_t requests_waiting = 0, upstream_ns = 0;
 
 	take_jobs(&pending, jobs);
 
@@ -91,20 +99,21 @@ struct pending pending_of(const struct request *open, const struct jobs *jobs)
 		}
 		pending.open++;
 		/* A client that is slow to send is not the server's trouble. */
-		if (request->stream != 1 || !known(request->read_ns) || request->choices_finished ||
-		    request->done)
+		if (!known(request->read_ns) ||
+		    !shows_its_wait(request, jobs, !known(pending.silent_ns)) ||
+		    request->choices_finished || request->done)
 			continue;
 		if (known(request->written_ns)) {
 			pending.longest_gap_ns =
 				MAX(pending.longest_gap_ns, jobs->now_ns - request->last_chunk_ns);
 			continue;
 		}
-		streams_waiting++;
+		requests_waiting++;
 		note_wait(&pending, wait_ns, stage_of(request, wait_ns, engine_ns));
 	}
 	if (pending.stage == STAGE_SERVER && 2 * upstream_ns >= pending.oldest_wait_ns)
 		pending.stage = STAGE_UPSTREAM;
-	pending.waiting = MIN(MAX(pending.waiting, streams_waiting), pending.open);
+	pending.waiting = MIN(MAX(pending.waiting, requests_waiting), pending.open);
 	return pending;
 }
 

@@ -28,7 +28,8 @@ struct collector {
 	CURL *handle;
 	struct curl_slist *headers;
 	char name[300];
-	char *url, *other_url; /* libcurl's; the other is tried after a 404, until one has worked */
+	char *url, *other_url; /* libcurl's; the other is tried after a refusal, until one has
+				  worked */
 	bool is_https, compresses;
 	struct buffer resource, request, compressed, response;
 };
@@ -345,7 +346,7 @@ static CURLcode post(struct collector *collector, long *status)
 	CURLcode code = post_to(collector, collector->url, status);
 	char *url = collector->url, *other_url = collector->other_url;
 
-	if (other_url && !code && (*status == 404 || *status == 405)) {
+	if (other_url && !code && *status >= 300 && *status < 500 && *status != 429) {
 		code = post_to(collector, other_url, status);
 		url = collector->other_url;
 		other_url = collector->url;

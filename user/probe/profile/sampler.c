@@ -11,10 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "probe/procfs.h"
 #include "probe/profile/threads.h"
 #include "profile.skel.h"
@@ -74,13 +74,9 @@ static int load(struct sampler *sampler)
 /* Raises the limit on descriptors. Returns how many threads fit, at two descriptors each. */
 static size_t room_for_threads(void)
 {
-	struct rlimit limit = {};
+	size_t limit = file_raise_limit();
 
-	getrlimit(RLIMIT_NOFILE, &limit);
-	limit.rlim_cur = limit.rlim_max;
-	setrlimit(RLIMIT_NOFILE, &limit);
-	return MIN((limit.rlim_cur - MIN(limit.rlim_cur / 2, SPARE_DESCRIPTORS)) / 2,
-		   MAX_OPENED_THREADS);
+	return MIN((limit - MIN(limit / 2, SPARE_DESCRIPTORS)) / 2, MAX_OPENED_THREADS);
 }
 
 int sampler_start(struct sampler **sampler)
