@@ -153,7 +153,7 @@ static int64_t find_usual_us(const struct incident_server *server)
 	struct buffer longest = {};
 
 	FOR_EACH_ITEM (const struct slot, slot, &server->slots) {
-		if (slot->index / window != current)
+		if (!longest.size || slot->index / window != current)
 			buffer_append(&longest, &slot->longest_us, sizeof(int64_t));
 		current = slot->index / window;
 
