@@ -32,7 +32,7 @@ MAP(process_hints, BPF_MAP_TYPE_ARRAY, __u32, __u64, HINTS);
 /* From each listening port to its server's tag. */
 MAP(ports, BPF_MAP_TYPE_LRU_HASH, struct port_key, __u32, MAX_PORTS);
 MAP(port_hints, BPF_MAP_TYPE_ARRAY, __u32, __u64, HINTS);
-/* By a hash of a socket's address: when one last had bytes that TCP had not sent yet. */
+/* By remote port: when a socket last had bytes that TCP had not sent yet. */
 MAP(held_hints, BPF_MAP_TYPE_ARRAY, __u32, __u64, HINTS);
 /*
  * Keyed by the socket's kernel address. Entries age out and are never deleted, because a read or a

@@ -263,7 +263,8 @@ static __always_inline void describe_tcp_write(struct call_socket called,
 	if (!state->held)
 		state->held_from_seq = record->sent_offset;
 	state->held = true;
-	set_hint(&held_hints, held_key(called.sk), record->time_ns);
+	set_hint(&held_hints, bpf_ntohs(SOCKET_FIELD(called, __sk_common.skc_dport)),
+		 record->time_ns);
 	/* No TCP_NODELAY, no cork, and room in both windows: only Nagle's algorithm is left. */
 	if (!BPF_CORE_READ_BITFIELD_PROBED(tp, nonagle) &&
 	    end - TCP_FIELD(called, snd_una) <= TCP_FIELD(called, snd_wnd) &&

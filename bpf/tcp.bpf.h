@@ -53,11 +53,6 @@ static __always_inline __u64 tcp_identity(const struct sock *sk, const struct tc
 	return identity_of(tp->inet_conn.icsk_inet.inet_sport, sk->__sk_common.skc_dport);
 }
 
-static __always_inline __u32 held_key(const void *sk)
-{
-	return (__u64)sk * 0x9e3779b97f4a7c15ULL >> 40;
-}
-
 /*
  * Reports the held bytes that TCP has transmitted since the last call. No tracepoint fires on
  * transmission. But each packet keeps its departure time until its ACK is processed, and the
@@ -134,7 +129,8 @@ int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 		return 0;
 
 	/* A token's ACK comes here too, and tells nothing unless TCP has held bytes back. */
-	__u64 held_ns = get_hint(&held_hints, held_key(sk));
+	__u16 remote_port = bpf_ntohs(sk->__sk_common.skc_dport);
+	__u64 held_ns = get_hint(&held_hints, remote_port);
 	bool is_ack = cb.seq == cb.end_seq;
 	const struct tcp_sock *tp = is_ack && !held_ns ? NULL : bpf_skc_to_tcp_sock(sk);
 
@@ -146,7 +142,7 @@ int BPF_PROG(on_segment, struct sock *sk, struct sk_buff *skb)
 	if (!state)
 		return 0;
 	if (state->held)
-		set_hint(&held_hints, held_key(sk), bpf_ktime_get_ns());
+		set_hint(&held_hints, remote_port, bpf_ktime_get_ns());
 	/* An uncopied socket may still bring a request, unless it is muted or carries bulk data. */
 	if (state->skipped && (state->mode == MODE_MUTED || state->offsets[0] > BULK_BYTES)) {
 		state->dropped = true;
