@@ -169,12 +169,13 @@ def test_the_keyboard_reaches_every_request(show):
     assert "prefill ~ 150 ms" in page.value("document.getElementById('spoken').textContent")
 
 
-def test_kinds_of_request_are_kept_apart(show):
+def test_kinds_of_request_are_kept_apart(show, tmp_path):
     capture = Capture()
     capture.serve(10 * MS, prefill_ns=20 * MS)
     capture.serve(1000 * MS, prefill_ns=50 * MS, stream=0)
-    capture.send(2000 * MS, 90 * MS)
-    page = show(capture)
+    sender = Capture("laptop")  # what a server itself sends is a proxy's call, and no request
+    sender.send(2000 * MS, 90 * MS)
+    page = show(capture, sender.save(tmp_path / "sender.ttft"))
     assert page.each("#views button") == ["Streamed · 1", "Not streamed · 1", "At a client · 1"]
     for index, figure in enumerate(["28.0 ms", "57.0 ms", "90.0 ms"]):
         page.click("#views button", index)

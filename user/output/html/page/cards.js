@@ -2,6 +2,7 @@
 import { duration, el, number, percent, table, visible } from "./text.js";
 
 const TENANTS_SHOWN = 10;
+const INCIDENTS_SHOWN = 20;
 
 function tableCard(id, title, headings, rows) {
 	const row = ([name, ...cells]) =>
@@ -53,15 +54,24 @@ const incidentCells = (incident) => [
 	incident.worst_id,
 ];
 
+function incidentsCard(incidents) {
+	const worst = [...incidents]
+		.sort((a, b) => b.longest_wait_ms - a.longest_wait_ms)
+		.slice(0, INCIDENTS_SHOWN);
+	return tableCard(
+		"incidents",
+		worst.length < incidents.length
+			? `The worst ${worst.length} of ${number(incidents.length)} incidents`
+			: "Incidents",
+		["requests", "longest wait", "usual", "cause", "worst request"],
+		incidents.filter((incident) => worst.includes(incident)).map(incidentCells),
+	);
+}
+
 export function tableCards({ document }) {
 	const { incidents = [], proxies = [], replicas = [], tenants = [] } = document;
 	return [
-		tableCard(
-			"incidents",
-			"Incidents",
-			["requests", "longest wait", "usual", "cause", "worst request"],
-			incidents.map(incidentCells),
-		),
+		incidentsCard(incidents),
 		tableCard(
 			"proxies",
 			"Proxies",
