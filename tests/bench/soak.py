@@ -1,7 +1,8 @@
 """Leaves a flight recorder on real vLLM: soak.py [MINUTES]. It needs root.
 
-The load is steady, but for three planted spikes and a restart of the server. A second ttft records
-everything under a cap that is far too small. The pieces are left in build/soak.
+The load is steady, but for three planted spikes and a restart of the server. The restart is early,
+so that the second server has time to fill ttft's tables. A second ttft records everything under a
+cap that is far too small. The pieces are left in build/soak.
 """
 
 import contextlib
@@ -22,8 +23,8 @@ from support import causes, client, fleet, ttft, vllm
 from support.server import ROOT, free_port
 
 FOLDER = ROOT / "build/soak"
-RATE = 12  # requests a second
-CAPS_KIB = {"night": 8192, "all": 512}
+RATE = 40  # requests a second
+CAPS_KIB = {"night": 16384, "all": 512}
 
 
 class Load:
@@ -42,7 +43,7 @@ class Load:
         with ThreadPoolExecutor(128) as threads:
             while not self.is_over:
                 time.sleep(draw.expovariate(RATE))
-                request = client.chat_request(draw.randint(20, 300), max_tokens=draw.randint(4, 24))
+                request = client.chat_request(draw.randint(20, 100), max_tokens=draw.randint(2, 12))
                 if server := self.server:
                     threads.submit(self.ask, server, request)
 
@@ -90,8 +91,8 @@ def soak(folder, seconds):
                     most_bytes[name] = max(most_bytes[name], used_bytes(name))
 
         for spikes, end in (
-            ({"engine_stalled": 0.22, "engine_saturated": 0.38}, 0.48),
-            ({"frontend_stalled": 0.8}, 1),
+            ({"engine_stalled": 0.11}, 0.19),
+            ({"engine_saturated": 0.5, "frontend_stalled": 0.8}, 1),
         ):
             with vllm.with_sleeping_worker("vllm", fleet.within(folder), port=port) as server:
                 load.server = server

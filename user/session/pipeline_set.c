@@ -129,6 +129,7 @@ void pipeline_set_end(struct pipeline_set *set, struct pipeline *pipeline, int64
 
 	pipeline_stop(pipeline, end_ns);
 	end_pipeline(set, pipeline, end_ns);
+	timeline_forget_history(pipeline->timeline);
 	DL_COUNT(set->ended, pipeline, count);
 	if (count > MAX_ENDED_PIPELINES)
 		free_oldest(set);

@@ -19,19 +19,27 @@ void jobs_init(struct jobs *jobs)
 	scheduling_set_hint(&jobs->steps, UNKNOWN, false);
 }
 
+void jobs_forget_history(struct jobs *jobs)
+{
+	buffer_free(&jobs->job_intervals.ring);
+	buffer_free(&jobs->stalls.ring);
+	cache_history_free(&jobs->cache);
+	steps_free(&jobs->steps);
+	steps_free(&jobs->inferred_steps);
+	jobs->job_intervals = jobs->stalls = (struct interval_log){};
+	jobs->cache = (struct cache_history){};
+	jobs->steps = jobs->inferred_steps = (struct steps){};
+}
+
 void jobs_free(struct jobs *jobs)
 {
 	job_groups_free(jobs);
 	front_ends_free(&jobs->front_ends);
-	buffer_free(&jobs->job_intervals.ring);
-	buffer_free(&jobs->stalls.ring);
 	calls_free(&jobs->calls);
 	router_free(&jobs->router);
 	lru_map_free(&jobs->client_ids);
 	batches_free(&jobs->batches);
-	cache_history_free(&jobs->cache);
-	steps_free(&jobs->steps);
-	steps_free(&jobs->inferred_steps);
+	jobs_forget_history(jobs);
 }
 
 void jobs_advance(struct jobs *jobs, int64_t time_ns)

@@ -107,6 +107,8 @@ struct jobs {
 /* jobs must be all zeros. */
 void jobs_init(struct jobs *jobs);
 void jobs_free(struct jobs *jobs);
+/* Frees the past steps, jobs, stalls and prompts. No record may be made afterwards. */
+void jobs_forget_history(struct jobs *jobs);
 /* Call this with the time of every event, of any kind, before the event is taken. */
 void jobs_advance(struct jobs *jobs, int64_t time_ns);
 /* Takes an engine's event: one from EVENT_CHANNEL on. */

@@ -468,6 +468,11 @@ void timeline_finish(struct timeline *timeline)
 	}
 }
 
+void timeline_forget_history(struct timeline *timeline)
+{
+	jobs_forget_history(&timeline->jobs);
+}
+
 const struct run *timeline_run(const struct timeline *timeline)
 {
 	return &timeline->run;

@@ -43,6 +43,8 @@ void timeline_free(struct timeline *timeline);
 void timeline_take(struct timeline *timeline, const struct event *event);
 /* Gives the records of the requests that are still open. */
 void timeline_finish(struct timeline *timeline);
+/* Frees most of a finished timeline's memory, and keeps its run. */
+void timeline_forget_history(struct timeline *timeline);
 
 const struct run *timeline_run(const struct timeline *timeline);
 /* How many records the handler has been given. */
