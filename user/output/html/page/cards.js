@@ -55,9 +55,8 @@ const incidentCells = (incident) => [
 ];
 
 function incidentsCard(incidents) {
-	const worst = [...incidents]
-		.sort((a, b) => b.longest_wait_ms - a.longest_wait_ms)
-		.slice(0, INCIDENTS_SHOWN);
+	const weight = (incident) => incident.requests * incident.longest_wait_ms;
+	const worst = [...incidents].sort((a, b) => weight(b) - weight(a)).slice(0, INCIDENTS_SHOWN);
 	return tableCard(
 		"incidents",
 		worst.length < incidents.length
