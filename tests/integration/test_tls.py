@@ -65,8 +65,22 @@ def attach(folder, running, *options):
 
 
 def has_breakpoints(pid):
-    """The kernel gives a process this mapping at its first hit."""
-    return "[uprobes]" in Path(f"/proc/{pid}/maps").read_text()
+    """A uprobe makes the code in a process's memory differ from the file that it was mapped from.
+
+    The process's [uprobes] mapping is no sign: the kernel adds that only to single-step, and ttft
+    probes instructions that the kernel emulates where it can.
+    """
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            addresses, permissions, offset, _device, inode, *_path = line.split()
+            if "x" not in permissions or inode == "0":
+                continue
+            start, end = (int(address, 16) for address in addresses.split("-"))
+            with open(f"/proc/{pid}/map_files/{start:x}-{end:x}", "rb") as file:
+                code = os.pread(file.fileno(), end - start, int(offset, 16))
+            if os.pread(memory.fileno(), len(code), start) != code:
+                return True
+    return False
 
 
 def check_interleaved(folder, running, count, *options):
@@ -120,9 +134,11 @@ def test_a_private_copy_of_a_newer_openssl(tmp_path, cipher):
 
 @pytest.mark.parametrize(("cipher", "options"), [("AES128-SHA256", []), (None, ["--no-uprobes"])])
 def test_what_cannot_be_read_is_told_of(tmp_path, cipher, options):
-    with secure.serve(tmp_path, cipher) as running, attach(tmp_path, running, *options) as trace:
-        assert client.ask(running, REQUEST).ttft_ms
-        assert has_breakpoints(running.pid) == (not options)
+    with secure.serve(tmp_path, cipher) as running:
+        with attach(tmp_path, running, *options) as trace:
+            assert client.ask(running, REQUEST).ttft_ms
+            assert has_breakpoints(running.pid) == (not options)
+        assert not has_breakpoints(running.pid)
     assert (UNREADABLE in trace.log, trace.records) == (True, [])
 
 
