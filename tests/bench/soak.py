@@ -25,6 +25,7 @@ from support.server import ROOT, free_port
 FOLDER = ROOT / "build/soak"
 RATE = 40  # requests a second
 CAPS_KIB = {"night": 16384, "all": 512}
+FLAT_MIB = 1  # the most that memory may grow in the last quarter
 
 
 class Load:
@@ -118,14 +119,16 @@ def main():
     print(f"{answered} requests in {seconds / 60:g} minutes, of which {kept} were kept")
     for name, cap_kib in CAPS_KIB.items():
         print(f"  {name}-*.ttft: at most {most_bytes[name] / 1024:.0f} KiB, of {cap_kib}")
-    for tenth in range(1, 11):
-        _, mib = min((abs(share - tenth / 10), mib) for share, mib in memory)
-        print(f"  memory after {10 * tenth}%: {mib:.1f} MiB")
+    for percent in range(5, 101, 5):
+        _, mib = min((abs(share - percent / 100), mib) for share, mib in memory)
+        print(f"  memory after {percent}%: {mib:.1f} MiB")
     print(*(f"  {incident}" for incident in report["incidents"]), sep="\n")
     assert [each["cause"] for each in report["incidents"]] == [cause for cause, _ in planted]
     for incident, (_, at_s) in zip(report["incidents"], planted, strict=True):
         assert abs(datetime.datetime.fromisoformat(incident["start_time"]).timestamp() - at_s) < 1
     assert all(most_bytes[name] <= cap_kib * 1024 for name, cap_kib in CAPS_KIB.items())
+    late_mib = [mib for share, mib in memory if share >= 0.75]
+    assert max(late_mib) - late_mib[0] <= FLAT_MIB
 
 
 if __name__ == "__main__":

@@ -81,6 +81,22 @@ TEST(a_long_run_is_sampled_evenly_in_bounded_memory)
 	summary_free(&summary);
 }
 
+TEST(a_smaller_sample_is_as_even_and_keeps_exact_counts)
+{
+	struct summary summary = { .most_samples = 4096 };
+
+	for (int64_t i = 0; i < 40000; i++) {
+		assert_int_equal(summary.streamed.sampled, i > 4096);
+		add_request(&summary, i, 0, true);
+	}
+	summary_finish(&summary);
+	assert_int_equal(population_sample_size(&summary.streamed), 4096);
+	assert_int_equal(summary.streamed.count, 40000);
+	assert_int_equal(row_of(&summary.streamed, F_TTFT)->max_us, 39999);
+	assert_in_range(row_of(&summary.streamed, F_TTFT)->percentile_us[0], 19000, 21000);
+	summary_free(&summary);
+}
+
 TEST(a_time_is_the_same_in_every_spelling)
 {
 	static const char *const same[] = { "2026-03-01T00:00:00Z",	 "2026-03-01t00:00:00.000z",

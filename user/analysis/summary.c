@@ -70,14 +70,20 @@ static int64_t time_us(const struct buffer *column, size_t slot)
 		       UNKNOWN;
 }
 
+size_t population_sample_size(const struct population *population)
+{
+	return ITEM_COUNT(struct sample, &population->samples);
+}
+
 static void add_sample(struct summary *summary, struct population *population,
 		       const struct record *record)
 {
 	const int64_t *number = record->number;
-	size_t kept = ITEM_COUNT(struct sample, &population->samples);
-	int64_t slot = reservoir_slot(kept, ++population->count, MAX_SAMPLES, summary->random);
+	size_t kept = population_sample_size(population);
+	size_t most = summary->most_samples ?: MAX_SAMPLES;
+	int64_t slot = reservoir_slot(kept, ++population->count, most, summary->random);
 
-	population->sampled = population->count > MAX_SAMPLES;
+	population->sampled = (size_t)population->count > most;
 	for (size_t row = 0; row < SUMMARY_ROWS; row++)
 		distribution_count(&population->rows[row], record, summary_field(row));
 	if (!known(slot))

@@ -51,6 +51,7 @@ struct population {
 };
 
 struct summary {
+	size_t most_samples; /* of each population; 0 means MAX_SAMPLES */
 	int64_t requests, outcomes[OUTCOMES];
 	int64_t sent;			/* those of them that were seen only at their client */
 	int64_t joined, inferred_links; /* those that were seen at several hops, and a subset */
@@ -82,6 +83,7 @@ void summary_free(struct summary *summary);
 /* The server's workload, or the client's if there are no server records. */
 const struct workload *summary_workload(const struct summary *summary);
 
+size_t population_sample_size(const struct population *population);
 /* Replaces `values` with the row's known values, sorted. */
 void population_values(const struct population *population, size_t row, struct buffer *values);
 void distribution_count(struct distribution *distribution, const struct record *record,

@@ -14,6 +14,8 @@
 #include "output/text/sections.h"
 
 #define PATIENCE_NS (10 * NS_PER_S)
+/* A flight recorder runs for days. With a small sample, its memory settles within minutes. */
+#define FLIGHT_RECORDER_SAMPLES 16384
 
 static bool wants_colour(int fd)
 {
@@ -59,6 +61,8 @@ int results_open(struct results *results, const struct options *options, bool li
 	results->capture_is_stream = options->capture_path && !options_can_name_captures(options);
 	results->groups = (struct groups){ &options->grouping, &options->objectives };
 	results->attainment.objectives = &options->objectives;
+	if (options->keep_when.count)
+		results->summary.most_samples = FLIGHT_RECORDER_SAMPLES;
 	if (error)
 		return error;
 	if (options->format->is_binary && isatty(fd)) {

@@ -275,8 +275,8 @@ static void put_population(const struct output *output, const struct population 
 	put_verdict(file, population);
 	put_estimates(file, population);
 	if (population->sampled)
-		fprintf(file, "Percentiles and shares are from a uniform sample of %d requests.\n",
-			MAX_SAMPLES);
+		fprintf(file, "Percentiles and shares are from a uniform sample of %zu requests.\n",
+			population_sample_size(population));
 }
 
 void table_summary(const struct output *output, const struct totals *totals)
