@@ -165,6 +165,46 @@ TEST(a_second_sequence_has_an_assumed_cost_only_if_no_step_had_one)
 	assert_float_equal(fourth_decode_ms(14, 18, 2), 0, 0.1);
 }
 
+/* In floors: what a step costs after a run whose steps had at most that many tokens. */
+static double floors_after(int32_t most_tokens, int32_t tokens, double slowness)
+{
+	struct buffer steps = {};
+	struct cost_model cost;
+
+	for (int32_t i = 0; i < 400; i++) {
+		struct step_load load = { i * (most_tokens - 2) / 399, 2 };
+
+		buffer_append(&steps,
+			      &(struct timed_step){ load, i, (int64_t)roofline_ns(&load), 1 },
+			      sizeof(struct timed_step));
+	}
+	assert_true(cost_fit(&cost, &steps));
+	buffer_free(&steps);
+	cost = cost_varied(&cost, slowness);
+	return cost_of(&cost, &(struct step_load){ tokens }) / roofline_ns(&(struct step_load){});
+}
+
+TEST(the_cost_of_unseen_large_steps_spans_those_of_real_gpus)
+{
+	/* The medians of the published profiles in docs/reference/model.md. */
+	const struct {
+		int32_t tokens;
+		double h100, a40, a100;
+	} real[] = { { 256, 1.4, 1.7, 2.0 }, { 512, 2.2, 2.9, 3.6 }, { 2048, 7.8, 10.5, 13.4 } };
+
+	for (size_t i = 0; i < ARRAY_SIZE(real); i++) {
+		assert_true(floors_after(48, real[i].tokens, -1) <= real[i].h100);
+		assert_float_equal(floors_after(48, real[i].tokens, 0) / real[i].a40, 1, 0.05);
+		assert_true(floors_after(48, real[i].tokens, 1) >= real[i].a100);
+	}
+}
+
+TEST(nothing_is_assumed_of_large_steps_once_the_run_has_had_some)
+{
+	assert_float_equal(floors_after(1024, 2048, 0), 16, 0.1);
+	assert_float_equal(floors_after(1024, 2048, -1), 0.97 * 16, 0.1);
+}
+
 static struct scheduler roomy(void)
 {
 	return (struct scheduler){ NO_LIMIT,
@@ -186,7 +226,7 @@ static struct step_totals serve(struct scheduler scheduler, const struct demand 
 	const struct cost_model cost = {
 		2, { { TERM_FLOOR, 0, 1e7 }, { TERM_TOKENS_ABOVE, 0, 1e6 } }
 	};
-	struct simulation simulation = { &scheduler, &cost, 1, NULL, clients, 1000 };
+	struct simulation simulation = { &scheduler, &cost, NULL, clients, 1000 };
 
 	assert_true(simulate(&simulation, jobs, served, count));
 	return simulation.totals;

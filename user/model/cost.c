@@ -20,10 +20,17 @@
 /* Steps of one size together weigh no more than this many steps. */
 #define FULL_WEIGHT_STEPS 8
 /*
- * Below about this many tokens, a step on a data-centre GPU is bound by reading the weights. From
- * there on, that many more tokens take as long again.
+ * A small step on a data-centre GPU is bound by reading the weights. In a large one, each
+ * RIDGE_TOKENS take as long again, and tokens begin to count at about half that many. The ridge is
+ * larger or smaller by up to RIDGE_SPREAD, with the GPU and the model. These are from published
+ * profiles: see "Steps larger than the run's" in docs/reference/model.md.
  */
-#define RIDGE_TOKENS 200
+#define RIDGE_TOKENS 210
+#define RIDGE_SPREAD 1.45
+/* A run with a step of this many tokens has shown its own ridge. */
+#define COMPUTE_BOUND_TOKENS 400
+/* Another run's steps may cost this much more or less than the fit. */
+#define COST_DRIFT 0.03
 /* Even in a small model, attending to this many tokens costs less than computing one. */
 #define PROMPT_CONTEXT_PER_TOKEN 4096
 #define DECODE_CONTEXT_PER_TOKEN 256
@@ -89,7 +96,7 @@ static double units_of(const struct cost_term *term, const struct step_load *loa
 
 double cost_of(const struct cost_model *cost, const struct step_load *load)
 {
-	double ns = 0;
+	double ns = cost->assumed_token_ns * MAX(tokens_of(load) - cost->assumed_knee, 0);
 
 	for (size_t i = 0; i < cost->term_count; i++)
 		ns += cost->terms[i].ns * units_of(&cost->terms[i], load);
@@ -364,19 +371,31 @@ static void correct_sizes(struct cost_model *cost, const struct buffer *steps)
 	}
 }
 
-/* Steps that were all bound by memory show little or nothing of what a token costs in a large one.
- */
-static void assume_ridge(struct cost_model *cost)
+/* Steps that were all bound by memory show little of what a token costs in a large one. */
+static void assume_ridge(struct cost_model *cost, double ridge_tokens)
 {
-	int32_t knee = MAX(cost->most_tokens, RIDGE_TOKENS);
-	double token_ns = (cost_of(cost, &(struct step_load){ 8 * knee }) -
-			   cost_of(cost, &(struct step_load){ 4 * knee })) /
-			  (4 * knee);
-	double missing_ns = cost_floor_ns(cost) / RIDGE_TOKENS - token_ns;
+	int32_t knee = MAX(cost->most_tokens, (int32_t)(ridge_tokens / 2));
 
-	if (knee < 2 * RIDGE_TOKENS && missing_ns > 0)
-		cost->terms[cost->term_count++] =
-			(struct cost_term){ TERM_TOKENS_ABOVE, knee, missing_ns };
+	if (cost->most_tokens >= COMPUTE_BOUND_TOKENS)
+		return;
+	cost->assumed_knee = knee;
+	cost->assumed_token_ns = 0;
+
+	double fitted_ns = (cost_of(cost, &(struct step_load){ 8 * knee }) -
+			    cost_of(cost, &(struct step_load){ 4 * knee })) /
+			   (4 * knee);
+
+	cost->assumed_token_ns = MAX(cost_floor_ns(cost) / ridge_tokens - fitted_ns, 0);
+}
+
+struct cost_model cost_varied(const struct cost_model *cost, double slowness)
+{
+	struct cost_model varied = *cost;
+
+	for (size_t i = 0; i < varied.term_count; i++)
+		varied.terms[i].ns *= 1 + COST_DRIFT * slowness;
+	assume_ridge(&varied, RIDGE_TOKENS / pow(RIDGE_SPREAD, slowness));
+	return varied;
 }
 
 /*
@@ -452,6 +471,6 @@ bool cost_fit(struct cost_model *cost, const struct buffer *steps)
 	correct_sizes(cost, steps);
 	describe_fit(cost, steps);
 	assume_sequence_cost(cost, steps);
-	assume_ridge(cost);
+	assume_ridge(cost, RIDGE_TOKENS);
 	return cost->steps > 0;
 }

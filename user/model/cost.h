@@ -49,11 +49,14 @@ struct cost_term {
 
 struct cost_model {
 	size_t term_count;
-	struct cost_term terms[MAX_COST_TERMS + 3]; /* three more may be added after the fit */
-	int32_t samples[STEP_SIZES];		    /* how many steps of each size it was given */
-	double corrections[STEP_SIZES];		    /* as shares of what the terms give */
-	double steps;				    /* how many were fitted */
-	double error; /* the summed absolute error, over the summed time */
+	struct cost_term terms[MAX_COST_TERMS + 2]; /* two more may be added after the fit */
+	/* What each token past the knee is assumed to add, in a step larger than any fitted one. */
+	int32_t assumed_knee;
+	double assumed_token_ns;
+	int32_t samples[STEP_SIZES];	/* how many steps of each size it was given */
+	double corrections[STEP_SIZES]; /* as shares of what the terms give */
+	double steps;			/* how many were fitted */
+	double error;			/* the summed absolute error, over the summed time */
 	double noise; /* the same, but mostly of long steps, in which a late stamp matters little */
 	int32_t most_tokens, most_decodes;	   /* in a fitted step */
 	double most_prompt_work, most_decode_work; /* the same, with attention counted as tokens */
@@ -65,6 +68,11 @@ struct cost_model {
 /* Takes a buffer of struct timed_step. Returns false if there is nothing to fit. */
 bool cost_fit(struct cost_model *cost, const struct buffer *steps);
 double cost_of(const struct cost_model *cost, const struct step_load *load);
+/*
+ * A cost that the run does not rule out. A slowness of -1 gives the cheapest, 0 the fit, and 1 the
+ * costliest. They differ most in steps whose cost is assumed.
+ */
+struct cost_model cost_varied(const struct cost_model *cost, double slowness);
 /* Whether the step took so much longer than its cost that it says nothing of the usual step. */
 bool step_is_stall(const struct timed_step *step, double cost_ns);
 /* A class of steps, by their tokens. Each power of two is the largest of every second class. */

@@ -28,7 +28,7 @@ static void doubt_steps(struct prediction *prediction, const struct model *model
 		DOUBT(prediction, DOUBT_MORE_TOKENS,
 		      "steps would hold up to %" PRId32
 		      " tokens, but the run had none over %" PRId32
-		      ", so their cost is extrapolated and may well be higher",
+		      ", so their cost is extrapolated",
 		      totals->most_tokens, model->cost.most_tokens);
 	if (totals->more_decodes_ns > LEAST_SHARE_BEYOND * totals->busy_ns)
 		DOUBT(prediction, DOUBT_MORE_SEQUENCES,
@@ -80,7 +80,7 @@ static void doubt_figure(struct prediction *prediction, const struct baseline *b
 
 	if (differs(low_us, us, WIDE_RANGE) || differs(high_us, us, WIDE_RANGE))
 		DOUBT(prediction, DOUBT_SENSITIVE,
-		      "a change of a few percent in the cost of a step moves p%d TTFT between %.0f and %.0f ms",
+		      "what is not known of the cost of a step moves p%d TTFT between %.0f and %.0f ms",
 		      figure_percentiles[rank], low_us / 1000, high_us / 1000);
 	if (differs(modelled_us, observed_us, NOTABLE_MISS))
 		DOUBT(prediction, DOUBT_BASELINE,

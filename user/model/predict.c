@@ -12,8 +12,6 @@
 #define MOST_TRIALS 9
 #define LEAST_TRIALS 3
 #define JOBS_FOR_ALL_TRIALS 16384
-/* The costliest trial's steps cost this much more than the fit, and the cheapest this much less. */
-#define COST_DRIFT 0.03
 /*
  * The model passes its check if each figure that was observed lies this near to the range of the
  * trials, and not too far from their median. Any figure may also be off by a step or so.
@@ -46,9 +44,9 @@ static void run_trials(struct prediction *prediction, const struct model *model)
 
 	count = MIN(MAX(count, LEAST_TRIALS), MOST_TRIALS);
 	for (size_t i = 0; i < count; i++) {
-		double scale = 1 + COST_DRIFT * (2 * (double)i / (double)(count - 1) - 1);
+		double slowness = 2 * (double)i / (double)(count - 1) - 1;
 
-		if (!trial_run(model, &prediction->scenario, scale, (unsigned short)(i + 1),
+		if (!trial_run(model, &prediction->scenario, slowness, (unsigned short)(i + 1),
 			       &trials[i])) {
 			REFUSE(prediction,
 			       "the engine would need over a hundred times as many steps as it took");

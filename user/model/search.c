@@ -173,7 +173,7 @@ static double score_tail(const struct climb *climb, const struct scenario *scena
 			 struct step_totals *totals)
 {
 	struct trial trial;
-	bool is_done = trial_run(climb->model, scenario, 1, 0, &trial);
+	bool is_done = trial_run(climb->model, scenario, 0, 0, &trial);
 
 	*totals = trial.totals;
 	return is_done && !harms_the_rest(&trial.figures, &climb->unchanged) ?
@@ -215,7 +215,7 @@ static bool meets_goals(const struct model *model, struct scenario scenario, dou
 
 	scenario.load = load;
 
-	bool meets = trial_run(model, &scenario, 1, 0, &trial) &&
+	bool meets = trial_run(model, &scenario, 0, 0, &trial) &&
 		     figures_meet(&trial.figures, scenario.goals);
 
 	*totals = trial.totals;
@@ -283,7 +283,7 @@ static double score_headroom(const struct climb *climb, const struct scenario *s
 	if (load > 0)
 		return 1 / load;
 	light.load = LEAST_LOAD;
-	if (!trial_run(climb->model, &light, 1, 0, &trial))
+	if (!trial_run(climb->model, &light, 0, 0, &trial))
 		return INFINITY;
 	for (size_t i = 0; i < light.goals->count; i++)
 		worst *= MAX(trial.figures.goal_us[i] / MAX(light.goals->all[i].limit_us, 1), 1);
@@ -310,7 +310,7 @@ static void add_point(struct curve *curve, const struct model *model,
 {
 	struct trial trial;
 
-	if (curve->count == MAX_CURVE_POINTS || !trial_run(model, scenario, 1, 0, &trial))
+	if (curve->count == MAX_CURVE_POINTS || !trial_run(model, scenario, 0, 0, &trial))
 		return;
 	curve->points[curve->count].value = value;
 	curve->points[curve->count++].p99_us = trial.figures.us[METRIC_TTFT][P99];

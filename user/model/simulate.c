@@ -332,8 +332,7 @@ static void run_step(struct engine_state *engine, const struct planned_step *bat
 {
 	struct simulation *simulation = engine->simulation;
 	int64_t begin_ns = MAX(engine->now_ns, engine->busy_until_ns);
-	double ns = cost_of(simulation->cost, &batch->load) * simulation->cost_scale *
-		    noise_of(simulation);
+	double ns = cost_of(simulation->cost, &batch->load) * noise_of(simulation);
 
 	ns *= drift_factor_at(&simulation->drift,
 			      ((double)begin_ns + ns / 2) * simulation->drift_pace);

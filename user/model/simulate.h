@@ -62,7 +62,6 @@ struct step_totals {
 struct simulation {
 	const struct scheduler *scheduler;
 	const struct cost_model *cost;
-	double cost_scale;
 	unsigned short *random;	   /* the seed of each step's noise, or NULL for none */
 	size_t clients;		   /* of a closed loop, or 0 if jobs arrive at their own times */
 	int64_t steps_left;	   /* bounds the work; simulate() counts it down */

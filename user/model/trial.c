@@ -216,14 +216,15 @@ static void add_values(struct buffer values[METRICS], const struct traffic_job *
 			select_add(&values[metric], ns[metric] / NS_PER_US);
 }
 
-bool trial_run(const struct model *model, const struct scenario *scenario, double cost_scale,
+bool trial_run(const struct model *model, const struct scenario *scenario, double slowness,
 	       unsigned short seed, struct trial *trial)
 {
 	const struct traffic *traffic = &model->traffic;
 	const struct scheduler scheduler = scenario_scheduler(model, scenario);
+	const struct cost_model cost = cost_varied(&model->cost, slowness);
 	unsigned short random[3] = { seed, seed, seed };
 	double arrival_rate = traffic->clients ? 1 : scenario->load;
-	struct simulation simulation = { &scheduler, &model->cost, cost_scale, seed ? random : NULL,
+	struct simulation simulation = { &scheduler, &cost, seed ? random : NULL,
 					 .drift_pace = arrival_rate };
 	struct routing routing = route(model, scenario, 1 / arrival_rate);
 	size_t clients = traffic->clients ?
@@ -243,7 +244,7 @@ bool trial_run(const struct model *model, const struct scenario *scenario, doubl
 double trial_capacity(const struct model *model, const struct scenario *scenario)
 {
 	const struct scheduler scheduler = scenario_scheduler(model, scenario);
-	struct simulation simulation = { &scheduler, &model->cost, 1 };
+	struct simulation simulation = { &scheduler, &model->cost };
 	struct routing routing = route(model, scenario, 0);
 	bool is_done = simulate_all(model, &simulation, &routing, 0);
 	int64_t last_ns = 0;

@@ -56,8 +56,11 @@ bool model_can_set(const struct model *model, enum limit limit);
 struct scheduler scenario_scheduler(const struct model *model, const struct scenario *scenario);
 /* The share of all prompt tokens that the scenario's KV cache would have, or NAN. */
 double scenario_hit_share(const struct model *model, const struct scenario *scenario);
-/* A seed of 0 gives steps with no noise. Returns false if it takes far more steps than the run. */
-bool trial_run(const struct model *model, const struct scenario *scenario, double cost_scale,
+/*
+ * Slowness is as for cost_varied(). A seed of 0 gives steps with no noise. Returns false if the
+ * trial takes far more steps than the run.
+ */
+bool trial_run(const struct model *model, const struct scenario *scenario, double slowness,
 	       unsigned short seed, struct trial *trial);
 /* The load at which jobs arrive as fast as the scenario's server can start them, or NAN. */
 double trial_capacity(const struct model *model, const struct scenario *scenario);
