@@ -51,9 +51,17 @@ class Subject:
         return self.take(settings, [how])[0]
 
     def real_ttft(self, settings, **how):
-        reports = [ttft.report(path, "--quiet") for path in self.take(settings, [how])]
-        runs = [report["summary"]["streamed"]["ttft_ms"] for report in reports]
+        runs = [ttft_ms_of(path) for path in self.take(settings, [how])]
         return {rank: statistics.median(run[rank] for run in runs) for rank in ("p95", "p99")}
+
+    def replica(self, number, count):
+        """One of several servers that take the requests in turn."""
+        name = f"{self.name}, replica {number + 1} of {count}"
+        return Subject(name, self.workload[number::count], self.settings)
+
+
+def ttft_ms_of(*captures):
+    return ttft.report(*captures, "--quiet")["summary"]["streamed"]["ttft_ms"]
 
 
 def roomy(longest):
@@ -73,6 +81,7 @@ MISTUNED = [
     (BURSTS, [{SEQS: 8, BUDGET: 128}]),
     (SYNC_BURSTS, [{SEQS: 4}]),
 ]
+REPLICATED = [(CHAT, {SEQS: 6}, 2), (DOCUMENTS, {BLOCKS: 400}, 2), (BURSTS, {}, 3)]
 CLOSED_LOOP = {"clients": 12}
 OTHER_LOADS = {"chat": [{"load": 1.5}], "sync bursts": []}
 
@@ -81,13 +90,8 @@ def words_for(settings):
     return ", ".join(f"{name} {value}" for name, value in settings.items()) or "roomy"
 
 
-def compare(subject, before, change, load=1, **how):
-    """Prints a row of the table. Returns the larger error, and whether there was a warning."""
-    captured = subject.capture(before, **how)
-    real = subject.real_ttft(before | change, **how, **({"load": load} if load != 1 else {}))
-    told = tuning.whatif(captured, "--load", load, settings=change)
-    label = words_for(change) if change else f"load {load}"
-    cells = [subject.name + (", closed loop" if how else ""), words_for(before), label]
+def print_row(cells, told, real):
+    """Returns the larger error, and whether there was a warning."""
     if not told["predicted"]:
         print("|", " | ".join([*cells, "refused", told["reason"], ""]), "|", flush=True)
         return None
@@ -95,6 +99,22 @@ def compare(subject, before, change, load=1, **how):
     cells += [f"{real[rank]:.0f} ({error:+.0%})" for rank, error in errors.items()]
     print("|", " | ".join([*cells, "Yes" if told["warnings"] else ""]), "|", flush=True)
     return max(map(abs, errors.values())), bool(told["warnings"])
+
+
+def compare(subject, before, change, load=1, **how):
+    captured = subject.capture(before, **how)
+    real = subject.real_ttft(before | change, **how, **({"load": load} if load != 1 else {}))
+    told = tuning.whatif(captured, "--load", load, settings=change)
+    label = words_for(change) if change else f"load {load}"
+    name = subject.name + (", closed loop" if how else "")
+    return print_row([name, words_for(before), label], told, real)
+
+
+def compare_replicas(subject, settings, count):
+    """The replicas run one after another, so that each has the processors to itself."""
+    real = ttft_ms_of(*(subject.replica(i, count).capture(settings) for i in range(count)))
+    told = tuning.whatif(subject.capture(settings), "--replicas", count)
+    return print_row([subject.name, words_for(settings), f"{count} replicas"], told, real)
 
 
 def advice_for(capture):
@@ -125,6 +145,7 @@ def measure_vllm():
             p99s = [subject.real_ttft(mistake | c)["p99"] for c in ({}, change or {})]
             advised.append(f"{subject.name}, {words_for(mistake)}: {change}, p99 {p99s}")
     results.append(compare(dataclasses.replace(CHAT, runs=1), {}, {SEQS: 6}, **CLOSED_LOOP))
+    results += [compare_replicas(*case) for case in REPLICATED]
     sum_up(results, 0.1)
     print("The top finding's change:", *advised, sep="\n  ")
 
@@ -136,10 +157,10 @@ def compare_runs(captures, before, after):
     """
     change = ["--load", after[1] / before[1], "--set", f"parallel={after[0]}"]
     told = [tuning.whatif(captures[*before, run], *change) for run in range(LLAMA.runs)]
-    reports = [ttft.report(captures[*after, run], "--quiet") for run in range(LLAMA.runs)]
+    runs = [ttft_ms_of(captures[*after, run]) for run in range(LLAMA.runs)]
     cells, errors = ["llama", str(before), str(after)], []
     for rank in "p95", "p99":
-        reals = [report["summary"]["streamed"]["ttft_ms"][rank] for report in reports]
+        reals = [run[rank] for run in runs]
         ratios = [
             each["predicted"]["ttft_ms"][rank] / real
             for each, real in zip(told, reals, strict=True)
