@@ -101,6 +101,18 @@ def test_the_engines_times_split_streams_and_whole_replies(tmp_path, config):
 
 
 @pytest.mark.timing
+def test_with_a_stream_interval_a_start_waits_for_the_step_in_flight(tmp_path):
+    """Streams that are due in different steps make rounds that share no request."""
+    requests = [named(i, 100, max_tokens=9 + i % 8) for i in range(100)]
+    with trtllm.serve(tmp_path, config=TIMES + "stream_interval: 4") as running:
+        records = trace_load(tmp_path, running, requests, 6).records
+    check_split(records, log := running.truth())
+    # The first six arrive together, before any step has shown the interval.
+    later = [record for record in records if int(record["request_id"]) >= 6]
+    assert truth.percentile(truth.errors_ms(later, log)["started"], 95) < 5
+
+
+@pytest.mark.timing
 def test_with_the_engines_times_a_slow_launch_is_not_queue(tmp_path):
     with trtllm.serve(tmp_path, config=TIMES, launch_s=0.04) as running:
         records = trace_beside_a_decode(tmp_path, running)

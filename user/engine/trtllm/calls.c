@@ -117,6 +117,10 @@ static void take_answer(struct worker *worker, const struct call *call)
 	round->unanswered += !sequence->has_response;
 	round->has_earlier_member |= sequence->answered_in != 0;
 	worker->answered_ns = call->origin.time_ns;
+	if (!sequence->answered_in)
+		sequence->first_answered_ns = call->origin.time_ns;
+	else if (sequence->answered_in < worker->rounds - 1)
+		worker->has_stream_interval = true;
 	sequence->answered_in = worker->rounds;
 	if (!known(sequence->prompt_tokens))
 		sequence->prompt_tokens = call->values[1];

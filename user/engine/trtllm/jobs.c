@@ -214,7 +214,7 @@ static void mark_first_token(const struct answer *answer)
 		mark_by_calls(answer);
 	if (!submission->is_followed && answer->has_times && known(times->scheduled_ns))
 		submission->sampled_ns = times_mark_prefill(answer->origin, answer->id, times,
-							    worker_with_rounds(answer));
+							    worker_with_rounds(answer), sequence);
 }
 
 static void send_token(const struct origin *origin, struct event output, int64_t stamp_ns)

@@ -122,6 +122,16 @@ static int64_t decode_step_ns(const struct worker *worker, int64_t number)
 	return shortest_ns == INT64_MAX ? 0 : shortest_ns;
 }
 
+/*
+ * When the step that was in flight at a scheduling began, given the round that came before. With a
+ * stream interval, steps with no round can lie between, but a scheduling follows a step's end.
+ */
+static int64_t in_flight_since_ns(const struct worker *worker, int64_t before_ns,
+				  int64_t scheduled_ns)
+{
+	return worker->has_stream_interval ? scheduled_ns : before_ns;
+}
+
 /* Whether that round, the first after a scheduling, ended a step that was launched before it. */
 static bool ended_earlier_step(const struct worker *worker, int64_t number, int64_t scheduled_ns)
 {
@@ -130,7 +140,8 @@ static bool ended_earlier_step(const struct worker *worker, int64_t number, int6
 		worker->woke_ns > before_ns && worker->woke_ns < scheduled_ns - SAME_BATCH_NS;
 	/* The worker runs a step for requests that have just stopped, even if no other is left. */
 	bool is_leftover =
-		round_ns(worker, number) - before_ns < 2 * decode_step_ns(worker, number);
+		round_ns(worker, number) - in_flight_since_ns(worker, before_ns, scheduled_ns) <
+		2 * decode_step_ns(worker, number);
 
 	return worker->round_log[number % KEPT_ROUNDS].has_earlier_member || another_woke_it ||
 	       is_leftover;
@@ -144,7 +155,8 @@ static int64_t step_end_ns(const struct worker *worker, int64_t number, int64_t 
 {
 	const struct round *round = &worker->round_log[number % KEPT_ROUNDS];
 	int64_t step_ns = decode_step_ns(worker, number);
-	int64_t likely_ns = MAX(round_ns(worker, number - 1) + step_ns, scheduled_ns + 1);
+	int64_t began_ns = in_flight_since_ns(worker, round_ns(worker, number - 1), scheduled_ns);
+	int64_t likely_ns = MAX(began_ns + step_ns, scheduled_ns + 1);
 
 	/* Any other request that was unanswered may have had its prompt in the step. */
 	if (!step_ns || !round->has_earlier_member || round->unanswered > 1)
@@ -152,8 +164,21 @@ static int64_t step_end_ns(const struct worker *worker, int64_t number, int64_t 
 	return round->stamp_ns - likely_ns > STEP_SPREAD_NS ? likely_ns : round->stamp_ns;
 }
 
+/*
+ * With a stream interval, a round has calls only for the requests that are due, so one that shares
+ * none with the round before can be taken for the rest of that round. No request is scheduled in
+ * the middle of a round, so a call between the scheduling and the next known round gives it away.
+ */
+static bool missed_a_round(const struct worker *worker, const struct sequence *sequence,
+			   int64_t next, int64_t scheduled_ns)
+{
+	return sequence->first_answered_ns > scheduled_ns &&
+	       sequence->first_answered_ns < round_ns(worker, next);
+}
+
 int64_t times_mark_prefill(const struct origin *origin, const char *id,
-			   const struct request_times *times, struct worker *worker)
+			   const struct request_times *times, struct worker *worker,
+			   const struct sequence *sequence)
 {
 	int64_t scheduled_ns = times->scheduled_ns, started_ns = scheduled_ns;
 	/* With enable_early_first_token_response, the token is sent before it is stamped. */
@@ -169,7 +194,11 @@ int64_t times_mark_prefill(const struct origin *origin, const char *id,
 
 	bool is_sure = first == own || worker->scheduling == SCHEDULING_SYNC;
 
-	if (!is_sure && ended_earlier_step(worker, first, scheduled_ns)) {
+	if (worker->scheduling != SCHEDULING_SYNC &&
+	    missed_a_round(worker, sequence, first, scheduled_ns)) {
+		started_ns = sequence->first_answered_ns;
+		is_sure = true;
+	} else if (!is_sure && ended_earlier_step(worker, first, scheduled_ns)) {
 		started_ns = step_end_ns(worker, first, scheduled_ns);
 		is_sure = true;
 	} else {

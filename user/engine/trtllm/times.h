@@ -30,9 +30,11 @@ bool times_confirm(const struct request_times *times, const struct worker *worke
 		   const struct sequence *sequence);
 /*
  * These send the marks of a request that has its first token, and return that token's stamp. worker
- * is NULL if its rounds cannot be used. The second is for a request that another server prefilled.
+ * is NULL if its rounds cannot be used, and only then may sequence be. The second is for a request
+ * that another server prefilled.
  */
 int64_t times_mark_prefill(const struct origin *origin, const char *id,
-			   const struct request_times *times, struct worker *worker);
+			   const struct request_times *times, struct worker *worker,
+			   const struct sequence *sequence);
 int64_t times_mark_handover(const struct origin *origin, const char *id,
 			    const struct request_times *times);

@@ -62,6 +62,7 @@ struct sequence *sequence_find_or_add(const struct origin *origin, int64_t id)
 		.scheduled_ns = UNKNOWN,
 		.started_ns = UNKNOWN,
 		.sampled_ns = UNKNOWN,
+		.first_answered_ns = UNKNOWN,
 	};
 	return sequence;
 }

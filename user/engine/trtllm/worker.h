@@ -32,6 +32,7 @@
 struct sequence {
 	int64_t id, prompt_tokens;
 	int64_t seen_ns, scheduled_ns, started_ns, sampled_ns;
+	int64_t first_answered_ns;     /* of its first call in a round */
 	int64_t first_step, last_step; /* of the steps that gave it a token */
 	int64_t token_steps, preemptions;
 	int64_t listed_in, answered_in,
@@ -80,6 +81,7 @@ struct worker {
 	struct round round_log[KEPT_ROUNDS]; /* by their numbers, which count from 1 */
 	enum times_seen times;		     /* this outlasts a fresh start */
 	bool is_timed;			     /* listings are not followed */
+	bool has_stream_interval;	     /* a running request has been left out of a round */
 
 	struct choice choice; /* its verdict outlasts a fresh start */
 
